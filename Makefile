@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint benchmarks-env clean
+
+demo: .venv/.sample
+	$(BIN)/dlsrank run sample --out data/demo/lists --overwrite
+	$(BIN)/dlsrank reviewers sample --out data/demo/reviewers --overwrite
+
+test: .venv/.test
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks-env: .venv/.benchmarks
+
+clean:
+	rm -rf .venv data/demo
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# One stamp for each extra in pyproject.toml.
+.venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,1 @@
+"""Where tasks run: the cluster factory, rounds as Dask graphs, and progress."""

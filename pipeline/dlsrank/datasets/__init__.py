@@ -1,0 +1,1 @@
+"""Ratings and tables in bulk: ingest, filter, split, fetch and synthesise."""

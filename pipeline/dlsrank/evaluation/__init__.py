@@ -1,0 +1,1 @@
+"""Metrics of data larger than memory."""

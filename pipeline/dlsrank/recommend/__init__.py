@@ -1,0 +1,1 @@
+"""Recommending to everyone: signals, candidates and the shared rankers."""

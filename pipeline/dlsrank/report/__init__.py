@@ -1,0 +1,1 @@
+"""The offline page that describes a run."""

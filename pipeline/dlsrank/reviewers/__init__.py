@@ -1,0 +1,1 @@
+"""The paper's study of test reviewers, and the submatrix behind it."""

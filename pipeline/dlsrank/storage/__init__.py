@@ -1,0 +1,1 @@
+"""The zarr stores, and outputs that appear whole or not at all."""

@@ -1,0 +1,1 @@
+"""From a table to a model: preprocessing, automatic settings and fitting."""
