@@ -1,1 +1,39 @@
-"""Ranking metrics."""
+"""Exact ranking metrics. Ties are averaged or counted, so row order and names never matter."""
+
+from dlsrank.metrics.conventions import Conventions
+from dlsrank.metrics.functions import (
+    auc,
+    concordance,
+    hit_rate,
+    kendall_tau,
+    mean_average_precision,
+    mean_reciprocal_rank,
+    misranking_risk,
+    ndcg,
+    precision,
+    recall,
+)
+from dlsrank.metrics.lists import coverage, lists_by_user
+from dlsrank.metrics.rows import by_group
+from dlsrank.metrics.uncertainty import Difference, Estimate, estimate, paired_test
+
+__all__ = [
+    "Conventions",
+    "Difference",
+    "Estimate",
+    "auc",
+    "by_group",
+    "concordance",
+    "coverage",
+    "estimate",
+    "hit_rate",
+    "kendall_tau",
+    "lists_by_user",
+    "mean_average_precision",
+    "mean_reciprocal_rank",
+    "misranking_risk",
+    "ndcg",
+    "paired_test",
+    "precision",
+    "recall",
+]

@@ -1,0 +1,75 @@
+"""Conditions such as `ndcg@10>=0.3` or `ndcg@10>=0.95*previous`, for gating batch jobs."""
+
+import math
+import operator
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+from dlsrank.errors import InputError
+from dlsrank.metrics.conventions import split_name
+
+Figures: TypeAlias = Mapping[str, float | None]
+
+_COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_SYNTAX = re.compile(
+    rf"\s*(?P<metric>[\w@]+)\s*(?P<comparison>[<>]=?)\s*"
+    rf"(?:(?P<bound>{_NUMBER})|(?:(?P<factor>{_NUMBER})\s*\*\s*)?(?P<reference>\S.*?))\s*"
+)
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """`metric comparison factor`, the factor multiplying a reference's figure if one is named."""
+
+    text: str
+    metric: str
+    comparison: str
+    factor: float
+    reference: str | None
+
+    @classmethod
+    def parse(cls, text: str, references: Collection[str] = ()) -> Self:
+        """Read a condition whose bound may name one of `references`."""
+        found = _SYNTAX.fullmatch(text)
+        if not found or (found["reference"] and found["reference"] not in references):
+            others = f" The bound may also be one of: {', '.join(references)}." * bool(references)
+            raise InputError(
+                f"Cannot read the requirement {text!r}. Write it like 'ndcg@10>=0.3' or "
+                f"'misranking<0.2', in quotes so that the shell keeps the sign.{others}"
+            )
+        metric, k = split_name(found["metric"].lower())
+        name = f"{metric}@{k}" if k else metric
+        factor = float(found["bound"] or found["factor"] or 1)
+        return cls(text, name, found["comparison"], factor, found["reference"])
+
+    def failure(self, figures: Figures, references: Mapping[str, Figures]) -> str | None:
+        """Why the condition does not hold, or None. An undefined figure meets no condition."""
+        value, bound = _defined(figures, self.metric), self.factor
+        if value is None:
+            return f"{self.text}: {self.metric} is undefined"
+        if self.reference is not None:
+            other = _defined(references.get(self.reference, {}), self.metric)
+            if other is None:
+                return f"{self.text}: {self.metric} is undefined for {self.reference}"
+            bound *= other
+        if _COMPARISONS[self.comparison](value, bound):
+            return None
+        return f"{self.text}: {self.metric} is {value:.6g}, against {bound:.6g}"
+
+
+def unmet(
+    requirements: Iterable[Requirement],
+    figures: Figures,
+    references: Mapping[str, Figures] | None = None,
+) -> list[str]:
+    """One line for each requirement that fails."""
+    failures = (requirement.failure(figures, references or {}) for requirement in requirements)
+    return [failure for failure in failures if failure]
+
+
+def _defined(figures: Figures, metric: str) -> float | None:
+    value = figures.get(metric)
+    return None if value is None or math.isnan(value) else value

@@ -1,0 +1,100 @@
+"""Metric names, and the choices on which list metrics depend."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from dlsrank.arrays import Booleans, Floats
+from dlsrank.errors import InputError
+from dlsrank.metrics.pairs import PAIR_METRICS
+
+Gain = Literal["exponential", "linear", "binary"]
+EmptyQueries = Literal["skip", "zero", "one"]
+
+LIST_METRICS = ("ndcg", "map", "mrr", "precision", "recall", "hit_rate")
+_HIGHEST_GRADE = 30  # labels past this are amounts, and 2^label would see only the largest
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How labels become gains and hits, and what a group with neither is worth.
+
+    gain: NDCG's worth of a row: 2^label - 1, the label, or 1 for a relevant row.
+    relevant: the least label that is a hit. None means any label above 0.
+    empty_queries: leave out a group with no gain or hit to find, or score it 0 or 1.
+    """
+
+    gain: Gain = "exponential"
+    relevant: float | None = None
+    empty_queries: EmptyQueries = "skip"
+
+    def __post_init__(self) -> None:
+        for name, choices in ("gain", get_args(Gain)), ("empty_queries", get_args(EmptyQueries)):
+            if (value := getattr(self, name)) not in choices:
+                raise InputError(f"Unknown {name} {value!r}. Choose from {', '.join(choices)}.")
+        if self.relevant is not None and not np.isfinite(self.relevant):
+            raise InputError(f"The relevance threshold is {self.relevant}. Give a finite number.")
+
+    def hits(self, labels: Floats) -> Booleans:
+        return labels > 0 if self.relevant is None else labels >= self.relevant
+
+    def gains(self, labels: Floats) -> Floats:
+        if self.gain == "exponential":
+            return np.exp2(labels.clip(max=_HIGHEST_GRADE)) - 1  # `objection` refuses the rest
+        return labels if self.gain == "linear" else self.hits(labels).astype(np.float64)
+
+    def objection(self, name: str, labels: Floats) -> str | None:
+        """Why a metric makes no sense for these labels (or their `outline`), if it does not."""
+        metric, _ = split_name(name)
+        if metric == "auc" and len(outline(labels)) > 2:
+            return "AUC needs two-valued labels. Concordance is its general form."
+        if metric != "ndcg" or self.gain == "binary" or not len(labels):
+            return None
+        if labels.min() < 0:
+            return (
+                f"NDCG is undefined for negative labels (down to {labels.min():g}). "
+                "Use the binary gain with a relevance threshold."
+            )
+        if self.gain == "exponential" and labels.max() > _HIGHEST_GRADE:
+            return (
+                f"NDCG with the gain 2^label - 1 makes no sense for labels up to {labels.max():g}. "
+                "Use the linear gain."
+            )
+        return None
+
+    def check(self, names: Iterable[str], labels: Floats) -> None:
+        for name in names:
+            if reason := self.objection(name, labels):
+                raise InputError(reason)
+
+
+def outline(labels: Floats) -> Floats:
+    """The lowest and highest label, and one between if there is any. Outlines merge by outline."""
+    if not len(labels):
+        return labels
+    low, high = labels.min(), labels.max()
+    between = labels[np.argmax((labels > low) & (labels < high))]
+    return np.unique([low, between, high])
+
+
+def list_names(cutoffs: Iterable[int]) -> list[str]:
+    """The name of every list metric at each cut-off: `ndcg@10` and so on."""
+    return [f"{metric}@{k}" for k in cutoffs for metric in LIST_METRICS]
+
+
+def split_name(name: str) -> tuple[str, int]:
+    """A metric and its cut-off, which is 0 for a pair metric."""
+    metric, _, cutoff = name.partition("@")
+    if name in PAIR_METRICS:
+        return name, 0
+    if metric in (*LIST_METRICS, "coverage") and cutoff.isdecimal() and int(cutoff) > 0:
+        return metric, int(cutoff)
+    known = ", ".join([*PAIR_METRICS, *(f"{metric}@K" for metric in (*LIST_METRICS, "coverage"))])
+    raise InputError(f"Unknown metric {name!r}. Choose from {known}, with K at least 1.")
+
+
+def depth_of(names: Iterable[str]) -> int:
+    """How far down a list these metrics look."""
+    return max((split_name(name)[1] for name in names), default=0)

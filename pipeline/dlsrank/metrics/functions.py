@@ -1,0 +1,163 @@
+"""One function a metric. Each takes NumPy, pandas or Dask columns, matched by position.
+
+With `groups`, the result is the mean of the groups' values. It is NaN when no group has a value.
+A NaN score, or a missing or infinite label, raises `InputError`.
+"""
+
+from pkgutil import resolve_name
+from typing import Any
+
+from dlsrank.metrics.conventions import Conventions, EmptyQueries, Gain
+from dlsrank.metrics.rows import by_group
+from dlsrank.metrics.uncertainty import Moments
+
+# The mathematics imports no Dask. Lazy columns go to this back end, loaded when one is first seen.
+_LAZY_BACK_END = "dlsrank.evaluation.collections:mean_over_groups"
+
+
+def misranking_risk(y: Any, scores: Any, groups: Any = None) -> float:
+    """The share of pairs with y_i > y_j for which score_i ≤ score_j. Lower is better.
+
+    A tie in score is an error, so constant scores give 1. Groups whose labels are all equal are
+    skipped. Exact, in O(n log n).
+    """
+    return _mean("misranking", y, scores, groups)
+
+
+def concordance(y: Any, scores: Any, groups: Any = None) -> float:
+    """The share of pairs with y_i > y_j for which score_i > score_j, a tie in score counting half.
+
+    Groups whose labels are all equal are skipped.
+    """
+    return _mean("concordance", y, scores, groups)
+
+
+def kendall_tau(y: Any, scores: Any, groups: Any = None) -> float:
+    """Tau-b: (concordant - discordant) / √(pairs untied in label × pairs untied in score).
+
+    Groups whose labels are all equal are skipped. Constant scores give 0, where SciPy gives NaN,
+    so that a model cannot raise its mean by declining to rank hard groups.
+    """
+    return _mean("kendall_tau", y, scores, groups)
+
+
+def auc(y: Any, scores: Any, groups: Any = None) -> float:
+    """The area under the ROC curve: concordance for two-valued labels, the higher being positive.
+
+    More than two values raise `InputError`. Groups with one value are skipped.
+    """
+    return _mean("auc", y, scores, groups)
+
+
+def ndcg(
+    y: Any,
+    scores: Any,
+    groups: Any = None,
+    *,
+    k: int = 10,
+    gain: Gain = "exponential",
+    relevant: float | None = None,
+    empty_queries: EmptyQueries = "skip",
+) -> float:
+    """Σ gain / log2(1 + position) over the first k rows, divided by that sum for the best order.
+
+    The gain is 2^label - 1, the label ("linear"), or 1 for a relevant row ("binary"). Tied rows
+    share their mean gain. Groups shorter than k count, and groups with no gain follow
+    `empty_queries`. Negative gains, and an exponential gain of labels over 30, raise `InputError`.
+    """
+    return _mean(f"ndcg@{k}", y, scores, groups, Conventions(gain, relevant, empty_queries))
+
+
+def mean_average_precision(
+    y: Any,
+    scores: Any,
+    groups: Any = None,
+    *,
+    k: int = 10,
+    relevant: float | None = None,
+    empty_queries: EmptyQueries = "skip",
+) -> float:
+    """Σ precision at each relevant row among the first k, divided by all relevant rows.
+
+    Averaged over all orders of tied rows. Relevant means a label of at least `relevant`, or by
+    default above 0. Groups with no relevant row follow `empty_queries`.
+    """
+    return _mean(f"map@{k}", y, scores, groups, Conventions("binary", relevant, empty_queries))
+
+
+def mean_reciprocal_rank(
+    y: Any,
+    scores: Any,
+    groups: Any = None,
+    *,
+    k: int = 10,
+    relevant: float | None = None,
+    empty_queries: EmptyQueries = "skip",
+) -> float:
+    """1 / the position of the first relevant row, or 0 if it is not among the first k.
+
+    Averaged over all orders of tied rows. Relevant means a label of at least `relevant`, or by
+    default above 0. Groups with no relevant row follow `empty_queries`.
+    """
+    return _mean(f"mrr@{k}", y, scores, groups, Conventions("binary", relevant, empty_queries))
+
+
+def precision(
+    y: Any,
+    scores: Any,
+    groups: Any = None,
+    *,
+    k: int = 10,
+    relevant: float | None = None,
+    empty_queries: EmptyQueries = "skip",
+) -> float:
+    """Relevant rows among the first k, divided by k, even in a group shorter than k.
+
+    Averaged over all orders of tied rows. Relevant means a label of at least `relevant`, or by
+    default above 0. Groups with no relevant row follow `empty_queries`.
+    """
+    return _mean(
+        f"precision@{k}", y, scores, groups, Conventions("binary", relevant, empty_queries)
+    )
+
+
+def recall(
+    y: Any,
+    scores: Any,
+    groups: Any = None,
+    *,
+    k: int = 10,
+    relevant: float | None = None,
+    empty_queries: EmptyQueries = "skip",
+) -> float:
+    """Relevant rows among the first k, divided by all relevant rows.
+
+    Averaged over all orders of tied rows. Relevant means a label of at least `relevant`, or by
+    default above 0. Groups with no relevant row follow `empty_queries`.
+    """
+    return _mean(f"recall@{k}", y, scores, groups, Conventions("binary", relevant, empty_queries))
+
+
+def hit_rate(
+    y: Any,
+    scores: Any,
+    groups: Any = None,
+    *,
+    k: int = 10,
+    relevant: float | None = None,
+    empty_queries: EmptyQueries = "skip",
+) -> float:
+    """1 if any of the first k rows is relevant, else 0.
+
+    Averaged over all orders of tied rows. Relevant means a label of at least `relevant`, or by
+    default above 0. Groups with no relevant row follow `empty_queries`.
+    """
+    return _mean(f"hit_rate@{k}", y, scores, groups, Conventions("binary", relevant, empty_queries))
+
+
+def _mean(
+    name: str, y: Any, scores: Any, groups: Any, conventions: Conventions | None = None
+) -> float:
+    if any(hasattr(column, "__dask_graph__") for column in (y, scores, groups)):
+        return float(resolve_name(_LAZY_BACK_END)(name, y, scores, groups, conventions))
+    return Moments.of(by_group(y, scores, groups, [name], conventions)[name]).mean

@@ -1,0 +1,58 @@
+"""Metrics of scored rows, for each group."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dlsrank.arrays import Array, Floats
+from dlsrank.errors import InputError
+from dlsrank.metrics.conventions import Conventions, depth_of, split_name
+from dlsrank.metrics.inputs import Groups, as_groups, as_labels, as_scores, check_lengths
+from dlsrank.metrics.pairs import PAIR_METRICS, count_pairs, pair_metrics
+from dlsrank.metrics.tiers import Tiers, list_metrics
+
+
+def by_group(
+    y: Any,
+    scores: Any,
+    groups: Any = None,
+    names: Sequence[str] = ("misranking", "ndcg@10"),
+    conventions: Conventions | None = None,
+) -> dict[str, Array]:
+    """The ids under "group", and each group's value of each named metric; NaN where skipped.
+
+    Groups come in order of first appearance, and their rows need not be adjacent.
+    """
+    conventions = conventions or Conventions()
+    labels, scores = as_labels(y), as_scores(scores)
+    check_lengths(len(labels), scores=scores)
+    conventions.check(names, labels)
+    grouping = as_groups(groups, len(labels))
+    return {"group": grouping.ids} | measure(labels, scores, grouping, names, conventions)
+
+
+def measure(
+    labels: Floats, scores: Floats, groups: Groups, names: Sequence[str], conventions: Conventions
+) -> dict[str, Floats]:
+    """`by_group` for input that is already checked."""
+    values = {}
+    if any(name in PAIR_METRICS for name in names):
+        values |= pair_metrics(count_pairs(labels, scores, groups))
+    if listed := listed_names(names):
+        ranked, ideal = rank_rows(labels, scores, groups, depth_of(listed), conventions)
+        values |= list_metrics(ranked, ideal, listed, conventions.empty_queries)
+    return {name: values[name] for name in names}
+
+
+def rank_rows(
+    labels: Floats, scores: Floats, groups: Groups, depth: int, conventions: Conventions
+) -> tuple[Tiers, Tiers]:
+    """The tiers of each group by score, and by label."""
+    judged = conventions.gains(labels), conventions.hits(labels), groups, depth
+    return Tiers.of(scores, *judged), Tiers.of(labels, *judged)
+
+
+def listed_names(names: Sequence[str]) -> list[str]:
+    """The list metrics among the names."""
+    if any(split_name(name)[0] == "coverage" for name in names):
+        raise InputError("Coverage needs item ids. Evaluate lists against truth to measure it.")
+    return [name for name in names if name not in PAIR_METRICS]

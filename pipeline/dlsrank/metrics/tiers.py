@@ -1,0 +1,163 @@
+"""Top-k metrics, averaged in closed form over every order of tied rows.
+
+A list is held as tiers: runs of rows with one score, best first. Everything below the depth that
+matters is one last tier, so a list of any length is small, and lists of parts merge exactly.
+"""
+
+import heapq
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dlsrank.arrays import Booleans, Floats, Integers
+from dlsrank.compiled import compiled
+from dlsrank.metrics.conventions import EmptyQueries, split_name
+from dlsrank.metrics.inputs import Groups, as_groups
+
+_EMPTY_VALUES = {"skip": np.nan, "zero": 0.0, "one": 1.0}
+
+
+class Tiers(NamedTuple):
+    """Group g owns tiers `starts[g]` up to `starts[g + 1]`."""
+
+    starts: Integers
+    scores: Floats
+    sizes: Floats
+    gains: Floats
+    hits: Floats
+
+    @classmethod
+    def of(cls, scores: Floats, gains: Floats, hits: Booleans, groups: Groups, depth: int) -> Self:
+        rows, starts = groups.arrange()
+        columns = scores[rows], np.ones(len(scores)), gains[rows], hits[rows].astype(np.float64)
+        return cls(*_condense(starts, *columns, depth))
+
+    @classmethod
+    def merge(cls, parts: Sequence["Tiers"], depth: int) -> Self:
+        """One list from the lists of its parts."""
+        scores, *totals = map(np.concatenate, list(zip(*parts, strict=True))[1:])
+        _, starts = as_groups(None, len(scores)).arrange()
+        return cls(*_condense(starts, scores, totals[0], totals[1], totals[2], depth))
+
+
+def list_metrics(
+    ranked: Tiers, ideal: Tiers, names: Iterable[str], empty_queries: EmptyQueries
+) -> dict[str, Floats]:
+    """Each group's value of the named metrics. `ideal` is the same groups in order of label."""
+    owners = np.repeat(np.arange(len(ideal.starts) - 1), np.diff(ideal.starts))
+    relevant = np.bincount(owners, ideal.hits, len(ideal.starts) - 1)
+    fractions, values = {}, {}
+    for name in names:
+        metric, k = split_name(name)
+        if k not in fractions:
+            fractions[k] = _fractions(ranked, ideal, relevant, k)
+        found, possible = fractions[k][metric]
+        empty = np.full(len(found), _EMPTY_VALUES[empty_queries])
+        values[name] = np.divide(found, possible, out=empty, where=possible > 0).clip(max=1)
+    return values
+
+
+def top_chances(scores: Floats, groups: Groups, k: int) -> Floats:
+    """Each row's chance of being among its group's first k, when ties fall at random."""
+    rows, starts = groups.arrange()
+    chances = np.empty(len(scores))
+    chances[rows] = _top_chances(starts, scores[rows], k)
+    return chances
+
+
+def _fractions(
+    ranked: Tiers, ideal: Tiers, relevant: Floats, k: int
+) -> dict[str, tuple[Floats, Floats]]:
+    """Each metric's numerator and denominator. A denominator of 0 marks an empty group."""
+    dcg, hits, precisions, reciprocal_rank, any_hit = _walk(*ranked, k)
+    judged = np.sign(relevant)
+    return {
+        "ndcg": (dcg, _walk(*ideal, k)[0]),
+        "map": (precisions, relevant),
+        "mrr": (reciprocal_rank, judged),
+        "precision": (hits, k * judged),
+        "recall": (hits, relevant),
+        "hit_rate": (any_hit, judged),
+    }
+
+
+@compiled
+def _walk(
+    starts: Integers, _scores: Floats, sizes: Floats, gains: Floats, hits: Floats, k: int
+) -> Floats:
+    """Expected DCG, hits, summed precision at hits, reciprocal rank and chance of a hit, to k."""
+    sums = np.zeros((5, len(starts) - 1))
+    for group in range(len(starts) - 1):
+        position, hits_before, missed = 0, 0.0, 1.0
+        for tier in range(starts[group], starts[group + 1]):
+            size, found = sizes[tier], hits[tier]
+            for within in range(min(int(size), k - position)):
+                position += 1
+                # Given a hit here, the tier's other hits are spread evenly over its other places.
+                hits_so_far = hits_before + 1 + within * (found - 1) / max(size - 1, 1)
+                first_hit = missed * min(found / (size - within), 1)
+                missed -= first_hit
+                sums[0, group] += gains[tier] / size / np.log2(position + 1)
+                sums[1, group] += found / size
+                sums[2, group] += found / size * hits_so_far / position
+                sums[3, group] += first_hit / position
+            hits_before += found
+        sums[4, group] = 1 - missed
+    return sums
+
+
+@compiled
+def _condense(
+    starts: Integers, scores: Floats, sizes: Floats, gains: Floats, hits: Floats, depth: int
+) -> tuple[Integers, Floats, Floats, Floats, Floats]:
+    """Sum rows, or tiers, into tiers of equal score. All below the depth share the last."""
+    bounds = np.zeros_like(starts)
+    tiers = np.zeros((4, np.minimum(starts[1:] - starts[:-1], depth + 1).sum()))
+    for group in range(len(starts) - 1):
+        first, last, base = starts[group], starts[group + 1], bounds[group]
+        levels = _highest(scores[first:last], depth)
+        count = len(levels)
+        for row in range(first, last):
+            if scores[row] < levels[0]:
+                tier, count = base + len(levels), len(levels) + 1
+                tiers[0, tier] = -np.inf
+            else:
+                tier = base + len(levels) - 1 - np.searchsorted(levels, scores[row])
+                tiers[0, tier] = scores[row]
+            tiers[1, tier] += sizes[row]
+            tiers[2, tier] += gains[row]
+            tiers[3, tier] += hits[row]
+        bounds[group + 1] = base + count
+    end = bounds[-1]
+    return bounds, tiers[0, :end], tiers[1, :end], tiers[2, :end], tiers[3, :end]
+
+
+@compiled
+def _highest(values: Floats, count: int) -> Floats:
+    """The distinct values among the `count` highest, ascending."""
+    heap = [values[i] for i in range(min(count, len(values)))]
+    heapq.heapify(heap)
+    for value in values[count:]:
+        if value > heap[0]:
+            heapq.heapreplace(heap, value)
+    levels, distinct = np.empty(len(heap)), 0
+    while heap:
+        levels[distinct] = heapq.heappop(heap)
+        if distinct == 0 or levels[distinct] > levels[distinct - 1]:
+            distinct += 1
+    return levels[:distinct]
+
+
+@compiled
+def _top_chances(starts: Integers, scores: Floats, k: int) -> Floats:
+    chances = np.zeros(len(scores))
+    for group in range(len(starts) - 1):
+        first, last = starts[group], starts[group + 1]
+        if first < last:
+            own = scores[first:last]
+            edge = _highest(own, k)[0]
+            share = min((k - (own > edge).sum()) / (own == edge).sum(), 1)
+            for row in range(first, last):
+                chances[row] = share if scores[row] == edge else scores[row] > edge
+    return chances

@@ -1,0 +1,85 @@
+"""Means over groups, their confidence intervals, and paired tests."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+CONFIDENCE = 0.95
+
+
+class Estimate(NamedTuple):
+    """A mean over `groups` groups, with its 95% Student interval (NaN below two groups)."""
+
+    mean: float
+    low: float
+    high: float
+    groups: int
+
+
+class Difference(NamedTuple):
+    """A mean difference over the same groups, with its interval and a two-sided paired t-test."""
+
+    mean: float
+    low: float
+    high: float
+    groups: int
+    p_value: float
+
+
+class Moments(NamedTuple):
+    """What a mean and its interval need to know of some values. Parts merge exactly."""
+
+    size: int
+    mean: float
+    squares: float  # summed squared distance from the mean
+
+    @classmethod
+    def of(cls, values: Any) -> Self:
+        """The moments of the values that are not NaN."""
+        values = np.asarray(values, dtype=np.float64)
+        values = np.sort(values[~np.isnan(values)])  # so that the order of groups moves no digit
+        mean = float(values.mean()) if len(values) else math.nan
+        return cls(len(values), mean, float(np.square(values - mean).sum()))
+
+    @classmethod
+    def merge(cls, parts: Iterable["Moments"]) -> Self:
+        parts = [part for part in parts if part.size]
+        if len(parts) == 1:
+            return cls(*parts[0])
+        size = sum(part.size for part in parts)
+        mean = math.fsum(part.size * part.mean for part in parts) / size if size else math.nan
+        squares = math.fsum(part.squares + part.size * (part.mean - mean) ** 2 for part in parts)
+        return cls(size, mean, squares)
+
+    @property
+    def standard_error(self) -> float:
+        return math.sqrt(self.squares / (self.size - 1) / self.size) if self.size > 1 else math.nan
+
+    def estimate(self, lowest: float = -math.inf, highest: float = math.inf) -> Estimate:
+        """The mean and its interval, cut to the range that the values can take."""
+        from scipy.special import stdtrit
+
+        margin = stdtrit(self.size - 1, (1 + CONFIDENCE) / 2) * self.standard_error
+        low, high = np.clip([self.mean - margin, self.mean + margin], lowest, highest).tolist()
+        return Estimate(self.mean, low, high, self.size)
+
+    def difference(self) -> Difference:
+        """Taking the values as paired differences, a test of whether their mean is 0."""
+        from scipy.special import stdtr
+
+        if self.standard_error == 0:
+            return Difference(*self.estimate(), float(self.mean == 0))
+        statistic = abs(self.mean) / self.standard_error
+        return Difference(*self.estimate(), float(2 * stdtr(self.size - 1, -statistic)))
+
+
+def estimate(values: Any) -> Estimate:
+    """The mean of one value a group, with its interval. NaN marks a group to leave out."""
+    return Moments.of(values).estimate()
+
+
+def paired_test(values: Any, baseline: Any) -> Difference:
+    """The mean of `values - baseline` over the groups that have both, and its p-value."""
+    return Moments.of(np.subtract(np.asarray(values), np.asarray(baseline))).difference()
