@@ -98,3 +98,12 @@ def split_name(name: str) -> tuple[str, int]:
 def depth_of(names: Iterable[str]) -> int:
     """How far down a list these metrics look."""
     return max((split_name(name)[1] for name in names), default=0)
+
+
+def high_rating(lowest: float, highest: float) -> float:
+    """The least rating that is high on a scale: three quarters of the way up, as 4 is of 1 to 5.
+
+    Data may hold only the top of its scale, so the scale starts no higher than a fifth of its top.
+    """
+    bottom = min(lowest, highest / 5)
+    return bottom + 0.75 * (highest - bottom)
