@@ -15,26 +15,29 @@ class Groups(NamedTuple):
     codes: Integers
     ids: Array
 
-    def arrange(self, order: Integers | None = None) -> tuple[Integers | slice, Integers]:
-        """An index that puts each group's rows together, and each group's start and end in it.
+    def take(self, order: Integers) -> "Groups":
+        """The groups of the same rows in another order."""
+        return self if len(self.ids) == 1 else Groups(self.codes[order], self.ids)
 
-        Within a group, rows stay in the given order.
-        """
+    def arrange(self) -> tuple[Integers | slice, Integers]:
+        """A stable index that puts each group's rows together, and the groups' bounds in it."""
         if len(self.ids) == 1:
-            return slice(None) if order is None else order, np.array([0, len(self.codes)])
-        starts = np.append(0, np.bincount(self.codes, minlength=len(self.ids)).cumsum())
-        rows = np.arange(len(self.codes)) if order is None else order
-        return _counting_sort(rows, self.codes[rows], starts), starts
+            return slice(None), np.array([0, len(self.codes)])
+        return counting_sort(self.codes, len(self.ids))
 
 
 @compiled
-def _counting_sort(rows: Integers, codes: Integers, starts: Integers) -> Integers:
-    arranged = np.empty_like(rows)
-    free = starts.copy()
-    for i in range(len(rows)):
-        arranged[free[codes[i]]] = rows[i]
-        free[codes[i]] += 1
-    return arranged
+def counting_sort(codes: Integers, count: int) -> tuple[Integers, Integers]:
+    """A stable argsort of codes below `count`, and the bounds of each code's rows in it."""
+    starts = np.zeros(count + 1, np.int64)
+    for code in codes:
+        starts[code + 1] += 1
+    starts = starts.cumsum()
+    order, free = np.empty(len(codes), np.int64), starts.copy()
+    for row, code in enumerate(codes):
+        order[free[code]] = row
+        free[code] += 1
+    return order, starts
 
 
 def as_groups(groups: Any, rows: int, name: str = "groups") -> Groups:

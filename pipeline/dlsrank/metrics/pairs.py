@@ -11,17 +11,37 @@ from dlsrank.compiled import compiled
 from dlsrank.metrics.inputs import Groups
 
 PAIR_METRICS = ("misranking", "concordance", "kendall_tau", "auc")
-_RUN = 16  # rows sorted by direct comparison before merging starts
 
 
 def count_pairs(labels: Floats, scores: Floats, groups: Groups) -> Integers:
     """Each group's pair counts, shape (groups, 5).
 
-    With rows in order of label and then of score, the discordant pairs are the inversions among
-    the scores, which a merge sort counts (Knight's algorithm).
+    With rows in order of score and then of label, the discordant pairs are the inversions among
+    the labels' ranks.
     """
-    rows, starts = groups.arrange(np.argsort(labels))
-    return _count_sorted(labels[rows], scores[rows], starts)
+    by_label, labels = stable_sort(labels)
+    by_score, scores = stable_sort(scores[by_label])
+    groups = groups.take(by_label)
+    ranks, label_ties = _rank_within_groups(labels, groups.codes, len(groups.ids))
+    rows, starts = groups.take(by_score).arrange()
+    return _count_sorted(ranks[by_score[rows]], scores[rows], starts, label_ties)
+
+
+def stable_sort(values: Floats) -> tuple[Integers, Floats]:
+    """A stable argsort and the sorted values, several times sooner than by `np.argsort`.
+
+    NumPy sorts plain integers with SIMD, so each value's leading bits are packed with its row
+    number. The few values that differ only in the bits left out are put right afterwards.
+    """
+    mask = (1 << len(values).bit_length()) - 1
+    order = _pack((values + 0.0).view(np.int64), mask)  # adding 0 turns -0.0 into 0.0
+    order.sort()
+    order &= mask
+    values = values[order]
+    if (values[1:] < values[:-1]).any():
+        repair = np.argsort(values, kind="stable")
+        return order[repair], values[repair]
+    return order, values
 
 
 def pair_metrics(counts: Array) -> dict[str, Floats]:
@@ -69,88 +89,68 @@ def untie_labels(counts: Array) -> Array:
 
 
 @compiled
-def _count_sorted(labels: Floats, scores: Floats, starts: Integers) -> Integers:
-    """Counts for rows arranged by group and label. Sorts each group's scores in place."""
+def _pack(bits: Integers, mask: int) -> Integers:
+    for row in range(len(bits)):
+        ordered = bits[row] ^ ((bits[row] >> 63) & (2**63 - 1))  # negative floats count downwards
+        bits[row] = (ordered & ~mask) | row
+    return bits
+
+
+@compiled
+def _rank_within_groups(
+    ascending: Floats, codes: Integers, groups: int
+) -> tuple[Integers, Integers]:
+    """Each value's dense rank in its group, and each group's tied pairs."""
+    ranks = np.empty(len(ascending), np.uint32)
+    latest = np.full(groups, np.nan)
+    distinct, equal_before, ties = np.zeros((3, groups), np.int64)
+    for row in range(len(ascending)):
+        group = codes[row]
+        tied = ascending[row] == latest[group]
+        latest[group] = ascending[row]
+        equal_before[group] = (equal_before[group] + 1) * tied
+        ties[group] += equal_before[group]
+        distinct[group] += not tied
+        ranks[row] = distinct[group] - 1
+    return ranks, ties
+
+
+@compiled
+def _count_sorted(
+    ranks: Integers, scores: Floats, starts: Integers, label_ties: Integers
+) -> Integers:
+    """Counts for rows arranged by group, score and label."""
     counts = np.zeros((len(starts) - 1, 5), np.int64)
-    spare = np.empty_like(scores)
     for group in range(len(counts)):
         first, last = starts[group], starts[group + 1]
-        both_tied, run = 0, first
-        for row in range(first + 1, last + 1):
-            if row == last or labels[row] != labels[run]:
-                if row - run > 1:
-                    _sort(scores[run:row], spare)
-                    both_tied += _tied_pairs(scores[run:row])
-                run = row
-        wrong = _sort(scores[first:last], spare)
-        label_tied = _tied_pairs(labels[first:last]) - both_tied
-        score_tied = _tied_pairs(scores[first:last]) - both_tied
+        score_ties = both_ties = same_score = same_both = 0
+        for row in range(first + 1, last):
+            tied = scores[row] == scores[row - 1]
+            same_score = (same_score + 1) * tied
+            same_both = (same_both + 1) * (tied & (ranks[row] == ranks[row - 1]))
+            score_ties += same_score
+            both_ties += same_both
+        wrong = _inversions(ranks[first:last]) if last - first > 1 else 0
+        score_only, label_only = score_ties - both_ties, label_ties[group] - both_ties
         pairs = (last - first) * (last - first - 1) // 2
-        right = pairs - wrong - score_tied - label_tied - both_tied
-        counts[group] = right, wrong, score_tied, label_tied, both_tied
+        right = pairs - wrong - score_only - label_only - both_ties
+        counts[group] = right, wrong, score_only, label_only, both_ties
     return counts
 
 
 @compiled
-def _tied_pairs(ascending: Floats) -> int:
-    pairs = equal_before = 0
-    for i in range(1, len(ascending)):
-        equal_before = equal_before + 1 if ascending[i] == ascending[i - 1] else 0
-        pairs += equal_before
-    return pairs
+def _inversions(ranks: Integers) -> int:
+    """Pairs with the greater rank first, each counted at the highest bit in which they differ.
 
-
-@compiled
-def _sort(values: Floats, spare: Floats) -> int:
-    """Merge sort in place. Returns the number of pairs that were strictly out of order."""
-    size = len(values)
-    source, target = spare[:size], values
-    inversions = 0
-    for first in range(0, size, _RUN):
-        inversions += _sort_run(values[first : first + _RUN], source[first : first + _RUN])
-    width = _RUN
-    while width < size:
-        for first in range(0, size, 2 * width):
-            last = first + 2 * width
-            inversions += _merge(source[first:last], width, target[first:last])
-        source, target = target, source
-        width *= 2
-    for i in range(size):
-        values[i] = source[i]
-    return inversions
-
-
-@compiled
-def _sort_run(source: Floats, target: Floats) -> int:
-    """Sort a few values by counting each one's place, which leaves no branch to mispredict."""
-    inversions = 0
-    for i in range(len(source)):
-        greater_before = smaller_after = 0
-        for j in range(i):
-            greater_before += source[j] > source[i]
-        for j in range(i + 1, len(source)):
-            smaller_after += source[j] < source[i]
-        target[i - greater_before + smaller_after] = source[i]
-        inversions += greater_before
-    return inversions
-
-
-@compiled
-def _merge(source: Floats, middle: int, target: Floats) -> int:
-    """Merge the sorted halves either side of `middle`, and count the inversions between them."""
-    size = len(source)
-    middle = min(middle, size)
-    left, right, inversions = 0, middle, 0
-    if middle < size and source[middle - 1] > source[middle]:
-        while left < middle and right < size:
-            a, b = source[left], source[right]
-            overtakes = int(b < a)
-            target[left + right - middle] = min(a, b)
-            inversions += overtakes * (middle - left)
-            right += overtakes
-            left += 1 - overtakes
-    for i in range(left, middle):
-        target[i + right - middle] = source[i]
-    for i in range(right, size):
-        target[i] = source[i]
+    A pass a bit has no branch to mispredict, and five grades need only three passes.
+    """
+    highest = ranks.max()
+    inversions = bit = 0
+    while highest >> bit:
+        ones_seen = np.zeros((highest >> (bit + 1)) + 1, np.uint32)  # by the bits above this one
+        for row in range(len(ranks)):
+            prefix, one = np.uint32(ranks[row] >> (bit + 1)), (ranks[row] >> bit) & 1
+            inversions += ones_seen[prefix] * (1 - one)
+            ones_seen[prefix] += one
+        bit += 1
     return inversions
