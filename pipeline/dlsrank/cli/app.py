@@ -1,0 +1,44 @@
+"""The program's entry point, and the one place that turns a failure into a message."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from dlsrank import __version__
+from dlsrank.cli import evaluate, ratings, recommend, reproduce, reviewers, spectrum, tables
+from dlsrank.cli.synth import synth
+from dlsrank.cli.terminal import print_error
+from dlsrank.errors import DlsrankError, InputError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for topic in (recommend, reviewers, tables, evaluate, spectrum, ratings, reproduce):
+    app.add_typer(topic.commands)
+app.add_typer(synth, name="synth")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"dlsrank {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """Learn and judge rankings, on data larger than memory. Start with: dlsrank run sample --out lists"""  # noqa: E501
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="dlsrank")
+    except DlsrankError as error:
+        print_error(error)
+        sys.exit(error.exit_code)
+    except OSError as error:  # a full disk or a denied path: the message is the whole story
+        print_error(error)
+        sys.exit(InputError.exit_code)

@@ -1,0 +1,5 @@
+"""The commands evaluate."""
+
+import typer
+
+commands = typer.Typer()

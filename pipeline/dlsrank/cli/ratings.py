@@ -1,0 +1,5 @@
+"""The commands ingest, split, fetch and info."""
+
+import typer
+
+commands = typer.Typer()

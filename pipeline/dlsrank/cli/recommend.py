@@ -1,0 +1,5 @@
+"""The commands run, recommend and rerank."""
+
+import typer
+
+commands = typer.Typer()

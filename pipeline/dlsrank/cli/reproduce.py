@@ -1,0 +1,5 @@
+"""The commands reproduce."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""The commands reviewers and submatrix."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""The commands spectrum."""
+
+import typer
+
+commands = typer.Typer()

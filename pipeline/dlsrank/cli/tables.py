@@ -1,0 +1,5 @@
+"""The commands fit and predict."""
+
+import typer
+
+commands = typer.Typer()

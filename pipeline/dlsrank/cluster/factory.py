@@ -1,0 +1,75 @@
+"""The one place that starts or joins a Dask cluster."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from dlsrank.cluster.progress import say
+from dlsrank.errors import InputError
+
+# Dask binds its dashboards to every interface unless each is given an address.
+_LOOPBACK = "127.0.0.1"
+_LEAST_WORKER_MEMORY = 400_000_000
+
+
+@contextmanager
+def open_cluster(
+    workers: int | None = None, memory_limit: str | None = None, scheduler: str | None = None
+) -> Iterator[Any]:
+    """Join the cluster at `scheduler`, or start single-threaded worker processes on loopback.
+
+    Within the block, all of dlsrank's tasks go to the client that it yields.
+    """
+    from distributed import Client
+
+    if scheduler and (workers or memory_limit):
+        raise InputError(
+            "--workers and --memory-limit size a local cluster, so they do not go with --scheduler."
+        )
+    with ExitStack() as stack:
+        target = scheduler or stack.enter_context(local_cluster(workers, memory_limit))
+        try:
+            client = stack.enter_context(Client(target))
+        except (OSError, ValueError) as error:
+            raise InputError(f"No Dask scheduler answers at {scheduler}: {error}") from error
+        say(f"Dashboard: {client.dashboard_link}")
+        yield client
+
+
+@contextmanager
+def local_cluster(workers: int | None = None, memory_limit: str | None = None) -> Iterator[Any]:
+    from dask.system import CPU_COUNT
+    from distributed import LocalCluster
+
+    environment = dict(os.environ)
+    try:
+        with LocalCluster(
+            n_workers=workers or CPU_COUNT,
+            threads_per_worker=1,
+            memory_limit=_worker_bytes(memory_limit) if memory_limit else "auto",
+            host=_LOOPBACK,
+            protocol="tcp://",
+            dashboard_address=f"{_LOOPBACK}:0",
+            worker_dashboard_address=f"{_LOOPBACK}:0",
+            silence_logs=logging.CRITICAL,
+        ) as cluster:
+            yield cluster
+    finally:
+        # Starting workers leaves OMP_NUM_THREADS=1 and its kin behind.
+        for name in set(os.environ) - set(environment):
+            del os.environ[name]
+        os.environ.update(environment)
+
+
+def _worker_bytes(size: str) -> int:
+    from dask.utils import parse_bytes
+
+    try:
+        amount = int(parse_bytes(size))
+    except ValueError:
+        raise InputError(f"--memory-limit {size} is not a size. Write it like 2GB.") from None
+    if amount < _LEAST_WORKER_MEMORY:
+        raise InputError(f"--memory-limit {size} is too little. A worker needs 400MB or more.")
+    return amount

@@ -1,0 +1,57 @@
+"""Progress, as records of the `dlsrank` logger, and the time that each stage takes."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+
+logger = logging.getLogger("dlsrank")
+
+_stages: ContextVar[tuple[str, ...]] = ContextVar("stages", default=())
+_timings: ContextVar[tuple[int, dict[str, float]] | None] = ContextVar("timings", default=None)
+
+
+def say(text: str) -> None:
+    """Tell the user something that should stay on the screen."""
+    logger.info("%s", text)
+
+
+def update(text: str) -> None:
+    """Tell the user how far the current stage is. The next update takes its place."""
+    logger.info("%s", ": ".join([*_stages.get(), text]), extra={"transient": True})
+
+
+@contextmanager
+def stage(name: str) -> Iterator[None]:
+    """Name a stretch of work in the progress lines, the dashboard's spans and the timings."""
+    depth, started = len(_stages.get()), time.perf_counter()
+    token = _stages.set((*_stages.get(), name))
+    try:
+        update("started")
+        with _span(name):
+            yield
+    finally:
+        _stages.reset(token)
+    seconds = time.perf_counter() - started
+    if (recording := _timings.get()) and recording[0] == depth:
+        recording[1][name] = recording[1].get(name, 0.0) + seconds
+    if depth == 0:
+        say(f"{name}: done in {seconds:.1f} s")
+
+
+@contextmanager
+def timed_stages() -> Iterator[dict[str, float]]:
+    """Yield a dictionary that gathers the seconds of the block's outermost stages, by name."""
+    seconds: dict[str, float] = {}
+    token = _timings.set((len(_stages.get()), seconds))
+    try:
+        yield seconds
+    finally:
+        _timings.reset(token)
+
+
+def _span(name: str) -> AbstractContextManager[object]:
+    distributed = sys.modules.get("distributed")  # if it is not loaded, there is no dashboard
+    return distributed.span(name) if distributed else nullcontext()

@@ -1,0 +1,142 @@
+"""Tasks as `dask.delayed` graphs, run on the active client or else on threads."""
+
+import sys
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from itertools import islice
+from typing import Any
+
+import dask
+from dask.delayed import Delayed
+from dask.system import CPU_COUNT
+from threadpoolctl import ThreadpoolController
+
+from dlsrank.cluster.progress import update
+from dlsrank.errors import DlsrankError
+
+_in_task: ContextVar[bool] = ContextVar("in_task", default=False)
+
+
+class _Literal:
+    """Hides an argument from Dask, which would search it for tasks and rebuild it."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+def task(name: str, function: Callable[..., Any], *arguments: object) -> Delayed:
+    """A call to make later. An argument may be a task, or a list of tasks, for their results.
+
+    The dashboard shows `name` up to its first hyphen. Keys are never reused, because a reused key
+    returns the old result.
+    """
+    hidden = [value if _is_lazy(value) else _Literal(value) for value in arguments]
+    key = f"{name}-{uuid.uuid4().hex}"
+    return dask.delayed(_call, name=name)(_Literal(function), *hidden, dask_key_name=key)
+
+
+def shared(name: str, value: object) -> Delayed:
+    """A large argument of many tasks, sent once. Unlike scattered data it outlives a worker."""
+    return task(name, _identity, value)
+
+
+def compute(tasks: Iterable[Delayed]) -> list[Any]:
+    """The tasks' results, in the order given. Inside a task, they are computed in line."""
+    tasks = list(tasks)
+    if (client := active_client()) is not None:
+        with _explained_failures():
+            return list(client.gather(_finished(client.compute(tasks, optimize_graph=False))))
+    if _in_task.get():
+        return list(dask.compute(*tasks, scheduler="synchronous", optimize_graph=False))
+    # BLAS threads inside Dask's threads halve the speed of both.
+    with _thread_pools().limit(limits=1):
+        return list(dask.compute(*tasks, scheduler="threads", optimize_graph=False))
+
+
+def hold(tasks: Iterable[Delayed]) -> list[Any]:
+    """Start tasks and leave their results where they are made, as arguments for later tasks."""
+    if (client := active_client()) is None:
+        return compute(tasks)
+    with _explained_failures():
+        return list(client.persist(list(tasks), optimize_graph=False))
+
+
+def stream(tasks: Iterable[Delayed]) -> Iterator[Any]:
+    """Results in order, computed a few at a time, so that neither side need fit in memory."""
+    pending = iter(tasks)
+    while wave := list(islice(pending, 2 * thread_count())):
+        yield from compute(wave)
+
+
+def thread_count() -> int:
+    """How many tasks can run at once. No result may depend on this."""
+    if (client := active_client()) is not None:
+        return max(1, sum(client.nthreads().values()))
+    return 1 if _in_task.get() else int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def active_client() -> Any:
+    """The Dask client that tasks go to, or `None` if they run in this process."""
+    distributed = sys.modules.get("distributed")  # slow to import, and loaded if there is a client
+    if distributed is None or _in_task.get():
+        return None
+    try:
+        return distributed.default_client()
+    except ValueError:
+        return None
+
+
+def _call(function: _Literal, *arguments: object) -> Any:
+    values = [value.value if isinstance(value, _Literal) else value for value in arguments]
+    token = _in_task.set(True)
+    try:
+        return function.value(*values)  # type: ignore[operator]
+    finally:
+        _in_task.reset(token)
+
+
+def _identity(value: object) -> object:
+    return value
+
+
+def _is_lazy(value: object) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return bool(items) and all(isinstance(item, Delayed) for item in items)
+
+
+def _finished(futures: Sequence[Any]) -> Sequence[Any]:
+    from distributed import as_completed
+
+    for done, future in enumerate(as_completed(futures), start=1):
+        if future.status == "error":
+            future.result()
+        if len(futures) > 2:
+            update(f"{future.key.rpartition('-')[0]} {done}/{len(futures)}")
+    return futures
+
+
+@contextmanager
+def _explained_failures() -> Iterator[None]:
+    from distributed import KilledWorker
+
+    try:
+        with warnings.catch_warnings():
+            # Dask's advice, to scatter, would lose the data when a worker dies.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            yield
+    except KilledWorker as error:
+        raise DlsrankError(
+            f"Workers kept dying in the task '{str(error.task).rpartition('-')[0]}', most likely "
+            "out of memory. Raise --memory-limit, or use fewer --workers."
+        ) from error
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401 - numba calls SciPy's BLAS, and only loaded ones are limited
+
+    return ThreadpoolController()

@@ -1,0 +1,98 @@
+"""A part: named arrays in one zarr group, written by one task and checked on every read.
+
+zarr reads a missing chunk as zeros and has no checksum by default. So each array is one chunk,
+and a part's handle carries the CRC-32 of each of its files.
+"""
+
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import zarr
+from zarr.codecs import ZstdCodec
+from zarr.core.buffer import cpu
+from zarr.storage import MemoryStore
+
+from dlsrank.arrays import Array
+from dlsrank.errors import StoreError
+from dlsrank.storage import paths
+
+METADATA = "zarr.json"
+GROUP_METADATA = {"zarr_format": 3, "node_type": "group"}
+_CODECS = {"bytes", "vlen-utf8", "zstd"}
+_REMEDY = "Restore the store from a copy, or write it again."
+
+
+class Part(NamedTuple):
+    """A small handle from which any worker can read the arrays."""
+
+    url: str
+    checksums: dict[str, int]
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({file.partition("/")[0] for file in self.checksums})
+
+    def read(self, *names: str) -> dict[str, Array]:
+        """The named arrays, or all of them. Text comes back as an object array of `str`."""
+        return {name: self.array(name) for name in names or self.names}
+
+    def array(self, name: str) -> Array:
+        files = {
+            file.partition("/")[2]: self._checked(file)
+            for file in self.checksums
+            if file.partition("/")[0] == name
+        }
+        if METADATA not in files:
+            raise StoreError(f"{self.url} holds no array named {name}. {_REMEDY}")
+        # Other codecs are never ours, and a codec is code.
+        if any(codec["name"] not in _CODECS for codec in json.loads(files[METADATA])["codecs"]):
+            raise StoreError(f"{self.url}/{name} uses a codec that dlsrank never writes. {_REMEDY}")
+        buffers: dict[str, Any] = {key: cpu.Buffer.from_bytes(data) for key, data in files.items()}
+        stored = zarr.open_array(MemoryStore(buffers, read_only=True), mode="r", zarr_format=3)
+        values = np.asarray(stored[...])
+        return values.astype(object) if values.dtype.kind == "T" else values
+
+    def verify(self) -> None:
+        for file in self.checksums:
+            self._checked(file)
+
+    def _checked(self, file: str) -> bytes:
+        url = f"{self.url}/{file}"
+        try:
+            content = paths.read_bytes(url)
+        except FileNotFoundError:
+            raise StoreError(f"The chunk {url} is missing. {_REMEDY}") from None
+        if zlib.crc32(content) != self.checksums[file]:
+            raise StoreError(f"The chunk {url} is truncated or altered. {_REMEDY}")
+        return content
+
+
+def write_part(url: str, arrays: Mapping[str, Array]) -> Part:
+    """Write arrays of numbers or text. Safe to repeat, as Dask does when a worker dies."""
+    paths.write_bytes(f"{url}/{METADATA}", json.dumps(GROUP_METADATA).encode())
+    checksums = {}
+    for name, values in arrays.items():
+        for key, content in _encode(np.asarray(values)).items():
+            paths.write_bytes(f"{url}/{name}/{key}", content)
+            checksums[f"{name}/{key}"] = zlib.crc32(content)
+    return Part(url, checksums)
+
+
+def _encode(values: Array) -> dict[str, bytes]:
+    is_text = values.dtype.kind in "OUT"
+    buffers: dict[str, Any] = {}
+    stored = zarr.create_array(
+        MemoryStore(buffers),
+        shape=values.shape,
+        chunks=tuple(max(length, 1) for length in values.shape),
+        dtype=str if is_text else values.dtype,
+        compressors=ZstdCodec(level=1, checksum=True),
+        chunk_key_encoding={"name": "default", "separator": "."},
+        config={"write_empty_chunks": True},
+    )
+    if values.size:
+        stored[...] = values.astype(np.dtypes.StringDType()) if is_text else values
+    return {key: buffer.to_bytes() for key, buffer in sorted(buffers.items())}

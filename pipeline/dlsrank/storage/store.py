@@ -1,0 +1,201 @@
+"""A store: a zarr group of parts, with a manifest that makes it appear whole or not at all.
+
+Nothing in zarr is atomic across chunks, and object stores cannot rename a folder. So parts are
+written into a new generation beside the old one, and one write of the root's `zarr.json`, which
+holds the manifest, switches to it.
+"""
+
+import json
+import re
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from dlsrank.arrays import Array
+from dlsrank.errors import InputError, StoreError
+from dlsrank.storage import paths
+from dlsrank.storage.parts import GROUP_METADATA, METADATA, Part, write_part
+from dlsrank.storage.paths import Location
+
+FORMAT_VERSION = 1
+WORKSPACE_NAME = ".dlsrank-work"
+_GENERATION = re.compile(r"generation-[0-9a-f]{12}")
+
+
+@dataclass(frozen=True)
+class Store:
+    url: str
+    kind: str
+    generation: str
+    attributes: dict[str, Any]
+    parts: dict[str, Part]
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for stores of equal content, wherever and whenever they were written."""
+        checksums = {name: part.checksums for name, part in self.parts.items()}
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, _canonical([self.attributes, checksums])))
+
+    def verify(self) -> None:
+        """Raise a `StoreError` that names the first missing or damaged chunk."""
+        for part in self.parts.values():
+            part.verify()
+
+
+def is_store(location: Location) -> bool:
+    """Whether dlsrank wrote this as a store, finished or not."""
+    return _manifest(location) is not None or bool(_generations(location))
+
+
+def open_store(location: Location, kind: str | None = None) -> Store:
+    manifest = _manifest(location)
+    if manifest is None:
+        if _generations(location):
+            raise StoreError(
+                f"{location} is unfinished, or its {METADATA} is damaged. "
+                "Run the command that writes it again."
+            )
+        cause = "is not a dlsrank store" if paths.exists(location) else "does not exist"
+        raise StoreError(f"{location} {cause}. Check the path.")
+    version = manifest.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise StoreError(
+            f"{location} has format version {version}, and this dlsrank reads up to "
+            f"{FORMAT_VERSION}. Upgrade dlsrank."
+        )
+    intact = manifest.pop("checksum", None) == _checksum(manifest)
+    if not intact or not _GENERATION.fullmatch(manifest["generation"]):
+        raise StoreError(f"{location}/{METADATA} is altered. Restore the store, or write it again.")
+    if kind is not None and manifest["kind"] != kind:
+        raise StoreError(f"{location} is a {manifest['kind']} store, but a {kind} store is needed.")
+    url, generation = paths.absolute(location), manifest["generation"]
+    parts = {
+        name: Part(f"{url}/{generation}/{name}", checksums)
+        for name, checksums in manifest["parts"].items()
+    }
+    return Store(url, manifest["kind"], generation, manifest["attributes"], parts)
+
+
+def check_replaceable(location: Location, overwrite: bool) -> None:
+    """Refuse a location that holds a store, unless `overwrite`, or anything but a store."""
+    filesystem, path = paths.locate(location)
+    ours = {paths.LOCK_NAME, WORKSPACE_NAME}
+    if not is_store(location) and (filesystem.isfile(path) or set(paths.children(location)) - ours):
+        raise InputError(
+            f"{location} exists and is not a dlsrank store, so it is never replaced. "
+            "Choose another --out."
+        )
+    if _manifest(location) is not None and not overwrite:
+        raise InputError(f"{location} already exists. Pass --overwrite to replace it.")
+
+
+class StoreWriter:
+    """A generation under way. Tasks write to `part_url`; then `commit` makes it the store."""
+
+    def __init__(self, url: str, kind: str, overwrite: bool, alone: bool) -> None:
+        self.url, self.kind = url, kind
+        self.generation = f"generation-{uuid.uuid4().hex[:12]}"
+        self._overwrite, self._alone = overwrite, alone
+        self._parts: list[Part] = []
+
+    def part_url(self, name: str) -> str:
+        return f"{self.url}/{self.generation}/{name}"
+
+    def add(self, name: str, arrays: Mapping[str, Array]) -> Part:
+        """Write a part from this process."""
+        self._parts.append(write_part(self.part_url(name), arrays))
+        return self._parts[-1]
+
+    def commit(self, attributes: Mapping[str, Any], parts: Iterable[Part] = ()) -> Store:
+        """Publish the added parts and these, which tasks wrote. Attributes must suit JSON."""
+        checksums = {part.url.rpartition("/")[2]: part.checksums for part in (*self._parts, *parts)}
+        content = {
+            "format_version": FORMAT_VERSION,
+            "kind": self.kind,
+            "generation": self.generation,
+            "attributes": attributes,
+            "parts": checksums,
+        }
+        manifest = json.loads(json.dumps(content))  # as it will be read: keys become text
+        manifest["checksum"] = _checksum(manifest)
+        paths.write_bytes(self.part_url(METADATA), json.dumps(GROUP_METADATA).encode())
+        check_replaceable(self.url, self._overwrite)
+        _switch(self.url, manifest, self._alone)
+        return open_store(self.url)
+
+
+@contextmanager
+def create_store(
+    location: Location, kind: str, *, overwrite: bool = False, held: bool = False
+) -> Iterator[StoreWriter]:
+    """Write a store. Unless the block commits it, what was there stays and nothing is added.
+
+    `held` says that this job has already claimed the location, for its workspace.
+    """
+    check_replaceable(location, overwrite)
+    with _claim(location, held) as alone:
+        writer = StoreWriter(paths.absolute(location), kind, overwrite, alone)
+        try:
+            yield writer
+        finally:
+            if _current_generation(location) != writer.generation:
+                paths.remove(f"{writer.url}/{writer.generation}")
+
+
+def move_store(source: Location, target: Location) -> None:
+    """Replace the store at `target`, in one step, with a finished one."""
+    store, url = open_store(source), paths.absolute(target)
+    manifest = _manifest(source)
+    assert manifest is not None
+    with paths.claimed(url) as alone:
+        paths.move(f"{store.url}/{store.generation}", f"{url}/{store.generation}")
+        _switch(url, manifest, alone)
+    paths.remove(source)
+
+
+@contextmanager
+def _claim(location: Location, held: bool) -> Iterator[bool]:
+    if held:
+        yield paths.is_local(location)
+    else:
+        with paths.claimed(location) as alone:
+            yield alone
+
+
+def _switch(url: str, manifest: dict[str, Any], alone: bool) -> None:
+    replaced = _current_generation(url)
+    root = {**GROUP_METADATA, "attributes": {"dlsrank": manifest}}
+    paths.write_bytes(f"{url}/{METADATA}", json.dumps(root).encode())
+    # Without a lock, an unknown generation may be another job's, still being written.
+    for generation in _generations(url):
+        if generation != manifest["generation"] and (alone or generation == replaced):
+            paths.remove(f"{url}/{generation}")
+
+
+def _manifest(location: Location) -> dict[str, Any] | None:
+    try:
+        root = json.loads(paths.read_bytes(f"{paths.absolute(location)}/{METADATA}"))
+        return dict(root["attributes"]["dlsrank"])
+    except (FileNotFoundError, NotADirectoryError, KeyError, TypeError):
+        return None
+    except (json.JSONDecodeError, UnicodeDecodeError):
+        return None
+
+
+def _current_generation(location: Location) -> str | None:
+    return (_manifest(location) or {}).get("generation")
+
+
+def _generations(location: Location) -> list[str]:
+    return [name for name in paths.children(location) if _GENERATION.fullmatch(name)]
+
+
+def _canonical(value: object) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def _checksum(manifest: dict[str, Any]) -> int:
+    return zlib.crc32(_canonical(manifest).encode())

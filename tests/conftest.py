@@ -1,0 +1,51 @@
+import json
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run `dlsrank` in this process."""
+    from dlsrank.cli.app import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return Outcome(stop.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def scheduler():
+    """The address of a cluster of two worker processes, for `--scheduler`."""
+    from dlsrank.cluster.factory import local_cluster
+
+    with local_cluster(workers=2) as cluster:
+        yield cluster.scheduler_address
+
+
+@pytest.fixture
+def client(scheduler):
+    """Send this test's tasks to that cluster."""
+    from dlsrank.cluster.factory import open_cluster
+
+    with open_cluster(scheduler=scheduler) as client:
+        yield client
