@@ -1,0 +1,48 @@
+"""Regrouping rows through storage, in the memory of one block or one bucket.
+
+Each block of rows is written as a run: one file, ordered by bucket. A bucket is then one range of
+bytes in every run. Unlike Dask's shuffle this buffers nothing, and it survives a worker's death.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from dlsrank.arrays import Integers
+from dlsrank.storage import paths
+
+
+class Run(NamedTuple):
+    """`offsets` are the buckets' bounds in bytes, and `counts` their numbers of rows."""
+
+    url: str
+    schema: pa.Schema
+    offsets: Integers
+    counts: Integers
+
+
+def write_run(url: str, rows: pa.Table | pa.RecordBatch, buckets: Integers, n_buckets: int) -> Run:
+    """Write rows, each to its bucket in `range(n_buckets)`. Safe to repeat."""
+    buckets = buckets.astype(np.min_scalar_type(n_buckets))  # NumPy radix-sorts small integers
+    counts = np.bincount(buckets, minlength=n_buckets)
+    ordered = pa.table(rows).take(np.argsort(buckets, kind="stable")).combine_chunks()
+    pieces = [
+        ordered[start:stop].to_batches()[0].serialize() if stop > start else b""
+        for start, stop in pairwise([0, *np.cumsum(counts).tolist()])
+    ]
+    paths.write_bytes(url, b"".join(pieces))
+    return Run(url, rows.schema, np.cumsum([0, *map(len, pieces)]), counts)
+
+
+def read_bucket(runs: Sequence[Run], bucket: int) -> pa.Table:
+    """A bucket's rows, in the order of the runs and then of the rows within each."""
+    batches = []
+    for run in runs:
+        if run.counts[bucket]:
+            filesystem, path = paths.locate(run.url)
+            content = filesystem.cat_file(path, *run.offsets[bucket : bucket + 2].tolist())
+            batches.append(pa.ipc.read_record_batch(pa.py_buffer(content), run.schema))
+    return pa.Table.from_batches(batches, runs[0].schema)
