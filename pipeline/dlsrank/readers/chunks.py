@@ -1,0 +1,123 @@
+"""What every format is read into: runs of rows that know where they came from."""
+
+import csv
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+
+from dlsrank.arrays import Booleans, Integers
+from dlsrank.errors import InputError
+from dlsrank.readers.options import TableOptions
+from dlsrank.readers.text import Block
+
+
+class BadRow(NamedTuple):
+    """A row that cannot be read. Outside text files, `line` is the row's position from 1."""
+
+    file: str
+    line: int
+    cause: str
+    text: str
+
+
+@dataclass
+class Chunk:
+    """Cells as the file holds them, by column, and the faults found in them so far."""
+
+    name: str
+    columns: list[pa.Array]
+    lines: Integers
+    block: Block | None = None
+    decimal: str | None = None  # the decimal mark that the head of the file shows
+    faults: dict[int, str] = field(default_factory=dict)  # causes, by line
+
+    def flag(self, faulty: Booleans, cause: Callable[[int], str]) -> None:
+        """Blame the rows where `faulty` holds; `cause` is given the row's index."""
+        for row in np.flatnonzero(faulty).tolist():
+            self.faults.setdefault(int(self.lines[row]), cause(row))
+
+    def place(self, line: int) -> str:
+        return f"{self.name}, {'row' if self.block is None else 'line'} {line}"
+
+    def text_of(self, line: int) -> str:
+        if self.block is None:
+            return ",".join(str(column[line - int(self.lines[0])]) for column in self.columns)
+        return self._texts[line - self.block.first_line]
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return self.block.text.split("\n") if self.block else []
+
+
+class Part(Protocol):
+    """One file or dataframe of an input."""
+
+    name: str
+    columns: list[str]
+    has_header: bool
+    notes: list[str]
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]: ...
+
+
+class BadRows:
+    """Sets faulty rows aside during one pass over an input, up to the number allowed."""
+
+    def __init__(self, options: TableOptions) -> None:
+        self._options = options
+        self.rows: list[BadRow] = []
+
+    def sift(self, chunk: Chunk, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """The rows of `batch`, which was made from `chunk`, that have no fault."""
+        allowed = self._options.max_bad_rows
+        for line, cause in sorted(chunk.faults.items()):
+            if len(self.rows) == allowed:
+                remedy = (
+                    f"That is one more bad row than --max-bad-rows {allowed} allows."
+                    if allowed
+                    else "Correct it, or set such rows aside with --max-bad-rows N."
+                )
+                raise InputError(f"{chunk.place(line)}: {cause}. {remedy}")
+            self.rows.append(BadRow(chunk.name, line, cause, chunk.text_of(line)))
+        return batch.filter(~np.isin(chunk.lines, list(chunk.faults))) if chunk.faults else batch
+
+    def save(self) -> None:
+        if not self.rows or self._options.bad_rows_file is None:
+            return
+        with fsspec.open(self._options.bad_rows_file, "w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(BadRow._fields)
+            writer.writerows([_inert(str(cell)) for cell in row] for row in self.rows)
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.rows:
+            return []
+        first, file = self.rows[0], self._options.bad_rows_file
+        return [
+            f"Set aside {counted(len(self.rows), 'bad row')}{f' in {file}' if file else ''}; the "
+            f"first is line {first.line} of {first.file}: {first.cause}."
+        ]
+
+
+def shown(value: object) -> str:
+    """A user's text for a message: quoted, short, and with control characters escaped."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(shown, names[:20])) + (", ..." if len(names) > 20 else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _inert(cell: str) -> str:
+    return "'" + cell if cell.startswith(tuple("=+-@\t")) else cell

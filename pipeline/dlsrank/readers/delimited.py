@@ -1,0 +1,133 @@
+"""Delimited text, parsed by Arrow a block at a time."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from dlsrank.arrays import Integers
+from dlsrank.errors import InputError
+from dlsrank.readers import limits
+from dlsrank.readers.cells import as_mask, matches
+from dlsrank.readers.chunks import Chunk, counted, shown
+from dlsrank.readers.files import InputFile
+from dlsrank.readers.layout import find_layout
+from dlsrank.readers.options import TableOptions
+from dlsrank.readers.records import records
+from dlsrank.readers.text import Block, text_blocks
+
+
+class DelimitedPart:
+    """Every cell is read as text, without the blanks around it."""
+
+    def __init__(
+        self, file: InputFile, head: Block, options: TableOptions, quoted: bool = True
+    ) -> None:
+        self._file, self._encoding = file, options.encoding
+        self._layout = find_layout(file.name, head, options, quoted)
+        self.name, self.columns, self.notes = file.name, self._layout.names, self._layout.notes
+        self.has_header = self._layout.header is not None
+        self._positions = {column: position for position, column in enumerate(self.columns)}
+        self._repeated = {column for column, n in Counter(self.columns).items() if n > 1}
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+        if repeated := self._repeated.intersection(columns):
+            raise InputError(
+                f"{self.name} has several columns named {shown(min(repeated))}. Rename all but one."
+            )
+        positions = [self._positions[column] for column in columns]
+        pending: Block | None = None
+        for block in chain(self._data_blocks(), [None]):
+            if block is not None and pending is not None:
+                pending = Block(pending.first_line, pending.text + block.text)
+            if (whole := pending or block) is not None:
+                chunk, pending = self._regular(whole, positions), None
+                if chunk is None:
+                    chunk, pending = self._irregular(whole, positions, is_last=block is None)
+                yield chunk
+
+    def _data_blocks(self) -> Iterator[Block]:
+        for line, text in text_blocks(self._file, self._encoding):
+            if (above := self._layout.first_line - line) > 0:
+                line, text = line + above, "".join(text.split("\n", above)[above:])
+            if text:
+                yield Block(line, self._layout.dialect.prepared(text))
+
+    def _regular(self, block: Block, positions: list[int]) -> Chunk | None:
+        """The block's cells, provided that each line is one whole row of the right width."""
+        dialect, width = self._layout.dialect, self._layout.width
+        separator = re.escape(dialect.separator)
+        if dialect.quoted and '"' in block.text:
+            cell = rf'(?:"(?:[^"\n]|"")*"| *(?:[^" \n{separator}][^\n{separator}]*)?)'
+            if not matches(pa.array([block.text]), rf"^(?:{cell}[\n{separator}])*$")[0]:
+                return None
+        data, rows = self._filled_lines(block)
+        spare = list(range(len(self.columns), width))
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False,
+                    block_size=len(data) + 1,
+                    column_names=[str(position) for position in range(width)],
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=dialect.separator, quote_char='"' if dialect.quoted else False
+                ),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types={str(position): pa.string() for position in positions + spare},
+                    include_columns=[str(position) for position in positions + spare],
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        cells = [column.combine_chunks() for column in table.columns]
+        if any(blank in block.text for blank in {" ", "\t"} - {dialect.separator}):
+            cells = [pc.ascii_trim(column, " \t") for column in cells]
+        if any(pc.max(pc.binary_length(column)).as_py() for column in cells[len(positions) :]):
+            return None
+        lines = block.first_line + (np.arange(len(table)) if rows is None else rows)
+        return Chunk(self.name, cells[: len(positions)], lines, block, self._layout.decimal)
+
+    def _filled_lines(self, block: Block) -> tuple[pa.Buffer, Integers | None]:
+        """The bytes without empty rows or repeats of the header; which lines, if not all."""
+        empty = rf'[ \t"{re.escape(self._layout.dialect.separator)}]*\n'
+        header = f"{self._layout.header}\n"
+        whole = pa.array([block.text])
+        if header not in block.text and not matches(whole, rf"(?:^|\n){empty}")[0]:
+            return whole[0].as_buffer(), None
+        lines = block.lines()
+        filled = ~matches(lines, f"^{empty}")
+        if self.has_header:
+            filled &= ~as_mask(pc.equal(lines, header))
+        kept = pa.ListArray.from_arrays([0, int(filled.sum())], lines.filter(filled))
+        return pc.binary_join(kept, "")[0].as_buffer(), np.flatnonzero(filled)
+
+    def _irregular(
+        self, block: Block, positions: list[int], is_last: bool
+    ) -> tuple[Chunk, Block | None]:
+        """The block's cells, and its tail if a quote there may close in the next block."""
+        width, tail = len(self.columns), None
+        columns: list[list[str]] = [[] for _ in positions]
+        lines, faults = [], {}
+        for line, start, cells in records(block, self._layout.dialect, self._layout.width):
+            if cells is None:
+                if not is_last and len(block.text) - start <= limits.LINE_CHARACTERS:
+                    tail = Block(line, block.text[start:])
+                    break
+                faults[line] = "a quote is opened and not closed"
+            elif len(cells) < width or any(cells[width:]):
+                faults[line] = f"the row has {counted(len(cells), 'cell')}, not {width}"
+            elif not (self.has_header and cells[:width] == self.columns):
+                lines.append(line)
+                for column, position in zip(columns, positions, strict=True):
+                    column.append(cells[position])
+        arrays = [pa.array(column, pa.string()) for column in columns]
+        decimal = self._layout.decimal
+        return Chunk(self.name, arrays, np.array(lines, np.int64), block, decimal, faults), tail

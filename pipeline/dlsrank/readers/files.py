@@ -1,0 +1,208 @@
+"""From a path, glob, folder, zip or URL to the files that hold the data, and their bytes."""
+
+import bz2
+import gzip
+import hashlib
+import lzma
+import os
+import posixpath
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import IO, Any
+from urllib.parse import unquote
+
+import fsspec
+import pyarrow as pa
+
+from dlsrank.errors import InputError
+from dlsrank.readers import limits
+
+_UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda raw: pa.CompressedInputStream(raw, "zstd"),
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
+}
+_PACKED_ENDING = re.compile(r"\.(gz|bz2|xz|zst)$", re.IGNORECASE)
+_NOT_DATA = re.compile(
+    r"(^|/)([_.]|~\$)[^/=]*(/|$)"  # hidden, or a writer's marker such as _SUCCESS
+    r"|(^|/)(readme|licen[cs]e|checksums?)[^/]*$"
+    r"|\.(md|html?|pdf|json|ya?ml|sh|pl|py|md5|crc|query|bak|tmp|inprogress|_copying_)$",
+    re.IGNORECASE,
+)
+_CHANGE_MARKS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "updated", "created")
+_READ_FAILURES = (
+    OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException,
+)  # fmt: skip
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Report a library's failure to read `name` as the input's fault."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except _READ_FAILURES as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"{name} cannot be read: {cause}. Check that it is whole and that you may read it."
+        ) from error
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A file, or a member of a zip, as it was when listed. Workers can unpickle and open it."""
+
+    name: str
+    filesystem: Any
+    path: str
+    size: int | None
+    stamp: str
+    member: str | None = None
+    folder_values: dict[str, str] = field(default_factory=dict)  # from folders named key=value
+
+    @property
+    def base_name(self) -> str:
+        """The last part of the path, in lower case and without a compression ending."""
+        return _PACKED_ENDING.sub("", posixpath.basename(self.member or self.path)).lower()
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with reading(self.name), ExitStack() as stack:
+            stream = stack.enter_context(self.filesystem.open(self.path, "rb"))
+            if self.member is not None:
+                archive = stack.enter_context(zipfile.ZipFile(stream))
+                try:
+                    stream = stack.enter_context(archive.open(self.member))
+                except RuntimeError as error:  # a password, or a method that Python lacks
+                    raise InputError(f"{self.name}: {error}. Unpack the zip first.") from error
+            yield stream
+
+    def starts_with(self, magic: bytes) -> bool:
+        with self.open() as stream:
+            return stream.read(len(magic)) == magic
+
+    def blocks(self) -> Iterator[bytes]:
+        """The unpacked bytes, a block at a time."""
+        with self.open() as raw:
+            start = raw.read(8)
+            raw.seek(0)
+            unpackers = [way for magic, way in _UNPACKERS.items() if start.startswith(magic)]
+            stream = unpackers[0](raw) if unpackers else raw
+            unpacked = 0
+            while block := stream.read(limits.BLOCK_BYTES):
+                unpacked += len(block)
+                _check_unpacked(self.name, raw.tell(), unpacked)
+                yield block
+
+    def sibling(self, name: str) -> "InputFile | None":
+        """The file called `name` in the same folder, if there is one."""
+        shown = posixpath.join(posixpath.dirname(self.name), name)
+        if self.member is not None:
+            wanted = posixpath.join(posixpath.dirname(self.member), name)
+            archive = replace(self, member=None)
+            found = [member for member in _members(archive) if member.member == wanted]
+            return replace(found[0], name=shown) if found else None
+        path = posixpath.join(posixpath.dirname(self.path), name)
+        if not self.filesystem.isfile(path):
+            return None
+        return _described(shown, self.filesystem, path, self.filesystem.info(path))
+
+
+def find_files(sources: Iterable[str | os.PathLike[str]]) -> list[InputFile]:
+    """List the data files once, so that whatever arrives later is left for the next run."""
+    files = []
+    for source in map(os.fspath, sources):
+        with reading(source):
+            found = [member for file in _listed(source) for member in _unzipped(file)]
+        if not found:
+            raise InputError(f"{source} holds no data files. Check the path.")
+        files += found
+    return files
+
+
+def fingerprint(files: Iterable[InputFile], settings: object) -> str:
+    """A digest that changes when a file or a way of reading it does."""
+    facts = [(file.path, file.member, file.size, file.stamp) for file in files]
+    return hashlib.sha256(repr((facts, settings)).encode()).hexdigest()
+
+
+def _listed(source: str) -> list[InputFile]:
+    if not source:
+        raise InputError("The input's path is empty. Name a file or a folder.")
+    try:
+        filesystem, path = fsspec.core.url_to_fs(source)
+    except (ImportError, ValueError) as error:
+        raise InputError(f"{source} cannot be opened: {error}") from error
+    if filesystem.isfile(path):
+        return [_described(source, filesystem, path, filesystem.info(path))]
+    if filesystem.isdir(path):
+        root, entries = path, filesystem.find(path, detail=True)
+    elif wildcard := re.search(r"[^/]*[*?\[]", path):
+        root, entries = path[: wildcard.start()], filesystem.glob(path, detail=True)
+        for folder in [name for name, info in entries.items() if info["type"] == "directory"]:
+            entries |= filesystem.find(folder, detail=True)
+    elif filesystem.exists(path):
+        raise InputError(f"{source} is a pipe or a device, and is read twice. Save it to a file.")
+    else:
+        raise InputError(f"{source} does not exist. Check the path.")
+    files = []
+    for found in sorted(entries, key=_natural_order):
+        info, inner = entries[found], found[len(root) :].lstrip("/")
+        if info.get("islink"):
+            info = filesystem.info(found)
+        if info["type"] == "file" and info["size"] != 0 and not _NOT_DATA.search(inner):
+            name = filesystem.unstrip_protocol(found) if "://" in source else found
+            file = _described(name, filesystem, found, info)
+            files.append(replace(file, folder_values=_folder_values(inner)))
+    return files
+
+
+def _described(name: str, filesystem: Any, path: str, info: dict[str, Any]) -> InputFile:
+    stamp = next((str(info[mark]) for mark in _CHANGE_MARKS if mark in info), "")
+    return InputFile(name, filesystem, path, info.get("size"), stamp)
+
+
+def _natural_order(path: str) -> str:
+    """Puts part.2 before part.10, as they were written."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)
+
+
+def _folder_values(inner_path: str) -> dict[str, str]:
+    pairs = re.findall(r"([^/=]+)=([^/]*)/", inner_path.replace("__HIVE_DEFAULT_PARTITION__", ""))
+    return {unquote(key): unquote(value) for key, value in pairs}
+
+
+def _unzipped(file: InputFile) -> list[InputFile]:
+    if not file.base_name.endswith(".zip"):
+        return [file]
+    return [m for m in _members(file) if m.size and not _NOT_DATA.search(m.member or "")]
+
+
+def _members(archive: InputFile) -> list[InputFile]:
+    with archive.open() as stream, zipfile.ZipFile(stream) as opened:
+        entries = sorted(opened.infolist(), key=lambda entry: _natural_order(entry.filename))
+    _check_unpacked(archive.name, archive.size or 0, sum(entry.file_size for entry in entries))
+    return [
+        replace(
+            archive,
+            name=f"{archive.name}/{entry.filename}",
+            member=entry.filename,
+            size=entry.file_size,
+            folder_values=archive.folder_values | _folder_values(entry.filename),
+        )
+        for entry in entries
+    ]
+
+
+def _check_unpacked(name: str, packed: int, unpacked: int) -> None:
+    if unpacked > limits.UNPACKED_ALLOWANCE + limits.UNPACKED_RATIO * packed:
+        raise InputError(
+            f"{name} unpacks to more than {limits.UNPACKED_RATIO} times its size, which is the "
+            "limit. If it is real data, unpack it first."
+        )

@@ -1,0 +1,13 @@
+"""Sizes far above real use. Past them a file is refused before it can exhaust the machine."""
+
+LINE_CHARACTERS = 8_000_000
+COLUMNS = 20_000
+FEATURE_INDEX = 10_000_000
+
+# A compressed file may unpack to the allowance plus this many times the bytes read so far.
+UNPACKED_RATIO = 500
+UNPACKED_ALLOWANCE = 64 * 2**20
+
+# What is held at once. These bound memory, and refuse nothing.
+BLOCK_BYTES = 4 * 2**20
+BATCH_CELLS = 2_000_000

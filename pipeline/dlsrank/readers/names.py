@@ -1,0 +1,78 @@
+"""The names that people give to columns."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from dlsrank.errors import InputError
+from dlsrank.readers.chunks import listed, shown
+
+
+def _with_ids(nouns: str) -> tuple[str, ...]:
+    endings = ("id", "", "s", "ids", "idx", "key", "no")
+    return tuple(noun + ending for ending in endings for noun in nouns.split())
+
+
+# Best first, spelled as `plain` leaves them.
+TITLE = ("title", "movietitle", "filmtitle", "booktitle", "itemtitle", "itemname", "moviename",
+         "productname")  # fmt: skip
+USUAL = {
+    "user": (
+        *_with_ids("user customer cust reviewer rater member visitor viewer reader person account"),
+        *("uid", "username", "reviewername", "profilename"),
+    ),
+    "item": (
+        *_with_ids("item movie film product book joke anime song track game business article"),
+        *("iid", "asin", "isbn", "sku", "artistid", "artist", "videoid", "recipeid", "imdbid"),
+        *TITLE,
+    ),
+    "rating": (
+        "rating", "ratings", "userrating", "yourrating", "myrating", "bookrating", "movierating",
+        "ratingvalue", "stars", "starrating", "score", "myscore", "reviewscore", "overall", "rate",
+        "grade", "vote", "preference", "relevance", "label", "value",
+    ),
+    "time": (
+        "timestamp", "time", "datetime", "ts", "tstamp", "unixtime", "unixreviewtime", "epoch",
+        "ratedat", "daterated", "ratingtimestamp", "ratingtime", "ratingdate", "reviewtime",
+        "reviewdate", "eventtime", "createdat", "date", "when",
+    ),
+}  # fmt: skip
+_OTHERS = "id name year genres const qid query group target rank winner loser better worse"
+_KNOWN = frozenset(_OTHERS.split()).union(*USUAL.values())
+
+
+def plain(name: str) -> str:
+    """A name without its case, punctuation or bracketed unit: "Rating (1-5)" is "rating"."""
+    name = re.sub(r"(?<=.)[(\[].*[)\]]$", "", unicodedata.normalize("NFKC", name))
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def is_known(name: str) -> bool:
+    return plain(name) in _KNOWN
+
+
+def first_named(columns: Sequence[str], usual: Sequence[str]) -> str | None:
+    """The column with the best of the `usual` names."""
+    by_name = {plain(column): column for column in reversed(columns)}
+    return next((by_name[name] for name in usual if name in by_name), None)
+
+
+def same_column(columns: Sequence[str], name: str) -> str | None:
+    """The column called `name`, or the only one that differs in case or punctuation alone."""
+    if name in columns:
+        return name
+    wanted = re.sub(r"[\s_-]", "", name.casefold())
+    alike = [column for column in columns if re.sub(r"[\s_-]", "", column.casefold()) == wanted]
+    return alike[0] if len(alike) == 1 else None
+
+
+def given_column(source: str, columns: Sequence[str], given: str, option: str) -> str:
+    """The column that an option gives, by name or by position from 1."""
+    if (column := same_column(columns, given)) is not None:
+        return column
+    if given.isdecimal() and 1 <= int(given) <= len(columns):
+        return columns[int(given) - 1]
+    raise InputError(
+        f"{source} has no column {shown(given)}. Its columns are {listed(columns)}; give {option} "
+        "one of these, or a position from 1."
+    )

@@ -1,0 +1,160 @@
+"""Ratings from any source, as batches of user, item, rating and time."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlsrank.errors import InputError
+from dlsrank.readers.catalogue import (
+    SAMPLE,
+    catalogue_files,
+    catalogue_of,
+    ratings_files,
+    read_catalogue,
+    sample_ratings,
+)
+from dlsrank.readers.cells import as_mask, numbers, texts
+from dlsrank.readers.chunks import BadRow, Chunk, counted, shown
+from dlsrank.readers.files import find_files, fingerprint
+from dlsrank.readers.names import TITLE, first_named
+from dlsrank.readers.options import RatingsOptions
+from dlsrank.readers.roles import find_roles
+from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
+from dlsrank.readers.times import TimeParser
+
+__all__ = ["RatingsOptions", "RatingsReader", "open_ratings"]
+
+
+def open_ratings(source: Source, options: RatingsOptions | None = None) -> "RatingsReader":
+    """Find the ratings in a source and decide what its columns mean."""
+    options = options or RatingsOptions()
+    if isinstance(source, str) and source == SAMPLE:
+        table = TableReader(SAMPLE, [], options, sample_ratings())
+    elif paths := paths_of(source):
+        table = TableReader(", ".join(paths), ratings_files(find_files(paths)), options)
+    else:
+        table = open_table(source, options)
+    return RatingsReader(table, options)
+
+
+class RatingsReader:
+    """`notes`, `skipped`, `time_problem` and `catalogue` are final once `batches` has ended."""
+
+    def __init__(self, table: TableReader, options: RatingsOptions) -> None:
+        self._table, self._options, self.name = table, options, table.name
+        self._roles, self.assumed_order = find_roles(table, options)
+        self.has_rating, self.has_time = "rating" in self._roles, "time" in self._roles
+        self.mapping = {
+            role: column if table.has_header else f"column {column}"
+            for role, column in self._roles.items()
+        }
+        self._catalogue_files = catalogue_files(table.files)
+        self._details = {} if self._catalogue_files else self._detail_columns()
+        self._catalogue_notes: list[str] = []
+        self._start_pass()
+
+    def _start_pass(self) -> None:
+        self.skipped = 0
+        self._times = TimeParser(self._options.time_format)
+        self._titles: list[pa.Table] = []
+
+    def _detail_columns(self) -> dict[str, str]:
+        usual = {"title": TITLE, "genres": ("genres", "genre"), "imdb": ("imdbid",)}
+        found = {field: first_named(self._table.columns, names) for field, names in usual.items()}
+        return {field: column for field, column in found.items() if column and found["title"]}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self._catalogue_files, self._table.fingerprint)
+
+    @property
+    def bad_rows(self) -> list[BadRow]:
+        return self._table.bad_rows
+
+    @property
+    def time_problem(self) -> str | None:
+        """Why the times cannot be trusted: the message for whatever needs them."""
+        return self._times.problem
+
+    @property
+    def notes(self) -> list[str]:
+        notes = self._table.notes + self._catalogue_notes
+        if self.assumed_order:
+            order = ", ".join(f"{role} in {column}" for role, column in self.mapping.items())
+            notes.append(
+                f"The order of the columns is assumed: {order}. If that is wrong, pass "
+                "--user-column, --item-column, --rating-column or --time-column."
+            )
+        if self.skipped:
+            notes.append(f"Skipped {counted(self.skipped, 'row')} with an empty rating.")
+        if self.time_problem:
+            notes.append(f"Times are left out. {self.time_problem}")
+        return notes
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """In file order: user and item as strings, rating as float64, time as epoch seconds."""
+        self._start_pass()
+        columns, rows = self._roles | self._details, 0
+        for chunk in self._table.chunks(list(columns.values())):
+            batch = self._converted(chunk, dict(zip(columns, chunk.columns, strict=True)))
+            batch = self._table.sift(chunk, batch)
+            if self.has_rating and (empty := batch["rating"].null_count):
+                self.skipped += empty
+                batch = batch.filter(batch["rating"].is_valid())
+            if self._details:
+                self._keep_titles(batch)
+            if len(batch):
+                rows += len(batch)
+                yield batch.select(list(self._roles))
+        if self.skipped and not rows:
+            raise InputError(
+                f"Every rating in {self.name} is empty. If each row is a liked item, pass "
+                "--rating-column none."
+            )
+        if not rows:
+            raise InputError(f"{self.name} holds no ratings. Check that it was saved whole.")
+
+    def catalogue(self) -> pa.Table | None:
+        """Each known item's title, genres and IMDb number. It may hold items nobody rated."""
+        if self._catalogue_files:
+            try:
+                return read_catalogue(self._catalogue_files)
+            except InputError as error:  # nobody asked for these files, so they stop nothing
+                self._catalogue_notes = [f"Titles are left out. {error}"]
+        return _merged(self._titles) if self._titles else None
+
+    def _converted(self, chunk: Chunk, cells: dict[str, pa.Array]) -> pa.RecordBatch:
+        arrays = {role: self._ids(chunk, cells[role], role) for role in ("user", "item")}
+        if self.has_rating:
+            column = self._roles["rating"]
+            arrays["rating"] = numbers(chunk, cells["rating"], column, self._options.decimal)
+            chunk.flag(as_mask(pc.is_inf(arrays["rating"])), lambda _: "the rating is infinite")
+        if self.has_time:
+            arrays["time"] = self._times.parse(chunk, cells["time"])
+        for field, column in self._details.items():
+            arrays[field] = texts(chunk, cells[field], column)
+        return pa.record_batch(arrays)
+
+    def _ids(self, chunk: Chunk, cells: pa.Array, role: str) -> pa.Array:
+        ids = texts(chunk, cells, self._roles[role])
+        if ids.null_count:
+            chunk.flag(as_mask(ids.is_null()), lambda _: f"the {role} is empty")
+        if chunk.block is not None and '"' in chunk.block.text:
+            chunk.flag(
+                as_mask(pc.match_substring(ids, "\n")),
+                lambda row: f"a stray quote runs the {role} {shown(ids[row])} over several lines",
+            )
+        return ids
+
+    def _keep_titles(self, batch: pa.RecordBatch) -> None:
+        """Memory follows the number of items: the rest is merged once it outgrows the first."""
+        self._titles.append(catalogue_of(**{f: batch[f] for f in ("item", *self._details)}))
+        if sum(map(len, self._titles)) > 3 * len(self._titles[0]):
+            self._titles = [_merged(self._titles)]
+
+
+def _merged(catalogues: list[pa.Table]) -> pa.Table:
+    table = pa.concat_tables(catalogues)
+    return catalogue_of(**{name: table[name] for name in table.column_names})

@@ -1,0 +1,99 @@
+"""Decides which columns of a ratings file hold the user, the item, the rating and the time."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from dlsrank.errors import InputError
+from dlsrank.readers.cells import decoded, looks_numeric, matches, parse_numbers
+from dlsrank.readers.chunks import listed, shown
+from dlsrank.readers.names import USUAL, first_named, plain
+from dlsrank.readers.options import RatingsOptions
+from dlsrank.readers.tables import TableReader
+
+ROLES = ("user", "item", "rating", "time")
+
+
+class Roles(NamedTuple):
+    columns: dict[str, str]  # by role, in the order of ROLES
+    assumed: bool  # whether the user or the item was taken from its position
+
+
+def find_roles(table: TableReader, options: RatingsOptions) -> Roles:
+    if table.label is not None or len(table.columns) < 2:
+        raise InputError(
+            f"{table.name} does not hold ratings, which need a column of users and one of items. "
+            "If the cells were not split, name what separates them with --delimiter."
+        )
+    given = {role: getattr(options, f"{role}_column") for role in ROLES}
+    wanted = [role for role in ROLES if role in ROLES[:2] or str(given[role]) != "none"]
+    found = {
+        role: table.column(given[role], f"--{role}-column")
+        for role in wanted
+        if given[role] is not None
+    }
+    if len(set(found.values())) < len(found):
+        raise InputError(f"{table.name}: one column is given two roles. Give each its own.")
+    named = {}
+    for role in wanted:
+        if role not in found and (column := first_named(_free(table, found), USUAL[role])):
+            found[role] = named[role] = column
+    assumed = not {"user", "item"} <= found.keys()
+    if not table.has_header or (assumed and not named and len(table.columns) <= len(ROLES)):
+        _by_position(table, found, wanted)
+    else:
+        _by_elimination(table, found, wanted)
+    return Roles({role: found[role] for role in ROLES if role in found}, assumed)
+
+
+def _free(table: TableReader, found: dict[str, str]) -> list[str]:
+    return [c for c in table.columns if c not in found.values() and not table.is_index(c)]
+
+
+def _by_position(table: TableReader, found: dict[str, str], wanted: list[str]) -> None:
+    columns = _free(table, {})
+    order = list(ROLES)
+    if len(columns) > 2 and _looks_like_time(table.head(columns[2:3]).columns[0]):
+        order[2:] = ["time", "rating"]
+    usual = {role: column for role, column in zip(order, columns, strict=False) if role in wanted}
+    for role, column in usual.items():
+        if column not in found.values():
+            found.setdefault(role, column)
+    displaced = [role for role in usual if role not in found]
+    found.update(zip(displaced, _free(table, found), strict=False))
+    if not {"user", "item"} <= found.keys():
+        raise InputError(f"{table.name} has no columns left for both the user and the item.")
+
+
+def _by_elimination(table: TableReader, found: dict[str, str], wanted: list[str]) -> None:
+    missing, free = [role for role in ROLES[:2] if role not in found], _free(table, found)
+    if missing and len(missing) != len(free):
+        options = " and ".join(f"--{role}-column" for role in missing)
+        raise InputError(
+            f"{table.name}: no column is clearly the {' or the '.join(missing)}. Its columns are "
+            f"{listed(table.columns)}; choose with {options}."
+        )
+    found.update(zip(missing, free, strict=False))
+    if "rating" in found or "rating" not in wanted:
+        return
+    # To take ratings for mere likes because of their column's name would spoil every result.
+    for column in _free(table, found):
+        head = table.head([column])
+        cells = head.columns[0]
+        if plain(column).endswith(("id", "year")) or _looks_like_time(cells):
+            continue
+        if looks_numeric(cells, head.decimal) and parse_numbers(cells)[0].null_count < len(cells):
+            raise InputError(
+                f"{table.name}: no column is named as the rating, but {shown(column)} holds "
+                f"numbers. Pass --rating-column {shown(column)}, or --rating-column none if each "
+                "row is just a liked item."
+            )
+
+
+def _looks_like_time(cells: pa.Array) -> bool:
+    cells = decoded(cells)
+    if cells.type == pa.string() and matches(cells[:1], r"^\d{1,4}[-/.]\d\d?[-/.]\d\d").any():
+        return True
+    values = np.asarray(parse_numbers(cells)[0].drop_null())
+    return bool(len(values) and np.median(values) > 1e8)

@@ -1,0 +1,53 @@
+"""Files of one value a row: another tool's scores, or a list of items."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.errors import InputError
+from dlsrank.readers.cells import as_mask, numbers
+from dlsrank.readers.chunks import listed
+from dlsrank.readers.names import USUAL, first_named, is_known
+from dlsrank.readers.options import TableOptions
+from dlsrank.readers.records import UNIT_SEPARATOR
+from dlsrank.readers.tables import Source, TableReader, open_table
+
+_SCORE = ("score", "scores", "prediction", "predictions", "pred", "ypred")
+
+
+def read_scores(source: Source, options: TableOptions | None = None) -> Iterator[Floats]:
+    """The scores in order, in pieces. None is ever set aside: the rest would shift by a row."""
+    options = replace(options or TableOptions(), max_bad_rows=0)
+    table = open_table(source, options)
+    if options.decimal == "," and options.delimiter is None and len(table.columns) <= 2:
+        table = open_table(source, replace(options, delimiter=";"))
+    column = _only_column(table) or first_named(table.columns, _SCORE)
+    if column is None:
+        raise InputError(
+            f"{table.name} should hold one score a row, or a column named score; its columns are "
+            f"{listed(table.columns)}. If its commas are decimal marks, pass --decimal ,"
+        )
+    for chunk in table.chunks([column]):
+        scores = numbers(chunk, chunk.columns[0], column, options.decimal)
+        chunk.flag(as_mask(scores.is_null()), lambda _: "the score is missing or NaN")
+        for line, cause in sorted(chunk.faults.items()):
+            raise InputError(f"{chunk.place(line)}: {cause}. Give every row a score.")
+        yield np.asarray(scores)
+
+
+def read_ids(source: Source) -> list[str]:
+    """The items of a table's item column, or of a file with one a line."""
+    table = open_table(source)
+    column = first_named(table.columns, (*USUAL["item"], "id")) or table.columns[0]
+    is_bare = not any(map(is_known, table.columns))
+    if is_bare:  # then each line is an id, whatever commas or spaces it holds
+        table = open_table(source, TableOptions(header=False, delimiter=UNIT_SEPARATOR))
+        column = table.columns[0]
+    return list(table.read(text=[column])[0].drop_null().to_pylist())
+
+
+def _only_column(table: TableReader) -> str | None:
+    columns = [column for column in table.columns if not table.is_index(column)]
+    return columns[0] if len(columns) == 1 else None

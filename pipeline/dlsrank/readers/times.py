@@ -1,0 +1,109 @@
+"""From times as people write them to epoch seconds."""
+
+import contextlib
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlsrank.arrays import Booleans, Floats
+from dlsrank.errors import InputError
+from dlsrank.readers.cells import decoded, matches, parse_numbers
+from dlsrank.readers.chunks import Chunk, shown
+
+_LATEST_SECONDS = 1e11  # the year 5138; larger counts are of milli-, micro- or nanoseconds
+_YEAR_LAST = r"^(?P<first>\d{1,2})(?P<mark>[/.-])(?P<second>\d{1,2})[/.-](?P<year>\d{4})\b,?"
+_REMEDY = "Give the format, as in --time-format %d/%m/%Y, or pass --time-column none."
+
+
+class TimeParser:
+    """Reads a column chunk by chunk. A time without a zone is taken as UTC.
+
+    Most jobs never use the times, so an unreadable one is no error here: it becomes `problem`, and
+    all later times are null.
+    """
+
+    def __init__(self, time_format: str | None) -> None:
+        self._format = time_format
+        self._day_first: bool | None = None
+        self.problem: str | None = None
+
+    def parse(self, chunk: Chunk, cells: pa.Array) -> pa.Array:
+        if self.problem is not None:
+            return pa.nulls(len(cells), pa.int64())
+        cells = decoded(cells)
+        seconds, unread = self._seconds(cells, chunk.decimal)
+        if unread.any():
+            row = int(unread.argmax())
+            is_ambiguous = self._day_first is None and not self._format
+            cause = (
+                "may have the day or the month first"
+                if is_ambiguous and matches(pa.array([str(cells[row])]), _YEAR_LAST)[0]
+                else "cannot be read"
+            )
+            place = chunk.place(int(chunk.lines[row]))
+            self.problem = f"{place}: the time {shown(cells[row])} {cause}. {_REMEDY}"
+        known = np.isfinite(seconds)
+        return pa.array(np.floor(np.where(known, seconds, 0)).astype(np.int64), mask=~known)
+
+    def _seconds(self, cells: pa.Array, decimal: str | None) -> tuple[Floats, Booleans]:
+        """The seconds, NaN where there are none; and which cells were not empty for all that."""
+        if self._format and pa.types.is_integer(cells.type):
+            cells = cells.cast(pa.string())
+        if cells.type == pa.string() and not self._format:
+            cells = _as_iso(cells)
+        values, written = parse_numbers(cells, likely=decimal)
+        seconds = np.array(values)
+        if cells.type == pa.string() and self._format:
+            written |= ~np.isnan(seconds)
+        for _ in range(3):
+            seconds[np.abs(seconds) >= _LATEST_SECONDS] /= 1000
+        seconds[np.abs(seconds) >= _LATEST_SECONDS] = np.inf
+        if cells.type == pa.string() and written.any():
+            coded = cells.filter(written).dictionary_encode()
+            seconds[written] = self._dates(coded.dictionary)[coded.indices.to_numpy()]
+        return seconds, np.isinf(seconds) | (written & np.isnan(seconds))
+
+    def _dates(self, cells: pa.Array) -> Floats:
+        if self._format:
+            return _by_pandas(cells, self._format)
+        cells = self._year_first(cells)
+        seconds = _by_pandas(cells, "ISO8601")
+        # Month names and 12-hour clocks go one by one. Without a full year a date is a guess.
+        worded = np.isnan(seconds) & matches(cells, r"(?i)^\d{4}-|[a-z]{3}.*\b\d{4}\b")
+        seconds[worded] = _by_pandas(cells.filter(worded), "mixed")
+        return seconds
+
+    def _year_first(self, cells: pa.Array) -> pa.Array:
+        """Rewrite 31/12/2020 as 2020-12-31, once some date has shown which comes first."""
+        found = pc.extract_regex(cells, _YEAR_LAST).drop_null()
+        if self._day_first is None and len(found):
+            first, second = (
+                pc.max(found.field(part).cast(pa.int8())).as_py() for part in ("first", "second")
+            )
+            if first > 12 or second > 12 or found.field("mark")[0].as_py() == ".":
+                self._day_first = first > 12 or second <= 12
+        if self._day_first is None:
+            return cells
+        order = r"\4-\3-\1" if self._day_first else r"\4-\1-\3"
+        rewritten = pc.replace_substring_regex(cells, _YEAR_LAST, order)
+        return pc.if_else(matches(rewritten, r"^\d{4}-(1[3-9]|[2-9]\d)-"), "", rewritten)
+
+
+def _as_iso(cells: pa.Array) -> pa.Array:
+    """Timestamps if every cell is ISO 8601, which Arrow reads fast; otherwise the cells."""
+    if matches(cells[:1], r"^\d{4}-\d\d-").any():
+        for zone in (None, "UTC"):
+            with contextlib.suppress(pa.ArrowInvalid):
+                return cells.cast(pa.timestamp("us", zone))
+    return cells
+
+
+def _by_pandas(cells: pa.Array, time_format: str) -> Floats:
+    import pandas as pd
+
+    try:
+        times = pd.to_datetime(cells.to_pandas(), format=time_format, utc=True, errors="coerce")
+    except ValueError as error:
+        raise InputError(f"--time-format {time_format!r} is not usable: {error}.") from error
+    return np.array(parse_numbers(pa.array(times))[0])
