@@ -1,0 +1,160 @@
+"""One person's ratings, as MovieLens, IMDb and Letterboxd export them or as a plain file."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from dlsrank.errors import InputError
+from dlsrank.readers.cells import numbers, texts
+from dlsrank.readers.chunks import listed
+from dlsrank.readers.files import find_files
+from dlsrank.readers.names import TITLE, USUAL, first_named, plain
+from dlsrank.readers.options import TableOptions
+from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
+
+
+class Entry(NamedTuple):
+    """Whatever the file says of one item. With no rating, it was only watched."""
+
+    item: str | None = None
+    imdb: str | None = None  # digits, without "tt" or leading zeros
+    title: str | None = None
+    year: int | None = None
+    rating: float | None = None
+
+    @property
+    def label(self) -> str:
+        name = self.title or self.item or f"tt{self.imdb:0>7}"
+        return f"{name} ({self.year})" if self.year else name
+
+
+@dataclass(frozen=True)
+class Export:
+    site: str
+    scale: tuple[float, float] | None  # None where the ratings are on the model's own
+    entries: list[Entry]
+
+    def rescaled(self, low: float, high: float) -> "Export":
+        """The same ratings, with the ends of the site's scale moved to `low` and `high`."""
+        if self.scale is None:
+            return self
+        entries = [
+            entry
+            if entry.rating is None
+            else entry._replace(rating=float(np.interp(entry.rating, self.scale, (low, high))))
+            for entry in self.entries
+        ]
+        return replace(self, scale=(low, high), entries=entries)
+
+
+class _Site(NamedTuple):
+    name: str
+    scale: tuple[float, float] | None
+    marks: set[str]  # the columns by which it is known
+    columns: dict[str, tuple[str, ...]]  # the usual names for each field of an entry
+
+
+_YEAR, _RATING = {"year": ("year",)}, {"rating": USUAL["rating"]}
+_SITES = (
+    _Site(
+        "MovieLens",
+        (0.5, 5),
+        {"movieid", "averagerating"},
+        {"item": ("movieid",), "imdb": ("imdbid",), "title": ("title",), "rating": ("rating",)},
+    ),
+    _Site(
+        "IMDb",
+        (1, 10),
+        {"const"},
+        {"imdb": ("const",), "title": ("title",), "rating": ("yourrating", "yourated"), **_YEAR},
+    ),
+    _Site("Letterboxd", (0.5, 5), {"letterboxduri"}, {"title": ("name",), **_YEAR, **_RATING}),
+    _Site(
+        "plain",
+        None,
+        set(),
+        {
+            "item": (*(name for name in USUAL["item"] if name not in (*TITLE, "imdbid")), "id"),
+            "imdb": ("imdbid", "imdb"),
+            "title": (*TITLE, "name"),
+            **_YEAR,
+            **_RATING,
+        },
+    ),
+)
+
+
+def read_export(source: Source, options: TableOptions | None = None) -> Export:
+    """Read a file, or Letterboxd's zip or folder with its list of watched films."""
+    tables = _tables(source, options or TableOptions())
+    names = set(map(plain, tables[0].columns))
+    site = next(site for site in _SITES if site.marks <= names)
+    entries = [entry for table in tables for entry in _entries(table, site)]
+    if not entries:
+        raise InputError(f"{tables[0].name} holds no ratings. Check that it was saved whole.")
+    rated = {entry._replace(rating=None) for entry in entries if entry.rating is not None}
+    return Export(site.name, site.scale, [entry for entry in entries if entry not in rated])
+
+
+def _tables(source: Source, options: TableOptions) -> list[TableReader]:
+    files = find_files(paths_of(source) or [])
+    # Letterboxd keeps files of the same names in subfolders, for what was deleted.
+    nearest = sorted(files, key=lambda file: file.name.count("/"))
+    by_name = {file.base_name: file for file in reversed(nearest)}
+    chosen = [by_name[name] for name in ("ratings.csv", "watched.csv") if name in by_name]
+    tables = [TableReader(file.name, [file], options) for file in chosen]
+    return tables or [open_table(source, options)]
+
+
+def _columns(table: TableReader, site: _Site) -> dict[str, str]:
+    found = {field: first_named(table.columns, names) for field, names in site.columns.items()}
+    columns = {field: column for field, column in found.items() if column}
+    if site.scale is None and len(table.columns) <= 2:
+        free = [column for column in table.columns if column not in columns.values()]
+        if not columns.keys() & {"item", "imdb", "title"} and free:
+            columns["item"] = free.pop(0)
+        if free and (free[0] in table.numeric or not table.has_header):
+            columns.setdefault("rating", free[0])
+    if not columns.keys() & {"item", "imdb", "title"}:
+        raise InputError(
+            f"{table.name} is no export from MovieLens, IMDb or Letterboxd; its columns are "
+            f"{listed(table.columns)}. For a file of your own, head them item,rating."
+        )
+    user = first_named(table.columns, USUAL["user"])
+    if user and len(table.read(text=[user])[0].unique()) > 1:
+        raise InputError(f"{table.name} holds the ratings of several users. Keep one person's.")
+    return columns
+
+
+def _entries(table: TableReader, site: _Site) -> list[Entry]:
+    columns, entries = _columns(table, site), []
+    low, high = site.scale or (-np.finfo(float).max, np.finfo(float).max)
+    beyond = f"outside {site.name}'s scale of {low} to {high}" if site.scale else "infinite"
+    for chunk in table.chunks(list(columns.values())):
+        arrays = {
+            field: numbers(chunk, cells, columns[field], table.options.decimal)
+            if field == "rating"
+            else texts(chunk, cells, columns[field])
+            for field, cells in zip(columns, chunk.columns, strict=True)
+        }
+        if "rating" in arrays:
+            ratings = np.asarray(arrays["rating"])
+            chunk.flag((ratings < low) | (ratings > high), lambda _: f"the rating is {beyond}")
+        entries += [_entry(**row) for row in table.sift(chunk, pa.record_batch(arrays)).to_pylist()]
+    return [entry for entry in entries if entry.item or entry.imdb or entry.title]
+
+
+def _entry(
+    item: str | None = None,
+    imdb: str | None = None,
+    title: str | None = None,
+    year: str | None = None,
+    rating: float | None = None,
+) -> Entry:
+    if not imdb and item and re.fullmatch(r"tt\d{7,}", item):
+        imdb = item
+    digits = re.match(r"\d{4}", year or "")
+    return Entry(item, (imdb or "").lstrip("t0") or None, title, digits and int(digits[0]), rating)

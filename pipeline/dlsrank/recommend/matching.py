@@ -1,0 +1,158 @@
+"""Finds the entries of a person's export among a model's items.
+
+A wrong match would steer the list unseen, while a miss is reported. So an entry that fits two
+items equally well matches neither.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlsrank.arrays import Floats, Integers
+from dlsrank.readers.exports import Entry, Export
+
+_YEAR = r"\s*\((?P<year>\d{4})(?:[-–]\d{0,4})?\)\s*$"
+_ARTICLE = r"(?:the|an?|l[aeo]s?|l'|il|el|un[ae]?|der|die|das|de[nt]|het|os?)"
+_RESPELLINGS = (("&", " and "), ("’", "'"), ("æ", "ae"), ("œ", "oe"), ("ø", "o"), ("ß", "ss"))  # noqa: RUF001
+_NUMERALS = ((r"\bii\b", "2"), (r"\biii\b", "3"), (r"\biv\b", "4"))
+
+
+class Matches(NamedTuple):
+    """Items are given as rows of the catalogue."""
+
+    rated: dict[int, float]
+    watched: list[int]
+    unmatched: list[Entry]
+
+
+class _Fit(IntEnum):
+    """How far a spelling is from the title it stands for, nearest first."""
+
+    WHOLE = 0
+    WITHOUT_ALIASES = 1
+    ALIAS = 2  # Seven (a.k.a. Se7en)
+    LOOSE = 3  # without its article, and with numerals as digits
+    PART = 4  # one side of a colon or a dash
+
+
+def match_export(export: Export, catalogue: pa.Table) -> Matches:
+    """Match by IMDb id, by the item's id, or by title and year.
+
+    `catalogue` has the string column `item`, and `title` and `imdb` where they are known.
+    """
+    entries = export.entries
+    by_imdb = _positions([entry.imdb for entry in entries], catalogue, "imdb")
+    by_item = _positions([entry.item for entry in entries], catalogue, "item")
+    rows = [
+        item if imdb is None or (item is not None and not export.scale) else imdb
+        for imdb, item in zip(by_imdb, by_item, strict=True)
+    ]
+    if "title" in catalogue.column_names and catalogue["title"].null_count < len(catalogue):
+        # A site's id may mean another item in this catalogue, so the title has to bear it out.
+        doubtful = [
+            index
+            for index, entry in enumerate(entries)
+            if by_imdb[index] is None and (by_item[index] is None or (export.scale and entry.title))
+        ]
+        fits = _title_fits([entries[index] for index in doubtful], catalogue["title"])
+        for index, fit in zip(doubtful, fits, strict=True):
+            rows[index] = by_item[index] if by_item[index] in fit else _only_best(fit)
+    found = [(row, entry) for row, entry in zip(rows, entries, strict=True) if row is not None]
+    rated = {row: entry.rating for row, entry in found if entry.rating is not None}
+    return Matches(
+        rated,
+        sorted({row for row, _ in found} - rated.keys()),
+        [entry for row, entry in zip(rows, entries, strict=True) if row is None],
+    )
+
+
+def _positions(keys: list[str | None], catalogue: pa.Table, column: str) -> list[int | None]:
+    if column not in catalogue.column_names:
+        return [None] * len(keys)
+    known = catalogue[column].cast(pa.string())
+    return list(pc.index_in(pa.array(keys, pa.string()), known, skip_nulls=True).to_pylist())
+
+
+def _only_best(fits: dict[int, tuple[int, float]]) -> int | None:
+    best = [row for row, fit in fits.items() if fit == min(fits.values())]
+    return best[0] if len(best) == 1 else None
+
+
+def _title_fits(
+    entries: list[Entry], titles: pa.ChunkedArray
+) -> list[dict[int, tuple[int, float]]]:
+    """For each entry, the rows that it may mean, with how far off the title and the year are."""
+    if not entries:
+        return []
+    names, years = _folded(pa.array([e.title or e.item for e in entries], pa.string()))
+    years = np.array([entry.year or year for entry, year in zip(entries, years, strict=True)])
+    askers = defaultdict(list)
+    for fit, indices, keys in _spellings(names, with_parts=False):
+        for index, key in zip(indices.tolist(), keys.to_pylist(), strict=True):
+            askers[key].append((index, fit))
+    askers.pop("", None)
+    fits: list[dict[int, tuple[int, float]]] = [{} for _ in entries]
+    known_names, known_years = _folded(titles.cast(pa.string()).combine_chunks())
+    for known_fit, rows, keys in _spellings(known_names, with_parts=True):
+        asked = np.flatnonzero(pc.is_in(keys, pa.array(list(askers), pa.string())))
+        for row, key in zip(rows[asked].tolist(), keys.take(asked).to_pylist(), strict=True):
+            for index, fit in askers[key]:
+                gap = abs(years[index] - known_years[row])
+                if _is_plausible(fit, known_fit, gap):
+                    distance = (max(fit, known_fit), 2.0 if np.isnan(gap) else gap)
+                    fits[index][row] = min(distance, fits[index].get(row, distance))
+    return fits
+
+
+def _is_plausible(fit: _Fit, known_fit: _Fit, years_apart: float) -> bool:
+    """Sites differ by a year on when a film came out. `years_apart` is NaN if one does not say."""
+    if fit == _Fit.ALIAS and known_fit in (_Fit.ALIAS, _Fit.PART):  # both may be "Part 1"
+        return False
+    return years_apart == 0 if known_fit == _Fit.PART else not years_apart > 1
+
+
+def _folded(titles: pa.Array) -> tuple[pa.Array, Floats]:
+    """Titles in lower case without accents or year, and the years."""
+    titles = titles.fill_null("")
+    years = pc.struct_field(pc.extract_regex(titles, _YEAR), 0).cast(pa.float64())
+    names = pc.utf8_lower(pc.utf8_normalize(titles, "NFKD"))
+    names = pc.replace_substring_regex(names, rf"\p{{Mn}}|{_YEAR}", "")
+    for letter, spelling in _RESPELLINGS:
+        names = pc.replace_substring(names, letter, spelling)
+    return names, np.asarray(years)
+
+
+def _spellings(names: pa.Array, with_parts: bool) -> Iterator[tuple[_Fit, Integers, pa.Array]]:
+    """The keys under which titles are looked up, with the row that each belongs to."""
+    rows = np.arange(len(names))
+    pieces = pc.split_pattern(names, " (")
+    main = _article_first(pc.list_element(pieces, 0))
+    aliased = np.flatnonzero(pc.greater(pc.list_value_length(pieces), 1))
+    yield _Fit.WHOLE, aliased, _letters(names.take(aliased))
+    yield _Fit.WITHOUT_ALIASES, rows, _letters(main)
+    aliases = pc.list_slice(pieces, 1)
+    bare = pc.replace_substring_regex(aliases.flatten(), r"^a\.?k\.?a\.? |\)$", "")
+    yield _Fit.ALIAS, pc.list_parent_indices(aliases).to_numpy(), _letters(_article_first(bare))
+    loose = pc.replace_substring_regex(main, rf"^{_ARTICLE}(?: |\b)", "", max_replacements=1)
+    for numeral, digit in _NUMERALS:
+        loose = pc.replace_substring_regex(loose, numeral, digit)
+    yield _Fit.LOOSE, rows, _letters(loose)
+    if with_parts:
+        divided = np.flatnonzero(pc.match_substring_regex(main, ": | - "))
+        parts = pc.split_pattern_regex(main.take(divided), ": | - ")
+        owners = divided[pc.list_parent_indices(parts).to_numpy()]
+        yield _Fit.PART, owners, _letters(parts.flatten())
+
+
+def _article_first(names: pa.Array) -> pa.Array:
+    """MovieLens writes "Matrix, The"."""
+    return pc.replace_substring_regex(names, rf"^(.+), ({_ARTICLE})(:.*)?$", r"\2 \1\3")
+
+
+def _letters(names: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(names, r"[^\p{L}\p{N}]+", "")
