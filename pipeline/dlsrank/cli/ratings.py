@@ -1,5 +1,141 @@
-"""The commands ingest, split, fetch and info."""
+"""The commands ingest, split, fetch, info and synth ratings."""
+
+from dataclasses import fields
+from typing import Annotated, Any, Literal
 
 import typer
 
+from dlsrank.cli.common import Job, option, with_option_groups
+from dlsrank.cli.ratings_options import Ratings, Reading
+from dlsrank.cli.synth import synth
+from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
+from dlsrank.datasets.options import epoch_seconds
+
 commands = typer.Typer()
+AsJson = Annotated[bool, option("Print the result as JSON.", None, "--json")]
+_LONGEST_VALUE = 100
+
+
+@commands.command()
+@with_option_groups
+def ingest(
+    ratings: Ratings,
+    out: Annotated[str, option("The store to write, or a .parquet or .csv file.")],
+    reading: Reading,
+    job: Job,
+) -> None:
+    """Read ratings once into a store, which every command opens at once."""
+    from dlsrank.datasets.ingest import ingest
+
+    with job.running():
+        summary = ingest(ratings, out, reading.options(out), overwrite=job.overwrite)
+    if job.json:
+        print_json({"out": out, **summary.to_dict()})
+    else:
+        print_text("\n".join([*summary.lines(), f"Wrote {out}"]))
+
+
+@commands.command()
+@with_option_groups
+def split(
+    ratings: Ratings,
+    out: Annotated[str, option("The folder for train.parquet and test.parquet.")],
+    reading: Reading,
+    job: Job,
+    by: Annotated[
+        Literal["random", "time"], option("Hold out a random share of each user, or their latest.")
+    ] = "random",
+    test: Annotated[float, option("The share to test on.", None, "--test", "--holdout")] = 0.2,
+    validation: Annotated[float, option("The share for validation.parquet.")] = 0.0,
+    last: Annotated[int | None, option("Test on each user's last N.", metavar="N")] = None,
+    validation_last: Annotated[int, option("Validate on the N before those.", metavar="N")] = 0,
+    date: Annotated[str | None, option("Test on all ratings from this date on.")] = None,
+    validation_date: Annotated[str | None, option("Validate from this date to --date.")] = None,
+) -> None:
+    """Divide ratings into training and test files, the same way for the same seed."""
+    from dlsrank.datasets.holdout import Holdout
+    from dlsrank.datasets.split import split
+
+    dates = epoch_seconds(date, "--date"), epoch_seconds(validation_date, "--validation-date")
+    holdout = Holdout(by, test, validation, last, validation_last, *dates, seed=job.seed)
+    with job.running():
+        result = split(ratings, out, holdout, reading.options(out), overwrite=job.overwrite)
+    if job.json:
+        print_json({"out": out, **result.summary.to_dict(), "parts": result.parts})
+        return
+    rows = [(f"{out}/{name}.parquet", *size.values()) for name, size in result.parts.items()]
+    print_table(["file", "ratings", "users"], rows)
+    if "newcomers" in result.parts:
+        print_text("Newcomers have no rating before the date, so nothing to train on.")
+
+
+@commands.command()
+def fetch(
+    name: Annotated[str, typer.Argument(help="ml-latest-small, ml-100k, ml-1m, ml-25m and so on.")],
+    out: Annotated[str, option("The folder for the zip.")],
+    site: Annotated[str | None, option("A mirror to download from.", metavar="URL")] = None,
+    overwrite: Annotated[bool, option("Replace a zip that differs.", None, "--overwrite")] = False,
+    quiet: Annotated[bool, option("Show no progress.", None, "--quiet")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Download a MovieLens release, and check it."""
+    from dlsrank.datasets.fetch import SITE, fetch
+
+    with showing_progress(quiet):
+        path = fetch(name, out, site=site or SITE, overwrite=overwrite)
+    if as_json:
+        print_json({"out": path})
+    else:
+        print_text(path)
+
+
+@commands.command()
+def info(
+    path: Annotated[str, typer.Argument(help="A store, a model, or a folder of results.")],
+    as_json: AsJson = False,
+) -> None:
+    """Say what a store or model holds, and check that it is whole."""
+    from dlsrank.datasets.describe import describe
+
+    described = describe(path)
+    if as_json:
+        print_json(described)
+    else:
+        _print_description(path, described)
+
+
+@synth.command("ratings")
+@with_option_groups
+def synth_ratings(
+    rows: Annotated[int, option("How many ratings.", min=1)],
+    out: Annotated[str, option("A .csv or .parquet file, a .zarr store, or a folder.")],
+    job: Job,
+) -> None:
+    """Film ratings shaped like MovieLens 25M, with planted tastes to learn."""
+    from dlsrank.datasets.synth_ratings import synth_ratings
+
+    with job.running():
+        counts = synth_ratings(out, rows, job.seed, overwrite=job.overwrite)
+    if job.json:
+        print_json({"out": out, **counts})
+    else:
+        print_text(f"Wrote {rows:,} synthetic ratings by {counts['users']:,} users to {out}")
+
+
+def _print_description(path: str, described: dict[str, Any]) -> None:
+    from dlsrank.storage.ratings import KIND, RatingsSummary
+
+    if described["kind"] == "results":
+        for name, store in described["stores"].items():
+            _print_description(f"{path.rstrip('/')}/{name}", store)
+        return
+    print_text(f"{path} is a whole {described['kind']} store.")
+    if described["kind"] == KIND:
+        summary = RatingsSummary(**{f.name: described[f.name] for f in fields(RatingsSummary)})
+        print_text("\n".join(summary.lines()))
+        return
+    for name, value in described.items():
+        if name not in ("kind", "whole"):
+            text = str(value)
+            cut = "... (--json gives all)" if len(text) > _LONGEST_VALUE else ""
+            print_text(f"{name}: {text[:_LONGEST_VALUE]}{cut}")

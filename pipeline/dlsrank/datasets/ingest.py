@@ -1,0 +1,88 @@
+"""Any RATINGS into a store, or into one clean file."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from dlsrank.cluster.progress import say, stage
+from dlsrank.cluster.tasks import stream, task
+from dlsrank.datasets.options import Filters, IngestOptions
+from dlsrank.datasets.sources import KnownRatings, stored_ratings
+from dlsrank.datasets.store_builder import Reader, build_store
+from dlsrank.errors import InputError
+from dlsrank.readers.ratings import open_ratings
+from dlsrank.storage import workspace
+from dlsrank.storage.files import check_output_file, is_table_file, table_writer
+from dlsrank.storage.paths import Location
+from dlsrank.storage.ratings import KIND, RatingsStore, RatingsSummary
+from dlsrank.storage.store import create_store, is_store
+
+AS_GIVEN = IngestOptions()
+
+
+def ingest(
+    source: Any, out: Location, options: IngestOptions = AS_GIVEN, *, overwrite: bool = False
+) -> RatingsSummary:
+    """Write ratings to a store, or to a Parquet or CSV file if `out` ends that way.
+
+    `source` is anything that `as_store` takes. Memory holds the distinct ids and a million rows;
+    the rest waits in temporary files.
+    """
+    if not is_table_file(out):
+        return _build(source, out, options, overwrite).summary
+    check_output_file(out, overwrite, [str(source) if isinstance(source, os.PathLike) else source])
+    with workspace.scratch(out) as folder:
+        store = _as_store(source, f"{folder}/ratings.zarr", options)
+        with stage("Export"), table_writer(out, store.schema, overwrite=overwrite) as write:
+            for table in stream(task("export", store.table, i) for i in range(store.n_chunks)):
+                write(table)
+    return store.summary
+
+
+def as_store(source: Any, scratch: Location, options: IngestOptions = AS_GIVEN) -> RatingsStore:
+    """A store of a file, glob, folder, zip, store, dataframe or "sample", with its summary shown.
+
+    A store that no option alters is opened where it is. Anything else is ingested into `scratch`.
+    """
+    store = _as_store(source, scratch, options)
+    for line in store.summary.lines():
+        say(line)
+    return store
+
+
+def fingerprint(source: Any, options: IngestOptions = AS_GIVEN) -> str:
+    """Changes when the input or the options do, without reading the ratings."""
+    store = _existing_store(source)
+    return f"{(store or open_ratings(source, options.read)).fingerprint} {options!r}"
+
+
+def _as_store(source: Any, scratch: Location, options: IngestOptions) -> RatingsStore:
+    store = _existing_store(source, options)
+    if store and options.filters == Filters() and options.unrated is None:
+        return store
+    return _build(store or source, scratch, options, overwrite=True)
+
+
+def _build(source: Any, out: Location, options: IngestOptions, overwrite: bool) -> RatingsStore:
+    with create_store(out, KIND, overwrite=overwrite) as writer, stage("Ingest"):
+        return build_store(_reader(source, options), writer, options)
+
+
+def _reader(source: Any, options: IngestOptions) -> Reader:
+    if isinstance(source, KnownRatings):
+        return source
+    store = _existing_store(source, options)
+    return stored_ratings(store) if store else open_ratings(source, options.read)
+
+
+def _existing_store(source: Any, options: IngestOptions = AS_GIVEN) -> RatingsStore | None:
+    if isinstance(source, str | os.PathLike) and is_store(source):
+        source = RatingsStore.open(source)
+    if not isinstance(source, RatingsStore):
+        return None
+    if replace(options.read, max_bad_rows=0, bad_rows_file=None) != AS_GIVEN.read:
+        raise InputError(
+            f"{source.path} is a store, whose columns were settled when it was ingested. "
+            "Leave out the reading options, or ingest the original file again with them."
+        )
+    return source

@@ -1,0 +1,37 @@
+"""Ratings that need no parsing, offered to `ingest` in the manner of a reader."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from dlsrank.storage.ratings import RatingsStore
+
+
+@dataclass(frozen=True)
+class KnownRatings:
+    name: str
+    batches: Callable[[], Iterable[pa.RecordBatch]]
+    catalogue: Callable[[], pa.Table | None]
+    has_rating: bool = True
+    has_time: bool = True
+    time_problem: str | None = None
+    mapping: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    bad_rows: list[Any] = field(default_factory=list)
+    skipped: int = 0
+
+
+def stored_ratings(store: RatingsStore) -> KnownRatings:
+    described = {"item": store.item_ids(), "title": store.titles(), "imdb": store.imdb_ids()}
+    catalogue = pa.table({name: text for name, text in described.items() if text is not None})
+    return KnownRatings(
+        store.summary.source,
+        lambda: (batch for i in range(store.n_chunks) for batch in store.table(i).to_batches()),
+        lambda: catalogue,
+        has_rating=not store.implicit,
+        has_time=store.has_times,
+        time_problem=store.summary.time_problem,
+        mapping=store.summary.columns,
+    )
