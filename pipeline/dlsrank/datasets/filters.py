@@ -80,8 +80,9 @@ class Core:
         return map(self._remaining, self._spill.blocks(*self._starts[[first_user, stop_user]]))
 
     def _remaining(self, rows: Array) -> Array:
-        mask = self.users[rows["user"]] & self.items[rows["item"]]
-        return rows if mask.all() else rows.compress(mask)
+        if self.users.all() and self.items.all():
+            return rows
+        return rows.compress(self.users[rows["user"]] & self.items[rows["item"]])
 
     def _count(self) -> tuple[Integers, Integers]:
         users, items = np.zeros(len(self.users), np.int64), np.zeros(len(self.items), np.int64)

@@ -28,7 +28,10 @@ def write_run(url: str, rows: pa.Table | pa.RecordBatch, buckets: Integers, n_bu
     """Write rows, each to its bucket in `range(n_buckets)`. Safe to repeat."""
     buckets = buckets.astype(np.min_scalar_type(n_buckets))  # NumPy radix-sorts small integers
     counts = np.bincount(buckets, minlength=n_buckets)
-    ordered = pa.table(rows).take(np.argsort(buckets, kind="stable")).combine_chunks()
+    ordered = pa.table(rows)
+    if (buckets[1:] < buckets[:-1]).any():
+        ordered = ordered.take(np.argsort(buckets, kind="stable"))
+    ordered = ordered.combine_chunks()
     pieces = [
         ordered[start:stop].to_batches()[0].serialize() if stop > start else b""
         for start, stop in pairwise([0, *np.cumsum(counts).tolist()])

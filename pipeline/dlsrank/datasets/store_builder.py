@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
-from typing import TypeAlias
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,7 @@ from dlsrank.storage.ratings import (
 from dlsrank.storage.store import StoreWriter
 
 Reader: TypeAlias = RatingsReader | KnownRatings
+Item = TypeVar("Item")
 CHUNK_RATINGS = 500_000
 # Small data still gets a few chunks, so that a few workers have something to do.
 FEW_CHUNKS, SMALL_CHUNK_RATINGS = 4, 20_000
@@ -92,7 +93,7 @@ def _fill(
 ) -> tuple[pa.Array, pa.Array, Counter[str]]:
     """Fill the spill with the rows that pass, in order. Return the ids by code, and the drops."""
     users, items = Vocabulary(), Vocabulary()
-    for table in _gathered(reader.batches()):
+    for table in _ahead(_gathered(reader.batches())):
         rows = np.empty(len(table), ROW)
         rows["user"], rows["item"] = users.encode(table["user"]), items.encode(table["item"])
         rows["rating"] = table["rating"].to_numpy() if reader.has_rating else 1.0
@@ -111,7 +112,7 @@ def _fill(
     user_ids, user_codes = users.in_natural_order()
     item_ids, item_codes = items.in_natural_order()
     row_filter = RowFilter(options, reader.time_problem)
-    for rows in by_user(spill, user_codes, item_codes, runs_folder):
+    for rows in _ahead(by_user(spill, user_codes, item_codes, runs_folder)):
         spill.append(row_filter.apply(rows))
         update(f"{spill.n_rows:,} rows sorted")
     return user_ids, item_ids, dropped + row_filter.dropped
@@ -130,6 +131,15 @@ def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(pending)
 
 
+def _ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Make the next item in another thread while the caller uses this one."""
+    with ThreadPoolExecutor(1) as thread:
+        following = thread.submit(next, items, None)
+        while (item := following.result()) is not None:
+            following = thread.submit(next, items, None)
+            yield item
+
+
 def _write_users(writer: StoreWriter, core: Core, ids: pa.Array, has_times: bool) -> list[int]:
     """Write the users and their chunks, under codes without gaps. Return the chunks' bounds."""
     users, counts = _identified("user", ids), core.user_counts[core.users]
@@ -143,16 +153,20 @@ def _write_users(writer: StoreWriter, core: Core, ids: pa.Array, has_times: bool
         np.flatnonzero(core.users),
         np.cumsum(core.items, dtype=np.int32) - 1,
     )
-    for index, (first, stop) in enumerate(pairwise(bounds)):
+
+    def chunk(first: int, stop: int) -> dict[str, Array]:
         rows = np.concatenate(list(core.blocks(spilled_users[first], spilled_users[stop - 1] + 1)))
         arrays = {
             "user_ids": users["user_ids"][first:stop],
             "user_keys": users["keys"][first:stop],
             "offsets": np.concatenate([[0], np.cumsum(counts[first:stop])]),
             "items": item_codes[rows["item"]],
-            "ratings": rows["rating"],
+            "ratings": rows["rating"].copy(),
         }
-        writer.add(chunk_name(index), arrays | ({"times": rows["time"]} if has_times else {}))
+        return arrays | ({"times": rows["time"].copy()} if has_times else {})
+
+    for index, arrays in enumerate(_ahead(map(chunk, bounds, bounds[1:]))):
+        writer.add(chunk_name(index), arrays)
         update(f"chunk {index + 1}/{len(bounds) - 1} written")
     return bounds
 
