@@ -9,18 +9,31 @@ from contextvars import ContextVar
 
 logger = logging.getLogger("dlsrank")
 
+_muted: ContextVar[bool] = ContextVar("muted", default=False)
 _stages: ContextVar[tuple[str, ...]] = ContextVar("stages", default=())
 _timings: ContextVar[tuple[int, dict[str, float]] | None] = ContextVar("timings", default=None)
 
 
 def say(text: str) -> None:
     """Tell the user something that should stay on the screen."""
-    logger.info("%s", text)
+    if not _muted.get():
+        logger.info("%s", text)
 
 
 def update(text: str) -> None:
     """Tell the user how far the current stage is. The next update takes its place."""
-    logger.info("%s", ": ".join([*_stages.get(), text]), extra={"transient": True})
+    if not _muted.get():
+        logger.info("%s", ": ".join([*_stages.get(), text]), extra={"transient": True})
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Keep the block's progress to itself, as a task among many should."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
 
 
 @contextmanager
@@ -30,7 +43,7 @@ def stage(name: str) -> Iterator[None]:
     token = _stages.set((*_stages.get(), name))
     try:
         update("started")
-        with _span(name):
+        with span(name):
             yield
     finally:
         _stages.reset(token)
@@ -52,6 +65,7 @@ def timed_stages() -> Iterator[dict[str, float]]:
         _timings.reset(token)
 
 
-def _span(name: str) -> AbstractContextManager[object]:
+def span(name: str) -> AbstractContextManager[object]:
+    """Name a stretch of work on the dashboard alone."""
     distributed = sys.modules.get("distributed")  # if it is not loaded, there is no dashboard
     return distributed.span(name) if distributed else nullcontext()

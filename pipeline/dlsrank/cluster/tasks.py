@@ -15,7 +15,7 @@ from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
-from dlsrank.cluster.progress import update
+from dlsrank.cluster.progress import muted, update
 from dlsrank.errors import DlsrankError
 
 _in_task: ContextVar[bool] = ContextVar("in_task", default=False)
@@ -72,6 +72,16 @@ def stream(tasks: Iterable[Delayed]) -> Iterator[Any]:
         yield from compute(wave)
 
 
+@contextmanager
+def in_line() -> Iterator[None]:
+    """Run the block's tasks in this thread, one after another, with whatever threads BLAS has."""
+    token = _in_task.set(True)
+    try:
+        yield
+    finally:
+        _in_task.reset(token)
+
+
 def thread_count() -> int:
     """How many tasks can run at once. No result may depend on this."""
     if (client := active_client()) is not None:
@@ -92,11 +102,8 @@ def active_client() -> Any:
 
 def _call(function: _Literal, *arguments: object) -> Any:
     values = [value.value if isinstance(value, _Literal) else value for value in arguments]
-    token = _in_task.set(True)
-    try:
+    with in_line(), muted():
         return function.value(*values)  # type: ignore[operator]
-    finally:
-        _in_task.reset(token)
 
 
 def _identity(value: object) -> object:

@@ -1,0 +1,213 @@
+"""The kernels. Each is a function of one inner product, so one matrix product evaluates a tile."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dlsrank.arrays import Floats
+from dlsrank.errors import InputError
+from dlsrank.kernels import tiles
+from dlsrank.kernels.basis import Basis
+
+
+@dataclass(frozen=True)
+class Kernel(ABC):
+    """Call it on points (n, p) and (M, p) for their kernel matrix (n, M)."""
+
+    name: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        for parameter, value in asdict(self).items():
+            if not (isinstance(value, int | float | np.number) and 0 < value < math.inf):
+                raise InputError(f"The kernel's {parameter} must be above 0, not {value!r}.")
+
+    def __call__(self, points: ArrayLike, others: ArrayLike | None = None) -> Floats:
+        points = np.asarray(points, dtype=np.float64)
+        return Basis(self, points if others is None else np.asarray(others)).matrix(points)
+
+    def describe(self) -> dict[str, Any]:
+        """What `make_kernel` needs to build it again."""
+        return {"name": self.name} | {key: float(value) for key, value in asdict(self).items()}
+
+    @property
+    @abstractmethod
+    def profile(self) -> tiles.Profile:
+        """Which compiled function turns the inner product into the kernel's value."""
+
+    def origin(self, centers: Floats) -> Floats:
+        """A point to subtract from all others first, if that changes no value."""
+        return np.zeros(centers.shape[1])
+
+    @abstractmethod
+    def left(self, points: Floats) -> Floats:
+        """The points' factor (n, k) of the inner product."""
+
+    @abstractmethod
+    def right(self, centers: Floats) -> Floats:
+        """The centres' factor (M, k) of the inner product."""
+
+
+@dataclass(frozen=True)
+class DistanceKernel(Kernel):
+    """A function of `a + b r²`, with r the Euclidean distance and d the `bandwidth`."""
+
+    bandwidth: float = 1.0
+
+    @property
+    @abstractmethod
+    def _affine(self) -> tuple[float, float]:
+        """a and b."""
+
+    @abstractmethod
+    def slope(self, squared: Floats) -> Floats:
+        """The derivative of the kernel by r², at these values of r²."""
+
+    def origin(self, centers: Floats) -> Floats:
+        # r² = |x|² + |z|² - 2xz loses the digits that x and z share. Outliers would move a mean.
+        return np.asarray(np.median(centers, axis=0))
+
+    def left(self, points: Floats) -> Floats:
+        return np.column_stack([points, self._squares(points), np.ones(len(points))])
+
+    def right(self, centers: Floats) -> Floats:
+        a, b = self._affine
+        ones = np.ones(len(centers))
+        return np.column_stack([-2 * b * centers, b * ones, a + b * self._squares(centers)])
+
+    def _squares(self, points: Floats) -> Floats:
+        # A hair short, so that rounding never puts a point at a distance from itself.
+        shortfall = (4 + math.sqrt(points.shape[1])) * np.finfo(np.float64).eps
+        return np.asarray(np.einsum("ij,ij->i", points, points) * (1 - shortfall))
+
+
+@dataclass(frozen=True)
+class Gaussian(DistanceKernel):
+    """exp(-r² / 2d²)"""
+
+    name = "gaussian"
+    profile = (tiles.GAUSSIAN, 0.0)
+
+    @property
+    def _affine(self) -> tuple[float, float]:
+        return 0.0, -math.log2(math.e) / (2 * self.bandwidth**2)
+
+    def slope(self, squared: Floats) -> Floats:
+        rate = -1 / (2 * self.bandwidth**2)
+        return rate * np.exp(rate * squared)
+
+
+@dataclass(frozen=True)
+class Laplacian(DistanceKernel):
+    """exp(-r / d)"""
+
+    name = "laplacian"
+    profile = (tiles.MATERN_1, 0.0)
+
+    @property
+    def _affine(self) -> tuple[float, float]:
+        return 0.0, 1 / self.bandwidth**2
+
+    def slope(self, squared: Floats) -> Floats:
+        s = np.sqrt(squared) / self.bandwidth
+        at_the_cusp = s < 1e-6
+        return -np.exp(-s) / (2 * self.bandwidth**2 * np.where(at_the_cusp, np.inf, s))
+
+
+@dataclass(frozen=True)
+class Matern(DistanceKernel):
+    """(1 + s) exp(-s) with s = √3 r / d; or for `nu=2.5`, (1 + s + s²/3) exp(-s), s = √5 r / d."""
+
+    name = "matern"
+    nu: float = 1.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.nu not in (1.5, 2.5):
+            raise InputError("The Matérn kernel's nu must be 1.5 or 2.5. For 0.5, use Laplacian.")
+
+    @property
+    def profile(self) -> tiles.Profile:
+        return (tiles.MATERN_3 if self.nu == 1.5 else tiles.MATERN_5), 0.0
+
+    @property
+    def _affine(self) -> tuple[float, float]:
+        return 0.0, 2 * self.nu / self.bandwidth**2
+
+    def slope(self, squared: Floats) -> Floats:
+        rate = self._affine[1]
+        s = np.sqrt(rate * squared)
+        return -rate * np.exp(-s) * (1 / 2 if self.nu == 1.5 else (1 + s) / 6)
+
+
+@dataclass(frozen=True)
+class InverseMultiquadric(DistanceKernel):
+    """(d² + r²) ^ -power"""
+
+    name = "inverse-multiquadric"
+    power: float = 0.5
+
+    @property
+    def profile(self) -> tiles.Profile:
+        return tiles.INVERSE_POWER, float(self.power)
+
+    @property
+    def _affine(self) -> tuple[float, float]:
+        return self.bandwidth**2, 1.0
+
+    def slope(self, squared: Floats) -> Floats:
+        return -self.power * (self.bandwidth**2 + squared) ** (-self.power - 1)
+
+
+@dataclass(frozen=True)
+class Polynomial(Kernel):
+    """(1 + <x, u> / d²) ^ degree"""
+
+    name = "polynomial"
+    bandwidth: float = 1.0
+    degree: int = 3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.degree != int(self.degree):
+            raise InputError(f"The polynomial's degree must be whole, not {self.degree}.")
+
+    @property
+    def profile(self) -> tiles.Profile:
+        return tiles.POWER, float(self.degree)
+
+    def left(self, points: Floats) -> Floats:
+        return np.column_stack([points / self.bandwidth, np.ones(len(points))])
+
+    def right(self, centers: Floats) -> Floats:
+        return self.left(centers)
+
+
+@dataclass(frozen=True)
+class Linear(Kernel):
+    """<x, u>"""
+
+    name = "linear"
+    profile = (tiles.POWER, 1.0)
+
+    def left(self, points: Floats) -> Floats:
+        return points
+
+    def right(self, centers: Floats) -> Floats:
+        return centers
+
+
+KERNELS: dict[str, type[Kernel]] = {
+    kind.name: kind
+    for kind in (Gaussian, Laplacian, Matern, Linear, Polynomial, InverseMultiquadric)
+}
+
+
+def make_kernel(name: str, **parameters: float) -> Kernel:
+    """The kernel of this name. The linear kernel ignores a bandwidth."""
+    if name not in KERNELS:
+        raise InputError(f"There is no kernel named {name!r}. Choose from: {', '.join(KERNELS)}.")
+    return Linear() if name == Linear.name else KERNELS[name](**parameters)

@@ -1,0 +1,36 @@
+"""LSRank on the rows that one machine holds."""
+
+import sys
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.solvers.cholesky import RidgeSolver
+from dlsrank.solvers.rows import Centering
+
+_BLOCK_ROWS = 256
+
+
+class LocalSolver:
+    """The matrix M = (WK + ridge I)⁻¹W, which maps labels to LSRank's coefficients α.
+
+    With ridge = λn/2, f = Kα minimises (2/n)(y - f)ᵀW(y - f) + λ|f|². It is applied as
+    Rᵀ(RKRᵀ + ridge I)⁻¹R, which is symmetric. The factor takes over `kernel_matrix` (n, n).
+    """
+
+    def __init__(self, kernel_matrix: Floats, centering: Centering, ridge: float) -> None:
+        self._centering = centering
+        centering.root_in_place(kernel_matrix)
+        for start in range(0, len(kernel_matrix), _BLOCK_ROWS):
+            block = kernel_matrix[start : start + _BLOCK_ROWS]
+            columns = np.ascontiguousarray(block.T)
+            centering.root_in_place(columns)
+            block[:] = columns.T
+        self._system = RidgeSolver(kernel_matrix, ridge)
+
+    def __sizeof__(self) -> int:
+        return sys.getsizeof(self._system)
+
+    def solve(self, values: Floats) -> Floats:
+        centering = self._centering
+        return centering.root_transposed(self._system.solve(centering.root(values)))

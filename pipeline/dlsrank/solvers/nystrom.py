@@ -1,0 +1,144 @@
+"""LSRank on a Nyström basis: (ΦᵀWΦ/n + (λ/2) K_zz) β = ΦᵀWy/n, at nM kernel values a round."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.kernels import Basis
+from dlsrank.solvers.cholesky import RidgeSolver
+from dlsrank.solvers.moments import Moments
+from dlsrank.solvers.rows import Rows
+from dlsrank.solvers.whitening import Whitening
+
+_FLOAT32_ERROR_ALLOWED = 1e-3
+
+
+class Request(NamedTuple):
+    """What the coordinator asks of every machine: one pass over its rows with this function."""
+
+    basis: Basis
+    coefficients: Floats
+    shift: float  # about the mean error: subtracted from each, so that the sums stay small
+    labelled: bool  # errors against the labels and the sums below, or else against zero
+
+
+class Sums(NamedTuple):
+    """A machine's answer. With e its errors and v its weights:"""
+
+    gradient: Floats  # Φᵀve
+    error: float  # Σve
+    squares: float  # Σve²
+    total: float  # Σv
+    columns: Floats  # Φᵀv, which only a labelled pass without groups needs
+    labels: float  # Σvy, and Σvy², each with any group's mean subtracted from y
+    label_squares: float
+
+
+def pass_over(rows: Rows, request: Request) -> Sums:
+    centering, grouped = rows.centering, rows.groups is not None
+    labels = centering.deviations(rows.labels) if grouped else rows.labels
+    columns = np.zeros(len(request.basis) if request.labelled and not grouped else 0)
+    errors, gradient = request.basis.round_trip(
+        rows.features,
+        request.coefficients,
+        labels * request.labelled + request.shift,
+        centering.weights,
+        centering.edges if grouped else None,
+        columns,
+    )
+    weighted, weights = centering.weights * errors, centering.weights
+    totals = (weighted.sum(), weighted @ errors, centering.total)
+    return Sums(gradient, *totals, columns, weights @ labels, weights @ labels**2)
+
+
+def add_sums(answers: Iterable[Sums]) -> Sums:
+    """In the order given, so that the total never depends on which machine answered first."""
+    return Sums(*(np.sum(values, axis=0) for values in zip(*answers, strict=True)))
+
+
+def preconditioner(
+    moments: Moments, whitening: Whitening, rows: int, penalty: float
+) -> RidgeSolver:
+    """The system of a sample, from its `moments`, to stand in for that of all the `rows`.
+
+    The centres' own rows join at the weight they have among all rows. Otherwise a centre far from
+    the sample seems to have no data, which doubles the rounds on heavy tails.
+    """
+    own = whitening.factor - whitening.factor.mean(axis=0)
+    gram = own.T @ own
+    gram /= rows
+    gram += moments.gram
+    return RidgeSolver(gram, penalty / 2)
+
+
+class NystromProblem:
+    """A `Quadratic` in whitened coordinates. `ask` sends a request to all machines.
+
+    Labels must be near zero on average. `column_means` is an estimate of Φ's, or `None` with
+    groups; the first measurement makes it exact, and finds the objective at zero.
+    """
+
+    def __init__(
+        self,
+        ask: Callable[[Request], Sums],
+        whitening: Whitening,
+        system: RidgeSolver,
+        penalty: float,
+        column_means: Floats | None,
+    ) -> None:
+        self._ask, self._whitening, self._system, self._penalty = ask, whitening, system, penalty
+        self._quick_basis = Basis(whitening.basis.kernel, whitening.basis.centers, np.float32)
+        self.column_means, self.objective_at_zero = column_means, math.nan
+
+    def measure(self, point: Floats, careful: bool) -> tuple[Floats, Floats, float]:
+        sums = self._pass(point, careful, labelled=True)
+        if self.column_means is not None:
+            self.column_means = sums.columns / sums.total
+        self.objective_at_zero = 2 * _variance(sums.labels, sums.label_squares, sums.total)
+        risk = 2 * _variance(sums.error, sums.squares, sums.total)
+        return point, -self._gradient(point, sums), risk + self._penalty * float(point @ point)
+
+    def product(self, direction: Floats, careful: bool) -> Floats:
+        return self._gradient(direction, self._pass(direction, careful, labelled=False))
+
+    def precondition(self, remainder: Floats) -> Floats:
+        return self._system.solve(remainder)
+
+    def inner(self, direction: Floats, remainder: Floats) -> float:
+        return float(direction @ remainder)
+
+    def float32_is_safe(self, sample: Rows, point: Floats) -> bool:
+        """Whether the two precisions agree on the sample's gradient at its solution, `point`.
+
+        They often do not with a Gaussian kernel, and rounds in float32 alone would not notice.
+        """
+        with np.errstate(all="ignore"):
+            quick, careful = (
+                self._gradient(point, pass_over(sample, self._request(point, care, False)))
+                for care in (False, True)
+            )
+            error = quick - careful
+            energy = error @ self.precondition(error)
+        return bool(energy < _FLOAT32_ERROR_ALLOWED**2 * (point @ careful))
+
+    def _pass(self, point: Floats, careful: bool, labelled: bool) -> Sums:
+        return self._ask(self._request(point, careful, labelled))
+
+    def _request(self, point: Floats, careful: bool, labelled: bool) -> Request:
+        coefficients = self._whitening.coefficients(point)
+        shift = 0.0 if self.column_means is None else float(self.column_means @ coefficients)
+        basis = self._whitening.basis if careful else self._quick_basis
+        return Request(basis, coefficients, shift, labelled)
+
+    def _gradient(self, point: Floats, sums: Sums) -> Floats:
+        gradient = sums.gradient
+        if self.column_means is not None:
+            gradient = gradient - sums.error * self.column_means
+        return self._whitening.whiten(gradient / sums.total) + self._penalty / 2 * point
+
+
+def _variance(first: float, second: float, total: float) -> float:
+    return float(second / total - (first / total) ** 2)

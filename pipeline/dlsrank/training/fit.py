@@ -1,0 +1,74 @@
+"""From a table and settings to a model: plan, sample, choose, solve."""
+
+from dataclasses import replace
+
+from dlsrank.cluster.progress import say, stage
+from dlsrank.kernels import make_kernel
+from dlsrank.storage.tables import Table
+from dlsrank.storage.workspace import Workspace
+from dlsrank.training import plan
+from dlsrank.training.history import History
+from dlsrank.training.methods import Assignment, solve_exact, solve_nystrom
+from dlsrank.training.model import Model
+from dlsrank.training.preprocessing import Preparation, learn_preprocessing, learn_targets
+from dlsrank.training.sampling import Sample, draw_sample
+from dlsrank.training.search import MOST_CENTERS, SEARCH_ROWS, Choice, choose
+from dlsrank.training.settings import AUTO, Settings
+
+
+def fit_model(table: Table, settings: Settings, workspace: Workspace | None = None) -> Model:
+    """Minimise (2/n)(y - f)ᵀW(y - f) + λ|f|², on the active Dask client or else on threads.
+
+    With a `workspace`, the choices and the rounds are checkpointed, and resumed if they are there.
+    """
+    job = settle(table, settings, workspace)
+    with stage("Training"):
+        history = History(workspace)
+        solve = solve_exact if job.settings.centers == "all" else solve_nystrom
+        solution = solve(job, history)
+    return Model(
+        solution.settings,
+        job.preparation.preprocessing,
+        solution.centers,
+        solution.coefficients,
+        history.rows,
+        solution.converged,
+        list(table.feature_names),
+        list(table.categorical),
+    )
+
+
+def settle(table: Table, asked: Settings, workspace: Workspace | None = None) -> Assignment:
+    """Learn the preprocessing, and choose the kernel, the regularization and the centres."""
+    settings = plan.plan(table, asked)
+    with stage("Choosing settings"):
+        sample = draw_sample(table, plan.sample_rows(table, settings), settings.seed)
+        scale = settings.scale == AUTO
+        preprocessing = learn_preprocessing(sample.rows.features, table.categorical, scale)
+        preparation = Preparation(preprocessing, learn_targets(sample.rows, rank=scale))
+        choice = _choice(sample._replace(rows=preparation(sample.rows)), settings, workspace)
+    preparation = preparation._replace(preprocessing=preprocessing._replace(metric=choice.metric))
+    centers = settings.centers
+    if centers == AUTO:  # a table far larger than its sample can use more than the sample could
+        centers = min(choice.centers * (2 if table.size > 2 * SEARCH_ROWS else 1), MOST_CENTERS)
+    settings = replace(
+        settings,
+        kernel=choice.kernel,
+        bandwidth=choice.kernel.describe().get("bandwidth", AUTO),
+        regularization=choice.penalty,
+        centers=centers,
+    )
+    prepared = sample._replace(rows=preparation(sample.rows))
+    return Assignment(table, settings, preparation, prepared, machines_given=asked.machines != AUTO)
+
+
+def _choice(sample: Sample, settings: Settings, workspace: Workspace | None) -> Choice:
+    if saved := workspace and workspace.load("choice"):
+        say("Resuming with the settings that were chosen before.")
+        kernel, penalty, centers = saved.attributes["choice"]
+        return Choice(make_kernel(**kernel), penalty, centers, saved.arrays["metric"])
+    choice = choose(sample.rows, sample.table_total, settings, plan.most_centers(settings))
+    if workspace:
+        described = [choice.kernel.describe(), choice.penalty, choice.centers]
+        workspace.save("choice", {"choice": described}, {"metric": choice.metric})
+    return choice

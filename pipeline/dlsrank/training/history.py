@@ -1,0 +1,70 @@
+"""Running rounds to their end: a record of each, and a checkpoint to resume from."""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from dlsrank.cluster.progress import say, span, update
+from dlsrank.cluster.rounds import Meter
+from dlsrank.solvers.conjugate import Iterate
+from dlsrank.storage.workspace import Workspace
+
+_SECONDS_BETWEEN_CHECKPOINTS = 0.25
+
+
+class History:
+    """Its clock starts at once, so round 0 includes the factors or the preconditioner."""
+
+    def __init__(self, workspace: Workspace | None = None) -> None:
+        self.rows: list[dict[str, Any]] = []
+        self._workspace = workspace
+        self._clock = self._saved = time.perf_counter()
+
+    def record(self, meter: Meter, objective: float, residual: float, **more: object) -> None:
+        """Close the meter's round, and open the next."""
+        now = time.perf_counter()
+        row = {"round": meter.round, "objective": objective, "residual": residual}
+        traffic = {"bytes": meter.bytes, "machine_seconds": meter.machine_seconds}
+        self.rows.append(row | {"seconds": now - self._clock} | traffic | more)
+        update(f"round {meter.round}, objective {objective:.6g}, residual {residual:.1e}")
+        self._clock, meter.round, meter.bytes, meter.machine_seconds = now, meter.round + 1, 0, 0.0
+
+    def run(
+        self,
+        start: Iterate,
+        rounds_after: Callable[[Iterate], Iterator[Iterate]],
+        meter: Meter,
+        last_round: int,
+    ) -> Iterate:
+        """Go from `start`, or from a later checkpoint, until the rounds end or `last_round` has."""
+        latest = self._resumed(meter) or self._recorded(start, meter)
+        rounds = islice(rounds_after(latest), last_round - latest.round)
+        while True:
+            with span(f"round {meter.round}"):
+                iterate = next(rounds, None)
+            if iterate is None:
+                return latest
+            latest = self._recorded(iterate, meter)
+
+    def _recorded(self, iterate: Iterate, meter: Meter) -> Iterate:
+        precision = "float64" if iterate.careful else "float32"
+        self.record(meter, iterate.objective, iterate.residual, precision=precision)
+        if self._workspace and self._clock - self._saved >= _SECONDS_BETWEEN_CHECKPOINTS:
+            arrays = {name: np.asarray(value) for name, value in iterate._asdict().items()}
+            self._workspace.save("rounds", {"history": self.rows}, arrays)
+            self._saved = time.perf_counter()
+        return iterate
+
+    def _resumed(self, meter: Meter) -> Iterate | None:
+        checkpoint = self._workspace.load("rounds") if self._workspace else None
+        if checkpoint is None:
+            return None
+        self.rows = checkpoint.attributes["history"]
+        values = {name: v if v.ndim else v.item() for name, v in checkpoint.arrays.items()}
+        iterate = Iterate(**values)  # type: ignore[arg-type]
+        self._clock, meter.round, meter.bytes = time.perf_counter(), iterate.round + 1, 0
+        say(f"Resuming after round {iterate.round}.")
+        return iterate

@@ -1,0 +1,148 @@
+"""The four methods, each as solvers joined to machines."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from dlsrank.arrays import Floats
+from dlsrank.cluster.exact_rounds import ExactMachines
+from dlsrank.cluster.nystrom_rounds import StreamingMachines
+from dlsrank.cluster.rounds import Meter
+from dlsrank.cluster.tasks import compute, in_line, task
+from dlsrank.errors import ConvergenceError, InputError
+from dlsrank.kernels import Kernel
+from dlsrank.solvers import exact
+from dlsrank.solvers.conjugate import Iterate, Quadratic, conjugate_rounds, start_from
+from dlsrank.solvers.moments import Moments, scatter, transform_for
+from dlsrank.solvers.nystrom import NystromProblem, preconditioner
+from dlsrank.solvers.rows import join_rows
+from dlsrank.solvers.whitening import Whitening
+from dlsrank.storage.tables import Chunk, Table
+from dlsrank.training.history import History
+from dlsrank.training.plan import preconditioner_rows
+from dlsrank.training.preprocessing import Preparation
+from dlsrank.training.sampling import Sample, in_random_order
+from dlsrank.training.settings import AUTO, Settings
+from dlsrank.training.validation import spread_centers
+
+MOST_ROUNDS = 1000
+_PROBE_ROWS = 8192
+# Rounding in the sums, as a share of λ, that does not show in a solution or in a preconditioner.
+_DIRECT_ROUNDING, _PRECONDITIONER_ROUNDING = 1e-4, 0.1
+
+
+class Assignment(NamedTuple):
+    """A table, with its kernel and regularization settled. The sample is already prepared."""
+
+    table: Table
+    settings: Settings
+    preparation: Preparation
+    sample: Sample
+    machines_given: bool
+
+    @property
+    def kernel(self) -> Kernel:
+        assert isinstance(self.settings.kernel, Kernel)
+        return self.settings.kernel
+
+    @property
+    def penalty(self) -> float:
+        return float(self.settings.regularization)
+
+
+class Solution(NamedTuple):
+    settings: Settings
+    centers: Floats
+    coefficients: Floats
+    converged: bool
+
+
+def solve_exact(job: Assignment, history: History) -> Solution:
+    settings, chunks = job.settings, _dealt_chunks(job)
+    method, tol = settings.method, settings.tol
+    # One machine has no use for the cluster, and every use for BLAS's threads.
+    with in_line() if len(chunks) == 1 else nullcontext():
+        machines = ExactMachines(chunks, job.preparation, job.kernel, job.penalty)
+        problem = exact.ExactProblem(machines, machines.layout, job.penalty)
+        if method == "dlsrank-cg":
+            start = start_from(problem, problem.average(), tol, careful=False)
+            last = _conjugate(problem, start._replace(careful=True), machines.meter, job, history)
+        else:
+            rounds = int(settings.rounds) if method == "dlsrank-c" else 0
+            rounds_after = partial(exact.published_rounds, problem, tol=tol)
+            start = exact.published_start(problem, tol)
+            last = history.run(start, rounds_after, machines.meter, rounds)
+            if rounds:
+                exact.check_not_diverged(problem, last)
+    settings = replace(settings, machines=len(chunks), rounds=last.round)
+    converged = last.converged or method == "lsrank"
+    return Solution(settings, machines.rows.features, last.point[0], converged)
+
+
+def solve_nystrom(job: Assignment, history: History) -> Solution:
+    """`lsrank` is the case where the preconditioner sums all rows, which leaves no round to run."""
+    table, settings, sample = job.table, job.settings, job.sample.rows
+    whitening = Whitening(job.kernel, spread_centers(sample, int(settings.centers)))
+    count = len(table.chunks) if settings.machines == AUTO else int(settings.machines)
+    machines = StreamingMachines(table.chunks, job.preparation, count)
+
+    wanted = preconditioner_rows(table.size, len(whitening))
+    small = job.sample.complete and wanted == table.size
+    direct = small or settings.method == "lsrank"
+    rounding = job.penalty * (_DIRECT_ROUNDING if direct else _PRECONDITIONER_ROUNDING)
+    transform = transform_for(whitening, rounding)
+    if direct and not small:
+        sums = machines.scatter(whitening.basis, transform)
+    else:
+        sums = scatter(whitening.basis, sample.take(slice(wanted)), transform)
+    moments = Moments.of(sums, whitening, transformed=transform is not None)
+    means = sums.mean[:-1] if transform is None else whitening.factor @ sums.mean[:-1]
+    del sums, transform
+    if direct:
+        system = moments.system(job.penalty)
+    else:
+        system = preconditioner(moments, whitening, table.size, job.penalty)
+
+    column_means = None if table.grouped else means
+    problem = NystromProblem(machines.ask, whitening, system, job.penalty, column_means)
+    point = system.solve(moments.cross)
+    careful = direct or not problem.float32_is_safe(sample.take(slice(_PROBE_ROWS)), point)
+    start = start_from(problem, point, settings.tol, careful)
+    last = _conjugate(problem, start, machines.meter, job, history)
+    method = settings.method if settings.method != AUTO else "lsrank" if direct else "dlsrank-cg"
+    settings = replace(
+        settings, method=method, machines=count, rounds=last.round, centers=len(whitening)
+    )
+    coefficients = whitening.coefficients(last.point)
+    return Solution(settings, whitening.basis.centers, coefficients, last.converged)
+
+
+def _conjugate(
+    problem: Quadratic, start: Iterate, meter: Meter, job: Assignment, history: History
+) -> Iterate:
+    """Rounds that the user counted may end unconverged, and say so. Otherwise that is an error."""
+    rounds, tol = job.settings.rounds, job.settings.tol
+    limit = MOST_ROUNDS if rounds == AUTO else int(rounds)
+    last = history.run(start, partial(conjugate_rounds, problem, tol=tol), meter, limit)
+    if not last.converged and rounds == AUTO:
+        best = min(row["residual"] for row in history.rows)
+        raise ConvergenceError(
+            f"dlsrank-cg did not reach tol={tol:g} in {last.round} rounds; its residual came down "
+            f"to {best:.1e}. Raise tol or the regularization, or use fewer machines."
+        )
+    return last
+
+
+def _dealt_chunks(job: Assignment) -> list[Chunk]:
+    """One chunk a machine. Local solves stand in for the whole only if each is a random sample."""
+    table, count = job.table, int(job.settings.machines)
+    if table.dealt and count == len(table.chunks):
+        return list(table.chunks)
+    rows = join_rows(compute(task("read chunks", Chunk.load, chunk) for chunk in table.chunks))
+    pieces = in_random_order(rows, job.settings.seed).cut(count)
+    if len(pieces) < count and job.machines_given:
+        raise InputError(
+            f"{count} machines need a group each, and there are too few. Ask for fewer machines."
+        )
+    return [Chunk.of(piece) for piece in pieces]

@@ -1,0 +1,44 @@
+"""Learning the distance: directions in which a fitted function changes fast are stretched."""
+
+import numpy as np
+from scipy.spatial.distance import cdist, pdist
+
+from dlsrank.arrays import Floats
+from dlsrank.kernels import Basis, DistanceKernel
+
+_DISTANCE_ROWS = 500
+_GRADIENT_ROWS = 2000
+_LEAST_SHARE = 1e-4  # of the mean eigenvalue, so that no direction is lost for good
+
+
+def median_distance(points: Floats) -> float:
+    """Between distinct points among the first few, which should be in random order."""
+    distances = pdist(points[:_DISTANCE_ROWS])
+    return float(np.median(distances[distances > 0])) if distances.any() else 1.0
+
+
+def stretch_for(basis: Basis, coefficients: Floats, points: Floats) -> Floats:
+    """The fourth root of the mean outer product of f's gradients, (p, p).
+
+    It is scaled to keep the median distance, so that the bandwidth keeps its meaning.
+    """
+    assert isinstance(basis.kernel, DistanceKernel)
+    points = points[:_GRADIENT_ROWS]
+    pulls = basis.kernel.slope(cdist(points, basis.centers, "sqeuclidean")) * coefficients
+    gradients = pulls.sum(axis=1)[:, None] * points - pulls @ basis.centers
+    outer = gradients.T @ gradients
+    identity = np.eye(len(outer))
+    if not outer.any():
+        return identity
+    stretch = _power(outer / outer.diagonal().mean() + _LEAST_SHARE * identity, 1 / 4)
+    return stretch * median_distance(points) / median_distance(points @ stretch)
+
+
+def average_metric(metrics: list[Floats]) -> Floats:
+    """The matrix whose squared distances are the mean of these matrices'."""
+    return _power(np.mean([metric @ metric.T for metric in metrics], axis=0), 1 / 2)
+
+
+def _power(matrix: Floats, exponent: float) -> Floats:
+    values, vectors = np.linalg.eigh(matrix)
+    return np.asarray((vectors * values.clip(min=0) ** exponent) @ vectors.T)

@@ -1,0 +1,87 @@
+"""A trained ranker, f(x) = Σ β_j K(x, z_j) after preprocessing, and its store."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dlsrank.arrays import Array, Floats
+from dlsrank.kernels import Basis, Kernel
+from dlsrank.storage.paths import Location
+from dlsrank.storage.store import create_store, open_store
+from dlsrank.training.preprocessing import Preprocessing
+from dlsrank.training.settings import Settings
+
+_BLOCK_ROWS = 2**15
+
+
+@dataclass(frozen=True)
+class Model:
+    settings: Settings
+    preprocessing: Preprocessing
+    centers: Floats
+    coefficients: Floats
+    history: list[dict[str, Any]]
+    converged: bool
+    feature_names: list[str] = field(default_factory=list)
+    categorical: list[int] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)  # whatever else its maker wants kept
+
+    @property
+    def kernel(self) -> Kernel:
+        assert isinstance(self.settings.kernel, Kernel)
+        return self.settings.kernel
+
+    @cached_property
+    def basis(self) -> Basis:
+        return Basis(self.kernel, self.centers)
+
+    def predict(self, features: Floats) -> Floats:
+        """A score for each row of `features` (n, p). Only differences of scores have meaning."""
+        scores = np.empty(len(features))
+        for start in range(0, len(features), _BLOCK_ROWS):
+            points = self.preprocessing.points(features[start : start + _BLOCK_ROWS])
+            scores[start : start + _BLOCK_ROWS] = self.basis.apply(points, self.coefficients)
+        return scores
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Attributes that suit JSON, and arrays of numbers. Nothing is pickled."""
+        attributes = {
+            "settings": self.settings.describe(),
+            "history": self.history,
+            "converged": self.converged,
+            "feature_names": self.feature_names,
+            "categorical": self.categorical,
+            "details": self.details,
+        }
+        arrays = {"centers": self.centers, "coefficients": self.coefficients}
+        return attributes, arrays | self.preprocessing._asdict()
+
+    @classmethod
+    def from_stored(cls, attributes: dict[str, Any], arrays: dict[str, Array]) -> "Model":
+        return cls(
+            Settings.from_description(attributes["settings"]),
+            Preprocessing(*(arrays[name] for name in Preprocessing._fields)),
+            arrays["centers"],
+            arrays["coefficients"],
+            attributes["history"],
+            attributes["converged"],
+            attributes["feature_names"],
+            attributes["categorical"],
+            attributes["details"],
+        )
+
+
+def save_model(
+    model: Model, location: Location, *, overwrite: bool = False, held: bool = False
+) -> None:
+    attributes, arrays = model.to_stored()
+    with create_store(location, "model", overwrite=overwrite, held=held) as writer:
+        writer.add("model", arrays)
+        writer.commit(attributes)
+
+
+def load_model(location: Location) -> Model:
+    store = open_store(location, "model")
+    return Model.from_stored(store.attributes, store.parts["model"].read())

@@ -1,0 +1,130 @@
+"""From a table's columns to the points that the kernel sees, and from labels to targets."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Floats, Integers
+from dlsrank.errors import InputError
+from dlsrank.solvers.rows import Rows, group_edges
+
+MOST_CATEGORIES = 100
+_MOST_GRADES = 32
+_LABEL_KNOTS = 1024
+_LEAST_DEVIATION = 0.25
+
+
+class Preprocessing(NamedTuple):
+    """Learned from a sample, and stored with the model. An empty array turns its step off."""
+
+    numeric: Integers  # the columns kept as quantities
+    medians: Floats  # which fill their empty cells
+    flagged: Integers  # those of them that also get a column saying "was empty"
+    category_columns: Integers  # one 0/1 column for each (column, key of a text)
+    category_keys: Floats
+    spreads: Floats  # x becomes (asinh((x - median) / spread) - mean) / deviation
+    means: Floats
+    deviations: Floats
+    metric: Floats  # a last matrix to multiply by
+
+    def points(self, features: Floats) -> Floats:
+        points = features.take(self.numeric, axis=1).astype(np.float64, copy=False)
+        empty = np.isnan(points)
+        if empty.any():
+            np.copyto(points, self.medians, where=empty)
+        if self.spreads.size:
+            points = (
+                _compressed(points, self.medians, self.spreads) - self.means
+            ) / self.deviations
+        if self.flagged.size or self.category_keys.size:
+            chosen = features[:, self.category_columns] == self.category_keys
+            points = np.column_stack([points, empty[:, self.flagged], chosen])
+        return points @ self.metric if self.metric.size else points
+
+
+class Targets(NamedTuple):
+    """Labels less an offset, or else their ranks, which heavy tails cannot dominate."""
+
+    offset: float
+    knots: Floats  # quantiles of the labels, if they become ranks
+    ranks: Floats
+
+    def of(self, rows: Rows) -> Floats:
+        if not self.knots.size:
+            return np.asarray(rows.labels, np.float64) - self.offset
+        if rows.groups is None:
+            return np.asarray(np.interp(rows.labels, self.knots, self.ranks))
+        return _centred_ranks(rows.labels, group_edges(rows.groups, rows.size))
+
+
+class Preparation(NamedTuple):
+    """What a worker does to a chunk before the solvers see it."""
+
+    preprocessing: Preprocessing
+    targets: Targets
+
+    def __call__(self, rows: Rows) -> Rows:
+        points = self.preprocessing.points(rows.features)
+        return rows._replace(features=points, labels=self.targets.of(rows))
+
+
+def learn_preprocessing(features: Floats, categorical: Sequence[int], scale: bool) -> Preprocessing:
+    numeric = np.setdiff1d(np.flatnonzero(~np.isnan(features).all(axis=0)), categorical)
+    values = features[:, numeric]
+    empty = np.isnan(values)
+    if scale:  # otherwise constants stay, since a polynomial kernel sees them
+        useful = (np.fmin.reduce(values) < np.fmax.reduce(values)) | empty.any(axis=0)
+        numeric, values, empty = numeric[useful], values[:, useful], empty[:, useful]
+    medians = (np.nanmedian if empty.any() else np.median)(values, axis=0)
+    flagged = np.flatnonzero(empty.any(axis=0) & scale)
+    categories = [(column, key) for column in categorical for key in _common(features[:, column])]
+    if not len(numeric) + len(categories):
+        raise InputError("Every feature is empty or constant, so nothing tells the rows apart.")
+    columns, keys = np.array(categories, np.float64).reshape(-1, 2).T
+    nothing = np.empty(0)
+    filled = np.where(empty, medians, values)
+    scaling = _scaling(filled, medians) if scale else (nothing,) * 3
+    return Preprocessing(numeric, medians, flagged, columns.astype(int), keys, *scaling, nothing)
+
+
+def learn_targets(rows: Rows, rank: bool) -> Targets:
+    """A few grades, like stars or relevance levels, are kept: their spacing is deliberate."""
+    offset = float(np.average(rows.labels, weights=rows.weights))
+    if not rank or len(np.unique(rows.labels)) <= _MOST_GRADES:
+        return Targets(offset, np.empty(0), np.empty(0))
+    ordered = np.sort(rows.labels)
+    knots = np.unique(ordered[np.linspace(0, rows.size - 1, _LABEL_KNOTS).astype(int)])
+    places = np.searchsorted(ordered, knots, "left") + np.searchsorted(ordered, knots, "right")
+    return Targets(offset, knots, places / (2 * rows.size) - 0.5)
+
+
+def _common(keys: Floats) -> Floats:
+    """The commonest texts of a column. The rest, and any new ones, encode as all zeros."""
+    distinct, counts = np.unique(keys, return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]
+    return distinct[commonest] if len(distinct) > 1 else distinct[:0]
+
+
+def _scaling(values: Floats, medians: Floats) -> tuple[Floats, Floats, Floats]:
+    lower, upper = np.quantile(values, [0.25, 0.75], axis=0).reshape(2, -1)
+    gaps = np.abs(values - medians)
+    typical_gap = gaps.sum(axis=0) / np.maximum(np.count_nonzero(gaps, axis=0), 1)
+    spreads = np.where(upper > lower, upper - lower, np.where(typical_gap > 0, typical_gap, 1))
+    compressed = _compressed(values, medians, spreads)
+    # Without a floor, a column that is nearly always zero would put its few rows out of reach.
+    return spreads, compressed.mean(axis=0), np.maximum(compressed.std(axis=0), _LEAST_DEVIATION)
+
+
+def _compressed(values: Floats, medians: Floats, spreads: Floats) -> Floats:
+    return np.asarray(np.arcsinh((values - medians) / spreads))
+
+
+def _centred_ranks(labels: Floats, edges: Integers) -> Floats:
+    """Each label's place in its group, between -1/2 and 1/2, with ties averaged."""
+    sizes = np.diff(edges)
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    keys = groups * len(labels) + np.unique(labels, return_inverse=True)[1]
+    _, tie, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    middles = (np.cumsum(counts) - counts / 2)[tie]
+    return np.asarray((middles - edges[groups]) / sizes[groups] - 0.5)

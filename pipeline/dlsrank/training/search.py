@@ -1,0 +1,137 @@
+"""Choosing the settings that were left as "auto", one at a time, by held-out error."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.cluster.progress import update
+from dlsrank.kernels import DistanceKernel, Kernel, Linear, make_kernel
+from dlsrank.solvers.rows import Rows
+from dlsrank.training.metric import average_metric, median_distance, stretch_for
+from dlsrank.training.settings import AUTO, Settings
+from dlsrank.training.validation import FIRST_STEP, Fold, Trial, make_folds, run_trial
+
+SEARCH_ROWS = 40_000
+MOST_CENTERS = 4000
+
+_FIRST_KERNEL, _OTHER_KERNELS = "matern", ("laplacian", "gaussian")
+_LEAST_ROWS = 10
+_UNTESTED_PENALTY = 1e-3
+_MOST_METRIC_STEPS = 5
+_MOST_METRIC_FEATURES = 1000
+_MOST_DOUBLINGS = 5
+_MARGIN = 0.001  # the share of the error that a change must save
+_COSTLY_MARGIN = 0.004  # and that twice the centres must
+
+
+class Choice(NamedTuple):
+    kernel: Kernel
+    penalty: float
+    centers: int  # as many as paid their way on the sample
+    metric: Floats
+
+
+def needs_search(settings: Settings) -> bool:
+    return settings.regularization == AUTO or settings.kernel == AUTO or _open_widths(settings)
+
+
+def choose(sample: Rows, table_total: float, settings: Settings, most_centers: int) -> Choice:
+    """`sample` is prepared and in random order. `table_total` is the whole table's weight."""
+    search = _Search(sample.take(slice(SEARCH_ROWS)), settings)
+    kernel = search.kernel(_FIRST_KERNEL if settings.kernel == AUTO else settings.kernel)
+    metric_open = settings.scale == AUTO and isinstance(kernel, DistanceKernel)
+    count_open = settings.centers == AUTO and most_centers < sample.size
+    if sample.size < _LEAST_ROWS or not (needs_search(settings) or metric_open or count_open):
+        return Choice(kernel, search.penalty or _UNTESTED_PENALTY, most_centers, np.empty(0))
+
+    best = search.first_trial(kernel, most_centers)
+    if metric_open and sample.features.shape[1] <= _MOST_METRIC_FEATURES:
+        best = search.learn_metric(best)
+    best = search.walk_bandwidth(best)
+    if settings.kernel == AUTO:
+        best = search.try_other_kernels(best)
+    if search.penalty is None or count_open:
+        best = search.add_centers(best, most_centers)
+
+    # The best ridge, λn, stays about the same as rows are added.
+    share = best.folds[0].train.centering.total / table_total
+    metrics = [fold.metric for fold in best.folds if fold.metric is not None]
+    metric = average_metric(metrics) if metrics else np.empty(0)
+    return Choice(best.kernel, search.penalty or best.penalty * share, best.centers, metric)
+
+
+def _open_widths(settings: Settings) -> bool:
+    named = isinstance(settings.kernel, str) and settings.kernel != Linear.name
+    return named and settings.bandwidth == AUTO
+
+
+class _Search:
+    def __init__(self, rows: Rows, settings: Settings) -> None:
+        self._rows, self._settings = rows, settings
+        self.penalty = None if settings.regularization == AUTO else float(settings.regularization)
+
+    def kernel(self, kind: str | Kernel, bandwidth: float | None = None) -> Kernel:
+        if isinstance(kind, Kernel):
+            return kind
+        if self._settings.bandwidth != AUTO:
+            bandwidth = float(self._settings.bandwidth)
+        return make_kernel(kind, bandwidth=bandwidth or median_distance(self._rows.features))
+
+    def first_trial(self, kernel: Kernel, most_centers: int) -> Trial:
+        centers = min(most_centers, int(np.clip(self._rows.size // 16, 250, 1000)))
+        return run_trial(kernel, centers, make_folds(self._rows), FIRST_STEP, self.penalty)
+
+    def learn_metric(self, best: Trial) -> Trial:
+        for _ in range(_MOST_METRIC_STEPS if best.fits else 0):
+            folds = [
+                fold.stretched(stretch_for(*fit, fold.train.features))
+                for fold, fit in zip(best.folds, best.fits, strict=True)
+            ]
+            trial = self._trial(best, "a learned metric", folds=folds)
+            if not trial.beats(best, _MARGIN):
+                break
+            best = trial
+        return best
+
+    def walk_bandwidth(self, best: Trial) -> Trial:
+        for factor in (2.0, 0.5) if _open_widths(self._settings) else ():
+            start = best
+            for _ in range(_MOST_DOUBLINGS):
+                bandwidth = factor * best.kernel.describe()["bandwidth"]
+                kernel = replace(best.kernel, bandwidth=bandwidth)  # type: ignore[call-arg]
+                trial = self._trial(best, f"bandwidth {bandwidth:.3g}", kernel)
+                if not trial.beats(best, _MARGIN):
+                    break
+                best = trial
+            if best is not start:
+                break
+        return best
+
+    def try_other_kernels(self, best: Trial) -> Trial:
+        others = (self._trial(best, name, self.kernel(name)) for name in _OTHER_KERNELS)
+        rival = self.walk_bandwidth(min(others, key=lambda trial: trial.loss))
+        return rival if rival.beats(best, 0.0) else best
+
+    def add_centers(self, best: Trial, most_centers: int) -> Trial:
+        limit = min(most_centers, MOST_CENTERS, best.folds[0].train.size)
+        while best.centers < limit and len(best.fits[0][0]) == best.centers:
+            centers = min(2 * best.centers, limit)
+            trial = self._trial(best, f"{centers} centres", centers=centers)
+            if not trial.beats(best, _COSTLY_MARGIN):
+                return trial if trial.beats(best, 0.0) else best
+            best = trial
+        return best
+
+    def _trial(
+        self,
+        near: Trial,
+        change: str,
+        kernel: Kernel | None = None,
+        folds: list[Fold] | None = None,
+        centers: int | None = None,
+    ) -> Trial:
+        update(f"held-out error {near.loss:.4f}, trying {change}")
+        candidate = (kernel or near.kernel, centers or near.centers, folds or near.folds)
+        return run_trial(*candidate, near.step, self.penalty)

@@ -1,0 +1,103 @@
+"""Judging a kernel on held-out training rows, at its best regularization."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.errors import ConvergenceError
+from dlsrank.kernels import Basis, Kernel
+from dlsrank.solvers.moments import moments_of
+from dlsrank.solvers.rows import Rows, join_rows
+from dlsrank.solvers.whitening import Whitening
+from dlsrank.training.sampling import distinct_points
+
+_PARTS = 5
+_ROWS_TO_JUDGE = 4000
+# λ runs over half decades, as a multiple of the features' variance in the kernel's space.
+FIRST_STEP, _LOWEST_STEP, _HIGHEST_STEP = -6, -20, 4
+_LEAST_GAIN = 1e-4
+_ROUNDING_ALLOWED = 1e-7
+
+
+class Fold(NamedTuple):
+    train: Rows
+    held_out: Rows
+    metric: Floats | None = None  # learned from `train` alone, and already applied to both
+
+    def stretched(self, stretch: Floats) -> "Fold":
+        train, held_out = (rows._replace(features=rows.features @ stretch) for rows in self[:2])
+        return Fold(train, held_out, stretch if self.metric is None else self.metric @ stretch)
+
+
+def make_folds(rows: Rows) -> list[Fold]:
+    """Each holds out a fifth of the rows or groups. Small tables get more, to be judged as well."""
+    parts = rows.cut(_PARTS)
+    count = min(len(parts), math.ceil(_ROWS_TO_JUDGE / parts[0].size))
+    return [Fold(join_rows(parts[:k] + parts[k + 1 :]), parts[k]) for k in range(count)]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A kernel and a number of centres, fitted on each fold."""
+
+    kernel: Kernel
+    centers: int
+    folds: list[Fold]
+    loss: float  # the held-out squared error on pairs, as a share of that of predicting nothing
+    step: int
+    penalty: float
+    fits: list[tuple[Basis, Floats]]
+
+    def beats(self, other: "Trial", margin: float) -> bool:
+        return self.loss < other.loss * (1 - margin)
+
+
+def run_trial(
+    kernel: Kernel, centers: int, folds: list[Fold], step: int, penalty: float | None
+) -> Trial:
+    """Unless `penalty` is given, walk its path from `step`: each λ is one solve on the same sums."""
+    whitenings = [Whitening(kernel, spread_centers(fold.train, centers)) for fold in folds]
+    moments = [
+        moments_of(whitening, fold.train, _ROUNDING_ALLOWED)
+        for whitening, fold in zip(whitenings, folds, strict=True)
+    ]
+    variance = float(np.trace(moments[0].gram)) or 1.0
+    baseline = sum(_squared_error(fold.held_out, 0.0) for fold in folds) or 1.0
+
+    @cache
+    def at(step: int) -> Trial:
+        strength = penalty or variance * 10 ** (step / 2)
+        try:
+            fits = [
+                (whitening.basis, whitening.coefficients(sums.solve(strength)))
+                for whitening, sums in zip(whitenings, moments, strict=True)
+            ]
+        except ConvergenceError:
+            return Trial(kernel, centers, folds, math.inf, step, strength, [])
+        error = sum(
+            _squared_error(fold.held_out, basis.apply(fold.held_out.features, coefficients))
+            for fold, (basis, coefficients) in zip(folds, fits, strict=True)
+        )
+        return Trial(kernel, centers, folds, error / baseline, step, strength, fits)
+
+    if penalty is None:
+        while step > _LOWEST_STEP and at(step - 1).beats(at(step), _LEAST_GAIN):
+            step -= 1
+        while step < _HIGHEST_STEP and at(step + 1).loss <= at(step).loss:
+            step += 1
+    return at(step)
+
+
+def spread_centers(rows: Rows, count: int) -> Floats:
+    """Distinct points from all over a sample, not only from its first few groups."""
+    order = np.random.default_rng(0).permutation(rows.size)
+    return distinct_points(rows.features[order], count)
+
+
+def _squared_error(rows: Rows, scores: Floats | float) -> float:
+    errors = rows.labels - scores
+    return float(errors @ rows.centering.apply(errors))
