@@ -1,1 +1,1 @@
-"""Metrics of data larger than memory."""
+"""Ranking metrics out of core: `tables.evaluate` for scored rows, and `lists.evaluate_lists`."""

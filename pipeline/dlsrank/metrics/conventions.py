@@ -79,8 +79,11 @@ def outline(labels: Floats) -> Floats:
     return np.unique([low, between, high])
 
 
-def list_names(cutoffs: Iterable[int]) -> list[str]:
+def list_names(cutoffs: int | Iterable[int]) -> list[str]:
     """The name of every list metric at each cut-off: `ndcg@10` and so on."""
+    cutoffs = list(dict.fromkeys(cutoffs)) if isinstance(cutoffs, Iterable) else [cutoffs]
+    if min(cutoffs, default=0) < 1:
+        raise InputError(f"The cut-offs {cutoffs} leave nothing to measure. Give k of 1 or more.")
     return [f"{metric}@{k}" for k in cutoffs for metric in LIST_METRICS]
 
 

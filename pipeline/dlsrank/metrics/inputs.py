@@ -48,7 +48,7 @@ def as_groups(groups: Any, rows: int, name: str = "groups") -> Groups:
 
     if isinstance(groups, list | tuple):
         groups = np.asarray(groups, dtype=object)  # so that 7 and "7" stay apart
-    codes, ids = pd.factorize(_column(groups, name))
+    codes, ids = pd.factorize(as_column(groups, name))
     check_lengths(rows, **{name: codes})
     _refuse(codes < 0, name, "has no id")
     return Groups(codes, np.asarray(ids))
@@ -56,14 +56,14 @@ def as_groups(groups: Any, rows: int, name: str = "groups") -> Groups:
 
 def as_scores(values: Any, name: str = "scores") -> Floats:
     """Scores in float64. An infinite score has a place in an order; NaN has none."""
-    scores = _numbers(values, name)
+    scores = as_numbers(values, name)
     _refuse(np.isnan(scores), name, "is NaN or empty")
     return scores
 
 
 def as_labels(values: Any, name: str = "labels") -> Floats:
     """Finite labels in float64."""
-    labels = _numbers(values, name)
+    labels = as_numbers(values, name)
     _refuse(~np.isfinite(labels), name, "is missing or infinite")
     return labels
 
@@ -79,15 +79,15 @@ def _refuse(bad: Array, name: str, cause: str) -> None:
         raise InputError(f"{name}: row {bad.argmax() + 1:,} {cause}. Fill it in or drop the row.")
 
 
-def _numbers(values: Any, name: str) -> Floats:
-    column = _column(values, name)
+def as_numbers(values: Any, name: str) -> Floats:
+    column = as_column(values, name)
     try:
         return np.ascontiguousarray(column, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must all be numbers: {error}.") from error
 
 
-def _column(values: Any, name: str) -> Any:
+def as_column(values: Any, name: str) -> Any:
     shape = np.shape(values)
     if len(shape) == 2 and shape[1] == 1:
         return np.asarray(values)[:, 0]

@@ -4,6 +4,8 @@ Counts are arrays whose last axis holds five kinds of pair: concordant, discorda
 only, tied in label only, and tied in both.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
@@ -58,13 +60,13 @@ def pair_metrics(counts: Array) -> dict[str, Floats]:
     }
 
 
-def count_table_pairs(table: Integers) -> Array:
+def count_table_pairs(table: Sequence[Integers]) -> Array:
     """Pair counts from a table of row counts by label (down) and score (across), both ascending.
 
     The result holds Python integers, since 10^10 rows have more pairs than int64 can count.
     """
     counts = np.zeros(5, dtype=object)
-    above = np.zeros(table.shape[1], dtype=object)  # rows with lower labels, by score
+    above = np.zeros(len(table[0]), dtype=object)  # rows with lower labels, by score
     for line in table:
         row = line.astype(object)
         up_to = above.cumsum()

@@ -1,0 +1,175 @@
+"""`evaluate` for any tool's recommendation lists, against ratings that it did not see."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from dlsrank.arrays import Array, Floats, Integers
+from dlsrank.cluster.progress import stage
+from dlsrank.cluster.tasks import compute, shared, task
+from dlsrank.datasets.ingest import AS_GIVEN, as_store
+from dlsrank.datasets.options import Filters, IngestOptions
+from dlsrank.evaluation.list_sources import LISTED, SEEN, TRUE, CodedRows, ListColumns, ListFile
+from dlsrank.evaluation.pieces import Piece, pack, park, read_all, regroup
+from dlsrank.evaluation.summary import Evaluation, Summary, check_details_file
+from dlsrank.metrics.conventions import Conventions, high_rating, list_names, split_name
+from dlsrank.metrics.lists import lists_by_user, miss_chances
+from dlsrank.metrics.uncertainty import Estimate
+from dlsrank.storage.paths import Location
+from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.workspace import scratch
+
+_RANKING = "lists"
+
+
+class _Judged(NamedTuple):
+    summary: Summary
+    missed: dict[
+        int, tuple[Array, Floats]
+    ]  # by cut-off: items, and their chance of being in no list
+    counts: dict[str, int]
+
+
+def evaluate_lists(
+    lists: Any,
+    truth: Any,
+    train: Any = None,
+    *,
+    columns: ListColumns | None = None,
+    k: int | Sequence[int] = 10,
+    conventions: Conventions | None = None,
+    per_group: Location | None = None,
+    overwrite: bool = False,
+    reading: IngestOptions = AS_GIVEN,
+) -> Evaluation:
+    """Top-k metrics of lists, as means over the users in `truth`. Memory holds only the ids.
+
+    Each input is a file or a pandas or Dask dataframe; `truth` and `train` may be stores. What a
+    user rated in `train` leaves their list and their truth. Unless `conventions` says otherwise,
+    a rating that is high on the data's own scale is relevant, and gains 1.
+    """
+    names = list_names(k)
+    check_details_file(per_group, overwrite, [lists, truth, train])
+    source = ListFile.open(lists, columns or ListColumns(), _named(reading, "lists").read)
+    with scratch(per_group) as folder:
+        true = as_store(truth, f"{folder}/truth", reading)
+        unfiltered = replace(_named(reading, "train"), filters=Filters())
+        seen = None if train is None else as_store(train, f"{folder}/train", unfiltered)
+        conventions = _settled(conventions or Conventions(gain="binary"), true, seen)
+        scale = np.array([true.summary.minimum, true.summary.maximum]).clip(conventions.relevant)
+        objection = conventions.objection("ndcg@1", scale)
+        sensible = [name for name in names if not conventions.objection(name, scale)]
+        with stage("Read"):
+            rows = CodedRows(true)
+            pieces = park(rows.stream(source, seen), f"{folder}/rows", hold=True)
+        with stage("Measure"):
+            parts = _judge_all(pieces, rows, sensible, conventions, folder, bool(per_group))
+        summary = Summary.merge([part.summary for part in parts])
+        if per_group:
+            summary.write_details(per_group, "user", overwrite)
+    counts = {"users": summary.groups, "skipped_users": summary.skipped(_RANKING, sensible[-1])}
+    counts |= {name: sum(part.counts[name] for part in parts) for name in parts[0].counts}
+    counts |= {"lists_without_truth": rows.strangers, "catalogue": rows.n_items}
+    return Evaluation(
+        {_RANKING: summary.estimates(_RANKING, names) | _coverage(parts, rows.n_items)},
+        {},
+        counts,
+        asdict(conventions),
+        [*source.notes, *filter(None, [objection]), *_warnings(counts)],
+    )
+
+
+def _named(reading: IngestOptions, name: str) -> IngestOptions:
+    """The same options, with a file of bad rows that is this input's own."""
+    file = reading.read.bad_rows_file
+    own = file and f"{file.removesuffix('.csv')}-{name}.csv"
+    return replace(reading, read=replace(reading.read, bad_rows_file=own))
+
+
+def _settled(
+    conventions: Conventions, true: RatingsStore, seen: RatingsStore | None
+) -> Conventions:
+    if conventions.relevant is not None:
+        return conventions
+    rated = [true] if seen is None or seen.implicit or true.implicit else [true, seen]
+    ends = [end for store in rated for end in (store.summary.minimum, store.summary.maximum)]
+    return replace(conventions, relevant=min(high_rating(min(ends), max(ends)), max(ends)))
+
+
+def _judge_all(
+    pieces: Sequence[Piece],
+    rows: CodedRows,
+    names: Sequence[str],
+    conventions: Conventions,
+    folder: str,
+    detailed: bool,
+) -> list[_Judged]:
+    homes = pack(rows.sizes)
+    edges = np.flatnonzero(np.diff(homes)) + 1
+    buckets = regroup(pieces, partial(_bucket_of, edges), len(edges) + 1, f"{folder}/users")
+    ids = shared("users", rows.truth.user_ids())
+    return compute(
+        task("measure", _judge, own, ids, names, conventions, f"{folder}/{i}" if detailed else None)
+        for i, own in enumerate(buckets)
+    )
+
+
+def _bucket_of(edges: Integers, table: pa.Table) -> Integers:
+    return np.searchsorted(edges, np.asarray(table["user"]), side="right")
+
+
+def _judge(
+    pieces: Sequence[Piece],
+    user_ids: pa.Array,
+    names: Sequence[str],
+    conventions: Conventions,
+    url: str | None,
+) -> _Judged:
+    rows = read_all(pieces).to_pandas()
+    rows["pair"] = rows["user"].to_numpy(np.int64) << 32 | rows["item"].to_numpy()
+    given, true, seen = (rows[rows["kind"] == kind] for kind in (LISTED, TRUE, SEEN))
+    distinct = given.sort_values("value", ascending=False).drop_duplicates("pair")
+    listed = distinct[~distinct["pair"].isin(seen["pair"])]
+    leaked = true["pair"].isin(seen["pair"])
+    # A rating that was trained on stays as an irrelevant one, so that its user is still counted.
+    true = true.assign(value=true["value"].mask(leaked, np.finfo(float).min))
+    values = lists_by_user(_columns(listed), _columns(true), names, conventions)
+    users = values.pop("group")
+    counts = {
+        "users_without_list": int((~pd.Index(users).isin(given["user"])).sum()),
+        "repeated_items": len(given) - len(distinct),
+        "seen_items": len(distinct) - len(listed),
+        "truth_in_train": int(leaked.sum()),
+    }
+    return _Judged(
+        Summary.of(user_ids.take(users), {_RANKING: values}, url),
+        {k: miss_chances(_columns(listed), k) for k in {split_name(name)[1] for name in names}},
+        counts,
+    )
+
+
+def _columns(rows: pd.DataFrame) -> tuple[Array, Array, Array]:
+    return rows["user"].to_numpy(), rows["item"].to_numpy(), rows["value"].to_numpy(copy=True)
+
+
+def _coverage(parts: Sequence[_Judged], catalogue: int) -> dict[str, Estimate]:
+    """Coverage belongs to the lists together, so it has no interval."""
+    estimates = {}
+    for k in sorted(parts[0].missed):
+        missed = np.ones(catalogue)
+        for items, chances in (part.missed[k] for part in parts):
+            missed[items] *= chances
+        users = sum(part.summary.groups for part in parts)
+        estimates[f"coverage@{k}"] = Estimate(float(np.mean(1 - missed)), np.nan, np.nan, users)
+    return estimates
+
+
+def _warnings(counts: dict[str, int]) -> list[str]:
+    if counts["users_without_list"] == counts["users"]:
+        return ["No user in the truth has a list. Ids are text: check that both spell them alike."]
+    return []

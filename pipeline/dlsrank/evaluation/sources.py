@@ -1,0 +1,96 @@
+"""Finding the label, scores and group in a user's table, and parking them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, zip_longest
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from dlsrank.cluster.tasks import compute, task
+from dlsrank.errors import InputError
+from dlsrank.evaluation.pieces import rechunk
+from dlsrank.evaluation.scored import Layout, ScoredRows
+from dlsrank.readers.chunks import listed
+from dlsrank.readers.names import same_column
+from dlsrank.readers.options import TableOptions
+from dlsrank.readers.scores import read_scores
+from dlsrank.readers.tables import Partition, TableReader, open_table, paths_of
+
+
+class ScoredTable(NamedTuple):
+    """A table, its score columns, and the sources of further scores by name."""
+
+    reader: TableReader
+    layout: Layout
+    outside: dict[str, Any]
+
+    @classmethod
+    def open(
+        cls,
+        source: Any,
+        label: str | None,
+        score: Sequence[str],
+        group: str | None,
+        scores: Sequence[Any],
+        options: TableOptions | None,
+    ) -> "ScoredTable":
+        reader = open_table(source, options)
+        label = (
+            reader.column(label, "--label") if label else reader.label or _usual(reader, "label")
+        )
+        group = reader.column(group, "--group") if group else reader.group
+        columns = [reader.column(given, "--score") for given in score]
+        columns = columns if columns or scores else [_usual(reader, "score")]
+        names = [", ".join(paths_of(own) or [f"scores {i}"]) for i, own in enumerate(scores, 1)]
+        if len({*columns, *names}) < len(columns) + len(names):
+            raise InputError("The same scores are given twice. Name each column or file once.")
+        layout = Layout(reader.name, label, [*columns, *names], group)
+        return cls(reader, layout, dict(zip(names, scores, strict=True)))
+
+    def park(self, folder: str) -> ScoredRows:
+        """Parquet is read by the workers, and anything else in one stream."""
+        layout = self.layout
+        numeric = [layout.label, *(name for name in layout.scores if name not in self.outside)]
+        text = [] if layout.group is None else [layout.group]
+        partitions = None if self.outside else self.reader.partitions(numeric, text)
+        if partitions and len(partitions) > 1:
+            starts = accumulate((partition.rows for partition in partitions), initial=0)
+            return ScoredRows.merge(
+                compute(
+                    task("read", _park_partition, partition, layout, folder, start)
+                    for partition, start in zip(partitions, starts, strict=False)
+                )
+            )
+        tables = rechunk(self.reader.batches(numeric, text))
+        for place, name in enumerate(self.outside, start=len(numeric)):
+            tables = self._with_scores(tables, name, place)
+        return ScoredRows.of(tables, layout, f"{folder}/rows")
+
+    def _with_scores(self, tables: Iterable[pa.Table], name: str, place: int) -> Iterator[pa.Table]:
+        given = self.reader.options
+        options = TableOptions(encoding=given.encoding, decimal=given.decimal)
+        columns = (pa.table({"score": own}) for own in read_scores(self.outside[name], options))
+        rows = scores = 0
+        for table, column in zip_longest(tables, rechunk(columns), fillvalue=pa.table({})):
+            rows, scores = rows + len(table), scores + len(column)
+            if rows == scores:
+                yield table.add_column(place, name, column["score"])
+        if rows != scores:
+            raise InputError(
+                f"{name} holds {scores:,} scores, but {self.reader.name} has {rows:,} rows. "
+                "Give one score a row, in the table's order."
+            )
+
+
+def _park_partition(partition: Partition, layout: Layout, folder: str, start: int) -> ScoredRows:
+    return ScoredRows.of(partition.batches(), layout, f"{folder}/rows-{start}", start)
+
+
+def _usual(reader: TableReader, role: str) -> str:
+    if (column := same_column(reader.columns, role)) is None:
+        others = ", or give --scores FILE or --truth RATINGS" if role == "score" else ""
+        raise InputError(
+            f"{reader.name} has no column named {role}. Its columns are {listed(reader.columns)}; "
+            f"choose one with --{role}{others}."
+        )
+    return column

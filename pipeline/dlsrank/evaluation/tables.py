@@ -1,0 +1,89 @@
+"""`evaluate` for scored rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from dlsrank.arrays import Floats
+from dlsrank.cluster.progress import stage
+from dlsrank.errors import InputError
+from dlsrank.evaluation.pieces import count_rows
+from dlsrank.evaluation.scored import Layout, Request, summarize
+from dlsrank.evaluation.sources import ScoredTable
+from dlsrank.evaluation.summary import Evaluation, Summary, check_details_file
+from dlsrank.metrics.conventions import Conventions, list_names
+from dlsrank.metrics.pairs import PAIR_METRICS
+from dlsrank.readers.options import TableOptions
+from dlsrank.storage.paths import Location
+from dlsrank.storage.workspace import scratch
+
+
+def evaluate(
+    table: Any,
+    label: str | None = None,
+    score: str | Sequence[str] = (),
+    group: str | None = None,
+    *,
+    scores: Any = (),
+    k: int | Sequence[int] = 10,
+    conventions: Conventions | None = None,
+    per_group: Location | None = None,
+    overwrite: bool = False,
+    reading: TableOptions | None = None,
+) -> Evaluation:
+    """Every ranking metric of a file, a store, or a pandas or Dask dataframe, in bounded memory.
+
+    `score` names columns of the table, and `scores` files of one score a row. Each is a ranking
+    to measure, and to compare with the others. `per_group` is a file for each group's figures.
+    """
+    conventions = conventions or Conventions()
+    names = [*PAIR_METRICS, *list_names(k)]
+    score = [score] if isinstance(score, str) else score
+    scores = scores if isinstance(scores, list | tuple) else [scores]
+    check_details_file(per_group, overwrite, [table, *scores])
+    source = ScoredTable.open(table, label, score, group, scores, reading)
+    layout = source.layout
+    if per_group and layout.group is None:
+        raise InputError("Figures for each group need groups. Name their column with --group.")
+    with scratch(per_group) as folder:
+        with stage("Read"):
+            pieces, labels = source.park(folder)
+        if not pieces:
+            raise InputError(f"{layout.source} has no rows. Check that it was saved whole.")
+        sensible = [name for name in names if not conventions.objection(name, labels)]
+        with stage("Measure"):
+            summary = summarize(
+                pieces, Request(layout, sensible, conventions, bool(per_group)), folder
+            )
+        if per_group:
+            summary.write_details(per_group, "group", overwrite)
+    return Evaluation(
+        {ranking: summary.estimates(ranking, names) for ranking in layout.scores},
+        summary.differences() if layout.group else {},
+        {"rows": count_rows(pieces), **_group_counts(summary, layout.scores[0], sensible)},
+        asdict(conventions),
+        [*source.reader.notes, *_notes(layout, labels, conventions)],
+    )
+
+
+def _group_counts(summary: Summary, ranking: str, names: Sequence[str]) -> dict[str, int]:
+    first_list_metric = next(name for name in names if name not in PAIR_METRICS)
+    return {
+        "groups": summary.groups,
+        "skipped_groups": summary.skipped(ranking, first_list_metric),
+        "groups_without_pairs": summary.skipped(ranking, "misranking"),
+    }
+
+
+def _notes(layout: Layout, labels: Floats, conventions: Conventions) -> Iterator[str]:
+    if layout.group is None and len(layout.scores) > 1:
+        yield "Intervals and paired tests are over groups, so they need --group."
+    if reason := conventions.objection("ndcg@1", labels):
+        yield reason
+    if len(labels) == 1:
+        yield f"Every label is {labels[0]:g}, so there is no pair to rank."
+    elif conventions.hits(labels).all():
+        yield (
+            "Every row counts as relevant, so MAP, MRR, precision, recall and hit rate say "
+            "nothing of the scores. Set the least relevant label with --relevant."
+        )

@@ -1,0 +1,101 @@
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import pytrec_eval
+
+from dlsrank.evaluation.lists import evaluate_lists
+
+TRUTH = "user,item,rating\na,x,5\na,y,1\nb,y,4\n"
+
+
+@pytest.fixture
+def run(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(lists, *options, truth=TRUTH, train=None):
+        arguments = []
+        for name, text in {"lists": lists, "truth": truth, "train": train}.items():
+            if text is not None:
+                (tmp_path / f"{name}.csv").write_text(text)
+                arguments += [f"--{name}", f"{name}.csv"]
+        return cli("evaluate", *arguments[1:], *options)
+
+    return run
+
+
+def test_users_missing_from_either_side_are_counted(run):
+    lists = "user,item,rank\na,x,1\nc,x,1\nc,y,2\n"
+    found = run(lists, "--json", "--per-group", "users.csv").json
+    assert (found["ndcg@10"], found["coverage@10"]) == (0.5, 0.5)
+    assert (found["users"], found["users_without_list"], found["lists_without_truth"]) == (2, 1, 1)
+    assert pd.read_csv("users.csv", index_col="user")["mrr@10"].to_dict() == {"a": 1, "b": 0}
+    assert "Users without a list, who score 0: 1" in run(lists).out
+
+
+@pytest.mark.parametrize(
+    ("lists", "options", "reciprocal_rank"),
+    [
+        ("user,item,rank,score\na,x,2,9\na,y,1,0\n", [], 0.5),
+        ("user,item,rank,score\na,x,2,9\na,y,1,0\n", ["--score", "score"], 1),
+        ("userId,movieId,prediction\na,x,3\na,y,3\n", [], 0.75),
+        ("user,item\na,y\na,z\na,y\na,x\n", [], 1 / 3),
+        ("user,item\na,y\na,x\n", ["--relevant", "1"], 1),
+        ("a Q0 y 1 0.9 run\na Q0 x 2 0.1 run\n", ["--item", "3", "--score", "5"], 0.5),
+        ("user,item,rank\n", [], 0),
+    ],
+)
+def test_the_order_of_a_list(run, lists, options, reciprocal_rank):
+    assert run(lists, "--json", *options).json["mrr@10"] == pytest.approx(reciprocal_rank / 2)
+
+
+def test_training_items_leave_lists_and_truth(run):
+    train = "user,item,rating\na,z,3\nb,y,4\nc,w,2\n"
+    found = run("user,item\na,z\na,x\nb,y\n", "--json", train=train).json
+    assert (found["mrr@10"], found["coverage@10"], found["catalogue"]) == (1, 0.25, 4)
+    assert (found["seen_items"], found["truth_in_train"], found["skipped_users"]) == (2, 1, 1)
+
+
+def test_truth_without_ratings_and_graded_gains(run):
+    lists = "user,item\na,y\na,x\n"
+    assert run(lists, "--json", truth="user,item\na,y\n").json["ndcg@10"] == 1
+    found = run(lists, "--json", "--gain", "linear", "--relevant", 1).json
+    assert found["ndcg@10"] == pytest.approx((1 + 5 / np.log2(3)) / (5 + 1 / np.log2(3)) / 2)
+
+
+@pytest.mark.parametrize(
+    ("lists", "message"),
+    [
+        ("user,item,score\na,x,1\na,y,nan\n", "data row 2"),
+        ("user,item,weight\na,x,1\n", "--rank (lowest first) or --score"),
+        ("who,item,rank\na,x,1\n", "--group"),
+    ],
+)
+def test_bad_lists_exit_with_2(run, lists, message):
+    outcome = run(lists)
+    assert outcome.code == 2
+    assert message in outcome.err
+
+
+def test_lists_larger_than_memory_match_trec_eval(small_pieces):
+    rng = np.random.default_rng(0)
+
+    def pairs(name, values):
+        cells = rng.choice(40 * 30, len(values), replace=False)
+        return pd.DataFrame({"user": cells // 30, "item": cells % 30, name: values})
+
+    def nested(frame, values):
+        rows = frame.astype({"user": str, "item": str}).assign(value=values).groupby("user")
+        return {user: own.set_index("item")["value"].to_dict() for user, own in rows}
+
+    lists, truth = pairs("score", rng.random(600)), pairs("rating", rng.integers(1, 6, 400))
+    liked = truth[truth["rating"] >= 4]
+    measures = {"ndcg@5": "ndcg_cut_5", "map@5": "map_cut_5", "recall@5": "recall_5"}
+    judge = pytrec_eval.RelevanceEvaluator(nested(liked, 1), set(measures.values()))
+    theirs = pd.DataFrame(judge.evaluate(nested(lists, lists["score"]))).T.mean()
+    ours = evaluate_lists(dd.from_pandas(lists, npartitions=3), truth, k=[1, 5])
+    assert [ours[name] for name in measures] == pytest.approx(
+        theirs[list(measures.values())].tolist()
+    )
+    firsts = lists.loc[lists.groupby("user")["score"].idxmax(), "item"]
+    assert ours["coverage@1"] == pytest.approx(firsts.nunique() / 30)
