@@ -8,6 +8,9 @@ from sklearn.metrics import ndcg_score
 
 from dlsrank.errors import InputError
 from dlsrank.evaluation.requirements import Requirement, unmet
+from dlsrank.solvers.rows import Rows
+from dlsrank.storage.store import create_store
+from dlsrank.storage.tables import commit_table, write_chunk
 
 
 @pytest.fixture(autouse=True)
@@ -132,3 +135,16 @@ def test_bad_input_exits_with_2(run, options, columns, message):
     outcome = run(*options, **{"label": [0, 1], "score": [1, 2]} | columns)
     assert outcome.code == 2
     assert message in outcome.err
+
+
+def test_a_store_brings_its_own_label_and_groups(cli):
+    rows = Rows(np.array([[1.0], [2], [4], [3]]), np.array([0.0, 1, 0, 1]), np.array([5, 5, 9, 9]))
+    with create_store("table.zarr", "table") as writer:
+        parts = enumerate(rows.cut(2))
+        commit_table(
+            writer, [write_chunk(writer.part_url(f"c{i}"), own) for i, own in parts], ["x"]
+        )
+    np.savetxt("scores.txt", [0, 1, 2, 3])
+    found = cli("evaluate", "table.zarr", "--score", "x", "--scores", "scores.txt", "--json").json
+    assert (found["misranking"], found["groups"]) == (0.5, 2)
+    assert found["scores"]["scores.txt"]["misranking"]["mean"] == 0

@@ -61,7 +61,7 @@ def evaluate_lists(
         unfiltered = replace(_named(reading, "train"), filters=Filters())
         seen = None if train is None else as_store(train, f"{folder}/train", unfiltered)
         conventions = _settled(conventions or Conventions(gain="binary"), true, seen)
-        scale = np.array([true.summary.minimum, true.summary.maximum]).clip(conventions.relevant)
+        scale = np.clip([true.summary.minimum, true.summary.maximum], conventions.relevant, None)
         objection = conventions.objection("ndcg@1", scale)
         sensible = [name for name in names if not conventions.objection(name, scale)]
         with stage("Read"):

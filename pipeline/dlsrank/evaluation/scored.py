@@ -61,7 +61,7 @@ class ScoredRows(NamedTuple):
         cls, tables: Iterable[pa.Table], layout: Layout, url: str, first_row: int | None = None
     ) -> Self:
         """Check and park a whole stream or, from a task, the part that starts at `first_row`."""
-        outlines = [np.empty(0)]
+        outlines: list[Floats] = [np.empty(0)]
 
         def checked() -> Iterator[pa.Table]:
             row = first_row or 0

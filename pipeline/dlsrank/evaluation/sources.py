@@ -1,9 +1,11 @@
 """Finding the label, scores and group in a user's table, and parking them."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, zip_longest
 from typing import Any, NamedTuple
 
+import pandas as pd
 import pyarrow as pa
 
 from dlsrank.cluster.tasks import compute, task
@@ -15,6 +17,8 @@ from dlsrank.readers.names import same_column
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.scores import read_scores
 from dlsrank.readers.tables import Partition, TableReader, open_table, paths_of
+from dlsrank.storage.store import is_store
+from dlsrank.storage.tables import Chunk, open_table_store
 
 
 class ScoredTable(NamedTuple):
@@ -34,7 +38,10 @@ class ScoredTable(NamedTuple):
         scores: Sequence[Any],
         options: TableOptions | None,
     ) -> "ScoredTable":
-        reader = open_table(source, options)
+        if isinstance(source, str | os.PathLike) and is_store(source):
+            reader = _open_store(os.fspath(source))
+        else:
+            reader = open_table(source, options)
         label = (
             reader.column(label, "--label") if label else reader.label or _usual(reader, "label")
         )
@@ -84,6 +91,25 @@ class ScoredTable(NamedTuple):
 
 def _park_partition(partition: Partition, layout: Layout, folder: str, start: int) -> ScoredRows:
     return ScoredRows.of(partition.batches(), layout, f"{folder}/rows-{start}", start)
+
+
+def _open_store(location: str) -> TableReader:
+    """A table store as a lazy dataframe, with its rows in the order that `predict` scores them."""
+    import dask.dataframe as dd
+
+    table = open_table_store(location)
+    label = table.attributes.get("label") or "label"
+    group = (table.attributes.get("group") or "group") if table.grouped else None
+    frame = dd.from_map(_frame, table.chunks, args=[(table.feature_names, label, group)])
+    reader = open_table(frame)
+    reader.name, reader.label, reader.group = location, label, group
+    return reader
+
+
+def _frame(chunk: Chunk, names: tuple[Sequence[str], str, str | None]) -> pd.DataFrame:
+    rows, (features, label, group) = chunk.load(), names
+    frame = pd.DataFrame(rows.features, columns=features).assign(**{label: rows.labels})
+    return frame if group is None else frame.assign(**{group: rows.groups})
 
 
 def _usual(reader: TableReader, role: str) -> str:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from dlsrank.arrays import Array, Floats, Integers
+from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.cluster.tasks import compute, task
 from dlsrank.datasets.shuffle import Run, write_run
 from dlsrank.evaluation.pieces import Piece, buckets_of, count_rows, pieces_for, read_all
@@ -37,14 +37,15 @@ class Bands(NamedTuple):
 
     def of(self, values: Floats) -> Integers:
         below = np.searchsorted(self.cuts, values)
-        return 2 * below + (np.append(self.cuts, np.nan)[below] == values)
+        on_cut: Booleans = np.append(self.cuts, np.nan)[below] == values
+        return 2 * below + on_cut
 
 
 def measure_whole(
     pieces: Sequence[Piece], score: str, names: Sequence[str], conventions: Conventions, url: str
 ) -> dict[str, Floats]:
     """The named metrics of the column `score` against "label", all rows being one group."""
-    values = {}
+    values: dict[str, Floats] = {}
     if any(name in pairs.PAIR_METRICS for name in names):
         values |= pairs.pair_metrics(_count_pairs(pieces, score, url)[None])
     if listed := listed_names(names):
@@ -69,7 +70,7 @@ def _count_pairs(pieces: Sequence[Piece], score: str, url: str) -> Array:
     )
     table, corrections = zip(*compute(label_tasks), strict=True)
     more = compute(task("scores", _score_band, own) for own in by_score if own)
-    return np.sum([pairs.count_table_pairs(table), *corrections, *more], axis=0)
+    return sum([*corrections, *more], start=pairs.count_table_pairs(table))
 
 
 def _choose_bands(pieces: Sequence[Piece], score: str) -> tuple[Bands, Bands]:

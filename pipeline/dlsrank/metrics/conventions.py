@@ -42,7 +42,7 @@ class Conventions:
 
     def gains(self, labels: Floats) -> Floats:
         if self.gain == "exponential":
-            return np.exp2(labels.clip(max=_HIGHEST_GRADE)) - 1  # `objection` refuses the rest
+            return 2.0 ** labels.clip(max=_HIGHEST_GRADE) - 1  # `objection` refuses the rest
         return labels if self.gain == "linear" else self.hits(labels).astype(np.float64)
 
     def objection(self, name: str, labels: Floats) -> str | None:

@@ -34,7 +34,7 @@ def measure(
     labels: Floats, scores: Floats, groups: Groups, names: Sequence[str], conventions: Conventions
 ) -> dict[str, Floats]:
     """`by_group` for input that is already checked."""
-    values = {}
+    values: dict[str, Floats] = {}
     if any(name in PAIR_METRICS for name in names):
         values |= pair_metrics(count_pairs(labels, scores, groups))
     if listed := listed_names(names):

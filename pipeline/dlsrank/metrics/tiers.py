@@ -46,7 +46,7 @@ def list_metrics(
 ) -> dict[str, Floats]:
     """Each group's value of the named metrics. `ideal` is the same groups in order of label."""
     owners = np.repeat(np.arange(len(ideal.starts) - 1), np.diff(ideal.starts))
-    relevant = np.bincount(owners, ideal.hits, len(ideal.starts) - 1)
+    relevant = np.bincount(owners, ideal.hits, len(ideal.starts) - 1).astype(np.float64)
     fractions, values = {}, {}
     for name in names:
         metric, k = split_name(name)

@@ -1,1 +1,1 @@
-"""The offline page that describes a run."""
+"""The page that a run leaves beside its lists."""

@@ -1,0 +1,76 @@
+"""Where the marks of a chart go, in percent of its box, so that only the box stretches."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+_MOST_TICKS = 6
+
+
+class Bar(NamedTuple):
+    label: str
+    value: float | None
+    length: float
+    whisker: tuple[float, float] | None
+
+
+class Lines(NamedTuple):
+    """Points by series, and each tick's place and label. y runs down from the top."""
+
+    series: dict[str, list[tuple[float, float]]]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+
+
+def defined(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def bars(
+    values: Mapping[str, Any], intervals: Mapping[str, tuple[Any, Any]] | None = None
+) -> list[Bar]:
+    """Bars from zero, on a scale that the longest bar or whisker fills."""
+    spans = {label: ends for label, ends in (intervals or {}).items() if all(map(defined, ends))}
+    reach = [*filter(defined, values.values()), *(high for _, high in spans.values())]
+    longest = max(reach, default=0)
+
+    def place(value: float) -> float:
+        return round(100 * max(value, 0) / longest, 2) if longest > 0 else 0
+
+    whiskers = {label: (place(low), place(high)) for label, (low, high) in spans.items()}
+    return [
+        Bar(label, value, place(value), whiskers.get(label))
+        if defined(value)
+        else Bar(label, None, 0, None)
+        for label, value in values.items()
+    ]
+
+
+def log_lines(series: Mapping[str, Sequence[Any]]) -> Lines | None:
+    """Values by round on a logarithmic scale; None if nothing is positive."""
+    logs = {
+        name: {step: math.log10(own) for step, own in enumerate(values) if defined(own) and own > 0}
+        for name, values in series.items()
+    }
+    logs = {name: points for name, points in logs.items() if points}
+    if not logs:
+        return None
+    top = math.ceil(max(max(points.values()) for points in logs.values()))
+    bottom = min(top - 1, math.floor(min(min(points.values()) for points in logs.values())))
+    last = max(1, *(max(points) for points in logs.values()))
+
+    def x(step: int) -> float:
+        return round(100 * step / last, 2)
+
+    def y(power: float) -> float:
+        return round(100 * (top - power) / (top - bottom), 2)
+
+    return Lines(
+        {name: [(x(step), y(own)) for step, own in logs[name].items()] for name in logs},
+        [(x(step), str(step)) for step in _ticks(0, last)],
+        [(y(-power), f"{10.0**-power:g}") for power in _ticks(-top, -bottom)],
+    )
+
+
+def _ticks(first: int, last: int) -> range:
+    return range(first, last + 1, math.ceil((last - first) / _MOST_TICKS))
