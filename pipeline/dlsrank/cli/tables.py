@@ -1,5 +1,120 @@
-"""The commands fit and predict."""
+"""The commands fit, predict and synth table."""
+
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dlsrank.cli.common import Job, option, with_option_groups
+from dlsrank.cli.model_options import ColumnFlags, ModelFlags
+from dlsrank.cli.synth import synth
+from dlsrank.cli.table_options import TableFlags
+from dlsrank.cli.terminal import print_json, print_table, print_text, print_warning
+
+if TYPE_CHECKING:
+    from dlsrank.training.model import Model
+
 commands = typer.Typer()
+
+TableArgument = Annotated[
+    str, typer.Argument(help="Delimited text, Parquet, SVMlight/LETOR, a glob or a store.")
+]
+
+
+@commands.command()
+@with_option_groups
+def fit(
+    table: TableArgument,
+    out: Annotated[str, option("Where to save the model, a zarr store.", metavar="MODEL")],
+    columns: ColumnFlags,
+    ranker: ModelFlags,
+    reading: TableFlags,
+    job: Job,
+    pairs: Annotated[
+        str | None, option("Learn from these comparisons of the table's rows.", "Pairs")
+    ] = None,
+    loss: Annotated[
+        str | None, option("squared, logistic or hinge, on pairs.", "Pairs", metavar="NAME")
+    ] = None,
+) -> None:
+    """Train a ranker on a feature table, or on comparisons of its rows."""
+    from dlsrank.training.jobs import fit_table
+
+    given: dict[str, Any] = {
+        "roles": columns.roles(),
+        "settings": ranker.settings(job.seed),
+        "options": reading.table_options(out),
+        "overwrite": job.overwrite,
+    }
+    with job.running():
+        if pairs or loss:
+            from dlsrank.training.pairs.job import fit_pairs
+
+            model = fit_pairs(table, pairs, out, loss=loss or "logistic", **given)
+        else:
+            model = fit_table(table, out, **given)
+    if shortfall := model.shortfall():
+        print_warning(shortfall)
+    summary = _summary(model)
+    if job.json:
+        print_json({"model": out, **model.details, **summary, "history": model.history})
+    else:
+        shown = {k: f"{v:.4g}" if isinstance(v, float) else str(v) for k, v in summary.items()}
+        print_table(["setting", "value"], shown.items())
+        print_text(f"Saved the model in {out}")
+
+
+@commands.command()
+@with_option_groups
+def predict(
+    model: Annotated[str, typer.Argument(help="A model saved by fit.")],
+    table: TableArgument,
+    out: Annotated[str, option("The scores, as .csv or .parquet.", metavar="FILE")],
+    reading: TableFlags,
+    job: Job,
+) -> None:
+    """Score each row of a table, in input order, keeping the columns that are not features."""
+    from dlsrank.training.predicting import predict_table
+
+    with job.running():
+        rows = predict_table(model, table, out, reading.table_options(out), overwrite=job.overwrite)
+    _print_written(job, rows, "scores", out)
+
+
+@synth.command("table")
+@with_option_groups
+def synth_table(
+    rows: Annotated[int, option("How many rows.", min=1)],
+    out: Annotated[str, option("A .csv or .parquet file, or else a store.", metavar="PATH")],
+    job: Job,
+    features: Annotated[int, option("How many features.", min=1, max=20_000)] = 16,
+    group_size: Annotated[int | None, option("Add groups of this many rows.", min=1)] = None,
+) -> None:
+    """A feature table with a noisy nonlinear label. Another --seed gives a test set."""
+    from dlsrank.datasets.synth_table import synth_table
+
+    with job.running():
+        synth_table(out, rows, features, group_size, job.seed, overwrite=job.overwrite)
+    _print_written(job, rows, "rows", out)
+
+
+def _summary(model: "Model") -> dict[str, object]:
+    settings = model.settings
+    return {
+        "method": settings.method,
+        "kernel": model.kernel.name,
+        "bandwidth": getattr(model.kernel, "bandwidth", None),
+        "regularization": settings.regularization,
+        "scale": model.preprocessing.describe(),
+        "centers": settings.centers,
+        "machines": settings.machines,
+        "rounds": settings.rounds,
+        "residual": model.history[-1]["residual"],
+        "converged": model.converged,
+    }
+
+
+def _print_written(job: Job, rows: int, what: str, out: str) -> None:
+    if job.json:
+        print_json({"rows": rows, "out": out})
+    else:
+        print_text(f"Wrote {rows:,} {what} to {out}")

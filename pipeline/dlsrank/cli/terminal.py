@@ -30,6 +30,10 @@ def print_error(text: object) -> None:
     print(f"Error: {inert(text)}", file=sys.stderr)
 
 
+def print_warning(text: object) -> None:
+    print(f"Warning: {inert(text)}", file=sys.stderr)
+
+
 def print_json(value: object) -> None:
     """Strict JSON, in which an undefined figure is null."""
     print(json.dumps(_plain(value), indent=2))

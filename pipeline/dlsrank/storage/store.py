@@ -79,8 +79,8 @@ def open_store(location: Location, kind: str | None = None) -> Store:
     return Store(url, manifest["kind"], generation, manifest["attributes"], parts)
 
 
-def check_replaceable(location: Location, overwrite: bool) -> None:
-    """Refuse a location that holds a store, unless `overwrite`, or anything but a store."""
+def check_replaceable(location: Location, overwrite: bool, kind: str | None = None) -> None:
+    """Refuse a location that holds anything but a store of this kind, or one unless `overwrite`."""
     filesystem, path = paths.locate(location)
     ours = {paths.LOCK_NAME, WORKSPACE_NAME}
     if not is_store(location) and (filesystem.isfile(path) or set(paths.children(location)) - ours):
@@ -88,7 +88,13 @@ def check_replaceable(location: Location, overwrite: bool) -> None:
             f"{location} exists and is not a dlsrank store, so it is never replaced. "
             "Choose another --out."
         )
-    if _manifest(location) is not None and not overwrite:
+    manifest = _manifest(location)
+    if manifest is not None and kind not in (None, manifest.get("kind")):
+        raise InputError(
+            f"{location} is a {manifest.get('kind')} store, which a {kind} never replaces. "
+            "Choose another --out."
+        )
+    if manifest is not None and not overwrite:
         raise InputError(f"{location} already exists. Pass --overwrite to replace it.")
 
 
@@ -122,7 +128,7 @@ class StoreWriter:
         manifest = json.loads(json.dumps(content))  # as it will be read: keys become text
         manifest["checksum"] = _checksum(manifest)
         paths.write_bytes(self.part_url(METADATA), json.dumps(GROUP_METADATA).encode())
-        check_replaceable(self.url, self._overwrite)
+        check_replaceable(self.url, self._overwrite, self.kind)
         _switch(self.url, manifest, self._alone)
         return open_store(self.url)
 
@@ -135,7 +141,7 @@ def create_store(
 
     `held` says that this job has already claimed the location, for its workspace.
     """
-    check_replaceable(location, overwrite)
+    check_replaceable(location, overwrite, kind)
     with _claim(location, held) as alone:
         writer = StoreWriter(paths.absolute(location), kind, overwrite, alone)
         try:

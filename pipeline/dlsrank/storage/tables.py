@@ -104,6 +104,7 @@ def commit_table(
     layout = {
         "rows": sum(sizes.values()),
         "chunks": sizes,
+        "width": chunks[0].width if chunks else len(feature_names),
         "features": list(feature_names),
         "categorical": list(categorical),
         "dealt": dealt,
@@ -115,7 +116,7 @@ def open_table_store(location: Location) -> Table:
     store = open_store(location, "table")
     attributes, names = store.attributes, store.attributes["features"]
     chunks = [
-        Chunk(store.parts[name], size, len(names), "groups" in store.parts[name].names)
+        Chunk(store.parts[name], size, attributes["width"], "groups" in store.parts[name].names)
         for name, size in attributes["chunks"].items()
     ]
     return Table(chunks, names, attributes["categorical"], attributes["dealt"], attributes)

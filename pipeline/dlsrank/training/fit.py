@@ -35,6 +35,7 @@ def fit_model(table: Table, settings: Settings, workspace: Workspace | None = No
         solution.converged,
         list(table.feature_names),
         list(table.categorical),
+        {"rows": table.size, "width": table.width},
     )
 
 

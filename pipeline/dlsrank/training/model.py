@@ -45,6 +45,15 @@ class Model:
             scores[start : start + _BLOCK_ROWS] = self.basis.apply(points, self.coefficients)
         return scores
 
+    def shortfall(self) -> str | None:
+        """What to warn of, if rounds that aim at the tolerance were stopped short of it."""
+        if self.converged or self.settings.method != "dlsrank-cg":
+            return None
+        return (
+            f"Not converged: after {self.settings.rounds} rounds the residual is "
+            f"{self.history[-1]['residual']:.1e}, above tol={self.settings.tol:g}. Allow more rounds."
+        )
+
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """Attributes that suit JSON, and arrays of numbers. Nothing is pickled."""
         attributes = {

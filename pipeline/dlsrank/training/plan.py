@@ -14,6 +14,7 @@ _EXACT_ROWS = {AUTO: 4000, "dlsrank-cg": 20_000}  # beyond these, "auto" takes a
 _DIRECT_ROWS = 8000
 _ROWS_A_MACHINE = 2000  # conjugate gradients slow down when machines are small
 _PAPER_ROUNDS = 8
+_CENTERS_FOR_EXACT = 1000
 _SAMPLE_BYTES = 2**28
 # Up to this many rows a centre, summing ΦᵀWΦ outright is cheaper than rounds.
 _DIRECT_ROWS_A_CENTER = 16
@@ -21,7 +22,7 @@ _SQUARE_MATRICES = 5  # K_zz's factor, the sums, a block's share of them, and tw
 
 
 def plan(table: Table, settings: Settings) -> Settings:
-    """Settle the basis: `centers` becomes "all", with the method and its machines, or stays open."""
+    """Settle the basis: `centers` becomes "all", with a method and machines, or stays open."""
     if not table.chunks:
         raise InputError("The table has no rows.")
     size, method = table.size, settings.method
@@ -49,6 +50,9 @@ def is_linear(settings: Settings) -> bool:
 
 
 def most_centers(settings: Settings) -> int:
+    """For the search. These few rank settings as the exact basis would, at far less cost."""
+    if settings.centers == "all":
+        return _CENTERS_FOR_EXACT
     return settings.centers if isinstance(settings.centers, int) else MOST_CENTERS
 
 

@@ -42,6 +42,10 @@ class Preprocessing(NamedTuple):
             points = np.column_stack([points, empty[:, self.flagged], chosen])
         return points @ self.metric if self.metric.size else points
 
+    def describe(self) -> str:
+        scaling = "asinh" if self.spreads.size else "none"
+        return f"{scaling}, learned metric" if self.metric.size else scaling
+
 
 class Targets(NamedTuple):
     """Labels less an offset, or else their ranks, which heavy tails cannot dominate."""

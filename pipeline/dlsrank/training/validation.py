@@ -59,7 +59,7 @@ class Trial:
 def run_trial(
     kernel: Kernel, centers: int, folds: list[Fold], step: int, penalty: float | None
 ) -> Trial:
-    """Unless `penalty` is given, walk its path from `step`: each λ is one solve on the same sums."""
+    """Without a `penalty`, walk its path from `step`. Each λ is one solve on the same sums."""
     whitenings = [Whitening(kernel, spread_centers(fold.train, centers)) for fold in folds]
     moments = [
         moments_of(whitening, fold.train, _ROUNDING_ALLOWED)

@@ -1,0 +1,86 @@
+"""`Ranker`: least-squares kernel ranking as a scikit-learn estimator."""
+
+from typing import Any, ClassVar, Self
+
+import dask
+
+from dlsrank.errors import InputError
+from dlsrank.estimators.base import KernelEstimator
+from dlsrank.kernels import Kernel
+from dlsrank.metrics import misranking_risk
+from dlsrank.training.fit import fit_model
+
+
+class Ranker(KernelEstimator):
+    """Minimises the squared error on all pairs of rows (in a group), plus λ|f|².
+
+    With no Dask client it uses threads; with an active one it uses that cluster. Settings left as
+    "auto" are chosen on held-out training rows, and those that you give are never searched.
+
+    Parameters
+    ----------
+    method : "auto", "lsrank", "dlsrank", "dlsrank-c" or "dlsrank-cg"
+    kernel : "auto", a name from `dlsrank.kernels.KERNELS`, or a kernel object
+    bandwidth, regularization : the paper's d and λ, or "auto"
+    machines, rounds : the paper's m and l, or "auto". For `dlsrank-cg`, `rounds` is a limit
+    centers : a count for a Nyström basis, "all" for the exact basis, or "auto"
+    scale : "auto" to scale the features, learn a metric and rank the labels; `None` for none
+    tol : the relative residual at which the rounds stop
+    random_state : the seed
+    group_column : a dataframe column that holds the groups, which any cross-validation then keeps
+
+    Attributes
+    ----------
+    history_ : a dataframe with a row a round: objective, residual, seconds and bytes
+    converged_ : whether the residual reached `tol`
+    method_, kernel_, bandwidth_, regularization_, machines_, rounds_, centers_ : what was used
+    """
+
+    # With scikit-learn's metadata routing on, searches hand these over without being asked.
+    __metadata_request__fit: ClassVar = {"groups": True}
+    __metadata_request__score: ClassVar = {"groups": True}
+
+    def __init__(
+        self,
+        method: str = "auto",
+        kernel: str | Kernel = "auto",
+        bandwidth: float | str = "auto",
+        regularization: float | str = "auto",
+        machines: int | str = "auto",
+        rounds: int | str = "auto",
+        centers: int | str = "auto",
+        scale: str | None = "auto",
+        tol: float = 1e-3,
+        random_state: Any = 0,
+        group_column: str | None = None,
+    ) -> None:
+        self.method = method
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.regularization = regularization
+        self.machines = machines
+        self.rounds = rounds
+        self.centers = centers
+        self.scale = scale
+        self.tol = tol
+        self.random_state = random_state
+        self.group_column = group_column
+
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Only rows of one group are compared. A row of weight 2 counts as two rows."""
+        settings = self._settings()
+        ids = () if self.group_column is None else (self.group_column,)
+        with self._table(X, y, self._groups(X, groups), sample_weight, ids) as table:
+            return self._adopt(fit_model(table, settings))
+
+    def score(self, X: Any, y: Any, groups: Any = None) -> float:
+        """The share of pairs that are ordered correctly: 1 less the misranking risk."""
+        labels, scores, groups = dask.compute(y, self.predict(X), self._groups(X, groups))
+        return 1 - misranking_risk(labels, scores, groups)
+
+    def _groups(self, X: Any, groups: Any) -> Any:
+        if self.group_column is None:
+            return groups
+        if self.group_column not in getattr(X, "columns", ()):
+            raise InputError(f"X must be a dataframe with the column {self.group_column!r}.")
+        return X[self.group_column]

@@ -1,0 +1,187 @@
+"""What each column of a table is for, and its rows as numbers."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlsrank.arrays import Array, Floats
+from dlsrank.datasets.hashing import text_keys
+from dlsrank.errors import InputError
+from dlsrank.readers.names import same_column
+from dlsrank.readers.tables import TableReader
+from dlsrank.solvers.rows import Rows
+from dlsrank.training.preprocessing import MOST_CATEGORIES
+
+MOST_FEATURES = 20_000
+ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|docid|qid|user|item|index)|.*[a-z](Id|ID)")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Columns as the user gives them, by name or position. By default all others are features."""
+
+    label: str | None = None
+    group: str | None = None
+    weight: str | None = None
+    ids: Sequence[str] = ()
+    features: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Columns as the table names them. `categorical` indexes `features`."""
+
+    features: list[str]
+    categorical: list[int]
+    label: str | None = None
+    group: str | None = None
+    weight: str | None = None
+    id_like: Sequence[str] = ()
+
+
+def choose_columns(reader: TableReader, roles: Roles) -> Columns:
+    label = reader.column(roles.label, "--label") if roles.label else reader.label
+    group = reader.column(roles.group, "--group") if roles.group else reader.group
+    weight = reader.column(roles.weight, "--weight") if roles.weight else None
+    taken = {
+        label,
+        group,
+        weight,
+        *reader.ids,
+        *(reader.column(name, "--id") for name in roles.ids),
+    }
+    features = [reader.column(name, "--feature") for name in roles.features]
+    if label in features:
+        raise InputError(f"{label} is the label, so it cannot be a feature too.")
+    id_like: list[str] = []
+    if not features:
+        candidates = [name for name in reader.columns if name not in taken]
+        id_like = _id_like(reader, candidates)
+        features = [name for name in candidates if name not in id_like]
+    if not features:
+        ids = f" These look like ids: {', '.join(id_like)}." if id_like else ""
+        raise InputError(f"{reader.name} has no feature columns.{ids} Name some with --feature.")
+    check_width(len(features), reader.name)
+    numeric = set(reader.numeric)
+    categorical = [index for index, name in enumerate(features) if name not in numeric]
+    return Columns(features, categorical, label, group, weight, id_like)
+
+
+def check_width(width: int, name: str) -> None:
+    if width > MOST_FEATURES:
+        raise InputError(
+            f"{name} has {width:,} features, and rows are held dense, up to {MOST_FEATURES:,}. "
+            "Reduce them first, by a truncated SVD for example."
+        )
+
+
+def matching_columns(reader: TableReader, names: Sequence[str]) -> list[str]:
+    """A model's features as this table spells them."""
+    found = [name if reader.has(name) else same_column(reader.columns, name) for name in names]
+    if missing := [name for name, match in zip(names, found, strict=True) if match is None]:
+        raise InputError(
+            f"{reader.name} lacks columns that the model was trained on: "
+            f"{', '.join(missing[:10])}. Add them; their order does not matter."
+        )
+    return [match for match in found if match is not None]
+
+
+def read_features(
+    reader: TableReader, columns: Columns, numeric: Sequence[str] = (), text: Sequence[str] = ()
+) -> Iterator[tuple[Floats, list[pa.Array]]]:
+    """Blocks of features, each with its cells of these further columns, `numeric` ones first.
+
+    A text becomes a 32-bit key, so one pass suffices however many texts there are.
+    """
+    texts = list(columns.categorical)
+    quantities = sorted(set(range(len(columns.features))) - set(texts))
+    numbers, words = ([columns.features[index] for index in kind] for kind in (quantities, texts))
+    rows_read = 0
+    for batch in reader.batches([*numbers, *numeric], [*text, *words]):
+        cells, features = batch.columns, np.empty((len(columns.features), len(batch)))
+        for index, values in zip(quantities, cells, strict=False):
+            features[index] = values.to_numpy(zero_copy_only=False)
+        for index, values in zip(texts, cells[len(cells) - len(texts) :], strict=True):
+            features[index] = text_keys(pc.utf8_trim_whitespace(values)) >> 32
+        check_features(features.T, columns.features, reader.name, rows_read)
+        yield np.ascontiguousarray(features.T), cells[len(numbers) : len(cells) - len(texts)]
+        rows_read += len(batch)
+
+
+def read_rows(reader: TableReader, columns: Columns) -> Iterator[Rows]:
+    if columns.label is None:
+        raise InputError(f"Say which column of {reader.name} is the label, with --label.")
+    numeric = [columns.label, *filter(None, [columns.weight])]
+    rows_read = 0
+    for features, cells in read_features(
+        reader, columns, numeric, [*filter(None, [columns.group])]
+    ):
+        labels, *weights = (
+            values.to_numpy(zero_copy_only=False) for values in cells[: len(numeric)]
+        )
+        groups = cells[-1] if columns.group else None
+        place = f"{reader.name} (label {columns.label})"
+        yield checked_rows(features, labels, groups, next(iter(weights), None), place, rows_read)
+        rows_read += len(labels)
+
+
+def checked_rows(
+    features: Floats,
+    labels: Floats,
+    groups: pa.Array | None,
+    weights: Floats | None,
+    name: str,
+    first_row: int = 0,
+) -> Rows:
+    """Refuse what cannot be trained on, and drop rows of weight 0. Groups become keys of texts."""
+
+    def refuse(bad: Array, cause: str) -> None:
+        if bad.any():
+            raise InputError(
+                f"{name}, row {first_row + bad.argmax() + 1}: {cause}. Mend or remove such rows."
+            )
+
+    refuse(~np.isfinite(labels), "the label is missing (NaN) or infinite")
+    if groups is not None:
+        refuse(
+            groups.is_null(nan_is_null=True).to_numpy(zero_copy_only=False), "the group is empty"
+        )
+    keys = None if groups is None else text_keys(groups.cast(pa.string()))
+    rows = Rows(features, labels, keys, weights)
+    if weights is None:
+        return rows
+    refuse(~(np.isfinite(weights) & (weights >= 0)), "the weight is missing, infinite or negative")
+    return rows if weights.all() else rows.take(weights > 0)
+
+
+def check_features(features: Floats, names: Sequence[str], source: str, first_row: int) -> None:
+    if (infinite := np.isinf(features)).any():
+        row, column = np.argwhere(infinite)[0]
+        raise InputError(
+            f"{source}, row {first_row + row + 1}: feature {names[column] if names else column + 1} "
+            "is infinite. Make it a number, or leave the cell empty."
+        )
+
+
+def _id_like(reader: TableReader, names: list[str]) -> list[str]:
+    """Texts that hardly repeat, and numbers that hardly repeat and are named like ids."""
+    numeric = set(reader.numeric)
+    suspects = [name for name in names if name not in numeric or ID_NAME.fullmatch(name)]
+    head = next(reader.batches(text=suspects), None) if suspects else None
+    if head is None:
+        return []
+    return [
+        name
+        for name, cells in zip(suspects, head.columns, strict=True)
+        if reader.is_index(name) or _hardly_repeats(cells.drop_null())
+    ]
+
+
+def _hardly_repeats(cells: pa.Array) -> bool:
+    counts = np.sort(pc.value_counts(cells).field("counts").to_numpy())
+    nearly_unique = len(counts) > max(0.9 * len(cells), 2)
+    return bool(nearly_unique or counts[-MOST_CATEGORIES:].sum() < len(cells) / 2)

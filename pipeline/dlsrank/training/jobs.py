@@ -1,0 +1,91 @@
+"""`dlsrank fit`: from a table in any format to a saved model."""
+
+from dataclasses import replace
+
+from dlsrank.cluster.progress import say, stage
+from dlsrank.errors import InputError
+from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table, paths_of
+from dlsrank.storage.paths import Location
+from dlsrank.storage.store import check_replaceable, is_store, open_store
+from dlsrank.storage.tables import Table, open_table_store
+from dlsrank.storage.workspace import Workspace, workspace
+from dlsrank.training.columns import Columns, Roles, choose_columns, read_rows
+from dlsrank.training.fit import fit_model
+from dlsrank.training.model import Model, save_model
+from dlsrank.training.settings import Settings
+from dlsrank.training.staging import stage_table
+
+
+class TableSource:
+    """A TABLE as users name it: files, a dataframe or a store. Only its head has been read."""
+
+    def __init__(self, source: Source, roles: Roles, options: TableOptions | None = None) -> None:
+        self.store = store_named(source)
+        self.reader: TableReader | None = None
+        self.columns: Columns | None = None
+        if self.store is None:
+            self.reader = open_table(source, options)
+            self.columns = choose_columns(self.reader, roles)
+            self.fingerprint = self.reader.fingerprint
+            if self.columns.id_like:
+                say(f"Left out, since they look like ids: {', '.join(self.columns.id_like)}")
+        elif roles.features or roles.ids:
+            raise InputError(f"{source} is a store, whose columns are fixed. Leave them out.")
+        else:
+            self.fingerprint = open_store(self.store, "table").fingerprint
+            if roles.group and not open_table_store(self.store).grouped:
+                raise InputError(f"{source} is a store without groups. Leave --group out.")
+
+    def table(self, work: Workspace) -> Table:
+        if self.reader is None or self.columns is None:
+            return open_table_store(self.store or "")
+        if work.finished("table"):
+            say("Resuming with the table that was read before.")
+            return open_table_store(work.url("table"))
+        with stage("Reading"):
+            blocks, columns = read_rows(self.reader, self.columns), self.columns
+            table = stage_table(blocks, work.url("table"), columns.features, columns.categorical)
+        for note in self.reader.notes:
+            say(note)
+        return table
+
+    def describe(self) -> dict[str, object]:
+        """What `predict` wants to know of the training table."""
+        if self.reader is None or self.columns is None:
+            return {}
+        unnamed = not self.reader.has_header and self.reader.label is None
+        return {
+            "label": self.columns.label,
+            "group": self.columns.group,
+            "left_out": list(self.columns.id_like),
+            "unnamed_columns": len(self.reader.columns) if unnamed else None,
+        }
+
+
+def store_named(source: Source) -> str | None:
+    paths = paths_of(source) or []
+    return paths[0] if len(paths) == 1 and is_store(paths[0]) else None
+
+
+def fit_table(
+    source: Source,
+    out: Location,
+    roles: Roles | None = None,
+    settings: Settings | None = None,
+    options: TableOptions | None = None,
+    *,
+    overwrite: bool = False,
+) -> Model:
+    """Train a ranker and save it. Called again after a kill, it resumes where it stopped."""
+    roles, settings = roles or Roles(), settings or Settings()
+    check_replaceable(out, overwrite, "model")
+    opened = TableSource(source, roles, options)
+    with workspace(out, [opened.fingerprint, roles, settings]) as work:
+        table = opened.table(work)
+        texts = [table.feature_names[index] for index in table.categorical]
+        encoded = f", of which these are texts: {', '.join(texts)}" if texts else ""
+        say(f"{table.size:,} rows and {table.width:,} features{encoded}")
+        model = fit_model(table, settings, work)
+        model = replace(model, details=model.details | opened.describe())
+        save_model(model, out, overwrite=overwrite, held=True)
+    return model

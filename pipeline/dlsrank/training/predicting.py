@@ -1,0 +1,127 @@
+"""`dlsrank predict`: a score for each row of a table, streamed in input order."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dlsrank.arrays import Floats
+from dlsrank.cluster.progress import say, stage, update
+from dlsrank.cluster.tasks import hold, shared, stream, task
+from dlsrank.errors import InputError
+from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table
+from dlsrank.storage.files import check_output_file, table_writer
+from dlsrank.storage.paths import Location
+from dlsrank.storage.tables import open_table_store
+from dlsrank.training.columns import ID_NAME, Columns, matching_columns, read_features
+from dlsrank.training.jobs import store_named
+from dlsrank.training.model import Model, load_model
+
+_TASK_ROWS = 2**15
+
+Block = tuple[Floats, dict[str, Any]]  # features, and the columns that are carried through
+
+
+def predict_table(
+    model: Model | Location,
+    source: Source,
+    out: Location,
+    options: TableOptions | None = None,
+    *,
+    overwrite: bool = False,
+) -> int:
+    """Write `score` after every column that is not a feature. Returns the number of rows."""
+    check_output_file(out, overwrite, [source])
+    model = model if isinstance(model, Model) else load_model(model)
+    reader = None if (store := store_named(source)) else open_table(source, options)
+    blocks = _file_blocks(model, reader) if reader else _store_blocks(model, store or "")
+    with stage("Scoring"):
+        tables = _scored_tables(model, blocks)
+        if (first := next(tables, None)) is None:
+            raise InputError(f"{source} has no rows to score.")
+        prose = [name for name in _prose(reader) if name != model.details.get("group")]
+        rows = 0
+        with table_writer(out, first.schema, overwrite=overwrite, prose=prose) as write:
+            for table in chain([first], tables):
+                write(table)
+                rows += len(table)
+                update(f"{rows:,} rows")
+    for note in reader.notes if reader else ():
+        say(note)
+    return rows
+
+
+def score_blocks(model: Model, blocks: Iterable[Floats]) -> Iterator[Floats]:
+    """One array of scores for each block of features, from tasks."""
+    sent = hold([shared("share model", model)])[0]
+    return stream(task("score rows", Model.predict, sent, features) for features in blocks)
+
+
+def model_columns(model: Model, reader: TableReader) -> Columns:
+    """The model's features in this table: by name, or by position if it has no names for them."""
+    unnamed = model.details.get("unnamed_columns") or (
+        0 if model.feature_names else model.details["width"]
+    )
+    if unnamed and unnamed != len(reader.columns):
+        raise InputError(
+            f"The model knows its columns by position, and needs the same {unnamed} of them, "
+            f"but {reader.name} has {len(reader.columns)}."
+        )
+    names = matching_columns(reader, model.feature_names or reader.columns)
+    return Columns(names, model.categorical)
+
+
+def _scored_tables(model: Model, blocks: Iterator[Block]) -> Iterator[pa.Table]:
+    carried: deque[dict[str, Any]] = deque()
+
+    def pieces() -> Iterator[Floats]:
+        for features, columns in blocks:
+            for start in range(0, len(features), _TASK_ROWS):
+                span = slice(start, start + _TASK_ROWS)
+                carried.append({name: cells[span] for name, cells in columns.items()})
+                yield features[span]
+
+    for scores in score_blocks(model, pieces()):
+        renamed = {"input_score" if k == "score" else k: v for k, v in carried.popleft().items()}
+        yield pa.table(renamed | {"score": scores})
+
+
+def _file_blocks(model: Model, reader: TableReader) -> Iterator[Block]:
+    columns = model_columns(model, reader)
+    if reader.label:  # SVMlight, where all else is a feature, seen in training or not
+        others = [*filter(None, [reader.label, reader.group]), *reader.ids]
+    else:
+        others = [name for name in reader.columns if name not in set(columns.features)]
+    labels = (model.details.get("label"), reader.label)
+    numeric = [name for name in others if name in labels and name in reader.numeric]
+    text = [name for name in others if name not in numeric]
+    for features, cells in read_features(reader, columns, numeric, text):
+        by_name = dict(zip([*numeric, *text], cells, strict=True))
+        yield features, {name: by_name[name] for name in others}
+
+
+def _store_blocks(model: Model, location: str) -> Iterator[Block]:
+    table = open_table_store(location)
+    places = {name: index for index, name in enumerate(table.feature_names)}
+    if missing := [name for name in model.feature_names if name not in places]:
+        raise InputError(f"{location} lacks the model's columns {', '.join(missing[:10])}.")
+    if not model.feature_names and table.width != model.details["width"]:
+        raise InputError(f"{location} has {table.width} features, not {model.details['width']}.")
+    order = [places[name] for name in model.feature_names] or list(range(table.width))
+    for chunk in table.chunks:
+        arrays = chunk.part.read()
+        features, labels = arrays.pop("features")[:, order], arrays.pop("labels")
+        if "groups" in arrays:
+            arrays["group"] = arrays.pop("groups").astype(str).astype(object)
+        texts = {k: pa.array(v, pa.string()) for k, v in arrays.items() if v.dtype == np.object_}
+        yield features, texts | {"label": labels}
+
+
+def _prose(reader: TableReader | None) -> list[str]:
+    """Carried text that is neither a number nor an id, which keeps its spelling."""
+    if reader is None:
+        return []
+    return [n for n in reader.columns if n not in reader.numeric and not ID_NAME.fullmatch(n)]
