@@ -42,7 +42,8 @@ class Conventions:
 
     def gains(self, labels: Floats) -> Floats:
         if self.gain == "exponential":
-            return 2.0 ** labels.clip(max=_HIGHEST_GRADE) - 1  # `objection` refuses the rest
+            grades = labels.clip(max=_HIGHEST_GRADE)  # `objection` refuses the rest
+            return np.asarray(np.exp2(grades) - 1)
         return labels if self.gain == "linear" else self.hits(labels).astype(np.float64)
 
     def objection(self, name: str, labels: Floats) -> str | None:

@@ -21,13 +21,13 @@ class Groups(NamedTuple):
 
     def arrange(self) -> tuple[Integers | slice, Integers]:
         """A stable index that puts each group's rows together, and the groups' bounds in it."""
-        if len(self.ids) == 1:
-            return slice(None), np.array([0, len(self.codes)])
-        return counting_sort(self.codes, len(self.ids))
+        if (self.codes[1:] >= self.codes[:-1]).all():
+            return slice(None), np.searchsorted(self.codes, np.arange(len(self.ids) + 1))
+        return _counting_sort(self.codes, len(self.ids))
 
 
 @compiled
-def counting_sort(codes: Integers, count: int) -> tuple[Integers, Integers]:
+def _counting_sort(codes: Integers, count: int) -> tuple[Integers, Integers]:
     """A stable argsort of codes below `count`, and the bounds of each code's rows in it."""
     starts = np.zeros(count + 1, np.int64)
     for code in codes:
