@@ -33,7 +33,7 @@ def scramble(keys: Array) -> Array:
     """The finaliser of SplitMix64: every bit of a key moves every bit of the result."""
     keys = (keys ^ keys >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ keys >> 27) * np.uint64(0x94D049BB133111EB)
-    return keys ^ keys >> 31
+    return np.asarray(keys ^ keys >> 31)
 
 
 @compiled

@@ -97,4 +97,4 @@ def by_user(
 
 
 def pair_keys(rows: Array) -> Array:
-    return rows["user"].astype(np.int64) << 32 | rows["item"]
+    return np.asarray(rows["user"].astype(np.int64) << 32 | rows["item"])

@@ -1,0 +1,117 @@
+"""Writing a submatrix: as a table store with a chunk for each machine, or as one file."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dlsrank.arrays import Array, Integers
+from dlsrank.cluster.progress import say, stage
+from dlsrank.datasets.ingest import AS_GIVEN, as_store
+from dlsrank.datasets.options import IngestOptions
+from dlsrank.errors import InputError
+from dlsrank.reviewers.panel import Panel, Thresholds, choose_panel
+from dlsrank.reviewers.submatrix import Submatrix, build_submatrix
+from dlsrank.storage import workspace
+from dlsrank.storage.files import check_output_file, is_table_file, write_table
+from dlsrank.storage.paths import Location
+from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.store import check_replaceable, create_store
+from dlsrank.storage.tables import Table, commit_table, write_chunk
+
+LABEL = "rating"
+_ROWS_A_MACHINE, _MOST_MACHINES = 250, 60
+
+
+@dataclass(frozen=True)
+class SubmatrixResult:
+    """`machines` is `None` for a file, which has no chunks."""
+
+    panel: Panel
+    rows: int
+    features: int
+    machines: int | None
+
+
+def submatrix(
+    source: Any,
+    out: Location,
+    thresholds: Thresholds,
+    options: IngestOptions = AS_GIVEN,
+    *,
+    machines: int | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> SubmatrixResult:
+    """Write the feature table of the one test reviewer in `thresholds.users`."""
+    if len(thresholds.users) != 1:
+        raise InputError("A submatrix belongs to one test reviewer. Name one with --user.")
+    if is_table_file(out):
+        check_output_file(out, overwrite, [source])
+    else:
+        check_replaceable(out, overwrite)
+    with workspace.scratch(out) as folder:
+        store = as_store(source, f"{folder}/ratings.zarr", options)
+        panel = choose_panel(store, thresholds, seed)
+        for line in panel.lines():
+            say(line)
+        with stage("Submatrix"):
+            matrix = build_submatrix(store, panel, panel.users[0], seed)
+        size, width = matrix.rows.features.shape
+        if is_table_file(out):
+            write_table(out, as_arrow(store, matrix), overwrite=overwrite)
+            return SubmatrixResult(panel, size, width, None)
+        films = film_columns(store, matrix.films).to_pandas().fillna("")
+        extra = {name: films[name].to_numpy(object) for name in films}
+    table = write_machines(out, matrix, size, machines or default_machines(size), extra, overwrite)
+    return SubmatrixResult(panel, size, width, len(table.chunks))
+
+
+def default_machines(rows: int) -> int:
+    """The published rounds diverge when machines are small, so these hold hundreds of rows."""
+    return 1 if rows < 4 else int(np.clip(rows // _ROWS_A_MACHINE, 2, _MOST_MACHINES))
+
+
+def write_machines(
+    out: Location,
+    matrix: Submatrix,
+    size: int,
+    machines: int,
+    extra: dict[str, Array],
+    overwrite: bool,
+) -> Table:
+    """Write the first `size` rows, and those of the `extra` arrays, with a chunk a machine."""
+    if machines > 1 and 2 * machines > size:
+        raise InputError(
+            f"{machines:,} machines need two films each, and the user {matrix.user!r} has "
+            f"{size:,} to share out. Lower --machines."
+        )
+    with create_store(out, "table", overwrite=overwrite) as writer:
+        chunks = [
+            write_chunk(
+                writer.part_url(f"machine-{machine:05d}"),
+                matrix.rows.take(rows),
+                **{name: values[rows] for name, values in extra.items()},
+            )
+            for machine, rows in enumerate(np.array_split(np.arange(size), machines))
+        ]
+        names = matrix.feature_names
+        return commit_table(writer, chunks, names, dealt=True, label=LABEL, user=matrix.user)
+
+
+def as_arrow(store: RatingsStore, matrix: Submatrix, **extra: Array) -> pa.Table:
+    """The film, any `extra` columns, the reference reviewers' ratings, and the label last."""
+    films = film_columns(store, matrix.films)
+    return pa.table(
+        dict(zip(films.column_names, films.columns, strict=True))
+        | extra
+        | dict(zip(matrix.feature_names, matrix.rows.features.T, strict=True))
+        | {LABEL: matrix.rows.labels}
+    )
+
+
+def film_columns(store: RatingsStore, films: Integers) -> pa.Table:
+    """`item`, and `title` if the store has titles."""
+    columns = {"item": store.item_ids(), "title": store.titles()}
+    return pa.table({name: text for name, text in columns.items() if text is not None}).take(films)
