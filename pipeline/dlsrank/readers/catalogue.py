@@ -1,6 +1,6 @@
 """Items' titles: from the files that MovieLens ships beside its ratings, or from a title column."""
 
-import posixpath
+import re
 from typing import Any
 
 import pyarrow as pa
@@ -20,7 +20,7 @@ SAMPLE = "sample"
 FIELDS = ("item", "title", "genres", "imdb")
 
 _TITLES_BESIDE = {"ratings.csv": "movies.csv", "ratings.dat": "movies.dat", "u.data": "u.item"}
-_COMPANIONS = ("movies.", "links.", "tags.", "users.", "genome-")
+_COMPANION = re.compile(r"(movies|links|tags|users)\.|genome-|r[1-5ab]\.(train|test)$")
 _GENRES_100K = (
     "unknown Action Adventure Animation Children's Comedy Crime Documentary Drama Fantasy "
     "Film-Noir Horror Musical Mystery Romance Sci-Fi Thriller War Western"
@@ -31,14 +31,9 @@ def ratings_files(files: list[InputFile]) -> list[InputFile]:
     """The files of a folder or zip without those that a MovieLens release holds besides."""
     if any(file.base_name == "u.data" for file in files):  # beside it lie splits of the same rows
         return [file for file in files if file.base_name == "u.data"]
-    if not any(file.base_name.startswith("ratings") for file in files):
-        return files
-    return [
-        file
-        for file in files
-        if not file.base_name.startswith(_COMPANIONS)
-        and posixpath.splitext(file.base_name)[1] not in (".train", ".test")
-    ]
+    if any(file.base_name.startswith("ratings") for file in files):
+        return [file for file in files if not _COMPANION.match(file.base_name)]
+    return files
 
 
 def catalogue_files(ratings: list[InputFile]) -> list[InputFile]:

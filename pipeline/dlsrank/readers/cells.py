@@ -16,7 +16,7 @@ MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n"
 
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACE = "[ '\u00a0\u202f\u2019]"  # what people put between thousands, besides the other mark
-_EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 is a thousand or a fraction
+_EITHER_WAY = r"^[+-]?[1-9]\d{0,2},\d{3}$"  # 1,234 is a thousand or a fraction
 
 
 def _number_pattern(mark: str) -> str:
@@ -24,11 +24,13 @@ def _number_pattern(mark: str) -> str:
     return rf"^[+-]?(((\d+|{grouped})([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity)$"
 
 
-_NUMBER = {mark: re.compile(_number_pattern(mark), re.IGNORECASE) for mark in _OTHER_MARK}
+_NUMBER = {
+    mark: re.compile(_number_pattern(mark), re.IGNORECASE | re.ASCII) for mark in _OTHER_MARK
+}
 
 
 def is_number(cell: str) -> bool:
-    return any(pattern.match(cell) for pattern in _NUMBER.values())
+    return any(pattern.match(cell.replace("−", "-")) for pattern in _NUMBER.values())
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -91,7 +93,7 @@ def _parse_spelled(
         mark = "."
     readable = fits[mark or "."]
     if mark is None:
-        readable = readable & ~matches(cells, _EITHER_WAY.replace("[.,]", ","))
+        readable = readable & ~matches(cells, _EITHER_WAY)
     digits = pc.replace_substring_regex(cells, f"[{_OTHER_MARK[mark or '.']}]|{_SPACE}", "")
     values = pc.if_else(readable, pc.replace_substring(digits, ",", "."), None).cast(pa.float64())
     return values, ~readable & ~as_mask(pc.is_in(cells, pa.array(MISSING)))
@@ -99,6 +101,8 @@ def _parse_spelled(
 
 def looks_numeric(cells: pa.Array, likely: str | None) -> bool:
     """Whether a column is meant as numbers. A few slips leave it so, to be refused by line."""
+    if pa.types.is_dictionary(cells.type):  # categories, even if they are numbered
+        return False
     cells = decoded(cells)
     if cells.type != pa.string():
         return not parse_numbers(cells)[1].any()

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -41,15 +41,24 @@ class DelimitedPart:
                 f"{self.name} has several columns named {shown(min(repeated))}. Rename all but one."
             )
         positions = [self._positions[column] for column in columns]
-        pending: Block | None = None
-        for block in chain(self._data_blocks(), [None]):
-            if block is not None and pending is not None:
-                pending = Block(pending.first_line, pending.text + block.text)
-            if (whole := pending or block) is not None:
-                chunk, pending = self._regular(whole, positions), None
-                if chunk is None:
-                    chunk, pending = self._irregular(whole, positions, is_last=block is None)
-                yield chunk
+        tail: Block | None = None
+        for block, following in pairwise(chain(self._data_blocks(), [None])):
+            assert block is not None
+            whole = Block(tail.first_line, tail.text + block.text) if tail else block
+            chunk, tail = self._regular(whole, positions), None
+            if chunk is None:
+                chunk, tail = self._irregular(whole, positions, is_last=following is None)
+            if following is None:
+                self._flag_totals(chunk, whole)
+            yield chunk
+
+    def _flag_totals(self, chunk: Chunk, block: Block) -> None:
+        """A spreadsheet's last row may hold sums, which would pass for one more row of data."""
+        total = rf'(?im)^"?(?:grand )?totals?:?"?{re.escape(self._layout.dialect.separator)}'
+        if len(chunk.lines) and len(re.findall(total, block.text)) == 1:
+            line = int(chunk.lines[-1])
+            if re.match(total, chunk.text_of(line)):
+                chunk.faults[line] = "the last row holds totals"
 
     def _data_blocks(self) -> Iterator[Block]:
         for line, text in text_blocks(self._file, self._encoding):

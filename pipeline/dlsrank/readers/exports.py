@@ -11,7 +11,7 @@ from dlsrank.errors import InputError
 from dlsrank.readers.cells import numbers, texts
 from dlsrank.readers.chunks import listed
 from dlsrank.readers.files import find_files
-from dlsrank.readers.names import TITLE, USUAL, first_named, plain
+from dlsrank.readers.names import TITLE, USUAL, first_named, is_known, plain
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
 
@@ -89,7 +89,10 @@ _SITES = (
 
 def read_export(source: Source, options: TableOptions | None = None) -> Export:
     """Read a file, or Letterboxd's zip or folder with its list of watched films."""
-    tables = _tables(source, options or TableOptions())
+    options = options or TableOptions()
+    tables = _tables(source, options)
+    if options.header is None and not any(map(is_known, tables[0].columns)):
+        tables = _tables(source, replace(options, header=False))  # lest a row pass for a header
     names = set(map(plain, tables[0].columns))
     site = next(site for site in _SITES if site.marks <= names)
     entries = [entry for table in tables for entry in _entries(table, site)]
@@ -156,5 +159,5 @@ def _entry(
 ) -> Entry:
     if not imdb and item and re.fullmatch(r"tt\d{7,}", item):
         imdb = item
-    digits = re.match(r"\d{4}", year or "")
-    return Entry(item, (imdb or "").lstrip("t0") or None, title, digits and int(digits[0]), rating)
+    number = int(year[:4]) if year and re.match(r"\d{4}", year) else None
+    return Entry(item, (imdb or "").lstrip("t0") or None, title, number, rating)

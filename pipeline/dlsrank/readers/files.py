@@ -4,7 +4,6 @@ import bz2
 import gzip
 import hashlib
 import lzma
-import os
 import posixpath
 import re
 import zipfile
@@ -29,7 +28,7 @@ _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 _PACKED_ENDING = re.compile(r"\.(gz|bz2|xz|zst)$", re.IGNORECASE)
 _NOT_DATA = re.compile(
-    r"(^|/)([_.]|~\$)[^/=]*(/|$)"  # hidden, or a writer's marker such as _SUCCESS
+    r"(^|/)(?!\./)([_.]|~\$)[^/=]*(/|$)"  # hidden, or a writer's marker such as _SUCCESS
     r"|(^|/)(readme|licen[cs]e|checksums?)[^/]*$"
     r"|\.(md|html?|pdf|json|ya?ml|sh|pl|py|md5|crc|query|bak|tmp|inprogress|_copying_)$",
     re.IGNORECASE,
@@ -114,10 +113,10 @@ class InputFile:
         return _described(shown, self.filesystem, path, self.filesystem.info(path))
 
 
-def find_files(sources: Iterable[str | os.PathLike[str]]) -> list[InputFile]:
+def find_files(sources: Iterable[str]) -> list[InputFile]:
     """List the data files once, so that whatever arrives later is left for the next run."""
     files = []
-    for source in map(os.fspath, sources):
+    for source in sources:
         with reading(source):
             found = [member for file in _listed(source) for member in _unzipped(file)]
         if not found:

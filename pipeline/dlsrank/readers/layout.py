@@ -82,14 +82,16 @@ def _sniffed(text: str) -> str:
     if for_excel := re.match(r'"?sep=(.)"?\n', text):
         return for_excel[1]
     found = re.finditer(r"(?m)^(?!# ).*\w.*", text)
-    lines = [line[0].strip(" ") for line in islice(found, 60)]
+    lines = [line[0].strip(" ")[:2000] for line in islice(found, 60)]
     if 2 * sum(bool(_MOVIELENS_ROW.match(line)) for line in lines) >= max(len(lines), 1):
         return "::"
     # The sniffer is slow, so it sees the start of each line, with quoted text and padding cut out.
-    sample = re.sub(r'"[^"\n]*"', "q", "\n".join(line[:2000] for line in lines))
+    sample = re.sub(r'"[^"\n]*"', "q", "\n".join(lines))
     sample = re.sub(r" *([,;\t|]) *|( ) +", r"\1\2", sample)
     sample = re.sub(r"(?m)^((?:[^,;\t| \n]*+[,;\t| ]){40}).*", r"\1q", sample)
-    dialect = clevercsv.Detector().detect(sample + "\n", delimiters=",;\t| ")
+    # Titles are full of spaces, which separate cells only where nothing plainer does.
+    is_marked = all(re.search("[;\t|]", line) for line in lines)
+    dialect = clevercsv.Detector().detect(sample + "\n", ",;\t|" if is_marked else ",;\t| ")
     delimiter: str = dialect.delimiter if dialect else ","
     if not delimiter or 2 * sum(delimiter in line for line in lines) < len(lines):
         return UNIT_SEPARATOR  # one column
@@ -100,11 +102,10 @@ def _head_rows(name: str, head: Block, dialect: Dialect) -> list[_Row]:
     rows: list[_Row] = []
     cells = 0
     for line, _, row in islice(records(head, dialect), _HEAD_ROWS):
-        if row is None:
-            continue
-        check_width(name, len(row))
-        rows.append(_Row(line, row))
-        cells += len(row)
+        if row is not None:
+            check_width(name, len(row))
+            rows.append(_Row(line, row))
+            cells += len(row)
         if cells > _HEAD_CELLS and len(rows) > 5:
             break
     if not rows:
@@ -122,12 +123,14 @@ def check_width(name: str, columns: int) -> None:
 
 def _header(rows: list[_Row], width: int, required: bool) -> int | None:
     """Of the rows above the first that looks like data, the one most like a header."""
-    candidates = []
+    candidates: list[tuple[bool, int, int]] = []
+    used = _filled_width(rows)
     for index, (_, cells) in enumerate(rows[:_TITLE_ROWS]):
         cells = _uncommented(cells, width)
         filled = sum(map(bool, cells))
         fits = len(cells) == width or filled == len(cells) == _filled_width(rows[index + 1 :])
-        if not (fits or sum(map(is_known, cells)) >= 2) or filled < min(2, width):
+        is_named = filled >= min(2, used) or (len(cells) == 2 and not cells[0])
+        if not (fits or sum(map(is_known, cells)) >= 2) or not is_named:
             continue
         score = _header_score(cells, rows[index + 1 :])
         if score > 0 or (required and not candidates):
@@ -140,9 +143,10 @@ def _header(rows: list[_Row], width: int, required: bool) -> int | None:
 def _header_score(cells: list[str], below: list[_Row]) -> int:
     """Cells that are unlike the column below them count for a header, and like ones against."""
     numerals = [cell for cell in cells if is_number(cell)]
-    # pandas names columns 0, 1, 2, ..., which is too much for chance from five on.
-    numbered = len(numerals) > 1 and numerals == [str(n) for n in range(len(numerals))]
-    score = int(numbered and len(numerals) >= 5)
+    # pandas names columns 0, 1, 2, ...: too much for chance from five on, or after its index.
+    numbered = len(numerals) > bool(cells[0]) and numerals == list(map(str, range(len(numerals))))
+    score = int(numbered and (len(numerals) >= 5 or not cells[0]))
+    score += not below and not numerals and len(cells) > 2  # names, with no rows under them
     for position, cell in enumerate(cells):
         if cell.lower() in MISSING or (numbered and is_number(cell)):
             continue
@@ -181,9 +185,15 @@ def _uncommented(cells: list[str], width: int) -> list[str]:
 
 
 def _is_title(cells: list[str], width: int) -> bool:
-    filled = [cell for cell in cells if cell]
-    if re.match(r"[#%]( |$)", cells[0]):
+    """Whether a line above a table with no header is words, rather than a faulty row."""
+    if re.match(r"[#%]( |$)|sep=.?$", cells[0]):
         return True
-    is_misfit = len(cells) != width or (len(filled) == 1 and width > 1)
-    is_prose = re.search(r"[^\W\d]{3}", filled[0]) and (len(filled) == 1 or len(cells) > width)
-    return is_misfit and bool(is_prose or not re.search(r"\d", "".join(filled)))
+    filled = [cell for cell in cells if cell]
+    if not re.search(r"[^\W\d]{3}", filled[0]):
+        return False
+    if len(filled) == 1:
+        return len(cells) != width or width > 2
+    numerals = sum(map(is_number, filled))
+    if len(cells) > width:
+        return 2 * numerals < len(filled)
+    return len(cells) < width and " " in filled[0] and not numerals

@@ -43,7 +43,7 @@ _KNOWN = frozenset(_OTHERS.split()).union(*USUAL.values())
 
 def plain(name: str) -> str:
     """A name without its case, punctuation or bracketed unit: "Rating (1-5)" is "rating"."""
-    name = re.sub(r"(?<=.)[(\[].*[)\]]$", "", unicodedata.normalize("NFKC", name))
+    name = re.sub(r"(?<=.)[(\[].*[)\]]$", "", unicodedata.normalize("NFKC", name[:200]))
     return re.sub(r"[\W_]", "", name.casefold())
 
 

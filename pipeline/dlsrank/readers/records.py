@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from dlsrank.readers import limits
 from dlsrank.readers.text import Block
 
 UNIT_SEPARATOR = "\x1f"
@@ -55,7 +56,7 @@ def records(block: Block, dialect: Dialect, width: int | None = None) -> Iterato
         end = text.index("\n", start) + 1
         cells: list[str] | None
         if dialect.quoted and text.find('"', start, end) >= 0:
-            cells, last = _quoted_cells(text, start, cell)
+            cells, last = _quoted_cells(text, start, cell, width or limits.COLUMNS)
             if cells is not None and (last == end or width in (None, len(cells))):
                 end = last
             else:
@@ -69,9 +70,14 @@ def records(block: Block, dialect: Dialect, width: int | None = None) -> Iterato
         start = end
 
 
-def _quoted_cells(text: str, start: int, cell: re.Pattern[str]) -> tuple[list[str] | None, int]:
-    cells = []
+def _quoted_cells(
+    text: str, start: int, cell: re.Pattern[str], width: int
+) -> tuple[list[str] | None, int]:
+    cells: list[str] = []
+    line_end = text.index("\n", start)
     for match in cell.finditer(text, start):
+        if len(cells) >= width and match.start() > line_end:
+            break
         quoted, bare, ending = match.groups()
         # Paired quotes in a bare cell are its own, as in: "Great Performances" Cats (1998)
         if quoted is None and bare.lstrip().startswith('"') and bare.count('"') % 2:

@@ -24,9 +24,9 @@ from dlsrank.readers.text import Block, text_blocks
 LABEL, GROUP, DOCUMENT = "label", "qid", "docid"
 FEATURE = re.compile(r"f(0|[1-9]\d{0,8})")
 
-_NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf|infinity))"
+_NUMBER = r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf|infinity))"
 _ROW = rf"^{_NUMBER}(?:\s+qid:[^\s:]+)?(?:\s+\d+:{_NUMBER})*$"
-_LOOKS_LIKE_ROW = re.compile(r"\s*[^\s:]+\s+(qid:\S+|\d+:[^\s:]+)(\s+\d+:|\s*(#|$))")
+_LOOKS_LIKE_ROW = re.compile(r"\s*[^\s:,;|]+\s+(qid:\S+|\d+:[^\s:]+)(\s+\d+:|\s*(#|$))")
 
 
 def is_svmlight(head: Block) -> bool:
@@ -34,6 +34,11 @@ def is_svmlight(head: Block) -> bool:
     # A label alone is a row of zeros, and is evidence for neither side.
     lines = [line[0] for line in islice(found, 20) if not re.fullmatch(_NUMBER, line[0].strip())]
     return 2 * sum(bool(_LOOKS_LIKE_ROW.match(line)) for line in lines) >= max(len(lines), 1)
+
+
+def is_optional(column: str) -> bool:
+    """Whether a file that never mentions the column has it all the same, as zeros or nulls."""
+    return column == DOCUMENT or bool(FEATURE.fullmatch(column))
 
 
 def query_file(file: InputFile) -> InputFile | None:

@@ -1,9 +1,8 @@
 """One reader for a table in any format, in one file or many."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, TypeAlias
@@ -13,26 +12,21 @@ import pyarrow as pa
 
 from dlsrank.errors import InputError
 from dlsrank.readers import svmlight
-from dlsrank.readers.cells import looks_numeric, numbers, texts
-from dlsrank.readers.chunks import BadRow, BadRows, Chunk, Part, listed, shown
+from dlsrank.readers.cells import looks_numeric
+from dlsrank.readers.chunks import BadRow, BadRows, Chunk, listed, shown
 from dlsrank.readers.columnar import FramePart, ParquetPart
-from dlsrank.readers.delimited import DelimitedPart
 from dlsrank.readers.files import InputFile, find_files, fingerprint
 from dlsrank.readers.names import given_column, same_column
 from dlsrank.readers.options import TableOptions
+from dlsrank.readers.pieces import Partition, Piece, converted, open_part
 from dlsrank.readers.svmlight import SvmlightPart
-from dlsrank.readers.text import text_blocks
+
+__all__ = ["Partition", "Source", "TableOptions", "TableReader", "open_table", "paths_of"]
 
 # A path, glob, folder, zip or URL; a list of those; a pandas or Dask dataframe; an Arrow table.
 Source: TypeAlias = Any
 
 _PARTITION_ROWS = 1_000_000
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a workbook or a zip under another name",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"SQLite format": "a database",
-    b"ARROW1": "an Arrow file",
-}
 
 
 def open_table(source: Source, options: TableOptions | None = None) -> "TableReader":
@@ -50,43 +44,6 @@ def paths_of(source: Source) -> list[str] | None:
     return [os.fspath(path) for path in sources] if are_paths else None
 
 
-@dataclass(frozen=True)
-class _Piece:
-    """A part, with the columns that its folders' names give it."""
-
-    part: Part
-    constants: dict[str, str]
-
-    @cached_property
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.part.columns, *self.constants]))
-
-    def completed(self, columns: Sequence[str], **where: range) -> Iterator[Chunk]:
-        constants = {k: v for k, v in self.constants.items() if k not in self.part.columns}
-        own = [column for column in columns if column not in constants] or self.part.columns[:1]
-        for chunk in self.part.chunks(own, **where):
-            cells = dict(zip(own, chunk.columns, strict=True))
-            cells |= {key: pa.repeat(value, len(chunk.lines)) for key, value in constants.items()}
-            yield replace(chunk, columns=[cells[column] for column in columns])
-
-
-@dataclass(frozen=True)
-class Partition:
-    """Consecutive rows of a Parquet file, which a worker can unpickle and read on its own."""
-
-    rows: int
-    _piece: _Piece
-    _groups: range
-    _columns: list[str]  # as this file spells them
-    _numeric: Sequence[str]
-    _text: Sequence[str]
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        strict = BadRows(TableOptions())
-        for chunk in self._piece.completed(self._columns, groups=self._groups):
-            yield strict.sift(chunk, _converted(chunk, self._numeric, self._text, None))
-
-
 class TableReader:
     """The first file names the columns; the others are matched to it by name."""
 
@@ -95,8 +52,9 @@ class TableReader:
     ) -> None:
         self.name, self.files, self.options, self._frame = name, files, options, frame
         self._bad = BadRows(options)
-        self._opened: list[_Piece] = [] if files else [_Piece(FramePart(frame), {})]
-        first = next(self._pieces())
+        self._opened: list[Piece | None] = [] if files else [Piece(FramePart(frame), {})]
+        if (first := next(self._pieces(), None)) is None:
+            raise InputError(f"{name} is empty. Check that it was saved whole.")
         self.columns, self.has_header = first.columns, first.part.has_header
         self._is_sparse = isinstance(first.part, SvmlightPart)
         self.label = svmlight.LABEL if self._is_sparse else None
@@ -110,7 +68,8 @@ class TableReader:
     @property
     def notes(self) -> list[str]:
         """What was skipped or assumed, to show the user. Whole once every row has been read."""
-        return [note for piece in self._opened for note in piece.part.notes][:3] + self._bad.notes
+        notes = [note for piece in self._opened if piece for note in piece.part.notes]
+        return notes[:3] + self._bad.notes
 
     @property
     def bad_rows(self) -> list[BadRow]:
@@ -157,7 +116,7 @@ class TableReader:
         """The `numeric` columns as float64, then the `text` ones as strings; null if missing."""
         for chunk in self.chunks([*numeric, *text]):
             if len(
-                batch := self.sift(chunk, _converted(chunk, numeric, text, self.options.decimal))
+                batch := self.sift(chunk, converted(chunk, numeric, text, self.options.decimal))
             ):
                 yield batch
 
@@ -206,17 +165,18 @@ class TableReader:
             piece.completed(self._spelled(piece, columns)) for piece in self._pieces()
         )
 
-    def _pieces(self) -> Iterator[_Piece]:
+    def _pieces(self) -> Iterator[Piece]:
         """Files are opened when they are first reached."""
         for index in range(max(1, len(self.files))):
             if index == len(self._opened):
                 file = self.files[index]
                 prefix = f"{index + 1}-" if len(self.files) > 1 else ""
-                part = _open_part(file, self.options, prefix)
-                self._opened.append(_Piece(part, file.folder_values))
-            yield self._opened[index]
+                part = open_part(file, self.options, prefix)
+                self._opened.append(None if part is None else Piece(part, file.folder_values))
+            if piece := self._opened[index]:
+                yield piece
 
-    def _spelled(self, piece: _Piece, columns: Sequence[str]) -> list[str]:
+    def _spelled(self, piece: Piece, columns: Sequence[str]) -> list[str]:
         """`columns` as this piece names them."""
         own = {name: name for name in piece.columns}
         if not piece.part.has_header and len(own) == len(self.columns):  # cut from a larger file
@@ -228,8 +188,8 @@ class TableReader:
             )
         spelled = []
         for name in columns:
-            is_zero = isinstance(piece.part, SvmlightPart) and svmlight.FEATURE.fullmatch(name)
-            found = name if is_zero else own.get(name) or same_column(piece.columns, name)
+            is_implied = isinstance(piece.part, SvmlightPart) and svmlight.is_optional(name)
+            found = name if is_implied else own.get(name) or same_column(piece.columns, name)
             if found is None:
                 raise InputError(
                     f"{piece.part.name} has no column {shown(name)}; its columns are "
@@ -237,30 +197,3 @@ class TableReader:
                 )
             spelled.append(found)
         return spelled
-
-
-def _open_part(file: InputFile, options: TableOptions, group_prefix: str) -> Part:
-    with file.open() as stream:
-        start = stream.read(16)
-    if start.startswith(b"PAR1") or file.base_name.endswith(".parquet"):
-        return ParquetPart(file)
-    for magic, kind in _OTHER_FORMATS.items():
-        if start.startswith(magic):
-            raise InputError(f"{file.name} is {kind}. Save the table as CSV or Parquet.")
-    head = next(text_blocks(file, options.encoding), None)
-    if head is None:
-        raise InputError(f"{file.name} is empty. Check that it was saved whole.")
-    if re.match(r'\s*(\[\s*)?\{\s*"|\s*<(\?xml|!doctype|html)', head.text, re.IGNORECASE):
-        raise InputError(f"{file.name} is JSON or markup. Save the table as CSV or Parquet.")
-    if options.delimiter is None and svmlight.is_svmlight(head):
-        return SvmlightPart(file, options, group_prefix)
-    return DelimitedPart(file, head, options)
-
-
-def _converted(
-    chunk: Chunk, numeric: Sequence[str], text: Sequence[str], decimal: str | None
-) -> pa.RecordBatch:
-    cells = iter(chunk.columns)
-    arrays = [numbers(chunk, next(cells), name, decimal) for name in numeric]
-    arrays += [texts(chunk, next(cells), name) for name in text]
-    return pa.record_batch(arrays, [*numeric, *text])

@@ -14,6 +14,8 @@ from dlsrank.errors import InputError
 from dlsrank.readers import limits
 from dlsrank.readers.files import InputFile
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
 
 class Block(NamedTuple):
     """Whole lines, each ending in a line feed, and the number of the first."""
@@ -58,19 +60,16 @@ def _decoded(file: InputFile, encoding: str | None) -> Iterator[str]:
     for block in blocks:
         if encoding is None and block.isascii():  # it reads the same whatever follows
             yield block.decode()
-            continue
-        following = next(blocks, b"")
-        sample = (block + following.partition(b"\n")[0]) if encoding is None else b""
-        decoder = codecs.getincrementaldecoder(encoding or _encoding_of(sample))()
-        yield from map(decoder.decode, chain([block, following], blocks))
-        yield decoder.decode(b"", final=True)
+        else:
+            yield from codecs.iterdecode(chain([block], blocks), encoding or _encoding_of(block))
 
 
-def _encoding_of(sample: bytes) -> str:
-    match = charset_normalizer.from_bytes(
-        sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1, preemptive_behaviour=False
-    ).best()
-    return match.encoding if match else "utf_8"
+def _encoding_of(block: bytes) -> str:
+    if len(block) == limits.BLOCK_BYTES:  # it may end inside a character; UTF-16 comes in pairs
+        block = block[: (max(block.rfind(b"\n"), block.rfind(b"\r")) + 1) // 2 * 2]
+    fits = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS, threshold=np.inf)
+    # Its own favourite is at times cp1252 for sound UTF-8.
+    return min((fit.encoding for fit in fits), key=_ENCODINGS.index, default="utf_8")
 
 
 def _check_text(name: str, line: int, text: str) -> None:

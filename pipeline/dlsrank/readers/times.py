@@ -26,6 +26,7 @@ class TimeParser:
     def __init__(self, time_format: str | None) -> None:
         self._format = time_format
         self._day_first: bool | None = None
+        self._in_days: bool | None = None
         self.problem: str | None = None
 
     def parse(self, chunk: Chunk, cells: pa.Array) -> pa.Array:
@@ -44,7 +45,9 @@ class TimeParser:
             place = chunk.place(int(chunk.lines[row]))
             self.problem = f"{place}: the time {shown(cells[row])} {cause}. {_REMEDY}"
         known = np.isfinite(seconds)
-        return pa.array(np.floor(np.where(known, seconds, 0)).astype(np.int64), mask=~known)
+        return pa.array(
+            np.floor(np.where(known, seconds, 0).round(5)).astype(np.int64), mask=~known
+        )
 
     def _seconds(self, cells: pa.Array, decimal: str | None) -> tuple[Floats, Booleans]:
         """The seconds, NaN where there are none; and which cells were not empty for all that."""
@@ -56,13 +59,22 @@ class TimeParser:
         seconds = np.array(values)
         if cells.type == pa.string() and self._format:
             written |= ~np.isnan(seconds)
-        for _ in range(3):
-            seconds[np.abs(seconds) >= _LATEST_SECONDS] /= 1000
-        seconds[np.abs(seconds) >= _LATEST_SECONDS] = np.inf
+        if not pa.types.is_temporal(cells.type):
+            seconds = self._in_seconds(seconds)
         if cells.type == pa.string() and written.any():
             coded = cells.filter(written).dictionary_encode()
             seconds[written] = self._dates(coded.dictionary)[coded.indices.to_numpy()]
         return seconds, np.isinf(seconds) | (written & np.isnan(seconds))
+
+    def _in_seconds(self, counts: Floats) -> Floats:
+        known = counts[np.isfinite(counts)]
+        if self._in_days is None and len(known):
+            self._in_days = bool(known.min() > 25_569 and known.max() < 60_000)
+        if self._in_days:
+            return (counts - 25_569) * 86_400  # spreadsheets count days, and 25,569 is 1970
+        for _ in range(3):
+            counts = np.where(np.abs(counts) < _LATEST_SECONDS, counts, counts / 1000)
+        return np.where(np.abs(counts) >= _LATEST_SECONDS, np.inf, counts)
 
     def _dates(self, cells: pa.Array) -> Floats:
         if self._format:

@@ -19,7 +19,7 @@ from dlsrank.readers.exports import Entry, Export
 _YEAR = r"\s*\((?P<year>\d{4})(?:[-–]\d{0,4})?\)\s*$"
 _ARTICLE = r"(?:the|an?|l[aeo]s?|l'|il|el|un[ae]?|der|die|das|de[nt]|het|os?)"
 _RESPELLINGS = (("&", " and "), ("’", "'"), ("æ", "ae"), ("œ", "oe"), ("ø", "o"), ("ß", "ss"))  # noqa: RUF001
-_NUMERALS = ((r"\bii\b", "2"), (r"\biii\b", "3"), (r"\biv\b", "4"))
+_NUMERALS = {"1": "i|one", "2": "ii|two", "3": "iii|three", "4": "iv|four", "5": "v|five"}
 
 
 class Matches(NamedTuple):
@@ -113,7 +113,9 @@ def _is_plausible(fit: _Fit, known_fit: _Fit, years_apart: float) -> bool:
     """Sites differ by a year on when a film came out. `years_apart` is NaN if one does not say."""
     if fit == _Fit.ALIAS and known_fit in (_Fit.ALIAS, _Fit.PART):  # both may be "Part 1"
         return False
-    return years_apart == 0 if known_fit == _Fit.PART else not years_apart > 1
+    if known_fit == _Fit.PART:
+        return years_apart == 0
+    return not years_apart > (0 if _Fit.LOOSE in (fit, known_fit) else 1)
 
 
 def _folded(titles: pa.Array) -> tuple[pa.Array, Floats]:
@@ -138,9 +140,9 @@ def _spellings(names: pa.Array, with_parts: bool) -> Iterator[tuple[_Fit, Intege
     aliases = pc.list_slice(pieces, 1)
     bare = pc.replace_substring_regex(aliases.flatten(), r"^a\.?k\.?a\.? |\)$", "")
     yield _Fit.ALIAS, pc.list_parent_indices(aliases).to_numpy(), _letters(_article_first(bare))
-    loose = pc.replace_substring_regex(main, rf"^{_ARTICLE}(?: |\b)", "", max_replacements=1)
-    for numeral, digit in _NUMERALS:
-        loose = pc.replace_substring_regex(loose, numeral, digit)
+    loose = pc.replace_substring_regex(main, rf"^(?:{_ARTICLE} |l')", "")
+    for digit, numeral in _NUMERALS.items():
+        loose = pc.replace_substring_regex(loose, rf"\b(?:{numeral})\b", digit)
     yield _Fit.LOOSE, rows, _letters(loose)
     if with_parts:
         divided = np.flatnonzero(pc.match_substring_regex(main, ": | - "))
