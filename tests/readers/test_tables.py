@@ -82,6 +82,15 @@ def test_a_slip_is_refused_and_does_not_turn_the_column_into_text(write, last, m
         table.read(["x"])
 
 
+def test_a_required_cell_is_missed_by_line_or_by_row(write, tmp_path):
+    with pytest.raises(InputError, match="line 4: column 'y' is empty or NaN"):
+        open_table(write("x,y\n,1\n\n2,NaN\n")).read(["x", "y"], required=["y"])
+    pq.write_table(pa.table({"q": ["a", "b", None]}), tmp_path / "t.parquet", row_group_size=2)
+    (partition,) = open_table(tmp_path / "t.parquet").partitions(text=["q"], required=["q"])
+    with pytest.raises(InputError, match="row 3: column 'q'"):
+        list(partition.batches())
+
+
 def test_dataframe_types():
     frame = pd.DataFrame(
         {

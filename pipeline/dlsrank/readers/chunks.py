@@ -41,6 +41,11 @@ class Chunk:
         for row in np.flatnonzero(faulty).tolist():
             self.faults.setdefault(int(self.lines[row]), cause(row))
 
+    def require(self, values: pa.Array, cause: str) -> None:
+        """Blame the rows that have no value."""
+        if values.null_count:
+            self.flag(np.asarray(values.is_null()), lambda _: cause)
+
     def place(self, line: int) -> str:
         return f"{self.name}, {'row' if self.block is None else 'line'} {line}"
 

@@ -35,8 +35,14 @@ _NOT_DATA = re.compile(
 )
 _CHANGE_MARKS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "updated", "created")
 _READ_FAILURES = (
-    OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException,
-)  # fmt: skip
+    OSError,
+    EOFError,
+    ValueError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+)
 
 
 @contextmanager
@@ -44,7 +50,7 @@ def reading(name: str) -> Iterator[None]:
     """Report a library's failure to read `name` as the input's fault."""
     try:
         yield
-    except MemoryError:
+    except (InputError, MemoryError):
         raise
     except _READ_FAILURES as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(".")
@@ -149,7 +155,7 @@ def _listed(source: str) -> list[InputFile]:
     elif filesystem.exists(path):
         raise InputError(f"{source} is a pipe or a device, and is read twice. Save it to a file.")
     else:
-        raise InputError(f"{source} does not exist. Check the path.")
+        raise InputError(f"{source} does not exist, or is out of reach. Check the path.")
     files = []
     for found in sorted(entries, key=_natural_order):
         info, inner = entries[found], found[len(root) :].lstrip("/")

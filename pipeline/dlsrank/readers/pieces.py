@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from dlsrank.errors import InputError
 from dlsrank.readers import svmlight
 from dlsrank.readers.cells import numbers, texts
-from dlsrank.readers.chunks import BadRows, Chunk, Part
+from dlsrank.readers.chunks import BadRows, Chunk, Part, shown
 from dlsrank.readers.columnar import ParquetPart
 from dlsrank.readers.delimited import DelimitedPart
 from dlsrank.readers.files import InputFile
@@ -46,6 +47,28 @@ class Piece:
             yield replace(chunk, columns=[cells[column] for column in columns])
 
 
+class Selection(NamedTuple):
+    """The columns to read, and what to make of them."""
+
+    numeric: Sequence[str]
+    text: Sequence[str]
+    required: Sequence[str]
+    decimal: str | None
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.numeric, *self.text]
+
+    def converted(self, chunk: Chunk) -> pa.RecordBatch:
+        cells = iter(chunk.columns)
+        arrays = [numbers(chunk, next(cells), name, self.decimal) for name in self.numeric]
+        arrays += [texts(chunk, next(cells), name) for name in self.text]
+        for name, values in zip(self.columns, arrays, strict=True):
+            if name in self.required:
+                chunk.require(values, f"column {shown(name)} is empty or NaN")
+        return pa.record_batch(arrays, self.columns)
+
+
 @dataclass(frozen=True)
 class Partition:
     """Consecutive rows of a Parquet file, which a worker can unpickle and read on its own."""
@@ -54,13 +77,12 @@ class Partition:
     _piece: Piece
     _groups: range
     _columns: list[str]  # as this file spells them
-    _numeric: Sequence[str]
-    _text: Sequence[str]
+    _selection: Selection
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         strict = BadRows(TableOptions())
         for chunk in self._piece.completed(self._columns, groups=self._groups):
-            yield strict.sift(chunk, converted(chunk, self._numeric, self._text, None))
+            yield strict.sift(chunk, self._selection.converted(chunk))
 
 
 def open_part(file: InputFile, options: TableOptions, group_prefix: str) -> Part | None:
@@ -80,12 +102,3 @@ def open_part(file: InputFile, options: TableOptions, group_prefix: str) -> Part
     if options.delimiter is None and svmlight.is_svmlight(head):
         return SvmlightPart(file, options, group_prefix)
     return DelimitedPart(file, head, options)
-
-
-def converted(
-    chunk: Chunk, numeric: Sequence[str], text: Sequence[str], decimal: str | None
-) -> pa.RecordBatch:
-    cells = iter(chunk.columns)
-    arrays = [numbers(chunk, next(cells), name, decimal) for name in numeric]
-    arrays += [texts(chunk, next(cells), name) for name in text]
-    return pa.record_batch(arrays, [*numeric, *text])

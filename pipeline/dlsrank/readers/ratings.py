@@ -139,8 +139,7 @@ class RatingsReader:
 
     def _ids(self, chunk: Chunk, cells: pa.Array, role: str) -> pa.Array:
         ids = texts(chunk, cells, self._roles[role])
-        if ids.null_count:
-            chunk.flag(as_mask(ids.is_null()), lambda _: f"the {role} is empty")
+        chunk.require(ids, f"the {role} is empty")
         if chunk.block is not None and '"' in chunk.block.text:
             chunk.flag(
                 as_mask(pc.match_substring(ids, "\n")),

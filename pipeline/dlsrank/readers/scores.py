@@ -7,7 +7,7 @@ import numpy as np
 
 from dlsrank.arrays import Floats
 from dlsrank.errors import InputError
-from dlsrank.readers.cells import as_mask, numbers
+from dlsrank.readers.cells import numbers
 from dlsrank.readers.chunks import listed
 from dlsrank.readers.names import USUAL, first_named, is_known
 from dlsrank.readers.options import TableOptions
@@ -31,7 +31,7 @@ def read_scores(source: Source, options: TableOptions | None = None) -> Iterator
         )
     for chunk in table.chunks([column]):
         scores = numbers(chunk, chunk.columns[0], column, options.decimal)
-        chunk.flag(as_mask(scores.is_null()), lambda _: "the score is missing or NaN")
+        chunk.require(scores, "the score is missing or NaN")
         for line, cause in sorted(chunk.faults.items()):
             raise InputError(f"{chunk.place(line)}: {cause}. Give every row a score.")
         yield np.asarray(scores)

@@ -18,7 +18,7 @@ from dlsrank.readers.columnar import FramePart, ParquetPart
 from dlsrank.readers.files import InputFile, find_files, fingerprint
 from dlsrank.readers.names import given_column, same_column
 from dlsrank.readers.options import TableOptions
-from dlsrank.readers.pieces import Partition, Piece, converted, open_part
+from dlsrank.readers.pieces import Partition, Piece, Selection, open_part
 from dlsrank.readers.svmlight import SvmlightPart
 
 __all__ = ["Partition", "Source", "TableOptions", "TableReader", "open_table", "paths_of"]
@@ -111,36 +111,41 @@ class TableReader:
         return given_column(self.name, self.columns, str(given), option)
 
     def batches(
-        self, numeric: Sequence[str] = (), text: Sequence[str] = ()
+        self, numeric: Sequence[str] = (), text: Sequence[str] = (), required: Sequence[str] = ()
     ) -> Iterator[pa.RecordBatch]:
-        """The `numeric` columns as float64, then the `text` ones as strings; null if missing."""
-        for chunk in self.chunks([*numeric, *text]):
-            if len(
-                batch := self.sift(chunk, converted(chunk, numeric, text, self.options.decimal))
-            ):
+        """The `numeric` columns as float64, then the `text` ones as strings.
+
+        A missing cell is null, or makes a bad row if its column is `required`.
+        """
+        selection = Selection(numeric, text, required, self.options.decimal)
+        for chunk in self.chunks(selection.columns):
+            if len(batch := self.sift(chunk, selection.converted(chunk))):
                 yield batch
 
-    def read(self, numeric: Sequence[str] = (), text: Sequence[str] = ()) -> pa.Table:
+    def read(
+        self, numeric: Sequence[str] = (), text: Sequence[str] = (), required: Sequence[str] = ()
+    ) -> pa.Table:
         fields = [(name, pa.float64()) for name in numeric] + [(name, pa.string()) for name in text]
-        return pa.Table.from_batches(self.batches(numeric, text), pa.schema(fields))
+        return pa.Table.from_batches(self.batches(numeric, text, required), pa.schema(fields))
 
     def partitions(
-        self, numeric: Sequence[str] = (), text: Sequence[str] = ()
+        self, numeric: Sequence[str] = (), text: Sequence[str] = (), required: Sequence[str] = ()
     ) -> list[Partition] | None:
         """The same rows as `batches`, in pieces; None if they must be read in one stream."""
-        if self.options.max_bad_rows or self.options.decimal:
+        if self.options.max_bad_rows:
             return None
+        selection = Selection(numeric, text, required, self.options.decimal)
         partitions = []
         for piece in self._pieces():
             if not isinstance(piece.part, ParquetPart):
                 return None
-            columns, sizes = self._spelled(piece, [*numeric, *text]), piece.part.group_rows
+            columns, sizes = self._spelled(piece, selection.columns), piece.part.group_rows
             start = rows = 0
             for end, size in enumerate(sizes, 1):
                 rows += size
                 if rows >= _PARTITION_ROWS or (rows and end == len(sizes)):
                     groups = range(start, end)
-                    partitions.append(Partition(rows, piece, groups, columns, numeric, text))
+                    partitions.append(Partition(rows, piece, groups, columns, selection))
                     start, rows = end, 0
         return partitions
 
