@@ -1,5 +1,194 @@
 """The commands run, recommend and rerank."""
 
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
 import typer
 
+from dlsrank.cli.common import Job, option, with_option_groups
+from dlsrank.cli.ratings_options import Ratings, Reading
+from dlsrank.cli.table_options import READING, TableFlags
+from dlsrank.cli.terminal import print_json, print_table, print_text
+from dlsrank.errors import InputError, RequirementError
+from dlsrank.readers.options import RatingsOptions
+
+if TYPE_CHECKING:
+    from dlsrank.recommend.person import Recommendation
+
 commands = typer.Typer()
+Results = Annotated[
+    str, typer.Argument(metavar="DIR", help="The folder that `run` wrote, or a saved Recommender.")
+]
+_LISTS, _MEASURING = "Lists", "Measuring"
+
+
+@dataclass(frozen=True)
+class Listing:
+    top: Annotated[int, option("Items in a list.", _LISTS, min=1)] = 10
+    exclude_items: Annotated[
+        str | None, option("Never list the items in this file.", _LISTS, metavar="FILE")
+    ] = None
+    only_items: Annotated[
+        str | None, option("List only the items in this file.", _LISTS, metavar="FILE")
+    ] = None
+
+    def ids(self) -> tuple[list[str], list[str] | None]:
+        """The items to exclude, and the only ones to list."""
+        only = _read_ids(self.only_items) if self.only_items else None
+        return _read_ids(self.exclude_items) if self.exclude_items else [], only
+
+
+@commands.command()
+@with_option_groups
+def run(
+    ratings: Ratings,
+    out: Annotated[
+        str, option("The folder for the lists, the model and the report.", metavar="DIR")
+    ],
+    listing: Listing,
+    reading: Reading,
+    job: Job,
+    model_only: Annotated[bool, option("Write no lists.", _LISTS, "--model-only")] = False,
+    holdout: Annotated[float, option("The share to measure on; 0 skips it.", _MEASURING)] = 0.2,
+    by: Annotated[
+        Literal["random", "time"],
+        option("Train for and measure on random ratings, or each user's latest.", _MEASURING),
+    ] = "random",
+    relevant: Annotated[
+        float | None,
+        option("The least rating that counts as liked; by default 4 of 5.", _MEASURING),
+    ] = None,
+    require: Annotated[
+        list[str] | None,
+        option(
+            "Keep the earlier lists and exit with 3 unless this holds, like 'ndcg@10>=0.3', "
+            "'ndcg@10>popularity' or 'ndcg@10>=0.95*previous'. May repeat.",
+            _MEASURING,
+        ),
+    ] = None,
+) -> None:
+    """Give every user a list, and measure how good the lists are."""
+    from dlsrank.recommend.job import RunSettings, run_job
+    from dlsrank.report.page import render_report
+
+    settings = RunSettings(
+        listing.top, holdout, by, relevant, *listing.ids(), model_only, require or (), job.seed
+    )
+    options = reading.options(out)
+    with job.running(cluster=True):
+        result = run_job(ratings, out, settings, options, job.overwrite, render_report)
+    if job.json:
+        print_json({"out": out, **result})
+    else:
+        _print_run(result, out, model_only)
+    if result["unmet"]:
+        raise RequirementError(f"{'; '.join(result['unmet'])}. No lists or model were replaced.")
+
+
+@commands.command()
+@with_option_groups
+def recommend(
+    results: Results,
+    listing: Listing,
+    flags: TableFlags,
+    job: Job,
+    user: Annotated[str | None, option("A user in the ratings.", metavar="ID")] = None,
+    ratings: Annotated[
+        str | None,
+        option("A MovieLens, IMDb or Letterboxd export, or items and ratings.", metavar="FILE"),
+    ] = None,
+) -> None:
+    """One person's unseen items, each with the ratings that led to it."""
+    from dlsrank.recommend.model import TrainedModel
+    from dlsrank.recommend.person import recommend_from_export, recommend_to_user
+
+    if (user is None) == (ratings is None):
+        raise InputError("Give either --user ID or --ratings FILE.")
+    model = TrainedModel.open(results).narrowed(*listing.ids())
+    if ratings is None:
+        found = recommend_to_user(model, user, listing.top)
+    else:
+        found = recommend_from_export(model, ratings, listing.top, flags.table_options(ratings))
+    if not found.ratings:
+        typer.echo(f"The user {user!r} is unknown, so this is the list for new users.", err=True)
+    if job.json:
+        print_json({"user": user, **asdict(found)})
+    else:
+        _print_recommendation(found)
+
+
+@commands.command()
+@with_option_groups
+def rerank(
+    results: Results,
+    pairs: Annotated[str, typer.Argument(help="A text or Parquet file of users and items.")],
+    out: Annotated[str, option("The .parquet or .csv file to write.", metavar="FILE")],
+    flags: TableFlags,
+    job: Job,
+    user_column: Annotated[
+        str | None, option("By name or position.", READING, metavar="COL")
+    ] = None,
+    item_column: Annotated[
+        str | None, option("By name or position.", READING, metavar="COL")
+    ] = None,
+) -> None:
+    """Score given (user, item) rows by how much the user would like them."""
+    from dlsrank.recommend.bulk import rerank
+
+    options = RatingsOptions(
+        **asdict(flags.table_options(out)),
+        user_column=user_column,
+        item_column=item_column,
+        rating_column="none",
+        time_column="none",
+    )
+    with job.running():
+        counts = rerank(results, pairs, out, options, overwrite=job.overwrite)
+    if job.json:
+        print_json({"out": out, **counts})
+    else:
+        print_text(
+            f"Wrote {counts['rows']:,} scores to {out}. Rows with an unknown user: "
+            f"{counts['unknown_users']:,}; with an unknown item: {counts['unknown_items']:,}."
+        )
+
+
+def _read_ids(path: str) -> list[str]:
+    from dlsrank.readers.scores import read_ids
+
+    return read_ids(path)
+
+
+def _print_run(result: dict[str, Any], out: str, model_only: bool) -> None:
+    if holdout := result["holdout"]:
+        liked = f"; liked means {holdout['relevant']:g} or more" if holdout["relevant"] else ""
+        how = "at random" if holdout["by"] == "random" else "by time"
+        print_text(f"Measured on {holdout['ratings']:,} ratings held out {how}{liked}.")
+        methods = result["methods"]
+        rows = (
+            [name, *(own[name]["mean"] for own in methods.values()), figure.get("groups")]
+            for name, figure in next(iter(methods.values())).items()
+        )
+        print_table(["metric", *methods, "users"], rows)
+    if not result["unmet"]:
+        lists = "" if model_only else f" and lists for {result['data']['users']:,} users"
+        print_text(f"Wrote the model{lists} to {out}.")
+    print_text(f"Report: {out.rstrip('/')}/report.html")
+
+
+def _print_recommendation(found: "Recommendation") -> None:
+    def name(entry: dict[str, Any]) -> str:
+        return str(entry["title"] or entry["item"])
+
+    titled = ["title"] if any(entry["title"] for entry in found.items) else []
+    columns = ["rank", "item", *titled, "score"]
+    rows = (
+        [*(entry[column] for column in columns), "; ".join(map(name, entry["because"]))]
+        for entry in found.items
+    )
+    print_table([*columns, "because you rated"], rows)
+    if found.ratings:
+        watched = f"; left out {found.watched:,} more as watched" if found.watched else ""
+        print_text(f"Ratings used: {found.ratings:,}{watched}.")
+    if found.unmatched:
+        print_text(f"Not matched ({len(found.unmatched):,}): {'; '.join(found.unmatched)}")

@@ -1,0 +1,197 @@
+"""The main job: ingest, measure on held-out ratings, train on all, and write everyone's list."""
+
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any, Literal
+
+from dlsrank.arrays import Booleans
+from dlsrank.cluster.progress import say, stage, timed_stages
+from dlsrank.datasets.holdout import Holdout
+from dlsrank.datasets.ingest import as_store, fingerprint
+from dlsrank.datasets.options import IngestOptions
+from dlsrank.errors import InputError
+from dlsrank.evaluation.requirements import Requirement, unmet
+from dlsrank.metrics.conventions import high_rating, list_names
+from dlsrank.recommend import overview
+from dlsrank.recommend.bulk import all_lists, fallback_list
+from dlsrank.recommend.fitting import Aim, checkpointed, fit_scorer
+from dlsrank.recommend.measuring import BASELINES, OURS, measure
+from dlsrank.recommend.model import MODEL_NAME, TrainedModel, allowed_items, catalogue_of
+from dlsrank.recommend.source import Source
+from dlsrank.storage import paths
+from dlsrank.storage.files import table_writer, write_table
+from dlsrank.storage.folders import OutputFolder, output_folder
+from dlsrank.storage.paths import Location
+from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.store import open_store
+from dlsrank.storage.workspace import Checkpoint, Workspace
+
+LISTS, FALLBACK = "recommendations.parquet", "fallback.parquet"
+METRICS, REPORT = "metrics.json", "report.html"
+PREVIOUS = "previous"
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """The options of `dlsrank run`, under the same names."""
+
+    top: int = 10
+    holdout: float = 0.2
+    by: Literal["random", "time"] = "random"
+    relevant: float | None = None
+    exclude_items: Sequence[Any] = ()
+    only_items: Sequence[Any] | None = None
+    model_only: bool = False
+    require: Sequence[str] = ()
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.top < 1:
+            raise InputError(f"--top must be at least 1, not {self.top}.")
+        if not 0 <= self.holdout < 1:
+            raise InputError(f"--holdout is a share from 0 to under 1, not {self.holdout:g}.")
+        if self.relevant is not None and not math.isfinite(self.relevant):
+            raise InputError(f"--relevant must be a rating, not {self.relevant}.")
+        if self.requirements and not self.holdout:
+            raise InputError("--require needs figures, and --holdout 0 measures none. Drop one.")
+
+    @property
+    def aim(self) -> Aim:
+        return Aim(self.by, self.relevant, self.seed)
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return [Requirement.parse(text, (*BASELINES, PREVIOUS)) for text in self.require]
+
+    @property
+    def metric_names(self) -> list[str]:
+        required = [requirement.metric for requirement in self.requirements]
+        return list(dict.fromkeys(["misranking", *list_names(10), "coverage@10", *required]))
+
+
+def run_job(
+    ratings: Any,
+    out: Location,
+    settings: RunSettings,
+    options: IngestOptions,
+    overwrite: bool,
+    render_report: Callable[[Mapping[str, Any]], str],
+) -> dict[str, Any]:
+    """Returns what it saves as metrics.json. If that lists anything `unmet`, only the figures and
+    the report were replaced."""
+    identity = [
+        fingerprint(ratings, options),
+        settings.aim,
+        settings.holdout,
+        settings.metric_names,
+    ]
+    names = LISTS, FALLBACK, MODEL_NAME, METRICS, REPORT
+    with (
+        output_folder(out, "run", names, overwrite=overwrite, identity=identity) as folder,
+        timed_stages() as seconds,
+    ):
+        store = _ingested(ratings, options, folder.workspace)
+        allowed = allowed_items(catalogue_of(store), settings.exclude_items, settings.only_items)
+        check_aim(store, settings.aim)
+        measured = _measured(store, settings, folder.workspace) if settings.holdout else {}
+        means = {name: _means(own) for name, own in measured.get("methods", {}).items()}
+        figures, failures = means.get(OURS, {}), _failures(settings, means, folder)
+        result = {**figures, "data": overview.data_shape(store), "holdout": None, **measured}
+        if not failures:
+            model = train_model(store, settings.aim, allowed, folder.workspace)
+            model = _deliver(replace(model, figures=figures), settings, folder)
+            result["convergence"] = overview.convergence(model.scorer)
+            result["examples"] = overview.example_users(model, store.user_counts())
+        result = _without_nan(result | {"unmet": failures, "seconds": dict(seconds)})
+        paths.write_bytes(folder.staged(METRICS), json.dumps(result, indent=2).encode())
+        paths.write_bytes(folder.staged(REPORT), render_report(result).encode())
+        folder.publish(only=[METRICS, REPORT] if failures else None)
+    return result
+
+
+def check_aim(store: RatingsStore, aim: Aim) -> None:
+    if aim.by == "time":
+        store.require_times()
+    if aim.relevant is not None and aim.relevant > store.summary.maximum:
+        raise InputError(
+            f"No rating in {store.summary.source} reaches --relevant {aim.relevant:g}; the highest "
+            f"is {store.summary.maximum:g}. Lower it."
+        )
+
+
+def train_model(
+    store: RatingsStore, aim: Aim, allowed: Booleans, workspace: Workspace
+) -> TrainedModel:
+    """Learn from all ratings. The histories are still read from `store`."""
+    source = Source(store)
+    scorer = fit_scorer(source, aim, workspace.within("final"))
+    chunks = [partial(source.histories, index) for index in range(store.n_chunks)]
+    ids = store.user_ids()
+    return TrainedModel(scorer, catalogue_of(store), allowed, ids, store.first_users, chunks)
+
+
+def _ingested(ratings: Any, options: IngestOptions, workspace: Workspace) -> RatingsStore:
+    if (finished := workspace.finished("ratings.zarr")) is None:
+        return as_store(ratings, workspace.url("ratings.zarr"), options)
+    say("Ingest: resumed")
+    return as_store(finished.url, workspace.url("ratings.zarr"))
+
+
+def _measured(store: RatingsStore, settings: RunSettings, workspace: Workspace) -> dict[str, Any]:
+    source = Source(store, (Holdout(settings.by, settings.holdout, seed=settings.seed),))
+    relevant = settings.relevant
+    if relevant is None:
+        relevant = high_rating(store.summary.minimum, store.summary.maximum)
+    scorer = fit_scorer(source, settings.aim, workspace.within("trial"), " (holdout)")
+
+    def work() -> Checkpoint:
+        figures = measure(source, scorer, settings.metric_names, relevant)
+        holdout = {
+            "by": settings.by,
+            "share": settings.holdout,
+            "ratings": figures.pop("ratings"),
+            "relevant": None if store.implicit else relevant,
+        }
+        rounds = overview.convergence(scorer)
+        return Checkpoint({"holdout": holdout, **figures, "convergence": rounds}, {})
+
+    return checkpointed(workspace, "Measuring", work).attributes
+
+
+def _failures(settings: RunSettings, means: dict[str, Any], folder: OutputFolder) -> list[str]:
+    """The previous run is the one whose lists are in the folder, never one that failed."""
+    requirements = settings.requirements
+    if any(requirement.reference == PREVIOUS for requirement in requirements):
+        if earlier := folder.previous(MODEL_NAME):
+            means = means | {PREVIOUS: open_store(earlier).attributes["figures"]}
+        else:
+            say("There is no previous run to compare with, so that requirement is passed over.")
+            requirements = [wanted for wanted in requirements if wanted.reference != PREVIOUS]
+    return unmet(requirements, means.get(OURS, {}), means)
+
+
+def _deliver(model: TrainedModel, settings: RunSettings, folder: OutputFolder) -> TrainedModel:
+    with stage("Saving"):
+        model.save(folder.staged(MODEL_NAME))
+    if not settings.model_only:
+        with stage("Lists"):
+            tables = all_lists(model, settings.top)
+            first = next(tables)
+            with table_writer(folder.staged(LISTS), first.schema) as write:
+                for table in chain([first], tables):
+                    write(table)
+            write_table(folder.staged(FALLBACK), fallback_list(model, settings.top))
+    return model
+
+
+def _means(figures: dict[str, Any]) -> dict[str, float | None]:
+    return {name: _without_nan(figure["mean"]) for name, figure in figures.items()}
+
+
+def _without_nan(value: Any) -> Any:
+    """As strict JSON holds it, with null for an undefined figure."""
+    return json.loads(json.dumps(value), parse_constant=lambda _: None)

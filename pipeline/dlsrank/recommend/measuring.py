@@ -1,0 +1,145 @@
+"""Held-out figures for a scorer, beside two baselines that learn from the same ratings."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Booleans, Floats, Integers
+from dlsrank.cluster.tasks import compute, shared, task
+from dlsrank.metrics import Conventions, by_group, lists_by_user
+from dlsrank.metrics.conventions import depth_of, split_name
+from dlsrank.metrics.uncertainty import Moments
+from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.scorer import Ranked, Scorer, best_of, list_columns
+from dlsrank.recommend.source import Source
+from dlsrank.storage.ratings import RatingsChunk
+
+OURS, BASELINES = "dlsrank", ("popularity", "item_average")
+_AVERAGE_PRIOR = 5  # ratings at the overall mean, lest one rave put an item first
+
+
+class _Output(NamedTuple):
+    """A method's list for each user of a chunk, and its score for each held-out rating."""
+
+    lists: list[Ranked]
+    scores: Floats
+
+
+class _Tally(NamedTuple):
+    """One chunk's share of the figures, by (method, metric)."""
+
+    values: dict[tuple[str, str], Moments]
+    differences: dict[tuple[str, str], Moments]
+    listed: dict[tuple[str, str], Integers]
+    ratings: int
+
+
+def measure(
+    source: Source, scorer: Scorer, names: Sequence[str], relevant: float
+) -> dict[str, Any]:
+    """Judge on the source's last holdout. Returns `methods`, `differences` and `ratings`."""
+    chunks = range(source.store.n_chunks)
+    sent = shared("scorer", scorer), shared("baselines", _baselines(source, scorer))
+    tallies = compute(task("measure", _tally, source, i, *sent, names, relevant) for i in chunks)
+    methods: dict[str, Any] = {method: {} for method in (OURS, *BASELINES)}
+    differences: dict[str, Any] = {method: {} for method in BASELINES}
+    for key in tallies[0].values:
+        method, name = key
+        merged = Moments.merge(tally.values[key] for tally in tallies)
+        methods[method][name] = merged.estimate(-1 if name == "kendall_tau" else 0, 1)._asdict()
+        if method != OURS:
+            merged = Moments.merge(tally.differences[key] for tally in tallies)
+            differences[method][name] = merged.difference()._asdict()
+    for method, name in tallies[0].listed:
+        items = np.unique(np.concatenate([tally.listed[method, name] for tally in tallies]))
+        methods[method][name] = {"mean": len(items) / source.store.n_items}
+    ratings = sum(tally.ratings for tally in tallies)
+    return {"methods": methods, "differences": differences, "ratings": ratings}
+
+
+def _baselines(source: Source, scorer: Scorer) -> dict[str, Floats]:
+    counts, chunks = scorer.known.counts, range(source.store.n_chunks)
+    sums = sum(compute(task("averages", _rating_sums, source, index) for index in chunks))
+    averages = (sums + _AVERAGE_PRIOR * np.sum(sums) / counts.sum()) / (counts + _AVERAGE_PRIOR)
+    return dict(zip(BASELINES, (counts.astype(np.float64), averages), strict=True))
+
+
+def _rating_sums(source: Source, index: int) -> Floats:
+    kept, _ = source.split(index)
+    return np.bincount(kept.items, kept.ratings, source.store.n_items + 1).astype(np.float64)
+
+
+def _tally(
+    source: Source,
+    index: int,
+    scorer: Scorer,
+    baselines: dict[str, Floats],
+    names: Sequence[str],
+    relevant: float,
+) -> _Tally:
+    kept, held = source.split(index)
+    histories, depth = source.in_time_order(kept), depth_of(names)
+    allowed = np.arange(source.store.n_items + 1) < source.store.n_items
+    outputs = {OURS: _our_output(scorer, histories, held, depth, allowed)}
+    for method, scores in baselines.items():
+        outputs[method] = _baseline_output(scores, histories, held, depth, allowed)
+    values, listed = {}, {}
+    for method, output in outputs.items():
+        owners, items, ranks, _ = list_columns(output.lists)
+        for name in names:
+            metric, k = split_name(name)
+            if metric == "coverage":
+                listed[method, name] = np.unique(items[ranks <= k])
+        lists = owners + held.first_user, items, -ranks
+        by_user = _user_values(lists, output.scores, held, names, relevant)
+        values |= {(method, name): column for name, column in by_user.items()}
+    return _Tally(
+        {key: Moments.of(column) for key, column in values.items()},
+        {key: Moments.of(values[OURS, key[1]] - column) for key, column in values.items()},
+        listed,
+        len(held.items),
+    )
+
+
+def _our_output(
+    scorer: Scorer, histories: Histories, held: RatingsChunk, depth: int, allowed: Booleans
+) -> _Output:
+    lists, scores = [], np.zeros(len(held.items))
+    for history, (low, high) in zip(histories.each(), pairwise(held.offsets), strict=True):
+        profile = scorer.profile(history)
+        lists.append(scorer.recommend(profile, depth, allowed))
+        if high - low > 1:
+            scores[low:high] = scorer.rate(profile, held.items[low:high])
+    return _Output(lists, scores)
+
+
+def _baseline_output(
+    scores: Floats, histories: Histories, held: RatingsChunk, depth: int, allowed: Booleans
+) -> _Output:
+    order = best_of(scores, len(scores), allowed).items
+    lists = []
+    for history in histories.each():
+        front = order[: depth + len(history.items)]
+        items = front[~np.isin(front, history.items)][:depth]
+        lists.append(Ranked(items, scores[items]))
+    return _Output(lists, scores[held.items])
+
+
+def _user_values(
+    lists: tuple[Any, Any, Any],
+    scores: Floats,
+    held: RatingsChunk,
+    names: Sequence[str],
+    relevant: float,
+) -> dict[str, Floats]:
+    """Each metric but coverage, for each user with a held-out rating."""
+    of_pairs = [name for name in names if "@" not in name]
+    of_lists = [name for name in names if "@" in name and not name.startswith("coverage")]
+    if not len(held.items):
+        return dict.fromkeys([*of_pairs, *of_lists], np.empty(0))
+    truth = held.users, held.items, held.ratings
+    values = by_group(held.ratings, scores, held.users, of_pairs)
+    values |= lists_by_user(lists, truth, of_lists, Conventions("binary", relevant))
+    return {name: column for name, column in values.items() if name != "group"}

@@ -1,0 +1,155 @@
+"""A trained recommender and its store: the scorer, the catalogue and every user's history."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlsrank.arrays import Booleans, Integers
+from dlsrank.errors import InputError
+from dlsrank.recommend.histories import Histories, History
+from dlsrank.recommend.scorer import Scorer, SharedRanker
+from dlsrank.recommend.signals import ItemSignals
+from dlsrank.storage import paths
+from dlsrank.storage.parts import Part, write_part
+from dlsrank.storage.paths import Location
+from dlsrank.storage.ratings import RatingsStore, chunk_name
+from dlsrank.storage.store import create_store, is_store, open_store
+
+KIND = "recommender"
+MODEL_NAME = "model.zarr"
+_RANKERS = ("lists", "ratings")
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """`catalogue` has `item`, and `title` and `imdb` where known. Lists hold only `allowed` items.
+
+    Each of `chunks` reads the histories of the users from its entry in `first_users` on.
+    `figures` are the held-out means of the run that trained it, if it measured any.
+    """
+
+    scorer: Scorer
+    catalogue: pa.Table
+    allowed: Booleans
+    user_ids: pa.Array
+    first_users: list[int]
+    chunks: Sequence[Callable[[], Histories]]
+    figures: dict[str, float | None] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, location: Location) -> Self:
+        """Open a model store, or the one in a folder that `run` wrote. Histories load on demand."""
+        inside = f"{paths.absolute(location)}/{MODEL_NAME}"
+        if paths.exists(location) and not is_store(location):
+            if not paths.exists(inside):
+                raise InputError(f"{location} holds no model. Give the --out of `dlsrank run`.")
+            location = inside
+        store = open_store(location, KIND)
+        attributes, parts = store.attributes, store.parts
+        rankers = (
+            SharedRanker.from_stored(attributes["rankers"][name], parts[name].read())
+            for name in _RANKERS
+        )
+        texts = {
+            name: pa.array(text, pa.string(), mask=text == "")
+            for name, text in parts["catalogue"].read().items()
+        }
+        first_users = attributes["first_users"]
+        return cls(
+            Scorer(ItemSignals.from_arrays(parts["signals"].read()), *rankers),
+            pa.table(texts),
+            parts["index"].array("allowed"),
+            pa.array(parts["index"].array("user_ids"), pa.string()),
+            first_users,
+            [partial(_read_chunk, parts[chunk_name(i)]) for i in range(len(first_users) - 1)],
+            attributes["figures"],
+        )
+
+    def save(self, location: Location, *, overwrite: bool = False) -> None:
+        from dlsrank.cluster.tasks import compute, task  # Dask is slow to import, for `recommend`
+
+        with create_store(location, KIND, overwrite=overwrite) as writer:
+            rankers = {}
+            for name in _RANKERS:
+                rankers[name], arrays = getattr(self.scorer, name).to_stored()
+                writer.add(name, arrays)
+            writer.add("signals", self.scorer.known.to_arrays())
+            columns = zip(self.catalogue.column_names, self.catalogue.columns, strict=True)
+            writer.add("catalogue", {name: np.asarray(c.fill_null("")) for name, c in columns})
+            writer.add("index", {"allowed": self.allowed, "user_ids": np.asarray(self.user_ids)})
+            histories = compute(
+                task("histories", _write_chunk, writer.part_url(chunk_name(index)), read)
+                for index, read in enumerate(self.chunks)
+            )
+            attributes = {
+                "users": len(self.user_ids),
+                "items": len(self.catalogue),
+                "figures": self.figures,
+                "first_users": self.first_users,
+                "rankers": rankers,
+            }
+            writer.commit(attributes, histories)
+
+    def in_memory(self) -> Self:
+        """A copy that no longer needs the store it came from."""
+        return replace(self, chunks=[partial(Histories, *read()) for read in self.chunks])
+
+    def narrowed(self, exclude: Iterable[Any] = (), only: Iterable[Any] | None = None) -> Self:
+        return replace(self, allowed=self.allowed & allowed_items(self.catalogue, exclude, only))
+
+    def user_codes(self, ids: pa.Array) -> Integers:
+        """-1 for a user who is unknown."""
+        return np.asarray(pc.index_in(ids, self.user_ids).fill_null(-1))
+
+    def item_codes(self, ids: pa.Array) -> Integers:
+        return np.asarray(pc.index_in(ids, self.catalogue["item"]).fill_null(len(self.catalogue)))
+
+    def history(self, user_code: int) -> History:
+        index = bisect_right(self.first_users, user_code) - 1
+        return self.chunks[index]().user(user_code - self.first_users[index])
+
+    def names(self, items: Integers) -> pa.Table:
+        """The `item` and, if any are known, the `title` of these codes."""
+        shown = [name for name in ("item", "title") if name in self.catalogue.column_names]
+        return self.catalogue.select(shown).take(items)
+
+
+def catalogue_of(store: RatingsStore) -> pa.Table:
+    columns = {"item": store.item_ids(), "title": store.titles(), "imdb": store.imdb_ids()}
+    return pa.table({name: text for name, text in columns.items() if text is not None})
+
+
+def allowed_items(
+    catalogue: pa.Table, exclude: Iterable[Any] = (), only: Iterable[Any] | None = None
+) -> Booleans:
+    """A mask by item code. It ends with the code for unknown items, which no list may hold."""
+
+    def among(ids: Iterable[Any], option: str) -> Booleans:
+        if isinstance(ids, str):
+            raise InputError(f"{option} takes a list of item ids, not the one text {ids!r}.")
+        texts = pa.array([str(item) for item in ids], pa.string())
+        return np.asarray(pc.is_in(catalogue["item"], texts))
+
+    allowed = ~among(exclude, "exclude_items")
+    if only is not None:
+        allowed &= among(only, "only_items")
+    if not allowed.any():
+        raise InputError(
+            "--exclude-items and --only-items leave no item to recommend. Ids are text, spelled "
+            f"as in the ratings, like {catalogue['item'][0].as_py()!r}."
+        )
+    return np.append(allowed, False)
+
+
+def _read_chunk(part: Part) -> Histories:
+    return Histories.from_arrays(part.read())
+
+
+def _write_chunk(url: str, read: Callable[[], Histories]) -> Part:
+    return write_part(url, {name: np.atleast_1d(value) for name, value in read()._asdict().items()})

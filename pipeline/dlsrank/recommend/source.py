@@ -1,0 +1,48 @@
+"""The ratings that a model may learn from: a store, less whatever is held out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dlsrank.datasets.hashing import scramble
+from dlsrank.datasets.holdout import TRAIN, Holdout, assign_parts
+from dlsrank.recommend.histories import Histories
+from dlsrank.storage.ratings import RatingsChunk, RatingsStore
+
+_TIME_BITS, _DRAW_BITS = 34, 9
+
+
+@dataclass(frozen=True)
+class Source:
+    """Each holdout is taken from what the ones before it left. All learning reads through here."""
+
+    store: RatingsStore
+    holdouts: tuple[Holdout, ...] = ()
+
+    def without(self, holdout: Holdout) -> "Source":
+        return Source(self.store, (*self.holdouts, holdout))
+
+    def split(self, index: int) -> tuple[RatingsChunk, RatingsChunk]:
+        """The ratings of a chunk that remain, and those that the last holdout took."""
+        kept = self.store.chunk(index)
+        held = kept.take(np.zeros(len(kept.items), bool))
+        for holdout in self.holdouts:
+            training = assign_parts(kept, self.store.item_keys(), holdout) == TRAIN
+            kept, held = kept.take(training), kept.take(~training)
+        return kept, held
+
+    def histories(self, index: int) -> Histories:
+        return self.in_time_order(self.split(index)[0])
+
+    def in_time_order(self, chunk: RatingsChunk) -> Histories:
+        """Equal or missing times fall in an order drawn from the ids."""
+        users = np.repeat(np.arange(chunk.n_users), chunk.counts)
+        draws = scramble(chunk.user_keys[users] ^ self.store.item_keys()[chunk.items])
+        # One key sorts several times faster than three. Its seconds span the years 1697 to 2242.
+        key = users << _TIME_BITS + _DRAW_BITS | (draws >> 64 - _DRAW_BITS).astype(np.int64)
+        if chunk.times is not None:
+            seconds = np.nan_to_num(chunk.times + 2 ** (_TIME_BITS - 1)).clip(0, 2**_TIME_BITS - 1)
+            key |= seconds.astype(np.int64) << _DRAW_BITS
+        order = np.argsort(key, kind="stable")
+        timed = chunk.times is not None
+        return Histories(chunk.offsets, chunk.items[order], chunk.ratings[order], timed)
