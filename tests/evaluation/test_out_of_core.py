@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import fsspec
 import metric_references as reference
 from dlsrank import metrics
 from dlsrank.errors import InputError
@@ -102,3 +103,11 @@ def test_a_cluster_gives_the_figures_that_threads_do(client, tmp_path, monkeypat
         assert {name: found[name] for name in NAMES} == pytest.approx(own)
     found = metrics.kendall_tau(lazy["label"], lazy["score"])
     assert found == pytest.approx(expected[0]["kendall_tau"])
+
+
+def test_scratch_space_may_be_a_url_and_is_left_empty(small_pieces, monkeypatch):
+    monkeypatch.setenv("DLSRANK_SCRATCH", "memory://evaluation")
+    frame = table([300, 20])
+    found = evaluate(frame, group="q")["misranking"]
+    assert found == pytest.approx(in_memory(frame, frame["q"])["misranking"])
+    assert not fsspec.filesystem("memory").find("evaluation")
