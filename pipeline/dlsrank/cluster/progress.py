@@ -3,8 +3,9 @@
 import logging
 import sys
 import time
+import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
 logger = logging.getLogger("dlsrank")
@@ -65,7 +66,11 @@ def timed_stages() -> Iterator[dict[str, float]]:
         _timings.reset(token)
 
 
-def span(name: str) -> AbstractContextManager[object]:
+@contextmanager
+def span(name: str) -> Iterator[None]:
     """Name a stretch of work on the dashboard alone."""
     distributed = sys.modules.get("distributed")  # if it is not loaded, there is no dashboard
-    return distributed.span(name) if distributed else nullcontext()
+    # Dask's dataframes warn of any annotation, and a span is one.
+    warnings.filterwarnings("ignore", r"Dask annotations \{'span'", UserWarning)
+    with distributed.span(name) if distributed else nullcontext():
+        yield

@@ -5,12 +5,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dlsrank.arrays import Floats, Integers
+from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.kernels import tiles
+from dlsrank.kernels.block import BLOCK_ROWS, PANEL_BYTES
 
 if TYPE_CHECKING:
     from dlsrank.kernels.functions import Kernel
+
+_CACHE_LINE = 64
 
 
 class Basis:
@@ -21,8 +24,16 @@ class Basis:
 
     def __init__(self, kernel: "Kernel", centers: Floats, dtype: DTypeLike = np.float64) -> None:
         self.kernel, self.centers = kernel, np.asarray(centers, dtype=np.float64)
-        self._origin = kernel.origin(self.centers)
-        self._right = np.ascontiguousarray(kernel.right(self.centers - self._origin).T, dtype)
+        if self.centers.ndim != 2 or not self.centers.size:
+            raise InputError(f"Centres must have shape (M, p), not {self.centers.shape}.")
+        self._dtype, self._origin = np.dtype(dtype), kernel.origin(self.centers)
+        lanes = PANEL_BYTES // self._dtype.itemsize
+        self._padding = -len(self) % lanes
+        right = np.pad(
+            kernel.right(self.centers - self._origin), [(0, self._padding), (0, 0)], "edge"
+        )
+        panels = right.reshape(-1, lanes, right.shape[1]).transpose(0, 2, 1)
+        self._right = _aligned(panels, self._dtype)
 
     def __len__(self) -> int:
         return len(self.centers)
@@ -30,20 +41,26 @@ class Basis:
     def __sizeof__(self) -> int:
         return self.centers.nbytes + self._right.nbytes
 
-    def matrix(self, points: Floats) -> Floats:
-        """Φ itself, (n, M), in the tiles' precision."""
-        out = np.empty((len(points), len(self)), self._right.dtype)
-        tiles.fill(*self._factors(points), out)
+    def __reduce__(self) -> tuple[object, ...]:
+        # The panels' width is this processor's, so another machine packs its own.
+        return Basis, (self.kernel, self.centers, self._dtype)
+
+    def matrix(self, points: Floats, out: Floats | None = None) -> Floats:
+        """Φ itself, (n, M). It may go into the first columns of a C-contiguous `out`."""
+        out = np.empty((len(points), len(self))) if out is None else out
+        assert len(out) == len(points) and out.shape[1] >= len(self)
+        tiles.fill(self._factors(points), len(self), out)
         return out
 
     def apply(self, points: Floats, coefficients: Floats) -> Floats:
         """Φβ: (n,) for coefficients (M,), or (c, n) for c sets of them, (c, M)."""
-        scores = tiles.product(*self._factors(points), self._cast(np.atleast_2d(coefficients)))
+        scores = tiles.product(self._factors(points), self._padded(np.atleast_2d(coefficients)))
         return scores[0] if coefficients.ndim == 1 else scores
 
     def apply_transposed(self, points: Floats, values: Floats) -> Floats:
         """Φᵀv, (M,), for values (n,)."""
-        return tiles.transposed_product(*self._factors(points), _doubles(values))
+        total = tiles.transposed_product(self._factors(points), _for_each(points, values))
+        return total[: len(self)]
 
     def round_trip(
         self,
@@ -55,31 +72,40 @@ class Basis:
         column_sums: Floats | None = None,
     ) -> tuple[Floats, Floats]:
         """Both products in one pass: see `tiles.round_trip`."""
-        return tiles.round_trip(
-            *self._factors(points),
-            self._cast(coefficients),
-            _doubles(targets),
-            _doubles(weights),
+        errors, total = tiles.round_trip(
+            self._factors(points),
+            self._padded(coefficients),
+            _for_each(points, targets),
+            _for_each(points, weights),
             np.array([] if edges is None else edges, dtype=np.int64),
             np.empty(0) if column_sums is None else column_sums,
         )
+        return errors, total[: len(self)]
 
-    def _factors(self, points: Floats) -> tuple[Floats, Floats, tiles.Profile]:
+    def _factors(self, points: Floats) -> tiles.Factors:
         if points.ndim != 2 or points.shape[1] != len(self._origin):
             raise InputError(
                 f"Points must have shape (n, {len(self._origin)}), not {points.shape}."
             )
-        left = self._cast(self.kernel.left(points - self._origin))
-        return left, _writable(self._right), self.kernel.profile
+        left = np.zeros((len(points) + BLOCK_ROWS, self._right.shape[1]), self._dtype)
+        self.kernel.left(points - self._origin, left[: len(points)])
+        return tiles.Factors(left, self._right, *self.kernel.profile)
 
-    def _cast(self, values: Floats) -> Floats:
-        return _writable(np.ascontiguousarray(values, self._right.dtype))
+    def _padded(self, coefficients: Floats) -> Floats:
+        padded = np.zeros((*coefficients.shape[:-1], len(self) + self._padding), self._dtype)
+        padded[..., : len(self)] = coefficients
+        return _aligned(padded, self._dtype)
 
 
-def _doubles(values: Floats) -> Floats:
-    return _writable(np.ascontiguousarray(values, np.float64))
+def _for_each(points: Floats, values: Floats) -> Floats:
+    """A copy of the right length: the loops check no bounds, and recompile for read-only input."""
+    return np.array(np.broadcast_to(values, len(points)), np.float64)
 
 
-def _writable(values: Floats) -> Floats:
-    """Arrays from another process arrive read-only, which numba would compile for afresh."""
-    return np.require(values, requirements="W")
+def _aligned(values: Array, dtype: np.dtype[np.generic]) -> Floats:
+    """A C-contiguous copy that starts on a cache line, so that no vector straddles two."""
+    flat = np.empty(values.size + _CACHE_LINE, dtype)
+    start = -flat.ctypes.data % _CACHE_LINE // dtype.itemsize
+    aligned: Array = flat[start : start + values.size].reshape(values.shape)
+    aligned[...] = values
+    return aligned

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from dlsrank.arrays import Floats
 from dlsrank.errors import InputError
-from dlsrank.kernels import tiles
+from dlsrank.kernels import block
 from dlsrank.kernels.basis import Basis
 
 
@@ -35,7 +35,7 @@ class Kernel(ABC):
 
     @property
     @abstractmethod
-    def profile(self) -> tiles.Profile:
+    def profile(self) -> tuple[int, float]:
         """Which compiled function turns the inner product into the kernel's value."""
 
     def origin(self, centers: Floats) -> Floats:
@@ -43,8 +43,8 @@ class Kernel(ABC):
         return np.zeros(centers.shape[1])
 
     @abstractmethod
-    def left(self, points: Floats) -> Floats:
-        """The points' factor (n, k) of the inner product."""
+    def left(self, points: Floats, out: Floats) -> None:
+        """Write the points' factor (n, k) of the inner product."""
 
     @abstractmethod
     def right(self, centers: Floats) -> Floats:
@@ -70,8 +70,8 @@ class DistanceKernel(Kernel):
         # r² = |x|² + |z|² - 2xz loses the digits that x and z share. Outliers would move a mean.
         return np.asarray(np.median(centers, axis=0))
 
-    def left(self, points: Floats) -> Floats:
-        return np.column_stack([points, self._squares(points), np.ones(len(points))])
+    def left(self, points: Floats, out: Floats) -> None:
+        out[:, :-2], out[:, -2], out[:, -1] = points, self._squares(points), 1
 
     def right(self, centers: Floats) -> Floats:
         a, b = self._affine
@@ -89,7 +89,7 @@ class Gaussian(DistanceKernel):
     """exp(-r² / 2d²)"""
 
     name = "gaussian"
-    profile = (tiles.GAUSSIAN, 0.0)
+    profile = (block.GAUSSIAN, 0.0)
 
     @property
     def _affine(self) -> tuple[float, float]:
@@ -105,7 +105,7 @@ class Laplacian(DistanceKernel):
     """exp(-r / d)"""
 
     name = "laplacian"
-    profile = (tiles.MATERN_1, 0.0)
+    profile = (block.MATERN_1, 0.0)
 
     @property
     def _affine(self) -> tuple[float, float]:
@@ -130,8 +130,8 @@ class Matern(DistanceKernel):
             raise InputError("The Matérn kernel's nu must be 1.5 or 2.5. For 0.5, use Laplacian.")
 
     @property
-    def profile(self) -> tiles.Profile:
-        return (tiles.MATERN_3 if self.nu == 1.5 else tiles.MATERN_5), 0.0
+    def profile(self) -> tuple[int, float]:
+        return (block.MATERN_3 if self.nu == 1.5 else block.MATERN_5), 0.0
 
     @property
     def _affine(self) -> tuple[float, float]:
@@ -151,8 +151,8 @@ class InverseMultiquadric(DistanceKernel):
     power: float = 0.5
 
     @property
-    def profile(self) -> tiles.Profile:
-        return tiles.INVERSE_POWER, float(self.power)
+    def profile(self) -> tuple[int, float]:
+        return block.INVERSE_POWER, float(self.power)
 
     @property
     def _affine(self) -> tuple[float, float]:
@@ -176,14 +176,14 @@ class Polynomial(Kernel):
             raise InputError(f"The polynomial's degree must be whole, not {self.degree}.")
 
     @property
-    def profile(self) -> tiles.Profile:
-        return tiles.POWER, float(self.degree)
+    def profile(self) -> tuple[int, float]:
+        return block.POWER, float(self.degree)
 
-    def left(self, points: Floats) -> Floats:
-        return np.column_stack([points / self.bandwidth, np.ones(len(points))])
+    def left(self, points: Floats, out: Floats) -> None:
+        out[:, :-1], out[:, -1] = points, 1
 
     def right(self, centers: Floats) -> Floats:
-        return self.left(centers)
+        return np.column_stack([centers / self.bandwidth**2, np.ones(len(centers))])
 
 
 @dataclass(frozen=True)
@@ -191,10 +191,10 @@ class Linear(Kernel):
     """<x, u>"""
 
     name = "linear"
-    profile = (tiles.POWER, 1.0)
+    profile = (block.POWER, 1.0)
 
-    def left(self, points: Floats) -> Floats:
-        return points
+    def left(self, points: Floats, out: Floats) -> None:
+        out[:] = points
 
     def right(self, centers: Floats) -> Floats:
         return centers

@@ -1,68 +1,71 @@
 """The tile loop: products with a kernel matrix that is never held whole.
 
-One matrix product gives a tile of the kernel's arguments, a vectorised loop turns them into its
-values, and the tile serves every product that needs it while it is still in cache.
+One matrix product gives a tile of the kernel's arguments, a polynomial exponential turns them into
+its values, and the tile serves every product that needs it while it is still in cache.
 
-Throughout, `left` (n, k) and `right` (k, M) are the factors from `Basis`, and `profile` is the
-kernel's `(form, parameter)`. Tiles have the factors' precision; sums across tiles are float64.
+`Basis` prepares the `Factors`. Vectors over the centres are padded as they are. Tiles have the
+factors' precision, and sums across tiles are float64.
 """
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.compiled import compiled, vectorized
-from dlsrank.kernels.exponential import exp2
+from dlsrank.kernels.block import BLOCK_ROWS, INVERSE_POWER, POWER, write_block
 
-GAUSSIAN, MATERN_1, MATERN_3, MATERN_5, INVERSE_POWER, POWER = range(6)
-Profile = tuple[int, float]
-
-_LOG2_E = math.log2(math.e)
-_TILE_BYTES = 2**19
-_LEAST_ROWS = 64  # with fewer, BLAS spends its time packing the centres
+_TILE_BYTES = 3 * 2**16  # with the centres, this stays in a core's own cache
+_PANELS_BYTES = 2**14
 _LARGEST_GROUP_BYTES = 2**23
 
 
+class Factors(NamedTuple):
+    left: Floats  # (n + BLOCK_ROWS, k): the last block may run past the last row
+    right: Floats  # (panels, k, centres a panel)
+    form: int
+    parameter: float
+
+
 @compiled
-def _evaluate(values: Floats, profile: Profile) -> None:
-    """Turn a flat array of arguments into kernel values, in place."""
-    form, parameter = profile
-    real = values.dtype.type
-    zero, one, third, to_base_two = real(0), real(1), real(1 / 3), real(-_LOG2_E)
-    if form == GAUSSIAN:
+def _sizes(factors: Factors) -> tuple[int, int, int]:
+    """The numbers of points, of padded centres, and of rows in a tile."""
+    panels, depth, lanes = factors.right.shape
+    fitting = _TILE_BYTES // (panels * lanes * factors.right.itemsize)
+    # With many features the centres outgrow the cache, and more rows must share each visit.
+    blocks = max(1, fitting // BLOCK_ROWS, min(depth // 16, 8))
+    return len(factors.left) - BLOCK_ROWS, panels * lanes, BLOCK_ROWS * min(blocks, 32)
+
+
+@compiled
+def _room(factors: Factors, rows: int) -> Floats:
+    """Space for a tile, starting on a cache line."""
+    _, width, _ = _sizes(factors)
+    size, item = (rows + BLOCK_ROWS) * width, factors.right.itemsize
+    flat = np.empty(size + 64, factors.right.dtype)
+    start = (64 - np.int64(flat.ctypes.data % 64)) // item
+    return flat[start : start + size].reshape((-1, width))
+
+
+@compiled
+def _tile(factors: Factors, start: int, stop: int, room: Floats) -> Floats:
+    left, right, form, parameter = factors
+    step = max(1, _PANELS_BYTES // right[0].nbytes)
+    for first in range(0, len(right), step):
+        for row in range(start, stop, BLOCK_ROWS):
+            for panel in range(first, min(first + step, len(right))):
+                write_block(left, row, right, panel, room, row - start, form)
+    tile = room[: stop - start]
+    values = tile.reshape(-1)
+    if form == INVERSE_POWER and parameter == 0.5:
         for i in range(values.size):
-            values[i] = exp2(values[i] if values[i] < zero else zero)
-    elif form in (MATERN_1, MATERN_3, MATERN_5):
-        linear = zero if form == MATERN_1 else one
-        square = third if form == MATERN_5 else zero
-        for i in range(values.size):
-            distance = np.sqrt(values[i] if values[i] > zero else zero)
-            values[i] = (one + distance * (linear + distance * square)) * exp2(
-                distance * to_base_two
-            )
-    elif form == INVERSE_POWER and parameter == 0.5:
-        for i in range(values.size):
-            values[i] = one / np.sqrt(values[i])
+            values[i] = values.dtype.type(1) / np.sqrt(values[i])
     elif form == INVERSE_POWER:
         for i in range(values.size):
             values[i] = values[i] ** -parameter
-    elif parameter != 1:
+    elif form == POWER and parameter != 1:
         for i in range(values.size):
             values[i] = values[i] ** int(parameter)
-
-
-@compiled
-def _tile_rows(right: Floats) -> int:
-    return max(_LEAST_ROWS, _TILE_BYTES // (right.shape[1] * right.itemsize))
-
-
-@compiled
-def _tile(left: Floats, right: Floats, profile: Profile, room: Floats) -> Floats:
-    flat = room[: left.shape[0] * right.shape[1]]
-    tile = flat.reshape((left.shape[0], right.shape[1]))
-    np.dot(left, right, tile)
-    _evaluate(flat, profile)
     return tile
 
 
@@ -77,40 +80,52 @@ def _scores(tile: Floats, coefficients: Floats, scores: Floats) -> None:
 
 @vectorized
 def _add_transposed(tile: Floats, values: Floats, total: Floats) -> None:
-    product = np.dot(values.astype(tile.dtype), tile)
+    """Three rows at a time, since the loop is bound by its stores."""
+    weights, product = values.astype(tile.dtype), np.zeros(tile.shape[1], tile.dtype)
+    whole = len(tile) - len(tile) % 3
+    for i in range(0, whole, 3):
+        a, b, c = weights[i], weights[i + 1], weights[i + 2]
+        first, second, third = tile[i], tile[i + 1], tile[i + 2]
+        for j in range(product.size):
+            product[j] += a * first[j] + b * second[j] + c * third[j]
+    for i in range(whole, len(tile)):
+        for j in range(product.size):
+            product[j] += weights[i] * tile[i, j]
     for j in range(total.size):
         total[j] += product[j]
 
 
 @compiled
-def fill(left: Floats, right: Floats, profile: Profile, out: Floats) -> None:
-    """Write the whole kernel matrix Φ into `out` (n, M)."""
-    rows, flat = _tile_rows(right), out.reshape(-1)
-    for start in range(0, len(left), rows):
-        _tile(left[start : start + rows], right, profile, flat[start * right.shape[1] :])
+def fill(factors: Factors, centers: int, out: Floats) -> None:
+    """Write the kernel matrix Φ into the first `centers` columns of `out`."""
+    n, _, rows = _sizes(factors)
+    room = _room(factors, rows)
+    for start in range(0, n, rows):
+        for i, values in enumerate(_tile(factors, start, min(start + rows, n), room)):
+            target = out[start + i]
+            for j in range(centers):
+                target[j] = values[j]
 
 
 @compiled
-def product(left: Floats, right: Floats, profile: Profile, coefficients: Floats) -> Floats:
+def product(factors: Factors, coefficients: Floats) -> Floats:
     """Φβ for each row β of `coefficients` (c, M), as (c, n)."""
-    rows = _tile_rows(right)
-    room = np.empty(min(rows, len(left)) * right.shape[1], right.dtype)
-    scores = np.empty((len(coefficients), len(left)))
-    for start in range(0, len(left), rows):
-        tile = _tile(left[start : start + rows], right, profile, room)
+    n, _, rows = _sizes(factors)
+    room, scores = _room(factors, rows), np.empty((len(coefficients), n))
+    for start in range(0, n, rows):
+        tile = _tile(factors, start, min(start + rows, n), room)
         for c in range(len(coefficients)):
             _scores(tile, coefficients[c], scores[c, start : start + rows])
     return scores
 
 
 @compiled
-def transposed_product(left: Floats, right: Floats, profile: Profile, values: Floats) -> Floats:
+def transposed_product(factors: Factors, values: Floats) -> Floats:
     """Φᵀv, for `values` (n,)."""
-    rows = _tile_rows(right)
-    room = np.empty(min(rows, len(left)) * right.shape[1], right.dtype)
-    total = np.zeros(right.shape[1])
-    for start in range(0, len(left), rows):
-        tile = _tile(left[start : start + rows], right, profile, room)
+    n, width, rows = _sizes(factors)
+    room, total = _room(factors, rows), np.zeros(width)
+    for start in range(0, n, rows):
+        tile = _tile(factors, start, min(start + rows, n), room)
         _add_transposed(tile, values[start : start + rows], total)
     return total
 
@@ -128,9 +143,7 @@ def _subtract_group_means(errors: Floats, weights: Floats, edges: Integers) -> N
 
 @compiled
 def round_trip(
-    left: Floats,
-    right: Floats,
-    profile: Profile,
+    factors: Factors,
     coefficients: Floats,
     targets: Floats,
     weights: Floats,
@@ -142,10 +155,10 @@ def round_trip(
     If `edges` is not empty, it bounds groups of rows, and each group's mean error is subtracted.
     If `column_sums` is not empty, Φᵀweights is added to it.
     """
-    n, centers, rows = len(left), right.shape[1], _tile_rows(right)
-    most_rows = max(rows, _LARGEST_GROUP_BYTES // (centers * right.itemsize))
-    room = np.empty(min(most_rows, n) * centers, right.dtype)
-    errors, total = np.empty(n), np.zeros(centers)
+    n, width, rows = _sizes(factors)
+    most_rows = max(rows, _LARGEST_GROUP_BYTES // (width * factors.right.itemsize))
+    room = _room(factors, min(most_rows, n) if len(edges) else rows)
+    errors, total = np.empty(n), np.zeros(width)
     start = first = last = 0
     while start < n:
         stop = min(start + rows, n)
@@ -153,17 +166,17 @@ def round_trip(
             first, last = last, max(last + 1, np.searchsorted(edges, stop, side="right") - 1)
             stop = edges[last]
         # A group too large for one tile needs its mean before any product, so it is visited twice.
-        starts = range(start, stop, most_rows)
-        tile = room[:0].reshape((0, centers))
+        starts, tile = range(start, stop, most_rows), room
         for low in starts:
-            tile = _tile(left[low : min(low + most_rows, stop)], right, profile, room)
+            tile = _tile(factors, low, min(low + most_rows, stop), room)
             _scores(tile, coefficients, errors[low : low + len(tile)])
-        errors[start:stop] -= targets[start:stop]
+        for i in range(start, stop):
+            errors[i] -= targets[i]
         _subtract_group_means(errors, weights, edges[first : last + 1])
         for low in starts:
             high = min(low + most_rows, stop)
             if len(starts) > 1:
-                tile = _tile(left[low:high], right, profile, room)
+                tile = _tile(factors, low, high, room)
             _add_transposed(tile, weights[low:high] * errors[low:high], total)
             if len(column_sums):
                 _add_transposed(tile, weights[low:high], column_sums)

@@ -8,7 +8,10 @@ from dlsrank.errors import ConvergenceError
 
 
 class RidgeSolver:
-    """Factors once, in k³/3 operations and in `matrix`'s own memory; each solve costs 2k²."""
+    """Factors once, in k³/3 operations and in `matrix`'s own memory; each solve costs 2k².
+
+    Of a matrix in Fortran order, only the lower triangle is read.
+    """
 
     def __init__(self, matrix: Floats, ridge: float) -> None:
         matrix[np.diag_indices_from(matrix)] += ridge

@@ -30,8 +30,9 @@ def scatter(basis: Basis, rows: Rows, transform: Floats | None = None) -> Scatte
     ends: list[tuple[Floats, float, int]] = []
     for start in range(0, rows.size, _BLOCK_ROWS):
         block = rows.take(slice(start, start + _BLOCK_ROWS))
-        values, features = room[: block.size], basis.matrix(block.features)
-        values[:, :-1] = features if transform is None else features @ transform
+        values = basis.matrix(block.features, out=room[: block.size])
+        if transform is not None:
+            values[:, :-1] = values[:, :-1] @ transform
         values[:, -1] = block.labels
         means, totals = block.centering.root_in_place(values)
         matrix += values.T @ values

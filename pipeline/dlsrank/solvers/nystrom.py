@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas, lapack
 
 from dlsrank.arrays import Floats
 from dlsrank.kernels import Basis
@@ -67,8 +68,9 @@ def preconditioner(
     The centres' own rows join at the weight they have among all rows. Otherwise a centre far from
     the sample seems to have no data, which doubles the rounds on heavy tails.
     """
-    own = whitening.factor - whitening.factor.mean(axis=0)
-    gram = own.T @ own
+    mean = whitening.factor.mean(axis=0)  # whitened, the centres' rows are L's
+    gram = lapack.dlauum(whitening.factor, lower=1)[0]
+    gram = blas.dsyr(-len(whitening), mean, lower=1, a=gram, overwrite_a=1)
     gram /= rows
     gram += moments.gram
     return RidgeSolver(gram, penalty / 2)

@@ -52,10 +52,10 @@ class Whitening:
         return np.asarray(lapack.dtrtri(self.factor, lower=1)[0].T)
 
     def gram_rounding(self) -> float:
-        """A bound on the error that `whiten_gram` makes of the rounding in ΦᵀWΦ/n."""
+        """A generous estimate of the error that `whiten_gram` makes of the rounding in ΦᵀWΦ/n."""
         squares = np.einsum("ij,ij->i", self.factor, self.factor)
         magnification = (squares / self.factor.diagonal() ** 2).max()
-        return float(np.finfo(np.float64).eps * len(self) * np.median(squares) * magnification)
+        return float(np.finfo(np.float64).eps * np.median(squares) * magnification)
 
     def _solve(self, values: Floats, form: str) -> Floats:
         return np.asarray(solve_triangular(self.factor, values, form, True, check_finite=False))

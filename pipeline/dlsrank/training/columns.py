@@ -161,9 +161,10 @@ def checked_rows(
 def check_features(features: Floats, names: Sequence[str], source: str, first_row: int) -> None:
     if (infinite := np.isinf(features)).any():
         row, column = np.argwhere(infinite)[0]
+        name = names[column] if names else column + 1
         raise InputError(
-            f"{source}, row {first_row + row + 1}: feature {names[column] if names else column + 1} "
-            "is infinite. Make it a number, or leave the cell empty."
+            f"{source}, row {first_row + row + 1}: feature {name} is infinite. "
+            "Make it a number, or leave the cell empty."
         )
 
 

@@ -51,7 +51,8 @@ class Model:
             return None
         return (
             f"Not converged: after {self.settings.rounds} rounds the residual is "
-            f"{self.history[-1]['residual']:.1e}, above tol={self.settings.tol:g}. Allow more rounds."
+            f"{self.history[-1]['residual']:.1e}, above tol={self.settings.tol:g}. "
+            "Allow more rounds."
         )
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Array]]:

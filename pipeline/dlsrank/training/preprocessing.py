@@ -13,6 +13,8 @@ MOST_CATEGORIES = 100
 _MOST_GRADES = 32
 _LABEL_KNOTS = 1024
 _LEAST_DEVIATION = 0.25
+_LIGHT_TAIL = 3  # interquartile ranges; a normal column's rows lie within 2.5, but for 1 in 1,000
+_NEARLY_LINEAR = 10
 
 
 class Preprocessing(NamedTuple):
@@ -115,9 +117,12 @@ def _scaling(values: Floats, medians: Floats) -> tuple[Floats, Floats, Floats]:
     gaps = np.abs(values - medians)
     typical_gap = gaps.sum(axis=0) / np.maximum(np.count_nonzero(gaps, axis=0), 1)
     spreads = np.where(upper > lower, upper - lower, np.where(typical_gap > 0, typical_gap, 1))
-    compressed = _compressed(values, medians, spreads)
+    # A column with light tails has nothing to compress, and bending it would only cost accuracy.
+    widening = np.where(np.quantile(gaps, 0.999, axis=0) < _LIGHT_TAIL * spreads, _NEARLY_LINEAR, 1)
+    compressed = _compressed(values, medians, spreads * widening)
     # Without a floor, a column that is nearly always zero would put its few rows out of reach.
-    return spreads, compressed.mean(axis=0), np.maximum(compressed.std(axis=0), _LEAST_DEVIATION)
+    deviations = np.maximum(compressed.std(axis=0), _LEAST_DEVIATION / widening)
+    return spreads * widening, compressed.mean(axis=0), deviations
 
 
 def _compressed(values: Floats, medians: Floats, spreads: Floats) -> Floats:

@@ -19,7 +19,9 @@ MOST_CENTERS = 4000
 _FIRST_KERNEL, _OTHER_KERNELS = "matern", ("laplacian", "gaussian")
 _LEAST_ROWS = 10
 _UNTESTED_PENALTY = 1e-3
-_MOST_METRIC_STEPS = 5
+_MOST_TRIED_CENTERS = 2000
+_ROWS_FOR_ONE_FOLD = 2500
+_MOST_METRIC_STEPS = 8
 _MOST_METRIC_FEATURES = 1000
 _MOST_DOUBLINGS = 5
 _MARGIN = 0.001  # the share of the error that a change must save
@@ -42,7 +44,7 @@ def choose(sample: Rows, table_total: float, settings: Settings, most_centers: i
     search = _Search(sample.take(slice(SEARCH_ROWS)), settings)
     kernel = search.kernel(_FIRST_KERNEL if settings.kernel == AUTO else settings.kernel)
     metric_open = settings.scale == AUTO and isinstance(kernel, DistanceKernel)
-    count_open = settings.centers == AUTO and most_centers < sample.size
+    count_open = settings.centers == AUTO
     if sample.size < _LEAST_ROWS or not (needs_search(settings) or metric_open or count_open):
         return Choice(kernel, search.penalty or _UNTESTED_PENALTY, most_centers, np.empty(0))
 
@@ -52,14 +54,15 @@ def choose(sample: Rows, table_total: float, settings: Settings, most_centers: i
     best = search.walk_bandwidth(best)
     if settings.kernel == AUTO:
         best = search.try_other_kernels(best)
+    metrics = [fold.metric for fold in best.folds if fold.metric is not None]
+    metric = average_metric(metrics) if metrics else np.empty(0)
+    centers = most_centers
     if search.penalty is None or count_open:
-        best = search.add_centers(best, most_centers)
+        best, centers = search.add_centers(best, most_centers)
 
     # The best ridge, λn, stays about the same as rows are added.
     share = best.folds[0].train.centering.total / table_total
-    metrics = [fold.metric for fold in best.folds if fold.metric is not None]
-    metric = average_metric(metrics) if metrics else np.empty(0)
-    return Choice(best.kernel, search.penalty or best.penalty * share, best.centers, metric)
+    return Choice(best.kernel, search.penalty or best.penalty * share, centers, metric)
 
 
 def _open_widths(settings: Settings) -> bool:
@@ -114,15 +117,19 @@ class _Search:
         rival = self.walk_bandwidth(min(others, key=lambda trial: trial.loss))
         return rival if rival.beats(best, 0.0) else best
 
-    def add_centers(self, best: Trial, most_centers: int) -> Trial:
-        limit = min(most_centers, MOST_CENTERS, best.folds[0].train.size)
-        while best.centers < limit and len(best.fits[0][0]) == best.centers:
+    def add_centers(self, best: Trial, most_centers: int) -> tuple[Trial, int]:
+        """Double the centres while that pays. The last and dearest doubling is taken on trust."""
+        limit = min(most_centers, _MOST_TRIED_CENTERS, best.folds[0].train.size)
+        if len(best.folds) > 1 and best.folds[0].held_out.size >= _ROWS_FOR_ONE_FOLD:
+            best = self._trial(best, "one fold", folds=best.folds[:1])
+        while best.centers < limit:
             centers = min(2 * best.centers, limit)
             trial = self._trial(best, f"{centers} centres", centers=centers)
             if not trial.beats(best, _COSTLY_MARGIN):
-                return trial if trial.beats(best, 0.0) else best
+                best = trial if trial.beats(best, 0.0) else best
+                return best, best.centers
             best = trial
-        return best
+        return best, min(2 * best.centers, most_centers)
 
     def _trial(
         self,
