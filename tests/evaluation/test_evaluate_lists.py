@@ -66,7 +66,7 @@ def test_truth_without_ratings_and_graded_gains(run):
 @pytest.mark.parametrize(
     ("lists", "message"),
     [
-        ("user,item,score\na,x,1\na,y,nan\n", "data row 2"),
+        ("user,item,score\na,x,1\na,y,nan\n", "lists.csv, line 3"),
         ("user,item,weight\na,x,1\n", "--rank (lowest first) or --score"),
         ("who,item,rank\na,x,1\n", "--group"),
     ],

@@ -118,11 +118,11 @@ def test_scores_in_a_file_of_their_own(cli, tmp_path, small_pieces):
 @pytest.mark.parametrize(
     ("options", "columns", "message"),
     [
-        ([], {"score": [1, np.nan]}, "rows.csv, data row 2, column 'score': the score is NaN"),
+        ([], {"score": [1, np.nan]}, "rows.csv, line 3"),
         ([], {"label": [np.inf, 1]}, "data row 1, column 'label'"),
         ([], {"score": ["1", "abc"]}, "line 3"),
         ([], {"label": [], "score": []}, "no rows"),
-        (["--group", "q"], {"q": ["a", ""]}, "the group is empty"),
+        (["--group", "q"], {"q": ["a", ""]}, "rows.csv, line 3"),
         (["--score", "nope"], {}, "no column 'nope'"),
         (["--score", "score", "--score", "2"], {}, "given twice"),
         (["--per-group", "out.csv"], {}, "--group"),

@@ -1,12 +1,12 @@
 import dask.array as da
 import dask.dataframe as dd
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-import fsspec
 import metric_references as reference
 from dlsrank import metrics
 from dlsrank.errors import InputError

@@ -25,7 +25,7 @@ RUN = {
         "ratings_per_item": {"min": 1, "median": 3, "max": 329},
         "notes": [f"Columns: user = {MARKUP}"],
     },
-    "holdout": {"by": "time", "share": 0.2, "ratings": 20_167, "relevant": 4.0},
+    "holdout": {"by": "time", "share": 0.2, "ratings": 20_167, "relevant": 4.1},
     "methods": {
         "dlsrank": {
             "misranking": figure(0.35),
@@ -86,7 +86,7 @@ def test_each_metric_is_judged_against_the_best_baseline():
     assert "Better than popularity Difference +0.162 (+0.142 to +0.182)" in text
     assert "Worse than item average" in text
     assert "Not clearly different from popularity" in text
-    assert "the latest 20% of each user's. Liked means rated 4 or more." in text
+    assert "the latest 20% of each user's. Liked means rated 5 or more." in text
     assert "Over 598 users" in text
     assert "3 to 4 60,000" in text
     assert "popularity undefined" in text

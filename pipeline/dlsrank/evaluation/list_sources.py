@@ -1,7 +1,6 @@
 """Lists, truth and training ratings as one stream of rows, with ids turned into codes."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +10,6 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.datasets.spill import Vocabulary
 from dlsrank.errors import InputError
 from dlsrank.evaluation.pieces import rechunk
-from dlsrank.evaluation.scored import refuse_rows
 from dlsrank.readers.chunks import listed
 from dlsrank.readers.names import USUAL, first_named
 from dlsrank.readers.options import RatingsOptions
@@ -72,14 +70,10 @@ class ListFile(NamedTuple):
     def blocks(self) -> Iterator[tuple[pa.ChunkedArray, pa.ChunkedArray, Floats]]:
         """Users, items, and scores of which the highest comes first."""
         order = [column for column in (self.rank, self.score) if column]
-        first = 0
-        for table in rechunk(self.reader.batches(order, [self.user, self.item])):
+        ids, first = [self.user, self.item], 0
+        for table in rechunk(self.reader.batches(order, ids, required=order + ids)):
             *_, users, items = table.columns
             values = np.array(table[0]) if order else first + np.arange(len(table), dtype=float)
-            refuse = partial(refuse_rows, self.reader.name, first)
-            refuse("".join(order), np.isnan(values), "value is NaN or empty")
-            refuse(self.user, np.asarray(users.is_null()), "user is empty")
-            refuse(self.item, np.asarray(items.is_null()), "item is empty")
             yield users, items, values if self.score else -values
             first += len(table)
 

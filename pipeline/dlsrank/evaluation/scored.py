@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dlsrank.arrays import Booleans, Floats, Integers
+from dlsrank.arrays import Floats, Integers
 from dlsrank.cluster.tasks import compute, task
 from dlsrank.datasets.hashing import text_keys
 from dlsrank.errors import InputError
@@ -159,17 +159,14 @@ def _bucket_of(count: int, table: pa.Table) -> Integers:
 
 
 def _check(table: pa.Table, layout: Layout, first_row: int) -> None:
-    refuse = partial(refuse_rows, layout.source, first_row)
-    refuse(layout.label, ~np.isfinite(table["label"]), "label is missing or infinite")
+    faults = [(layout.label, ~np.isfinite(table["label"]), "label is missing or infinite")]
     for name, column in layout.score_columns.items():
-        refuse(name, np.isnan(table[column]), "score is NaN or empty")
+        faults.append((name, np.isnan(table[column]), "score is NaN"))
     if layout.group is not None:
-        refuse(layout.group, np.asarray(table["group"].is_null()), "group is empty")
-
-
-def refuse_rows(source: str, first_row: int, column: str, bad: Booleans, cause: str) -> None:
-    if bad.any():
-        raise InputError(
-            f"{source}, data row {first_row + bad.argmax() + 1:,}, column {column!r}: "
-            f"the {cause}. Fill it in or drop the row."
-        )
+        faults.append((layout.group, np.asarray(table["group"].is_null()), "group is missing"))
+    for name, bad, cause in faults:
+        if bad.any():
+            raise InputError(
+                f"{layout.source}, data row {first_row + bad.argmax() + 1:,}, column {name!r}: "
+                f"the {cause}. Fill it in or drop the row."
+            )

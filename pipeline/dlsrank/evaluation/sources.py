@@ -59,7 +59,8 @@ class ScoredTable(NamedTuple):
         layout = self.layout
         numeric = [layout.label, *(name for name in layout.scores if name not in self.outside)]
         text = [] if layout.group is None else [layout.group]
-        partitions = None if self.outside else self.reader.partitions(numeric, text)
+        columns = numeric, text, numeric + text  # every cell is required
+        partitions = None if self.outside else self.reader.partitions(*columns)
         if partitions and len(partitions) > 1:
             starts = accumulate((partition.rows for partition in partitions), initial=0)
             return ScoredRows.merge(
@@ -68,7 +69,7 @@ class ScoredTable(NamedTuple):
                     for partition, start in zip(partitions, starts, strict=False)
                 )
             )
-        tables = rechunk(self.reader.batches(numeric, text))
+        tables = rechunk(self.reader.batches(*columns))
         for place, name in enumerate(self.outside, start=len(numeric)):
             tables = self._with_scores(tables, name, place)
         return ScoredRows.of(tables, layout, f"{folder}/rows")

@@ -1,6 +1,6 @@
 """`report.html`: one page with no script and nothing to fetch, from what `metrics.json` holds."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
@@ -47,12 +47,13 @@ def render_report(run: Mapping[str, Any]) -> str:
         lstrip_blocks=True,
     )
     environment.filters["words"] = lambda name: name.replace("_", " ")
-    histogram = {_bin_name(*edges): count for *edges, count in run["data"].get("histogram") or []}
+    bins = run["data"].get("histogram") or []
     return environment.get_template("report.html").render(
         run,
         version=__version__,
         cards=list(_cards(run.get("methods") or {}, run.get("differences") or {})),
-        histogram=bars(histogram),
+        histogram=bars({_bin_name(*edges): count for *edges, count in bins}),
+        liked=_least_liked((run.get("holdout") or {}).get("relevant"), bins),
         stages=bars(run.get("seconds") or {}),
         curves=log_lines(run.get("convergence") or {}),
     )
@@ -62,8 +63,16 @@ def _bin_name(*edges: float) -> str:
     return " to ".join(dict.fromkeys(f"{edge:g}" for edge in edges))
 
 
+def _least_liked(threshold: float | None, bins: Sequence[Sequence[float]]) -> float | None:
+    """The threshold as a rating that people gave: 4 stars, rather than 3.875."""
+    if threshold is None or not bins:
+        return None
+    above = (max(edges[0], threshold) for *edges, _ in bins if edges[-1] >= threshold)
+    return min(above, default=threshold)
+
+
 def _cards(methods: Mapping[str, Any], differences: Mapping[str, Any]) -> Iterator[Card]:
-    ours = next(iter(methods.values()), {})
+    ours: Mapping[str, Any] = next(iter(methods.values()), {})
     kinds = {name: name.partition("@")[0] for name in ours}
     order = list(dict.fromkeys([*_METRICS, *kinds.values()]))
     for name in sorted(ours, key=lambda name: order.index(kinds[name])):
