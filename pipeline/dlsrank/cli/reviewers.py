@@ -136,7 +136,7 @@ def _print_study(result: "StudyResult", out: str) -> None:
         for rank, name in zip(first["rank"], first["title"].fillna(first["item"]), strict=True):
             print_text(f"{rank:>3}  {name}")
         print_text("")
-    means = result.means()
+    means = result.means().dropna(axis=1, how="all")
     if not means["failed"].any():
         means = means.drop(columns="failed")
     print_table(list(means), [list(row.values()) for row in _records(means)])
