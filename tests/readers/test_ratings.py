@@ -84,6 +84,10 @@ def test_columns_are_found_by_name_in_any_order_and_case(write, read):
     assert reader.mapping["item"] == "Movie ID"
 
 
+def test_text_ids_in_the_first_row_do_not_make_it_a_header(write, read):
+    assert read(write("guest,x9,4\n1,2,3\n4,5,1\n"))[0][0] == ("guest", "x9", 4)
+
+
 def test_an_assumed_order_is_told_and_can_be_corrected(write, read):
     path = write("i1,u1,4\ni2,u1,5\n")
     assert "--user-column" in read(path)[1].notes[0]

@@ -135,7 +135,8 @@ def _header(rows: list[_Row], width: int, required: bool) -> int | None:
         score = _header_score(cells, rows[index + 1 :])
         if score > 0 or (required and not candidates):
             candidates.append((fits, score, -index))
-        if fits and (score < 0 or (score == 0 and filled == width)):
+        is_detail = filled == 2 < width and not re.search(r"\d", cells[0])  # as in "Rows:,100,"
+        if fits and not is_detail and (score < 0 or (score == 0 and filled == width)):
             break
     return -max(candidates)[2] if candidates else None
 
@@ -145,6 +146,9 @@ def _header_score(cells: list[str], below: list[_Row]) -> int:
     numerals = [cell for cell in cells if is_number(cell)]
     # pandas names columns 0, 1, 2, ...: too much for chance from five on, or after its index.
     numbered = len(numerals) > bool(cells[0]) and numerals == list(map(str, range(len(numerals))))
+    # Any other number but a year marks data, however odd the ids beside it.
+    if not numbered and not all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numerals):
+        return 2 * sum(map(is_known, cells)) - len(numerals)
     score = int(numbered and (len(numerals) >= 5 or not cells[0]))
     score += not below and not numerals and len(cells) > 2  # names, with no rows under them
     for position, cell in enumerate(cells):
