@@ -73,7 +73,7 @@ def compare():
 
     history = results["Ranker"]["history"]
     print_table(list(history[0]), [row.values() for row in history])
-    # The product that gives the exponent, and the two with the tile. The exponential is not counted.
+    # The product that gives the exponent, and the two with the tile; not the exponential.
     operations = ROWS * CENTERS * (2 * (FEATURES + 2) + 4)
     rate, peak = operations / np.median([r["seconds"] for r in history[1:]]), matrix_product_rate()
     columns = ["A round, GFLOP/s", "float32 matrix product, GFLOP/s", "Share"]

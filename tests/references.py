@@ -1,4 +1,4 @@
-"""Slow, obvious versions of the mathematics, written from the paper and sharing no code with ours."""
+"""Slow, obvious mathematics, written from the paper. It shares no code with the package."""
 
 import numpy as np
 from scipy.spatial.distance import cdist

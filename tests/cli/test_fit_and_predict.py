@@ -73,9 +73,11 @@ def test_every_format_gives_the_same_model(cli):
     for out in ("t.csv", "t.parquet", "t.zarr"):
         cli("synth", "table", "--rows", 300, "--features", 3, "--group-size", 10, "--out", out)
     frame = pd.read_parquet("t.parquet")
-    points, groups = frame[["x1", "x2", "x3"]].to_numpy(), frame["group"].astype(int)
-    dump_svmlight_file(points, frame["label"], "t.letor", zero_based=False, query_id=groups)
-    dump_svmlight_file(points, frame["label"], "t.train", zero_based=False)
+    points, groups = frame[["x1", "x2", "x3"]].to_numpy(), np.array(frame["group"], int)
+    dump_svmlight_file(
+        points.copy(), frame["label"].tolist(), "t.letor", zero_based=False, query_id=groups
+    )
+    dump_svmlight_file(points.copy(), frame["label"].tolist(), "t.train", zero_based=False)
     np.savetxt("t.train.query", [10] * 30, fmt="%d")
     expected = Ranker("auto", "matern", 3, 1e-3, scale=None).fit(points, frame["label"], groups)
     for table in ("t.csv", "t.parquet", "t.zarr", "t.letor", "t.train"):

@@ -6,6 +6,7 @@ import typer
 
 from dlsrank.cli.common import Job, option, with_option_groups
 from dlsrank.cli.model_options import ColumnFlags, ModelFlags
+from dlsrank.cli.pair_options import PairFlags
 from dlsrank.cli.synth import synth
 from dlsrank.cli.table_options import TableFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text, print_warning
@@ -27,14 +28,9 @@ def fit(
     out: Annotated[str, option("Where to save the model, a zarr store.", metavar="MODEL")],
     columns: ColumnFlags,
     ranker: ModelFlags,
+    comparisons: PairFlags,
     reading: TableFlags,
     job: Job,
-    pairs: Annotated[
-        str | None, option("Learn from these comparisons of the table's rows.", "Pairs")
-    ] = None,
-    loss: Annotated[
-        str | None, option("squared, logistic or hinge, on pairs.", "Pairs", metavar="NAME")
-    ] = None,
 ) -> None:
     """Train a ranker on a feature table, or on comparisons of its rows."""
     from dlsrank.training.jobs import fit_table
@@ -46,10 +42,10 @@ def fit(
         "overwrite": job.overwrite,
     }
     with job.running():
-        if pairs or loss:
+        if comparisons.given:
             from dlsrank.training.pairs.job import fit_pairs
 
-            model = fit_pairs(table, pairs, out, loss=loss or "logistic", **given)
+            model = fit_pairs(table, comparisons.pairs, out, **comparisons.arguments(), **given)
         else:
             model = fit_table(table, out, **given)
     if shortfall := model.shortfall():

@@ -13,6 +13,7 @@ from typing import Any
 import dask
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
+from dask.utils import key_split
 from threadpoolctl import ThreadpoolController
 
 from dlsrank.cluster.progress import muted, update
@@ -122,7 +123,7 @@ def _finished(futures: Sequence[Any]) -> Sequence[Any]:
         if future.status == "error":
             future.result()
         if len(futures) > 2:
-            update(f"{future.key.rpartition('-')[0]} {done}/{len(futures)}")
+            update(f"{key_split(future.key)} {done}/{len(futures)}")
     return futures
 
 
@@ -137,7 +138,7 @@ def _explained_failures() -> Iterator[None]:
             yield
     except KilledWorker as error:
         raise DlsrankError(
-            f"Workers kept dying in the task '{str(error.task).rpartition('-')[0]}', most likely "
+            f"Workers kept dying in the task '{key_split(error.task)}', most likely "
             "out of memory. Raise --memory-limit, or use fewer --workers."
         ) from error
 

@@ -42,7 +42,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         """A score for each row; higher ranks first. Dask input gives a lazy Dask array."""
         check_is_fitted(self)
         if not dask.is_dask_collection(X):
-            blocks = _feature_blocks(self.model_, X, type(self).__name__)
+            blocks = feature_blocks(self.model_, X, type(self).__name__)
             return np.concatenate([np.empty(0), *score_blocks(self.model_, blocks)])
         arguments = (dask.delayed(self.model_, traverse=False), type(self).__name__)
         if is_frame(X):
@@ -104,7 +104,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
             blocks = (features for features, _ in read_features(reader, columns))
         else:
             columns, blocks = Columns([], []), matrix_blocks(as_matrix(X))
-        rows = _labelled(blocks, y, groups, weights)
+        rows = labelled(blocks, y, groups, weights)
         in_memory = isinstance(X, np.ndarray | pd.DataFrame) and not isinstance(X, np.memmap)
         with scratch() as folder:
             yield stage_table(
@@ -125,7 +125,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         return self
 
 
-def _labelled(blocks: Iterator[Floats], y: Any, groups: Any, weights: Any) -> Iterator[Rows]:
+def labelled(blocks: Iterator[Floats], y: Any, groups: Any, weights: Any) -> Iterator[Rows]:
     labels = Column(y, "y")
     ids = None if groups is None else Column(groups, "groups")
     amounts = None if weights is None else Column(weights, "sample_weight")
@@ -139,7 +139,7 @@ def _labelled(blocks: Iterator[Floats], y: Any, groups: Any, weights: Any) -> It
         column.check_spent()
 
 
-def _feature_blocks(model: Model, X: Any, estimator: str) -> Iterator[Floats]:
+def feature_blocks(model: Model, X: Any, estimator: str) -> Iterator[Floats]:
     if is_frame(X) and model.feature_names:
         reader = open_frame(X)
         for features, _ in read_features(reader, model_columns(model, reader)):
@@ -158,7 +158,7 @@ def _feature_blocks(model: Model, X: Any, estimator: str) -> Iterator[Floats]:
 
 def _score_piece(piece: Any, model: Model, estimator: str) -> Floats:
     with in_line():
-        blocks = _feature_blocks(model, piece, estimator) if piece.shape[0] else ()
+        blocks = feature_blocks(model, piece, estimator) if piece.shape[0] else ()
         return np.concatenate([np.empty(0), *map(model.predict, blocks)])
 
 

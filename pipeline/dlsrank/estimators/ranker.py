@@ -1,5 +1,6 @@
 """`Ranker`: least-squares kernel ranking as a scikit-learn estimator."""
 
+import warnings
 from typing import Any, ClassVar, Self
 
 import dask
@@ -38,7 +39,7 @@ class Ranker(KernelEstimator):
 
     # With scikit-learn's metadata routing on, searches hand these over without being asked.
     __metadata_request__fit: ClassVar = {"groups": True}
-    __metadata_request__score: ClassVar = {"groups": True}
+    __metadata_request__score: ClassVar = {"groups": True, "sample_weight": False}
 
     def __init__(
         self,
@@ -73,8 +74,10 @@ class Ranker(KernelEstimator):
         with self._table(X, y, self._groups(X, groups), sample_weight, ids) as table:
             return self._adopt(fit_model(table, settings))
 
-    def score(self, X: Any, y: Any, groups: Any = None) -> float:
+    def score(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> float:
         """The share of pairs that are ordered correctly: 1 less the misranking risk."""
+        if sample_weight is not None:  # a `Pipeline` needs the parameter to exist
+            warnings.warn("score counts every pair once, whatever its weight.", stacklevel=2)
         labels, scores, groups = dask.compute(y, self.predict(X), self._groups(X, groups))
         return 1 - misranking_risk(labels, scores, groups)
 

@@ -44,6 +44,10 @@ class Iterate(NamedTuple):
     energy: float
     careful: bool
 
+    @property
+    def notes(self) -> dict[str, object]:
+        return {"precision": "float64" if self.careful else "float32"}
+
 
 def relative_residual(energy: float, objective: float, objective_at_zero: float) -> float:
     """√(rᵀP⁻¹r / bᵀx): the error that is left, as a share of the solution, in the norm of A."""

@@ -3,16 +3,32 @@
 import time
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from dlsrank.cluster.progress import say, span, update
 from dlsrank.cluster.rounds import Meter
-from dlsrank.solvers.conjugate import Iterate
 from dlsrank.storage.workspace import Workspace
 
 _SECONDS_BETWEEN_CHECKPOINTS = 0.25
+
+
+class Standing(Protocol):
+    """A named tuple of numbers and arrays that says where the rounds stand."""
+
+    @property
+    def round(self) -> int: ...
+    @property
+    def objective(self) -> float: ...
+    @property
+    def residual(self) -> float: ...
+    @property
+    def notes(self) -> dict[str, object]: ...
+    def _asdict(self) -> dict[str, Any]: ...
+
+
+Iterate = TypeVar("Iterate", bound=Standing)
 
 
 class History:
@@ -40,8 +56,8 @@ class History:
         last_round: int,
     ) -> Iterate:
         """Go from `start`, or from a later checkpoint, until the rounds end or `last_round` has."""
-        latest = self._resumed(meter) or self._recorded(start, meter)
-        rounds = islice(rounds_after(latest), last_round - latest.round)
+        latest = self._resumed(type(start), meter) or self._recorded(start, meter)
+        rounds = islice(rounds_after(latest), max(last_round - latest.round, 0))
         while True:
             with span(f"round {meter.round}"):
                 iterate = next(rounds, None)
@@ -50,21 +66,20 @@ class History:
             latest = self._recorded(iterate, meter)
 
     def _recorded(self, iterate: Iterate, meter: Meter) -> Iterate:
-        precision = "float64" if iterate.careful else "float32"
-        self.record(meter, iterate.objective, iterate.residual, precision=precision)
+        self.record(meter, iterate.objective, iterate.residual, **iterate.notes)
         if self._workspace and self._clock - self._saved >= _SECONDS_BETWEEN_CHECKPOINTS:
             arrays = {name: np.asarray(value) for name, value in iterate._asdict().items()}
             self._workspace.save("rounds", {"history": self.rows}, arrays)
             self._saved = time.perf_counter()
         return iterate
 
-    def _resumed(self, meter: Meter) -> Iterate | None:
+    def _resumed(self, kind: type[Iterate], meter: Meter) -> Iterate | None:
         checkpoint = self._workspace.load("rounds") if self._workspace else None
         if checkpoint is None:
             return None
         self.rows = checkpoint.attributes["history"]
         values = {name: v if v.ndim else v.item() for name, v in checkpoint.arrays.items()}
-        iterate = Iterate(**values)  # type: ignore[arg-type]
+        iterate = kind(**values)
         self._clock, meter.round, meter.bytes = time.perf_counter(), iterate.round + 1, 0
         say(f"Resuming after round {iterate.round}.")
         return iterate

@@ -87,7 +87,7 @@ def solve_nystrom(job: Assignment, history: History) -> Solution:
     count = len(table.chunks) if settings.machines == AUTO else int(settings.machines)
     machines = StreamingMachines(table.chunks, job.preparation, count)
 
-    wanted = preconditioner_rows(table.size, len(whitening))
+    wanted = preconditioner_rows(table, len(whitening))
     small = job.sample.complete and wanted == table.size
     direct = small or settings.method == "lsrank"
     rounding = job.penalty * (_DIRECT_ROUNDING if direct else _PRECONDITIONER_ROUNDING)

@@ -27,6 +27,8 @@ class Model:
     feature_names: list[str] = field(default_factory=list)
     categorical: list[int] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)  # whatever else its maker wants kept
+    offset: float = 0.0
+    extras: dict[str, Array] = field(default_factory=dict)  # and arrays that it wants kept
 
     @property
     def kernel(self) -> Kernel:
@@ -43,7 +45,7 @@ class Model:
         for start in range(0, len(features), _BLOCK_ROWS):
             points = self.preprocessing.points(features[start : start + _BLOCK_ROWS])
             scores[start : start + _BLOCK_ROWS] = self.basis.apply(points, self.coefficients)
-        return scores
+        return scores + self.offset
 
     def shortfall(self) -> str | None:
         """What to warn of, if rounds that aim at the tolerance were stopped short of it."""
@@ -64,9 +66,11 @@ class Model:
             "feature_names": self.feature_names,
             "categorical": self.categorical,
             "details": self.details,
+            "offset": self.offset,
+            "extras": list(self.extras),
         }
         arrays = {"centers": self.centers, "coefficients": self.coefficients}
-        return attributes, arrays | self.preprocessing._asdict()
+        return attributes, arrays | self.preprocessing._asdict() | self.extras
 
     @classmethod
     def from_stored(cls, attributes: dict[str, Any], arrays: dict[str, Array]) -> "Model":
@@ -80,6 +84,8 @@ class Model:
             attributes["feature_names"],
             attributes["categorical"],
             attributes["details"],
+            attributes["offset"],
+            {name: arrays[name] for name in attributes["extras"]},
         )
 
 

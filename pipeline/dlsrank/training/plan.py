@@ -18,6 +18,7 @@ _CENTERS_FOR_EXACT = 1000
 _SAMPLE_BYTES = 2**28
 # Up to this many rows a centre, summing ΦᵀWΦ outright is cheaper than rounds.
 _DIRECT_ROWS_A_CENTER = 16
+_LEAST_ROWS_A_CENTER, _MOST_ROWS_A_CENTER, _LEAST_SAMPLE = 12, 48, 1000
 _SQUARE_MATRICES = 5  # K_zz's factor, the sums, a block's share of them, and two working copies
 
 
@@ -56,16 +57,19 @@ def most_centers(settings: Settings) -> int:
     return settings.centers if isinstance(settings.centers, int) else MOST_CENTERS
 
 
-def preconditioner_rows(size: int, centers: int) -> int:
+def preconditioner_rows(table: Table, centers: int) -> int:
     """A larger sample saves rounds, which pays once a round costs more than the sample does."""
-    if size <= _DIRECT_ROWS_A_CENTER * centers:
-        return size
-    return min(size, max(min(max(size // 50, 12 * centers), 48 * centers), 1000))
+    if table.size <= _DIRECT_ROWS_A_CENTER * centers:
+        return table.size
+    # A group's rows resemble each other, so it takes more of them to stand for the table.
+    least = _MOST_ROWS_A_CENTER if table.grouped else _LEAST_ROWS_A_CENTER
+    rows = min(max(table.size // 50, least * centers), _MOST_ROWS_A_CENTER * centers)
+    return min(table.size, max(rows, _LEAST_SAMPLE))
 
 
 def sample_rows(table: Table, settings: Settings) -> int:
     centers = most_centers(settings)
-    wanted = max(SEARCH_ROWS, preconditioner_rows(table.size, centers))
+    wanted = max(SEARCH_ROWS, preconditioner_rows(table, centers))
     return min(wanted, max(_SAMPLE_BYTES // (8 * table.width), 2 * centers))
 
 
