@@ -1,5 +1,77 @@
-"""The commands spectrum."""
+"""The command spectrum."""
+
+import math
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dlsrank.cli.common import Job, option, with_option_groups
+from dlsrank.cli.model_options import ColumnFlags, ModelFlags
+from dlsrank.cli.table_options import TableFlags
+from dlsrank.cli.tables import TableArgument
+from dlsrank.cli.terminal import print_json, print_table, print_text
+
+if TYPE_CHECKING:
+    from dlsrank.training.spectrum import Spectrum
+
 commands = typer.Typer()
+
+_PLACES = (1, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
+_DECADES, _MARKS_A_DECADE = 10, 4
+
+
+@commands.command()
+@with_option_groups
+def spectrum(
+    table: TableArgument,
+    columns: ColumnFlags,
+    ranker: ModelFlags,
+    reading: TableFlags,
+    job: Job,
+    out: Annotated[
+        str | None,
+        option("Draw the plot, as .png, .svg or .pdf.", None, "--out", "--plot", metavar="FILE"),
+    ] = None,
+    sample: Annotated[int, option("Use at most this many random rows.", metavar="N")] = 2000,
+) -> None:
+    """Eigenvalues and effective dimension of a kernel on a table, and what they ask of a fit."""
+    from dlsrank.training.spectrum import table_spectrum
+
+    given = (columns.roles(), ranker.settings(job.seed), reading.table_options(out or "spectrum"))
+    with job.running():
+        result = table_spectrum(table, *given, sample=sample, plot=out, overwrite=job.overwrite)
+    if job.json:
+        print_json(result.describe() | {"plot": out})
+        return
+    parameters = result.kernel.describe()
+    kernel = ", ".join([parameters.pop("name"), *(f"{k} {v:.4g}" for k, v in parameters.items())])
+    print_text(f"Kernel: {kernel}; on {result.sampled:,} of {result.rows:,} rows.\n")
+    _print_eigenvalues(result)
+    print_text("\nEffective dimension, and what a ranker needs at each regularization:")
+    _print_dimensions(result)
+    print_text(f"\nDrew the plot in {out}" if out else "\n--out FILE.png draws both as a plot.")
+
+
+def _print_eigenvalues(result: "Spectrum") -> None:
+    values = result.eigenvalues
+
+    def bar(value: float) -> str:
+        decades = _DECADES + math.log10(value / values.plain[0]) if value else 0
+        return "#" * round(_MARKS_A_DECADE * decades)
+
+    rows = [
+        [place, *(f"{own[place - 1]:.3e}" for own in values), bar(values.centered[place - 1])]
+        for place in _PLACES
+        if place <= result.sampled
+    ]
+    print_table(["eigenvalue", *values._fields, "centered, on a log scale"], rows)
+
+
+def _print_dimensions(result: "Spectrum") -> None:
+    rows = []
+    for row in result.dimensions:
+        notes = ["the fit's"] * (row.regularization == result.regularization)
+        notes += ["at least: raise --sample"] * row.lower_bound
+        rows.append([f"{row.regularization:.2g}", *row[1:-1], "; ".join(notes)])
+    names = ["regularization", *result.eigenvalues._fields, "centers", "rows a machine", ""]
+    print_table(names, rows)

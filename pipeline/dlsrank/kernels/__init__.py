@@ -1,6 +1,8 @@
-"""Kernel functions, and products with their matrices."""
+"""Kernel functions, centred and pair kernels, their spectra, and products with their matrices."""
 
 from dlsrank.kernels.basis import Basis
+from dlsrank.kernels.derived import Centered, PairKernel
+from dlsrank.kernels.eigenvalues import Spectra, effective_dimension, spectra
 from dlsrank.kernels.functions import (
     KERNELS,
     DistanceKernel,
@@ -17,6 +19,7 @@ from dlsrank.kernels.functions import (
 __all__ = [
     "KERNELS",
     "Basis",
+    "Centered",
     "DistanceKernel",
     "Gaussian",
     "InverseMultiquadric",
@@ -24,6 +27,10 @@ __all__ = [
     "Laplacian",
     "Linear",
     "Matern",
+    "PairKernel",
     "Polynomial",
+    "Spectra",
+    "effective_dimension",
     "make_kernel",
+    "spectra",
 ]

@@ -1,0 +1,127 @@
+"""`Opera`: online pairwise least squares."""
+
+import math
+from collections.abc import Callable, Iterable
+from numbers import Real
+from typing import Any, Self
+
+import dask
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.errors import InputError
+from dlsrank.estimators.base import KernelEstimator, feature_blocks, labelled
+from dlsrank.kernels import Kernel
+from dlsrank.metrics import misranking_risk
+from dlsrank.solvers.rows import Rows
+from dlsrank.storage.paths import Location
+from dlsrank.training.model import Model
+from dlsrank.training.streaming import OPENING_ROWS, Schedule, Stream, as_opening
+
+_FULL_STEPS = 200  # rows that "auto" learns at its largest step, before the decay begins
+_NOT_SAVED = "a function, which was not saved"
+
+
+class Opera(KernelEstimator):
+    """Takes one gradient step for each row, on its squared error against all earlier rows.
+
+    Rows are learned in the order given, however they are cut into batches. f(x) - f(x') estimates
+    y - y'.
+
+    Parameters
+    ----------
+    step_size : a number γ, for the steps γ t^-decay; a function from t to the step; or "auto",
+        which scales each step to the kernel's values so that it cannot diverge
+    decay : from 0, which follows a drifting stream, to 1
+    centers : the budget. The steps are exact up to this many distinct rows, which then stay as
+        the centres, so that time and memory stop growing. "auto" is 500, and "all" stays exact
+    kernel, bandwidth, scale : as for `Ranker`, but "auto" is settled by the first 500 rows
+
+    Attributes
+    ----------
+    n_samples_seen_ : the number of rows so far
+    history_ : for each doubling of the stream, the rows' mean squared error before each was learned
+    """
+
+    random_state = 0  # nothing is random
+
+    def __init__(
+        self,
+        kernel: str | Kernel = "auto",
+        bandwidth: float | str = "auto",
+        step_size: float | str | Callable[[int], float] = "auto",
+        decay: float = 0.5,
+        centers: int | str = "auto",
+        scale: str | None = "auto",
+    ) -> None:
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.step_size = step_size
+        self.decay = decay
+        self.centers = centers
+        self.scale = scale
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Start a new stream with these rows."""
+        settings, schedule = self._settings(), self._schedule()
+        with self._table(X, y) as table:
+            names = {"feature_names": [*table.feature_names], "categorical": [*table.categorical]}
+            first = table.chunks[0].load()
+            stream = Stream.of(
+                as_opening(first.take(slice(OPENING_ROWS))), settings, schedule, **names
+            )
+            stream = stream.after(first.take(slice(OPENING_ROWS, None)), settings, schedule)
+            return self._continue(stream, (chunk.load() for chunk in table.chunks[1:]))
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Learn from the next rows. If they are refused, the stream is as it was."""
+        if not hasattr(self, "model_"):
+            return self.fit(X, y)
+        blocks = feature_blocks(self.model_, X, type(self).__name__)
+        return self._continue(self._stream, labelled(blocks, y, None, None))
+
+    def score(self, X: Any, y: Any) -> float:
+        """The share of pairs that are ordered correctly."""
+        return 1 - misranking_risk(*dask.compute(y, self.predict(X)))
+
+    def save(self, location: Location, *, overwrite: bool = False) -> None:
+        """With the state of the stream, so that `load(location).partial_fit` carries on."""
+        kept = self
+        if callable(self.step_size) and hasattr(self, "model_"):
+            kept = type(self)(**self.get_params() | {"step_size": _NOT_SAVED})._adopt(self.model_)
+        KernelEstimator.save(kept, location, overwrite=overwrite)
+
+    def _continue(self, stream: Stream, blocks: Iterable[Rows]) -> Self:
+        settings, schedule = self._settings(), self._schedule()
+        for rows in blocks:
+            stream = stream.after(rows, settings, schedule)
+        return self._adopt(stream.model, stream)
+
+    def _adopt(self, model: Model, stream: Stream | None = None) -> Self:
+        self._stream, self.n_samples_seen_ = stream or Stream.resumed(model), model.details["rows"]
+        super()._adopt(model)
+        self.centers_ = len(model.centers)
+        return self
+
+    def _schedule(self) -> Schedule:
+        size, decay = self.step_size, self.decay
+        if not (isinstance(decay, Real) and 0 <= decay <= 1):
+            raise InputError(f"decay must be from 0 to 1, not {decay!r}.")
+        if callable(size):
+            return Schedule(lambda rows: _called(size, rows), relative=False)
+        if size == "auto":
+            return Schedule(lambda rows: np.maximum(rows / _FULL_STEPS, 1) ** -decay, relative=True)
+        if isinstance(size, Real) and 0 < size < math.inf:
+            return Schedule(lambda rows: float(size) * rows**-decay, relative=False)
+        raise InputError(
+            f"step_size must be 'auto', a number above 0 or a function, not {size!r}. "
+            "Give it with set_params."
+        )
+
+
+def _called(schedule: Callable[[int], float], rows: Floats) -> Floats:
+    """The first row has no pair, and so takes no step."""
+    steps = np.array([schedule(int(row)) if row > 1 else 0.0 for row in rows], np.float64)
+    if not (np.isfinite(steps) & (steps >= 0)).all():
+        raise InputError("step_size must return a finite number from 0 for every row.")
+    return steps

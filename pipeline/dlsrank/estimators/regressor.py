@@ -1,0 +1,69 @@
+"""`KernelRegressor`: regularized regression, with or without an offset."""
+
+from typing import Any, Self
+
+from sklearn.base import RegressorMixin
+
+from dlsrank.estimators.base import KernelEstimator
+from dlsrank.kernels import Kernel
+from dlsrank.training.model import Model
+from dlsrank.training.pairs.regression import fit_regression
+
+
+class KernelRegressor(RegressorMixin, KernelEstimator):  # type: ignore[misc]
+    """Minimises the mean loss of f(x) + b against y, plus λ|f|². `predict` gives f(x) + b.
+
+    Parameters
+    ----------
+    variant : "offset" (b is free), "plain" (b is 0), "centered-labels" (b is the mean label), or
+        "centered-kernel" (b is free, and f lies in the centred kernel's space)
+    loss : "squared"; "pinball", for the `quantile` of y; or "hinge", for labels of two values,
+        where a prediction above 0 stands for the higher
+    kernel, bandwidth, regularization, centers, machines, random_state : as for `Ranker`
+    scale : "auto" to scale the features and learn a metric, or `None`. Labels stay as they are
+    rounds, tol : as for `PreferenceRanker`
+
+    Attributes
+    ----------
+    intercept_ : b
+    history_, converged_, kernel_, regularization_ and so on : as for `PreferenceRanker`
+    """
+
+    def __init__(
+        self,
+        variant: str = "offset",
+        loss: str = "squared",
+        quantile: float = 0.5,
+        kernel: str | Kernel = "auto",
+        bandwidth: float | str = "auto",
+        regularization: float | str = "auto",
+        machines: int | str = "auto",
+        rounds: int | str = "auto",
+        centers: int | str = "auto",
+        scale: str | None = "auto",
+        tol: float = 1e-3,
+        random_state: Any = 0,
+    ) -> None:
+        self.variant = variant
+        self.loss = loss
+        self.quantile = quantile
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.regularization = regularization
+        self.machines = machines
+        self.rounds = rounds
+        self.centers = centers
+        self.scale = scale
+        self.tol = tol
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """A row of weight 2 counts as two rows."""
+        settings = self._settings()
+        with self._table(X, y, weights=sample_weight) as table:
+            model = fit_regression(table, settings, self.variant, self.loss, self.quantile)
+        return self._adopt(model)
+
+    def _adopt(self, model: Model) -> Self:
+        self.intercept_ = model.details.get("intercept", model.offset)
+        return super()._adopt(model)

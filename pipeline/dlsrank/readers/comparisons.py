@@ -1,0 +1,190 @@
+"""Files of comparisons: two columns of items, and perhaps how the first of them did."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from dlsrank.arrays import Integers
+from dlsrank.errors import InputError
+from dlsrank.readers.cells import as_mask, numbers, texts
+from dlsrank.readers.chunks import Chunk, listed, shown
+from dlsrank.readers.names import USUAL, first_named, plain
+from dlsrank.readers.outcomes import Reading, by_difference, first_always_wins, reading_for
+from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table
+from dlsrank.solvers.losses import Terms
+
+# From ids to the items' positions, with -1 for an id that is unknown.
+Lookup: TypeAlias = Callable[[pa.Array], Integers]
+
+# What two columns' names differ by, at either end: winner_id and loser_id, or modelA and modelB.
+_DECIDED = (
+    "winner/loser winning/losing win/loss won/lost better/worse chosen/rejected preferred/other "
+    "preferred/rejected preferred/dispreferred clicked/skipped positive/negative pos/neg w/l"
+)
+_NEUTRAL = (
+    "first/second left/right home/away home/visitor white/black red/blue a/b 1/2 0/1 one/two "
+    "i/j x/y u/v"
+)
+_SCORES = ("score", "goal", "points", "pts", "runs")
+_OUTCOMES = (
+    "outcome", "result", "winner", "preference", "preferred", "choice", "label", "sign", "margin",
+    "difference", "diff", "magnitude", "vote", "ftr", "target", "y", "score",
+)  # fmt: skip
+_DRAWS = ("draw", "isdraw", "drawn", "tie", "istie", "tied")
+_WEIGHTS = ("weight", "weights", "sampleweight", "count", "counts")
+
+
+@dataclass(frozen=True)
+class PairColumns:
+    """Columns by name or position, where their names do not tell. `outcome` may be "none".
+
+    `outcomes` is "signed", or how the outcome spells a win, a loss and a draw, like "1,2,X".
+    """
+
+    first: str | None = None
+    second: str | None = None
+    outcome: str | None = None
+    outcomes: str | None = None
+    weight: str | None = None
+
+
+class Comparisons:
+    """Only the head has been read. `lookup` finds the items of the table called `items`."""
+
+    def __init__(
+        self,
+        source: Source,
+        lookup: Lookup,
+        items: str,
+        given: PairColumns | None = None,
+        options: TableOptions | None = None,
+    ) -> None:
+        given, self._lookup, self._items = given or PairColumns(), lookup, items
+        self.reader = reader = self._opened(source, options or TableOptions())
+        self._sides, decided = self._find_sides(given)
+        free = [c for c in reader.columns if c not in self._sides and not reader.is_index(c)]
+        weight = first_named(free, _WEIGHTS)
+        weight = reader.column(given.weight, "--weight") if given.weight else weight
+        self._weight = [weight] if weight else []
+        self._reading = self._find_outcome([c for c in free if c != weight], given, decided)
+
+    def describe(self) -> str:
+        first, second = map(shown, self._sides)
+        weights = "".join(f", weighted by {shown(name)}" for name in self._weight)
+        return f"{self.reader.name}: {first} against {second}{weights}; {self._reading.meaning}."
+
+    def blocks(self) -> Iterator[Terms]:
+        for chunk in self.reader.chunks([*self._sides, *self._weight, *self._reading.columns]):
+            ids = [texts(chunk, *side) for side in zip(chunk.columns, self._sides, strict=False)]
+            first, second = (self._places(chunk, cells) for cells in ids)
+            outcomes = self._reading.read(chunk, ids, chunk.columns[2 + len(self._weight) :])
+            arrays = [first, second, outcomes, self._weights(chunk)]
+            batch = self.reader.sift(chunk, pa.record_batch(arrays, list(Terms._fields)))
+            yield Terms(*map(np.asarray, batch.columns))
+
+    def _places(self, chunk: Chunk, ids: pa.Array) -> Integers:
+        def cause(row: int) -> str:
+            if not ids[row].is_valid:
+                return "an item's id is empty"
+            return f"the item {shown(ids[row])} is not in {self._items}"
+
+        places = self._lookup(ids)
+        chunk.flag((places < 0) | as_mask(ids.is_null()), cause)
+        return places.astype(np.int32)
+
+    def _weights(self, chunk: Chunk) -> np.typing.NDArray[np.float64]:
+        if not self._weight:
+            return np.ones(len(chunk.lines))
+        cells = numbers(chunk, chunk.columns[2], self._weight[0], self.reader.options.decimal)
+        weights = np.asarray(cells.to_numpy(zero_copy_only=False))
+        usable = np.isfinite(weights) & (weights >= 0)
+        chunk.flag(~usable, lambda _: "the weight is missing, infinite or negative")
+        return weights
+
+    def _opened(self, source: Source, options: TableOptions) -> TableReader:
+        """In a file of nothing but names, only the items tell a header from a first row."""
+        reader = open_table(source, options)
+        if options.header is not None or not reader.files:
+            return reader
+        other = open_table(source, replace(options, header=not reader.has_header))
+        names = (reader if reader.has_header else other).columns
+        known = (self._lookup(pa.array(names[:2])) >= 0).sum()
+        named = bool(_matched(names, f"{_DECIDED} {_NEUTRAL}"))
+        is_header = known <= named if reader.has_header else named and not known
+        return reader if is_header == reader.has_header else other
+
+    def _find_sides(self, given: PairColumns) -> tuple[list[str], bool]:
+        """The two columns, and whether their names say that the first item won."""
+        reader = self.reader
+        names = reader.columns if reader.has_header else []
+        decided = _matched(names, _DECIDED)
+        if given.first or given.second:
+            if not (given.first and given.second):
+                raise InputError("--first and --second go together. Give both.")
+            sides = [reader.column(given.first, "--first"), reader.column(given.second, "--second")]
+            return sides, sides in decided
+        named = [p for p in decided + _matched(names, _NEUTRAL) if not _is_score(p[0])]
+        if named:
+            sides = max(named, key=self._names_items)
+            return sides, sides in decided
+        columns = [name for name in reader.columns if not reader.is_index(name)]
+        if len(columns) not in (2, 3):
+            raise InputError(
+                f"{reader.name}: no two columns are clearly the items that were compared. Its "
+                f"columns are {listed(reader.columns)}; choose with --first and --second."
+            )
+        return columns[:2], False
+
+    def _names_items(self, sides: list[str]) -> bool:
+        head = self.reader.head(sides[:1])
+        known = self._lookup(texts(head, head.columns[0], sides[0])) >= 0
+        return bool(2 * known.sum() > len(known))
+
+    def _find_outcome(self, free: list[str], given: PairColumns, decided: bool) -> Reading:
+        reader = self.reader
+        if given.outcome == "none":
+            return first_always_wins(None)
+        outcome = first_named(free, _OUTCOMES)
+        outcome = reader.column(given.outcome, "--outcome") if given.outcome else outcome
+        if outcome is None and not decided:
+            if scores := self._scores(free):
+                return by_difference(scores, reader.options.decimal)
+            others = [name for name in free if plain(name) not in (*USUAL["time"], *_DRAWS, "id")]
+            if others and len(reader.columns) > 3:
+                raise InputError(
+                    f"{reader.name}: no column is clearly the outcome. Choose one of "
+                    f"{listed(others)} with --outcome, or say --outcome none if the first item "
+                    "always won."
+                )
+            outcome = next(iter(others), None)
+        if outcome is None:
+            return first_always_wins(first_named(free, _DRAWS))
+        return reading_for(reader, self._sides, outcome, given.outcomes, decided)
+
+    def _scores(self, free: list[str]) -> list[str] | None:
+        """Two columns like home_score and away_score, in the order of the sides."""
+        for ends in _NEUTRAL.split():
+            pairs = _matched([*self._sides, *free], ends)
+            for scores in (pair for pair in pairs if _is_score(pair[0])):
+                if self._sides in pairs or self._sides[::-1] in pairs:
+                    return scores if self._sides in pairs else scores[::-1]
+        return None
+
+
+def _matched(columns: list[str], patterns: str) -> list[list[str]]:
+    """Each two columns whose names differ only by one of the `patterns`, best first."""
+    by_name = {plain(column): column for column in columns}
+    found = []
+    for one, other in (pattern.split("/") for pattern in patterns.split()):
+        for name, column in by_name.items():
+            twins = [other + name[len(one) :]] * name.startswith(one)
+            twins += [name[: -len(one)] + other] * name.endswith(one)
+            found += [[column, by_name[twin]] for twin in twins if twin in by_name][:1]
+    return found
+
+
+def _is_score(column: str) -> bool:
+    return any(word in plain(column) for word in _SCORES)

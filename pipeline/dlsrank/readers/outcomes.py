@@ -1,0 +1,138 @@
+"""The ways in which people write down who won. Each is read as a number above 0 for a win."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlsrank.arrays import Floats
+from dlsrank.errors import InputError
+from dlsrank.readers.cells import as_mask, numbers, texts
+from dlsrank.readers.chunks import Chunk, shown
+from dlsrank.readers.names import plain
+from dlsrank.readers.tables import TableReader
+
+_SPELLINGS = {
+    1.0: "first a left win won w true yes > 1-0",
+    -1.0: "second b right loss lose lost l false no < 0-1",
+    0.0: "draw drawn d tie tied t x equal same both neither tiebothbad bothbad = 1/2-1/2 ½-½",
+}
+_WORDS = {word: value for value, words in _SPELLINGS.items() for word in words.split()}
+_NAMING_A_SIDE = ("winner", "choice", "preferred")
+_REMEDY = "--outcomes WIN,LOSS,DRAW says how they are spelled"
+
+Cells = Sequence[pa.Array]
+
+
+class Reading(NamedTuple):
+    """`read` takes a chunk, its two columns of ids and these `columns`, and flags what it can't."""
+
+    columns: list[str]
+    meaning: str
+    read: Callable[[Chunk, Cells, Cells], Floats]
+
+
+def first_always_wins(draws: str | None) -> Reading:
+    """Except where the column `draws` is true."""
+    if draws is None:
+        return Reading([], "the first always won", lambda chunk, *_: np.ones(len(chunk.lines)))
+    words = dict.fromkeys(("1", "true", "yes"), 0.0) | dict.fromkeys(("0", "false", "no", ""), 1.0)
+    return _by_words(draws, f"the first won unless {shown(draws)} is true", words.get)
+
+
+def by_difference(scores: list[str], decimal: str | None) -> Reading:
+    def read(chunk: Chunk, _: Cells, cells: Cells) -> Floats:
+        first, second = (_finite(chunk, *side, decimal) for side in zip(cells, scores, strict=True))
+        return first - second
+
+    return Reading(scores, f"the outcome is {shown(scores[0])} less {shown(scores[1])}", read)
+
+
+def reading_for(
+    reader: TableReader, sides: list[str], column: str, given: str | None, decided: bool
+) -> Reading:
+    """`decided` says that the first item is named as the winner, so that 0 can only be a draw."""
+    if given not in (None, "signed"):
+        return _by_codes(column, str(given))
+    if given is None and (column not in reader.numeric or _holds_ids(reader, sides, column)):
+        meaning = f"{shown(column)} names the winner"
+        return _by_words(column, meaning, lambda word: _meaning(word, sides), or_ids=True)
+    decimal = reader.options.decimal
+    shares = given is None and not decided and _holds_shares(reader, column)
+
+    def read(chunk: Chunk, _: Cells, cells: Cells) -> Floats:
+        values = _finite(chunk, cells[0], column, decimal)
+        return 2 * values - 1 if shares else values
+
+    codes = "1 for a win and 0 for a loss" if shares else "above 0 for a win and 0 for a draw"
+    return Reading([column], f"{shown(column)} is {codes} (--outcomes changes that)", read)
+
+
+def _by_codes(column: str, given: str) -> Reading:
+    codes = [code.strip().casefold() for code in given.split(",")]
+    if len(codes) not in (2, 3) or len(set(codes)) < len(codes):
+        raise InputError(f"--outcomes takes signed, WIN,LOSS or WIN,LOSS,DRAW, not {shown(given)}.")
+    words = dict(zip(codes, _SPELLINGS, strict=False))
+    return _by_words(column, f"{shown(column)} is {shown(codes[0])} for a win", words.get)
+
+
+def _by_words(
+    column: str, meaning: str, value_of: Callable[[str], float | None], or_ids: bool = False
+) -> Reading:
+    def read(chunk: Chunk, ids: Cells, cells: Cells) -> Floats:
+        spelled = texts(chunk, cells[0], column).fill_null("")
+        encoded = spelled.dictionary_encode()
+        words = [word.strip().casefold().removesuffix(".0") for word in encoded.dictionary.tolist()]
+        values = np.array(list(map(value_of, words)), np.float64)[np.asarray(encoded.indices)]
+        for side, value in zip(ids, (1.0, -1.0), strict=True) if or_ids else ():
+            values[as_mask(pc.equal(spelled, side))] = value
+        chunk.flag(
+            np.isnan(values),
+            lambda row: f"the outcome {shown(spelled[row])} is not understood ({_REMEDY})",
+        )
+        return values
+
+    return Reading([column], meaning, read)
+
+
+def _meaning(word: str, sides: list[str]) -> float:
+    """The columns' own names come first, so that A is the away team but model A."""
+    if bare := plain(word):
+        names = list(map(plain, sides))
+        for fits in (str.startswith, str.endswith):
+            first, second = (fits(name, bare) for name in names)
+            if first != second and (len(bare) > 1 or bare not in "dtx"):
+                return 1.0 if first else -1.0
+    return _WORDS.get(word, _WORDS.get(bare, math.nan))
+
+
+def _holds_ids(reader: TableReader, sides: list[str], column: str) -> bool:
+    head = reader.head([column, *sides])
+    outcome, *ids = (texts(head, cells, column) for cells in head.columns)
+    named = as_mask(pc.equal(outcome, ids[0])) | as_mask(pc.equal(outcome, ids[1]))
+    return bool(2 * named.sum() > len(named)) and len(pc.unique(outcome)) > 3
+
+
+def _holds_shares(reader: TableReader, column: str) -> bool:
+    """Whether all values lie from 0 to 1. Codes that may stand for sides are refused."""
+    highest, whole = -math.inf, True
+    for batch in reader.batches([column]):
+        values = np.asarray(batch[0].drop_null())
+        if (values < 0).any() or (values > 2).any():
+            return False
+        highest, whole = max(highest, values.max(initial=0)), whole and not (values % 1).any()
+    if whole and (highest == 2 or plain(column) in _NAMING_A_SIDE):
+        raise InputError(
+            f"{reader.name}: the numbers in {shown(column)} could be sides, points or margins. "
+            f"{_REMEDY}, like 1,2,0; or pass --outcomes signed for margins."
+        )
+    return highest <= 1
+
+
+def _finite(chunk: Chunk, cells: pa.Array, column: str, decimal: str | None) -> Floats:
+    values = numbers(chunk, cells, column, decimal).to_numpy(zero_copy_only=False)
+    chunk.flag(~np.isfinite(values), lambda _: f"{shown(column)} is missing or infinite")
+    return np.asarray(values)

@@ -1,0 +1,133 @@
+"""The risk J(w) = mean loss of the scores Ψw + λ|w|², split between items and terms.
+
+Items turn coordinates into scores and back, at nM operations. Terms see scores alone, so a
+million more pairs cost no kernel value. Either side may be spread over machines.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from dlsrank.arrays import Floats, Integers
+from dlsrank.solvers.cholesky import RidgeSolver
+from dlsrank.solvers.losses import Loss, Sweep, Terms
+from dlsrank.solvers.whitening import Whitening
+
+_BLOCK_TERMS = 2048
+_TERMS_A_CENTER = 6
+_FREE_OPERATIONS = 2**26  # a preconditioner this cheap may as well take more terms
+_OFFSET_DAMPING = 1e-6
+
+
+class Items(Protocol):
+    """The items' whitened features Ψ, (n, M)."""
+
+    @property
+    def patience(self) -> float:
+        """About how many products cost as much as a new preconditioner."""
+
+    def scores(self, coordinates: Floats) -> Floats:
+        """Ψw."""
+
+    def pull(self, values: Floats) -> Floats:
+        """Ψᵀv."""
+
+    def differences(self, terms: Terms) -> Iterator[Floats]:
+        """`difference_blocks` of Ψ."""
+
+
+class Evidence(Protocol):
+    """`Terms`, wherever they are."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def total(self) -> float: ...
+
+    def sweep(self, loss: Loss, scores: Floats, direction: Floats | None = None) -> Sweep: ...
+
+    def draw(self, loss: Loss, scores: Floats, rate: float, seed: tuple[int, ...]) -> Terms: ...
+
+
+class HeldItems:
+    """Items few enough for one machine to keep Ψ."""
+
+    def __init__(self, whitening: Whitening, points: Floats) -> None:
+        self._features = whitening.whiten(whitening.basis.matrix(points).T).T
+        self.patience = len(whitening) ** 2 / (12 * len(points))
+
+    def scores(self, coordinates: Floats) -> Floats:
+        return self._features @ coordinates
+
+    def pull(self, values: Floats) -> Floats:
+        return values @ self._features
+
+    def differences(self, terms: Terms) -> Iterator[Floats]:
+        return difference_blocks(terms, self._features.__getitem__)
+
+
+def difference_blocks(terms: Terms, rows_at: Callable[[Integers], Floats]) -> Iterator[Floats]:
+    """For each term, √weight times its first item's row less its second's, in blocks."""
+    for start in range(0, terms.size, _BLOCK_TERMS):
+        block = terms.take(slice(start, start + _BLOCK_TERMS))
+        rows = rows_at(block.first)
+        if block.second is not None:
+            rows -= rows_at(block.second)
+        rows *= np.sqrt(block.weights)[:, None]
+        yield rows
+
+
+@dataclass(frozen=True)
+class Risk:
+    """A point is w, followed with `offset` by a constant that every score gets, unpenalised."""
+
+    items: Items
+    evidence: Evidence
+    loss: Loss
+    penalty: float
+    centers: int
+    offset: bool = False
+    seed: int = 0
+
+    @property
+    def penalties(self) -> Floats:
+        return np.append(np.full(self.centers, self.penalty), np.zeros(int(self.offset)))
+
+    def ridges(self, loss: Loss) -> Floats:
+        """The penalty's Hessian. The offset gets a little, since it may have no other curvature."""
+        damping = np.full(int(self.offset), _OFFSET_DAMPING / loss.width)
+        return np.append(np.full(self.centers, 2 * self.penalty), damping)
+
+    def scores(self, point: Floats) -> Floats:
+        return np.asarray(self.items.scores(point[: self.centers]) + point[self.centers :].sum())
+
+    def pull(self, values: Floats) -> Floats:
+        """From a sum's gradient by the scores to the mean's gradient by the point."""
+        pulled = np.append(self.items.pull(values), [values.sum()] * self.offset)
+        return pulled / self.evidence.total
+
+    def objective(self, point: Floats, sweep: Sweep) -> float:
+        return float(sweep.value / self.evidence.total + self.penalties @ point**2)
+
+    def gradient(self, point: Floats, sweep: Sweep) -> Floats:
+        return self.pull(sweep.gradient) + 2 * self.penalties * point
+
+    def preconditioner(self, loss: Loss, scores: Floats) -> RidgeSolver:
+        """The Hessian of a sample of the terms, drawn by their curvature."""
+        wanted = max(_TERMS_A_CENTER * self.centers, _FREE_OPERATIONS // self.centers**2)
+        rate = math.inf
+        if wanted < self.evidence.size and (bends := self.evidence.sweep(loss, scores).curvature):
+            rate = wanted / bends
+        drawn = self.evidence.draw(loss, scores, rate, (self.seed,))
+        drawn = drawn._replace(weights=drawn.weights / self.evidence.total)
+        hessian, done = np.diag(self.ridges(loss)), 0
+        for rows in self.items.differences(drawn):
+            if self.offset:
+                rows = np.column_stack([rows, np.sqrt(drawn.weights[done : done + len(rows)])])
+            hessian += rows.T @ rows
+            done += len(rows)
+        return RidgeSolver(hessian, 0.0)

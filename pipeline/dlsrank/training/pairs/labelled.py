@@ -1,0 +1,33 @@
+"""What the losses need of a table with labels: all the labels, and a sample of the rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dlsrank.cluster.tasks import compute, task
+from dlsrank.solvers.losses import Terms
+from dlsrank.solvers.rows import Rows, join_rows
+from dlsrank.storage.tables import Chunk, Table
+from dlsrank.training.pairs.solving import Study
+from dlsrank.training.pairs.tuning import PARTS
+from dlsrank.training.sampling import draw_sample
+
+_STUDY_ROWS = 15_000
+
+
+def labels_of(table: Table) -> Rows:
+    """Every row, with no features."""
+    return join_rows(compute(task("read labels", _bare, chunk) for chunk in table.chunks))
+
+
+def study_of(table: Table, seed: int, terms_of: Callable[[Rows], Terms]) -> Study:
+    """Parts share no row and no group."""
+    sample = draw_sample(table, _STUDY_ROWS, seed)
+    pieces = sample.rows.cut(PARTS)
+    starts = np.cumsum([0, *(piece.size for piece in pieces)]).tolist()
+    parts = [terms_of(piece).shifted(start) for piece, start in zip(pieces, starts, strict=False)]
+    return Study(sample.rows.features, parts, sample.rows.centering.total / sample.table_total)
+
+
+def _bare(chunk: Chunk) -> Rows:
+    return chunk.load()._replace(features=np.empty((chunk.size, 0)))

@@ -1,0 +1,113 @@
+"""Learning from pairs: those that are given, or those that labels imply."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from dlsrank.cluster.pair_rounds import features_at
+from dlsrank.cluster.progress import say
+from dlsrank.cluster.tasks import compute, task
+from dlsrank.datasets.hashing import seeded
+from dlsrank.errors import InputError
+from dlsrank.solvers.implied import implied_pairs
+from dlsrank.solvers.losses import SQUARED, Loss, Terms, join_terms
+from dlsrank.solvers.rows import Rows
+from dlsrank.storage.shards import Shard, make_shards
+from dlsrank.storage.tables import Table
+from dlsrank.storage.workspace import Workspace
+from dlsrank.training.fit import fit_model
+from dlsrank.training.model import Model
+from dlsrank.training.pairs.labelled import labels_of, study_of
+from dlsrank.training.pairs.solving import Lesson, Study, fit_lesson, loss_named
+from dlsrank.training.pairs.tuning import PARTS
+from dlsrank.training.settings import Settings
+
+_STUDY_PAIRS = 20_000
+_PAIRS_A_ROW = 32
+_LEAST_BUDGET, _MOST_BUDGET = 2**18, 2**23
+
+
+def pair_loss(name: str) -> Loss:
+    return loss_named(name, "squared", "logistic", "hinge")
+
+
+def fit_given_pairs(
+    items: Table,
+    pairs: Iterable[Terms],
+    loss: str,
+    settings: Settings,
+    workspace: Workspace | None = None,
+) -> Model:
+    """`pairs` name rows of `items`, whose labels are ignored. They are gone through once."""
+    form = pair_loss(loss)
+    # An item against itself has margin 0 whatever the scores.
+    useful = (terms.take((terms.first != terms.second) & (terms.weights > 0)) for terms in pairs)
+    shards = make_shards(useful, workspace.url("pairs") if workspace else None)
+    if not shards:
+        raise InputError("There is no pair of two different items, with a weight above zero.")
+    size = sum(shard.size for shard in shards)
+    say(f"{size:,} pairs over {items.size:,} items")
+    rate = min(_STUDY_PAIRS / size, 1.0)
+    drawn = compute(
+        task("sample pairs", _sample, shard, rate, (settings.seed, index))
+        for index, shard in enumerate(shards)
+    )
+    sampled, terms = join_terms(drawn).compact()
+    keys = _unordered_keys(terms)
+    parts = [terms.take(seeded(keys, settings.seed) % PARTS == part) for part in range(PARTS)]
+    study = Study(features_at(items, sampled), parts, rate)
+    proxy = Table.of(_as_groups(study, terms, form), items.feature_names, items.categorical)
+    model = fit_lesson(Lesson(items, shards, proxy, study, form), settings, workspace)
+    return _noting(model, loss=loss, pairs=size)
+
+
+def fit_implied_pairs(
+    table: Table,
+    loss: str,
+    settings: Settings,
+    max_pairs: int | None = None,
+    workspace: Workspace | None = None,
+) -> Model:
+    """The squared loss over all pairs is LSRank, which lists none and so needs no sample."""
+    if (form := pair_loss(loss)).form == SQUARED:
+        return _noting(fit_model(table, settings, workspace), loss=loss)
+    study = study_of(table, settings.seed, lambda rows: _implied(rows, None, settings.seed))
+    shards = make_shards([_implied(labels_of(table), max_pairs, settings.seed)])
+    size = sum(shard.size for shard in shards)
+    say(f"{size:,} pairs from the labels of {table.size:,} rows")
+    model = fit_lesson(Lesson(table, shards, table, study, form), settings, workspace)
+    return _noting(model, loss=loss, pairs=size)
+
+
+def _implied(rows: Rows, budget: int | None, seed: int) -> Terms:
+    usual = max(min(_PAIRS_A_ROW * rows.size, _MOST_BUDGET), _LEAST_BUDGET, 2 * rows.size)
+    return implied_pairs(rows, budget or usual, seed)
+
+
+def _noting(model: Model, **details: object) -> Model:
+    return replace(model, details=model.details | details)
+
+
+def _sample(shard: Shard, rate: float, seed: tuple[int, int]) -> Terms:
+    drawn = np.random.default_rng(seed).random(shard.size) < rate
+    return shard.load().take(drawn).shifted(shard.start)
+
+
+def _unordered_keys(terms: Terms) -> np.typing.NDArray[np.uint64]:
+    """Equal for all meetings of two items, which must stay on one side of a validation split."""
+    low, high = np.sort(terms.items.reshape(2, -1), axis=0).astype(np.uint64)
+    return np.asarray(low << 32 | high)
+
+
+def _as_groups(study: Study, terms: Terms, loss: Loss) -> Rows:
+    """Each two items that met as a group, whose labels differ by their mean outcome."""
+    keys, meeting = np.unique(_unordered_keys(terms), return_inverse=True)
+    outcomes = terms.targets if loss.form == SQUARED else np.sign(terms.targets)
+    outcomes = np.where(terms.first == keys[meeting] >> 32, outcomes, -outcomes)
+    weights = np.bincount(meeting, terms.weights)
+    means = np.bincount(meeting, terms.weights * outcomes) / weights
+    means = means if means.any() else means + 1  # all is drawn, so any kernel gives scores of 0
+    members = np.column_stack([keys >> 32, keys & 0xFFFFFFFF]).ravel()
+    labels = np.column_stack([means, -means]).ravel() / 2
+    return Rows(study.features[members], labels, np.repeat(keys, 2), np.repeat(weights, 2))

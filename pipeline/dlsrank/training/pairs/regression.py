@@ -1,0 +1,75 @@
+"""Regularized regression: a loss on each row's own prediction."""
+
+from dataclasses import replace
+from numbers import Real
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.cluster.tasks import compute, task
+from dlsrank.errors import InputError
+from dlsrank.solvers.losses import HINGE, PINBALL, Terms
+from dlsrank.solvers.rows import Rows
+from dlsrank.storage.shards import make_shards
+from dlsrank.storage.tables import Chunk, Table
+from dlsrank.training.model import Model
+from dlsrank.training.pairs.labelled import labels_of, study_of
+from dlsrank.training.pairs.solving import Lesson, fit_lesson, loss_named
+from dlsrank.training.settings import Settings
+
+VARIANTS = ("offset", "plain", "centered-labels", "centered-kernel")
+
+
+def fit_regression(
+    table: Table, settings: Settings, variant: str, loss: str, quantile: float
+) -> Model:
+    """The model predicts f + b, and its `details` give b as the intercept.
+
+    With the centred kernel the predictions are those with an offset, whatever the loss. Only the
+    split differs: f averages zero over the rows, and b takes the rest.
+    """
+    if variant not in VARIANTS:
+        raise InputError(f"variant must be {' or '.join(map(repr, VARIANTS))}, not {variant!r}.")
+    if not (isinstance(quantile, Real) and 0 < quantile < 1):
+        raise InputError(f"quantile must be above 0 and below 1, not {quantile!r}.")
+    form = loss_named(loss, "squared", "pinball", "hinge")._replace(quantile=float(quantile))
+    everything, free = labels_of(table), variant in ("offset", "centered-kernel")
+    labels = everything.labels.astype(np.float64)
+    base = 0.0 if variant == "plain" else float(np.average(labels, weights=everything.weights))
+    if form.form == HINGE:
+        base, threshold = 0.0, _between_classes(labels, variant)
+    elif form.form == PINBALL:
+        base = float(np.quantile(labels, quantile)) if free else base
+        form = form._replace(width=_spread(labels))
+
+    def terms_of(rows: Rows) -> Terms:
+        targets = rows.labels.astype(np.float64) - (threshold if form.form == HINGE else base)
+        return Terms(np.arange(rows.size, dtype=np.int32), None, targets, rows.centering.weights)
+
+    study, shards = study_of(table, settings.seed, terms_of), make_shards([terms_of(everything)])
+    model = fit_lesson(Lesson(table, shards, table, study, form, offset=free), settings)
+    model = replace(model, offset=model.offset + base)
+    intercept = model.offset
+    if variant == "centered-kernel":
+        sums = compute(task("score rows", _score_sum, model, chunk) for chunk in table.chunks)
+        intercept = sum(sums) / everything.centering.total
+    return replace(model, details=model.details | {"loss": loss, "intercept": intercept})
+
+
+def _between_classes(labels: Floats, variant: str) -> float:
+    if variant == "centered-labels":
+        raise InputError("The hinge loss sees classes, which cannot be centred. Use 'offset'.")
+    if len(classes := np.unique(labels)) > 2:
+        raise InputError(f"The hinge loss needs labels of two values, not {len(classes):,}.")
+    return float(classes.mean())
+
+
+def _spread(labels: Floats) -> float:
+    """A typical distance from the median, which outliers and ties do not move."""
+    gaps = np.abs(labels - np.median(labels))
+    return float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0
+
+
+def _score_sum(model: Model, chunk: Chunk) -> float:
+    rows = chunk.load()
+    return float(rows.centering.weights @ model.predict(rows.features))

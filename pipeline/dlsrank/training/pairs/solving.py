@@ -1,0 +1,172 @@
+"""From items and the terms of a loss to a model: choose, join the machines, run the steps."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.cluster.pair_rounds import ItemMachines, TermMachines, features_at
+from dlsrank.cluster.progress import stage
+from dlsrank.cluster.rounds import Meter
+from dlsrank.errors import ConvergenceError, InputError
+from dlsrank.solvers.losses import LOSSES, Loss, Terms
+from dlsrank.solvers.newton import first_step, newton_rounds
+from dlsrank.solvers.risk import Evidence, HeldItems, Items, Risk
+from dlsrank.solvers.whitening import Whitening
+from dlsrank.storage.shards import Shard
+from dlsrank.storage.tables import Table
+from dlsrank.storage.workspace import Workspace
+from dlsrank.training import plan
+from dlsrank.training.fit import settle
+from dlsrank.training.history import History
+from dlsrank.training.methods import MOST_ROUNDS
+from dlsrank.training.model import Model
+from dlsrank.training.pairs.tuning import tune_penalty
+from dlsrank.training.preprocessing import Preprocessing
+from dlsrank.training.sampling import distinct_points
+from dlsrank.training.settings import AUTO, Settings
+
+_METHOD = "dlsrank-cg"
+_EXACT_ITEMS = 1500  # up to this many, "auto" makes every item a centre
+_MOST_AUTO_CENTERS = 2000
+_TUNING_CENTERS = 500
+_HELD_ENTRIES = 2**24
+_TERMS_A_MACHINE = 2**22
+_MOST_MACHINES = 32
+
+
+class Study(NamedTuple):
+    """A sample to choose settings on: its items' features, and independent parts of its terms."""
+
+    features: Floats
+    parts: list[Terms]
+    share: float  # of all the evidence
+
+
+class Lesson(NamedTuple):
+    """What to learn from. `proxy` is a least-squares ranking problem with much the same answer.
+
+    The kernel, the metric and the number of centres are chosen on it, at a fraction of the cost.
+    """
+
+    items: Table
+    shards: list[Shard]
+    proxy: Table
+    study: Study
+    loss: Loss
+    offset: bool = False
+
+
+def loss_named(name: str, *allowed: str) -> Loss:
+    if name not in allowed:
+        raise InputError(f"loss must be {' or '.join(map(repr, allowed))}, not {name!r}.")
+    return Loss(LOSSES[name])
+
+
+def fit_lesson(lesson: Lesson, asked: Settings, workspace: Workspace | None = None) -> Model:
+    """Minimise the mean loss plus λ|f|², on the active Dask client or else on threads."""
+    settings, preprocessing = _settled(lesson, asked, workspace)
+    with stage("Training"):
+        history, meter = History(workspace), Meter()
+        whitening = _whitening(lesson, settings, preprocessing)
+        items, evidence, count = _machines(lesson, asked, preprocessing, whitening, meter)
+        shape = (float(settings.regularization), len(whitening), lesson.offset, settings.seed)
+        risk = Risk(items, evidence, lesson.loss, *shape)
+        limit = MOST_ROUNDS if asked.rounds == AUTO else int(asked.rounds)
+        last = history.run(
+            first_step(risk), partial(newton_rounds, risk, tol=asked.tol), meter, limit
+        )
+    if not last.converged and asked.rounds == AUTO:
+        best = min(row["residual"] for row in history.rows)
+        raise ConvergenceError(
+            f"Newton's method did not reach tol={asked.tol:g} in {last.round} rounds; its residual "
+            f"came down to {best:.1e}. Raise tol or the regularization."
+        )
+    return Model(
+        replace(settings, machines=count, rounds=last.round, centers=len(whitening)),
+        preprocessing,
+        whitening.basis.centers,
+        whitening.coefficients(last.point[: len(whitening)]),
+        history.rows,
+        last.converged,
+        list(lesson.items.feature_names),
+        list(lesson.items.categorical),
+        {"rows": lesson.items.size, "width": lesson.items.width},
+        offset=float(last.point[len(whitening) :].sum()),
+    )
+
+
+def _settled(
+    lesson: Lesson, asked: Settings, workspace: Workspace | None
+) -> tuple[Settings, Preprocessing]:
+    if asked.method not in (AUTO, _METHOD):
+        raise InputError(f"{asked.method} solves least squares on labels alone. Leave method out.")
+    size, centers = lesson.items.size, asked.centers
+    if centers == "all" or (centers == AUTO and size <= _EXACT_ITEMS):
+        centers = size
+    counted = replace(asked, method=AUTO, machines=AUTO, centers=centers)
+    if centers != AUTO:
+        plan.plan(lesson.items, counted)  # refuses what memory cannot hold
+    job = settle(lesson.proxy, counted, workspace)
+    if centers == AUTO:
+        chosen = _EXACT_ITEMS if job.settings.centers == "all" else int(job.settings.centers)
+        centers = min(chosen, _MOST_AUTO_CENTERS)
+    settings = replace(job.settings, method=_METHOD, centers=centers)
+    preprocessing = job.preparation.preprocessing
+    if asked.regularization == AUTO:
+        with stage("Choosing the regularization"):
+            settings = replace(settings, regularization=_penalty(lesson, settings, preprocessing))
+    return settings, preprocessing
+
+
+def _penalty(lesson: Lesson, settings: Settings, preprocessing: Preprocessing) -> float:
+    study = lesson.study
+    points = preprocessing.points(study.features)
+    whitening = _spanning(points, min(int(settings.centers), _TUNING_CENTERS), settings)
+    guess = float(settings.regularization) / lesson.loss.width
+    if lesson.proxy is lesson.items:  # then the proxy's λ is already for all the evidence
+        guess /= study.share
+    shape = (guess, len(whitening), lesson.offset, settings.seed)
+    risk = Risk(HeldItems(whitening, points), study.parts[0], lesson.loss, *shape)
+    return tune_penalty(risk, study.parts) * study.share
+
+
+def _whitening(lesson: Lesson, settings: Settings, preprocessing: Preprocessing) -> Whitening:
+    count, size, features = int(settings.centers), lesson.items.size, lesson.study.features
+    if count >= min(size, len(features)):
+        order = np.random.default_rng(settings.seed).permutation(size)
+        unpaired = features_at(lesson.items, np.sort(order[:count]))
+        features = unpaired if count >= size else np.concatenate([features, unpaired])
+    return _spanning(preprocessing.points(features), count, settings)
+
+
+def _spanning(points: Floats, count: int, settings: Settings) -> Whitening:
+    assert not isinstance(settings.kernel, str)
+    order = np.random.default_rng(settings.seed).permutation(len(points))
+    return Whitening(settings.kernel, distinct_points(points[order], count))
+
+
+def _machines(
+    lesson: Lesson,
+    asked: Settings,
+    preprocessing: Preprocessing,
+    whitening: Whitening,
+    meter: Meter,
+) -> tuple[Items, Evidence, int]:
+    """A side that one machine does faster than a graph can be sent stays in this process."""
+    table, shards = lesson.items, lesson.shards
+    given = None if asked.machines == AUTO else int(asked.machines)
+    items: Items
+    if given in (None, 1) and table.size * len(whitening) <= _HELD_ENTRIES:
+        points = preprocessing.points(features_at(table, np.arange(table.size)))
+        items, count = HeldItems(whitening, points), 1
+    else:
+        count = given or int(np.clip(len(table.chunks), 2, _MOST_MACHINES))
+        items = ItemMachines(table, preprocessing.points, whitening, count, meter)
+        count = items.count
+    if given in (None, 1) and len(shards) == 1:
+        return items, shards[0].load().shifted(shards[0].start), count
+    wanted = -(-sum(shard.size for shard in shards) // (2 * _TERMS_A_MACHINE)) * 2
+    return items, TermMachines(shards, given or min(wanted, _MOST_MACHINES), meter), count

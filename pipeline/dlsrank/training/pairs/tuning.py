@@ -1,0 +1,79 @@
+"""Choosing λ for a loss, on held-out terms of a sample."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.cluster.progress import update
+from dlsrank.errors import ConvergenceError
+from dlsrank.solvers.losses import Terms, join_terms
+from dlsrank.solvers.newton import Step, first_step, newton_rounds
+from dlsrank.solvers.risk import Risk
+
+PARTS = 5
+_ITEMS_OR_TERMS_TO_JUDGE = 3000
+_FACTOR = math.sqrt(10)
+_MOST_MOVES = 12
+_TOL = 0.02
+_MOST_STEPS = 40  # a λ that needs more is too dear for the whole table
+_LEAST_GAIN = 0.002
+
+
+class _Trial(NamedTuple):
+    penalty: float
+    error: float
+    points: Sequence[Floats | None]
+
+
+def tune_penalty(risk: Risk, parts: Sequence[Terms]) -> float:
+    """Walk by half decades from `risk.penalty`. Each of the `parts` can be held out from the rest.
+
+    The answer is for all the parts together: the best ridge, λn, changes little as data is added.
+    """
+    parts = [part for part in parts if part.size]
+    if len(parts) < 2:
+        return risk.penalty
+    judges = min(parts[0].size, len(np.unique(parts[0].items)) * 2)
+    count = min(len(parts), math.ceil(_ITEMS_OR_TERMS_TO_JUDGE / judges))
+    folds = [
+        (replace(risk, evidence=join_terms([*parts[:k], *parts[k + 1 :]])), parts[k])
+        for k in range(count)
+    ]
+    # Starting high keeps each solve short, since the last one's answer is its first guess.
+    best = _trial(folds, _FACTOR * risk.penalty, [None] * count)
+    for factor, margin in ((1 / _FACTOR, _LEAST_GAIN), (_FACTOR, 0.0)):
+        start = best
+        for _ in range(_MOST_MOVES):
+            trial = _trial(folds, best.penalty * factor, best.points)
+            if trial.error >= best.error * (1 - margin) and (margin or best.error < math.inf):
+                break
+            best = trial
+        if best is not start:
+            break
+    return best.penalty * (1 - 1 / len(parts))
+
+
+def _trial(
+    folds: list[tuple[Risk, Terms]], penalty: float, guesses: Sequence[Floats | None]
+) -> _Trial:
+    update(f"trying regularization {penalty:.2g}")
+    error, points = 0.0, []
+    for (risk, held_out), guess in zip(folds, guesses, strict=True):
+        if (step := _solved(replace(risk, penalty=penalty), guess)) is None:
+            return _Trial(penalty, math.inf, guesses)
+        error += held_out.sweep(risk.loss, risk.scores(step.point)).value
+        points.append(step.point)
+    return _Trial(penalty, error, points)
+
+
+def _solved(risk: Risk, guess: Floats | None) -> Step | None:
+    try:
+        *_, last = islice(newton_rounds(risk, first_step(risk, guess), _TOL), _MOST_STEPS)
+    except ConvergenceError:
+        return None
+    return last if last.converged else None

@@ -1,0 +1,167 @@
+"""`dlsrank spectrum`: how many directions a kernel has on a table, and what that asks of a fit."""
+
+import io
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.cluster.progress import say, stage
+from dlsrank.datasets.hashing import seeded
+from dlsrank.errors import InputError
+from dlsrank.kernels import Kernel, Spectra, effective_dimension, spectra
+from dlsrank.readers.names import first_named
+from dlsrank.readers.tables import Source, TableOptions
+from dlsrank.storage import paths
+from dlsrank.storage.paths import Location
+from dlsrank.storage.workspace import Workspace, scratch
+from dlsrank.training.columns import Roles, read_features
+from dlsrank.training.fit import settle
+from dlsrank.training.jobs import TableSource
+from dlsrank.training.preprocessing import learn_preprocessing
+from dlsrank.training.settings import AUTO, Settings
+from dlsrank.training.streaming import untuned_kernel
+
+SAMPLE_ROWS = 2000
+_MOST_SAMPLE_ROWS = 10_000
+_PENALTIES = [10.0**-power for power in range(1, 8)]
+_CENTERS_A_DIMENSION, _ROWS_A_DIMENSION = 3, 10
+_SATURATED = 0.25  # of the sample: past this, more rows would show more dimensions
+_PLOT_FORMATS = ("png", "svg", "pdf")
+
+
+class Dimensions(NamedTuple):
+    """Each kernel's effective dimension at one λ, and rules of thumb for ranking at that λ."""
+
+    regularization: float
+    plain: float
+    centered: float
+    pair: float
+    centers: int
+    rows_a_machine: int
+    lower_bound: bool  # whether the sample is too small to show all the dimensions
+
+
+class Spectrum(NamedTuple):
+    rows: int
+    sampled: int
+    kernel: Kernel
+    regularization: float | None  # as given, or as `fit` would choose it from the labels
+    eigenvalues: Spectra
+    dimensions: list[Dimensions]
+
+    def describe(self) -> dict[str, Any]:
+        return self._asdict() | {
+            "kernel": self.kernel.describe(),
+            "eigenvalues": self.eigenvalues._asdict(),
+            "dimensions": [row._asdict() for row in self.dimensions],
+        }
+
+
+def table_spectrum(
+    source: Source,
+    roles: Roles | None = None,
+    settings: Settings | None = None,
+    options: TableOptions | None = None,
+    *,
+    sample: int = SAMPLE_ROWS,
+    plot: Location | None = None,
+    overwrite: bool = False,
+) -> Spectrum:
+    """On at most `sample` random rows. With labels, open settings are those that `fit` chooses."""
+    if not 2 <= sample <= _MOST_SAMPLE_ROWS:
+        raise InputError(f"--sample must be from 2 to {_MOST_SAMPLE_ROWS:,}: the cost is its cube.")
+    if plot is not None:
+        _check_plot(plot, overwrite)
+    opened = TableSource(source, roles or Roles(), options)
+    points, rows, settings = _sampled_points(opened, settings or Settings(), sample)
+    kernel = untuned_kernel(settings, points)
+    with stage("Finding eigenvalues"):
+        values = spectra(kernel, points)
+    penalty = None if settings.regularization == AUTO else float(settings.regularization)
+    penalties = sorted({*_PENALTIES, *filter(None, [penalty])}, reverse=True)
+    dimensions = [_dimensions(values, strength, rows) for strength in penalties]
+    result = Spectrum(rows, len(points), kernel, penalty, values, dimensions)
+    if plot is not None:
+        paths.write_bytes(plot, _drawn(result, _format(plot)))
+    return result
+
+
+def _sampled_points(
+    opened: TableSource, settings: Settings, size: int
+) -> tuple[Floats, int, Settings]:
+    reader, columns = opened.reader, opened.columns
+    if reader is None or columns is None or columns.label is not None:
+        with scratch() as folder:
+            table = opened.table(Workspace(folder))
+            job = settle(table, settings)
+            features, rows = _sample((c.load().features for c in table.chunks), size, settings.seed)
+        return job.preparation.preprocessing.points(features), rows, job.settings
+    if label := first_named(columns.features, ("label", "target")):
+        say(f"{label} counts as a feature. If it is the label, say so with --label.")
+    with stage("Reading"):
+        blocks = (features for features, _ in read_features(reader, columns))
+        features, rows = _sample(blocks, size, settings.seed)
+    if rows < 2:
+        raise InputError(f"{reader.name} has fewer than two rows.")
+    for note in reader.notes:
+        say(note)
+    preprocessing = learn_preprocessing(features, columns.categorical, settings.scale == AUTO)
+    return preprocessing.points(features), rows, settings
+
+
+def _sample(blocks: Iterable[Floats], size: int, seed: int) -> tuple[Floats, int]:
+    """The rows with the lowest random keys, in the keys' order, and the number of all rows."""
+    kept, keys, rows = np.empty((0, 0)), np.empty(0, np.uint64), 0
+    for block in blocks:
+        keys = np.append(keys, seeded(np.arange(rows, rows + len(block), dtype=np.uint64), seed))
+        lowest = np.argsort(keys)[:size]
+        kept, keys = np.concatenate([kept, block] if rows else [block])[lowest], keys[lowest]
+        rows += len(block)
+    return kept.astype(np.float64), rows
+
+
+def _dimensions(values: Spectra, penalty: float, rows: int) -> Dimensions:
+    """Ranking at λ is least squares with the pair kernel at λ, so that dimension is what counts."""
+    plain, centered, pair = (effective_dimension(own, penalty) for own in values)
+    centers, machine = (
+        min(max(math.ceil(factor * pair), 2), rows)
+        for factor in (_CENTERS_A_DIMENSION, _ROWS_A_DIMENSION)
+    )
+    sampled = len(values.plain)
+    saturated = sampled < rows and pair > _SATURATED * sampled
+    return Dimensions(penalty, plain, centered, pair, centers, machine, saturated)
+
+
+def _format(plot: Location) -> str:
+    return str(plot).rpartition(".")[2].lower()
+
+
+def _check_plot(plot: Location, overwrite: bool) -> None:
+    if _format(plot) not in _PLOT_FORMATS:
+        raise InputError(f"{plot} must end in .png, .svg or .pdf, which chooses the format.")
+    if paths.exists(plot) and not overwrite:
+        raise InputError(f"{plot} already exists. Pass --overwrite to replace it.")
+
+
+def _drawn(result: Spectrum, format: str) -> bytes:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    penalties = np.geomspace(*(result.dimensions[end].regularization for end in (-1, 0)), 60)
+    styles = zip(result.eigenvalues._asdict().items(), ("-", "--", ":"), strict=True)
+    for (name, values), style in styles:
+        positive = values[values > 0]
+        left.loglog(np.arange(1, len(positive) + 1), positive, style, label=name)
+        right.loglog(penalties, [effective_dimension(values, p) for p in penalties], style)
+    if result.regularization:
+        right.axvline(result.regularization, color="grey", linewidth=0.8)
+    left.set(xlabel="place", ylabel="eigenvalue")
+    left.legend(title="kernel")
+    right.set(xlabel="regularization λ", ylabel="effective dimension N(λ)")
+    figure.suptitle(f"{result.kernel.name} kernel, on {result.sampled:,} of {result.rows:,} rows")
+    figure.savefig(content := io.BytesIO(), format=format, dpi=120)
+    return content.getvalue()

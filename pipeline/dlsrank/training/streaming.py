@@ -1,0 +1,173 @@
+"""Learning from a stream with OPERA. How the rows are cut into batches never matters."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Array, Floats
+from dlsrank.errors import ConvergenceError, InputError
+from dlsrank.kernels import Kernel, make_kernel
+from dlsrank.solvers.opera import BudgetStream, ExactStream
+from dlsrank.solvers.rows import Rows
+from dlsrank.solvers.whitening import Whitening
+from dlsrank.training.metric import median_distance
+from dlsrank.training.model import Model
+from dlsrank.training.preprocessing import Preprocessing, learn_preprocessing
+from dlsrank.training.settings import AUTO, Settings
+
+OPENING_ROWS = 500
+_AUTO_CENTERS = 500
+_MOST_EXACT_POINTS = 10_000
+_BLOCK_ROWS = 2048
+_HOPELESS = 1e6  # times the labels' range
+
+
+class Schedule(NamedTuple):
+    """The steps for the rows t, counted from 1. See `solvers.opera` for `relative`."""
+
+    steps: Callable[[Floats], Floats]
+    relative: bool
+
+
+@dataclass(frozen=True)
+class Stream:
+    """All that the next row needs. It starts exact, and goes on a budget once the centres are full.
+
+    The scaling and the bandwidth come from the opening rows. Until those have all come, they are
+    kept, and each batch starts the stream again.
+    """
+
+    model: Model
+    state: ExactStream | BudgetStream
+    opening: Floats  # features, then the label
+    whitening: Whitening | None = None
+
+    @classmethod
+    def of(cls, opening: Floats, asked: Settings, schedule: Schedule, **names: Any) -> "Stream":
+        features, labels = opening[:, :-1], opening[:, -1]
+        preprocessing = _preprocessing(features, names["categorical"], asked)
+        points = preprocessing.points(features)
+        settings = replace(asked, kernel=untuned_kernel(asked, points))
+        state = ExactStream.empty(points.shape[1])
+        facts = {"rows": 0, "width": features.shape[1], "origin": labels[0].item(), "range": 0.0}
+        model = Model(settings, preprocessing, *state[:2], [], True, **names, details=facts)
+        kept = opening if len(opening) < OPENING_ROWS else opening[:0]
+        return cls(model, state, kept)._advanced(Rows(features, labels), schedule)
+
+    @classmethod
+    def resumed(cls, model: Model) -> "Stream":
+        arrays = dict(model.extras)
+        if "opening" not in arrays:
+            raise InputError("This model was not saved by Opera, so it has no stream to continue.")
+        opening = arrays.pop("opening")
+        if "spanned" not in arrays:
+            return cls(model, ExactStream(**arrays), opening)
+        whitening = Whitening(model.kernel, arrays.pop("spanned"))
+        return cls(model, BudgetStream(**arrays), opening, whitening)
+
+    def after(self, rows: Rows, asked: Settings, schedule: Schedule) -> "Stream":
+        stream, model = self, self.model
+        if len(self.opening):
+            room = OPENING_ROWS - len(self.opening)
+            opening = np.concatenate([self.opening, as_opening(rows.take(slice(room)))])
+            names = {"feature_names": model.feature_names, "categorical": model.categorical}
+            stream, rows = (
+                Stream.of(opening, asked, schedule, **names),
+                rows.take(slice(room, None)),
+            )
+        return stream._advanced(rows, schedule)
+
+    def _advanced(self, rows: Rows, schedule: Schedule) -> "Stream":
+        stream, done = self, 0
+        while done < rows.size:
+            before = stream.model.details["rows"]
+            stream = stream._learned(rows.take(slice(done, done + _BLOCK_ROWS)), schedule)
+            done += stream.model.details["rows"] - before
+        return stream
+
+    def _learned(self, rows: Rows, schedule: Schedule) -> "Stream":
+        """These rows, or as many of them as the exact form has room for."""
+        model, state, whitening, seen = self.model, self.state, self.whitening, self.model.details
+        steps = schedule.steps(seen["rows"] + 1.0 + np.arange(rows.size))
+        labels = rows.labels.astype(np.float64) - seen["origin"]
+        batch = (model.preprocessing.points(rows.features), labels, steps, schedule.relative)
+        extras: dict[str, Array] = {"opening": self.opening}
+        if isinstance(state, BudgetStream) and whitening is not None:
+            state, errors = state.learn(whitening, *batch)
+            extras["spanned"] = model.extras["spanned"]
+        elif isinstance(state, ExactStream):
+            state, errors = state.learn(model.kernel, *batch, _most_points(model.settings))
+            if len(errors) < rows.size:
+                whitening, extras["spanned"] = _budget_on(model, state.points), state.points
+                state = BudgetStream.of(state, whitening)
+        reach = max(seen["range"], float(np.abs(labels).max()))
+        if not (np.abs(errors) <= _HOPELESS * reach).all():
+            raise ConvergenceError(
+                f"The steps are too large: Opera diverged by row {seen['rows'] + len(errors):,}. "
+                "Lower step_size, or leave it as 'auto'."
+            )
+        centers, coefficients = state[:2]
+        if whitening is not None:
+            centers, coefficients = whitening.basis.centers, whitening.coefficients(state[0])
+        model = replace(
+            model,
+            centers=centers,
+            coefficients=coefficients,
+            history=_recorded(model.history, seen["rows"], errors),
+            details=seen | {"rows": seen["rows"] + len(errors), "range": reach},
+            extras=extras | state._asdict(),
+        )
+        return Stream(model, state, self.opening, whitening)
+
+
+def as_opening(rows: Rows) -> Floats:
+    return np.column_stack([rows.features, rows.labels]).astype(np.float64)
+
+
+def _preprocessing(features: Floats, categorical: list[int], asked: Settings) -> Preprocessing:
+    """Rows that are all alike have nothing to be scaled by, and teach nothing yet."""
+    if (np.fmin.reduce(features) < np.fmax.reduce(features)).any():
+        return learn_preprocessing(features, categorical, asked.scale == AUTO)
+    if len(features) == OPENING_ROWS and asked.scale == AUTO:
+        raise InputError(
+            f"The first {OPENING_ROWS} rows are all alike, so the features cannot be scaled by "
+            "them. Shuffle the rows, or pass scale=None."
+        )
+    return learn_preprocessing(np.nan_to_num(features), (), scale=False)
+
+
+def untuned_kernel(asked: Settings, points: Floats) -> Kernel:
+    """What is left open becomes a Matérn kernel, as wide as the median distance."""
+    if isinstance(asked.kernel, Kernel):
+        return asked.kernel
+    bandwidth = median_distance(points) if asked.bandwidth == AUTO else float(asked.bandwidth)
+    return make_kernel("matern" if asked.kernel == AUTO else asked.kernel, bandwidth=bandwidth)
+
+
+def _most_points(settings: Settings) -> int:
+    counts = {AUTO: _AUTO_CENTERS, "all": _MOST_EXACT_POINTS}
+    return counts.get(str(settings.centers)) or int(settings.centers)
+
+
+def _budget_on(model: Model, points: Floats) -> Whitening:
+    if model.settings.centers == "all":
+        raise InputError(
+            f"The exact form takes up to {_MOST_EXACT_POINTS:,} distinct rows, since row t costs "
+            "t² operations. Give centers a count, like 500."
+        )
+    return Whitening(model.kernel, points)
+
+
+def _recorded(history: list[dict[str, Any]], before: int, errors: Floats) -> list[dict[str, Any]]:
+    """A row for each doubling of the stream, with the mean squared error of its rows."""
+    history = list(history)
+    while len(errors):
+        start = 2 ** math.floor(math.log2(before + 1)) - 1
+        taken, errors = np.split(errors, [2 * start + 1 - before])
+        earlier = history.pop()["error"] * (before - start) if before > start else 0.0
+        before += len(taken)
+        history.append({"rows": before, "error": float(earlier + taken @ taken) / (before - start)})
+    return history

@@ -1,0 +1,153 @@
+"""`PreferenceRanker` and `KernelRegressor` as people use them."""
+
+import dask.array
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import roc_auc_score
+from sklearn.utils.estimator_checks import check_estimator
+
+from dlsrank import KernelRegressor, Opera, PreferenceRanker
+from dlsrank.cluster import pair_rounds
+from dlsrank.errors import InputError
+from dlsrank.storage import shards
+from dlsrank.training.model import load_model
+
+QUICK = {"kernel": "gaussian", "bandwidth": 2.0, "regularization": 1e-3, "scale": None}
+random = np.random.default_rng(0)
+X, NEW = random.normal(size=(2, 200, 3))
+PAIRS = random.integers(200, size=(1500, 2))
+
+
+def truth(points):
+    return 2 * np.sin(points[:, 0]) + points[:, 1]
+
+
+WON = np.where(random.random(1500) < expit(truth(X)[PAIRS] @ [1, -1]), 1, -1)
+
+
+def test_defaults_give_calibrated_probabilities_for_new_items():
+    model = PreferenceRanker().fit(X, WON, pairs=PAIRS)
+    chances = model.predict_pair_proba(NEW, PAIRS)
+    assert np.abs(chances - expit(truth(NEW)[PAIRS] @ [1, -1])).mean() < 0.05
+    assert_allclose(chances + model.predict_pair_proba(NEW, PAIRS[:, ::-1]), 1)
+    assert model.converged_ and (np.diff(model.history_["objective"]) <= 0).all()
+    assert model.score(X, WON, pairs=PAIRS) == np.mean(model.predict_pairs(X, PAIRS) * WON > 0)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "hinge"])
+def test_two_labels_in_sorted_rows_maximise_auc_from_a_sample_of_pairs(loss):
+    points = X[np.argsort(truth(X))]
+    model = PreferenceRanker(loss, max_pairs=500, **QUICK | {"regularization": "auto"})
+    model.fit(points, truth(points) > 1)
+    assert model.model_.details["pairs"] == 500
+    assert roc_auc_score(truth(NEW) > 1, model.predict(NEW)) > 0.98
+
+
+def test_auto_settings_find_a_quantile_on_the_labels_own_scale():
+    labels = 1e3 * (truth(X) + 0.3 * np.random.default_rng(1).normal(size=200))
+    model = KernelRegressor(loss="pinball", quantile=0.8, kernel="gaussian").fit(X, labels)
+    assert np.mean(labels <= model.predict(X)) == pytest.approx(0.8, abs=0.08)
+    assert np.median(np.abs(model.predict(NEW) / 1e3 - truth(NEW) - 0.25)) < 0.2
+
+
+@pytest.mark.parametrize("loss", ["logistic", "hinge"])
+def test_machines_that_stream_agree_with_one_that_holds_all(loss, monkeypatch):
+    model = PreferenceRanker(loss, centers=40, tol=1e-4, **QUICK)
+    held = model.fit(X, WON, pairs=PAIRS).predict(NEW)
+    monkeypatch.setattr(shards, "_SHARD_TERMS", 256)
+    monkeypatch.setattr(pair_rounds, "_KEPT_BYTES", 0)
+    order = np.argsort(PAIRS.min(axis=1))  # so that shards name different spans of items
+    model.set_params(machines=3, centers="all")
+    exact = PreferenceRanker(loss, tol=1e-4, **QUICK).fit(X, WON, pairs=PAIRS).predict(NEW)
+    assert_allclose(model.fit(X, WON[order], pairs=PAIRS[order]).predict(NEW), exact, atol=0.02)
+    assert model.machines_ == 3 and model.history_["bytes"].iloc[-1] > 0
+    assert np.corrcoef(held, exact)[0, 1] > 0.99
+
+
+def test_a_cluster_gives_the_model_that_threads_give(request):
+    model = PreferenceRanker(centers=30, machines=2, **QUICK)
+    on_threads = model.fit(X, WON, pairs=PAIRS).predict(NEW)
+    client = request.getfixturevalue("client")
+    model.fit(dask.array.from_array(X, chunks=(70, 3)), WON, pairs=PAIRS)
+    assert_allclose(model.predict(NEW), on_threads, atol=1e-9)
+    names = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
+    assert any("local loss" in name for name in names)
+
+
+def test_dataframes_are_joined_by_id():
+    expected = PreferenceRanker(**QUICK).fit(X, WON, pairs=PAIRS).predict(X)
+    items = pd.DataFrame(X, columns=["p", "q", "r"], index=np.arange(200)[::-1] + 7)
+    games = pd.DataFrame({"left": 206 - PAIRS[:, 0], "right": 206 - PAIRS[:, 1], "result": WON})
+    assert_allclose(PreferenceRanker(**QUICK).fit(items, pairs=games).predict(items), expected)
+    model = PreferenceRanker(id_column="team", **QUICK)
+    assert_allclose(
+        model.fit(items.reset_index(names="team"), pairs=games).predict(items), expected
+    )
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "hinge"])
+def test_results_that_cancel_leave_the_items_level(loss):
+    model = PreferenceRanker(loss).fit(X[:3], [1, -1, 0], pairs=[[0, 1], [0, 1], [1, 2]])
+    assert model.converged_
+    assert_allclose(model.predict(X), 0, atol=1e-9)
+
+
+def test_too_few_rounds_are_reported():
+    with pytest.warns(ConvergenceWarning, match="after 1 rounds"):
+        assert not PreferenceRanker(rounds=1, **QUICK).fit(X, WON, pairs=PAIRS).converged_
+
+
+def test_zeros_and_ones_are_told_from_wins_and_losses():
+    expected = PreferenceRanker(**QUICK).fit(X, WON, pairs=PAIRS).predict(X)
+    assert_array_equal(PreferenceRanker(**QUICK).fit(X, WON > 0, pairs=PAIRS).predict(X), expected)
+    with pytest.warns(UserWarning, match="0 is a draw"):
+        PreferenceRanker(**QUICK).fit(X, (WON + 1) / 2, pairs=PAIRS)
+
+
+def test_saved_models_keep_their_loss_and_their_offset(tmp_path):
+    ranker = PreferenceRanker("hinge", **QUICK).fit(X, WON, pairs=PAIRS)
+    regressor = KernelRegressor(**QUICK).fit(X, truth(X) + 100)
+    for model in (ranker, regressor):
+        model.save(tmp_path / "model", overwrite=True)
+        loaded = type(model).load(tmp_path / "model")
+        assert loaded.get_params() == model.get_params()
+        assert_array_equal(loaded.predict(NEW), model.predict(NEW))
+        assert_array_equal(load_model(tmp_path / "model").predict(NEW), model.predict(NEW))
+    assert loaded.intercept_ == regressor.intercept_ and loaded.score(NEW, truth(NEW) + 100) > 0.9
+    with pytest.raises(InputError, match="logistic"):
+        ranker.predict_pair_proba(X, PAIRS)
+
+
+@pytest.mark.parametrize(
+    ("model", "given", "message"),
+    [
+        (PreferenceRanker("pinball"), {"pairs": PAIRS}, "loss must be"),
+        (PreferenceRanker(), {"pairs": [[0, 200]]}, "row 200"),
+        (PreferenceRanker(), {"pairs": [[0, -1]]}, "row -1"),
+        (PreferenceRanker(), {"pairs": [[3, 3]]}, "no pair"),
+        (PreferenceRanker(), {"pairs": PAIRS, "y": X[:, 0]}, "200 values for 1,500 pairs"),
+        (PreferenceRanker(), {"pairs": [[0, 1]], "y": [np.nan]}, "NaN"),
+        (PreferenceRanker(max_pairs=0), {"y": X[:, 0]}, "max_pairs"),
+        (KernelRegressor("centred"), {"y": X[:, 0]}, "variant must be"),
+        (KernelRegressor(quantile=1), {"y": X[:, 0]}, "quantile"),
+        (KernelRegressor(loss="hinge"), {"y": X[:, 0]}, "two values"),
+    ],
+)
+def test_bad_input_is_refused_by_name(model, given, message):
+    with pytest.raises(InputError, match=message):
+        model.fit(X, **given)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "model",
+    [PreferenceRanker(tol=1e-9, **QUICK), KernelRegressor(tol=1e-9, **QUICK), Opera()],
+    ids=lambda model: type(model).__name__,
+)
+def test_the_contract_of_scikit_learn(model):
+    results = check_estimator(model, on_fail=None)
+    assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
