@@ -54,7 +54,7 @@ class Recommender:
     random_state: int = 0
     model_: TrainedModel | None = field(default=None, init=False, repr=False, compare=False)
 
-    def fit(self, ratings: Any, options: IngestOptions = AS_GIVEN, **columns: str) -> Self:
+    def fit(self, ratings: Any, options: IngestOptions = AS_GIVEN, **columns: Any) -> Self:
         """Learn from a pandas or Dask dataframe, or anything else that `dlsrank run` reads.
 
         Columns are found by their usual names, or given as `user_column=` and so on. The fitted

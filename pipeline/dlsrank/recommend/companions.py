@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
-from dlsrank.compiled import compiled
+from dlsrank.compiled import compiled, vectorized
 from dlsrank.recommend.histories import Shard, Total
 from dlsrank.recommend.selection import highest
 
@@ -38,17 +38,13 @@ class Companions(NamedTuple):
         weights = sums.data[rows] * np.repeat(shrunk**-0.75, sizes)
         return cls(np.cumsum([0, *sizes]), sums.indices[rows].astype(np.int32), weights)
 
-    def spread(self, items: Integers, values: Floats) -> Floats:
-        """Σ_i values[i] w_ij for every item j: (catalogue, 3) for values (len(items), 3)."""
-        return _spread(self.offsets, self.items, self.weights, items, values)
+    def add_scores(self, scores: Floats, items: Integers, gains: Floats) -> None:
+        """Add Σ_i gain_i w_ij to the score of every item j."""
+        _add_scores(scores, self.offsets, self.items, self.weights, items, gains)
 
     def between(self, items: Integers, targets: Integers) -> Floats:
-        """The weights from each of `items` to each of `targets`."""
-        weights = np.zeros((len(items), len(targets)), np.float32)
-        for line, item in zip(weights, items, strict=True):
-            links = slice(self.offsets[item], self.offsets[item + 1])
-            line[:] = self.weights[links] @ (self.items[links, None] == targets)
-        return weights
+        """The weights from each of `items` to each of `targets`, which are distinct and few."""
+        return _between(self.offsets, self.items, self.weights, items, targets)
 
 
 def _strongest_links(shard: Shard, discounts: Floats) -> Any:
@@ -84,24 +80,48 @@ def _links(
                         met[slot], sums[slot] = items[other], 0
                         count += 1
                     sums[slot] += values[other] / (1 + abs(other - row))
-        end = offsets[item]
-        for slot in highest(sums[:count], KEPT, 0.0):
-            weights[end], targets[end] = sums[slot], met[slot]
-            end += 1
+        end, floor = offsets[item], _floor(sums[:count])
+        for slot in range(count):
+            if sums[slot] > floor:
+                weights[end], targets[end] = sums[slot], met[slot]
+                end += 1
         offsets[item + 1] = end
     return weights[: offsets[size]], targets[: offsets[size]], offsets
 
 
+@vectorized
+def _floor(values: Floats) -> float:
+    """A value that at most KEPT exceed, by bisection: several times faster than sorting."""
+    if len(values) <= KEPT:
+        return 0.0
+    low, high = np.float32(1e-6), np.float32(1e9)
+    for _ in range(20):
+        middle, above = np.sqrt(low * high), 0
+        for slot in range(len(values)):
+            above += values[slot] > middle
+        low, high = (middle, high) if above > KEPT else (low, middle)
+    return float(high)
+
+
 @compiled
-def _spread(
-    offsets: Integers, targets: Integers, weights: Floats, items: Integers, values: Floats
-) -> Floats:
-    sums = np.zeros((len(offsets) - 1, 3), np.float32)
-    for index, item in enumerate(items):
-        first, second, third = values[index, 0], values[index, 1], values[index, 2]
+def _add_scores(
+    scores: Floats, offsets: Integers, to: Integers, weights: Floats, items: Integers, gains: Floats
+) -> None:
+    for row, item in enumerate(items):
         for link in range(offsets[item], offsets[item + 1]):
-            target, weight = np.uint32(targets[link]), weights[link]
-            sums[target, 0] += first * weight
-            sums[target, 1] += second * weight
-            sums[target, 2] += third * weight
-    return sums
+            scores[np.uint32(to[link])] += gains[row] * weights[link]
+
+
+@compiled
+def _between(
+    offsets: Integers, to: Integers, weights: Floats, items: Integers, targets: Integers
+) -> Floats:
+    # Links to any other item land in a spare column, which is cheaper than a branch.
+    columns = np.zeros(len(offsets) - 1, np.uint16)
+    for column, target in enumerate(targets):
+        columns[target] = column + 1
+    found = np.zeros((len(items), len(targets) + 1), np.float32)
+    for row, item in enumerate(items):
+        for link in range(offsets[item], offsets[item + 1]):
+            found[row, columns[np.uint32(to[link])]] = weights[link]
+    return found[:, 1:]

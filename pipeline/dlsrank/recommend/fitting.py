@@ -118,12 +118,12 @@ def _merged(folds: tuple[Examples, ...]) -> Examples:
 
 
 def _packed(chunks: list[Examples]) -> Checkpoint:
-    sizes, arrays = {}, {}
+    packed = Checkpoint({}, {})
     for name, parts in zip(Examples._fields, zip(*chunks, strict=True), strict=True):
-        sizes[name] = [part.size for part in parts]
+        packed.attributes[name] = [part.size for part in parts]
         rows = join_rows(parts)
-        arrays |= {f"{name}-{field}": values for field, values in rows._asdict().items()}
-    return Checkpoint(sizes, arrays)
+        packed.arrays.update({f"{name}-{key}": values for key, values in rows._asdict().items()})
+    return packed
 
 
 def _unpacked(drawn: Checkpoint, name: str) -> list[Rows]:

@@ -100,7 +100,12 @@ def run_job(
         measured = _measured(store, settings, folder.workspace) if settings.holdout else {}
         means = {name: _means(own) for name, own in measured.get("methods", {}).items()}
         figures, failures = means.get(OURS, {}), _failures(settings, means, folder)
-        result = {**figures, "data": overview.data_shape(store), "holdout": None, **measured}
+        result: dict[str, Any] = {
+            **figures,
+            "data": overview.data_shape(store),
+            "holdout": None,
+            **measured,
+        }
         if not failures:
             model = train_model(store, settings.aim, allowed, folder.workspace)
             model = _deliver(replace(model, figures=figures), settings, folder)

@@ -85,7 +85,8 @@ def _tally(
     outputs = {OURS: _our_output(scorer, histories, held, depth, allowed)}
     for method, scores in baselines.items():
         outputs[method] = _baseline_output(scores, histories, held, depth, allowed)
-    values, listed = {}, {}
+    values: dict[tuple[str, str], Floats] = {}
+    listed = {}
     for method, output in outputs.items():
         owners, items, ranks, _ = list_columns(output.lists)
         for name in names:

@@ -89,10 +89,10 @@ def _explained(
     profile = model.scorer.profile(history)
     items, scores = model.scorer.recommend(profile, top, allowed)
     rated = _named(model, history.items)
-    rows = zip(_named(model, items), scores.tolist(), profile.reasons(items, _REASONS), strict=True)
+    rows = zip(items, _named(model, items), scores.tolist(), strict=True)
     return [
-        _entry(name, rank, score, [rated[row] for row in reasons])
-        for rank, (name, score, reasons) in enumerate(rows, 1)
+        _entry(name, rank, score, [rated[row] for row in profile.reason(item, _REASONS)])
+        for rank, (item, name, score) in enumerate(rows, 1)
     ]
 
 

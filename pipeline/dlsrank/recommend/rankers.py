@@ -7,8 +7,9 @@ import numpy as np
 from dlsrank.arrays import Floats
 from dlsrank.datasets.hashing import seeded
 from dlsrank.metrics.conventions import high_rating
+from dlsrank.recommend.profile import SIGNALS, Profile
 from dlsrank.recommend.scorer import SharedRanker
-from dlsrank.recommend.signals import SIGNALS, ItemSignals, Profile
+from dlsrank.recommend.signals import ItemSignals
 from dlsrank.recommend.source import Source
 from dlsrank.solvers.rows import Rows, join_rows
 from dlsrank.storage.tables import Chunk, Table
@@ -45,7 +46,7 @@ def draw_examples(
     if relevant is None:
         relevant = high_rating(known.scale.ratings[0], known.scale.ratings[-1])
     lists, ratings = [_NO_ROWS], [_NO_ROWS]
-    for user in np.flatnonzero(drawn & (held.counts > 0)):
+    for user in np.flatnonzero(drawn & (held.counts > 0)).tolist():
         rows = slice(held.offsets[user], held.offsets[user + 1])
         items, values = held.items[rows], held.ratings[rows]
         profile = Profile(known, histories.user(user))

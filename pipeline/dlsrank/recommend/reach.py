@@ -40,10 +40,14 @@ class Reach(NamedTuple):
         """Of the whole head, for a user who rated the items at these places in it."""
         return _weighted_rows(self.steps, places, gains * self.unit)
 
+    def between(self, places: Integers, targets: Integers) -> Floats:
+        """The weights from each of `places` to each of `targets`; 0 where either is -1."""
+        return _between(self.steps, places, targets, self.unit)
+
 
 def head_places(counts: Integers) -> Integers:
     """Each item's place in the head, or -1. Its cubic cost is kept in step with the data's size."""
-    size = min(LARGEST_HEAD, np.count_nonzero(counts), int(8 * np.sqrt(counts.sum())))
+    size = min(LARGEST_HEAD, int(np.count_nonzero(counts)), int(8 * np.sqrt(counts.sum())))
     places = np.full(len(counts), -1, np.int32)
     places[np.argsort(-counts, kind="stable")[:size]] = np.arange(size)
     return places
@@ -127,3 +131,13 @@ def _weighted_rows(matrix: Integers, rows: Integers, weights: Floats) -> Floats:
         for column in range(len(total)):
             total[column] += weight * np.float32(line[column])
     return total
+
+
+@compiled
+def _between(matrix: Integers, rows: Integers, columns: Integers, unit: float) -> Floats:
+    found = np.zeros((len(rows), len(columns)), np.float32)
+    for index, row in enumerate(rows):
+        for slot in range(len(columns) if row >= 0 else 0):
+            if columns[slot] >= 0:
+                found[index, slot] = unit * matrix[row, columns[slot]]
+    return found

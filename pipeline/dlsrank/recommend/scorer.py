@@ -7,7 +7,8 @@ import numpy as np
 
 from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.recommend.histories import History
-from dlsrank.recommend.signals import SIGNALS, ItemSignals, Profile
+from dlsrank.recommend.profile import SIGNALS, Profile
+from dlsrank.recommend.signals import ItemSignals
 from dlsrank.training.model import Model
 
 _SQUASH = 1.5  # standard deviations past which a signal counts logarithmically

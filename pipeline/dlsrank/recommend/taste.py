@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
+from dlsrank.compiled import vectorized
 from dlsrank.recommend.histories import Shard, Total
 from dlsrank.recommend.scale import user_means
 from dlsrank.solvers.cholesky import RidgeSolver
@@ -55,11 +56,12 @@ class Taste(NamedTuple):
         Left in, it would let their ratings explain themselves.
         """
         factors, cut = self.factors[user.items], self.audience_rank
-        for kind, values in (
-            (slice(0, cut), _audience_values(user, counts)),
-            (slice(cut, len(self.strengths)), _opinion_values(user, counts, self.biases)),
-        ):
-            factors[:, kind] -= values[:, None] * (values @ factors[:, kind] / self.strengths[kind])
+        rated, surprising = (
+            _audience_values(user, counts),
+            _opinion_values(user, counts, self.biases),
+        )
+        _deflate(factors, rated, self.strengths[:cut], 0)
+        _deflate(factors, surprising, self.strengths[cut:], cut)
         return factors
 
 
@@ -69,6 +71,22 @@ def preferences(factors: Floats, labels: Floats) -> Floats:
     gram, right = (factors @ factors.T, labels) if dual else (factors.T @ factors, labels @ factors)
     solved = np.array([RidgeSolver(gram.copy(), ridge).solve(right) for ridge in RIDGES])
     return solved @ factors if dual else solved
+
+
+@vectorized
+def _deflate(factors: Floats, values: Floats, strengths: Floats, first: int) -> None:
+    """F -= v (vᵀF / strengths), on the columns from `first` on, with no temporary matrix."""
+    own = np.zeros(len(strengths), np.float32)
+    for row, value in enumerate(values):
+        line = factors[row, first:]
+        for column in range(len(own)):
+            own[column] += value * line[column]
+    for column in range(len(own)):
+        own[column] /= strengths[column]
+    for row, value in enumerate(values):
+        line = factors[row, first:]
+        for column in range(len(own)):
+            line[column] -= value * own[column]
 
 
 def _surprises(shard: Shard, biases: Floats) -> Floats:
