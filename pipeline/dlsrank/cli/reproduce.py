@@ -1,5 +1,84 @@
-"""The commands reproduce."""
+"""The commands reproduce table2, figure1 and table3."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dlsrank.cli.common import Job, option, with_option_groups
+from dlsrank.cli.ratings_options import Ratings, Reading
+from dlsrank.cli.terminal import print_json, print_table, print_text
+
+if TYPE_CHECKING:
+    from dlsrank.experiments.outputs import Reproduction
+
 commands = typer.Typer()
+reproduce = typer.Typer(help="Run the paper's experiments.", no_args_is_help=True)
+commands.add_typer(reproduce, name="reproduce")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    out: Annotated[str, option("The folder for the CSV files, the plot and report.html.")]
+    quick: Annotated[bool, option("Run a small form, in seconds.", None, "--quick")] = False
+    repeats: Annotated[
+        int | None, option("Draws to average. Default: 10, or 3 for figure1.", min=1)
+    ] = None
+
+    def arguments(self, job: Job) -> dict[str, Any]:
+        return vars(self) | {"seed": job.seed, "overwrite": job.overwrite}
+
+
+@reproduce.command()
+@with_option_groups
+def table2(experiment: Experiment, job: Job) -> None:
+    """Every method on the simulated task, beside the published figures."""
+    from dlsrank.experiments.table2 import reproduce_table2
+
+    with job.running():
+        found = reproduce_table2(**experiment.arguments(job))
+    _print(found, experiment.out, job)
+
+
+@reproduce.command()
+@with_option_groups
+def figure1(experiment: Experiment, job: Job) -> None:
+    """Misranking by machines, the distance to LSRank by round, and the error by sample size."""
+    from dlsrank.experiments.figure1 import reproduce_figure1
+
+    with job.running():
+        found = reproduce_figure1(**experiment.arguments(job))
+    _print(found, experiment.out, job)
+
+
+@reproduce.command()
+@with_option_groups
+def table3(
+    experiment: Experiment,
+    reading: Reading,
+    job: Job,
+    ratings: Ratings = "sample",
+    reviewers: Annotated[int, option("Test reviewers to draw.", min=1)] = 1,
+) -> None:
+    """The study of film ratings, on a MovieLens release (by default the sample).
+
+    The paper used ml-25m. On smaller data its thresholds are scaled down, and the output says so.
+    """
+    from dlsrank.experiments.table3 import reproduce_table3
+
+    arguments = experiment.arguments(job) | {"options": reading.options(experiment.out)}
+    with job.running():
+        found = reproduce_table3(ratings, reviewers=reviewers, **arguments)
+    _print(found, experiment.out, job)
+
+
+def _print(found: "Reproduction", out: str, job: Job) -> None:
+    if job.json:
+        cells = found.summary.to_dict("records")
+        print_json({"out": out, "title": found.title, "notes": found.notes, "cells": cells})
+        return
+    print_text(found.title)
+    for title, rows in found.tables.items():
+        print_text(f"\n{title}")
+        print_table(list(rows[0]), [list(row.values()) for row in rows])
+    print_text("\n".join(["", *found.notes, "", f"Wrote {', '.join(found.files)} in {out}"]))

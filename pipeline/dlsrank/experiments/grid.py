@@ -1,0 +1,52 @@
+"""Choosing d and λ from the paper's grids, by misranking on held-out training rows."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from dlsrank.cluster.tasks import compute, task
+from dlsrank.experiments.published import BANDWIDTHS, PENALTIES
+from dlsrank.kernels import Gaussian
+from dlsrank.metrics import misranking_risk
+from dlsrank.solvers.moments import moments_of
+from dlsrank.solvers.rows import Rows
+from dlsrank.solvers.whitening import Whitening
+from dlsrank.training.settings import Settings
+from dlsrank.training.validation import Fold, make_folds, spread_centers
+
+AS_PUBLISHED = Settings(kernel=Gaussian.name, centers="all", scale=None)
+_CENTERS = 500
+_ROUNDING_ALLOWED = 1e-4 * min(PENALTIES)
+
+
+def choose_on_grid(train: Rows, asked: Settings = AS_PUBLISHED) -> Settings:
+    """`train` is in random order, and is cut into the folds that automatic settings use.
+
+    LSRank is solved on a Nyström basis, where one sum for each d serves every λ.
+    """
+    trials = (
+        task("try bandwidth", _risks, own, d) for own in make_folds(train) for d in BANDWIDTHS
+    )
+    # A fold whose held-out labels are all equal has no pairs, and so no say.
+    risks = np.nansum(np.reshape(compute(trials), (-1, len(BANDWIDTHS), len(PENALTIES))), axis=0)
+    row, column = np.unravel_index(risks.argmin(), risks.shape)
+    return replace(asked, bandwidth=BANDWIDTHS[row], regularization=PENALTIES[column])
+
+
+def describe_choices(results: pd.DataFrame) -> str:
+    """What the grid gave, over the draws of an experiment."""
+    chosen = results[results["method"] == "lsrank"].value_counts(["bandwidth", "regularization"])
+    counts = (
+        f"d = {d:g} with λ = {penalty:g} ({count} of {chosen.sum()} draws)"
+        for (d, penalty), count in chosen.items()
+    )
+    return f"On the paper's grids, held-out training rows chose {', '.join(counts)}."
+
+
+def _risks(fold: Fold, bandwidth: float) -> list[float]:
+    whitening = Whitening(Gaussian(bandwidth), spread_centers(fold.train, _CENTERS))
+    moments = moments_of(whitening, fold.train, _ROUNDING_ALLOWED)
+    coefficients = [whitening.coefficients(moments.solve(penalty)) for penalty in PENALTIES]
+    scores = whitening.basis.apply(fold.held_out.features, np.array(coefficients))
+    return [misranking_risk(fold.held_out.labels, own) for own in scores]
