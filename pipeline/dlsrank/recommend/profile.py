@@ -13,6 +13,7 @@ SIGNALS = (
     "reach",
     "relative reach",
     "sharper reach",
+    "strongest link",
     "companions",
     "recent companions",
     "companions' surprise",
@@ -87,13 +88,15 @@ class Profile:
 
     def _columns(self, items: Integers) -> tuple[Floats, ...]:
         known, reach = self._known, self._reach_of(items)
-        sharper = self._gains @ known.sharper_reach.between(self._places, known.places[items])
+        links = known.sharper_reach.between(self._places, known.places[items])
+        links *= self._gains[:, None]
         companions = self._values @ known.companions.between(self._rated, items)
         lifted = reach + _APPEAL_WEIGHT * known.appeal[items]
         return (
             lifted,
             lifted / self._unit,
-            (sharper - reach) / self._unit,
+            (links.sum(axis=0) - reach) / self._unit,
+            links.max(axis=0) / self._unit,
             *np.log(0.05 + companions[:2] / self._companion_units[:, None]),
             companions[2] / (companions[0] + 0.1),
             *self._taste.columns(items),

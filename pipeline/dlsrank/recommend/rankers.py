@@ -69,11 +69,12 @@ def fit_ranker(
     """Train by dlsrank-cg. Each of `machines` holds the examples from one chunk of users."""
     rows = join_rows(machines)
     if rows.size == 0 or len(rows.centering.edges) <= _LEAST_USERS:
-        return SharedRanker(lead, 1.0, np.zeros(len(SIGNALS)), np.ones(len(SIGNALS)), None)
+        return SharedRanker(lead, 1.0, 0.0, np.zeros(len(SIGNALS)), np.ones(len(SIGNALS)), None)
     centre = rows.features.mean(axis=0, dtype=np.float64)
     spread = rows.features.std(axis=0, dtype=np.float64) + 1e-6
     slope = _slope(rows, rows.features[:, SIGNALS.index(lead)].astype(np.float64))
-    ranker = SharedRanker(lead, slope, centre, spread, None)
+    activities = rows.features[rows.centering.edges[:-1], SIGNALS.index("activity")]
+    ranker = SharedRanker(lead, slope, float(np.quantile(activities, 0.02)), centre, spread, None)
     left = (
         part._replace(
             features=ranker.points(part.features).astype(np.float32),

@@ -19,11 +19,13 @@ class SharedRanker(NamedTuple):
     """The `lead` signal times `slope`, plus a kernel ranker's correction from all the signals.
 
     Regularization thus shrinks it towards the lead signal, which also stands alone where there
-    was too little to learn from.
+    was too little to learn from. The correction fades for users whose activity is under
+    `least_activity`, as it saw hardly any like them.
     """
 
     lead: str
     slope: float
+    least_activity: float
     centre: Floats
     spread: Floats
     correction: Model | None
@@ -34,19 +36,23 @@ class SharedRanker(NamedTuple):
     def score(self, signals: Floats) -> Floats:
         scores = self.slope * signals[:, SIGNALS.index(self.lead)].astype(np.float64)
         if self.correction is not None:
-            scores += self.correction.predict(self.points(signals))
+            shortfall = (self.least_activity - signals[:, SIGNALS.index("activity")]).clip(min=0)
+            scores += np.exp(-2 * shortfall) * self.correction.predict(self.points(signals))
         return scores
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
         model, arrays = self.correction.to_stored() if self.correction else (None, {})
-        attributes = {"lead": self.lead, "slope": self.slope, "correction": model}
+        attributes = {name: getattr(self, name) for name in self._fields[:3]} | {
+            "correction": model
+        }
         return attributes, {**arrays, "signal-centre": self.centre, "signal-spread": self.spread}
 
     @classmethod
     def from_stored(cls, attributes: dict[str, Any], arrays: dict[str, Array]) -> Self:
         model = attributes["correction"] and Model.from_stored(attributes["correction"], arrays)
         scaling = arrays["signal-centre"], arrays["signal-spread"]
-        return cls(attributes["lead"], attributes["slope"], *scaling, model)
+        lead, slope, least_activity = (attributes[name] for name in cls._fields[:3])
+        return cls(lead, slope, least_activity, *scaling, model)
 
 
 class Ranked(NamedTuple):
