@@ -1,5 +1,6 @@
 """The program's entry point, and the one place that turns a failure into a message."""
 
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -34,11 +35,19 @@ def _program(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # a batch system's request to stop gets the same care as Ctrl-C
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, prog_name="dlsrank")
     except DlsrankError as error:
         print_error(error)
         sys.exit(error.exit_code)
-    except OSError as error:  # a full disk or a denied path: the message is the whole story
+    except MemoryError:
+        print_error("This machine ran out of memory.")
+        sys.exit(DlsrankError.exit_code)
+    except Exception as error:
+        # A full disk, a denied path or an unreachable bucket: the message is the whole story.
+        if not (isinstance(error, OSError) or type(error).__module__.startswith("botocore")):
+            raise
         print_error(error)
         sys.exit(InputError.exit_code)

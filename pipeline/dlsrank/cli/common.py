@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dlsrank.cli.terminal import showing_progress
+from dlsrank.cli.terminal import print_error, showing_progress
 
 
 def option(help: str, panel: str | None = None, *names: str, **settings: Any) -> Any:
@@ -53,7 +53,11 @@ class Job:
                 from dlsrank.cluster.factory import open_cluster
 
                 stack.enter_context(open_cluster(self.workers, self.memory_limit, self.scheduler))
-            yield
+            try:
+                yield
+            except KeyboardInterrupt:
+                print_error("Interrupted. Earlier results are intact; the same command resumes.")
+                raise
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -6,6 +6,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import dask
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+
+from dlsrank.cluster import worker_setup
+from dlsrank.cluster.checks import check_workers
 from dlsrank.cluster.progress import say
 from dlsrank.errors import InputError
 
@@ -32,40 +38,50 @@ def open_cluster(
         target = scheduler or stack.enter_context(local_cluster(workers, memory_limit))
         try:
             client = stack.enter_context(Client(target))
-        except (OSError, ValueError) as error:
-            raise InputError(f"No Dask scheduler answers at {scheduler}: {error}") from error
+        except (OSError, ValueError, TypeError, RuntimeError) as error:  # the last two: TLS
+            raise InputError(
+                f"Cannot join the Dask scheduler at {scheduler}: {error}. Check the address, and "
+                "Dask's TLS configuration."
+            ) from error
+        check_workers(client)
         say(f"Dashboard: {client.dashboard_link}")
         yield client
 
 
 @contextmanager
 def local_cluster(workers: int | None = None, memory_limit: str | None = None) -> Iterator[Any]:
-    from dask.system import CPU_COUNT
     from distributed import LocalCluster
 
-    environment = dict(os.environ)
-    try:
-        with LocalCluster(
+    encrypted = dask.config.get("distributed.comm.require-encryption")
+    with _environment_kept():
+        cluster = LocalCluster(
             n_workers=workers or CPU_COUNT,
             threads_per_worker=1,
             memory_limit=_worker_bytes(memory_limit) if memory_limit else "auto",
             host=_LOOPBACK,
-            protocol="tcp://",
+            protocol="tls://" if encrypted else "tcp://",
             dashboard_address=f"{_LOOPBACK}:0",
             worker_dashboard_address=f"{_LOOPBACK}:0",
+            preload=[worker_setup.__name__],
             silence_logs=logging.CRITICAL,
-        ) as cluster:
-            yield cluster
+        )
+    with _environment_kept(), cluster:
+        yield cluster
+
+
+@contextmanager
+def _environment_kept() -> Iterator[None]:
+    """Starting a worker, or replacing one, leaves OMP_NUM_THREADS=1 and its kin behind."""
+    environment = dict(os.environ)
+    try:
+        yield
     finally:
-        # Starting workers leaves OMP_NUM_THREADS=1 and its kin behind.
         for name in set(os.environ) - set(environment):
             del os.environ[name]
         os.environ.update(environment)
 
 
 def _worker_bytes(size: str) -> int:
-    from dask.utils import parse_bytes
-
     try:
         amount = int(parse_bytes(size))
     except ValueError:

@@ -16,6 +16,7 @@ from dask.system import CPU_COUNT
 from dask.utils import key_split
 from threadpoolctl import ThreadpoolController
 
+from dlsrank import __version__
 from dlsrank.cluster.progress import muted, update
 from dlsrank.errors import DlsrankError
 
@@ -37,7 +38,9 @@ def task(name: str, function: Callable[..., Any], *arguments: object) -> Delayed
     """
     hidden = [value if _is_lazy(value) else _Literal(value) for value in arguments]
     key = f"{name}-{uuid.uuid4().hex}"
-    return dask.delayed(_call, name=name)(_Literal(function), *hidden, dask_key_name=key)
+    return dask.delayed(_call, name=name)(
+        __version__, _Literal(function), *hidden, dask_key_name=key
+    )
 
 
 def shared(name: str, value: object) -> Delayed:
@@ -101,7 +104,12 @@ def active_client() -> Any:
         return None
 
 
-def _call(function: _Literal, *arguments: object) -> Any:
+def _call(version: str, function: _Literal, *arguments: object) -> Any:
+    if version != __version__:  # a worker that joined late, or a client that the user made
+        raise DlsrankError(
+            f"A worker has dlsrank {__version__}, and the job has {version}. "
+            "Install the same version on every worker."
+        )
     values = [value.value if isinstance(value, _Literal) else value for value in arguments]
     with in_line(), muted():
         return function.value(*values)  # type: ignore[operator]

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.progress import say, stage
 from dlsrank.cluster.tasks import stream, task
 from dlsrank.datasets.options import Filters, IngestOptions
@@ -18,6 +19,7 @@ from dlsrank.storage.ratings import KIND, RatingsStore, RatingsSummary
 from dlsrank.storage.store import create_store, is_store
 
 AS_GIVEN = IngestOptions()
+_IN_WORKSPACE = "ratings.zarr"
 
 
 def ingest(
@@ -50,6 +52,14 @@ def as_store(source: Any, scratch: Location, options: IngestOptions = AS_GIVEN) 
     return store
 
 
+def as_store_in(work: workspace.Workspace, source: Any, options: IngestOptions) -> RatingsStore:
+    """`as_store` as a stage of a job: what an earlier attempt ingested is not read again."""
+    if ingested := work.finished(_IN_WORKSPACE):
+        say("Ingest: resumed")
+        source, options = RatingsStore(ingested), AS_GIVEN
+    return as_store(source, work.url(_IN_WORKSPACE), options)
+
+
 def fingerprint(source: Any, options: IngestOptions = AS_GIVEN) -> str:
     """Changes when the input or the options do, without reading the ratings."""
     store = _existing_store(source)
@@ -59,7 +69,9 @@ def fingerprint(source: Any, options: IngestOptions = AS_GIVEN) -> str:
 def _as_store(source: Any, scratch: Location, options: IngestOptions) -> RatingsStore:
     store = _existing_store(source, options)
     if store and options.filters == Filters() and options.unrated is None:
+        check_shared(store.path)
         return store
+    check_shared(scratch)
     return _build(store or source, scratch, options, overwrite=True)
 
 

@@ -46,6 +46,7 @@ def read_bucket(runs: Sequence[Run], bucket: int) -> pa.Table:
     for run in runs:
         if run.counts[bucket]:
             filesystem, path = paths.locate(run.url)
-            content = filesystem.cat_file(path, *run.offsets[bucket : bucket + 2].tolist())
+            start, end = run.offsets[bucket : bucket + 2].tolist()
+            content = filesystem.cat_file(path, start=start, end=end)
             batches.append(pa.ipc.read_record_batch(pa.py_buffer(content), run.schema))
     return pa.Table.from_batches(batches, runs[0].schema)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from dlsrank.cluster.progress import stage
 from dlsrank.cluster.tasks import stream, task
 from dlsrank.datasets.holdout import NEWCOMER, TEST, TRAIN, VALIDATION, Holdout, assign_parts
-from dlsrank.datasets.ingest import AS_GIVEN, as_store
+from dlsrank.datasets.ingest import AS_GIVEN, as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.storage.files import table_writer
@@ -41,8 +41,9 @@ def split(
     """Write `train.parquet`, `test.parquet` and any other parts of `holdout` into a folder."""
     unused = {VALIDATION: not holdout.has_validation, NEWCOMER: holdout.date is None}
     files = {part: f"{name}.parquet" for part, name in PART_NAMES.items() if not unused.get(part)}
-    with output_folder(out, "split", files.values(), overwrite=overwrite) as folder:
-        store = as_store(source, folder.workspace.url("ratings.zarr"), options)
+    names, identity = files.values(), fingerprint(source, options)
+    with output_folder(out, "split", names, overwrite=overwrite, identity=identity) as folder:
+        store = as_store_in(folder.workspace, source, options)
         if holdout.needs_times:
             store.require_times()
         with stage("Split"):

@@ -5,6 +5,7 @@ from itertools import count
 import numpy as np
 import pyarrow as pa
 
+from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.progress import stage, update
 from dlsrank.cluster.tasks import compute, stream, task
 from dlsrank.errors import InputError
@@ -47,6 +48,7 @@ def synth_table(
                     update(f"{start + block.size:,} rows")
             return
         with create_store(out, "table", overwrite=overwrite) as writer:
+            check_shared(writer.folder)
             chunks = compute(
                 task("generate rows", _write_block, writer.part_url(f"chunk-{index:06d}"), block)
                 for index, block in enumerate(blocks)

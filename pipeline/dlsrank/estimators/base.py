@@ -95,6 +95,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         if y is None:
             name = type(self).__name__
             raise InputError(f"{name} requires y to be passed, but the target y is None.")
+        blocks: Iterator[Floats]
         if is_frame(X):
             reader = open_frame(X)
             columns = choose_columns(reader, Roles(ids=ids))
@@ -117,7 +118,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         for name in ("method", "kernel", "regularization", "machines", "rounds", "centers"):
             setattr(self, f"{name}_", getattr(model.settings, name))
         self.bandwidth_ = getattr(model.kernel, "bandwidth", None)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if model.feature_names:
             self.feature_names_in_ = np.array(model.feature_names, dtype=object)
         if shortfall := model.shortfall():
@@ -132,7 +133,7 @@ def labelled(blocks: Iterator[Floats], y: Any, groups: Any, weights: Any) -> Ite
     done = 0
     for features in blocks:
         count = len(features)
-        others = (ids and ids.ids(count), amounts and amounts.numbers(count))
+        others = ids.ids(count) if ids else None, amounts.numbers(count) if amounts else None
         yield checked_rows(features, labels.numbers(count), *others, "The input", done)
         done += count
     for column in filter(None, (labels, ids, amounts)):

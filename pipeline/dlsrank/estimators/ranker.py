@@ -39,7 +39,7 @@ class Ranker(KernelEstimator):
 
     # With scikit-learn's metadata routing on, searches hand these over without being asked.
     __metadata_request__fit: ClassVar = {"groups": True}
-    __metadata_request__score: ClassVar = {"groups": True, "sample_weight": False}
+    __metadata_request__score: ClassVar = {"groups": True}
 
     def __init__(
         self,

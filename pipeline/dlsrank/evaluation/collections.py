@@ -12,6 +12,7 @@ import pyarrow as pa
 from dask.dataframe.dask_expr._expr import are_co_aligned
 from dask.delayed import Delayed
 
+from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import compute, task
 from dlsrank.errors import InputError
 from dlsrank.evaluation.scored import Layout, Request, ScoredRows, summarize
@@ -28,6 +29,7 @@ def mean_over_groups(
     layout = Layout("", "y", ["scores"], None if groups is None else "groups")
     blocks = _blocks([y, scores] if groups is None else [y, scores, groups])
     with scratch() as folder:
+        check_shared(folder)
         rows = ScoredRows.merge(
             compute(
                 task("park", _park, block, layout, index, folder)

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Integers
+from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import compute, task
 from dlsrank.datasets.shuffle import Run, read_bucket, write_run
-from dlsrank.errors import InputError
 
 PIECE_ROWS = 1_000_000  # about 150 MB while they are measured
 
@@ -34,13 +34,7 @@ class Parked(NamedTuple):
         return int(self.run.counts[0])
 
     def read(self) -> pa.Table:
-        try:
-            return read_bucket([self.run], 0)
-        except FileNotFoundError:
-            raise InputError(
-                f"The temporary file {self.run.url} is missing. If workers are on other hosts, "
-                "give --scratch (or DLSRANK_SCRATCH) a folder or URL that they all share."
-            ) from None
+        return read_bucket([self.run], 0)
 
 
 Piece: TypeAlias = Held | Parked
@@ -52,6 +46,7 @@ def park(tables: Iterable[pa.Table], url: str, *, hold: bool = False) -> list[Pi
     first = list(islice(chunks, 2 if hold else 0))
     if len(first) == 1:
         return [Held(first[0])]
+    check_shared(url)
     return [park_one(chunk, f"{url}-{index}") for index, chunk in enumerate(chain(first, chunks))]
 
 

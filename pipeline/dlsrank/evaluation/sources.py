@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import pyarrow as pa
 
+from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import compute, task
 from dlsrank.errors import InputError
 from dlsrank.evaluation.pieces import rechunk
@@ -62,6 +63,8 @@ class ScoredTable(NamedTuple):
         columns = numeric, text, numeric + text  # every cell is required
         partitions = None if self.outside else self.reader.partitions(*columns)
         if partitions and len(partitions) > 1:
+            check_shared(folder)
+            check_shared(self.reader.files[0].url)
             starts = accumulate((partition.rows for partition in partitions), initial=0)
             return ScoredRows.merge(
                 compute(
@@ -99,6 +102,7 @@ def _open_store(location: str) -> TableReader:
     import dask.dataframe as dd
 
     table = open_table_store(location)
+    check_shared(location)
     label = table.attributes.get("label") or "label"
     group = (table.attributes.get("group") or "group") if table.grouped else None
     frame = dd.from_map(_frame, table.chunks, args=[(table.feature_names, label, group)])

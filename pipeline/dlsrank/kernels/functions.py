@@ -97,7 +97,7 @@ class Gaussian(DistanceKernel):
 
     def slope(self, squared: Floats) -> Floats:
         rate = -1 / (2 * self.bandwidth**2)
-        return rate * np.exp(rate * squared)
+        return np.asarray(rate * np.exp(rate * squared))
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class Matern(DistanceKernel):
     def slope(self, squared: Floats) -> Floats:
         rate = self._affine[1]
         s = np.sqrt(rate * squared)
-        return -rate * np.exp(-s) * (1 / 2 if self.nu == 1.5 else (1 + s) / 6)
+        return np.asarray(-rate * np.exp(-s) * (1 / 2 if self.nu == 1.5 else (1 + s) / 6))
 
 
 @dataclass(frozen=True)

@@ -163,7 +163,7 @@ def round_trip(
     while start < n:
         stop = min(start + rows, n)
         if len(edges):
-            first, last = last, max(last + 1, np.searchsorted(edges, stop, side="right") - 1)
+            first, last = last, max(last + 1, int(np.searchsorted(edges, stop, side="right")) - 1)
             stop = edges[last]
         # A group too large for one tile needs its mean before any product, so it is visited twice.
         starts, tile = range(start, stop, most_rows), room

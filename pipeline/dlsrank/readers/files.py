@@ -72,6 +72,10 @@ class InputFile:
     folder_values: dict[str, str] = field(default_factory=dict)  # from folders named key=value
 
     @property
+    def url(self) -> str:
+        return str(self.filesystem.unstrip_protocol(self.path))
+
+    @property
     def base_name(self) -> str:
         """The last part of the path, in lower case and without a compression ending."""
         return _PACKED_ENDING.sub("", posixpath.basename(self.member or self.path)).lower()

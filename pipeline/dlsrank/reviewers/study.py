@@ -7,8 +7,9 @@ from urllib.parse import quote
 
 import numpy as np
 
+from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.progress import say, stage
-from dlsrank.datasets.ingest import AS_GIVEN, as_store, fingerprint
+from dlsrank.datasets.ingest import AS_GIVEN, as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.reviewers.panel import Panel, Thresholds, choose_panel
@@ -75,9 +76,8 @@ def study_reviewers(
     identity = [fingerprint(source, options), study]
     with output_folder(out, "reviewers", names, overwrite=overwrite, identity=identity) as folder:
         work = folder.workspace
-        if ingested := work.finished("ratings.zarr"):
-            source, options = RatingsStore(ingested), AS_GIVEN
-        store = as_store(source, work.url("ratings.zarr"), options)
+        check_shared(work.root)
+        store = as_store_in(work, source, options)
         tables = folder.staged(TABLES) if study.save_tables else None
         result = run_study(store, study, work, tables=tables)
         write_table(folder.staged("results.csv"), result.results)

@@ -50,7 +50,7 @@ def submatrix(
     if is_table_file(out):
         check_output_file(out, overwrite, [source])
     else:
-        check_replaceable(out, overwrite)
+        check_replaceable(out, overwrite, "table")
     with workspace.scratch(out) as folder:
         store = as_store(source, f"{folder}/ratings.zarr", options)
         panel = choose_panel(store, thresholds, seed)

@@ -114,7 +114,7 @@ class ExactProblem:
         return point, -gradient, self.objective(point)
 
     def product(self, direction: Floats, careful: bool) -> Floats:
-        return self._spread(direction[1]) + self._penalty / 2 * direction[0]
+        return np.asarray(self._spread(direction[1]) + self._penalty / 2 * direction[0])
 
     def precondition(self, remainder: Floats) -> Floats:
         return 2 / self._penalty * self._machines.step(self._layout.shares, remainder)
@@ -126,7 +126,8 @@ class ExactProblem:
         """The paper's step 3. Unlike the true gradient, it has no pairs that span machines."""
         layout = self._layout
         local = layout.local.apply(function[1] - layout.labels)
-        return layout.shares / layout.machine_totals * local + self._penalty / 2 * function[0]
+        weighted = layout.shares / layout.machine_totals * local
+        return np.asarray(weighted + self._penalty / 2 * function[0])
 
     def _spread(self, values: Floats) -> Floats:
         return self._layout.overall.apply(values) / self._layout.overall.total

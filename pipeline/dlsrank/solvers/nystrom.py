@@ -51,8 +51,9 @@ def pass_over(rows: Rows, request: Request) -> Sums:
         columns,
     )
     weighted, weights = centering.weights * errors, centering.weights
-    totals = (weighted.sum(), weighted @ errors, centering.total)
-    return Sums(gradient, *totals, columns, weights @ labels, weights @ labels**2)
+    of_errors = float(weighted.sum()), float(weighted @ errors)
+    of_labels = float(weights @ labels), float(weights @ labels**2)
+    return Sums(gradient, *of_errors, centering.total, columns, *of_labels)
 
 
 def add_sums(answers: Iterable[Sums]) -> Sums:

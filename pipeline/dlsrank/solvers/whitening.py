@@ -45,7 +45,7 @@ class Whitening:
     def whiten_gram(self, gram: Floats) -> Floats:
         """L⁻¹GL⁻ᵀ, which turns ΦᵀWΦ into ΨᵀWΨ."""
         lower = np.tril(lapack.dsygst(gram.T, self.factor, lower=1)[0])
-        return lower + np.tril(lower, -1).T
+        return np.asarray(lower + np.tril(lower, -1).T)
 
     def inverse(self) -> Floats:
         """L⁻ᵀ."""

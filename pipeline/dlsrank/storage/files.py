@@ -52,6 +52,7 @@ def table_writer(
         filesystem, path = paths.locate(temporary)
         with filesystem.open(path, "wb") as file, open_writer(file, schema) as writer:
             yield lambda rows: writer.write(_defused(pa.table(rows).cast(schema), guarded))
+    paths.remove_partial_files(location)
 
 
 def write_table(

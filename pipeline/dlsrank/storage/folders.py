@@ -37,7 +37,7 @@ class OutputFolder:
         """Replace all earlier results with the staged ones, or replace `only` these."""
         names = self._staged if only is None else set(only)
         sources = {name: self.staged(name) for name in sorted(names)}
-        if not all(map(paths.exists, sources.values())):
+        if not self.workspace.still_ours():
             raise InputError(f"Another job has taken over {self.url}, so this one wrote nothing.")
         earlier = set(_record(self.url)["names"])
         self._write_record(earlier | names, whole=False)

@@ -1,6 +1,8 @@
 """Paths and fsspec URLs, treated alike."""
 
+import errno
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -79,7 +81,12 @@ def move(source: Location, target: Location) -> None:
     if is_local(source):
         Path(path).replace(absolute(target))
     else:
-        filesystem.mv(path, locate(target)[1], recursive=filesystem.isdir(path))
+        files, destination = filesystem.find(path), locate(target)[1]
+        if not files:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(source))
+        for file in files:
+            filesystem.cp_file(file, destination + file.removeprefix(path))
+        remove(source)
 
 
 @contextmanager
@@ -93,6 +100,14 @@ def replacing(location: Location) -> Iterator[str]:
         move(temporary, location)
     finally:
         remove(temporary)
+
+
+def remove_partial_files(location: Location) -> None:
+    """Clear what killed attempts at `replacing` this location left beside it."""
+    name = re.escape(absolute(location).rpartition("/")[2])
+    for other in children(parent(location)):
+        if re.fullmatch(rf"\.{name}\.[0-9a-f]{{8}}\.partial", other):
+            remove(f"{parent(location)}/{other}")
 
 
 def write_bytes(location: Location, content: bytes) -> None:

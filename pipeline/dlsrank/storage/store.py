@@ -71,7 +71,11 @@ def open_store(location: Location, kind: str | None = None) -> Store:
         raise StoreError(f"{location}/{METADATA} is altered. Restore the store, or write it again.")
     if kind is not None and manifest["kind"] != kind:
         raise StoreError(f"{location} is a {manifest['kind']} store, but a {kind} store is needed.")
-    url, generation = paths.absolute(location), manifest["generation"]
+    return _opened(paths.absolute(location), manifest)
+
+
+def _opened(url: str, manifest: dict[str, Any]) -> Store:
+    generation = manifest["generation"]
     parts = {
         name: Part(f"{url}/{generation}/{name}", checksums)
         for name, checksums in manifest["parts"].items()
@@ -107,8 +111,12 @@ class StoreWriter:
         self._overwrite, self._alone = overwrite, alone
         self._parts: list[Part] = []
 
+    @property
+    def folder(self) -> str:
+        return f"{self.url}/{self.generation}"
+
     def part_url(self, name: str) -> str:
-        return f"{self.url}/{self.generation}/{name}"
+        return f"{self.folder}/{name}"
 
     def add(self, name: str, arrays: Mapping[str, Array]) -> Part:
         """Write a part from this process."""
@@ -148,7 +156,7 @@ def create_store(
             yield writer
         finally:
             if _current_generation(location) != writer.generation:
-                paths.remove(f"{writer.url}/{writer.generation}")
+                paths.remove(writer.folder)
 
 
 def move_store(source: Location, target: Location) -> None:
@@ -158,6 +166,8 @@ def move_store(source: Location, target: Location) -> None:
     assert manifest is not None
     with paths.claimed(url) as alone:
         paths.move(f"{store.url}/{store.generation}", f"{url}/{store.generation}")
+        if not alone:  # another job may have been clearing the source
+            _opened(url, manifest).verify()
         _switch(url, manifest, alone)
     paths.remove(source)
 
@@ -182,12 +192,11 @@ def _switch(url: str, manifest: dict[str, Any], alone: bool) -> None:
 
 
 def _manifest(location: Location) -> dict[str, Any] | None:
+    url = f"{paths.absolute(location)}/{METADATA}"
     try:
-        root = json.loads(paths.read_bytes(f"{paths.absolute(location)}/{METADATA}"))
+        root = json.loads(paths.read_bytes(url))
         return dict(root["attributes"]["dlsrank"])
-    except (FileNotFoundError, NotADirectoryError, KeyError, TypeError):
-        return None
-    except (json.JSONDecodeError, UnicodeDecodeError):
+    except (FileNotFoundError, NotADirectoryError, LookupError, TypeError, ValueError):
         return None
 
 

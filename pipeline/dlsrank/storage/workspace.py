@@ -4,9 +4,12 @@ import hashlib
 import json
 import os
 import tempfile
+import time
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from dlsrank import __version__
@@ -17,6 +20,9 @@ from dlsrank.storage.paths import Location
 from dlsrank.storage.store import WORKSPACE_NAME, Store, create_store, open_store
 
 SCRATCH_VARIABLE = "DLSRANK_SCRATCH"
+_SCRATCH_PREFIX = ".dlsrank-scratch-"
+_SETTLED_SECONDS = 60  # a new lock file may not be locked yet
+_OWNER = "owner"
 
 
 class Checkpoint(NamedTuple):
@@ -27,21 +33,23 @@ class Checkpoint(NamedTuple):
 class Workspace:
     """A folder that belongs to one command on one input with one set of settings."""
 
-    def __init__(self, root: str) -> None:
-        self.root = root
+    def __init__(self, root: str, still_ours: Callable[[], bool] = lambda: True) -> None:
+        self.root, self.still_ours = root, still_ours
 
     def url(self, name: str) -> str:
         return f"{self.root}/{name}"
 
     def within(self, name: str) -> "Workspace":
-        return Workspace(self.url(name))
+        return Workspace(self.url(name), self.still_ours)
 
     def finished(self, name: str) -> Store | None:
         """The store that an earlier attempt finished at `url(name)`, if it did."""
         try:
-            return open_store(self.url(name))
+            store = open_store(self.url(name))
+            store.verify()  # a crash of the whole machine can leave a manifest ahead of its chunks
         except StoreError:
             return None
+        return store
 
     def save(self, name: str, attributes: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
         with create_store(self.url(name), "checkpoint", overwrite=True) as writer:
@@ -65,18 +73,22 @@ def workspace(folder: Location, identity: object = None) -> Iterator[Workspace]:
     name = hashlib.sha256(described.encode()).hexdigest()[:16]
     home = f"{paths.absolute(folder)}/{WORKSPACE_NAME}"
     with paths.claimed(folder):
-        for stale in set(paths.children(home)) - {name}:
+        # Object stores have no locks. There the latest job takes over, and the other sees it here.
+        owner = uuid.uuid4().bytes
+        paths.write_bytes(f"{home}/{_OWNER}", owner)
+        work = Workspace(f"{home}/{name}", partial(_holds, f"{home}/{_OWNER}", owner))
+        for stale in set(paths.children(home)) - {name, _OWNER}:
             paths.remove(f"{home}/{stale}")
         paths.make_folder(f"{home}/{name}")
         resumable = False
         try:
-            yield Workspace(f"{home}/{name}")
+            yield work
         except BaseException as error:
             resumable = identity is not None and not _would_fail_again(error)
             raise
         finally:
-            if not resumable:
-                paths.remove(home if paths.is_local(home) else f"{home}/{name}")
+            if not resumable and work.still_ours():
+                paths.remove(home)
 
 
 @contextmanager
@@ -90,13 +102,32 @@ def scratch(beside: Location | None = None) -> Iterator[str]:
     home = paths.absolute(os.environ.get(SCRATCH_VARIABLE, default))
     while paths.is_local(home) and not paths.exists(home):  # a failed job leaves no new folder
         home = paths.parent(home)
-    url = f"{home}/.dlsrank-scratch-{uuid.uuid4().hex[:12]}"
+    url = f"{home}/{_SCRATCH_PREFIX}{uuid.uuid4().hex[:12]}"
     if paths.is_local(url):
-        os.mkdir(url, mode=0o700)  # noqa: PTH102 - it holds users' data, in a shared folder
+        _remove_abandoned(Path(home))
+        Path(url).mkdir(mode=0o700)  # it holds users' data, in a folder that others share
     try:
-        yield url
+        with paths.claimed(url):
+            yield url
     finally:
         paths.remove(url)
+
+
+def _remove_abandoned(home: Path) -> None:
+    """A killed job cannot clear its scratch space, but it leaves a lock that nobody holds."""
+    for folder in home.glob(f"{_SCRATCH_PREFIX}*"):
+        with suppress(InputError, OSError):
+            settled = time.time() - (folder / paths.LOCK_NAME).stat().st_mtime > _SETTLED_SECONDS
+            if settled and not folder.is_symlink():
+                with paths.claimed(folder):
+                    paths.remove(folder)
+
+
+def _holds(url: str, content: bytes) -> bool:
+    try:
+        return paths.read_bytes(url) == content
+    except FileNotFoundError:
+        return False
 
 
 def _would_fail_again(error: BaseException) -> bool:

@@ -48,7 +48,7 @@ def settle(table: Table, asked: Settings, workspace: Workspace | None = None) ->
         preprocessing = learn_preprocessing(sample.rows.features, table.categorical, scale)
         preparation = Preparation(preprocessing, learn_targets(sample.rows, rank=scale))
         choice = _choice(sample._replace(rows=preparation(sample.rows)), settings, workspace)
-    preparation = preparation._replace(preprocessing=preprocessing._replace(metric=choice.metric))
+    preparation = replace(preparation, preprocessing=preprocessing._replace(metric=choice.metric))
     centers = settings.centers
     if centers == AUTO:  # a table far larger than its sample can use more than the sample could
         centers = min(choice.centers * (2 if table.size > 2 * SEARCH_ROWS else 1), MOST_CENTERS)

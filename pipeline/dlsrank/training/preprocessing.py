@@ -1,6 +1,7 @@
 """From a table's columns to the points that the kernel sees, and from labels to targets."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +65,8 @@ class Targets(NamedTuple):
         return _centred_ranks(rows.labels, group_edges(rows.groups, rows.size))
 
 
-class Preparation(NamedTuple):
+@dataclass(frozen=True)
+class Preparation:
     """What a worker does to a chunk before the solvers see it."""
 
     preprocessing: Preprocessing
@@ -90,7 +92,7 @@ def learn_preprocessing(features: Floats, categorical: Sequence[int], scale: boo
     columns, keys = np.array(categories, np.float64).reshape(-1, 2).T
     nothing = np.empty(0)
     filled = np.where(empty, medians, values)
-    scaling = _scaling(filled, medians) if scale else (nothing,) * 3
+    scaling = _scaling(filled, medians) if scale else (nothing, nothing, nothing)
     return Preprocessing(numeric, medians, flagged, columns.astype(int), keys, *scaling, nothing)
 
 

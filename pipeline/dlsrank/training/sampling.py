@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
+from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import compute, task
 from dlsrank.datasets.hashing import scramble, seeded
 from dlsrank.errors import InputError
 from dlsrank.solvers.rows import Rows, group_edges, join_rows
+from dlsrank.storage.parts import Part
 from dlsrank.storage.tables import Chunk, Table
 
 _MOST_UNIT_ROWS = 512
@@ -36,6 +38,8 @@ class _Drawn(NamedTuple):
 
 def draw_sample(table: Table, size: int, seed: int) -> Sample:
     """About `size` rows. They depend neither on the chunks nor on the order of groups."""
+    if isinstance(first := table.chunks[0].source, Part):
+        check_shared(first.url)
     fraction = size / table.size
     starts = np.cumsum([0, *(chunk.size for chunk in table.chunks)])
     drawn: list[_Drawn] = compute(

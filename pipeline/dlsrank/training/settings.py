@@ -59,10 +59,9 @@ class Settings:
 
     @classmethod
     def from_description(cls, described: dict[str, Any]) -> "Settings":
-        kernel = described["kernel"]
-        return cls(
-            **described | ({"kernel": make_kernel(**kernel)} if isinstance(kernel, dict) else {})
-        )
+        if isinstance(described["kernel"], dict):
+            described = {**described, "kernel": make_kernel(**described["kernel"])}
+        return cls(**described)
 
     def _check(
         self,

@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.progress import update
 from dlsrank.cluster.tasks import compute, task
 from dlsrank.datasets.shuffle import Run, read_bucket, write_run
@@ -40,6 +41,7 @@ def stage_table(
     width, grouped = kept[0].features.shape[1], kept[0].groups is not None
     drained = (kept.pop(0) for _ in range(len(kept)))
     with create_store(url, "table", overwrite=True) as writer:
+        check_shared(writer.folder)
         prefix, chunks = "unsorted" if grouped else "chunk", []
         for index, rows in enumerate(_even(chain(drained, pending), chunk_rows(width))):
             chunks.append(write_chunk(writer.part_url(f"{prefix}-{index:06d}"), rows))

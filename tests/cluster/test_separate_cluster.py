@@ -1,0 +1,154 @@
+"""Against `dask scheduler` and `dask worker` processes, with the data on an object store."""
+
+import logging
+from contextlib import ExitStack
+
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client
+
+import dlsrank
+from dlsrank import Ranker
+from dlsrank.errors import InputError
+from dlsrank.storage import paths
+from dlsrank.storage.folders import output_folder
+from dlsrank.storage.store import create_store, open_store
+from processes import dask_scheduler, dask_worker, object_store, wait_until
+from references import paper_task
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    with pytest.MonkeyPatch.context() as patch, object_store(patch) as url:
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")
+        yield url
+
+
+@pytest.fixture(scope="module")
+def address(bucket):
+    with dask_scheduler() as address, dask_worker(address), dask_worker(address):
+        with Client(address, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=90)
+        yield address
+
+
+@pytest.fixture
+def remote(cli, address, bucket):
+    """Run a command on the cluster, and return its JSON."""
+    job = ["--scheduler", address, "--scratch", f"{bucket}/scratch", "--json"]
+    return lambda *arguments: cli(*arguments, *job).json
+
+
+def test_table_commands(remote, cli, bucket, tmp_path):
+    table, model, scores = (f"{bucket}/{name}" for name in ("t.zarr", "m.zarr", "scores.parquet"))
+    remote("synth", "table", "--rows", 3000, "--features", 3, "--group-size", 10, "--out", table)
+    settings = ["--centers", 40, "--kernel", "matern"]
+    for overwrite in ([], ["--overwrite"]):
+        assert remote("fit", table, *settings, "--out", model, *overwrite)["converged"]
+    assert len(paths.children(model)) == 2  # the manifest, and one generation
+    remote("predict", model, table, "--out", scores)
+    assert remote("evaluate", scores, "--group", "group")["misranking"] < 0.25
+    assert remote("spectrum", table, "--sample", 200)
+    cli("fit", table, *settings, "--out", tmp_path / "m")
+    points = np.random.default_rng(0).normal(size=(50, 3))
+    np.testing.assert_allclose(*(Ranker.load(m).predict(points) for m in (model, tmp_path / "m")))
+    assert remote("fit", table, "--loss", "logistic", *settings, "--out", f"{bucket}/pairs.zarr")[
+        "converged"
+    ]
+
+
+def test_ratings_commands(remote, cli, bucket):
+    store, lists = f"{bucket}/ratings.zarr", f"{bucket}/lists"
+    remote("synth", "ratings", "--rows", 6000, "--out", f"{bucket}/ratings.csv")
+    remote("ingest", f"{bucket}/ratings.csv", "--out", store)
+    assert cli("info", store, "--json").json["ratings"] == 6000
+    remote("split", store, "--out", f"{bucket}/split")
+    train, test = f"{bucket}/split/train.parquet", f"{bucket}/split/test.parquet"
+    remote("run", train, "--out", lists, "--holdout", 0)
+    written = pd.read_parquet(f"{lists}/recommendations.parquet")
+    assert remote("evaluate", f"{lists}/recommendations.parquet", "--truth", test)["ndcg@10"] > 0
+    assert remote("rerank", lists, test, "--out", f"{bucket}/reranked.csv")["rows"] > 1000
+    user = written["user"][0]
+    assert remote("recommend", lists, "--user", user)["items"][0]["item"] == written["item"][0]
+    remote("submatrix", store, "--user", user, "--out", f"{bucket}/submatrix.zarr")
+    remote("reviewers", store, "--reviewers", 1, "--out", f"{bucket}/study")
+    assert "dlsrank-cg" in set(pd.read_csv(f"{bucket}/study/results.csv")["method"])
+    assert paths.children(f"{bucket}/scratch") == []
+
+
+def test_a_path_that_workers_cannot_see_is_named_before_the_work(cli, address):
+    private = "memory://private"  # it exists in this process alone
+    cli("synth", "table", "--rows", 100, "--out", f"{private}/t.zarr")
+    cli("synth", "ratings", "--rows", 500, "--out", f"{private}/r.csv")
+    for command in (
+        ["fit", f"{private}/t.zarr"],
+        ["run", f"{private}/r.csv"],
+        ["synth", "table", "--rows", 9],
+    ):
+        refused = cli(*command, "--out", f"{private}/out", "--scheduler", address)
+        assert refused.code == 2 and "cannot see memory:///private" in refused.err
+        assert "done in" not in refused.err and not paths.exists(f"{private}/out/zarr.json")
+
+
+def test_a_worker_with_another_version_is_named_before_the_work(cli, address, tmp_path):
+    def pretend(version):
+        import dlsrank
+
+        dlsrank.__version__ = version
+
+    with Client(address, set_as_default=False) as client:
+        worker = min(client.nthreads())
+        client.run(pretend, "0.0.1", workers=[worker])
+        refused = cli(
+            "synth", "table", "--rows", 9, "--out", tmp_path / "t", "--scheduler", address
+        )
+        client.run(pretend, dlsrank.__version__)
+    assert refused.code == 2 and f"{worker} has dlsrank 0.0.1" in refused.err
+
+
+def test_of_two_jobs_on_one_remote_output_only_the_later_publishes(bucket):
+    def job(stack, text):
+        folder = stack.enter_context(
+            output_folder(f"{bucket}/both", "run", [], overwrite=True, identity=text)
+        )
+        with create_store(folder.staged("model.zarr"), "model") as writer:
+            writer.add("part", {"text": np.array([text])})
+            writer.commit({})
+
+    with pytest.raises(InputError, match="taken over"), ExitStack() as earlier:
+        job(earlier, "earlier")
+        with ExitStack() as later:
+            job(later, "later")
+    assert open_store(f"{bucket}/both/model.zarr").parts["part"].array("text")[0] == "later"
+
+
+@pytest.mark.parametrize("centers", ["all", 60])
+def test_a_worker_may_join_and_another_die_in_mid_round(address, centers, caplog):
+    points, labels, _ = paper_task(2400)
+    model = Ranker("dlsrank-cg", "laplacian", 50, 1e-3, 8, centers=centers, scale=None, tol=1e-7)
+    undisturbed = model.fit(points, labels).predict(points)
+    with Client(address) as client, ExitStack() as stack:
+        doomed = stack.enter_context(dask_worker(address))
+        client.wait_for_workers(3, timeout=90)
+        events = {"round 1,": lambda: join(), "round 3,": doomed.kill}
+
+        def join():
+            if centers == "all":
+                stack.enter_context(dask_worker(address))
+                client.wait_for_workers(4, timeout=90)
+
+        class Disturb(logging.Handler):
+            def emit(self, record):
+                for sign in [sign for sign in events if sign in record.getMessage()]:
+                    events.pop(sign)()
+
+        caplog.set_level(logging.INFO, "dlsrank")
+        logging.getLogger("dlsrank").addHandler(handler := Disturb())
+        stack.callback(logging.getLogger("dlsrank").removeHandler, handler)
+        np.testing.assert_allclose(
+            model.fit(points, labels).predict(points), undisturbed, atol=1e-9
+        )
+        assert not events
+        stack.close()
+        wait_until(lambda: len(client.nthreads()) == 2)

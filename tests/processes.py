@@ -1,0 +1,90 @@
+"""Real schedulers, workers, object stores and jobs, all on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import psutil
+
+LOOPBACK = "127.0.0.1"
+
+
+def free_port():
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+def is_listening(port):
+    with suppress(OSError), socket.create_connection((LOOPBACK, port), timeout=1):
+        return True
+    return False
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@contextmanager
+def started(*arguments, **options):
+    """`python -m ...` in a process group of its own, which is killed afterwards."""
+    options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
+    command = [sys.executable, "-m", *map(str, arguments)]
+    with psutil.Popen(command, start_new_session=True, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, 9)
+
+
+@contextmanager
+def dask_scheduler(protocol="tcp", *arguments):
+    port = free_port()
+    where = ["--host", LOOPBACK, "--port", port, "--dashboard-address", f"{LOOPBACK}:0"]
+    with started("dask", "scheduler", *where, "--protocol", protocol, "--no-dashboard", *arguments):
+        wait_until(lambda: is_listening(port))
+        yield f"{protocol}://{LOOPBACK}:{port}"
+
+
+def dask_worker(address, *arguments, **options):
+    where = ["--host", LOOPBACK, "--dashboard-address", f"{LOOPBACK}:0", "--no-dashboard"]
+    return started(
+        "dask", "worker", address, *where, "--nthreads", 1, "--no-nanny", *arguments, **options
+    )
+
+
+@contextmanager
+def object_store(monkeypatch):
+    """A bucket on a moto server, which this process and any that it starts will use."""
+    import s3fs
+
+    port = free_port()
+    settings = {
+        "AWS_ENDPOINT_URL": f"http://{LOOPBACK}:{port}",
+        "AWS_ACCESS_KEY_ID": "testing",
+        "AWS_SECRET_ACCESS_KEY": "testing",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    with started("moto.server", "-H", LOOPBACK, "-p", port):
+        wait_until(lambda: is_listening(port))
+        s3fs.S3FileSystem.clear_instance_cache()
+        s3fs.S3FileSystem().mkdir("bucket")
+        yield "s3://bucket"
+    s3fs.S3FileSystem.clear_instance_cache()
