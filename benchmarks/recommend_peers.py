@@ -12,7 +12,6 @@ import surprise
 from implicit.als import AlternatingLeastSquares
 from scipy.linalg import lapack
 from scipy.sparse import csr_matrix
-from threadpoolctl import threadpool_limits
 
 INPUTS = ["rating", "rated", "liked"]
 
@@ -51,15 +50,22 @@ def ease(train, data, ridge, kind):
         solved = ridge_inverse(matrix @ matrix.T, ridge) @ dense
         scores = dense - ridge * solved / (1 - np.einsum("ui,ui->i", dense, solved))
         return lambda users, items: scores[users, items], lambda users: scores[users]
+    active = np.unique(matrix.indices)  # the other items score 0
+    matrix = matrix[:, active]
     weights = ridge_inverse(matrix.T @ matrix, ridge)
     weights /= -np.diag(weights)
     np.fill_diagonal(weights, 0)
 
+    def everything(users):
+        scores = np.zeros((len(users), data.shape[1]), np.float32)
+        scores[:, active] = matrix[users] @ weights
+        return scores
+
     def pairs(users, items):
         distinct, rows = np.unique(users, return_inverse=True)
-        return (matrix[distinct] @ weights)[rows, items]
+        return everything(distinct)[rows, items]
 
-    return pairs, lambda users: matrix[users] @ weights
+    return pairs, everything
 
 
 def ridge_inverse(gram, ridge):
@@ -70,9 +76,8 @@ def ridge_inverse(gram, ridge):
 
 
 def als(train, data, factors, regularization, alpha, kind):
-    with threadpool_limits(1, "blas"):
-        model = AlternatingLeastSquares(factors, regularization, alpha, random_state=0)
-        model.fit(interactions(train, data, kind), show_progress=False)
+    model = AlternatingLeastSquares(factors, regularization, alpha, num_threads=1, random_state=0)
+    model.fit(interactions(train, data, kind), show_progress=False)
     return from_factors(model.user_factors, model.item_factors)
 
 
@@ -116,9 +121,9 @@ PEERS = {
         svd,
         {
             "regularization": [0.1, 0.02, 0.05, 0.2, 0.4],
-            "epochs": [40, 10, 20, 80],
+            "epochs": [40, 10, 20, 80, 160],
             "factors": [100, 20, 200],
         },
     ),
-    "KNNBaseline": Peer(knn, {"neighbours": [40, 10, 20, 100], "shrinkage": [100, 10, 1000]}),
+    "KNNBaseline": Peer(knn, {"neighbours": [40, 10, 20, 100], "shrinkage": [100, 1, 10, 1000]}),
 }

@@ -10,11 +10,14 @@ fitted to all training ratings.
 import argparse
 import sys
 import tempfile
-from functools import cache
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from dlsrank import Recommender, metrics
 from dlsrank.datasets.holdout import TEST, Holdout, assign_parts
@@ -24,6 +27,7 @@ from harness import print_table
 from recommend_peers import PEERS
 
 SEEDS = (0, 1, 2)
+UNTIMED = "dlsrank, given no times"
 METRICS = ("misranking", "ndcg@10")
 
 
@@ -71,8 +75,8 @@ def judge_ours(data, train, test, by="random"):
     }
 
 
-def judge_peer(peer, settings, data, train, test):
-    pairs, everything = peer.fit(train, data, **settings)
+def judge_peer(peer, values, data, train, test):
+    pairs, everything = peer.fit(train, data, **dict(zip(peer.settings, values, strict=True)))
     scores = pairs(test.user.to_numpy(), test.item.to_numpy())
     figures = {"misranking": metrics.misranking_risk(test.rating, scores, test.user)}
     if everything:
@@ -90,8 +94,7 @@ def tuned(peer, data, train, validation):
 
     @cache
     def figures(values):
-        settings = dict(zip(peer.settings, values, strict=True))
-        return judge_peer(peer, settings, data, train, validation)
+        return judge_peer(peer, values, data, train, validation)
 
     def steps(values):
         for index, choices in enumerate(peer.settings.values()):
@@ -112,27 +115,32 @@ def tuned(peer, data, train, validation):
     return chosen
 
 
-def compare(data, by, seeds):
-    """Each method's mean figures."""
+def mean_figures(name, data, by, seeds):
+    """One method's figures, averaged over the splits."""
     splits = [data.split(by, seed) for seed in seeds]
-    runs = {"dlsrank": [judge_ours(data, *outer, by) for outer, _ in splits]}
-    if "time" in data.ratings and by == "random":
-        untimed = ((train.drop(columns="time"), test) for (train, test), _ in splits)
-        runs["dlsrank, given no times"] = [judge_ours(data, *outer) for outer in untimed]
-    for name, peer in PEERS.items():
-        chosen, runs[name] = tuned(peer, data, *splits[0][1]), []
+    if name not in PEERS:
+        dropped = ["time"] if name == UNTIMED else []
+        runs = [
+            judge_ours(data, train.drop(columns=dropped), test, by) for (train, test), _ in splits
+        ]
+        return pd.DataFrame(runs).mean()
+    peer = PEERS[name]
+    with threadpool_limits(1):
+        chosen = tuned(peer, data, *splits[0][1])
         print(name, list(peer.settings), chosen, file=sys.stderr, flush=True)
-        for outer, _ in splits:
-            figures = {
-                values: judge_peer(
-                    peer, dict(zip(peer.settings, values, strict=True)), data, *outer
-                )
-                for values in set(chosen.values())
-            }
-            runs[name].append(
-                {metric: figures[values][metric] for metric, values in chosen.items()}
-            )
-    return pd.DataFrame({name: pd.DataFrame(own).mean() for name, own in runs.items()}).T
+        runs = {
+            values: pd.DataFrame(judge_peer(peer, values, data, *outer) for outer, _ in splits)
+            for values in set(chosen.values())
+        }
+    return pd.Series({metric: runs[values][metric].mean() for metric, values in chosen.items()})
+
+
+def compare(data, by, seeds):
+    """Nothing is timed, so two methods run at once."""
+    names = [*PEERS, "dlsrank", *([UNTIMED] if "time" in data.ratings and by == "random" else [])]
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        means = pool.map(partial(mean_figures, data=data, by=by, seeds=seeds), names)
+        return pd.DataFrame(dict(zip(names, means, strict=True))).T
 
 
 def main():
