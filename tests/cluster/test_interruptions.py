@@ -15,7 +15,10 @@ from dlsrank import Ranker
 from dlsrank.storage.store import is_store
 from processes import LOOPBACK, dask_scheduler, dask_worker, is_gone, started, wait_until
 
-SETTINGS = "--method dlsrank-cg --kernel laplacian --bandwidth 3 --regularization 3e-4 --machines 20 --scale none --tol 1e-6"
+SETTINGS = (
+    "--method dlsrank-cg --kernel laplacian --bandwidth 3 --regularization 3e-4 "
+    "--machines 20 --scale none --tol 1e-6"
+)
 POINTS = np.random.default_rng(0).normal(size=(100, 4))
 
 

@@ -125,6 +125,6 @@ def test_neither_the_machines_nor_the_cluster_change_the_answer(request):
     model = Ranker("auto", "matern", bandwidth, penalty, centers=CENTERS, scale=None)
     on_threads = model.fit(points, labels, groups).predict(points)
     request.getfixturevalue("client")
-    np.testing.assert_array_equal(model.fit(points, labels, groups).predict(points), on_threads)
+    assert relative_error(model.fit(points, labels, groups).predict(points), on_threads) < 1e-6
     many = model.set_params(machines=7).fit(points, labels, groups)
     assert many.machines_ == 7 and relative_error(many.predict(points), on_threads) < 1e-5

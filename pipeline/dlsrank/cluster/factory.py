@@ -17,6 +17,12 @@ from dlsrank.errors import InputError
 
 # Dask binds its dashboards to every interface unless each is given an address.
 _LOOPBACK = "127.0.0.1"
+# Dask has glibc return all freed memory at once, so that every array of every round is paid for
+# in page faults. These let a worker reuse a few chunks' worth.
+_ALLOCATOR = {
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
+}
 _LEAST_WORKER_MEMORY = 400_000_000
 
 
@@ -53,7 +59,7 @@ def local_cluster(workers: int | None = None, memory_limit: str | None = None) -
     from distributed import LocalCluster
 
     encrypted = dask.config.get("distributed.comm.require-encryption")
-    with _environment_kept():
+    with dask.config.set(_ALLOCATOR), _environment_kept():
         cluster = LocalCluster(
             n_workers=workers or CPU_COUNT,
             threads_per_worker=1,

@@ -1,5 +1,6 @@
 """The four methods, each as solvers joined to machines."""
 
+import math
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -14,9 +15,9 @@ from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.kernels import Kernel
 from dlsrank.solvers import exact
 from dlsrank.solvers.conjugate import Iterate, Quadratic, conjugate_rounds, start_from
-from dlsrank.solvers.moments import Moments, scatter, transform_for
+from dlsrank.solvers.moments import Moments, transform_for
 from dlsrank.solvers.nystrom import NystromProblem, preconditioner
-from dlsrank.solvers.rows import join_rows
+from dlsrank.solvers.rows import Rows, join_rows
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.storage.tables import Chunk, Table
 from dlsrank.training.history import History
@@ -27,7 +28,8 @@ from dlsrank.training.settings import AUTO, Settings
 from dlsrank.training.validation import spread_centers
 
 MOST_ROUNDS = 1000
-_PROBE_ROWS = 8192
+_PROBE_ROWS = _ROWS_TO_SUM = 8192
+_MOST_CENTERS_ON_WORKERS = 3000  # beyond, the sums would overfill a worker of 1 GB
 # Rounding in the sums, as a share of λ, that does not show in a solution or in a preconditioner.
 _DIRECT_ROUNDING, _PRECONDITIONER_ROUNDING = 1e-4, 0.1
 
@@ -91,14 +93,13 @@ def solve_nystrom(job: Assignment, history: History) -> Solution:
     small = job.sample.complete and wanted == table.size
     direct = small or settings.method == "lsrank"
     rounding = job.penalty * (_DIRECT_ROUNDING if direct else _PRECONDITIONER_ROUNDING)
-    transform = transform_for(whitening, rounding)
     if direct and not small:
-        sums = machines.scatter(whitening.basis, transform)
+        moments, means = _moments(machines, whitening, rounding)
     else:
-        sums = scatter(whitening.basis, sample.take(slice(wanted)), transform)
-    moments = Moments.of(sums, whitening, transformed=transform is not None)
-    means = sums.mean[:-1] if transform is None else whitening.factor @ sums.mean[:-1]
-    del sums, transform
+        with in_line() if len(whitening) > _MOST_CENTERS_ON_WORKERS else nullcontext():
+            moments, means = _moments(
+                _machines_for(sample.take(slice(wanted))), whitening, rounding
+            )
     if direct:
         system = moments.system(job.penalty)
     else:
@@ -116,6 +117,25 @@ def solve_nystrom(job: Assignment, history: History) -> Solution:
     )
     coefficients = whitening.coefficients(last.point)
     return Solution(settings, whitening.basis.centers, coefficients, last.converged)
+
+
+def _machines_for(sample: Rows) -> StreamingMachines:
+    count = 2 ** max(0, round(math.log2(sample.size / _ROWS_TO_SUM)))  # divides evenly among cores
+    return StreamingMachines([Chunk.of(rows) for rows in sample.cut(count)], _as_they_are, count)
+
+
+def _as_they_are(rows: Rows) -> Rows:
+    return rows
+
+
+def _moments(
+    machines: StreamingMachines, whitening: Whitening, rounding: float
+) -> tuple[Moments, Floats]:
+    """Also the means of Φ's columns."""
+    transform = transform_for(whitening, rounding)
+    sums = machines.scatter(whitening.basis, transform)
+    means = sums.mean[:-1] if transform is None else whitening.factor @ sums.mean[:-1]
+    return Moments.of(sums, whitening, transformed=transform is not None), means
 
 
 def _conjugate(
