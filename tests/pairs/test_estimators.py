@@ -151,3 +151,9 @@ def test_bad_input_is_refused_by_name(model, given, message):
 def test_the_contract_of_scikit_learn(model):
     results = check_estimator(model, on_fail=None)
     assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+
+
+def test_a_few_teams_that_meet_often_get_their_observed_odds():
+    games = np.repeat([[0, 1], [1, 0], [1, 2], [2, 1]], [150, 50, 120, 80], axis=0)
+    model = PreferenceRanker().fit(np.eye(3), pairs=games)
+    assert_allclose(model.predict_pair_proba(np.eye(3), [[0, 1], [1, 2]]), [0.75, 0.6], atol=0.03)

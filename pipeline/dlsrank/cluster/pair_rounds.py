@@ -14,7 +14,7 @@ from dlsrank.cluster.rounds import Meter, bundled
 from dlsrank.cluster.tasks import compute, hold, shared, task
 from dlsrank.kernels import Basis
 from dlsrank.solvers.losses import Loss, Sweep, Terms, join_terms
-from dlsrank.solvers.risk import difference_blocks
+from dlsrank.solvers.risk import summed_gram
 from dlsrank.solvers.rows import Rows
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.storage.shards import Shard
@@ -49,11 +49,12 @@ class ItemMachines:
         pulls = self._ask("local gradient", _pull, np.split(values, self._edges[1:-1]))
         return self._whitening.whiten(np.sum(pulls, axis=0))
 
-    def differences(self, terms: Terms) -> Iterator[Floats]:
+    def gram(self, terms: Terms) -> Floats:
         items, terms = terms.compact()
-        points, basis = self._encode(features_at(self._table, items)), self._whitening.basis
-        for block in difference_blocks(terms, lambda index: basis.matrix(points[index])):
-            yield self._whitening.whiten(block.T).T
+        points, whitening = self._encode(features_at(self._table, items)), self._whitening
+        return summed_gram(
+            terms, len(whitening), lambda at: whitening.basis.matrix(points[at]), whitening.whiten
+        )
 
     def _ask(self, name: str, function: Callable[..., Floats], sent: list[Floats]) -> list[Any]:
         calls = [

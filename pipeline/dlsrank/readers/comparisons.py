@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from dlsrank.arrays import Integers
+from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import as_mask, numbers, texts
 from dlsrank.readers.chunks import Chunk, listed, shown
@@ -95,7 +95,7 @@ class Comparisons:
         chunk.flag((places < 0) | as_mask(ids.is_null()), cause)
         return places.astype(np.int32)
 
-    def _weights(self, chunk: Chunk) -> np.typing.NDArray[np.float64]:
+    def _weights(self, chunk: Chunk) -> Floats:
         if not self._weight:
             return np.ones(len(chunk.lines))
         cells = numbers(chunk, chunk.columns[2], self._weight[0], self.reader.options.decimal)

@@ -93,7 +93,7 @@ def _by_words(
             np.isnan(values),
             lambda row: f"the outcome {shown(spelled[row])} is not understood ({_REMEDY})",
         )
-        return values
+        return np.asarray(values)
 
     return Reading([column], meaning, read)
 

@@ -21,6 +21,8 @@ def implied_pairs(rows: Rows, budget: int, seed: int) -> Terms:
     # In this order, row i beats the rows starts[i]:stops[i].
     ties = np.union1d(edges, np.flatnonzero(np.diff(rows.labels[order])) + 1)
     stops = np.repeat(ties[:-1], np.diff(ties))
+    first: Integers
+    second: Integers
     if (counts := stops - starts).sum() <= budget:
         first = np.repeat(np.arange(rows.size), counts)
         second = np.arange(len(first)) - (np.cumsum(counts) - stops)[first]

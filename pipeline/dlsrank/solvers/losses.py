@@ -95,8 +95,8 @@ class Terms(NamedTuple):
         # One set of types, none read-only, so that the loop is compiled once.
         sides = (self.first, () if self.second is None else self.second)
         numbers = (self.targets, self.weights, scores, direction)
-        first, second = (np.require(side, np.int32, "CW") for side in sides)
-        targets, weights, scores, direction = (np.require(v, np.float64, "CW") for v in numbers)
+        first, second = (np.require(side, np.int32, ["C", "W"]) for side in sides)
+        targets, weights, scores, direction = (np.require(v, float, ["C", "W"]) for v in numbers)
         curvatures = np.empty(0) if curvatures is None else curvatures
         return Sweep(*_sweep(first, second, targets, weights, loss, scores, direction, curvatures))
 

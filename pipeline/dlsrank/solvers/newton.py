@@ -17,6 +17,7 @@ _MOST_INNER_ROUNDS = 100
 _FLAT = 0.05  # the share of its first slope at which a line search ends
 _MOST_LENGTHS = 40
 _NARROWING = 4
+_TINY = 1e-100  # a line along the offset alone may have no curvature
 _LEAST_GAIN = 1e-3  # of the objective, below which a gain is no yardstick
 
 
@@ -143,11 +144,11 @@ def _line_search(
     for _ in range(_MOST_LENGTHS):
         trial = point + length * direction
         sweep = risk.evidence.sweep(loss, scores + length * change, change)
-        slope = change @ sweep.gradient / total + pull @ trial
+        slope = float(change @ sweep.gradient / total + pull @ trial)
         if abs(slope) <= _FLAT * decrement or decrement <= 0:
             break
         low, high = (length, high) if slope < 0 else (low, length)
-        length -= slope / (change @ sweep.image / total + pull @ direction)
+        length -= float(slope / (change @ sweep.image / total + pull @ direction + _TINY))
         if not low < length < min(high, 4 * low + 1):
             length = (low + min(high, 4 * low + 1)) / 2
     return trial, sweep

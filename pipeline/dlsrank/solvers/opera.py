@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Floats
+from dlsrank.arrays import Floats, Integers
 from dlsrank.compiled import compiled, vectorized
 from dlsrank.kernels import Kernel
 from dlsrank.solvers.whitening import Whitening
@@ -52,7 +52,9 @@ class ExactStream(NamedTuple):
         grown = (np.pad(values, (0, len(distinct) - len(self.points))) for values in self[1:])
         after = ExactStream(np.array(distinct), *grown)
         rows = (np.array(places, np.int64), labels, steps, relative)
-        return after, _exact_steps(kernel(after.points), *after[1:], *rows)
+        return after, _exact_steps(
+            kernel(after.points), after.coefficients, after.counts, after.label_sums, *rows
+        )
 
 
 class BudgetStream(NamedTuple):
@@ -61,7 +63,7 @@ class BudgetStream(NamedTuple):
     coordinates: Floats
     mean: Floats  # of [ψ y], and below it the sum of the outer products of their deviations
     scatter: Floats
-    count: Floats  # (1,)
+    seen: Floats  # the number of rows, (1,)
 
     @classmethod
     def of(cls, exact: ExactStream, whitening: Whitening) -> "BudgetStream":
@@ -93,13 +95,19 @@ def _dot(left: Floats, right: Floats) -> float:
     return total
 
 
+@vectorized
+def _add(total: Floats, factor: float, values: Floats) -> None:
+    for j in range(len(total)):
+        total[j] += factor * values[j]
+
+
 @compiled
 def _exact_steps(
     gram: Floats,
     coefficients: Floats,
     counts: Floats,
     label_sums: Floats,
-    places: Floats,
+    places: Integers,
     labels: Floats,
     steps: Floats,
     relative: bool,
@@ -127,7 +135,7 @@ def _budget_steps(
     coordinates: Floats,
     mean: Floats,
     scatter: Floats,
-    count: Floats,
+    seen: Floats,
     rows: Floats,
     steps: Floats,
     relative: bool,
@@ -136,16 +144,15 @@ def _budget_steps(
     size, errors = len(coordinates), np.empty(len(rows))
     gradient = np.empty(size)
     for t, row in enumerate(rows):
-        gap, before, spread = row - mean, count[0], 0.0
+        gap, before, spread = row - mean, seen[0], 0.0
         errors[t] = _dot(coordinates, gap) - gap[size]
-        for i, line in enumerate(scatter):
+        for i in range(size):
+            line = scatter[i]
             gradient[i] = errors[t] * gap[i] + (_dot(coordinates, line) - line[size]) / before
             spread += gap[i] ** 2 + line[i] / before
-            share = gap[i] * before / (before + 1)
-            for j in range(size + 1):
-                line[j] += share * gap[j]
+            _add(line, gap[i] * before / (before + 1), gap)
         if spread > _APART * _dot(mean[:size], mean):
             coordinates -= (steps[t] / spread if relative else steps[t]) * gradient
-        count[0] += 1
-        mean += gap / count[0]
+        seen[0] += 1
+        mean += gap / seen[0]
     return errors

@@ -5,11 +5,13 @@ million more pairs cost no kernel value. Either side may be spread over machines
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import laplacian
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.solvers.cholesky import RidgeSolver
@@ -35,8 +37,8 @@ class Items(Protocol):
     def pull(self, values: Floats) -> Floats:
         """Ψᵀv."""
 
-    def differences(self, terms: Terms) -> Iterator[Floats]:
-        """`difference_blocks` of Ψ."""
+    def gram(self, terms: Terms) -> Floats:
+        """ΨᵀLΨ, with L the terms' weighted Laplacian."""
 
 
 class Evidence(Protocol):
@@ -58,7 +60,7 @@ class HeldItems:
 
     def __init__(self, whitening: Whitening, points: Floats) -> None:
         self._features = whitening.whiten(whitening.basis.matrix(points).T).T
-        self.patience = len(whitening) ** 2 / (12 * len(points))
+        self.patience = len(whitening) * min(_TERMS_A_CENTER * len(whitening) / len(points), 2) / 70
 
     def scores(self, coordinates: Floats) -> Floats:
         return self._features @ coordinates
@@ -66,19 +68,32 @@ class HeldItems:
     def pull(self, values: Floats) -> Floats:
         return values @ self._features
 
-    def differences(self, terms: Terms) -> Iterator[Floats]:
-        return difference_blocks(terms, self._features.__getitem__)
+    def gram(self, terms: Terms) -> Floats:
+        features = self._features
+        if terms.second is None or terms.size < 2 * len(features):
+            return summed_gram(terms, features.shape[1], features.__getitem__)
+        shape = (len(features),) * 2
+        meetings = coo_array((terms.weights, (terms.first, terms.second)), shape).tocsr()
+        return np.asarray(features.T @ (laplacian(meetings + meetings.T) @ features))
 
 
-def difference_blocks(terms: Terms, rows_at: Callable[[Integers], Floats]) -> Iterator[Floats]:
-    """For each term, √weight times its first item's row less its second's, in blocks."""
+def summed_gram(
+    terms: Terms,
+    width: int,
+    rows_at: Callable[[Integers], Floats],
+    transform: Callable[[Floats], Floats] = np.asarray,
+) -> Floats:
+    """Σ weight ddᵀ, where d is `transform` of the first item's row less the second's."""
+    gram = np.zeros((width, width))
     for start in range(0, terms.size, _BLOCK_TERMS):
         block = terms.take(slice(start, start + _BLOCK_TERMS))
         rows = rows_at(block.first)
         if block.second is not None:
             rows -= rows_at(block.second)
         rows *= np.sqrt(block.weights)[:, None]
-        yield rows
+        columns = transform(rows.T)
+        gram += columns @ columns.T
+    return gram
 
 
 @dataclass(frozen=True)
@@ -123,11 +138,9 @@ class Risk:
         if wanted < self.evidence.size and (bends := self.evidence.sweep(loss, scores).curvature):
             rate = wanted / bends
         drawn = self.evidence.draw(loss, scores, rate, (self.seed,))
-        drawn = drawn._replace(weights=drawn.weights / self.evidence.total)
-        hessian, done = np.diag(self.ridges(loss)), 0
-        for rows in self.items.differences(drawn):
-            if self.offset:
-                rows = np.column_stack([rows, np.sqrt(drawn.weights[done : done + len(rows)])])
-            hessian += rows.T @ rows
-            done += len(rows)
-        return RidgeSolver(hessian, 0.0)
+        hessian = np.pad(self.items.gram(drawn), (0, int(self.offset))) / self.evidence.total
+        if self.offset:
+            hessian[-1] = hessian[:, -1] = self.pull(
+                np.bincount(drawn.first, drawn.weights, len(scores))
+            )
+        return RidgeSolver(hessian + np.diag(self.ridges(loss)), 0.0)

@@ -114,7 +114,8 @@ def _sampled_points(
 
 def _sample(blocks: Iterable[Floats], size: int, seed: int) -> tuple[Floats, int]:
     """The rows with the lowest random keys, in the keys' order, and the number of all rows."""
-    kept, keys, rows = np.empty((0, 0)), np.empty(0, np.uint64), 0
+    kept: Floats = np.empty((0, 0))
+    keys, rows = np.empty(0, np.uint64), 0
     for block in blocks:
         keys = np.append(keys, seeded(np.arange(rows, rows + len(block), dtype=np.uint64), seed))
         lowest = np.argsort(keys)[:size]
@@ -151,7 +152,7 @@ def _drawn(result: Spectrum, format: str) -> bytes:
 
     figure = Figure(figsize=(10, 4), layout="constrained")
     left, right = figure.subplots(1, 2)
-    penalties = np.geomspace(*(result.dimensions[end].regularization for end in (-1, 0)), 60)
+    penalties = np.geomspace(result.dimensions[-1][0], result.dimensions[0][0], 60)
     styles = zip(result.eigenvalues._asdict().items(), ("-", "--", ":"), strict=True)
     for (name, values), style in styles:
         positive = values[values > 0]

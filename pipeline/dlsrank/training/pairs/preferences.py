@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dlsrank.arrays import Array
 from dlsrank.cluster.pair_rounds import features_at
 from dlsrank.cluster.progress import say
 from dlsrank.cluster.tasks import compute, task
@@ -24,6 +25,7 @@ from dlsrank.training.pairs.tuning import PARTS
 from dlsrank.training.settings import Settings
 
 _STUDY_PAIRS = 20_000
+_MANY_MEETINGS = 3
 _PAIRS_A_ROW = 32
 _LEAST_BUDGET, _MOST_BUDGET = 2**18, 2**23
 
@@ -54,9 +56,7 @@ def fit_given_pairs(
         for index, shard in enumerate(shards)
     )
     sampled, terms = join_terms(drawn).compact()
-    keys = _unordered_keys(terms)
-    parts = [terms.take(seeded(keys, settings.seed) % PARTS == part) for part in range(PARTS)]
-    study = Study(features_at(items, sampled), parts, rate)
+    study = Study(features_at(items, sampled), _parts(terms, settings.seed), rate)
     proxy = Table.of(_as_groups(study, terms, form), items.feature_names, items.categorical)
     model = fit_lesson(Lesson(items, shards, proxy, study, form), settings, workspace)
     return _noting(model, loss=loss, pairs=size)
@@ -94,8 +94,20 @@ def _sample(shard: Shard, rate: float, seed: tuple[int, int]) -> Terms:
     return shard.load().take(drawn).shifted(shard.start)
 
 
-def _unordered_keys(terms: Terms) -> np.typing.NDArray[np.uint64]:
-    """Equal for all meetings of two items, which must stay on one side of a validation split."""
+def _parts(terms: Terms, seed: int) -> list[Terms]:
+    """Two items' meetings stay in one part, for files that list each result both ways round.
+
+    But where items meet many times, their other meetings are the evidence, and so are spread.
+    """
+    keys = _unordered_keys(terms)
+    if terms.size >= _MANY_MEETINGS * len(np.unique(keys)):
+        keys = np.arange(terms.size, dtype=np.uint64)
+    dealt = seeded(keys, seed) % PARTS
+    return [terms.take(dealt == part) for part in range(PARTS)]
+
+
+def _unordered_keys(terms: Terms) -> Array:
+    """Equal for all meetings of two items."""
     low, high = np.sort(terms.items.reshape(2, -1), axis=0).astype(np.uint64)
     return np.asarray(low << 32 | high)
 

@@ -1,10 +1,12 @@
 """From items and the terms of a loss to a model: choose, join the machines, run the steps."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from dlsrank.arrays import Floats
 from dlsrank.cluster.pair_rounds import ItemMachines, TermMachines, features_at
@@ -24,14 +26,18 @@ from dlsrank.training.history import History
 from dlsrank.training.methods import MOST_ROUNDS
 from dlsrank.training.model import Model
 from dlsrank.training.pairs.tuning import tune_penalty
-from dlsrank.training.preprocessing import Preprocessing
+from dlsrank.training.preprocessing import Preprocessing, learn_preprocessing
 from dlsrank.training.sampling import distinct_points
+from dlsrank.training.search import needs_search
 from dlsrank.training.settings import AUTO, Settings
+from dlsrank.training.streaming import untuned_kernel
 
 _METHOD = "dlsrank-cg"
+_HINGE_WIDTH = 4.0  # so wide that every pair has curvature at the start
 _EXACT_ITEMS = 1500  # up to this many, "auto" makes every item a centre
 _MOST_AUTO_CENTERS = 2000
 _TUNING_CENTERS = 500
+_THREADED_CENTERS = 1000
 _HELD_ENTRIES = 2**24
 _TERMS_A_MACHINE = 2**22
 _MOST_MACHINES = 32
@@ -62,13 +68,13 @@ class Lesson(NamedTuple):
 def loss_named(name: str, *allowed: str) -> Loss:
     if name not in allowed:
         raise InputError(f"loss must be {' or '.join(map(repr, allowed))}, not {name!r}.")
-    return Loss(LOSSES[name])
+    return Loss(LOSSES[name], width=_HINGE_WIDTH if name == "hinge" else 1.0)
 
 
 def fit_lesson(lesson: Lesson, asked: Settings, workspace: Workspace | None = None) -> Model:
     """Minimise the mean loss plus λ|f|², on the active Dask client or else on threads."""
     settings, preprocessing = _settled(lesson, asked, workspace)
-    with stage("Training"):
+    with stage("Training"), _blas_threads(int(settings.centers)):
         history, meter = History(workspace), Meter()
         whitening = _whitening(lesson, settings, preprocessing)
         items, evidence, count = _machines(lesson, asked, preprocessing, whitening, meter)
@@ -109,6 +115,11 @@ def _settled(
     counted = replace(asked, method=AUTO, machines=AUTO, centers=centers)
     if centers != AUTO:
         plan.plan(lesson.items, counted)  # refuses what memory cannot hold
+    if centers != AUTO and asked.scale is None and not needs_search(asked):
+        features = lesson.study.features
+        preprocessing = learn_preprocessing(features, lesson.items.categorical, scale=False)
+        kernel = untuned_kernel(asked, preprocessing.points(features))
+        return replace(counted, method=_METHOD, kernel=kernel), preprocessing
     job = settle(lesson.proxy, counted, workspace)
     if centers == AUTO:
         chosen = _EXACT_ITEMS if job.settings.centers == "all" else int(job.settings.centers)
@@ -116,9 +127,14 @@ def _settled(
     settings = replace(job.settings, method=_METHOD, centers=centers)
     preprocessing = job.preparation.preprocessing
     if asked.regularization == AUTO:
-        with stage("Choosing the regularization"):
+        with stage("Choosing the regularization"), _blas_threads(_TUNING_CENTERS):
             settings = replace(settings, regularization=_penalty(lesson, settings, preprocessing))
     return settings, preprocessing
+
+
+def _blas_threads(centers: int) -> AbstractContextManager[object]:
+    """NumPy and SciPy each have a BLAS, whose idle threads slow the other on small work."""
+    return threadpool_limits(1) if centers <= _THREADED_CENTERS else nullcontext()
 
 
 def _penalty(lesson: Lesson, settings: Settings, preprocessing: Preprocessing) -> float:

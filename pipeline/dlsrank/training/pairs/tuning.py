@@ -11,17 +11,17 @@ import numpy as np
 from dlsrank.arrays import Floats
 from dlsrank.cluster.progress import update
 from dlsrank.errors import ConvergenceError
-from dlsrank.solvers.losses import Terms, join_terms
+from dlsrank.solvers.losses import HINGE, LOGISTIC, Terms, join_terms
 from dlsrank.solvers.newton import Step, first_step, newton_rounds
 from dlsrank.solvers.risk import Risk
 
 PARTS = 5
-_ITEMS_OR_TERMS_TO_JUDGE = 3000
+_TERMS_TO_JUDGE = 3000
 _FACTOR = math.sqrt(10)
-_MOST_MOVES = 12
+_MOST_MOVES_DOWN, _MOST_MOVES_UP = 16, 7
 _TOL = 0.02
 _MOST_STEPS = 40  # a λ that needs more is too dear for the whole table
-_LEAST_GAIN = 0.002
+_LEAST_GAIN = 0.01  # of the error, or of what has been gained on it if that is less
 
 
 class _Trial(NamedTuple):
@@ -38,23 +38,31 @@ def tune_penalty(risk: Risk, parts: Sequence[Terms]) -> float:
     parts = [part for part in parts if part.size]
     if len(parts) < 2:
         return risk.penalty
-    judges = min(parts[0].size, len(np.unique(parts[0].items)) * 2)
-    count = min(len(parts), math.ceil(_ITEMS_OR_TERMS_TO_JUDGE / judges))
+    # Many pairs over few items say little more than two pairs an item do.
+    judges = min(parts[0].size, 2 * len(np.unique(parts[0].items)))
+    count = min(len(parts), math.ceil(_TERMS_TO_JUDGE / judges))
     folds = [
         (replace(risk, evidence=join_terms([*parts[:k], *parts[k + 1 :]])), parts[k])
         for k in range(count)
     ]
+    at_zero = sum(
+        held.sweep(risk.loss, risk.scores(0 * risk.penalties)).value for held in parts[:count]
+    )
+    # Where a few signs can be separated, their loss falls for ever and the order only worsens.
+    floor = at_zero / 2 if risk.loss.form in (LOGISTIC, HINGE) else 0.0
     # Starting high keeps each solve short, since the last one's answer is its first guess.
-    best = _trial(folds, _FACTOR * risk.penalty, [None] * count)
-    for factor, margin in ((1 / _FACTOR, _LEAST_GAIN), (_FACTOR, 0.0)):
-        start = best
-        for _ in range(_MOST_MOVES):
-            trial = _trial(folds, best.penalty * factor, best.points)
-            if trial.error >= best.error * (1 - margin) and (margin or best.error < math.inf):
-                break
-            best = trial
-        if best is not start:
+    best = start = _trial(folds, _FACTOR * risk.penalty, [None] * count)
+    for _ in range(_MOST_MOVES_DOWN):
+        trial = _trial(folds, best.penalty / _FACTOR, best.points)
+        yardstick = min(max(best.error, floor), abs(at_zero - best.error))
+        if not trial.error < best.error - _LEAST_GAIN * yardstick:
             break
+        best = trial
+    for _ in range(_MOST_MOVES_UP if best is start else 0):
+        trial = _trial(folds, best.penalty * _FACTOR, best.points)
+        if trial.error >= best.error and best.error < math.inf:
+            break
+        best = trial
     return best.penalty * (1 - 1 / len(parts))
 
 
