@@ -39,6 +39,7 @@ def read(tmp_path, text, **given):
         ("left,right / {0} / {1} / {2}", [1, 1, 1]),
         ("{0},2.5 / {1},-1 / {2},0", [2.5, -1, 0]),
         ("Winner ID,Loser ID,margin / {0},1 / {1},1 / {2},0", [1, 1, 0]),
+        ("winner_id,loser_id,score / {0},6-4 6-3 / {1},7-5 6-0 / {2},W/O", [1, 1, 1]),
         ("winner,loser,draw / {0},false / {1},0 / {2},True", [1, 1, 0]),
         ("item1,item2,label / {0},1 / {1},0 / {2},0.5", [1, -1, 0]),
         ("white,black,result / {0},1-0 / {1},0-1 / {2},1/2-1/2", [1, -1, 0]),

@@ -31,7 +31,7 @@ _NEUTRAL = (
 _SCORES = ("score", "goal", "points", "pts", "runs")
 _OUTCOMES = (
     "outcome", "result", "winner", "preference", "preferred", "choice", "label", "sign", "margin",
-    "difference", "diff", "magnitude", "vote", "ftr", "target", "y", "score",
+    "difference", "diff", "magnitude", "vote", "ftr", "target", "y",
 )  # fmt: skip
 _DRAWS = ("draw", "isdraw", "drawn", "tie", "istie", "tied")
 _WEIGHTS = ("weight", "weights", "sampleweight", "count", "counts")
@@ -147,7 +147,8 @@ class Comparisons:
         reader = self.reader
         if given.outcome == "none":
             return first_always_wins(None)
-        outcome = first_named(free, _OUTCOMES)
+        # Beside a winner and a loser, a score is the likes of "6-4 6-3".
+        outcome = first_named(free, _OUTCOMES if decided else (*_OUTCOMES, "score"))
         outcome = reader.column(given.outcome, "--outcome") if given.outcome else outcome
         if outcome is None and not decided:
             if scores := self._scores(free):
