@@ -66,9 +66,9 @@ def table3(
     """
     from dlsrank.experiments.table3 import reproduce_table3
 
-    arguments = experiment.arguments(job) | {"options": reading.options(experiment.out)}
+    options, arguments = reading.options(experiment.out), experiment.arguments(job)
     with job.running():
-        found = reproduce_table3(ratings, reviewers=reviewers, **arguments)
+        found = reproduce_table3(ratings, options=options, reviewers=reviewers, **arguments)
     _print(found, experiment.out, job)
 
 

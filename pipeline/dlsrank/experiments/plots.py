@@ -1,5 +1,6 @@
 """The experiments' plots. They are `Figure` objects, so no window opens and no state is shared."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from dlsrank.experiments.published import ROUNDS, series_name
 
 _OURS, _PUBLISHED, _BAD = "#2f7fd1", "#566170", "#b3261e"
 _BY_ROUNDS = zip(ROUNDS, ("#e3a21a", "#c8650a", "#7d2b12"), "v^D", strict=True)
-_STYLES = {
+_STYLES: dict[str, dict[str, Any]] = {
     "lsrank": {"color": "black", "linestyle": "--", "zorder": 3},
     "dlsrank": {"color": "#8792a0", "marker": "s"},
     **{series_name("dlsrank-c", n): {"color": c, "marker": m} for n, c, m in _BY_ROUNDS},
@@ -20,6 +21,7 @@ _STYLES = {
 }
 _MACHINE_COLOURS = ("#17703b", "#7b4fb0", "#c2408a")
 _FARTHEST_SHOWN = 1e3
+_TITLE_WIDTH = 100
 
 
 def cells_plot(title: str, panels: Mapping[str, pd.DataFrame]) -> Figure:
@@ -42,7 +44,7 @@ def cells_plot(title: str, panels: Mapping[str, pd.DataFrame]) -> Figure:
         _finish(axes, name, "misranking: mean and one deviation")
     all_axes[0].set_xlim(left=0)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
-    figure.suptitle(title, parse_math=False, wrap=True)
+    figure.suptitle(textwrap.fill(title, _TITLE_WIDTH), parse_math=False)  # it may name a file
     return figure
 
 
@@ -88,6 +90,7 @@ def _by_round(axes: Any, distances: pd.DataFrame, name: str) -> None:
             shown = path[path["distance"] < _FARTHEST_SHOWN]
             label = f"{method}, m = {machines}"
             axes.semilogy(shown["round"], shown["distance"], line, color=colour, ms=4, label=label)
+    axes.locator_params("x", integer=True)
     _finish(axes, f"Distance to LSRank, {name}", "round l", "distance in the K-norm, relative")
 
 
@@ -105,7 +108,7 @@ def _by_size(axes: Any, cells: pd.DataFrame, name: str) -> None:
 def _logarithmic(axes: Any, counts: pd.Series) -> None:
     axes.set(xscale="log", yscale="log")
     axes.set_xticks(counts.unique().tolist(), [f"{count:,}" for count in counts.unique()])
-    axes.yaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 4, 5, 7)))
     axes.yaxis.set_major_formatter("{x:g}")
     axes.minorticks_off()
 

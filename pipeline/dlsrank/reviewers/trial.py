@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dlsrank.cluster.progress import stage
-from dlsrank.cluster.tasks import in_line
+from dlsrank.cluster.tasks import active_client, in_line
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.metrics import misranking_risk
 from dlsrank.reviewers.submatrix import Submatrix
 from dlsrank.reviewers.tables import write_machines
-from dlsrank.storage.tables import Table
+from dlsrank.storage.tables import Chunk, Table
 from dlsrank.training.fit import fit_model
 from dlsrank.training.settings import AUTO, Settings
 
@@ -58,7 +58,7 @@ class Trial:
             self._lsrank(settings),
         ]
         for count in plan.machines:
-            table = write_machines(scratch, self._matrix, self.train.size, count, {}, True)
+            table = self._machines(count, scratch)
             shared = replace(settings, machines=count)
             published = replace(shared, method="dlsrank-c", rounds=max(plan.rounds))
             if plan.may_raise_regularization:
@@ -71,6 +71,13 @@ class Trial:
             records += [self._fit(table, asked) for asked in fits]
         shape = {"train_rows": self.train.size, "test_rows": self.test.size}
         return [record | shape | {"references": self.train.features.shape[1]} for record in records]
+
+    def _machines(self, count: int, scratch: str) -> Table:
+        """Threads share memory, and a store of hundreds of tiny chunks would take most of a fit."""
+        if active_client() is not None:
+            return write_machines(scratch, self._matrix, self.train.size, count, {}, True)
+        runs = np.array_split(np.arange(self.train.size), count)
+        return Table([Chunk.of(self.train.take(run)) for run in runs], dealt=True)
 
     def _lsrank(self, settings: Settings) -> Record:
         asked = replace(settings, method="lsrank", machines=1, rounds=0)
