@@ -140,7 +140,6 @@ class Risk:
         drawn = self.evidence.draw(loss, scores, rate, (self.seed,))
         hessian = np.pad(self.items.gram(drawn), (0, int(self.offset))) / self.evidence.total
         if self.offset:
-            hessian[-1] = hessian[:, -1] = self.pull(
-                np.bincount(drawn.first, drawn.weights, len(scores))
-            )
+            weights = np.bincount(drawn.first, drawn.weights, len(scores)).astype(np.float64)
+            hessian[-1] = hessian[:, -1] = self.pull(weights)
         return RidgeSolver(hessian + np.diag(self.ridges(loss)), 0.0)
