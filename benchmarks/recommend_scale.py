@@ -50,11 +50,12 @@ def main():
         csv, out = arguments.csv or f"{folder}/ratings.csv", arguments.out or f"{folder}/lists"
         if not arguments.csv:
             dlsrank("synth", "ratings", "--rows", arguments.rows, "--out", csv, "--quiet")
-        peer = measure(sys.executable, __file__, "--peer", "--csv", csv)
-        print(f"ALS: {float(peer.output):.1f} s", flush=True)
         ours = dlsrank("run", csv, "--out", out, "--holdout", 0, "--workers", WORKERS, "--json")
         user = json.loads(ours.output)["examples"][-1]["user"]
         colds = [dlsrank("recommend", out, "--user", user) for _ in range(3)]
+        for measured in ours, *colds:
+            print(f"{measured.seconds:.1f} s, {measured.peak_gb:.2f} GB", flush=True)
+        peer = measure(sys.executable, __file__, "--peer", "--csv", csv)
     cold, ratio = sorted(colds)[1], ours.seconds / float(peer.output)
     rows = [
         ("`implicit` ALS", float(peer.output), 1.0, peer.peak_gb),

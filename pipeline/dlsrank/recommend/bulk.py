@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.cluster.progress import stage, update
-from dlsrank.cluster.tasks import compute, hold, shared, stream, task
+from dlsrank.cluster.tasks import compute, hold, shared, task
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.model import TrainedModel
@@ -19,35 +19,26 @@ from dlsrank.storage.paths import Location
 
 SCORED_PAIRS = pa.schema([("user", pa.string()), ("item", pa.string()), ("score", pa.float64())])
 PAIR_COLUMNS = RatingsOptions(rating_column="none", time_column="none")
-_LIST_ROWS = 1_000_000  # from one task
+_LIST_ROWS = 5_000_000  # computed before any is written
 _PAIR_ROWS = 2_000_000  # scored at once: a user's profile is built once for each such block
 
 
 def all_lists(model: TrainedModel, top: int, users: Integers | None = None) -> Iterator[pa.Table]:
     """Tables of `user`, `item`, `rank`, `score` and `title`, for all user codes or for these."""
     users = np.arange(len(model.user_ids)) if users is None else np.unique(users)
-    step = max(1, _LIST_ROWS // min(top, len(model.catalogue)))
-    pieces = [
-        (index, users[rows[start : start + step]])
-        for index, rows in _by_chunk(model, users)
-        for start in range(0, len(rows), step)
-    ]
     (scorer,) = hold([shared("scorer", model.scorer)])
-    tasks = (
-        task(
-            "lists",
-            _lists,
-            scorer,
-            model.chunks[i],
-            codes - model.first_users[i],
-            top,
-            model.allowed,
+    step = max(1, _LIST_ROWS // min(top, len(model.catalogue)))
+    for start in range(0, len(users), step):
+        wave = users[start : start + step]
+        pieces = [(index, wave[rows]) for index, rows in _by_chunk(model, wave)]
+        results = compute(
+            task("lists", _lists, scorer, *_readable(model, index, codes), top, model.allowed)
+            for index, codes in pieces
         )
-        for i, codes in pieces
-    )
-    for (_, codes), (owners, *columns) in zip(pieces, stream(tasks), strict=True):
-        update(f"{np.searchsorted(users, codes[-1]) + 1:,} of {len(users):,} users")
-        yield list_table(model, *columns).add_column(0, "user", model.user_ids.take(codes[owners]))
+        for (_, codes), (owners, *columns) in zip(pieces, results, strict=True):
+            ids = model.user_ids.take(codes[owners])
+            yield list_table(model, *columns).add_column(0, "user", ids)
+        update(f"{start + len(wave):,} of {len(users):,} users")
 
 
 def fallback_list(model: TrainedModel, top: int) -> pa.Table:
@@ -88,15 +79,8 @@ def scored_pairs(
         scores = model.scorer.rate_for_newcomer(items)
         pieces = _by_chunk(model, users)
         tasks = (
-            task(
-                "scores",
-                _scores,
-                scorer,
-                model.chunks[i],
-                users[rows] - model.first_users[i],
-                items[rows],
-            )
-            for i, rows in pieces
+            task("scores", _scores, scorer, *_readable(model, index, users[rows]), items[rows])
+            for index, rows in pieces
         )
         for (_, rows), known in zip(pieces, compute(tasks), strict=True):
             scores[rows] = known
@@ -111,6 +95,13 @@ def _by_chunk(model: TrainedModel, users: Integers) -> list[tuple[int, Integers]
     order = np.argsort(users, kind="stable")
     pieces = np.split(order, np.searchsorted(users[order], model.first_users))[1:-1]
     return [(index, rows) for index, rows in enumerate(pieces) if len(rows)]
+
+
+def _readable(
+    model: TrainedModel, index: int, users: Integers
+) -> tuple[Callable[[], Histories], Integers]:
+    """What a task needs to find these users: their chunk's reader, and their places in it."""
+    return model.chunks[index], users - model.first_users[index]
 
 
 def _blocks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
