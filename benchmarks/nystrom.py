@@ -2,12 +2,15 @@
 
     python benchmarks/nystrom.py
 
-Each side runs in a process of its own, for its peak memory. The peer needs 17 GB.
+Each side runs in a process of its own, for its peak memory. The peer needs 17 GB. It is given the
+centres that `Ranker` draws, since the luck of that draw moves the misranking by about 0.001.
 """
 
 import json
 import sys
+import tempfile
 import time
+from functools import partial
 
 import numpy as np
 
@@ -25,16 +28,18 @@ def ours():
     return Ranker(kernel="gaussian", scale=None, **settings)
 
 
-def peer():
+def peer(centers):
+    from sklearn.frozen import FrozenEstimator
     from sklearn.kernel_approximation import Nystroem
     from sklearn.linear_model import Ridge
     from sklearn.pipeline import make_pipeline
 
-    features = Nystroem(gamma=0.5 / BANDWIDTH**2, n_components=CENTERS, random_state=0)
-    return make_pipeline(features, Ridge(PENALTY * ROWS / 2, copy_X=False))
+    features = Nystroem(gamma=0.5 / BANDWIDTH**2, n_components=len(centers)).fit(centers)
+    return make_pipeline(FrozenEstimator(features), Ridge(PENALTY * ROWS / 2, copy_X=False))
 
 
-def train_and_judge(make_model, dtype):
+def train_and_judge(side, dtype, centers_file):
+    make_model = ours if side == "ours" else partial(peer, np.load(centers_file).astype(dtype))
     train, test = synthetic_rows(0, ROWS, FEATURES), synthetic_rows(0, 50_000, FEATURES, seed=1)
     features = train.features.astype(dtype)
     make_model().fit(features[:40_000, :], train.labels[:40_000])  # loads code, on both sides
@@ -43,6 +48,8 @@ def train_and_judge(make_model, dtype):
     seconds = time.perf_counter() - started
     risk = misranking_risk(test.labels, model.predict(test.features.astype(dtype)))
     history = model.history_.to_dict("records") if make_model is ours else []
+    if make_model is ours:
+        np.save(centers_file, model.model_.centers)
     print(json.dumps({"seconds": seconds, "misranking": risk, "history": history}))
 
 
@@ -53,11 +60,13 @@ def matrix_product_rate(size=4000):
 
 def compare():
     sides = {
+        "Ranker": ("ours", "float64"),
         "Nystroem + Ridge, float64": ("peer", "float64"),
         "Nystroem + Ridge, float32": ("peer", "float32"),
-        "Ranker": ("ours", "float64"),
     }
-    runs = {name: measure(sys.executable, __file__, *side) for name, side in sides.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        centers = f"{folder}/centers.npy"
+        runs = {name: measure(sys.executable, __file__, *s, centers) for name, s in sides.items()}
     results = {name: json.loads(run.output) for name, run in runs.items()}
     rows = [
         (
@@ -82,6 +91,6 @@ def compare():
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        train_and_judge({"ours": ours, "peer": peer}[sys.argv[1]], sys.argv[2])
+        train_and_judge(*sys.argv[1:])
     else:
         compare()

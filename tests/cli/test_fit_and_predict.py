@@ -107,3 +107,19 @@ def test_unnamed_columns_must_keep_their_places(cli):
     np.savetxt("new.csv", values[:, 1:], delimiter=",")
     assert cli("fit", "train.csv", "--label", 3, *GIVEN, "--out", "m").code == 0
     assert "by position" in cli("predict", "m", "new.csv", "--out", "scores.csv").err
+
+
+def test_overwrite_spares_inputs_and_other_peoples_files(cli, houses, tmp_path):
+    cli("fit", "houses.csv", "--label", "price", "--out", "model", *GIVEN)
+    cli("synth", "table", "--rows", 5, "--out", "ours.csv")
+    houses.to_parquet("theirs.parquet")
+    before = {path: path.read_bytes() for path in tmp_path.glob("*.*")}
+    for source, out, message in [
+        ("hous*.csv", "houses.csv", "is an input"),
+        ("houses.csv", "model/../houses.csv", "is an input"),
+        ("theirs.parquet", "houses.csv", "never replaced"),
+        ("houses.csv", "theirs.parquet", "never replaced"),
+        ("houses.csv", "ours.csv", "never replaced"),
+    ]:
+        assert message in cli("predict", "model", source, "--out", out, "--overwrite").err
+    assert {path: path.read_bytes() for path in before} == before

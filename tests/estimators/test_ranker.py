@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dlsrank import Ranker
+from dlsrank.cluster import nystrom_rounds
 from dlsrank.errors import InputError
 from dlsrank.kernels import Matern
 from dlsrank.metrics import misranking_risk
@@ -154,3 +155,42 @@ def test_a_saved_model_keeps_its_scores_parameters_and_history(data, tmp_path):
 def test_unusable_labels_are_refused_by_name(labels, groups, message):
     with pytest.raises(InputError, match=message):
         Ranker().fit(np.arange(8.0).reshape(4, 2), labels, groups)
+
+
+@pytest.mark.parametrize("aggregated", [False, True])
+def test_features_that_repeat_with_different_labels_are_learned(aggregated):
+    random = np.random.default_rng(0)
+    cells = np.indices((6, 8)).reshape(2, -1).T
+    rates = (
+        0.5 + 0.3 * np.sin(cells[:, 0]) * np.cos(cells[:, 1]) if aggregated else random.random(48)
+    )
+    drawn = random.integers(48, size=10_000)
+    rows = pd.DataFrame(cells[drawn]).assign(click=random.random(10_000) < rates[drawn])
+    rows = rows.value_counts().reset_index() if aggregated else rows
+    model = Ranker().fit(rows[[0, 1]], rows["click"], sample_weight=rows.get("count"))
+    assert misranking_risk(rates, model.predict(pd.DataFrame(cells))) < 0.1
+
+
+def test_one_wild_grade_does_not_spoil_the_rest(data):
+    points, grades = data[0], np.round(2 * data[0][:, 0])
+    spoiled = np.r_[9999, grades[1:]]
+    assert misranking_risk(grades[1:], Ranker().fit(points, spoiled).predict(points[1:])) < 0.03
+
+
+def test_an_automatic_regularization_suits_the_papers_rounds(data):
+    model = Ranker("dlsrank-c", "gaussian", machines=4).fit(data[0], np.sin(data[0][:, 0]))
+    assert model.history_["residual"].iloc[-1] < model.history_["residual"].iloc[0]
+
+
+def test_text_columns_are_widened_a_slice_at_a_time(monkeypatch):
+    random = np.random.default_rng(0)
+    codes = random.integers(200, size=(3000, 2))
+    frame, labels = pd.DataFrame(codes).map("City {}".format), np.sin(codes[:, 0])
+    model = Ranker(kernel="linear", regularization=1e-4, scale=None)
+    kept = model.fit(frame, labels).predict(frame)
+    monkeypatch.setattr(nystrom_rounds, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(nystrom_rounds, "chunk_rows", lambda width: 200_000 // width)
+    np.testing.assert_allclose(
+        model.fit(frame, labels).predict(frame.map(str.upper)), kept, atol=1e-8
+    )
+    assert misranking_risk(labels, kept) < 0.02

@@ -116,12 +116,12 @@ def test_a_killed_write_does_not_open_and_does_not_block_the_next(tmp_path):
 
 def test_overwrite_replaces_only_a_store_of_the_same_kind(tmp_path):
     (tmp_path / "mine").mkdir()
-    (tmp_path / "mine/thesis.txt").write_text("years of work")
+    (tmp_path / "mine/thesis").write_text("years of work")
     write(tmp_path / "ratings", kind="ratings")
-    for name in ("mine", "mine/thesis.txt", "ratings"):
+    for name in ("mine", "mine/thesis", "ratings"):
         with pytest.raises(InputError, match="never replace"):
             write(tmp_path / name, overwrite=True)
-    assert (tmp_path / "mine/thesis.txt").read_text() == "years of work"
+    assert (tmp_path / "mine/thesis").read_text() == "years of work"
 
 
 def publish(folder, names, overwrite=True, fail=False):

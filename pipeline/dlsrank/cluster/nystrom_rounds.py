@@ -10,7 +10,7 @@ from dlsrank.kernels import Basis
 from dlsrank.solvers.moments import Scatter, merge, scatter
 from dlsrank.solvers.nystrom import Request, Sums, add_sums, pass_over
 from dlsrank.solvers.rows import Rows
-from dlsrank.storage.tables import Chunk
+from dlsrank.storage.tables import Chunk, chunk_rows
 
 _KEPT_BYTES = 2**27
 
@@ -18,14 +18,18 @@ _KEPT_BYTES = 2**27
 class StreamingMachines:
     """The machines of the Nyström basis: each streams its chunks, and answers with M numbers."""
 
-    def __init__(self, chunks: Sequence[Chunk], prepare: Prepare, count: int) -> None:
+    def __init__(self, chunks: Sequence[Chunk], prepare: Prepare, width: int, count: int) -> None:
+        """`width` is that of the prepared rows."""
         self.meter, self._prepare, self._grouped = Meter(), prepare, chunks[0].grouped
-        pieces = -(-count // len(chunks))
-        shares = [_Share(chunk, piece, pieces) for chunk in chunks for piece in range(pieces)]
+        pieces, most_rows = -(-count // len(chunks)), chunk_rows(width)
+        shares = [_Share(c, piece, pieces, most_rows) for c in chunks for piece in range(pieces)]
         self._machines: list[Any] = bundled(shares, count)
         in_memory = isinstance(chunks[0].source, Rows)
-        if in_memory or sum(8 * chunk.size * chunk.width for chunk in chunks) <= _KEPT_BYTES:
+        small = 8 * width * sum(chunk.size for chunk in chunks) <= _KEPT_BYTES
+        if small or (in_memory and width <= 2 * chunks[0].width):
             self._machines = hold(task("read chunks", _kept, m, prepare) for m in self._machines)
+        elif in_memory:
+            self._machines = hold(shared("send chunks", machine) for machine in self._machines)
 
     def ask(self, request: Request) -> Sums:
         sent = shared(f"round {self.meter.round} broadcast", request)
@@ -57,6 +61,7 @@ class _Share(NamedTuple):
     chunk: Chunk
     piece: int
     pieces: int
+    most_rows: int  # to prepare at once
 
 
 def _blocks(machine: Sequence[_Share | Rows], prepare: Prepare) -> Iterator[Rows]:
@@ -64,8 +69,8 @@ def _blocks(machine: Sequence[_Share | Rows], prepare: Prepare) -> Iterator[Rows
         if isinstance(share, Rows):
             yield share
         else:
-            pieces = share.chunk.load().cut(share.pieces)
-            yield from map(prepare, pieces[share.piece : share.piece + 1])
+            for rows in share.chunk.load().cut(share.pieces)[share.piece : share.piece + 1]:
+                yield from map(prepare, rows.cut(-(-rows.size // share.most_rows)))
 
 
 def _kept(machine: list[_Share], prepare: Prepare) -> list[Rows]:

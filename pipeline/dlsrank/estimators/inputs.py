@@ -5,6 +5,7 @@ from typing import Any
 
 import dask
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import scipy.sparse
 from sklearn.utils.validation import check_array, column_or_1d
@@ -14,7 +15,7 @@ from dlsrank.cluster.tasks import stream
 from dlsrank.errors import InputError
 from dlsrank.readers.tables import TableReader, open_table
 from dlsrank.storage.tables import chunk_rows
-from dlsrank.training.columns import check_features, check_width
+from dlsrank.training.columns import check_dense_width, check_features
 
 
 def is_frame(data: Any) -> bool:
@@ -33,7 +34,7 @@ def as_matrix(data: Any) -> Any:
         data = check_array(data, "csr", dtype=types, ensure_all_finite=False, input_name="X")
     elif data.ndim != 2:
         raise InputError(f"X must have two dimensions, not {data.ndim}.")
-    check_width(data.shape[1], "X")
+    check_dense_width(data.shape[1], "X")
     return data
 
 
@@ -54,13 +55,16 @@ class Column:
     """Labels, groups or weights, handed out in step with the features however each is cut."""
 
     def __init__(self, values: Any, name: str) -> None:
+        if isinstance(values, str):
+            raise InputError(f"{name} takes a value for each row, not the name {values!r}.")
         self._name, self._held = name, np.empty(0)
         pieces = _pieces(values) if dask.is_dask_collection(values) else [values]
         self._pending = (column_or_1d(np.asarray(p), input_name=name, warn=True) for p in pieces)
 
     def numbers(self, count: int) -> Floats:
         try:
-            return np.asarray(self._take(count), np.float64)
+            values = self._take(count)
+            return np.asarray(np.where(pd.isna(values), np.nan, values.astype(np.float64)))
         except InputError:
             raise
         except (TypeError, ValueError) as error:
@@ -69,9 +73,9 @@ class Column:
     def ids(self, count: int) -> pa.Array:
         values = self._take(count)
         try:
-            return pa.array(values, from_pandas=True)
-        except (pa.ArrowInvalid, pa.ArrowTypeError):  # a mix of types
-            return pa.array(values.astype(str))
+            return pa.array(values, from_pandas=True).cast(pa.string())
+        except (pa.ArrowException, OverflowError):  # a mix of types, or unusual ones
+            return pa.array(list(map(str, values)), mask=pd.isna(values))
 
     def check_spent(self) -> None:
         if len(self._held) or any(len(piece) for piece in self._pending):

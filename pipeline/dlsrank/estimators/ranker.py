@@ -4,6 +4,7 @@ import warnings
 from typing import Any, ClassVar, Self
 
 import dask
+import numpy as np
 
 from dlsrank.errors import InputError
 from dlsrank.estimators.base import KernelEstimator
@@ -86,4 +87,6 @@ class Ranker(KernelEstimator):
             return groups
         if self.group_column not in getattr(X, "columns", ()):
             raise InputError(f"X must be a dataframe with the column {self.group_column!r}.")
+        if groups is not None and not np.array_equal(groups, X[self.group_column]):
+            raise InputError("groups and group_column differ. Give only one of them.")
         return X[self.group_column]

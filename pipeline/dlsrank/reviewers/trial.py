@@ -2,7 +2,6 @@
 
 import math
 import time
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,14 +14,14 @@ from dlsrank.metrics import misranking_risk
 from dlsrank.reviewers.submatrix import Submatrix
 from dlsrank.reviewers.tables import write_machines
 from dlsrank.storage.tables import Chunk, Table
-from dlsrank.training.fit import fit_model
+from dlsrank.training.fit import fit_model, settle
+from dlsrank.training.methods import steadied
 from dlsrank.training.settings import AUTO, Settings
 
 Record: TypeAlias = dict[str, Any]
 BASELINE = "film-average"
 LEAST_FILMS = 10
 _TRAINING_SHARE = 0.8
-_MOST_RAISES = 12
 _MOST_LSRANK_ROWS = 12_000  # Its one matrix then passes 1 GB.
 
 
@@ -62,7 +61,8 @@ class Trial:
             shared = replace(settings, machines=count)
             published = replace(shared, method="dlsrank-c", rounds=max(plan.rounds))
             if plan.may_raise_regularization:
-                published = _steadied(table, published)
+                with in_line():
+                    published = steadied(settle(table, published)).settings
             fits = [
                 replace(shared, method="dlsrank", rounds=0),
                 *(replace(published, rounds=rounds) for rounds in plan.rounds),
@@ -104,17 +104,6 @@ class Trial:
 
     def _risk(self, scores: Any) -> float:
         return float(misranking_risk(self.test.labels, scores))
-
-
-def _steadied(table: Table, asked: Settings) -> Settings:
-    """The published step diverges when λ is small, so raise λ until its residual falls."""
-    for _ in range(_MOST_RAISES):
-        with suppress(ConvergenceError), in_line(), stage("Choosing for dlsrank-c"):
-            model = fit_model(table, asked)
-            if model.converged or model.history[-1]["residual"] < model.history[-2]["residual"]:
-                break
-        asked = replace(asked, regularization=float(asked.regularization) * 10**0.5)
-    return asked
 
 
 def _described(settings: Settings) -> Record:

@@ -86,7 +86,8 @@ class Layout(NamedTuple):
         overall, cuts = rows.centering, np.cumsum([0, *sizes])
         local = Centering(np.union1d(overall.edges, cuts), overall.weights)
         totals = np.add.reduceat(overall.weights, cuts[:-1])
-        shares = np.repeat(totals**2 / (totals @ totals), sizes)
+        squares = (totals / totals.max()) ** 2
+        shares = np.repeat(squares / squares.sum(), sizes)
         return cls(
             overall.deviations(rows.labels), overall, local, np.repeat(totals, sizes), shares
         )

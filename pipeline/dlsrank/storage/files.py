@@ -1,7 +1,9 @@
 """Output files: Parquet or CSV by their ending, streamed, and whole or absent."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -10,10 +12,13 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from dlsrank.errors import InputError
+from dlsrank.readers.files import find_files
+from dlsrank.readers.tables import paths_of
 from dlsrank.storage import paths
 from dlsrank.storage.paths import Location
 
 _ENDINGS = (".parquet", ".csv")
+_SIGNATURE = {b"writer": b"dlsrank"}
 _FORMULA_START = r"^([=+\-@\t\r])"
 
 
@@ -21,18 +26,26 @@ def is_table_file(location: Location) -> bool:
     return str(location).lower().endswith(_ENDINGS)
 
 
-def check_output_file(location: Location, overwrite: bool, inputs: Iterable[object] = ()) -> None:
+def check_output_file(
+    location: Location, overwrite: bool, inputs: Iterable[object] = (), columns: Sequence[str] = ()
+) -> None:
     """Refuse an output file before the work starts, rather than after it."""
     filesystem, path = paths.locate(location)
     if not is_table_file(location):
         raise InputError(f"{location} must end in .parquet or .csv, which chooses the format.")
     if filesystem.isdir(path):
         raise InputError(f"{location} is a folder. Give the name of a file.")
-    sources = {paths.absolute(source) for source in inputs if isinstance(source, str)}
-    if paths.absolute(location) in sources:
+    if not filesystem.exists(path):
+        return
+    if _resolved(location) in {_resolved(url) for source in inputs for url in _files_of(source)}:
         raise InputError(f"{location} is an input of this command. Choose another --out.")
-    if filesystem.exists(path) and not overwrite:
+    if not overwrite:
         raise InputError(f"{location} already exists. Pass --overwrite to replace it.")
+    if not _is_ours(location, columns):
+        raise InputError(
+            f"{location} was not written by this command, so it is never replaced. "
+            "Remove it, or choose another --out."
+        )
 
 
 @contextmanager
@@ -44,7 +57,8 @@ def table_writer(
     In a CSV, a cell of `title` or another `prose` column that a spreadsheet would run as a formula
     gets a leading apostrophe. Ids are left as they are spelled.
     """
-    check_output_file(location, overwrite)
+    check_output_file(location, overwrite, columns=schema.names)
+    schema = schema.with_metadata(_SIGNATURE)
     is_csv = str(location).lower().endswith(".csv")
     guarded = {"title", *prose} & set(schema.names) if is_csv else set()
     open_writer = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
@@ -63,6 +77,30 @@ def write_table(
         rows = pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
     with table_writer(location, rows.schema, overwrite=overwrite, prose=prose) as write:
         write(rows)
+
+
+def _files_of(source: object) -> list[str]:
+    try:
+        return [file.url for file in find_files(paths_of(source) or [])]
+    except InputError:  # the reader will say so
+        return []
+
+
+def _resolved(location: Location) -> str:
+    url = paths.absolute(location)
+    return os.path.realpath(url) if paths.is_local(url) else url
+
+
+def _is_ours(location: Location, columns: Sequence[str]) -> bool:
+    """Parquet carries our name. A CSV has only our way of quoting, and the columns that are due."""
+    filesystem, path = paths.locate(location)
+    with filesystem.open(path, "rb") as file, suppress(pa.ArrowException):
+        if not path.lower().endswith(".csv"):
+            return _SIGNATURE.items() <= (pyarrow.parquet.read_schema(file).metadata or {}).items()
+        if header := re.fullmatch(r'"(.*)"\n', file.readline().decode(errors="replace")):
+            names = header[1].split('","')
+            return not columns or names[-1] == columns[-1] or names[:3] == list(columns[:3])
+    return False
 
 
 def _defused(table: pa.Table, columns: set[str]) -> pa.Table:

@@ -22,6 +22,7 @@ from dlsrank.storage.paths import Location
 
 FORMAT_VERSION = 1
 WORKSPACE_NAME = ".dlsrank-work"
+_FILE_ENDING = re.compile(r"\.(csv|tsv|txt|dat|json|parquet|xlsx|gz|zip|pkl)$", re.IGNORECASE)
 _GENERATION = re.compile(r"generation-[0-9a-f]{12}")
 
 
@@ -86,6 +87,8 @@ def _opened(url: str, manifest: dict[str, Any]) -> Store:
 def check_replaceable(location: Location, overwrite: bool, kind: str | None = None) -> None:
     """Refuse a location that holds anything but a store of this kind, or one unless `overwrite`."""
     filesystem, path = paths.locate(location)
+    if _FILE_ENDING.search(path):
+        raise InputError(f"{location} is named like a file, but a store is a folder. Rename it.")
     ours = {paths.LOCK_NAME, WORKSPACE_NAME}
     if not is_store(location) and (filesystem.isfile(path) or set(paths.children(location)) - ours):
         raise InputError(

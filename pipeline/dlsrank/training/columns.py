@@ -65,13 +65,13 @@ def choose_columns(reader: TableReader, roles: Roles) -> Columns:
     if not features:
         ids = f" These look like ids: {', '.join(id_like)}." if id_like else ""
         raise InputError(f"{reader.name} has no feature columns.{ids} Name some with --feature.")
-    check_width(len(features), reader.name)
+    check_dense_width(len(features), reader.name)
     numeric = set(reader.numeric)
     categorical = [index for index, name in enumerate(features) if name not in numeric]
     return Columns(features, categorical, label, group, weight, id_like)
 
 
-def check_width(width: int, name: str) -> None:
+def check_dense_width(width: int, name: str) -> None:
     if width > MOST_FEATURES:
         raise InputError(
             f"{name} has {width:,} features, and rows are held dense, up to {MOST_FEATURES:,}. "
@@ -106,7 +106,7 @@ def read_features(
         for index, values in zip(quantities, cells, strict=False):
             features[index] = values.to_numpy(zero_copy_only=False)
         for index, values in zip(texts, cells[len(cells) - len(texts) :], strict=True):
-            features[index] = text_keys(pc.utf8_trim_whitespace(values)) >> 32
+            features[index] = _category_keys(values)
         check_features(features.T, columns.features, reader.name, rows_read)
         yield np.ascontiguousarray(features.T), cells[len(numbers) : len(cells) - len(texts)]
         rows_read += len(batch)
@@ -124,7 +124,7 @@ def read_rows(reader: TableReader, columns: Columns) -> Iterator[Rows]:
             values.to_numpy(zero_copy_only=False) for values in cells[: len(numeric)]
         )
         groups = cells[-1] if columns.group else None
-        place = f"{reader.name} (label {columns.label})"
+        place = reader.name
         yield checked_rows(features, labels, groups, next(iter(weights), None), place, rows_read)
         rows_read += len(labels)
 
@@ -142,7 +142,7 @@ def checked_rows(
     def refuse(bad: Array, cause: str) -> None:
         if bad.any():
             raise InputError(
-                f"{name}, row {first_row + bad.argmax() + 1}: {cause}. Mend or remove such rows."
+                f"{name}, data row {first_row + bad.argmax() + 1}: {cause}. Mend or remove such rows."
             )
 
     refuse(~np.isfinite(labels), "the label is missing (NaN) or infinite")
@@ -163,9 +163,15 @@ def check_features(features: Floats, names: Sequence[str], source: str, first_ro
         row, column = np.argwhere(infinite)[0]
         name = names[column] if names else column + 1
         raise InputError(
-            f"{source}, row {first_row + row + 1}: feature {name} is infinite. "
+            f"{source}, data row {first_row + row + 1}: feature {name} is infinite. "
             "Make it a number, or leave the cell empty."
         )
+
+
+def _category_keys(texts: pa.Array) -> Array:
+    """Blind to what saving a table changes: True or true, 1 or 1.0."""
+    plain = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
+    return text_keys(pc.replace_substring_regex(plain, r"^(-?\d+)\.0$", r"\1")) >> 32
 
 
 def _id_like(reader: TableReader, names: list[str]) -> list[str]:

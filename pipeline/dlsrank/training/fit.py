@@ -2,13 +2,16 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from dlsrank.cluster.progress import say, stage
+from dlsrank.errors import InputError
 from dlsrank.kernels import make_kernel
 from dlsrank.storage.tables import Table
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
 from dlsrank.training.history import History
-from dlsrank.training.methods import Assignment, solve_exact, solve_nystrom
+from dlsrank.training.methods import Assignment, solve_exact, solve_nystrom, steadied
 from dlsrank.training.model import Model
 from dlsrank.training.preprocessing import Preparation, learn_preprocessing, learn_targets
 from dlsrank.training.sampling import Sample, draw_sample
@@ -23,9 +26,13 @@ def fit_model(table: Table, settings: Settings, workspace: Workspace | None = No
     """
     job = settle(table, settings, workspace)
     with stage("Training"):
+        if settings.method == "dlsrank-c" and settings.regularization == AUTO:
+            job = steadied(job)
         history = History(workspace)
         solve = solve_exact if job.settings.centers == "all" else solve_nystrom
         solution = solve(job, history)
+    if not np.isfinite(solution.coefficients).all():
+        raise InputError("The numbers overflowed. Rescale the labels, weights or features.")
     return Model(
         solution.settings,
         job.preparation.preprocessing,
@@ -43,11 +50,18 @@ def settle(table: Table, asked: Settings, workspace: Workspace | None = None) ->
     """Learn the preprocessing, and choose the kernel, the regularization and the centres."""
     settings = plan.plan(table, asked)
     with stage("Choosing settings"):
-        sample = draw_sample(table, plan.sample_rows(table, settings), settings.seed)
+        sample = draw_sample(table, plan.sample_rows(table, settings, table.width), settings.seed)
         scale = settings.scale == AUTO
         preprocessing = learn_preprocessing(sample.rows.features, table.categorical, scale)
-        preparation = Preparation(preprocessing, learn_targets(sample.rows, rank=scale))
-        choice = _choice(sample._replace(rows=preparation(sample.rows)), settings, workspace)
+        preparation = Preparation(preprocessing, learn_targets(sample.rows, sample.extremes, scale))
+        room = plan.sample_rows(table, settings, preprocessing.width)
+        if preprocessing.width > table.width and sample.rows.size > room:
+            sample = sample._replace(rows=sample.rows.take(slice(room)), complete=False)
+        sample = sample._replace(rows=preparation(sample.rows))
+        choice = _choice(sample, settings, workspace)
+    if choice.metric.size:
+        stretched = sample.rows._replace(features=sample.rows.features @ choice.metric)
+        sample = sample._replace(rows=stretched)
     preparation = replace(preparation, preprocessing=preprocessing._replace(metric=choice.metric))
     centers = settings.centers
     if centers == AUTO:  # a table far larger than its sample can use more than the sample could
@@ -59,8 +73,7 @@ def settle(table: Table, asked: Settings, workspace: Workspace | None = None) ->
         regularization=choice.penalty,
         centers=centers,
     )
-    prepared = sample._replace(rows=preparation(sample.rows))
-    return Assignment(table, settings, preparation, prepared, machines_given=asked.machines != AUTO)
+    return Assignment(table, settings, preparation, sample, machines_given=asked.machines != AUTO)
 
 
 def _choice(sample: Sample, settings: Settings, workspace: Workspace | None) -> Choice:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from dlsrank.cluster.progress import say, stage
 from dlsrank.errors import InputError
+from dlsrank.readers.chunks import listed
 from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table, paths_of
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import check_replaceable, is_store, open_store
@@ -29,12 +30,16 @@ class TableSource:
             self.fingerprint = self.reader.fingerprint
             if self.columns.id_like:
                 say(f"Left out, since they look like ids: {', '.join(self.columns.id_like)}")
-        elif roles.features or roles.ids:
-            raise InputError(f"{source} is a store, whose columns are fixed. Leave them out.")
         else:
             self.fingerprint = open_store(self.store, "table").fingerprint
-            if roles.group and not open_table_store(self.store).grouped:
-                raise InputError(f"{source} is a store without groups. Leave --group out.")
+            table = open_table_store(self.store)
+            other_role = {roles.label, roles.group} & set(table.feature_names)
+            unmet = roles.weight or (roles.group and not table.grouped)
+            if roles.features or roles.ids or other_role or unmet:
+                raise InputError(
+                    f"{source} is a store, which fixes what each column is for. "
+                    "Leave out the options that name columns."
+                )
 
     def table(self, work: Workspace) -> Table:
         if self.reader is None or self.columns is None:
@@ -84,7 +89,8 @@ def fit_table(
         table = opened.table(work)
         texts = [table.feature_names[index] for index in table.categorical]
         encoded = f", of which these are texts: {', '.join(texts)}" if texts else ""
-        say(f"{table.size:,} rows and {table.width:,} features{encoded}")
+        named = f" ({listed(table.feature_names)})" if table.feature_names else ""
+        say(f"{table.size:,} rows and {table.width:,} features{named}{encoded}")
         model = fit_model(table, settings, work)
         model = replace(model, details=model.details | opened.describe())
         save_model(model, out, overwrite=overwrite, held=True)

@@ -1,7 +1,7 @@
 """The four methods, each as solvers joined to machines."""
 
 import math
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -28,6 +28,7 @@ from dlsrank.training.settings import AUTO, Settings
 from dlsrank.training.validation import spread_centers
 
 MOST_ROUNDS = 1000
+_MOST_RAISES = 20
 _PROBE_ROWS = _ROWS_TO_SUM = 8192
 _MOST_CENTERS_ON_WORKERS = 3000  # beyond, the sums would overfill a worker of 1 GB
 # Rounding in the sums, as a share of λ, that does not show in a solution or in a preconditioner.
@@ -78,8 +79,21 @@ def solve_exact(job: Assignment, history: History) -> Solution:
             if rounds:
                 exact.check_not_diverged(problem, last)
     settings = replace(settings, machines=len(chunks), rounds=last.round)
-    converged = last.converged or method == "lsrank"
+    # A direct solve cannot go on to a finer tolerance, so it is held to the usual one.
+    converged = last.converged or (method == "lsrank" and last.residual <= Settings.tol)
     return Solution(settings, machines.rows.features, last.point[0], converged)
+
+
+def steadied(job: Assignment) -> Assignment:
+    """The paper's step diverges when λ is small, so raise λ until the step's residual falls."""
+    for _ in range(_MOST_RAISES if job.settings.rounds else 0):
+        with suppress(ConvergenceError):
+            history = History()
+            converged = solve_exact(job, history).converged
+            if converged or history.rows[-1]["residual"] < history.rows[-2]["residual"]:
+                break
+        job = job._replace(settings=replace(job.settings, regularization=job.penalty * 10**0.5))
+    return job
 
 
 def solve_nystrom(job: Assignment, history: History) -> Solution:
@@ -87,7 +101,7 @@ def solve_nystrom(job: Assignment, history: History) -> Solution:
     table, settings, sample = job.table, job.settings, job.sample.rows
     whitening = Whitening(job.kernel, spread_centers(sample, int(settings.centers)))
     count = len(table.chunks) if settings.machines == AUTO else int(settings.machines)
-    machines = StreamingMachines(table.chunks, job.preparation, count)
+    machines = StreamingMachines(table.chunks, job.preparation, sample.features.shape[1], count)
 
     wanted = preconditioner_rows(table, len(whitening))
     small = job.sample.complete and wanted == table.size
@@ -121,7 +135,8 @@ def solve_nystrom(job: Assignment, history: History) -> Solution:
 
 def _machines_for(sample: Rows) -> StreamingMachines:
     count = 2 ** max(0, round(math.log2(sample.size / _ROWS_TO_SUM)))  # divides evenly among cores
-    return StreamingMachines([Chunk.of(rows) for rows in sample.cut(count)], _as_they_are, count)
+    chunks = [Chunk.of(rows) for rows in sample.cut(count)]
+    return StreamingMachines(chunks, _as_they_are, chunks[0].width, count)
 
 
 def _as_they_are(rows: Rows) -> Rows:

@@ -13,7 +13,7 @@ from dlsrank.storage.store import create_store, open_store
 from dlsrank.training.preprocessing import Preprocessing
 from dlsrank.training.settings import Settings
 
-_BLOCK_ROWS = 2**15
+_BLOCK_ROWS = 2**13
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,14 @@ class Model:
         return scores + self.offset
 
     def shortfall(self) -> str | None:
-        """What to warn of, if rounds that aim at the tolerance were stopped short of it."""
-        if self.converged or self.settings.method != "dlsrank-cg":
+        """What to warn of, if a method that aims at the tolerance fell short of it."""
+        method, rounds = self.settings.method, self.settings.rounds
+        if self.converged or method not in ("lsrank", "dlsrank-cg"):
             return None
+        remedy = "Raise the regularization" if method == "lsrank" else "Allow more rounds"
         return (
-            f"Not converged: after {self.settings.rounds} rounds the residual is "
-            f"{self.history[-1]['residual']:.1e}, above tol={self.settings.tol:g}. "
-            "Allow more rounds."
+            f"Not converged: after {rounds} rounds the residual is "
+            f"{self.history[-1]['residual']:.1e}, above tol={self.settings.tol:g}. {remedy}."
         )
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Array]]:

@@ -67,10 +67,10 @@ def preconditioner_rows(table: Table, centers: int) -> int:
     return min(table.size, max(rows, _LEAST_SAMPLE))
 
 
-def sample_rows(table: Table, settings: Settings) -> int:
+def sample_rows(table: Table, settings: Settings, width: int) -> int:
     centers = most_centers(settings)
     wanted = max(SEARCH_ROWS, preconditioner_rows(table, centers))
-    return min(wanted, max(_SAMPLE_BYTES // (8 * table.width), 2 * centers))
+    return min(wanted, max(_SAMPLE_BYTES // (8 * width), 2 * centers))
 
 
 def _plan_exact(table: Table, settings: Settings) -> Settings:

@@ -10,8 +10,9 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.solvers.rows import Rows, group_edges
 
-MOST_CATEGORIES = 100
+MOST_CATEGORIES = 500
 _MOST_GRADES = 32
+_WIDEST_STEP = 10  # between grades, in the narrowest steps
 _LABEL_KNOTS = 1024
 _LEAST_DEVIATION = 0.25
 _LIGHT_TAIL = 3  # interquartile ranges; a normal column's rows lie within 2.5, but for 1 in 1,000
@@ -44,6 +45,11 @@ class Preprocessing(NamedTuple):
             chosen = features[:, self.category_columns] == self.category_keys
             points = np.column_stack([points, empty[:, self.flagged], chosen])
         return points @ self.metric if self.metric.size else points
+
+    @property
+    def width(self) -> int:
+        """Of the points, which text columns can make far wider than the table."""
+        return len(self.numeric) + len(self.flagged) + len(self.category_keys)
 
     def describe(self) -> str:
         scaling = "asinh" if self.spreads.size else "none"
@@ -96,13 +102,14 @@ def learn_preprocessing(features: Floats, categorical: Sequence[int], scale: boo
     return Preprocessing(numeric, medians, flagged, columns.astype(int), keys, *scaling, nothing)
 
 
-def learn_targets(rows: Rows, rank: bool) -> Targets:
-    """A few grades, like stars or relevance levels, are kept: their spacing is deliberate."""
+def learn_targets(rows: Rows, extremes: tuple[float, float], rank: bool) -> Targets:
+    """A few grades, like stars or relevance levels, are kept, unless one is far from the rest."""
     offset = float(np.average(rows.labels, weights=rows.weights))
-    if not rank or len(np.unique(rows.labels)) <= _MOST_GRADES:
+    steps = np.diff(np.union1d(rows.labels, extremes))
+    if not rank or (len(steps) < _MOST_GRADES and steps.max() <= _WIDEST_STEP * steps.min()):
         return Targets(offset, np.empty(0), np.empty(0))
     ordered = np.sort(rows.labels)
-    knots = np.unique(ordered[np.linspace(0, rows.size - 1, _LABEL_KNOTS).astype(int)])
+    knots = np.union1d(ordered[np.linspace(0, rows.size - 1, _LABEL_KNOTS).astype(int)], extremes)
     places = np.searchsorted(ordered, knots, "left") + np.searchsorted(ordered, knots, "right")
     return Targets(offset, knots, places / (2 * rows.size) - 0.5)
 

@@ -9,22 +9,24 @@ from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import compute, task
 from dlsrank.datasets.hashing import scramble, seeded
 from dlsrank.errors import InputError
-from dlsrank.solvers.rows import Rows, group_edges, join_rows
+from dlsrank.solvers.rows import Centering, Rows, group_edges, join_rows
 from dlsrank.storage.parts import Part
 from dlsrank.storage.tables import Chunk, Table
 
 _MOST_UNIT_ROWS = 512
 _LEAST_UNITS = 10
+_FEW = 100
 
 
 class Sample(NamedTuple):
-    """Rows in random order, so that any prefix is a sample too, with repeats merged into weights.
+    """Rows in random order, so that any prefix is a sample too.
 
     Groups come whole, except that a very large one comes as several smaller ones.
     """
 
     rows: Rows
     table_total: float  # the whole table's weight
+    extremes: tuple[float, float]  # its lowest and highest label
     complete: bool  # whether it has the whole table's objective
 
 
@@ -47,30 +49,35 @@ def draw_sample(table: Table, size: int, seed: int) -> Sample:
         for chunk, start in zip(table.chunks, starts, strict=False)
     )
     _check_something_to_learn(drawn, table)
-    rows = in_random_order(merge_repeats(join_rows([part.rows for part in drawn])), seed)
+    rows = join_rows([part.rows for part in drawn])
+    # Repeats belong on both sides of a split, as they will be in use, unless the rows are so few
+    # that a copy would pass for evidence.
+    rows = in_random_order(merge_repeats(rows) if rows.size <= _FEW else _in_own_order(rows), seed)
+    extremes = min(part.lowest for part in drawn), max(part.highest for part in drawn)
     total = sum(part.total for part in drawn)
     if rows.groups is None:
-        return Sample(rows, total, fraction >= 1)
+        return Sample(rows, total, extremes, fraction >= 1)
     unit_rows = int(np.clip(rows.size // _LEAST_UNITS, 2, _MOST_UNIT_ROWS))
     units = _unit_keys(rows.groups, unit_rows)
     whole = len(np.unique(units)) == len(np.unique(rows.groups))
     order = np.argsort(seeded(units, seed, 1), kind="stable")
-    return Sample(rows._replace(groups=units).take(order), total, whole and fraction >= 1)
+    return Sample(rows._replace(groups=units).take(order), total, extremes, whole and fraction >= 1)
 
 
-def merge_repeats(rows: Rows) -> Rows:
-    """The distinct rows, in an order that depends on their values alone.
-
-    Merged, a row and its copy never fall on opposite sides of a validation split.
-    """
-    groups = np.zeros(rows.size, np.int8) if rows.groups is None else rows.groups
-    rows = rows.take(np.lexsort((rows.labels, _projection(rows.features), groups)))
+def merge_repeats(rows: Rows, whatever_the_label: bool = False) -> Rows:
+    """Equal rows as one, with their total weight and mean label. The minimiser stays the same."""
+    rows = _in_own_order(rows)
     before, after = rows.features[:-1], rows.features[1:]
     same = ((before == after) | (np.isnan(before) & np.isnan(after))).all(axis=1)
-    same &= rows.labels[:-1] == rows.labels[1:]
+    same &= whatever_the_label | (rows.labels[:-1] == rows.labels[1:])
     same[group_edges(rows.groups, rows.size)[1:-1] - 1] = False
-    firsts = np.flatnonzero(np.concatenate([[True], ~same]))
-    return rows.take(firsts)._replace(weights=np.add.reduceat(rows.centering.weights, firsts))
+    runs = Centering(
+        np.flatnonzero(np.concatenate([[True], ~same, [True]])), rows.centering.weights
+    )
+    firsts = runs.edges[:-1]
+    labels = rows.labels - runs.deviations(rows.labels) if whatever_the_label else rows.labels
+    weights = np.add.reduceat(runs.weights, firsts)
+    return rows._replace(labels=labels).take(firsts)._replace(weights=weights)
 
 
 def in_random_order(rows: Rows, seed: int) -> Rows:
@@ -89,6 +96,12 @@ def distinct_points(features: Floats, count: int) -> Floats:
         if len(points) == count:
             break
     return np.array(list(points.values()))
+
+
+def _in_own_order(rows: Rows) -> Rows:
+    """An order that depends on the rows' values alone, with equal features adjacent."""
+    groups = np.zeros(rows.size, np.int8) if rows.groups is None else rows.groups
+    return rows.take(np.lexsort((rows.labels, _projection(rows.features), groups)))
 
 
 def _draw(chunk: Chunk, first_row: int, fraction: float, seed: int) -> _Drawn:

@@ -10,6 +10,7 @@ from dlsrank.cluster.progress import update
 from dlsrank.kernels import DistanceKernel, Kernel, Linear, make_kernel
 from dlsrank.solvers.rows import Rows
 from dlsrank.training.metric import average_metric, median_distance, stretch_for
+from dlsrank.training.sampling import in_random_order, merge_repeats
 from dlsrank.training.settings import AUTO, Settings
 from dlsrank.training.validation import FIRST_STEP, Fold, Trial, make_folds, run_trial
 
@@ -35,14 +36,25 @@ class Choice(NamedTuple):
     metric: Floats
 
 
+def untuned_kernel(asked: Settings, points: Floats) -> Kernel:
+    """What is left open becomes a Matérn kernel, as wide as the median distance."""
+    if isinstance(asked.kernel, Kernel):
+        return asked.kernel
+    bandwidth = median_distance(points) if asked.bandwidth == AUTO else float(asked.bandwidth)
+    return make_kernel(_FIRST_KERNEL if asked.kernel == AUTO else asked.kernel, bandwidth=bandwidth)
+
+
 def needs_search(settings: Settings) -> bool:
     return settings.regularization == AUTO or settings.kernel == AUTO or _open_widths(settings)
 
 
 def choose(sample: Rows, table_total: float, settings: Settings, most_centers: int) -> Choice:
     """`sample` is prepared and in random order. `table_total` is the whole table's weight."""
+    if sample.weights is not None and sample.groups is None:
+        # Rows that count clicks and non-clicks for one case would mislead from opposite folds.
+        sample = in_random_order(merge_repeats(sample, whatever_the_label=True), settings.seed)
     search = _Search(sample.take(slice(SEARCH_ROWS)), settings)
-    kernel = search.kernel(_FIRST_KERNEL if settings.kernel == AUTO else settings.kernel)
+    kernel = untuned_kernel(settings, sample.features)
     metric_open = settings.scale == AUTO and isinstance(kernel, DistanceKernel)
     count_open = settings.centers == AUTO
     if sample.size < _LEAST_ROWS or not (needs_search(settings) or metric_open or count_open):
@@ -75,13 +87,6 @@ class _Search:
         self._rows, self._settings = rows, settings
         self.penalty = None if settings.regularization == AUTO else float(settings.regularization)
 
-    def kernel(self, kind: str | Kernel, bandwidth: float | None = None) -> Kernel:
-        if isinstance(kind, Kernel):
-            return kind
-        if self._settings.bandwidth != AUTO:
-            bandwidth = float(self._settings.bandwidth)
-        return make_kernel(kind, bandwidth=bandwidth or median_distance(self._rows.features))
-
     def first_trial(self, kernel: Kernel, most_centers: int) -> Trial:
         centers = min(most_centers, int(np.clip(self._rows.size // 16, 250, 1000)))
         return run_trial(kernel, centers, make_folds(self._rows), FIRST_STEP, self.penalty)
@@ -113,7 +118,9 @@ class _Search:
         return best
 
     def try_other_kernels(self, best: Trial) -> Trial:
-        others = (self._trial(best, name, self.kernel(name)) for name in _OTHER_KERNELS)
+        asked = (replace(self._settings, kernel=name) for name in _OTHER_KERNELS)
+        kernels = (untuned_kernel(settings, self._rows.features) for settings in asked)
+        others = (self._trial(best, kernel.name, kernel) for kernel in kernels)
         rival = self.walk_bandwidth(min(others, key=lambda trial: trial.loss))
         return rival if rival.beats(best, 0.0) else best
 

@@ -21,8 +21,8 @@ from dlsrank.training.columns import Roles, read_features
 from dlsrank.training.fit import settle
 from dlsrank.training.jobs import TableSource
 from dlsrank.training.preprocessing import learn_preprocessing
+from dlsrank.training.search import untuned_kernel
 from dlsrank.training.settings import AUTO, Settings
-from dlsrank.training.streaming import untuned_kernel
 
 SAMPLE_ROWS = 2000
 _MOST_SAMPLE_ROWS = 10_000

@@ -9,13 +9,12 @@ import numpy as np
 
 from dlsrank.arrays import Array, Floats
 from dlsrank.errors import ConvergenceError, InputError
-from dlsrank.kernels import Kernel, make_kernel
 from dlsrank.solvers.opera import BudgetStream, ExactStream
 from dlsrank.solvers.rows import Rows
 from dlsrank.solvers.whitening import Whitening
-from dlsrank.training.metric import median_distance
 from dlsrank.training.model import Model
 from dlsrank.training.preprocessing import Preprocessing, learn_preprocessing
+from dlsrank.training.search import untuned_kernel
 from dlsrank.training.settings import AUTO, Settings
 
 OPENING_ROWS = 500
@@ -137,14 +136,6 @@ def _preprocessing(features: Floats, categorical: list[int], asked: Settings) ->
             "them. Shuffle the rows, or pass scale=None."
         )
     return learn_preprocessing(np.nan_to_num(features), (), scale=False)
-
-
-def untuned_kernel(asked: Settings, points: Floats) -> Kernel:
-    """What is left open becomes a Matérn kernel, as wide as the median distance."""
-    if isinstance(asked.kernel, Kernel):
-        return asked.kernel
-    bandwidth = median_distance(points) if asked.bandwidth == AUTO else float(asked.bandwidth)
-    return make_kernel("matern" if asked.kernel == AUTO else asked.kernel, bandwidth=bandwidth)
 
 
 def _most_points(settings: Settings) -> int:

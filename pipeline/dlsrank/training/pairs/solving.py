@@ -28,9 +28,8 @@ from dlsrank.training.model import Model
 from dlsrank.training.pairs.tuning import tune_penalty
 from dlsrank.training.preprocessing import Preprocessing, learn_preprocessing
 from dlsrank.training.sampling import distinct_points
-from dlsrank.training.search import needs_search
+from dlsrank.training.search import needs_search, untuned_kernel
 from dlsrank.training.settings import AUTO, Settings
-from dlsrank.training.streaming import untuned_kernel
 
 _METHOD = "dlsrank-cg"
 _HINGE_WIDTH = 4.0  # so wide that every pair has curvature at the start
