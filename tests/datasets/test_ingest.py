@@ -190,6 +190,18 @@ def test_ambiguous_dates_matter_only_where_time_is_used(cli, csv, tmp_path):
         assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("start", ["1600000000", "1600000000.", "2020-09-13T12:26:40."])
+def test_fractions_of_a_second_keep_their_order(cli, csv, tmp_path, start):
+    rows = [("x", 5, 900), ("x", 1, 100), *((f"i{n}", 3, 200 + n) for n in range(9))]
+    path = csv("user,item,rating,time\n" + "".join(f"a,{i},{r},{start}{t}\n" for i, r, t in rows))
+    assert cli("split", path, "--out", tmp_path / "parts", "--last", 1).code == 0
+    test = pd.read_parquet(tmp_path / "parts/test.parquet")
+    assert rows_of(test) == [("a", "x", 5, 1_600_000_000.9)]
+    ingest(path, tmp_path / "copy.csv")
+    first, copy = (as_store(file, f"{file}.zarr") for file in (path, tmp_path / "copy.csv"))
+    assert first.fingerprint == copy.fingerprint
+
+
 def test_skipped_and_bad_rows_are_counted(cli, csv, tmp_path):
     path = csv("user,item,rating\na,x,1\na,y,\nb,x,abc\nb,y,2\n")
     refused = cli("ingest", path, "--out", tmp_path / "s")
@@ -237,6 +249,15 @@ def test_info_counts_and_names_a_damaged_chunk(cli, tmp_path):
     damaged = cli("info", tmp_path / "s")
     assert (damaged.code, str(chunk) in damaged.err) == (2, True)
     assert cli("info", tmp_path / "absent").code == 2
+
+
+def test_info_lists_a_folder_of_results_with_no_store(cli, csv, tmp_path):
+    path, out = csv("user,item\na,x\na,y\n"), tmp_path / "parts"
+    assert cli("split", path, "--out", out, "--test", 0.5).code == 0
+    assert "`dlsrank split`: test.parquet, train.parquet" in cli("info", out).out
+    record = out / ".dlsrank.json"
+    record.write_text(record.read_text().replace("true", "false"))
+    assert "is not whole" in cli("info", out).err
 
 
 def test_a_store_may_be_a_url(tmp_path):

@@ -108,6 +108,7 @@ def test_a_cluster_writes_what_threads_write(cli, ratings, scheduler, tmp_path):
     [
         (("--test", 0.7, "--validation", 0.3), "under 1"),
         (("--last", 1, "--date", "2020-01-05"), "not both"),
+        (("--last", 1, "--test", 0.5), "leave out --test"),
         (("--validation-date", "2020-01-05"), "--date"),
         (("--date", "2030-01-01"), "No rating"),
         (("--by", "time", "--time-column", "none"), "no times"),

@@ -99,3 +99,8 @@ def test_lists_larger_than_memory_match_trec_eval(small_pieces):
     )
     firsts = lists.loc[lists.groupby("user")["score"].idxmax(), "item"]
     assert ours["coverage@1"] == pytest.approx(firsts.nunique() / 30)
+
+
+def test_lists_may_name_their_columns_as_the_truth_does(run):
+    options = "--user-column", "who", "--item-column", "what", "--json"
+    assert run("what,who\n7,1\n", *options, truth="who,what\n1,7\n").json["ndcg@10"] == 1

@@ -148,3 +148,9 @@ def test_a_store_brings_its_own_label_and_groups(cli):
     found = cli("evaluate", "table.zarr", "--score", "x", "--scores", "scores.txt", "--json").json
     assert (found["misranking"], found["groups"]) == (0.5, 2)
     assert found["scores"]["scores.txt"]["misranking"]["mean"] == 0
+
+
+def test_the_usual_label_is_named_and_unused_groups_are_pointed_out(run):
+    out = run(qid=[1, 1, 2], rating=[1, 2, 3], score=[1, 2, 3]).out
+    assert "Label: rating." in out
+    assert "within each 'qid', pass it as --group" in out

@@ -36,13 +36,14 @@ def test_numbers_are_floats_and_text_is_as_spelled(write):
     [
         ("1,2.5\n3,4.5\n", ["1", "2"], ["1", "2"]),
         (",a,b\n0,5,6\n1,7,8\n", ["1", "a", "b"], ["a", "b"]),
+        (",0,1,2\n0,.5,.1,1\n1,.2,.3,0\n", ["Unnamed: 0", *"012"], list("012")),
         ("0,1,label\n.5,.1,1\n.2,.3,0\n", ["0", "1", "label"], ["0", "1", "label"]),
         ("0,1,2,3,4\n.5,.1,1,2,3\n", list("01234"), list("01234")),
         ("# a b\n1 2\n3 4\n", ["a", "b"], ["a", "b"]),
         ("winner,loser\nann,bob\n", ["winner", "loser"], []),
         ("my label\n1\n2\n", ["my label"], ["my label"]),
         ("Exported:,2020-01-01,\nRows:,2,\na,b,c\n1,2,3\n4,5,6\n", list("abc"), list("abc")),
-        ("1,2,2020-01-01 10:00\n3,4,2020-01-01 11:00\n", ["1", "2", "3"], ["1", "2"]),
+        ("1,2,2020-01-01 10:00\n3,4,2020-01-01 11:00\n", ["1", "2", "3"], ["1", "2", "3"]),
     ],
 )
 def test_headers(write, text, columns, numeric):
@@ -72,6 +73,7 @@ def test_decimal_marks(write, cells, decimal, expected):
     [
         ("c;1,234", "line 4: the decimal mark of '1,234'.*--decimal"),
         ("c;abc", "line 4: 'abc' in column 'x' is not a number"),
+        ("c;2020-03-04", "line 4: '2020-03-04' in column 'x' is not a number"),
         ("Total;3", "line 4: the last row holds totals"),
     ],
 )
@@ -89,6 +91,22 @@ def test_a_required_cell_is_missed_by_line_or_by_row(write, tmp_path):
     (partition,) = open_table(tmp_path / "t.parquet").partitions(text=["q"], required=["q"])
     with pytest.raises(InputError, match="row 3: column 'q'"):
         list(partition.batches())
+
+
+def test_dates_are_the_same_seconds_in_a_frame_and_in_its_csv(write):
+    frame = pd.DataFrame({"day": pd.to_datetime(["1970-01-02", None, "2020-03-04"]), "n": 1})
+    frame["at"] = frame["day"].dt.tz_localize("Europe/Paris") + pd.Timedelta("1.5s")
+    expected = {"day": [86400, None, 1583280000], "at": [82801.5, None, 1583276401.5]}
+    for table in (open_table(frame), open_table(write(frame.to_csv(index=False)))):
+        assert table.numeric == ["day", "n", "at"]
+        assert table.read(["day", "at"]).to_pydict() == expected
+    waits = open_table(pd.DataFrame({"wait": pd.to_timedelta(["90s"])}))
+    assert waits.read(waits.numeric).to_pydict() == {"wait": [90]}
+
+
+def test_a_header_that_the_user_vouches_for_is_the_first_row(write):
+    table = open_table(write("a,b\nuser,item\n1,2\n"), TableOptions(header=True))
+    assert table.columns == ["a", "b"]
 
 
 def test_dataframe_types():

@@ -110,3 +110,17 @@ def test_the_papers_thresholds_stand_when_the_data_meets_them(tmp_path):
 def test_given_thresholds_are_met_or_refused(film_store, thresholds, remedy):
     with pytest.raises(InputError, match=remedy):
         choose_panel(film_store, thresholds, 0)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.zarr"])
+def test_a_submatrix_goes_through_fit_predict_and_evaluate(cli, film_store, tmp_path, name):
+    table, model, scored = (tmp_path / own for own in (name, "m.zarr", "scored.csv"))
+    settings = "--bandwidth", 3, "--regularization", 0.01, "--label", "rating"
+    assert (
+        cli("submatrix", film_store.path, "--user", 1, "--references", 9, "--out", table).code == 0
+    )
+    assert cli("fit", table, *settings, "--out", model).code == 0
+    assert "regularization: 0.01\n" in cli("info", model).out
+    assert cli("predict", model, table, "--out", scored).code == 0
+    found = cli("evaluate", scored, "--json").json["misranking"]
+    assert found == cli("evaluate", table, "--scores", scored, "--json").json["misranking"] < 0.5

@@ -184,4 +184,5 @@ def _interval(low: float, high: float) -> str | None:
 def _conventions(result: "Evaluation") -> str:
     gain, least, empty = (result.conventions[key] for key in ("gain", "relevant", "empty_queries"))
     relevant = "above 0" if least is None else f"{least:g} or more"
-    return f"Gain: {gain} ({_GAINS[gain]}). Relevant: {relevant}. Empty queries: {empty}."
+    label = f"Label: {result.conventions['label']}. " if "label" in result.conventions else ""
+    return f"{label}Gain: {gain} ({_GAINS[gain]}). Relevant: {relevant}. Empty queries: {empty}."

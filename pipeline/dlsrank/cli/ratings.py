@@ -1,6 +1,6 @@
 """The commands ingest, split, fetch, info and synth ratings."""
 
-from dataclasses import fields
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import typer
@@ -14,6 +14,7 @@ from dlsrank.datasets.options import epoch_seconds
 commands = typer.Typer()
 AsJson = Annotated[bool, option("Print the result as JSON.", None, "--json")]
 _LONGEST_VALUE = 100
+_UNSHOWN = ("kind", "whole", "history", "chunks")
 
 
 @commands.command()
@@ -49,7 +50,7 @@ def split(
     validation: Annotated[float, option("The share for validation.parquet.")] = 0.0,
     last: Annotated[int | None, option("Test on each user's last N.", metavar="N")] = None,
     validation_last: Annotated[int, option("Validate on the N before those.", metavar="N")] = 0,
-    date: Annotated[str | None, option("Test on all ratings from this date on.")] = None,
+    date: Annotated[str | None, option("Test on known users from this date on.")] = None,
     validation_date: Annotated[str | None, option("Validate from this date to --date.")] = None,
 ) -> None:
     """Divide ratings into training and test files, the same way for the same seed."""
@@ -65,8 +66,11 @@ def split(
         return
     rows = [(f"{out}/{name}.parquet", *size.values()) for name, size in result.parts.items()]
     print_table(["file", "ratings", "users"], rows)
-    if "newcomers" in result.parts:
-        print_text("Newcomers have no rating before the date, so nothing to train on.")
+    if result.parts.get("newcomers", {}).get("ratings"):
+        print_text(
+            "Newcomers have no rating early enough to train on, so they are in no other file. "
+            "Add them to the test ratings to measure cold starts too."
+        )
 
 
 @commands.command()
@@ -123,19 +127,32 @@ def synth_ratings(
 
 
 def _print_description(path: str, described: dict[str, Any]) -> None:
-    from dlsrank.storage.ratings import KIND, RatingsSummary
+    from dlsrank.storage.ratings import KIND, RatingsStore
 
     if described["kind"] == "results":
+        if described["files"]:
+            files = ", ".join(described["files"])
+            print_text(f"{path} holds the results of `dlsrank {described['command']}`: {files}")
         for name, store in described["stores"].items():
             _print_description(f"{path.rstrip('/')}/{name}", store)
         return
     print_text(f"{path} is a whole {described['kind']} store.")
     if described["kind"] == KIND:
-        summary = RatingsSummary(**{f.name: described[f.name] for f in fields(RatingsSummary)})
-        print_text("\n".join(summary.lines()))
+        print_text("\n".join(RatingsStore.open(path).summary.lines()))
         return
+    for name, text in _facts(described):
+        cut = "... (--json gives all)" if len(text) > _LONGEST_VALUE else ""
+        print_text(f"{name}: {text[:_LONGEST_VALUE]}{cut}")
+
+
+def _facts(described: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """A line for each setting, however deep it lies. Records of rounds and chunks are left out."""
     for name, value in described.items():
-        if name not in ("kind", "whole"):
-            text = str(value)
-            cut = "... (--json gives all)" if len(text) > _LONGEST_VALUE else ""
-            print_text(f"{name}: {text[:_LONGEST_VALUE]}{cut}")
+        if name in _UNSHOWN or value in (None, [], {}):
+            continue
+        if isinstance(value, dict):
+            yield from _facts(value, f"{prefix}{name}.")
+        elif isinstance(value, list):
+            yield prefix + name, ", ".join(map(str, value))
+        else:
+            yield prefix + name, f"{value:.6g}" if isinstance(value, float) else str(value)

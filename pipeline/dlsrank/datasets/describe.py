@@ -1,21 +1,36 @@
-"""What a store of any kind holds."""
+"""What a store or a folder of results holds."""
 
 from typing import Any
 
+from dlsrank.errors import StoreError
 from dlsrank.storage import paths
+from dlsrank.storage.folders import _record
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import is_store, open_store
 
 
 def describe(location: Location) -> dict[str, Any]:
-    """The kind and attributes of a store, or of each store in a folder of results.
+    """The kind and attributes of a store, or the files and stores in a folder of results.
 
     Every chunk is checked first, and a `StoreError` names any that is missing or damaged.
     """
-    if not is_store(location):
-        inside = {name: f"{paths.absolute(location)}/{name}" for name in paths.children(location)}
-        if stores := {name: describe(url) for name, url in inside.items() if is_store(url)}:
-            return {"kind": "results", "whole": True, "stores": stores}
+    if not is_store(location) and (results := _results(location)):
+        return results
     store = open_store(location)
     store.verify()
     return {**store.attributes, "kind": store.kind, "whole": True}
+
+
+def _results(location: Location) -> dict[str, Any] | None:
+    folder = paths.absolute(location)
+    inside = {name: f"{folder}/{name}" for name in paths.children(folder)}
+    stores = {name: describe(url) for name, url in inside.items() if is_store(url)}
+    record = _record(folder)
+    if record["names"] and not record["whole"]:
+        raise StoreError(
+            f"{location} is not whole: `dlsrank {record['command']}` stopped while it was "
+            "replacing the results. Run the same command again."
+        )
+    files = [name for name in record["names"] if name not in stores]
+    found = {"command": record["command"], "files": files, "stores": stores}
+    return {"kind": "results", "whole": True, **found} if files or stores else None

@@ -43,6 +43,8 @@ class Holdout:
             return "give --last or --date, not both"
         if (self.last is not None and self.last < 1) or self.validation_last < 0:
             return "--last must be at least 1, and --validation-last at least 0"
+        if self.test != Holdout.test and (self.last is not None or self.date is not None):
+            return "--last and --date decide the test ratings, so leave out --test"
         if self.validation and (self.last is not None or self.date is not None):
             return "beside --last or --date, use --validation-last or --validation-date"
         if self.validation_last and self.last is None:

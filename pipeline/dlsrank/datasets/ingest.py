@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.progress import say, stage
+from dlsrank.cluster.progress import say, stage, update
 from dlsrank.cluster.tasks import stream, task
 from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.datasets.sources import KnownRatings, stored_ratings
@@ -32,12 +32,14 @@ def ingest(
     """
     if not is_table_file(out):
         return _build(source, out, options, overwrite).summary
-    check_output_file(out, overwrite, [str(source) if isinstance(source, os.PathLike) else source])
+    check_output_file(out, overwrite, [source])
     with workspace.scratch(out) as folder:
         store = _as_store(source, f"{folder}/ratings.zarr", options)
         with stage("Export"), table_writer(out, store.schema, overwrite=overwrite) as write:
-            for table in stream(task("export", store.table, i) for i in range(store.n_chunks)):
+            tasks = (task("export", store.table, i) for i in range(store.n_chunks))
+            for done, table in enumerate(stream(tasks), 1):
                 write(table)
+                update(f"chunk {done}/{store.n_chunks}")
     return store.summary
 
 

@@ -4,8 +4,8 @@ Each block of rows is written as a run: one file, ordered by bucket. A bucket is
 bytes in every run. Unlike Dask's shuffle this buffers nothing, and it survives a worker's death.
 """
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,21 @@ class Run(NamedTuple):
     schema: pa.Schema
     offsets: Integers
     counts: Integers
+
+
+def regathered(tables: Iterable[pa.Table | pa.RecordBatch], rows: int) -> Iterator[pa.Table]:
+    """The same rows, in blocks of this many."""
+    pending: list[pa.RecordBatch] = []
+    room = rows
+    for batch in chain.from_iterable(pa.table(table).to_batches() for table in tables):
+        while len(batch):
+            pending.append(batch[:room])
+            batch, room = batch[room:], room - len(pending[-1])
+            if not room:
+                yield pa.Table.from_batches(pending)
+                pending, room = [], rows
+    if pending:
+        yield pa.Table.from_batches(pending)
 
 
 def write_run(url: str, rows: pa.Table | pa.RecordBatch, buckets: Integers, n_buckets: int) -> Run:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dlsrank.cluster.progress import stage
+from dlsrank.cluster.progress import stage, update
 from dlsrank.cluster.tasks import stream, task
 from dlsrank.datasets.holdout import NEWCOMER, TEST, TRAIN, VALIDATION, Holdout, assign_parts
 from dlsrank.datasets.ingest import AS_GIVEN, as_store_in, fingerprint
@@ -66,7 +66,8 @@ def _write_parts(
             part: stack.enter_context(table_writer(folder.staged(name), store.schema))
             for part, name in files.items()
         }
-        for pieces in stream(tasks):
+        for done, pieces in enumerate(stream(tasks), 1):
+            update(f"chunk {done}/{store.n_chunks}")
             for part, (table, n_users) in pieces.items():
                 writers[part](table)
                 sizes[PART_NAMES[part]]["ratings"] += len(table)

@@ -1,7 +1,7 @@
 """From a stream of ratings to a store: encode and spill, sort and filter, then cut into chunks."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeAlias, TypeVar
 
@@ -14,6 +14,7 @@ from dlsrank.cluster.progress import update
 from dlsrank.datasets.filters import Core, RowFilter
 from dlsrank.datasets.hashing import text_keys
 from dlsrank.datasets.options import IngestOptions
+from dlsrank.datasets.shuffle import regathered
 from dlsrank.datasets.sources import KnownRatings
 from dlsrank.datasets.spill import BLOCK_ROWS, ROW, Spill, Vocabulary, by_user, open_spill
 from dlsrank.datasets.spread import refuse_ambiguous_zeros, spread_of
@@ -52,8 +53,9 @@ def build_store(reader: Reader, writer: StoreWriter, options: IngestOptions) -> 
             return (rows[name] for rows in core.blocks(0, len(user_ids)))
 
         has_times = reader.time_problem is None and any(
-            np.isfinite(t).any() for t in column("time")
+            np.isfinite(times).any() for times in column("time")
         )
+        whole_seconds = not any((np.floor(times) < times).any() for times in column("time"))
         spread = spread_of(lambda: column("rating"))
         first_users = _write_users(writer, core, user_ids.filter(core.users), has_times)
     item_ids = item_ids.filter(core.items)
@@ -73,6 +75,7 @@ def build_store(reader: Reader, writer: StoreWriter, options: IngestOptions) -> 
         **spread._asdict(),
         dropped=dict(+dropped),
         notes=list(reader.notes),
+        whole_seconds=whole_seconds,
     )
     return RatingsStore(writer.commit({**summary.to_dict(), "first_users": first_users}))
 
@@ -93,7 +96,8 @@ def _fill(
 ) -> tuple[pa.Array, pa.Array, Counter[str]]:
     """Fill the spill with the rows that pass, in order. Return the ids by code, and the drops."""
     users, items = Vocabulary(), Vocabulary()
-    for table in _ahead(_gathered(reader.batches())):
+    # Large tables, because encoding any table costs a pass over the ids seen so far.
+    for table in _ahead(regathered(reader.batches(), BLOCK_ROWS)):
         rows = np.empty(len(table), ROW)
         rows["user"], rows["item"] = users.encode(table["user"]), items.encode(table["item"])
         rows["rating"] = table["rating"].to_numpy() if reader.has_rating else 1.0
@@ -118,19 +122,6 @@ def _fill(
     return user_ids, item_ids, dropped + row_filter.dropped
 
 
-def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    """Large tables, because encoding any table costs a pass over the ids seen so far."""
-    pending, n_rows = [], 0
-    for batch in batches:
-        pending.append(batch)
-        n_rows += len(batch)
-        if n_rows >= BLOCK_ROWS:
-            yield pa.Table.from_batches(pending)
-            pending, n_rows = [], 0
-    if n_rows:
-        yield pa.Table.from_batches(pending)
-
-
 def _ahead(items: Iterator[Item]) -> Iterator[Item]:
     """Make the next item in another thread while the caller uses this one."""
     with ThreadPoolExecutor(1) as thread:
@@ -149,10 +140,8 @@ def _write_users(writer: StoreWriter, core: Core, ids: pa.Array, has_times: bool
         -(-n_ratings // CHUNK_RATINGS), min(FEW_CHUNKS, n_ratings // SMALL_CHUNK_RATINGS)
     )
     bounds = even_bounds(counts, n_chunks)
-    spilled_users, item_codes = (
-        np.flatnonzero(core.users),
-        np.cumsum(core.items, dtype=np.int32) - 1,
-    )
+    spilled_users = np.flatnonzero(core.users)
+    item_codes = np.cumsum(core.items, dtype=np.int32) - 1
 
     def chunk(first: int, stop: int) -> dict[str, Array]:
         rows = np.concatenate(list(core.blocks(spilled_users[first], spilled_users[stop - 1] + 1)))

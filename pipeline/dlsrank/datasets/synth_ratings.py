@@ -11,8 +11,6 @@ from dlsrank.storage.files import is_table_file, table_writer, write_table
 from dlsrank.storage.folders import output_folder
 from dlsrank.storage.paths import Location
 
-_TYPES = [pa.string(), pa.string(), pa.float64(), pa.int64()]
-
 
 def synth_ratings(
     out: Location, rows: int, seed: int = 0, *, overwrite: bool = False
@@ -41,8 +39,8 @@ def synth_ratings(
 
 def _write_ratings(model: TasteModel, out: Location, names: list[str], overwrite: bool) -> None:
     # The ids are numbers, which a CSV then spells without quotes, as MovieLens does.
-    types = [pa.int64(), pa.int64(), *_TYPES[2:]] if str(out).lower().endswith(".csv") else _TYPES
-    schema, written = pa.schema(zip(names, types, strict=True)), 0
+    ids = pa.int64() if str(out).lower().endswith(".csv") else pa.string()
+    schema, written = pa.schema(zip(names, [ids, ids, pa.float64(), pa.int64()], strict=True)), 0
     with table_writer(out, schema, overwrite=overwrite) as write, stage("Generate"):
         for batch in model.batches():
             write(batch.rename_columns(names))

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Floats, Integers
+from dlsrank.cluster.progress import update
 from dlsrank.datasets.spill import Vocabulary
 from dlsrank.errors import InputError
 from dlsrank.evaluation.pieces import rechunk
 from dlsrank.readers.chunks import listed
-from dlsrank.readers.names import USUAL, first_named
+from dlsrank.readers.names import USUAL, first_named, plain
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.readers.tables import TableReader, open_table
 from dlsrank.storage.ratings import RatingsStore
@@ -45,8 +46,10 @@ class ListFile(NamedTuple):
     @classmethod
     def open(cls, source: Any, given: ListColumns, options: RatingsOptions) -> Self:
         reader = open_table(source, options)
-        user = _id_column(reader, given.user, "--group", _USER, 0)
-        item = _id_column(reader, given.item, "--item", _ITEM, 1)
+        # Lists often name their columns as the ratings do.
+        users, items = plain(options.user_column or "user"), plain(options.item_column or "item")
+        user = _id_column(reader, given.user, "--group", (users, *_USER), 0)
+        item = _id_column(reader, given.item, "--item", (items, *_ITEM), 1)
         if given.rank and given.score:
             raise InputError("Lists have one order. Give --rank or --score, not both.")
         rank = reader.column(given.rank, "--rank") if given.rank else None
@@ -114,6 +117,7 @@ class CodedRows:
 
     def _rows(self, kind: int, users: Integers, items: Integers, values: Floats) -> pa.Table:
         self.sizes += np.bincount(users, minlength=len(self.sizes))
+        update(f"{self.sizes.sum():,} rows")
         kinds = np.full(len(users), kind, np.int8)
         return pa.table({"kind": kinds, "user": users, "item": items, "value": values})
 

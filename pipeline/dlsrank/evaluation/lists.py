@@ -16,10 +16,11 @@ from dlsrank.datasets.ingest import AS_GIVEN, as_store
 from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.evaluation.list_sources import LISTED, SEEN, TRUE, CodedRows, ListColumns, ListFile
 from dlsrank.evaluation.pieces import Piece, pack, park, read_all, regroup
-from dlsrank.evaluation.summary import Evaluation, Summary, check_details_file
+from dlsrank.evaluation.summary import Evaluation, Summary
 from dlsrank.metrics.conventions import Conventions, high_rating, list_names, split_name
 from dlsrank.metrics.lists import lists_by_user, miss_chances
 from dlsrank.metrics.uncertainty import Estimate
+from dlsrank.storage.files import check_output_file
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.workspace import scratch
@@ -29,9 +30,7 @@ _RANKING = "lists"
 
 class _Judged(NamedTuple):
     summary: Summary
-    missed: dict[
-        int, tuple[Array, Floats]
-    ]  # by cut-off: items, and their chance of being in no list
+    missed: dict[int, tuple[Array, Floats]]  # by cut-off: items, and their chance of no place
     counts: dict[str, int]
 
 
@@ -54,7 +53,8 @@ def evaluate_lists(
     a rating that is high on the data's own scale is relevant, and gains 1.
     """
     names = list_names(k)
-    check_details_file(per_group, overwrite, [lists, truth, train])
+    if per_group:
+        check_output_file(per_group, overwrite, [lists, truth, train])
     source = ListFile.open(lists, columns or ListColumns(), _named(reading, "lists").read)
     with scratch(per_group) as folder:
         true = as_store(truth, f"{folder}/truth", reading)

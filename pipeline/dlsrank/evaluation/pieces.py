@@ -10,7 +10,7 @@ import pyarrow as pa
 from dlsrank.arrays import Integers
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import compute, task
-from dlsrank.datasets.shuffle import Run, read_bucket, write_run
+from dlsrank.datasets.shuffle import Run, read_bucket, regathered, write_run
 
 PIECE_ROWS = 1_000_000  # about 150 MB while they are measured
 
@@ -56,17 +56,7 @@ def park_one(table: pa.Table, url: str) -> Parked:
 
 def rechunk(tables: Iterable[pa.Table | pa.RecordBatch]) -> Iterator[pa.Table]:
     """The same rows, `PIECE_ROWS` at a time."""
-    pending: list[pa.RecordBatch] = []
-    room = PIECE_ROWS
-    for batch in chain.from_iterable(pa.table(table).to_batches() for table in tables):
-        while len(batch):
-            pending.append(batch[:room])
-            batch, room = batch[room:], room - len(pending[-1])
-            if not room:
-                yield pa.Table.from_batches(pending)
-                pending, room = [], PIECE_ROWS
-    if pending:
-        yield pa.Table.from_batches(pending)
+    return regathered(tables, PIECE_ROWS)
 
 
 def regroup(

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Floats, Integers
+from dlsrank.cluster.progress import update
 from dlsrank.cluster.tasks import compute, task
 from dlsrank.datasets.hashing import text_keys
 from dlsrank.errors import InputError
@@ -70,6 +71,7 @@ class ScoredRows(NamedTuple):
                 _check(table, layout, row)
                 outlines.append(outline(table["label"].to_numpy()))
                 row += len(table)
+                update(f"{row:,} rows")
                 yield table
 
         pieces = park(checked(), url, hold=first_row is None)

@@ -14,12 +14,18 @@ from dlsrank.errors import InputError
 from dlsrank.evaluation.pieces import rechunk
 from dlsrank.evaluation.scored import Layout, ScoredRows
 from dlsrank.readers.chunks import listed
-from dlsrank.readers.names import same_column
+from dlsrank.readers.names import first_named
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.scores import read_scores
 from dlsrank.readers.tables import Partition, TableReader, open_table, paths_of
 from dlsrank.storage.store import is_store
 from dlsrank.storage.tables import Chunk, open_table_store
+
+_USUAL = {
+    "label": ("label", "relevance", "rating", "target"),
+    "score": ("score", "prediction"),
+    "group": ("group", "groupid", "qid", "queryid", "query", "userid", "user"),
+}
 
 
 class ScoredTable(NamedTuple):
@@ -43,9 +49,8 @@ class ScoredTable(NamedTuple):
             reader = _open_store(os.fspath(source))
         else:
             reader = open_table(source, options)
-        label = (
-            reader.column(label, "--label") if label else reader.label or _usual(reader, "label")
-        )
+        label = reader.column(label, "--label") if label else reader.label
+        label = label or _usual(reader, "label")
         group = reader.column(group, "--group") if group else reader.group
         columns = [reader.column(given, "--score") for given in score]
         columns = columns if columns or scores else [_usual(reader, "score")]
@@ -54,6 +59,13 @@ class ScoredTable(NamedTuple):
             raise InputError("The same scores are given twice. Name each column or file once.")
         layout = Layout(reader.name, label, [*columns, *names], group)
         return cls(reader, layout, dict(zip(names, scores, strict=True)))
+
+    @property
+    def notes(self) -> list[str]:
+        """What the reader assumed, and a hint if the rows seem to have groups all the same."""
+        unused = not self.layout.group and first_named(self.reader.columns, _USUAL["group"])
+        hint = f"All rows are one group. To rank within each {unused!r}, pass it as --group."
+        return [*self.reader.notes, *[hint] * bool(unused)]
 
     def park(self, folder: str) -> ScoredRows:
         """Parquet is read by the workers, and anything else in one stream."""
@@ -118,7 +130,7 @@ def _frame(chunk: Chunk, names: tuple[Sequence[str], str, str | None]) -> pd.Dat
 
 
 def _usual(reader: TableReader, role: str) -> str:
-    if (column := same_column(reader.columns, role)) is None:
+    if (column := first_named(reader.columns, _USUAL[role])) is None:
         others = ", or give --scores FILE or --truth RATINGS" if role == "score" else ""
         raise InputError(
             f"{reader.name} has no column named {role}. Its columns are {listed(reader.columns)}; "

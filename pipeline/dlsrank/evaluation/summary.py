@@ -1,7 +1,6 @@
 """From each group's values to an evaluation: means, intervals and paired tests."""
 
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -11,7 +10,7 @@ import pyarrow as pa
 from dlsrank.arrays import Array, Floats
 from dlsrank.evaluation.pieces import Piece, park_one
 from dlsrank.metrics.uncertainty import CONFIDENCE, Difference, Estimate, Moments
-from dlsrank.storage.files import check_output_file, table_writer
+from dlsrank.storage.files import table_writer
 from dlsrank.storage.paths import Location
 
 
@@ -87,9 +86,8 @@ class Summary(NamedTuple):
         found: dict[str, dict[str, dict[str, Difference]]] = {}
         for (ranking, *other, metric), moments in self.moments.items():
             if other:
-                found.setdefault(ranking, {}).setdefault(other[0], {})[metric] = (
-                    moments.difference()
-                )
+                by_metric = found.setdefault(ranking, {}).setdefault(other[0], {})
+                by_metric[metric] = moments.difference()
         return found
 
     def skipped(self, ranking: str, metric: str) -> int:
@@ -102,12 +100,6 @@ class Summary(NamedTuple):
         with table_writer(out, schema, overwrite=overwrite, prose=["ranking"]) as write:
             for piece in self.details:
                 write(piece.read().rename_columns(schema.names))
-
-
-def check_details_file(out: Location | None, overwrite: bool, inputs: Sequence[Any]) -> None:
-    if out:
-        files = [os.fspath(own) for own in inputs if isinstance(own, str | os.PathLike)]
-        check_output_file(out, overwrite, files)
 
 
 def _details(ids: Array, values: Mapping[str, Mapping[str, Floats]]) -> pa.Table:

@@ -10,10 +10,11 @@ from dlsrank.errors import InputError
 from dlsrank.evaluation.pieces import count_rows
 from dlsrank.evaluation.scored import Layout, Request, summarize
 from dlsrank.evaluation.sources import ScoredTable
-from dlsrank.evaluation.summary import Evaluation, Summary, check_details_file
+from dlsrank.evaluation.summary import Evaluation, Summary
 from dlsrank.metrics.conventions import Conventions, list_names
 from dlsrank.metrics.pairs import PAIR_METRICS
 from dlsrank.readers.options import TableOptions
+from dlsrank.storage.files import check_output_file
 from dlsrank.storage.paths import Location
 from dlsrank.storage.workspace import scratch
 
@@ -40,7 +41,8 @@ def evaluate(
     names = [*PAIR_METRICS, *list_names(k)]
     score = [score] if isinstance(score, str) else score
     scores = scores if isinstance(scores, list | tuple) else [scores]
-    check_details_file(per_group, overwrite, [table, *scores])
+    if per_group:
+        check_output_file(per_group, overwrite, [table, *scores])
     source = ScoredTable.open(table, label, score, group, scores, reading)
     layout = source.layout
     if per_group and layout.group is None:
@@ -61,8 +63,8 @@ def evaluate(
         {ranking: summary.estimates(ranking, names) for ranking in layout.scores},
         summary.differences() if layout.group else {},
         {"rows": count_rows(pieces), **_group_counts(summary, layout.scores[0], sensible)},
-        asdict(conventions),
-        [*source.reader.notes, *_notes(layout, labels, conventions)],
+        asdict(conventions) | {"label": layout.label},
+        [*source.notes, *_notes(layout, labels, conventions)],
     )
 
 

@@ -17,14 +17,10 @@ from dlsrank.readers.tables import TableReader
 from dlsrank.readers.text import text_blocks
 
 SAMPLE = "sample"
-FIELDS = ("item", "title", "genres", "imdb")
+FIELDS = ("item", "title", "imdb")
 
 _TITLES_BESIDE = {"ratings.csv": "movies.csv", "ratings.dat": "movies.dat", "u.data": "u.item"}
 _COMPANION = re.compile(r"(movies|links|tags|users)\.|genome-|r[1-5ab]\.(train|test)$")
-_GENRES_100K = (
-    "unknown Action Adventure Animation Children's Comedy Crime Documentary Drama Fantasy "
-    "Film-Noir Horror Musical Mystery Romance Sci-Fi Thriller War Western"
-)
 
 
 def ratings_files(files: list[InputFile]) -> list[InputFile]:
@@ -49,25 +45,19 @@ def catalogue_files(ratings: list[InputFile]) -> list[InputFile]:
 def read_catalogue(files: list[InputFile]) -> pa.Table:
     titles, *links = files
     if titles.base_name == "u.item":
-        item, title, _, _, _, *flags = _bare_columns(titles, "|", 5)
-        genres = [
-            pc.if_else(pc.equal(flag, "1"), f"|{genre}", "")
-            for flag, genre in zip(flags, _GENRES_100K.split(), strict=False)
-        ]
-        joined = pc.ascii_ltrim(pc.binary_join_element_wise(*genres, ""), "|") if genres else None
-        return catalogue_of(item=item, title=title, genres=joined)
+        item, title, *_ = _bare_columns(titles, "|")
+        return catalogue_of(item=item, title=title)
     if titles.base_name == "movies.dat":
-        item, title, *genres = _bare_columns(titles, "::", 2)
+        item, title, *_ = _bare_columns(titles, "::")
         # MovieTweetings numbers its films as IMDb does, with seven digits or more.
         is_imdb = pc.all(pc.match_substring_regex(item, r"^\d{7,}$")).as_py()
-        return catalogue_of(
-            item=item, title=title, genres=next(iter(genres), None), imdb=item if is_imdb else None
-        )
-    columns = _named_columns(titles, title=(*TITLE, "name"), genres=("genres", "genre"))
+        return catalogue_of(item=item, title=title, imdb=item if is_imdb else None)
+    item, title = _items_with(titles, "title", (*TITLE, "name"))
+    imdb = None
     for file in links:
-        linked = _named_columns(file, imdb=("imdbid",))
-        columns["imdb"] = linked["imdb"].take(pc.index_in(columns["item"], linked["item"]))
-    return catalogue_of(**columns)
+        linked, numbers = _items_with(file, "IMDb id", ("imdbid",))
+        imdb = numbers.take(pc.index_in(item, linked))
+    return catalogue_of(item=item, title=title, imdb=imdb)
 
 
 def catalogue_of(**columns: Any) -> pa.Table:
@@ -95,15 +85,15 @@ def sample_ratings() -> Any:
         )
     years = (" (" + frame["year"].astype("Int64").astype("string") + ")").fillna("")
     frame = frame.assign(title=frame["title"].astype("string") + years)
-    return frame[["userId", "movieId", "rating", "timestamp", "title", "genres"]]
+    return frame[["userId", "movieId", "rating", "timestamp", "title"]]
 
 
-def _bare_columns(file: InputFile, delimiter: str, at_least: int) -> list[pa.ChunkedArray]:
+def _bare_columns(file: InputFile, delimiter: str) -> list[pa.ChunkedArray]:
     """The columns of a file with no header, in which a quote is part of the title."""
     options = TableOptions(delimiter=delimiter, header=False)
     head = next(text_blocks(file, None), None)
     part = head and DelimitedPart(file, head, options, quoted=False)
-    if not part or len(part.columns) < at_least:
+    if not part or len(part.columns) < 2:
         raise InputError(f"{file.name} is not laid out as MovieLens lays it out.")
     batches = []
     for chunk in part.chunks(part.columns):
@@ -112,14 +102,11 @@ def _bare_columns(file: InputFile, delimiter: str, at_least: int) -> list[pa.Chu
     return list(pa.Table.from_batches(batches).columns)
 
 
-def _named_columns(file: InputFile, **usual: tuple[str, ...]) -> dict[str, pa.ChunkedArray]:
-    """The item column and those of `usual` that the file has. It must have the first."""
+def _items_with(file: InputFile, what: str, usual: tuple[str, ...]) -> list[pa.ChunkedArray]:
+    """A file's item column, and the column with one of the `usual` names."""
     table = TableReader(file.name, [file], TableOptions())
-    found = {field: first_named(table.columns, names) for field, names in usual.items()}
-    required = next(iter(usual))
-    others = [column for column in table.columns if column not in found.values()]
-    found["item"] = first_named(others, (*USUAL["item"], "id"))
-    if not found["item"] or not found[required]:
-        raise InputError(f"{file.name} has no columns for the item and its {required}.")
-    columns = {field: column for field, column in found.items() if column}
-    return dict(zip(columns, table.read(text=list(columns.values())).columns, strict=True))
+    column = first_named(table.columns, usual)
+    item = first_named([name for name in table.columns if name != column], (*USUAL["item"], "id"))
+    if not item or not column:
+        raise InputError(f"{file.name} has no columns for the item and its {what}.")
+    return list(table.read(text=[item, column]).columns)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dlsrank.arrays import Booleans
+from dlsrank.arrays import Booleans, Floats
 from dlsrank.errors import InputError
 from dlsrank.readers.chunks import Chunk, shown
 
@@ -17,6 +17,7 @@ MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n"
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACE = "[ '\u00a0\u202f\u2019]"  # what people put between thousands, besides the other mark
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2},\d{3}$"  # 1,234 is a thousand or a fraction
+_ISO_DATE = r"^\d{4}-\d\d-\d\d([ T]|$)"
 
 
 def _number_pattern(mark: str) -> str:
@@ -60,12 +61,14 @@ def parse_numbers(
     """The values, and which cells are neither numbers nor missing.
 
     The decimal mark is `decimal` if given, else what the cells themselves show, else `likely`.
+    Times and durations count as their seconds.
     """
     cells = decoded(cells)
     faulty = np.zeros(len(cells), bool)
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
-        micros = cells.cast(pa.timestamp("us", getattr(cells.type, "tz", None)), safe=False)
-        return pc.divide(micros.cast(pa.int64()).cast(pa.float64(), safe=False), 1e6), faulty
+        return _seconds(cells, pa.timestamp("us", getattr(cells.type, "tz", None))), faulty
+    if pa.types.is_duration(cells.type):
+        return _seconds(cells, pa.duration("us")), faulty
     if cells.type != pa.string() or (decimal or likely) != ",":
         try:
             values = cells.cast(pa.float64(), safe=False)
@@ -77,7 +80,27 @@ def parse_numbers(
         return pa.nulls(len(cells), pa.float64()), as_mask(cells.is_valid())
     coded = cells.fill_null("").dictionary_encode()
     values, faulty = _parse_spelled(coded.dictionary, decimal, likely)
+    # Among numbers a date is a slip: spreadsheets turn 3.4 into one.
+    if values.null_count == len(values) and (dated := matches(coded.dictionary, _ISO_DATE)).any():
+        seconds = parse_dates(pc.if_else(dated, coded.dictionary, None), "ISO8601")
+        values, faulty = pa.array(seconds, from_pandas=True), faulty & np.isnan(seconds)
     return values.take(coded.indices), faulty[coded.indices.to_numpy()]
+
+
+def parse_dates(cells: pa.Array, time_format: str) -> Floats:
+    """Epoch seconds, NaN where a cell does not fit the format. A time without a zone is UTC."""
+    import pandas as pd
+
+    try:
+        times = pd.to_datetime(cells.to_pandas(), format=time_format, utc=True, errors="coerce")
+    except ValueError as error:
+        raise InputError(f"--time-format {time_format!r} is not usable: {error}.") from error
+    return np.array(parse_numbers(pa.array(times))[0])
+
+
+def _seconds(cells: pa.Array, in_microseconds: pa.DataType) -> pa.Array:
+    counts = cells.cast(in_microseconds, safe=False).cast(pa.int64())
+    return pc.divide(counts.cast(pa.float64(), safe=False), 1e6)
 
 
 def _parse_spelled(

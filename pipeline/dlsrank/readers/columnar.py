@@ -11,7 +11,6 @@ from dlsrank.errors import InputError
 from dlsrank.readers import limits
 from dlsrank.readers.chunks import Chunk, shown
 from dlsrank.readers.files import InputFile
-from dlsrank.readers.layout import check_width
 
 
 class ParquetPart:
@@ -87,7 +86,7 @@ def _arrow(series: Any) -> pa.Array:
 
 
 def _checked(name: str, columns: list[str]) -> list[str]:
-    check_width(name, len(columns))
+    limits.check_width(name, len(columns))
     if len(set(columns)) < len(columns):
         repeated = max(columns, key=columns.count)
         raise InputError(f"{name} has several columns named {shown(repeated)}. Rename all but one.")

@@ -18,10 +18,12 @@ TITLE = ("title", "movietitle", "filmtitle", "booktitle", "itemtitle", "itemname
          "productname")  # fmt: skip
 USUAL = {
     "user": (
+        *("userid", "user"),
         *_with_ids("user customer cust reviewer rater member visitor viewer reader person account"),
         *("uid", "username", "reviewername", "profilename"),
     ),
     "item": (
+        *("itemid", "item"),
         *_with_ids("item movie film product book joke anime song track game business article"),
         *("iid", "asin", "isbn", "sku", "artistid", "artist", "videoid", "recipeid", "imdbid"),
         *TITLE,
@@ -42,8 +44,10 @@ _KNOWN = frozenset(_OTHERS.split()).union(*USUAL.values())
 
 
 def plain(name: str) -> str:
-    """A name without its case, punctuation or bracketed unit: "Rating (1-5)" is "rating"."""
-    name = re.sub(r"(?<=.)[(\[].*[)\]]$", "", unicodedata.normalize("NFKC", name[:200]))
+    """A name without its case, punctuation, unit or type: "Rating (1-5)" is "rating"."""
+    name = re.sub(
+        r"(?<=.)([(\[].*[)\]]|:token|:float)$", "", unicodedata.normalize("NFKC", name[:200])
+    )
     return re.sub(r"[\W_]", "", name.casefold())
 
 
@@ -52,8 +56,8 @@ def is_known(name: str) -> bool:
 
 
 def first_named(columns: Sequence[str], usual: Sequence[str]) -> str | None:
-    """The column with the best of the `usual` names."""
-    by_name = {plain(column): column for column in reversed(columns)}
+    """The column with the best of the `usual` names; "rating" comes before "Rating (avg)"."""
+    by_name = {plain(column): column for column in sorted(columns, key=len)[::-1]}
     return next((by_name[name] for name in usual if name in by_name), None)
 
 

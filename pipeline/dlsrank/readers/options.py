@@ -44,3 +44,9 @@ class RatingsOptions(TableOptions):
     rating_column: str | None = None
     time_column: str | None = None
     time_format: str | None = None
+
+    @property
+    def names_a_column(self) -> bool:
+        """Whether a column is given by name, so that the file must have a header."""
+        given = self.user_column, self.item_column, self.rating_column, self.time_column
+        return any(name not in (None, "none") and not str(name).isdecimal() for name in given)

@@ -1,6 +1,7 @@
 """Ratings from any source, as batches of user, item, rating and time."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -36,6 +37,8 @@ def open_ratings(source: Source, options: RatingsOptions | None = None) -> "Rati
         table = TableReader(", ".join(paths), ratings_files(find_files(paths)), options)
     else:
         table = open_table(source, options)
+    if not table.has_header and options.header is None and options.names_a_column:
+        table = TableReader(table.name, table.files, replace(options, header=True))
     return RatingsReader(table, options)
 
 
@@ -61,7 +64,7 @@ class RatingsReader:
         self._titles: list[pa.Table] = []
 
     def _detail_columns(self) -> dict[str, str]:
-        usual = {"title": TITLE, "genres": ("genres", "genre"), "imdb": ("imdbid",)}
+        usual = {"title": TITLE, "imdb": ("imdbid",)}
         found = {field: first_named(self._table.columns, names) for field, names in usual.items()}
         return {field: column for field, column in found.items() if column and found["title"]}
 
@@ -94,7 +97,7 @@ class RatingsReader:
         return notes
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """In file order: user and item as strings, rating as float64, time as epoch seconds."""
+        """In file order: user and item as strings, rating and epoch seconds as float64."""
         self._start_pass()
         columns, rows = self._roles | self._details, 0
         for chunk in self._table.chunks(list(columns.values())):
@@ -117,7 +120,7 @@ class RatingsReader:
             raise InputError(f"{self.name} holds no ratings. Check that it was saved whole.")
 
     def catalogue(self) -> pa.Table | None:
-        """Each known item's title, genres and IMDb number. It may hold items nobody rated."""
+        """Each known item's title and IMDb number. It may hold items nobody rated."""
         if self._catalogue_files:
             try:
                 return read_catalogue(self._catalogue_files)

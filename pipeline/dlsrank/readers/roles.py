@@ -8,7 +8,7 @@ import pyarrow as pa
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import decoded, looks_numeric, matches, parse_numbers
 from dlsrank.readers.chunks import listed, shown
-from dlsrank.readers.names import USUAL, first_named, plain
+from dlsrank.readers.names import USUAL, first_named, is_known, plain
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.readers.tables import TableReader
 
@@ -21,7 +21,7 @@ class Roles(NamedTuple):
 
 
 def find_roles(table: TableReader, options: RatingsOptions) -> Roles:
-    if table.label is not None or len(table.columns) < 2:
+    if table.label is not None or len(table.columns) < 2 or _is_split_at_decimals(table):
         raise InputError(
             f"{table.name} does not hold ratings, which need a column of users and one of items. "
             "If the cells were not split, name what separates them with --delimiter."
@@ -33,6 +33,8 @@ def find_roles(table: TableReader, options: RatingsOptions) -> Roles:
         for role in wanted
         if given[role] is not None
     }
+    if table.guessed_header and all(str(given[role]).isdecimal() for role in found):
+        _check_header(table)
     if len(set(found.values())) < len(found):
         raise InputError(f"{table.name}: one column is given two roles. Give each its own.")
     named = {}
@@ -45,6 +47,27 @@ def find_roles(table: TableReader, options: RatingsOptions) -> Roles:
     else:
         _by_elimination(table, found, wanted)
     return Roles({role: found[role] for role in ROLES if role in found}, assumed)
+
+
+def _is_split_at_decimals(table: TableReader) -> bool:
+    """Whether rows like `1 2 3,5` were split at their comma, and would pass for liked items."""
+    if table.has_header or len(table.columns) > 2 or table.options.delimiter:
+        return False
+    first, second = table.head(table.columns).columns
+    fits = matches(first, r"^\S+ +\S+ +-?\d+$") & matches(second, r"^\d+$")
+    return bool(len(fits) and fits.all())
+
+
+def _check_header(table: TableReader) -> None:
+    """Ids are any text, so only a usual name, or a word over ratings or times, marks a header."""
+    columns = table.columns
+    if table.is_index(columns[0]) or any(map(is_known, columns)):
+        return
+    if all(name[0].isdigit() for name in columns[2:]):
+        raise InputError(
+            f"{table.name}: the row that starts {listed(columns[:2])} may name the columns, or "
+            "hold a user and an item. Say which, with --header or --no-header."
+        )
 
 
 def _free(table: TableReader, found: dict[str, str]) -> list[str]:
@@ -96,4 +119,4 @@ def _looks_like_time(cells: pa.Array) -> bool:
     if cells.type == pa.string() and matches(cells[:1], r"^\d{1,4}[-/.]\d\d?[-/.]\d\d").any():
         return True
     values = np.asarray(parse_numbers(cells)[0].drop_null())
-    return bool(len(values) and np.median(values) > 1e8)
+    return bool(len(values) and np.median(values) > 1e7)

@@ -17,7 +17,6 @@ from dlsrank.readers import limits
 from dlsrank.readers.cells import matches
 from dlsrank.readers.chunks import Chunk, shown
 from dlsrank.readers.files import InputFile
-from dlsrank.readers.layout import check_width
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.text import Block, text_blocks
 
@@ -73,7 +72,7 @@ class SvmlightPart:
             parsed = self._parse(block)
             self._count += len(parsed.lines)
             self.features.update(pc.unique(parsed.indices).to_pylist())
-            check_width(self.name, len(self.features))
+            limits.check_width(self.name, len(self.features))
             named |= {name for name, cells in parsed.named.items() if cells.null_count < len(cells)}
         self._has_qid = GROUP in named
         if not self._has_qid and self._group_ends is not None:

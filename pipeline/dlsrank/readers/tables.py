@@ -15,6 +15,7 @@ from dlsrank.readers import svmlight
 from dlsrank.readers.cells import looks_numeric
 from dlsrank.readers.chunks import BadRow, BadRows, Chunk, listed, shown
 from dlsrank.readers.columnar import FramePart, ParquetPart
+from dlsrank.readers.delimited import DelimitedPart
 from dlsrank.readers.files import InputFile, find_files, fingerprint
 from dlsrank.readers.names import given_column, same_column
 from dlsrank.readers.options import TableOptions
@@ -56,6 +57,9 @@ class TableReader:
         if (first := next(self._pieces(), None)) is None:
             raise InputError(f"{name} is empty. Check that it was saved whole.")
         self.columns, self.has_header = first.columns, first.part.has_header
+        self.guessed_header = (
+            self.has_header and options.header is None and isinstance(first.part, DelimitedPart)
+        )
         self._is_sparse = isinstance(first.part, SvmlightPart)
         self.label = svmlight.LABEL if self._is_sparse else None
         self.group = svmlight.GROUP if self._is_sparse and svmlight.GROUP in self.columns else None
@@ -100,7 +104,7 @@ class TableReader:
 
     def is_index(self, column: str) -> bool:
         """Whether this is the nameless first column in which pandas and R write row numbers."""
-        is_nameless = column in ("1", "Unnamed: 0") and "2" not in self.columns
+        is_nameless = column == "Unnamed: 0" or (column == "1" and "2" not in self.columns)
         return self.has_header and column == self.columns[0] and is_nameless
 
     def has(self, name: str) -> bool:

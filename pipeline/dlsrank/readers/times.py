@@ -1,4 +1,4 @@
-"""From times as people write them to epoch seconds."""
+"""From times as people write them to epoch seconds, kept to the microsecond."""
 
 import contextlib
 
@@ -7,13 +7,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Booleans, Floats
-from dlsrank.errors import InputError
-from dlsrank.readers.cells import decoded, matches, parse_numbers
+from dlsrank.readers.cells import decoded, matches, parse_dates, parse_numbers
 from dlsrank.readers.chunks import Chunk, shown
 
 _LATEST_SECONDS = 1e11  # the year 5138; larger counts are of milli-, micro- or nanoseconds
 _YEAR_LAST = r"^(?P<first>\d{1,2})(?P<mark>[/.-])(?P<second>\d{1,2})[/.-](?P<year>\d{4})\b,?"
-_REMEDY = "Give the format, as in --time-format %d/%m/%Y, or pass --time-column none."
+_DAY = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+_ALL_DIGITS = {"%Y%m%d": rf"^{_DAY}$", "%Y%m%d%H%M%S": rf"^{_DAY}[0-2]\d[0-5]\d[0-5]\d$"}
+_REMEDY = (
+    "Give the format, as in --time-format %d/%m/%Y, or another column with --time-column, or pass "
+    "--time-column none."
+)
 
 
 class TimeParser:
@@ -27,12 +31,15 @@ class TimeParser:
         self._format = time_format
         self._day_first: bool | None = None
         self._in_days: bool | None = None
+        self._is_first = True
         self.problem: str | None = None
 
     def parse(self, chunk: Chunk, cells: pa.Array) -> pa.Array:
         if self.problem is not None:
-            return pa.nulls(len(cells), pa.int64())
+            return pa.nulls(len(cells), pa.float64())
         cells = decoded(cells)
+        if self._is_first and len(cells):
+            self._format, self._is_first = self._format or _digits_format(cells), False
         seconds, unread = self._seconds(cells, chunk.decimal)
         if unread.any():
             row = int(unread.argmax())
@@ -44,10 +51,7 @@ class TimeParser:
             )
             place = chunk.place(int(chunk.lines[row]))
             self.problem = f"{place}: the time {shown(cells[row])} {cause}. {_REMEDY}"
-        known = np.isfinite(seconds)
-        return pa.array(
-            np.floor(np.where(known, seconds, 0).round(5)).astype(np.int64), mask=~known
-        )
+        return pa.array(seconds.round(6), mask=~np.isfinite(seconds))
 
     def _seconds(self, cells: pa.Array, decimal: str | None) -> tuple[Floats, Booleans]:
         """The seconds, NaN where there are none; and which cells were not empty for all that."""
@@ -71,19 +75,20 @@ class TimeParser:
         if self._in_days is None and len(known):
             self._in_days = bool(known.min() > 25_569 and known.max() < 60_000)
         if self._in_days:
-            return (counts - 25_569) * 86_400  # spreadsheets count days, and 25,569 is 1970
+            return ((counts - 25_569) * 86_400).round(3)  # a spreadsheet's day 25,569 is 1970
         for _ in range(3):
-            counts = np.where(np.abs(counts) < _LATEST_SECONDS, counts, counts / 1000)
-        return np.where(np.abs(counts) >= _LATEST_SECONDS, np.inf, counts)
+            counts[np.abs(counts) >= _LATEST_SECONDS] /= 1000
+        counts[np.abs(counts) >= _LATEST_SECONDS] = np.inf
+        return counts
 
     def _dates(self, cells: pa.Array) -> Floats:
         if self._format:
-            return _by_pandas(cells, self._format)
+            return parse_dates(cells, self._format)
         cells = self._year_first(cells)
-        seconds = _by_pandas(cells, "ISO8601")
+        seconds = parse_dates(cells, "ISO8601")
         # Month names and 12-hour clocks go one by one. Without a full year a date is a guess.
         worded = np.isnan(seconds) & matches(cells, r"(?i)^\d{4}-|[a-z]{3}.*\b\d{4}\b")
-        seconds[worded] = _by_pandas(cells.filter(worded), "mixed")
+        seconds[worded] = parse_dates(cells.filter(worded), "mixed")
         return seconds
 
     def _year_first(self, cells: pa.Array) -> pa.Array:
@@ -102,6 +107,16 @@ class TimeParser:
         return pc.if_else(matches(rewritten, r"^\d{4}-(1[3-9]|[2-9]\d)-"), "", rewritten)
 
 
+def _digits_format(cells: pa.Array) -> str | None:
+    """The format of dates like 20200403, which would otherwise pass for epoch times."""
+    if cells.type != pa.string() and not pa.types.is_integer(cells.type):
+        return None
+    texts = cells.cast(pa.string())
+    texts = texts.filter(matches(texts, r"\d"))
+    fits = (name for name, pattern in _ALL_DIGITS.items() if matches(texts, pattern).all())
+    return next(fits, None) if len(texts) else None
+
+
 def _as_iso(cells: pa.Array) -> pa.Array:
     """Timestamps if every cell is ISO 8601, which Arrow reads fast; otherwise the cells."""
     if matches(cells[:1], r"^\d{4}-\d\d-").any():
@@ -109,13 +124,3 @@ def _as_iso(cells: pa.Array) -> pa.Array:
             with contextlib.suppress(pa.ArrowInvalid):
                 return cells.cast(pa.timestamp("us", zone))
     return cells
-
-
-def _by_pandas(cells: pa.Array, time_format: str) -> Floats:
-    import pandas as pd
-
-    try:
-        times = pd.to_datetime(cells.to_pandas(), format=time_format, utc=True, errors="coerce")
-    except ValueError as error:
-        raise InputError(f"--time-format {time_format!r} is not usable: {error}.") from error
-    return np.array(parse_numbers(pa.array(times))[0])

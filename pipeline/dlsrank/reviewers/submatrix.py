@@ -1,6 +1,5 @@
 """One test reviewer's films, each described by the reference reviewers' ratings of it."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -90,11 +89,8 @@ def build_submatrix(
 def ratings_frame(store: RatingsStore) -> Any:
     """A Dask dataframe of `user` and `item` codes and `rating`, with a partition a chunk."""
     meta = pd.DataFrame({name: np.empty(0, kind) for name, kind in _COLUMNS.items()})
-    with warnings.catch_warnings():
-        # A stage's span is an annotation, and Dask warns that dataframes may ignore those.
-        warnings.filterwarnings("ignore", "Dask annotations")
-        chunks = range(store.n_chunks)
-        return dd.from_map(_read_chunk, chunks, store=store, meta=meta, label="read ratings")
+    chunks = range(store.n_chunks)
+    return dd.from_map(_read_chunk, chunks, store=store, meta=meta, label="read ratings")
 
 
 def _read_chunk(index: int, store: RatingsStore) -> pd.DataFrame:

@@ -64,6 +64,7 @@ class RatingsSummary:
 
     `histogram` rows are `[low, high, count]`, with `low == high` when the ratings take few values.
     `implicit` means that the file had no ratings, so each row counts as 1, a liked item.
+    `whole_seconds` means that no time has a fraction, so that outputs hold times as integers.
     """
 
     source: str
@@ -81,6 +82,7 @@ class RatingsSummary:
     histogram: list[list[float]]
     dropped: dict[str, int]
     notes: list[str]
+    whole_seconds: bool = True
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -188,25 +190,25 @@ class RatingsStore:
         """The columns of `table`."""
         optional = [
             ("rating", pa.float64(), not self.implicit),
-            ("time", pa.int64(), self.has_times),
+            ("time", pa.int64() if self.summary.whole_seconds else pa.float64(), self.has_times),
             ("title", pa.string(), self.summary.titles),
         ]
         fields = [(name, kind) for name, kind, present in optional if present]
         return pa.schema([("user", pa.string()), ("item", pa.string()), *fields])
 
-    def table(self, index: int, mask: Booleans | None = None) -> pa.Table:
-        """A chunk's rows, or those where `mask` holds, with ids as text."""
-        chunk = self.chunk(index) if mask is None else self.chunk(index).take(mask)
+    def table(self, index: int) -> pa.Table:
+        """A chunk's rows, with ids as text."""
+        chunk = self.chunk(index)
         columns = {
             "user": self.user_ids(index).take(chunk.users - chunk.first_user),
             "item": self.item_ids().take(chunk.items),
             "rating": chunk.ratings,
         }
         if chunk.times is not None:
-            columns["time"] = pa.array(chunk.times, mask=np.isnan(chunk.times)).cast(pa.int64())
+            columns["time"] = pa.array(chunk.times, from_pandas=True)
         if (titles := self.titles()) is not None:
             columns["title"] = titles.take(chunk.items)
-        return pa.table(columns).select(self.schema.names)
+        return pa.table(columns).select(self.schema.names).cast(self.schema)
 
     def _item_text(self, name: str) -> pa.Array | None:
         if name not in self._parts["items"].names:
