@@ -4,7 +4,7 @@ from typing import Any
 
 from dlsrank.errors import StoreError
 from dlsrank.storage import paths
-from dlsrank.storage.folders import _record
+from dlsrank.storage.folders import results_record
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import is_store, open_store
 
@@ -25,7 +25,7 @@ def _results(location: Location) -> dict[str, Any] | None:
     folder = paths.absolute(location)
     inside = {name: f"{folder}/{name}" for name in paths.children(folder)}
     stores = {name: describe(url) for name, url in inside.items() if is_store(url)}
-    record = _record(folder)
+    record = results_record(folder)
     if record["names"] and not record["whole"]:
         raise StoreError(
             f"{location} is not whole: `dlsrank {record['command']}` stopped while it was "

@@ -31,7 +31,7 @@ class OutputFolder:
     def previous(self, name: str) -> str | None:
         """Where an earlier run's result of this name lies, if there is one."""
         url = f"{self.url}/{name}"
-        return url if name in _record(self.url)["names"] and paths.exists(url) else None
+        return url if name in results_record(self.url)["names"] and paths.exists(url) else None
 
     def publish(self, only: Iterable[str] | None = None) -> None:
         """Replace all earlier results with the staged ones, or replace `only` these."""
@@ -39,7 +39,7 @@ class OutputFolder:
         sources = {name: self.staged(name) for name in sorted(names)}
         if not self.workspace.still_ours():
             raise InputError(f"Another job has taken over {self.url}, so this one wrote nothing.")
-        earlier = set(_record(self.url)["names"])
+        earlier = set(results_record(self.url)["names"])
         self._write_record(earlier | names, whole=False)
         for name, source in sources.items():
             _replace(source, f"{self.url}/{name}")
@@ -71,7 +71,7 @@ def output_folder(
     filesystem, path = paths.locate(url)
     if filesystem.isfile(path) or is_store(url):
         raise InputError(f"{location} exists and is not a folder of results. Choose another --out.")
-    record = _record(url)
+    record = results_record(url)
     if record["names"] and record["command"] != command:
         raise InputError(
             f"{location} holds the results of `dlsrank {record['command']}`. Choose another --out."
@@ -99,7 +99,7 @@ def _replace(source: str, target: str) -> None:
 
 
 def _check_ours(url: str, names: Iterable[str]) -> None:
-    for name in sorted(set(names) - set(_record(url)["names"])):
+    for name in sorted(set(names) - set(results_record(url)["names"])):
         if paths.exists(f"{url}/{name}"):
             raise InputError(
                 f"{url}/{name} was not written by this command, so it is never replaced. "
@@ -107,7 +107,8 @@ def _check_ours(url: str, names: Iterable[str]) -> None:
             )
 
 
-def _record(url: str) -> dict[str, Any]:
+def results_record(url: str) -> dict[str, Any]:
+    """The `command` that wrote a folder, the `names` of its results, and if they are `whole`."""
     if not paths.exists(f"{url}/{_RECORD}"):
         return {"command": None, "names": [], "whole": False}
     try:

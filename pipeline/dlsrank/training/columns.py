@@ -141,9 +141,8 @@ def checked_rows(
 
     def refuse(bad: Array, cause: str) -> None:
         if bad.any():
-            raise InputError(
-                f"{name}, data row {first_row + bad.argmax() + 1}: {cause}. Mend or remove such rows."
-            )
+            row = first_row + bad.argmax() + 1
+            raise InputError(f"{name}, data row {row}: {cause}. Mend or remove such rows.")
 
     refuse(~np.isfinite(labels), "the label is missing (NaN) or infinite")
     if groups is not None:

@@ -117,7 +117,7 @@ def _store_blocks(model: Model, location: str) -> Iterator[Block]:
         if "groups" in arrays:
             arrays["group"] = arrays.pop("groups").astype(str).astype(object)
         texts = {k: pa.array(v, pa.string()) for k, v in arrays.items() if v.dtype == np.object_}
-        yield features, texts | {"label": labels}
+        yield features, texts | {table.attributes.get("label") or "label": labels}
 
 
 def _prose(reader: TableReader | None) -> list[str]:
