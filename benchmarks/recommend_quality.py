@@ -8,11 +8,13 @@ fitted to all training ratings.
 """
 
 import argparse
+import json
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from multiprocessing import get_context
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -115,7 +117,22 @@ def tuned(peer, data, train, validation):
     return chosen
 
 
-def mean_figures(name, data, by, seeds):
+def remembered(path, compute):
+    """With a path, a result outlives this process, so that a long comparison can go in pieces."""
+    if path and path.exists():
+        return json.loads(path.read_text())
+    result = compute()
+    if path:
+        path.write_text(json.dumps(result))
+    return result
+
+
+def method_figures(name, data, by, seeds, keep):
+    work = partial(mean_figures, name, data, by, seeds, keep)
+    return remembered(keep and keep / f"{name}.json", lambda: work().to_dict())
+
+
+def mean_figures(name, data, by, seeds, keep):
     """One method's figures, averaged over the splits."""
     splits = [data.split(by, seed) for seed in seeds]
     if name not in PEERS:
@@ -126,7 +143,9 @@ def mean_figures(name, data, by, seeds):
         return pd.DataFrame(runs).mean()
     peer = PEERS[name]
     with threadpool_limits(1):
-        chosen = tuned(peer, data, *splits[0][1])
+        tune = partial(tuned, peer, data, *splits[0][1])
+        chosen = remembered(keep and keep / f"{name} settings.json", tune)
+        chosen = {metric: tuple(values) for metric, values in chosen.items()}
         print(name, list(peer.settings), chosen, file=sys.stderr, flush=True)
         runs = {
             values: pd.DataFrame(judge_peer(peer, values, data, *outer) for outer, _ in splits)
@@ -135,11 +154,11 @@ def mean_figures(name, data, by, seeds):
     return pd.Series({metric: runs[values][metric].mean() for metric, values in chosen.items()})
 
 
-def compare(data, by, seeds):
+def compare(data, by, seeds, keep):
     """Nothing is timed, so two methods run at once."""
     names = [*PEERS, "dlsrank", *([UNTIMED] if "time" in data.ratings and by == "random" else [])]
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        means = pool.map(partial(mean_figures, data=data, by=by, seeds=seeds), names)
+        means = pool.map(partial(method_figures, data=data, by=by, seeds=seeds, keep=keep), names)
         return pd.DataFrame(dict(zip(names, means, strict=True))).T
 
 
@@ -149,9 +168,14 @@ def main():
     parser.add_argument("--by", choices=["random", "time"], default="random")
     parser.add_argument("--times-misranking", type=float, default=1.0, help="the most that passes")
     parser.add_argument("--times-ndcg", type=float, default=1.0, help="the least that passes")
+    parser.add_argument(
+        "--keep", type=Path, help="a folder to resume from, for one data set and split"
+    )
     arguments = parser.parse_args()
     seeds = SEEDS if arguments.by == "random" else SEEDS[:1]
-    means = compare(Data.read(arguments.ratings), arguments.by, seeds)[list(METRICS)]
+    means = compare(Data.read(arguments.ratings), arguments.by, seeds, arguments.keep)[
+        list(METRICS)
+    ]
     peers = means.loc[list(PEERS)]
     ratios = means.loc["dlsrank"] / [peers["misranking"].min(), peers["ndcg@10"].max()]
     rows = [*means.astype(object).fillna("-").itertuples(), ("dlsrank / best peer", *ratios)]
