@@ -7,8 +7,9 @@ demo: .venv/.sample
 	$(BIN)/dlsrank run sample --out data/demo/lists --overwrite
 	$(BIN)/dlsrank reviewers sample --out data/demo/reviewers --overwrite
 
+# Two processes fill two cores, and BLAS threads on top would only spin.
 test: .venv/.test
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.test
 	$(BIN)/ruff check .

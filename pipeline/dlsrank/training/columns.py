@@ -127,6 +127,8 @@ def read_rows(reader: TableReader, columns: Columns) -> Iterator[Rows]:
         place = reader.name
         yield checked_rows(features, labels, groups, next(iter(weights), None), place, rows_read)
         rows_read += len(labels)
+    if not rows_read:
+        raise InputError(f"{reader.name} has no rows. Check that it was saved whole.")
 
 
 def checked_rows(
