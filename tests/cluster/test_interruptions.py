@@ -118,5 +118,5 @@ def test_tasks_and_spans_are_named_by_stage_and_round(client):
 
     Ranker("dlsrank-c", "gaussian", 1, 0.1, 2, 2, scale=None).fit(POINTS, POINTS[:, 0])
     tasks, spans = Client.run_on_scheduler(client, names)
-    assert {"round 2 local solve", "round 2 aggregate", "round 2 local gradient"} <= tasks
+    assert {"round 2 solve", "round 2 combine", "round 2 gradient"} <= tasks
     assert ("Training", "round 2") in spans

@@ -36,7 +36,7 @@ class ExactMachines:
         keep = chunks[0].width > _FEATURES_WORTH_KEEPING and 8 * size**2 <= _KEPT_BYTES
         starts = np.cumsum([0, *(sum(chunk.size for chunk in bundle) for bundle in bundles)])
         self._hosts = hold(
-            self.meter.task("local factor", Host, machines, start, self._basis, penalty, keep)
+            self.meter.task("factor", Host, machines, start, self._basis, penalty, keep)
             for machines, start in zip(loaded, starts, strict=False)
         )
         self.rows: Rows
@@ -46,15 +46,15 @@ class ExactMachines:
         self._record(seconds)
 
     def function(self, coefficients: Floats) -> Floats:
-        return self._evaluate(shared(f"round {self.meter.round} broadcast", coefficients), [])
+        return self._evaluate(shared(f"round {self.meter.round} send", coefficients), [])
 
     def average(self, shares: Floats, labels: Floats) -> Floats:
-        solves = self._on_hosts("local solve", Host.solve, labels)
+        solves = self._on_hosts("solve", Host.solve, labels)
         return self._evaluate(self._aggregate(0.0, shares, solves), solves)
 
     def step(self, shares: Floats, gradient: Floats) -> Floats:
-        sent = shared(f"round {self.meter.round} broadcast", gradient)
-        solves = self._on_hosts("local solve", Host.solve_kernel_product, self._basis, sent)
+        sent = shared(f"round {self.meter.round} send", gradient)
+        solves = self._on_hosts("solve", Host.solve_kernel_product, self._basis, sent)
         return self._evaluate(self._aggregate(sent, -shares, solves), solves)
 
     def _on_hosts(self, name: str, method: Callable[..., Floats], *arguments: object) -> list[Any]:
@@ -63,10 +63,10 @@ class ExactMachines:
         return [self.meter.task(name, _ask_host, host, method, *arguments) for host in self._hosts]
 
     def _aggregate(self, base: object, shares: Floats, solves: list[Any]) -> Any:
-        return task(f"round {self.meter.round} aggregate", _combine, base, shares, solves)
+        return task(f"round {self.meter.round} combine", _combine, base, shares, solves)
 
     def _evaluate(self, coefficients: Any, solves: list[Any]) -> Floats:
-        products = self._on_hosts("local gradient", Host.kernel_product, self._basis, coefficients)
+        products = self._on_hosts("gradient", Host.kernel_product, self._basis, coefficients)
         name = f"round {self.meter.round} collect"
         function, *seconds = compute([task(name, _collect, coefficients, products, solves)])[0]
         for phase in seconds:

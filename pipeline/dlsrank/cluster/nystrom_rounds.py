@@ -32,9 +32,9 @@ class StreamingMachines:
             self._machines = hold(shared("send chunks", machine) for machine in self._machines)
 
     def ask(self, request: Request) -> Sums:
-        sent = shared(f"round {self.meter.round} broadcast", request)
+        sent = shared(f"round {self.meter.round} send", request)
         answers = compute(
-            self.meter.task("local gradient", _pass_over_all, machine, self._prepare, sent)
+            self.meter.task("gradient", _pass_over_all, machine, self._prepare, sent)
             for machine in self._machines
         )
         sums = add_sums(answer.result for answer in answers if answer.result is not None)
@@ -46,7 +46,7 @@ class StreamingMachines:
     def scatter(self, basis: Basis, transform: Floats | None) -> Scatter:
         sent = hold([shared("broadcast", (basis, transform))])[0]
         answers = stream(
-            self.meter.task("local moments", _scatter_all, machine, self._prepare, sent)
+            self.meter.task("moments", _scatter_all, machine, self._prepare, sent)
             for machine in self._machines
         )
         shares = (answer.result for answer in answers if answer.result is not None)
