@@ -43,9 +43,11 @@ def test_an_unknown_user_gets_the_fallback_and_is_told(cli, results):
 
 def test_items_can_be_excluded_when_asking(cli, results, lists, tmp_path):
     first, second = lists.item[lists.user == "007"][:2]
-    (tmp_path / "no.txt").write_text(f"{first}\n")
+    (tmp_path / "no.txt").write_text(f"{first}\n0{second}\n")
     options = "--user", "007", "--exclude-items", tmp_path / "no.txt", "--json"
-    found = items_of(cli("recommend", results, *options).json)
+    outcome = cli("recommend", results, *options)
+    assert f"1 of its ids, such as '0{second}'" in outcome.err
+    found = items_of(outcome.json)
     assert found[0] == second and first not in found and len(found) == 10
 
 

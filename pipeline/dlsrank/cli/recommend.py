@@ -8,7 +8,7 @@ import typer
 from dlsrank.cli.common import Job, option, with_option_groups
 from dlsrank.cli.ratings_options import Ratings, Reading
 from dlsrank.cli.table_options import READING, TableFlags
-from dlsrank.cli.terminal import print_json, print_table, print_text
+from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
 from dlsrank.errors import InputError, RequirementError
 from dlsrank.readers.options import RatingsOptions
 
@@ -104,7 +104,8 @@ def recommend(
 
     if (user is None) == (ratings is None):
         raise InputError("Give either --user ID or --ratings FILE.")
-    model = TrainedModel.open(results).narrowed(*listing.ids())
+    with showing_progress(job.quiet):
+        model = TrainedModel.open(results).narrowed(*listing.ids())
     if ratings is None:
         found = recommend_to_user(model, user, listing.top)
     else:

@@ -111,7 +111,7 @@ def run_job(
             model = _deliver(replace(model, figures=figures), settings, folder)
             result["convergence"] = overview.convergence(model.scorer)
             result["examples"] = overview.example_users(model, store.user_counts())
-        result = _without_nan(result | {"unmet": failures, "seconds": dict(seconds)})
+        result = dict(_without_nan(result | {"unmet": failures, "seconds": seconds}))
         paths.write_bytes(folder.staged(METRICS), json.dumps(result, indent=2).encode())
         paths.write_bytes(folder.staged(REPORT), render_report(result).encode())
         folder.publish(only=[METRICS, REPORT] if failures else None)

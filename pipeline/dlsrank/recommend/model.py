@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Booleans, Integers
+from dlsrank.cluster.progress import say
 from dlsrank.errors import InputError
 from dlsrank.recommend.histories import Histories, History
 from dlsrank.recommend.scorer import Scorer, SharedRanker
@@ -52,20 +54,24 @@ class TrainedModel:
             location = inside
         store = open_store(location, KIND)
         attributes, parts = store.attributes, store.parts
-        rankers = (
-            SharedRanker.from_stored(attributes["rankers"][name], parts[name].read())
-            for name in _RANKERS
-        )
-        texts = {
-            name: pa.array(text, pa.string(), mask=text == "")
-            for name, text in parts["catalogue"].read().items()
-        }
+        # The signals are most of a model: they unpack while the small parts wait on imports.
+        with ThreadPoolExecutor(1) as pool:
+            signals = pool.submit(parts["signals"].read)
+            rankers = [
+                SharedRanker.from_stored(attributes["rankers"][name], parts[name].read())
+                for name in _RANKERS
+            ]
+            texts = {
+                name: pa.array(text, pa.string(), mask=text == "")
+                for name, text in parts["catalogue"].read().items()
+            }
+            user_ids = pa.array(parts["index"].array("user_ids"), pa.string())
         first_users = attributes["first_users"]
         return cls(
-            Scorer(ItemSignals.from_arrays(parts["signals"].read()), *rankers),
+            Scorer(ItemSignals.from_arrays(signals.result()), *rankers),
             pa.table(texts),
             parts["index"].array("allowed"),
-            pa.array(parts["index"].array("user_ids"), pa.string()),
+            user_ids,
             first_users,
             [partial(_read_chunk, parts[chunk_name(i)]) for i in range(len(first_users) - 1)],
             attributes["figures"],
@@ -134,11 +140,13 @@ def allowed_items(
         if isinstance(ids, str):
             raise InputError(f"{option} takes a list of item ids, not the one text {ids!r}.")
         texts = pa.array([str(item) for item in ids], pa.string())
+        if unknown := texts.filter(pc.invert(pc.is_in(texts, catalogue["item"]))).to_pylist():
+            say(f"{option}: nobody rated {len(unknown):,} of its ids, such as {unknown[0]!r}.")
         return np.asarray(pc.is_in(catalogue["item"], texts))
 
-    allowed = ~among(exclude, "exclude_items")
+    allowed = ~among(exclude, "--exclude-items")
     if only is not None:
-        allowed &= among(only, "only_items")
+        allowed &= among(only, "--only-items")
     if not allowed.any():
         raise InputError(
             "--exclude-items and --only-items leave no item to recommend. Ids are text, spelled "
