@@ -43,10 +43,10 @@ class ItemMachines:
 
     def scores(self, coordinates: Floats) -> Floats:
         coefficients = self._whitening.coefficients(coordinates)
-        return np.concatenate(self._ask("local scores", _scores, [coefficients] * self.count))
+        return np.concatenate(self._ask("scores", _scores, [coefficients] * self.count))
 
     def pull(self, values: Floats) -> Floats:
-        pulls = self._ask("local gradient", _pull, np.split(values, self._edges[1:-1]))
+        pulls = self._ask("gradient", _pull, np.split(values, self._edges[1:-1]))
         return self._whitening.whiten(np.sum(pulls, axis=0))
 
     def gram(self, terms: Terms) -> Floats:
@@ -83,7 +83,7 @@ class TermMachines:
             for machine, span in zip(self._machines, self._spans, strict=True)
         ]
         self._meter.bytes += 2 * sum(vectors[:, span].nbytes for span in self._spans)
-        answers = _results(self._meter, "local loss", calls)
+        answers = _results(self._meter, "loss", calls)
         return _add_sweeps(zip(self._spans, answers, strict=True), vectors)
 
     def draw(self, loss: Loss, scores: Floats, rate: float, seed: tuple[int, ...]) -> Terms:

@@ -33,8 +33,8 @@ class _Literal:
 def task(name: str, function: Callable[..., Any], *arguments: object) -> Delayed:
     """A call to make later. An argument may be a task, or a list of tasks, for their results.
 
-    The dashboard shows 15 characters of `name`, up to any hyphen. Keys are never reused, because a reused key
-    returns the old result.
+    The dashboard shows 15 characters of `name`, up to any hyphen. Keys are never reused, because a
+    reused key returns the old result.
     """
     hidden = [value if _is_lazy(value) else _Literal(value) for value in arguments]
     key = f"{name}-{uuid.uuid4().hex}"
