@@ -51,6 +51,31 @@ def test_items_can_be_excluded_when_asking(cli, results, lists, tmp_path):
     assert found[0] == second and first not in found and len(found) == 10
 
 
+@pytest.mark.parametrize("text", ["2,recalled\n6,recalled\n", "code;why\n2;recalled\n"])
+def test_rows_in_place_of_ids_are_refused_and_not_passed_over(cli, results, tmp_path, text):
+    (tmp_path / "no.csv").write_text(text)
+    outcome = cli("recommend", results, "--user", "007", "--exclude-items", tmp_path / "no.csv")
+    assert outcome.code == 2 and "one id a line" in outcome.err
+
+
+def test_ids_that_pandas_made_floats_are_still_found(recommender):
+    listed = recommender.recommend("101")
+    pd.testing.assert_frame_equal(recommender.recommend(np.float64(101)), listed)
+    others = recommender.recommend("101", exclude_items=listed.item.astype(float))
+    assert not set(others.item) & set(listed.item)
+    with pytest.raises(InputError, match="one column"):
+        recommender.recommend("101", exclude_items=listed[["item"]])
+
+
+def test_a_hated_film_is_no_like_to_a_model_without_ratings(ratings, tmp_path):
+    stars = {2: 5, 1: 0.5, 5: 1, 9: 2}
+    rows = [f"2020-01-01,The Film {film},1999,u,{rating}" for film, rating in stars.items()]
+    (tmp_path / "me.csv").write_text("\n".join([f"{LETTERBOXD},Rating", *rows]))
+    found = Recommender().fit(ratings.drop(columns="rating")).recommend_from(tmp_path / "me.csv")
+    assert (found.ratings, found.watched) == (1, 3)
+    assert not {int(entry["item"]) for entry in found.items} & stars.keys()
+
+
 def test_a_letterboxd_zip_is_matched_and_its_watched_films_left_out(cli, results, tmp_path):
     rated = [
         f"2020-01-01,The Film {film},2000,u,{stars}" for film, stars in ((2, 5), (6, 4.5), (1, 1))

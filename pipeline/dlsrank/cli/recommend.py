@@ -162,7 +162,8 @@ def _read_ids(path: str) -> list[str]:
 
 def _print_run(result: dict[str, Any], out: str, model_only: bool) -> None:
     if holdout := result["holdout"]:
-        liked = f"; liked means {holdout['relevant']:g} or more" if holdout["relevant"] else ""
+        relevant = holdout["relevant"]
+        liked = "" if relevant is None else f"; liked means {relevant:g} or more"
         how = "at random" if holdout["by"] == "random" else "by time"
         print_text(f"Measured on {holdout['ratings']:,} ratings held out {how}{liked}.")
         methods = result["methods"]

@@ -15,7 +15,7 @@ from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.recommend.bulk import PAIR_COLUMNS, all_lists, fallback_list, scored_pairs
 from dlsrank.recommend.fitting import Aim
 from dlsrank.recommend.job import RunSettings, check_aim, run_job, train_model
-from dlsrank.recommend.model import TrainedModel, allowed_items, catalogue_of
+from dlsrank.recommend.model import TrainedModel, allowed_items, catalogue_of, id_text
 from dlsrank.recommend.person import Recommendation, recommend_from_export
 from dlsrank.report.page import render_report
 from dlsrank.storage.paths import Location
@@ -87,7 +87,7 @@ class Recommender:
         if users is None:
             return pa.concat_tables(all_lists(model, top)).to_pandas()
         given = users if pd.api.types.is_list_like(users) else [users]
-        ids = pd.Series(list(dict.fromkeys(map(str, given))), name="user", dtype=str)
+        ids = pd.Series(list(dict.fromkeys(map(id_text, given))), name="user", dtype=str)
         codes = model.user_codes(pa.array(ids, pa.string()))
         new = ids[codes < 0].to_frame().merge(fallback_list(model, top).to_pandas(), how="cross")
         known = [table.to_pandas() for table in all_lists(model, top, codes[codes >= 0])]

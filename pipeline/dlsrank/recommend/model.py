@@ -139,8 +139,12 @@ def allowed_items(
     def among(ids: Iterable[Any], option: str) -> Booleans:
         if isinstance(ids, str):
             raise InputError(f"{option} takes a list of item ids, not the one text {ids!r}.")
-        texts = pa.array([str(item) for item in ids], pa.string())
+        if hasattr(ids, "columns"):
+            raise InputError(f"{option} takes a list of item ids. Give one column of the table.")
+        texts = pa.array([id_text(item) for item in ids], pa.string())
         if unknown := texts.filter(pc.invert(pc.is_in(texts, catalogue["item"]))).to_pylist():
+            if len(unknown) == len(texts):
+                _check_not_rows(texts, catalogue["item"], option)
             say(f"{option}: nobody rated {len(unknown):,} of its ids, such as {unknown[0]!r}.")
         return np.asarray(pc.is_in(catalogue["item"], texts))
 
@@ -153,6 +157,23 @@ def allowed_items(
             f"as in the ratings, like {catalogue['item'][0].as_py()!r}."
         )
     return np.append(allowed, False)
+
+
+def id_text(value: object) -> str:
+    """As ratings are read, where 7.0 is the id 7: pandas makes floats of whole numbers freely."""
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return f"{value:.0f}" if whole else str(value)
+
+
+def _check_not_rows(texts: pa.Array, items: pa.ChunkedArray, option: str) -> None:
+    """Lines like `7,recalled`, taken whole, would let the item 7 into the lists."""
+    cells = pc.split_pattern_regex(texts, r"\s*[,;|\t]\s*|::")
+    rows = pc.list_parent_indices(cells).filter(pc.is_in(cells.flatten(), items))
+    if len(rows):
+        raise InputError(
+            f"{option} matches no item, but has ids within lines like {texts[rows[0].as_py()]}. "
+            "Give one id a line, or a header that names their column item."
+        )
 
 
 def _read_chunk(part: Part) -> Histories:

@@ -1,7 +1,7 @@
 """One person's list, with its reasons. Nothing here imports Dask, so that it answers quickly."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,10 @@ from dlsrank.arrays import Booleans
 from dlsrank.errors import InputError
 from dlsrank.readers.options import TableOptions
 from dlsrank.recommend.histories import History
-from dlsrank.recommend.model import TrainedModel
+from dlsrank.recommend.model import TrainedModel, id_text
+
+if TYPE_CHECKING:
+    from dlsrank.readers.exports import Export
 
 _REASONS = 3
 
@@ -31,7 +34,7 @@ class Recommendation:
 
 def recommend_to_user(model: TrainedModel, user: object, top: int = 10) -> Recommendation:
     """A known user's list, as `run` wrote it. Anyone else gets the fallback list."""
-    (code,) = model.user_codes(pa.array([str(user)]))
+    (code,) = model.user_codes(pa.array([id_text(user)]))
     if code < 0:
         ranked = model.scorer.recommend_to_newcomer(top, model.allowed)
         rows = zip(_named(model, ranked.items), ranked.scores.tolist(), strict=True)
@@ -51,6 +54,8 @@ def recommend_from_export(
     name = "the table" if hasattr(source, "columns") else str(source)
     low, high = model.scorer.known.scale.ratings[[0, -1]].tolist()
     export = read_export(source, options)
+    if low == high:  # every rating would become a like, even of a film that they hated
+        export = _without_dislikes(export)
     matches = match_export(export.rescaled(low, high), model.catalogue)
     rated = matches.rated or dict.fromkeys(matches.watched, high)  # unrated entries alone are likes
     if not rated:
@@ -81,6 +86,16 @@ def favourites(model: TrainedModel, history: History, count: int) -> list[dict[s
     rows = np.lexsort((-model.scorer.known.counts[history.items], -history.ratings))[:count]
     rated = zip(_named(model, history.items[rows]), history.ratings[rows].tolist(), strict=True)
     return [name | {"rating": rating} for name, rating in rated]
+
+
+def _without_dislikes(export: "Export") -> "Export":
+    """Entries in the lower half of a site's scale count as only watched."""
+    middle = sum(export.scale) / 2 if export.scale else -np.inf
+    entries = [
+        entry._replace(rating=None) if entry.rating and entry.rating < middle else entry
+        for entry in export.entries
+    ]
+    return replace(export, entries=entries)
 
 
 def _explained(
