@@ -75,7 +75,7 @@ def test_a_cluster_gives_the_model_that_threads_give(request):
     model.fit(dask.array.from_array(X, chunks=(70, 3)), WON, pairs=PAIRS)
     assert_allclose(model.predict(NEW), on_threads, atol=1e-9)
     names = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
-    assert any("local loss" in name for name in names)
+    assert any(name.endswith(" loss") for name in names)
 
 
 def test_dataframes_are_joined_by_id():
@@ -104,8 +104,37 @@ def test_too_few_rounds_are_reported():
 def test_zeros_and_ones_are_told_from_wins_and_losses():
     expected = PreferenceRanker(**QUICK).fit(X, WON, pairs=PAIRS).predict(X)
     assert_array_equal(PreferenceRanker(**QUICK).fit(X, WON > 0, pairs=PAIRS).predict(X), expected)
-    with pytest.warns(UserWarning, match="0 is a draw"):
-        PreferenceRanker(**QUICK).fit(X, (WON + 1) / 2, pairs=PAIRS)
+    for signs in (WON, np.where(np.arange(len(WON)) % 9, WON, 0)):
+        signed = PreferenceRanker(**QUICK).fit(X, signs, pairs=PAIRS)
+        shared = PreferenceRanker(**QUICK).fit(X, (signs + 1) / 2, pairs=PAIRS)
+        assert_array_equal(shared.predict(X), signed.predict(X))
+
+
+@pytest.mark.parametrize("loss", ["logistic", "hinge", "squared"])
+def test_a_short_chain_of_wins_is_kept_in_order(loss):
+    chain = [[0, 1], [1, 2], [2, 3]]
+    model = PreferenceRanker(loss).fit(np.eye(4), pairs=chain)
+    assert model.predict_pairs(np.eye(4), chain).min() > 0.5
+
+
+def test_a_table_of_pairs_holds_ids_when_predicting_too():
+    ids = np.random.default_rng(1).permutation(len(X))
+    items = pd.DataFrame(X, index=ids, columns=list("abc"))
+    games = pd.DataFrame(ids[PAIRS], columns=["home", "away"]).assign(result=WON)
+    model = PreferenceRanker(**QUICK).fit(items, pairs=games)
+    expected = model.predict(items)[PAIRS] @ [1, -1]
+    for pairs in (games, games[["home", "away"]], games.assign(result=None), PAIRS):
+        assert_allclose(model.predict_pairs(items, pairs), expected)
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_pairs_are_not_matched_to_row_numbers_beside_a_column_of_ids():
+    items = pd.DataFrame(X, columns=list("abc")).assign(team_id=np.arange(len(X))[::-1])
+    games = pd.DataFrame(PAIRS, columns=["home", "away"]).assign(result=WON)
+    with pytest.raises(InputError, match="id_column='team_id'"):
+        PreferenceRanker(**QUICK).fit(items, pairs=games)
+    named = PreferenceRanker(**QUICK).fit(items.rename_axis("row"), pairs=games)
+    assert named.score(items, WON, pairs=PAIRS) > 0.7
 
 
 def test_saved_models_keep_their_loss_and_their_offset(tmp_path):

@@ -1,6 +1,5 @@
 """`PreferenceRanker`: scores learned from comparisons."""
 
-import warnings
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -14,13 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.estimators.base import KernelEstimator
-from dlsrank.estimators.inputs import Column, is_frame
+from dlsrank.estimators.inputs import Column, is_frame, open_frame
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
-from dlsrank.readers.comparisons import Comparisons
+from dlsrank.readers.comparisons import Comparisons, PairColumns
 from dlsrank.readers.tables import open_table, paths_of
 from dlsrank.solvers.losses import Terms
 from dlsrank.storage.paths import Location
+from dlsrank.training.columns import ID_NAME, Roles, choose_columns
 from dlsrank.training.pairs.job import lookup_for
 from dlsrank.training.pairs.preferences import fit_given_pairs, fit_implied_pairs
 
@@ -90,8 +90,8 @@ class PreferenceRanker(KernelEstimator):
 
         `pairs` is an array (P, 2) of positions in X. Then `y` and `sample_weight` have a value
         for each pair: `y` is above 0 if the first won, below if the second did, and 0 for a draw.
-        With no `y`, the first won. `pairs` may also be a dataframe or a file of ids, which is read
-        as `dlsrank fit --pairs` reads it.
+        But a `y` of nothing but 1, 0.5 and 0 is a win, a draw and a loss. With no `y`, the first
+        won. `pairs` may also be a dataframe or a file of ids, read as `dlsrank fit --pairs` does.
         """
         settings, budget = self._settings(), self._budget()
         ids = () if self.id_column is None else (self.id_column,)
@@ -107,10 +107,10 @@ class PreferenceRanker(KernelEstimator):
             return self._adopt(fit_given_pairs(items, terms, self.loss, settings))
 
     def predict_pairs(self, X: Any, pairs: Any) -> Floats:
-        """F for each pair of positions in X, (P, 2). Above 0, the first is preferred."""
+        """F for each of `pairs`, given as to `fit`. Above 0, the first is preferred."""
         scores = np.asarray(self.predict(X))
-        first, second = _positions(pairs, len(scores))
-        return np.asarray(scores[first] - scores[second])
+        blocks = self._terms(X, pairs, columns=PairColumns(outcome="none"))
+        return np.concatenate([np.empty(0), *(scores[t.first] - scores[t.second] for t in blocks)])
 
     def predict_pair_proba(self, X: Any, pairs: Any) -> Floats:
         """For each pair, the chance that the first wins, with a draw counting half."""
@@ -125,7 +125,7 @@ class PreferenceRanker(KernelEstimator):
         if pairs is None:
             return 1 - misranking_risk(labels, scores, groups)
         right = decided = 0.0
-        for terms in self._terms(X, pairs, labels, None):
+        for terms in self._terms(X, pairs, labels):
             margins = scores[terms.first] - scores[terms.second]
             right += terms.weights @ (margins * terms.targets > 0)
             decided += terms.weights @ (terms.targets != 0)
@@ -145,20 +145,39 @@ class PreferenceRanker(KernelEstimator):
             raise InputError(f"max_pairs must be 'auto' or a count from 1, not {self.max_pairs!r}.")
         return int(self.max_pairs)
 
-    def _terms(self, X: Any, pairs: Any, y: Any, weights: Any) -> Iterator[Terms]:
+    def _terms(
+        self,
+        X: Any,
+        pairs: Any,
+        y: Any = None,
+        weights: Any = None,
+        columns: PairColumns | None = None,
+    ) -> Iterator[Terms]:
         if not is_frame(pairs) and paths_of(pairs) is None:
             yield _listed_terms(_positions(pairs, _length(X)), y, weights)
         elif y is not None or weights is not None:
             raise InputError("A table of pairs holds its own outcome and weight, as columns.")
         else:
-            yield from Comparisons(pairs, lookup_for(self._ids(X), "X"), "X").blocks()
+            yield from Comparisons(pairs, lookup_for(self._ids(X), "X"), "X", columns).blocks()
 
     def _ids(self, X: Any) -> pa.Array:
         if not is_frame(X):
             return pa.array(np.arange(_length(X))).cast(pa.string())
+        if self.id_column is None:
+            _check_index_holds_ids(X)
         ids = X.index.to_frame() if self.id_column is None else X[[self.id_column]]
         reader = open_table(ids.reset_index(drop=True))
         return reader.read(text=reader.columns[:1])[0].combine_chunks()
+
+
+def _check_index_holds_ids(X: Any) -> None:
+    """Beside a column of ids, pairs would be matched to mere row numbers unnoticed."""
+    if X.index.name is None and X.index.dtype.kind in "iu":
+        for name in filter(ID_NAME.fullmatch, choose_columns(open_frame(X), Roles()).id_like):
+            raise InputError(
+                f"pairs may refer to the column {name!r} of X, or to its index. Pass "
+                f"id_column={name!r}, or name the index with X.rename_axis."
+            )
 
 
 def _length(X: Any) -> int:
@@ -188,11 +207,10 @@ def _listed_terms(positions: Integers, y: Any, weights: Any) -> Terms:
     outcomes, amounts = _per_pair(y, "y", count), _per_pair(weights, "sample_weight", count)
     if (amounts < 0).any():
         raise InputError("sample_weight must not be negative.")
-    if outcomes.min(initial=1) == 0 and np.isin(outcomes, (0, 1)).all():
-        if np.asarray(y).dtype == bool:
-            outcomes = 2 * outcomes - 1
-        else:
-            warnings.warn("y holds 1 and 0, and 0 is a draw. A loss is -1.", stacklevel=2)
+    # Zeros alone are draws, unless they are booleans.
+    are_shares = np.isin(outcomes, (0, 0.5, 1)).all() and np.isin((0, 1), outcomes).all()
+    if are_shares or (not outcomes.any() and np.asarray(y).dtype == bool):
+        outcomes = 2 * outcomes - 1
     return Terms(positions[0], positions[1], outcomes, amounts)
 
 

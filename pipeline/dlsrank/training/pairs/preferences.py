@@ -22,10 +22,11 @@ from dlsrank.training.model import Model
 from dlsrank.training.pairs.labelled import labels_of, study_of
 from dlsrank.training.pairs.solving import Lesson, Study, fit_lesson, loss_named
 from dlsrank.training.pairs.tuning import PARTS
-from dlsrank.training.settings import Settings
+from dlsrank.training.settings import AUTO, Settings
 
 _STUDY_PAIRS = 20_000
 _MANY_MEETINGS = 3
+_FEW_PAIRS, _FEW_PAIRS_PENALTY = 20, 1e-3
 _PAIRS_A_ROW = 32
 _LEAST_BUDGET, _MOST_BUDGET = 2**18, 2**23
 
@@ -50,6 +51,9 @@ def fit_given_pairs(
         raise InputError("There is no pair of two different items, with a weight above zero.")
     size = sum(shard.size for shard in shards)
     say(f"{size:,} pairs over {items.size:,} items")
+    if size < _FEW_PAIRS and settings.regularization == AUTO:
+        # So few cannot foretell each other, and holding some out would shrink all scores to ties.
+        settings = replace(settings, regularization=_FEW_PAIRS_PENALTY)
     rate = min(_STUDY_PAIRS / size, 1.0)
     drawn = compute(
         task("sample pairs", _sample, shard, rate, (settings.seed, index))
