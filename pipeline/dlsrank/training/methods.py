@@ -134,7 +134,8 @@ def solve_nystrom(job: Assignment, history: History) -> Solution:
 
 
 def _machines_for(sample: Rows) -> StreamingMachines:
-    count = 2 ** max(0, round(math.log2(sample.size / _ROWS_TO_SUM)))  # divides evenly among cores
+    # Few, since each answers with M² numbers, and a power of two, to divide evenly among cores.
+    count = 2 ** min(max(0, round(math.log2(sample.size / _ROWS_TO_SUM))), 2)
     chunks = [Chunk.of(rows) for rows in sample.cut(count)]
     return StreamingMachines(chunks, _as_they_are, chunks[0].width, count)
 
