@@ -117,3 +117,8 @@ def test_coverage_is_averaged_over_ties():
 )
 def test_high_ratings(scale, high):
     assert [rating for rating in scale if rating >= high_rating(min(scale), max(scale))] == high
+
+
+def test_play_counts_are_high_above_their_mean():
+    assert high_rating(1, 15_000, mean=40) == 40
+    assert high_rating(1, 5, mean=2) == 4

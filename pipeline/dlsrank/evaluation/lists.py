@@ -98,7 +98,7 @@ def _settled(
         return conventions
     rated = [true] if seen is None or seen.implicit or true.implicit else [true, seen]
     ends = [end for store in rated for end in (store.summary.minimum, store.summary.maximum)]
-    return replace(conventions, relevant=high_rating(min(ends), max(ends)))
+    return replace(conventions, relevant=high_rating(min(ends), max(ends), rated[-1].summary.mean))
 
 
 def _judge_all(

@@ -1,5 +1,6 @@
 """Metric names, and the choices on which list metrics depend."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -104,10 +105,14 @@ def depth_of(names: Iterable[str]) -> int:
     return max((split_name(name)[1] for name in names), default=0)
 
 
-def high_rating(lowest: float, highest: float) -> float:
+def high_rating(lowest: float, highest: float, mean: float = math.inf) -> float:
     """The least rating that is high on a scale: three quarters of the way up, as 4 is of 1 to 5.
 
     Data may hold only the top of its scale, so the scale starts no higher than a fifth of its top.
+    Play counts and the like have no top, which shows in a `mean` in the lowest tenth of their
+    range. Of those, any above the mean is high.
     """
+    if mean < lowest + (highest - lowest) / 10:
+        return mean
     bottom = min(lowest, highest / 5)
     return bottom + 0.75 * (highest - bottom)

@@ -9,10 +9,11 @@ from dlsrank.arrays import Floats
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import numbers
 from dlsrank.readers.chunks import listed
+from dlsrank.readers.files import find_files
 from dlsrank.readers.names import USUAL, first_named, is_known
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.records import UNIT_SEPARATOR
-from dlsrank.readers.tables import Source, TableReader, open_table
+from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
 
 _SCORE = ("score", "scores", "prediction", "predictions", "pred", "ypred")
 
@@ -38,7 +39,9 @@ def read_scores(source: Source, options: TableOptions | None = None) -> Iterator
 
 
 def read_ids(source: Source) -> list[str]:
-    """The items of a table's item column, or of a file with one a line."""
+    """The items of a table's item column, or of a file with one a line. An empty file has none."""
+    if (paths := paths_of(source)) and all(file.size == 0 for file in find_files(paths)):
+        return []
     table = open_table(source)
     column = first_named(table.columns, (*USUAL["item"], "id")) or table.columns[0]
     is_bare = not any(map(is_known, table.columns))

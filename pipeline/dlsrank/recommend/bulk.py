@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Array, Booleans, Floats, Integers
+from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.progress import stage, update
 from dlsrank.cluster.tasks import compute, hold, shared, task
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
@@ -60,8 +61,9 @@ def rerank(
     overwrite: bool = False,
 ) -> dict[str, int]:
     """Write `user`, `item` and `score` for each row of `pairs`, in order. Returns row counts."""
-    check_output_file(out, overwrite, [str(pairs)])
+    check_output_file(out, overwrite, [pairs])
     reader, trained = open_ratings(pairs, options), TrainedModel.open(model)
+    check_shared(model)
     counts = {"rows": 0, "unknown_users": 0, "unknown_items": 0}
     with stage("Scoring"), table_writer(out, SCORED_PAIRS, overwrite=overwrite) as write:
         for table in scored_pairs(trained, reader.batches(), counts):

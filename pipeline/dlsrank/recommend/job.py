@@ -9,9 +9,10 @@ from itertools import chain
 from typing import Any, Literal
 
 from dlsrank.arrays import Booleans
+from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.progress import say, stage, timed_stages
 from dlsrank.datasets.holdout import Holdout
-from dlsrank.datasets.ingest import as_store, fingerprint
+from dlsrank.datasets.ingest import as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.evaluation.requirements import Requirement, unmet
@@ -94,7 +95,8 @@ def run_job(
         output_folder(out, "run", names, overwrite=overwrite, identity=identity) as folder,
         timed_stages() as seconds,
     ):
-        store = _ingested(ratings, options, folder.workspace)
+        check_shared(folder.workspace.root)
+        store = as_store_in(folder.workspace, ratings, options)
         allowed = allowed_items(catalogue_of(store), settings.exclude_items, settings.only_items)
         check_aim(store, settings.aim)
         measured = _measured(store, settings, folder.workspace) if settings.holdout else {}
@@ -139,18 +141,11 @@ def train_model(
     return TrainedModel(scorer, catalogue_of(store), allowed, ids, store.first_users, chunks)
 
 
-def _ingested(ratings: Any, options: IngestOptions, workspace: Workspace) -> RatingsStore:
-    if (finished := workspace.finished("ratings.zarr")) is None:
-        return as_store(ratings, workspace.url("ratings.zarr"), options)
-    say("Ingest: resumed")
-    return as_store(finished.url, workspace.url("ratings.zarr"))
-
-
 def _measured(store: RatingsStore, settings: RunSettings, workspace: Workspace) -> dict[str, Any]:
     source = Source(store, (Holdout(settings.by, settings.holdout, seed=settings.seed),))
     relevant = settings.relevant
     if relevant is None:
-        relevant = high_rating(store.summary.minimum, store.summary.maximum)
+        relevant = high_rating(store.summary.minimum, store.summary.maximum, store.summary.mean)
     scorer = fit_scorer(source, settings.aim, workspace.within("trial"), " (holdout)")
 
     def work() -> Checkpoint:

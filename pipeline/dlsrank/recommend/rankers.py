@@ -44,7 +44,9 @@ def draw_examples(
     drawn = seeded(kept.user_keys, source.holdouts[-1].seed, 1) / 2**64 < share
     allowed = np.arange(len(known.counts)) < source.store.n_items
     if relevant is None:
-        relevant = high_rating(known.scale.ratings[0], known.scale.ratings[-1])
+        relevant = high_rating(
+            known.scale.ratings[0], known.scale.ratings[-1], source.store.summary.mean
+        )
     lists, ratings = [_NO_ROWS], [_NO_ROWS]
     for user in np.flatnonzero(drawn & (held.counts > 0)).tolist():
         rows = slice(held.offsets[user], held.offsets[user + 1])

@@ -28,12 +28,13 @@ class Rows(NamedTuple):
         return Centering(group_edges(self.groups, self.size), np.array(weights, np.float64))
 
     def take(self, index: Array | slice) -> "Rows":
-        groups, weights = (None if part is None else part[index] for part in self[2:])
+        groups = None if self.groups is None else self.groups[index]
+        weights = None if self.weights is None else self.weights[index]
         return Rows(self.features[index], self.labels[index], groups, weights)
 
     def cut(self, pieces: int) -> list["Rows"]:
         """About equal runs of whole groups; fewer than `pieces` if the groups are too few."""
-        cuts = np.arange(pieces + 1) * self.size // pieces
+        cuts: Integers = np.arange(pieces + 1) * self.size // pieces
         if self.groups is not None:
             edges = group_edges(self.groups, self.size)
             places = np.searchsorted(edges, cuts)

@@ -98,8 +98,9 @@ def learn_preprocessing(features: Floats, categorical: Sequence[int], scale: boo
     columns, keys = np.array(categories, np.float64).reshape(-1, 2).T
     nothing = np.empty(0)
     filled = np.where(empty, medians, values)
-    scaling = _scaling(filled, medians) if scale else (nothing, nothing, nothing)
-    return Preprocessing(numeric, medians, flagged, columns.astype(int), keys, *scaling, nothing)
+    encoding = numeric, medians, flagged, columns.astype(int), keys
+    spreads, means, deviations = _scaling(filled, medians) if scale else [nothing] * 3
+    return Preprocessing(*encoding, spreads, means, deviations, metric=nothing)
 
 
 def learn_targets(rows: Rows, extremes: tuple[float, float], rank: bool) -> Targets:
