@@ -1,6 +1,5 @@
 """The program's entry point, and the one place that turns a failure into a message."""
 
-import signal
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -9,6 +8,7 @@ import typer
 
 from dlsrank import __version__
 from dlsrank.cli import evaluate, ratings, recommend, reproduce, reviewers, spectrum, tables
+from dlsrank.cli.interrupts import stop_when_asked
 from dlsrank.cli.synth import synth
 from dlsrank.cli.terminal import print_error
 from dlsrank.errors import DlsrankError, InputError
@@ -35,8 +35,8 @@ def _program(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    if arguments is None:  # a batch system's request to stop gets the same care as Ctrl-C
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if arguments is None:  # the process is ours
+        stop_when_asked()
     try:
         app(arguments, prog_name="dlsrank")
     except DlsrankError as error:
