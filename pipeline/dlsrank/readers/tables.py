@@ -21,6 +21,7 @@ from dlsrank.readers.names import given_column, same_column
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.pieces import Partition, Piece, Selection, open_part
 from dlsrank.readers.svmlight import SvmlightPart
+from dlsrank.redaction import redacted
 
 __all__ = ["Partition", "Source", "TableOptions", "TableReader", "open_table", "paths_of"]
 
@@ -51,7 +52,7 @@ class TableReader:
     def __init__(
         self, name: str, files: list[InputFile], options: TableOptions, frame: Any = None
     ) -> None:
-        self.name, self.files, self.options, self._frame = name, files, options, frame
+        self.name, self.files, self.options, self._frame = redacted(name), files, options, frame
         self._bad = BadRows(options)
         self._opened: list[Piece | None] = [] if files else [Piece(FramePart(frame), {})]
         if (first := next(self._pieces(), None)) is None:
