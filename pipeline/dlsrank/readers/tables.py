@@ -64,6 +64,7 @@ class TableReader:
         self._is_sparse = isinstance(first.part, SvmlightPart)
         self.label = svmlight.LABEL if self._is_sparse else None
         self.group = svmlight.GROUP if self._is_sparse and svmlight.GROUP in self.columns else None
+        self.weight: str | None = None
         self.ids = [svmlight.DOCUMENT] if self._is_sparse and self.has(svmlight.DOCUMENT) else []
         if self._is_sparse:
             named = {name for piece in self._pieces() for name in piece.columns}
