@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from dlsrank import PreferenceRanker
 from dlsrank.errors import InputError
 from dlsrank.readers.comparisons import Comparisons, PairColumns
+from dlsrank.readers.outcomes import signed_outcomes
 from dlsrank.solvers import newton
 from dlsrank.solvers.losses import join_terms
 from dlsrank.storage import shards
@@ -22,13 +23,13 @@ FLAGS = [word for name, value in QUICK.items() for word in (f"--{name}", value)]
 IDS = ["Ajax", "Celtic", "NA", "007", "7"]
 
 
-def read(tmp_path, text, **given):
+def read(tmp_path, text, weighted=False, **given):
     (tmp_path / "pairs.csv").write_text(text.replace(" / ", "\n") + "\n")
     lookup = lookup_for(pa.array(IDS), "teams")
     terms = join_terms(
         Comparisons(tmp_path / "pairs.csv", lookup, "teams", PairColumns(**given)).blocks()
     )
-    return list(zip(terms.first, terms.second, terms.targets, strict=True))
+    return list(zip(*terms[: 3 + weighted], strict=True))
 
 
 @pytest.mark.parametrize(
@@ -37,6 +38,7 @@ def read(tmp_path, text, **given):
         ("winner,loser / {0} / {1} / {2}", [1, 1, 1]),
         ("{0} / {1} / {2}", [1, 1, 1]),
         ("left,right / {0} / {1} / {2}", [1, 1, 1]),
+        ("a,b,margin / {0},1 / {1},0 / {2},1", [1, 0, 1]),
         ("{0},2.5 / {1},-1 / {2},0", [2.5, -1, 0]),
         ("Winner ID,Loser ID,margin / {0},1 / {1},1 / {2},0", [1, 1, 0]),
         ("winner_id,loser_id,score / {0},6-4 6-3 / {1},7-5 6-0 / {2},W/O", [1, 1, 1]),
@@ -61,6 +63,61 @@ def test_layouts(tmp_path, text, outcomes):
 
 def test_the_loser_may_come_first(tmp_path):
     assert read(tmp_path, "loser;winner / Ajax;Celtic / 7;007") == [(1, 0, 1), (3, 4, 1)]
+
+
+def test_naming_the_loser_first_does_not_invert_the_result(tmp_path):
+    assert read(tmp_path, "loser,winner / Ajax,Celtic", first="loser", second="winner") == [
+        (1, 0, 1)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "given"),
+    [
+        ("player1,player2,win1,win2,draws / Ajax,7,2,9,1", {}),
+        ("player1,player2,win1,win2,draws / Ajax,7,2,9,1", {"outcome": "win1"}),
+        ("away_wins,home_wins,ties,home,away,count / 9,2,1,Ajax,7,12", {}),
+        ("model_a,model_b,winner_model_a,winner_model_b,winner_tie / Ajax,7,2,9,1", {}),
+        ("left,right,wins,losses,draws / Ajax,7,2,9,1", {}),
+        ("left,right,p,q,r / Ajax,7,9,2,1", {"wins": "q,p,r"}),
+    ],
+)
+def test_counts_of_wins_weigh_each_outcome(tmp_path, text, given):
+    assert read(tmp_path, text, True, **given) == [(0, 4, 1, 2), (0, 4, -1, 9), (0, 4, 0, 1)]
+
+
+def test_one_items_numbers_are_never_taken_for_margins(tmp_path):
+    text = "left,right,p,q / Ajax,7,2,9 / Ajax,NA,5,1"
+    for given in ({}, {"outcome": "p"}):
+        with pytest.raises(InputError, match=r"--wins A,B.*--scores A,B"):
+            read(tmp_path, text, **given)
+    assert read(tmp_path, text, scores="p,q") == [(0, 4, -7), (0, 2, 4)]
+
+
+def test_an_unknown_word_for_every_loss_is_not_offered_as_bad_rows(tmp_path):
+    with pytest.raises(InputError, match=r"'beaten'.*--outcomes") as refusal:
+        read(tmp_path, "a,b,result / Ajax,7,win / Ajax,NA,beaten / 7,NA,beaten")
+    assert "--max-bad-rows" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("values", "signed"),
+    [([1, 0.5, 1], [1, 0, 1]), ([1, 0, 0.75], [1, -1, 0.5]), ([2, 0, -1],) * 2],
+)
+def test_arrays_and_files_share_one_rule_for_numbers(tmp_path, values, signed):
+    text = " / ".join(["a,b,result", *(f"Ajax,7,{value}" for value in values)])
+    assert [pair[2] for pair in read(tmp_path, text)] == signed == list(signed_outcomes(values))
+
+
+def test_counts_of_wins_rank_the_usual_winner_first(cli, tmp_path):
+    names = ["alpha", "beta", "gamma", "zeta"]
+    items, wins, model, out = (tmp_path / name for name in ("i.csv", "w.csv", "m", "s.csv"))
+    pd.DataFrame(np.eye(4), names, list("pqrs")).to_csv(items, index_label="model")
+    games = {"player1": names[:-1], "player2": names[1:], "win1": [2, 1, 3], "win2": [9, 10, 8]}
+    pd.DataFrame(games).to_csv(wins, index=False)
+    assert cli("fit", items, "--pairs", wins, "--out", model, *FLAGS).code == 0
+    cli("predict", model, items, "--out", out)
+    assert list(pd.read_csv(out).sort_values("score")["model"]) == names
 
 
 def test_codes_that_could_mean_either_are_refused_until_explained(tmp_path):

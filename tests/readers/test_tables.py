@@ -175,7 +175,7 @@ def test_query_side_files(write):
     assert table.read(text=["qid"])[0].to_pylist() == ["1-1", "1-2", "1-2", "2-1", "2-2", "2-2"]
     write("2\n3\n", "rank.train.query")
     with pytest.raises(InputError, match=r"groups for 5 rows, but .* has 4"):
-        open_table(path)
+        open_table(path, TableOptions(max_bad_rows=1)).read(text=["qid"])
 
 
 @pytest.mark.parametrize(

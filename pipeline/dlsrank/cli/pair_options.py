@@ -22,6 +22,12 @@ class PairFlags:
     outcomes: Annotated[
         str | None, _pairs("signed, or the spellings of WIN,LOSS,DRAW, like 1,2,X.", "CODES")
     ] = None
+    wins: Annotated[
+        str | None, _pairs("The columns that count each item's wins, and perhaps draws.", "A,B")
+    ] = None
+    scores: Annotated[
+        str | None, _pairs("The columns of each item's score. The higher wins.", "A,B")
+    ] = None
     max_pairs: Annotated[
         int | None, _pairs("Sample the pairs that labels imply down to this many.", "N", min=1)
     ] = None
@@ -36,6 +42,13 @@ class PairFlags:
 
         return {
             "loss": self.loss or "logistic",
-            "columns": PairColumns(self.first, self.second, self.outcome, self.outcomes),
+            "columns": PairColumns(
+                self.first,
+                self.second,
+                self.outcome,
+                self.outcomes,
+                wins=self.wins,
+                scores=self.scores,
+            ),
             "max_pairs": self.max_pairs,
         }

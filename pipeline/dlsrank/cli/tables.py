@@ -1,5 +1,6 @@
 """The commands fit, predict and synth table."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -8,7 +9,7 @@ from dlsrank.cli.common import Job, option, with_option_groups
 from dlsrank.cli.model_options import ColumnFlags, ModelFlags
 from dlsrank.cli.pair_options import PairFlags
 from dlsrank.cli.synth import synth
-from dlsrank.cli.table_options import TableFlags
+from dlsrank.cli.table_options import READING, TableFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text, print_warning
 
 if TYPE_CHECKING:
@@ -18,6 +19,15 @@ commands = typer.Typer()
 
 TableArgument = Annotated[
     str, typer.Argument(help="Delimited text, Parquet, SVMlight/LETOR, a glob or a store.")
+]
+DayFirst = Annotated[
+    bool | None,
+    option(
+        "The order in dates like 01/02/2020.",
+        READING,
+        "--day-first/--month-first",
+        show_default=False,
+    ),
 ]
 
 
@@ -31,6 +41,7 @@ def fit(
     comparisons: PairFlags,
     reading: TableFlags,
     job: Job,
+    day_first: DayFirst = None,
 ) -> None:
     """Train a ranker on a feature table, or on comparisons of its rows."""
     from dlsrank.training.jobs import fit_table
@@ -38,7 +49,7 @@ def fit(
     given: dict[str, Any] = {
         "roles": columns.roles(),
         "settings": ranker.settings(job.seed),
-        "options": reading.table_options(out),
+        "options": replace(reading.table_options(out), day_first=day_first),
         "overwrite": job.overwrite,
     }
     with job.running():
@@ -67,12 +78,14 @@ def predict(
     out: Annotated[str, option("The scores, as .csv or .parquet.", metavar="FILE")],
     reading: TableFlags,
     job: Job,
+    day_first: DayFirst = None,
 ) -> None:
     """Score each row of a table, in input order, keeping the columns that are not features."""
     from dlsrank.training.predicting import predict_table
 
+    options = replace(reading.table_options(out), day_first=day_first)
     with job.running():
-        rows = predict_table(model, table, out, reading.table_options(out), overwrite=job.overwrite)
+        rows = predict_table(model, table, out, options, overwrite=job.overwrite)
     _print_written(job, rows, "scores", out)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dlsrank.arrays import Booleans, Floats
+from dlsrank.arrays import Booleans
 from dlsrank.errors import InputError
 from dlsrank.readers.chunks import Chunk, shown
 
@@ -16,8 +16,17 @@ MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n"
 
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACE = "[ '\u00a0\u202f\u2019]"  # what people put between thousands, besides the other mark
-_EITHER_WAY = r"^[+-]?[1-9]\d{0,2},\d{3}$"  # 1,234 is a thousand or a fraction
-_ISO_DATE = r"^\d{4}-\d\d-\d\d([ T]|$)"
+_EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}(e-2)?$"  # 1,234 is a thousand or a fraction
+_CODES = "usd|eur|gbp|jpy|chf|cad|aud|cny|inr|brl|sek|nok|dkk|pln|kr|zł"
+_CURRENCY = rf"(?:(?:us|ca|au|nz|hk|[acrs])?\$|[£€¥₹₩₽₪₺]|\b(?:{_CODES})(?:{_SPACE}|$))"
+_HAS_UNIT = re.compile(f"%|{_CURRENCY}")
+_WITHOUT_UNIT = {
+    rf"^({_CURRENCY}{_SPACE}*)?\((.*\d.*)\)$": r"-\1\2",  # an accountant's minus
+    rf"^([+-]?){_CURRENCY}{_SPACE}*": r"\1",
+    rf"{_SPACE}*{_CURRENCY}$": "",
+    rf"(\d){_SPACE}?%$": r"\1e-2",
+}
+_MANY_NUMBERS = 20  # distinct ones for each distinct word, in a column that is meant as numbers
 
 
 def _number_pattern(mark: str) -> str:
@@ -31,13 +40,21 @@ _NUMBER = {
 
 
 def is_number(cell: str) -> bool:
-    return any(pattern.match(cell.replace("−", "-")) for pattern in _NUMBER.values())
+    return bool(_marks(cell))
+
+
+def _marks(cell: str) -> list[str]:
+    """The decimal marks with which the cell is a number."""
+    cell = cell.lower().replace("\u2212", "-")
+    if len(cell) < 40 and _HAS_UNIT.search(cell):
+        for unit, bare in _WITHOUT_UNIT.items():
+            cell = re.sub(unit, bare, cell)
+    return [mark for mark, pattern in _NUMBER.items() if pattern.match(cell)]
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that most of the cells need in order to be numbers; None if none needs either."""
-    fits = ([mark for mark, pattern in _NUMBER.items() if pattern.match(cell)] for cell in cells)
-    votes = Counter(marks[0] for marks in fits if len(marks) == 1)
+    votes = Counter(marks[0] for marks in map(_marks, cells) if len(marks) == 1)
     return max(votes, key=votes.__getitem__, default=None)
 
 
@@ -47,7 +64,10 @@ def numbers(chunk: Chunk, cells: pa.Array, column: str, decimal: str | None) -> 
 
     def cause(row: int) -> str:
         cell = f"{shown(cells[row])} in column {shown(column)}"
-        if is_number(str(cells[row])):
+        spelled = str(cells[row]).lower()
+        if is_number(spelled):
+            if _HAS_UNIT.search(spelled) and not re.search(r"\d[.,]\d{3}\b", spelled):
+                return f"{cell} differs from the other rows in its currency or its decimal mark"
             return f"the decimal mark of {cell} is in doubt (say --decimal , or --decimal .)"
         return f"{cell} is not a number"
 
@@ -61,7 +81,7 @@ def parse_numbers(
     """The values, and which cells are neither numbers nor missing.
 
     The decimal mark is `decimal` if given, else what the cells themselves show, else `likely`.
-    Times and durations count as their seconds.
+    Typed times and durations count as their seconds, and 43% as 0.43.
     """
     cells = decoded(cells)
     faulty = np.zeros(len(cells), bool)
@@ -80,22 +100,7 @@ def parse_numbers(
         return pa.nulls(len(cells), pa.float64()), as_mask(cells.is_valid())
     coded = cells.fill_null("").dictionary_encode()
     values, faulty = _parse_spelled(coded.dictionary, decimal, likely)
-    # Among numbers a date is a slip: spreadsheets turn 3.4 into one.
-    if values.null_count == len(values) and (dated := matches(coded.dictionary, _ISO_DATE)).any():
-        seconds = parse_dates(pc.if_else(dated, coded.dictionary, None), "ISO8601")
-        values, faulty = pa.array(seconds, from_pandas=True), faulty & np.isnan(seconds)
     return values.take(coded.indices), faulty[coded.indices.to_numpy()]
-
-
-def parse_dates(cells: pa.Array, time_format: str) -> Floats:
-    """Epoch seconds, NaN where a cell does not fit the format. A time without a zone is UTC."""
-    import pandas as pd
-
-    try:
-        times = pd.to_datetime(cells.to_pandas(), format=time_format, utc=True, errors="coerce")
-    except ValueError as error:
-        raise InputError(f"--time-format {time_format!r} is not usable: {error}.") from error
-    return np.array(parse_numbers(pa.array(times))[0])
 
 
 def _seconds(cells: pa.Array, in_microseconds: pa.DataType) -> pa.Array:
@@ -109,6 +114,17 @@ def _parse_spelled(
     cells = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "\u2212", "-")
     for word, digit in (("true", "1"), ("false", "0")):
         cells = pc.if_else(pc.equal(cells, word), digit, cells)
+    missing, doubtful = is_missing(cells), matches(cells, ",")
+    if (has_unit := matches(cells, _HAS_UNIT.pattern)).any():
+        # Money seldom has three decimals, so $1,234 is a thousand, and 1.234 € may well be.
+        likely = likely or ("." if matches(cells, r"^[(-]?[$£¥₹]\d+,\d{3}\b").any() else None)
+        signs = pc.struct_field(pc.extract_regex(cells, f"(?P<sign>{_CURRENCY})"), 0)
+        doubtful = doubtful | as_mask(signs.is_valid())
+        # Amounts in a second currency do not compare with the rest, so they are no numbers.
+        for usual, _ in Counter(signs.drop_null().to_pylist()).most_common(1):
+            has_unit = has_unit & ~as_mask(pc.not_equal(signs, usual))
+        for unit, bare in _WITHOUT_UNIT.items():
+            cells = pc.if_else(has_unit, pc.replace_substring_regex(cells, unit, bare), cells)
     fits = {mark: matches(cells, pattern.pattern) for mark, pattern in _NUMBER.items()}
     lead = int(fits[","].sum()) - int(fits["."].sum())
     mark = decimal or ("," if lead > 0 else "." if lead < 0 else likely)
@@ -116,10 +132,15 @@ def _parse_spelled(
         mark = "."
     readable = fits[mark or "."]
     if mark is None:
-        readable = readable & ~matches(cells, _EITHER_WAY)
+        readable = readable & ~(doubtful & matches(cells, _EITHER_WAY))
     digits = pc.replace_substring_regex(cells, f"[{_OTHER_MARK[mark or '.']}]|{_SPACE}", "")
     values = pc.if_else(readable, pc.replace_substring(digits, ",", "."), None).cast(pa.float64())
-    return values, ~readable & ~as_mask(pc.is_in(cells, pa.array(MISSING)))
+    return values, ~readable & ~missing
+
+
+def is_missing(cells: pa.Array) -> Booleans:
+    words = pc.utf8_lower(pc.utf8_trim_whitespace(cells.fill_null("")))
+    return as_mask(pc.is_in(words, pa.array(MISSING)))
 
 
 def looks_numeric(cells: pa.Array, likely: str | None) -> bool:
@@ -132,8 +153,17 @@ def looks_numeric(cells: pa.Array, likely: str | None) -> bool:
     if matches(cells, r"^0\d+$").any():  # a code such as 007
         return False
     values, faulty = parse_numbers(cells, likely=likely or ".")
-    good, bad = len(values) - values.null_count, int(faulty.sum())
-    return bad == 0 or (bad < good and bad <= max(1, good // 10))
+    return not faulty.any() or are_slips(cells, faulty, as_mask(values.is_valid()))
+
+
+def are_slips(cells: pa.Array, faulty: Booleans, sound: Booleans) -> bool:
+    """Whether the faulty cells are few, or are a word or two that stand in for many values."""
+    bad, good = int(faulty.sum()), int(sound.sum())
+    if bad < good and bad <= max(1, good // 10):
+        return True
+    return good > 0 and (
+        len(pc.unique(cells.filter(sound))) >= _MANY_NUMBERS * len(pc.unique(cells.filter(faulty)))
+    )
 
 
 def texts(chunk: Chunk, cells: pa.Array, column: str) -> pa.Array:
@@ -145,6 +175,9 @@ def texts(chunk: Chunk, cells: pa.Array, column: str) -> pa.Array:
             whole = pc.and_(pc.equal(cells, pc.floor(cells)), pc.less(pc.abs(cells), 2.0**63))
             integers = pc.if_else(whole, cells, None).cast(pa.int64(), safe=False)
             return pc.coalesce(integers.cast(pa.string()), cells.cast(pa.string()))
+        if pa.types.is_decimal(cells.type):  # Arrow spells all its places, and zero as 0E-10
+            padded = r"^(-?\d+)(?:\.0*|(\.\d*[1-9])0*)$|^(0)E.*"
+            return pc.replace_substring_regex(cells.cast(pa.string()), padded, r"\1\2\3")
         cells = cells.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(

@@ -1,5 +1,6 @@
 """Inputs whose columns have types already: Parquet files, dataframes and Arrow tables."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,9 @@ from dlsrank.readers import limits
 from dlsrank.readers.chunks import Chunk, shown
 from dlsrank.readers.files import InputFile
 
+_NAMELESS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_INT96_UNIT = "us"  # in nanoseconds, times after 2262 would wrap around
+
 
 class ParquetPart:
     has_header = True
@@ -20,23 +24,29 @@ class ParquetPart:
         self._file, self.name = file, file.name
         self.notes: list[str] = []
         with file.open() as stream:
-            parquet = pq.ParquetFile(stream)
-        names = _checked(self.name, parquet.schema_arrow.names)
-        self.columns = [name for name in names if not name.startswith("__index_level_")]
-        metadata = parquet.metadata
+            parquet = pq.ParquetFile(stream, coerce_int96_timestamp_unit=_INT96_UNIT)
+        metadata, self._schema = parquet.metadata, parquet.schema_arrow
+        self.index, self._ranges = _stored_index(self._schema, metadata.num_rows)
+        self.columns = _checked(self.name, [*self._schema.names, *self._ranges])
         self.group_rows = [metadata.row_group(n).num_rows for n in range(metadata.num_row_groups)]
+
+    def type_of(self, column: str) -> pa.DataType:
+        return pa.int64() if column in self._ranges else self._schema.field(column).type
 
     def chunks(self, columns: Sequence[str], groups: range | None = None) -> Iterator[Chunk]:
         groups = range(len(self.group_rows)) if groups is None else groups
         with self._file.open() as stream:
-            parquet = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
-            rows, wanted = _batch_rows(columns), list(dict.fromkeys(columns))
+            parquet = pq.ParquetFile(
+                stream, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit=_INT96_UNIT
+            )
+            rows, wanted = _batch_rows(columns), _stored(columns, self._ranges, self.columns)
             batches = (
                 batch
                 for group in groups  # Arrow keeps whatever it has read until one call ends
                 for batch in parquet.iter_batches(rows, [group], wanted, use_threads=False)
             )
-            yield from _numbered(self.name, batches, columns, sum(self.group_rows[: groups.start]))
+            before = sum(self.group_rows[: groups.start])
+            yield from _numbered(self.name, batches, columns, before, self._ranges)
 
 
 class FramePart:
@@ -47,23 +57,37 @@ class FramePart:
 
     def __init__(self, frame: Any) -> None:
         self.notes: list[str] = []
+        self._ranges: dict[str, range] = {}
         if isinstance(frame, pa.Table | pa.RecordBatch):
-            self._frame, names = pa.table(frame), frame.column_names
+            self.index, self._ranges = _stored_index(frame.schema, len(frame))
+            self._frame, names = pa.table(frame), [*frame.column_names, *self._ranges]
         elif hasattr(frame, "columns") and hasattr(frame, "reset_index"):
             levels = getattr(frame.index, "names", [frame.index.name])
             named = all(level is not None and level not in frame.columns for level in levels)
             self._frame = frame.reset_index() if named else frame
-            names = list(self._frame.columns)
+            self.index, names = list(map(str, levels)) if named else [], list(self._frame.columns)
         else:
             raise InputError(
                 f"Cannot read a {type(frame).__name__}. Pass a path, a pandas or Dask dataframe, "
                 "or an Arrow table."
             )
         self.columns = _checked(self.name, [str(name) for name in names])
-        self._labels = dict(zip(self.columns, names, strict=True))
+        self._labels = {str(name): name for name in names}
+
+    def type_of(self, column: str) -> pa.DataType:
+        if column in self._ranges:
+            return pa.int64()
+        cells = self._frame[self._labels[column]]
+        if isinstance(cells, pa.ChunkedArray):
+            return cells.type
+        kind = _arrow(cells.partitions[0].compute() if hasattr(cells, "partitions") else cells).type
+        if pa.types.is_dictionary(kind):  # later partitions may have more categories
+            return pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+        return kind
 
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
-        return _numbered(self.name, self._batches(list(dict.fromkeys(columns))), columns, 0)
+        batches = self._batches(_stored(columns, self._ranges, self.columns))
+        return _numbered(self.name, batches, columns, 0, self._ranges)
 
     def _batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         rows = _batch_rows(columns)
@@ -85,12 +109,30 @@ def _arrow(series: Any) -> pa.Array:
         return pa.array(series.astype("string"), from_pandas=True)
 
 
+def _stored_index(schema: pa.Schema, rows: int) -> tuple[list[str], dict[str, range]]:
+    """The names of pandas' index, and the values of those that its metadata alone holds."""
+    levels = (schema.pandas_metadata or {}).get("index_columns", [])
+    ranges = {
+        str(level["name"]): range(level["start"], level["stop"], level["step"])
+        for level in levels
+        if isinstance(level, dict) and level["name"] not in (None, *schema.names)
+    }
+    # Metadata outlives a filter, and then no longer tells which rows are left.
+    ranges = {name: values for name, values in ranges.items() if len(values) == rows}
+    return [*(level for level in levels if isinstance(level, str)), *ranges], ranges
+
+
+def _stored(wanted: Sequence[str], ranges: dict[str, range], columns: list[str]) -> list[str]:
+    """What to read for the `wanted` columns: one at least, to count the rows by."""
+    return [name for name in dict.fromkeys(wanted) if name not in ranges] or columns[:1]
+
+
 def _checked(name: str, columns: list[str]) -> list[str]:
     limits.check_width(name, len(columns))
     if len(set(columns)) < len(columns):
         repeated = max(columns, key=columns.count)
         raise InputError(f"{name} has several columns named {shown(repeated)}. Rename all but one.")
-    return columns
+    return [column for column in columns if not _NAMELESS_INDEX.fullmatch(column)]
 
 
 def _batch_rows(columns: Sequence[str]) -> int:
@@ -98,9 +140,15 @@ def _batch_rows(columns: Sequence[str]) -> int:
 
 
 def _numbered(
-    name: str, batches: Iterable[pa.RecordBatch], columns: Sequence[str], before: int
+    name: str,
+    batches: Iterable[pa.RecordBatch],
+    columns: Sequence[str],
+    before: int,
+    ranges: dict[str, range],
 ) -> Iterator[Chunk]:
     for batch in batches:
-        rows = np.arange(before, before + len(batch)) + 1
-        yield Chunk(name, [batch.column(column) for column in columns], rows)
+        rows = np.arange(before, before + len(batch))
+        counted = {name: pa.array(own.start + own.step * rows) for name, own in ranges.items()}
+        cells = [counted[name] if name in counted else batch.column(name) for name in columns]
+        yield Chunk(name, cells, rows + 1)
         before += len(batch)

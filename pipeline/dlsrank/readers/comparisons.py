@@ -1,5 +1,6 @@
 """Files of comparisons: two columns of items, and perhaps how the first of them did."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -12,7 +13,14 @@ from dlsrank.errors import InputError
 from dlsrank.readers.cells import as_mask, numbers, texts
 from dlsrank.readers.chunks import Chunk, listed, shown
 from dlsrank.readers.names import USUAL, first_named, plain
-from dlsrank.readers.outcomes import Reading, by_difference, first_always_wins, reading_for
+from dlsrank.readers.outcomes import (
+    TWO_COLUMNS,
+    Reading,
+    by_counts,
+    by_difference,
+    first_always_wins,
+    reading_for,
+)
 from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table
 from dlsrank.solvers.losses import Terms
 
@@ -34,7 +42,12 @@ _OUTCOMES = (
     "difference", "diff", "magnitude", "vote", "ftr", "target", "y",
 )  # fmt: skip
 _DRAWS = ("draw", "isdraw", "drawn", "tie", "istie", "tied")
-_WEIGHTS = ("weight", "weights", "sampleweight", "count", "counts")
+_WEIGHTS = ("weight", "weights", "sampleweight")
+_COUNTS = ("count", "counts", "frequency", "freq", "times")
+_TALLY = "(?:n|num)?(?:{})(?:count)?"
+_WINS = _TALLY.format("wins?|won|winner|victories|votes?")
+_LOSSES = _TALLY.format("loss|losses|lost|defeats")
+_TIES = _TALLY.format("(?:winner|is|votes?)?(?:draws?|drawn|ties?|tied)")
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,7 @@ class PairColumns:
     """Columns by name or position, where their names do not tell. `outcome` may be "none".
 
     `outcomes` is "signed", or how the outcome spells a win, a loss and a draw, like "1,2,X".
+    In place of an outcome, `wins` or `scores` name a column for each item, like "won1,won2".
     """
 
     first: str | None = None
@@ -49,6 +63,8 @@ class PairColumns:
     outcome: str | None = None
     outcomes: str | None = None
     weight: str | None = None
+    wins: str | None = None
+    scores: str | None = None
 
 
 class Comparisons:
@@ -65,11 +81,14 @@ class Comparisons:
         given, self._lookup, self._items = given or PairColumns(), lookup, items
         self.reader = reader = self._opened(source, options or TableOptions())
         self._sides, decided = self._find_sides(given)
-        free = [c for c in reader.columns if c not in self._sides and not reader.is_index(c)]
-        weight = first_named(free, _WEIGHTS)
-        weight = reader.column(given.weight, "--weight") if given.weight else weight
+        free = [c for c in reader.columns if c not in self._sides and not reader.numbers_rows(c)]
+        weight = reader.column(given.weight, "--weight") if given.weight else None
+        unnamed = [c for c in free if c != weight and plain(c) not in (*_WEIGHTS, *_COUNTS)]
+        self._reading = self._find_outcome(unnamed, given, decided)
+        # Beside counts of wins, a count is their sum.
+        usual = _WEIGHTS if self._reading.tallied else (*_WEIGHTS, *_COUNTS, *["wins"] * decided)
+        weight = weight or first_named([c for c in free if c not in self._reading.columns], usual)
         self._weight = [weight] if weight else []
-        self._reading = self._find_outcome([c for c in free if c != weight], given, decided)
 
     def describe(self) -> str:
         first, second = map(shown, self._sides)
@@ -81,9 +100,14 @@ class Comparisons:
             ids = [texts(chunk, *side) for side in zip(chunk.columns, self._sides, strict=False)]
             first, second = (self._places(chunk, cells) for cells in ids)
             outcomes = self._reading.read(chunk, ids, chunk.columns[2 + len(self._weight) :])
-            arrays = [first, second, outcomes, self._weights(chunk)]
-            batch = self.reader.sift(chunk, pa.record_batch(arrays, list(Terms._fields)))
-            yield Terms(*map(np.asarray, batch.columns))
+            weights, tallied = self._weights(chunk), self._reading.tallied
+            rows = pa.record_batch([np.arange(len(first))], ["row"])
+            kept = np.asarray(self.reader.sift(chunk, rows)[0])
+            if not tallied:
+                yield Terms(first, second, outcomes, weights).take(kept)
+            for outcome, counts in zip(tallied, outcomes, strict=False):
+                terms = Terms(first, second, np.full(len(first), outcome), weights * counts)
+                yield terms.take(kept[counts[kept] > 0])
 
     def _places(self, chunk: Chunk, ids: pa.Array) -> Integers:
         def cause(row: int) -> str:
@@ -125,12 +149,15 @@ class Comparisons:
             if not (given.first and given.second):
                 raise InputError("--first and --second go together. Give both.")
             sides = [reader.column(given.first, "--first"), reader.column(given.second, "--second")]
+            if sides[::-1] in decided and not (given.outcome or given.wins or given.scores):
+                sides.reverse()
             return sides, sides in decided
-        named = [p for p in decided + _matched(names, _NEUTRAL) if not _is_score(p[0])]
+        neutral = [p for p in _matched(names, _NEUTRAL) if not _counts_wins(p[0])]
+        named = [p for p in decided + neutral if not _is_score(p[0])]
         if named:
             sides = max(named, key=self._names_items)
             return sides, sides in decided
-        columns = [name for name in reader.columns if not reader.is_index(name)]
+        columns = [name for name in reader.columns if not reader.numbers_rows(name)]
         if len(columns) not in (2, 3):
             raise InputError(
                 f"{reader.name}: no two columns are clearly the items that were compared. Its "
@@ -144,26 +171,58 @@ class Comparisons:
         return bool(2 * known.sum() > len(known))
 
     def _find_outcome(self, free: list[str], given: PairColumns, decided: bool) -> Reading:
-        reader = self.reader
+        reader, decimal = self.reader, self.reader.options.decimal
+        if sum(map(bool, (given.outcome or given.outcomes, given.wins, given.scores))) > 1:
+            raise InputError("--outcome, --wins and --scores each say who won. Give one of them.")
         if given.outcome == "none":
             return first_always_wins(None)
+        if given.wins:
+            return by_counts(self._given(given.wins, "--wins", (2, 3)), decimal)
+        if given.scores:
+            return by_difference(self._given(given.scores, "--scores", (2,)), decimal)
         # Beside a winner and a loser, a score is the likes of "6-4 6-3".
         outcome = first_named(free, _OUTCOMES if decided else (*_OUTCOMES, "score"))
         outcome = reader.column(given.outcome, "--outcome") if given.outcome else outcome
+        # One item's score or count of wins says nothing without the other's.
+        for columns, by in ((self._scores(free), by_difference), (self._wins(free), by_counts)):
+            if columns and (outcome in columns or not (outcome or decided)):
+                return by(columns, decimal)
         if outcome is None and not decided:
-            if scores := self._scores(free):
-                return by_difference(scores, reader.options.decimal)
             others = [name for name in free if plain(name) not in (*USUAL["time"], *_DRAWS, "id")]
             if others and len(reader.columns) > 3:
                 raise InputError(
-                    f"{reader.name}: no column is clearly the outcome. Choose one of "
-                    f"{listed(others)} with --outcome, or say --outcome none if the first item "
-                    "always won."
+                    f"{reader.name}: none of {listed(others)} is clearly the outcome. "
+                    f"{TWO_COLUMNS} If one column says who won, name it with --outcome. Only if "
+                    "the first item always won, say --outcome none."
                 )
             outcome = next(iter(others), None)
         if outcome is None:
             return first_always_wins(first_named(free, _DRAWS))
         return reading_for(reader, self._sides, outcome, given.outcomes, decided)
+
+    def _given(self, names: str, option: str, counts: tuple[int, ...]) -> list[str]:
+        columns = [self.reader.column(name.strip(), option) for name in names.split(",")]
+        if len(set(columns)) not in counts or len(set(columns)) < len(columns):
+            raise InputError(
+                f"{option} takes a column for each item, like A,B, not {shown(names)}."
+            )
+        return columns
+
+    def _wins(self, free: list[str]) -> list[str] | None:
+        """Columns like wins1 and wins2, or wins and losses, and then any that counts draws."""
+
+        def named(pattern: str) -> list[str]:
+            return [column for column in free if re.fullmatch(pattern, plain(column))][:1]
+
+        marks = [[re.escape(plain(side)) for side in self._sides]]
+        for ends in _NEUTRAL.split():
+            for pair in _matched(self._sides, ends):
+                marks.append(ends.split("/")[:: 1 if pair == self._sides else -1])
+        patterns = [[f"{mark}{_WINS}|{_WINS}{mark}" for mark in pair] for pair in marks]
+        for first, second in [*patterns, [_WINS, _LOSSES]]:
+            if len(columns := named(first) + named(second)) == 2:
+                return columns + named(_TIES)
+        return None
 
     def _scores(self, free: list[str]) -> list[str] | None:
         """Two columns like home_score and away_score, in the order of the sides."""
@@ -185,6 +244,11 @@ def _matched(columns: list[str], patterns: str) -> list[list[str]]:
             twins += [name[: -len(one)] + other] * name.endswith(one)
             found += [[column, by_name[twin]] for twin in twins if twin in by_name][:1]
     return found
+
+
+def _counts_wins(column: str) -> bool:
+    marks = _NEUTRAL.replace("/", "|").replace(" ", "|")
+    return bool(re.fullmatch(f"(?:{marks}){_WINS}|{_WINS}(?:{marks})", plain(column)))
 
 
 def _is_score(column: str) -> bool:

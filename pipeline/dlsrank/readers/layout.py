@@ -18,7 +18,7 @@ from dlsrank.readers.text import Block
 
 _HEAD_ROWS, _HEAD_CELLS = 200, 20_000
 _SPELLED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
-_MOVIELENS_ROW = re.compile(r"[^,;\t]*::[^,;\t]*(::|$)")
+_MOVIELENS_ROW = re.compile(r"[^,;\t|]*::[^,;\t]*(::|$)")
 
 
 @dataclass(frozen=True)

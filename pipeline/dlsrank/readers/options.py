@@ -13,6 +13,7 @@ class TableOptions:
     delimiter: str | None = None
     decimal: str | None = None
     header: bool | None = None
+    day_first: bool | None = None  # of a table's dates like 01/02/2020
     max_bad_rows: int = 0
     bad_rows_file: str | None = None
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dlsrank.arrays import Floats
+from dlsrank.arrays import Array, Floats
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import as_mask, numbers, texts
 from dlsrank.readers.chunks import Chunk, shown
@@ -22,17 +22,36 @@ _SPELLINGS = {
 }
 _WORDS = {word: value for value, words in _SPELLINGS.items() for word in words.split()}
 _NAMING_A_SIDE = ("winner", "choice", "preferred")
-_REMEDY = "--outcomes WIN,LOSS,DRAW says how they are spelled"
+_MARGINS = ("margin", "difference", "diff", "magnitude", "sign")
+_REMEDY = "give --outcomes the codes for the first item's win, its loss and a draw, in that order"
+TWO_COLUMNS = (
+    "If each item has a column, name both, the first item's first: --wins A,B for how often each "
+    "won, or --scores A,B where the higher wins."
+)
 
 Cells = Sequence[pa.Array]
 
 
 class Reading(NamedTuple):
-    """`read` takes a chunk, its two columns of ids and these `columns`, and flags what it can't."""
+    """`read` takes a chunk, its two columns of ids and these `columns`, and flags what it can't.
+
+    It gives each row's outcome. With `tallied` outcomes, it gives how often each of them came.
+    """
 
     columns: list[str]
     meaning: str
     read: Callable[[Chunk, Cells, Cells], Floats]
+    tallied: Sequence[float] = ()
+
+
+def signed_outcomes(values: Array) -> Floats:
+    """Above 0 for a win and 0 for a draw. Numbers all from 0 to 1 are the first item's share."""
+    values = np.asarray(values, np.float64)
+    return 2 * values - 1 if _are_shares(values) else values
+
+
+def _are_shares(values: Floats) -> bool:
+    return bool(((values >= 0) & (values <= 1)).all())
 
 
 def first_always_wins(draws: str | None) -> Reading:
@@ -51,17 +70,31 @@ def by_difference(scores: list[str], decimal: str | None) -> Reading:
     return Reading(scores, f"the outcome is {shown(scores[0])} less {shown(scores[1])}", read)
 
 
+def by_counts(columns: list[str], decimal: str | None) -> Reading:
+    """The first item's wins, the second's, and perhaps the draws."""
+
+    def read(chunk: Chunk, _: Cells, cells: Cells) -> Floats:
+        counts = np.array([_finite(chunk, *s, decimal) for s in zip(cells, columns, strict=True)])
+        chunk.flag(counts.min(axis=0) < 0, lambda _: "a count of wins is negative")
+        return counts
+
+    counted = ("counts the first's wins", "the second's", "the draws")
+    meaning = ", ".join(f"{shown(c)} {what}" for c, what in zip(columns, counted, strict=False))
+    return Reading(columns, meaning, read, list(_SPELLINGS)[: len(columns)])
+
+
 def reading_for(
     reader: TableReader, sides: list[str], column: str, given: str | None, decided: bool
 ) -> Reading:
     """`decided` says that the first item is named as the winner, so that 0 can only be a draw."""
     if given not in (None, "signed"):
         return _by_codes(column, str(given))
-    if given is None and (column not in reader.numeric or _holds_ids(reader, sides, column)):
+    if given is None and (column not in reader.quantities or _holds_ids(reader, sides, column)):
         meaning = f"{shown(column)} names the winner"
         return _by_words(column, meaning, lambda word: _meaning(word, sides), or_ids=True)
     decimal = reader.options.decimal
-    shares = given is None and not decided and _holds_shares(reader, column)
+    is_signed = given or decided or plain(column) in _MARGINS
+    shares = not is_signed and _holds_shares(reader, column)
 
     def read(chunk: Chunk, _: Cells, cells: Cells) -> Floats:
         values = _finite(chunk, cells[0], column, decimal)
@@ -89,10 +122,16 @@ def _by_words(
         values = np.array(list(map(value_of, words)), np.float64)[np.asarray(encoded.indices)]
         for side, value in zip(ids, (1.0, -1.0), strict=True) if or_ids else ():
             values[as_mask(pc.equal(spelled, side))] = value
-        chunk.flag(
-            np.isnan(values),
-            lambda row: f"the outcome {shown(spelled[row])} is not understood ({_REMEDY})",
-        )
+
+        def cause(row: int) -> str:
+            return f"the outcome {shown(spelled[row])} is not understood ({_REMEDY})"
+
+        # Many are no slips. To set them aside could drop every loss, and keep every win.
+        unknown = np.isnan(values) & as_mask(pc.not_equal(spelled, ""))
+        if unknown.sum() > max(1, len(values) // 20):
+            row = int(unknown.argmax())
+            raise InputError(f"{chunk.place(int(chunk.lines[row]))}: {cause(row)}.")
+        chunk.flag(np.isnan(values), cause)
         return np.asarray(values)
 
     return Reading([column], meaning, read)
@@ -117,19 +156,21 @@ def _holds_ids(reader: TableReader, sides: list[str], column: str) -> bool:
 
 
 def _holds_shares(reader: TableReader, column: str) -> bool:
-    """Whether all values lie from 0 to 1. Codes that may stand for sides are refused."""
-    highest, whole = -math.inf, True
+    """Other numbers by which the first item never lost are more likely codes or counts."""
+    highest, whole = np.empty(0), True
     for batch in reader.batches([column]):
-        values = np.asarray(batch[0].drop_null())
-        if (values < 0).any() or (values > 2).any():
+        values = np.append(highest, batch[0].drop_null())
+        if (values < 0).any():
             return False
-        highest, whole = max(highest, values.max(initial=0)), whole and not (values % 1).any()
-    if whole and (highest == 2 or plain(column) in _NAMING_A_SIDE):
+        highest, whole = values.max(initial=0, keepdims=True), whole and not (values % 1).any()
+    if not _are_shares(highest) or (whole and plain(column) in _NAMING_A_SIDE):
         raise InputError(
-            f"{reader.name}: the numbers in {shown(column)} could be sides, points or margins. "
-            f"{_REMEDY}, like 1,2,0; or pass --outcomes signed for margins."
+            f"{reader.name}: the numbers in {shown(column)} could be sides, points, counts or "
+            f"margins. If they are codes, {_REMEDY}. {TWO_COLUMNS} Only if the first item never "
+            "lost, and they say by how much it won, call the column margin or pass "
+            "--outcomes signed."
         )
-    return highest <= 1
+    return True
 
 
 def _finite(chunk: Chunk, cells: pa.Array, column: str, decimal: str | None) -> Floats:

@@ -12,12 +12,14 @@ from dlsrank.errors import InputError
 from dlsrank.readers import svmlight
 from dlsrank.readers.cells import numbers, texts
 from dlsrank.readers.chunks import BadRows, Chunk, Part, shown
-from dlsrank.readers.columnar import ParquetPart
+from dlsrank.readers.columnar import FramePart, ParquetPart
 from dlsrank.readers.delimited import DelimitedPart
 from dlsrank.readers.files import InputFile
 from dlsrank.readers.options import TableOptions
+from dlsrank.readers.sides import Sides
 from dlsrank.readers.svmlight import SvmlightPart
 from dlsrank.readers.text import text_blocks
+from dlsrank.readers.times import NUMBERS, dates, form_of, is_dated
 
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a workbook or a zip under another name",
@@ -29,20 +31,33 @@ _OTHER_FORMATS = {
 
 @dataclass(frozen=True)
 class Piece:
-    """A part, with the columns that its folders' names give it."""
+    """A part, with the columns that its folders' names and its side files give it."""
 
     part: Part
     constants: dict[str, str]
+    sides: Sides | None = None
+
+    @cached_property
+    def side_columns(self) -> dict[str, str]:
+        return self.sides.columns if self.sides else {}
 
     @cached_property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.part.columns, *self.constants]))
+        added = [*self.constants, *self.side_columns.values()]
+        return list(dict.fromkeys([*self.part.columns, *added]))
+
+    def type_of(self, column: str) -> pa.DataType:
+        if isinstance(self.part, ParquetPart | FramePart) and column in self.part.columns:
+            return self.part.type_of(column)
+        return pa.string()
 
     def completed(self, columns: Sequence[str], **where: range) -> Iterator[Chunk]:
         constants = {k: v for k, v in self.constants.items() if k not in self.part.columns}
-        own = [column for column in columns if column not in constants] or self.part.columns[:1]
-        for chunk in self.part.chunks(own, **where):
-            cells = dict(zip(own, chunk.columns, strict=True))
+        added = {*constants, *self.side_columns.values()}
+        own = [column for column in columns if column not in added] or self.part.columns[:1]
+        chunks = self.part.chunks(own, **where)
+        for chunk, cells in self.sides.beside(chunks) if self.sides else ((c, {}) for c in chunks):
+            cells |= dict(zip(own, chunk.columns, strict=True))
             cells |= {key: pa.repeat(value, len(chunk.lines)) for key, value in constants.items()}
             yield replace(chunk, columns=[cells[column] for column in columns])
 
@@ -54,6 +69,8 @@ class Selection(NamedTuple):
     text: Sequence[str]
     required: Sequence[str]
     decimal: str | None
+    forms: dict[str, str]  # of the numeric columns, as far as they are known
+    types: dict[str, pa.DataType]  # of the columns that are not to become text after all
 
     @property
     def columns(self) -> list[str]:
@@ -61,12 +78,31 @@ class Selection(NamedTuple):
 
     def converted(self, chunk: Chunk) -> pa.RecordBatch:
         cells = iter(chunk.columns)
-        arrays = [numbers(chunk, next(cells), name, self.decimal) for name in self.numeric]
-        arrays += [texts(chunk, next(cells), name) for name in self.text]
+        arrays = [self._quantities(chunk, next(cells), name) for name in self.numeric]
+        arrays += [self._carried(chunk, next(cells), name) for name in self.text]
         for name, values in zip(self.columns, arrays, strict=True):
             if name in self.required:
                 chunk.require(values, f"column {shown(name)} is empty or NaN")
         return pa.record_batch(arrays, self.columns)
+
+    def _quantities(self, chunk: Chunk, cells: pa.Array, name: str) -> pa.Array:
+        form = self.forms.get(name) or form_of(cells) or NUMBERS
+        if form != NUMBERS:
+            return dates(chunk, cells, name, form)
+        if is_dated(cells.type):  # to be refused, as dates among numbers are in a text file
+            cells = cells.cast(pa.string())
+        return numbers(chunk, cells, name, self.decimal)
+
+    def _carried(self, chunk: Chunk, cells: pa.Array, name: str) -> pa.Array:
+        if (kind := self.types.get(name)) is None:
+            return texts(chunk, cells, name)
+        try:
+            return cells.cast(kind)
+        except pa.ArrowException as error:
+            raise InputError(
+                f"{chunk.name}: column {shown(name)} holds both {kind} and {cells.type}. Give it "
+                "one type, or leave it out."
+            ) from error
 
 
 @dataclass(frozen=True)
@@ -85,7 +121,7 @@ class Partition:
             yield strict.sift(chunk, self._selection.converted(chunk))
 
 
-def open_part(file: InputFile, options: TableOptions, group_prefix: str) -> Part | None:
+def open_part(file: InputFile, options: TableOptions) -> Part | None:
     """None if the file is empty."""
     with file.open() as stream:
         start = stream.read(16)
@@ -100,5 +136,5 @@ def open_part(file: InputFile, options: TableOptions, group_prefix: str) -> Part
     if re.match(r'\s*(\[\s*)?\{\s*"|\s*<(\?xml|!doctype|html)', head.text, re.IGNORECASE):
         raise InputError(f"{file.name} is JSON or markup. Save the table as CSV or Parquet.")
     if options.delimiter is None and svmlight.is_svmlight(head):
-        return SvmlightPart(file, options, group_prefix)
+        return SvmlightPart(file, options)
     return DelimitedPart(file, head, options)

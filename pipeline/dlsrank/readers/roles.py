@@ -61,7 +61,7 @@ def _is_split_at_decimals(table: TableReader) -> bool:
 def _check_header(table: TableReader) -> None:
     """Ids are any text, so only a usual name, or a word over ratings or times, marks a header."""
     columns = table.columns
-    if table.is_index(columns[0]) or any(map(is_known, columns)):
+    if table.numbers_rows(columns[0]) or any(map(is_known, columns)):
         return
     if all(name[0].isdigit() for name in columns[2:]):
         raise InputError(
@@ -71,7 +71,7 @@ def _check_header(table: TableReader) -> None:
 
 
 def _free(table: TableReader, found: dict[str, str]) -> list[str]:
-    return [c for c in table.columns if c not in found.values() and not table.is_index(c)]
+    return [c for c in table.columns if c not in found.values() and not table.numbers_rows(c)]
 
 
 def _by_position(table: TableReader, found: dict[str, str], wanted: list[str]) -> None:

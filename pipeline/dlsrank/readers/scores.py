@@ -52,5 +52,5 @@ def read_ids(source: Source) -> list[str]:
 
 
 def _only_column(table: TableReader) -> str | None:
-    columns = [column for column in table.columns if not table.is_index(column)]
+    columns = [column for column in table.columns if not table.numbers_rows(column)]
     return columns[0] if len(columns) == 1 else None

@@ -1,9 +1,7 @@
-"""SVMlight and LETOR: `label qid:7 1:0.5 4:2 # comment`, with groups in the rows or beside them."""
+"""SVMlight and LETOR: `label qid:7 1:0.5 4:2 # comment`."""
 
-import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -40,12 +38,6 @@ def is_optional(column: str) -> bool:
     return column == DOCUMENT or bool(FEATURE.fullmatch(column))
 
 
-def query_file(file: InputFile) -> InputFile | None:
-    """LightGBM's side file, which holds the size of each group."""
-    name = posixpath.basename(file.member or file.path)
-    return file.sibling(f"{name}.query") or file.sibling(f"{name[: len(file.base_name)]}.query")
-
-
 class _Rows(NamedTuple):
     """The rows of a block, with their features as (row, index, value) in order of row."""
 
@@ -62,54 +54,28 @@ class SvmlightPart:
 
     has_header = True
 
-    def __init__(self, file: InputFile, options: TableOptions, group_prefix: str = "") -> None:
-        self._file, self._encoding, self._prefix = file, options.encoding, group_prefix
+    def __init__(self, file: InputFile, options: TableOptions) -> None:
+        self._file, self._encoding = file, options.encoding
         self.name = file.name
         self.notes: list[str] = []
         self.features: set[int] = set()
-        self._count, named = 0, {LABEL}
+        named = {LABEL}
         for block in text_blocks(file, self._encoding):
             parsed = self._parse(block)
-            self._count += len(parsed.lines)
             self.features.update(pc.unique(parsed.indices).to_pylist())
             limits.check_width(self.name, len(self.features))
             named |= {name for name, cells in parsed.named.items() if cells.null_count < len(cells)}
-        self._has_qid = GROUP in named
-        if not self._has_qid and self._group_ends is not None:
-            named.add(GROUP)
         self.columns = [name for name in (LABEL, GROUP) if name in named]
         self.columns += [f"f{index}" for index in sorted(self.features)]
         self.columns += [DOCUMENT] if DOCUMENT in named else []
 
-    @cached_property
-    def _group_ends(self) -> Integers | None:
-        side = None if self._has_qid else query_file(self._file)
-        if side is None:
-            return None
-        sizes = "".join(block.text for block in text_blocks(side, self._encoding)).split()
-        for size in sizes:
-            if not re.fullmatch(r"[0-9]{1,12}", size):
-                raise InputError(f"{side.name}: {shown(size)} is not a group's size. Correct it.")
-        ends = np.cumsum([0, *map(int, sizes)])
-        if ends[-1] != self._count:
-            raise InputError(
-                f"{side.name} gives groups for {ends[-1]:,} rows, but {self.name} has "
-                f"{self._count:,}. Use the side file that was written with it."
-            )
-        return ends
-
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
         wanted = np.unique([int(name[1:]) for name in columns if FEATURE.fullmatch(name)])
         slots = {f"f{index}": slot for slot, index in enumerate(wanted)}
-        step, before = max(1, limits.BATCH_CELLS // max(1, len(wanted))), 0
+        step = max(1, limits.BATCH_CELLS // max(1, len(wanted)))
         for block in text_blocks(self._file, self._encoding):
             parsed = self._parse(block)
-            count = len(parsed.lines)
-            if self._group_ends is not None:
-                groups = np.searchsorted(self._group_ends, before + np.arange(count), "right")
-                names = pa.array(groups).cast(pa.string())
-                parsed.named[GROUP] = pc.binary_join_element_wise(self._prefix, names, "")
-            for start in range(0, count, step):
+            for start in range(0, len(parsed.lines), step):
                 lines = parsed.lines[start : start + step]
                 dense = _dense(parsed, wanted, start, len(lines))
                 cells = [
@@ -120,7 +86,6 @@ class SvmlightPart:
                 ]
                 faults = {n: parsed.faults[n] for n in parsed.faults.keys() & set(lines.tolist())}
                 yield Chunk(self.name, cells, lines, block, faults=faults)
-            before += count
 
     def _parse(self, block: Block) -> _Rows:
         lines = block.lines()

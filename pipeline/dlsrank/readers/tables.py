@@ -1,7 +1,8 @@
 """One reader for a table in any format, in one file or many."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.errors import InputError
-from dlsrank.readers import svmlight
+from dlsrank.readers import svmlight, times
 from dlsrank.readers.cells import looks_numeric
 from dlsrank.readers.chunks import BadRow, BadRows, Chunk, listed, shown
 from dlsrank.readers.columnar import FramePart, ParquetPart
@@ -20,6 +21,7 @@ from dlsrank.readers.files import InputFile, find_files, fingerprint
 from dlsrank.readers.names import given_column, same_column
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.pieces import Partition, Piece, Selection, open_part
+from dlsrank.readers.sides import WEIGHT, Sides, side_files
 from dlsrank.readers.svmlight import SvmlightPart
 from dlsrank.redaction import redacted
 
@@ -54,6 +56,12 @@ class TableReader:
     ) -> None:
         self.name, self.files, self.options, self._frame = redacted(name), files, options, frame
         self._bad = BadRows(options)
+        # Whether each column of quantities holds numbers or dates. Its first cells settle that.
+        self._forms: dict[str, str] = {}
+        # A model's say in it: from a column, those cells and their form, the form it was taught.
+        self.trained_form: Callable[[str, pa.Array, str], str] = lambda _name, _cells, form: form
+        self._types: dict[str, pa.DataType] = {}
+        self._has_sides: bool | None = None
         self._opened: list[Piece | None] = [] if files else [Piece(FramePart(frame), {})]
         if (first := next(self._pieces(), None)) is None:
             raise InputError(f"{name} is empty. Check that it was saved whole.")
@@ -63,19 +71,32 @@ class TableReader:
         )
         self._is_sparse = isinstance(first.part, SvmlightPart)
         self.label = svmlight.LABEL if self._is_sparse else None
-        self.group = svmlight.GROUP if self._is_sparse and svmlight.GROUP in self.columns else None
-        self.weight: str | None = None
+        self._sides = first.side_columns
+        self.group = self._sides.get(svmlight.GROUP)
+        if self._is_sparse and svmlight.GROUP in self.columns:
+            self.group = svmlight.GROUP
+        self.weight = self._sides.get(WEIGHT)
+        self.width = len(self.columns) - len(self._sides)  # of the table itself
+        self._is_typed = isinstance(first.part, ParquetPart | FramePart)
+        self._index: list[str] = getattr(first.part, "index", [])
         self.ids = [svmlight.DOCUMENT] if self._is_sparse and self.has(svmlight.DOCUMENT) else []
         if self._is_sparse:
             named = {name for piece in self._pieces() for name in piece.columns}
             features = sorted(filter(svmlight.FEATURE.fullmatch, named), key=lambda f: int(f[1:]))
-            self.columns = [*filter(None, [self.label, self.group]), *features, *self.ids]
+            roles = filter(None, [self.label, self.group, self.weight])
+            self.columns = [*roles, *features, *self.ids]
 
     @property
     def notes(self) -> list[str]:
         """What was skipped or assumed, to show the user. Whole once every row has been read."""
         notes = [note for piece in self._opened if piece for note in piece.part.notes]
-        return notes[:3] + self._bad.notes
+        sides = next((piece.sides.notes for piece in self._opened if piece and piece.sides), [])
+        orders = [
+            f"The dates in {shown(name)} are read with the {form}."
+            for name, form in self._forms.items()
+            if form in (times.DAY_FIRST, times.MONTH_FIRST)
+        ]
+        return sides + notes[:3] + orders + self._bad.notes
 
     @property
     def bad_rows(self) -> list[BadRow]:
@@ -88,12 +109,12 @@ class TableReader:
             from dask.base import tokenize
 
             return fingerprint([], (tokenize(self._frame), settings))
-        sides = map(svmlight.query_file, self.files) if self._is_sparse else []
-        return fingerprint([*self.files, *filter(None, sides)], settings)
+        sides = [s for file in self.files if self._has_sides for s in side_files(file).values()]
+        return fingerprint([*self.files, *sides], settings)
 
     @cached_property
-    def numeric(self) -> list[str]:
-        """The columns that look like numbers in the first block, but for an unnamed index."""
+    def quantities(self) -> list[str]:
+        """The columns that look like numbers or dates in the first block."""
         if self._is_sparse:
             return [name for name in self.columns if name not in (self.group, *self.ids)]
         head = self.head(self.columns)
@@ -101,13 +122,40 @@ class TableReader:
             name
             for name, cells in zip(self.columns, head.columns, strict=True)
             if looks_numeric(cells, self.options.decimal or head.decimal)
-            and not self.is_index(name)
+            or (not pa.types.is_dictionary(cells.type) and times.form_of(cells) == times.DATES)
         ]
 
+    @cached_property
+    def numeric(self) -> list[str]:
+        """The `quantities` that may be features."""
+        return [name for name in self.quantities if not self.is_index(name)]
+
     def is_index(self, column: str) -> bool:
+        """Whether the column is about the rows, and no feature: an index, or a side file's."""
+        return column in (*self._index, *self._sides.values()) or self.numbers_rows(column)
+
+    def numbers_rows(self, column: str) -> bool:
         """Whether this is the nameless first column in which pandas and R write row numbers."""
         is_nameless = column == "Unnamed: 0" or (column == "1" and "2" not in self.columns)
         return self.has_header and column == self.columns[0] and is_nameless
+
+    def date_forms(self, columns: Sequence[str]) -> dict[str, str]:
+        """How those of the `columns` that hold dates are read, for a model to remember."""
+        if unknown := [name for name in columns if name not in self._forms]:
+            self._learn_forms(unknown, self.head(unknown))
+        forms = {name: self._forms.get(name, times.NUMBERS) for name in columns}
+        return {name: form for name, form in forms.items() if form != times.NUMBERS}
+
+    def keep_types(self, columns: Sequence[str]) -> list[str]:
+        """Have `batches` give these in their own types, not as text. Returns those with one."""
+        pieces = list(self._pieces()) if self._is_typed else []
+        for name in columns if pieces else ():
+            kinds = {piece.type_of(*self._spelled(piece, [name])) for piece in pieces}
+            with suppress(pa.ArrowException):  # types that have nothing in common become text
+                schemas = [pa.schema({name: kind}) for kind in kinds]
+                kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+                self._types |= {} if pa.types.is_null(kind) else {name: kind}
+        return list(self._types)
 
     def has(self, name: str) -> bool:
         return name in self.columns or bool(self._is_sparse and svmlight.FEATURE.fullmatch(name))
@@ -123,8 +171,9 @@ class TableReader:
 
         A missing cell is null, or makes a bad row if its column is `required`.
         """
-        selection = Selection(numeric, text, required, self.options.decimal)
+        selection = self._selection(numeric, text, required)
         for chunk in self.chunks(selection.columns):
+            self._learn_forms(numeric, chunk)
             if len(batch := self.sift(chunk, selection.converted(chunk))):
                 yield batch
 
@@ -140,7 +189,7 @@ class TableReader:
         """The same rows as `batches`, in pieces; None if they must be read in one stream."""
         if self.options.max_bad_rows:
             return None
-        selection = Selection(numeric, text, required, self.options.decimal)
+        selection = self._selection(numeric, text, required)
         partitions = []
         for piece in self._pieces():
             if not isinstance(piece.part, ParquetPart):
@@ -153,6 +202,7 @@ class TableReader:
                     groups = range(start, end)
                     partitions.append(Partition(rows, piece, groups, columns, selection))
                     start, rows = end, 0
+        self.date_forms(numeric)  # so that all workers read them alike
         return partitions
 
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
@@ -171,6 +221,22 @@ class TableReader:
             filled, Chunk(self.name, [pa.array([], pa.string())] * len(columns), np.arange(0))
         )
 
+    def _selection(
+        self, numeric: Sequence[str], text: Sequence[str], required: Sequence[str]
+    ) -> Selection:
+        return Selection(numeric, text, required, self.options.decimal, self._forms, self._types)
+
+    def _learn_forms(self, columns: Sequence[str], chunk: Chunk) -> None:
+        for name, cells in zip(columns, chunk.columns, strict=False):
+            if name in self._forms or (form := times.form_of(cells)) is None:
+                continue
+            form = self.trained_form(name, cells, form)
+            if form != times.NUMBERS and self.options.day_first is not None:
+                form = times.DAY_FIRST if self.options.day_first else times.MONTH_FIRST
+            elif form == times.DATES:
+                form = times.ordered_form(cells, (own.columns[0] for own in self._chunks([name])))
+            self._forms[name] = form
+
     def _chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
         return chain.from_iterable(
             piece.completed(self._spelled(piece, columns)) for piece in self._pieces()
@@ -180,15 +246,28 @@ class TableReader:
         """Files are opened when they are first reached."""
         for index in range(max(1, len(self.files))):
             if index == len(self._opened):
-                file = self.files[index]
-                prefix = f"{index + 1}-" if len(self.files) > 1 else ""
-                part = open_part(file, self.options, prefix)
-                self._opened.append(None if part is None else Piece(part, file.folder_values))
+                self._opened.append(self._open(index))
             if piece := self._opened[index]:
                 yield piece
 
+    def _open(self, index: int) -> Piece | None:
+        file = self.files[index]
+        if (part := open_part(file, self.options)) is None:
+            return None
+        # Looking costs requests, so the first file tells whether the others have side files.
+        is_plain = self._has_sides is False or isinstance(part, ParquetPart)
+        found = {} if is_plain else side_files(file)
+        self._has_sides = self._has_sides or bool(found)
+        prefix = f"{index + 1}-" if len(self.files) > 1 else ""
+        return Piece(part, file.folder_values, Sides(part, found, prefix) if found else None)
+
     def _spelled(self, piece: Piece, columns: Sequence[str]) -> list[str]:
         """`columns` as this piece names them."""
+        if piece.side_columns.keys() != self._sides.keys() and not self._is_sparse:
+            raise InputError(
+                f"{piece.part.name} and {self.files[0].name} differ in the files of groups and "
+                "weights beside them. Give all files the same kinds."
+            )
         own = {name: name for name in piece.columns}
         if not piece.part.has_header and len(own) == len(self.columns):  # cut from a larger file
             own = dict(zip(self.columns, piece.columns, strict=True))

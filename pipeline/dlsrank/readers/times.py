@@ -1,17 +1,30 @@
 """From times as people write them to epoch seconds, kept to the microsecond."""
 
 import contextlib
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Booleans, Floats
-from dlsrank.readers.cells import decoded, matches, parse_dates, parse_numbers
+from dlsrank.errors import InputError
+from dlsrank.readers.cells import are_slips, decoded, is_missing, is_number, matches, parse_numbers
 from dlsrank.readers.chunks import Chunk, shown
 
+# The forms that a column of quantities can have. Models store them.
+NUMBERS, DATES, DAY_FIRST, MONTH_FIRST = "numbers", "dates", "day first", "month first"
+
+_SPREADSHEET_DAYS = (25_569, 60_000)  # its numbers for 1970 and 2064
 _LATEST_SECONDS = 1e11  # the year 5138; larger counts are of milli-, micro- or nanoseconds
 _YEAR_LAST = r"^(?P<first>\d{1,2})(?P<mark>[/.-])(?P<second>\d{1,2})[/.-](?P<year>\d{4})\b,?"
+_SHORT_YEAR = r"^(\d\d?/\d\d?/)(\d\d)\b"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = (
+    r"(?i)^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.][12]\d{3}|\d\d?/\d\d?/\d\d"
+    rf"|\d\d?[-/.]\d\d?[-/.]9999|([a-z]+, )?(\d\d?[ -]{_MONTH}[ -]|{_MONTH} \d\d?,? )\d{{4}})"
+    r"(,?[ T]+\d\d?(:|\d|$).*)?\s*$"
+)
 _DAY = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 _ALL_DIGITS = {"%Y%m%d": rf"^{_DAY}$", "%Y%m%d%H%M%S": rf"^{_DAY}[0-2]\d[0-5]\d[0-5]\d$"}
 _REMEDY = (
@@ -73,9 +86,9 @@ class TimeParser:
     def _in_seconds(self, counts: Floats) -> Floats:
         known = counts[np.isfinite(counts)]
         if self._in_days is None and len(known):
-            self._in_days = bool(known.min() > 25_569 and known.max() < 60_000)
+            self._in_days = are_spreadsheet_days(known)
         if self._in_days:
-            return ((counts - 25_569) * 86_400).round(3)  # a spreadsheet's day 25,569 is 1970
+            return ((counts - _SPREADSHEET_DAYS[0]) * 86_400).round(3)
         for _ in range(3):
             counts[np.abs(counts) >= _LATEST_SECONDS] /= 1000
         counts[np.abs(counts) >= _LATEST_SECONDS] = np.inf
@@ -84,27 +97,106 @@ class TimeParser:
     def _dates(self, cells: pa.Array) -> Floats:
         if self._format:
             return parse_dates(cells, self._format)
-        cells = self._year_first(cells)
-        seconds = parse_dates(cells, "ISO8601")
-        # Month names and 12-hour clocks go one by one. Without a full year a date is a guess.
-        worded = np.isnan(seconds) & matches(cells, r"(?i)^\d{4}-|[a-z]{3}.*\b\d{4}\b")
-        seconds[worded] = parse_dates(cells.filter(worded), "mixed")
-        return seconds
-
-    def _year_first(self, cells: pa.Array) -> pa.Array:
-        """Rewrite 31/12/2020 as 2020-12-31, once some date has shown which comes first."""
-        found = pc.extract_regex(cells, _YEAR_LAST).drop_null()
-        if self._day_first is None and len(found):
-            first, second = (
-                pc.max(found.field(part).cast(pa.int8())).as_py() for part in ("first", "second")
-            )
-            if first > 12 or second > 12 or found.field("mark")[0].as_py() == ".":
-                self._day_first = first > 12 or second <= 12
         if self._day_first is None:
-            return cells
-        order = r"\4-\3-\1" if self._day_first else r"\4-\1-\3"
-        rewritten = pc.replace_substring_regex(cells, _YEAR_LAST, order)
-        return pc.if_else(matches(rewritten, r"^\d{4}-(1[3-9]|[2-9]\d)-"), "", rewritten)
+            self._day_first = _shows_day_first([cells])
+        return _date_seconds(cells, self._day_first)
+
+
+def are_spreadsheet_days(values: Floats) -> bool:
+    return bool(_SPREADSHEET_DAYS[0] < values.min() and values.max() < _SPREADSHEET_DAYS[1])
+
+
+def form_of(cells: pa.Array) -> str | None:
+    """DATES or NUMBERS, which stands for all else; None if the cells are empty."""
+    cells = decoded(cells)
+    if cells.null_count == len(cells):
+        return None
+    if cells.type != pa.string():
+        return DATES if is_dated(cells.type) else NUMBERS
+    if is_number(str(cells[0])) and is_number(str(cells[-1])):
+        return NUMBERS
+    if not (filled := ~is_missing(cells)).any():
+        return None
+    dated = matches(cells, _DATE)
+    return DATES if are_slips(cells, filled & ~dated, dated) else NUMBERS
+
+
+def ordered_form(first: pa.Array, column: Iterable[pa.Array]) -> str:
+    """The form of a column of dates, which is read on only while `first` leaves it in doubt."""
+    first = decoded(first)
+    if first.type != pa.string() or not matches(first, _YEAR_LAST).any():
+        return DATES
+    day_first = _shows_day_first(c for c in map(decoded, column) if c.type == pa.string())
+    return DATES if day_first is None else DAY_FIRST if day_first else MONTH_FIRST
+
+
+def dates(chunk: Chunk, cells: pa.Array, column: str, form: str) -> pa.Array:
+    """Cells as epoch seconds, null where missing. What is no date is flagged in `chunk`."""
+    cells = decoded(cells)
+    if is_dated((typed := _as_iso(cells) if cells.type == pa.string() else cells).type):
+        return parse_numbers(typed)[0]
+    coded = cells.cast(pa.string()).fill_null("").dictionary_encode()
+    spelled, rows = pc.utf8_trim_whitespace(coded.dictionary), coded.indices.to_numpy()
+    if form == DATES and (doubtful := matches(spelled, f"{_YEAR_LAST}|{_SHORT_YEAR}")[rows]).any():
+        row = int(doubtful.argmax())
+        raise InputError(
+            f"{chunk.place(int(chunk.lines[row]))}: {shown(cells[row])} in column {shown(column)} "
+            "may have the day or the month first. Write dates like 2020-12-31, or tell fit and "
+            "predict which it is, with --day-first or --month-first."
+        )
+    written = pc.if_else(matches(spelled, _DATE), spelled, "")
+    # As in POSIX, the years 69 to 99 are those of the last century.
+    written = pc.replace_substring_regex(written, r"^(\d\d?/\d\d?/)(69|[7-9]\d)\b", r"\119\2")
+    written = pc.replace_substring_regex(written, _SHORT_YEAR, r"\120\2")
+    seconds = _date_seconds(written, None if form == DATES else form == DAY_FIRST)
+    order = "" if form == DATES else f" with the {form} (see --day-first and --month-first)"
+    chunk.flag(
+        (np.isnan(seconds) & ~is_missing(spelled))[rows],
+        lambda row: f"{shown(cells[row])} in column {shown(column)} is not a date{order}",
+    )
+    return pa.array(seconds[rows], from_pandas=True)
+
+
+def parse_dates(cells: pa.Array, time_format: str) -> Floats:
+    """Epoch seconds, NaN where a cell does not fit the format. A time without a zone is UTC."""
+    import pandas as pd
+
+    try:
+        times = pd.to_datetime(cells.to_pandas(), format=time_format, utc=True, errors="coerce")
+    except ValueError as error:
+        raise InputError(f"--time-format {time_format!r} is not usable: {error}.") from error
+    return np.array(parse_numbers(pa.array(times))[0])
+
+
+def is_dated(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+
+
+def _shows_day_first(column: Iterable[pa.Array]) -> bool | None:
+    """A day above 12 shows the order. Failing that, those who write points put the day first."""
+    has_points = False
+    for cells in column:
+        if len(found := pc.extract_regex(cells, _YEAR_LAST).drop_null()):
+            first, second = (
+                pc.sum(pc.greater(found.field(part).cast(pa.int8()), 12)).as_py()
+                for part in ("first", "second")
+            )
+            if first or second:
+                return bool(first >= second)
+            has_points = found.field("mark")[0].as_py() == "."
+    return has_points or None
+
+
+def _date_seconds(cells: pa.Array, day_first: bool | None) -> Floats:
+    if day_first is not None:
+        order = r"\4-\3-\1" if day_first else r"\4-\1-\3"
+        cells = pc.replace_substring_regex(cells, _YEAR_LAST, order)
+        cells = pc.if_else(matches(cells, r"^\d{4}-(1[3-9]|[2-9]\d)-"), "", cells)
+    seconds = parse_dates(cells, "ISO8601")
+    # Month names and 12-hour clocks go one by one. Without a full year a date is a guess.
+    worded = np.isnan(seconds) & matches(cells, r"(?i)^\d{4}[-/]|[a-z]{3}.*\b\d{4}\b")
+    seconds[worded] = parse_dates(cells.filter(worded), "mixed")
+    return seconds
 
 
 def _digits_format(cells: pa.Array) -> str | None:

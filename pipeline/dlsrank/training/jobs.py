@@ -63,8 +63,16 @@ class TableSource:
             "label": self.columns.label,
             "group": self.columns.group,
             "left_out": list(self.columns.id_like),
-            "unnamed_columns": len(self.reader.columns) if unnamed else None,
+            "unnamed_columns": self.reader.width if unnamed else None,
+            "dates": dates_in(self.reader, self.columns),
         }
+
+
+def dates_in(reader: TableReader, columns: Columns) -> dict[str, str]:
+    """Which features were read as dates, and how. A model keeps this as its detail `dates`."""
+    texts = {columns.features[index] for index in columns.categorical}
+    names = [*columns.features, *filter(None, [columns.label])]
+    return reader.date_forms([name for name in names if name not in texts])
 
 
 def store_named(source: Source) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,6 +13,9 @@ from dlsrank.arrays import Floats
 from dlsrank.cluster.progress import say, stage, update
 from dlsrank.cluster.tasks import hold, shared, stream, task
 from dlsrank.errors import InputError
+from dlsrank.readers import times
+from dlsrank.readers.cells import parse_numbers
+from dlsrank.readers.chunks import shown
 from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table
 from dlsrank.storage.files import check_output_file, table_writer
 from dlsrank.storage.paths import Location
@@ -37,7 +41,8 @@ def predict_table(
     check_output_file(out, overwrite, [source])
     model = model if isinstance(model, Model) else load_model(model)
     reader = None if (store := store_named(source)) else open_table(source, options)
-    blocks = _file_blocks(model, reader) if reader else _store_blocks(model, store or "")
+    is_typed = str(out).lower().endswith(".parquet")
+    blocks = _file_blocks(model, reader, is_typed) if reader else _store_blocks(model, store or "")
     with stage("Scoring"):
         tables = _scored_tables(model, blocks)
         if (first := next(tables, None)) is None:
@@ -65,13 +70,50 @@ def model_columns(model: Model, reader: TableReader) -> Columns:
     unnamed = model.details.get("unnamed_columns") or (
         0 if model.feature_names else model.details["width"]
     )
-    if unnamed and unnamed != len(reader.columns):
+    if unnamed and unnamed != reader.width:
         raise InputError(
             f"The model knows its columns by position, and needs the same {unnamed} of them, "
-            f"but {reader.name} has {len(reader.columns)}."
+            f"but {reader.name} has {reader.width}."
         )
-    names = matching_columns(reader, model.feature_names or reader.columns)
+    names = matching_columns(reader, model.feature_names or reader.columns[: reader.width])
+    places = {name: index for index, name in enumerate(names)}
+    reader.trained_form = partial(_trained_form, model, reader.name, places)
     return Columns(names, model.categorical)
+
+
+def _trained_form(
+    model: Model, source: str, places: dict[str, int], column: str, cells: pa.Array, form: str
+) -> str:
+    """Have dates read as in training, and refuse them in place of numbers, or the reverse."""
+    if (index := places.get(column)) is None:
+        return form
+    known, learned = model.details.get("dates"), model.preprocessing
+    trained: str | None = known.get(model.feature_names[index]) if known else None
+    for median in learned.medians[learned.numeric == index]:  # unless the model ignores it
+        if form == times.DATES and not trained and not _may_be_seconds(median):
+            held = f"numbers like {median:.12g}"
+        elif form == times.NUMBERS and (trained or (known is None and _are_days(cells, median))):
+            held = "dates like 2020-12-31"
+        else:
+            return trained or form
+        raise InputError(
+            f"{source}: column {shown(column)} holds {form}, but the model was trained on {held}. "
+            "Write the column as it was in training."
+        )
+    return trained if trained and form == times.DATES else form
+
+
+def _may_be_seconds(median: float) -> bool:
+    """Whether this suits epoch seconds, unlike day numbers, milliseconds or 20201231."""
+    return 1e5 < abs(median) < 1e11 and not 1.9e7 < median < 2.1e7
+
+
+def _are_days(cells: pa.Array, median: float) -> bool:
+    """A model that kept no note of its dates still shows them by their size."""
+    if not 1e8 < median < 3e9:
+        return False
+    values = np.asarray(parse_numbers(cells)[0].drop_null())
+    return len(values) > 0 and times.are_spreadsheet_days(values)
 
 
 def _scored_tables(model: Model, blocks: Iterator[Block]) -> Iterator[pa.Table]:
@@ -89,14 +131,18 @@ def _scored_tables(model: Model, blocks: Iterator[Block]) -> Iterator[pa.Table]:
         yield pa.table(renamed | {"score": scores})
 
 
-def _file_blocks(model: Model, reader: TableReader) -> Iterator[Block]:
+def _file_blocks(model: Model, reader: TableReader, is_typed: bool) -> Iterator[Block]:
     columns = model_columns(model, reader)
     if reader.label:  # SVMlight, where all else is a feature, seen in training or not
-        others = [*filter(None, [reader.label, reader.group]), *reader.ids]
+        others = [*filter(None, [reader.label, reader.group, reader.weight]), *reader.ids]
     else:
         others = [name for name in reader.columns if name not in set(columns.features)]
-    labels = (model.details.get("label"), reader.label)
-    numeric = [name for name in others if name in labels and name in reader.numeric]
+    # A label of dates stays as it is written, like every other column that a file spells out.
+    amounts = {model.details.get("label"), reader.label, reader.weight} - {
+        *model.details.get("dates", ()),
+        *(reader.keep_types(others) if is_typed else ()),
+    }
+    numeric = [name for name in others if name in amounts and name in reader.quantities]
     text = [name for name in others if name not in numeric]
     for features, cells in read_features(reader, columns, numeric, text):
         by_name = dict(zip([*numeric, *text], cells, strict=True))
@@ -124,4 +170,4 @@ def _prose(reader: TableReader | None) -> list[str]:
     """Carried text that is neither a number nor an id, which keeps its spelling."""
     if reader is None:
         return []
-    return [n for n in reader.columns if n not in reader.numeric and not ID_NAME.fullmatch(n)]
+    return [n for n in reader.columns if n not in reader.quantities and not ID_NAME.fullmatch(n)]

@@ -93,7 +93,9 @@ def _check_options(paired: bool, roles: Roles, columns: PairColumns, most: int |
             "with --pairs. To keep a column from the features, name it with --id."
         )
     if not paired and columns != PairColumns():
-        raise InputError("--first, --second, --outcome and --outcomes describe --pairs. Give it.")
+        raise InputError(
+            "--first, --second, --outcome, --wins and the like describe --pairs. Give it."
+        )
 
 
 def _read_items(
