@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.stats import rankdata
 
 from dlsrank.datasets.ingest import as_store
+from dlsrank.errors import ConvergenceError
 from dlsrank.recommend import companions, learning, reach, taste
 from dlsrank.recommend.histories import Shard
 from dlsrank.recommend.profile import SIGNALS, Profile
@@ -156,3 +157,16 @@ def test_histories_are_in_time_order(ratings, tmp_path):
     store = as_store(ratings.assign(time=ratings.time - 1_000_001_000), tmp_path / "r.zarr")
     items = store.item_ids().take(Source(store).histories(0).items).to_pylist()
     assert items == ratings.sort_values(["user", "time"]).item.tolist()
+
+
+@pytest.mark.parametrize("users", [1e7, 1e9])
+def test_copies_of_an_item_that_swamp_the_ridge_share_their_weight(users):
+    """Three items that the same users rated: by symmetry each is half of each other one."""
+    weights = reach.regressions(np.triu(np.full((3, 3), users, np.float32)), 1.5)
+    assert weights == pytest.approx((1 - np.eye(3)) / 2, abs=0.01)
+
+
+@pytest.mark.parametrize("link", [100, np.nan])
+def test_sums_that_cannot_be_factored_are_an_error(link):
+    with pytest.raises(ConvergenceError, match="cannot be solved"):
+        reach.regressions(np.array([[1, link], [0, 1]], np.float32), 1.5)

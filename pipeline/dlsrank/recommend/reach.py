@@ -11,12 +11,15 @@ from scipy.linalg import lapack
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.compiled import compiled, vectorized
+from dlsrank.errors import ConvergenceError
 from dlsrank.recommend.histories import Shard
 
 LARGEST_HEAD = 4096
 SHARPER = 6.0  # a second regression has this much less ridge, and the rankers weigh the two
 _TRIAL_HEAD = 512
 _TRIAL_EVERY = 5
+_ROUNDINGS = (0.0, 1e-4, 1e-2)  # shares of the diagonal that float32 sums may have lost
+_WORST_CANCELLATION = 1e5  # past this, float32 leaves a weight under two digits
 _RIDGES = 8.0 * 2.0 ** np.arange(0, 12, 0.5)
 
 
@@ -85,17 +88,33 @@ def choose_ridge(gram: Floats, trial: Floats) -> float:
 def regressions(gram: Floats, ridge: float) -> Floats:
     """Column j regresses item j on the others. Popular items are held back a little more."""
     sizes = np.diag(gram).clip(min=0) + 1
-    system = np.triu(gram)
-    system[np.diag_indices_from(system)] += (
-        ridge * (sizes / np.average(sizes, weights=sizes)) ** 0.3
-    )
-    # LAPACK works in place on Fortran order, in which the upper triangle is the lower.
-    factor, _ = lapack.spotrf(system.T, lower=True, overwrite_a=True)
-    inverse: Floats = lapack.spotri(factor, lower=True, overwrite_c=True)[0].T
+    ridges = ridge * (sizes / np.average(sizes, weights=sizes)) ** 0.3
+    # Where very many users rate the same items together, rounding can swamp the ridge.
+    for rounding in _ROUNDINGS:
+        if (inverse := _upper_inverse(gram, ridges + rounding * sizes)) is not None:
+            break
+    else:
+        raise ConvergenceError(
+            "The regressions between the most-rated items cannot be solved: their sums over users "
+            "are not positive definite. Check for items that are copies of each other."
+        )
     inverse += np.triu(inverse, 1).T
     inverse /= -np.diag(inverse)
     np.fill_diagonal(inverse, 0)
     return inverse
+
+
+def _upper_inverse(gram: Floats, ridges: Floats) -> Floats | None:
+    """The upper triangle of (gram + diag(ridges))⁻¹, or None if it cannot be trusted."""
+    system, diagonal = np.triu(gram), np.diag(gram) + ridges
+    np.fill_diagonal(system, diagonal)
+    # LAPACK works in place on Fortran order, in which the upper triangle is the lower.
+    factor, failed = lapack.spotrf(system.T, lower=True, overwrite_a=True)
+    if failed:
+        return None
+    inverse, failed = lapack.spotri(factor, lower=True, overwrite_c=True)
+    sound = not failed and (np.diag(inverse) * diagonal < _WORST_CANCELLATION).all()
+    return inverse.T if sound else None
 
 
 @compiled
