@@ -38,5 +38,5 @@ def test_model(samples):
 def test_recommender(samples):
     lists = Recommender.load(samples / "recommender.zarr").recommend(top=3)
     written = pd.read_parquet(samples / "recommendations.parquet")
-    assert list(lists["user"]) == list(written["user"])
+    pd.testing.assert_frame_equal(lists.drop(columns="score"), written.drop(columns="score"))
     np.testing.assert_allclose(lists["score"], written["score"], atol=1e-5)
