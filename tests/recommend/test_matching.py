@@ -86,3 +86,29 @@ def test_a_plain_file_holds_ids_or_titles():
 def test_watched_items_are_those_without_a_rating():
     entries = Entry(title="Frozen"), Entry(title="Seven"), Entry(title="Se7en", rating=4)
     assert matched(*entries) == ({2: 4}, [11], [])
+
+
+def test_a_namesake_with_another_imdb_id_is_unmatched():
+    film = Entry(imdb="133093", title="The Matrix", year=1999, rating=5)
+    namesake = film._replace(imdb="999", rating=1)
+    assert matched(film, namesake) == matched(namesake, film) == ({0: 5}, [], [namesake])
+    assert matched(namesake) == ({}, [], [namesake])
+    assert matched(Entry(imdb="999", title="Frozen", rating=2)).rated == {11: 2}  # it has no id
+
+
+@pytest.mark.parametrize("rating", [5, None])
+def test_of_two_entries_for_one_item_the_better_fit_counts(rating):
+    exact, near = (
+        Entry(title="Frozen", year=2013, rating=rating),
+        Entry(None, None, "Frozen", 2012, 1),
+    )
+    expected = ({11: 5}, [], [near]) if rating else ({}, [11], [near])
+    assert matched(exact, near) == matched(near, exact) == expected
+
+
+@pytest.mark.parametrize("change", [{"rating": 1}, {"imdb": "2"}])
+def test_equal_fits_that_disagree_are_listed_and_their_item_is_seen(change):
+    entry = Entry(imdb="1", title="Frozen", year=2013, rating=5)
+    other = entry._replace(**change)
+    assert matched(entry, other) == ({}, [11], [entry, other])
+    assert matched(entry, entry) == ({11: 5}, [], [])

@@ -1,7 +1,8 @@
 """Finds the entries of a person's export among a model's items.
 
 A wrong match would steer the list unseen, while a miss is reported. So an entry that fits two
-items equally well matches neither.
+items equally well matches neither, and of two entries that disagree about one item, only a better
+fit counts.
 """
 
 from collections import defaultdict
@@ -23,11 +24,15 @@ _NUMERALS = {"1": "i|one", "2": "ii|two", "3": "iii|three", "4": "iv|four", "5":
 
 
 class Matches(NamedTuple):
-    """Items are given as rows of the catalogue."""
+    """Items are rows of the catalogue. `watched` are those named, but given no clear rating."""
 
     rated: dict[int, float]
     watched: list[int]
     unmatched: list[Entry]
+
+
+_Distance = tuple[int, float]  # how far off a title and its year are
+_BY_ID: _Distance = (-1, 0.0)
 
 
 class _Fit(IntEnum):
@@ -45,30 +50,50 @@ def match_export(export: Export, catalogue: pa.Table) -> Matches:
 
     `catalogue` has the string column `item`, and `title` and `imdb` where they are known.
     """
-    entries = export.entries
+    found = list(zip(export.entries, _nearest(export, catalogue), strict=True))
+    claims = defaultdict(set)
+    for entry, (row, distance) in found:
+        claims[row].add((entry, distance))
+    rated, unmatched = {}, []
+    for entry, (row, distance) in found:
+        if row is None or any(far <= distance and _differ(entry, e) for e, far in claims[row]):
+            unmatched.append(entry)
+        elif entry.rating is not None:
+            rated[row] = entry.rating
+    watched = sorted(row for row in claims if row is not None and row not in rated)
+    return Matches(rated, watched, unmatched)
+
+
+def _differ(one: Entry, other: Entry) -> bool:
+    pairs = (one.imdb, other.imdb), (one.year, other.year), (one.rating, other.rating)
+    return any(None not in pair and pair[0] != pair[1] for pair in pairs)
+
+
+def _nearest(export: Export, catalogue: pa.Table) -> list[tuple[int | None, _Distance]]:
+    """The row that each entry means, judged on its own."""
+    entries, columns = export.entries, catalogue.column_names
     by_imdb = _positions([entry.imdb for entry in entries], catalogue, "imdb")
     by_item = _positions([entry.item for entry in entries], catalogue, "item")
+    linked = np.asarray(catalogue["imdb"].is_valid()) if "imdb" in columns else None
+    titled = "title" in columns and catalogue["title"].null_count < len(catalogue)
+    # A site's id may mean another item in this catalogue, so the title has to bear it out.
+    doubtful = [
+        index
+        for index, entry in enumerate(entries if titled else [])
+        if by_imdb[index] is None and (by_item[index] is None or (export.scale and entry.title))
+    ]
     rows = [
         item if imdb is None or (item is not None and not export.scale) else imdb
         for imdb, item in zip(by_imdb, by_item, strict=True)
     ]
-    if "title" in catalogue.column_names and catalogue["title"].null_count < len(catalogue):
-        # A site's id may mean another item in this catalogue, so the title has to bear it out.
-        doubtful = [
-            index
-            for index, entry in enumerate(entries)
-            if by_imdb[index] is None and (by_item[index] is None or (export.scale and entry.title))
-        ]
-        fits = _title_fits([entries[index] for index in doubtful], catalogue["title"])
-        for index, fit in zip(doubtful, fits, strict=True):
-            rows[index] = by_item[index] if by_item[index] in fit else _only_best(fit)
-    found = [(row, entry) for row, entry in zip(rows, entries, strict=True) if row is not None]
-    rated = {row: entry.rating for row, entry in found if entry.rating is not None}
-    return Matches(
-        rated,
-        sorted({row for row, _ in found} - rated.keys()),
-        [entry for row, entry in zip(rows, entries, strict=True) if row is None],
-    )
+    nearest = [(row, _BY_ID) for row in rows]
+    fits = _title_fits([entries[i] for i in doubtful], catalogue["title"]) if doubtful else []
+    for index, fit in zip(doubtful, fits, strict=True):
+        if by_item[index] not in fit:
+            if entries[index].imdb and linked is not None:  # with another id, it is a namesake
+                fit = {row: distance for row, distance in fit.items() if not linked[row]}
+            nearest[index] = _only_best(fit)
+    return nearest
 
 
 def _positions(keys: list[str | None], catalogue: pa.Table, column: str) -> list[int | None]:
@@ -78,17 +103,14 @@ def _positions(keys: list[str | None], catalogue: pa.Table, column: str) -> list
     return list(pc.index_in(pa.array(keys, pa.string()), known, skip_nulls=True).to_pylist())
 
 
-def _only_best(fits: dict[int, tuple[int, float]]) -> int | None:
-    best = [row for row, fit in fits.items() if fit == min(fits.values())]
-    return best[0] if len(best) == 1 else None
+def _only_best(fits: dict[int, _Distance]) -> tuple[int | None, _Distance]:
+    least = min(fits.values(), default=_BY_ID)
+    best = [row for row, fit in fits.items() if fit == least]
+    return best[0] if len(best) == 1 else None, least
 
 
-def _title_fits(
-    entries: list[Entry], titles: pa.ChunkedArray
-) -> list[dict[int, tuple[int, float]]]:
-    """For each entry, the rows that it may mean, with how far off the title and the year are."""
-    if not entries:
-        return []
+def _title_fits(entries: list[Entry], titles: pa.ChunkedArray) -> list[dict[int, _Distance]]:
+    """For each entry, the rows that it may mean."""
     names, years = _folded(pa.array([e.title or e.item for e in entries], pa.string()))
     years = np.array([entry.year or year for entry, year in zip(entries, years, strict=True)])
     askers = defaultdict(list)
@@ -96,7 +118,7 @@ def _title_fits(
         for index, key in zip(indices.tolist(), keys.to_pylist(), strict=True):
             askers[key].append((index, fit))
     askers.pop("", None)
-    fits: list[dict[int, tuple[int, float]]] = [{} for _ in entries]
+    fits: list[dict[int, _Distance]] = [{} for _ in entries]
     known_names, known_years = _folded(titles.cast(pa.string()).combine_chunks())
     for known_fit, rows, keys in _spellings(known_names, with_parts=True):
         asked = np.flatnonzero(pc.is_in(keys, pa.array(list(askers), pa.string())))
