@@ -24,6 +24,7 @@ LETTERBOXD = "Date,Name,Year,Letterboxd URI,Rating\n2020-01-02,1917,2019,https:/
             Entry(None, "211915", "Amélie", 2001, 9),
         ),
         (LETTERBOXD, "Letterboxd", Entry(None, None, "1917", 2019, 4.5)),
+        ("item,liked\n7,False\n", "plain", Entry("7", rating=0)),
         ("item,rating\n007,-3\n", "plain", Entry("007", rating=-3)),
         ("tt0114709;3,5\n", "plain", Entry("tt0114709", "114709", rating=3.5)),
         ("The Big Short (2015),4\n", "plain", Entry("The Big Short (2015)", rating=4)),
@@ -49,11 +50,9 @@ def test_a_letterboxd_zip_adds_what_was_only_watched(write):
     assert [(e.label, e.rating) for e in entries] == [("1917 (2019)", 4.5), ("Heat (1995)", None)]
 
 
-def test_ratings_move_to_the_models_scale(write):
-    export = read_export(write("Const,Your Rating\ntt0000001,1\ntt0000002,8\n"))
-    assert [entry.rating for entry in export.rescaled(0.5, 5).entries] == [0.5, 4]
-    plain = read_export(write("item,rating\na,8\n"))
-    assert plain.rescaled(0.5, 5) == plain
+@pytest.mark.parametrize("text", ["item,timestamp\n7,1600000000\n", "item,tmdbId,tag\n7,3,fun\n"])
+def test_times_ids_and_tags_are_no_ratings(write, text):
+    assert read_export(write(text)).entries == [Entry("7")]
 
 
 @pytest.mark.parametrize(
@@ -62,6 +61,8 @@ def test_ratings_move_to_the_models_scale(write):
         (LETTERBOXD.replace("4.5", "9"), "line 2: the rating is outside Letterboxd's scale"),
         ("user,item,rating\na,x,1\nb,y,2\n", "several users"),
         ("a,b,c\n1,2,3\n", "item,rating"),
+        ("item,title,mark\n1,Heat,1\n2,Up,5\n", "'mark' may say what was disliked"),
+        ("item,opinion\n1,like\n2,dislike\n", "'opinion' may say"),
         ("Heat,abc\nUp,4\n", "line 1"),
     ],
 )

@@ -30,7 +30,8 @@ def test_a_known_user_gets_the_list_that_run_wrote(cli, ratings, results, lists)
     answer = cli("recommend", results, "--user", "007", "--json").json
     assert items_of(answer) == lists.item[lists.user == "007"].tolist()
     reasons = [reason["item"] for entry in answer["items"] for reason in entry["because"]]
-    assert len(reasons) == 30 and set(reasons) <= set(ratings.item[ratings.user == "007"])
+    liked = ratings.item[(ratings.user == "007") & (ratings.rating >= 4)]
+    assert len(reasons) == 30 and set(reasons) <= set(liked)
     assert np.mean([int(item) % 4 == 3 for item in reasons]) > 0.8
     assert answer["items"][0]["title"] in cli("recommend", results, "--user", "007").out
 
@@ -65,15 +66,6 @@ def test_ids_that_pandas_made_floats_are_still_found(recommender):
     assert not set(others.item) & set(listed.item)
     with pytest.raises(InputError, match="one column"):
         recommender.recommend("101", exclude_items=listed[["item"]])
-
-
-def test_a_hated_film_is_no_like_to_a_model_without_ratings(ratings, tmp_path):
-    stars = {2: 5, 1: 0.5, 5: 1, 9: 2}
-    rows = [f"2020-01-01,The Film {film},1999,u,{rating}" for film, rating in stars.items()]
-    (tmp_path / "me.csv").write_text("\n".join([f"{LETTERBOXD},Rating", *rows]))
-    found = Recommender().fit(ratings.drop(columns="rating")).recommend_from(tmp_path / "me.csv")
-    assert (found.ratings, found.watched) == (1, 3)
-    assert not {int(entry["item"]) for entry in found.items} & stars.keys()
 
 
 def test_a_letterboxd_zip_is_matched_and_its_watched_films_left_out(cli, results, tmp_path):

@@ -21,9 +21,10 @@ RUN = {
     "data": DATA
     | {
         "histogram": [[0.5, 1370], [1, 2811], [2, 2, 7551], [3, 4, 60_000], [5, 29_104]],
-        "ratings_per_user": {"min": 20, "median": 70.5, "max": 2698},
-        "ratings_per_item": {"min": 1, "median": 3, "max": 329},
-        "notes": [f"Columns: user = {MARKUP}"],
+        "ratings_per_user": {"lower_quartile": 35, "median": 70, "upper_quartile": 168},
+        "ratings_per_item": {"lower_quartile": 1, "median": 3, "upper_quartile": 9},
+        "columns": {"user": MARKUP},
+        "dropped": {"bad row": 2},
     },
     "holdout": {"by": "time", "share": 0.2, "ratings": 20_167, "relevant": 4.1},
     "methods": {
@@ -53,6 +54,7 @@ RUN = {
     "convergence": {"lists": [1, 0.1, 0.02, 4e-4], "ratings": [1, 0.3, 0.01, 0.002, 8e-5, 0]},
     "seconds": {"Ingest": 0.4, "Signals": 3.2, "Lists for all users": 1.5},
     "examples": [
+        {"favourites": [{"item": "3", "title": "Heat (1995)"}], "recommended": [{"item": "4"}]},
         {
             "user": MARKUP,
             "ratings": 232,
@@ -62,7 +64,7 @@ RUN = {
                 {"item": "2", "title": MARKUP},
                 {"item": "x" * 200},
             ],
-        }
+        },
     ],
 }
 
@@ -90,6 +92,8 @@ def test_each_metric_is_judged_against_the_best_baseline():
     assert "Over 598 users" in text
     assert "3 to 4 60,000" in text
     assert "popularity undefined" in text
+    assert "Made-up user 1 Likes Heat (1995) Recommended 4" in text
+    assert "Ratings per user 35 70 168" in text and "Rows dropped: 2 (bad row)" in text
 
 
 def test_users_text_stays_text():

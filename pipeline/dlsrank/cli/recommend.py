@@ -66,13 +66,29 @@ def run(
             _MEASURING,
         ),
     ] = None,
+    show_user: Annotated[
+        list[str] | None,
+        option(
+            "Put this user's id, favourites and list in the report and metrics.json. May repeat.",
+            _MEASURING,
+            metavar="ID",
+        ),
+    ] = None,
 ) -> None:
     """Give every user a list, and measure how good the lists are."""
     from dlsrank.recommend.job import RunSettings, run_job
     from dlsrank.report.page import render_report
 
     settings = RunSettings(
-        listing.top, holdout, by, relevant, *listing.ids(), model_only, require or (), job.seed
+        listing.top,
+        holdout,
+        by,
+        relevant,
+        *listing.ids(),
+        model_only,
+        require or (),
+        job.seed,
+        show_user or (),
     )
     options = reading.options(out)
     with job.running(cluster=True):
@@ -98,7 +114,7 @@ def recommend(
         option("A MovieLens, IMDb or Letterboxd export, or items and ratings.", metavar="FILE"),
     ] = None,
 ) -> None:
-    """One person's unseen items, each with the ratings that led to it."""
+    """One person's unseen items, each with the liked items that led to it."""
     from dlsrank.recommend.model import TrainedModel
     from dlsrank.recommend.person import recommend_from_export, recommend_to_user
 
@@ -106,12 +122,13 @@ def recommend(
         raise InputError("Give either --user ID or --ratings FILE.")
     with showing_progress(job.quiet):
         model = TrainedModel.open(results).narrowed(*listing.ids())
-    if ratings is None:
-        found = recommend_to_user(model, user, listing.top)
-    else:
-        found = recommend_from_export(model, ratings, listing.top, flags.table_options(ratings))
+        if ratings is None:
+            found = recommend_to_user(model, user, listing.top)
+        else:
+            found = recommend_from_export(model, ratings, listing.top, flags.table_options(ratings))
     if not found.ratings:
-        typer.echo(f"The user {user!r} is unknown, so this is the list for new users.", err=True)
+        cause = "No liked entry was matched" if ratings else f"The user {user!r} is unknown"
+        typer.echo(f"{cause}, so this is the list for new users.", err=True)
     if job.json:
         print_json({"user": user, **asdict(found)})
     else:
@@ -189,7 +206,7 @@ def _print_recommendation(found: "Recommendation") -> None:
         for entry in found.items
     )
     print_table([*columns, "because you rated"], rows)
-    if found.ratings:
+    if found.ratings or found.watched:
         watched = f"; left out {found.watched:,} more as watched" if found.watched else ""
         print_text(f"Ratings used: {found.ratings:,}{watched}.")
     if found.unmatched:

@@ -12,8 +12,8 @@ from dlsrank.datasets.ingest import AS_GIVEN, as_store
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError, RequirementError
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
+from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.bulk import PAIR_COLUMNS, all_lists, fallback_list, scored_pairs
-from dlsrank.recommend.fitting import Aim
 from dlsrank.recommend.job import RunSettings, check_aim, run_job, train_model
 from dlsrank.recommend.model import TrainedModel, allowed_items, catalogue_of, id_text
 from dlsrank.recommend.person import Recommendation, recommend_from_export
@@ -108,9 +108,10 @@ class Recommender:
 
     @classmethod
     def load(cls, location: Location) -> Self:
-        """From `save`, or from the folder of a `dlsrank run`."""
-        recommender = cls()
-        recommender.model_ = TrainedModel.open(location).in_memory()
+        """From `save`, or from the folder of a `dlsrank run`, with its training's settings."""
+        model = TrainedModel.open(location).in_memory()
+        recommender = cls(model.aim.by, model.aim.relevant, model.aim.seed)
+        recommender.model_ = model
         return recommender
 
     @property

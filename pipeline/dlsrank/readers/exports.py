@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import numbers, texts
-from dlsrank.readers.chunks import listed
+from dlsrank.readers.chunks import listed, shown
 from dlsrank.readers.files import find_files
 from dlsrank.readers.names import TITLE, USUAL, first_named, is_known, plain
 from dlsrank.readers.options import TableOptions
@@ -36,18 +36,21 @@ class Export:
     site: str
     scale: tuple[float, float] | None  # None where the ratings are on the model's own
     entries: list[Entry]
+    counts: bool = False  # whether the values are plays or the like, which have no top
 
-    def rescaled(self, low: float, high: float) -> "Export":
-        """The same ratings, with the ends of the site's scale moved to `low` and `high`."""
-        if self.scale is None:
-            return self
-        entries = [
-            entry
-            if entry.rating is None
-            else entry._replace(rating=float(np.interp(entry.rating, self.scale, (low, high))))
-            for entry in self.entries
-        ]
-        return replace(self, scale=(low, high), entries=entries)
+    @property
+    def ratings(self) -> set[float]:
+        return {entry.rating for entry in self.entries if entry.rating is not None}
+
+    @property
+    def highest_dislike(self) -> float:
+        """Half the top of the scale. A plain file's is the least usual top that holds it."""
+        if self.scale:
+            return self.scale[1] / 2
+        if self.counts or self.ratings <= {-1, 0, 1}:
+            return 0
+        most = max(self.ratings)
+        return next((top for top in (5, 10, 100) if top >= most), most) / 2
 
 
 class _Site(NamedTuple):
@@ -58,6 +61,8 @@ class _Site(NamedTuple):
 
 
 _YEAR, _RATING = {"year": ("year",)}, {"rating": USUAL["rating"]}
+_COUNTS = {"plays", "playcount", "count", "quantity", "hours", "weight", "views", "clicks"}
+_AGAINST = re.compile(r"dislike[ds]?|hated?|bad|no|n|false|(thumbs?.?)?down|👎", re.IGNORECASE)
 _SITES = (
     _Site(
         "MovieLens",
@@ -95,11 +100,13 @@ def read_export(source: Source, options: TableOptions | None = None) -> Export:
         tables = _tables(source, replace(options, header=False))  # lest a row pass for a header
     names = set(map(plain, tables[0].columns))
     site = next(site for site in _SITES if site.marks <= names)
-    entries = [entry for table in tables for entry in _entries(table, site)]
+    columns = [_columns(table, site) for table in tables]
+    entries = [e for pair in zip(tables, columns, strict=True) for e in _entries(*pair, site)]
     if not entries:
         raise InputError(f"{tables[0].name} holds no ratings. Check that it was saved whole.")
     rated = {entry._replace(rating=None) for entry in entries if entry.rating is not None}
-    return Export(site.name, site.scale, [entry for entry in entries if entry not in rated])
+    counts = plain(columns[0].get("rating", "")) in _COUNTS
+    return Export(site.name, site.scale, [e for e in entries if e not in rated], counts)
 
 
 def _tables(source: Source, options: TableOptions) -> list[TableReader]:
@@ -115,11 +122,11 @@ def _tables(source: Source, options: TableOptions) -> list[TableReader]:
 def _columns(table: TableReader, site: _Site) -> dict[str, str]:
     found = {field: first_named(table.columns, names) for field, names in site.columns.items()}
     columns = {field: column for field, column in found.items() if column}
+    free = [column for column in table.columns if column not in columns.values()]
     if site.scale is None and len(table.columns) <= 2:
-        free = [column for column in table.columns if column not in columns.values()]
         if not columns.keys() & {"item", "imdb", "title"} and free:
             columns["item"] = free.pop(0)
-        if free and (free[0] in table.numeric or not table.has_header):
+        if free and (not table.has_header or (free[0] in table.numeric and not is_known(free[0]))):
             columns.setdefault("rating", free[0])
     if not columns.keys() & {"item", "imdb", "title"}:
         raise InputError(
@@ -129,11 +136,27 @@ def _columns(table: TableReader, site: _Site) -> dict[str, str]:
     user = first_named(table.columns, USUAL["user"])
     if user and len(table.read(text=[user])[0].unique()) > 1:
         raise InputError(f"{table.name} holds the ratings of several users. Keep one person's.")
+    if site.scale is None and "rating" not in columns:
+        _check_no_verdicts(table, free)
     return columns
 
 
-def _entries(table: TableReader, site: _Site) -> list[Entry]:
-    columns, entries = _columns(table, site), []
+def _check_no_verdicts(table: TableReader, unused: list[str]) -> None:
+    """With no ratings every row is a like, which a column that was passed over may deny."""
+    for column in unused:
+        if is_known(column) or table.is_index(column) or plain(column).endswith("id"):
+            continue
+        cells = table.read(text=[column])[column].unique().drop_null().to_pylist()
+        if column in table.numeric or any(map(_AGAINST.fullmatch, cells)):
+            raise InputError(
+                f"{table.name} has no column named rating, but {shown(column)} may say what was "
+                "disliked. Give it as numbers, headed rating; or keep only the liked items, "
+                "without that column."
+            )
+
+
+def _entries(table: TableReader, columns: dict[str, str], site: _Site) -> list[Entry]:
+    entries = []
     low, high = site.scale or (-np.finfo(float).max, np.finfo(float).max)
     beyond = f"outside {site.name}'s scale of {low} to {high}" if site.scale else "infinite"
     for chunk in table.chunks(list(columns.values())):

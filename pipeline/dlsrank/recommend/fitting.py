@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 import numpy as np
 
 from dlsrank.cluster.progress import say, stage
 from dlsrank.cluster.tasks import compute, shared, task
 from dlsrank.datasets.holdout import Holdout
+from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.learning import CHUNKS_A_SHARD, learn_scale, learn_signals
 from dlsrank.recommend.rankers import Examples, draw_examples, fit_ranker
 from dlsrank.recommend.scale import RatingScale
@@ -23,18 +22,6 @@ from dlsrank.storage.workspace import Checkpoint, Workspace
 _LABEL_SHARE = 0.2
 _EXAMPLE_USERS = 8000
 _MOST_FOLDS = 4
-
-
-@dataclass(frozen=True)
-class Aim:
-    """What the rankers learn to foresee: a user's other ratings, or by "time" their next ones.
-
-    `relevant` is the least rating that counts as liked; None means high on the data's own scale.
-    """
-
-    by: Literal["random", "time"] = "random"
-    relevant: float | None = None
-    seed: int = 0
 
 
 def fit_scorer(source: Source, aim: Aim, workspace: Workspace, label: str = "") -> Scorer:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -16,12 +16,20 @@ from dlsrank.datasets.ingest import as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.evaluation.requirements import Requirement, unmet
-from dlsrank.metrics.conventions import high_rating, list_names
+from dlsrank.metrics.conventions import list_names
 from dlsrank.recommend import overview
+from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.bulk import all_lists, fallback_list
-from dlsrank.recommend.fitting import Aim, checkpointed, fit_scorer
+from dlsrank.recommend.fitting import checkpointed, fit_scorer
 from dlsrank.recommend.measuring import BASELINES, OURS, measure
-from dlsrank.recommend.model import MODEL_NAME, TrainedModel, allowed_items, catalogue_of
+from dlsrank.recommend.model import (
+    METRICS,
+    MODEL_NAME,
+    TrainedModel,
+    allowed_items,
+    catalogue_of,
+    id_text,
+)
 from dlsrank.recommend.source import Source
 from dlsrank.storage import paths
 from dlsrank.storage.files import table_writer, write_table
@@ -32,7 +40,7 @@ from dlsrank.storage.store import open_store
 from dlsrank.storage.workspace import Checkpoint, Workspace
 
 LISTS, FALLBACK = "recommendations.parquet", "fallback.parquet"
-METRICS, REPORT = "metrics.json", "report.html"
+REPORT = "report.html"
 PREVIOUS = "previous"
 
 
@@ -49,6 +57,7 @@ class RunSettings:
     model_only: bool = False
     require: Sequence[str] = ()
     seed: int = 0
+    show_user: Any = ()  # one id, or several
 
     def __post_init__(self) -> None:
         if self.top < 1:
@@ -63,6 +72,12 @@ class RunSettings:
     @property
     def aim(self) -> Aim:
         return Aim(self.by, self.relevant, self.seed)
+
+    @property
+    def shown_users(self) -> list[str]:
+        several = isinstance(self.show_user, Iterable) and not isinstance(self.show_user, str)
+        ids = self.show_user if several else [self.show_user]
+        return list(dict.fromkeys(map(id_text, ids)))
 
     @property
     def requirements(self) -> list[Requirement]:
@@ -99,6 +114,7 @@ def run_job(
         store = as_store_in(folder.workspace, ratings, options)
         allowed = allowed_items(catalogue_of(store), settings.exclude_items, settings.only_items)
         check_aim(store, settings.aim)
+        shown = [store.user_code(user) for user in settings.shown_users]
         measured = _measured(store, settings, folder.workspace) if settings.holdout else {}
         means = {name: _means(own) for name, own in measured.get("methods", {}).items()}
         figures, failures = means.get(OURS, {}), _failures(settings, means, folder)
@@ -112,7 +128,7 @@ def run_job(
             model = train_model(store, settings.aim, allowed, folder.workspace)
             model = _deliver(replace(model, figures=figures), settings, folder)
             result["convergence"] = overview.convergence(model.scorer)
-            result["examples"] = overview.example_users(model, store.user_counts())
+            result["examples"] = overview.examples(model, shown)
         result = dict(_without_nan(result | {"unmet": failures, "seconds": seconds}))
         paths.write_bytes(folder.staged(METRICS), json.dumps(result, indent=2).encode())
         paths.write_bytes(folder.staged(REPORT), render_report(result).encode())
@@ -137,15 +153,17 @@ def train_model(
     source = Source(store)
     scorer = fit_scorer(source, aim, workspace.within("final"))
     chunks = [partial(source.histories, index) for index in range(store.n_chunks)]
-    ids = store.user_ids()
-    return TrainedModel(scorer, catalogue_of(store), allowed, ids, store.first_users, chunks)
+    users = store.user_ids(), store.first_users, chunks
+    return TrainedModel(scorer, catalogue_of(store), allowed, *users, aim, _least_liked(store, aim))
+
+
+def _least_liked(store: RatingsStore, aim: Aim) -> float:
+    return aim.least_liked(store.summary.minimum, store.summary.maximum, store.summary.mean)
 
 
 def _measured(store: RatingsStore, settings: RunSettings, workspace: Workspace) -> dict[str, Any]:
     source = Source(store, (Holdout(settings.by, settings.holdout, seed=settings.seed),))
-    relevant = settings.relevant
-    if relevant is None:
-        relevant = high_rating(store.summary.minimum, store.summary.maximum, store.summary.mean)
+    relevant = _least_liked(store, settings.aim)
     scorer = fit_scorer(source, settings.aim, workspace.within("trial"), " (holdout)")
 
     def work() -> Checkpoint:

@@ -1,9 +1,10 @@
 """A trained recommender and its store: the scorer, the catalogue and every user's history."""
 
+import json
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dlsrank.arrays import Booleans, Integers
+from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.cluster.progress import say
 from dlsrank.errors import InputError
+from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.histories import Histories, History
 from dlsrank.recommend.scorer import Scorer, SharedRanker
 from dlsrank.recommend.signals import ItemSignals
@@ -24,7 +26,7 @@ from dlsrank.storage.ratings import RatingsStore, chunk_name
 from dlsrank.storage.store import create_store, is_store, open_store
 
 KIND = "recommender"
-MODEL_NAME = "model.zarr"
+MODEL_NAME, METRICS = "model.zarr", "metrics.json"
 _RANKERS = ("lists", "ratings")
 
 
@@ -33,6 +35,7 @@ class TrainedModel:
     """`catalogue` has `item`, and `title` and `imdb` where known. Lists hold only `allowed` items.
 
     Each of `chunks` reads the histories of the users from its entry in `first_users` on.
+    `least_liked` is `aim.relevant`, or what stood in for it on these ratings.
     `figures` are the held-out means of the run that trained it, if it measured any.
     """
 
@@ -42,6 +45,8 @@ class TrainedModel:
     user_ids: pa.Array
     first_users: list[int]
     chunks: Sequence[Callable[[], Histories]]
+    aim: Aim
+    least_liked: float
     figures: dict[str, float | None] = field(default_factory=dict)
 
     @classmethod
@@ -67,13 +72,23 @@ class TrainedModel:
             }
             user_ids = pa.array(parts["index"].array("user_ids"), pa.string())
         first_users = attributes["first_users"]
+        scorer = Scorer(ItemSignals.from_arrays(signals.result()), *rankers)
+        chunks = [partial(_read_chunk, parts[chunk_name(i)]) for i in range(len(first_users) - 1)]
+        if "aim" in attributes:
+            aim, least_liked = Aim(**attributes["aim"]), attributes["least_liked"]
+        else:
+            aim = _recovered_aim(store.url, scorer, attributes["figures"])
+            low, high = scorer.known.scale.ratings[[0, -1]]
+            least_liked = aim.least_liked(low, high, chunks[0]().ratings.mean())
         return cls(
-            Scorer(ItemSignals.from_arrays(signals.result()), *rankers),
+            scorer,
             pa.table(texts),
             parts["index"].array("allowed"),
             user_ids,
             first_users,
-            [partial(_read_chunk, parts[chunk_name(i)]) for i in range(len(first_users) - 1)],
+            chunks,
+            aim,
+            least_liked,
             attributes["figures"],
         )
 
@@ -96,6 +111,8 @@ class TrainedModel:
             attributes = {
                 "users": len(self.user_ids),
                 "items": len(self.catalogue),
+                "aim": asdict(self.aim),
+                "least_liked": self.least_liked,
                 "figures": self.figures,
                 "first_users": self.first_users,
                 "rankers": rankers,
@@ -119,6 +136,11 @@ class TrainedModel:
     def history(self, user_code: int) -> History:
         index = bisect_right(self.first_users, user_code) - 1
         return self.chunks[index]().user(user_code - self.first_users[index])
+
+    def liked(self, ratings: Floats) -> Booleans:
+        """Where there are ratings above 0, no other is liked: it may be a returned purchase."""
+        positive = (ratings > 0) | (self.scorer.known.scale.ratings[-1] <= 0)
+        return np.asarray(positive & (ratings >= self.least_liked))
 
     def names(self, items: Integers) -> pa.Table:
         """The `item` and, if any are known, the `title` of these codes."""
@@ -174,6 +196,22 @@ def _check_not_rows(texts: pa.Array, items: pa.ChunkedArray, option: str) -> Non
             f"{option} matches no item, but has ids within lines like {texts[rows[0].as_py()]}. "
             "Give one id a line, or a header that names their column item."
         )
+
+
+def _recovered_aim(url: str, scorer: Scorer, figures: dict[str, float | None]) -> Aim:
+    """For a store that holds no aim. A trained ranker knows the seed, and the run the rest."""
+    trained = scorer.lists.correction or scorer.ratings.correction
+    aim = Aim(seed=trained.settings.seed if trained else 0)
+    try:
+        run = json.loads(paths.read_bytes(f"{paths.parent(url)}/{METRICS}"))
+        # The file may be of a later run that failed, or of another model altogether.
+        if not figures or run["unmet"] or any(run[name] != figures[name] for name in figures):
+            return aim
+        usual = aim.least_liked(*(run["data"][name] for name in ("minimum", "maximum", "mean")))
+        by, relevant = run["holdout"]["by"], run["holdout"]["relevant"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return aim
+    return Aim(by, None if relevant == usual else relevant, aim.seed)
 
 
 def _read_chunk(part: Part) -> Histories:

@@ -1,25 +1,40 @@
-"""The parts of `metrics.json` that describe the data, the training and a few users."""
+"""The parts of `metrics.json` that describe the data, the training and a few lists.
 
+That file and its report get passed around, so they hold only what a crowd of users shares, apart
+from the users who were asked for by name.
+"""
+
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from dlsrank.arrays import Integers
+from dlsrank.arrays import Booleans, Integers
+from dlsrank.recommend.histories import History
 from dlsrank.recommend.model import TrainedModel
-from dlsrank.recommend.person import favourites, recommend_to_user
-from dlsrank.recommend.scorer import Scorer
+from dlsrank.recommend.person import explained, favourites
+from dlsrank.recommend.scorer import Scorer, best_of
+from dlsrank.recommend.signals import ItemSignals
 from dlsrank.storage.ratings import RatingsStore
 
-_EXAMPLE_QUANTILES = (0.25, 0.5, 0.9)
+_CROWD = 5
+_TASTES, _TASTE_ITEMS, _WELL_KNOWN = 3, 5, 200
 _EXAMPLE_ITEMS = 8
+# Not the notes: they quote rows, and name files that may be named after users.
+_FACTS = (
+    *("source", "columns", "ratings", "users", "items", "titles"),
+    *("implicit", "has_times", "mean", "dropped"),
+)
 
 
 def data_shape(store: RatingsStore) -> dict[str, Any]:
-    shape = store.summary.to_dict()
-    return shape | {
-        "histogram": [] if store.implicit else shape["histogram"],
-        "ratings_per_user": _range(store.user_counts()),
-        "ratings_per_item": _range(store.item_counts()),
+    bins = _common_bins(store.summary.histogram)
+    return {name: getattr(store.summary, name) for name in _FACTS} | {
+        "minimum": bins[0][0] if bins else None,
+        "maximum": bins[-1][1] if bins else None,
+        "histogram": [] if store.implicit else bins,
+        "ratings_per_user": _quartiles(store.user_counts()),
+        "ratings_per_item": _quartiles(store.item_counts()),
     }
 
 
@@ -31,20 +46,59 @@ def convergence(scorer: Scorer) -> dict[str, list[float]]:
     }
 
 
-def example_users(model: TrainedModel, counts: Integers) -> list[dict[str, Any]]:
-    """A light, a typical and a heavy user, with their favourites and their lists."""
-    by_activity = np.argsort(counts, kind="stable")
-    codes = dict.fromkeys(int(by_activity[int(q * len(counts))]) for q in _EXAMPLE_QUANTILES)
-    return [
-        {
-            "user": (user := model.user_ids[code].as_py()),
-            "ratings": int(counts[code]),
-            "favourites": favourites(model, model.history(code), _EXAMPLE_ITEMS),
-            "recommended": recommend_to_user(model, user, _EXAMPLE_ITEMS).items,
-        }
-        for code in codes
-    ]
+def examples(model: TrainedModel, users: Iterable[int]) -> list[dict[str, Any]]:
+    """Favourites and lists: of a few made-up histories, and then of these user codes."""
+    known = model.scorer.known
+    common = known.counts >= _CROWD  # a rarer item would tell what its few raters also rated
+    shown: list[dict[str, Any]] = []
+    for items in _tastes(known, common):
+        history = History(items, np.full(len(items), known.scale.ratings[-1]))
+        if listed := explained(model, history, _EXAMPLE_ITEMS, model.allowed & common):
+            shown.append({"favourites": model.names(items).to_pylist(), "recommended": listed})
+    for code in users:
+        history = model.history(code)
+        shown.append(
+            {
+                "user": model.user_ids[code].as_py(),
+                "ratings": len(history.items),
+                "favourites": favourites(model, history, _EXAMPLE_ITEMS),
+                "recommended": explained(model, history, _EXAMPLE_ITEMS, model.allowed),
+            }
+        )
+    return shown
 
 
-def _range(counts: Integers) -> dict[str, int]:
-    return {"min": int(counts.min()), "median": int(np.median(counts)), "max": int(counts.max())}
+def _tastes(known: ItemSignals, common: Booleans) -> Iterator[Integers]:
+    """A few sets of well-known items. Each shares an audience, far from those of the others."""
+    pool = best_of(known.appeal, min(_WELL_KNOWN, int(common.sum()) // 2), common).items
+    if not len(pool):
+        return
+    audiences = known.taste.factors[pool, : known.taste.audience_rank]
+    audiences = audiences - audiences.mean(axis=0)
+    audiences /= np.linalg.norm(audiences, axis=1, keepdims=True) + 1e-9
+    nearness, taken = audiences @ audiences.T, np.empty(0, np.int64)
+    for _ in range(min(_TASTES, max(1, len(pool) // _TASTE_ITEMS))):
+        free = np.setdiff1d(np.arange(len(pool)), taken)
+        first = free[nearness[np.ix_(free, taken)].max(axis=1, initial=-1).argmin()]
+        nearest = free[np.argsort(-nearness[first, free], kind="stable")[:_TASTE_ITEMS]]
+        taken = np.append(taken, nearest)
+        yield pool[nearest].astype(np.int32)
+
+
+def _common_bins(bins: list[list[float]]) -> list[list[float]]:
+    """Without rare values. Ranges are cut from the least and the greatest rating, so their edges
+    are rounded, and none is given if either end is an outlier, as the most plays of a song are."""
+    if bins[0][0] == bins[0][1]:
+        return [row for row in bins if row[2] >= _CROWD]
+    if min(bins[0][2], bins[-1][2]) < _CROWD:
+        return []
+    digits = 1 - int(np.log10(bins[-1][1] - bins[0][0]) // 1)
+    return [[round(low, digits), round(high, digits), count] for low, high, count in bins]
+
+
+def _quartiles(counts: Integers) -> dict[str, int] | None:
+    """Not the least and the most, which are one user's own. A crowd lies beyond each quartile."""
+    if len(counts) < 4 * _CROWD:
+        return None
+    values = np.quantile(counts, [0.25, 0.5, 0.75]).astype(int).tolist()
+    return dict(zip(("lower_quartile", "median", "upper_quartile"), values, strict=True))

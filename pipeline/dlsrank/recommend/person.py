@@ -1,12 +1,13 @@
 """One person's list, with its reasons. Nothing here imports Dask, so that it answers quickly."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Booleans
+from dlsrank.cluster.progress import say
 from dlsrank.errors import InputError
 from dlsrank.readers.options import TableOptions
 from dlsrank.recommend.histories import History
@@ -20,10 +21,11 @@ _REASONS = 3
 
 @dataclass(frozen=True)
 class Recommendation:
-    """Each of `items` has `item`, `title`, `rank`, `score`, and the rated items it is `because` of.
+    """Each of `items` has `item`, `title`, `rank`, `score`, and the liked items it is `because` of.
 
     `ratings` is how many of the person's ratings the list rests on: with none, it is the fallback.
-    `watched` counts items left out as seen but not rated. `unmatched` names entries not found.
+    `watched` counts items left out as seen, with no rating that the model can use.
+    `unmatched` names the entries that were not found, or that contradict each other.
     """
 
     items: list[dict[str, Any]]
@@ -36,12 +38,9 @@ def recommend_to_user(model: TrainedModel, user: object, top: int = 10) -> Recom
     """A known user's list, as `run` wrote it. Anyone else gets the fallback list."""
     (code,) = model.user_codes(pa.array([id_text(user)]))
     if code < 0:
-        ranked = model.scorer.recommend_to_newcomer(top, model.allowed)
-        rows = zip(_named(model, ranked.items), ranked.scores.tolist(), strict=True)
-        listed = [_entry(name, rank, score, []) for rank, (name, score) in enumerate(rows, 1)]
-        return Recommendation(listed, 0)
+        return Recommendation(_fallback(model, top, model.allowed), 0)
     history = model.history(code)
-    return Recommendation(_explained(model, history, top, model.allowed), len(history.items))
+    return Recommendation(explained(model, history, top, model.allowed), len(history.items))
 
 
 def recommend_from_export(
@@ -52,63 +51,81 @@ def recommend_from_export(
     from dlsrank.recommend.matching import match_export
 
     name = "the table" if hasattr(source, "columns") else str(source)
-    low, high = model.scorer.known.scale.ratings[[0, -1]].tolist()
     export = read_export(source, options)
-    if low == high:  # every rating would become a like, even of a film that they hated
-        export = _without_dislikes(export)
-    matches = match_export(export.rescaled(low, high), model.catalogue)
-    rated = matches.rated or dict.fromkeys(matches.watched, high)  # unrated entries alone are likes
-    if not rated:
+    matches = match_export(export, model.catalogue)
+    if not matches.rated and not matches.watched:
         raise InputError(
             f"None of the {len(export.entries):,} entries of {name} is among the model's items. "
             "Exports match by title or IMDb id, so train on a folder with movies.csv and links.csv."
         )
-    items = sorted(rated)
+    if export.ratings:
+        rated = _on_model_scale(model, export, matches.rated, name)
+    else:  # a list of items alone is one of likes
+        rated = dict.fromkeys(matches.watched, model.scorer.known.scale.ratings[-1])
+    seen, items, allowed = [*matches.rated, *matches.watched], sorted(rated), model.allowed.copy()
+    allowed[seen] = False
     history = History(np.array(items, np.int32), np.array([rated[item] for item in items], float))
-    least, most, margin = history.ratings.min(), history.ratings.max(), (high - low) / 4
-    if margin and (least < low - margin or most > high + margin):
-        raise InputError(
-            f"The ratings in {name} run from {least:g} to {most:g}, and the model's from {low:g} "
-            f"to {high:g}. Put them on the model's scale."
-        )
-    allowed = model.allowed.copy()
-    allowed[matches.watched] = False
     return Recommendation(
-        _explained(model, history, top, allowed),
+        explained(model, history, top, allowed) if items else _fallback(model, top, allowed),
         len(items),
-        len(matches.watched) if matches.rated else 0,
+        len(seen) - len(items),
         [entry.label for entry in matches.unmatched],
     )
 
 
 def favourites(model: TrainedModel, history: History, count: int) -> list[dict[str, Any]]:
-    """The best rated items, and among equals the best known."""
+    """The best liked items, and among equals the best known."""
     rows = np.lexsort((-model.scorer.known.counts[history.items], -history.ratings))[:count]
+    rows = rows[model.liked(history.ratings[rows])]
     rated = zip(_named(model, history.items[rows]), history.ratings[rows].tolist(), strict=True)
     return [name | {"rating": rating} for name, rating in rated]
 
 
-def _without_dislikes(export: "Export") -> "Export":
-    """Entries in the lower half of a site's scale count as only watched."""
-    middle = sum(export.scale) / 2 if export.scale else -np.inf
-    entries = [
-        entry._replace(rating=None) if entry.rating and entry.rating < middle else entry
-        for entry in export.entries
-    ]
-    return replace(export, entries=entries)
-
-
-def _explained(
+def explained(
     model: TrainedModel, history: History, top: int, allowed: Booleans
 ) -> list[dict[str, Any]]:
+    """The `items` of a `Recommendation`, for a history of one rating or more."""
     profile = model.scorer.profile(history)
     items, scores = model.scorer.recommend(profile, top, allowed)
-    rated = _named(model, history.items)
+    rated, liked = _named(model, history.items), model.liked(history.ratings)
     rows = zip(items, _named(model, items), scores.tolist(), strict=True)
     return [
-        _entry(name, rank, score, [rated[row] for row in profile.reason(item, _REASONS)])
+        _entry(name, rank, score, [rated[row] for row in profile.reason(item, _REASONS, liked)])
         for rank, (item, name, score) in enumerate(rows, 1)
     ]
+
+
+def _on_model_scale(
+    model: TrainedModel, export: "Export", rated: dict[int, float], name: str
+) -> dict[int, float]:
+    """Without the dislikes that would be likes there, as in a model of clicks or of plays."""
+    low, high = model.scorer.known.scale.ratings[[0, -1]].tolist()
+    given, margin = np.array(list(rated.values())), (high - low) / 4
+    if export.scale:
+        ratings = np.interp(given, export.scale, (low, high))
+    elif margin:
+        if ((given < low - margin) | (given > high + margin)).any():
+            raise InputError(
+                f"The ratings in {name} run from {given.min():g} to {given.max():g}, and the "
+                f"model's from {low:g} to {high:g}. Put them on the model's scale."
+            )
+        return rated
+    elif export.ratings == {1} and not export.counts:
+        raise InputError(
+            f"Every rating in {name} is 1, which may be a like or one star, and the model has no "
+            "scale to tell by. List only the liked items, without the column of ratings."
+        )
+    else:
+        say(f"The model has no ratings, so those above {export.highest_dislike:g} count as likes.")
+        ratings = np.full(len(given), high)
+    kept = (given > export.highest_dislike) | ~model.liked(ratings)
+    return {item: value for item, value, keep in zip(rated, ratings, kept, strict=True) if keep}
+
+
+def _fallback(model: TrainedModel, top: int, allowed: Booleans) -> list[dict[str, Any]]:
+    items, scores = model.scorer.recommend_to_newcomer(top, allowed)
+    rows = zip(_named(model, items), scores.tolist(), strict=True)
+    return [_entry(name, rank, score, []) for rank, (name, score) in enumerate(rows, 1)]
 
 
 def _named(model: TrainedModel, items: Any) -> list[dict[str, Any]]:

@@ -79,12 +79,12 @@ class Profile:
             table[:, block] = self._columns(distinct[block])
         return table.T[rows]
 
-    def reason(self, item: int, count: int) -> Integers:
-        """The rows of the history that did most to bring an item up."""
+    def reason(self, item: int, count: int, among: Booleans) -> Integers:
+        """The rows of the history, `among` some, that did most to bring an item up."""
         known, target = self._known, np.array([item], np.int32)
         weights = known.reach.between(self._places, known.places[target])
         weights += 0.1 * known.companions.between(self._rated, target)
-        return highest(weights[:, 0] * self._gains, count, 0.0)
+        return highest(weights[:, 0] * self._gains * among, count, 0.0)
 
     def _columns(self, items: Integers) -> tuple[Floats, ...]:
         known, reach = self._known, self._reach_of(items)

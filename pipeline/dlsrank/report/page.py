@@ -65,7 +65,7 @@ def _bin_name(*edges: float) -> str:
 
 def _least_liked(threshold: float | None, bins: Sequence[Sequence[float]]) -> float | None:
     """The threshold as a rating that people gave: 4 stars, rather than 3.875."""
-    if threshold is None or not bins:
+    if threshold is None:
         return None
     above = (max(edges[0], threshold) for *edges, _ in bins if edges[-1] >= threshold)
     return min(above, default=threshold)

@@ -1,0 +1,28 @@
+"""The settings that decide what a recommender learns."""
+
+import operator
+from dataclasses import dataclass
+from typing import Literal
+
+from dlsrank.metrics.conventions import high_rating
+
+
+@dataclass(frozen=True)
+class Aim:
+    """What the rankers learn to foresee: a user's other ratings, or by "time" their next ones.
+
+    `relevant` is the least rating that counts as liked; None means high on the data's own scale.
+    """
+
+    by: Literal["random", "time"] = "random"
+    relevant: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        """NumPy's numbers suit neither JSON nor the 64-bit arithmetic on seeds."""
+        object.__setattr__(self, "seed", operator.index(self.seed))
+        if self.relevant is not None:
+            object.__setattr__(self, "relevant", float(self.relevant))
+
+    def least_liked(self, lowest: float, highest: float, mean: float) -> float:
+        return float(high_rating(lowest, highest, mean) if self.relevant is None else self.relevant)
