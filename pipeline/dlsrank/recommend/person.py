@@ -12,6 +12,7 @@ from dlsrank.errors import InputError
 from dlsrank.readers.options import TableOptions
 from dlsrank.recommend.histories import History
 from dlsrank.recommend.model import TrainedModel, id_text
+from dlsrank.redaction import redacted
 
 if TYPE_CHECKING:
     from dlsrank.readers.exports import Export
@@ -50,7 +51,7 @@ def recommend_from_export(
     from dlsrank.readers.exports import read_export
     from dlsrank.recommend.matching import match_export
 
-    name = "the table" if hasattr(source, "columns") else str(source)
+    name = "the table" if hasattr(source, "columns") else redacted(source)
     export = read_export(source, options)
     matches = match_export(export, model.catalogue)
     if not matches.rated and not matches.watched:
