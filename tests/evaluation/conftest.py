@@ -1,17 +1,18 @@
 import pytest
 
-from dlsrank.evaluation import pieces
+from dlsrank.cluster.dataset import Dataset
+from dlsrank.evaluation import partitions
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
-    """Make a few hundred rows count as larger than memory, and fail if a task loads them."""
-    concatenate = pieces.read_all
+def small_chunks(monkeypatch):
+    """Make a few hundred rows count as larger than memory, and fail if more are ever loaded."""
+    read = Dataset.read
 
-    def read_all(own):
-        assert pieces.count_rows(own) <= 200
-        return concatenate(own)
+    def read_few(rows):
+        assert rows.size <= 200
+        return read(rows)
 
-    monkeypatch.setattr(pieces, "PIECE_ROWS", 100)
-    for module in ("scored", "whole", "lists"):
-        monkeypatch.setattr(f"dlsrank.evaluation.{module}.read_all", read_all)
+    monkeypatch.setattr(partitions, "CHUNK_ROWS", 100)
+    monkeypatch.setattr(partitions, "MEMORY_BYTES", 2000)
+    monkeypatch.setattr(Dataset, "read", read_few)

@@ -77,7 +77,7 @@ def test_bad_lists_exit_with_2(run, lists, message):
     assert message in outcome.err
 
 
-def test_lists_larger_than_memory_match_trec_eval(small_pieces):
+def test_lists_larger_than_memory_match_trec_eval(small_chunks):
     rng = np.random.default_rng(0)
 
     def pairs(name, values):

@@ -97,7 +97,7 @@ def test_requirements_against_references():
             Requirement.parse(text)
 
 
-def test_scores_in_a_file_of_their_own(cli, tmp_path, small_pieces):
+def test_scores_in_a_file_of_their_own(cli, tmp_path, small_chunks):
     labels = np.arange(250) % 5
     lines = [f"{label} qid:{row // 10} 1:0.5 # comment" for row, label in enumerate(labels)]
     (tmp_path / "test.txt").write_text("\n".join(lines))

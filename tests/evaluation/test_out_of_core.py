@@ -41,7 +41,7 @@ def table(sizes, seed=0):
 
 @settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(pattern, pattern, st.integers(0, 9), st.booleans())
-def test_one_large_group_is_exact(small_pieces, labels, scores, seed, masked):
+def test_one_large_group_is_exact(small_chunks, labels, scores, seed, masked):
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame({"label": PATTERNS[labels](rng, 450), "score": PATTERNS[scores](rng, 450)})
     if masked:
@@ -54,7 +54,7 @@ def test_one_large_group_is_exact(small_pieces, labels, scores, seed, masked):
 
 
 @pytest.mark.parametrize("sizes", [[7] * 70, [450, 150, 90, 90, 90, 1, 2]])
-def test_groups_of_any_size_cut_across_files(small_pieces, tmp_path, sizes):
+def test_groups_of_any_size_cut_across_files(small_chunks, tmp_path, sizes):
     frame = table(sizes)
     for index, rows in enumerate([frame[:8], frame[8:8], frame[8:]]):
         rows.to_parquet(tmp_path / f"part-{index}.parquet")
@@ -68,7 +68,7 @@ def test_groups_of_any_size_cut_across_files(small_pieces, tmp_path, sizes):
 
 
 @pytest.mark.parametrize("form", ["frame", "shuffled", "arrays", "mixed"])
-def test_metrics_take_dask_collections(small_pieces, form):
+def test_metrics_take_dask_collections(small_chunks, form):
     frame = table([20] * 20).astype({"q": str})
     lazy = dd.from_pandas(frame, npartitions=3)
     y, s, q = (frame[name].to_numpy() for name in frame)
@@ -86,7 +86,7 @@ def test_metrics_take_dask_collections(small_pieces, form):
 def test_dask_collections_are_checked_alike():
     with pytest.raises(InputError, match="NaN"):
         metrics.misranking_risk(da.arange(3), da.from_array([0, np.nan, 1], 2))
-    with pytest.raises(InputError, match="3 rows but 4 scores"):
+    with pytest.raises(InputError, match="3 rows but scores has 4"):
         metrics.misranking_risk(da.arange(3), da.arange(4))
     with pytest.raises(InputError, match="two-valued"):
         metrics.auc(da.arange(3, chunks=1), da.arange(3))
@@ -95,7 +95,7 @@ def test_dask_collections_are_checked_alike():
 def test_a_cluster_gives_the_figures_that_threads_do(client, tmp_path, monkeypatch):
     frame = table([50] * 10)
     expected = in_memory(frame), in_memory(frame, frame["q"])
-    monkeypatch.setattr("dlsrank.evaluation.pieces.PIECE_ROWS", 100)
+    monkeypatch.setattr("dlsrank.evaluation.partitions.CHUNK_ROWS", 100)
     lazy = dd.from_pandas(frame, npartitions=3)
     lazy.to_parquet(tmp_path)
     for group, own in zip([None, "q"], expected, strict=True):
@@ -105,7 +105,7 @@ def test_a_cluster_gives_the_figures_that_threads_do(client, tmp_path, monkeypat
     assert found == pytest.approx(expected[0]["kendall_tau"])
 
 
-def test_scratch_space_may_be_a_url_and_is_left_empty(small_pieces, monkeypatch):
+def test_scratch_space_may_be_a_url_and_is_left_empty(small_chunks, monkeypatch):
     monkeypatch.setenv("DLSRANK_SCRATCH", "memory://evaluation")
     frame = table([300, 20])
     found = evaluate(frame, group="q")["misranking"]

@@ -1,9 +1,10 @@
 """What the estimators that hold one kernel `Model` share: input, prediction and storage."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -15,15 +16,25 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from dlsrank.arrays import Floats
+from dlsrank.cluster.collections import is_lazy
 from dlsrank.cluster.tasks import in_line
 from dlsrank.errors import InputError
-from dlsrank.estimators.inputs import Column, as_matrix, is_frame, matrix_blocks, open_frame
+from dlsrank.estimators.inputs import (
+    FeatureReader,
+    as_matrix,
+    frame_blocks,
+    is_frame,
+    labelled,
+    matrix_blocks,
+    open_frame,
+    read_together,
+)
 from dlsrank.kernels import Kernel, make_kernel
 from dlsrank.solvers.rows import Rows
 from dlsrank.storage.paths import Location
 from dlsrank.storage.tables import Table
 from dlsrank.storage.workspace import scratch
-from dlsrank.training.columns import Columns, Roles, checked_rows, choose_columns, read_features
+from dlsrank.training.columns import Columns, Roles, choose_columns
 from dlsrank.training.model import Model, load_model, save_model
 from dlsrank.training.predicting import model_columns, score_blocks
 from dlsrank.training.settings import Settings
@@ -39,22 +50,20 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
     random_state: Any
 
     def predict(self, X: Any) -> Any:
-        """A score for each row; higher ranks first. Dask input gives a lazy Dask array."""
+        """A score for each row; higher ranks first.
+
+        A Dask array gives a lazy array. A Dask dataframe gives a lazy series with the same index,
+        which can be assigned to that dataframe as a column.
+        """
         check_is_fitted(self)
-        if not dask.is_dask_collection(X):
-            blocks = feature_blocks(self.model_, X, type(self).__name__)
+        if not is_lazy(X):
+            blocks = feature_blocks(self.model_, type(self).__name__, X)
             return np.concatenate([np.empty(0), *score_blocks(self.model_, blocks)])
         arguments = (dask.delayed(self.model_, traverse=False), type(self).__name__)
         if is_frame(X):
-            pieces, sizes = X.to_delayed(), [np.nan] * X.npartitions
-        else:
-            pieces, sizes = X.rechunk({1: -1}).to_delayed().ravel(), X.chunks[0]
-        from dask import array
-
-        scores = (dask.delayed(_score_piece)(piece, *arguments) for piece in pieces)
-        return array.concatenate(
-            [array.from_delayed(s, (size,), float) for s, size in zip(scores, sizes, strict=True)]
-        )
+            return X.map_partitions(_score_frame, *arguments, meta=("score", float))
+        whole_rows = as_matrix(X).rechunk({1: -1})
+        return whole_rows.map_blocks(_score_block, *arguments, drop_axis=1, meta=np.empty(0))
 
     def save(self, location: Location, *, overwrite: bool = False) -> None:
         """Write a versioned zarr store, which `load` and `dlsrank predict` read."""
@@ -89,28 +98,25 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
 
     @contextmanager
     def _table(
-        self, X: Any, y: Any, groups: Any = None, weights: Any = None, ids: tuple[str, ...] = ()
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        weights: Any = None,
+        ids: tuple[str, ...] = (),
+        keep_order: bool = False,
     ) -> Iterator[Table]:
         """The training rows. Those too many to keep lie in scratch space until the block ends."""
         if y is None:
             name = type(self).__name__
             raise InputError(f"{name} requires y to be passed, but the target y is None.")
-        blocks: Iterator[Floats]
-        if is_frame(X):
-            reader = open_frame(X)
-            columns = choose_columns(reader, Roles(ids=ids))
-            if columns.id_like:
-                names = ", ".join(columns.id_like)
-                warnings.warn(f"Left out, since they look like ids: {names}", stacklevel=4)
-            blocks = (features for features, _ in read_features(reader, columns))
-        else:
-            columns, blocks = Columns([], []), matrix_blocks(as_matrix(X))
-        rows = labelled(blocks, y, groups, weights)
-        in_memory = isinstance(X, np.ndarray | pd.DataFrame) and not isinstance(X, np.memmap)
-        with scratch() as folder:
-            yield stage_table(
-                rows, f"{folder}/table", columns.features, columns.categorical, in_memory
-            )
+        columns, features = feature_reader(X, ids)
+        given = {"X": X, "y": y, "groups": groups, "sample_weight": weights}
+        with (
+            read_together(given, partial(labelled, features), keep_order) as rows,
+            staged(X, rows, columns) as table,
+        ):
+            yield table
 
     def _adopt(self, model: Model) -> Self:
         self.model_, self.history_ = model, pd.DataFrame(model.history)
@@ -126,25 +132,31 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         return self
 
 
-def labelled(blocks: Iterator[Floats], y: Any, groups: Any, weights: Any) -> Iterator[Rows]:
-    labels = Column(y, "y")
-    ids = None if groups is None else Column(groups, "groups")
-    amounts = None if weights is None else Column(weights, "sample_weight")
-    done = 0
-    for features in blocks:
-        count = len(features)
-        others = ids.ids(count) if ids else None, amounts.numbers(count) if amounts else None
-        yield checked_rows(features, labels.numbers(count), *others, "The input", done)
-        done += count
-    for column in filter(None, (labels, ids, amounts)):
-        column.check_spent()
+def feature_reader(X: Any, ids: tuple[str, ...]) -> tuple[Columns, FeatureReader]:
+    """Which columns of X to train on, and how to read them."""
+    if not is_frame(X):
+        if is_lazy(X):
+            as_matrix(X)
+        return Columns([], []), matrix_blocks
+    columns = choose_columns(open_frame(X), Roles(ids=ids))
+    if columns.id_like:
+        names = ", ".join(columns.id_like)
+        warnings.warn(f"Left out, since they look like ids: {names}", stacklevel=5)
+    return columns, partial(frame_blocks, columns)
 
 
-def feature_blocks(model: Model, X: Any, estimator: str) -> Iterator[Floats]:
+@contextmanager
+def staged(X: Any, rows: Iterable[Rows], columns: Columns) -> Iterator[Table]:
+    in_memory = isinstance(X, np.ndarray | pd.DataFrame) and not isinstance(X, np.memmap)
+    with scratch() as folder:
+        yield stage_table(rows, f"{folder}/table", columns.features, columns.categorical, in_memory)
+
+
+def feature_blocks(model: Model, estimator: str, X: Any) -> Iterator[Floats]:
+    """The model's features of an X in memory."""
     if is_frame(X) and model.feature_names:
-        reader = open_frame(X)
-        for features, _ in read_features(reader, model_columns(model, reader)):
-            yield from matrix_blocks(features, _SCORING_ROWS)
+        for features in frame_blocks(model_columns(model, open_frame(X)), X):
+            yield from np.split(features, range(_SCORING_ROWS, len(features), _SCORING_ROWS))
         return
     matrix, width = as_matrix(X), model.details["width"]
     if model.categorical:
@@ -157,10 +169,14 @@ def feature_blocks(model: Model, X: Any, estimator: str) -> Iterator[Floats]:
     yield from matrix_blocks(matrix, _SCORING_ROWS)
 
 
-def _score_piece(piece: Any, model: Model, estimator: str) -> Floats:
+def _score_block(block: Any, model: Model, estimator: str) -> Floats:
     with in_line():
-        blocks = feature_blocks(model, piece, estimator) if piece.shape[0] else ()
+        blocks = feature_blocks(model, estimator, block) if block.shape[0] else ()
         return np.concatenate([np.empty(0), *map(model.predict, blocks)])
+
+
+def _score_frame(frame: pd.DataFrame, model: Model, estimator: str) -> pd.Series:
+    return pd.Series(_score_block(frame, model, estimator), frame.index, name="score")
 
 
 def _stored(parameter: object) -> object:

@@ -1,9 +1,10 @@
 """NumPy, SciPy sparse, pandas and Dask inputs, as streams of blocks."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeAlias
 
-import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -11,11 +12,25 @@ import scipy.sparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.cluster.tasks import stream
+from dlsrank.blocks import Block
+from dlsrank.cluster.collections import computed, from_collections, is_lazy
 from dlsrank.errors import InputError
 from dlsrank.readers.tables import TableReader, open_table
+from dlsrank.solvers.rows import Rows
 from dlsrank.storage.tables import chunk_rows
-from dlsrank.training.columns import check_dense_width, check_features
+from dlsrank.storage.workspace import scratch
+from dlsrank.training.columns import (
+    Columns,
+    check_dense_width,
+    check_features,
+    checked_rows,
+    read_features,
+)
+
+# From X, or one partition of it, to its blocks of features.
+FeatureReader: TypeAlias = Callable[[Any], Iterator[Floats]]
+
+_MEMORY_BYTES = 2**27
 
 
 def is_frame(data: Any) -> bool:
@@ -27,9 +42,13 @@ def open_frame(frame: Any) -> TableReader:
     return open_table(frame.reset_index(drop=True) if hasattr(frame, "reset_index") else frame)
 
 
+def frame_blocks(columns: Columns, frame: Any) -> Iterator[Floats]:
+    return (features for features, _ in read_features(open_frame(frame), columns))
+
+
 def as_matrix(data: Any) -> Any:
     """A checked two-dimensional array: dense, CSR or Dask. NaN marks a missing value."""
-    if not dask.is_dask_collection(data):
+    if not is_lazy(data):
         types = [np.float64, np.float32]
         data = check_array(data, "csr", dtype=types, ensure_all_finite=False, input_name="X")
     elif data.ndim != 2:
@@ -38,62 +57,84 @@ def as_matrix(data: Any) -> Any:
     return data
 
 
-def matrix_blocks(matrix: Any, rows: int | None = None) -> Iterator[Floats]:
-    """Dense blocks of at most `rows` rows of what `as_matrix` returned."""
-    rows, done = rows or chunk_rows(matrix.shape[1]), 0
-    lazy = dask.is_dask_collection(matrix)
-    for piece in _pieces(matrix.rechunk({1: -1})) if lazy else [matrix]:
-        for start in range(0, piece.shape[0], rows):
-            block = piece[start : start + rows]
-            block = block.toarray() if scipy.sparse.issparse(block) else block
-            check_features(block, (), "X", done)
-            yield block
-            done += len(block)
+def matrix_blocks(data: Any, rows: int | None = None) -> Iterator[Floats]:
+    """Dense blocks of at most `rows` rows of an array in memory."""
+    matrix = as_matrix(data)
+    rows = rows or chunk_rows(matrix.shape[1])
+    for start in range(0, matrix.shape[0], rows):
+        block = matrix[start : start + rows]
+        block = block.toarray() if scipy.sparse.issparse(block) else block
+        check_features(block, (), "X", start)
+        yield block
 
 
-class Column:
-    """Labels, groups or weights, handed out in step with the features however each is cut."""
-
-    def __init__(self, values: Any, name: str) -> None:
-        if isinstance(values, str):
-            raise InputError(f"{name} takes a value for each row, not the name {values!r}.")
-        self._name, self._held = name, np.empty(0)
-        pieces = _pieces(values) if dask.is_dask_collection(values) else [values]
-        self._pending = (column_or_1d(np.asarray(p), input_name=name, warn=True) for p in pieces)
-
-    def numbers(self, count: int) -> Floats:
-        try:
-            values = self._take(count)
-            return np.asarray(np.where(pd.isna(values), np.nan, values.astype(np.float64)))
-        except InputError:
-            raise
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{self._name} must hold numbers, none missing: {error}") from error
-
-    def ids(self, count: int) -> pa.Array:
-        values = self._take(count)
-        try:
-            return pa.array(values, from_pandas=True).cast(pa.string())
-        except (pa.ArrowException, OverflowError):  # a mix of types, or unusual ones
-            return pa.array(list(map(str, values)), mask=pd.isna(values))
-
-    def check_spent(self) -> None:
-        if len(self._held) or any(len(piece) for piece in self._pending):
-            raise self._mismatch("more")
-
-    def _take(self, count: int) -> Array:
-        while len(self._held) < count:
-            if (piece := next(self._pending, None)) is None:
-                raise self._mismatch("fewer")
-            self._held = np.concatenate([self._held, piece]) if len(self._held) else piece
-        taken, self._held = self._held[:count], self._held[count:]
-        return taken
-
-    def _mismatch(self, relation: str) -> InputError:
-        return InputError(
-            f"{self._name} has {relation} values than X has rows: inconsistent numbers of samples."
-        )
+@contextmanager
+def read_together(
+    columns: dict[str, Any],
+    convert: Callable[[dict[str, Any], str], Iterable[Block]],
+    keep_order: bool = False,
+) -> Iterator[Iterable[Block]]:
+    """The blocks that `convert` makes of `columns["X"]` and the values beside each of its rows."""
+    if not is_lazy(columns["X"]):
+        yield convert(dict(zip(columns, computed(**columns), strict=True)), "The input")
+        return
+    with scratch() as folder:
+        sizes = chunk_rows(columns["X"].shape[1]), f"{folder}/rows", _MEMORY_BYTES
+        named = partial(_in_partition, convert)
+        yield from_collections(columns, named, *sizes, keep_order=keep_order).blocks()
 
 
-def _pieces(collection: Any) -> Iterator[Any]:
-    return stream(np.ravel(np.asarray(collection.to_delayed(), dtype=object)))
+def labelled(features: FeatureReader, columns: dict[str, Any], place: str) -> Iterator[Rows]:
+    """For `read_together`, from the columns X, y, and any groups and sample_weight."""
+    groups, weights = columns.get("groups"), columns.get("sample_weight")
+    given = {
+        "y": as_numbers(columns["y"], "y"),
+        "groups": None if groups is None else as_ids(groups, "groups"),
+        "sample_weight": None if weights is None else as_numbers(weights, "sample_weight"),
+    }
+    done = 0
+    for block in features(columns["X"]):
+        span = slice(done, done + len(block))
+        _check_lengths(given, span.stop, exactly=False)
+        beside: Any = [None if values is None else values[span] for values in given.values()]
+        yield checked_rows(block, beside[0], beside[1], beside[2], place, done)
+        done = span.stop
+    _check_lengths(given, done, exactly=True)
+
+
+def as_numbers(values: Any, name: str) -> Floats:
+    column = _as_column(values, name)
+    try:
+        return np.asarray(np.where(pd.isna(column), np.nan, column.astype(np.float64)))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers, none missing: {error}") from error
+
+
+def as_ids(values: Any, name: str) -> pa.Array:
+    column = _as_column(values, name)
+    try:
+        return pa.array(column, from_pandas=True).cast(pa.string())
+    except (pa.ArrowException, OverflowError):  # a mix of types, or unusual ones
+        return pa.array(list(map(str, column)), mask=pd.isna(column))
+
+
+def _as_column(values: Any, name: str) -> Array:
+    if np.isscalar(values):
+        raise InputError(f"{name} takes a value for each row, not the one value {values!r}.")
+    column = np.asarray(values)
+    if column.shape[1:] not in ((), (1,)):
+        raise InputError(f"{name} should be a 1d array, with a value per row, not {column.shape}.")
+    return np.asarray(column_or_1d(column, warn=True))
+
+
+def _check_lengths(columns: dict[str, Any], rows: int, exactly: bool) -> None:
+    for name, values in columns.items():
+        if values is not None and (len(values) < rows or (exactly and len(values) > rows)):
+            raise InputError(
+                f"{name} has {'fewer' if len(values) < rows else 'more'} values than X has rows: "
+                "inconsistent numbers of samples."
+            )
+
+
+def _in_partition(convert: Callable[..., Any], columns: dict[str, Any], partition: str) -> Any:
+    return convert(columns, f"The input's {partition}")

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
-import dask
 import numpy as np
 
 from dlsrank.arrays import Floats
 from dlsrank.errors import InputError
-from dlsrank.estimators.base import KernelEstimator, feature_blocks, labelled
+from dlsrank.estimators.base import KernelEstimator, feature_blocks
+from dlsrank.estimators.inputs import labelled, read_together
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
 from dlsrank.solvers.rows import Rows
@@ -64,7 +65,7 @@ class Opera(KernelEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Start a new stream with these rows."""
         settings, schedule = self._settings(), self._schedule()
-        with self._table(X, y) as table:
+        with self._table(X, y, keep_order=True) as table:
             names = {"feature_names": [*table.feature_names], "categorical": [*table.categorical]}
             first = table.chunks[0].load()
             stream = Stream.of(
@@ -77,12 +78,13 @@ class Opera(KernelEstimator):
         """Learn from the next rows. If they are refused, the stream is as it was."""
         if not hasattr(self, "model_"):
             return self.fit(X, y)
-        blocks = feature_blocks(self.model_, X, type(self).__name__)
-        return self._continue(self._stream, labelled(blocks, y, None, None))
+        features = partial(feature_blocks, self.model_, type(self).__name__)
+        with read_together({"X": X, "y": y}, partial(labelled, features), keep_order=True) as rows:
+            return self._continue(self._stream, rows)
 
     def score(self, X: Any, y: Any) -> float:
         """The share of pairs that are ordered correctly."""
-        return 1 - misranking_risk(*dask.compute(y, self.predict(X)))
+        return 1 - misranking_risk(y, self.predict(X))
 
     def save(self, location: Location, *, overwrite: bool = False) -> None:
         """With the state of the stream, so that `load(location).partial_fit` carries on."""

@@ -1,24 +1,26 @@
 """`PreferenceRanker`: scores learned from comparisons."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
-import dask
 import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
 from dlsrank.arrays import Floats, Integers
+from dlsrank.cluster.collections import check_settled_order, computed
 from dlsrank.errors import InputError
-from dlsrank.estimators.base import KernelEstimator
-from dlsrank.estimators.inputs import Column, is_frame, open_frame
+from dlsrank.estimators.base import KernelEstimator, feature_reader, staged
+from dlsrank.estimators.inputs import FeatureReader, as_numbers, is_frame, open_frame, read_together
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
 from dlsrank.readers.comparisons import Comparisons, PairColumns
-from dlsrank.readers.tables import open_table, paths_of
+from dlsrank.readers.tables import paths_of
 from dlsrank.solvers.losses import Terms
+from dlsrank.solvers.rows import Rows
 from dlsrank.storage.paths import Location
 from dlsrank.training.columns import ID_NAME, Roles, choose_columns
 from dlsrank.training.pairs.job import lookup_for
@@ -102,15 +104,28 @@ class PreferenceRanker(KernelEstimator):
             raise InputError(
                 "groups limit the pairs that labels imply. With pairs, leave them out."
             )
-        with self._table(X, np.zeros(_length(X)), ids=ids) as items:
-            terms = self._terms(X, pairs, y, sample_weight)
+        columns, features = feature_reader(X, ids)
+        known: list[pa.Array] = []
+
+        def unlabelled(blocks: Iterable[_Items]) -> Iterator[Rows]:
+            for block in blocks:
+                known.append(block.ids)
+                yield Rows(block.features, np.zeros(len(block.features)))
+
+        given = {"X": X, "ids": self._ids(X, pairs)}
+        with (
+            read_together(given, partial(_identified, features), _by_position(X, pairs)) as blocks,
+            staged(X, unlabelled(blocks), columns) as items,
+        ):
+            names = None if given["ids"] is None else pa.concat_arrays(known)
+            terms = _terms(items.size, names, pairs, y, sample_weight)
             return self._adopt(fit_given_pairs(items, terms, self.loss, settings))
 
     def predict_pairs(self, X: Any, pairs: Any) -> Floats:
         """F for each of `pairs`, given as to `fit`. Above 0, the first is preferred."""
-        scores = np.asarray(self.predict(X))
-        blocks = self._terms(X, pairs, columns=PairColumns(outcome="none"))
-        return np.concatenate([np.empty(0), *(scores[t.first] - scores[t.second] for t in blocks)])
+        check_settled_order(pairs, "pairs", "Compute them first")
+        margins = self._margins(X, pairs, columns=PairColumns(outcome="none"))
+        return np.concatenate([np.empty(0), *(own for own, _ in margins)])
 
     def predict_pair_proba(self, X: Any, pairs: Any) -> Floats:
         """For each pair, the chance that the first wins, with a draw counting half."""
@@ -121,14 +136,12 @@ class PreferenceRanker(KernelEstimator):
 
     def score(self, X: Any, y: Any = None, groups: Any = None, *, pairs: Any = None) -> float:
         """The share of pairs, given as to `fit`, that are ordered correctly. Draws are left out."""
-        labels, scores, groups = dask.compute(y, self.predict(X), groups)
         if pairs is None:
-            return 1 - misranking_risk(labels, scores, groups)
+            return 1 - misranking_risk(y, self.predict(X), groups)
         right = decided = 0.0
-        for terms in self._terms(X, pairs, labels):
-            margins = scores[terms.first] - scores[terms.second]
-            right += terms.weights @ (margins * terms.targets > 0)
-            decided += terms.weights @ (terms.targets != 0)
+        for margins, terms in self._margins(X, pairs, y):
+            right += float(terms.weights @ (margins * terms.targets > 0))
+            decided += float(terms.weights @ (terms.targets != 0))
         return float(right / decided) if decided else np.nan
 
     @classmethod
@@ -145,29 +158,66 @@ class PreferenceRanker(KernelEstimator):
             raise InputError(f"max_pairs must be 'auto' or a count from 1, not {self.max_pairs!r}.")
         return int(self.max_pairs)
 
-    def _terms(
-        self,
-        X: Any,
-        pairs: Any,
-        y: Any = None,
-        weights: Any = None,
-        columns: PairColumns | None = None,
-    ) -> Iterator[Terms]:
-        if not is_frame(pairs) and paths_of(pairs) is None:
-            yield _listed_terms(_positions(pairs, _length(X)), y, weights)
-        elif y is not None or weights is not None:
-            raise InputError("A table of pairs holds its own outcome and weight, as columns.")
-        else:
-            yield from Comparisons(pairs, lookup_for(self._ids(X), "X"), "X", columns).blocks()
+    def _margins(
+        self, X: Any, pairs: Any, y: Any = None, columns: PairColumns | None = None
+    ) -> Iterator[tuple[Floats, Terms]]:
+        scores, ids = computed(X=self.predict(X), ids=self._ids(X, pairs))
+        scores, ids = np.asarray(scores), None if ids is None else _id_texts(ids)
+        for terms in _terms(len(scores), ids, pairs, y, None, columns):
+            yield scores[terms.first] - scores[terms.second], terms
 
-    def _ids(self, X: Any) -> pa.Array:
-        if not is_frame(X):
-            return pa.array(np.arange(_length(X))).cast(pa.string())
+    def _ids(self, X: Any, pairs: Any) -> Any:
+        """The column of X that `pairs` refer to, as a dataframe. None if they give positions."""
+        if _by_position(X, pairs):
+            check_settled_order(X, "X", "Give pairs as a dataframe of ids, with id_column")
+            return None
         if self.id_column is None:
             _check_index_holds_ids(X)
-        ids = X.index.to_frame() if self.id_column is None else X[[self.id_column]]
-        reader = open_table(ids.reset_index(drop=True))
-        return reader.read(text=reader.columns[:1])[0].combine_chunks()
+        return X.index.to_frame() if self.id_column is None else X[[self.id_column]]
+
+
+class _Items(NamedTuple):
+    features: Floats
+    ids: pa.Array | None
+
+
+def _identified(features: FeatureReader, columns: dict[str, Any], _: str) -> Iterator[_Items]:
+    ids, done = None if columns.get("ids") is None else _id_texts(columns["ids"]), 0
+    for block in features(columns["X"]):
+        yield _Items(block, None if ids is None else ids[done : done + len(block)])
+        done += len(block)
+
+
+def _id_texts(ids: Any) -> pa.Array:
+    reader = open_frame(ids)
+    return reader.read(text=reader.columns[:1])[0].combine_chunks()
+
+
+def _is_table(pairs: Any) -> bool:
+    return is_frame(pairs) or paths_of(pairs) is not None
+
+
+def _by_position(X: Any, pairs: Any) -> bool:
+    return not (is_frame(X) and _is_table(pairs))
+
+
+def _terms(
+    count: int,
+    ids: pa.Array | None,
+    pairs: Any,
+    y: Any,
+    weights: Any,
+    columns: PairColumns | None = None,
+) -> Iterator[Terms]:
+    """The pairs among `count` items. Items with no `ids` go by their positions."""
+    if not _is_table(pairs):
+        pairs, y, weights = computed(pairs=pairs, y=y, sample_weight=weights)
+        yield _listed_terms(_positions(pairs, count), y, weights)
+    elif y is not None or weights is not None:
+        raise InputError("A table of pairs holds its own outcome and weight, as columns.")
+    else:
+        ids = pa.array(np.arange(count)).cast(pa.string()) if ids is None else ids
+        yield from Comparisons(pairs, lookup_for(ids, "X"), "X", columns).blocks()
 
 
 def _check_index_holds_ids(X: Any) -> None:
@@ -180,16 +230,12 @@ def _check_index_holds_ids(X: Any) -> None:
             )
 
 
-def _length(X: Any) -> int:
-    if not hasattr(X, "shape"):
-        return len(X)
-    (rows,) = dask.compute(X.shape[0])
-    return int((X.compute_chunk_sizes().shape[0]) if np.isnan(rows) else rows)
-
-
 def _positions(pairs: Any, count: int) -> Integers:
     """As (2, P)."""
-    places = np.asarray(pairs)
+    try:
+        places = np.asarray(pairs)
+    except ValueError:
+        raise InputError("pairs must be positions in X, two in every row.") from None
     if places.ndim != 2 or places.shape[1] != 2 or places.dtype.kind not in "iuf":
         raise InputError(
             f"pairs must be positions in X, shaped (P, 2), not {places.dtype} {places.shape}. "
@@ -217,8 +263,8 @@ def _listed_terms(positions: Integers, y: Any, weights: Any) -> Terms:
 def _per_pair(values: Any, name: str, count: int) -> Floats:
     if values is None:
         return np.ones(count)
-    if len(values) != count:
-        raise InputError(f"{name} has {len(values):,} values for {count:,} pairs. Give one each.")
-    if not np.isfinite(numbers := Column(values, name).numbers(count)).all():
+    if len(numbers := as_numbers(values, name)) != count:
+        raise InputError(f"{name} has {len(numbers):,} values for {count:,} pairs. Give one each.")
+    if not np.isfinite(numbers).all():
         raise InputError(f"{name} has a value that is missing (NaN) or infinite.")
     return numbers

@@ -3,9 +3,9 @@
 import warnings
 from typing import Any, ClassVar, Self
 
-import dask
 import numpy as np
 
+from dlsrank.cluster.collections import computed
 from dlsrank.errors import InputError
 from dlsrank.estimators.base import KernelEstimator
 from dlsrank.kernels import Kernel
@@ -79,14 +79,14 @@ class Ranker(KernelEstimator):
         """The share of pairs that are ordered correctly: 1 less the misranking risk."""
         if sample_weight is not None:  # a `Pipeline` needs the parameter to exist
             warnings.warn("score counts every pair once, whatever its weight.", stacklevel=2)
-        labels, scores, groups = dask.compute(y, self.predict(X), self._groups(X, groups))
-        return 1 - misranking_risk(labels, scores, groups)
+        return 1 - misranking_risk(y, self.predict(X), self._groups(X, groups))
 
     def _groups(self, X: Any, groups: Any) -> Any:
         if self.group_column is None:
             return groups
         if self.group_column not in getattr(X, "columns", ()):
             raise InputError(f"X must be a dataframe with the column {self.group_column!r}.")
-        if groups is not None and not np.array_equal(groups, X[self.group_column]):
+        both = {"groups": groups, "group_column": X[self.group_column]}
+        if groups is not None and not np.array_equal(*computed(**both)):
             raise InputError("groups and group_column differ. Give only one of them.")
         return X[self.group_column]

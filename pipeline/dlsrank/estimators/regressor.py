@@ -3,7 +3,9 @@
 from typing import Any, Self
 
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
+from dlsrank.cluster.collections import computed
 from dlsrank.estimators.base import KernelEstimator
 from dlsrank.kernels import Kernel
 from dlsrank.training.model import Model
@@ -63,6 +65,11 @@ class KernelRegressor(RegressorMixin, KernelEstimator):  # type: ignore[misc]
         with self._table(X, y, weights=sample_weight) as table:
             model = fit_regression(table, settings, self.variant, self.loss, self.quantile)
         return self._adopt(model)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination, R²."""
+        labels, predicted, weights = computed(y=y, X=self.predict(X), sample_weight=sample_weight)
+        return float(r2_score(labels, predicted, sample_weight=weights))
 
     def _adopt(self, model: Model) -> Self:
         self.intercept_ = model.details.get("intercept", model.offset)

@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Floats, Integers
+from dlsrank.blocks import rebatch
+from dlsrank.cluster.collections import check_settled_order
 from dlsrank.cluster.progress import update
 from dlsrank.datasets.spill import Vocabulary
 from dlsrank.errors import InputError
-from dlsrank.evaluation.pieces import rechunk
+from dlsrank.evaluation import partitions
 from dlsrank.readers.chunks import listed
 from dlsrank.readers.names import USUAL, first_named, plain
 from dlsrank.readers.options import RatingsOptions
@@ -62,6 +64,8 @@ class ListFile(NamedTuple):
                 f"{reader.name}: it is unclear whether {listed(others)} orders the lists. Name the "
                 "column with --rank (lowest first) or --score (highest first)."
             )
+        if not (rank or score):
+            check_settled_order(source, "the lists", "Give them a column of ranks or scores")
         return cls(reader, user, item, rank, score)
 
     @property
@@ -74,7 +78,8 @@ class ListFile(NamedTuple):
         """Users, items, and scores of which the highest comes first."""
         order = [column for column in (self.rank, self.score) if column]
         ids, first = [self.user, self.item], 0
-        for table in rechunk(self.reader.batches(order, ids, required=order + ids)):
+        batches = self.reader.batches(order, ids, required=order + ids)
+        for table in rebatch(batches, partitions.CHUNK_ROWS):
             *_, users, items = table.columns
             values = np.array(table[0]) if order else first + np.arange(len(table), dtype=float)
             yield users, items, values if self.score else -values

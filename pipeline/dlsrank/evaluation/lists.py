@@ -10,12 +10,13 @@ import pandas as pd
 import pyarrow as pa
 
 from dlsrank.arrays import Array, Floats, Integers
+from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.progress import stage
-from dlsrank.cluster.tasks import compute, shared, task
+from dlsrank.cluster.tasks import shared
 from dlsrank.datasets.ingest import AS_GIVEN, as_store
 from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.evaluation.list_sources import LISTED, SEEN, TRUE, CodedRows, ListColumns, ListFile
-from dlsrank.evaluation.pieces import Piece, pack, park, read_all, regroup
+from dlsrank.evaluation.partitions import gathered, pack
 from dlsrank.evaluation.summary import Evaluation, Summary
 from dlsrank.metrics.conventions import Conventions, high_rating, list_names, split_name
 from dlsrank.metrics.lists import lists_by_user, miss_chances
@@ -66,9 +67,9 @@ def evaluate_lists(
         sensible = [name for name in names if not conventions.objection(name, scale)]
         with stage("Read"):
             rows = CodedRows(true)
-            pieces = park(rows.stream(source, seen), f"{folder}/rows", hold=True)
+            coded = gathered(rows.stream(source, seen), f"{folder}/rows")
         with stage("Measure"):
-            parts = _judge_all(pieces, rows, sensible, conventions, folder, bool(per_group))
+            parts = _judge_all(coded, rows, sensible, conventions, folder, bool(per_group))
         summary = Summary.merge([part.summary for part in parts])
         if per_group:
             summary.write_details(per_group, "user", overwrite)
@@ -102,7 +103,7 @@ def _settled(
 
 
 def _judge_all(
-    pieces: Sequence[Piece],
+    coded: Dataset[pa.Table],
     rows: CodedRows,
     names: Sequence[str],
     conventions: Conventions,
@@ -111,12 +112,11 @@ def _judge_all(
 ) -> list[_Judged]:
     homes = pack(rows.sizes)
     edges = np.flatnonzero(np.diff(homes)) + 1
-    buckets = regroup(pieces, partial(_bucket_of, edges), len(edges) + 1, f"{folder}/users")
+    count = len(edges) + 1
+    users = coded.shuffle("shuffle users", partial(_bucket_of, edges), count, f"{folder}/users")
     ids = shared("users", rows.truth.user_ids())
-    return compute(
-        task("measure", _judge, own, ids, names, conventions, f"{folder}/{i}" if detailed else None)
-        for i, own in enumerate(buckets)
-    )
+    urls = (f"{folder}/{index}" if detailed else None for index in range(count))
+    return users.nonempty().apply("measure", _judge, ids, names, conventions, each=urls)
 
 
 def _bucket_of(edges: Integers, table: pa.Table) -> Integers:
@@ -124,13 +124,13 @@ def _bucket_of(edges: Integers, table: pa.Table) -> Integers:
 
 
 def _judge(
-    pieces: Sequence[Piece],
+    partition: Dataset[pa.Table],
+    url: str | None,
     user_ids: pa.Array,
     names: Sequence[str],
     conventions: Conventions,
-    url: str | None,
 ) -> _Judged:
-    rows = read_all(pieces).to_pandas()
+    rows = partition.read().to_pandas()
     rows["pair"] = rows["user"].to_numpy(np.int64) << 32 | rows["item"].to_numpy()
     given, true, seen = (rows[rows["kind"] == kind] for kind in (LISTED, TRUE, SEEN))
     distinct = given.sort_values("value", ascending=False).drop_duplicates("pair")

@@ -1,25 +1,28 @@
-"""Finding the label, scores and group in a user's table, and parking them."""
+"""Finding the label, scores and group in a user's table, and reading them."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate, zip_longest
 from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 
+from dlsrank.blocks import rebatch
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.tasks import compute, task
+from dlsrank.cluster.collections import check_settled_order
+from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.errors import InputError
-from dlsrank.evaluation.pieces import rechunk
-from dlsrank.evaluation.scored import Layout, ScoredRows
+from dlsrank.evaluation import partitions
+from dlsrank.evaluation.scored import ScoredColumns, checked
 from dlsrank.readers.chunks import listed
 from dlsrank.readers.names import first_named
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.scores import read_scores
 from dlsrank.readers.tables import Partition, TableReader, open_table, paths_of
 from dlsrank.storage.store import is_store
-from dlsrank.storage.tables import Chunk, open_table_store
+from dlsrank.storage.tables import open_table_store
 
 _USUAL = {
     "label": ("label", "relevance", "rating", "target"),
@@ -32,7 +35,7 @@ class ScoredTable(NamedTuple):
     """A table, its score columns, and the sources of further scores by name."""
 
     reader: TableReader
-    layout: Layout
+    columns: ScoredColumns
     outside: dict[str, Any]
 
     @classmethod
@@ -45,6 +48,8 @@ class ScoredTable(NamedTuple):
         scores: Sequence[Any],
         options: TableOptions | None,
     ) -> "ScoredTable":
+        for lazy in (source, *scores) if scores else ():
+            check_settled_order(lazy, "a dataframe", "Put the scores in a column of the table")
         if isinstance(source, str | os.PathLike) and is_store(source):
             reader = _open_store(os.fspath(source))
         else:
@@ -57,44 +62,42 @@ class ScoredTable(NamedTuple):
         names = [", ".join(paths_of(own) or [f"scores {i}"]) for i, own in enumerate(scores, 1)]
         if len({*columns, *names}) < len(columns) + len(names):
             raise InputError("The same scores are given twice. Name each column or file once.")
-        layout = Layout(reader.name, label, [*columns, *names], group)
-        return cls(reader, layout, dict(zip(names, scores, strict=True)))
+        found = ScoredColumns(reader.name, label, [*columns, *names], group)
+        return cls(reader, found, dict(zip(names, scores, strict=True)))
 
     @property
     def notes(self) -> list[str]:
         """What the reader assumed, and a hint if the rows seem to have groups all the same."""
-        unused = not self.layout.group and first_named(self.reader.columns, _USUAL["group"])
+        unused = not self.columns.group and first_named(self.reader.columns, _USUAL["group"])
         hint = f"All rows are one group. To rank within each {unused!r}, pass it as --group."
         return [*self.reader.notes, *[hint] * bool(unused)]
 
-    def park(self, folder: str) -> ScoredRows:
+    def read(self, folder: str) -> Dataset[pa.Table]:
         """Parquet is read by the workers, and anything else in one stream."""
-        layout = self.layout
-        numeric = [layout.label, *(name for name in layout.scores if name not in self.outside)]
-        text = [] if layout.group is None else [layout.group]
-        columns = numeric, text, numeric + text  # every cell is required
-        partitions = None if self.outside else self.reader.partitions(*columns)
-        if partitions and len(partitions) > 1:
-            check_shared(folder)
+        columns, url = self.columns, f"{folder}/rows"
+        numeric = [columns.label, *(name for name in columns.scores if name not in self.outside)]
+        text = [] if columns.group is None else [columns.group]
+        wanted = numeric, text, numeric + text  # every cell is required
+        parts = None if self.outside else self.reader.partitions(*wanted)
+        if parts and len(parts) > 1:
             check_shared(self.reader.files[0].url)
-            starts = accumulate((partition.rows for partition in partitions), initial=0)
-            return ScoredRows.merge(
-                compute(
-                    task("read", _park_partition, partition, layout, folder, start)
-                    for partition, start in zip(partitions, starts, strict=False)
-                )
+            starts = accumulate((part.rows for part in parts), initial=0)
+            rows = Dataset.from_chunks(
+                Chunk(partial(_checked_part, part, columns, start), part.rows, (iter,))
+                for part, start in zip(parts, starts, strict=False)
             )
-        tables = rechunk(self.reader.batches(*columns))
+            return rows.cache("read rows", partitions.CHUNK_ROWS, url)
+        tables = _rebatched(self.reader.batches(*wanted))
         for place, name in enumerate(self.outside, start=len(numeric)):
             tables = self._with_scores(tables, name, place)
-        return ScoredRows.of(tables, layout, f"{folder}/rows")
+        return partitions.gathered(checked(tables, columns), url)
 
     def _with_scores(self, tables: Iterable[pa.Table], name: str, place: int) -> Iterator[pa.Table]:
         given = self.reader.options
         options = TableOptions(encoding=given.encoding, decimal=given.decimal)
         columns = (pa.table({"score": own}) for own in read_scores(self.outside[name], options))
         rows = scores = 0
-        for table, column in zip_longest(tables, rechunk(columns), fillvalue=pa.table({})):
+        for table, column in zip_longest(tables, _rebatched(columns), fillvalue=pa.table({})):
             rows, scores = rows + len(table), scores + len(column)
             if rows == scores:
                 yield table.add_column(place, name, column["score"])
@@ -105,8 +108,12 @@ class ScoredTable(NamedTuple):
             )
 
 
-def _park_partition(partition: Partition, layout: Layout, folder: str, start: int) -> ScoredRows:
-    return ScoredRows.of(partition.batches(), layout, f"{folder}/rows-{start}", start)
+def _checked_part(part: Partition, columns: ScoredColumns, start: int) -> Iterator[pa.Table]:
+    return checked(part.batches(), columns, start)
+
+
+def _rebatched(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    return rebatch(tables, partitions.CHUNK_ROWS)
 
 
 def _open_store(location: str) -> TableReader:
@@ -123,7 +130,7 @@ def _open_store(location: str) -> TableReader:
     return reader
 
 
-def _frame(chunk: Chunk, names: tuple[Sequence[str], str, str | None]) -> pd.DataFrame:
+def _frame(chunk: Any, names: tuple[Sequence[str], str, str | None]) -> pd.DataFrame:
     rows, (features, label, group) = chunk.load(), names
     frame = pd.DataFrame(rows.features, columns=features).assign(**{label: rows.labels})
     return frame if group is None else frame.assign(**{group: rows.groups})

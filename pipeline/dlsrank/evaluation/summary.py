@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 import pyarrow as pa
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.evaluation.pieces import Piece, park_one
 from dlsrank.metrics.uncertainty import CONFIDENCE, Difference, Estimate, Moments
 from dlsrank.storage.files import table_writer
 from dlsrank.storage.paths import Location
+from dlsrank.storage.spills import Spilled, spill
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Summary(NamedTuple):
 
     groups: int
     moments: dict[tuple[str, ...], Moments]
-    details: list[Piece]
+    details: list[Spilled]
 
     @classmethod
     def of(cls, ids: Array, values: Mapping[str, Mapping[str, Floats]], url: str | None) -> Self:
@@ -64,13 +64,13 @@ class Summary(NamedTuple):
                 moments[ranking, metric] = Moments.of(own)
                 for other in rankings[place:]:
                     moments[ranking, other, metric] = Moments.of(own - values[other][metric])
-        return cls(len(ids), moments, [park_one(_details(ids, values), url)] if url else [])
+        return cls(len(ids), moments, [*spill(url, _details(ids, values)).values()] if url else [])
 
     @classmethod
     def merge(cls, parts: Sequence["Summary"]) -> Self:
         keys = parts[0].moments
         moments = {key: Moments.merge(part.moments[key] for part in parts) for key in keys}
-        details = [piece for part in parts for piece in part.details]
+        details = [spilled for part in parts for spilled in part.details]
         return cls(sum(part.groups for part in parts), moments, details)
 
     def estimates(self, ranking: str, metrics: Sequence[str]) -> dict[str, Estimate]:
@@ -95,11 +95,11 @@ class Summary(NamedTuple):
 
     def write_details(self, out: Location, id_name: str, overwrite: bool) -> None:
         """A row for each group and ranking, with an empty cell where the group was skipped."""
-        schema = self.details[0].read().schema
+        schema = self.details[0].schema
         schema = schema.set(0, schema[0].with_name(id_name))
         with table_writer(out, schema, overwrite=overwrite, prose=["ranking"]) as write:
-            for piece in self.details:
-                write(piece.read().rename_columns(schema.names))
+            for spilled in self.details:
+                write(spilled.load().rename_columns(schema.names))
 
 
 def _details(ids: Array, values: Mapping[str, Mapping[str, Floats]]) -> pa.Table:

@@ -7,8 +7,7 @@ from typing import Any
 from dlsrank.arrays import Floats
 from dlsrank.cluster.progress import stage
 from dlsrank.errors import InputError
-from dlsrank.evaluation.pieces import count_rows
-from dlsrank.evaluation.scored import Layout, Request, summarize
+from dlsrank.evaluation.scored import Request, ScoredColumns, label_outline, summarize
 from dlsrank.evaluation.sources import ScoredTable
 from dlsrank.evaluation.summary import Evaluation, Summary
 from dlsrank.metrics.conventions import Conventions, list_names
@@ -44,27 +43,28 @@ def evaluate(
     if per_group:
         check_output_file(per_group, overwrite, [table, *scores])
     source = ScoredTable.open(table, label, score, group, scores, reading)
-    layout = source.layout
-    if per_group and layout.group is None:
+    columns = source.columns
+    if per_group and columns.group is None:
         raise InputError("Figures for each group need groups. Name their column with --group.")
     with scratch(per_group) as folder:
         with stage("Read"):
-            pieces, labels = source.park(folder)
-        if not pieces:
-            raise InputError(f"{layout.source} has no rows. Check that it was saved whole.")
+            rows = source.read(folder)
+        if not rows.size:
+            raise InputError(f"{columns.source} has no rows. Check that it was saved whole.")
+        labels = label_outline(rows)
         sensible = [name for name in names if not conventions.objection(name, labels)]
         with stage("Measure"):
             summary = summarize(
-                pieces, Request(layout, sensible, conventions, bool(per_group)), folder
+                rows, Request(columns, sensible, conventions, bool(per_group)), folder
             )
         if per_group:
             summary.write_details(per_group, "group", overwrite)
     return Evaluation(
-        {ranking: summary.estimates(ranking, names) for ranking in layout.scores},
-        summary.differences() if layout.group else {},
-        {"rows": count_rows(pieces), **_group_counts(summary, layout.scores[0], sensible)},
-        asdict(conventions) | {"label": layout.label},
-        [*source.notes, *_notes(layout, labels, conventions)],
+        {ranking: summary.estimates(ranking, names) for ranking in columns.scores},
+        summary.differences() if columns.group else {},
+        {"rows": rows.size, **_group_counts(summary, columns.scores[0], sensible)},
+        asdict(conventions) | {"label": columns.label},
+        [*source.notes, *_notes(columns, labels, conventions)],
     )
 
 
@@ -77,8 +77,8 @@ def _group_counts(summary: Summary, ranking: str, names: Sequence[str]) -> dict[
     }
 
 
-def _notes(layout: Layout, labels: Floats, conventions: Conventions) -> Iterator[str]:
-    if layout.group is None and len(layout.scores) > 1:
+def _notes(columns: ScoredColumns, labels: Floats, conventions: Conventions) -> Iterator[str]:
+    if columns.group is None and len(columns.scores) > 1:
         yield "Intervals and paired tests are over groups, so they need --group."
     if reason := conventions.objection("ndcg@1", labels):
         yield reason

@@ -8,7 +8,7 @@ import numpy as np
 from dlsrank.arrays import Array, Floats
 from dlsrank.errors import InputError
 from dlsrank.metrics.conventions import Conventions, depth_of, list_names
-from dlsrank.metrics.inputs import Groups, as_groups, as_labels, as_scores, check_lengths
+from dlsrank.metrics.inputs import Groups, as_column, as_groups, as_labels, as_scores, check_lengths
 from dlsrank.metrics.tiers import Tiers, list_metrics, top_chances
 
 
@@ -70,7 +70,7 @@ def _shared_codes(
     import pandas as pd
 
     groups = as_groups(known, known_rows, name)
-    codes = pd.Index(groups.ids).get_indexer(listed)
+    codes = pd.Index(groups.ids).get_indexer(as_column(listed, name))
     check_lengths(listed_rows, **{name: codes})
     return groups, codes
 

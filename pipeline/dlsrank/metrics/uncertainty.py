@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from dlsrank.metrics.inputs import as_numbers
+
 CONFIDENCE = 0.95
 
 
@@ -82,4 +84,7 @@ def estimate(values: Any) -> Estimate:
 
 def paired_test(values: Any, baseline: Any) -> Difference:
     """The mean of `values - baseline` over the groups that have both, and its p-value."""
-    return Moments.of(np.subtract(np.asarray(values), np.asarray(baseline))).difference()
+    others: Any = (
+        baseline if np.isscalar(baseline) else as_numbers(baseline, "The baseline's values")
+    )
+    return Moments.of(as_numbers(values, "The values") - others).difference()

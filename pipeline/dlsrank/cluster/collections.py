@@ -1,0 +1,227 @@
+"""Users' Dask collections as a `Dataset`, with the columns of each row kept together.
+
+After a shuffle, as in `merge` or `set_index`, Dask orders a partition's rows as they happen to
+arrive. It also optimises each selection of columns into a shuffle of its own. So columns line up
+only if they are computed in one graph, from the very same shuffles. Any others are refused.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, TypeAlias, TypeVar
+
+import dask
+import numpy as np
+import pandas as pd
+from dask.delayed import Delayed
+
+from dlsrank.arrays import Integers
+from dlsrank.blocks import Block
+from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.cluster.tasks import compute, task
+from dlsrank.errors import InputError
+
+# By the names that errors use. Each is a Dask collection, data in memory, or None.
+Columns: TypeAlias = Mapping[str, Any]
+Result = TypeVar("Result")
+
+# Dask has no public way to ask whether an order is settled, but its tasks' names show it.
+_REORDERING = re.compile(r"(disk|task|simple)shuffle|(shuffle|join)-transfer|broadcastjoin")
+_PERSIST = "call `frame = frame.persist()` before you take anything from the dataframe"
+
+
+class _MisalignedError(Exception):
+    """Partitions that were taken to match differ in length."""
+
+
+def is_lazy(*values: Any) -> bool:
+    return any(map(dask.is_dask_collection, values))
+
+
+def from_collections(
+    columns: Columns,
+    convert: Callable[[dict[str, Any], str], Iterable[Block]],
+    rows: int,
+    url: str,
+    memory: float = 0,
+    *,
+    keep_order: bool = False,
+) -> Dataset[Block]:
+    """Match the columns by position, compute them once, and keep them as `Dataset.cache` does.
+
+    `convert` makes blocks from one partition of all the columns, and a name for that partition.
+    Unless `keep_order`, shuffled rows are sorted by a hash, so that results can be repeated.
+    """
+
+    def cached(zipped: Dataset[Any]) -> Dataset[Block]:
+        return zipped.flat_map(_converted, convert).cache("read rows", rows, url, memory)
+
+    return _with_rows_together(columns, cached, keep_order)
+
+
+def computed(**columns: Any) -> list[Any]:
+    """The columns in memory, with their rows matched."""
+    if not is_lazy(*columns.values()):
+        return list(columns.values())
+    lazy = {name: values for name, values in columns.items() if is_lazy(values)}
+    _partitions_of(columns)  # those in memory must be able to match the others
+    partitions = _with_rows_together(lazy, lambda data: data.apply("read rows", _only), True)
+    whole = {name: _concatenated([own[name] for own, _ in partitions]) for name in lazy}
+    return list((columns | whole).values())
+
+
+def check_settled_order(collection: Any, name: str, remedy: str) -> None:
+    """Refuse a collection whose rows may come in another order each time it is computed."""
+    if is_lazy(collection) and _reordering_tasks(collection):
+        raise InputError(
+            f"The rows of {name} were shuffled by Dask, as `merge` and `set_index` do, so their "
+            f"positions change each time that they are computed. {remedy}, or {_PERSIST}."
+        )
+
+
+def _with_rows_together(
+    columns: Columns, use: Callable[[Dataset[Any]], Result], keep_order: bool
+) -> Result:
+    """Columns of one dataframe match partition by partition. Others cost a pass to count rows."""
+    partitions, shuffled = _partitions_of(columns)
+    sort = shuffled and not keep_order
+    given = [name for name, values in columns.items() if values is not None]
+    if len(partitions) == len(given) and len(set(map(len, partitions.values()))) == 1:
+        try:
+            pieces = {name: [[(own, slice(None))] for own in partitions[name]] for name in given}
+            return use(_zipped(pieces, sort))
+        except _MisalignedError:
+            pass
+    return use(_zipped(_realigned({name: columns[name] for name in given}, partitions), sort))
+
+
+def _partitions_of(columns: Columns) -> tuple[dict[str, list[Delayed]], bool]:
+    """The partitions of each lazy column, and whether their rows were shuffled."""
+    given = {name: values for name, values in columns.items() if values is not None}
+    shuffles = {name: _reordering_tasks(values) for name, values in given.items()}
+    first, *others = shuffles
+    for other in others:
+        if shuffles[other] != shuffles[first]:
+            raise InputError(
+                f"{first} and {other} cannot be matched row by row. Dask has shuffled rows, as "
+                "`merge` and `set_index` do, and would not order both alike. Pass columns of one "
+                f"dataframe, as in `frame[features], frame['label']`, or {_PERSIST}."
+            )
+    shuffled = bool(shuffles[first])
+    lazy = {name: values for name, values in given.items() if is_lazy(values)}
+    return {name: _delayed(values, shuffled) for name, values in lazy.items()}, shuffled
+
+
+def _reordering_tasks(values: Any) -> set[str]:
+    keys = values.__dask_graph__() if is_lazy(values) else ()
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in keys}
+    return set(filter(_REORDERING.search, names))
+
+
+def _delayed(collection: Any, shuffled: bool) -> list[Delayed]:
+    if isinstance(collection, Delayed):
+        return [collection]
+    if hasattr(collection, "rechunk"):
+        whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
+        return list(whole_rows.to_delayed(optimize_graph=False).ravel())
+    # Simplifying reads only the columns that are used, but would give each its own shuffle.
+    return list(
+        (collection if shuffled else collection.simplify()).to_delayed(optimize_graph=False)
+    )
+
+
+def _realigned(columns: Columns, partitions: dict[str, list[Delayed]]) -> dict[str, list[Any]]:
+    """For each column and each partition of the first lazy one, the slices that make it up."""
+    pieces: dict[str, list[Any]] = {name: [values] for name, values in columns.items()}
+    pieces |= partitions
+    lengths = {name: _lengths(columns[name], own) for name, own in pieces.items()}
+    edges = {name: np.cumsum([0, *own]) for name, own in _counted(lengths).items()}
+    leader = next(iter(partitions))
+    for name, own in edges.items():
+        if own[-1] != edges[leader][-1]:
+            raise InputError(
+                f"{leader} has {edges[leader][-1]:,} rows but {name} has {own[-1]:,}: "
+                "inconsistent numbers of samples. Give one value per row."
+            )
+    return {
+        name: [list(_overlaps(own, edges[name], *span)) for span in pairwise(edges[leader])]
+        for name, own in pieces.items()
+    }
+
+
+def _counted(lengths: dict[str, list[Any]]) -> dict[str, list[int]]:
+    counted = iter(compute(n for own in lengths.values() for n in own if isinstance(n, Delayed)))
+    return {
+        name: [next(counted) if isinstance(n, Delayed) else n for n in own]
+        for name, own in lengths.items()
+    }
+
+
+def _lengths(column: Any, pieces: list[Any]) -> list[Any]:
+    """Each piece's number of rows, or a task that counts them."""
+    if not is_lazy(column):
+        return [_length(column)]
+    if hasattr(column, "rechunk") and not np.isnan(column.shape[0]):
+        return list(column.chunks[0])
+    return [task("count rows", _length, piece) for piece in pieces]
+
+
+def _overlaps(
+    pieces: list[Any], edges: Integers, low: int, high: int
+) -> Iterator[tuple[Any, slice]]:
+    first = min(int(np.searchsorted(edges, low, "right")), len(pieces)) - 1
+    for index in range(first, max(int(np.searchsorted(edges, high)), first + 1)):
+        piece, rows = pieces[index], slice(max(low - edges[index], 0), high - edges[index])
+        yield (piece, rows) if isinstance(piece, Delayed) else (_rows(piece, rows), slice(None))
+
+
+def _zipped(pieces: dict[str, list[Any]], sort: bool) -> Dataset[Any]:
+    chunks = []
+    for index, own in enumerate(zip(*pieces.values(), strict=True)):
+        slices = {
+            name: [rows for _, rows in parts] for name, parts in zip(pieces, own, strict=True)
+        }
+        values = [[piece for piece, _ in parts] for parts in own]
+        chunks.append(
+            Chunk(task("match rows", _zip, f"partition {index}", slices, sort, *values), 0)
+        )
+    return Dataset.from_chunks(chunks)
+
+
+def _zip(
+    place: str, slices: dict[str, list[slice]], sort: bool, *values: list[Any]
+) -> tuple[dict[str, Any], str]:
+    columns = {
+        name: _concatenated(list(map(_rows, pieces, rows)))
+        for (name, rows), pieces in zip(slices.items(), values, strict=True)
+    }
+    if len(set(map(_length, columns.values()))) > 1:
+        raise _MisalignedError
+    if sort:
+        tables = (pd.DataFrame(own) for own in columns.values())
+        hashes = [pd.util.hash_pandas_object(own, index=False, categorize=False) for own in tables]
+        order = np.lexsort([own.to_numpy() for own in hashes])
+        columns = {name: _rows(own, order) for name, own in columns.items()}
+    return columns, place
+
+
+def _converted(zipped: tuple[dict[str, Any], str], convert: Callable[..., Any]) -> Any:
+    return convert(*zipped) if _length(next(iter(zipped[0].values()))) else ()
+
+
+def _only(partition: Dataset[Any]) -> Any:
+    return next(partition.blocks())
+
+
+def _length(values: Any) -> int:
+    return int(values.shape[0]) if hasattr(values, "shape") else len(values)
+
+
+def _rows(values: Any, rows: slice | Integers) -> Any:
+    return getattr(values, "iloc", values)[rows]
+
+
+def _concatenated(pieces: Sequence[Any]) -> Any:
+    if len(pieces) == 1:
+        return pieces[0]
+    return (pd.concat if hasattr(pieces[0], "iloc") else np.concatenate)(pieces)

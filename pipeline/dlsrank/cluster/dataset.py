@@ -1,0 +1,313 @@
+"""The partitioned dataset on which every pipeline is written.
+
+A *block* is some rows in memory, with all their columns (see `dlsrank.blocks`). A *chunk* says
+where some rows lie, and what is still to be done to them. A *partition* is the chunks that one task
+reads, one after another: the paper's local machine. Rows go from task to task through the workers'
+memory or through storage, and never through the coordinator.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+from dask.delayed import Delayed
+
+from dlsrank.arrays import Integers
+from dlsrank.blocks import Block, byte_count, concatenate, rebatch, row_count
+from dlsrank.cluster.checks import check_shared
+from dlsrank.cluster.tasks import compute, hold, stream, task
+from dlsrank.storage.spills import Spilled, spill
+
+Result = TypeVar("Result")
+Step: TypeAlias = Callable[[Any], Iterable[Any]]
+
+
+class Chunk(NamedTuple):
+    """`source` is a block, a function that loads one, or a task that gives one.
+
+    Each of `steps` turns a block into any number of blocks. `size` counts the rows before them.
+    """
+
+    source: Any
+    size: int
+    steps: tuple[Step, ...] = ()
+
+    def blocks(self) -> Iterator[Any]:
+        blocks = iter([self.source() if callable(self.source) else self.source])
+        for step in self.steps:
+            blocks = chain.from_iterable(map(step, blocks))
+        return blocks
+
+
+class Timed(NamedTuple):
+    """A result, and the time of the slowest partition behind it."""
+
+    result: Any
+    seconds: float
+
+
+def add(terms: Sequence[Any]) -> Any:
+    """The sum of numbers or arrays in the order given, or of tuples of them field by field."""
+    if not isinstance(terms[0], tuple):
+        return sum(terms[1:], terms[0])
+    return getattr(terms[0], "_make", tuple)(map(add, zip(*terms, strict=True)))
+
+
+@dataclass(frozen=True)
+class Dataset(Generic[Block]):
+    """Immutable. A method that takes a `name` runs tasks of that name, and the others are lazy."""
+
+    partitions: Sequence[Sequence[Chunk]]
+
+    @classmethod
+    def from_chunks(cls, chunks: Iterable[Chunk]) -> "Dataset[Any]":
+        return cls([[chunk] for chunk in chunks])
+
+    @classmethod
+    def in_memory(cls, blocks: Iterable[Block]) -> "Dataset[Block]":
+        return cls.from_chunks(Chunk(block, row_count(block)) for block in blocks)
+
+    @classmethod
+    def from_stream(
+        cls, blocks: Iterable[Block], rows: int, url: str, memory: float = 0
+    ) -> "Dataset[Block]":
+        """Chunks of `rows` rows: in memory if all fit in `memory` bytes, else spilled at `url`."""
+        pending, held = rebatch(blocks, rows), []
+        for block in pending:
+            held.append(block)
+            if (memory := memory - byte_count(block)) < 0:
+                break
+        else:
+            return cls.in_memory(held)
+        check_shared(url)
+        drained = (held.pop(0) for _ in range(len(held)))
+        numbered = enumerate(chain(drained, pending))
+        return cls.from_chunks(_chunk(spill(f"{url}-{i}", block)[0]) for i, block in numbered)
+
+    @property
+    def chunks(self) -> list[Chunk]:
+        return list(chain.from_iterable(self.partitions))
+
+    @property
+    def sizes(self) -> list[int]:
+        """The rows in each partition."""
+        return [sum(chunk.size for chunk in partition) for partition in self.partitions]
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes)
+
+    def map(self, function: Callable[..., Result], *arguments: object) -> "Dataset[Result]":
+        """Each block becomes `function(block, *arguments)`, in whichever task reads it."""
+        return self.flat_map(_alone, function, *arguments)
+
+    def flat_map(
+        self, function: Callable[..., Iterable[Result]], *arguments: object
+    ) -> "Dataset[Result]":
+        """Like `map`, for a function that gives any number of blocks."""
+        step = partial(_on_block, function, arguments)
+        return Dataset(
+            [[c._replace(steps=(*c.steps, step)) for c in chunks] for chunks in self.partitions]
+        )
+
+    def repartition(self, count: int | None = None) -> "Dataset[Block]":
+        """At most `count` partitions of consecutive chunks, or one per chunk. No row moves."""
+        chunks = self.chunks
+        runs = np.array_split(np.arange(len(chunks)), min(count or len(chunks), len(chunks)) or 1)
+        return Dataset([[chunks[index] for index in run] for run in runs if len(run)])
+
+    def blocks(self) -> Iterator[Block]:
+        """All blocks in order, in this process. Memory holds a few at a time."""
+        if any(isinstance(chunk.source, Delayed) for chunk in self.chunks):
+            return chain.from_iterable(self.repartition().stream("fetch rows", _listed))
+        return chain.from_iterable(chunk.blocks() for chunk in self.chunks)
+
+    def read(self) -> Block:
+        """All rows as one block."""
+        return concatenate(list(self.blocks()))
+
+    def tasks(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *arguments: object,
+        each: Iterable[object] | None = None,
+    ) -> list[Delayed]:
+        """A task `function(partition, own, *arguments)` per partition, which is a `Dataset` too.
+
+        `own` is the partition's entry in `each`, if that is given. An argument may be a task.
+        """
+        owns = [()] * len(self.partitions) if each is None else [(own,) for own in each]
+        calls = []
+        for chunks, own in zip(self.partitions, owns, strict=False):
+            # Dask finds a task only among the arguments themselves.
+            lazy = [c.source for c in chunks if isinstance(c.source, Delayed)]
+            bare = [c._replace(source=None) if isinstance(c.source, Delayed) else c for c in chunks]
+            calls.append(task(name, _on_partition, function, bare, lazy, *own, *arguments))
+        return calls
+
+    def apply(
+        self,
+        name: str,
+        function: Callable[..., Result],
+        *arguments: object,
+        each: Iterable[object] | None = None,
+    ) -> list[Result]:
+        """The results of `tasks`, which come to the coordinator and so should be small."""
+        return compute(self.tasks(name, function, *arguments, each=each))
+
+    def stream(
+        self,
+        name: str,
+        function: Callable[..., Result],
+        *arguments: object,
+        each: Iterable[object] | None = None,
+    ) -> Iterator[Result]:
+        """Like `apply`, a few partitions at a time, for results on their way to an output."""
+        # As a generator this keeps `self`, without which Dask would drop what the workers hold.
+        yield from stream(self.tasks(name, function, *arguments, each=each))
+
+    def reduce(
+        self, name: str, function: Callable[..., Any], *arguments: object, **how: Any
+    ) -> Any:
+        """`timed_reduce`, without the time."""
+        return self.timed_reduce(name, function, *arguments, **how).result
+
+    def timed_reduce(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *arguments: object,
+        combine: Callable[[Sequence[Any]], Any] = add,
+        fan_in: int = 32,
+    ) -> Timed:
+        """Combine `function(block, *arguments)` over all blocks. With no block it is `None`.
+
+        The tree depends on the partitions alone, so the order in which tasks finish moves no
+        digit. A task holds `fan_in` results at once: lower it where they are large.
+        """
+        level = self.tasks(name, _fold, function, combine, *arguments)
+        while len(level) > fan_in:
+            runs = (level[start : start + fan_in] for start in range(0, len(level), fan_in))
+            level = [task(f"{name} sum", _combined, run, combine) for run in runs]
+        return _combined(compute(level), combine)
+
+    def persist(self, name: str) -> "Dataset[Block]":
+        """Run the steps once, and keep the blocks in the workers' memory."""
+        kept = hold(self.tasks(name, _listed))
+        sizes = compute(task("count rows", _total_rows, blocks) for blocks in kept)
+        return Dataset.from_chunks(map(partial(Chunk, steps=(iter,)), kept, sizes))
+
+    def cache(self, name: str, rows: int, url: str, memory: float = 0) -> "Dataset[Block]":
+        """Run the steps once, in one graph, and count the rows. Chunks hold at most `rows` rows.
+
+        A partition that fits in its share of `memory` bytes stays on its worker, and any other is
+        spilled at `url`.
+        """
+        urls, share = self._urls(url), memory / max(len(self.partitions), 1)
+        if not memory:
+            check_shared(url)
+        kept = hold(self.tasks(name, _cached, rows, share, each=urls))
+        layouts = compute(task("count rows", _without_rows, own) for own in kept)
+        chunks = [
+            Chunk(own, chunk.size, (partial(_of_chunk, index),)) if chunk.source is None else chunk
+            for own, layout in zip(kept, layouts, strict=True)
+            for index, chunk in enumerate(layout)
+        ]
+        if memory and any(chunk.source for layout in layouts for chunk in layout):
+            check_shared(url)
+        return Dataset.from_chunks(chunks)
+
+    def shuffle(
+        self, name: str, bucket_of: Callable[[Block], Integers], count: int, url: str
+    ) -> "Dataset[Block]":
+        """Partition i gets the rows whose bucket is i, in their order, through files at `url`.
+
+        Unlike Dask's shuffle this buffers nothing, keeps the order, and survives a worker's death.
+        A partition may be empty.
+        """
+        if count == 1:
+            return Dataset([self.chunks])
+        check_shared(url)
+        partitions: list[list[Chunk]] = [[] for _ in range(count)]
+        single = self.repartition()
+        for files in single.apply(name, _scatter, bucket_of, each=single._urls(url)):
+            for bucket, spilled in chain.from_iterable(file.items() for file in files):
+                partitions[bucket].append(_chunk(spilled))
+        return Dataset(partitions)
+
+    def nonempty(self) -> "Dataset[Block]":
+        return Dataset([chunks for chunks in self.partitions if chunks])
+
+    def _urls(self, url: str) -> list[str]:
+        return [f"{url}-{index}" for index in range(len(self.partitions))]
+
+
+def _chunk(spilled: Spilled) -> Chunk:
+    return Chunk(spilled.load, spilled.size)
+
+
+def _alone(block: Any, function: Callable[..., Any], *arguments: object) -> list[Any]:
+    return [function(block, *arguments)]
+
+
+def _on_block(function: Callable[..., Any], arguments: tuple[object, ...], block: Any) -> Any:
+    return function(block, *arguments)
+
+
+def _on_partition(
+    function: Callable[..., Any], chunks: list[Chunk], sources: list[Any], *arguments: object
+) -> Any:
+    given = iter(sources)
+    whole = [c._replace(source=next(given)) if c.source is None else c for c in chunks]
+    return function(Dataset([whole]), *arguments)
+
+
+def _listed(partition: Dataset[Block]) -> list[Block]:
+    return list(partition.blocks())
+
+
+def _total_rows(blocks: list[Any]) -> int:
+    return sum(map(row_count, blocks))
+
+
+def _fold(
+    partition: Dataset[Any],
+    function: Callable[..., Any],
+    combine: Callable[[Sequence[Any]], Any],
+    *arguments: object,
+) -> Timed:
+    started, total = time.perf_counter(), None
+    for block in partition.blocks():
+        result = function(block, *arguments)
+        total = result if total is None else combine([total, result])
+    return Timed(total, time.perf_counter() - started)
+
+
+def _combined(answers: Sequence[Timed], combine: Callable[[Sequence[Any]], Any]) -> Timed:
+    results = [answer.result for answer in answers if answer.result is not None]
+    total = combine(results) if len(results) > 1 else next(iter(results), None)
+    return Timed(total, max((answer.seconds for answer in answers), default=0.0))
+
+
+def _cached(partition: Dataset[Any], url: str, rows: int, memory: float) -> list[Chunk]:
+    return Dataset.from_stream(partition.blocks(), rows, url, memory).chunks
+
+
+def _without_rows(chunks: list[Chunk]) -> list[Chunk]:
+    return [chunk if callable(chunk.source) else chunk._replace(source=None) for chunk in chunks]
+
+
+def _of_chunk(index: int, chunks: list[Chunk]) -> Iterator[Any]:
+    return chunks[index].blocks()
+
+
+def _scatter(
+    partition: Dataset[Block], url: str, bucket_of: Callable[[Block], Integers]
+) -> list[dict[int, Spilled]]:
+    blocks = enumerate(filter(row_count, partition.blocks()))
+    return [spill(f"{url}-{index}", block, bucket_of(block)) for index, block in blocks]

@@ -1,0 +1,26 @@
+"""How many rows an evaluation gives to one task."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from dlsrank.arrays import Integers
+from dlsrank.cluster.dataset import Dataset
+
+CHUNK_ROWS = 1_000_000  # about 150 MB while they are measured
+MEMORY_BYTES = 2**25  # an input that is no larger is never spilled
+
+
+def gathered(tables: Iterable[pa.Table], url: str) -> Dataset[pa.Table]:
+    return Dataset.from_stream(tables, CHUNK_ROWS, url, MEMORY_BYTES)
+
+
+def chunks_for(rows: int) -> int:
+    """How many chunks this many rows fill."""
+    return max(1, -(-rows // CHUNK_ROWS))
+
+
+def pack(sizes: Integers) -> Integers:
+    """A bucket for each of some groups. Consecutive ones share, up to about a chunk's rows."""
+    return (np.cumsum(sizes) - sizes) // CHUNK_ROWS
