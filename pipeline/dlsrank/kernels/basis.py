@@ -42,7 +42,7 @@ class Basis:
         return self.centers.nbytes + self._right.nbytes
 
     def __reduce__(self) -> tuple[object, ...]:
-        # The panels' width is this processor's, so another machine packs its own.
+        # The panels' width is this process's own, so another machine packs its own.
         return Basis, (self.kernel, self.centers, self._dtype)
 
     def matrix(self, points: Floats, out: Floats | None = None) -> Floats:

@@ -10,16 +10,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from dlsrank.compiled import TARGET
 
 GAUSSIAN, MATERN_1, MATERN_3, MATERN_5, INVERSE_POWER, POWER = range(6)
 
 # Six rows of two vectors fill 12 of AVX2's 16 registers, which leaves enough for the operands.
 BLOCK_ROWS = 6
-PANEL_BYTES = 2 * (64 if binding.get_host_cpu_features().get("avx512f") else 32)
+PANEL_BYTES = 2 * (64 if "+avx512f" in TARGET[2].split(",") else 32)
 _IN_STEP = 2  # rows whose exponentials advance together, so that none waits on its own last step
 
 # Bits: (degree of the polynomial for 2^x, mantissa bits, exponent bias, least exponent). The least

@@ -13,7 +13,7 @@ import numpy as np
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.compiled import compiled, vectorized
-from dlsrank.kernels.block import BLOCK_ROWS, INVERSE_POWER, POWER, write_block
+from dlsrank.kernels.block import BLOCK_ROWS, INVERSE_POWER, PANEL_BYTES, POWER, write_block
 
 _TILE_BYTES = 3 * 2**16  # with the centres, this stays in a core's own cache
 _PANELS_BYTES = 2**14
@@ -31,6 +31,8 @@ class Factors(NamedTuple):
 def _sizes(factors: Factors) -> tuple[int, int, int]:
     """The numbers of points, of padded centres, and of rows in a tile."""
     panels, depth, lanes = factors.right.shape
+    if lanes * factors.right.itemsize != PANEL_BYTES:
+        raise ValueError("The centres were packed for another processor.")
     fitting = _TILE_BYTES // (panels * lanes * factors.right.itemsize)
     # With many features the centres outgrow the cache, and more rows must share each visit.
     blocks = max(1, fitting // BLOCK_ROWS, min(depth // 16, 8))
