@@ -35,11 +35,19 @@ def cli(capsys):
 
 @pytest.fixture(scope="session")
 def scheduler():
-    """The address of a cluster of two worker processes, for `--scheduler`."""
+    """The address of a cluster of two worker processes, for `--scheduler` in this process."""
+    import dask
+
     from dlsrank.cluster.factory import local_cluster
 
     with local_cluster(workers=2) as cluster:
-        yield cluster.scheduler_address
+        credential = {
+            "distributed.comm.tls.ca-file": cluster.security.tls_ca_file,
+            "distributed.comm.tls.client.cert": cluster.security.tls_client_cert,
+            "distributed.comm.tls.client.key": cluster.security.tls_client_key,
+        }
+        with dask.config.set(credential):
+            yield cluster.scheduler_address
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -11,11 +12,13 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from dlsrank.cluster import worker_setup
-from dlsrank.cluster.checks import check_workers
 from dlsrank.cluster.progress import say
+from dlsrank.cluster.roster import roster_of
+from dlsrank.cluster.watch import WORKER_TIMEOUT
 from dlsrank.errors import InputError
+from dlsrank.storage.workspace import SCRATCH_VARIABLE, scratch
 
-# Dask binds its dashboards to every interface unless each is given an address.
+# Dask binds its dashboard to every interface unless it is given an address.
 _LOOPBACK = "127.0.0.1"
 # Dask has glibc return all freed memory at once, so that every array of every round is paid for
 # in page faults. These let a worker reuse a few chunks' worth.
@@ -23,6 +26,14 @@ _ALLOCATOR = {
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
 }
+# Anyone on this machine can open the dashboard, so it has neither Dask's proxy nor its API.
+_READ_ONLY_ROUTES = [
+    "distributed.http.scheduler.prometheus",
+    "distributed.http.scheduler.info",
+    "distributed.http.scheduler.json",
+    "distributed.http.health",
+    "distributed.http.statics",
+]
 _LEAST_WORKER_MEMORY = 400_000_000
 
 
@@ -42,6 +53,10 @@ def open_cluster(
         )
     with ExitStack() as stack:
         target = scheduler or stack.enter_context(local_cluster(workers, memory_limit))
+        if not scheduler:  # a local worker that is not replaced within a minute never will be
+            stack.enter_context(
+                dask.config.set({WORKER_TIMEOUT: dask.config.get(WORKER_TIMEOUT, "60s")})
+            )
         try:
             client = stack.enter_context(Client(target))
         except (OSError, ValueError, TypeError, RuntimeError) as error:  # the last two: TLS
@@ -49,30 +64,64 @@ def open_cluster(
                 f"Cannot join the Dask scheduler at {scheduler}: {error}. Check the address, and "
                 "Dask's TLS configuration."
             ) from error
-        check_workers(client)
+        roster_of(client)
         say(f"Dashboard: {client.dashboard_link}")
         yield client
 
 
 @contextmanager
 def local_cluster(workers: int | None = None, memory_limit: str | None = None) -> Iterator[Any]:
+    """A cluster that admits only clients with its `security`, as `Client(cluster)` has."""
     from distributed import LocalCluster
 
-    encrypted = dask.config.get("distributed.comm.require-encryption")
-    with dask.config.set(_ALLOCATOR), _environment_kept():
-        cluster = LocalCluster(
-            n_workers=workers or CPU_COUNT,
-            threads_per_worker=1,
-            memory_limit=_worker_bytes(memory_limit) if memory_limit else "auto",
-            host=_LOOPBACK,
-            protocol="tls://" if encrypted else "tcp://",
-            dashboard_address=f"{_LOOPBACK}:0",
-            worker_dashboard_address=f"{_LOOPBACK}:0",
-            preload=[worker_setup.__name__],
-            silence_logs=logging.CRITICAL,
-        )
-    with _environment_kept(), cluster:
-        yield cluster
+    limit = _worker_bytes(memory_limit) if memory_limit else "auto"
+    with ExitStack() as stack:
+        own = {
+            "temporary-directory": _private_folder(stack),
+            "distributed.scheduler.http.routes": _READ_ONLY_ROUTES,
+        }
+        with dask.config.set(_ALLOCATOR | own), _environment_kept(), _no_benchmark_page():
+            cluster = LocalCluster(
+                n_workers=workers or CPU_COUNT,
+                threads_per_worker=1,
+                memory_limit=limit,
+                host=_LOOPBACK,
+                security=_credential(),
+                dashboard_address=f"{_LOOPBACK}:0",
+                preload=[worker_setup.__name__],
+                silence_logs=logging.CRITICAL,
+            )
+        stack.enter_context(_environment_kept())
+        yield stack.enter_context(cluster)
+
+
+def _private_folder(stack: ExitStack) -> str:
+    """Dask imports and unpickles from its folder, by default inside one that anyone may own."""
+    home = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
+    with _environment_kept():
+        os.environ[SCRATCH_VARIABLE] = str(home)  # --scratch may be an object store
+        return stack.enter_context(scratch())
+
+
+def _credential() -> Any:
+    """The user's own TLS configuration if it is meant for schedulers, or else a throwaway key."""
+    from distributed import Security
+
+    own = Security()
+    return own if own.require_encryption and own.tls_scheduler_cert else Security.temporary()
+
+
+@contextmanager
+def _no_benchmark_page() -> Iterator[None]:
+    """Opening the dashboard's Hardware page makes every worker time its disk and memory."""
+    from distributed.dashboard.scheduler import applications
+
+    pages = dict(applications)
+    applications.pop("/hardware", None)
+    try:
+        yield
+    finally:
+        applications.update(pages)
 
 
 @contextmanager

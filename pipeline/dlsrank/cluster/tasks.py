@@ -3,7 +3,7 @@
 import sys
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -13,11 +13,12 @@ from typing import Any
 import dask
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
-from dask.utils import key_split
 from threadpoolctl import ThreadpoolController
 
 from dlsrank import __version__
-from dlsrank.cluster.progress import muted, update
+from dlsrank.cluster.progress import muted
+from dlsrank.cluster.roster import roster_of
+from dlsrank.cluster.watch import gather
 from dlsrank.errors import DlsrankError
 
 _in_task: ContextVar[bool] = ContextVar("in_task", default=False)
@@ -52,8 +53,10 @@ def compute(tasks: Iterable[Delayed]) -> list[Any]:
     """The tasks' results, in the order given. Inside a task, they are computed in line."""
     tasks = list(tasks)
     if (client := active_client()) is not None:
-        with _explained_failures():
-            return list(client.gather(_finished(client.compute(tasks, optimize_graph=False))))
+        roster = roster_of(client)
+        with _large_graphs():
+            futures = client.compute(tasks, optimize_graph=False)
+        return gather(client, futures, roster.admit)
     if _in_task.get():
         return list(dask.compute(*tasks, scheduler="synchronous", optimize_graph=False))
     # BLAS threads inside Dask's threads halve the speed of both.
@@ -65,7 +68,8 @@ def hold(tasks: Iterable[Delayed]) -> list[Any]:
     """Start tasks and leave their results where they are made, as arguments for later tasks."""
     if (client := active_client()) is None:
         return compute(tasks)
-    with _explained_failures():
+    roster_of(client)
+    with _large_graphs():
         return list(client.persist(list(tasks), optimize_graph=False))
 
 
@@ -105,7 +109,7 @@ def active_client() -> Any:
 
 
 def _call(version: str, function: _Literal, *arguments: object) -> Any:
-    if version != __version__:  # a worker that joined late, or a client that the user made
+    if version != __version__:  # a worker may start on its tasks before it is checked
         raise DlsrankError(
             f"A worker has dlsrank {__version__}, and the job has {version}. "
             "Install the same version on every worker."
@@ -124,31 +128,12 @@ def _is_lazy(value: object) -> bool:
     return bool(items) and all(isinstance(item, Delayed) for item in items)
 
 
-def _finished(futures: Sequence[Any]) -> Sequence[Any]:
-    from distributed import as_completed
-
-    for done, future in enumerate(as_completed(futures), start=1):
-        if future.status == "error":
-            future.result()
-        if len(futures) > 2:
-            update(f"{key_split(future.key)} {done}/{len(futures)}")
-    return futures
-
-
 @contextmanager
-def _explained_failures() -> Iterator[None]:
-    from distributed import KilledWorker
-
-    try:
-        with warnings.catch_warnings():
-            # Dask's advice, to scatter, would lose the data when a worker dies.
-            warnings.filterwarnings("ignore", "Sending large graph")
-            yield
-    except KilledWorker as error:
-        raise DlsrankError(
-            f"Workers kept dying in the task '{key_split(error.task)}', most likely "
-            "out of memory. Raise --memory-limit, or use fewer --workers."
-        ) from error
+def _large_graphs() -> Iterator[None]:
+    with warnings.catch_warnings():
+        # Dask's advice, to scatter, would lose the data when a worker dies.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
 
 
 @cache

@@ -1,0 +1,142 @@
+"""Workers that pause, leave or join late. They are threads of this process, which start at once."""
+
+import os
+import threading
+import time
+
+import dask
+import dask.array as da
+import pytest
+from distributed import Client, LocalCluster, get_worker
+from distributed.core import Status
+
+from dlsrank.cluster import watch
+from dlsrank.cluster.checks import check_shared
+from dlsrank.cluster.factory import open_cluster
+from dlsrank.cluster.tasks import compute, hold, task
+from dlsrank.errors import DlsrankError, InputError
+from processes import LOOPBACK, dask_worker, wait_until
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    """A user's own cluster, with no workers yet."""
+    for name in ("_PROGRESS_SECONDS", "_LOOK_SECONDS", "_QUIET_SECONDS"):
+        monkeypatch.setattr(watch, name, 0.02)
+    where = {"host": LOOPBACK, "protocol": "tcp://", "dashboard_address": f"{LOOPBACK}:0"}
+    with (
+        dask.config.set({"distributed.worker.memory.pause": False}),  # the tests pause them
+        LocalCluster(
+            n_workers=0,
+            threads_per_worker=1,
+            processes=False,
+            scheduler_kwargs={"dashboard": False},
+            **where,
+        ) as cluster,
+    ):
+        yield cluster
+
+
+@pytest.fixture
+def own(cluster):
+    with Client(cluster) as client:
+        yield client
+
+
+def grow(client, count):
+    client.cluster.scale(count)
+    client.wait_for_workers(count)
+
+
+def set_status(client, status):
+    client.run(lambda dask_worker: setattr(dask_worker, "status", status))
+
+
+def test_a_pause_ends_the_job_only_if_it_lasts(own, caplog):
+    grow(own, 1)
+    set_status(own, Status.paused)
+    caplog.set_level("INFO", "dlsrank")
+    partitions = list(da.ones(4, chunks=2).to_delayed())
+    with (
+        dask.config.set({watch.PAUSE_TIMEOUT: 0.1}),
+        pytest.raises(DlsrankError, match=r"paused for lack of memory.*--memory-limit"),
+    ):
+        compute(partitions)
+
+    def resume():
+        wait_until(lambda: "Waiting up to 30 s" in caplog.text)
+        set_status(own, Status.running)
+
+    threading.Thread(target=resume).start()
+    assert [part.sum() for part in compute(partitions)] == [2, 2]
+
+
+def test_a_long_task_on_a_paused_worker_is_no_standstill(own):
+    def work():
+        worker = get_worker()
+        worker.loop.add_callback(setattr, worker, "status", Status.paused)
+        time.sleep(2)
+        return 7
+
+    grow(own, 1)
+    with dask.config.set({watch.PAUSE_TIMEOUT: 1.2}):
+        assert compute([task("work", work)]) == [7]
+
+
+def test_a_job_ends_when_all_workers_are_gone(own):
+    grow(own, 1)
+    (held,) = hold([task("make", abs, -1)])
+    assert compute([held]) == [1]
+    own.cluster.scale(0)
+    wait_until(lambda: not own.nthreads())
+    with (
+        dask.config.set({watch.WORKER_TIMEOUT: 0.1}),
+        pytest.raises(DlsrankError, match="the cluster has no workers"),
+    ):
+        compute([task("use", abs, held)])
+
+
+@pytest.mark.parametrize("how", ["--scheduler", "Client"])
+def test_an_adaptive_cluster_starts_from_no_workers(cluster, tmp_path, how):
+    cluster.adapt(minimum=0, maximum=1, interval="20ms", wait_count=1000)
+    joined = (
+        Client(cluster) if how == "Client" else open_cluster(None, None, cluster.scheduler_address)
+    )
+    with dask.config.set({watch.WORKER_TIMEOUT: 20}), joined:
+        check_shared(tmp_path / "out")
+        assert compute([task("work", abs, -3)]) == [3]
+
+
+@pytest.mark.parametrize(
+    ("package", "cause"),
+    [
+        (None, "cannot see memory:///private"),
+        ("__version__ = '0.0.1'", "has dlsrank 0.0.1"),
+        ("raise ModuleNotFoundError('dlsrank')", "has no dlsrank"),
+    ],
+)
+def test_a_worker_that_joins_late_is_checked(own, tmp_path, package, cause):
+    grow(own, 1)
+    check_shared("memory://private/out")  # threads see it, and other processes do not
+    own.cluster.scale(0)
+    wait_until(lambda: not own.nthreads())
+    environment = dict(os.environ)
+    if package:
+        (tmp_path / "dlsrank.py").write_text(package)
+        environment["PYTHONPATH"] = str(tmp_path)
+    with (
+        dask_worker(own.scheduler.address, env=environment),
+        dask.config.set({watch.WORKER_TIMEOUT: 30}),
+        pytest.raises(InputError, match=f"The worker tcp://.* {cause}"),
+    ):
+        compute([task("work", abs, -3)])
+
+
+def test_a_removed_folder_is_not_held_against_a_late_worker(own, tmp_path):
+    grow(own, 1)
+    (folder := tmp_path / "stage").mkdir()
+    check_shared(folder)
+    check_shared(folder / "part")
+    folder.rmdir()
+    grow(own, 2)
+    assert compute([task("work", abs, -3)]) == [3] and not folder.exists()
