@@ -1,10 +1,15 @@
 """The failures that users are meant to read. The command line prints them without a traceback."""
 
+from dlsrank.redaction import redacted
+
 
 class DlsrankError(Exception):
     """A failure whose message names its cause and its remedy."""
 
     exit_code = 1
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__(*(redacted(part) if isinstance(part, str) else part for part in parts))
 
 
 class InputError(DlsrankError, ValueError):

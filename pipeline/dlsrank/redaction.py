@@ -2,10 +2,50 @@
 
 import re
 
-_USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"(://[^?\s]*\?)[^\s=]*=\S*")
+_WITHIN_URL = r"(?:(?!://)\S)*"
+# A password may hold a raw "/" or "@". Only after a host with a dot is ":80/" surely a port.
+_USER_INFO = re.compile(
+    rf"://((?![^/\s:]*\.[^/\s:]*:\d+/)[^/\s:]{{2,}}:{_WITHIN_URL}|[^/\s?]*|[^/\s:]?:[^/\s]*)@"
+)
+# Outside the web, a "?" is a wildcard unless a key follows. A sentence's punctuation stays.
+_QUERY = re.compile(
+    r"(?:(?i:https?)://[^?\s]*\?|://\S*?\?(?=[\w.%~-]+[=&]))(?!\*\*\*)"
+    r"""(\S+?)(?=::|[.,;:)\]>'"]*(?:\s|$))"""
+)
+_BLANK = "***"
+_opened: dict[str, str] = {}
 
 
 def redacted(text: object) -> str:
     """The text, with the user information and the query of each URL in it blanked out."""
-    return _QUERY.sub(r"\1***", _USER_INFO.sub("***@", str(text)))
+    text = without_opened_secrets(str(text))
+    return _blanked(text, _secrets(text))
+
+
+def without_opened_secrets(text: str) -> str:
+    """For results, where an id that merely looks like a signed URL must keep its spelling."""
+    for url in sorted(_opened, key=len, reverse=True):
+        text = text.replace(url, _opened[url])
+    return text
+
+
+def note_opened(url: str) -> None:
+    """Remember a location's secrets. Given the URL alone, even one with spaces is found whole."""
+    if spans := _secrets(re.sub(r"\s", "_", url)):
+        start = url[: max(end for _, end in spans) + 1].rstrip("/")
+        _opened[start] = _blanked(start, spans)
+
+
+def _secrets(text: str) -> list[tuple[int, int]]:
+    if "://" not in text:
+        return []
+    return sorted(found.span(1) for kind in (_USER_INFO, _QUERY) for found in kind.finditer(text))
+
+
+def _blanked(text: str, spans: list[tuple[int, int]]) -> str:
+    kept, position = [], 0
+    for start, end in spans:
+        if start > position:  # spans overlap where a query holds "@", or a password "?"
+            kept.append(text[position:start])
+        position = max(position, end)
+    return _BLANK.join([*kept, text[position:]])

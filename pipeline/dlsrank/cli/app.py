@@ -10,7 +10,7 @@ from dlsrank import __version__
 from dlsrank.cli import evaluate, ratings, recommend, reproduce, reviewers, spectrum, tables
 from dlsrank.cli.interrupts import stop_when_asked
 from dlsrank.cli.synth import synth
-from dlsrank.cli.terminal import print_error
+from dlsrank.cli.terminal import print_error, print_traceback
 from dlsrank.errors import DlsrankError, InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -47,7 +47,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(DlsrankError.exit_code)
     except Exception as error:
         # A full disk, a denied path or an unreachable bucket: the message is the whole story.
-        if not (isinstance(error, OSError) or type(error).__module__.startswith("botocore")):
+        library = type(error).__module__.partition(".")[0]
+        if not (isinstance(error, OSError) or library in ("aiohttp", "botocore")):
+            if arguments is None:
+                sys.excepthook = print_traceback
             raise
         print_error(error)
         sys.exit(InputError.exit_code)

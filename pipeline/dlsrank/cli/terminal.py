@@ -6,6 +6,7 @@ import math
 import re
 import sys
 import time
+import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -13,13 +14,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from dlsrank.redaction import redacted, without_opened_secrets
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SECONDS_BETWEEN_LOG_LINES = 10.0
 
 
 def inert(text: object) -> str:
     """Users' text with its control characters spelled out, so that it cannot steer a terminal."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+    text = without_opened_secrets(str(text))
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def print_text(text: str) -> None:
@@ -27,11 +31,15 @@ def print_text(text: str) -> None:
 
 
 def print_error(text: object) -> None:
-    print(f"Error: {inert(text)}", file=sys.stderr)
+    print(f"Error: {inert(redacted(text))}", file=sys.stderr)
 
 
 def print_warning(text: object) -> None:
-    print(f"Warning: {inert(text)}", file=sys.stderr)
+    print(f"Warning: {inert(redacted(text))}", file=sys.stderr)
+
+
+def print_traceback(_kind: object, error: BaseException, _frames: object) -> None:
+    print(inert(redacted("".join(traceback.format_exception(error)))), end="", file=sys.stderr)
 
 
 def print_json(value: object) -> None:
@@ -102,8 +110,10 @@ class _LoggedProgress(logging.Handler):
 def _plain(value: object) -> object:
     if hasattr(value, "tolist"):
         value = value.tolist()
+    if isinstance(value, str):
+        return without_opened_secrets(value)
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {_plain(str(key)): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

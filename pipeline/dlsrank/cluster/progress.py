@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
+from dlsrank.redaction import redacted
+
 logger = logging.getLogger("dlsrank")
 
 _muted: ContextVar[bool] = ContextVar("muted", default=False)
@@ -18,13 +20,13 @@ _timings: ContextVar[tuple[int, dict[str, float]] | None] = ContextVar("timings"
 def say(text: str) -> None:
     """Tell the user something that should stay on the screen."""
     if not _muted.get():
-        logger.info("%s", text)
+        logger.info("%s", redacted(text))
 
 
 def update(text: str) -> None:
     """Tell the user how far the current stage is. The next update takes its place."""
     if not _muted.get():
-        logger.info("%s", ": ".join([*_stages.get(), text]), extra={"transient": True})
+        logger.info("%s", redacted(": ".join([*_stages.get(), text])), extra={"transient": True})
 
 
 @contextmanager
@@ -72,5 +74,5 @@ def span(name: str) -> Iterator[None]:
     distributed = sys.modules.get("distributed")  # if it is not loaded, there is no dashboard
     # Dask's dataframes warn of any annotation, and a span is one.
     warnings.filterwarnings("ignore", r"Dask annotations \{'span'", UserWarning)
-    with distributed.span(name) if distributed else nullcontext():
+    with distributed.span(redacted(name)) if distributed else nullcontext():
         yield

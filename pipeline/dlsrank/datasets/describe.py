@@ -23,7 +23,7 @@ def describe(location: Location) -> dict[str, Any]:
 
 def _results(location: Location) -> dict[str, Any] | None:
     folder = paths.absolute(location)
-    inside = {name: f"{folder}/{name}" for name in paths.children(folder)}
+    inside = {name: paths.join(folder, name) for name in paths.children(folder) if name[0] != "."}
     stores = {name: describe(url) for name, url in inside.items() if is_store(url)}
     record = results_record(folder)
     if record["names"] and not record["whole"]:

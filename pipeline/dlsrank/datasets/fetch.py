@@ -11,7 +11,8 @@ from urllib.request import urlopen
 
 from dlsrank.cluster.progress import say, stage, update
 from dlsrank.errors import InputError
-from dlsrank.storage import paths
+from dlsrank.redaction import redacted
+from dlsrank.storage import claims, paths
 from dlsrank.storage.paths import Location
 
 SITE = "https://files.grouplens.org/datasets/movielens"
@@ -45,9 +46,8 @@ def fetch(name: str, out: Location, *, site: str = SITE, overwrite: bool = False
             return target
         if not overwrite:
             raise InputError(f"{target} exists and is not this release. --overwrite replaces it.")
-    with stage("Download"), _response(url) as response, paths.replacing(target) as temporary:
-        filesystem, path = paths.locate(temporary)
-        with filesystem.open(path, "wb") as file:
+    with stage("Download"), _response(url) as response, claims.replacing(target) as temporary:
+        with paths.opened(temporary, "wb", target) as file:
             while block := response.read(_BLOCK_BYTES):
                 file.write(block)
                 update(f"{file.tell() / 1e6:,.0f} MB")
@@ -64,6 +64,8 @@ def fetch(name: str, out: Location, *, site: str = SITE, overwrite: bool = False
 def _response(url: str) -> Iterator[Any]:
     if not url.startswith(("http://", "https://")):
         raise InputError(f"--site must start with http:// or https://, unlike {url}.")
+    if redacted(url) != url:  # urllib would take the password for a port, and quote it
+        raise InputError("--site takes no password or query. Download the zip yourself.")
     try:
         with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
             yield response
@@ -83,6 +85,5 @@ def _published_sum(url: str) -> str:
 
 
 def _md5(location: Location) -> str:
-    filesystem, path = paths.locate(location)
-    with filesystem.open(path, "rb") as file:
+    with paths.opened(location, "rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()

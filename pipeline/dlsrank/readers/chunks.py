@@ -1,12 +1,12 @@
 """What every format is read into: runs of rows that know where they came from."""
 
 import csv
+import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
-import fsspec
 import numpy as np
 import pyarrow as pa
 
@@ -14,6 +14,8 @@ from dlsrank.arrays import Booleans, Integers
 from dlsrank.errors import InputError
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.text import Block
+from dlsrank.redaction import redacted
+from dlsrank.urls import guarded, is_local, locate
 
 
 class BadRow(NamedTuple):
@@ -92,9 +94,12 @@ class BadRows:
         return batch.filter(~np.isin(chunk.lines, list(chunk.faults))) if chunk.faults else batch
 
     def save(self) -> None:
-        if not self.rows or self._options.bad_rows_file is None:
+        if not self.rows or (url := self._options.bad_rows_file) is None:
             return
-        with fsspec.open(self._options.bad_rows_file, "w", encoding="utf-8", newline="") as file:
+        filesystem, path = locate(url)
+        if is_local(url):
+            filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
+        with guarded(url), filesystem.open(path, "w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file)
             writer.writerow(BadRow._fields)
             writer.writerows([_inert(str(cell)) for cell in row] for row in self.rows)
@@ -103,7 +108,7 @@ class BadRows:
     def notes(self) -> list[str]:
         if not self.rows:
             return []
-        first, file = self.rows[0], self._options.bad_rows_file
+        first, file = self.rows[0], redacted(self._options.bad_rows_file or "")
         return [
             f"Set aside {counted(len(self.rows), 'bad row')}{f' in {file}' if file else ''}; the "
             f"first is line {first.line} of {first.file}: {first.cause}."

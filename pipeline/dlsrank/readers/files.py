@@ -14,11 +14,12 @@ from dataclasses import dataclass, field, replace
 from typing import IO, Any
 from urllib.parse import unquote
 
-import fsspec
 import pyarrow as pa
 
 from dlsrank.errors import InputError
-from dlsrank.readers import limits
+from dlsrank.readers import limits, snapshots
+from dlsrank.redaction import redacted
+from dlsrank.urls import absolute, guarded, is_web, join, locate, parent, without_query
 
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -33,7 +34,7 @@ _NOT_DATA = re.compile(
     r"|\.(md|html?|pdf|json|ya?ml|sh|pl|py|md5|crc|query|bak|tmp|inprogress|_copying_)$",
     re.IGNORECASE,
 )
-_CHANGE_MARKS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "updated", "created")
+_CHECKED_BYTES = 2**20
 _READ_FAILURES = (
     OSError,
     EOFError,
@@ -49,7 +50,8 @@ _READ_FAILURES = (
 def reading(name: str) -> Iterator[None]:
     """Report a library's failure to read `name` as the input's fault."""
     try:
-        yield
+        with guarded(name):
+            yield
     except (InputError, MemoryError):
         raise
     except _READ_FAILURES as error:
@@ -63,17 +65,15 @@ def reading(name: str) -> Iterator[None]:
 class InputFile:
     """A file, or a member of a zip, as it was when listed. Workers can unpickle and open it."""
 
-    name: str
-    filesystem: Any
-    path: str
+    name: str  # to show, so without secrets
+    url: str = field(repr=False)
+    filesystem: Any = field(repr=False)
+    path: str = field(repr=False)  # without a web address's query
     size: int | None
-    stamp: str
+    etag: str | None  # only one that follows the content
+    query: str = field(default="", repr=False)
     member: str | None = None
     folder_values: dict[str, str] = field(default_factory=dict)  # from folders named key=value
-
-    @property
-    def url(self) -> str:
-        return str(self.filesystem.unstrip_protocol(self.path))
 
     @property
     def base_name(self) -> str:
@@ -83,7 +83,7 @@ class InputFile:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         with reading(self.name), ExitStack() as stack:
-            stream = stack.enter_context(self.filesystem.open(self.path, "rb"))
+            stream = stack.enter_context(self.filesystem.open(self.path + self.query, "rb"))
             if self.member is not None:
                 archive = stack.enter_context(zipfile.ZipFile(stream))
                 try:
@@ -109,6 +109,11 @@ class InputFile:
                 _check_unpacked(self.name, raw.tell(), unpacked)
                 yield block
 
+    def checksums(self) -> list[int]:
+        """CRCs of the bytes as they are stored, which are several times quicker than a hash."""
+        with self.open() as stream:
+            return [zlib.crc32(block) for block in iter(lambda: stream.read(_CHECKED_BYTES), b"")]
+
     def sibling(self, name: str) -> "InputFile | None":
         """The file called `name` in the same folder, if there is one."""
         shown = posixpath.join(posixpath.dirname(self.name), name)
@@ -117,10 +122,12 @@ class InputFile:
             archive = replace(self, member=None)
             found = [member for member in _members(archive) if member.member == wanted]
             return replace(found[0], name=shown) if found else None
-        path = posixpath.join(posixpath.dirname(self.path), name)
-        if not self.filesystem.isfile(path):
-            return None
-        return _described(shown, self.filesystem, path, self.filesystem.info(path))
+        path = posixpath.join(posixpath.dirname(self.path), name) + self.query
+        with reading(shown):
+            if not self.filesystem.isfile(path):
+                return None
+            url = join(parent(self.url), name)
+            return _described(shown, url, self.filesystem, path, self.filesystem.info(path))
 
 
 def find_files(sources: Iterable[str]) -> list[InputFile]:
@@ -136,45 +143,71 @@ def find_files(sources: Iterable[str]) -> list[InputFile]:
 
 
 def fingerprint(files: Iterable[InputFile], settings: object) -> str:
-    """A digest that changes when a file or a way of reading it does."""
-    facts = [(file.path, file.member, file.size, file.stamp) for file in files]
-    return hashlib.sha256(repr((facts, settings)).encode()).hexdigest()
+    """A digest that changes when a file's content, or a way of reading it, does.
+
+    Sizes and times prove nothing, so a file without an ETag is read through.
+    """
+    files = list(files)
+    stored = {file.url: replace(file, member=None) for file in files}
+    contents = [file.etag or file.checksums() for file in stored.values()]
+    facts = [(redacted(file.url), file.member, file.size) for file in files]
+    return hashlib.sha256(repr((facts, contents, settings)).encode()).hexdigest()
 
 
 def _listed(source: str) -> list[InputFile]:
     if not source:
         raise InputError("The input's path is empty. Name a file or a folder.")
-    try:
-        filesystem, path = fsspec.core.url_to_fs(source)
-    except (ImportError, ValueError) as error:
-        raise InputError(f"{source} cannot be opened: {error}") from error
+    filesystem, path = locate(source)
+    root, url, is_signed = path, absolute(source), without_query(path) != path
     if filesystem.isfile(path):
-        return [_described(source, filesystem, path, filesystem.info(path))]
-    if filesystem.isdir(path):
-        root, entries = path, filesystem.find(path, detail=True)
-    elif wildcard := re.search(r"[^/]*[*?\[]", path):
+        files = [_described(source, url, filesystem, path, filesystem.info(path))]
+        _check_current(source, files, posixpath.dirname(path), [path], [])
+        return files
+    if not is_web(path) and filesystem.isdir(path):
+        named, entries = [f"{path}/"], filesystem.find(path, detail=True)
+    elif not is_signed and (wildcard := re.search(r"[^/]*[*?\[]", path)):
         root, entries = path[: wildcard.start()], filesystem.glob(path, detail=True)
+        named = list(entries)
         for folder in [name for name, info in entries.items() if info["type"] == "directory"]:
             entries |= filesystem.find(folder, detail=True)
+        for _ in path[wildcard.start() :].rstrip("/").split("/"):
+            url = parent(url)
     elif filesystem.exists(path):
         raise InputError(f"{source} is a pipe or a device, and is read twice. Save it to a file.")
     else:
         raise InputError(f"{source} does not exist, or is out of reach. Check the path.")
+    before, _, after = join(url, "\0").partition("\0")
     files = []
     for found in sorted(entries, key=_natural_order):
         info, inner = entries[found], found[len(root) :].lstrip("/")
         if info.get("islink"):
             info = filesystem.info(found)
         if info["type"] == "file" and info["size"] != 0 and not _NOT_DATA.search(inner):
-            name = filesystem.unstrip_protocol(found) if "://" in source else found
-            file = _described(name, filesystem, found, info)
+            url = before + inner + after
+            file = _described(url, url, filesystem, found, info)
             files.append(replace(file, folder_values=_folder_values(inner)))
+    _check_current(source, files, root.rstrip("/"), named, entries)
     return files
 
 
-def _described(name: str, filesystem: Any, path: str, info: dict[str, Any]) -> InputFile:
-    stamp = next((str(info[mark]) for mark in _CHANGE_MARKS if mark in info), "")
-    return InputFile(name, filesystem, path, info.get("size"), stamp)
+def _check_current(
+    source: str, files: list[InputFile], folder: str, named: list[str], seen: Iterable[str]
+) -> None:
+    """`named` are the paths that `source` matches, and `seen` all that was listed within them."""
+    paths = [file.path for file in files]
+    snapshots.check_logs_among(source, paths, seen)
+    if files and not is_web(folder):  # a web server cannot be asked what lies beside a file
+        filesystem = files[0].filesystem
+        snapshots.check_whole_results(filesystem, folder, paths)
+        snapshots.check_logs_above(source, filesystem, paths, named)
+
+
+def _described(name: str, url: str, filesystem: Any, path: str, info: dict[str, Any]) -> InputFile:
+    etag, bare = info.get("ETag") or info.get("etag"), without_query(path)
+    if is_web(path) and not re.search(r"[0-9a-f]{32}", etag or ""):
+        etag = None  # web servers make theirs from the size and the time
+    query = path.removeprefix(bare)
+    return InputFile(redacted(name), url, filesystem, bare, info.get("size"), etag, query)
 
 
 def _natural_order(path: str) -> str:
@@ -190,7 +223,11 @@ def _folder_values(inner_path: str) -> dict[str, str]:
 def _unzipped(file: InputFile) -> list[InputFile]:
     if not file.base_name.endswith(".zip"):
         return [file]
-    return [m for m in _members(file) if m.size and not _NOT_DATA.search(m.member or "")]
+    members = _members(file)
+    data = [m for m in members if m.size and not _NOT_DATA.search(m.member or "")]
+    paths, others = ([m.member or "" for m in some] for some in (data, members))
+    snapshots.check_logs_among(file.name, paths, others)
+    return data
 
 
 def _members(archive: InputFile) -> list[InputFile]:

@@ -14,7 +14,7 @@ import pyarrow.parquet
 from dlsrank.errors import InputError
 from dlsrank.readers.files import find_files
 from dlsrank.readers.tables import paths_of
-from dlsrank.storage import paths
+from dlsrank.storage import claims, paths
 from dlsrank.storage.paths import Location
 
 _ENDINGS = (".parquet", ".csv")
@@ -30,13 +30,13 @@ def check_output_file(
     location: Location, overwrite: bool, inputs: Iterable[object] = (), columns: Sequence[str] = ()
 ) -> None:
     """Refuse an output file before the work starts, rather than after it."""
-    filesystem, path = paths.locate(location)
     if not is_table_file(location):
         raise InputError(f"{location} must end in .parquet or .csv, which chooses the format.")
-    if filesystem.isdir(path):
-        raise InputError(f"{location} is a folder. Give the name of a file.")
-    if not filesystem.exists(path):
+    paths.check_writable(location)
+    if not paths.exists(location):
         return
+    if not paths.is_file(location):
+        raise InputError(f"{location} is a folder. Give the name of a file.")
     if _resolved(location) in {_resolved(url) for source in inputs for url in _files_of(source)}:
         raise InputError(f"{location} is an input of this command. Choose another --out.")
     if not overwrite:
@@ -62,11 +62,10 @@ def table_writer(
     is_csv = str(location).lower().endswith(".csv")
     guarded = {"title", *prose} & set(schema.names) if is_csv else set()
     open_writer = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
-    with paths.replacing(location) as temporary:
-        filesystem, path = paths.locate(temporary)
-        with filesystem.open(path, "wb") as file, open_writer(file, schema) as writer:
+    with claims.replacing(location) as temporary:
+        with paths.opened(temporary, "wb", location) as file, open_writer(file, schema) as writer:
             yield lambda rows: writer.write(_defused(pa.table(rows).cast(schema), guarded))
-    paths.remove_partial_files(location)
+        check_output_file(location, overwrite, columns=schema.names)  # it may have appeared since
 
 
 def write_table(
@@ -87,15 +86,15 @@ def _files_of(source: object) -> list[str]:
 
 
 def _resolved(location: Location) -> str:
-    url = paths.absolute(location)
-    return os.path.realpath(url) if paths.is_local(url) else url
+    """One spelling for a file, whichever account or cache it is reached through."""
+    url = paths.absolute(os.fspath(location).rpartition("::")[2])
+    return os.path.realpath(url) if paths.is_local(url) else re.sub(r"://[^/]*@", "://", url)
 
 
 def _is_ours(location: Location, columns: Sequence[str]) -> bool:
     """Parquet carries our name. A CSV has only our way of quoting, and the columns that are due."""
-    filesystem, path = paths.locate(location)
-    with filesystem.open(path, "rb") as file, suppress(pa.ArrowException):
-        if not path.lower().endswith(".csv"):
+    with paths.opened(location, "rb") as file, suppress(pa.ArrowException):
+        if not str(location).lower().endswith(".csv"):
             return _SIGNATURE.items() <= (pyarrow.parquet.read_schema(file).metadata or {}).items()
         if header := re.fullmatch(r'"(.*)"\n', file.readline().decode(errors="replace")):
             names = header[1].split('","')

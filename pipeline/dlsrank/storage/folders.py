@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from dlsrank.errors import InputError
+from dlsrank.readers.snapshots import RESULTS_RECORD
 from dlsrank.storage import paths
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import is_store, move_store
 from dlsrank.storage.workspace import Workspace, workspace
-
-_RECORD = ".dlsrank.json"
 
 
 class OutputFolder:
@@ -39,18 +38,20 @@ class OutputFolder:
         sources = {name: self.staged(name) for name in sorted(names)}
         if not self.workspace.still_ours():
             raise InputError(f"Another job has taken over {self.url}, so this one wrote nothing.")
-        earlier = set(results_record(self.url)["names"])
+        record = results_record(self.url)
+        earlier = set(record["names"])
         self._write_record(earlier | names, whole=False)
         for name, source in sources.items():
             _replace(source, f"{self.url}/{name}")
         for outdated in earlier - names if only is None else ():
             paths.remove(f"{self.url}/{outdated}")
-        self._write_record(names if only is None else earlier | names, whole=True)
+        kept = set() if only is None else earlier - names
+        self._write_record(kept | names, whole=record["whole"] or not kept)
         self.published = True
 
     def _write_record(self, names: set[str], whole: bool) -> None:
         record = {"command": self.command, "names": sorted(names), "whole": whole}
-        paths.write_bytes(f"{self.url}/{_RECORD}", json.dumps(record).encode())
+        paths.write_bytes(f"{self.url}/{RESULTS_RECORD}", json.dumps(record).encode())
 
 
 @contextmanager
@@ -67,9 +68,9 @@ def output_folder(
     `names` are the results it may write, so that a clash is refused before the work starts. Other
     files in the folder are never touched. `identity` is that of `workspace`.
     """
+    paths.check_writable(location)
     url = paths.absolute(location)
-    filesystem, path = paths.locate(url)
-    if filesystem.isfile(path) or is_store(url):
+    if paths.is_file(url) or is_store(url):
         raise InputError(f"{location} exists and is not a folder of results. Choose another --out.")
     record = results_record(url)
     if record["names"] and record["command"] != command:
@@ -92,8 +93,7 @@ def _replace(source: str, target: str) -> None:
     if is_store(source):
         move_store(source, target)
         return
-    filesystem, path = paths.locate(target)
-    if filesystem.isdir(path):
+    if not paths.is_file(target):
         paths.remove(target)
     paths.move(source, target)
 
@@ -109,12 +109,12 @@ def _check_ours(url: str, names: Iterable[str]) -> None:
 
 def results_record(url: str) -> dict[str, Any]:
     """The `command` that wrote a folder, the `names` of its results, and if they are `whole`."""
-    if not paths.exists(f"{url}/{_RECORD}"):
+    if not paths.exists(paths.join(url, RESULTS_RECORD)):
         return {"command": None, "names": [], "whole": False}
     try:
-        record: dict[str, Any] = json.loads(paths.read_bytes(f"{url}/{_RECORD}"))
+        record: dict[str, Any] = json.loads(paths.read_bytes(paths.join(url, RESULTS_RECORD)))
         # These names are deleted, so none may lead out of the folder.
         record["names"] = sorted(set(record["names"]) & set(paths.children(url)))
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{url}/{_RECORD} is damaged. Choose another --out.") from error
+        raise InputError(f"{url}/{RESULTS_RECORD} is damaged. Choose another --out.") from error
     return record

@@ -7,7 +7,8 @@ and a part's handle carries the CRC-32 of each of its files.
 import json
 import zlib
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import zarr
@@ -18,6 +19,7 @@ from zarr.storage import MemoryStore
 from dlsrank.arrays import Array
 from dlsrank.errors import StoreError
 from dlsrank.storage import paths
+from dlsrank.storage.claims import Lease
 
 METADATA = "zarr.json"
 GROUP_METADATA = {"zarr_format": 3, "node_type": "group"}
@@ -25,11 +27,13 @@ _CODECS = {"bytes", "vlen-utf8", "zstd"}
 _REMEDY = "Restore the store from a copy, or write it again."
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True)
+class Part:
     """A small handle from which any worker can read the arrays."""
 
-    url: str
+    url: str = field(repr=False)  # it may hold a password
     checksums: dict[str, int]
+    lease: Lease | None = field(default=None, repr=False, compare=False)
 
     @property
     def names(self) -> list[str]:
@@ -60,7 +64,7 @@ class Part(NamedTuple):
             self._checked(file)
 
     def _checked(self, file: str) -> bytes:
-        url = f"{self.url}/{file}"
+        url = paths.join(self.url, file)
         try:
             content = paths.read_bytes(url)
         except FileNotFoundError:

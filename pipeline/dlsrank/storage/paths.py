@@ -1,61 +1,64 @@
-"""Paths and fsspec URLs, treated alike."""
+"""Reading, writing and moving files, alike on a disk and at an fsspec URL."""
 
 import errno
 import os
-import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
-
-import fsspec
-import locket
-from fsspec.implementations.local import LocalFileSystem
+from typing import Any
 
 from dlsrank.errors import InputError
+from dlsrank.urls import Location, absolute, guarded, is_local, join, locate, parent
 
-Location: TypeAlias = str | os.PathLike[str]
+__all__ = ["Location", "absolute", "is_local", "join", "locate", "parent"]
+
 LOCK_NAME = ".dlsrank-lock"
-
-
-def locate(location: Location) -> tuple[Any, str]:
-    """The file system that holds a location, and the path within it."""
-    try:
-        # Listings go stale: workers and other jobs write to the same folders.
-        filesystem, path = fsspec.url_to_fs(os.fspath(location), use_listings_cache=False)
-    except (ImportError, ValueError) as error:
-        raise InputError(f"{location} cannot be opened: {error}") from error
-    return filesystem, path.rstrip("/") or "/"
-
-
-def is_local(location: Location) -> bool:
-    return isinstance(locate(location)[0], LocalFileSystem)
-
-
-def absolute(location: Location) -> str:
-    """The same location, spelled so that a worker in another folder finds it."""
-    filesystem, path = locate(location)
-    return path if is_local(location) else str(filesystem.unstrip_protocol(path))
+SHARED_WORK_VARIABLE = "DLSRANK_SHARED_WORK"
 
 
 def exists(location: Location) -> bool:
     filesystem, path = locate(location)
-    return bool(filesystem.exists(path))
+    with guarded(location):
+        return bool(filesystem.exists(path))
+
+
+def is_file(location: Location) -> bool:
+    filesystem, path = locate(location)
+    with guarded(location):
+        return bool(filesystem.isfile(path))
 
 
 def children(location: Location) -> list[str]:
     """The names directly inside a folder; none if it does not exist."""
     filesystem, path = locate(location)
-    if not filesystem.isdir(path):
-        return []
-    entries = (entry.rstrip("/") for entry in filesystem.ls(path, detail=False))
-    return sorted(entry.rpartition("/")[2] for entry in entries if entry != path)
+    with guarded(location), suppress(FileNotFoundError):
+        if filesystem.isdir(path):
+            entries = (entry.rstrip("/") for entry in filesystem.ls(path, detail=False))
+            return sorted(entry.rpartition("/")[2] for entry in entries if entry != path)
+    return []
 
 
 def read_bytes(location: Location) -> bytes:
     filesystem, path = locate(location)
-    return bytes(filesystem.cat_file(path))
+    with guarded(location):
+        return bytes(filesystem.cat_file(path))
+
+
+@contextmanager
+def opened(location: Location, mode: str, known_as: Location | None = None) -> Iterator[Any]:
+    filesystem, path = locate(location)
+    with guarded(known_as or location), filesystem.open(path, mode) as file:
+        yield file
+
+
+def check_writable(location: Location) -> None:
+    """Jobs name what they write by adding to an output's URL, so it must end with its path."""
+    if not join(location, "name").endswith("/name"):
+        raise InputError(
+            f"{location} has a query or lies in an archive, so it can only be read. "
+            "Write to a plain path or URL."
+        )
 
 
 def make_folder(location: Location) -> None:
@@ -64,13 +67,29 @@ def make_folder(location: Location) -> None:
         Path(absolute(location)).mkdir(parents=True, exist_ok=True)
 
 
-def parent(location: Location) -> str:
-    return absolute(location).rpartition("/")[0] or "/"
+def make_private_folder(folder: Path) -> None:
+    """Only its owner can enter. What is made inside follows the umask, ready to be published."""
+    shared = os.environ.get(SHARED_WORK_VARIABLE) == "1"
+    try:
+        folder.mkdir(0o777 if shared else 0o700, parents=True)
+    except FileExistsError:
+        if not shared and (mode := folder.stat().st_mode) & 0o077:
+            folder.chmod(mode & ~0o077)
+
+
+def publish_folder(folder: Path) -> None:
+    """Give a private folder the permissions of an ordinary one."""
+    probe = folder / ".permissions"  # the umask cannot be read without changing it for all threads
+    probe.mkdir()
+    mode = probe.stat().st_mode
+    probe.rmdir()
+    if mode != folder.stat().st_mode:
+        folder.chmod(mode)
 
 
 def remove(location: Location) -> None:
     filesystem, path = locate(location)
-    with suppress(FileNotFoundError):
+    with guarded(location), suppress(FileNotFoundError):
         filesystem.rm(path, recursive=True)
 
 
@@ -80,70 +99,30 @@ def move(source: Location, target: Location) -> None:
     filesystem, path = locate(source)
     if is_local(source):
         Path(path).replace(absolute(target))
-    else:
+        return
+    with guarded(target):
         files, destination = filesystem.find(path), locate(target)[1]
         if not files:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(source))
         for file in files:
             filesystem.cp_file(file, destination + file.removeprefix(path))
-        remove(source)
-
-
-@contextmanager
-def replacing(location: Location) -> Iterator[str]:
-    """Yield a temporary location, whose file takes this one's place if the block succeeds."""
-    folder, _, name = absolute(location).rpartition("/")
-    temporary = f"{folder}/.{name}.{uuid.uuid4().hex[:8]}.partial"
-    make_folder(parent(location))
-    try:
-        yield temporary
-        move(temporary, location)
-    finally:
-        remove(temporary)
-
-
-def remove_partial_files(location: Location) -> None:
-    """Clear what killed attempts at `replacing` this location left beside it."""
-    name = re.escape(absolute(location).rpartition("/")[2])
-    for other in children(parent(location)):
-        if re.fullmatch(rf"\.{name}\.[0-9a-f]{{8}}\.partial", other):
-            remove(f"{parent(location)}/{other}")
+    remove(source)
 
 
 def write_bytes(location: Location, content: bytes) -> None:
     """Write a small file, whole or not at all."""
-    if is_local(location):
-        with replacing(location) as temporary:
-            Path(temporary).write_bytes(content)
-    else:
-        filesystem, path = locate(location)
-        filesystem.pipe_file(path, content)
-
-
-@contextmanager
-def claimed(folder: Location) -> Iterator[bool]:
-    """Keep other jobs out of a folder. Yields whether that holds: object stores have no locks.
-
-    A folder made here is removed again if it ends up empty.
-    """
-    if not is_local(folder):
-        yield False
-        return
-    path = Path(absolute(folder))
-    made = [ancestor for ancestor in (path, *path.parents) if not ancestor.exists()]
-    make_folder(path)
-    lock = locket.lock_file(path / LOCK_NAME, timeout=0)
-    try:
-        lock.acquire()
-    except locket.LockError:
-        raise InputError(
-            f"Another job is writing to {folder}. Wait for it, or choose another --out."
-        ) from None
-    try:
-        yield True
-    finally:
-        (path / LOCK_NAME).unlink(missing_ok=True)
-        lock.release()
-        with suppress(OSError):
-            for ancestor in made:
-                ancestor.rmdir()
+    filesystem, path = locate(location)
+    with guarded(location):
+        if not is_local(location):
+            filesystem.pipe_file(path, content)
+            return
+        target = Path(path)
+        folder = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+        make_private_folder(folder)
+        try:
+            (folder / target.name).write_bytes(content)
+            (folder / target.name).replace(target)
+            folder.rmdir()
+        except BaseException:
+            remove(folder)
+            raise

@@ -2,7 +2,7 @@
 
 Nothing in zarr is atomic across chunks, and object stores cannot rename a folder. So parts are
 written into a new generation beside the old one, and one write of the root's `zarr.json`, which
-holds the manifest, switches to it.
+holds the manifest, switches to it. The old generation stays for those who are still reading it.
 """
 
 import json
@@ -11,24 +11,27 @@ import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from dlsrank.arrays import Array
 from dlsrank.errors import InputError, StoreError
-from dlsrank.storage import paths
+from dlsrank.storage import claims, paths
 from dlsrank.storage.parts import GROUP_METADATA, METADATA, Part, write_part
 from dlsrank.storage.paths import Location
+from dlsrank.urls import guarded, is_web
 
 FORMAT_VERSION = 1
 WORKSPACE_NAME = ".dlsrank-work"
+SCRATCH_PREFIX = ".dlsrank-scratch-"
 _FILE_ENDING = re.compile(r"\.(csv|tsv|txt|dat|json|parquet|xlsx|gz|zip|pkl)$", re.IGNORECASE)
 _GENERATION = re.compile(r"generation-[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
 class Store:
-    url: str
+    url: str = field(repr=False)  # it may hold a password
     kind: str
     generation: str
     attributes: dict[str, Any]
@@ -52,6 +55,18 @@ def is_store(location: Location) -> bool:
 
 
 def open_store(location: Location, kind: str | None = None) -> Store:
+    """The parts stay readable while they are held, even if the store is replaced meanwhile."""
+    url = paths.absolute(location)
+    while True:
+        manifest = _checked_manifest(location, kind)
+        if not paths.is_local(url) or _is_work(url):
+            return _opened(url, manifest)
+        lease = claims.Lease(f"{url}/{manifest['generation']}/{METADATA}")
+        if _current_generation(url) == manifest["generation"]:  # so the lease came in time
+            return _opened(url, manifest, lease)
+
+
+def _checked_manifest(location: Location, kind: str | None) -> dict[str, Any]:
     manifest = _manifest(location)
     if manifest is None:
         if _generations(location):
@@ -72,13 +87,13 @@ def open_store(location: Location, kind: str | None = None) -> Store:
         raise StoreError(f"{location}/{METADATA} is altered. Restore the store, or write it again.")
     if kind is not None and manifest["kind"] != kind:
         raise StoreError(f"{location} is a {manifest['kind']} store, but a {kind} store is needed.")
-    return _opened(paths.absolute(location), manifest)
+    return manifest
 
 
-def _opened(url: str, manifest: dict[str, Any]) -> Store:
+def _opened(url: str, manifest: dict[str, Any], lease: claims.Lease | None = None) -> Store:
     generation = manifest["generation"]
     parts = {
-        name: Part(f"{url}/{generation}/{name}", checksums)
+        name: Part(paths.join(url, f"{generation}/{name}"), checksums, lease)
         for name, checksums in manifest["parts"].items()
     }
     return Store(url, manifest["kind"], generation, manifest["attributes"], parts)
@@ -86,11 +101,11 @@ def _opened(url: str, manifest: dict[str, Any]) -> Store:
 
 def check_replaceable(location: Location, overwrite: bool, kind: str | None = None) -> None:
     """Refuse a location that holds anything but a store of this kind, or one unless `overwrite`."""
-    filesystem, path = paths.locate(location)
-    if _FILE_ENDING.search(path):
+    paths.check_writable(location)
+    if _FILE_ENDING.search(paths.absolute(location)):
         raise InputError(f"{location} is named like a file, but a store is a folder. Rename it.")
     ours = {paths.LOCK_NAME, WORKSPACE_NAME}
-    if not is_store(location) and (filesystem.isfile(path) or set(paths.children(location)) - ours):
+    if not is_store(location) and (paths.is_file(location) or set(paths.children(location)) - ours):
         raise InputError(
             f"{location} exists and is not a dlsrank store, so it is never replaced. "
             "Choose another --out."
@@ -140,6 +155,8 @@ class StoreWriter:
         manifest["checksum"] = _checksum(manifest)
         paths.write_bytes(self.part_url(METADATA), json.dumps(GROUP_METADATA).encode())
         check_replaceable(self.url, self._overwrite, self.kind)
+        if self._alone:
+            paths.publish_folder(Path(self.folder))
         _switch(self.url, manifest, self._alone)
         return open_store(self.url)
 
@@ -156,7 +173,10 @@ def create_store(
     with _claim(location, held) as alone:
         writer = StoreWriter(paths.absolute(location), kind, overwrite, alone)
         try:
-            yield writer
+            if alone:
+                paths.make_private_folder(Path(writer.folder))
+            with guarded(location):
+                yield writer
         finally:
             if _current_generation(location) != writer.generation:
                 paths.remove(writer.folder)
@@ -167,10 +187,8 @@ def move_store(source: Location, target: Location) -> None:
     store, url = open_store(source), paths.absolute(target)
     manifest = _manifest(source)
     assert manifest is not None
-    with paths.claimed(url) as alone:
+    with claims.claimed(url) as alone:
         paths.move(f"{store.url}/{store.generation}", f"{url}/{store.generation}")
-        if not alone:  # another job may have been clearing the source
-            _opened(url, manifest).verify()
         _switch(url, manifest, alone)
     paths.remove(source)
 
@@ -180,26 +198,51 @@ def _claim(location: Location, held: bool) -> Iterator[bool]:
     if held:
         yield paths.is_local(location)
     else:
-        with paths.claimed(location) as alone:
+        with claims.claimed(location) as alone:
             yield alone
 
 
 def _switch(url: str, manifest: dict[str, Any], alone: bool) -> None:
-    replaced = _current_generation(url)
+    current, replaced = manifest["generation"], _current_generation(url)
+    if not alone:
+        _check_present(_opened(url, manifest))
+        if replaced in _generations(url):
+            claims.expire_in(f"{url}/{replaced}", claims.READER_SECONDS)
     root = {**GROUP_METADATA, "attributes": {"dlsrank": manifest}}
     paths.write_bytes(f"{url}/{METADATA}", json.dumps(root).encode())
-    # Without a lock, an unknown generation may be another job's, still being written.
-    for generation in _generations(url):
-        if generation != manifest["generation"] and (alone or generation == replaced):
-            paths.remove(f"{url}/{generation}")
+    for generation in set(_generations(url)) - {current}:
+        folder = f"{url}/{generation}"
+        if _is_work(url) or (alone and claims.revoke(f"{folder}/{METADATA}")):
+            paths.remove(folder)
+        elif not alone:
+            claims.remove_if_expired(folder)
+
+
+def _check_present(store: Store) -> None:
+    """Without a lock, another job may have cleared some of a generation that is to be published."""
+    filesystem, path = paths.locate(f"{store.url}/{store.generation}")
+    with guarded(store.url):
+        present = set(filesystem.find(path))
+    for name, part in store.parts.items():
+        if not present.issuperset(f"{path}/{name}/{file}" for file in part.checksums):
+            part.verify()
+
+
+def _is_work(url: str) -> bool:
+    """Whether a store is one job's own, and so has no other readers."""
+    return f"/{WORKSPACE_NAME}/" in url or f"/{SCRATCH_PREFIX}" in url
 
 
 def _manifest(location: Location) -> dict[str, Any] | None:
-    url = f"{paths.absolute(location)}/{METADATA}"
+    url = paths.join(location, METADATA)
     try:
         root = json.loads(paths.read_bytes(url))
         return dict(root["attributes"]["dlsrank"])
     except (FileNotFoundError, NotADirectoryError, LookupError, TypeError, ValueError):
+        return None
+    except Exception:  # web servers have many ways to say that there is no such file
+        if paths.is_local(url) or paths.exists(url):
+            raise
         return None
 
 
@@ -208,7 +251,8 @@ def _current_generation(location: Location) -> str | None:
 
 
 def _generations(location: Location) -> list[str]:
-    return [name for name in paths.children(location) if _GENERATION.fullmatch(name)]
+    names = [] if is_web(paths.locate(location)[1]) else paths.children(location)
+    return [name for name in names if _GENERATION.fullmatch(name)]
 
 
 def _canonical(value: object) -> str:

@@ -4,10 +4,9 @@ import hashlib
 import json
 import os
 import tempfile
-import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,13 +14,11 @@ from typing import Any, NamedTuple
 from dlsrank import __version__
 from dlsrank.arrays import Array
 from dlsrank.errors import DlsrankError, InputError, RequirementError, StoreError
-from dlsrank.storage import paths
+from dlsrank.storage import claims, paths
 from dlsrank.storage.paths import Location
-from dlsrank.storage.store import WORKSPACE_NAME, Store, create_store, open_store
+from dlsrank.storage.store import SCRATCH_PREFIX, WORKSPACE_NAME, Store, create_store, open_store
 
 SCRATCH_VARIABLE = "DLSRANK_SCRATCH"
-_SCRATCH_PREFIX = ".dlsrank-scratch-"
-_SETTLED_SECONDS = 60  # a new lock file may not be locked yet
 _OWNER = "owner"
 
 
@@ -72,7 +69,9 @@ def workspace(folder: Location, identity: object = None) -> Iterator[Workspace]:
     described = json.dumps([__version__, identity or uuid.uuid4()], sort_keys=True, default=repr)
     name = hashlib.sha256(described.encode()).hexdigest()[:16]
     home = f"{paths.absolute(folder)}/{WORKSPACE_NAME}"
-    with paths.claimed(folder):
+    with claims.claimed(folder) as alone:
+        if alone:
+            paths.make_private_folder(Path(home))
         # Object stores have no locks. There the latest job takes over, and the other sees it here.
         owner = uuid.uuid4().bytes
         paths.write_bytes(f"{home}/{_OWNER}", owner)
@@ -102,25 +101,9 @@ def scratch(beside: Location | None = None) -> Iterator[str]:
     home = paths.absolute(os.environ.get(SCRATCH_VARIABLE, default))
     while paths.is_local(home) and not paths.exists(home):  # a failed job leaves no new folder
         home = paths.parent(home)
-    url = f"{home}/{_SCRATCH_PREFIX}{uuid.uuid4().hex[:12]}"
-    if paths.is_local(url):
-        _remove_abandoned(Path(home))
-        Path(url).mkdir(mode=0o700)  # it holds users' data, in a folder that others share
-    try:
-        with paths.claimed(url):
-            yield url
-    finally:
-        paths.remove(url)
-
-
-def _remove_abandoned(home: Path) -> None:
-    """A killed job cannot clear its scratch space, but it leaves a lock that nobody holds."""
-    for folder in home.glob(f"{_SCRATCH_PREFIX}*"):
-        with suppress(InputError, OSError):
-            settled = time.time() - (folder / paths.LOCK_NAME).stat().st_mtime > _SETTLED_SECONDS
-            if settled and not folder.is_symlink():
-                with paths.claimed(folder):
-                    paths.remove(folder)
+    claims.remove_abandoned(home, SCRATCH_PREFIX)
+    with claims.work_folder(paths.join(home, SCRATCH_PREFIX + uuid.uuid4().hex[:12])) as url:
+        yield url
 
 
 def _holds(url: str, content: bytes) -> bool:

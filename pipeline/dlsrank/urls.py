@@ -1,0 +1,111 @@
+"""Paths and fsspec URLs. A URL's host, credentials, query and chain stay as the user gave them."""
+
+import errno
+import os
+import re
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from dlsrank.errors import DlsrankError, InputError
+from dlsrank.redaction import note_opened, redacted
+
+Location: TypeAlias = str | os.PathLike[str]
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def locate(location: Location) -> tuple[Any, str]:
+    """The file system that holds a location, and the path within it."""
+    url = os.fspath(location)
+    note_opened(url)
+    first, *inner = [link.partition("://")[0] for link in url.split("::")]
+    # Listings go stale: workers and other jobs write to the same folders.
+    options: dict[str, Any] = {"use_listings_cache": False}
+    if first in ("http", "https") and re.fullmatch(r"[!-~]+\?[!-~]+", url):
+        options["encoded"] = True  # a signature covers the URL as it is spelled
+    options |= {name: dict(options) for name in inner if f"::{name}://" in url and name != first}
+    try:
+        with guarded(url):
+            filesystem, path = fsspec.url_to_fs(url, **options)
+    except (ImportError, ValueError) as error:
+        if isinstance(error, ValueError) and redacted(url) != url:  # it may quote half a password
+            raise InputError(
+                f"{url} cannot be opened. Check its protocol and port, and that its password has "
+                "no raw /, ? or #."
+            ) from None
+        raise InputError(f"{url} cannot be opened: {error}") from error
+    return filesystem, path if is_web(path) else path.rstrip("/") or filesystem.root_marker
+
+
+def is_local(location: Location) -> bool:
+    return isinstance(locate(location)[0], LocalFileSystem)
+
+
+def is_web(path: str) -> bool:
+    """Whether a path that `locate` gave is a web address, in which "?" starts the query."""
+    return path.startswith(("http://", "https://"))
+
+
+def without_query(path: str) -> str:
+    return path.partition("?")[0] if is_web(path) else path
+
+
+def absolute(location: Location) -> str:
+    """The same location, spelled so that a worker in another folder finds it."""
+    return "".join(_cut(location))
+
+
+def join(location: Location, name: str) -> str:
+    head, tail = _cut(location)
+    return f"{head}{'' if head.endswith('/') else '/'}{name}{tail}"
+
+
+def parent(location: Location) -> str:
+    head, tail = _cut(location)
+    if locate(location)[1].strip("/"):
+        head = re.sub(r"(?<!:/)/?[^/]*$", "", head, count=1) if "/" in head else head
+    return f"{head}{'/' if head.endswith(':/') or not head else ''}{tail}"
+
+
+@contextmanager
+def guarded(location: Location) -> Iterator[None]:
+    """Let a failure at this location pass with no secret in it, and a full disk with its path."""
+    try:
+        yield
+    except Exception as error:
+        failure = error
+        if isinstance(error, OSError) and error.errno in _NO_ROOM and error.filename is None:
+            error.filename = os.fspath(location)
+        told = "".join(traceback.format_exception(error)) if "://" in str(location) else ""
+        if redacted(told) == told:
+            raise
+        if not isinstance(error, DlsrankError):
+            # Libraries' errors keep their requests, so only the kind and the words are passed on.
+            kinds = (kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+            kind = next(kinds) if isinstance(error, OSError) else OSError
+            failure = kind(redacted(error))
+        raise failure from None
+
+
+def _cut(location: Location) -> tuple[str, str]:
+    """A URL up to the end of its path, and the query and links of a chain that follow."""
+    filesystem, path = locate(location)
+    links = os.fspath(location).split("::")
+    if isinstance(filesystem, LocalFileSystem):
+        return path, ""
+    if len(links) == 1 and links[0].partition("://")[2].strip("/") == path.strip("/"):
+        return filesystem.unstrip_protocol(path), ""  # it names no host, so nothing is lost
+    if is_local(links[-1]):
+        links[-1] = f"file://{absolute(links[-1])}"
+    links = [link if "://" in link else f"{link}://" for link in links]
+    # A cache has no path of its own, and passes on that of the next link.
+    holder = next(i for i, link in enumerate(links) if not (path and link.endswith("://")))
+    place, mark, query = links[holder], "", ""
+    if "?" not in without_query(path):
+        place, mark, query = re.split(r"(\?|$)(?![^/=]*@)", place, maxsplit=1)
+    place = place if place.endswith("://") else place.rstrip("/")
+    return "::".join([*links[:holder], place]), "::".join([mark + query, *links[holder + 1 :]])
