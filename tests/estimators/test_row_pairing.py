@@ -59,9 +59,10 @@ def test_rows_keep_their_own_labels_groups_and_weights(anywhere, seed):
     errors = ranker.predict(truth[FEATURES]) - truth["y"]
     np.testing.assert_allclose(errors, errors.mean(), atol=1e-3)
     assert ranker.score(X, frame["shifted"], frame["group"]) == 1
-    scored = frame.assign(score=ranker.predict(X))[["y", "score"]].compute()
+    scores = ranker.predict(frame if seed % 2 else X)
+    scored = frame.assign(score=scores)[["y", "score"]].compute()
     assert kendalltau(scored["y"], scored["score"]).statistic == pytest.approx(1)
-    assert kendalltau(*dask.compute(frame["y"], ranker.predict(X))).statistic == pytest.approx(1)
+    assert kendalltau(*dask.compute(frame["y"], scores)).statistic == pytest.approx(1)
 
 
 def test_the_other_estimators(anywhere):

@@ -41,6 +41,7 @@ from dlsrank.training.settings import Settings
 from dlsrank.training.staging import stage_table
 
 _SCORING_ROWS = 2**13
+_SCORE = "__score__"
 
 
 class KernelEstimator(BaseEstimator):  # type: ignore[misc]
@@ -61,7 +62,12 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
             return np.concatenate([np.empty(0), *score_blocks(self.model_, blocks)])
         arguments = (dask.delayed(self.model_, traverse=False), type(self).__name__)
         if is_frame(X):
-            return X.map_partitions(_score_frame, *arguments, meta=("score", float))
+            names = self.model_.feature_names
+            X = X[names] if names and set(names) <= set(X.columns) else X
+            # Dask sees which columns a step uses only by those that it returns. If it took X for
+            # unused, it would give the frame's other columns a shuffle of their own.
+            meta = [*X.dtypes.items(), (_SCORE, float)]
+            return X.map_partitions(_with_scores, *arguments, meta=meta)[_SCORE].rename("score")
         whole_rows = as_matrix(X).rechunk({1: -1})
         return whole_rows.map_blocks(_score_block, *arguments, drop_axis=1, meta=np.empty(0))
 
@@ -175,8 +181,8 @@ def _score_block(block: Any, model: Model, estimator: str) -> Floats:
         return np.concatenate([np.empty(0), *map(model.predict, blocks)])
 
 
-def _score_frame(frame: pd.DataFrame, model: Model, estimator: str) -> pd.Series:
-    return pd.Series(_score_block(frame, model, estimator), frame.index, name="score")
+def _with_scores(frame: pd.DataFrame, model: Model, estimator: str) -> pd.DataFrame:
+    return frame.assign(**{_SCORE: _score_block(frame, model, estimator)})
 
 
 def _stored(parameter: object) -> object:
