@@ -113,3 +113,10 @@ def test_a_sites_scale_is_mapped_onto_the_models(results):
     found = model.recommend_from(imdb)
     assert found == model.recommend_from(table({0: 0.5, 1: 2, 2: 4}))
     assert (found.ratings, reasons(found)) == (3, {"2"})
+
+
+@pytest.mark.parametrize("export", [letterboxd({0: 0.5, 4: 2}), table({0: 0.5, 4: 2})])
+def test_dislikes_alone_bring_up_nothing_of_their_kind(results, export):
+    model = Recommender.load(results)
+    found = model.recommend_from(export)
+    assert listed(found) == model.recommend("new", exclude_items=[0, 4]).item.tolist()

@@ -99,18 +99,23 @@ def explained(
 def _on_model_scale(
     model: TrainedModel, export: "Export", rated: dict[int, float], name: str
 ) -> dict[int, float]:
-    """Without the dislikes that would be likes there, as in a model of clicks or of plays."""
+    """Without the dislikes that would act as likes: those that a model of clicks or of plays has
+    no place for, and those with no like to be set against, which would bring up their own kind."""
     low, high = model.scorer.known.scale.ratings[[0, -1]].tolist()
-    given, margin = np.array(list(rated.values())), (high - low) / 4
+    given, middle, margin = np.array(list(rated.values())), (low + high) / 2, (high - low) / 4
     if export.scale:
-        ratings = np.interp(given, export.scale, (low, high))
+        ratings, disliked = (
+            np.interp(given, export.scale, (low, high)),
+            given <= export.highest_dislike,
+        )
     elif margin:
         if ((given < low - margin) | (given > high + margin)).any():
             raise InputError(
                 f"The ratings in {name} run from {given.min():g} to {given.max():g}, and the "
                 f"model's from {low:g} to {high:g}. Put them on the model's scale."
             )
-        return rated
+        # Counts are liked from far under the middle of their range, and none is a dislike.
+        ratings, disliked = given, (given < middle) & (model.least_liked > middle)
     elif export.ratings == {1} and not export.counts:
         raise InputError(
             f"Every rating in {name} is 1, which may be a like or one star, and the model has no "
@@ -118,8 +123,10 @@ def _on_model_scale(
         )
     else:
         say(f"The model has no ratings, so those above {export.highest_dislike:g} count as likes.")
-        ratings = np.full(len(given), high)
-    kept = (given > export.highest_dislike) | ~model.liked(ratings)
+        ratings, disliked = np.full(len(given), high), given <= export.highest_dislike
+    if disliked.all():
+        return {}
+    kept = ~(disliked & model.liked(ratings))
     return {item: value for item, value, keep in zip(rated, ratings, kept, strict=True) if keep}
 
 
