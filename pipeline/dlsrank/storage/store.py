@@ -204,7 +204,7 @@ def _claim(location: Location, held: bool) -> Iterator[bool]:
 
 def _switch(url: str, manifest: dict[str, Any], alone: bool) -> None:
     current, replaced = manifest["generation"], _current_generation(url)
-    if not alone:
+    if not alone and not _is_work(url):
         _check_present(_opened(url, manifest))
         if replaced in _generations(url):
             claims.expire_in(f"{url}/{replaced}", claims.READER_SECONDS)
