@@ -7,10 +7,11 @@ alone, from a matrix in memory.
 """
 
 import argparse
-import json
 import sys
 import tempfile
 import time
+
+import pyarrow.parquet as pq
 
 from harness import dlsrank, measure, print_table
 
@@ -51,7 +52,8 @@ def main():
         if not arguments.csv:
             dlsrank("synth", "ratings", "--rows", arguments.rows, "--out", csv, "--quiet")
         ours = dlsrank("run", csv, "--out", out, "--holdout", 0, "--workers", WORKERS, "--json")
-        user = json.loads(ours.output)["examples"][-1]["user"]
+        lists = pq.ParquetFile(f"{out}/recommendations.parquet")
+        user = next(lists.iter_batches(1))["user"][0].as_py()
         colds = [dlsrank("recommend", out, "--user", user) for _ in range(3)]
         for measured in ours, *colds:
             print(f"{measured.seconds:.1f} s, {measured.peak_gb:.2f} GB", flush=True)

@@ -59,7 +59,7 @@ def test_rows_keep_their_own_labels_groups_and_weights(anywhere, seed):
     errors = ranker.predict(truth[FEATURES]) - truth["y"]
     np.testing.assert_allclose(errors, errors.mean(), atol=1e-3)
     assert ranker.score(X, frame["shifted"], frame["group"]) == 1
-    scores = ranker.predict(frame if seed % 2 else X)
+    scores = ranker.predict([X, frame, frame.drop(columns="y")][seed % 3])
     scored = frame.assign(score=scores)[["y", "score"]].compute()
     assert kendalltau(scored["y"], scored["score"]).statistic == pytest.approx(1)
     assert kendalltau(*dask.compute(frame["y"], scores)).statistic == pytest.approx(1)

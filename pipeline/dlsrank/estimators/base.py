@@ -62,8 +62,6 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
             return np.concatenate([np.empty(0), *score_blocks(self.model_, blocks)])
         arguments = (dask.delayed(self.model_, traverse=False), type(self).__name__)
         if is_frame(X):
-            names = self.model_.feature_names
-            X = X[names] if names and set(names) <= set(X.columns) else X
             # Dask sees which columns a step uses only by those that it returns. If it took X for
             # unused, it would give the frame's other columns a shuffle of their own.
             meta = [*X.dtypes.items(), (_SCORE, float)]

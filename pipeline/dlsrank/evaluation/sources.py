@@ -21,6 +21,7 @@ from dlsrank.readers.names import first_named
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.scores import read_scores
 from dlsrank.readers.tables import Partition, TableReader, open_table, paths_of
+from dlsrank.redaction import redacted
 from dlsrank.storage.store import is_store
 from dlsrank.storage.tables import open_table_store
 
@@ -59,7 +60,7 @@ class ScoredTable(NamedTuple):
         group = reader.column(group, "--group") if group else reader.group
         columns = [reader.column(given, "--score") for given in score]
         columns = columns if columns or scores else [_usual(reader, "score")]
-        names = [", ".join(paths_of(own) or [f"scores {i}"]) for i, own in enumerate(scores, 1)]
+        names = [_name_of(own, f"scores {i}") for i, own in enumerate(scores, 1)]
         if len({*columns, *names}) < len(columns) + len(names):
             raise InputError("The same scores are given twice. Name each column or file once.")
         found = ScoredColumns(reader.name, label, [*columns, *names], group)
@@ -108,6 +109,10 @@ class ScoredTable(NamedTuple):
             )
 
 
+def _name_of(source: Any, unnamed: str) -> str:
+    return redacted(", ".join(paths_of(source) or [unnamed]))
+
+
 def _checked_part(part: Partition, columns: ScoredColumns, start: int) -> Iterator[pa.Table]:
     return checked(part.batches(), columns, start)
 
@@ -126,7 +131,7 @@ def _open_store(location: str) -> TableReader:
     group = (table.attributes.get("group") or "group") if table.grouped else None
     frame = dd.from_map(_frame, table.chunks, args=[(table.feature_names, label, group)])
     reader = open_table(frame)
-    reader.name, reader.label, reader.group = location, label, group
+    reader.name, reader.label, reader.group = redacted(location), label, group
     return reader
 
 

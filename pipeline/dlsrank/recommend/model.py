@@ -52,7 +52,7 @@ class TrainedModel:
     @classmethod
     def open(cls, location: Location) -> Self:
         """Open a model store, or the one in a folder that `run` wrote. Histories load on demand."""
-        inside = f"{paths.absolute(location)}/{MODEL_NAME}"
+        inside = paths.join(location, MODEL_NAME)
         if paths.exists(location) and not is_store(location):
             if not paths.exists(inside):
                 raise InputError(f"{location} holds no model. Give the --out of `dlsrank run`.")
