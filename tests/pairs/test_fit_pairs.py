@@ -82,8 +82,14 @@ def test_naming_the_loser_first_does_not_invert_the_result(tmp_path):
         ("left,right,p,q,r / Ajax,7,9,2,1", {"wins": "q,p,r"}),
     ],
 )
-def test_counts_of_wins_weigh_each_outcome(tmp_path, text, given):
-    assert read(tmp_path, text, True, **given) == [(0, 4, 1, 2), (0, 4, -1, 9), (0, 4, 0, 1)]
+def test_counts_of_wins_are_so_many_games(tmp_path, text, given):
+    games = [(0, 4, outcome, 1) for outcome in [1] * 2 + [-1] * 9 + [0]]
+    assert read(tmp_path, text, True, **given) == games
+
+
+def test_a_large_count_is_a_few_heavy_pairs(tmp_path):
+    pairs = read(tmp_path, "a,b,wins_a,wins_b / Ajax,7,1000000,0", True)
+    assert len(pairs) < 100 and sum(pair[3] for pair in pairs) == 1_000_000
 
 
 def test_one_items_numbers_are_never_taken_for_margins(tmp_path):

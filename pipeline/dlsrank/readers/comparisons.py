@@ -44,6 +44,8 @@ _OUTCOMES = (
 _DRAWS = ("draw", "isdraw", "drawn", "tie", "istie", "tied")
 _WEIGHTS = ("weight", "weights", "sampleweight")
 _COUNTS = ("count", "counts", "frequency", "freq", "times")
+# A count becomes up to this many pairs, since settings are chosen by holding some pairs out.
+_MOST_COPIES = 16
 _TALLY = "(?:n|num)?(?:{})(?:count)?"
 _WINS = _TALLY.format("wins?|won|winner|victories|votes?")
 _LOSSES = _TALLY.format("loss|losses|lost|defeats")
@@ -106,8 +108,10 @@ class Comparisons:
             if not tallied:
                 yield Terms(first, second, outcomes, weights).take(kept)
             for outcome, counts in zip(tallied, outcomes, strict=False):
-                terms = Terms(first, second, np.full(len(first), outcome), weights * counts)
-                yield terms.take(kept[counts[kept] > 0])
+                copies = np.minimum(np.ceil(counts[kept]), _MOST_COPIES).astype(int)
+                games = kept.repeat(copies)
+                shares = weights[games] * counts[games] / copies.repeat(copies)
+                yield Terms(first[games], second[games], np.full(len(games), outcome), shares)
 
     def _places(self, chunk: Chunk, ids: pa.Array) -> Integers:
         def cause(row: int) -> str:
