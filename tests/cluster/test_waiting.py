@@ -1,5 +1,6 @@
 """Workers that pause, leave or join late. They are threads of this process, which start at once."""
 
+import gc
 import os
 import threading
 import time
@@ -69,6 +70,8 @@ def test_a_pause_ends_the_job_only_if_it_lasts(own, caplog):
 
     threading.Thread(target=resume).start()
     assert [part.sum() for part in compute(partitions)] == [2, 2]
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 def test_a_long_task_on_a_paused_worker_is_no_standstill(own):

@@ -50,7 +50,7 @@ def shared(name: str, value: object) -> Delayed:
 
 
 def compute(tasks: Iterable[Delayed]) -> list[Any]:
-    """The tasks' results, in the order given. Inside a task, they are computed in line."""
+    """The results of tasks or Dask collections, in order. Inside a task, they run in line."""
     tasks = list(tasks)
     if (client := active_client()) is not None:
         roster = roster_of(client)

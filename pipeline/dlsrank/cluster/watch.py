@@ -52,8 +52,7 @@ def gather(
             f"out of memory. {_MORE_MEMORY}"
         ) from error
     finally:
-        results.cancel()
-        for future in futures:  # or a traceback that is kept would keep the tasks on the cluster
+        for future in futures:  # this also ends Dask's wait, and drops the tasks that are left
             future.release()
 
 
