@@ -2,6 +2,11 @@
 
 from dlsrank.redaction import redacted
 
+TOO_MANY_DIGITS = (
+    "holds whole numbers above 2^53 that would tie as float64 (subtract a common offset, or "
+    "replace them by their ranks)"
+)
+
 
 class DlsrankError(Exception):
     """A failure whose message names its cause and its remedy."""

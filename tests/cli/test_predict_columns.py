@@ -3,6 +3,7 @@
 from dataclasses import replace
 from decimal import Decimal
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from dlsrank import Ranker
+from dlsrank import Opera, Ranker
 from dlsrank.errors import InputError
 from dlsrank.training.columns import Roles
 from dlsrank.training.jobs import fit_table
@@ -74,6 +75,18 @@ def test_dates_and_day_numbers_are_not_taken_for_each_other(offers):
         ranker = Ranker(**QUICK).fit(trained[["price", "listed"]], trained["label"])
         with pytest.raises(InputError, match="column 'listed'"):
             ranker.predict(given)
+
+
+@pytest.mark.parametrize("estimator", [Ranker, Opera])
+def test_estimators_keep_the_order_of_day_and_month(offers, estimator):
+    X = offers[["price", "listed"]]
+    expected = estimator(bandwidth=2.0).fit(X, offers["label"]).predict(X[:3])
+    spelled = offers.assign(listed=offers["listed"].dt.strftime("%d/%m/%Y"))
+    lazy = dd.from_pandas(spelled, 4)
+    estimator(bandwidth=2.0).fit(lazy[["price", "listed"]], lazy["label"]).save("m")
+    assert_allclose(estimator.load("m").predict(spelled[:3]), expected)
+    with pytest.raises(InputError, match="dates"):
+        estimator.load("m").predict(np.array([[5.0, 45_352]]))
 
 
 def test_a_model_that_took_money_as_text_still_does(offers):

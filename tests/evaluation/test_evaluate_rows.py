@@ -6,8 +6,10 @@ import pytest
 from scipy.stats import ttest_rel
 from sklearn.metrics import ndcg_score
 
+from dlsrank import metrics
 from dlsrank.errors import InputError
 from dlsrank.evaluation.requirements import Requirement, unmet
+from dlsrank.evaluation.tables import evaluate
 from dlsrank.solvers.rows import Rows
 from dlsrank.storage.store import create_store
 from dlsrank.storage.tables import commit_table, write_chunk
@@ -154,3 +156,17 @@ def test_the_usual_label_is_named_and_unused_groups_are_pointed_out(run):
     out = run(qid=[1, 1, 2], rating=[1, 2, 3], score=[1, 2, 3]).out
     assert "Label: rating." in out
     assert "within each 'qid', pass it as --group" in out
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "memory"])
+def test_whole_numbers_that_float64_would_tie_are_refused(tmp_path, form):
+    def misranking(labels):
+        frame = pd.DataFrame({"label": labels, "score": [3, 1, 2]})
+        if form == "memory":
+            return metrics.misranking_risk(frame["label"], frame["score"])
+        getattr(frame, f"to_{form}")(file := tmp_path / f"rows.{form}", index=False)
+        return evaluate(file)["misranking"]
+
+    with pytest.raises(InputError, match="subtract a common offset"):
+        misranking(2**60 + np.arange(3))
+    assert misranking(np.arange(3)) == misranking(2**60 * np.arange(3)) == pytest.approx(2 / 3)

@@ -34,7 +34,8 @@ from dlsrank.solvers.rows import Rows
 from dlsrank.storage.paths import Location
 from dlsrank.storage.tables import Table
 from dlsrank.storage.workspace import scratch
-from dlsrank.training.columns import Columns, Roles, choose_columns
+from dlsrank.training.columns import Columns, Roles, choose_columns, read_features
+from dlsrank.training.jobs import dates_in
 from dlsrank.training.model import Model, load_model, save_model
 from dlsrank.training.predicting import model_columns, score_blocks
 from dlsrank.training.settings import Settings
@@ -49,6 +50,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
 
     model_: Model
     random_state: Any
+    _dates: dict[str, str] | None = None  # which features are dates, and how they are read
 
     def predict(self, X: Any) -> Any:
         """A score for each row; higher ranks first.
@@ -114,7 +116,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         if y is None:
             name = type(self).__name__
             raise InputError(f"{name} requires y to be passed, but the target y is None.")
-        columns, features = feature_reader(X, ids)
+        columns, features, self._dates = feature_reader(X, ids)
         given = {"X": X, "y": y, "groups": groups, "sample_weight": weights}
         with (
             read_together(given, partial(labelled, features), keep_order) as rows,
@@ -123,6 +125,9 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
             yield table
 
     def _adopt(self, model: Model) -> Self:
+        self._dates = model.details.get("dates", self._dates)
+        if self._dates is not None:
+            model = replace(model, details=model.details | {"dates": self._dates})
         self.model_, self.history_ = model, pd.DataFrame(model.history)
         self.converged_, self.n_features_in_ = model.converged, model.details["width"]
         for name in ("method", "kernel", "regularization", "machines", "rounds", "centers"):
@@ -136,17 +141,19 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         return self
 
 
-def feature_reader(X: Any, ids: tuple[str, ...]) -> tuple[Columns, FeatureReader]:
-    """Which columns of X to train on, and how to read them."""
+def feature_reader(X: Any, ids: tuple[str, ...]) -> tuple[Columns, FeatureReader, dict[str, str]]:
+    """Which columns of X to train on, how to read them, and which are dates."""
     if not is_frame(X):
         if is_lazy(X):
             as_matrix(X)
-        return Columns([], []), matrix_blocks
-    columns = choose_columns(open_frame(X), Roles(ids=ids))
+        return Columns([], []), matrix_blocks, {}
+    reader = open_frame(X)
+    columns = choose_columns(reader, Roles(ids=ids))
+    dates = dates_in(reader, columns)
     if columns.id_like:
         names = ", ".join(columns.id_like)
         warnings.warn(f"Left out, since they look like ids: {names}", stacklevel=5)
-    return columns, partial(frame_blocks, columns)
+    return columns, partial(frame_blocks, columns, dates), dates
 
 
 @contextmanager
@@ -159,12 +166,13 @@ def staged(X: Any, rows: Iterable[Rows], columns: Columns) -> Iterator[Table]:
 def feature_blocks(model: Model, estimator: str, X: Any) -> Iterator[Floats]:
     """The model's features of an X in memory."""
     if is_frame(X) and model.feature_names:
-        for features in frame_blocks(model_columns(model, open_frame(X)), X):
+        reader = open_frame(X)
+        for features, _ in read_features(reader, model_columns(model, reader)):
             yield from np.split(features, range(_SCORING_ROWS, len(features), _SCORING_ROWS))
         return
     matrix, width = as_matrix(X), model.details["width"]
-    if model.categorical:
-        raise InputError("The model has text columns, so X must be a dataframe that names them.")
+    if model.categorical or model.details.get("dates"):
+        raise InputError("The model has text or dates, so X must be a dataframe that names them.")
     if matrix.shape[1] != width:
         raise InputError(
             f"X has {matrix.shape[1]} features, but {estimator} is expecting {width} features "

@@ -42,8 +42,10 @@ def open_frame(frame: Any) -> TableReader:
     return open_table(frame.reset_index(drop=True) if hasattr(frame, "reset_index") else frame)
 
 
-def frame_blocks(columns: Columns, frame: Any) -> Iterator[Floats]:
-    return (features for features, _ in read_features(open_frame(frame), columns))
+def frame_blocks(columns: Columns, dates: dict[str, str], frame: Any) -> Iterator[Floats]:
+    reader = open_frame(frame)
+    reader.trained_form = lambda name, _, form: dates.get(name, form)  # alike in all partitions
+    return (features for features, _ in read_features(reader, columns))
 
 
 def as_matrix(data: Any) -> Any:

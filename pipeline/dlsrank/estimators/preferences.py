@@ -18,6 +18,7 @@ from dlsrank.estimators.inputs import FeatureReader, as_numbers, is_frame, open_
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
 from dlsrank.readers.comparisons import Comparisons, PairColumns
+from dlsrank.readers.outcomes import signed_outcomes
 from dlsrank.readers.tables import paths_of
 from dlsrank.solvers.losses import Terms
 from dlsrank.solvers.rows import Rows
@@ -92,7 +93,7 @@ class PreferenceRanker(KernelEstimator):
 
         `pairs` is an array (P, 2) of positions in X. Then `y` and `sample_weight` have a value
         for each pair: `y` is above 0 if the first won, below if the second did, and 0 for a draw.
-        But a `y` of nothing but 1, 0.5 and 0 is a win, a draw and a loss. With no `y`, the first
+        But a `y` that lies from 0 to 1 is the first's share of the win. With no `y`, the first
         won. `pairs` may also be a dataframe or a file of ids, read as `dlsrank fit --pairs` does.
         """
         settings, budget = self._settings(), self._budget()
@@ -104,7 +105,7 @@ class PreferenceRanker(KernelEstimator):
             raise InputError(
                 "groups limit the pairs that labels imply. With pairs, leave them out."
             )
-        columns, features = feature_reader(X, ids)
+        columns, features, self._dates = feature_reader(X, ids)
         known: list[pa.Array] = []
 
         def unlabelled(blocks: Iterable[_Items]) -> Iterator[Rows]:
@@ -253,11 +254,7 @@ def _listed_terms(positions: Integers, y: Any, weights: Any) -> Terms:
     outcomes, amounts = _per_pair(y, "y", count), _per_pair(weights, "sample_weight", count)
     if (amounts < 0).any():
         raise InputError("sample_weight must not be negative.")
-    # Zeros alone are draws, unless they are booleans.
-    are_shares = np.isin(outcomes, (0, 0.5, 1)).all() and np.isin((0, 1), outcomes).all()
-    if are_shares or (not outcomes.any() and np.asarray(y).dtype == bool):
-        outcomes = 2 * outcomes - 1
-    return Terms(positions[0], positions[1], outcomes, amounts)
+    return Terms(positions[0], positions[1], signed_outcomes(outcomes), amounts)
 
 
 def _per_pair(values: Any, name: str, count: int) -> Floats:

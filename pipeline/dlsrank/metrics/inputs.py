@@ -6,7 +6,7 @@ import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.compiled import compiled
-from dlsrank.errors import InputError
+from dlsrank.errors import TOO_MANY_DIGITS, InputError
 
 
 class Groups(NamedTuple):
@@ -82,15 +82,20 @@ def _refuse(bad: Array, name: str, cause: str) -> None:
 def as_numbers(values: Any, name: str) -> Floats:
     column = as_column(values, name)
     try:
-        return np.ascontiguousarray(column, dtype=np.float64)
+        given = np.asarray(column)
+        numbers = np.ascontiguousarray(column, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must all be numbers: {error}.") from error
+    may_merge = given.dtype.kind in "iumM" and np.abs(numbers).max(initial=0) >= 2**53
+    if may_merge and len(np.unique(numbers)) < len(np.unique(given)):
+        raise InputError(f"The column of {name} {TOO_MANY_DIGITS}.")
+    return numbers
 
 
 def as_column(values: Any, name: str) -> Any:
     if hasattr(values, "__dask_graph__"):  # computed one by one, columns may not line up
         raise InputError(
-            f"{name} are a Dask collection, and this function takes data in memory. Compute the "
+            f"The {name} are a Dask collection, and this function takes data in memory. Compute the "
             "whole dataframe first, and pass its columns."
         )
     shape = np.shape(values)

@@ -84,7 +84,5 @@ def estimate(values: Any) -> Estimate:
 
 def paired_test(values: Any, baseline: Any) -> Difference:
     """The mean of `values - baseline` over the groups that have both, and its p-value."""
-    others: Any = (
-        baseline if np.isscalar(baseline) else as_numbers(baseline, "The baseline's values")
-    )
-    return Moments.of(as_numbers(values, "The values") - others).difference()
+    others: Any = baseline if np.isscalar(baseline) else as_numbers(baseline, "baseline values")
+    return Moments.of(as_numbers(values, "values") - others).difference()

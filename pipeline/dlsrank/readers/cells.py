@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Booleans
-from dlsrank.errors import InputError
+from dlsrank.errors import TOO_MANY_DIGITS, InputError
 from dlsrank.readers.chunks import Chunk, shown
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n", "?")
@@ -73,6 +73,15 @@ def numbers(chunk: Chunk, cells: pa.Array, column: str, decimal: str | None) -> 
 
     chunk.flag(faulty, cause)
     return values
+
+
+def flag_merged_integers(chunk: Chunk, cells: pa.Array, values: pa.Array, column: str) -> None:
+    """Flag whole numbers that differ in `cells`, and are too long to differ in `values`."""
+    lowest, highest = (end or 0 for end in pc.min_max(values).as_py().values())
+    if max(-lowest, highest) >= 2**53 and not pa.types.is_floating(cells.type):
+        large = matches(cells.cast(pa.string()), r"^-?\d{16,}$")
+        if len(values.filter(large).unique()) < len(cells.filter(large).unique()):
+            chunk.flag(large, lambda _: f"column {shown(column)} {TOO_MANY_DIGITS}")
 
 
 def parse_numbers(

@@ -31,7 +31,7 @@ _PACKED_ENDING = re.compile(r"\.(gz|bz2|xz|zst)$", re.IGNORECASE)
 _NOT_DATA = re.compile(
     r"(^|/)(?!\./)([_.]|~\$)[^/=]*(/|$)"  # hidden, or a writer's marker such as _SUCCESS
     r"|(^|/)(readme|licen[cs]e|checksums?)[^/]*$"
-    r"|\.(md|html?|pdf|json|ya?ml|sh|pl|py|md5|crc|query|bak|tmp|inprogress|_copying_)$",
+    r"|\.(md|html?|pdf|json|ya?ml|sh|pl|py|md5|crc|query|group|weight|bak|tmp|inprogress|_copying_)$",
     re.IGNORECASE,
 )
 _CHECKED_BYTES = 2**20

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dlsrank.errors import InputError
 from dlsrank.readers import svmlight
-from dlsrank.readers.cells import numbers, texts
+from dlsrank.readers.cells import flag_merged_integers, numbers, texts
 from dlsrank.readers.chunks import BadRows, Chunk, Part, shown
 from dlsrank.readers.columnar import FramePart, ParquetPart
 from dlsrank.readers.delimited import DelimitedPart
@@ -91,7 +91,10 @@ class Selection(NamedTuple):
             return dates(chunk, cells, name, form)
         if is_dated(cells.type):  # to be refused, as dates among numbers are in a text file
             cells = cells.cast(pa.string())
-        return numbers(chunk, cells, name, self.decimal)
+        values = numbers(chunk, cells, name, self.decimal)
+        if name in self.required:  # labels, scores and ranks, in which a false tie would count
+            flag_merged_integers(chunk, cells, values, name)
+        return values
 
     def _carried(self, chunk: Chunk, cells: pa.Array, name: str) -> pa.Array:
         if (kind := self.types.get(name)) is None:

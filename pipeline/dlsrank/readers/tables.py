@@ -1,6 +1,7 @@
 """One reader for a table in any format, in one file or many."""
 
 import os
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -108,7 +109,9 @@ class TableReader:
         if not self.files:
             from dask.base import tokenize
 
-            return fingerprint([], (tokenize(self._frame), settings))
+            # A Dask dataframe's token does not show whether the files behind it have changed.
+            is_lazy = hasattr(self._frame, "to_delayed")
+            return fingerprint([], (uuid.uuid4() if is_lazy else tokenize(self._frame), settings))
         sides = [s for file in self.files if self._has_sides for s in side_files(file).values()]
         return fingerprint([*self.files, *sides], settings)
 

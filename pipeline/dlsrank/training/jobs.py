@@ -31,8 +31,9 @@ class TableSource:
             if self.columns.id_like:
                 say(f"Left out, since they look like ids: {', '.join(self.columns.id_like)}")
         else:
+            # Its fingerprint comes first, so that a store replaced meanwhile is never resumed.
             self.fingerprint = open_store(self.store, "table").fingerprint
-            table = open_table_store(self.store)
+            self._stored = table = open_table_store(self.store)
             other_role = {roles.label, roles.group} & set(table.feature_names)
             unmet = roles.weight or (roles.group and not table.grouped)
             if roles.features or roles.ids or other_role or unmet:
@@ -43,7 +44,7 @@ class TableSource:
 
     def table(self, work: Workspace) -> Table:
         if self.reader is None or self.columns is None:
-            return open_table_store(self.store or "")
+            return self._stored
         if work.finished("table"):
             say("Resuming with the table that was read before.")
             return open_table_store(work.url("table"))
