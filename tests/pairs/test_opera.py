@@ -7,6 +7,8 @@ from scipy.spatial.distance import cdist
 from dlsrank import Opera
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.kernels import Gaussian, PairKernel
+from dlsrank.training.columns import Columns
+from dlsrank.training.streaming import check_first_batch
 
 random = np.random.default_rng(0)
 X, NEW = random.normal(size=(8000, 3)), random.normal(size=(300, 3))
@@ -106,3 +108,25 @@ def test_dataframes_with_text_and_gaps():
     frame.loc[::9, "size"], labels = np.nan, 1.0 * (X[:700, 1] > 0)
     model = Opera(centers=40).partial_fit(frame[:50], labels[:50])
     assert model.partial_fit(frame[50:][["kind", "size"]], labels[50:]).score(frame, labels) > 0.99
+
+
+@pytest.mark.parametrize(("usual", "later"), [(0.0, 1.0), (np.nan, 1.0), (0.0, np.nan), ("a", "b")])
+def test_a_column_that_first_varies_late_is_refused_by_name(usual, later, tmp_path):
+    frame = pd.DataFrame({"size": X[:700, 0], "sale": [usual] * 650 + [later] * 50})
+    Opera(centers=20).fit(frame[:600], Y[:600]).save(tmp_path / "model")
+    with pytest.raises(InputError, match="Row 651 of the stream: feature sale varies"):
+        Opera.load(tmp_path / "model").partial_fit(frame[600:], Y[600:700])
+    assert Opera(centers=20).fit(frame[::-1], Y[:700]).n_samples_seen_ == 700
+
+
+def test_new_texts_are_refused_once_they_are_most_of_the_stream():
+    frame = pd.DataFrame({"size": X[:1100, 0], "shop": ["a", "b"] * 250 + ["c"] * 600})
+    model = Opera(centers=20).fit(frame[:900], Y[:900])
+    with pytest.raises(InputError, match="Row 1,001 of the stream: feature shop"):
+        model.partial_fit(frame[900:], Y[900:1100])
+
+
+def test_a_short_first_batch_cannot_decide_what_is_an_id():
+    check_first_batch(Columns(["size"], [], id_like=["row_id"]), 100)
+    with pytest.raises(InputError, match="whether city is an id"):
+        check_first_batch(Columns(["size"], [], id_like=["city"]), 100)

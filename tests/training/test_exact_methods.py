@@ -130,7 +130,7 @@ def test_the_distributed_methods_never_hold_the_kernel_matrix():
     [
         ({"method": "dlsrank-c", "machines": 60}, 50, "60 machines"),
         ({"method": "dlsrank", "centers": 10}, 50, "exact basis"),
-        ({"method": "lsrank"}, 1_000_000, "8,000 GB.*dlsrank-cg"),
+        ({"method": "lsrank"}, 1_000_000, "10,000.. GB.*dlsrank-cg"),
         ({"centers": 640_000}, 1_000_000, "640,000 centers would need"),
         ({"regularization": 0}, 50, "regularization must be"),
         ({"method": "newton"}, 50, "'dlsrank-cg'"),

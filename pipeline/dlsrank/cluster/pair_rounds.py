@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
+from dlsrank.cluster.memory import fits_a_worker
 from dlsrank.cluster.rounds import Meter, bundled
-from dlsrank.cluster.tasks import compute, hold, shared, task
+from dlsrank.cluster.tasks import compute, hold, shared, stream, task
 from dlsrank.kernels import Basis
 from dlsrank.solvers.losses import Loss, Sweep, Terms, join_terms
 from dlsrank.solvers.risk import summed_gram
 from dlsrank.solvers.rows import Rows
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.storage.shards import Shard
-from dlsrank.storage.tables import Chunk, Table
+from dlsrank.storage.tables import Chunk, Table, chunk_rows
 
 Encode = Callable[[Floats], Floats]
 
@@ -33,11 +34,12 @@ class ItemMachines:
         self, table: Table, encode: Encode, whitening: Whitening, count: int, meter: Meter
     ) -> None:
         self._table, self._encode, self._whitening, self._meter = table, encode, whitening, meter
+        width = whitening.basis.centers.shape[1]  # which texts can make far more than the table's
         bundles = bundled(_cut(table.chunks, count), count)
         self._edges = np.cumsum([0, *(sum(chunk.size for chunk in bundle) for bundle in bundles)])
         self._machines: list[Any] = bundles
-        if 8 * table.size * table.width <= _KEPT_BYTES:
-            self._machines = hold(task("read items", _kept, bundle, encode) for bundle in bundles)
+        if (size := 8 * table.size * width) <= _KEPT_BYTES and fits_a_worker(2 * size):
+            self._machines = hold(task("read items", _kept, b, encode, width) for b in bundles)
         self._basis = hold([shared("share centres", whitening.basis)])[0]
         self.count, self.patience = len(bundles), len(whitening) ** 2 / (10 * table.size)
 
@@ -51,10 +53,12 @@ class ItemMachines:
 
     def gram(self, terms: Terms) -> Floats:
         items, terms = terms.compact()
-        points, whitening = self._encode(features_at(self._table, items)), self._whitening
-        return summed_gram(
-            terms, len(whitening), lambda at: whitening.basis.matrix(points[at]), whitening.whiten
-        )
+        features, whitening = features_at(self._table, items), self._whitening
+
+        def rows_at(places: Integers) -> Floats:
+            return whitening.basis.matrix(self._encode(features[places]))
+
+        return summed_gram(terms, len(whitening), rows_at, whitening.whiten)
 
     def _ask(self, name: str, function: Callable[..., Floats], sent: list[Floats]) -> list[Any]:
         calls = [
@@ -101,7 +105,8 @@ def features_at(table: Table, items: Integers) -> Floats:
     calls = list(zip(table.chunks, wanted, edges, strict=False))
     if isinstance(table.chunks[0].source, Rows):
         return np.concatenate([_take(*call) for call in calls])
-    return np.concatenate(compute(task("gather items", _take, *call) for call in calls))
+    run = stream if len(items) > chunk_rows(table.width) else compute
+    return np.concatenate(list(run(task("gather items", _take, *call) for call in calls)))
 
 
 def _take(chunk: Chunk, items: Integers, start: int) -> Floats:
@@ -122,21 +127,27 @@ def _cut(chunks: Sequence[Chunk], count: int) -> list[Chunk]:
     return [Chunk.of(rows) for chunk in chunks for rows in chunk.load().cut(pieces)]
 
 
-def _points(machine: Sequence[Chunk | Floats], encode: Encode) -> Iterator[Floats]:
-    return (encode(part.load().features) if isinstance(part, Chunk) else part for part in machine)
+def _points(machine: Sequence[Chunk | Floats], encode: Encode, width: int) -> Iterator[Floats]:
+    for part in machine:
+        if isinstance(part, Chunk):
+            features, step = part.load().features, chunk_rows(width)
+            yield from (encode(features[at : at + step]) for at in range(0, part.size, step))
+        else:
+            yield part
 
 
-def _kept(machine: list[Chunk], encode: Encode) -> list[Floats]:
-    return list(_points(machine, encode))
+def _kept(machine: list[Chunk], encode: Encode, width: int) -> list[Floats]:
+    return list(_points(machine, encode, width))
 
 
 def _scores(machine: list[Chunk], encode: Encode, basis: Basis, coefficients: Floats) -> Floats:
-    return np.concatenate([basis.apply(block, coefficients) for block in _points(machine, encode)])
+    blocks = _points(machine, encode, basis.centers.shape[1])
+    return np.concatenate([basis.apply(block, coefficients) for block in blocks])
 
 
 def _pull(machine: list[Chunk], encode: Encode, basis: Basis, values: Floats) -> Floats:
     total = np.zeros(len(basis))
-    for block in _points(machine, encode):
+    for block in _points(machine, encode, basis.centers.shape[1]):
         total += basis.apply_transposed(block, values[: len(block)])
         values = values[len(block) :]
     return total

@@ -17,6 +17,7 @@ class Rows(NamedTuple):
     labels: Floats
     groups: Integers | None = None
     weights: Floats | None = None
+    turns: Floats | None = None  # a sample numbers its rare rows from 1; the others have infinity
 
     @property
     def size(self) -> int:
@@ -28,9 +29,7 @@ class Rows(NamedTuple):
         return Centering(group_edges(self.groups, self.size), np.array(weights, np.float64))
 
     def take(self, index: Array | slice) -> "Rows":
-        groups = None if self.groups is None else self.groups[index]
-        weights = None if self.weights is None else self.weights[index]
-        return Rows(self.features[index], self.labels[index], groups, weights)
+        return Rows._make(None if values is None else values[index] for values in self)
 
     def cut(self, pieces: int) -> list["Rows"]:
         """About equal runs of whole groups; fewer than `pieces` if the groups are too few."""
@@ -47,11 +46,11 @@ class Rows(NamedTuple):
 
 
 def join_rows(pieces: Sequence[Rows]) -> Rows:
-    features, labels, groups, weights = (
+    features, labels, *others = (
         None if parts[0] is None else np.concatenate(parts) for parts in zip(*pieces, strict=True)
     )
     assert features is not None and labels is not None
-    return Rows(features, labels, groups, weights)
+    return Rows(features, labels, *others)
 
 
 def group_edges(groups: Integers | None, size: int) -> Integers:

@@ -76,6 +76,11 @@ class Table:
         return self.chunks[0].width
 
     @property
+    def nbytes(self) -> int:
+        """Of the features, as float64."""
+        return 8 * self.size * self.width
+
+    @property
     def grouped(self) -> bool:
         return self.chunks[0].grouped
 

@@ -14,9 +14,11 @@ from dlsrank.errors import InputError
 from dlsrank.readers.names import same_column
 from dlsrank.readers.tables import TableReader
 from dlsrank.solvers.rows import Rows
-from dlsrank.training.preprocessing import MOST_CATEGORIES
+from dlsrank.training.census import Tally
 
 MOST_FEATURES = 20_000
+_ROWS_TO_JUDGE = 10_000
+_FEW_REPEATS = 3
 ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|docid|qid|user|item|index)|.*[a-z](Id|ID)")
 
 
@@ -46,7 +48,7 @@ class Columns:
 def choose_columns(reader: TableReader, roles: Roles) -> Columns:
     label = reader.column(roles.label, "--label") if roles.label else reader.label
     group = reader.column(roles.group, "--group") if roles.group else reader.group
-    weight = reader.column(roles.weight, "--weight") if roles.weight else None
+    weight = reader.column(roles.weight, "--weight") if roles.weight else reader.weight
     taken = {
         label,
         group,
@@ -60,11 +62,15 @@ def choose_columns(reader: TableReader, roles: Roles) -> Columns:
     id_like: list[str] = []
     if not features:
         candidates = [name for name in reader.columns if name not in taken]
-        id_like = _id_like(reader, candidates)
+        found = _id_like(reader, [name for name in candidates if not reader.is_index(name)])
+        id_like = [name for name in candidates if name in found or reader.is_index(name)]
         features = [name for name in candidates if name not in id_like]
     if not features:
         ids = f" These look like ids: {', '.join(id_like)}." if id_like else ""
-        raise InputError(f"{reader.name} has no feature columns.{ids} Name some with --feature.")
+        raise InputError(
+            f"{reader.name} has no feature columns.{ids} Name some with --feature, "
+            "or in Python make 0/1 columns of them with pandas.get_dummies."
+        )
     check_dense_width(len(features), reader.name)
     numeric = set(reader.numeric)
     categorical = [index for index, name in enumerate(features) if name not in numeric]
@@ -175,21 +181,29 @@ def _category_keys(texts: pa.Array) -> Array:
     return text_keys(pc.replace_substring_regex(plain, r"^(-?\d+)\.0$", r"\1")) >> 32
 
 
-def _id_like(reader: TableReader, names: list[str]) -> list[str]:
-    """Texts that hardly repeat, and numbers that hardly repeat and are named like ids."""
+def _id_like(reader: TableReader, names: list[str]) -> set[str]:
+    """Texts that hardly repeat, and columns named like ids whose values are very many.
+
+    The first rows are trusted only where they agree with the name. Otherwise all are counted.
+    """
     numeric = set(reader.numeric)
     suspects = [name for name in names if name not in numeric or ID_NAME.fullmatch(name)]
-    head = next(reader.batches(text=suspects), None) if suspects else None
-    if head is None:
-        return []
-    return [
-        name
-        for name, cells in zip(suspects, head.columns, strict=True)
-        if reader.is_index(name) or _hardly_repeats(cells.drop_null())
-    ]
+    tallies: dict[str, Tally] = {}
+    doubtful, rows = set(suspects), 0
+    for batch in reader.batches(text=suspects) if suspects else ():
+        for name, cells in zip(suspects, batch.columns, strict=True):
+            if name in doubtful:
+                tally = Tally.of(text_keys(cells.drop_null()) >> 32)
+                tallies[name] = tallies[name].plus(tally) if rows else tally
+        if (rows := rows + len(batch)) >= _ROWS_TO_JUDGE:
+            doubtful = {n for n in doubtful if _is_id(n, tallies[n]) != bool(ID_NAME.fullmatch(n))}
+            if not doubtful:
+                break
+    return {name for name, tally in tallies.items() if _is_id(name, tally)}
 
 
-def _hardly_repeats(cells: pa.Array) -> bool:
-    counts = np.sort(pc.value_counts(cells).field("counts").to_numpy())
-    nearly_unique = len(counts) > max(0.9 * len(cells), 2)
-    return bool(nearly_unique or counts[-MOST_CATEGORIES:].sum() < len(cells) / 2)
+def _is_id(name: str, tally: Tally) -> bool:
+    if tally.distinct > max(0.9 * tally.total, 2):
+        return True
+    hardly_repeats = tally.total < _FEW_REPEATS * tally.distinct
+    return tally.scattered and (hardly_repeats or bool(ID_NAME.fullmatch(name)))

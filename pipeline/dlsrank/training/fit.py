@@ -10,10 +10,12 @@ from dlsrank.kernels import make_kernel
 from dlsrank.storage.tables import Table
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
+from dlsrank.training.census import Census
 from dlsrank.training.history import History
 from dlsrank.training.methods import Assignment, solve_exact, solve_nystrom, steadied
 from dlsrank.training.model import Model
 from dlsrank.training.preprocessing import Preparation, learn_preprocessing, learn_targets
+from dlsrank.training.rarity import thinned
 from dlsrank.training.sampling import Sample, draw_sample
 from dlsrank.training.search import MOST_CENTERS, SEARCH_ROWS, Choice, choose
 from dlsrank.training.settings import AUTO, Settings
@@ -46,17 +48,25 @@ def fit_model(table: Table, settings: Settings, workspace: Workspace | None = No
     )
 
 
-def settle(table: Table, asked: Settings, workspace: Workspace | None = None) -> Assignment:
-    """Learn the preprocessing, and choose the kernel, the regularization and the centres."""
+def settle(
+    table: Table, asked: Settings, workspace: Workspace | None = None, census: Census | None = None
+) -> Assignment:
+    """Learn the preprocessing, and choose the kernel, the regularization and the centres.
+
+    A table that stands in for a larger one comes with that one's `census`.
+    """
     settings = plan.plan(table, asked)
     with stage("Choosing settings"):
         sample = draw_sample(table, plan.sample_rows(table, settings, table.width), settings.seed)
-        scale = settings.scale == AUTO
-        preprocessing = learn_preprocessing(sample.rows.features, table.categorical, scale)
+        scale, census = settings.scale == AUTO, census or sample.census
+        preprocessing = learn_preprocessing(sample.rows.features, census, scale)
+        if preprocessing.width > table.width:
+            plan.plan(table, asked, preprocessing.width)
+        plan.check_centers(census, settings)
         preparation = Preparation(preprocessing, learn_targets(sample.rows, sample.extremes, scale))
         room = plan.sample_rows(table, settings, preprocessing.width)
         if preprocessing.width > table.width and sample.rows.size > room:
-            sample = sample._replace(rows=sample.rows.take(slice(room)), complete=False)
+            sample = sample._replace(rows=thinned(sample.rows, room), complete=False)
         sample = sample._replace(rows=preparation(sample.rows))
         choice = _choice(sample, settings, workspace)
     if choice.metric.size:
@@ -66,6 +76,8 @@ def settle(table: Table, asked: Settings, workspace: Workspace | None = None) ->
     centers = settings.centers
     if centers == AUTO:  # a table far larger than its sample can use more than the sample could
         centers = min(choice.centers * (2 if table.size > 2 * SEARCH_ROWS else 1), MOST_CENTERS)
+        centers = max(centers, 2 * census.most_texts)
+        plan.plan(table, replace(settings, centers=centers), preprocessing.width)
     settings = replace(
         settings,
         kernel=choice.kernel,
@@ -81,7 +93,7 @@ def _choice(sample: Sample, settings: Settings, workspace: Workspace | None) -> 
         say("Resuming with the settings that were chosen before.")
         kernel, penalty, centers = saved.attributes["choice"]
         return Choice(make_kernel(**kernel), penalty, centers, saved.arrays["metric"])
-    choice = choose(sample.rows, sample.table_total, settings, plan.most_centers(settings))
+    choice = choose(sample, settings, plan.most_centers(settings))
     if workspace:
         described = [choice.kernel.describe(), choice.penalty, choice.centers]
         workspace.save("choice", {"choice": described}, {"metric": choice.metric})

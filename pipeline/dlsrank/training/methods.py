@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from dlsrank.arrays import Floats
 from dlsrank.cluster.exact_rounds import ExactMachines
+from dlsrank.cluster.memory import fits_a_worker
 from dlsrank.cluster.nystrom_rounds import StreamingMachines
 from dlsrank.cluster.rounds import Meter
-from dlsrank.cluster.tasks import compute, in_line, task
+from dlsrank.cluster.tasks import in_line, stream, task
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.kernels import Kernel
 from dlsrank.solvers import exact
@@ -23,6 +24,7 @@ from dlsrank.storage.tables import Chunk, Table
 from dlsrank.training.history import History
 from dlsrank.training.plan import preconditioner_rows
 from dlsrank.training.preprocessing import Preparation
+from dlsrank.training.rarity import thinned
 from dlsrank.training.sampling import Sample, in_random_order
 from dlsrank.training.settings import AUTO, Settings
 from dlsrank.training.validation import spread_centers
@@ -30,7 +32,8 @@ from dlsrank.training.validation import spread_centers
 MOST_ROUNDS = 1000
 _MOST_RAISES = 20
 _PROBE_ROWS = _ROWS_TO_SUM = 8192
-_MOST_CENTERS_ON_WORKERS = 3000  # beyond, the sums would overfill a worker of 1 GB
+_MOST_CENTERS_ON_WORKERS = 3000  # beyond, the sums are too large to be worth sending
+_SAMPLE_COPIES = 5
 # Rounding in the sums, as a share of λ, that does not show in a solution or in a preconditioner.
 _DIRECT_ROUNDING, _PRECONDITIONER_ROUNDING = 1e-4, 0.1
 
@@ -99,7 +102,8 @@ def steadied(job: Assignment) -> Assignment:
 def solve_nystrom(job: Assignment, history: History) -> Solution:
     """`lsrank` is the case where the preconditioner sums all rows, which leaves no round to run."""
     table, settings, sample = job.table, job.settings, job.sample.rows
-    whitening = Whitening(job.kernel, spread_centers(sample, int(settings.centers)))
+    centers = spread_centers(sample, int(settings.centers))
+    whitening = Whitening(job.kernel, centers)
     count = len(table.chunks) if settings.machines == AUTO else int(settings.machines)
     machines = StreamingMachines(table.chunks, job.preparation, sample.features.shape[1], count)
 
@@ -110,10 +114,11 @@ def solve_nystrom(job: Assignment, history: History) -> Solution:
     if direct and not small:
         moments, means = _moments(machines, whitening, rounding)
     else:
-        with in_line() if len(whitening) > _MOST_CENTERS_ON_WORKERS else nullcontext():
-            moments, means = _moments(
-                _machines_for(sample.take(slice(wanted))), whitening, rounding
-            )
+        rows, square = thinned(sample, wanted), whitening.factor.nbytes
+        size = _SAMPLE_COPIES * (rows.features.nbytes + centers.nbytes + square)
+        spread = len(whitening) <= _MOST_CENTERS_ON_WORKERS and fits_a_worker(size)
+        with nullcontext() if spread else in_line():
+            moments, means = _moments(_machines_for(rows), whitening, rounding)
     if direct:
         system = moments.system(job.penalty)
     else:
@@ -175,7 +180,7 @@ def _dealt_chunks(job: Assignment) -> list[Chunk]:
     table, count = job.table, int(job.settings.machines)
     if table.dealt and count == len(table.chunks):
         return list(table.chunks)
-    rows = join_rows(compute(task("read chunks", Chunk.load, chunk) for chunk in table.chunks))
+    rows = join_rows(list(stream(task("read chunks", Chunk.load, c) for c in table.chunks)))
     pieces = in_random_order(rows, job.settings.seed).cut(count)
     if len(pieces) < count and job.machines_given:
         raise InputError(

@@ -10,6 +10,7 @@ from dlsrank.arrays import Array, Floats
 from dlsrank.kernels import Basis, Kernel
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import create_store, open_store
+from dlsrank.storage.tables import chunk_rows
 from dlsrank.training.preprocessing import Preprocessing
 from dlsrank.training.settings import Settings
 
@@ -42,9 +43,10 @@ class Model:
     def predict(self, features: Floats) -> Floats:
         """A score for each row of `features` (n, p). Only differences of scores have meaning."""
         scores = np.empty(len(features))
-        for start in range(0, len(features), _BLOCK_ROWS):
-            points = self.preprocessing.points(features[start : start + _BLOCK_ROWS])
-            scores[start : start + _BLOCK_ROWS] = self.basis.apply(points, self.coefficients)
+        step = min(_BLOCK_ROWS, chunk_rows(self.preprocessing.width))
+        for start in range(0, len(features), step):
+            points = self.preprocessing.points(features[start : start + step])
+            scores[start : start + step] = self.basis.apply(points, self.coefficients)
         return scores + self.offset
 
     def shortfall(self) -> str | None:

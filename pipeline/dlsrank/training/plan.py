@@ -1,12 +1,15 @@
 """Which method and basis a table gets, and whether they fit in memory. Decided before any work."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-import psutil
-
+from dlsrank.cluster.memory import check_memory
+from dlsrank.cluster.tasks import active_client, thread_count
 from dlsrank.errors import InputError
 from dlsrank.kernels import Linear
-from dlsrank.storage.tables import Table
+from dlsrank.solvers.rows import Rows
+from dlsrank.storage.tables import Table, chunk_rows
+from dlsrank.training.census import Census
 from dlsrank.training.search import MOST_CENTERS, SEARCH_ROWS
 from dlsrank.training.settings import AUTO, PUBLISHED, Settings
 
@@ -20,30 +23,54 @@ _SAMPLE_BYTES = 2**28
 _DIRECT_ROWS_A_CENTER = 16
 _LEAST_ROWS_A_CENTER, _MOST_ROWS_A_CENTER, _LEAST_SAMPLE = 12, 48, 1000
 _SQUARE_MATRICES = 5  # K_zz's factor, the sums, a block's share of them, and two working copies
+_SAMPLE_COPIES = 3
+_CENTER_COPIES = 4  # a basis holds its centres twice, and copies them as it packs them
+_CHUNK_COPIES = 3
 
 
-def plan(table: Table, settings: Settings) -> Settings:
-    """Settle the basis: `centers` becomes "all", with a method and machines, or stays open."""
+def plan(table: Table, settings: Settings, width: int | None = None) -> Settings:
+    """Settle the basis: `centers` becomes "all", with a method and machines, or stays open.
+
+    `width` is that of the prepared rows, once it is known.
+    """
     if not table.chunks:
         raise InputError("The table has no rows.")
-    size, method = table.size, settings.method
+    size, dealt = table.size, len(table.chunks) if table.dealt else None
     if isinstance(settings.machines, int) and 2 * settings.machines > max(size, 2):
         raise InputError(
             f"{settings.machines} machines need two rows each, and there are {size} rows. "
             "Ask for fewer machines."
         )
-    if is_linear(settings) and method not in PUBLISHED:
-        _check_memory(_SQUARE_MATRICES * table.width**2, f"{table.width:,} features", "Use fewer.")
-        return replace(settings, centers=table.width)
-    if isinstance(settings.centers, int):
-        entries = _SQUARE_MATRICES * min(settings.centers, size) ** 2
-        _check_memory(
-            entries, f"{settings.centers:,} centers", "A few thousand usually do as well."
+    if (largest := max(chunk.size for chunk in table.chunks)) > 2 * chunk_rows(table.width):
+        needed = 8 * _CHUNK_COPIES * largest * (width or table.width)
+        check_memory(0, needed, f"A group of about {largest:,} rows", "Split it into several.")
+    return _basis(size, width or table.width, settings, dealt)
+
+
+def while_it_fits(blocks: Iterable[Rows], settings: Settings) -> Iterator[Rows]:
+    """Pass rows on, and refuse as soon as there are too many for the basis that was asked for."""
+    size = checked = 0
+    for rows in blocks:
+        size += rows.size
+        # Up to this size, more rows may bring a cheaper method.
+        settled = isinstance(settings.centers, int) or size > max(_EXACT_ROWS.values())
+        if settled and size > 2 * checked:
+            _basis(checked := size, rows.features.shape[1], settings)
+        yield rows
+
+
+def check_centers(census: Census, settings: Settings) -> None:
+    centers, texts = settings.centers, census.most_texts
+    if (
+        len(census.gaps) == 1
+        and isinstance(centers, int)
+        and centers < texts
+        and not is_linear(settings)
+    ):
+        raise InputError(
+            f"The only feature, {census.names[0]}, has {texts:,} values, and all that are not "
+            f"among the {centers:,} centers would get one score. Ask for {texts:,} centers."
         )
-        return settings
-    if settings.centers == AUTO and size > _EXACT_ROWS.get(method, size):
-        return settings
-    return _plan_exact(table, settings)
 
 
 def is_linear(settings: Settings) -> bool:
@@ -70,29 +97,55 @@ def preconditioner_rows(table: Table, centers: int) -> int:
 def sample_rows(table: Table, settings: Settings, width: int) -> int:
     centers = most_centers(settings)
     wanted = max(SEARCH_ROWS, preconditioner_rows(table, centers))
-    return min(wanted, max(_SAMPLE_BYTES // (8 * width), 2 * centers))
+    return min(wanted, max(rows_that_fit(width), 2 * centers))
 
 
-def _plan_exact(table: Table, settings: Settings) -> Settings:
-    size, method, machines = table.size, settings.method, settings.machines
+def rows_that_fit(width: int) -> int:
+    """In a sample, which the calling process holds several times over."""
+    return _SAMPLE_BYTES // (8 * width)
+
+
+def _basis(size: int, width: int, settings: Settings, dealt: int | None = None) -> Settings:
+    centers, method = settings.centers, settings.method
+    if is_linear(settings) and method not in PUBLISHED:
+        _check_nystrom(size, width, width, f"{width:,} features", "Use fewer features.")
+        return replace(settings, centers=width)
+    if isinstance(centers, int):
+        what = (
+            f"{centers:,} centers"
+            if width < centers
+            else f"{centers:,} centers of {width:,} features"
+        )
+        _check_nystrom(size, width, min(centers, size), what, "Ask for fewer centers.")
+    elif centers == AUTO and size > _EXACT_ROWS.get(method, size):
+        _check_nystrom(size, width, 0, f"A table of {width:,} features", "Use fewer features.")
+    else:
+        return _plan_exact(size, width, settings, dealt)
+    return settings
+
+
+def _check_nystrom(size: int, width: int, centers: int, what: str, remedy: str) -> None:
+    sample = min(size, max(min(rows_that_fit(width), SEARCH_ROWS), 2 * centers))
+    basis, chunk = _CENTER_COPIES * centers * width, min(size, chunk_rows(width)) * width
+    here = _SQUARE_MATRICES * centers**2 + _SAMPLE_COPIES * sample * width + basis
+    check_memory(8 * here, 8 * (basis + _CHUNK_COPIES * chunk), what, remedy)
+
+
+def _plan_exact(size: int, width: int, settings: Settings, dealt: int | None) -> Settings:
+    method, machines = settings.method, settings.machines
     if method == AUTO:
         method = "lsrank" if size <= _DIRECT_ROWS and machines in (AUTO, 1) else "dlsrank-cg"
     if method == "lsrank":
         machines = 1
     elif machines == AUTO:
         spread = min(max(2, -(-size // _ROWS_A_MACHINE)), max(size // 2, 1))
-        machines = len(table.chunks) if table.dealt else spread
+        machines = dealt or spread
     assert isinstance(machines, int)
-    remedy = "Use dlsrank-cg with a few thousand centers."
-    _check_memory(size**2 // machines, f"{method} on the exact basis of {size:,} rows", remedy)
+    # Every worker holds all the rows, as a basis. One machine's work stays in this process.
+    rows, factors = (_CENTER_COPIES + 1) * size * width, size**2 // machines
+    here = rows + (factors if machines == 1 or active_client() is None else 0)
+    on_a_worker = 0 if machines == 1 else rows + factors // min(machines, thread_count())
+    what = f"{method} on the exact basis of {size:,} rows"
+    check_memory(8 * here, 8 * on_a_worker, what, "Use dlsrank-cg with a few hundred centers.")
     rounds = _PAPER_ROUNDS if method == "dlsrank-c" and settings.rounds == AUTO else settings.rounds
     return replace(settings, method=method, machines=machines, rounds=rounds, centers="all")
-
-
-def _check_memory(entries: int, what: str, remedy: str) -> None:
-    needed, present = 8 * entries, psutil.virtual_memory().total
-    if needed > 0.8 * present:
-        raise InputError(
-            f"{what} would need {needed / 1e9:,.0f} GB of memory, and this machine has "
-            f"{present / 1e9:,.0f} GB. {remedy}"
-        )

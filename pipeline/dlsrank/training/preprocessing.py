@@ -1,6 +1,5 @@
 """From a table's columns to the points that the kernel sees, and from labels to targets."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,14 +8,15 @@ import numpy as np
 from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.solvers.rows import Rows, group_edges
+from dlsrank.training.census import Census
 
-MOST_CATEGORIES = 500
 _MOST_GRADES = 32
 _WIDEST_STEP = 10  # between grades, in the narrowest steps
 _LABEL_KNOTS = 1024
 _LEAST_DEVIATION = 0.25
 _LIGHT_TAIL = 3  # interquartile ranges; a normal column's rows lie within 2.5, but for 1 in 1,000
 _NEARLY_LINEAR = 10
+_BLOCK_CELLS = 2**22
 
 
 class Preprocessing(NamedTuple):
@@ -83,24 +83,30 @@ class Preparation:
         return rows._replace(features=points, labels=self.targets.of(rows))
 
 
-def learn_preprocessing(features: Floats, categorical: Sequence[int], scale: bool) -> Preprocessing:
-    numeric = np.setdiff1d(np.flatnonzero(~np.isnan(features).all(axis=0)), categorical)
-    values = features[:, numeric]
-    empty = np.isnan(values)
+def learn_preprocessing(features: Floats, census: Census, scale: bool) -> Preprocessing:
+    """The census says which columns and texts count, and the sample's `features` their scale."""
+    useful = ~np.isnan(census.lowest)
     if scale:  # otherwise constants stay, since a polynomial kernel sees them
-        useful = (np.fmin.reduce(values) < np.fmax.reduce(values)) | empty.any(axis=0)
-        numeric, values, empty = numeric[useful], values[:, useful], empty[:, useful]
-    medians = (np.nanmedian if empty.any() else np.median)(values, axis=0)
-    flagged = np.flatnonzero(empty.any(axis=0) & scale)
-    categories = [(column, key) for column in categorical for key in _common(features[:, column])]
+        useful &= (census.lowest < census.highest) | census.gaps
+    numeric = np.setdiff1d(np.flatnonzero(useful), list(census.texts))
+    categories = census.known_texts()
     if not len(numeric) + len(categories):
         raise InputError("Every feature is empty or constant, so nothing tells the rows apart.")
     columns, keys = np.array(categories, np.float64).reshape(-1, 2).T
-    nothing = np.empty(0)
-    filled = np.where(empty, medians, values)
-    encoding = numeric, medians, flagged, columns.astype(int), keys
-    spreads, means, deviations = _scaling(filled, medians) if scale else [nothing] * 3
-    return Preprocessing(*encoding, spreads, means, deviations, metric=nothing)
+    # A few columns at a time, since the statistics make several copies.
+    blocks = np.array_split(numeric, 1 + len(features) * len(numeric) // _BLOCK_CELLS)
+    learned = [
+        _statistics(features[:, b], census.lowest[b], census.highest[b], scale) for b in blocks
+    ]
+    medians, spreads, means, deviations = map(np.concatenate, zip(*learned, strict=True))
+    encoding = (
+        numeric,
+        medians,
+        np.flatnonzero(census.gaps[numeric] & scale),
+        columns.astype(int),
+        keys,
+    )
+    return Preprocessing(*encoding, spreads, means, deviations, metric=np.empty(0))
 
 
 def learn_targets(rows: Rows, extremes: tuple[float, float], rank: bool) -> Targets:
@@ -111,28 +117,31 @@ def learn_targets(rows: Rows, extremes: tuple[float, float], rank: bool) -> Targ
         return Targets(offset, np.empty(0), np.empty(0))
     ordered = np.sort(rows.labels)
     knots = np.union1d(ordered[np.linspace(0, rows.size - 1, _LABEL_KNOTS).astype(int)], extremes)
+    if rows.turns is not None:
+        knots = np.union1d(knots, rows.labels[rows.turns < np.inf])
     places = np.searchsorted(ordered, knots, "left") + np.searchsorted(ordered, knots, "right")
     return Targets(offset, knots, places / (2 * rows.size) - 0.5)
 
 
-def _common(keys: Floats) -> Floats:
-    """The commonest texts of a column. The rest, and any new ones, encode as all zeros."""
-    distinct, counts = np.unique(keys, return_counts=True)
-    commonest = np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]
-    return distinct[commonest] if len(distinct) > 1 else distinct[:0]
-
-
-def _scaling(values: Floats, medians: Floats) -> tuple[Floats, Floats, Floats]:
+def _statistics(values: Floats, lowest: Floats, highest: Floats, scale: bool) -> list[Floats]:
+    """Medians, spreads, means and deviations. The table's range stands in for what was missed."""
+    empty = np.isnan(values)
+    values = np.where(empty.all(axis=0), lowest, values)
+    medians = (np.nanmedian if empty.any() else np.median)(values, axis=0)
+    if not scale:
+        return [medians, *np.empty((3, 0))]
+    np.copyto(values, medians, where=empty)
     lower, upper = np.quantile(values, [0.25, 0.75], axis=0).reshape(2, -1)
     gaps = np.abs(values - medians)
     typical_gap = gaps.sum(axis=0) / np.maximum(np.count_nonzero(gaps, axis=0), 1)
-    spreads = np.where(upper > lower, upper - lower, np.where(typical_gap > 0, typical_gap, 1))
+    candidates = [upper - lower, typical_gap, highest - lowest]
+    spreads = np.select([spread > 0 for spread in candidates], candidates, 1.0)
     # A column with light tails has nothing to compress, and bending it would only cost accuracy.
     widening = np.where(np.quantile(gaps, 0.999, axis=0) < _LIGHT_TAIL * spreads, _NEARLY_LINEAR, 1)
     compressed = _compressed(values, medians, spreads * widening)
     # Without a floor, a column that is nearly always zero would put its few rows out of reach.
     deviations = np.maximum(compressed.std(axis=0), _LEAST_DEVIATION / widening)
-    return spreads * widening, compressed.mean(axis=0), deviations
+    return [medians, spreads * widening, compressed.mean(axis=0), deviations]
 
 
 def _compressed(values: Floats, medians: Floats, spreads: Floats) -> Floats:

@@ -1,67 +1,88 @@
-"""One pass over a table, for the random sample behind every choice and the preconditioner."""
+"""The random sample behind every choice and the preconditioner."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.tasks import compute, task
+from dlsrank.cluster.tasks import compute, stream, task
 from dlsrank.datasets.hashing import scramble, seeded
 from dlsrank.errors import InputError
 from dlsrank.solvers.rows import Centering, Rows, group_edges, join_rows
 from dlsrank.storage.parts import Part
 from dlsrank.storage.tables import Chunk, Table
+from dlsrank.training.census import Census
+from dlsrank.training.rarity import Rarity, find_rarities, rare_first, with_turns
 
 _MOST_UNIT_ROWS = 512
 _LEAST_UNITS = 10
 _FEW = 100
+_RARE_SHARE = 0.25  # of the sample, that the rare rows of the label or of the features may add
+_BYTES_AT_ONCE = 2**25
 
 
 class Sample(NamedTuple):
     """Rows in random order, so that any prefix is a sample too.
 
-    Groups come whole, except that a very large one comes as several smaller ones.
+    Groups come whole, except that a very large one comes as several smaller ones. Rare
+    rows are drawn more often than others, and weigh less for it.
     """
 
     rows: Rows
     table_total: float  # the whole table's weight
     extremes: tuple[float, float]  # its lowest and highest label
     complete: bool  # whether it has the whole table's objective
+    census: Census
+    weighted: bool  # whether the table has weights of its own
 
 
 class _Drawn(NamedTuple):
     rows: Rows
+    places: Integers
+    luck: Floats  # from 0 to 1, and the same for a group's rows: those with the lowest are drawn
+
+
+class _Seen(NamedTuple):
     total: float
     lowest: float
     highest: float
     varied: bool
+    census: Census
+
+    def plus(self, other: "_Seen") -> "_Seen":
+        extremes = min(self.lowest, other.lowest), max(self.highest, other.highest)
+        varied = self.varied or other.varied
+        return _Seen(self.total + other.total, *extremes, varied, self.census.plus(other.census))
 
 
 def draw_sample(table: Table, size: int, seed: int) -> Sample:
     """About `size` rows. They depend neither on the chunks nor on the order of groups."""
-    if isinstance(first := table.chunks[0].source, Part):
-        check_shared(first.url)
-    fraction = size / table.size
-    starts = np.cumsum([0, *(chunk.size for chunk in table.chunks)])
-    drawn: list[_Drawn] = compute(
-        task("sample rows", _draw, chunk, start, fraction, seed)
-        for chunk, start in zip(table.chunks, starts, strict=False)
-    )
-    _check_something_to_learn(drawn, table)
-    rows = join_rows([part.rows for part in drawn])
+    (rows, _, _), seen, rarities, weighted = _survey(table, size, seed)
+    _check_something_to_learn(seen, table)
     # Repeats belong on both sides of a split, as they will be in use, unless the rows are so few
     # that a copy would pass for evidence.
-    rows = in_random_order(merge_repeats(rows) if rows.size <= _FEW else _in_own_order(rows), seed)
-    extremes = min(part.lowest for part in drawn), max(part.highest for part in drawn)
-    total = sum(part.total for part in drawn)
-    if rows.groups is None:
-        return Sample(rows, total, extremes, fraction >= 1)
-    unit_rows = int(np.clip(rows.size // _LEAST_UNITS, 2, _MOST_UNIT_ROWS))
-    units = _unit_keys(rows.groups, unit_rows)
-    whole = len(np.unique(units)) == len(np.unique(rows.groups))
-    order = np.argsort(seeded(units, seed, 1), kind="stable")
-    return Sample(rows._replace(groups=units).take(order), total, extremes, whole and fraction >= 1)
+    rows = merge_repeats(rows) if (few := rows.size <= _FEW) else _in_own_order(rows)
+    rows, complete = in_random_order(rows, seed), size >= table.size
+    if rows.groups is not None:
+        unit_rows = int(np.clip(rows.size // _LEAST_UNITS, 2, _MOST_UNIT_ROWS))
+        units = _unit_keys(rows.groups, unit_rows)
+        complete &= len(np.unique(units)) == len(np.unique(rows.groups))
+        rows = rows._replace(groups=units).take(np.argsort(seeded(units, seed, 1), kind="stable"))
+    rows = rows if few else with_turns(rows, rarities, seen.census, seed)
+    extremes = seen.lowest, seen.highest
+    return Sample(rows, seen.total, extremes, complete, seen.census, weighted or few)
+
+
+def rare_rows(table: Table, size: int, seed: int) -> tuple[Integers, Floats, Census]:
+    """The places of the rare rows in a sample of this size, in order, and their turns."""
+    (rows, places, _), seen, rarities, _ = _survey(table, size, seed)
+    turns = with_turns(rows, rarities, seen.census, seed).turns
+    turns = np.full(rows.size, np.inf) if turns is None else turns
+    rare = np.flatnonzero(turns < np.inf)
+    rare = rare[np.argsort(places[rare])]
+    return places[rare], turns[rare], seen.census
 
 
 def merge_repeats(rows: Rows, whatever_the_label: bool = False) -> Rows:
@@ -77,7 +98,8 @@ def merge_repeats(rows: Rows, whatever_the_label: bool = False) -> Rows:
     firsts = runs.edges[:-1]
     labels = rows.labels - runs.deviations(rows.labels) if whatever_the_label else rows.labels
     weights = np.add.reduceat(runs.weights, firsts)
-    return rows._replace(labels=labels).take(firsts)._replace(weights=weights)
+    turns = None if rows.turns is None else np.minimum.reduceat(rows.turns, firsts)
+    return rows._replace(labels=labels).take(firsts)._replace(weights=weights, turns=turns)
 
 
 def in_random_order(rows: Rows, seed: int) -> Rows:
@@ -88,14 +110,14 @@ def in_random_order(rows: Rows, seed: int) -> Rows:
     return rows.take(np.argsort(seeded(rows.groups.astype(np.uint64), seed, 2), kind="stable"))
 
 
-def distinct_points(features: Floats, count: int) -> Floats:
-    """The first `count` distinct rows, or all there are."""
-    points: dict[bytes, Floats] = {}
-    for point in features:
-        points.setdefault(point.tobytes(), point)
+def distinct_points(features: Floats, turns: Floats | None, count: int, seed: int = 0) -> Floats:
+    """`count` distinct rows, or all there are, from all over a sample and from its rare rows."""
+    points: dict[bytes, int] = {}
+    for row in rare_first(np.random.default_rng(seed).permutation(len(features)), turns, count):
+        points.setdefault(features[row].tobytes(), row)
         if len(points) == count:
             break
-    return np.array(list(points.values()))
+    return features[list(points.values())]
 
 
 def _in_own_order(rows: Rows) -> Rows:
@@ -104,17 +126,105 @@ def _in_own_order(rows: Rows) -> Rows:
     return rows.take(np.lexsort((rows.labels, _projection(rows.features), groups)))
 
 
-def _draw(chunk: Chunk, first_row: int, fraction: float, seed: int) -> _Drawn:
-    rows = chunk.load()
-    if rows.groups is None:
-        keys = np.arange(first_row, first_row + rows.size).astype(np.uint64)
-    else:
-        keys = _unit_keys(rows.groups, _MOST_UNIT_ROWS)
+def _survey(table: Table, size: int, seed: int) -> tuple[_Drawn, _Seen, list[Rarity], bool]:
+    """One pass, and only if that shows rare cells to be missing, another to look for them."""
+    if isinstance(first := table.chunks[0].source, Part):
+        check_shared(first.url)
+    fraction, starts = size / table.size, np.cumsum([0, *(chunk.size for chunk in table.chunks)])
+    chunks = list(zip(table.chunks, starts, strict=False))
+    # Answers wait on the workers until all are ready, so large ones are fetched a few at a time.
+    run = (
+        stream if table.categorical or min(fraction, 1) * table.nbytes > _BYTES_AT_ONCE else compute
+    )
+    named = table.categorical, table.feature_names
+    parts, seen = [], None
+    for part, more in run(task("sample rows", _draw, *c, seed, fraction, *named) for c in chunks):
+        parts.append(part)
+        seen = more if seen is None else seen.plus(more)
+    assert seen is not None
+    drawn, weighted = _joined(parts), parts[0].rows.weights is not None
+    del parts
+    room = int(_RARE_SHARE * len(np.unique(drawn.luck)))
+    rarities = find_rarities(drawn.rows, seen.census, (seen.lowest, seen.highest), room)
+    if fraction < 1 and (scarce := [rarity for rarity in rarities if rarity.scarce]):
+        drawn = _with_rare(drawn, chunks, scarce, seed, fraction)
+    return drawn, seen, rarities, weighted
+
+
+def _with_rare(
+    drawn: _Drawn,
+    chunks: list[tuple[Chunk, int]],
+    rarities: list[Rarity],
+    seed: int,
+    fraction: float,
+) -> _Drawn:
+    """Each row's weight is divided by how many times more likely it was to be drawn than most."""
+    found: list[Floats] = [np.empty((0, 3))] * len(rarities)
+    for more in stream(task("find rare rows", _rare_cells, *c, seed, rarities) for c in chunks):
+        found = [
+            r.luckiest(np.vstack(cells))[0] for r, *cells in zip(rarities, found, more, strict=True)
+        ]
+    chances: dict[float, float] = {}
+    wanted: dict[int, list[float]] = {}
+    for rarity, cells in zip(rarities, found, strict=True):
+        for (_, luck, start), chance in zip(*rarity.luckiest(cells), strict=True):
+            if luck < chance > chances.get(luck, fraction):
+                chances[luck] = chance
+                if luck > fraction:
+                    wanted.setdefault(int(start), []).append(luck)
+    if not chances:
+        return drawn
+    calls = [(chunk, start, seed, wanted[start]) for chunk, start in chunks if start in wanted]
+    rows, places, luck = _joined([drawn, *stream(task("add rare rows", _fetch, *c) for c in calls)])
+    shares = fraction / np.array([chances.get(own, fraction) for own in luck.tolist()])
+    return _Drawn(rows._replace(weights=rows.centering.weights * shares), places, luck)
+
+
+def _joined(parts: Iterable[_Drawn]) -> _Drawn:
+    rows, places, luck = zip(*parts, strict=True)
+    return _Drawn(join_rows(rows), np.concatenate(places), np.concatenate(luck))
+
+
+def _draw(
+    chunk: Chunk, start: int, seed: int, fraction: float, categorical: list[int], names: list[str]
+) -> tuple[_Drawn, _Seen]:
+    rows, luck = _with_luck(chunk, start, seed)
     differs = rows.labels[1:] != rows.labels[:-1]
     differs[group_edges(rows.groups, rows.size)[1:-1] - 1] = False
-    chosen = rows.take(seeded(keys, seed) / 2.0**64 <= fraction)
-    chosen = chosen._replace(features=chosen.features.astype(np.float64, copy=False))
-    return _Drawn(chosen, rows.centering.total, rows.labels.min(), rows.labels.max(), differs.any())
+    census = Census.of(rows.features, categorical, names)
+    seen = _Seen(rows.centering.total, rows.labels.min(), rows.labels.max(), differs.any(), census)
+    return _taken(rows, start, luck, luck <= fraction), seen
+
+
+def _rare_cells(chunk: Chunk, start: int, seed: int, rarities: list[Rarity]) -> list[Floats]:
+    """For each column, rows of (value, luck, the chunk's start)."""
+    rows, luck = _with_luck(chunk, start, seed)
+    found = []
+    for rarity in rarities:
+        places, values = rarity.cells(rows)
+        cells = np.column_stack([values, luck[places], np.full(len(places), start)])
+        found.append(rarity.luckiest(cells)[0])
+    return found
+
+
+def _fetch(chunk: Chunk, start: int, seed: int, wanted: list[float]) -> _Drawn:
+    rows, luck = _with_luck(chunk, start, seed)
+    return _taken(rows, start, luck, np.isin(luck, wanted))
+
+
+def _with_luck(chunk: Chunk, start: int, seed: int) -> tuple[Rows, Floats]:
+    rows = chunk.load()
+    if rows.groups is None:
+        keys = np.arange(start, start + rows.size).astype(np.uint64)
+    else:
+        keys = _unit_keys(rows.groups, _MOST_UNIT_ROWS)
+    return rows, seeded(keys, seed) / 2.0**64
+
+
+def _taken(rows: Rows, start: int, luck: Floats, chosen: Array) -> _Drawn:
+    rows = rows.take(places := np.flatnonzero(chosen))
+    rows = rows._replace(features=rows.features.astype(np.float64, copy=False))
+    return _Drawn(rows, start + places, luck[places])
 
 
 def _unit_keys(groups: Integers, most_rows: int) -> Array:
@@ -129,21 +239,20 @@ def _unit_keys(groups: Integers, most_rows: int) -> Array:
 def _projection(features: Floats) -> Floats:
     """One number a row, equal for equal rows and almost never for others."""
     lowest, highest = np.fmin.reduce(features), np.fmax.reduce(features)
-    unit = np.nan_to_num(
-        (features - lowest) / np.where(highest > lowest, highest - lowest, 1), nan=-1
-    )
+    unit = features - lowest
+    unit /= np.where(highest > lowest, highest - lowest, 1)
+    unit[np.isnan(unit)] = -1
     unit *= np.random.default_rng(0).normal(size=features.shape[1])
     return np.asarray(unit.sum(axis=1))
 
 
-def _check_something_to_learn(drawn: list[_Drawn], table: Table) -> None:
-    lowest, highest = min(part.lowest for part in drawn), max(part.highest for part in drawn)
-    if lowest == highest:
+def _check_something_to_learn(seen: _Seen, table: Table) -> None:
+    if seen.lowest == seen.highest:
         raise InputError(
-            f"All labels equal {lowest:g}, in {table.size} sample(s): with one class of label "
+            f"All labels equal {seen.lowest:g}, in {table.size} sample(s): with one class of label "
             "there is no order to learn. Check the label column."
         )
-    if table.grouped and not any(part.varied for part in drawn):
+    if table.grouped and not seen.varied:
         raise InputError(
             "The labels are equal within every group, so there is no order to learn. "
             "Check the label and group columns."

@@ -10,7 +10,8 @@ from dlsrank.cluster.progress import update
 from dlsrank.kernels import DistanceKernel, Kernel, Linear, make_kernel
 from dlsrank.solvers.rows import Rows
 from dlsrank.training.metric import average_metric, median_distance, stretch_for
-from dlsrank.training.sampling import in_random_order, merge_repeats
+from dlsrank.training.rarity import thinned
+from dlsrank.training.sampling import Sample, in_random_order, merge_repeats
 from dlsrank.training.settings import AUTO, Settings
 from dlsrank.training.validation import FIRST_STEP, Fold, Trial, make_folds, run_trial
 
@@ -48,19 +49,20 @@ def needs_search(settings: Settings) -> bool:
     return settings.regularization == AUTO or settings.kernel == AUTO or _open_widths(settings)
 
 
-def choose(sample: Rows, table_total: float, settings: Settings, most_centers: int) -> Choice:
-    """`sample` is prepared and in random order. `table_total` is the whole table's weight."""
-    if sample.weights is not None and sample.groups is None:
+def choose(drawn: Sample, settings: Settings, most_centers: int) -> Choice:
+    """The sample's rows are prepared."""
+    sample = drawn.rows
+    if drawn.weighted and sample.groups is None:
         # Rows that count clicks and non-clicks for one case would mislead from opposite folds.
         sample = in_random_order(merge_repeats(sample, whatever_the_label=True), settings.seed)
-    search = _Search(sample.take(slice(SEARCH_ROWS)), settings)
+    search = _Search(thinned(sample, SEARCH_ROWS), settings)
     kernel = untuned_kernel(settings, sample.features)
     metric_open = settings.scale == AUTO and isinstance(kernel, DistanceKernel)
     count_open = settings.centers == AUTO
     if sample.size < _LEAST_ROWS or not (needs_search(settings) or metric_open or count_open):
         return Choice(kernel, search.penalty or _UNTESTED_PENALTY, most_centers, np.empty(0))
 
-    best = search.first_trial(kernel, most_centers)
+    best = search.first_trial(kernel, drawn.census.most_texts, most_centers)
     if metric_open and sample.features.shape[1] <= _MOST_METRIC_FEATURES:
         best = search.learn_metric(best)
     best = search.walk_bandwidth(best)
@@ -73,7 +75,7 @@ def choose(sample: Rows, table_total: float, settings: Settings, most_centers: i
         best, centers = search.add_centers(best, most_centers)
 
     # The best ridge, λn, stays about the same as rows are added.
-    share = best.folds[0].train.centering.total / table_total
+    share = best.folds[0].train.centering.total / drawn.table_total
     return Choice(best.kernel, search.penalty or best.penalty * share, centers, metric)
 
 
@@ -87,14 +89,15 @@ class _Search:
         self._rows, self._settings = rows, settings
         self.penalty = None if settings.regularization == AUTO else float(settings.regularization)
 
-    def first_trial(self, kernel: Kernel, most_centers: int) -> Trial:
-        centers = min(most_centers, int(np.clip(self._rows.size // 16, 250, 1000)))
+    def first_trial(self, kernel: Kernel, least_centers: int, most_centers: int) -> Trial:
+        usual = int(np.clip(self._rows.size // 16, 250, 1000))
+        centers = min(most_centers, max(usual, least_centers))
         return run_trial(kernel, centers, make_folds(self._rows), FIRST_STEP, self.penalty)
 
     def learn_metric(self, best: Trial) -> Trial:
         for _ in range(_MOST_METRIC_STEPS if best.fits else 0):
             folds = [
-                fold.stretched(stretch_for(*fit, fold.train.features))
+                fold.stretched(stretch_for(*fit, fold.train))
                 for fold, fit in zip(best.folds, best.fits, strict=True)
             ]
             trial = self._trial(best, "a learned metric", folds=folds)

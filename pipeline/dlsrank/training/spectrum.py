@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from dlsrank.readers.tables import Source, TableOptions
 from dlsrank.storage import paths
 from dlsrank.storage.paths import Location
 from dlsrank.storage.workspace import Workspace, scratch
+from dlsrank.training.census import Census
 from dlsrank.training.columns import Roles, read_features
 from dlsrank.training.fit import settle
 from dlsrank.training.jobs import TableSource
@@ -101,14 +102,21 @@ def _sampled_points(
         return job.preparation.preprocessing.points(features), rows, job.settings
     if label := first_named(columns.features, ("label", "target")):
         say(f"{label} counts as a feature. If it is the label, say so with --label.")
+    counted: list[Census] = []
+
+    def blocks() -> Iterator[Floats]:
+        for features, _ in read_features(reader, columns):
+            census = Census.of(features, columns.categorical, columns.features)
+            counted.append(counted.pop().plus(census) if counted else census)
+            yield features
+
     with stage("Reading"):
-        blocks = (features for features, _ in read_features(reader, columns))
-        features, rows = _sample(blocks, size, settings.seed)
+        features, rows = _sample(blocks(), size, settings.seed)
     if rows < 2:
         raise InputError(f"{reader.name} has fewer than two rows.")
     for note in reader.notes:
         say(note)
-    preprocessing = learn_preprocessing(features, columns.categorical, settings.scale == AUTO)
+    preprocessing = learn_preprocessing(features, counted[0], settings.scale == AUTO)
     return preprocessing.points(features), rows, settings
 
 

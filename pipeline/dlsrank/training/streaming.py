@@ -12,6 +12,8 @@ from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.solvers.opera import BudgetStream, ExactStream
 from dlsrank.solvers.rows import Rows
 from dlsrank.solvers.whitening import Whitening
+from dlsrank.training.census import Census
+from dlsrank.training.columns import ID_NAME, Columns
 from dlsrank.training.model import Model
 from dlsrank.training.preprocessing import Preprocessing, learn_preprocessing
 from dlsrank.training.search import untuned_kernel
@@ -21,6 +23,8 @@ OPENING_ROWS = 500
 _AUTO_CENTERS = 500
 _MOST_EXACT_POINTS = 10_000
 _BLOCK_ROWS = 2048
+_ROWS_FOR_NAMED_IDS = 20
+_MOST_NEW_TEXTS, _MOST_NEW_TEXTS_ALONE = 0.5, 0.1  # shares of the rows
 _HOPELESS = 1e6  # times the labels' range
 
 
@@ -47,7 +51,9 @@ class Stream:
     @classmethod
     def of(cls, opening: Floats, asked: Settings, schedule: Schedule, **names: Any) -> "Stream":
         features, labels = opening[:, :-1], opening[:, -1]
-        preprocessing = _preprocessing(features, names["categorical"], asked)
+        preprocessing = _preprocessing(
+            features, Census.of(features, names["categorical"], names["feature_names"]), asked
+        )
         points = preprocessing.points(features)
         settings = replace(asked, kernel=untuned_kernel(asked, points))
         state = ExactStream.empty(points.shape[1])
@@ -62,6 +68,7 @@ class Stream:
         if "opening" not in arrays:
             raise InputError("This model was not saved by Opera, so it has no stream to continue.")
         opening = arrays.pop("opening")
+        arrays = {name: arrays[name] for name in arrays.keys() - {"first", "new_texts"}}
         if "spanned" not in arrays:
             return cls(model, ExactStream(**arrays), opening)
         whitening = Whitening(model.kernel, arrays.pop("spanned"))
@@ -102,6 +109,7 @@ class Stream:
             if len(errors) < rows.size:
                 whitening, extras["spanned"] = _budget_on(model, state.points), state.points
                 state = BudgetStream.of(state, whitening)
+        extras |= _watched(model, rows.features[: len(errors)])
         reach = max(seen["range"], float(np.abs(labels).max()))
         if not (np.abs(errors) <= _HOPELESS * reach).all():
             raise ConvergenceError(
@@ -126,16 +134,58 @@ def as_opening(rows: Rows) -> Floats:
     return np.column_stack([rows.features, rows.labels]).astype(np.float64)
 
 
-def _preprocessing(features: Floats, categorical: list[int], asked: Settings) -> Preprocessing:
+def check_first_batch(columns: Columns, rows: int) -> None:
+    """A few rows cannot tell an id from a feature whose values have yet to repeat."""
+    for name in columns.id_like:
+        if rows < (_ROWS_FOR_NAMED_IDS if ID_NAME.fullmatch(name) else OPENING_ROWS):
+            raise InputError(
+                f"The first batch has {rows} rows, too few to tell whether {name} is an id or a "
+                f"feature. Drop the column if it is an id, or begin with {OPENING_ROWS} rows."
+            )
+
+
+def _watched(model: Model, features: Floats) -> dict[str, Array]:
+    """Refuse rows that differ in ways that the model cannot see. Returns what to remember."""
+    known, before = model.preprocessing, model.details["rows"]
+    if not len(features):
+        return {name: model.extras[name] for name in model.extras.keys() & {"first", "new_texts"}}
+    first = model.extras.get("first", features[0].astype(np.float64))
+    new_texts = np.array(model.extras.get("new_texts", np.zeros(len(first))))
+
+    def refuse(bad: Array, column: int, cause: str, remedy: str) -> None:
+        if bad.any():
+            name = model.feature_names[column] if model.feature_names else column + 1
+            raise InputError(
+                f"Row {before + bad.argmax() + 1:,} of the stream: feature {name} {cause} the "
+                f"first {OPENING_ROWS} rows, which fix what Opera can see. Start again with "
+                f"{remedy} among those, drop the column, or use Ranker."
+            )
+
+    for column in np.setdiff1d(np.arange(len(first)), [*known.numeric, *known.category_columns]):
+        values = features[:, column]
+        differs = ~np.isnan(values) if np.isnan(first[column]) else values != first[column]
+        refuse(differs, column, "varies, but was constant in", "its other values")
+    allowed = _MOST_NEW_TEXTS_ALONE if len(first) == 1 else _MOST_NEW_TEXTS
+    for column in np.unique(known.category_columns):
+        new = ~np.isin(features[:, column], known.category_keys[known.category_columns == column])
+        counts = new_texts[column] + np.cumsum(new)
+        too_many = counts > allowed * (before + 1 + np.arange(len(new)))
+        refuse(too_many, column, "too often has texts that are not in", "its usual texts")
+        new_texts[column] = counts[-1]
+    return {"first": first, "new_texts": new_texts}
+
+
+def _preprocessing(features: Floats, census: Census, asked: Settings) -> Preprocessing:
     """Rows that are all alike have nothing to be scaled by, and teach nothing yet."""
-    if (np.fmin.reduce(features) < np.fmax.reduce(features)).any():
-        return learn_preprocessing(features, categorical, asked.scale == AUTO)
+    if (census.lowest < census.highest).any():
+        return learn_preprocessing(features, census, asked.scale == AUTO)
     if len(features) == OPENING_ROWS and asked.scale == AUTO:
         raise InputError(
             f"The first {OPENING_ROWS} rows are all alike, so the features cannot be scaled by "
             "them. Shuffle the rows, or pass scale=None."
         )
-    return learn_preprocessing(np.nan_to_num(features), (), scale=False)
+    features = np.nan_to_num(features)
+    return learn_preprocessing(features, Census.of(features, (), ()), scale=False)
 
 
 def _most_points(settings: Settings) -> int:

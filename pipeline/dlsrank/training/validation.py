@@ -13,10 +13,11 @@ from dlsrank.kernels import Basis, Kernel
 from dlsrank.solvers.moments import moments_of
 from dlsrank.solvers.rows import Rows, join_rows
 from dlsrank.solvers.whitening import Whitening
+from dlsrank.training.rarity import PARTS, heeded
 from dlsrank.training.sampling import distinct_points
 
-_PARTS = 5
 _ROWS_TO_JUDGE = 4000
+_FOLDS_BYTES = 2**27  # each fold has its own copy of the rows, and of the centres
 # λ runs over half decades, as a multiple of the features' variance in the kernel's space.
 FIRST_STEP, _LOWEST_STEP, _HIGHEST_STEP = -6, -20, 4
 _LEAST_GAIN = 1e-4
@@ -35,9 +36,10 @@ class Fold(NamedTuple):
 
 def make_folds(rows: Rows) -> list[Fold]:
     """Each holds out a fifth of the rows or groups. Small tables get more, to be judged as well."""
-    parts = rows.cut(_PARTS)
-    count = min(len(parts), math.ceil(_ROWS_TO_JUDGE / parts[0].size))
-    return [Fold(join_rows(parts[:k] + parts[k + 1 :]), parts[k]) for k in range(count)]
+    parts = rows.cut(PARTS)
+    room = max(_FOLDS_BYTES // rows.features.nbytes, 1)
+    count = min(len(parts), math.ceil(_ROWS_TO_JUDGE / parts[0].size), room)
+    return [Fold(join_rows(parts[:k] + parts[k + 1 :]), _judging(parts[k])) for k in range(count)]
 
 
 @dataclass(frozen=True)
@@ -94,8 +96,13 @@ def run_trial(
 
 def spread_centers(rows: Rows, count: int) -> Floats:
     """Distinct points from all over a sample, not only from its first few groups."""
-    order = np.random.default_rng(0).permutation(rows.size)
-    return distinct_points(rows.features[order], count)
+    return distinct_points(rows.features, rows.turns, count)
+
+
+def _judging(rows: Rows) -> Rows:
+    if rows.turns is None:
+        return rows
+    return rows._replace(weights=heeded(rows.centering.weights, rows.turns, rows.groups))
 
 
 def _squared_error(rows: Rows, scores: Floats | float) -> float:

@@ -9,7 +9,8 @@ from dlsrank.solvers.losses import Terms
 from dlsrank.solvers.rows import Rows, join_rows
 from dlsrank.storage.tables import Chunk, Table
 from dlsrank.training.pairs.solving import Study
-from dlsrank.training.pairs.tuning import PARTS
+from dlsrank.training.plan import rows_that_fit
+from dlsrank.training.rarity import PARTS, thinned
 from dlsrank.training.sampling import draw_sample
 
 _STUDY_ROWS = 15_000
@@ -22,11 +23,13 @@ def labels_of(table: Table) -> Rows:
 
 def study_of(table: Table, seed: int, terms_of: Callable[[Rows], Terms]) -> Study:
     """Parts share no row and no group."""
-    sample = draw_sample(table, _STUDY_ROWS, seed)
-    pieces = sample.rows.cut(PARTS)
+    sample = draw_sample(table, min(_STUDY_ROWS, rows_that_fit(table.width)), seed)
+    rows = thinned(sample.rows, sample.rows.size)
+    pieces = rows.cut(PARTS)
     starts = np.cumsum([0, *(piece.size for piece in pieces)]).tolist()
     parts = [terms_of(piece).shifted(start) for piece, start in zip(pieces, starts, strict=False)]
-    return Study(sample.rows.features, parts, sample.rows.centering.total / sample.table_total)
+    share = rows.centering.total / sample.table_total
+    return Study(rows.features, rows.turns, sample.census, parts, share)
 
 
 def _bare(chunk: Chunk) -> Rows:

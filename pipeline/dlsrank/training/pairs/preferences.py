@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dlsrank.arrays import Array
+from dlsrank.arrays import Array, Integers
 from dlsrank.cluster.pair_rounds import features_at
 from dlsrank.cluster.progress import say
 from dlsrank.cluster.tasks import compute, task
@@ -21,10 +21,12 @@ from dlsrank.training.fit import fit_model
 from dlsrank.training.model import Model
 from dlsrank.training.pairs.labelled import labels_of, study_of
 from dlsrank.training.pairs.solving import Lesson, Study, fit_lesson, loss_named
-from dlsrank.training.pairs.tuning import PARTS
+from dlsrank.training.plan import rows_that_fit
+from dlsrank.training.rarity import PARTS
+from dlsrank.training.sampling import rare_rows
 from dlsrank.training.settings import AUTO, Settings
 
-_STUDY_PAIRS = 20_000
+_STUDY_PAIRS, _RARE_PAIRS = 20_000, 500
 _MANY_MEETINGS = 3
 _FEW_PAIRS, _FEW_PAIRS_PENALTY = 20, 1e-3
 _PAIRS_A_ROW = 32
@@ -54,13 +56,29 @@ def fit_given_pairs(
     if size < _FEW_PAIRS and settings.regularization == AUTO:
         # So few cannot foretell each other, and holding some out would shrink all scores to ties.
         settings = replace(settings, regularization=_FEW_PAIRS_PENALTY)
-    rate = min(_STUDY_PAIRS / size, 1.0)
+    count = min(_STUDY_PAIRS, rows_that_fit(items.width) // 2)
+    rare, rare_turns, census = rare_rows(items, 2 * count, settings.seed)
+    rate = min(count / size, 1.0)
     drawn = compute(
-        task("sample pairs", _sample, shard, rate, (settings.seed, index))
+        task(
+            "sample pairs",
+            _sample,
+            shard,
+            rate,
+            rare,
+            _RARE_PAIRS / len(shards),
+            (settings.seed, index),
+        )
         for index, shard in enumerate(shards)
     )
     sampled, terms = join_terms(drawn).compact()
-    study = Study(features_at(items, sampled), _parts(terms, settings.seed), rate)
+    # A rare item is a centre even if none of its pairs was drawn.
+    places = np.union1d(sampled, rare)
+    turns = np.full(len(places), np.inf)
+    turns[np.searchsorted(places, rare)] = rare_turns
+    first, second = np.searchsorted(places, sampled)[terms.items].reshape(2, -1)
+    terms = terms._replace(first=first, second=second)
+    study = Study(features_at(items, places), turns, census, _parts(terms, settings.seed), rate)
     proxy = Table.of(_as_groups(study, terms, form), items.feature_names, items.categorical)
     model = fit_lesson(Lesson(items, shards, proxy, study, form), settings, workspace)
     return _noting(model, loss=loss, pairs=size)
@@ -93,9 +111,16 @@ def _noting(model: Model, **details: object) -> Model:
     return replace(model, details=model.details | details)
 
 
-def _sample(shard: Shard, rate: float, seed: tuple[int, int]) -> Terms:
-    drawn = np.random.default_rng(seed).random(shard.size) < rate
-    return shard.load().take(drawn).shifted(shard.start)
+def _sample(
+    shard: Shard, rate: float, rare: Integers, quota: float, seed: tuple[int, int]
+) -> Terms:
+    """Up to `quota` pairs of the `rare` items are drawn as well, and weigh less for it."""
+    terms, luck = shard.load().shifted(shard.start), np.random.default_rng(seed).random(shard.size)
+    if not len(rare):
+        return terms.take(luck < rate)
+    touched = np.isin(terms.items, rare).reshape(2, -1).any(axis=0)
+    chances = np.where(touched, np.clip(quota / max(touched.sum(), 1), rate, 1), rate)
+    return terms._replace(weights=terms.weights * rate / chances).take(luck < chances)
 
 
 def _parts(terms: Terms, seed: int) -> list[Terms]:

@@ -21,9 +21,11 @@ from dlsrank.storage.shards import Shard
 from dlsrank.storage.tables import Table
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
+from dlsrank.training.census import Census
 from dlsrank.training.fit import settle
 from dlsrank.training.history import History
 from dlsrank.training.methods import MOST_ROUNDS
+from dlsrank.training.metric import DISTANCE_ROWS
 from dlsrank.training.model import Model
 from dlsrank.training.pairs.tuning import tune_penalty
 from dlsrank.training.preprocessing import Preprocessing, learn_preprocessing
@@ -46,6 +48,8 @@ class Study(NamedTuple):
     """A sample to choose settings on: its items' features, and independent parts of its terms."""
 
     features: Floats
+    turns: Floats | None  # as in `Rows`
+    census: Census  # of all the items
     parts: list[Terms]
     share: float  # of all the evidence
 
@@ -108,23 +112,26 @@ def _settled(
 ) -> tuple[Settings, Preprocessing]:
     if asked.method not in (AUTO, _METHOD):
         raise InputError(f"{asked.method} solves least squares on labels alone. Leave method out.")
-    size, centers = lesson.items.size, asked.centers
+    size, centers, census = lesson.items.size, asked.centers, lesson.study.census
     if centers == "all" or (centers == AUTO and size <= _EXACT_ITEMS):
         centers = size
     counted = replace(asked, method=AUTO, machines=AUTO, centers=centers)
     if centers != AUTO:
         plan.plan(lesson.items, counted)  # refuses what memory cannot hold
+        plan.check_centers(census, counted)
     if centers != AUTO and asked.scale is None and not needs_search(asked):
         features = lesson.study.features
-        preprocessing = learn_preprocessing(features, lesson.items.categorical, scale=False)
-        kernel = untuned_kernel(asked, preprocessing.points(features))
+        preprocessing = learn_preprocessing(features, census, scale=False)
+        plan.plan(lesson.items, counted, preprocessing.width)
+        kernel = untuned_kernel(asked, preprocessing.points(features[:DISTANCE_ROWS]))
         return replace(counted, method=_METHOD, kernel=kernel), preprocessing
-    job = settle(lesson.proxy, counted, workspace)
+    job = settle(lesson.proxy, counted, workspace, census)
     if centers == AUTO:
         chosen = _EXACT_ITEMS if job.settings.centers == "all" else int(job.settings.centers)
-        centers = min(chosen, _MOST_AUTO_CENTERS)
+        centers = max(min(chosen, _MOST_AUTO_CENTERS), 2 * census.most_texts)
     settings = replace(job.settings, method=_METHOD, centers=centers)
     preprocessing = job.preparation.preprocessing
+    del job  # and with it, its sample
     if asked.regularization == AUTO:
         with stage("Choosing the regularization"), _blas_threads(_TUNING_CENTERS):
             settings = replace(settings, regularization=_penalty(lesson, settings, preprocessing))
@@ -138,29 +145,36 @@ def _blas_threads(centers: int) -> AbstractContextManager[object]:
 
 def _penalty(lesson: Lesson, settings: Settings, preprocessing: Preprocessing) -> float:
     study = lesson.study
-    points = preprocessing.points(study.features)
-    whitening = _spanning(points, min(int(settings.centers), _TUNING_CENTERS), settings)
+    points, count = (
+        preprocessing.points(study.features),
+        max(_TUNING_CENTERS, study.census.most_texts),
+    )
+    whitening = _spanning(points, study.turns, min(int(settings.centers), count), settings)
     guess = float(settings.regularization) / lesson.loss.width
     if lesson.proxy is lesson.items:  # then the proxy's λ is already for all the evidence
         guess /= study.share
     shape = (guess, len(whitening), lesson.offset, settings.seed)
     risk = Risk(HeldItems(whitening, points), study.parts[0], lesson.loss, *shape)
-    return tune_penalty(risk, study.parts) * study.share
+    return tune_penalty(risk, study.parts, study.turns) * study.share
 
 
 def _whitening(lesson: Lesson, settings: Settings, preprocessing: Preprocessing) -> Whitening:
-    count, size, features = int(settings.centers), lesson.items.size, lesson.study.features
+    count, size = int(settings.centers), lesson.items.size
+    features, turns = lesson.study.features, lesson.study.turns
     if count >= min(size, len(features)):
         order = np.random.default_rng(settings.seed).permutation(size)
         unpaired = features_at(lesson.items, np.sort(order[:count]))
-        features = unpaired if count >= size else np.concatenate([features, unpaired])
-    return _spanning(preprocessing.points(features), count, settings)
+        if count >= size:
+            features, turns = unpaired, None
+        else:
+            features = np.concatenate([features, unpaired])
+            turns = None if turns is None else np.append(turns, np.full(count, np.inf))
+    return _spanning(preprocessing.points(features), turns, count, settings)
 
 
-def _spanning(points: Floats, count: int, settings: Settings) -> Whitening:
+def _spanning(points: Floats, turns: Floats | None, count: int, settings: Settings) -> Whitening:
     assert not isinstance(settings.kernel, str)
-    order = np.random.default_rng(settings.seed).permutation(len(points))
-    return Whitening(settings.kernel, distinct_points(points[order], count))
+    return Whitening(settings.kernel, distinct_points(points, turns, count, settings.seed))
 
 
 def _machines(
@@ -174,7 +188,10 @@ def _machines(
     table, shards = lesson.items, lesson.shards
     given = None if asked.machines == AUTO else int(asked.machines)
     items: Items
-    if given in (None, 1) and table.size * len(whitening) <= _HELD_ENTRIES:
+    if (
+        given in (None, 1)
+        and table.size * max(len(whitening), preprocessing.width) <= _HELD_ENTRIES
+    ):
         points = preprocessing.points(features_at(table, np.arange(table.size)))
         items, count = HeldItems(whitening, points), 1
     else:

@@ -14,8 +14,8 @@ from dlsrank.errors import ConvergenceError
 from dlsrank.solvers.losses import HINGE, LOGISTIC, Terms, join_terms
 from dlsrank.solvers.newton import Step, first_step, newton_rounds
 from dlsrank.solvers.risk import Risk
+from dlsrank.training.rarity import heeded
 
-PARTS = 5
 _TERMS_TO_JUDGE = 3000
 _FACTOR = math.sqrt(10)
 _MOST_MOVES_DOWN, _MOST_MOVES_UP = 16, 7
@@ -30,7 +30,7 @@ class _Trial(NamedTuple):
     points: Sequence[Floats | None]
 
 
-def tune_penalty(risk: Risk, parts: Sequence[Terms]) -> float:
+def tune_penalty(risk: Risk, parts: Sequence[Terms], turns: Floats | None) -> float:
     """Walk by half decades from `risk.penalty`. Each of the `parts` can be held out from the rest.
 
     The answer is for all the parts together: the best ridge, λn, changes little as data is added.
@@ -42,12 +42,13 @@ def tune_penalty(risk: Risk, parts: Sequence[Terms]) -> float:
     judges = min(parts[0].size, 2 * len(np.unique(parts[0].items)))
     count = min(len(parts), math.ceil(_TERMS_TO_JUDGE / judges))
     folds = [
-        (replace(risk, evidence=join_terms([*parts[:k], *parts[k + 1 :]])), parts[k])
+        (
+            replace(risk, evidence=join_terms([*parts[:k], *parts[k + 1 :]])),
+            _judging(parts[k], turns),
+        )
         for k in range(count)
     ]
-    at_zero = sum(
-        held.sweep(risk.loss, risk.scores(0 * risk.penalties)).value for held in parts[:count]
-    )
+    at_zero = sum(held.sweep(risk.loss, risk.scores(0 * risk.penalties)).value for _, held in folds)
     # Where a few signs can be separated, their loss falls for ever and the order only worsens.
     floor = at_zero / 2 if risk.loss.form in (LOGISTIC, HINGE) else 0.0
     # Starting high keeps each solve short, since the last one's answer is its first guess.
@@ -64,6 +65,14 @@ def tune_penalty(risk: Risk, parts: Sequence[Terms]) -> float:
             break
         best = trial
     return best.penalty * (1 - 1 / len(parts))
+
+
+def _judging(terms: Terms, turns: Floats | None) -> Terms:
+    """A term is as rare as its rarest item."""
+    if turns is None:
+        return terms
+    own = turns[terms.items].reshape(-1, terms.size).min(axis=0)
+    return terms._replace(weights=heeded(terms.weights, own))
 
 
 def _trial(

@@ -1,0 +1,122 @@
+"""What a sample can miss, counted over all rows: each column's range, empty cells and texts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Array, Floats
+from dlsrank.cluster.progress import say
+from dlsrank.errors import InputError
+from dlsrank.readers.chunks import listed
+
+_COMMONEST = 500  # the texts that are kept of a column with a long tail
+_MOST_TEXTS, _MOST_TEXTS_IN_ALL = 2000, 8000
+_RARER = 5  # a long tail's texts are this many times rarer than the commonest
+_TALLIED = 2**14
+_LEAVE_OUT = "drop the column, or name it with --id and not with --feature"
+
+
+class Tally(NamedTuple):
+    """How often each 32-bit key occurs, in bounded memory: exactly, up to 16,384 different keys."""
+
+    keys: Array  # the commonest first
+    counts: Array
+    lowest: Array  # keys, whose spacing tells how many there are
+    total: int
+
+    @classmethod
+    def of(cls, keys: Array) -> "Tally":
+        distinct, counts = np.unique(keys, return_counts=True)
+        return cls._capped(distinct, counts, distinct, len(keys))
+
+    def plus(self, other: "Tally") -> "Tally":
+        keys, places = np.unique(np.append(self.keys, other.keys), return_inverse=True)
+        counts = np.bincount(places, np.append(self.counts, other.counts))
+        lowest = np.union1d(self.lowest, other.lowest)
+        return self._capped(keys, counts, lowest, self.total + other.total)
+
+    @classmethod
+    def _capped(cls, keys: Array, counts: Array, lowest: Array, total: int) -> "Tally":
+        order = np.argsort(-counts, kind="stable")[:_TALLIED]
+        return cls(keys[order], counts[order], lowest[:_TALLIED].copy(), total)
+
+    @property
+    def distinct(self) -> int:
+        if len(self.lowest) < _TALLIED:
+            return len(self.lowest)
+        return round(_TALLIED * 2.0**32 / float(self.lowest[-1]))
+
+    @property
+    def scattered(self) -> bool:
+        """Whether most rows lie outside the commonest keys."""
+        return bool(2 * self.counts[:_COMMONEST].sum() < self.total)
+
+    @property
+    def long_tailed(self) -> bool:
+        head, others = self.counts[:_COMMONEST].sum(), self.distinct - _COMMONEST
+        return others > 0 and bool(_RARER * (self.total - head) / others < head / _COMMONEST)
+
+
+class Census(NamedTuple):
+    lowest: Floats  # NaN where all cells are empty
+    highest: Floats
+    gaps: Array  # whether a column has an empty cell
+    texts: dict[int, Tally]
+    names: Sequence[str]
+
+    @classmethod
+    def of(cls, features: Floats, categorical: Sequence[int], names: Sequence[str]) -> "Census":
+        lowest = features.min(axis=0)
+        if (gaps := np.isnan(lowest)).any():
+            lowest = np.fmin.reduce(features)
+        texts = {column: Tally.of(features[:, column]) for column in categorical}
+        return cls(lowest, np.fmax.reduce(features), gaps, texts, names)
+
+    def plus(self, other: "Census") -> "Census":
+        texts = {column: tally.plus(other.texts[column]) for column, tally in self.texts.items()}
+        ranges = np.fmin(self.lowest, other.lowest), np.fmax(self.highest, other.highest)
+        return Census(*ranges, self.gaps | other.gaps, texts, self.names)
+
+    @property
+    def whole_texts(self) -> dict[int, Tally]:
+        """The text columns in which every value is told from every other."""
+        alone = len(self.gaps) == 1
+        return {
+            column: tally
+            for column, tally in self.texts.items()
+            if 1 < tally.distinct <= _MOST_TEXTS and (alone or not tally.long_tailed)
+        }
+
+    @property
+    def most_texts(self) -> int:
+        """Texts that no centre holds are all equally far from the centres, and so score alike."""
+        return max((tally.distinct for tally in self.whole_texts.values()), default=0)
+
+    def known_texts(self) -> list[tuple[int, float]]:
+        """Each (column, key) that gets a 0/1 column. Other texts encode as all zeros."""
+        whole = self.whole_texts
+        varied = {column: tally for column, tally in self.texts.items() if tally.distinct > 1}
+        pooled = {self.names[c]: tally for c, tally in varied.items() if c not in whole}
+        for name, tally in pooled.items():
+            if tally.scattered and not tally.long_tailed:
+                raise InputError(
+                    f"The text column {name} has {tally.distinct:,} values, about equally common, "
+                    f"and a feature can have {_MOST_TEXTS:,}. Merge them into fewer, replace them "
+                    f"by numbers that describe them, or leave them out: {_LEAVE_OUT}."
+                )
+        kept = {c: tally.keys[: None if c in whole else _COMMONEST] for c, tally in varied.items()}
+        if (count := sum(map(len, kept.values()))) > _MOST_TEXTS_IN_ALL:
+            widest = [self.names[c] for c in sorted(kept, key=lambda c: -len(kept[c]))]
+            raise InputError(
+                f"The text columns have {count:,} values in all. Each becomes a dense 0/1 column, "
+                f"and there can be {_MOST_TEXTS_IN_ALL:,}. Those with the most are "
+                f"{listed(widest)}. To leave one out, {_LEAVE_OUT}."
+            )
+        for name, tally in pooled.items():
+            share = 1 - tally.counts[:_COMMONEST].sum() / tally.total
+            say(
+                f"{name} has {tally.distinct:,} texts. All but the {_COMMONEST} commonest count "
+                f"as one, in {share:.1%} of the rows."
+            )
+        return [(column, key) for column, keys in kept.items() for key in keys]
