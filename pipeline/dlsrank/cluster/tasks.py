@@ -57,8 +57,8 @@ def compute(tasks: Iterable[Delayed]) -> list[Any]:
         with _large_graphs():
             futures = client.compute(tasks, optimize_graph=False)
         return gather(client, futures, roster.admit)
-    if _in_task.get():
-        return list(dask.compute(*tasks, scheduler="synchronous", optimize_graph=False))
+    if _in_task.get():  # older Dask warns in a worker if this scheduler is given by name
+        return list(dask.compute(*tasks, scheduler=dask.get, optimize_graph=False))
     # BLAS threads inside Dask's threads halve the speed of both.
     with _thread_pools().limit(limits=1):
         return list(dask.compute(*tasks, scheduler="threads", optimize_graph=False))
