@@ -95,8 +95,8 @@ def as_numbers(values: Any, name: str) -> Floats:
 def as_column(values: Any, name: str) -> Any:
     if hasattr(values, "__dask_graph__"):  # computed one by one, columns may not line up
         raise InputError(
-            f"The {name} are a Dask collection, and this function takes data in memory. Compute the "
-            "whole dataframe first, and pass its columns."
+            f"The {name} are a Dask collection, and this function takes data in memory. Compute "
+            "the whole dataframe first, and pass its columns."
         )
     shape = np.shape(values)
     if len(shape) == 2 and shape[1] == 1:
