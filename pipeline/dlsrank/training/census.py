@@ -7,6 +7,7 @@ import numpy as np
 
 from dlsrank.arrays import Array, Floats
 from dlsrank.cluster.progress import say
+from dlsrank.compiled import compiled
 from dlsrank.errors import InputError
 from dlsrank.readers.chunks import listed
 
@@ -67,11 +68,9 @@ class Census(NamedTuple):
 
     @classmethod
     def of(cls, features: Floats, categorical: Sequence[int], names: Sequence[str]) -> "Census":
-        lowest = features.min(axis=0)
-        if (gaps := np.isnan(lowest)).any():
-            lowest = np.fmin.reduce(features)
+        lowest, highest, gaps = _ranges(np.require(features, requirements=["C", "W"]))
         texts = {column: Tally.of(features[:, column]) for column in categorical}
-        return cls(lowest, np.fmax.reduce(features), gaps, texts, names)
+        return cls(lowest, highest, gaps, texts, names)
 
     def plus(self, other: "Census") -> "Census":
         texts = {column: tally.plus(other.texts[column]) for column, tally in self.texts.items()}
@@ -120,3 +119,20 @@ class Census(NamedTuple):
                 f"as one, in {share:.1%} of the rows."
             )
         return [(column, key) for column, keys in kept.items() for key in keys]
+
+
+@compiled
+def _ranges(features: Floats) -> tuple[Floats, Floats, Array]:
+    """In one pass. NumPy takes three, and is slow down the columns of a narrow table."""
+    width = features.shape[1]
+    lowest, highest, gaps = np.full(width, np.inf), np.full(width, -np.inf), np.zeros(width)
+    for i in range(len(features)):
+        for j in range(width):
+            value = features[i, j]
+            lowest[j] = value if value < lowest[j] else lowest[j]
+            highest[j] = value if value > highest[j] else highest[j]
+            gaps[j] += value != value
+    for j in range(width):
+        if gaps[j] == len(features):
+            lowest[j] = highest[j] = np.nan
+    return lowest, highest, gaps > 0

@@ -10,7 +10,7 @@ from dlsrank.training.rarity import is_rare
 
 DISTANCE_ROWS = 500
 _GRADIENT_ROWS, _RARE_ROWS = 2000, 200
-_RARE_SHARE = 0.25  # of the ordinary rows' weight
+_RARE_SHARE = 0.02  # of the ordinary rows' weight
 _LEAST_SHARE = 1e-4  # of the mean eigenvalue, so that no direction is lost for good
 
 

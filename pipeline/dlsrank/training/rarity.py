@@ -15,7 +15,8 @@ _RARE, _RARE_IN_ALL = 1 / 200, 1 / 50  # shares of the rows: for one value, and 
 _MOST_LEVELS, _MOST_GRADES = 4, 32  # common values; with more, a feature or a label is a quantity
 _FEATURE_QUOTA, _LABEL_QUOTA = 64, 256
 _GLANCE_ROWS = 256
-_LEAST_VOICE, _MOST_VOICE = 0.02, 0.25  # shares of the held-out weight: rare rows', their groups'
+# Shares of the held-out weight: a rare row's, that of them all, and at most that of their groups.
+_ROW_VOICE, _VOICE, _MOST_VOICE = 0.005, 0.02, 0.25
 _EMPTY = np.inf  # stands for NaN, which equals nothing
 
 
@@ -127,7 +128,7 @@ def heeded(weights: Floats, turns: Floats, groups: Integers | None = None) -> Fl
     rare = raised = is_rare(turns)
     if not rare.any():
         return weights
-    factor = _LEAST_VOICE / weights[rare].sum()
+    factor = min(_VOICE, _ROW_VOICE * rare.sum()) / weights[rare].sum()
     if groups is not None:
         raised = np.isin(groups, groups[rare])
         factor = min(factor, _MOST_VOICE / weights[raised].sum())
