@@ -32,7 +32,7 @@ from dlsrank.estimators.inputs import (
 from dlsrank.kernels import Kernel, make_kernel
 from dlsrank.solvers.rows import Rows
 from dlsrank.storage.paths import Location
-from dlsrank.storage.tables import Table
+from dlsrank.storage.tables import Table, chunk_rows
 from dlsrank.storage.workspace import scratch
 from dlsrank.training.columns import Columns, Roles, choose_columns, read_features
 from dlsrank.training.jobs import dates_in
@@ -165,10 +165,11 @@ def staged(X: Any, rows: Iterable[Rows], columns: Columns) -> Iterator[Table]:
 
 def feature_blocks(model: Model, estimator: str, X: Any) -> Iterator[Floats]:
     """The model's features of an X in memory."""
+    rows = min(_SCORING_ROWS, chunk_rows(model.details["width"]))
     if is_frame(X) and model.feature_names:
         reader = open_frame(X)
         for features, _ in read_features(reader, model_columns(model, reader)):
-            yield from np.split(features, range(_SCORING_ROWS, len(features), _SCORING_ROWS))
+            yield from np.split(features, range(rows, len(features), rows))
         return
     matrix, width = as_matrix(X), model.details["width"]
     if model.categorical or model.details.get("dates"):
@@ -178,7 +179,7 @@ def feature_blocks(model: Model, estimator: str, X: Any) -> Iterator[Floats]:
             f"X has {matrix.shape[1]} features, but {estimator} is expecting {width} features "
             "as input."
         )
-    yield from matrix_blocks(matrix, _SCORING_ROWS)
+    yield from matrix_blocks(matrix, rows)
 
 
 def _score_block(block: Any, model: Model, estimator: str) -> Floats:

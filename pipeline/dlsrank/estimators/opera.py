@@ -9,15 +9,17 @@ from typing import Any, Self
 import numpy as np
 
 from dlsrank.arrays import Floats
+from dlsrank.cluster.collections import is_lazy
 from dlsrank.errors import InputError
 from dlsrank.estimators.base import KernelEstimator, feature_blocks
-from dlsrank.estimators.inputs import labelled, read_together
+from dlsrank.estimators.inputs import is_frame, labelled, open_frame, read_together
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
 from dlsrank.solvers.rows import Rows
 from dlsrank.storage.paths import Location
+from dlsrank.training.columns import Roles, choose_columns
 from dlsrank.training.model import Model
-from dlsrank.training.streaming import OPENING_ROWS, Schedule, Stream, as_opening
+from dlsrank.training.streaming import OPENING_ROWS, Schedule, Stream, as_opening, check_first_batch
 
 _FULL_STEPS = 200  # rows that "auto" learns at its largest step, before the decay begins
 _NOT_SAVED = "a function, which was not saved"
@@ -77,6 +79,8 @@ class Opera(KernelEstimator):
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Learn from the next rows. If they are refused, the stream is as it was."""
         if not hasattr(self, "model_"):
+            if is_frame(X) and not is_lazy(X):
+                check_first_batch(choose_columns(open_frame(X), Roles()), len(X))
             return self.fit(X, y)
         features = partial(feature_blocks, self.model_, type(self).__name__)
         with read_together({"X": X, "y": y}, partial(labelled, features), keep_order=True) as rows:

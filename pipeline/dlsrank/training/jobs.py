@@ -10,6 +10,7 @@ from dlsrank.storage.paths import Location
 from dlsrank.storage.store import check_replaceable, is_store, open_store
 from dlsrank.storage.tables import Table, open_table_store
 from dlsrank.storage.workspace import Workspace, workspace
+from dlsrank.training import plan
 from dlsrank.training.columns import Columns, Roles, choose_columns, read_rows
 from dlsrank.training.fit import fit_model
 from dlsrank.training.model import Model, save_model
@@ -42,7 +43,8 @@ class TableSource:
                     "Leave out the options that name columns."
                 )
 
-    def table(self, work: Workspace) -> Table:
+    def table(self, work: Workspace, settings: Settings | None = None) -> Table:
+        """Given `settings`, reading stops as soon as a fit with them could not get its memory."""
         if self.reader is None or self.columns is None:
             return self._stored
         if work.finished("table"):
@@ -50,6 +52,7 @@ class TableSource:
             return open_table_store(work.url("table"))
         with stage("Reading"):
             blocks, columns = read_rows(self.reader, self.columns), self.columns
+            blocks = plan.while_it_fits(blocks, settings) if settings else blocks
             table = stage_table(blocks, work.url("table"), columns.features, columns.categorical)
         for note in self.reader.notes:
             say(note)
@@ -95,7 +98,7 @@ def fit_table(
     check_replaceable(out, overwrite, "model")
     opened = TableSource(source, roles, options)
     with workspace(out, [opened.fingerprint, roles, settings]) as work:
-        table = opened.table(work)
+        table = opened.table(work, settings)
         texts = [table.feature_names[index] for index in table.categorical]
         encoded = f", of which these are texts: {', '.join(texts)}" if texts else ""
         named = f" ({listed(table.feature_names)})" if table.feature_names else ""
