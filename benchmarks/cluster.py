@@ -16,7 +16,7 @@ from dlsrank.cluster.factory import open_cluster
 from dlsrank.datasets.synth_table import synthetic_rows
 from dlsrank.storage.tables import Table
 from dlsrank.training.fit import fit_model, settle
-from dlsrank.training.history import History
+from dlsrank.training.history import RoundHistory
 from dlsrank.training.methods import solve_exact, solve_nystrom
 from dlsrank.training.settings import Settings
 from harness import print_table
@@ -55,7 +55,7 @@ def kills(client, runs=5):
             yield centers, moment, seconds, np.abs(scores - undisturbed).max()
 
 
-class Clocked(History):
+class Clocked(RoundHistory):
     """Also notes this process's own time, which is the coordinator's and the scheduler's."""
 
     def __init__(self, workers):

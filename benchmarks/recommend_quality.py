@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 from dlsrank import Recommender, metrics
 from dlsrank.datasets.holdout import TEST, Holdout, assign_parts
 from dlsrank.datasets.ingest import as_store
-from dlsrank.metrics.conventions import high_rating
+from dlsrank.measures.conventions import high_rating
 from harness import print_table
 from recommend_peers import PEERS
 

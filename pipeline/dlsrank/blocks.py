@@ -38,7 +38,7 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         return pa.concat_arrays(columns) if is_text else np.concatenate(columns)
 
     if not isinstance(blocks[0], tuple):
-        return pa.concat_tables(map(pa.table, blocks))  # type: ignore[no-any-return]
+        return pa.concat_tables(map(pa.table, blocks), promote_options="permissive")  # type: ignore[no-any-return]
     return blocks[0] if len(blocks) == 1 else _by_column(joined, *blocks)
 
 

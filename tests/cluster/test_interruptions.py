@@ -80,11 +80,11 @@ def test_a_checkpoint_of_other_settings_or_data_is_never_used(cli, tmp_path, mon
     with monkeypatch.context() as patch:
         patch.setattr("dlsrank.training.jobs.save_model", interrupt)
         assert cli(*fit).code == 130 and not is_store(out)
-        assert "Resuming" in cli(*fit).err
+        assert "resum" in cli(*fit).err.lower()
     if change == "data":
         cli("synth", "table", "--rows", 201, "--out", table, "--overwrite")
     fresh = cli(*fit, *(["--seed", 1] if change == "settings" else []))
-    assert fresh.code == 0 and "Resuming" not in fresh.err
+    assert fresh.code == 0 and "resum" not in fresh.err.lower()
 
 
 def test_dasks_own_tls_configuration_is_honoured(cli, tmp_path, monkeypatch):

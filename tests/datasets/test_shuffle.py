@@ -1,8 +1,8 @@
 import numpy as np
 import pyarrow as pa
 
-from dlsrank.datasets.hashing import text_keys
 from dlsrank.datasets.shuffle import read_bucket, write_run
+from dlsrank.hashing import text_keys
 
 
 def reference_key(text):

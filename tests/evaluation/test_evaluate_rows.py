@@ -10,7 +10,7 @@ from dlsrank import metrics
 from dlsrank.errors import InputError
 from dlsrank.evaluation.requirements import Requirement, unmet
 from dlsrank.evaluation.tables import evaluate
-from dlsrank.solvers.rows import Rows
+from dlsrank.rows import Rows
 from dlsrank.storage.store import create_store
 from dlsrank.storage.tables import commit_table, write_chunk
 

@@ -11,7 +11,7 @@ import metric_references as reference
 from dlsrank import metrics
 from dlsrank.errors import InputError
 from dlsrank.evaluation.tables import evaluate
-from dlsrank.metrics.conventions import list_names
+from dlsrank.measures.conventions import list_names
 
 NAMES = ["misranking", "concordance", "kendall_tau", *list_names([3, 150])]
 PATTERNS = {

@@ -8,7 +8,7 @@ import pytest
 from dlsrank.experiments.grid import AS_PUBLISHED, choose_on_grid
 from dlsrank.experiments.published import BANDWIDTHS, PENALTIES, table2, table3
 from dlsrank.experiments.simulation import Draw, Path, distributed_outcomes, lsrank
-from dlsrank.solvers.rows import Rows
+from dlsrank.rows import Rows
 from references import dlsrank_c_step_by_step, kernel_matrix
 
 DRAW = Draw.of(120, 3, 7)

@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 import metric_references as reference
 from dlsrank import metrics
 from dlsrank.errors import InputError
-from dlsrank.metrics import pairs
-from dlsrank.metrics.inputs import as_groups
+from dlsrank.measures import pairs
+from dlsrank.measures.inputs import as_groups
 
 # Few values make ties; neighbours of 1 differ only in the bits that the packed sort leaves out.
 values = st.sampled_from([-2.0, -0.0, 0.0, 1.0, 1 + 2**-52, 1 + 2**-51]) | st.floats(-1e300, 1e300)

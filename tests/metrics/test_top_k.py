@@ -10,7 +10,7 @@ from sklearn.metrics import ndcg_score
 import metric_references as reference
 from dlsrank import metrics
 from dlsrank.errors import InputError
-from dlsrank.metrics.conventions import high_rating, list_names
+from dlsrank.measures.conventions import high_rating, list_names
 
 row = st.tuples(st.integers(0, 3), st.sampled_from([-np.inf, 0, 1, 2, np.inf]))
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_1samp, ttest_rel
 
+from dlsrank.measures.uncertainty import Moments
 from dlsrank.metrics import estimate, paired_test
-from dlsrank.metrics.uncertainty import Moments
 
 A, B = np.random.default_rng(0).random((2, 30))
 

@@ -13,8 +13,8 @@ from sklearn.svm import SVC
 
 from dlsrank import KernelRegressor, PreferenceRanker, Ranker
 from dlsrank.kernels import Gaussian, PairKernel
+from dlsrank.rows import Rows
 from dlsrank.solvers.implied import implied_pairs
-from dlsrank.solvers.rows import Rows
 
 PENALTY = 2e-3
 GIVEN = {"kernel": Gaussian(1.2), "regularization": PENALTY, "scale": None, "tol": 1e-7}

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-GENRES, ITEMS_A_GENRE = 4, 40
+GENRES, ITEMS_PER_GENRE = 4, 40
 
 
 @pytest.fixture(scope="session")
@@ -12,7 +12,7 @@ def ratings():
     The last two users have a single rating, and the last film a single rater.
     """
     random = np.random.default_rng(0)
-    films = np.arange(GENRES * ITEMS_A_GENRE)
+    films = np.arange(GENRES * ITEMS_PER_GENRE)
     quality, fame = random.normal(0, 0.5, len(films)), 1 / (3 + films // GENRES)
     rows = []
     for user in range(120):

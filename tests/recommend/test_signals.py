@@ -145,7 +145,7 @@ def test_sums_over_shards_match_one_shard(ratings, tmp_path, monkeypatch):
     monkeypatch.setattr(reach, "choose_ridge", lambda *_: 50.0)  # its trial users go by shard
     source, whole = learned(frame, tmp_path / "whole")
     monkeypatch.setattr("dlsrank.datasets.store_builder.SMALL_CHUNK_RATINGS", 100)
-    monkeypatch.setattr(learning, "CHUNKS_A_SHARD", 1)
+    monkeypatch.setattr(learning, "CHUNKS_PER_SHARD", 1)
     cut_source, cut = learned(frame, tmp_path / "cut")
     assert cut_source.store.n_chunks > 2
     history, items = source.histories(0).user(7), np.arange(len(whole.counts))

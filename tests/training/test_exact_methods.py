@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from dlsrank import Ranker
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.kernels import KERNELS
-from dlsrank.solvers.rows import Rows
+from dlsrank.rows import Rows
 from dlsrank.storage.store import create_store
 from dlsrank.storage.tables import commit_table, write_chunk
 from dlsrank.training import methods

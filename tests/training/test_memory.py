@@ -11,7 +11,7 @@ import pytest
 from dlsrank import KernelRegressor
 from dlsrank.cluster import memory, pair_rounds
 from dlsrank.errors import InputError
-from dlsrank.solvers.rows import Rows
+from dlsrank.rows import Rows
 from dlsrank.storage import tables
 from dlsrank.storage.tables import Chunk, Table
 from dlsrank.training import plan, sampling

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from dlsrank import KernelRegressor, PreferenceRanker, Ranker
-from dlsrank.solvers.rows import Rows
+from dlsrank.rows import Rows
 from dlsrank.storage.tables import Chunk, Table
 from dlsrank.training import plan, search
 from dlsrank.training.pairs import labelled, preferences

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.ratings_options import Reading
+from dlsrank.cli.ratings_options import RatingsFlags
 from dlsrank.cli.table_options import TableFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text
 from dlsrank.errors import InputError, RequirementError
@@ -92,12 +92,12 @@ def evaluate(
     file: Annotated[str, typer.Argument(help="Scored rows, a table, or recommendation lists.")],
     inputs: Inputs,
     metrics: Metrics,
-    reading: Reading,
+    reading: RatingsFlags,
     job: Job,
 ) -> None:
     """Measure any tool's scores or lists exactly, on data larger than memory."""
     from dlsrank.evaluation.requirements import Requirement, unmet
-    from dlsrank.metrics.conventions import split_name
+    from dlsrank.measures.conventions import split_name
 
     _check_form(inputs, reading)
     rankings = [*(inputs.score or []), *(inputs.scores or [])]
@@ -115,7 +115,7 @@ def evaluate(
         raise RequirementError(f"Not met: {'; '.join(failures)}")
 
 
-def _check_form(inputs: Inputs, reading: Reading) -> None:
+def _check_form(inputs: Inputs, reading: RatingsFlags) -> None:
     """An option of the other form would otherwise be ignored in silence."""
     if inputs.truth:
         if inputs.label or inputs.scores or len(inputs.score or []) > 1:
@@ -123,17 +123,24 @@ def _check_form(inputs: Inputs, reading: Reading) -> None:
         return
     ratings_only = vars(reading).keys() - vars(TableFlags()).keys()
     stray = [name for name in ("train", "item", "rank") if getattr(inputs, name)]
-    stray += [name for name in ratings_only if getattr(reading, name) != getattr(Reading(), name)]
+    stray += [
+        name for name in ratings_only if getattr(reading, name) != getattr(RatingsFlags(), name)
+    ]
     if stray:
         flag = min(stray).replace("_", "-")
         raise InputError(f"--{flag} is for lists. Add --truth RATINGS, or leave it out.")
 
 
 def _evaluate(
-    file: str, inputs: Inputs, metrics: Metrics, k: list[int], reading: Reading, overwrite: bool
+    file: str,
+    inputs: Inputs,
+    metrics: Metrics,
+    k: list[int],
+    reading: RatingsFlags,
+    overwrite: bool,
 ) -> "Evaluation":
     from dlsrank.evaluation import list_sources, lists, tables
-    from dlsrank.metrics.conventions import Conventions
+    from dlsrank.measures.conventions import Conventions
 
     gain = metrics.gain or ("binary" if inputs.truth else "exponential")
     options = reading.options(metrics.per_group or "evaluate")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.ratings_options import Ratings, Reading
+from dlsrank.cli.ratings_options import Ratings, RatingsFlags
 from dlsrank.cli.synth import synth
 from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
 from dlsrank.datasets.options import epoch_seconds
@@ -22,7 +22,7 @@ _UNSHOWN = ("kind", "whole", "history", "chunks")
 def ingest(
     ratings: Ratings,
     out: Annotated[str, option("The store to write, or a .parquet or .csv file.")],
-    reading: Reading,
+    reading: RatingsFlags,
     job: Job,
 ) -> None:
     """Read ratings once into a store, which every command opens at once."""
@@ -41,7 +41,7 @@ def ingest(
 def split(
     ratings: Ratings,
     out: Annotated[str, option("The folder for train.parquet and test.parquet.")],
-    reading: Reading,
+    reading: RatingsFlags,
     job: Job,
     by: Annotated[
         Literal["random", "time"], option("Hold out a random share of each user, or their latest.")

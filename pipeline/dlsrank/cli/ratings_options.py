@@ -26,7 +26,7 @@ def _column(role: str, more: str = "") -> object:
 
 
 @dataclass(frozen=True)
-class Reading(TableFlags):
+class RatingsFlags(TableFlags):
     user_column: Annotated[str | None, _column("user")] = None
     item_column: Annotated[str | None, _column("item")] = None
     rating_column: Annotated[str | None, _column("rating", ", or none")] = None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.ratings_options import Ratings, Reading
+from dlsrank.cli.ratings_options import Ratings, RatingsFlags
 from dlsrank.cli.table_options import READING, TableFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
 from dlsrank.errors import InputError, RequirementError
@@ -46,7 +46,7 @@ def run(
         str, option("The folder for the lists, the model and the report.", metavar="DIR")
     ],
     listing: Listing,
-    reading: Reading,
+    reading: RatingsFlags,
     job: Job,
     model_only: Annotated[bool, option("Write no lists.", _LISTS, "--model-only")] = False,
     holdout: Annotated[float, option("The share to measure on; 0 skips it.", _MEASURING)] = 0.2,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.ratings_options import Ratings, Reading
+from dlsrank.cli.ratings_options import Ratings, RatingsFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def figure1(experiment: Experiment, job: Job) -> None:
 @with_option_groups
 def table3(
     experiment: Experiment,
-    reading: Reading,
+    reading: RatingsFlags,
     job: Job,
     ratings: Ratings = "sample",
     reviewers: Annotated[int, option("Test reviewers to draw.", min=1)] = 1,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.ratings_options import Ratings, Reading
+from dlsrank.cli.ratings_options import Ratings, RatingsFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text
 from dlsrank.errors import InputError
 
@@ -51,7 +51,7 @@ def reviewers(
     ratings: Ratings,
     out: Annotated[str, option("The folder for results.csv, rounds.csv and unseen.csv.")],
     who: Who,
-    reading: Reading,
+    reading: RatingsFlags,
     job: Job,
     user: Annotated[list[str] | None, option("A test reviewer's id. May repeat.")] = None,
     reviewers: Annotated[int | None, option("Test reviewers to draw. Default: 5.", min=1)] = None,
@@ -106,7 +106,7 @@ def submatrix(
     user: Annotated[str, option("The test reviewer's id.")],
     out: Annotated[str, option("The table store to write, or a .parquet or .csv file.")],
     who: Who,
-    reading: Reading,
+    reading: RatingsFlags,
     job: Job,
     machines: Annotated[int | None, option("Chunks of the store, one a machine.", min=1)] = None,
 ) -> None:

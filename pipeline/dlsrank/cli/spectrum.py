@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _PLACES = (1, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
-_DECADES, _MARKS_A_DECADE = 10, 4
+_DECADES, _MARKS_PER_DECADE = 10, 4
 
 
 @commands.command()
@@ -57,7 +57,7 @@ def _print_eigenvalues(result: "Spectrum") -> None:
 
     def bar(value: float) -> str:
         decades = _DECADES + math.log10(value / values.plain[0]) if value else 0
-        return "#" * round(_MARKS_A_DECADE * decades)
+        return "#" * round(_MARKS_PER_DECADE * decades)
 
     rows = [
         [place, *(f"{own[place - 1]:.3e}" for own in values), bar(values.centered[place - 1])]

@@ -7,7 +7,7 @@ only if they are computed in one graph, from the very same shuffles. Any others 
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, TypeAlias, TypeVar
 
 import dask
@@ -18,12 +18,15 @@ from dask.delayed import Delayed
 from dlsrank.arrays import Integers
 from dlsrank.blocks import Block
 from dlsrank.cluster.dataset import Chunk, Dataset
-from dlsrank.cluster.tasks import compute, task
+from dlsrank.cluster.tasks import compute, stream, task
 from dlsrank.errors import InputError
+from dlsrank.storage.workspace import scratch
 
 # By the names that errors use. Each is a Dask collection, data in memory, or None.
-Columns: TypeAlias = Mapping[str, Any]
+NamedColumns: TypeAlias = Mapping[str, Any]
 Result = TypeVar("Result")
+
+MEMORY_BYTES = 2**27  # of a collection that is kept in memory, and not spilled
 
 # Dask has no public way to ask whether an order is settled, but its tasks' names show it.
 _REORDERING = re.compile(r"(disk|task|simple)shuffle|(shuffle|join)-transfer|broadcastjoin")
@@ -39,7 +42,7 @@ def is_lazy(*values: Any) -> bool:
 
 
 def from_collections(
-    columns: Columns,
+    columns: NamedColumns,
     convert: Callable[[dict[str, Any], str], Iterable[Block]],
     rows: int,
     url: str,
@@ -57,6 +60,23 @@ def from_collections(
         return zipped.flat_map(_converted, convert).cache("read rows", rows, url, memory)
 
     return _with_rows_together(columns, cached, keep_order)
+
+
+def read_in_order(
+    columns: NamedColumns, convert: Callable[[dict[str, Any], str], Iterable[Block]], rows: int
+) -> Iterator[Block]:
+    """The blocks that `convert` makes of one dataframe, for a reader that may stop at the head."""
+    ((name, frame),) = columns.items()
+    if _reordering_tasks(frame):  # in one graph, or each wave of tasks would repeat the shuffle
+        with scratch() as folder:
+            kept = from_collections(
+                columns, convert, rows, f"{folder}/rows", MEMORY_BYTES, keep_order=True
+            )
+            yield from kept.blocks()
+        return
+    first, *others = frame.to_delayed()
+    for partition in chain(compute([first]), stream(others)):
+        yield from convert({name: partition}, "")
 
 
 def computed(**columns: Any) -> list[Any]:
@@ -80,7 +100,7 @@ def check_settled_order(collection: Any, name: str, remedy: str) -> None:
 
 
 def _with_rows_together(
-    columns: Columns, use: Callable[[Dataset[Any]], Result], keep_order: bool
+    columns: NamedColumns, use: Callable[[Dataset[Any]], Result], keep_order: bool
 ) -> Result:
     """Columns of one dataframe match partition by partition. Others cost a pass to count rows."""
     partitions, shuffled = _partitions_of(columns)
@@ -95,7 +115,7 @@ def _with_rows_together(
     return use(_zipped(_realigned({name: columns[name] for name in given}, partitions), sort))
 
 
-def _partitions_of(columns: Columns) -> tuple[dict[str, list[Delayed]], bool]:
+def _partitions_of(columns: NamedColumns) -> tuple[dict[str, list[Delayed]], bool]:
     """The partitions of each lazy column, and whether their rows were shuffled."""
     given = {name: values for name, values in columns.items() if values is not None}
     shuffles = {name: _reordering_tasks(values) for name, values in given.items()}
@@ -130,7 +150,7 @@ def _delayed(collection: Any, shuffled: bool) -> list[Delayed]:
     )
 
 
-def _realigned(columns: Columns, partitions: dict[str, list[Delayed]]) -> dict[str, list[Any]]:
+def _realigned(columns: NamedColumns, partitions: dict[str, list[Delayed]]) -> dict[str, list[Any]]:
     """For each column and each partition of the first lazy one, the slices that make it up."""
     pieces: dict[str, list[Any]] = {name: [values] for name, values in columns.items()}
     pieces |= partitions

@@ -9,12 +9,12 @@ from dlsrank.arrays import Floats
 from dlsrank.cluster.rounds import Meter, Prepare, Timed, bundled
 from dlsrank.cluster.tasks import compute, hold, shared, task
 from dlsrank.kernels import Basis, Kernel
-from dlsrank.solvers.exact import Host, Layout
-from dlsrank.solvers.rows import Rows, join_rows
+from dlsrank.rows import Rows, join_rows
+from dlsrank.solvers.exact import Host, Partitioning
 from dlsrank.storage.tables import Chunk
 
 # A task costs the scheduler over a millisecond, so small machines share one.
-_ROWS_A_HOST = 1000
+_ROWS_PER_HOST = 1000
 _MOST_HOSTS = 32
 _KEPT_BYTES = 2**28
 _FEATURES_WORTH_KEEPING = 32  # with fewer, a tile is made about as fast as it is read back
@@ -28,8 +28,8 @@ class ExactMachines:
     ) -> None:
         self.meter = Meter()
         size = sum(chunk.size for chunk in chunks)
-        bundles = bundled(chunks, int(np.clip(size // _ROWS_A_HOST, 2, _MOST_HOSTS)))
-        self._machines_a_host = np.array([len(bundle) for bundle in bundles])
+        bundles = bundled(chunks, int(np.clip(size // _ROWS_PER_HOST, 2, _MOST_HOSTS)))
+        self._machines_per_host = np.array([len(bundle) for bundle in bundles])
         loaded = hold(task("read chunks", _load_all, bundle, prepare) for bundle in bundles)
         rows = task("gather rows", _join_bundles, loaded)
         self._basis = hold([task("share rows", _basis_at, kernel, rows)])[0]
@@ -41,7 +41,7 @@ class ExactMachines:
         )
         self.rows: Rows
         self.rows, seconds = compute([rows, task("collect times", _seconds, self._hosts)])
-        self.layout = Layout.of(self.rows, [chunk.size for chunk in chunks])
+        self.layout = Partitioning.of(self.rows, [chunk.size for chunk in chunks])
         self.meter.bytes += len(bundles) * self.rows.features.nbytes
         self._record(seconds)
 
@@ -75,7 +75,7 @@ class ExactMachines:
 
     def _record(self, seconds: Floats) -> None:
         if len(seconds):
-            self.meter.machine_seconds += float((seconds / self._machines_a_host).max())
+            self.meter.machine_seconds += float((seconds / self._machines_per_host).max())
 
 
 def _seconds(answers: list[Timed]) -> Floats:

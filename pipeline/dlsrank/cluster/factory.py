@@ -12,10 +12,10 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from dlsrank.cluster import worker_setup
-from dlsrank.cluster.progress import say
 from dlsrank.cluster.roster import roster_of
 from dlsrank.cluster.watch import WORKER_TIMEOUT
 from dlsrank.errors import InputError
+from dlsrank.progress import say
 from dlsrank.storage.workspace import SCRATCH_VARIABLE, scratch
 
 # Dask binds its dashboard to every interface unless it is given an address.

@@ -7,9 +7,9 @@ from dlsrank.arrays import Floats
 from dlsrank.cluster.rounds import Meter, Prepare, bundled
 from dlsrank.cluster.tasks import compute, hold, shared, stream, task
 from dlsrank.kernels import Basis
+from dlsrank.rows import Rows
 from dlsrank.solvers.moments import Scatter, merge, scatter
-from dlsrank.solvers.nystrom import Request, Sums, add_sums, pass_over
-from dlsrank.solvers.rows import Rows
+from dlsrank.solvers.nystrom import PassRequest, Sums, add_sums, pass_over
 from dlsrank.storage.tables import Chunk, chunk_rows
 
 _KEPT_BYTES = 2**27
@@ -31,7 +31,7 @@ class StreamingMachines:
         elif in_memory:
             self._machines = hold(shared("send chunks", machine) for machine in self._machines)
 
-    def ask(self, request: Request) -> Sums:
+    def ask(self, request: PassRequest) -> Sums:
         sent = shared(f"round {self.meter.round} send", request)
         answers = compute(
             self.meter.task("gradient", _pass_over_all, machine, self._prepare, sent)
@@ -77,7 +77,7 @@ def _kept(machine: list[_Share], prepare: Prepare) -> list[Rows]:
     return list(_blocks(machine, prepare))
 
 
-def _pass_over_all(machine: list[_Share], prepare: Prepare, request: Request) -> Sums | None:
+def _pass_over_all(machine: list[_Share], prepare: Prepare, request: PassRequest) -> Sums | None:
     answers = [pass_over(rows, request) for rows in _blocks(machine, prepare)]
     return add_sums(answers) if answers else None
 

@@ -14,9 +14,9 @@ from dlsrank.cluster.memory import fits_a_worker
 from dlsrank.cluster.rounds import Meter, bundled
 from dlsrank.cluster.tasks import compute, hold, shared, stream, task
 from dlsrank.kernels import Basis
+from dlsrank.rows import Rows
 from dlsrank.solvers.losses import Loss, Sweep, Terms, join_terms
 from dlsrank.solvers.risk import summed_gram
-from dlsrank.solvers.rows import Rows
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.storage.shards import Shard
 from dlsrank.storage.tables import Chunk, Table, chunk_rows
@@ -70,7 +70,7 @@ class ItemMachines:
 
 
 class TermMachines:
-    """`solvers.risk.Evidence`. A machine is sent the scores of the span of items that it names."""
+    """`solvers.risk.LossTerms`. A machine is sent the scores of the span of items that it names."""
 
     def __init__(self, shards: Sequence[Shard], count: int, meter: Meter) -> None:
         self.size, self.total = sum(s.size for s in shards), sum(s.total for s in shards)

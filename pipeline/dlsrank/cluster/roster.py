@@ -83,7 +83,8 @@ class Roster:
                 cause = f" ({answer})" if answer else ""
                 raise InputError(
                     f"The worker {worker} cannot see {path}{cause}. Put inputs, --out and "
-                    "--scratch on storage that all workers share, such as an s3:// URL."
+                    "--scratch on storage that all workers share, such as an s3:// URL. If "
+                    "workers run under another account, set DLSRANK_SHARED_WORK=1."
                 )
         return exists
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from dlsrank.cluster.tasks import task
-from dlsrank.solvers.rows import Rows
+from dlsrank.rows import Rows
 
 Prepare = Callable[[Rows], Rows]
 Item = TypeVar("Item")

@@ -1,4 +1,4 @@
-"""Tasks as `dask.delayed` graphs, run on the active client or else on threads."""
+"""Tasks as `dask.delayed` graphs, run by the scheduler that Dask is set to, or else on threads."""
 
 import sys
 import uuid
@@ -11,15 +11,16 @@ from itertools import islice
 from typing import Any
 
 import dask
+from dask.base import get_scheduler
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
 from dlsrank import __version__
-from dlsrank.cluster.progress import muted
 from dlsrank.cluster.roster import roster_of
 from dlsrank.cluster.watch import gather
 from dlsrank.errors import DlsrankError
+from dlsrank.progress import muted
 
 _in_task: ContextVar[bool] = ContextVar("in_task", default=False)
 
@@ -61,7 +62,9 @@ def compute(tasks: Iterable[Delayed]) -> list[Any]:
         return list(dask.compute(*tasks, scheduler=dask.get, optimize_graph=False))
     # BLAS threads inside Dask's threads halve the speed of both.
     with _thread_pools().limit(limits=1):
-        return list(dask.compute(*tasks, scheduler="threads", optimize_graph=False))
+        return list(
+            dask.compute(*tasks, scheduler=get_scheduler() or "threads", optimize_graph=False)
+        )
 
 
 def hold(tasks: Iterable[Delayed]) -> list[Any]:
@@ -98,14 +101,12 @@ def thread_count() -> int:
 
 
 def active_client() -> Any:
-    """The Dask client that tasks go to, or `None` if they run in this process."""
+    """The Dask client that tasks go to, or `None` if Dask is set to run them on this machine."""
     distributed = sys.modules.get("distributed")  # slow to import, and loaded if there is a client
     if distributed is None or _in_task.get():
         return None
-    try:
-        return distributed.default_client()
-    except ValueError:
-        return None
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, distributed.Client) else None
 
 
 def _call(version: str, function: _Literal, *arguments: object) -> Any:

@@ -9,8 +9,8 @@ from typing import Any
 import dask
 from dask.utils import format_bytes, key_split, parse_timedelta
 
-from dlsrank.cluster.progress import say, update
 from dlsrank.errors import DlsrankError
+from dlsrank.progress import say, update
 
 # Keys of Dask's configuration: how long a job may stand still, by cause.
 PAUSE_TIMEOUT = "dlsrank.pause-timeout"

@@ -9,8 +9,8 @@ from typing import Any
 from urllib.error import URLError
 from urllib.request import urlopen
 
-from dlsrank.cluster.progress import say, stage, update
 from dlsrank.errors import InputError
+from dlsrank.progress import say, stage, update
 from dlsrank.redaction import redacted
 from dlsrank.storage import claims, paths
 from dlsrank.storage.paths import Location

@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from dlsrank.arrays import Array, Integers
-from dlsrank.datasets.hashing import scramble, seeded
 from dlsrank.errors import InputError
+from dlsrank.hashing import scramble, seeded
 from dlsrank.storage.ratings import RatingsChunk
 
 TRAIN, VALIDATION, TEST, NEWCOMER = range(4)

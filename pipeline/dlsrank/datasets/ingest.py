@@ -2,16 +2,18 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.progress import say, stage, update
 from dlsrank.cluster.tasks import stream, task
 from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.datasets.sources import KnownRatings, stored_ratings
 from dlsrank.datasets.store_builder import Reader, build_store
 from dlsrank.errors import InputError
+from dlsrank.progress import say, stage, update
 from dlsrank.readers.ratings import open_ratings
+from dlsrank.readers.tables import files_of
 from dlsrank.storage import workspace
 from dlsrank.storage.files import check_output_file, is_table_file, table_writer
 from dlsrank.storage.paths import Location
@@ -19,7 +21,6 @@ from dlsrank.storage.ratings import KIND, RatingsStore, RatingsSummary
 from dlsrank.storage.store import create_store, is_store
 
 AS_GIVEN = IngestOptions()
-_IN_WORKSPACE = "ratings.zarr"
 
 
 def ingest(
@@ -31,8 +32,9 @@ def ingest(
     the rest waits in temporary files.
     """
     if not is_table_file(out):
-        return _build(source, out, options, overwrite).summary
-    check_output_file(out, overwrite, [source])
+        with stage("Ingest"):
+            return _build(source, out, options, overwrite).summary
+    check_output_file(out, overwrite, files_of(source))
     with workspace.scratch(out) as folder:
         store = _as_store(source, f"{folder}/ratings.zarr", options)
         with stage("Export"), table_writer(out, store.schema, overwrite=overwrite) as write:
@@ -56,10 +58,11 @@ def as_store(source: Any, scratch: Location, options: IngestOptions = AS_GIVEN) 
 
 def as_store_in(work: workspace.Workspace, source: Any, options: IngestOptions) -> RatingsStore:
     """`as_store` as a stage of a job: what an earlier attempt ingested is not read again."""
-    if ingested := work.finished(_IN_WORKSPACE):
-        say("Ingest: resumed")
-        source, options = RatingsStore(ingested), AS_GIVEN
-    return as_store(source, work.url(_IN_WORKSPACE), options)
+    if (store := _existing_store(source, options)) and _is_unaltered(options):
+        return as_store(store, work.root, options)
+    check_shared(work.root)
+    ingested = work.cached_store("Ingest", partial(_build, source, options=options, overwrite=True))
+    return as_store(RatingsStore(ingested), work.root)
 
 
 def fingerprint(source: Any, options: IngestOptions = AS_GIVEN) -> str:
@@ -70,15 +73,20 @@ def fingerprint(source: Any, options: IngestOptions = AS_GIVEN) -> str:
 
 def _as_store(source: Any, scratch: Location, options: IngestOptions) -> RatingsStore:
     store = _existing_store(source, options)
-    if store and options.filters == Filters() and options.unrated is None:
+    if store and _is_unaltered(options):
         check_shared(store.path)
         return store
     check_shared(scratch)
-    return _build(store or source, scratch, options, overwrite=True)
+    with stage("Ingest"):
+        return _build(store or source, scratch, options, overwrite=True)
+
+
+def _is_unaltered(options: IngestOptions) -> bool:
+    return options.filters == Filters() and options.unrated is None
 
 
 def _build(source: Any, out: Location, options: IngestOptions, overwrite: bool) -> RatingsStore:
-    with create_store(out, KIND, overwrite=overwrite) as writer, stage("Ingest"):
+    with create_store(out, KIND, overwrite=overwrite) as writer:
         return build_store(_reader(source, options), writer, options)
 
 

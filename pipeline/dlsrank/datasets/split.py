@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dlsrank.cluster.progress import stage, update
 from dlsrank.cluster.tasks import stream, task
 from dlsrank.datasets.holdout import NEWCOMER, TEST, TRAIN, VALIDATION, Holdout, assign_parts
 from dlsrank.datasets.ingest import AS_GIVEN, as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
+from dlsrank.progress import stage, update
 from dlsrank.storage.files import table_writer
 from dlsrank.storage.folders import OutputFolder, output_folder
 from dlsrank.storage.paths import Location

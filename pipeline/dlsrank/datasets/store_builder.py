@@ -10,15 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Array
-from dlsrank.cluster.progress import update
 from dlsrank.datasets.filters import Core, RowFilter
-from dlsrank.datasets.hashing import text_keys
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.datasets.shuffle import regathered
 from dlsrank.datasets.sources import KnownRatings
 from dlsrank.datasets.spill import BLOCK_ROWS, ROW, Spill, Vocabulary, by_user, open_spill
 from dlsrank.datasets.spread import refuse_ambiguous_zeros, spread_of
 from dlsrank.errors import InputError
+from dlsrank.hashing import text_keys
+from dlsrank.progress import update
 from dlsrank.readers.ratings import RatingsReader
 from dlsrank.storage import paths
 from dlsrank.storage.ratings import (

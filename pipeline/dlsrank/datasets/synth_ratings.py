@@ -2,11 +2,11 @@
 
 import pyarrow as pa
 
-from dlsrank.cluster.progress import stage, update
 from dlsrank.datasets.ingest import ingest
 from dlsrank.datasets.sources import KnownRatings
 from dlsrank.datasets.taste_model import TasteModel
 from dlsrank.errors import InputError
+from dlsrank.progress import stage, update
 from dlsrank.storage.files import is_table_file, table_writer, write_table
 from dlsrank.storage.folders import output_folder
 from dlsrank.storage.paths import Location

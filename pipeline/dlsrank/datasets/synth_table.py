@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.progress import stage, update
 from dlsrank.cluster.tasks import compute, stream, task
 from dlsrank.errors import InputError
-from dlsrank.solvers.rows import Rows
+from dlsrank.progress import stage, update
+from dlsrank.rows import Rows
 from dlsrank.storage.files import is_table_file, table_writer
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import create_store

@@ -29,8 +29,8 @@ from dlsrank.estimators.inputs import (
     open_frame,
     read_together,
 )
-from dlsrank.kernels import Kernel, make_kernel
-from dlsrank.solvers.rows import Rows
+from dlsrank.kernels import Kernel
+from dlsrank.rows import Rows
 from dlsrank.storage.paths import Location
 from dlsrank.storage.tables import Table, chunk_rows
 from dlsrank.storage.workspace import scratch
@@ -84,7 +84,9 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         model = load_model(location)
         saved = model.details.get("parameters") or model.settings.describe()
         parameters = {
-            name: make_kernel(**saved[name]) if isinstance(saved[name], dict) else saved[name]
+            name: Kernel.from_description(saved[name])
+            if isinstance(saved[name], dict)
+            else saved[name]
             for name in cls._get_param_names()
             if name in saved
         }

@@ -16,7 +16,7 @@ from dlsrank.blocks import Block
 from dlsrank.cluster.collections import computed, from_collections, is_lazy
 from dlsrank.errors import InputError
 from dlsrank.readers.tables import TableReader, open_table
-from dlsrank.solvers.rows import Rows
+from dlsrank.rows import Rows
 from dlsrank.storage.tables import chunk_rows
 from dlsrank.storage.workspace import scratch
 from dlsrank.training.columns import (

@@ -15,7 +15,7 @@ from dlsrank.estimators.base import KernelEstimator, feature_blocks
 from dlsrank.estimators.inputs import is_frame, labelled, open_frame, read_together
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
-from dlsrank.solvers.rows import Rows
+from dlsrank.rows import Rows
 from dlsrank.storage.paths import Location
 from dlsrank.training.columns import Roles, choose_columns
 from dlsrank.training.model import Model

@@ -20,8 +20,8 @@ from dlsrank.metrics import misranking_risk
 from dlsrank.readers.comparisons import Comparisons, PairColumns
 from dlsrank.readers.outcomes import signed_outcomes
 from dlsrank.readers.tables import paths_of
+from dlsrank.rows import Rows
 from dlsrank.solvers.losses import Terms
-from dlsrank.solvers.rows import Rows
 from dlsrank.storage.paths import Location
 from dlsrank.training.columns import ID_NAME, Roles, choose_columns
 from dlsrank.training.pairs.job import lookup_for
@@ -218,7 +218,7 @@ def _terms(
         raise InputError("A table of pairs holds its own outcome and weight, as columns.")
     else:
         ids = pa.array(np.arange(count)).cast(pa.string()) if ids is None else ids
-        yield from Comparisons(pairs, lookup_for(ids, "X"), "X", columns).blocks()
+        yield from map(Terms._make, Comparisons(pairs, lookup_for(ids, "X"), "X", columns).blocks())
 
 
 def _check_index_holds_ids(X: Any) -> None:

@@ -11,8 +11,8 @@ import pyarrow as pa
 from dlsrank.cluster.collections import from_collections
 from dlsrank.evaluation import partitions
 from dlsrank.evaluation.scored import Request, ScoredColumns, checked, label_outline, summarize
-from dlsrank.metrics.conventions import Conventions
-from dlsrank.metrics.inputs import as_column, as_numbers
+from dlsrank.measures.conventions import Conventions
+from dlsrank.measures.inputs import as_column, as_numbers
 from dlsrank.storage.workspace import scratch
 
 

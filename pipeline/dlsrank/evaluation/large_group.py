@@ -16,11 +16,11 @@ import pyarrow as pa
 from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.evaluation.partitions import chunks_for
-from dlsrank.metrics import pairs
-from dlsrank.metrics.conventions import Conventions, depth_of
-from dlsrank.metrics.inputs import as_groups
-from dlsrank.metrics.rows import listed_names, rank_rows
-from dlsrank.metrics.tiers import Tiers, list_metrics
+from dlsrank.measures import pairs
+from dlsrank.measures.conventions import Conventions, depth_of
+from dlsrank.measures.inputs import as_groups
+from dlsrank.measures.rows import listed_names, rank_rows
+from dlsrank.measures.tie_blocks import TieBlocks, list_metrics
 
 _SAMPLE_PER_BAND = 256  # evens bands to about 6%; the sample decides their sizes, never the result
 
@@ -51,7 +51,7 @@ def measure_large_group(
     if listed := listed_names(names):
         depth = depth_of(listed)
         heads = rows.apply("top rows", _head, score, depth, conventions)
-        ranked, ideal = (Tiers.merge(parts, depth) for parts in zip(*heads, strict=True))
+        ranked, ideal = (TieBlocks.merge(parts, depth) for parts in zip(*heads, strict=True))
         values |= list_metrics(ranked, ideal, listed, conventions.empty_queries)
     return {name: values[name] for name in names}
 
@@ -121,7 +121,7 @@ def _count(table: pa.Table) -> Array:
 
 def _head(
     rows: Dataset[pa.Table], score: str, depth: int, conventions: Conventions
-) -> tuple[Tiers, Tiers]:
+) -> tuple[TieBlocks, TieBlocks]:
     labels, scores = _columns(rows.read(), "label", score)
     return rank_rows(labels, scores, as_groups(None, len(labels)), depth, conventions)
 

@@ -9,13 +9,13 @@ import pyarrow as pa
 from dlsrank.arrays import Floats, Integers
 from dlsrank.blocks import rebatch
 from dlsrank.cluster.collections import check_settled_order
-from dlsrank.cluster.progress import update
 from dlsrank.datasets.spill import Vocabulary
 from dlsrank.errors import InputError
 from dlsrank.evaluation import partitions
-from dlsrank.readers.chunks import listed
+from dlsrank.progress import update
 from dlsrank.readers.names import USUAL, first_named, plain
 from dlsrank.readers.options import RatingsOptions
+from dlsrank.readers.raw import listed
 from dlsrank.readers.tables import TableReader, open_table
 from dlsrank.storage.ratings import RatingsStore
 

@@ -11,16 +11,17 @@ import pyarrow as pa
 
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.cluster.progress import stage
 from dlsrank.cluster.tasks import shared
 from dlsrank.datasets.ingest import AS_GIVEN, as_store
 from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.evaluation.list_sources import LISTED, SEEN, TRUE, CodedRows, ListColumns, ListFile
 from dlsrank.evaluation.partitions import gathered, pack
 from dlsrank.evaluation.summary import Evaluation, Summary
-from dlsrank.metrics.conventions import Conventions, high_rating, list_names, split_name
-from dlsrank.metrics.lists import lists_by_user, miss_chances
-from dlsrank.metrics.uncertainty import Estimate
+from dlsrank.measures.conventions import Conventions, high_rating, list_names, split_name
+from dlsrank.measures.lists import lists_by_user, miss_chances
+from dlsrank.measures.uncertainty import Estimate
+from dlsrank.progress import stage
+from dlsrank.readers.tables import files_of
 from dlsrank.storage.files import check_output_file
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsStore
@@ -55,7 +56,7 @@ def evaluate_lists(
     """
     names = list_names(k)
     if per_group:
-        check_output_file(per_group, overwrite, [lists, truth, train])
+        check_output_file(per_group, overwrite, files_of(lists, truth, train))
     source = ListFile.open(lists, columns or ListColumns(), _named(reading, "lists").read)
     with scratch(per_group) as folder:
         true = as_store(truth, f"{folder}/truth", reading)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Self, TypeAlias
 
 from dlsrank.errors import InputError
-from dlsrank.metrics.conventions import split_name
+from dlsrank.measures.conventions import split_name
 
 Figures: TypeAlias = Mapping[str, float | None]
 

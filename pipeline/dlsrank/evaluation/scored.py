@@ -11,15 +11,15 @@ import pyarrow.compute as pc
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.cluster.progress import update
-from dlsrank.datasets.hashing import text_keys
 from dlsrank.errors import InputError
 from dlsrank.evaluation.large_group import measure_large_group
 from dlsrank.evaluation.partitions import chunks_for, gathered, pack
 from dlsrank.evaluation.summary import Summary
-from dlsrank.metrics.conventions import Conventions, outline
-from dlsrank.metrics.inputs import as_groups
-from dlsrank.metrics.rows import measure
+from dlsrank.hashing import text_keys
+from dlsrank.measures.conventions import Conventions, outline
+from dlsrank.measures.inputs import as_groups
+from dlsrank.measures.rows import measure
+from dlsrank.progress import update
 from dlsrank.storage.workspace import scratch
 
 _MOST_CHUNKS = 2  # a task loads at most this many chunks' worth of rows

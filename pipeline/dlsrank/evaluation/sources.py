@@ -16,11 +16,11 @@ from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.errors import InputError
 from dlsrank.evaluation import partitions
 from dlsrank.evaluation.scored import ScoredColumns, checked
-from dlsrank.readers.chunks import listed
 from dlsrank.readers.names import first_named
 from dlsrank.readers.options import TableOptions
+from dlsrank.readers.raw import listed
 from dlsrank.readers.scores import read_scores
-from dlsrank.readers.tables import Partition, TableReader, open_table, paths_of
+from dlsrank.readers.tables import RowGroups, TableReader, open_table, paths_of
 from dlsrank.redaction import redacted
 from dlsrank.storage.store import is_store
 from dlsrank.storage.tables import open_table_store
@@ -113,7 +113,7 @@ def _name_of(source: Any, unnamed: str) -> str:
     return redacted(", ".join(paths_of(source) or [unnamed]))
 
 
-def _checked_part(part: Partition, columns: ScoredColumns, start: int) -> Iterator[pa.Table]:
+def _checked_part(part: RowGroups, columns: ScoredColumns, start: int) -> Iterator[pa.Table]:
     return checked(part.batches(), columns, start)
 
 

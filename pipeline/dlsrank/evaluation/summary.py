@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import pyarrow as pa
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.metrics.uncertainty import CONFIDENCE, Difference, Estimate, Moments
+from dlsrank.measures.uncertainty import CONFIDENCE, Difference, Estimate, Moments
 from dlsrank.storage.files import table_writer
 from dlsrank.storage.paths import Location
 from dlsrank.storage.spills import Spilled, spill

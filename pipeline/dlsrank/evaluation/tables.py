@@ -5,14 +5,15 @@ from dataclasses import asdict
 from typing import Any
 
 from dlsrank.arrays import Floats
-from dlsrank.cluster.progress import stage
 from dlsrank.errors import InputError
 from dlsrank.evaluation.scored import Request, ScoredColumns, label_outline, summarize
 from dlsrank.evaluation.sources import ScoredTable
 from dlsrank.evaluation.summary import Evaluation, Summary
-from dlsrank.metrics.conventions import Conventions, list_names
-from dlsrank.metrics.pairs import PAIR_METRICS
+from dlsrank.measures.conventions import Conventions, list_names
+from dlsrank.measures.pairs import PAIR_METRICS
+from dlsrank.progress import stage
 from dlsrank.readers.options import TableOptions
+from dlsrank.readers.tables import files_of
 from dlsrank.storage.files import check_output_file
 from dlsrank.storage.paths import Location
 from dlsrank.storage.workspace import scratch
@@ -41,7 +42,7 @@ def evaluate(
     score = [score] if isinstance(score, str) else score
     scores = scores if isinstance(scores, list | tuple) else [scores]
     if per_group:
-        check_output_file(per_group, overwrite, [table, *scores])
+        check_output_file(per_group, overwrite, files_of(table, *scores))
     source = ScoredTable.open(table, label, score, group, scores, reading)
     columns = source.columns
     if per_group and columns.group is None:

@@ -9,8 +9,8 @@ from dlsrank.cluster.tasks import compute, task
 from dlsrank.experiments.published import BANDWIDTHS, PENALTIES
 from dlsrank.kernels import Gaussian
 from dlsrank.metrics import misranking_risk
+from dlsrank.rows import Rows
 from dlsrank.solvers.moments import moments_of
-from dlsrank.solvers.rows import Rows
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.settings import Settings
 from dlsrank.training.validation import Fold, make_folds, spread_centers

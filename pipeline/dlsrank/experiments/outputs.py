@@ -11,7 +11,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from dlsrank import __version__
-from dlsrank.cluster.progress import say, stage
 from dlsrank.errors import InputError
 from dlsrank.experiments.summary import Record
 from dlsrank.storage import paths
@@ -21,7 +20,7 @@ from dlsrank.storage.paths import Location
 from dlsrank.storage.workspace import Workspace
 
 PAGE = "report.html"
-_DOTS_AN_INCH = 120
+_DOTS_PER_INCH = 120
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Reproduction:
         for name, frame in self.frames.items():
             write_table(folder.staged(f"{name}.csv"), frame)
         plot = io.BytesIO()
-        self.figure.savefig(plot, format="png", dpi=_DOTS_AN_INCH)
+        self.figure.savefig(plot, format="png", dpi=_DOTS_PER_INCH)
         paths.write_bytes(folder.staged(f"{self.name}.png"), plot.getvalue())
         paths.write_bytes(folder.staged(PAGE), self._page(plot.getvalue()).encode())
 
@@ -84,14 +83,9 @@ def resumed_draw(
     workspace: Workspace, features: int, repeat: int, run: Callable[[], list[Record]]
 ) -> list[Record]:
     """The records of one draw of the simulation, from its checkpoint if it was finished before."""
-    name, label = f"p-{features}-repeat-{repeat}", f"p = {features}, repeat {repeat}"
-    if saved := workspace.load(name):
-        say(f"{label}: resumed")
-        return list(saved.attributes["records"])
-    with stage(label):
-        records = [{"p": features, "repeat": repeat} | record for record in run()]
-    workspace.save(name, {"records": records}, {})
-    return records
+    draw = {"p": features, "repeat": repeat}
+    name = f"p = {features}, repeat {repeat}"
+    return workspace.cached(name, list[Record], lambda: [draw | record for record in run()])
 
 
 def _file_names(name: str, frames: Sequence[str]) -> list[str]:

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.cluster.progress import stage
 from dlsrank.cluster.rounds import Meter
 from dlsrank.errors import ConvergenceError
 from dlsrank.experiments.published import ROUNDS, series_name
 from dlsrank.experiments.summary import Record
 from dlsrank.kernels import Basis
 from dlsrank.metrics import misranking_risk
-from dlsrank.solvers.rows import Rows
+from dlsrank.progress import stage
+from dlsrank.rows import Rows
 from dlsrank.storage.tables import Chunk, Table
 from dlsrank.training.fit import settle
-from dlsrank.training.history import History
+from dlsrank.training.history import RoundHistory
 from dlsrank.training.methods import solve_exact
 from dlsrank.training.settings import Settings
 
@@ -52,7 +52,7 @@ class Draw(NamedTuple):
         }
 
 
-class Path(History):
+class Path(RoundHistory):
     """A fit on the exact basis that keeps each round's function, as (α, Kα).
 
     Machines hold runs of the rows as they were drawn, so all paths on a draw share one order.

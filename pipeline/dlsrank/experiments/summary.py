@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 Record: TypeAlias = dict[str, Any]
-READING_A_CELL = "A cell is a mean, with the standard deviation in brackets."
+READING_PER_CELL = "A cell is a mean, with the standard deviation in brackets."
 
 
 def fits_frame(records: Sequence[Record]) -> pd.DataFrame:

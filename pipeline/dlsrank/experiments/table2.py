@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from dlsrank.cluster.progress import muted, stage
 from dlsrank.estimators.ranker import Ranker
 from dlsrank.experiments import published
 from dlsrank.experiments.grid import AS_PUBLISHED, choose_on_grid, describe_choices
@@ -20,7 +19,7 @@ from dlsrank.experiments.outputs import (
 from dlsrank.experiments.plots import cells_plot
 from dlsrank.experiments.simulation import Draw, distributed_outcomes, lsrank
 from dlsrank.experiments.summary import (
-    READING_A_CELL,
+    READING_PER_CELL,
     Record,
     fits_frame,
     heading,
@@ -28,6 +27,7 @@ from dlsrank.experiments.summary import (
     spread,
     summarise,
 )
+from dlsrank.progress import muted, stage
 from dlsrank.storage.paths import Location
 
 AUTOMATIC, TRUE_ORDER = "automatic settings", "true order"
@@ -83,7 +83,7 @@ def present(results: pd.DataFrame, design: Design) -> Reproduction:
     title = "Table 2: the simulation" + ("" if full else ", in its quick form")
     notes = [
         f"{design.rows:,} training rows and 1,000 test rows. Repeats: {design.repeats}. "
-        + READING_A_CELL,
+        + READING_PER_CELL,
         describe_choices(results),
         _agreement(summary)
         if full

@@ -7,7 +7,6 @@ import pandas as pd
 
 from dlsrank.arrays import Integers
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.progress import say
 from dlsrank.datasets.ingest import AS_GIVEN, as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
@@ -16,13 +15,14 @@ from dlsrank.experiments.grid import AS_PUBLISHED, choose_on_grid, describe_choi
 from dlsrank.experiments.outputs import Reproduction, count_repeats, experiment_folder
 from dlsrank.experiments.plots import cells_plot
 from dlsrank.experiments.summary import (
-    READING_A_CELL,
+    READING_PER_CELL,
     Record,
     heading,
     misranking_text,
     spread,
     summarise,
 )
+from dlsrank.progress import say
 from dlsrank.reviewers.panel import PAPER_REFERENCES, PAPER_TEST_RATINGS, Thresholds
 from dlsrank.reviewers.study import Study, run_study
 from dlsrank.storage.paths import Location
@@ -130,7 +130,7 @@ def present(results: pd.DataFrame, design: Design, ratings: RatingsSummary) -> R
         _provenance(ratings),
         design.describe(),
         f"Test reviewers: {results['user'].nunique()}. Repeats: {results['repeat'].max()}. "
-        f"Training rows: {sizes.min():,} to {sizes.max():,}. {READING_A_CELL}",
+        f"Training rows: {sizes.min():,} to {sizes.max():,}. {READING_PER_CELL}",
         describe_choices(results),
         "0.5 is chance. The baseline film-average orders films by their mean reference rating.",
     ]

@@ -1,6 +1,6 @@
 """Kernel functions, centred and pair kernels, their spectra, and products with their matrices."""
 
-from dlsrank.kernels.basis import Basis
+from dlsrank.kernels.basis import Basis, Kernel
 from dlsrank.kernels.derived import Centered, PairKernel
 from dlsrank.kernels.eigenvalues import Spectra, effective_dimension, spectra
 from dlsrank.kernels.functions import (
@@ -8,7 +8,6 @@ from dlsrank.kernels.functions import (
     DistanceKernel,
     Gaussian,
     InverseMultiquadric,
-    Kernel,
     Laplacian,
     Linear,
     Matern,

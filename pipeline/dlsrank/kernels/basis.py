@@ -1,19 +1,66 @@
-"""A kernel at a set of centres: the matrix Φ = K(points, centres), as an operator."""
+"""What a kernel is, and its matrix Φ = K(points, centres) as an operator."""
 
-from typing import TYPE_CHECKING
+import math
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.kernels import tiles
 from dlsrank.kernels.block import BLOCK_ROWS, PANEL_BYTES
 
-if TYPE_CHECKING:
-    from dlsrank.kernels.functions import Kernel
-
 _CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Kernel(ABC):
+    """Call it on points (n, p) and (M, p) for their kernel matrix (n, M)."""
+
+    name: ClassVar[str]
+    by_name: ClassVar[dict[str, type["Kernel"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            Kernel.by_name[cls.name] = cls
+
+    def __post_init__(self) -> None:
+        for parameter, value in asdict(self).items():
+            if not (isinstance(value, int | float | np.number) and 0 < value < math.inf):
+                raise InputError(f"The kernel's {parameter} must be above 0, not {value!r}.")
+
+    def __call__(self, points: ArrayLike, others: ArrayLike | None = None) -> Floats:
+        points = np.asarray(points, dtype=np.float64)
+        return Basis(self, points if others is None else np.asarray(others)).matrix(points)
+
+    def describe(self) -> dict[str, Any]:
+        """What `from_description` needs to build it again."""
+        return {"name": self.name} | {key: float(value) for key, value in asdict(self).items()}
+
+    @staticmethod
+    def from_description(described: dict[str, Any]) -> "Kernel":
+        parameters = dict(described)
+        return Kernel.by_name[parameters.pop("name")](**parameters)
+
+    @property
+    @abstractmethod
+    def profile(self) -> tuple[int, float]:
+        """Which of `profiles` turns the inner product into the value, and its parameter."""
+
+    def origin(self, centers: Floats) -> Floats:
+        """A point to subtract from all others first, if that changes no value."""
+        return np.zeros(centers.shape[1])
+
+    @abstractmethod
+    def left(self, points: Floats, out: Floats) -> None:
+        """Write the points' factor (n, k) of the inner product."""
+
+    @abstractmethod
+    def right(self, centers: Floats) -> Floats:
+        """The centres' factor (M, k) of the inner product."""
 
 
 class Basis:
@@ -22,7 +69,7 @@ class Basis:
     `dtype` is the precision of the tiles. Arguments and results are float64 either way.
     """
 
-    def __init__(self, kernel: "Kernel", centers: Floats, dtype: DTypeLike = np.float64) -> None:
+    def __init__(self, kernel: Kernel, centers: Floats, dtype: DTypeLike = np.float64) -> None:
         self.kernel, self.centers = kernel, np.asarray(centers, dtype=np.float64)
         if self.centers.ndim != 2 or not self.centers.size:
             raise InputError(f"Centres must have shape (M, p), not {self.centers.shape}.")

@@ -16,8 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from dlsrank.compiled import TARGET
-
-GAUSSIAN, MATERN_1, MATERN_3, MATERN_5, INVERSE_POWER, POWER = range(6)
+from dlsrank.kernels.profiles import EXPONENTIAL, MATERN_1, MATERN_3, MATERN_5
 
 # Six rows of two vectors fill 12 of AVX2's 16 registers, which leaves enough for the operands.
 BLOCK_ROWS = 6
@@ -77,7 +76,7 @@ class _Vectors:
         return self.times(value, builder.bitcast(power, self.type))
 
     def kernel(self, form: int, x: Any) -> Any:
-        if form == GAUSSIAN:
+        if form == EXPONENTIAL:
             return self.exp2(self.bounded(x, "<", 0.0))
         s = self.sqrt(self.bounded(x, ">", 0.0))
         decay = self.exp2(self.times(s, -math.log2(math.e)))
@@ -132,7 +131,7 @@ def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
                 )
                 builder.store(half, line.at(address(corner, tile_row, width, first + i)), align=1)
 
-    for known in (GAUSSIAN, MATERN_1, MATERN_3, MATERN_5):
+    for known in (EXPONENTIAL, MATERN_1, MATERN_3, MATERN_5):
         with builder.if_then(builder.icmp_signed("==", form, form.type(known))):
             write(known)
     with builder.if_then(builder.icmp_signed(">", form, form.type(MATERN_5))):

@@ -1,54 +1,15 @@
 """The kernels. Each is a function of one inner product, so one matrix product evaluates a tile."""
 
 import math
-from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from abc import abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from dlsrank.arrays import Floats
 from dlsrank.errors import InputError
-from dlsrank.kernels import block
-from dlsrank.kernels.basis import Basis
-
-
-@dataclass(frozen=True)
-class Kernel(ABC):
-    """Call it on points (n, p) and (M, p) for their kernel matrix (n, M)."""
-
-    name: ClassVar[str]
-
-    def __post_init__(self) -> None:
-        for parameter, value in asdict(self).items():
-            if not (isinstance(value, int | float | np.number) and 0 < value < math.inf):
-                raise InputError(f"The kernel's {parameter} must be above 0, not {value!r}.")
-
-    def __call__(self, points: ArrayLike, others: ArrayLike | None = None) -> Floats:
-        points = np.asarray(points, dtype=np.float64)
-        return Basis(self, points if others is None else np.asarray(others)).matrix(points)
-
-    def describe(self) -> dict[str, Any]:
-        """What `make_kernel` needs to build it again."""
-        return {"name": self.name} | {key: float(value) for key, value in asdict(self).items()}
-
-    @property
-    @abstractmethod
-    def profile(self) -> tuple[int, float]:
-        """Which compiled function turns the inner product into the kernel's value."""
-
-    def origin(self, centers: Floats) -> Floats:
-        """A point to subtract from all others first, if that changes no value."""
-        return np.zeros(centers.shape[1])
-
-    @abstractmethod
-    def left(self, points: Floats, out: Floats) -> None:
-        """Write the points' factor (n, k) of the inner product."""
-
-    @abstractmethod
-    def right(self, centers: Floats) -> Floats:
-        """The centres' factor (M, k) of the inner product."""
+from dlsrank.kernels import profiles
+from dlsrank.kernels.basis import Kernel
 
 
 @dataclass(frozen=True)
@@ -89,7 +50,7 @@ class Gaussian(DistanceKernel):
     """exp(-r² / 2d²)"""
 
     name = "gaussian"
-    profile = (block.GAUSSIAN, 0.0)
+    profile = (profiles.EXPONENTIAL, 0.0)
 
     @property
     def _affine(self) -> tuple[float, float]:
@@ -105,7 +66,7 @@ class Laplacian(DistanceKernel):
     """exp(-r / d)"""
 
     name = "laplacian"
-    profile = (block.MATERN_1, 0.0)
+    profile = (profiles.MATERN_1, 0.0)
 
     @property
     def _affine(self) -> tuple[float, float]:
@@ -131,7 +92,7 @@ class Matern(DistanceKernel):
 
     @property
     def profile(self) -> tuple[int, float]:
-        return (block.MATERN_3 if self.nu == 1.5 else block.MATERN_5), 0.0
+        return (profiles.MATERN_3 if self.nu == 1.5 else profiles.MATERN_5), 0.0
 
     @property
     def _affine(self) -> tuple[float, float]:
@@ -152,7 +113,7 @@ class InverseMultiquadric(DistanceKernel):
 
     @property
     def profile(self) -> tuple[int, float]:
-        return block.INVERSE_POWER, float(self.power)
+        return profiles.INVERSE_POWER, float(self.power)
 
     @property
     def _affine(self) -> tuple[float, float]:
@@ -177,7 +138,7 @@ class Polynomial(Kernel):
 
     @property
     def profile(self) -> tuple[int, float]:
-        return block.POWER, float(self.degree)
+        return profiles.POWER, float(self.degree)
 
     def left(self, points: Floats, out: Floats) -> None:
         out[:, :-1], out[:, -1] = points, 1
@@ -191,7 +152,7 @@ class Linear(Kernel):
     """<x, u>"""
 
     name = "linear"
-    profile = (block.POWER, 1.0)
+    profile = (profiles.POWER, 1.0)
 
     def left(self, points: Floats, out: Floats) -> None:
         out[:] = points
@@ -200,10 +161,7 @@ class Linear(Kernel):
         return centers
 
 
-KERNELS: dict[str, type[Kernel]] = {
-    kind.name: kind
-    for kind in (Gaussian, Laplacian, Matern, Linear, Polynomial, InverseMultiquadric)
-}
+KERNELS = Kernel.by_name
 
 
 def make_kernel(name: str, **parameters: float) -> Kernel:

@@ -13,7 +13,8 @@ import numpy as np
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.compiled import compiled, vectorized
-from dlsrank.kernels.block import BLOCK_ROWS, INVERSE_POWER, PANEL_BYTES, POWER, write_block
+from dlsrank.kernels.block import BLOCK_ROWS, PANEL_BYTES, write_block
+from dlsrank.kernels.profiles import INVERSE_POWER, POWER
 
 _TILE_BYTES = 3 * 2**16  # with the centres, this stays in a core's own cache
 _PANELS_BYTES = 2**14

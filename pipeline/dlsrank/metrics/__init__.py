@@ -1,6 +1,9 @@
 """Exact ranking metrics. Ties are averaged or counted, so row order and names never matter."""
 
-from dlsrank.metrics.conventions import Conventions
+from dlsrank.measures.conventions import Conventions
+from dlsrank.measures.lists import coverage, lists_by_user
+from dlsrank.measures.rows import by_group
+from dlsrank.measures.uncertainty import Difference, Estimate, estimate, paired_test
 from dlsrank.metrics.functions import (
     auc,
     concordance,
@@ -13,9 +16,6 @@ from dlsrank.metrics.functions import (
     precision,
     recall,
 )
-from dlsrank.metrics.lists import coverage, lists_by_user
-from dlsrank.metrics.rows import by_group
-from dlsrank.metrics.uncertainty import Difference, Estimate, estimate, paired_test
 
 __all__ = [
     "Conventions",

@@ -4,15 +4,11 @@ With `groups`, the result is the mean of the groups' values. It is NaN when no g
 A NaN score, or a missing or infinite label, raises `InputError`.
 """
 
-from pkgutil import resolve_name
 from typing import Any
 
-from dlsrank.metrics.conventions import Conventions, EmptyQueries, Gain
-from dlsrank.metrics.rows import by_group
-from dlsrank.metrics.uncertainty import Moments
-
-# The mathematics imports no Dask. Lazy columns go to this back end, loaded when one is first seen.
-_LAZY_BACK_END = "dlsrank.evaluation.collections:mean_over_groups"
+from dlsrank.measures.conventions import Conventions, EmptyQueries, Gain
+from dlsrank.measures.rows import by_group
+from dlsrank.measures.uncertainty import Moments
 
 
 def misranking_risk(y: Any, scores: Any, groups: Any = None) -> float:
@@ -159,5 +155,7 @@ def _mean(
     name: str, y: Any, scores: Any, groups: Any, conventions: Conventions | None = None
 ) -> float:
     if any(hasattr(column, "__dask_graph__") for column in (y, scores, groups)):
-        return float(resolve_name(_LAZY_BACK_END)(name, y, scores, groups, conventions))
+        from dlsrank.evaluation.collections import mean_over_groups  # Dask is slow to import
+
+        return mean_over_groups(name, y, scores, groups, conventions)
     return Moments.of(by_group(y, scores, groups, [name], conventions)[name]).mean

@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import texts
-from dlsrank.readers.chunks import BadRows
-from dlsrank.readers.delimited import DelimitedPart
+from dlsrank.readers.delimited import DelimitedParser
 from dlsrank.readers.files import InputFile
 from dlsrank.readers.names import TITLE, USUAL, first_named
 from dlsrank.readers.options import TableOptions
+from dlsrank.readers.raw import BadRows
 from dlsrank.readers.tables import TableReader
 from dlsrank.readers.text import text_blocks
 
@@ -92,7 +92,7 @@ def _bare_columns(file: InputFile, delimiter: str) -> list[pa.ChunkedArray]:
     """The columns of a file with no header, in which a quote is part of the title."""
     options = TableOptions(delimiter=delimiter, header=False)
     head = next(text_blocks(file, None), None)
-    part = head and DelimitedPart(file, head, options, quoted=False)
+    part = head and DelimitedParser(file, head, options, quoted=False)
     if not part or len(part.columns) < 2:
         raise InputError(f"{file.name} is not laid out as MovieLens lays it out.")
     batches = []

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from dlsrank.arrays import Booleans
 from dlsrank.errors import TOO_MANY_DIGITS, InputError
-from dlsrank.readers.chunks import Chunk, shown
+from dlsrank.readers.raw import RawRows, shown
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n", "?")
 
@@ -58,7 +58,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     return max(votes, key=votes.__getitem__, default=None)
 
 
-def numbers(chunk: Chunk, cells: pa.Array, column: str, decimal: str | None) -> pa.Array:
+def numbers(chunk: RawRows, cells: pa.Array, column: str, decimal: str | None) -> pa.Array:
     """Cells as float64, null where missing. Those that are no numbers are flagged in `chunk`."""
     values, faulty = parse_numbers(cells, decimal, chunk.decimal)
 
@@ -75,7 +75,7 @@ def numbers(chunk: Chunk, cells: pa.Array, column: str, decimal: str | None) -> 
     return values
 
 
-def flag_merged_integers(chunk: Chunk, cells: pa.Array, values: pa.Array, column: str) -> None:
+def flag_merged_integers(chunk: RawRows, cells: pa.Array, values: pa.Array, column: str) -> None:
     """Flag whole numbers that differ in `cells`, and are too long to differ in `values`."""
     lowest, highest = (end or 0 for end in pc.min_max(values).as_py().values())
     if max(-lowest, highest) >= 2**53 and not pa.types.is_floating(cells.type):
@@ -175,7 +175,7 @@ def are_slips(cells: pa.Array, faulty: Booleans, sound: Booleans) -> bool:
     )
 
 
-def texts(chunk: Chunk, cells: pa.Array, column: str) -> pa.Array:
+def texts(chunk: RawRows, cells: pa.Array, column: str) -> pa.Array:
     """Cells as strings, null where empty. A whole number has no point, whatever its type."""
     cells = decoded(cells)
     try:

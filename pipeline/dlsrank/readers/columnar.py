@@ -10,14 +10,14 @@ import pyarrow.parquet as pq
 
 from dlsrank.errors import InputError
 from dlsrank.readers import limits
-from dlsrank.readers.chunks import Chunk, shown
 from dlsrank.readers.files import InputFile
+from dlsrank.readers.raw import RawRows, shown
 
 _NAMELESS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _INT96_UNIT = "us"  # in nanoseconds, times after 2262 would wrap around
 
 
-class ParquetPart:
+class ParquetParser:
     has_header = True
 
     def __init__(self, file: InputFile) -> None:
@@ -33,7 +33,7 @@ class ParquetPart:
     def type_of(self, column: str) -> pa.DataType:
         return pa.int64() if column in self._ranges else self._schema.field(column).type
 
-    def chunks(self, columns: Sequence[str], groups: range | None = None) -> Iterator[Chunk]:
+    def chunks(self, columns: Sequence[str], groups: range | None = None) -> Iterator[RawRows]:
         groups = range(len(self.group_rows)) if groups is None else groups
         with self._file.open() as stream:
             parquet = pq.ParquetFile(
@@ -49,7 +49,7 @@ class ParquetPart:
             yield from _numbered(self.name, batches, columns, before, self._ranges)
 
 
-class FramePart:
+class FrameParser:
     """A pandas or Dask dataframe, or an Arrow table. A named index counts among the columns."""
 
     has_header = True
@@ -80,12 +80,12 @@ class FramePart:
         cells = self._frame[self._labels[column]]
         if isinstance(cells, pa.ChunkedArray):
             return cells.type
-        kind = _arrow(cells.partitions[0].compute() if hasattr(cells, "partitions") else cells).type
+        kind = next(_tables(cells.to_frame()), pa.table([pa.nulls(0)], [column]))[0].type
         if pa.types.is_dictionary(kind):  # later partitions may have more categories
             return pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
         return kind
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+    def chunks(self, columns: Sequence[str]) -> Iterator[RawRows]:
         batches = self._batches(_stored(columns, self._ranges, self.columns))
         return _numbered(self.name, batches, columns, 0, self._ranges)
 
@@ -94,12 +94,23 @@ class FramePart:
         if isinstance(self._frame, pa.Table):
             yield from self._frame.select(columns).to_batches(rows)
             return
-        frame = self._frame[[self._labels[column] for column in columns]]
-        is_lazy = hasattr(frame, "to_delayed")
-        for piece in (part.compute() for part in frame.to_delayed()) if is_lazy else [frame]:
-            for start in range(0, len(piece), rows):
-                arrays = [_arrow(series) for _, series in piece.iloc[start : start + rows].items()]
-                yield from pa.table(arrays, columns).to_batches()
+        for table in _tables(self._frame[[self._labels[column] for column in columns]]):
+            yield from table.to_batches(rows)
+
+
+def _tables(frame: Any) -> Iterator[pa.Table]:
+    if not hasattr(frame, "to_delayed"):
+        return _converted({"frame": frame})
+    from dlsrank.cluster.collections import read_in_order  # Dask is slow to import
+
+    return read_in_order({"frame": frame}, _converted, _batch_rows(frame.columns))
+
+
+def _converted(given: dict[str, Any], _: str = "") -> Iterator[pa.Table]:
+    frame = given["frame"]
+    names, rows = list(map(str, frame.columns)), _batch_rows(frame.columns)
+    for start in range(0, len(frame), rows):
+        yield pa.table([_arrow(own) for _, own in frame.iloc[start : start + rows].items()], names)
 
 
 def _arrow(series: Any) -> pa.Array:
@@ -145,10 +156,10 @@ def _numbered(
     columns: Sequence[str],
     before: int,
     ranges: dict[str, range],
-) -> Iterator[Chunk]:
+) -> Iterator[RawRows]:
     for batch in batches:
         rows = np.arange(before, before + len(batch))
         counted = {name: pa.array(own.start + own.step * rows) for name, own in ranges.items()}
         cells = [counted[name] if name in counted else batch.column(name) for name in columns]
-        yield Chunk(name, cells, rows + 1)
+        yield RawRows(name, cells, rows + 1)
         before += len(batch)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,18 +11,17 @@ import pyarrow as pa
 from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import as_mask, numbers, texts
-from dlsrank.readers.chunks import Chunk, listed, shown
 from dlsrank.readers.names import USUAL, first_named, plain
 from dlsrank.readers.outcomes import (
     TWO_COLUMNS,
-    Reading,
+    OutcomeReading,
     by_counts,
     by_difference,
     first_always_wins,
     reading_for,
 )
+from dlsrank.readers.raw import RawRows, listed, shown
 from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table
-from dlsrank.solvers.losses import Terms
 
 # From ids to the items' positions, with -1 for an id that is unknown.
 Lookup: TypeAlias = Callable[[pa.Array], Integers]
@@ -50,6 +49,15 @@ _TALLY = "(?:n|num)?(?:{})(?:count)?"
 _WINS = _TALLY.format("wins?|won|winner|victories|votes?")
 _LOSSES = _TALLY.format("loss|losses|lost|defeats")
 _TIES = _TALLY.format("(?:winner|is|votes?)?(?:draws?|drawn|ties?|tied)")
+
+
+class Pairs(NamedTuple):
+    """Items by their positions. An outcome is above 0 if the first won, and 0 for a draw."""
+
+    first: Integers
+    second: Integers
+    outcomes: Floats
+    weights: Floats
 
 
 @dataclass(frozen=True)
@@ -97,7 +105,7 @@ class Comparisons:
         weights = "".join(f", weighted by {shown(name)}" for name in self._weight)
         return f"{self.reader.name}: {first} against {second}{weights}; {self._reading.meaning}."
 
-    def blocks(self) -> Iterator[Terms]:
+    def blocks(self) -> Iterator[Pairs]:
         for chunk in self.reader.chunks([*self._sides, *self._weight, *self._reading.columns]):
             ids = [texts(chunk, *side) for side in zip(chunk.columns, self._sides, strict=False)]
             first, second = (self._places(chunk, cells) for cells in ids)
@@ -106,14 +114,14 @@ class Comparisons:
             rows = pa.record_batch([np.arange(len(first))], ["row"])
             kept = np.asarray(self.reader.sift(chunk, rows)[0])
             if not tallied:
-                yield Terms(first, second, outcomes, weights).take(kept)
+                yield Pairs(first[kept], second[kept], outcomes[kept], weights[kept])
             for outcome, counts in zip(tallied, outcomes, strict=False):
                 copies = np.minimum(np.ceil(counts[kept]), _MOST_COPIES).astype(int)
                 games = kept.repeat(copies)
                 shares = weights[games] * counts[games] / copies.repeat(copies)
-                yield Terms(first[games], second[games], np.full(len(games), outcome), shares)
+                yield Pairs(first[games], second[games], np.full(len(games), outcome), shares)
 
-    def _places(self, chunk: Chunk, ids: pa.Array) -> Integers:
+    def _places(self, chunk: RawRows, ids: pa.Array) -> Integers:
         def cause(row: int) -> str:
             if not ids[row].is_valid:
                 return "an item's id is empty"
@@ -123,7 +131,7 @@ class Comparisons:
         chunk.flag((places < 0) | as_mask(ids.is_null()), cause)
         return places.astype(np.int32)
 
-    def _weights(self, chunk: Chunk) -> Floats:
+    def _weights(self, chunk: RawRows) -> Floats:
         if not self._weight:
             return np.ones(len(chunk.lines))
         cells = numbers(chunk, chunk.columns[2], self._weight[0], self.reader.options.decimal)
@@ -174,7 +182,7 @@ class Comparisons:
         known = self._lookup(texts(head, head.columns[0], sides[0])) >= 0
         return bool(2 * known.sum() > len(known))
 
-    def _find_outcome(self, free: list[str], given: PairColumns, decided: bool) -> Reading:
+    def _find_outcome(self, free: list[str], given: PairColumns, decided: bool) -> OutcomeReading:
         reader, decimal = self.reader, self.reader.options.decimal
         if sum(map(bool, (given.outcome or given.outcomes, given.wins, given.scores))) > 1:
             raise InputError("--outcome, --wins and --scores each say who won. Give one of them.")

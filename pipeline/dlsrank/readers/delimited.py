@@ -14,19 +14,19 @@ from dlsrank.arrays import Integers
 from dlsrank.errors import InputError
 from dlsrank.readers import limits
 from dlsrank.readers.cells import as_mask, matches
-from dlsrank.readers.chunks import Chunk, counted, shown
 from dlsrank.readers.files import InputFile
 from dlsrank.readers.layout import find_layout
 from dlsrank.readers.options import TableOptions
+from dlsrank.readers.raw import RawRows, counted, shown
 from dlsrank.readers.records import records
-from dlsrank.readers.text import Block, text_blocks
+from dlsrank.readers.text import TextBlock, text_blocks
 
 
-class DelimitedPart:
+class DelimitedParser:
     """Every cell is read as text, without the blanks around it."""
 
     def __init__(
-        self, file: InputFile, head: Block, options: TableOptions, quoted: bool = True
+        self, file: InputFile, head: TextBlock, options: TableOptions, quoted: bool = True
     ) -> None:
         self._file, self._encoding = file, options.encoding
         self._layout = find_layout(file.name, head, options, quoted)
@@ -35,16 +35,16 @@ class DelimitedPart:
         self._positions = {column: position for position, column in enumerate(self.columns)}
         self._repeated = {column for column, n in Counter(self.columns).items() if n > 1}
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+    def chunks(self, columns: Sequence[str]) -> Iterator[RawRows]:
         if repeated := self._repeated.intersection(columns):
             raise InputError(
                 f"{self.name} has several columns named {shown(min(repeated))}. Rename all but one."
             )
         positions = [self._positions[column] for column in columns]
-        tail: Block | None = None
+        tail: TextBlock | None = None
         for block, following in pairwise(chain(self._data_blocks(), [None])):
             assert block is not None
-            whole = Block(tail.first_line, tail.text + block.text) if tail else block
+            whole = TextBlock(tail.first_line, tail.text + block.text) if tail else block
             chunk, tail = self._regular(whole, positions), None
             if chunk is None:
                 chunk, tail = self._irregular(whole, positions, is_last=following is None)
@@ -52,7 +52,7 @@ class DelimitedPart:
                 self._flag_totals(chunk, whole)
             yield chunk
 
-    def _flag_totals(self, chunk: Chunk, block: Block) -> None:
+    def _flag_totals(self, chunk: RawRows, block: TextBlock) -> None:
         """A spreadsheet's last row may hold sums, which would pass for one more row of data."""
         total = rf'(?im)^"?(?:grand )?totals?:?"?{re.escape(self._layout.dialect.separator)}'
         if len(chunk.lines) and len(re.findall(total, block.text)) == 1:
@@ -60,14 +60,14 @@ class DelimitedPart:
             if re.match(total, chunk.text_of(line)):
                 chunk.faults[line] = "the last row holds totals"
 
-    def _data_blocks(self) -> Iterator[Block]:
+    def _data_blocks(self) -> Iterator[TextBlock]:
         for line, text in text_blocks(self._file, self._encoding):
             if (above := self._layout.first_line - line) > 0:
                 line, text = line + above, "".join(text.split("\n", above)[above:])
             if text:
-                yield Block(line, self._layout.dialect.prepared(text))
+                yield TextBlock(line, self._layout.dialect.prepared(text))
 
-    def _regular(self, block: Block, positions: list[int]) -> Chunk | None:
+    def _regular(self, block: TextBlock, positions: list[int]) -> RawRows | None:
         """The block's cells, provided that each line is one whole row of the right width."""
         dialect, width = self._layout.dialect, self._layout.width
         separator = re.escape(dialect.separator)
@@ -102,9 +102,9 @@ class DelimitedPart:
         if any(pc.max(pc.binary_length(column)).as_py() for column in cells[len(positions) :]):
             return None
         lines = block.first_line + (np.arange(len(table)) if rows is None else rows)
-        return Chunk(self.name, cells[: len(positions)], lines, block, self._layout.decimal)
+        return RawRows(self.name, cells[: len(positions)], lines, block, self._layout.decimal)
 
-    def _filled_lines(self, block: Block) -> tuple[pa.Buffer, Integers | None]:
+    def _filled_lines(self, block: TextBlock) -> tuple[pa.Buffer, Integers | None]:
         """The bytes without empty rows or repeats of the header; which lines, if not all."""
         empty = rf'[ \t"{re.escape(self._layout.dialect.separator)}]*\n'
         header = f"{self._layout.header}\n"
@@ -119,8 +119,8 @@ class DelimitedPart:
         return pc.binary_join(kept, "")[0].as_buffer(), np.flatnonzero(filled)
 
     def _irregular(
-        self, block: Block, positions: list[int], is_last: bool
-    ) -> tuple[Chunk, Block | None]:
+        self, block: TextBlock, positions: list[int], is_last: bool
+    ) -> tuple[RawRows, TextBlock | None]:
         """The block's cells, and its tail if a quote there may close in the next block."""
         width, tail = len(self.columns), None
         columns: list[list[str]] = [[] for _ in positions]
@@ -128,7 +128,7 @@ class DelimitedPart:
         for line, start, cells in records(block, self._layout.dialect, self._layout.width):
             if cells is None:
                 if not is_last and len(block.text) - start <= limits.LINE_CHARACTERS:
-                    tail = Block(line, block.text[start:])
+                    tail = TextBlock(line, block.text[start:])
                     break
                 faults[line] = "a quote is opened and not closed"
             elif len(cells) < width or any(cells[width:]):
@@ -139,4 +139,4 @@ class DelimitedPart:
                     column.append(cells[position])
         arrays = [pa.array(column, pa.string()) for column in columns]
         decimal = self._layout.decimal
-        return Chunk(self.name, arrays, np.array(lines, np.int64), block, decimal, faults), tail
+        return RawRows(self.name, arrays, np.array(lines, np.int64), block, decimal, faults), tail

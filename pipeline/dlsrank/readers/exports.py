@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import numbers, texts
-from dlsrank.readers.chunks import listed, shown
 from dlsrank.readers.files import find_files
 from dlsrank.readers.names import TITLE, USUAL, first_named, is_known, plain
 from dlsrank.readers.options import TableOptions
+from dlsrank.readers.raw import listed, shown
 from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
 
 

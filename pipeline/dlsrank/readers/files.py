@@ -17,8 +17,9 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from dlsrank.errors import InputError
-from dlsrank.readers import limits, snapshots
+from dlsrank.readers import limits
 from dlsrank.redaction import redacted
+from dlsrank.storage import snapshots
 from dlsrank.urls import absolute, guarded, is_web, join, locate, parent, without_query
 
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {

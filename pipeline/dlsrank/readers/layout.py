@@ -10,11 +10,11 @@ import clevercsv
 from dlsrank.errors import InputError
 from dlsrank.readers import limits
 from dlsrank.readers.cells import decimal_mark
-from dlsrank.readers.chunks import counted, shown
 from dlsrank.readers.header import Row, column_of, find_header, is_title, uncommented
 from dlsrank.readers.options import TableOptions
+from dlsrank.readers.raw import counted, shown
 from dlsrank.readers.records import UNIT_SEPARATOR, Dialect, records
-from dlsrank.readers.text import Block
+from dlsrank.readers.text import TextBlock
 
 _HEAD_ROWS, _HEAD_CELLS = 200, 20_000
 _SPELLED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -32,10 +32,10 @@ class Layout:
     notes: list[str]
 
 
-def find_layout(name: str, head: Block, options: TableOptions, quoted: bool = True) -> Layout:
+def find_layout(name: str, head: TextBlock, options: TableOptions, quoted: bool = True) -> Layout:
     dialect = _dialect(head.text, options.delimiter, quoted)
     text = dialect.prepared(head.text)
-    rows = _head_rows(name, Block(head.first_line, text), dialect)
+    rows = _head_rows(name, TextBlock(head.first_line, text), dialect)
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     header = None if options.header is False else find_header(rows, width, bool(options.header))
     if header is None:
@@ -98,7 +98,7 @@ def _sniffed(text: str) -> str:
     return delimiter
 
 
-def _head_rows(name: str, head: Block, dialect: Dialect) -> list[Row]:
+def _head_rows(name: str, head: TextBlock, dialect: Dialect) -> list[Row]:
     rows: list[Row] = []
     cells = 0
     for line, _, row in islice(records(head, dialect), _HEAD_ROWS):

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from dlsrank.errors import InputError
-from dlsrank.readers.chunks import listed, shown
+from dlsrank.readers.raw import listed, shown
 
 
 def _with_ids(nouns: str) -> tuple[str, ...]:

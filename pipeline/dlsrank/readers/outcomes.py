@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from dlsrank.arrays import Array, Floats
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import as_mask, numbers, texts
-from dlsrank.readers.chunks import Chunk, shown
 from dlsrank.readers.names import plain
+from dlsrank.readers.raw import RawRows, shown
 from dlsrank.readers.tables import TableReader
 
 _SPELLINGS = {
@@ -32,7 +32,7 @@ TWO_COLUMNS = (
 Cells = Sequence[pa.Array]
 
 
-class Reading(NamedTuple):
+class OutcomeReading(NamedTuple):
     """`read` takes a chunk, its two columns of ids and these `columns`, and flags what it can't.
 
     It gives each row's outcome. With `tallied` outcomes, it gives how often each of them came.
@@ -40,7 +40,7 @@ class Reading(NamedTuple):
 
     columns: list[str]
     meaning: str
-    read: Callable[[Chunk, Cells, Cells], Floats]
+    read: Callable[[RawRows, Cells, Cells], Floats]
     tallied: Sequence[float] = ()
 
 
@@ -54,38 +54,42 @@ def _are_shares(values: Floats) -> bool:
     return bool(((values >= 0) & (values <= 1)).all())
 
 
-def first_always_wins(draws: str | None) -> Reading:
+def first_always_wins(draws: str | None) -> OutcomeReading:
     """Except where the column `draws` is true."""
     if draws is None:
-        return Reading([], "the first always won", lambda chunk, *_: np.ones(len(chunk.lines)))
+        return OutcomeReading(
+            [], "the first always won", lambda chunk, *_: np.ones(len(chunk.lines))
+        )
     words = dict.fromkeys(("1", "true", "yes"), 0.0) | dict.fromkeys(("0", "false", "no", ""), 1.0)
     return _by_words(draws, f"the first won unless {shown(draws)} is true", words.get)
 
 
-def by_difference(scores: list[str], decimal: str | None) -> Reading:
-    def read(chunk: Chunk, _: Cells, cells: Cells) -> Floats:
+def by_difference(scores: list[str], decimal: str | None) -> OutcomeReading:
+    def read(chunk: RawRows, _: Cells, cells: Cells) -> Floats:
         first, second = (_finite(chunk, *side, decimal) for side in zip(cells, scores, strict=True))
         return first - second
 
-    return Reading(scores, f"the outcome is {shown(scores[0])} less {shown(scores[1])}", read)
+    return OutcomeReading(
+        scores, f"the outcome is {shown(scores[0])} less {shown(scores[1])}", read
+    )
 
 
-def by_counts(columns: list[str], decimal: str | None) -> Reading:
+def by_counts(columns: list[str], decimal: str | None) -> OutcomeReading:
     """The first item's wins, the second's, and perhaps the draws."""
 
-    def read(chunk: Chunk, _: Cells, cells: Cells) -> Floats:
+    def read(chunk: RawRows, _: Cells, cells: Cells) -> Floats:
         counts = np.array([_finite(chunk, *s, decimal) for s in zip(cells, columns, strict=True)])
         chunk.flag(counts.min(axis=0) < 0, lambda _: "a count of wins is negative")
         return counts
 
     counted = ("counts the first's wins", "the second's", "the draws")
     meaning = ", ".join(f"{shown(c)} {what}" for c, what in zip(columns, counted, strict=False))
-    return Reading(columns, meaning, read, list(_SPELLINGS)[: len(columns)])
+    return OutcomeReading(columns, meaning, read, list(_SPELLINGS)[: len(columns)])
 
 
 def reading_for(
     reader: TableReader, sides: list[str], column: str, given: str | None, decided: bool
-) -> Reading:
+) -> OutcomeReading:
     """`decided` says that the first item is named as the winner, so that 0 can only be a draw."""
     if given not in (None, "signed"):
         return _by_codes(column, str(given))
@@ -96,15 +100,15 @@ def reading_for(
     is_signed = given or decided or plain(column) in _MARGINS
     shares = not is_signed and _holds_shares(reader, column)
 
-    def read(chunk: Chunk, _: Cells, cells: Cells) -> Floats:
+    def read(chunk: RawRows, _: Cells, cells: Cells) -> Floats:
         values = _finite(chunk, cells[0], column, decimal)
         return 2 * values - 1 if shares else values
 
     codes = "1 for a win and 0 for a loss" if shares else "above 0 for a win and 0 for a draw"
-    return Reading([column], f"{shown(column)} is {codes} (--outcomes changes that)", read)
+    return OutcomeReading([column], f"{shown(column)} is {codes} (--outcomes changes that)", read)
 
 
-def _by_codes(column: str, given: str) -> Reading:
+def _by_codes(column: str, given: str) -> OutcomeReading:
     codes = [code.strip().casefold() for code in given.split(",")]
     if len(codes) not in (2, 3) or len(set(codes)) < len(codes):
         raise InputError(f"--outcomes takes signed, WIN,LOSS or WIN,LOSS,DRAW, not {shown(given)}.")
@@ -114,8 +118,8 @@ def _by_codes(column: str, given: str) -> Reading:
 
 def _by_words(
     column: str, meaning: str, value_of: Callable[[str], float | None], or_ids: bool = False
-) -> Reading:
-    def read(chunk: Chunk, ids: Cells, cells: Cells) -> Floats:
+) -> OutcomeReading:
+    def read(chunk: RawRows, ids: Cells, cells: Cells) -> Floats:
         spelled = texts(chunk, cells[0], column).fill_null("")
         encoded = spelled.dictionary_encode()
         words = [word.strip().casefold().removesuffix(".0") for word in encoded.dictionary.tolist()]
@@ -134,7 +138,7 @@ def _by_words(
         chunk.flag(np.isnan(values), cause)
         return np.asarray(values)
 
-    return Reading([column], meaning, read)
+    return OutcomeReading([column], meaning, read)
 
 
 def _meaning(word: str, sides: list[str]) -> float:
@@ -173,7 +177,7 @@ def _holds_shares(reader: TableReader, column: str) -> bool:
     return True
 
 
-def _finite(chunk: Chunk, cells: pa.Array, column: str, decimal: str | None) -> Floats:
+def _finite(chunk: RawRows, cells: pa.Array, column: str, decimal: str | None) -> Floats:
     values = numbers(chunk, cells, column, decimal).to_numpy(zero_copy_only=False)
     chunk.flag(~np.isfinite(values), lambda _: f"{shown(column)} is missing or infinite")
     return np.asarray(values)

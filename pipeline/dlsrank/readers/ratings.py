@@ -17,10 +17,10 @@ from dlsrank.readers.catalogue import (
     sample_ratings,
 )
 from dlsrank.readers.cells import as_mask, numbers, texts
-from dlsrank.readers.chunks import BadRow, Chunk, counted, shown
 from dlsrank.readers.files import find_files, fingerprint
 from dlsrank.readers.names import TITLE, first_named
 from dlsrank.readers.options import RatingsOptions
+from dlsrank.readers.raw import BadRow, RawRows, counted, shown
 from dlsrank.readers.roles import find_roles
 from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
 from dlsrank.readers.times import TimeParser
@@ -128,7 +128,7 @@ class RatingsReader:
                 self._catalogue_notes = [f"Titles are left out. {error}"]
         return _merged(self._titles) if self._titles else None
 
-    def _converted(self, chunk: Chunk, cells: dict[str, pa.Array]) -> pa.RecordBatch:
+    def _converted(self, chunk: RawRows, cells: dict[str, pa.Array]) -> pa.RecordBatch:
         arrays = {role: self._ids(chunk, cells[role], role) for role in ("user", "item")}
         if self.has_rating:
             column = self._roles["rating"]
@@ -140,7 +140,7 @@ class RatingsReader:
             arrays[field] = texts(chunk, cells[field], column)
         return pa.record_batch(arrays)
 
-    def _ids(self, chunk: Chunk, cells: pa.Array, role: str) -> pa.Array:
+    def _ids(self, chunk: RawRows, cells: pa.Array, role: str) -> pa.Array:
         ids = texts(chunk, cells, self._roles[role])
         chunk.require(ids, f"the {role} is empty")
         if chunk.block is not None and '"' in chunk.block.text:

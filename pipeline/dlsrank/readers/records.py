@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dlsrank.readers import limits
-from dlsrank.readers.text import Block
+from dlsrank.readers.text import TextBlock
 
 UNIT_SEPARATOR = "\x1f"
 
@@ -40,7 +40,7 @@ class Dialect(NamedTuple):
         return text.replace(self.delimiter, self.separator)
 
 
-def records(block: Block, dialect: Dialect, width: int | None = None) -> Iterator[Record]:
+def records(block: TextBlock, dialect: Dialect, width: int | None = None) -> Iterator[Record]:
     """The records of prepared text, but for empty ones.
 
     A record that runs over several lines must have `width` cells. Otherwise its first line is taken

@@ -7,20 +7,20 @@ import pyarrow as pa
 
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import decoded, looks_numeric, matches, parse_numbers
-from dlsrank.readers.chunks import listed, shown
 from dlsrank.readers.names import USUAL, first_named, is_known, plain
 from dlsrank.readers.options import RatingsOptions
+from dlsrank.readers.raw import listed, shown
 from dlsrank.readers.tables import TableReader
 
 ROLES = ("user", "item", "rating", "time")
 
 
-class Roles(NamedTuple):
+class RatingRoles(NamedTuple):
     columns: dict[str, str]  # by role, in the order of ROLES
     assumed: bool  # whether the user or the item was taken from its position
 
 
-def find_roles(table: TableReader, options: RatingsOptions) -> Roles:
+def find_roles(table: TableReader, options: RatingsOptions) -> RatingRoles:
     if table.label is not None or len(table.columns) < 2 or _is_split_at_decimals(table):
         raise InputError(
             f"{table.name} does not hold ratings, which need a column of users and one of items. "
@@ -46,7 +46,7 @@ def find_roles(table: TableReader, options: RatingsOptions) -> Roles:
         _by_position(table, found, wanted)
     else:
         _by_elimination(table, found, wanted)
-    return Roles({role: found[role] for role in ROLES if role in found}, assumed)
+    return RatingRoles({role: found[role] for role in ROLES if role in found}, assumed)
 
 
 def _is_split_at_decimals(table: TableReader) -> bool:

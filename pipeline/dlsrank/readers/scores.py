@@ -8,10 +8,10 @@ import numpy as np
 from dlsrank.arrays import Floats
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import numbers
-from dlsrank.readers.chunks import listed
 from dlsrank.readers.files import find_files
 from dlsrank.readers.names import USUAL, first_named, is_known
 from dlsrank.readers.options import TableOptions
+from dlsrank.readers.raw import listed
 from dlsrank.readers.records import UNIT_SEPARATOR
 from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
 

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import parse_numbers
-from dlsrank.readers.chunks import Chunk, Part, counted, shown
 from dlsrank.readers.files import InputFile
-from dlsrank.readers.svmlight import GROUP, SvmlightPart
+from dlsrank.readers.raw import Parser, RawRows, counted, shown
+from dlsrank.readers.svmlight import GROUP, SvmlightParser
 from dlsrank.readers.text import text_blocks
 
 WEIGHT = "weight"
@@ -34,8 +34,8 @@ def side_files(file: InputFile) -> dict[str, InputFile]:
 class Sides:
     """The columns that side files add to one part. Its groups are numbered after `prefix`."""
 
-    def __init__(self, part: Part, files: dict[str, InputFile], prefix: str) -> None:
-        has_groups = isinstance(part, SvmlightPart) and GROUP in part.columns
+    def __init__(self, part: Parser, files: dict[str, InputFile], prefix: str) -> None:
+        has_groups = isinstance(part, SvmlightParser) and GROUP in part.columns
         self._name, self._prefix = part.name, prefix
         self._files = {role: f for role, f in files.items() if role == WEIGHT or not has_groups}
         self.columns = {role: _unused(role, part.columns) for role in self._files}
@@ -50,7 +50,7 @@ class Sides:
         meanings = {GROUP: "Groups", WEIGHT: f"Weights{' of groups' * is_per_group} for training"}
         self.notes = [f"{meanings[role]} come from {f.name}." for role, f in self._files.items()]
 
-    def beside(self, chunks: Iterator[Chunk]) -> Iterator[tuple[Chunk, dict[str, pa.Array]]]:
+    def beside(self, chunks: Iterator[RawRows]) -> Iterator[tuple[RawRows, dict[str, pa.Array]]]:
         """Each chunk of one whole pass, with its cells of these columns."""
         done, held, pending = 0, np.empty(0), self._numbers(WEIGHT)
         for chunk in chunks:
@@ -99,12 +99,12 @@ def _unused(name: str, taken: list[str]) -> str:
     return _unused(f"side_{name}", taken) if name in taken else name
 
 
-def _runs(part: Part) -> Floats:
+def _runs(part: Parser) -> Floats:
     """The sizes of the groups that the rows name themselves."""
     names = chain.from_iterable(chunk.columns[0].to_pylist() for chunk in part.chunks([GROUP]))
     return np.array([sum(1 for _ in run) for _, run in groupby(names)], float)
 
 
-def _all_lines(chunk: Chunk) -> Integers:
+def _all_lines(chunk: RawRows) -> Integers:
     """A row too broken to have cells still has its place in a side file."""
     return np.union1d(chunk.lines, list(chunk.faults)) if chunk.faults else chunk.lines

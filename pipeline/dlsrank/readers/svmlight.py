@@ -13,10 +13,10 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.readers import limits
 from dlsrank.readers.cells import matches
-from dlsrank.readers.chunks import Chunk, shown
 from dlsrank.readers.files import InputFile
 from dlsrank.readers.options import TableOptions
-from dlsrank.readers.text import Block, text_blocks
+from dlsrank.readers.raw import RawRows, shown
+from dlsrank.readers.text import TextBlock, text_blocks
 
 LABEL, GROUP, DOCUMENT = "label", "qid", "docid"
 FEATURE = re.compile(r"f(0|[1-9]\d{0,8})")
@@ -26,7 +26,7 @@ _ROW = rf"^{_NUMBER}(?:\s+qid:[^\s:]+)?(?:\s+\d+:{_NUMBER})*$"
 _LOOKS_LIKE_ROW = re.compile(r"\s*[^\s:,;|]+\s+(qid:\S+|\d+:[^\s:]+)(\s+\d+:|\s*(#|$))")
 
 
-def is_svmlight(head: Block) -> bool:
+def is_svmlight(head: TextBlock) -> bool:
     found = re.finditer(r"(?m)^[ \t]*[^#\s].*", head.text)
     # A label alone is a row of zeros, and is evidence for neither side.
     lines = [line[0] for line in islice(found, 20) if not re.fullmatch(_NUMBER, line[0].strip())]
@@ -49,7 +49,7 @@ class _Rows(NamedTuple):
     faults: dict[int, str]
 
 
-class SvmlightPart:
+class SvmlightParser:
     """The columns are the features that occur. Any other may be asked for, and is zero."""
 
     has_header = True
@@ -69,7 +69,7 @@ class SvmlightPart:
         self.columns += [f"f{index}" for index in sorted(self.features)]
         self.columns += [DOCUMENT] if DOCUMENT in named else []
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+    def chunks(self, columns: Sequence[str]) -> Iterator[RawRows]:
         wanted = np.unique([int(name[1:]) for name in columns if FEATURE.fullmatch(name)])
         slots = {f"f{index}": slot for slot, index in enumerate(wanted)}
         step = max(1, limits.BATCH_CELLS // max(1, len(wanted)))
@@ -85,9 +85,9 @@ class SvmlightPart:
                     for name in columns
                 ]
                 faults = {n: parsed.faults[n] for n in parsed.faults.keys() & set(lines.tolist())}
-                yield Chunk(self.name, cells, lines, block, faults=faults)
+                yield RawRows(self.name, cells, lines, block, faults=faults)
 
-    def _parse(self, block: Block) -> _Rows:
+    def _parse(self, block: TextBlock) -> _Rows:
         lines = block.lines()
         bodies = pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0)
         bodies = pc.ascii_trim_whitespace(bodies)

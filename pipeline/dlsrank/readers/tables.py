@@ -15,18 +15,18 @@ import pyarrow as pa
 from dlsrank.errors import InputError
 from dlsrank.readers import svmlight, times
 from dlsrank.readers.cells import looks_numeric
-from dlsrank.readers.chunks import BadRow, BadRows, Chunk, listed, shown
-from dlsrank.readers.columnar import FramePart, ParquetPart
-from dlsrank.readers.delimited import DelimitedPart
+from dlsrank.readers.columnar import FrameParser, ParquetParser
+from dlsrank.readers.delimited import DelimitedParser
 from dlsrank.readers.files import InputFile, find_files, fingerprint
+from dlsrank.readers.formats import RowGroups, Selection, TableFile, open_parser
 from dlsrank.readers.names import given_column, same_column
 from dlsrank.readers.options import TableOptions
-from dlsrank.readers.pieces import Partition, Piece, Selection, open_part
+from dlsrank.readers.raw import BadRow, BadRows, RawRows, listed, shown
 from dlsrank.readers.sides import WEIGHT, Sides, side_files
-from dlsrank.readers.svmlight import SvmlightPart
+from dlsrank.readers.svmlight import SvmlightParser
 from dlsrank.redaction import redacted
 
-__all__ = ["Partition", "Source", "TableOptions", "TableReader", "open_table", "paths_of"]
+__all__ = ["RowGroups", "Source", "TableOptions", "TableReader", "open_table", "paths_of"]
 
 # A path, glob, folder, zip or URL; a list of those; a pandas or Dask dataframe; an Arrow table.
 Source: TypeAlias = Any
@@ -38,7 +38,7 @@ def open_table(source: Source, options: TableOptions | None = None) -> "TableRea
     """Look at the head of a table. Its rows are read, in bounded memory, by `batches`."""
     options = options or TableOptions()
     if (paths := paths_of(source)) is None:
-        return TableReader(FramePart.name, [], options, source)
+        return TableReader(FrameParser.name, [], options, source)
     return TableReader(", ".join(paths), find_files(paths), options)
 
 
@@ -47,6 +47,13 @@ def paths_of(source: Source) -> list[str] | None:
     sources = source if isinstance(source, list | tuple) and source else [source]
     are_paths = all(isinstance(path, str | os.PathLike) for path in sources)
     return [os.fspath(path) for path in sources] if are_paths else None
+
+
+def files_of(*sources: Source) -> Iterator[str]:
+    """The files that these sources name, as far as they can be listed."""
+    for source in sources:
+        with suppress(InputError):  # the reader will say so
+            yield from (file.url for file in find_files(paths_of(source) or []))
 
 
 class TableReader:
@@ -63,14 +70,14 @@ class TableReader:
         self.trained_form: Callable[[str, pa.Array, str], str] = lambda _name, _cells, form: form
         self._types: dict[str, pa.DataType] = {}
         self._has_sides: bool | None = None
-        self._opened: list[Piece | None] = [] if files else [Piece(FramePart(frame), {})]
-        if (first := next(self._pieces(), None)) is None:
+        self._opened: list[TableFile | None] = [] if files else [TableFile(FrameParser(frame), {})]
+        if (first := next(self._table_files(), None)) is None:
             raise InputError(f"{name} is empty. Check that it was saved whole.")
-        self.columns, self.has_header = first.columns, first.part.has_header
+        self.columns, self.has_header = first.columns, first.parser.has_header
         self.guessed_header = (
-            self.has_header and options.header is None and isinstance(first.part, DelimitedPart)
+            self.has_header and options.header is None and isinstance(first.parser, DelimitedParser)
         )
-        self._is_sparse = isinstance(first.part, SvmlightPart)
+        self._is_sparse = isinstance(first.parser, SvmlightParser)
         self.label = svmlight.LABEL if self._is_sparse else None
         self._sides = first.side_columns
         self.group = self._sides.get(svmlight.GROUP)
@@ -78,11 +85,11 @@ class TableReader:
             self.group = svmlight.GROUP
         self.weight = self._sides.get(WEIGHT)
         self.width = len(self.columns) - len(self._sides)  # of the table itself
-        self._is_typed = isinstance(first.part, ParquetPart | FramePart)
-        self._index: list[str] = getattr(first.part, "index", [])
+        self._is_typed = isinstance(first.parser, ParquetParser | FrameParser)
+        self._index: list[str] = getattr(first.parser, "index", [])
         self.ids = [svmlight.DOCUMENT] if self._is_sparse and self.has(svmlight.DOCUMENT) else []
         if self._is_sparse:
-            named = {name for piece in self._pieces() for name in piece.columns}
+            named = {name for opened in self._table_files() for name in opened.columns}
             features = sorted(filter(svmlight.FEATURE.fullmatch, named), key=lambda f: int(f[1:]))
             roles = filter(None, [self.label, self.group, self.weight])
             self.columns = [*roles, *features, *self.ids]
@@ -90,8 +97,8 @@ class TableReader:
     @property
     def notes(self) -> list[str]:
         """What was skipped or assumed, to show the user. Whole once every row has been read."""
-        notes = [note for piece in self._opened if piece for note in piece.part.notes]
-        sides = next((piece.sides.notes for piece in self._opened if piece and piece.sides), [])
+        notes = [note for opened in self._opened if opened for note in opened.parser.notes]
+        sides = next((opened.sides.notes for opened in self._opened if opened and opened.sides), [])
         orders = [
             f"The dates in {shown(name)} are read with the {form}."
             for name, form in self._forms.items()
@@ -151,9 +158,9 @@ class TableReader:
 
     def keep_types(self, columns: Sequence[str]) -> list[str]:
         """Have `batches` give these in their own types, not as text. Returns those with one."""
-        pieces = list(self._pieces()) if self._is_typed else []
-        for name in columns if pieces else ():
-            kinds = {piece.type_of(*self._spelled(piece, [name])) for piece in pieces}
+        opened_files = list(self._table_files()) if self._is_typed else []
+        for name in columns if opened_files else ():
+            kinds = {opened.type_of(*self._spelled(opened, [name])) for opened in opened_files}
             with suppress(pa.ArrowException):  # types that have nothing in common become text
                 schemas = [pa.schema({name: kind}) for kind in kinds]
                 kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
@@ -188,40 +195,40 @@ class TableReader:
 
     def partitions(
         self, numeric: Sequence[str] = (), text: Sequence[str] = (), required: Sequence[str] = ()
-    ) -> list[Partition] | None:
-        """The same rows as `batches`, in pieces; None if they must be read in one stream."""
+    ) -> list[RowGroups] | None:
+        """The same rows as `batches`, by row groups; None if they must be read in one stream."""
         if self.options.max_bad_rows:
             return None
         selection = self._selection(numeric, text, required)
         partitions = []
-        for piece in self._pieces():
-            if not isinstance(piece.part, ParquetPart):
+        for opened in self._table_files():
+            if not isinstance(opened.parser, ParquetParser):
                 return None
-            columns, sizes = self._spelled(piece, selection.columns), piece.part.group_rows
+            columns, sizes = self._spelled(opened, selection.columns), opened.parser.group_rows
             start = rows = 0
             for end, size in enumerate(sizes, 1):
                 rows += size
                 if rows >= _PARTITION_ROWS or (rows and end == len(sizes)):
                     groups = range(start, end)
-                    partitions.append(Partition(rows, piece, groups, columns, selection))
+                    partitions.append(RowGroups(rows, opened, groups, columns, selection))
                     start, rows = end, 0
         self.date_forms(numeric)  # so that all workers read them alike
         return partitions
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+    def chunks(self, columns: Sequence[str]) -> Iterator[RawRows]:
         """One pass over unconverted cells. Each chunk must go through `sift` once converted."""
         self._bad = BadRows(self.options)
         yield from self._chunks(columns)
         self._bad.save()
 
-    def sift(self, chunk: Chunk, batch: pa.RecordBatch) -> pa.RecordBatch:
+    def sift(self, chunk: RawRows, batch: pa.RecordBatch) -> pa.RecordBatch:
         return self._bad.sift(chunk, batch)
 
-    def head(self, columns: Sequence[str]) -> Chunk:
+    def head(self, columns: Sequence[str]) -> RawRows:
         """The first chunk that has rows, or an empty one."""
         filled = (chunk for chunk in self._chunks(columns) if len(chunk.lines))
         return next(
-            filled, Chunk(self.name, [pa.array([], pa.string())] * len(columns), np.arange(0))
+            filled, RawRows(self.name, [pa.array([], pa.string())] * len(columns), np.arange(0))
         )
 
     def _selection(
@@ -229,7 +236,7 @@ class TableReader:
     ) -> Selection:
         return Selection(numeric, text, required, self.options.decimal, self._forms, self._types)
 
-    def _learn_forms(self, columns: Sequence[str], chunk: Chunk) -> None:
+    def _learn_forms(self, columns: Sequence[str], chunk: RawRows) -> None:
         for name, cells in zip(columns, chunk.columns, strict=False):
             if name in self._forms or (form := times.form_of(cells)) is None:
                 continue
@@ -240,53 +247,55 @@ class TableReader:
                 form = times.ordered_form(cells, (own.columns[0] for own in self._chunks([name])))
             self._forms[name] = form
 
-    def _chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+    def _chunks(self, columns: Sequence[str]) -> Iterator[RawRows]:
         return chain.from_iterable(
-            piece.completed(self._spelled(piece, columns)) for piece in self._pieces()
+            opened.completed(self._spelled(opened, columns)) for opened in self._table_files()
         )
 
-    def _pieces(self) -> Iterator[Piece]:
+    def _table_files(self) -> Iterator[TableFile]:
         """Files are opened when they are first reached."""
         for index in range(max(1, len(self.files))):
             if index == len(self._opened):
                 self._opened.append(self._open(index))
-            if piece := self._opened[index]:
-                yield piece
+            if opened := self._opened[index]:
+                yield opened
 
-    def _open(self, index: int) -> Piece | None:
+    def _open(self, index: int) -> TableFile | None:
         file = self.files[index]
-        if (part := open_part(file, self.options)) is None:
+        if (parser := open_parser(file, self.options)) is None:
             return None
         # Looking costs requests, so the first file tells whether the others have side files.
-        is_plain = self._has_sides is False or isinstance(part, ParquetPart)
+        is_plain = self._has_sides is False or isinstance(parser, ParquetParser)
         found = {} if is_plain else side_files(file)
         self._has_sides = self._has_sides or bool(found)
         prefix = f"{index + 1}-" if len(self.files) > 1 else ""
-        return Piece(part, file.folder_values, Sides(part, found, prefix) if found else None)
+        return TableFile(
+            parser, file.folder_values, Sides(parser, found, prefix) if found else None
+        )
 
-    def _spelled(self, piece: Piece, columns: Sequence[str]) -> list[str]:
-        """`columns` as this piece names them."""
-        if piece.side_columns.keys() != self._sides.keys() and not self._is_sparse:
+    def _spelled(self, opened: TableFile, columns: Sequence[str]) -> list[str]:
+        """`columns` as this file names them."""
+        if opened.side_columns.keys() != self._sides.keys() and not self._is_sparse:
             raise InputError(
-                f"{piece.part.name} and {self.files[0].name} differ in the files of groups and "
+                f"{opened.parser.name} and {self.files[0].name} differ in the files of groups and "
                 "weights beside them. Give all files the same kinds."
             )
-        own = {name: name for name in piece.columns}
-        if not piece.part.has_header and len(own) == len(self.columns):  # cut from a larger file
-            own = dict(zip(self.columns, piece.columns, strict=True))
-        elif not piece.part.has_header:
+        own = {name: name for name in opened.columns}
+        if not opened.parser.has_header and len(own) == len(self.columns):  # cut from a larger file
+            own = dict(zip(self.columns, opened.columns, strict=True))
+        elif not opened.parser.has_header:
             raise InputError(
-                f"{piece.part.name} has {len(own)} columns, but {self.files[0].name} has "
+                f"{opened.parser.name} has {len(own)} columns, but {self.files[0].name} has "
                 f"{len(self.columns)}. Name only the files of one table."
             )
         spelled = []
         for name in columns:
-            is_implied = isinstance(piece.part, SvmlightPart) and svmlight.is_optional(name)
-            found = name if is_implied else own.get(name) or same_column(piece.columns, name)
+            is_implied = isinstance(opened.parser, SvmlightParser) and svmlight.is_optional(name)
+            found = name if is_implied else own.get(name) or same_column(opened.columns, name)
             if found is None:
                 raise InputError(
-                    f"{piece.part.name} has no column {shown(name)}; its columns are "
-                    f"{listed(piece.columns)}. Add the column, or name only files that have it."
+                    f"{opened.parser.name} has no column {shown(name)}; its columns are "
+                    f"{listed(opened.columns)}. Add the column, or name only files that have it."
                 )
             spelled.append(found)
         return spelled

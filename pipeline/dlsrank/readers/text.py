@@ -17,7 +17,7 @@ from dlsrank.readers.files import InputFile
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     """Whole lines, each ending in a line feed, and the number of the first."""
 
     first_line: int
@@ -31,7 +31,7 @@ class Block(NamedTuple):
         return pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(data))
 
 
-def text_blocks(file: InputFile, encoding: str | None) -> Iterator[Block]:
+def text_blocks(file: InputFile, encoding: str | None) -> Iterator[TextBlock]:
     line, unfinished = 1, ""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     try:
@@ -44,7 +44,7 @@ def text_blocks(file: InputFile, encoding: str | None) -> Iterator[Block]:
             # A byte-order mark starts the file, and each file that was appended to it.
             whole, unfinished = text[:end].replace("\ufeff", ""), text[end:]
             if whole:
-                yield Block(line, whole)
+                yield TextBlock(line, whole)
                 line += whole.count("\n")
     except UnicodeError as error:
         if isinstance(error, UnicodeDecodeError):

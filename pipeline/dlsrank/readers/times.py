@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from dlsrank.arrays import Booleans, Floats
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import are_slips, decoded, is_missing, is_number, matches, parse_numbers
-from dlsrank.readers.chunks import Chunk, shown
+from dlsrank.readers.raw import RawRows, shown
 
 # The forms that a column of quantities can have. Models store them.
 NUMBERS, DATES, DAY_FIRST, MONTH_FIRST = "numbers", "dates", "day first", "month first"
@@ -47,7 +47,7 @@ class TimeParser:
         self._is_first = True
         self.problem: str | None = None
 
-    def parse(self, chunk: Chunk, cells: pa.Array) -> pa.Array:
+    def parse(self, chunk: RawRows, cells: pa.Array) -> pa.Array:
         if self.problem is not None:
             return pa.nulls(len(cells), pa.float64())
         cells = decoded(cells)
@@ -130,7 +130,7 @@ def ordered_form(first: pa.Array, column: Iterable[pa.Array]) -> str:
     return DATES if day_first is None else DAY_FIRST if day_first else MONTH_FIRST
 
 
-def dates(chunk: Chunk, cells: pa.Array, column: str, form: str) -> pa.Array:
+def dates(chunk: RawRows, cells: pa.Array, column: str, form: str) -> pa.Array:
     """Cells as epoch seconds, null where missing. What is no date is flagged in `chunk`."""
     cells = decoded(cells)
     if is_dated((typed := _as_iso(cells) if cells.type == pa.string() else cells).type):

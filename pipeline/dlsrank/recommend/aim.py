@@ -4,7 +4,7 @@ import operator
 from dataclasses import dataclass
 from typing import Literal
 
-from dlsrank.metrics.conventions import high_rating
+from dlsrank.measures.conventions import high_rating
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,14 @@ import pyarrow as pa
 
 from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.progress import stage, update
 from dlsrank.cluster.tasks import compute, hold, shared, task
+from dlsrank.progress import stage, update
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
+from dlsrank.readers.tables import files_of
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.model import TrainedModel
 from dlsrank.recommend.scorer import Scorer, list_columns
-from dlsrank.solvers.rows import group_edges
+from dlsrank.rows import group_edges
 from dlsrank.storage.files import check_output_file, table_writer
 from dlsrank.storage.paths import Location
 
@@ -61,7 +62,7 @@ def rerank(
     overwrite: bool = False,
 ) -> dict[str, int]:
     """Write `user`, `item` and `score` for each row of `pairs`, in order. Returns row counts."""
-    check_output_file(out, overwrite, [pairs])
+    check_output_file(out, overwrite, files_of(pairs))
     reader, trained = open_ratings(pairs, options), TrainedModel.open(model)
     check_shared(model)
     counts = {"rows": 0, "unknown_users": 0, "unknown_items": 0}

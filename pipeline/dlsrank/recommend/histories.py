@@ -1,9 +1,10 @@
 """What users have rated, oldest first, in the forms that the signals take."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Protocol, Self
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, NamedTuple, Protocol
 
-from dlsrank.arrays import Array, Floats, Integers
+from dlsrank.arrays import Floats, Integers
+from dlsrank.storage.records import StoredAs
 
 
 class History(NamedTuple):
@@ -21,11 +22,7 @@ class Histories(NamedTuple):
     offsets: Integers
     items: Integers
     ratings: Floats
-    timed: bool
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
-        return cls(arrays["offsets"], arrays["items"], arrays["ratings"], bool(arrays["timed"][0]))
+    timed: Annotated[bool, StoredAs("timed")]
 
     def user(self, index: int) -> History:
         rows = slice(self.offsets[index], self.offsets[index + 1])

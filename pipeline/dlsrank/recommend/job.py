@@ -10,17 +10,17 @@ from typing import Any, Literal
 
 from dlsrank.arrays import Booleans
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.progress import say, stage, timed_stages
 from dlsrank.datasets.holdout import Holdout
 from dlsrank.datasets.ingest import as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.evaluation.requirements import Requirement, unmet
-from dlsrank.metrics.conventions import list_names
+from dlsrank.measures.conventions import list_names
+from dlsrank.progress import say, stage, timed_stages
 from dlsrank.recommend import overview
 from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.bulk import all_lists, fallback_list
-from dlsrank.recommend.fitting import checkpointed, fit_scorer
+from dlsrank.recommend.fitting import fit_scorer
 from dlsrank.recommend.measuring import BASELINES, OURS, measure
 from dlsrank.recommend.model import (
     METRICS,
@@ -37,7 +37,7 @@ from dlsrank.storage.folders import OutputFolder, output_folder
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.store import open_store
-from dlsrank.storage.workspace import Checkpoint, Workspace
+from dlsrank.storage.workspace import Workspace
 
 LISTS, FALLBACK = "recommendations.parquet", "fallback.parquet"
 REPORT = "report.html"
@@ -166,7 +166,7 @@ def _measured(store: RatingsStore, settings: RunSettings, workspace: Workspace) 
     relevant = _least_liked(store, settings.aim)
     scorer = fit_scorer(source, settings.aim, workspace.within("trial"), " (holdout)")
 
-    def work() -> Checkpoint:
+    def work() -> dict[str, Any]:
         figures = measure(source, scorer, settings.metric_names, relevant)
         holdout = {
             "by": settings.by,
@@ -175,9 +175,9 @@ def _measured(store: RatingsStore, settings: RunSettings, workspace: Workspace) 
             "relevant": None if store.implicit else relevant,
         }
         rounds = overview.convergence(scorer)
-        return Checkpoint({"holdout": holdout, **figures, "convergence": rounds}, {})
+        return {"holdout": holdout, **figures, "convergence": rounds}
 
-    return checkpointed(workspace, "Measuring", work).attributes
+    return workspace.cached("Measuring", dict, work)
 
 
 def _failures(settings: RunSettings, means: dict[str, Any], folder: OutputFolder) -> list[str]:

@@ -19,7 +19,7 @@ from dlsrank.storage import paths
 from dlsrank.storage.parts import Part, write_part
 
 # A task's partial sums are as large as the model, so it takes several chunks at once.
-CHUNKS_A_SHARD = 7
+CHUNKS_PER_SHARD = 7
 _SCALE_SAMPLE = 200_000
 
 
@@ -33,7 +33,7 @@ def learn_scale(source: Source) -> RatingScale:
 def learn_signals(source: Source, scale: RatingScale, folder: str, seed: int) -> ItemSignals:
     """`folder` is room, seen by all workers, for the shards while they are needed."""
     chunks = np.arange(source.store.n_chunks)
-    runs = np.array_split(chunks, math.ceil(len(chunks) / CHUNKS_A_SHARD))
+    runs = np.array_split(chunks, math.ceil(len(chunks) / CHUNKS_PER_SHARD))
     shards = _Shards(
         compute(
             task("shard", _write_shard, source, scale, run.tolist(), f"{folder}/shard-{run[0]}")

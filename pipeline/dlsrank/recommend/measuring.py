@@ -8,9 +8,10 @@ import numpy as np
 
 from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.cluster.tasks import compute, shared, task
-from dlsrank.metrics import Conventions, by_group, lists_by_user
-from dlsrank.metrics.conventions import depth_of, split_name
-from dlsrank.metrics.uncertainty import Moments
+from dlsrank.measures.conventions import Conventions, depth_of, split_name
+from dlsrank.measures.lists import lists_by_user
+from dlsrank.measures.rows import by_group
+from dlsrank.measures.uncertainty import Moments
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.scorer import Ranked, Scorer, best_of, list_columns
 from dlsrank.recommend.source import Source

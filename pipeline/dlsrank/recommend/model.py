@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Booleans, Floats, Integers
-from dlsrank.cluster.progress import say
 from dlsrank.errors import InputError
+from dlsrank.progress import say
 from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.histories import Histories, History
 from dlsrank.recommend.scorer import Scorer, SharedRanker
@@ -23,6 +23,7 @@ from dlsrank.storage import paths
 from dlsrank.storage.parts import Part, write_part
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsStore, chunk_name
+from dlsrank.storage.records import from_stored, to_stored
 from dlsrank.storage.store import create_store, is_store, open_store
 
 KIND = "recommender"
@@ -63,7 +64,7 @@ class TrainedModel:
         with ThreadPoolExecutor(1) as pool:
             signals = pool.submit(parts["signals"].read)
             rankers = [
-                SharedRanker.from_stored(attributes["rankers"][name], parts[name].read())
+                from_stored(SharedRanker, attributes["rankers"][name], parts[name].read())
                 for name in _RANKERS
             ]
             texts = {
@@ -72,7 +73,7 @@ class TrainedModel:
             }
             user_ids = pa.array(parts["index"].array("user_ids"), pa.string())
         first_users = attributes["first_users"]
-        scorer = Scorer(ItemSignals.from_arrays(signals.result()), *rankers)
+        scorer = Scorer(from_stored(ItemSignals, {}, signals.result()), *rankers)
         chunks = [partial(_read_chunk, parts[chunk_name(i)]) for i in range(len(first_users) - 1)]
         if "aim" in attributes:
             aim, least_liked = Aim(**attributes["aim"]), attributes["least_liked"]
@@ -98,9 +99,9 @@ class TrainedModel:
         with create_store(location, KIND, overwrite=overwrite) as writer:
             rankers = {}
             for name in _RANKERS:
-                rankers[name], arrays = getattr(self.scorer, name).to_stored()
+                rankers[name], arrays = to_stored(getattr(self.scorer, name))
                 writer.add(name, arrays)
-            writer.add("signals", self.scorer.known.to_arrays())
+            writer.add("signals", to_stored(self.scorer.known)[1])
             columns = zip(self.catalogue.column_names, self.catalogue.columns, strict=True)
             writer.add("catalogue", {name: np.asarray(c.fill_null("")) for name, c in columns})
             writer.add("index", {"allowed": self.allowed, "user_ids": np.asarray(self.user_ids)})
@@ -215,8 +216,8 @@ def _recovered_aim(url: str, scorer: Scorer, figures: dict[str, float | None]) -
 
 
 def _read_chunk(part: Part) -> Histories:
-    return Histories.from_arrays(part.read())
+    return from_stored(Histories, {}, part.read())
 
 
 def _write_chunk(url: str, read: Callable[[], Histories]) -> Part:
-    return write_part(url, {name: np.atleast_1d(value) for name, value in read()._asdict().items()})
+    return write_part(url, to_stored(read())[1])

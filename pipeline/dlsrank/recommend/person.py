@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Booleans
-from dlsrank.cluster.progress import say
 from dlsrank.errors import InputError
+from dlsrank.progress import say
 from dlsrank.readers.options import TableOptions
 from dlsrank.recommend.histories import History
 from dlsrank.recommend.model import TrainedModel, id_text

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.datasets.hashing import seeded
-from dlsrank.metrics.conventions import high_rating
+from dlsrank.hashing import seeded
+from dlsrank.measures.conventions import high_rating
 from dlsrank.recommend.profile import SIGNALS, Profile
 from dlsrank.recommend.scorer import SharedRanker
 from dlsrank.recommend.signals import ItemSignals
 from dlsrank.recommend.source import Source
-from dlsrank.solvers.rows import Rows, join_rows
+from dlsrank.rows import Rows, join_rows
+from dlsrank.solvers.ranks import ranks_within
 from dlsrank.storage.tables import Chunk, Table
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training.fit import fit_model
@@ -60,7 +61,7 @@ def draw_examples(
         if _varies(labels):
             lists.append(_group(signals[: len(candidates)], labels, user, 1.0))
         if _varies(values):
-            places = _places(values)
+            places = ranks_within(values)
             ratings.append(_group(signals[len(candidates) :], places, user, len(items) ** -0.5))
     return Examples(join_rows(lists), join_rows(ratings))
 
@@ -105,13 +106,6 @@ def _slope(rows: Rows, lead: Floats) -> float:
 
 def _varies(labels: Floats) -> bool:
     return bool((labels != labels[:1]).any())
-
-
-def _places(values: Floats) -> Floats:
-    """The share of the values that each one beats, ties counting half."""
-    ordered = np.sort(values)
-    beaten = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")
-    return beaten / (2 * len(values))
 
 
 def _group(signals: Floats, labels: Floats, user: int, weight: float) -> Rows:

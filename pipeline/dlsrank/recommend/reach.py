@@ -4,7 +4,7 @@ Each of the most-rated items, the head, is regressed on all the others, with unr
 One inverse gives every regression, as in EASE (Steck, 2019).
 """
 
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import lapack
@@ -13,6 +13,7 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.compiled import compiled, vectorized
 from dlsrank.errors import ConvergenceError
 from dlsrank.recommend.histories import Shard
+from dlsrank.storage.records import StoredAs
 
 LARGEST_HEAD = 4096
 SHARPER = 6.0  # a second regression has this much less ridge, and the rankers weigh the two
@@ -30,7 +31,7 @@ class Reach(NamedTuple):
     """
 
     steps: Integers
-    unit: float
+    unit: Annotated[float, StoredAs("unit")]
 
     @classmethod
     def fit(cls, gram: Floats, ridge: float) -> Self:

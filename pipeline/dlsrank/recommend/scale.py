@@ -6,6 +6,7 @@ import numpy as np
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.compiled import compiled
+from dlsrank.solvers.ranks import rank_curve
 
 _KNOTS = 256
 _LEAST_GAIN = 0.2  # rating an item at all shows some interest in it
@@ -26,10 +27,7 @@ class RatingScale(NamedTuple):
 
     @classmethod
     def of(cls, sample: Floats) -> Self:
-        sample = np.sort(sample)
-        knots = np.unique(sample[np.linspace(0, len(sample) - 1, _KNOTS).astype(np.int64)])
-        below, through = np.searchsorted(sample, knots), np.searchsorted(sample, knots, "right")
-        places = (below + through) / (2 * len(sample))
+        knots, places = rank_curve(sample, _KNOTS)
         placed = np.interp(sample, knots, places)
         gains = (_LEAST_GAIN + places) / np.sqrt(np.mean(np.square(_LEAST_GAIN + placed)))
         return cls(knots, gains, (places - placed.mean()) / (placed.std() or 1))

@@ -1,14 +1,15 @@
 """Lists and scores for any user: the item signals, and the two rankers that all users share."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Array, Booleans, Floats, Integers
+from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.recommend.histories import History
 from dlsrank.recommend.profile import SIGNALS, Profile
 from dlsrank.recommend.signals import ItemSignals
+from dlsrank.storage.records import StoredAs
 from dlsrank.training.model import Model
 
 _SQUASH = 1.5  # standard deviations past which a signal counts logarithmically
@@ -26,9 +27,9 @@ class SharedRanker(NamedTuple):
     lead: str
     slope: float
     least_activity: float
-    centre: Floats
-    spread: Floats
-    correction: Model | None
+    centre: Annotated[Floats, StoredAs("signal-centre")]
+    spread: Annotated[Floats, StoredAs("signal-spread")]
+    correction: Annotated[Model | None, StoredAs("")]
 
     def points(self, signals: Floats) -> Floats:
         return np.asarray(_SQUASH * np.arcsinh((signals - self.centre) / (_SQUASH * self.spread)))
@@ -39,20 +40,6 @@ class SharedRanker(NamedTuple):
             shortfall = (self.least_activity - signals[:, SIGNALS.index("activity")]).clip(min=0)
             scores += np.exp(-2 * shortfall) * self.correction.predict(self.points(signals))
         return scores
-
-    def to_stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        model, arrays = self.correction.to_stored() if self.correction else (None, {})
-        attributes = {name: getattr(self, name) for name in self._fields[:3]} | {
-            "correction": model
-        }
-        return attributes, {**arrays, "signal-centre": self.centre, "signal-spread": self.spread}
-
-    @classmethod
-    def from_stored(cls, attributes: dict[str, Any], arrays: dict[str, Array]) -> Self:
-        model = attributes["correction"] and Model.from_stored(attributes["correction"], arrays)
-        scaling = arrays["signal-centre"], arrays["signal-spread"]
-        lead, slope, least_activity = (attributes[name] for name in cls._fields[:3])
-        return cls(lead, slope, least_activity, *scaling, model)
 
 
 class Ranked(NamedTuple):

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dlsrank.datasets.hashing import scramble
 from dlsrank.datasets.holdout import TRAIN, Holdout, assign_parts
+from dlsrank.hashing import scramble
 from dlsrank.recommend.histories import Histories
 from dlsrank.storage.ratings import RatingsChunk, RatingsStore
 

@@ -7,7 +7,7 @@ ratings.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from dlsrank.compiled import vectorized
 from dlsrank.recommend.histories import Shard, Total
 from dlsrank.recommend.scale import user_means
 from dlsrank.solvers.cholesky import RidgeSolver
+from dlsrank.storage.records import StoredAs
 
 RIDGES = (1.5, 0.3)  # the rankers weigh the two fits
 _RANK = 128
@@ -36,7 +37,7 @@ class Taste(NamedTuple):
 
     factors: Floats
     strengths: Floats
-    audience_rank: int
+    audience_rank: Annotated[int, StoredAs("audience_rank")]
     biases: Floats
     expected: Floats
 

@@ -7,8 +7,8 @@ from itertools import islice
 import numpy as np
 
 from dlsrank.arrays import Array, Booleans, Floats, Integers
-from dlsrank.datasets.hashing import seeded
 from dlsrank.errors import InputError
+from dlsrank.hashing import seeded
 from dlsrank.storage.ratings import RatingsStore
 
 PAPER_BAND, PAPER_REFERENCES, PAPER_TEST_RATINGS = (500, 1000), 500, 5000

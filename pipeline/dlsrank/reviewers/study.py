@@ -8,16 +8,16 @@ from urllib.parse import quote
 import numpy as np
 
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.progress import say, stage
 from dlsrank.datasets.ingest import AS_GIVEN, as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
+from dlsrank.progress import say, stage
 from dlsrank.reviewers.panel import Panel, Thresholds, choose_panel
 from dlsrank.reviewers.results import StudyResult, gather_results
 from dlsrank.reviewers.submatrix import Submatrix, build_submatrix
 from dlsrank.reviewers.tables import as_arrow, default_machines, film_columns
 from dlsrank.reviewers.trial import Plan, Record, Trial, training_size
-from dlsrank.solvers.rows import Rows
+from dlsrank.rows import Rows
 from dlsrank.storage.files import write_table
 from dlsrank.storage.folders import output_folder
 from dlsrank.storage.paths import Location
@@ -29,7 +29,7 @@ from dlsrank.training.settings import AUTO, Settings
 
 Chooser: TypeAlias = Callable[[Rows, Settings], Settings]
 TABLES = "tables"
-_REFERENCES_A_JUDGE = 50
+_REFERENCES_PER_JUDGE = 50
 _CENTERS_TO_CHOOSE_ON = 300
 
 
@@ -132,9 +132,9 @@ class _Runner:
     def outcome(self, user: str, repeat: int) -> dict[str, list[Record]]:
         """A repeat's records and, with the first repeat, the unseen films."""
         name = f"reviewer-{self.panel.users.index(user)}-repeat-{repeat}"
-        saved = self.workspace.load(name)
+        saved = self.workspace.load(name, dict)
         if saved and not self.tables:
-            return saved.attributes
+            return saved
         matrix = build_submatrix(self.store, self.panel, user, self.study.seed, repeat)
         trial = Trial(matrix)
         if self.tables:
@@ -142,19 +142,19 @@ class _Runner:
             url = f"{self.tables}/user-{quote(user, safe='')}-repeat-{repeat}.parquet"
             write_table(url, as_arrow(self.store, matrix, split=split))
         if saved:
-            return saved.attributes
+            return saved
         study = self.study
         settings = replace(self.choose(trial.train, study.settings), centers="all")
         plan = Plan(study.machines, study.rounds, study.settings.regularization == AUTO)
         records = trial.run(settings, plan, self.workspace.url("train.zarr"))
         unseen = self._unseen(matrix, settings) if study.unseen and repeat == 1 else []
         outcome = {"records": records, "unseen": unseen}
-        self.workspace.save(name, outcome, {})
+        self.workspace.save(name, dict, outcome)
         return outcome
 
     def _unseen(self, matrix: Submatrix, settings: Settings) -> list[Record]:
         """Train on all of the reviewer's films, and put the others in order."""
-        least = self.study.min_references or max(2, self.panel.references // _REFERENCES_A_JUDGE)
+        least = self.study.min_references or max(2, self.panel.references // _REFERENCES_PER_JUDGE)
         films = matrix.unseen_films(least)
         if not len(films):
             say(f"The user {matrix.user} has seen every film with {least} reference ratings.")

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
 from dlsrank.arrays import Floats, Integers
-from dlsrank.datasets.hashing import seeded
+from dlsrank.cluster.tasks import compute
 from dlsrank.errors import InputError
+from dlsrank.hashing import seeded
 from dlsrank.reviewers.panel import Panel, draw_references, ratings_of
-from dlsrank.solvers.rows import Rows
+from dlsrank.rows import Rows
 from dlsrank.storage.ratings import RatingsStore
 
 _COLUMNS = {"user": np.int32, "item": np.int32, "rating": np.float64}
@@ -103,7 +103,7 @@ def _opinions(ratings: Any, references: Integers, seen: Integers) -> Opinions:
     drawn = ratings[ratings["user"].isin(list(references))].repartition(npartitions=1)
     overlapping = drawn[drawn["item"].isin(list(seen))][["user"]].drop_duplicates()
     kept = drawn.merge(overlapping, on="user")
-    return Opinions(*dask.compute(kept, kept.map_partitions(_by_film)))
+    return Opinions(*compute([kept, kept.map_partitions(_by_film)]))
 
 
 def _by_film(ratings: pd.DataFrame) -> pd.DataFrame:

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Array, Integers
-from dlsrank.cluster.progress import say, stage
 from dlsrank.datasets.ingest import AS_GIVEN, as_store
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
+from dlsrank.progress import say, stage
+from dlsrank.readers.tables import files_of
 from dlsrank.reviewers.panel import Panel, Thresholds, choose_panel
 from dlsrank.reviewers.submatrix import Submatrix, build_submatrix
 from dlsrank.storage import workspace
@@ -21,7 +22,7 @@ from dlsrank.storage.store import check_replaceable, create_store
 from dlsrank.storage.tables import Table, commit_table, write_chunk
 
 LABEL = "rating"
-_ROWS_A_MACHINE, _MOST_MACHINES = 250, 60
+_ROWS_PER_MACHINE, _MOST_MACHINES = 250, 60
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def submatrix(
     if len(thresholds.users) != 1:
         raise InputError("A submatrix belongs to one test reviewer. Name one with --user.")
     if is_table_file(out):
-        check_output_file(out, overwrite, [source])
+        check_output_file(out, overwrite, files_of(source))
     else:
         check_replaceable(out, overwrite, "table")
     with workspace.scratch(out) as folder:
@@ -70,7 +71,7 @@ def submatrix(
 
 def default_machines(rows: int) -> int:
     """The published rounds diverge when machines are small, so these hold hundreds of rows."""
-    return 1 if rows < 4 else int(np.clip(rows // _ROWS_A_MACHINE, 2, _MOST_MACHINES))
+    return 1 if rows < 4 else int(np.clip(rows // _ROWS_PER_MACHINE, 2, _MOST_MACHINES))
 
 
 def write_machines(

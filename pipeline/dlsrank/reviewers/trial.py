@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dlsrank.cluster.progress import stage
 from dlsrank.cluster.tasks import active_client, in_line
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.metrics import misranking_risk
+from dlsrank.progress import stage
 from dlsrank.reviewers.submatrix import Submatrix
 from dlsrank.reviewers.tables import write_machines
 from dlsrank.storage.tables import Chunk, Table

@@ -12,22 +12,22 @@ from dlsrank.arrays import Floats
 class Quadratic(Protocol):
     """An objective J(x) = J(0) + 2 xᵀAx - 4 bᵀx, with A positive definite.
 
-    Where `careful` is false, a problem may use a cheaper precision.
+    Where `float64` is false, a problem may use a cheaper precision.
     """
 
     @property
     def objective_at_zero(self) -> float: ...
 
-    def measure(self, point: Floats, careful: bool) -> tuple[Floats, Floats, float]:
+    def measure(self, point: Floats, float64: bool) -> tuple[Floats, Floats, float]:
         """Afresh from the data: the point with any cached part renewed, b - Ax, and J(x)."""
 
-    def product(self, direction: Floats, careful: bool) -> Floats:
+    def product(self, direction: Floats, float64: bool) -> Floats:
         """Ax."""
 
-    def precondition(self, remainder: Floats) -> Floats:
+    def precondition(self, residual: Floats) -> Floats:
         """An approximation of A⁻¹r."""
 
-    def inner(self, direction: Floats, remainder: Floats) -> float:
+    def inner(self, direction: Floats, residual: Floats) -> float:
         """xᵀr."""
 
 
@@ -37,74 +37,84 @@ class Iterate(NamedTuple):
     round: int
     point: Floats
     objective: float
-    residual: float
+    relative_residual: float
     converged: bool
-    remainder: Floats
+    residual: Floats
     direction: Floats
-    energy: float
-    careful: bool
+    preconditioned_norm: float
+    float64: bool
 
     @property
     def notes(self) -> dict[str, object]:
-        return {"precision": "float64" if self.careful else "float32"}
+        return {"precision": "float64" if self.float64 else "float32"}
 
 
-def relative_residual(energy: float, objective: float, objective_at_zero: float) -> float:
+def relative_size(preconditioned_norm: float, objective: float, objective_at_zero: float) -> float:
     """√(rᵀP⁻¹r / bᵀx): the error that is left, as a share of the solution, in the norm of A."""
     gain = max(objective_at_zero - objective, 0.0) / 2
-    scale = gain + abs(energy) + np.finfo(np.float64).eps * objective_at_zero
-    return math.sqrt(abs(energy) / scale) if energy else 0.0
+    scale = gain + abs(preconditioned_norm) + np.finfo(np.float64).eps * objective_at_zero
+    return math.sqrt(abs(preconditioned_norm) / scale) if preconditioned_norm else 0.0
 
 
-def start_from(problem: Quadratic, point: Floats, tol: float, careful: bool = True) -> Iterate:
+def start_from(problem: Quadratic, point: Floats, tol: float, float64: bool = True) -> Iterate:
     """Round 0."""
-    iterate = _measured(problem, point, 0, tol, careful)
-    if iterate.converged and not careful:
-        return _measured(problem, point, 0, tol, careful=True)
+    iterate = _measured(problem, point, 0, tol, float64)
+    if iterate.converged and not float64:
+        return _measured(problem, point, 0, tol, float64=True)
     return iterate
 
 
 def conjugate_rounds(problem: Quadratic, iterate: Iterate, tol: float) -> Iterator[Iterate]:
     """The rounds after `iterate`, until one converges. The caller decides when to give up.
 
-    The recurrences drift from the truth, so only a careful measurement can declare convergence.
-    One is also taken on a breakdown, and the rounds restart from it, carefully from then on.
+    The recurrences drift from the truth, so only a measurement in float64 can declare convergence.
+    One is also taken on a breakdown, and the rounds restart from it, in float64 from then on.
     """
     while not iterate.converged:
         iterate = _step(problem, iterate)
-        if iterate.residual <= tol or not iterate.energy > 0:
-            iterate = _measured(problem, iterate.point, iterate.round, tol, careful=True)
+        if iterate.relative_residual <= tol or not iterate.preconditioned_norm > 0:
+            iterate = _measured(problem, iterate.point, iterate.round, tol, float64=True)
         yield iterate
 
 
-def _measured(problem: Quadratic, point: Floats, round: int, tol: float, careful: bool) -> Iterate:
-    point, remainder, objective = problem.measure(point, careful)
-    direction = problem.precondition(remainder)
-    energy = problem.inner(direction, remainder)
-    residual = relative_residual(energy, objective, problem.objective_at_zero)
-    converged = residual <= tol and energy >= 0
+def _measured(problem: Quadratic, point: Floats, round: int, tol: float, float64: bool) -> Iterate:
+    point, residual, objective = problem.measure(point, float64)
+    direction = problem.precondition(residual)
+    preconditioned_norm = problem.inner(direction, residual)
+    relative_residual = relative_size(preconditioned_norm, objective, problem.objective_at_zero)
+    converged = relative_residual <= tol and preconditioned_norm >= 0
     return Iterate(
-        round, point, objective, residual, converged, remainder, direction, energy, careful
+        round,
+        point,
+        objective,
+        relative_residual,
+        converged,
+        residual,
+        direction,
+        preconditioned_norm,
+        float64,
     )
 
 
 def _step(problem: Quadratic, last: Iterate) -> Iterate:
-    image = problem.product(last.direction, last.careful)
+    image = problem.product(last.direction, last.float64)
     curvature = problem.inner(last.direction, image)
-    if not (curvature > 0 and last.energy > 0):
+    if not (curvature > 0 and last.preconditioned_norm > 0):
         # Rounding has swamped both. A plain step clears what the inner product cannot see.
-        return last._replace(round=last.round + 1, point=last.point + last.direction, energy=0.0)
-    length = last.energy / curvature
-    remainder = last.remainder - length * image
-    preconditioned = problem.precondition(remainder)
-    energy = problem.inner(preconditioned, remainder)
-    objective = last.objective - 2 * length * last.energy
+        return last._replace(
+            round=last.round + 1, point=last.point + last.direction, preconditioned_norm=0.0
+        )
+    length = last.preconditioned_norm / curvature
+    residual = last.residual - length * image
+    preconditioned = problem.precondition(residual)
+    preconditioned_norm = problem.inner(preconditioned, residual)
+    objective = last.objective - 2 * length * last.preconditioned_norm
     return last._replace(
         round=last.round + 1,
         point=last.point + length * last.direction,
         objective=objective,
-        residual=relative_residual(energy, objective, problem.objective_at_zero),
-        remainder=remainder,
-        direction=preconditioned + energy / last.energy * last.direction,
-        energy=energy,
+        relative_residual=relative_size(preconditioned_norm, objective, problem.objective_at_zero),
+        residual=residual,
+        direction=preconditioned + preconditioned_norm / last.preconditioned_norm * last.direction,
+        preconditioned_norm=preconditioned_norm,
     )

@@ -14,9 +14,9 @@ import numpy as np
 from dlsrank.arrays import Floats
 from dlsrank.errors import ConvergenceError
 from dlsrank.kernels import Basis, Kernel
-from dlsrank.solvers.conjugate import Iterate, relative_residual
+from dlsrank.rows import Centering, Rows
+from dlsrank.solvers.conjugate import Iterate, relative_size
 from dlsrank.solvers.local import LocalSolver
-from dlsrank.solvers.rows import Centering, Rows
 
 _HOPELESS = 1e12  # times the objective at zero: stop before the numbers overflow
 
@@ -72,7 +72,7 @@ class Machines(Protocol):
         """(α, Kα) for α = g - shares × MKg."""
 
 
-class Layout(NamedTuple):
+class Partitioning(NamedTuple):
     """What the coordinator knows of the rows: their labels, and W for all and for each machine."""
 
     labels: Floats
@@ -82,7 +82,7 @@ class Layout(NamedTuple):
     shares: Floats  # for each row, the w_j = n_j² / Σ n_k² of its machine
 
     @classmethod
-    def of(cls, rows: Rows, sizes: Sequence[int]) -> "Layout":
+    def of(cls, rows: Rows, sizes: Sequence[int]) -> "Partitioning":
         overall, cuts = rows.centering, np.cumsum([0, *sizes])
         local = Centering(np.union1d(overall.edges, cuts), overall.weights)
         totals = np.add.reduceat(overall.weights, cuts[:-1])
@@ -96,7 +96,7 @@ class Layout(NamedTuple):
 class ExactProblem:
     """LSRank as a `Quadratic`, with the machines' local solves as its preconditioner."""
 
-    def __init__(self, machines: Machines, layout: Layout, penalty: float) -> None:
+    def __init__(self, machines: Machines, layout: Partitioning, penalty: float) -> None:
         self._machines, self._layout, self._penalty = machines, layout, penalty
         self.objective_at_zero = self.objective(np.zeros((2, len(layout.labels))))
 
@@ -109,19 +109,19 @@ class ExactProblem:
         norm = function[0] @ function[1]
         return float(2 * errors @ self._spread(errors) + self._penalty * norm)
 
-    def measure(self, point: Floats, careful: bool) -> tuple[Floats, Floats, float]:
-        point = self._machines.function(point[0]) if careful else point
+    def measure(self, point: Floats, float64: bool) -> tuple[Floats, Floats, float]:
+        point = self._machines.function(point[0]) if float64 else point
         gradient = self._spread(point[1] - self._layout.labels) + self._penalty / 2 * point[0]
         return point, -gradient, self.objective(point)
 
-    def product(self, direction: Floats, careful: bool) -> Floats:
+    def product(self, direction: Floats, float64: bool) -> Floats:
         return np.asarray(self._spread(direction[1]) + self._penalty / 2 * direction[0])
 
-    def precondition(self, remainder: Floats) -> Floats:
-        return 2 / self._penalty * self._machines.step(self._layout.shares, remainder)
+    def precondition(self, residual: Floats) -> Floats:
+        return 2 / self._penalty * self._machines.step(self._layout.shares, residual)
 
-    def inner(self, direction: Floats, remainder: Floats) -> float:
-        return float(direction[1] @ remainder)
+    def inner(self, direction: Floats, residual: Floats) -> float:
+        return float(direction[1] @ residual)
 
     def summed_local_gradients(self, function: Floats) -> Floats:
         """The paper's step 3. Unlike the true gradient, it has no pairs that span machines."""
@@ -159,10 +159,18 @@ def check_not_diverged(problem: ExactProblem, last: Iterate) -> None:
 
 
 def _published(problem: ExactProblem, point: Floats, round: int, tol: float) -> Iterate:
-    remainder = -problem.summed_local_gradients(point)
-    direction = problem.precondition(remainder)
-    energy, objective = problem.inner(direction, remainder), problem.objective(point)
-    residual = relative_residual(energy, objective, problem.objective_at_zero)
+    residual = -problem.summed_local_gradients(point)
+    direction = problem.precondition(residual)
+    preconditioned_norm, objective = problem.inner(direction, residual), problem.objective(point)
+    relative_residual = relative_size(preconditioned_norm, objective, problem.objective_at_zero)
     return Iterate(
-        round, point, objective, residual, residual <= tol, remainder, direction, energy, True
+        round,
+        point,
+        objective,
+        relative_residual,
+        relative_residual <= tol,
+        residual,
+        direction,
+        preconditioned_norm,
+        True,
     )

@@ -3,8 +3,8 @@
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
+from dlsrank.rows import Rows, group_edges
 from dlsrank.solvers.losses import Terms
-from dlsrank.solvers.rows import Rows, group_edges
 
 
 def implied_pairs(rows: Rows, budget: int, seed: int) -> Terms:

@@ -5,8 +5,8 @@ import sys
 import numpy as np
 
 from dlsrank.arrays import Floats
+from dlsrank.rows import Centering
 from dlsrank.solvers.cholesky import RidgeSolver
-from dlsrank.solvers.rows import Centering
 
 _BLOCK_ROWS = 256
 

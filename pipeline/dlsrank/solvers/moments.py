@@ -7,8 +7,8 @@ import numpy as np
 
 from dlsrank.arrays import Floats
 from dlsrank.kernels import Basis
+from dlsrank.rows import Rows
 from dlsrank.solvers.cholesky import RidgeSolver
-from dlsrank.solvers.rows import Rows
 from dlsrank.solvers.whitening import Whitening
 
 _BLOCK_ROWS = 4096
@@ -64,14 +64,14 @@ def transform_for(whitening: Whitening, rounding_allowed: float) -> Floats | Non
     return None if whitening.gram_rounding() < rounding_allowed else whitening.inverse()
 
 
-class Moments(NamedTuple):
+class NormalEquations(NamedTuple):
     """ΨᵀWΨ/n and ΨᵀWy/n, in whitened coordinates."""
 
     gram: Floats
     cross: Floats
 
     @classmethod
-    def of(cls, total: Scatter, whitening: Whitening, transformed: bool) -> "Moments":
+    def of(cls, total: Scatter, whitening: Whitening, transformed: bool) -> "NormalEquations":
         gram, cross = total.matrix[:-1, :-1] / total.total, total.matrix[-1, :-1] / total.total
         if transformed:
             return cls(gram, cross)
@@ -84,6 +84,8 @@ class Moments(NamedTuple):
         return self.system(penalty).solve(self.cross)
 
 
-def moments_of(whitening: Whitening, rows: Rows, rounding_allowed: float) -> Moments:
+def moments_of(whitening: Whitening, rows: Rows, rounding_allowed: float) -> NormalEquations:
     transform = transform_for(whitening, rounding_allowed)
-    return Moments.of(scatter(whitening.basis, rows, transform), whitening, transform is not None)
+    return NormalEquations.of(
+        scatter(whitening.basis, rows, transform), whitening, transform is not None
+    )

@@ -8,7 +8,7 @@ import numpy as np
 
 from dlsrank.arrays import Floats
 from dlsrank.solvers.cholesky import RidgeSolver
-from dlsrank.solvers.conjugate import conjugate_rounds, relative_residual, start_from
+from dlsrank.solvers.conjugate import conjugate_rounds, relative_size, start_from
 from dlsrank.solvers.losses import Loss, Sweep
 from dlsrank.solvers.risk import Risk
 
@@ -27,14 +27,14 @@ class Step(NamedTuple):
     round: int
     point: Floats
     objective: float
-    residual: float
+    relative_residual: float
     converged: bool
     objective_at_zero: float
     width: float
     inner_rounds: int
     anchor: Floats  # the point and the width at which the preconditioner was made,
     anchor_width: float
-    wear: int  # and the inner rounds that it has served
+    preconditioner_age: int  # and the inner rounds that it has served
 
     @property
     def notes(self) -> dict[str, object]:
@@ -45,10 +45,10 @@ def first_step(risk: Risk, point: Floats | None = None) -> Step:
     """Round 0, at zero or at a guess."""
     point = np.zeros(len(risk.penalties)) if point is None else point
     scores, width = risk.scores(point), risk.loss.width
-    at_zero = risk.objective(0 * point, risk.evidence.sweep(risk.loss, 0 * scores))
+    at_zero = risk.objective(0 * point, risk.terms.sweep(risk.loss, 0 * scores))
     objective = at_zero
     if point.any():
-        objective = risk.objective(point, risk.evidence.sweep(risk.loss, scores))
+        objective = risk.objective(point, risk.terms.sweep(risk.loss, scores))
     return Step(0, point, objective, 1.0, False, at_zero, width, 0, point, width, 0)
 
 
@@ -58,8 +58,11 @@ def newton_rounds(risk: Risk, last: Step, tol: float) -> Iterator[Step]:
     while not last.converged:
         scores = risk.scores(last.point)
         # A preconditioner is kept until its rounds have cost as much as a new one would.
-        if last.wear > risk.items.patience:
-            last, system = last._replace(anchor=last.point, anchor_width=last.width, wear=0), None
+        if last.preconditioner_age > risk.items.patience:
+            last, system = (
+                last._replace(anchor=last.point, anchor_width=last.width, preconditioner_age=0),
+                None,
+            )
         if system is None:
             at = scores if last.anchor is last.point else risk.scores(last.anchor)
             system = risk.preconditioner(risk.loss._replace(width=last.anchor_width), at)
@@ -69,7 +72,7 @@ def newton_rounds(risk: Risk, last: Step, tol: float) -> Iterator[Step]:
 
 def _step(risk: Risk, last: Step, scores: Floats, system: RidgeSolver, tol: float) -> Step:
     loss = risk.loss._replace(width=last.width)
-    gradient = risk.gradient(last.point, risk.evidence.sweep(loss, scores))
+    gradient = risk.gradient(last.point, risk.terms.sweep(loss, scores))
     direction, rounds = _NewtonSystem(risk, loss, scores, gradient, system).solve()
     decrement = float(-gradient @ direction)
     point, sweep = _line_search(risk, loss, last.point, scores, direction, decrement)
@@ -77,21 +80,23 @@ def _step(risk: Risk, last: Step, scores: Floats, system: RidgeSolver, tol: floa
     if loss.kinked:
         # The decrement can hide most of what is left here, so the duality gap is the residual.
         gain = np.clip(last.objective_at_zero - objective, _LEAST_GAIN * objective, objective)
-        slack, gradient = sweep.slack / risk.evidence.total, risk.gradient(point, sweep)
-        residual = float((slack + gradient @ gradient / (4 * risk.penalty)) / gain) if gain else 0.0
+        slack, gradient = sweep.slack / risk.terms.total, risk.gradient(point, sweep)
+        relative_residual = (
+            float((slack + gradient @ gradient / (4 * risk.penalty)) / gain) if gain else 0.0
+        )
         if slack > max(decrement, tol * gain / 2):
             width /= _NARROWING
     else:
-        residual = relative_residual(decrement / 4, objective, last.objective_at_zero)
+        relative_residual = relative_size(decrement / 4, objective, last.objective_at_zero)
     return last._replace(
         round=last.round + 1,
         point=point,
         objective=objective,
-        residual=residual,
-        converged=residual <= tol,
+        relative_residual=relative_residual,
+        converged=relative_residual <= tol,
         width=width,
         inner_rounds=rounds,
-        wear=last.wear + rounds,
+        preconditioner_age=last.preconditioner_age + rounds,
     )
 
 
@@ -107,28 +112,28 @@ class _NewtonSystem:
         self._descent, self._system = -gradient, system
 
     def solve(self) -> tuple[Floats, int]:
-        """Roughly, for the next step mends the rest. So no round needs a careful measurement."""
+        """Roughly, for the next step mends the rest. So no round needs a measurement in float64."""
         iterate = start_from(self, np.zeros(len(self._descent)), 0.0)
         rounds = conjugate_rounds(self, iterate, 0.0)
         for iterate in islice(rounds, _MOST_INNER_ROUNDS):
-            if iterate.residual <= _INNER_TOL:
+            if iterate.relative_residual <= _INNER_TOL:
                 break
         return iterate.point, iterate.round
 
-    def measure(self, point: Floats, careful: bool) -> tuple[Floats, Floats, float]:
-        image = self.product(point, careful) if point.any() else point
+    def measure(self, point: Floats, float64: bool) -> tuple[Floats, Floats, float]:
+        image = self.product(point, float64) if point.any() else point
         return point, self._descent - image, float(point @ (2 * image - 4 * self._descent))
 
-    def product(self, direction: Floats, careful: bool) -> Floats:
+    def product(self, direction: Floats, float64: bool) -> Floats:
         risk = self._risk
-        sweep = risk.evidence.sweep(self._loss, self._scores, risk.scores(direction))
+        sweep = risk.terms.sweep(self._loss, self._scores, risk.scores(direction))
         return risk.pull(sweep.image) + risk.ridges(self._loss) * direction
 
-    def precondition(self, remainder: Floats) -> Floats:
-        return self._system.solve(remainder)
+    def precondition(self, residual: Floats) -> Floats:
+        return self._system.solve(residual)
 
-    def inner(self, direction: Floats, remainder: Floats) -> float:
-        return float(direction @ remainder)
+    def inner(self, direction: Floats, residual: Floats) -> float:
+        return float(direction @ residual)
 
 
 def _line_search(
@@ -138,12 +143,12 @@ def _line_search(
 
     Scores are linear along the line, so a trial costs one sweep and no kernel value.
     """
-    change, total = risk.scores(direction), risk.evidence.total
+    change, total = risk.scores(direction), risk.terms.total
     pull = 2 * risk.penalties * direction
     low, high, length = 0.0, np.inf, 1.0
     for _ in range(_MOST_LENGTHS):
         trial = point + length * direction
-        sweep = risk.evidence.sweep(loss, scores + length * change, change)
+        sweep = risk.terms.sweep(loss, scores + length * change, change)
         slope = float(change @ sweep.gradient / total + pull @ trial)
         if abs(slope) <= _FLAT * decrement or decrement <= 0:
             break

@@ -9,15 +9,15 @@ from scipy.linalg import blas, lapack
 
 from dlsrank.arrays import Floats
 from dlsrank.kernels import Basis
+from dlsrank.rows import Rows
 from dlsrank.solvers.cholesky import RidgeSolver
-from dlsrank.solvers.moments import Moments
-from dlsrank.solvers.rows import Rows
+from dlsrank.solvers.moments import NormalEquations
 from dlsrank.solvers.whitening import Whitening
 
 _FLOAT32_ERROR_ALLOWED = 1e-3
 
 
-class Request(NamedTuple):
+class PassRequest(NamedTuple):
     """What the coordinator asks of every machine: one pass over its rows with this function."""
 
     basis: Basis
@@ -38,7 +38,7 @@ class Sums(NamedTuple):
     label_squares: float
 
 
-def pass_over(rows: Rows, request: Request) -> Sums:
+def pass_over(rows: Rows, request: PassRequest) -> Sums:
     centering, grouped = rows.centering, rows.groups is not None
     labels = centering.deviations(rows.labels) if grouped else rows.labels
     columns = np.zeros(len(request.basis) if request.labelled and not grouped else 0)
@@ -62,7 +62,7 @@ def add_sums(answers: Iterable[Sums]) -> Sums:
 
 
 def preconditioner(
-    moments: Moments, whitening: Whitening, rows: int, penalty: float
+    moments: NormalEquations, whitening: Whitening, rows: int, penalty: float
 ) -> RidgeSolver:
     """The system of a sample, from its `moments`, to stand in for that of all the `rows`.
 
@@ -86,7 +86,7 @@ class NystromProblem:
 
     def __init__(
         self,
-        ask: Callable[[Request], Sums],
+        ask: Callable[[PassRequest], Sums],
         whitening: Whitening,
         system: RidgeSolver,
         penalty: float,
@@ -96,22 +96,22 @@ class NystromProblem:
         self._quick_basis = Basis(whitening.basis.kernel, whitening.basis.centers, np.float32)
         self.column_means, self.objective_at_zero = column_means, math.nan
 
-    def measure(self, point: Floats, careful: bool) -> tuple[Floats, Floats, float]:
-        sums = self._pass(point, careful, labelled=True)
+    def measure(self, point: Floats, float64: bool) -> tuple[Floats, Floats, float]:
+        sums = self._pass(point, float64, labelled=True)
         if self.column_means is not None:
             self.column_means = sums.columns / sums.total
         self.objective_at_zero = 2 * _variance(sums.labels, sums.label_squares, sums.total)
         risk = 2 * _variance(sums.error, sums.squares, sums.total)
         return point, -self._gradient(point, sums), risk + self._penalty * float(point @ point)
 
-    def product(self, direction: Floats, careful: bool) -> Floats:
-        return self._gradient(direction, self._pass(direction, careful, labelled=False))
+    def product(self, direction: Floats, float64: bool) -> Floats:
+        return self._gradient(direction, self._pass(direction, float64, labelled=False))
 
-    def precondition(self, remainder: Floats) -> Floats:
-        return self._system.solve(remainder)
+    def precondition(self, residual: Floats) -> Floats:
+        return self._system.solve(residual)
 
-    def inner(self, direction: Floats, remainder: Floats) -> float:
-        return float(direction @ remainder)
+    def inner(self, direction: Floats, residual: Floats) -> float:
+        return float(direction @ residual)
 
     def float32_is_safe(self, sample: Rows, point: Floats) -> bool:
         """Whether the two precisions agree on the sample's gradient at its solution, `point`.
@@ -119,22 +119,22 @@ class NystromProblem:
         They often do not with a Gaussian kernel, and rounds in float32 alone would not notice.
         """
         with np.errstate(all="ignore"):
-            quick, careful = (
+            quick, float64 = (
                 self._gradient(point, pass_over(sample, self._request(point, care, False)))
                 for care in (False, True)
             )
-            error = quick - careful
-            energy = error @ self.precondition(error)
-        return bool(energy < _FLOAT32_ERROR_ALLOWED**2 * (point @ careful))
+            error = quick - float64
+            preconditioned_norm = error @ self.precondition(error)
+        return bool(preconditioned_norm < _FLOAT32_ERROR_ALLOWED**2 * (point @ float64))
 
-    def _pass(self, point: Floats, careful: bool, labelled: bool) -> Sums:
-        return self._ask(self._request(point, careful, labelled))
+    def _pass(self, point: Floats, float64: bool, labelled: bool) -> Sums:
+        return self._ask(self._request(point, float64, labelled))
 
-    def _request(self, point: Floats, careful: bool, labelled: bool) -> Request:
+    def _request(self, point: Floats, float64: bool, labelled: bool) -> PassRequest:
         coefficients = self._whitening.coefficients(point)
         shift = 0.0 if self.column_means is None else float(self.column_means @ coefficients)
-        basis = self._whitening.basis if careful else self._quick_basis
-        return Request(basis, coefficients, shift, labelled)
+        basis = self._whitening.basis if float64 else self._quick_basis
+        return PassRequest(basis, coefficients, shift, labelled)
 
     def _gradient(self, point: Floats, sums: Sums) -> Floats:
         gradient = sums.gradient

@@ -19,7 +19,7 @@ from dlsrank.solvers.losses import Loss, Sweep, Terms
 from dlsrank.solvers.whitening import Whitening
 
 _BLOCK_TERMS = 2048
-_TERMS_A_CENTER = 6
+_TERMS_PER_CENTER = 6
 _FREE_OPERATIONS = 2**26  # a preconditioner this cheap may as well take more terms
 _OFFSET_DAMPING = 1e-6
 
@@ -41,7 +41,7 @@ class Items(Protocol):
         """ΨᵀLΨ, with L the terms' weighted Laplacian."""
 
 
-class Evidence(Protocol):
+class LossTerms(Protocol):
     """`Terms`, wherever they are."""
 
     @property
@@ -60,7 +60,9 @@ class HeldItems:
 
     def __init__(self, whitening: Whitening, points: Floats) -> None:
         self._features = whitening.whiten(whitening.basis.matrix(points).T).T
-        self.patience = len(whitening) * min(_TERMS_A_CENTER * len(whitening) / len(points), 2) / 70
+        self.patience = (
+            len(whitening) * min(_TERMS_PER_CENTER * len(whitening) / len(points), 2) / 70
+        )
 
     def scores(self, coordinates: Floats) -> Floats:
         return self._features @ coordinates
@@ -101,7 +103,7 @@ class Risk:
     """A point is w, followed with `offset` by a constant that every score gets, unpenalised."""
 
     items: Items
-    evidence: Evidence
+    terms: LossTerms
     loss: Loss
     penalty: float
     centers: int
@@ -123,22 +125,22 @@ class Risk:
     def pull(self, values: Floats) -> Floats:
         """From a sum's gradient by the scores to the mean's gradient by the point."""
         pulled = np.append(self.items.pull(values), [values.sum()] * self.offset)
-        return pulled / self.evidence.total
+        return pulled / self.terms.total
 
     def objective(self, point: Floats, sweep: Sweep) -> float:
-        return float(sweep.value / self.evidence.total + self.penalties @ point**2)
+        return float(sweep.value / self.terms.total + self.penalties @ point**2)
 
     def gradient(self, point: Floats, sweep: Sweep) -> Floats:
         return self.pull(sweep.gradient) + 2 * self.penalties * point
 
     def preconditioner(self, loss: Loss, scores: Floats) -> RidgeSolver:
         """The Hessian of a sample of the terms, drawn by their curvature."""
-        wanted = max(_TERMS_A_CENTER * self.centers, _FREE_OPERATIONS // self.centers**2)
+        wanted = max(_TERMS_PER_CENTER * self.centers, _FREE_OPERATIONS // self.centers**2)
         rate = math.inf
-        if wanted < self.evidence.size and (bends := self.evidence.sweep(loss, scores).curvature):
+        if wanted < self.terms.size and (bends := self.terms.sweep(loss, scores).curvature):
             rate = wanted / bends
-        drawn = self.evidence.draw(loss, scores, rate, (self.seed,))
-        hessian = np.pad(self.items.gram(drawn), (0, int(self.offset))) / self.evidence.total
+        drawn = self.terms.draw(loss, scores, rate, (self.seed,))
+        hessian = np.pad(self.items.gram(drawn), (0, int(self.offset))) / self.terms.total
         if self.offset:
             weights = np.bincount(drawn.first, drawn.weights, len(scores)).astype(np.float64)
             hessian[-1] = hessian[:, -1] = self.pull(weights)

@@ -12,8 +12,6 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from dlsrank.errors import InputError
-from dlsrank.readers.files import find_files
-from dlsrank.readers.tables import paths_of
 from dlsrank.storage import claims, paths
 from dlsrank.storage.paths import Location
 
@@ -27,9 +25,9 @@ def is_table_file(location: Location) -> bool:
 
 
 def check_output_file(
-    location: Location, overwrite: bool, inputs: Iterable[object] = (), columns: Sequence[str] = ()
+    location: Location, overwrite: bool, inputs: Iterable[str] = (), columns: Sequence[str] = ()
 ) -> None:
-    """Refuse an output file before the work starts, rather than after it."""
+    """Refuse an output file before the work starts, rather than after it. `inputs` are files."""
     if not is_table_file(location):
         raise InputError(f"{location} must end in .parquet or .csv, which chooses the format.")
     paths.check_writable(location)
@@ -37,7 +35,7 @@ def check_output_file(
         return
     if not paths.is_file(location):
         raise InputError(f"{location} is a folder. Give the name of a file.")
-    if _resolved(location) in {_resolved(url) for source in inputs for url in _files_of(source)}:
+    if _resolved(location) in map(_resolved, inputs):
         raise InputError(f"{location} is an input of this command. Choose another --out.")
     if not overwrite:
         raise InputError(f"{location} already exists. Pass --overwrite to replace it.")
@@ -76,13 +74,6 @@ def write_table(
         rows = pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
     with table_writer(location, rows.schema, overwrite=overwrite, prose=prose) as write:
         write(rows)
-
-
-def _files_of(source: object) -> list[str]:
-    try:
-        return [file.url for file in find_files(paths_of(source) or [])]
-    except InputError:  # the reader will say so
-        return []
 
 
 def _resolved(location: Location) -> str:

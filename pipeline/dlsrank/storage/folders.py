@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from dlsrank.errors import InputError
-from dlsrank.readers.snapshots import RESULTS_RECORD
 from dlsrank.storage import paths
 from dlsrank.storage.paths import Location
+from dlsrank.storage.snapshots import RESULTS_RECORD
 from dlsrank.storage.store import is_store, move_store
 from dlsrank.storage.workspace import Workspace, workspace
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Array
-from dlsrank.solvers.rows import Rows
+from dlsrank.rows import Rows
 from dlsrank.storage.parts import Part, write_part
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import StoreWriter, open_store

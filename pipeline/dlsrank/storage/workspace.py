@@ -5,26 +5,22 @@ import json
 import os
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from dlsrank import __version__
-from dlsrank.arrays import Array
 from dlsrank.errors import DlsrankError, InputError, RequirementError, StoreError
+from dlsrank.progress import say, stage
 from dlsrank.storage import claims, paths
 from dlsrank.storage.paths import Location
+from dlsrank.storage.records import Record, from_stored, to_stored
 from dlsrank.storage.store import SCRATCH_PREFIX, WORKSPACE_NAME, Store, create_store, open_store
 
 SCRATCH_VARIABLE = "DLSRANK_SCRATCH"
 _OWNER = "owner"
-
-
-class Checkpoint(NamedTuple):
-    attributes: dict[str, Any]
-    arrays: dict[str, Array]
 
 
 class Workspace:
@@ -39,23 +35,53 @@ class Workspace:
     def within(self, name: str) -> "Workspace":
         return Workspace(self.url(name), self.still_ours)
 
+    def cached_store(self, name: str, write: Callable[[str], object]) -> Store:
+        """The store that `write` makes at the URL it is given, unless an earlier attempt did."""
+        if (store := self.finished(name)) is not None:
+            say(f"{name}: resumed")
+            return store
+        with stage(name):
+            write(self._store_url(name))
+        return open_store(self._store_url(name))
+
+    def cached(self, name: str, kind: type[Record], work: Callable[[], Record]) -> Record:
+        """The result of the stage `name`, which is computed unless an earlier attempt finished it.
+
+        `kind` is its type, as `storage.records` takes it.
+        """
+        results: list[Record] = []
+
+        def write(_: str) -> None:
+            results.append(work())
+            self.save(name, kind, results[0])
+
+        store = self.cached_store(name, write)
+        return results[0] if results else _record_in(store, kind)
+
     def finished(self, name: str) -> Store | None:
-        """The store that an earlier attempt finished at `url(name)`, if it did."""
         try:
-            store = open_store(self.url(name))
+            store = open_store(self._store_url(name))
             store.verify()  # a crash of the whole machine can leave a manifest ahead of its chunks
         except StoreError:
             return None
         return store
 
-    def save(self, name: str, attributes: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
-        with create_store(self.url(name), "checkpoint", overwrite=True) as writer:
+    def save(self, name: str, kind: type[Record], record: Record) -> None:
+        """Replace a checkpoint, for a stage that saves its progress as it goes."""
+        attributes, arrays = to_stored(record, kind)
+        with create_store(self._store_url(name), "checkpoint", overwrite=True) as writer:
             writer.add("arrays", arrays)
-            writer.commit(attributes)
+            writer.commit({"record": attributes})
 
-    def load(self, name: str) -> Checkpoint | None:
-        store = self.finished(name)
-        return None if store is None else Checkpoint(store.attributes, store.parts["arrays"].read())
+    def load(self, name: str, kind: type[Record]) -> Record | None:
+        return None if (store := self.finished(name)) is None else _record_in(store, kind)
+
+    def _store_url(self, name: str) -> str:
+        return self.url(quote(name, safe="").replace("%", "_"))
+
+
+def _record_in(store: Store, kind: type[Record]) -> Record:
+    return from_stored(kind, store.attributes["record"], store.parts["arrays"].read())
 
 
 @contextmanager

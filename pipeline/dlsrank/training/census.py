@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.cluster.progress import say
 from dlsrank.compiled import compiled
 from dlsrank.errors import InputError
-from dlsrank.readers.chunks import listed
+from dlsrank.progress import say
+from dlsrank.readers.raw import listed
 
 _COMMONEST = 500  # the texts that are kept of a column with a long tail
 _MOST_TEXTS, _MOST_TEXTS_IN_ALL = 2000, 8000

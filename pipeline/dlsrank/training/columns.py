@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.datasets.hashing import text_keys
 from dlsrank.errors import InputError
+from dlsrank.hashing import text_keys
 from dlsrank.readers.names import same_column
 from dlsrank.readers.tables import TableReader
-from dlsrank.solvers.rows import Rows
+from dlsrank.rows import Rows
 from dlsrank.training.census import Tally
 
 MOST_FEATURES = 20_000
@@ -72,7 +72,7 @@ def choose_columns(reader: TableReader, roles: Roles) -> Columns:
             "or in Python make 0/1 columns of them with pandas.get_dummies."
         )
     check_dense_width(len(features), reader.name)
-    numeric = set(reader.numeric)
+    numeric = set(reader.quantities)
     categorical = [index for index, name in enumerate(features) if name not in numeric]
     return Columns(features, categorical, label, group, weight, id_like)
 

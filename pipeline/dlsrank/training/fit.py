@@ -1,17 +1,17 @@
 """From a table and settings to a model: plan, sample, choose, solve."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from dlsrank.cluster.progress import say, stage
 from dlsrank.errors import InputError
-from dlsrank.kernels import make_kernel
+from dlsrank.progress import stage
 from dlsrank.storage.tables import Table
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
 from dlsrank.training.census import Census
-from dlsrank.training.history import History
+from dlsrank.training.history import RoundHistory
 from dlsrank.training.methods import Assignment, solve_exact, solve_nystrom, steadied
 from dlsrank.training.model import Model
 from dlsrank.training.preprocessing import Preparation, learn_preprocessing, learn_targets
@@ -30,7 +30,7 @@ def fit_model(table: Table, settings: Settings, workspace: Workspace | None = No
     with stage("Training"):
         if settings.method == "dlsrank-c" and settings.regularization == AUTO:
             job = steadied(job)
-        history = History(workspace)
+        history = RoundHistory(workspace)
         solve = solve_exact if job.settings.centers == "all" else solve_nystrom
         solution = solve(job, history)
     if not np.isfinite(solution.coefficients).all():
@@ -89,12 +89,5 @@ def settle(
 
 
 def _choice(sample: Sample, settings: Settings, workspace: Workspace | None) -> Choice:
-    if saved := workspace and workspace.load("choice"):
-        say("Resuming with the settings that were chosen before.")
-        kernel, penalty, centers = saved.attributes["choice"]
-        return Choice(make_kernel(**kernel), penalty, centers, saved.arrays["metric"])
-    choice = choose(sample, settings, plan.most_centers(settings))
-    if workspace:
-        described = [choice.kernel.describe(), choice.penalty, choice.centers]
-        workspace.save("choice", {"choice": described}, {"metric": choice.metric})
-    return choice
+    search = partial(choose, sample, settings, plan.most_centers(settings))
+    return workspace.cached("Search", Choice, search) if workspace else search()

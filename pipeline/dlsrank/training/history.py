@@ -2,13 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import make_dataclass
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
-
-from dlsrank.cluster.progress import say, span, update
 from dlsrank.cluster.rounds import Meter
+from dlsrank.progress import say, span, update
 from dlsrank.storage.workspace import Workspace
 
 _SECONDS_BETWEEN_CHECKPOINTS = 0.25
@@ -22,16 +21,15 @@ class Standing(Protocol):
     @property
     def objective(self) -> float: ...
     @property
-    def residual(self) -> float: ...
+    def relative_residual(self) -> float: ...
     @property
     def notes(self) -> dict[str, object]: ...
-    def _asdict(self) -> dict[str, Any]: ...
 
 
 Iterate = TypeVar("Iterate", bound=Standing)
 
 
-class History:
+class RoundHistory:
     """Its clock starts at once, so round 0 includes the factors or the preconditioner."""
 
     def __init__(self, workspace: Workspace | None = None) -> None:
@@ -66,20 +64,23 @@ class History:
             latest = self._recorded(iterate, meter)
 
     def _recorded(self, iterate: Iterate, meter: Meter) -> Iterate:
-        self.record(meter, iterate.objective, iterate.residual, **iterate.notes)
+        self.record(meter, iterate.objective, iterate.relative_residual, **iterate.notes)
         if self._workspace and self._clock - self._saved >= _SECONDS_BETWEEN_CHECKPOINTS:
-            arrays = {name: np.asarray(value) for name, value in iterate._asdict().items()}
-            self._workspace.save("rounds", {"history": self.rows}, arrays)
+            kind = _checkpoint_type(type(iterate))
+            self._workspace.save("rounds", kind, kind(self.rows, iterate))
             self._saved = time.perf_counter()
         return iterate
 
     def _resumed(self, kind: type[Iterate], meter: Meter) -> Iterate | None:
-        checkpoint = self._workspace.load("rounds") if self._workspace else None
-        if checkpoint is None:
+        saved = self._workspace and self._workspace.load("rounds", _checkpoint_type(kind))
+        if not saved:
             return None
-        self.rows = checkpoint.attributes["history"]
-        values = {name: v if v.ndim else v.item() for name, v in checkpoint.arrays.items()}
-        iterate = kind(**values)
+        iterate: Iterate
+        self.rows, iterate = saved.rows, saved.iterate
         self._clock, meter.round, meter.bytes = time.perf_counter(), iterate.round + 1, 0
         say(f"Resuming after round {iterate.round}.")
         return iterate
+
+
+def _checkpoint_type(kind: type) -> Any:
+    return make_dataclass("Checkpoint", [("rows", list), ("iterate", kind)])

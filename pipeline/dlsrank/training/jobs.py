@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from dlsrank.cluster.progress import say, stage
 from dlsrank.errors import InputError
-from dlsrank.readers.chunks import listed
+from dlsrank.progress import say, stage
+from dlsrank.readers.raw import listed
 from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table, paths_of
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import check_replaceable, is_store, open_store

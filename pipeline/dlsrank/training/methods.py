@@ -14,14 +14,14 @@ from dlsrank.cluster.rounds import Meter
 from dlsrank.cluster.tasks import in_line, stream, task
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.kernels import Kernel
+from dlsrank.rows import Rows, join_rows
 from dlsrank.solvers import exact
 from dlsrank.solvers.conjugate import Iterate, Quadratic, conjugate_rounds, start_from
-from dlsrank.solvers.moments import Moments, transform_for
+from dlsrank.solvers.moments import NormalEquations, transform_for
 from dlsrank.solvers.nystrom import NystromProblem, preconditioner
-from dlsrank.solvers.rows import Rows, join_rows
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.storage.tables import Chunk, Table
-from dlsrank.training.history import History
+from dlsrank.training.history import RoundHistory
 from dlsrank.training.plan import preconditioner_rows
 from dlsrank.training.preprocessing import Preparation
 from dlsrank.training.rarity import thinned
@@ -64,7 +64,7 @@ class Solution(NamedTuple):
     converged: bool
 
 
-def solve_exact(job: Assignment, history: History) -> Solution:
+def solve_exact(job: Assignment, history: RoundHistory) -> Solution:
     settings, chunks = job.settings, _dealt_chunks(job)
     method, tol = settings.method, settings.tol
     # One machine has no use for the cluster, and every use for BLAS's threads.
@@ -72,8 +72,8 @@ def solve_exact(job: Assignment, history: History) -> Solution:
         machines = ExactMachines(chunks, job.preparation, job.kernel, job.penalty)
         problem = exact.ExactProblem(machines, machines.layout, job.penalty)
         if method == "dlsrank-cg":
-            start = start_from(problem, problem.average(), tol, careful=False)
-            last = _conjugate(problem, start._replace(careful=True), machines.meter, job, history)
+            start = start_from(problem, problem.average(), tol, float64=False)
+            last = _conjugate(problem, start._replace(float64=True), machines.meter, job, history)
         else:
             rounds = int(settings.rounds) if method == "dlsrank-c" else 0
             rounds_after = partial(exact.published_rounds, problem, tol=tol)
@@ -83,7 +83,7 @@ def solve_exact(job: Assignment, history: History) -> Solution:
                 exact.check_not_diverged(problem, last)
     settings = replace(settings, machines=len(chunks), rounds=last.round)
     # A direct solve cannot go on to a finer tolerance, so it is held to the usual one.
-    converged = last.converged or (method == "lsrank" and last.residual <= Settings.tol)
+    converged = last.converged or (method == "lsrank" and last.relative_residual <= Settings.tol)
     return Solution(settings, machines.rows.features, last.point[0], converged)
 
 
@@ -91,7 +91,7 @@ def steadied(job: Assignment) -> Assignment:
     """The paper's step diverges when λ is small, so raise λ until the step's residual falls."""
     for _ in range(_MOST_RAISES if job.settings.rounds else 0):
         with suppress(ConvergenceError):
-            history = History()
+            history = RoundHistory()
             converged = solve_exact(job, history).converged
             if converged or history.rows[-1]["residual"] < history.rows[-2]["residual"]:
                 break
@@ -99,7 +99,7 @@ def steadied(job: Assignment) -> Assignment:
     return job
 
 
-def solve_nystrom(job: Assignment, history: History) -> Solution:
+def solve_nystrom(job: Assignment, history: RoundHistory) -> Solution:
     """`lsrank` is the case where the preconditioner sums all rows, which leaves no round to run."""
     table, settings, sample = job.table, job.settings, job.sample.rows
     centers = spread_centers(sample, int(settings.centers))
@@ -127,8 +127,8 @@ def solve_nystrom(job: Assignment, history: History) -> Solution:
     column_means = None if table.grouped else means
     problem = NystromProblem(machines.ask, whitening, system, job.penalty, column_means)
     point = system.solve(moments.cross)
-    careful = direct or not problem.float32_is_safe(sample.take(slice(_PROBE_ROWS)), point)
-    start = start_from(problem, point, settings.tol, careful)
+    float64 = direct or not problem.float32_is_safe(sample.take(slice(_PROBE_ROWS)), point)
+    start = start_from(problem, point, settings.tol, float64)
     last = _conjugate(problem, start, machines.meter, job, history)
     method = settings.method if settings.method != AUTO else "lsrank" if direct else "dlsrank-cg"
     settings = replace(
@@ -151,16 +151,16 @@ def _as_they_are(rows: Rows) -> Rows:
 
 def _moments(
     machines: StreamingMachines, whitening: Whitening, rounding: float
-) -> tuple[Moments, Floats]:
+) -> tuple[NormalEquations, Floats]:
     """Also the means of Φ's columns."""
     transform = transform_for(whitening, rounding)
     sums = machines.scatter(whitening.basis, transform)
     means = sums.mean[:-1] if transform is None else whitening.factor @ sums.mean[:-1]
-    return Moments.of(sums, whitening, transformed=transform is not None), means
+    return NormalEquations.of(sums, whitening, transformed=transform is not None), means
 
 
 def _conjugate(
-    problem: Quadratic, start: Iterate, meter: Meter, job: Assignment, history: History
+    problem: Quadratic, start: Iterate, meter: Meter, job: Assignment, history: RoundHistory
 ) -> Iterate:
     """Rounds that the user counted may end unconverged, and say so. Otherwise that is an error."""
     rounds, tol = job.settings.rounds, job.settings.tol

@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist, pdist
 
 from dlsrank.arrays import Floats
 from dlsrank.kernels import Basis, DistanceKernel
-from dlsrank.solvers.rows import Rows
+from dlsrank.rows import Rows
 from dlsrank.training.rarity import is_rare
 
 DISTANCE_ROWS = 500

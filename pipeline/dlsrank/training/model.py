@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from dlsrank.arrays import Array, Floats
 from dlsrank.kernels import Basis, Kernel
 from dlsrank.storage.paths import Location
+from dlsrank.storage.records import StoredAs, from_stored, to_stored
 from dlsrank.storage.store import create_store, open_store
 from dlsrank.storage.tables import chunk_rows
 from dlsrank.training.preprocessing import Preprocessing
@@ -20,7 +21,7 @@ _BLOCK_ROWS = 2**13
 @dataclass(frozen=True)
 class Model:
     settings: Settings
-    preprocessing: Preprocessing
+    preprocessing: Annotated[Preprocessing, StoredAs("")]
     centers: Floats
     coefficients: Floats
     history: list[dict[str, Any]]
@@ -60,42 +61,11 @@ class Model:
             f"{self.history[-1]['residual']:.1e}, above tol={self.settings.tol:g}. {remedy}."
         )
 
-    def to_stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """Attributes that suit JSON, and arrays of numbers. Nothing is pickled."""
-        attributes = {
-            "settings": self.settings.describe(),
-            "history": self.history,
-            "converged": self.converged,
-            "feature_names": self.feature_names,
-            "categorical": self.categorical,
-            "details": self.details,
-            "offset": self.offset,
-            "extras": list(self.extras),
-        }
-        arrays = {"centers": self.centers, "coefficients": self.coefficients}
-        return attributes, arrays | self.preprocessing._asdict() | self.extras
-
-    @classmethod
-    def from_stored(cls, attributes: dict[str, Any], arrays: dict[str, Array]) -> "Model":
-        return cls(
-            Settings.from_description(attributes["settings"]),
-            Preprocessing(*(arrays[name] for name in Preprocessing._fields)),
-            arrays["centers"],
-            arrays["coefficients"],
-            attributes["history"],
-            attributes["converged"],
-            attributes["feature_names"],
-            attributes["categorical"],
-            attributes["details"],
-            attributes["offset"],
-            {name: arrays[name] for name in attributes["extras"]},
-        )
-
 
 def save_model(
     model: Model, location: Location, *, overwrite: bool = False, held: bool = False
 ) -> None:
-    attributes, arrays = model.to_stored()
+    attributes, arrays = to_stored(model)
     with create_store(location, "model", overwrite=overwrite, held=held) as writer:
         writer.add("model", arrays)
         writer.commit(attributes)
@@ -103,4 +73,4 @@ def save_model(
 
 def load_model(location: Location) -> Model:
     store = open_store(location, "model")
-    return Model.from_stored(store.attributes, store.parts["model"].read())
+    return from_stored(Model, store.attributes, store.parts["model"].read())

@@ -7,7 +7,7 @@ from dlsrank.cluster.memory import check_memory
 from dlsrank.cluster.tasks import active_client, thread_count
 from dlsrank.errors import InputError
 from dlsrank.kernels import Linear
-from dlsrank.solvers.rows import Rows
+from dlsrank.rows import Rows
 from dlsrank.storage.tables import Table, chunk_rows
 from dlsrank.training.census import Census
 from dlsrank.training.search import MOST_CENTERS, SEARCH_ROWS
@@ -15,13 +15,13 @@ from dlsrank.training.settings import AUTO, PUBLISHED, Settings
 
 _EXACT_ROWS = {AUTO: 4000, "dlsrank-cg": 20_000}  # beyond these, "auto" takes a Nyström basis
 _DIRECT_ROWS = 8000
-_ROWS_A_MACHINE = 2000  # conjugate gradients slow down when machines are small
+_ROWS_PER_MACHINE = 2000  # conjugate gradients slow down when machines are small
 _PAPER_ROUNDS = 8
 _CENTERS_FOR_EXACT = 1000
 _SAMPLE_BYTES = 2**28
 # Up to this many rows a centre, summing ΦᵀWΦ outright is cheaper than rounds.
-_DIRECT_ROWS_A_CENTER = 16
-_LEAST_ROWS_A_CENTER, _MOST_ROWS_A_CENTER, _LEAST_SAMPLE = 12, 48, 1000
+_DIRECT_ROWS_PER_CENTER = 16
+_LEAST_ROWS_PER_CENTER, _MOST_ROWS_PER_CENTER, _LEAST_SAMPLE = 12, 48, 1000
 _SQUARE_MATRICES = 5  # K_zz's factor, the sums, a block's share of them, and two working copies
 _SAMPLE_COPIES = 3
 _CENTER_COPIES = 4  # a basis holds its centres twice, and copies them as it packs them
@@ -86,11 +86,11 @@ def most_centers(settings: Settings) -> int:
 
 def preconditioner_rows(table: Table, centers: int) -> int:
     """A larger sample saves rounds, which pays once a round costs more than the sample does."""
-    if table.size <= _DIRECT_ROWS_A_CENTER * centers:
+    if table.size <= _DIRECT_ROWS_PER_CENTER * centers:
         return table.size
     # A group's rows resemble each other, so it takes more of them to stand for the table.
-    least = _MOST_ROWS_A_CENTER if table.grouped else _LEAST_ROWS_A_CENTER
-    rows = min(max(table.size // 50, least * centers), _MOST_ROWS_A_CENTER * centers)
+    least = _MOST_ROWS_PER_CENTER if table.grouped else _LEAST_ROWS_PER_CENTER
+    rows = min(max(table.size // 50, least * centers), _MOST_ROWS_PER_CENTER * centers)
     return min(table.size, max(rows, _LEAST_SAMPLE))
 
 
@@ -138,7 +138,7 @@ def _plan_exact(size: int, width: int, settings: Settings, dealt: int | None) ->
     if method == "lsrank":
         machines = 1
     elif machines == AUTO:
-        spread = min(max(2, -(-size // _ROWS_A_MACHINE)), max(size // 2, 1))
+        spread = min(max(2, -(-size // _ROWS_PER_MACHINE)), max(size // 2, 1))
         machines = dealt or spread
     assert isinstance(machines, int)
     # Every worker holds all the rows, as a basis. One machine's work stays in this process.

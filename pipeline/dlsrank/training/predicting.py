@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Floats
-from dlsrank.cluster.progress import say, stage, update
 from dlsrank.cluster.tasks import hold, shared, stream, task
 from dlsrank.errors import InputError
+from dlsrank.progress import say, stage, update
 from dlsrank.readers import times
 from dlsrank.readers.cells import parse_numbers
-from dlsrank.readers.chunks import shown
-from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table
+from dlsrank.readers.raw import shown
+from dlsrank.readers.tables import Source, TableOptions, TableReader, files_of, open_table
 from dlsrank.storage.files import check_output_file, table_writer
 from dlsrank.storage.paths import Location
 from dlsrank.storage.tables import open_table_store
@@ -38,7 +38,7 @@ def predict_table(
     overwrite: bool = False,
 ) -> int:
     """Write `score` after every column that is not a feature. Returns the number of rows."""
-    check_output_file(out, overwrite, [source])
+    check_output_file(out, overwrite, files_of(source))
     model = model if isinstance(model, Model) else load_model(model)
     reader = None if (store := store_named(source)) else open_table(source, options)
     is_typed = str(out).lower().endswith(".parquet")

@@ -7,7 +7,8 @@ import numpy as np
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
-from dlsrank.solvers.rows import Rows, group_edges
+from dlsrank.rows import Rows, group_edges
+from dlsrank.solvers.ranks import rank_curve, ranks_within
 from dlsrank.training.census import Census
 
 _MOST_GRADES = 32
@@ -68,7 +69,7 @@ class Targets(NamedTuple):
             return np.asarray(rows.labels, np.float64) - self.offset
         if rows.groups is None:
             return np.asarray(np.interp(rows.labels, self.knots, self.ranks))
-        return _centred_ranks(rows.labels, group_edges(rows.groups, rows.size))
+        return ranks_within(rows.labels, group_edges(rows.groups, rows.size)) - 0.5
 
 
 @dataclass(frozen=True)
@@ -115,12 +116,9 @@ def learn_targets(rows: Rows, extremes: tuple[float, float], rank: bool) -> Targ
     steps = np.diff(np.union1d(rows.labels, extremes))
     if not rank or (len(steps) < _MOST_GRADES and steps.max() <= _WIDEST_STEP * steps.min()):
         return Targets(offset, np.empty(0), np.empty(0))
-    ordered = np.sort(rows.labels)
-    knots = np.union1d(ordered[np.linspace(0, rows.size - 1, _LABEL_KNOTS).astype(int)], extremes)
-    if rows.turns is not None:
-        knots = np.union1d(knots, rows.labels[rows.turns < np.inf])
-    places = np.searchsorted(ordered, knots, "left") + np.searchsorted(ordered, knots, "right")
-    return Targets(offset, knots, places / (2 * rows.size) - 0.5)
+    rare = rows.labels[:0] if rows.turns is None else rows.labels[rows.turns < np.inf]
+    knots, ranks = rank_curve(rows.labels, _LABEL_KNOTS, np.append(extremes, rare))
+    return Targets(offset, knots, ranks - 0.5)
 
 
 def _statistics(values: Floats, lowest: Floats, highest: Floats, scale: bool) -> list[Floats]:
@@ -146,13 +144,3 @@ def _statistics(values: Floats, lowest: Floats, highest: Floats, scale: bool) ->
 
 def _compressed(values: Floats, medians: Floats, spreads: Floats) -> Floats:
     return np.asarray(np.arcsinh((values - medians) / spreads))
-
-
-def _centred_ranks(labels: Floats, edges: Integers) -> Floats:
-    """Each label's place in its group, between -1/2 and 1/2, with ties averaged."""
-    sizes = np.diff(edges)
-    groups = np.repeat(np.arange(len(sizes)), sizes)
-    keys = groups * len(labels) + np.unique(labels, return_inverse=True)[1]
-    _, tie, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    middles = (np.cumsum(counts) - counts / 2)[tie]
-    return np.asarray((middles - edges[groups]) / sizes[groups] - 0.5)

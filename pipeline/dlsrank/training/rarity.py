@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
-from dlsrank.datasets.hashing import scramble
-from dlsrank.solvers.rows import Rows, group_edges
+from dlsrank.hashing import scramble
+from dlsrank.rows import Rows, group_edges
 from dlsrank.training.census import Census
 
 PARTS = 5

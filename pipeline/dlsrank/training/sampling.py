@@ -8,9 +8,9 @@ import numpy as np
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import compute, stream, task
-from dlsrank.datasets.hashing import scramble, seeded
 from dlsrank.errors import InputError
-from dlsrank.solvers.rows import Centering, Rows, group_edges, join_rows
+from dlsrank.hashing import scramble, seeded
+from dlsrank.rows import Centering, Rows, group_edges, join_rows
 from dlsrank.storage.parts import Part
 from dlsrank.storage.tables import Chunk, Table
 from dlsrank.training.census import Census

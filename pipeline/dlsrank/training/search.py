@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.cluster.progress import update
 from dlsrank.kernels import DistanceKernel, Kernel, Linear, make_kernel
-from dlsrank.solvers.rows import Rows
+from dlsrank.progress import update
+from dlsrank.rows import Rows
 from dlsrank.training.metric import average_metric, median_distance, stretch_for
 from dlsrank.training.rarity import thinned
 from dlsrank.training.sampling import Sample, in_random_order, merge_repeats

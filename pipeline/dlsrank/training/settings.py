@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from dlsrank.errors import InputError
-from dlsrank.kernels import KERNELS, Kernel, make_kernel
+from dlsrank.kernels import KERNELS, Kernel
 
 AUTO = "auto"
 METHODS = ("lsrank", "dlsrank", "dlsrank-c", "dlsrank-cg")
@@ -60,7 +60,7 @@ class Settings:
     @classmethod
     def from_description(cls, described: dict[str, Any]) -> "Settings":
         if isinstance(described["kernel"], dict):
-            described = {**described, "kernel": make_kernel(**described["kernel"])}
+            described = {**described, "kernel": Kernel.from_description(described["kernel"])}
         return cls(**described)
 
     def _check(

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.cluster.progress import say, stage
-from dlsrank.datasets.hashing import seeded
 from dlsrank.errors import InputError
+from dlsrank.hashing import seeded
 from dlsrank.kernels import Kernel, Spectra, effective_dimension, spectra
+from dlsrank.progress import say, stage
 from dlsrank.readers.names import first_named
 from dlsrank.readers.tables import Source, TableOptions
 from dlsrank.storage import paths
@@ -28,7 +28,7 @@ from dlsrank.training.settings import AUTO, Settings
 SAMPLE_ROWS = 2000
 _MOST_SAMPLE_ROWS = 10_000
 _PENALTIES = [10.0**-power for power in range(1, 8)]
-_CENTERS_A_DIMENSION, _ROWS_A_DIMENSION = 3, 10
+_CENTERS_PER_DIMENSION, _ROWS_PER_DIMENSION = 3, 10
 _SATURATED = 0.25  # of the sample: past this, more rows would show more dimensions
 _PLOT_FORMATS = ("png", "svg", "pdf")
 
@@ -137,7 +137,7 @@ def _dimensions(values: Spectra, penalty: float, rows: int) -> Dimensions:
     plain, centered, pair = (effective_dimension(own, penalty) for own in values)
     centers, machine = (
         min(max(math.ceil(factor * pair), 2), rows)
-        for factor in (_CENTERS_A_DIMENSION, _ROWS_A_DIMENSION)
+        for factor in (_CENTERS_PER_DIMENSION, _ROWS_PER_DIMENSION)
     )
     sampled = len(values.plain)
     saturated = sampled < rows and pair > _SATURATED * sampled

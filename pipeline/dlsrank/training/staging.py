@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.progress import update
 from dlsrank.cluster.tasks import compute, task
 from dlsrank.datasets.shuffle import Run, read_bucket, write_run
 from dlsrank.errors import InputError
-from dlsrank.solvers.rows import Rows, join_rows
+from dlsrank.progress import update
+from dlsrank.rows import Rows, join_rows
 from dlsrank.storage import paths
 from dlsrank.storage.store import StoreWriter, create_store
 from dlsrank.storage.tables import Chunk, Table, chunk_rows, commit_table, write_chunk
 
 _MEMORY_BYTES = 2**27
-_CHUNKS_A_BUCKET = 2
+_CHUNKS_PER_BUCKET = 2
 
 
 def stage_table(
@@ -66,7 +66,7 @@ def _even(blocks: Iterator[Rows], size: int) -> Iterator[Rows]:
 
 def _regrouped(chunks: list[Chunk], writer: StoreWriter) -> list[Chunk]:
     """Bring each group's rows into one chunk, wherever they were."""
-    buckets, folder = -(-len(chunks) // _CHUNKS_A_BUCKET), writer.part_url("runs")
+    buckets, folder = -(-len(chunks) // _CHUNKS_PER_BUCKET), writer.part_url("runs")
     runs = compute(
         task("split by group", _write_run, chunk, f"{folder}/{index}", buckets)
         for index, chunk in enumerate(chunks)

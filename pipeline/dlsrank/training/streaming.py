@@ -9,8 +9,8 @@ import numpy as np
 
 from dlsrank.arrays import Array, Floats
 from dlsrank.errors import ConvergenceError, InputError
+from dlsrank.rows import Rows
 from dlsrank.solvers.opera import BudgetStream, ExactStream
-from dlsrank.solvers.rows import Rows
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.census import Census
 from dlsrank.training.columns import ID_NAME, Columns

@@ -10,8 +10,8 @@ import numpy as np
 from dlsrank.arrays import Floats
 from dlsrank.errors import ConvergenceError
 from dlsrank.kernels import Basis, Kernel
+from dlsrank.rows import Rows, join_rows
 from dlsrank.solvers.moments import moments_of
-from dlsrank.solvers.rows import Rows, join_rows
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.rarity import PARTS, heeded
 from dlsrank.training.sampling import distinct_points

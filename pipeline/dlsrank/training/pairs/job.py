@@ -9,14 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Integers
-from dlsrank.cluster.progress import say, stage
-from dlsrank.datasets.hashing import text_keys
 from dlsrank.errors import InputError
+from dlsrank.hashing import text_keys
+from dlsrank.progress import say, stage
 from dlsrank.readers.cells import texts
-from dlsrank.readers.chunks import shown
 from dlsrank.readers.comparisons import Comparisons, Lookup, PairColumns
+from dlsrank.readers.raw import shown
 from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table
-from dlsrank.solvers.rows import Rows
+from dlsrank.rows import Rows
+from dlsrank.solvers.losses import Terms
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import check_replaceable
 from dlsrank.storage.tables import Table
@@ -62,7 +63,9 @@ def fit_pairs(
             table, lookup, name = _read_items(source, roles, compared, work)
             comparisons = Comparisons(pairs, lookup, name, columns, options)
             say(comparisons.describe())
-            model = fit_given_pairs(table, comparisons.blocks(), loss, settings, work)
+            model = fit_given_pairs(
+                table, map(Terms._make, comparisons.blocks()), loss, settings, work
+            )
             for note in comparisons.reader.notes:
                 say(note)
         model = replace(model, details=model.details | source.describe())

@@ -5,15 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from dlsrank.cluster.tasks import compute, task
+from dlsrank.rows import Rows, join_rows
 from dlsrank.solvers.losses import Terms
-from dlsrank.solvers.rows import Rows, join_rows
 from dlsrank.storage.tables import Chunk, Table
-from dlsrank.training.pairs.solving import Study
+from dlsrank.training.pairs.solving import TuningSample
 from dlsrank.training.plan import rows_that_fit
 from dlsrank.training.rarity import PARTS, thinned
 from dlsrank.training.sampling import draw_sample
 
-_STUDY_ROWS = 15_000
+_TUNING_ROWS = 15_000
 
 
 def labels_of(table: Table) -> Rows:
@@ -21,15 +21,15 @@ def labels_of(table: Table) -> Rows:
     return join_rows(compute(task("read labels", _bare, chunk) for chunk in table.chunks))
 
 
-def study_of(table: Table, seed: int, terms_of: Callable[[Rows], Terms]) -> Study:
+def tuning_sample(table: Table, seed: int, terms_of: Callable[[Rows], Terms]) -> TuningSample:
     """Parts share no row and no group."""
-    sample = draw_sample(table, min(_STUDY_ROWS, rows_that_fit(table.width)), seed)
+    sample = draw_sample(table, min(_TUNING_ROWS, rows_that_fit(table.width)), seed)
     rows = thinned(sample.rows, sample.rows.size)
     pieces = rows.cut(PARTS)
     starts = np.cumsum([0, *(piece.size for piece in pieces)]).tolist()
     parts = [terms_of(piece).shifted(start) for piece, start in zip(pieces, starts, strict=False)]
     share = rows.centering.total / sample.table_total
-    return Study(rows.features, rows.turns, sample.census, parts, share)
+    return TuningSample(rows.features, rows.turns, sample.census, parts, share)
 
 
 def _bare(chunk: Chunk) -> Rows:

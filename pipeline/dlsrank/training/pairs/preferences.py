@@ -7,29 +7,29 @@ import numpy as np
 
 from dlsrank.arrays import Array, Integers
 from dlsrank.cluster.pair_rounds import features_at
-from dlsrank.cluster.progress import say
 from dlsrank.cluster.tasks import compute, task
-from dlsrank.datasets.hashing import seeded
 from dlsrank.errors import InputError
+from dlsrank.hashing import seeded
+from dlsrank.progress import say
+from dlsrank.rows import Rows
 from dlsrank.solvers.implied import implied_pairs
 from dlsrank.solvers.losses import SQUARED, Loss, Terms, join_terms
-from dlsrank.solvers.rows import Rows
 from dlsrank.storage.shards import Shard, make_shards
 from dlsrank.storage.tables import Table
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training.fit import fit_model
 from dlsrank.training.model import Model
-from dlsrank.training.pairs.labelled import labels_of, study_of
-from dlsrank.training.pairs.solving import Lesson, Study, fit_lesson, loss_named
+from dlsrank.training.pairs.labelled import labels_of, tuning_sample
+from dlsrank.training.pairs.solving import Problem, TuningSample, fit_problem, loss_named
 from dlsrank.training.plan import rows_that_fit
 from dlsrank.training.rarity import PARTS
 from dlsrank.training.sampling import rare_rows
 from dlsrank.training.settings import AUTO, Settings
 
-_STUDY_PAIRS, _RARE_PAIRS = 20_000, 500
+_TUNING_PAIRS, _RARE_PAIRS = 20_000, 500
 _MANY_MEETINGS = 3
 _FEW_PAIRS, _FEW_PAIRS_PENALTY = 20, 1e-3
-_PAIRS_A_ROW = 32
+_PAIRS_PER_ROW = 32
 _LEAST_BUDGET, _MOST_BUDGET = 2**18, 2**23
 
 
@@ -56,7 +56,7 @@ def fit_given_pairs(
     if size < _FEW_PAIRS and settings.regularization == AUTO:
         # So few cannot foretell each other, and holding some out would shrink all scores to ties.
         settings = replace(settings, regularization=_FEW_PAIRS_PENALTY)
-    count = min(_STUDY_PAIRS, rows_that_fit(items.width) // 2)
+    count = min(_TUNING_PAIRS, rows_that_fit(items.width) // 2)
     rare, rare_turns, census = rare_rows(items, 2 * count, settings.seed)
     rate = min(count / size, 1.0)
     drawn = compute(
@@ -78,9 +78,11 @@ def fit_given_pairs(
     turns[np.searchsorted(places, rare)] = rare_turns
     first, second = np.searchsorted(places, sampled)[terms.items].reshape(2, -1)
     terms = terms._replace(first=first, second=second)
-    study = Study(features_at(items, places), turns, census, _parts(terms, settings.seed), rate)
-    proxy = Table.of(_as_groups(study, terms, form), items.feature_names, items.categorical)
-    model = fit_lesson(Lesson(items, shards, proxy, study, form), settings, workspace)
+    tuning = TuningSample(
+        features_at(items, places), turns, census, _parts(terms, settings.seed), rate
+    )
+    proxy = Table.of(_as_groups(tuning, terms, form), items.feature_names, items.categorical)
+    model = fit_problem(Problem(items, shards, proxy, tuning, form), settings, workspace)
     return _noting(model, loss=loss, pairs=size)
 
 
@@ -94,16 +96,16 @@ def fit_implied_pairs(
     """The squared loss over all pairs is LSRank, which lists none and so needs no sample."""
     if (form := pair_loss(loss)).form == SQUARED:
         return _noting(fit_model(table, settings, workspace), loss=loss)
-    study = study_of(table, settings.seed, lambda rows: _implied(rows, None, settings.seed))
+    tuning = tuning_sample(table, settings.seed, lambda rows: _implied(rows, None, settings.seed))
     shards = make_shards([_implied(labels_of(table), max_pairs, settings.seed)])
     size = sum(shard.size for shard in shards)
     say(f"{size:,} pairs from the labels of {table.size:,} rows")
-    model = fit_lesson(Lesson(table, shards, table, study, form), settings, workspace)
+    model = fit_problem(Problem(table, shards, table, tuning, form), settings, workspace)
     return _noting(model, loss=loss, pairs=size)
 
 
 def _implied(rows: Rows, budget: int | None, seed: int) -> Terms:
-    usual = max(min(_PAIRS_A_ROW * rows.size, _MOST_BUDGET), _LEAST_BUDGET, 2 * rows.size)
+    usual = max(min(_PAIRS_PER_ROW * rows.size, _MOST_BUDGET), _LEAST_BUDGET, 2 * rows.size)
     return implied_pairs(rows, budget or usual, seed)
 
 
@@ -141,7 +143,7 @@ def _unordered_keys(terms: Terms) -> Array:
     return np.asarray(low << 32 | high)
 
 
-def _as_groups(study: Study, terms: Terms, loss: Loss) -> Rows:
+def _as_groups(tuning: TuningSample, terms: Terms, loss: Loss) -> Rows:
     """Each two items that met as a group, whose labels differ by their mean outcome."""
     keys, meeting = np.unique(_unordered_keys(terms), return_inverse=True)
     outcomes = terms.targets if loss.form == SQUARED else np.sign(terms.targets)
@@ -151,4 +153,4 @@ def _as_groups(study: Study, terms: Terms, loss: Loss) -> Rows:
     means = means if means.any() else means + 1  # all is drawn, so any kernel gives scores of 0
     members = np.column_stack([keys >> 32, keys & 0xFFFFFFFF]).ravel()
     labels = np.column_stack([means, -means]).ravel() / 2
-    return Rows(study.features[members], labels, np.repeat(keys, 2), np.repeat(weights, 2))
+    return Rows(tuning.features[members], labels, np.repeat(keys, 2), np.repeat(weights, 2))

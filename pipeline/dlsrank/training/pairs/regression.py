@@ -8,13 +8,13 @@ import numpy as np
 from dlsrank.arrays import Floats
 from dlsrank.cluster.tasks import compute, task
 from dlsrank.errors import InputError
+from dlsrank.rows import Rows
 from dlsrank.solvers.losses import HINGE, PINBALL, Terms
-from dlsrank.solvers.rows import Rows
 from dlsrank.storage.shards import make_shards
 from dlsrank.storage.tables import Chunk, Table
 from dlsrank.training.model import Model
-from dlsrank.training.pairs.labelled import labels_of, study_of
-from dlsrank.training.pairs.solving import Lesson, fit_lesson, loss_named
+from dlsrank.training.pairs.labelled import labels_of, tuning_sample
+from dlsrank.training.pairs.solving import Problem, fit_problem, loss_named
 from dlsrank.training.settings import Settings
 
 VARIANTS = ("offset", "plain", "centered-labels", "centered-kernel")
@@ -46,8 +46,11 @@ def fit_regression(
         targets = rows.labels.astype(np.float64) - (threshold if form.form == HINGE else base)
         return Terms(np.arange(rows.size, dtype=np.int32), None, targets, rows.centering.weights)
 
-    study, shards = study_of(table, settings.seed, terms_of), make_shards([terms_of(everything)])
-    model = fit_lesson(Lesson(table, shards, table, study, form, offset=free), settings)
+    tuning, shards = (
+        tuning_sample(table, settings.seed, terms_of),
+        make_shards([terms_of(everything)]),
+    )
+    model = fit_problem(Problem(table, shards, table, tuning, form, offset=free), settings)
     model = replace(model, offset=model.offset + base)
     intercept = model.offset
     if variant == "centered-kernel":

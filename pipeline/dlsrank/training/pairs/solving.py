@@ -10,12 +10,12 @@ from threadpoolctl import threadpool_limits
 
 from dlsrank.arrays import Floats
 from dlsrank.cluster.pair_rounds import ItemMachines, TermMachines, features_at
-from dlsrank.cluster.progress import stage
 from dlsrank.cluster.rounds import Meter
 from dlsrank.errors import ConvergenceError, InputError
+from dlsrank.progress import stage
 from dlsrank.solvers.losses import LOSSES, Loss, Terms
 from dlsrank.solvers.newton import first_step, newton_rounds
-from dlsrank.solvers.risk import Evidence, HeldItems, Items, Risk
+from dlsrank.solvers.risk import HeldItems, Items, LossTerms, Risk
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.storage.shards import Shard
 from dlsrank.storage.tables import Table
@@ -23,7 +23,7 @@ from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
 from dlsrank.training.census import Census
 from dlsrank.training.fit import settle
-from dlsrank.training.history import History
+from dlsrank.training.history import RoundHistory
 from dlsrank.training.methods import MOST_ROUNDS
 from dlsrank.training.metric import DISTANCE_ROWS
 from dlsrank.training.model import Model
@@ -40,11 +40,11 @@ _MOST_AUTO_CENTERS = 2000
 _TUNING_CENTERS = 500
 _THREADED_CENTERS = 1000
 _HELD_ENTRIES = 2**24
-_TERMS_A_MACHINE = 2**22
+_TERMS_PER_MACHINE = 2**22
 _MOST_MACHINES = 32
 
 
-class Study(NamedTuple):
+class TuningSample(NamedTuple):
     """A sample to choose settings on: its items' features, and independent parts of its terms."""
 
     features: Floats
@@ -54,7 +54,7 @@ class Study(NamedTuple):
     share: float  # of all the evidence
 
 
-class Lesson(NamedTuple):
+class Problem(NamedTuple):
     """What to learn from. `proxy` is a least-squares ranking problem with much the same answer.
 
     The kernel, the metric and the number of centres are chosen on it, at a fraction of the cost.
@@ -63,7 +63,7 @@ class Lesson(NamedTuple):
     items: Table
     shards: list[Shard]
     proxy: Table
-    study: Study
+    tuning: TuningSample
     loss: Loss
     offset: bool = False
 
@@ -74,15 +74,15 @@ def loss_named(name: str, *allowed: str) -> Loss:
     return Loss(LOSSES[name], width=_HINGE_WIDTH if name == "hinge" else 1.0)
 
 
-def fit_lesson(lesson: Lesson, asked: Settings, workspace: Workspace | None = None) -> Model:
+def fit_problem(problem: Problem, asked: Settings, workspace: Workspace | None = None) -> Model:
     """Minimise the mean loss plus λ|f|², on the active Dask client or else on threads."""
-    settings, preprocessing = _settled(lesson, asked, workspace)
+    settings, preprocessing = _settled(problem, asked, workspace)
     with stage("Training"), _blas_threads(int(settings.centers)):
-        history, meter = History(workspace), Meter()
-        whitening = _whitening(lesson, settings, preprocessing)
-        items, evidence, count = _machines(lesson, asked, preprocessing, whitening, meter)
-        shape = (float(settings.regularization), len(whitening), lesson.offset, settings.seed)
-        risk = Risk(items, evidence, lesson.loss, *shape)
+        history, meter = RoundHistory(workspace), Meter()
+        whitening = _whitening(problem, settings, preprocessing)
+        items, terms, count = _machines(problem, asked, preprocessing, whitening, meter)
+        shape = (float(settings.regularization), len(whitening), problem.offset, settings.seed)
+        risk = Risk(items, terms, problem.loss, *shape)
         limit = MOST_ROUNDS if asked.rounds == AUTO else int(asked.rounds)
         last = history.run(
             first_step(risk), partial(newton_rounds, risk, tol=asked.tol), meter, limit
@@ -100,32 +100,32 @@ def fit_lesson(lesson: Lesson, asked: Settings, workspace: Workspace | None = No
         whitening.coefficients(last.point[: len(whitening)]),
         history.rows,
         last.converged,
-        list(lesson.items.feature_names),
-        list(lesson.items.categorical),
-        {"rows": lesson.items.size, "width": lesson.items.width},
+        list(problem.items.feature_names),
+        list(problem.items.categorical),
+        {"rows": problem.items.size, "width": problem.items.width},
         offset=float(last.point[len(whitening) :].sum()),
     )
 
 
 def _settled(
-    lesson: Lesson, asked: Settings, workspace: Workspace | None
+    problem: Problem, asked: Settings, workspace: Workspace | None
 ) -> tuple[Settings, Preprocessing]:
     if asked.method not in (AUTO, _METHOD):
         raise InputError(f"{asked.method} solves least squares on labels alone. Leave method out.")
-    size, centers, census = lesson.items.size, asked.centers, lesson.study.census
+    size, centers, census = problem.items.size, asked.centers, problem.tuning.census
     if centers == "all" or (centers == AUTO and size <= _EXACT_ITEMS):
         centers = size
     counted = replace(asked, method=AUTO, machines=AUTO, centers=centers)
     if centers != AUTO:
-        plan.plan(lesson.items, counted)  # refuses what memory cannot hold
+        plan.plan(problem.items, counted)  # refuses what memory cannot hold
         plan.check_centers(census, counted)
     if centers != AUTO and asked.scale is None and not needs_search(asked):
-        features = lesson.study.features
+        features = problem.tuning.features
         preprocessing = learn_preprocessing(features, census, scale=False)
-        plan.plan(lesson.items, counted, preprocessing.width)
+        plan.plan(problem.items, counted, preprocessing.width)
         kernel = untuned_kernel(asked, preprocessing.points(features[:DISTANCE_ROWS]))
         return replace(counted, method=_METHOD, kernel=kernel), preprocessing
-    job = settle(lesson.proxy, counted, workspace, census)
+    job = settle(problem.proxy, counted, workspace, census)
     if centers == AUTO:
         chosen = _EXACT_ITEMS if job.settings.centers == "all" else int(job.settings.centers)
         centers = max(min(chosen, _MOST_AUTO_CENTERS), 2 * census.most_texts)
@@ -134,7 +134,7 @@ def _settled(
     del job  # and with it, its sample
     if asked.regularization == AUTO:
         with stage("Choosing the regularization"), _blas_threads(_TUNING_CENTERS):
-            settings = replace(settings, regularization=_penalty(lesson, settings, preprocessing))
+            settings = replace(settings, regularization=_penalty(problem, settings, preprocessing))
     return settings, preprocessing
 
 
@@ -143,27 +143,27 @@ def _blas_threads(centers: int) -> AbstractContextManager[object]:
     return threadpool_limits(1) if centers <= _THREADED_CENTERS else nullcontext()
 
 
-def _penalty(lesson: Lesson, settings: Settings, preprocessing: Preprocessing) -> float:
-    study = lesson.study
+def _penalty(problem: Problem, settings: Settings, preprocessing: Preprocessing) -> float:
+    tuning = problem.tuning
     points, count = (
-        preprocessing.points(study.features),
-        max(_TUNING_CENTERS, study.census.most_texts),
+        preprocessing.points(tuning.features),
+        max(_TUNING_CENTERS, tuning.census.most_texts),
     )
-    whitening = _spanning(points, study.turns, min(int(settings.centers), count), settings)
-    guess = float(settings.regularization) / lesson.loss.width
-    if lesson.proxy is lesson.items:  # then the proxy's λ is already for all the evidence
-        guess /= study.share
-    shape = (guess, len(whitening), lesson.offset, settings.seed)
-    risk = Risk(HeldItems(whitening, points), study.parts[0], lesson.loss, *shape)
-    return tune_penalty(risk, study.parts, study.turns) * study.share
+    whitening = _spanning(points, tuning.turns, min(int(settings.centers), count), settings)
+    guess = float(settings.regularization) / problem.loss.width
+    if problem.proxy is problem.items:  # then the proxy's λ is already for all the evidence
+        guess /= tuning.share
+    shape = (guess, len(whitening), problem.offset, settings.seed)
+    risk = Risk(HeldItems(whitening, points), tuning.parts[0], problem.loss, *shape)
+    return tune_penalty(risk, tuning.parts, tuning.turns) * tuning.share
 
 
-def _whitening(lesson: Lesson, settings: Settings, preprocessing: Preprocessing) -> Whitening:
-    count, size = int(settings.centers), lesson.items.size
-    features, turns = lesson.study.features, lesson.study.turns
+def _whitening(problem: Problem, settings: Settings, preprocessing: Preprocessing) -> Whitening:
+    count, size = int(settings.centers), problem.items.size
+    features, turns = problem.tuning.features, problem.tuning.turns
     if count >= min(size, len(features)):
         order = np.random.default_rng(settings.seed).permutation(size)
-        unpaired = features_at(lesson.items, np.sort(order[:count]))
+        unpaired = features_at(problem.items, np.sort(order[:count]))
         if count >= size:
             features, turns = unpaired, None
         else:
@@ -178,14 +178,14 @@ def _spanning(points: Floats, turns: Floats | None, count: int, settings: Settin
 
 
 def _machines(
-    lesson: Lesson,
+    problem: Problem,
     asked: Settings,
     preprocessing: Preprocessing,
     whitening: Whitening,
     meter: Meter,
-) -> tuple[Items, Evidence, int]:
+) -> tuple[Items, LossTerms, int]:
     """A side that one machine does faster than a graph can be sent stays in this process."""
-    table, shards = lesson.items, lesson.shards
+    table, shards = problem.items, problem.shards
     given = None if asked.machines == AUTO else int(asked.machines)
     items: Items
     if (
@@ -200,5 +200,5 @@ def _machines(
         count = items.count
     if given in (None, 1) and len(shards) == 1:
         return items, shards[0].load().shifted(shards[0].start), count
-    wanted = -(-sum(shard.size for shard in shards) // (2 * _TERMS_A_MACHINE)) * 2
+    wanted = -(-sum(shard.size for shard in shards) // (2 * _TERMS_PER_MACHINE)) * 2
     return items, TermMachines(shards, given or min(wanted, _MOST_MACHINES), meter), count

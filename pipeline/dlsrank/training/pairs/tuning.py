@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.cluster.progress import update
 from dlsrank.errors import ConvergenceError
+from dlsrank.progress import update
 from dlsrank.solvers.losses import HINGE, LOGISTIC, Terms, join_terms
 from dlsrank.solvers.newton import Step, first_step, newton_rounds
 from dlsrank.solvers.risk import Risk
@@ -43,7 +43,7 @@ def tune_penalty(risk: Risk, parts: Sequence[Terms], turns: Floats | None) -> fl
     count = min(len(parts), math.ceil(_TERMS_TO_JUDGE / judges))
     folds = [
         (
-            replace(risk, evidence=join_terms([*parts[:k], *parts[k + 1 :]])),
+            replace(risk, terms=join_terms([*parts[:k], *parts[k + 1 :]])),
             _judging(parts[k], turns),
         )
         for k in range(count)

@@ -11,13 +11,13 @@ import pyarrow as pa
 from dlsrank.errors import InputError
 from dlsrank.readers import svmlight
 from dlsrank.readers.cells import flag_merged_integers, numbers, texts
-from dlsrank.readers.chunks import BadRows, Chunk, Part, shown
-from dlsrank.readers.columnar import FramePart, ParquetPart
-from dlsrank.readers.delimited import DelimitedPart
+from dlsrank.readers.columnar import FrameParser, ParquetParser
+from dlsrank.readers.delimited import DelimitedParser
 from dlsrank.readers.files import InputFile
 from dlsrank.readers.options import TableOptions
+from dlsrank.readers.raw import BadRows, Parser, RawRows, shown
 from dlsrank.readers.sides import Sides
-from dlsrank.readers.svmlight import SvmlightPart
+from dlsrank.readers.svmlight import SvmlightParser
 from dlsrank.readers.text import text_blocks
 from dlsrank.readers.times import NUMBERS, dates, form_of, is_dated
 
@@ -30,10 +30,10 @@ _OTHER_FORMATS = {
 
 
 @dataclass(frozen=True)
-class Piece:
-    """A part, with the columns that its folders' names and its side files give it."""
+class TableFile:
+    """A file's parser, with the columns that its folders' names and its side files give it."""
 
-    part: Part
+    parser: Parser
     constants: dict[str, str]
     sides: Sides | None = None
 
@@ -44,18 +44,18 @@ class Piece:
     @cached_property
     def columns(self) -> list[str]:
         added = [*self.constants, *self.side_columns.values()]
-        return list(dict.fromkeys([*self.part.columns, *added]))
+        return list(dict.fromkeys([*self.parser.columns, *added]))
 
     def type_of(self, column: str) -> pa.DataType:
-        if isinstance(self.part, ParquetPart | FramePart) and column in self.part.columns:
-            return self.part.type_of(column)
+        if isinstance(self.parser, ParquetParser | FrameParser) and column in self.parser.columns:
+            return self.parser.type_of(column)
         return pa.string()
 
-    def completed(self, columns: Sequence[str], **where: range) -> Iterator[Chunk]:
-        constants = {k: v for k, v in self.constants.items() if k not in self.part.columns}
+    def completed(self, columns: Sequence[str], **where: range) -> Iterator[RawRows]:
+        constants = {k: v for k, v in self.constants.items() if k not in self.parser.columns}
         added = {*constants, *self.side_columns.values()}
-        own = [column for column in columns if column not in added] or self.part.columns[:1]
-        chunks = self.part.chunks(own, **where)
+        own = [column for column in columns if column not in added] or self.parser.columns[:1]
+        chunks = self.parser.chunks(own, **where)
         for chunk, cells in self.sides.beside(chunks) if self.sides else ((c, {}) for c in chunks):
             cells |= dict(zip(own, chunk.columns, strict=True))
             cells |= {key: pa.repeat(value, len(chunk.lines)) for key, value in constants.items()}
@@ -76,7 +76,7 @@ class Selection(NamedTuple):
     def columns(self) -> list[str]:
         return [*self.numeric, *self.text]
 
-    def converted(self, chunk: Chunk) -> pa.RecordBatch:
+    def converted(self, chunk: RawRows) -> pa.RecordBatch:
         cells = iter(chunk.columns)
         arrays = [self._quantities(chunk, next(cells), name) for name in self.numeric]
         arrays += [self._carried(chunk, next(cells), name) for name in self.text]
@@ -85,7 +85,7 @@ class Selection(NamedTuple):
                 chunk.require(values, f"column {shown(name)} is empty or NaN")
         return pa.record_batch(arrays, self.columns)
 
-    def _quantities(self, chunk: Chunk, cells: pa.Array, name: str) -> pa.Array:
+    def _quantities(self, chunk: RawRows, cells: pa.Array, name: str) -> pa.Array:
         form = self.forms.get(name) or form_of(cells) or NUMBERS
         if form != NUMBERS:
             return dates(chunk, cells, name, form)
@@ -96,7 +96,7 @@ class Selection(NamedTuple):
             flag_merged_integers(chunk, cells, values, name)
         return values
 
-    def _carried(self, chunk: Chunk, cells: pa.Array, name: str) -> pa.Array:
+    def _carried(self, chunk: RawRows, cells: pa.Array, name: str) -> pa.Array:
         if (kind := self.types.get(name)) is None:
             return texts(chunk, cells, name)
         try:
@@ -109,11 +109,11 @@ class Selection(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Partition:
+class RowGroups:
     """Consecutive rows of a Parquet file, which a worker can unpickle and read on its own."""
 
     rows: int
-    _piece: Piece
+    _piece: TableFile
     _groups: range
     _columns: list[str]  # as this file spells them
     _selection: Selection
@@ -124,12 +124,12 @@ class Partition:
             yield strict.sift(chunk, self._selection.converted(chunk))
 
 
-def open_part(file: InputFile, options: TableOptions) -> Part | None:
+def open_parser(file: InputFile, options: TableOptions) -> Parser | None:
     """None if the file is empty."""
     with file.open() as stream:
         start = stream.read(16)
     if start.startswith(b"PAR1") or file.base_name.endswith(".parquet"):
-        return ParquetPart(file)
+        return ParquetParser(file)
     for magic, kind in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise InputError(f"{file.name} is {kind}. Save the table as CSV or Parquet.")
@@ -139,5 +139,5 @@ def open_part(file: InputFile, options: TableOptions) -> Part | None:
     if re.match(r'\s*(\[\s*)?\{\s*"|\s*<(\?xml|!doctype|html)', head.text, re.IGNORECASE):
         raise InputError(f"{file.name} is JSON or markup. Save the table as CSV or Parquet.")
     if options.delimiter is None and svmlight.is_svmlight(head):
-        return SvmlightPart(file, options)
-    return DelimitedPart(file, head, options)
+        return SvmlightParser(file, options)
+    return DelimitedParser(file, head, options)

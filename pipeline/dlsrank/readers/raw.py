@@ -13,7 +13,7 @@ import pyarrow as pa
 from dlsrank.arrays import Booleans, Integers
 from dlsrank.errors import InputError
 from dlsrank.readers.options import TableOptions
-from dlsrank.readers.text import Block
+from dlsrank.readers.text import TextBlock
 from dlsrank.redaction import redacted
 from dlsrank.urls import guarded, is_local, locate
 
@@ -28,13 +28,13 @@ class BadRow(NamedTuple):
 
 
 @dataclass
-class Chunk:
+class RawRows:
     """Cells as the file holds them, by column, and the faults found in them so far."""
 
     name: str
     columns: list[pa.Array]
     lines: Integers
-    block: Block | None = None
+    block: TextBlock | None = None
     decimal: str | None = None  # the decimal mark that the head of the file shows
     faults: dict[int, str] = field(default_factory=dict)  # causes, by line
 
@@ -61,7 +61,7 @@ class Chunk:
         return self.block.text.split("\n") if self.block else []
 
 
-class Part(Protocol):
+class Parser(Protocol):
     """One file or dataframe of an input."""
 
     name: str
@@ -69,7 +69,7 @@ class Part(Protocol):
     has_header: bool
     notes: list[str]
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]: ...
+    def chunks(self, columns: Sequence[str]) -> Iterator[RawRows]: ...
 
 
 class BadRows:
@@ -79,7 +79,7 @@ class BadRows:
         self._options = options
         self.rows: list[BadRow] = []
 
-    def sift(self, chunk: Chunk, batch: pa.RecordBatch) -> pa.RecordBatch:
+    def sift(self, chunk: RawRows, batch: pa.RecordBatch) -> pa.RecordBatch:
         """The rows of `batch`, which was made from `chunk`, that have no fault."""
         allowed = self._options.max_bad_rows
         for line, cause in sorted(chunk.faults.items()):

@@ -7,9 +7,16 @@ import numpy as np
 
 from dlsrank.arrays import Array, Floats
 from dlsrank.errors import InputError
-from dlsrank.metrics.conventions import Conventions, depth_of, list_names
-from dlsrank.metrics.inputs import Groups, as_column, as_groups, as_labels, as_scores, check_lengths
-from dlsrank.metrics.tiers import Tiers, list_metrics, top_chances
+from dlsrank.measures.conventions import Conventions, depth_of, list_names
+from dlsrank.measures.inputs import (
+    Groups,
+    as_column,
+    as_groups,
+    as_labels,
+    as_scores,
+    check_lengths,
+)
+from dlsrank.measures.tie_blocks import TieBlocks, list_metrics, top_chances
 
 
 def lists_by_user(
@@ -39,8 +46,8 @@ def lists_by_user(
     match = _find(keys, users.codes * len(items.ids) + items.codes)
     depth = depth_of(names)
     found = np.append(gains, 0.0)[match], np.append(hits, False)[match]
-    ranked = Tiers.of(scores[judged], *found, readers, depth)
-    ideal = Tiers.of(labels, gains, hits, users, depth)
+    ranked = TieBlocks.of(scores[judged], *found, readers, depth)
+    ideal = TieBlocks.of(labels, gains, hits, users, depth)
     return {"group": users.ids} | list_metrics(ranked, ideal, names, conventions.empty_queries)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dlsrank.metrics.inputs import as_numbers
+from dlsrank.measures.inputs import as_numbers
 
 CONFIDENCE = 0.95
 

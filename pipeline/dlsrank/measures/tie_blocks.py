@@ -1,7 +1,7 @@
 """Top-k metrics, averaged in closed form over every order of tied rows.
 
-A list is held as tiers: runs of rows with one score, best first. Everything below the depth that
-matters is one last tier, so a list of any length is small, and lists of parts merge exactly.
+A list is held as tie blocks: runs of rows with one score, best first. Everything below the depth
+that matters is one last block, so a list of any length is small, and lists of parts merge exactly.
 """
 
 import heapq
@@ -12,14 +12,14 @@ import numpy as np
 
 from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.compiled import compiled
-from dlsrank.metrics.conventions import EmptyQueries, split_name
-from dlsrank.metrics.inputs import Groups, as_groups
+from dlsrank.measures.conventions import EmptyQueries, split_name
+from dlsrank.measures.inputs import Groups, as_groups
 
 _EMPTY_VALUES = {"skip": np.nan, "zero": 0.0, "one": 1.0}
 
 
-class Tiers(NamedTuple):
-    """Group g owns tiers `starts[g]` up to `starts[g + 1]`."""
+class TieBlocks(NamedTuple):
+    """Group g owns blocks `starts[g]` up to `starts[g + 1]`."""
 
     starts: Integers
     scores: Floats
@@ -34,7 +34,7 @@ class Tiers(NamedTuple):
         return cls(*_condense(starts, *columns, depth))
 
     @classmethod
-    def merge(cls, parts: Sequence["Tiers"], depth: int) -> Self:
+    def merge(cls, parts: Sequence["TieBlocks"], depth: int) -> Self:
         """One list from the lists of its parts."""
         scores, *totals = map(np.concatenate, list(zip(*parts, strict=True))[1:])
         _, starts = as_groups(None, len(scores)).arrange()
@@ -42,7 +42,7 @@ class Tiers(NamedTuple):
 
 
 def list_metrics(
-    ranked: Tiers, ideal: Tiers, names: Iterable[str], empty_queries: EmptyQueries
+    ranked: TieBlocks, ideal: TieBlocks, names: Iterable[str], empty_queries: EmptyQueries
 ) -> dict[str, Floats]:
     """Each group's value of the named metrics. `ideal` is the same groups in order of label."""
     owners = np.repeat(np.arange(len(ideal.starts) - 1), np.diff(ideal.starts))
@@ -67,7 +67,7 @@ def top_chances(scores: Floats, groups: Groups, k: int) -> Floats:
 
 
 def _fractions(
-    ranked: Tiers, ideal: Tiers, relevant: Floats, k: int
+    ranked: TieBlocks, ideal: TieBlocks, relevant: Floats, k: int
 ) -> dict[str, tuple[Floats, Floats]]:
     """Each metric's numerator and denominator. A denominator of 0 marks an empty group."""
     dcg, hits, precisions, reciprocal_rank, any_hit = _walk(*ranked, k)
@@ -90,15 +90,15 @@ def _walk(
     sums = np.zeros((5, len(starts) - 1))
     for group in range(len(starts) - 1):
         position, hits_before, missed = 0, 0.0, 1.0
-        for tier in range(starts[group], starts[group + 1]):
-            size, found = sizes[tier], hits[tier]
+        for block in range(starts[group], starts[group + 1]):
+            size, found = sizes[block], hits[block]
             for within in range(min(int(size), k - position)):
                 position += 1
-                # Given a hit here, the tier's other hits are spread evenly over its other places.
+                # Given a hit here, the block's other hits are spread evenly over its other places.
                 hits_so_far = hits_before + 1 + within * (found - 1) / max(size - 1, 1)
                 first_hit = missed * min(found / (size - within), 1)
                 missed -= first_hit
-                sums[0, group] += gains[tier] / size / np.log2(position + 1)
+                sums[0, group] += gains[block] / size / np.log2(position + 1)
                 sums[1, group] += found / size
                 sums[2, group] += found / size * hits_so_far / position
                 sums[3, group] += first_hit / position
@@ -111,26 +111,26 @@ def _walk(
 def _condense(
     starts: Integers, scores: Floats, sizes: Floats, gains: Floats, hits: Floats, depth: int
 ) -> tuple[Integers, Floats, Floats, Floats, Floats]:
-    """Sum rows, or tiers, into tiers of equal score. All below the depth share the last."""
+    """Sum rows, or blocks, into blocks of equal score. All below the depth share the last."""
     bounds = np.zeros_like(starts)
-    tiers = np.zeros((4, np.minimum(starts[1:] - starts[:-1], depth + 1).sum()))
+    blocks = np.zeros((4, np.minimum(starts[1:] - starts[:-1], depth + 1).sum()))
     for group in range(len(starts) - 1):
         first, last, base = starts[group], starts[group + 1], bounds[group]
         levels = _highest(scores[first:last], depth)
         count = len(levels)
         for row in range(first, last):
             if scores[row] < levels[0]:
-                tier, count = base + len(levels), len(levels) + 1
-                tiers[0, tier] = -np.inf
+                block, count = base + len(levels), len(levels) + 1
+                blocks[0, block] = -np.inf
             else:
-                tier = base + len(levels) - 1 - np.searchsorted(levels, scores[row])
-                tiers[0, tier] = scores[row]
-            tiers[1, tier] += sizes[row]
-            tiers[2, tier] += gains[row]
-            tiers[3, tier] += hits[row]
+                block = base + len(levels) - 1 - np.searchsorted(levels, scores[row])
+                blocks[0, block] = scores[row]
+            blocks[1, block] += sizes[row]
+            blocks[2, block] += gains[row]
+            blocks[3, block] += hits[row]
         bounds[group + 1] = base + count
     end = bounds[-1]
-    return bounds, tiers[0, :end], tiers[1, :end], tiers[2, :end], tiers[3, :end]
+    return bounds, blocks[0, :end], blocks[1, :end], blocks[2, :end], blocks[3, :end]
 
 
 @compiled

@@ -10,7 +10,7 @@ import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.compiled import compiled
-from dlsrank.metrics.inputs import Groups
+from dlsrank.measures.inputs import Groups
 
 PAIR_METRICS = ("misranking", "concordance", "kendall_tau", "auc")
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from dlsrank.arrays import Array, Floats
 from dlsrank.errors import InputError
-from dlsrank.metrics.conventions import Conventions, depth_of, split_name
-from dlsrank.metrics.inputs import Groups, as_groups, as_labels, as_scores, check_lengths
-from dlsrank.metrics.pairs import PAIR_METRICS, count_pairs, pair_metrics
-from dlsrank.metrics.tiers import Tiers, list_metrics
+from dlsrank.measures.conventions import Conventions, depth_of, split_name
+from dlsrank.measures.inputs import Groups, as_groups, as_labels, as_scores, check_lengths
+from dlsrank.measures.pairs import PAIR_METRICS, count_pairs, pair_metrics
+from dlsrank.measures.tie_blocks import TieBlocks, list_metrics
 
 
 def by_group(
@@ -45,10 +45,10 @@ def measure(
 
 def rank_rows(
     labels: Floats, scores: Floats, groups: Groups, depth: int, conventions: Conventions
-) -> tuple[Tiers, Tiers]:
-    """The tiers of each group by score, and by label."""
+) -> tuple[TieBlocks, TieBlocks]:
+    """The tie blocks of each group by score, and by label."""
     judged = conventions.gains(labels), conventions.hits(labels), groups, depth
-    return Tiers.of(scores, *judged), Tiers.of(labels, *judged)
+    return TieBlocks.of(scores, *judged), TieBlocks.of(labels, *judged)
 
 
 def listed_names(names: Sequence[str]) -> list[str]:

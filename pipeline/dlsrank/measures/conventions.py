@@ -9,7 +9,7 @@ import numpy as np
 
 from dlsrank.arrays import Booleans, Floats
 from dlsrank.errors import InputError
-from dlsrank.metrics.pairs import PAIR_METRICS
+from dlsrank.measures.pairs import PAIR_METRICS
 
 Gain = Literal["exponential", "linear", "binary"]
 EmptyQueries = Literal["skip", "zero", "one"]

@@ -1,0 +1,69 @@
+"""Options as plain keywords, which Python callers spell as the command line does."""
+
+import dataclasses
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Any, TypedDict, TypeVarTuple
+
+Groups = TypeVarTuple("Groups")
+
+
+class TableKeywords(TypedDict, total=False):
+    """How to read delimited text: the fields of `TableOptions`."""
+
+    encoding: str | None
+    delimiter: str | None
+    decimal: str | None
+    header: bool | None
+    day_first: bool | None
+    max_bad_rows: int
+    bad_rows_file: str | None
+
+
+class RatingsKeywords(TableKeywords, total=False):
+    """Which columns hold what: the fields of `RatingsOptions`."""
+
+    user_column: str | None
+    item_column: str | None
+    rating_column: str | None
+    time_column: str | None
+    time_format: str | None
+
+
+class IngestKeywords(RatingsKeywords, total=False):
+    """Which ratings to keep: the fields of `IngestOptions` and its `Filters`."""
+
+    unrated_value: str | float | None
+    min_user_ratings: int
+    min_item_ratings: int
+    min_rating: float | None
+    since: Any
+    until: Any
+
+
+def with_keywords(keywords: Mapping[str, Any], *groups: *Groups) -> tuple[*Groups]:
+    """Dataclasses of options, with each keyword set in the field of its name, however deep."""
+    known = {name for group in groups for name in _field_names(group)}
+    for name in sorted(keywords.keys() - known):
+        close = difflib.get_close_matches(name, known, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(sorted(known))}."
+        raise TypeError(f"There is no keyword argument {name!r}. {hint}")
+    return tuple(_replaced(group, keywords) for group in groups)
+
+
+def _field_names(group: Any) -> Iterator[str]:
+    for name, value in _values(group).items():
+        yield name
+        yield from _field_names(value)
+
+
+def _replaced(group: Any, keywords: Mapping[str, Any]) -> Any:
+    own = _values(group)
+    changed = {name: _replaced(keywords.get(name, value), keywords) for name, value in own.items()}
+    return dataclasses.replace(group, **changed) if own else group
+
+
+def _values(group: Any) -> dict[str, Any]:
+    # A kernel is a dataclass too, but it is one option's value.
+    is_group = dataclasses.is_dataclass(group) and not callable(group)
+    return {f.name: getattr(group, f.name) for f in dataclasses.fields(group)} if is_group else {}

@@ -1,0 +1,1 @@
+"""The mathematics of the ranking metrics. `dlsrank.metrics` is its public face."""
