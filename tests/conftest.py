@@ -57,3 +57,14 @@ def client(scheduler):
 
     with open_cluster(scheduler=scheduler) as client:
         yield client
+
+
+@pytest.fixture
+def no_compute():
+    """`with no_compute():` fails if its block computes anything with Dask."""
+    import dask
+
+    def refuse(graph, keys, **_):
+        pytest.fail(f"An unplanned compute of {keys}")
+
+    return lambda: dask.config.set(scheduler=refuse)

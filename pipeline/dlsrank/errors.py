@@ -13,8 +13,9 @@ class DlsrankError(Exception):
 
     exit_code = 1
 
-    def __init__(self, *parts: object) -> None:
-        super().__init__(*(redacted(part) if isinstance(part, str) else part for part in parts))
+    def __init__(self, message: object = "", python: str | None = None) -> None:
+        self.message = redacted(message)
+        super().__init__(redacted(python) if python else self.message)
 
 
 class InputError(DlsrankError, ValueError):

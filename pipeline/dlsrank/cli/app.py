@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="dlsrank")
     except DlsrankError as error:
-        print_error(error)
+        print_error(error.message)
         sys.exit(error.exit_code)
     except MemoryError:
         print_error("This machine ran out of memory.")
