@@ -1,12 +1,15 @@
-"""Ratings that need no parsing, offered to `ingest` in the manner of a reader."""
+"""Ratings that need no parsing: a store as a `Dataset`, or as a reader for `ingest`."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from dlsrank.storage.ratings import RatingsStore
+from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.storage.ratings import RatingsChunk, RatingsStore
 
 
 @dataclass(frozen=True)
@@ -34,4 +37,12 @@ def stored_ratings(store: RatingsStore) -> KnownRatings:
         has_time=store.has_times,
         time_problem=store.summary.time_problem,
         mapping=store.summary.columns,
+    )
+
+
+def store_dataset(store: RatingsStore) -> Dataset[RatingsChunk]:
+    """A partition per chunk of the store, whose size is its number of ratings."""
+    sizes = np.add.reduceat(store.user_counts(), store.first_users[:-1], dtype=np.int64)
+    return Dataset.from_chunks(
+        Chunk(partial(store.chunk, index), int(size)) for index, size in enumerate(sizes)
     )
