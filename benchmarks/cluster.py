@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from dlsrank.cluster.factory import open_cluster
 from dlsrank.datasets.synth_table import synthetic_rows
-from dlsrank.storage.tables import Table
+from dlsrank.datasets.table import Table
 from dlsrank.training.fit import fit_model, settle
 from dlsrank.training.history import RoundHistory
 from dlsrank.training.methods import solve_exact, solve_nystrom

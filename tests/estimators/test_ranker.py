@@ -11,11 +11,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dlsrank import Ranker
-from dlsrank.cluster import nystrom_rounds
 from dlsrank.errors import InputError
 from dlsrank.kernels import Matern
 from dlsrank.metrics import misranking_risk
 from dlsrank.training import staging
+from dlsrank.training.machines import nystrom as nystrom_rounds
 from references import paper_task
 
 GIVEN = {"kernel": "gaussian", "bandwidth": 2.0, "regularization": 1e-3, "scale": None}

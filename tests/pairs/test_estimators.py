@@ -11,9 +11,9 @@ from sklearn.metrics import roc_auc_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from dlsrank import KernelRegressor, Opera, PreferenceRanker
-from dlsrank.cluster import pair_rounds
 from dlsrank.errors import InputError
 from dlsrank.storage import shards
+from dlsrank.training.machines import pairs as pair_rounds
 from dlsrank.training.model import load_model
 
 QUICK = {"kernel": "gaussian", "bandwidth": 2.0, "regularization": 1e-3, "scale": None}

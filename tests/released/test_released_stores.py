@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from dlsrank import Ranker, Recommender
+from dlsrank.datasets.table import open_table_store
 from dlsrank.storage.store import FORMAT_VERSION
-from dlsrank.storage.tables import open_table_store
 
 HERE = Path(__file__).parent
 

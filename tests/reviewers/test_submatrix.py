@@ -3,10 +3,11 @@ import pandas as pd
 import pytest
 
 from dlsrank.datasets.ingest import as_store
+from dlsrank.datasets.table import open_table_store
 from dlsrank.errors import InputError
 from dlsrank.reviewers.panel import Thresholds, choose_panel, draw_references
 from dlsrank.reviewers.submatrix import build_submatrix
-from dlsrank.storage.tables import open_table_store
+from dlsrank.storage.store import open_store
 
 
 def all_ratings(store):
@@ -46,7 +47,8 @@ def test_a_store_has_a_chunk_for_each_machine(cli, film_store, tmp_path):
     assert (len(table.chunks), table.dealt, table.width) == (3, True, 20)
     features = np.concatenate([chunk.load().features for chunk in table.chunks])
     assert np.array_equal(features, file[table.feature_names].astype(float))
-    assert [i for chunk in table.chunks for i in chunk.part.array("item")] == file.item.tolist()
+    parts = open_store(tmp_path / "t.zarr").parts.values()
+    assert [i for part in parts for i in part.array("item")] == file.item.tolist()
     assert cli("info", tmp_path / "t.zarr", "--json").json["kind"] == "table"
 
 

@@ -6,6 +6,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from dlsrank import Ranker
+from dlsrank.datasets.table import Table
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.kernels import KERNELS
 from dlsrank.rows import Rows
@@ -58,7 +59,7 @@ def test_the_published_methods_follow_the_paper_step_by_step(anywhere, tmp_path,
     *machines, (new, _) = zip(np.split(points, cuts), np.split(labels, cuts), strict=True)
     with create_store(tmp_path / "table", "table") as writer:
         chunks = [write_chunk(writer.part_url(f"m{j}"), Rows(*m)) for j, m in enumerate(machines)]
-        table = commit_table(writer, chunks, ["a", "b", "c"], dealt=True)
+        table = Table.of_store(commit_table(writer, chunks, ["a", "b", "c"], dealt=True))
     model = fit_model(table, Settings(method, "gaussian", 60, 0.02, rounds=rounds, scale=None))
     expected = dlsrank_c_step_by_step(
         partial(kernel_matrix, "gaussian", d=60), machines, new, 0.02, rounds

@@ -9,12 +9,14 @@ import pandas as pd
 import pytest
 
 from dlsrank import KernelRegressor
-from dlsrank.cluster import memory, pair_rounds
+from dlsrank.cluster import memory
+from dlsrank.datasets import table as tables
+from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.rows import Rows
-from dlsrank.storage import tables
-from dlsrank.storage.tables import Chunk, Table
+from dlsrank.storage.tables import Chunk
 from dlsrank.training import plan, sampling
+from dlsrank.training.machines import pairs as pair_rounds
 from dlsrank.training.settings import Settings
 
 

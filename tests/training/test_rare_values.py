@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from dlsrank import KernelRegressor, PreferenceRanker, Ranker
+from dlsrank.datasets.table import Table
 from dlsrank.rows import Rows
-from dlsrank.storage.tables import Chunk, Table
 from dlsrank.training import plan, search
 from dlsrank.training.pairs import labelled, preferences
 from dlsrank.training.sampling import draw_sample
@@ -70,10 +70,7 @@ def test_the_other_losses_see_rare_rows_too(source):
 def test_rare_rows_weigh_what_they_do_in_the_table_whatever_the_chunks():
     frame, flag = flagged(0)
     rows = Rows(frame.to_numpy(), frame[0].to_numpy())
-    whole, cut = (
-        draw_sample(Table([Chunk.of(piece) for piece in rows.cut(count)]), 1000, 0).rows
-        for count in (1, 7)
-    )
+    whole, cut = (draw_sample(Table.of_blocks(rows.cut(count)), 1000, 0).rows for count in (1, 7))
     np.testing.assert_array_equal(whole.features, cut.features)
     rare = whole.features[:, 2] == 1
     assert rare.sum() == flag.sum() and (whole.weights[~rare] == 1).all()

@@ -7,13 +7,14 @@ import pyarrow as pa
 
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import compute, stream, task
+from dlsrank.datasets.table import chunk_rows
 from dlsrank.errors import InputError
 from dlsrank.progress import stage, update
 from dlsrank.rows import Rows
 from dlsrank.storage.files import is_table_file, table_writer
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import create_store
-from dlsrank.storage.tables import Chunk, chunk_rows, commit_table, write_chunk
+from dlsrank.storage.tables import Chunk, commit_table, write_chunk
 
 _WAVES = 8
 _NOISE = 0.3

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from dlsrank.arrays import Floats
 from dlsrank.cluster.collections import is_lazy
 from dlsrank.cluster.tasks import in_line
+from dlsrank.datasets.table import Table, chunk_rows
 from dlsrank.errors import InputError
 from dlsrank.estimators.inputs import (
     FeatureReader,
@@ -32,7 +33,6 @@ from dlsrank.estimators.inputs import (
 from dlsrank.kernels import Kernel
 from dlsrank.rows import Rows
 from dlsrank.storage.paths import Location
-from dlsrank.storage.tables import Table, chunk_rows
 from dlsrank.storage.workspace import scratch
 from dlsrank.training.columns import Columns, Roles, choose_columns, read_features
 from dlsrank.training.jobs import dates_in

@@ -14,10 +14,10 @@ from sklearn.utils.validation import check_array, column_or_1d
 from dlsrank.arrays import Array, Floats
 from dlsrank.blocks import Block
 from dlsrank.cluster.collections import computed, from_collections, is_lazy
+from dlsrank.datasets.table import chunk_rows
 from dlsrank.errors import InputError
 from dlsrank.readers.tables import TableReader, open_table
 from dlsrank.rows import Rows
-from dlsrank.storage.tables import chunk_rows
 from dlsrank.storage.workspace import scratch
 from dlsrank.training.columns import (
     Columns,

@@ -13,6 +13,7 @@ from dlsrank.blocks import rebatch
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.collections import check_settled_order
 from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.datasets.table import open_table_store
 from dlsrank.errors import InputError
 from dlsrank.evaluation import partitions
 from dlsrank.evaluation.scored import ScoredColumns, checked
@@ -23,7 +24,6 @@ from dlsrank.readers.scores import read_scores
 from dlsrank.readers.tables import RowGroups, TableReader, open_table, paths_of
 from dlsrank.redaction import redacted
 from dlsrank.storage.store import is_store
-from dlsrank.storage.tables import open_table_store
 
 _USUAL = {
     "label": ("label", "relevance", "rating", "target"),

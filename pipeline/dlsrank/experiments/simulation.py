@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.cluster.rounds import Meter
+from dlsrank.datasets.table import Table
 from dlsrank.errors import ConvergenceError
 from dlsrank.experiments.published import ROUNDS, series_name
 from dlsrank.experiments.summary import Record
@@ -16,9 +16,9 @@ from dlsrank.kernels import Basis
 from dlsrank.metrics import misranking_risk
 from dlsrank.progress import stage
 from dlsrank.rows import Rows
-from dlsrank.storage.tables import Chunk, Table
 from dlsrank.training.fit import settle
 from dlsrank.training.history import RoundHistory
+from dlsrank.training.machines.meter import Meter
 from dlsrank.training.methods import solve_exact
 from dlsrank.training.settings import Settings
 
@@ -59,12 +59,12 @@ class Path(RoundHistory):
     """
 
     def __init__(self, draw: Draw, asked: Settings) -> None:
-        chunks = [Chunk.of(rows) for rows in draw.train.cut(int(asked.machines))]
+        table = Table.of_blocks(draw.train.cut(int(asked.machines)), dealt=True)
         self._draw, self._asked = draw, asked
         self.functions: list[Floats] = []
         self.finished = False
         with stage(f"{asked.method} at m = {asked.machines}"), suppress(ConvergenceError):
-            job = settle(Table.of(draw.train), asked)._replace(table=Table(chunks, dealt=True))
+            job = settle(Table.of(draw.train), asked)._replace(table=table)
             self._basis = Basis(job.kernel, draw.train.features)
             super().__init__()  # the clock starts here
             solve_exact(job, self)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Floats
+from dlsrank.datasets.table import Table
 from dlsrank.hashing import seeded
 from dlsrank.measures.conventions import high_rating
 from dlsrank.recommend.profile import SIGNALS, Profile
@@ -13,7 +14,6 @@ from dlsrank.recommend.signals import ItemSignals
 from dlsrank.recommend.source import Source
 from dlsrank.rows import Rows, join_rows
 from dlsrank.solvers.ranks import ranks_within
-from dlsrank.storage.tables import Chunk, Table
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training.fit import fit_model
 from dlsrank.training.settings import Settings
@@ -94,7 +94,7 @@ def fit_ranker(
         scale=None,
         seed=seed,
     )
-    table = Table([Chunk.of(part) for part in left], SIGNALS)
+    table = Table.of_blocks(left, SIGNALS)
     return ranker._replace(correction=fit_model(table, settings, workspace))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from dlsrank.cluster.checks import check_shared
 from dlsrank.datasets.ingest import AS_GIVEN, as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions
+from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.progress import say, stage
 from dlsrank.reviewers.panel import Panel, Thresholds, choose_panel
@@ -22,7 +23,6 @@ from dlsrank.storage.files import write_table
 from dlsrank.storage.folders import output_folder
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsStore
-from dlsrank.storage.tables import Table
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training.fit import fit_model, settle
 from dlsrank.training.settings import AUTO, Settings

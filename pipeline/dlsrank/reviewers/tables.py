@@ -9,6 +9,7 @@ import pyarrow as pa
 from dlsrank.arrays import Array, Integers
 from dlsrank.datasets.ingest import AS_GIVEN, as_store
 from dlsrank.datasets.options import IngestOptions
+from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.progress import say, stage
 from dlsrank.readers.tables import files_of
@@ -19,7 +20,7 @@ from dlsrank.storage.files import check_output_file, is_table_file, write_table
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.store import check_replaceable, create_store
-from dlsrank.storage.tables import Table, commit_table, write_chunk
+from dlsrank.storage.tables import commit_table, write_chunk
 
 LABEL = "rating"
 _ROWS_PER_MACHINE, _MOST_MACHINES = 250, 60
@@ -98,7 +99,9 @@ def write_machines(
             for machine, rows in enumerate(np.array_split(np.arange(size), machines))
         ]
         names = matrix.feature_names
-        return commit_table(writer, chunks, names, dealt=True, label=LABEL, user=matrix.user)
+        return Table.of_store(
+            commit_table(writer, chunks, names, dealt=True, label=LABEL, user=matrix.user)
+        )
 
 
 def as_arrow(store: RatingsStore, matrix: Submatrix, **extra: Array) -> pa.Table:

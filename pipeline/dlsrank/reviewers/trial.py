@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dlsrank.cluster.tasks import active_client, in_line
+from dlsrank.datasets.table import Table
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.metrics import misranking_risk
 from dlsrank.progress import stage
 from dlsrank.reviewers.submatrix import Submatrix
 from dlsrank.reviewers.tables import write_machines
-from dlsrank.storage.tables import Chunk, Table
 from dlsrank.training.fit import fit_model, settle
 from dlsrank.training.methods import steadied
 from dlsrank.training.settings import AUTO, Settings
@@ -77,7 +77,7 @@ class Trial:
         if active_client() is not None:
             return write_machines(scratch, self._matrix, self.train.size, count, {}, True)
         runs = np.array_split(np.arange(self.train.size), count)
-        return Table([Chunk.of(self.train.take(run)) for run in runs], dealt=True)
+        return Table.of_blocks([self.train.take(run) for run in runs], dealt=True)
 
     def _lsrank(self, settings: Settings) -> Record:
         asked = replace(settings, method="lsrank", machines=1, rounds=0)

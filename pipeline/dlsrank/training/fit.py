@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.progress import stage
-from dlsrank.storage.tables import Table
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
 from dlsrank.training.census import Census

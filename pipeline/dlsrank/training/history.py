@@ -6,9 +6,9 @@ from dataclasses import make_dataclass
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
-from dlsrank.cluster.rounds import Meter
 from dlsrank.progress import say, span, update
 from dlsrank.storage.workspace import Workspace
+from dlsrank.training.machines.meter import Meter
 
 _SECONDS_BETWEEN_CHECKPOINTS = 0.25
 

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from dlsrank.datasets.table import Table, open_table_store
 from dlsrank.errors import InputError
 from dlsrank.progress import say, stage
 from dlsrank.readers.raw import listed
 from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table, paths_of
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import check_replaceable, is_store, open_store
-from dlsrank.storage.tables import Table, open_table_store
 from dlsrank.storage.workspace import Workspace, workspace
 from dlsrank.training import plan
 from dlsrank.training.columns import Columns, Roles, choose_columns, read_rows

@@ -7,11 +7,9 @@ from functools import partial
 from typing import NamedTuple
 
 from dlsrank.arrays import Floats
-from dlsrank.cluster.exact_rounds import ExactMachines
 from dlsrank.cluster.memory import fits_a_worker
-from dlsrank.cluster.nystrom_rounds import StreamingMachines
-from dlsrank.cluster.rounds import Meter
 from dlsrank.cluster.tasks import in_line, stream, task
+from dlsrank.datasets.table import Table
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.kernels import Kernel
 from dlsrank.rows import Rows, join_rows
@@ -20,8 +18,11 @@ from dlsrank.solvers.conjugate import Iterate, Quadratic, conjugate_rounds, star
 from dlsrank.solvers.moments import NormalEquations, transform_for
 from dlsrank.solvers.nystrom import NystromProblem, preconditioner
 from dlsrank.solvers.whitening import Whitening
-from dlsrank.storage.tables import Chunk, Table
+from dlsrank.storage.tables import Chunk
 from dlsrank.training.history import RoundHistory
+from dlsrank.training.machines.exact import ExactMachines
+from dlsrank.training.machines.meter import Meter
+from dlsrank.training.machines.nystrom import StreamingMachines
 from dlsrank.training.plan import preconditioner_rows
 from dlsrank.training.preprocessing import Preparation
 from dlsrank.training.rarity import thinned

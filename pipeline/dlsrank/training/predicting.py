@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from dlsrank.arrays import Floats
 from dlsrank.cluster.tasks import hold, shared, stream, task
+from dlsrank.datasets.table import open_table_store
 from dlsrank.errors import InputError
 from dlsrank.progress import say, stage, update
 from dlsrank.readers import times
@@ -19,7 +20,6 @@ from dlsrank.readers.raw import shown
 from dlsrank.readers.tables import Source, TableOptions, TableReader, files_of, open_table
 from dlsrank.storage.files import check_output_file, table_writer
 from dlsrank.storage.paths import Location
-from dlsrank.storage.tables import open_table_store
 from dlsrank.training.columns import ID_NAME, Columns, matching_columns, read_features
 from dlsrank.training.jobs import store_named
 from dlsrank.training.model import Model, load_model

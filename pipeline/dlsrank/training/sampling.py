@@ -8,11 +8,12 @@ import numpy as np
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import compute, stream, task
+from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.hashing import scramble, seeded
 from dlsrank.rows import Centering, Rows, group_edges, join_rows
 from dlsrank.storage.parts import Part
-from dlsrank.storage.tables import Chunk, Table
+from dlsrank.storage.tables import Chunk
 from dlsrank.training.census import Census
 from dlsrank.training.rarity import Rarity, find_rarities, rare_first, with_turns
 

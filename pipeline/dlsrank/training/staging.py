@@ -10,12 +10,13 @@ import pyarrow as pa
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import compute, task
 from dlsrank.datasets.shuffle import Run, read_bucket, write_run
+from dlsrank.datasets.table import Table, chunk_rows
 from dlsrank.errors import InputError
 from dlsrank.progress import update
 from dlsrank.rows import Rows, join_rows
 from dlsrank.storage import paths
 from dlsrank.storage.store import StoreWriter, create_store
-from dlsrank.storage.tables import Chunk, Table, chunk_rows, commit_table, write_chunk
+from dlsrank.storage.tables import Chunk, commit_table, write_chunk
 
 _MEMORY_BYTES = 2**27
 _CHUNKS_PER_BUCKET = 2
@@ -48,7 +49,7 @@ def stage_table(
             update(f"{sum(chunk.size for chunk in chunks):,} rows")
         if grouped:
             chunks = _regrouped(chunks, writer)
-        return commit_table(writer, chunks, names, categorical=categorical)
+        return Table.of_store(commit_table(writer, chunks, names, categorical=categorical))
 
 
 def _even(blocks: Iterator[Rows], size: int) -> Iterator[Rows]:

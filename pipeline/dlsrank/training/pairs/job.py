@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Integers
+from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
 from dlsrank.progress import say, stage
@@ -20,7 +21,6 @@ from dlsrank.rows import Rows
 from dlsrank.solvers.losses import Terms
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import check_replaceable
-from dlsrank.storage.tables import Table
 from dlsrank.storage.workspace import Workspace, workspace
 from dlsrank.training.columns import ID_NAME, Columns, Roles, read_features
 from dlsrank.training.jobs import TableSource

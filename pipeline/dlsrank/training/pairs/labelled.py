@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from dlsrank.cluster.tasks import compute, task
+from dlsrank.datasets.table import Table
 from dlsrank.rows import Rows, join_rows
 from dlsrank.solvers.losses import Terms
-from dlsrank.storage.tables import Chunk, Table
+from dlsrank.storage.tables import Chunk
 from dlsrank.training.pairs.solving import TuningSample
 from dlsrank.training.plan import rows_that_fit
 from dlsrank.training.rarity import PARTS, thinned

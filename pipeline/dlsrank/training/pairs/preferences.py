@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from dlsrank.arrays import Array, Integers
-from dlsrank.cluster.pair_rounds import features_at
 from dlsrank.cluster.tasks import compute, task
+from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.hashing import seeded
 from dlsrank.progress import say
@@ -15,9 +15,9 @@ from dlsrank.rows import Rows
 from dlsrank.solvers.implied import implied_pairs
 from dlsrank.solvers.losses import SQUARED, Loss, Terms, join_terms
 from dlsrank.storage.shards import Shard, make_shards
-from dlsrank.storage.tables import Table
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training.fit import fit_model
+from dlsrank.training.machines.pairs import features_at
 from dlsrank.training.model import Model
 from dlsrank.training.pairs.labelled import labels_of, tuning_sample
 from dlsrank.training.pairs.solving import Problem, TuningSample, fit_problem, loss_named

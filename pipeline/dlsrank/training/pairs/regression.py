@@ -7,11 +7,12 @@ import numpy as np
 
 from dlsrank.arrays import Floats
 from dlsrank.cluster.tasks import compute, task
+from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import HINGE, PINBALL, Terms
 from dlsrank.storage.shards import make_shards
-from dlsrank.storage.tables import Chunk, Table
+from dlsrank.storage.tables import Chunk
 from dlsrank.training.model import Model
 from dlsrank.training.pairs.labelled import labels_of, tuning_sample
 from dlsrank.training.pairs.solving import Problem, fit_problem, loss_named

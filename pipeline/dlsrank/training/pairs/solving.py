@@ -9,8 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dlsrank.arrays import Floats
-from dlsrank.cluster.pair_rounds import ItemMachines, TermMachines, features_at
-from dlsrank.cluster.rounds import Meter
+from dlsrank.datasets.table import Table
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.progress import stage
 from dlsrank.solvers.losses import LOSSES, Loss, Terms
@@ -18,12 +17,13 @@ from dlsrank.solvers.newton import first_step, newton_rounds
 from dlsrank.solvers.risk import HeldItems, Items, LossTerms, Risk
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.storage.shards import Shard
-from dlsrank.storage.tables import Table
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
 from dlsrank.training.census import Census
 from dlsrank.training.fit import settle
 from dlsrank.training.history import RoundHistory
+from dlsrank.training.machines.meter import Meter
+from dlsrank.training.machines.pairs import ItemMachines, TermMachines, features_at
 from dlsrank.training.methods import MOST_ROUNDS
 from dlsrank.training.metric import DISTANCE_ROWS
 from dlsrank.training.model import Model

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from dlsrank.arrays import Floats
-from dlsrank.cluster.rounds import Meter, Prepare, bundled
 from dlsrank.cluster.tasks import compute, hold, shared, stream, task
+from dlsrank.datasets.table import chunk_rows
 from dlsrank.kernels import Basis
 from dlsrank.rows import Rows
 from dlsrank.solvers.moments import Scatter, merge, scatter
 from dlsrank.solvers.nystrom import PassRequest, Sums, add_sums, pass_over
-from dlsrank.storage.tables import Chunk, chunk_rows
+from dlsrank.storage.tables import Chunk
+from dlsrank.training.machines.meter import Meter, Prepare, bundled
 
 _KEPT_BYTES = 2**27
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.cluster.rounds import Meter, Prepare, Timed, bundled
 from dlsrank.cluster.tasks import compute, hold, shared, task
 from dlsrank.kernels import Basis, Kernel
 from dlsrank.rows import Rows, join_rows
 from dlsrank.solvers.exact import Host, Partitioning
 from dlsrank.storage.tables import Chunk
+from dlsrank.training.machines.meter import Meter, Prepare, Timed, bundled
 
 # A task costs the scheduler over a millisecond, so small machines share one.
 _ROWS_PER_HOST = 1000

@@ -11,15 +11,16 @@ import numpy as np
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.cluster.memory import fits_a_worker
-from dlsrank.cluster.rounds import Meter, bundled
 from dlsrank.cluster.tasks import compute, hold, shared, stream, task
+from dlsrank.datasets.table import Table, chunk_rows
 from dlsrank.kernels import Basis
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import Loss, Sweep, Terms, join_terms
 from dlsrank.solvers.risk import summed_gram
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.storage.shards import Shard
-from dlsrank.storage.tables import Chunk, Table, chunk_rows
+from dlsrank.storage.tables import Chunk
+from dlsrank.training.machines.meter import Meter, bundled
 
 Encode = Callable[[Floats], Floats]
 

@@ -1,0 +1,1 @@
+"""The local machines of each method: what one round asks of the partitions of a dataset."""
