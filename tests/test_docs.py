@@ -1,33 +1,21 @@
-"""Runs the `python` and `console` blocks of each page, in order, in an empty folder."""
+"""The manual's examples run, and its links lead somewhere."""
 
 import re
-import shlex
 from pathlib import Path
 
 import pytest
 
-from dlsrank.cli.common import Job
+from examples import BLOCK, run_examples
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
 def test_the_examples_run(page, cli, tmp_path, monkeypatch):
-    running = Job.running
-    monkeypatch.setattr(Job, "running", lambda job, **_: running(job))  # threads start sooner
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for language, code in BLOCK.findall(page.read_text()):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), names)
-        for line in re.findall(r"^\$ (.*)", code.replace("\\\n", ""), re.MULTILINE):
-            program, *arguments = shlex.split(line, comments=True)
-            outcome = cli(*arguments)
-            assert (program, outcome.code) == ("dlsrank", 0), f"{line}\n{outcome.err}"
+    assert run_examples(page, cli, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,5 +1,7 @@
 """The failures that users are meant to read. The command line prints them without a traceback."""
 
+import re
+
 from dlsrank.redaction import redacted
 
 TOO_MANY_DIGITS = (
@@ -8,14 +10,35 @@ TOO_MANY_DIGITS = (
 )
 
 
+# An option that stands on its own in a sentence, with any value that plainly belongs to it.
+_OPTION = re.compile(
+    r"""(?<![^\s(])--([a-z][a-z-]*[a-z])"""
+    r"""(?: (none|signed|utf-16-le|%\S*%\w|[,.](?=[\s)]|$)|A,B)"""
+    r"""| ('[^']*'|\d+(?:\.\d+)?|[A-Z]+)(?!\w))?"""
+)
+_IN_PYTHON = {
+    "overwrite": "overwrite=True",
+    "header": "header=True",
+    "no-header": "header=False",
+    "day-first": "day_first=True",
+    "month-first": "day_first=False",
+    "scratch": "DLSRANK_SCRATCH",
+    "memory-limit": "the workers' memory_limit",
+}
+
+
 class DlsrankError(Exception):
-    """A failure whose message names its cause and its remedy."""
+    """A failure whose message names its cause and its remedy.
+
+    The command line prints `message`. In Python the same words name parameters in place of
+    options, unless `python` gives other words.
+    """
 
     exit_code = 1
 
     def __init__(self, message: object = "", python: str | None = None) -> None:
         self.message = redacted(message)
-        super().__init__(redacted(python) if python else self.message)
+        super().__init__(_OPTION.sub(_as_parameter, redacted(python or message)))
 
 
 class InputError(DlsrankError, ValueError):
@@ -38,3 +61,9 @@ class RequirementError(DlsrankError):
     """A figure named by `--require` is unmet or undefined."""
 
     exit_code = 3
+
+
+def _as_parameter(found: re.Match[str]) -> str:
+    option, word, literal = found.groups()
+    name, value = _IN_PYTHON.get(option, option.replace("-", "_")), repr(word) if word else literal
+    return f"{name}={value}" if value else name

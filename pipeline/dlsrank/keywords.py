@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 from collections.abc import Iterator, Mapping
-from typing import Any, TypedDict, TypeVarTuple
+from typing import Any, Literal, TypedDict, TypeVarTuple
 
 Groups = TypeVarTuple("Groups")
 
@@ -39,6 +39,14 @@ class IngestKeywords(RatingsKeywords, total=False):
     min_rating: float | None
     since: Any
     until: Any
+
+
+class ConventionKeywords(TypedDict, total=False):
+    """How labels become gains and hits: the fields of `Conventions`."""
+
+    gain: Literal["exponential", "linear", "binary"]
+    relevant: float | None
+    empty_queries: Literal["skip", "zero", "one"]
 
 
 def with_keywords(keywords: Mapping[str, Any], *groups: *Groups) -> tuple[*Groups]:

@@ -139,7 +139,7 @@ def _evaluate(
     reading: RatingsFlags,
     overwrite: bool,
 ) -> "Evaluation":
-    from dlsrank.evaluation import list_sources, lists, tables
+    from dlsrank.evaluation import lists, tables
     from dlsrank.measures.conventions import Conventions
 
     gain = metrics.gain or ("binary" if inputs.truth else "exponential")
@@ -154,8 +154,8 @@ def _evaluate(
     if inputs.truth is None:
         common |= {"scores": inputs.scores or [], "reading": options.read}
         return tables.evaluate(file, inputs.label, score, inputs.group, **common)
-    columns = list_sources.ListColumns(inputs.group, inputs.item, inputs.rank, *score)
-    common |= {"columns": columns, "reading": options}
+    common |= {"group": inputs.group, "item": inputs.item, "rank": inputs.rank}
+    common |= {"score": next(iter(score), None), "reading": options}
     return lists.evaluate_lists(file, inputs.truth, inputs.train, **common)
 
 

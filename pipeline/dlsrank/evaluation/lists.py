@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.evaluation.list_sources import LISTED, SEEN, TRUE, CodedRows, ListColumns, ListFile
 from dlsrank.evaluation.partitions import gathered, pack
 from dlsrank.evaluation.summary import Evaluation, Summary
+from dlsrank.keywords import ConventionKeywords, IngestKeywords, with_keywords
 from dlsrank.measures.conventions import Conventions, high_rating, list_names, split_name
 from dlsrank.measures.lists import lists_by_user, miss_chances
 from dlsrank.measures.uncertainty import Estimate
@@ -36,33 +37,77 @@ class _Judged(NamedTuple):
     counts: dict[str, int]
 
 
+class _Keywords(ConventionKeywords, IngestKeywords):
+    pass
+
+
 def evaluate_lists(
     lists: Any,
     truth: Any,
     train: Any = None,
     *,
-    columns: ListColumns | None = None,
+    group: str | None = None,
+    item: str | None = None,
+    rank: str | None = None,
+    score: str | None = None,
     k: int | Sequence[int] = 10,
     conventions: Conventions | None = None,
     per_group: Location | None = None,
     overwrite: bool = False,
     reading: IngestOptions = AS_GIVEN,
+    **keywords: Unpack[_Keywords],
 ) -> Evaluation:
-    """Top-k metrics of lists, as means over the users in `truth`. Memory holds only the ids.
+    """Measure any tool's recommendation lists against ratings that it did not see.
 
-    Each input is a file or a pandas or Dask dataframe; `truth` and `train` may be stores. What a
-    user rated in `train` leaves their list and their truth. Unless `conventions` says otherwise,
-    a rating that is high on the data's own scale is relevant, and gains 1.
+    Each figure is a mean over the users in `truth`. Memory holds only the distinct ids.
+
+    Parameters
+    ----------
+    lists : path, URL, or pandas or Dask dataframe
+        A row per user and recommended item.
+    truth : path, URL, store or dataframe
+        The held-out ratings. By default one that is high on its scale is relevant, and gains 1.
+    train : path, URL, store or dataframe, optional
+        What a user rated here is dropped from their list and from their truth.
+    group, item, rank, score : str, optional
+        The lists' columns of users, items, and ranks or scores, where their names do not tell.
+    k : int or list of int
+        The cut-offs.
+    conventions, reading : optional
+        The same settings as `keywords`, as objects.
+    per_group : path, optional
+        A Parquet or CSV file for each user's figures.
+    overwrite : bool
+        Whether to replace an earlier `per_group` file.
+    **keywords
+        `gain`, `relevant` and `empty_queries`, as in `dlsrank.metrics.Conventions`, and the
+        command's options for reading, such as `user_column` and `max_bad_rows`.
+
+    Returns
+    -------
+    Evaluation
+        `result["ndcg@10"]` is a mean, and `to_dict()` gives every figure.
+
+    Examples
+    --------
+    >>> import dlsrank, pandas as pd
+    >>> lists = pd.DataFrame({"user": "ann", "item": ["heat", "up"], "rank": [1, 2]})
+    >>> truth = pd.DataFrame({"user": ["ann"], "item": ["up"]})
+    >>> dlsrank.evaluate_lists(lists, truth)["mrr@10"]
+    0.5
     """
+    conventions, reading = with_keywords(keywords, conventions or Conventions("binary"), reading)
     names = list_names(k)
     if per_group:
         check_output_file(per_group, overwrite, files_of(lists, truth, train))
-    source = ListFile.open(lists, columns or ListColumns(), _named(reading, "lists").read)
+    source = ListFile.open(
+        lists, ListColumns(group, item, rank, score), _named(reading, "lists").read
+    )
     with scratch(per_group) as folder:
         true = as_store(truth, f"{folder}/truth", reading)
         unfiltered = replace(_named(reading, "train"), filters=Filters())
         seen = None if train is None else as_store(train, f"{folder}/train", unfiltered)
-        conventions = _settled(conventions or Conventions(gain="binary"), true, seen)
+        conventions = _settled(conventions, true, seen)
         scale = np.clip([true.summary.minimum, true.summary.maximum], conventions.relevant, None)
         objection = conventions.objection("ndcg@1", scale)
         sensible = [name for name in names if not conventions.objection(name, scale)]

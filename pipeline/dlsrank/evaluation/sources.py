@@ -144,8 +144,10 @@ def _frame(chunk: Any, names: tuple[Sequence[str], str, str | None]) -> pd.DataF
 def _usual(reader: TableReader, role: str) -> str:
     if (column := first_named(reader.columns, _USUAL[role])) is None:
         others = ", or give --scores FILE or --truth RATINGS" if role == "score" else ""
+        cause = (
+            f"{reader.name} has no column named {role}. Its columns are {listed(reader.columns)}"
+        )
         raise InputError(
-            f"{reader.name} has no column named {role}. Its columns are {listed(reader.columns)}; "
-            f"choose one with --{role}{others}."
+            f"{cause}; choose one with --{role}{others}.", f"{cause}; choose one with --{role}."
         )
     return column

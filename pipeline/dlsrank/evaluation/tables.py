@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Unpack
 
 from dlsrank.arrays import Floats
 from dlsrank.errors import InputError
 from dlsrank.evaluation.scored import Request, ScoredColumns, label_outline, summarize
 from dlsrank.evaluation.sources import ScoredTable
 from dlsrank.evaluation.summary import Evaluation, Summary
+from dlsrank.keywords import ConventionKeywords, TableKeywords, with_keywords
 from dlsrank.measures.conventions import Conventions, list_names
 from dlsrank.measures.pairs import PAIR_METRICS
 from dlsrank.progress import stage
@@ -17,6 +18,10 @@ from dlsrank.readers.tables import files_of
 from dlsrank.storage.files import check_output_file
 from dlsrank.storage.paths import Location
 from dlsrank.storage.workspace import scratch
+
+
+class _Keywords(ConventionKeywords, TableKeywords):
+    pass
 
 
 def evaluate(
@@ -31,13 +36,48 @@ def evaluate(
     per_group: Location | None = None,
     overwrite: bool = False,
     reading: TableOptions | None = None,
+    **keywords: Unpack[_Keywords],
 ) -> Evaluation:
-    """Every ranking metric of a file, a store, or a pandas or Dask dataframe, in bounded memory.
+    """Measure scored rows by every ranking metric, exactly and in bounded memory.
 
-    `score` names columns of the table, and `scores` files of one score a row. Each is a ranking
-    to measure, and to compare with the others. `per_group` is a file for each group's figures.
+    Parameters
+    ----------
+    table : path, URL, store, or pandas or Dask dataframe
+        The rows.
+    label, group : str, optional
+        The columns of true labels and of groups, such as queries. The label is found by its usual
+        names. Without a group, all rows are one group.
+    score : str or list of str, optional
+        The columns of scores. Each is a ranking to measure, and to compare with the others.
+    scores : path or list of paths, optional
+        More rankings, each a file with one score per row of the table.
+    k : int or list of int
+        The cut-offs of the list metrics.
+    conventions, reading : optional
+        The same settings as `keywords`, as objects.
+    per_group : path, optional
+        A Parquet or CSV file for each group's figures.
+    overwrite : bool
+        Whether to replace an earlier `per_group` file.
+    **keywords
+        `gain`, `relevant` and `empty_queries`, as in `dlsrank.metrics.Conventions`, and the
+        command's options for reading, such as `delimiter` and `max_bad_rows`.
+
+    Returns
+    -------
+    Evaluation
+        `result["ndcg@10"]` is the first ranking's mean, and `to_dict()` gives every figure.
+
+    Examples
+    --------
+    >>> import dlsrank, pandas as pd
+    >>> rows = pd.DataFrame({"label": [2, 1, 0], "score": [0.9, 0.1, 0.4]})
+    >>> round(dlsrank.evaluate(rows)["misranking"], 3)
+    0.333
     """
-    conventions = conventions or Conventions()
+    conventions, reading = with_keywords(
+        keywords, conventions or Conventions(), reading or TableOptions()
+    )
     names = [*PAIR_METRICS, *list_names(k)]
     score = [score] if isinstance(score, str) else score
     scores = scores if isinstance(scores, list | tuple) else [scores]

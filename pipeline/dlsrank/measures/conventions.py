@@ -22,9 +22,19 @@ _HIGHEST_GRADE = 30  # labels past this are amounts, and 2^label would see only 
 class Conventions:
     """How labels become gains and hits, and what a group with neither is worth.
 
-    gain: NDCG's worth of a row: 2^label - 1, the label, or 1 for a relevant row.
-    relevant: the least label that is a hit. None means any label above 0.
-    empty_queries: leave out a group with no gain or hit to find, or score it 0 or 1.
+    Parameters
+    ----------
+    gain : {"exponential", "linear", "binary"}
+        NDCG's worth of a row: 2^label - 1, the label, or 1 for a relevant row.
+    relevant : float, optional
+        The least label that is a hit. By default, any label above 0 is.
+    empty_queries : {"skip", "zero", "one"}
+        Whether a group with no gain or hit to find is left out, or scores 0 or 1.
+
+    Examples
+    --------
+    >>> Conventions(gain="linear", empty_queries="zero").relevant is None  # as trec_eval has it
+    True
     """
 
     gain: Gain = "exponential"

@@ -25,11 +25,29 @@ def lists_by_user(
     names: Sequence[str] = tuple(list_names([10])),
     conventions: Conventions | None = None,
 ) -> dict[str, Array]:
-    """The users in `truth` under "group", and each one's value of each named list metric.
+    """Each user's value of some list metrics, for data in memory.
 
-    `lists` is the columns (user, item, score) and `truth` is (user, item, label), each holding a
-    (user, item) at most once. A user with no list scores 0, and a list with no truth is ignored.
-    Rows of truth that are not relevant have no gain, and by default every relevant one gains 1.
+    Parameters
+    ----------
+    lists : three columns
+        User, item and score. A user with no list scores 0, and a list with no truth is ignored.
+    truth : three columns
+        User, item and label. Here and in `lists`, a user has each item at most once.
+    names : list of str
+        The metrics, like "ndcg@10".
+    conventions : Conventions, optional
+        By default every relevant row gains 1. A row that is not relevant never gains.
+
+    Returns
+    -------
+    dict of arrays
+        The users in `truth` under "group", and their values under each metric's name.
+
+    Examples
+    --------
+    >>> lists, truth = ([1, 1], [7, 8], [0.9, 0.5]), ([1], [8], [1])
+    >>> lists_by_user(lists, truth, ["mrr@10"])["mrr@10"]
+    array([0.5])
     """
     conventions = conventions or Conventions(gain="binary")
     scores, labels = as_scores(lists[2]), as_labels(truth[2])
@@ -52,9 +70,26 @@ def lists_by_user(
 
 
 def coverage(lists: tuple[Any, Any, Any], catalogue: int, k: int = 10) -> float:
-    """The share of a catalogue of this many items that is among the first k of some list.
+    """The share of a catalogue that is among the first k items of some list.
 
-    `lists` is the columns (user, item, score). With ties at the cut-off, it is the expected share.
+    Parameters
+    ----------
+    lists : three columns
+        User, item and score.
+    catalogue : int
+        The number of items that could be listed.
+    k : int
+        The cut-off.
+
+    Returns
+    -------
+    float
+        With ties at the cut-off, the expected share.
+
+    Examples
+    --------
+    >>> coverage(([1, 1, 2], [7, 8, 7], [0.9, 0.5, 0.3]), catalogue=4, k=1)
+    0.25
     """
     _, missed = miss_chances(lists, k)
     return float((1 - missed).sum() / catalogue) if catalogue else np.nan

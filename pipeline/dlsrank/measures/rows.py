@@ -18,9 +18,27 @@ def by_group(
     names: Sequence[str] = ("misranking", "ndcg@10"),
     conventions: Conventions | None = None,
 ) -> dict[str, Array]:
-    """The ids under "group", and each group's value of each named metric; NaN where skipped.
+    """Each group's value of some metrics, for data in memory.
 
-    Groups come in order of first appearance, and their rows need not be adjacent.
+    Parameters
+    ----------
+    y, scores, groups : array, series or list
+        The labels, the scores and each row's group. A group's rows need not be adjacent.
+    names : list of str
+        The metrics, like "misranking" and "ndcg@10".
+    conventions : Conventions, optional
+        The gain, what is relevant, and what a group with nothing relevant is worth.
+
+    Returns
+    -------
+    dict of arrays
+        The ids under "group", in order of first appearance, and their values under each metric's
+        name. A group that a metric skips has NaN.
+
+    Examples
+    --------
+    >>> by_group([1, 0, 1, 0], [0.9, 0.1, 0.2, 0.8], ["a", "a", "b", "b"])["misranking"]
+    array([0., 1.])
     """
     conventions = conventions or Conventions()
     labels, scores = as_labels(y), as_scores(scores)

@@ -60,7 +60,23 @@ class Moments(NamedTuple):
         return math.sqrt(self.squares / (self.size - 1) / self.size) if self.size > 1 else math.nan
 
     def estimate(self, lowest: float = -math.inf, highest: float = math.inf) -> Estimate:
-        """The mean and its interval, cut to the range that the values can take."""
+        """The mean of some groups' values, with its 95% Student interval.
+
+        Parameters
+        ----------
+        values : array
+            One value per group. NaN marks a group to leave out.
+
+        Returns
+        -------
+        Estimate
+            `mean`, `low`, `high`, and the number of `groups`.
+
+        Examples
+        --------
+        >>> estimate([0.25, 0.75, float("nan")]).mean
+        0.5
+        """
         from scipy.special import stdtrit
 
         margin = stdtrit(self.size - 1, (1 + CONFIDENCE) / 2) * self.standard_error
@@ -83,6 +99,22 @@ def estimate(values: Any) -> Estimate:
 
 
 def paired_test(values: Any, baseline: Any) -> Difference:
-    """The mean of `values - baseline` over the groups that have both, and its p-value."""
+    """A two-sided paired t-test of whether `values - baseline` is 0 on average.
+
+    Parameters
+    ----------
+    values, baseline : array
+        One value per group, in the same order. A group with NaN in either is left out.
+
+    Returns
+    -------
+    Difference
+        The `mean` difference, its interval from `low` to `high`, `groups` and `p_value`.
+
+    Examples
+    --------
+    >>> round(paired_test([0.5, 0.7, 0.9], [0.4, 0.5, 0.6]).p_value, 3)
+    0.074
+    """
     others: Any = baseline if np.isscalar(baseline) else as_numbers(baseline, "baseline values")
     return Moments.of(as_numbers(values, "values") - others).difference()

@@ -1,6 +1,5 @@
-"""One function a metric. Each takes NumPy, pandas or Dask columns, matched by position.
+"""One function per metric. Each takes NumPy, pandas or Dask columns, matched by position.
 
-With `groups`, the result is the mean of the groups' values. It is NaN when no group has a value.
 A NaN score, or a missing or infinite label, raises `InputError`.
 """
 
@@ -16,6 +15,23 @@ def misranking_risk(y: Any, scores: Any, groups: Any = None) -> float:
 
     A tie in score is an error, so constant scores give 1. Groups whose labels are all equal are
     skipped. Exact, in O(n log n).
+
+    Parameters
+    ----------
+    y, scores : array, series or list, in memory or in Dask
+        The true labels and the scores, matched by position. Higher is better in both.
+    groups : array, series or list, optional
+        Each row's group, such as its query. By default all rows are one group.
+
+    Returns
+    -------
+    float
+        The mean over groups, or NaN if no group has a value.
+
+    Examples
+    --------
+    >>> round(misranking_risk([2, 1, 0], [0.9, 0.1, 0.4]), 3)
+    0.333
     """
     return _mean("misranking", y, scores, groups)
 
@@ -24,6 +40,23 @@ def concordance(y: Any, scores: Any, groups: Any = None) -> float:
     """The share of pairs with y_i > y_j for which score_i > score_j, a tie in score counting half.
 
     Groups whose labels are all equal are skipped.
+
+    Parameters
+    ----------
+    y, scores : array, series or list, in memory or in Dask
+        The true labels and the scores, matched by position. Higher is better in both.
+    groups : array, series or list, optional
+        Each row's group, such as its query. By default all rows are one group.
+
+    Returns
+    -------
+    float
+        The mean over groups, or NaN if no group has a value.
+
+    Examples
+    --------
+    >>> round(concordance([2, 1, 0], [0.9, 0.1, 0.4]), 3)
+    0.667
     """
     return _mean("concordance", y, scores, groups)
 
@@ -33,6 +66,23 @@ def kendall_tau(y: Any, scores: Any, groups: Any = None) -> float:
 
     Groups whose labels are all equal are skipped. Constant scores give 0, where SciPy gives NaN,
     so that a model cannot raise its mean by declining to rank hard groups.
+
+    Parameters
+    ----------
+    y, scores : array, series or list, in memory or in Dask
+        The true labels and the scores, matched by position. Higher is better in both.
+    groups : array, series or list, optional
+        Each row's group, such as its query. By default all rows are one group.
+
+    Returns
+    -------
+    float
+        The mean over groups, or NaN if no group has a value.
+
+    Examples
+    --------
+    >>> round(kendall_tau([2, 1, 0], [0.9, 0.1, 0.4]), 3)
+    0.333
     """
     return _mean("kendall_tau", y, scores, groups)
 
@@ -41,6 +91,23 @@ def auc(y: Any, scores: Any, groups: Any = None) -> float:
     """The area under the ROC curve: concordance for two-valued labels, the higher being positive.
 
     More than two values raise `InputError`. Groups with one value are skipped.
+
+    Parameters
+    ----------
+    y, scores : array, series or list, in memory or in Dask
+        The true labels and the scores, matched by position. Higher is better in both.
+    groups : array, series or list, optional
+        Each row's group, such as its query. By default all rows are one group.
+
+    Returns
+    -------
+    float
+        The mean over groups, or NaN if no group has a value.
+
+    Examples
+    --------
+    >>> round(auc([1, 1, 0], [0.9, 0.1, 0.4]), 3)
+    0.5
     """
     return _mean("auc", y, scores, groups)
 
@@ -60,6 +127,31 @@ def ndcg(
     The gain is 2^label - 1, the label ("linear"), or 1 for a relevant row ("binary"). Tied rows
     share their mean gain. Groups shorter than k count, and groups with no gain follow
     `empty_queries`. Negative gains, and an exponential gain of labels over 30, raise `InputError`.
+
+    Parameters
+    ----------
+    y, scores : array, series or list, in memory or in Dask
+        The true labels and the scores, matched by position. Higher is better in both.
+    groups : array, series or list, optional
+        Each row's group, such as its query. By default all rows are one group.
+    k : int
+        The cut-off.
+    gain : {"exponential", "linear", "binary"}
+        What a row is worth.
+    relevant : float, optional
+        The least relevant label. By default, any label above 0 is relevant.
+    empty_queries : {"skip", "zero", "one"}
+        Whether a group with nothing relevant is left out, or scores 0 or 1.
+
+    Returns
+    -------
+    float
+        The mean over groups, or NaN if no group has a value.
+
+    Examples
+    --------
+    >>> round(ndcg([2, 1, 0], [0.9, 0.1, 0.4], k=2), 3)
+    0.826
     """
     return _mean(f"ndcg@{k}", y, scores, groups, Conventions(gain, relevant, empty_queries))
 
@@ -75,8 +167,30 @@ def mean_average_precision(
 ) -> float:
     """Σ precision at each relevant row among the first k, divided by all relevant rows.
 
-    Averaged over all orders of tied rows. Relevant means a label of at least `relevant`, or by
-    default above 0. Groups with no relevant row follow `empty_queries`.
+    Averaged over all orders of tied rows.
+
+    Parameters
+    ----------
+    y, scores : array, series or list, in memory or in Dask
+        The true labels and the scores, matched by position. Higher is better in both.
+    groups : array, series or list, optional
+        Each row's group, such as its query. By default all rows are one group.
+    k : int
+        The cut-off.
+    relevant : float, optional
+        The least relevant label. By default, any label above 0 is relevant.
+    empty_queries : {"skip", "zero", "one"}
+        Whether a group with nothing relevant is left out, or scores 0 or 1.
+
+    Returns
+    -------
+    float
+        The mean over groups, or NaN if no group has a value.
+
+    Examples
+    --------
+    >>> round(mean_average_precision([1, 1, 0], [0.9, 0.1, 0.4]), 3)
+    0.833
     """
     return _mean(f"map@{k}", y, scores, groups, Conventions("binary", relevant, empty_queries))
 
@@ -92,8 +206,30 @@ def mean_reciprocal_rank(
 ) -> float:
     """1 / the position of the first relevant row, or 0 if it is not among the first k.
 
-    Averaged over all orders of tied rows. Relevant means a label of at least `relevant`, or by
-    default above 0. Groups with no relevant row follow `empty_queries`.
+    Averaged over all orders of tied rows.
+
+    Parameters
+    ----------
+    y, scores : array, series or list, in memory or in Dask
+        The true labels and the scores, matched by position. Higher is better in both.
+    groups : array, series or list, optional
+        Each row's group, such as its query. By default all rows are one group.
+    k : int
+        The cut-off.
+    relevant : float, optional
+        The least relevant label. By default, any label above 0 is relevant.
+    empty_queries : {"skip", "zero", "one"}
+        Whether a group with nothing relevant is left out, or scores 0 or 1.
+
+    Returns
+    -------
+    float
+        The mean over groups, or NaN if no group has a value.
+
+    Examples
+    --------
+    >>> round(mean_reciprocal_rank([0, 0, 1], [0.9, 0.1, 0.4]), 3)
+    0.5
     """
     return _mean(f"mrr@{k}", y, scores, groups, Conventions("binary", relevant, empty_queries))
 
@@ -109,8 +245,30 @@ def precision(
 ) -> float:
     """Relevant rows among the first k, divided by k, even in a group shorter than k.
 
-    Averaged over all orders of tied rows. Relevant means a label of at least `relevant`, or by
-    default above 0. Groups with no relevant row follow `empty_queries`.
+    Averaged over all orders of tied rows.
+
+    Parameters
+    ----------
+    y, scores : array, series or list, in memory or in Dask
+        The true labels and the scores, matched by position. Higher is better in both.
+    groups : array, series or list, optional
+        Each row's group, such as its query. By default all rows are one group.
+    k : int
+        The cut-off.
+    relevant : float, optional
+        The least relevant label. By default, any label above 0 is relevant.
+    empty_queries : {"skip", "zero", "one"}
+        Whether a group with nothing relevant is left out, or scores 0 or 1.
+
+    Returns
+    -------
+    float
+        The mean over groups, or NaN if no group has a value.
+
+    Examples
+    --------
+    >>> round(precision([1, 1, 0], [0.9, 0.1, 0.4], k=2), 3)
+    0.5
     """
     return _mean(
         f"precision@{k}", y, scores, groups, Conventions("binary", relevant, empty_queries)
@@ -128,8 +286,30 @@ def recall(
 ) -> float:
     """Relevant rows among the first k, divided by all relevant rows.
 
-    Averaged over all orders of tied rows. Relevant means a label of at least `relevant`, or by
-    default above 0. Groups with no relevant row follow `empty_queries`.
+    Averaged over all orders of tied rows.
+
+    Parameters
+    ----------
+    y, scores : array, series or list, in memory or in Dask
+        The true labels and the scores, matched by position. Higher is better in both.
+    groups : array, series or list, optional
+        Each row's group, such as its query. By default all rows are one group.
+    k : int
+        The cut-off.
+    relevant : float, optional
+        The least relevant label. By default, any label above 0 is relevant.
+    empty_queries : {"skip", "zero", "one"}
+        Whether a group with nothing relevant is left out, or scores 0 or 1.
+
+    Returns
+    -------
+    float
+        The mean over groups, or NaN if no group has a value.
+
+    Examples
+    --------
+    >>> round(recall([1, 1, 0], [0.9, 0.1, 0.4], k=1), 3)
+    0.5
     """
     return _mean(f"recall@{k}", y, scores, groups, Conventions("binary", relevant, empty_queries))
 
@@ -145,8 +325,30 @@ def hit_rate(
 ) -> float:
     """1 if any of the first k rows is relevant, else 0.
 
-    Averaged over all orders of tied rows. Relevant means a label of at least `relevant`, or by
-    default above 0. Groups with no relevant row follow `empty_queries`.
+    Averaged over all orders of tied rows.
+
+    Parameters
+    ----------
+    y, scores : array, series or list, in memory or in Dask
+        The true labels and the scores, matched by position. Higher is better in both.
+    groups : array, series or list, optional
+        Each row's group, such as its query. By default all rows are one group.
+    k : int
+        The cut-off.
+    relevant : float, optional
+        The least relevant label. By default, any label above 0 is relevant.
+    empty_queries : {"skip", "zero", "one"}
+        Whether a group with nothing relevant is left out, or scores 0 or 1.
+
+    Returns
+    -------
+    float
+        The mean over groups, or NaN if no group has a value.
+
+    Examples
+    --------
+    >>> round(hit_rate([0, 1, 0], [0.9, 0.1, 0.4], k=2), 3)
+    0.0
     """
     return _mean(f"hit_rate@{k}", y, scores, groups, Conventions("binary", relevant, empty_queries))
 

@@ -1,0 +1,33 @@
+"""A program that follows the manual of a release still runs."""
+
+import re
+from pathlib import Path
+from pkgutil import resolve_name
+
+import pytest
+
+from examples import BLOCK, run_examples
+
+HERE = Path(__file__).parent
+MANUALS = sorted(HERE.glob("manual-*"))
+
+
+def is_current(page):
+    """Today's page starts with the same examples, and has its own test."""
+    today = HERE.parents[1] / ("" if page.name == "README.md" else "docs") / page.name
+    blocks = BLOCK.findall(page.read_text())
+    return today.exists() and BLOCK.findall(today.read_text())[: len(blocks)] == blocks
+
+
+PAGES = [page for manual in MANUALS for page in sorted(manual.glob("*.md")) if not is_current(page)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, cli, tmp_path, monkeypatch):
+    assert run_examples(page, cli, tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("manual", MANUALS, ids=lambda manual: manual.name)
+def test_the_functions_are_where_it_says(manual):
+    names = re.findall(r"\S+", (manual / "names.txt").read_text())
+    assert names and all(callable(resolve_name(name)) for name in names)
