@@ -40,7 +40,7 @@ class Inputs:
         list[str] | None, option("A score column. Repeat to compare.", _ROWS, metavar="COL")
     ] = None
     scores: Annotated[
-        list[str] | None, option("A file of one score a row. Repeatable.", _ROWS, metavar="FILE")
+        list[str] | None, option("A file of one score per row. Repeatable.", _ROWS, metavar="FILE")
     ] = None
     group: Annotated[
         str | None, option("The query column, or the lists' user column.", _ROWS, metavar="COL")

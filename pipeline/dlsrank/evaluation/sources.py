@@ -105,7 +105,7 @@ class ScoredTable(NamedTuple):
         if rows != scores:
             raise InputError(
                 f"{name} holds {scores:,} scores, but {self.reader.name} has {rows:,} rows. "
-                "Give one score a row, in the table's order."
+                "Give one score per row, in the table's order."
             )
 
 

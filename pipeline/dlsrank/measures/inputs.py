@@ -71,7 +71,9 @@ def as_labels(values: Any, name: str = "labels") -> Floats:
 def check_lengths(rows: int, **columns: Array) -> None:
     for name, column in columns.items():
         if len(column) != rows:
-            raise InputError(f"There are {rows:,} rows but {len(column):,} {name}. Give one a row.")
+            raise InputError(
+                f"There are {rows:,} rows but {len(column):,} {name}. Give one per row."
+            )
 
 
 def _refuse(bad: Array, name: str, cause: str) -> None:

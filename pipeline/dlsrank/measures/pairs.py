@@ -144,7 +144,7 @@ def _count_sorted(
 def _inversions(ranks: Integers) -> int:
     """Pairs with the greater rank first, each counted at the highest bit in which they differ.
 
-    A pass a bit has no branch to mispredict, and five grades need only three passes.
+    It makes one pass per bit, with no branch to mispredict. Five grades need only three passes.
     """
     highest = ranks.max()
     inversions = bit = 0
