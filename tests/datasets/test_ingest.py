@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dlsrank.datasets import spill, store_builder
+from dlsrank.datasets import store_builder
 from dlsrank.datasets.ingest import as_store, fingerprint, ingest
 from dlsrank.datasets.options import Filters, IngestOptions, epoch_seconds
+from dlsrank.datasets.sources import store_dataset
 from dlsrank.errors import InputError
 from dlsrank.storage.ratings import RatingsStore
 
@@ -41,8 +42,7 @@ def stored(store):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    """A few thousand rows then pass through several runs, buckets and chunks."""
-    monkeypatch.setattr(spill, "BLOCK_ROWS", 400)
+    """A few thousand rows then pass through several blocks, buckets and chunks."""
     monkeypatch.setattr(store_builder, "BLOCK_ROWS", 400)
     monkeypatch.setattr(store_builder, "CHUNK_RATINGS", 600)
 
@@ -270,5 +270,28 @@ def test_dates_in_options():
     spellings = ["2020", "2020-01-01", "20200101", "2020-01-01T02:00+02:00", "1577836800"]
     assert {epoch_seconds(text, "--since") for text in spellings} == {1_577_836_800}
     assert epoch_seconds("1501011112", "--since") == 1_501_011_112
-    with pytest.raises(InputError, match="--since"):
+    with pytest.raises(InputError, match="since"):
         epoch_seconds("soon", "--since")
+
+
+def test_options_may_be_keywords_and_dates_datetimes(tmp_path):
+    frame, day = random_ratings(300), 10**9 + 86_400
+    expected = ingest(frame, tmp_path / "a", IngestOptions(filters=Filters(2, since=day)))
+    since = pd.Timestamp(day, unit="s", tz="Asia/Tokyo")
+    assert ingest(frame, tmp_path / "b", min_user_ratings=2, since=since) == expected
+    assert set(expected.dropped) >= {"outside the dates", "too few ratings a user or item"}
+    with pytest.raises(TypeError, match="min_user_ratings"):
+        ingest(frame, tmp_path / "c", min_user_rating=2)
+
+
+def test_workers_write_the_store_that_one_block_gives(tmp_path, client, request):
+    frame, options = random_ratings(1300), IngestOptions(filters=Filters(3, 3, min_rating=0))
+    frame.loc[frame.user.astype(int) < 12, "rating"] = -1  # which leaves a bucket empty
+    request.getfixturevalue("monkeypatch").setattr(store_builder, "CHUNK_RATINGS", 600)
+    expected = as_store(frame, tmp_path / "a", options)
+    request.getfixturevalue("small_blocks")
+    store = as_store(frame, tmp_path / "b", options)
+    assert (store.fingerprint, store.summary) == (expected.fingerprint, expected.summary)
+    assert not list(tmp_path.rglob("spill"))
+    chunks = store_dataset(store)
+    assert chunks.sizes == [len(chunk.items) for chunk in chunks.blocks()]

@@ -9,7 +9,6 @@ from dlsrank.cli.common import Job, option, with_option_groups
 from dlsrank.cli.ratings_options import Ratings, RatingsFlags
 from dlsrank.cli.synth import synth
 from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
-from dlsrank.datasets.options import epoch_seconds
 
 commands = typer.Typer()
 AsJson = Annotated[bool, option("Print the result as JSON.", None, "--json")]
@@ -25,7 +24,7 @@ def ingest(
     reading: RatingsFlags,
     job: Job,
 ) -> None:
-    """Read ratings once into a store, which every command opens at once."""
+    """Read ratings once into a store, which every command opens without parsing."""
     from dlsrank.datasets.ingest import ingest
 
     with job.running():
@@ -57,8 +56,7 @@ def split(
     from dlsrank.datasets.holdout import Holdout
     from dlsrank.datasets.split import split
 
-    dates = epoch_seconds(date, "--date"), epoch_seconds(validation_date, "--validation-date")
-    holdout = Holdout(by, test, validation, last, validation_last, *dates, seed=job.seed)
+    holdout = Holdout(by, test, validation, last, validation_last, date, validation_date, job.seed)
     with job.running():
         result = split(ratings, out, holdout, reading.options(out), overwrite=job.overwrite)
     if job.json:

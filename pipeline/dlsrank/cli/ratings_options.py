@@ -7,7 +7,7 @@ import typer
 
 from dlsrank.cli.common import option
 from dlsrank.cli.table_options import READING, TableFlags
-from dlsrank.datasets.options import Filters, IngestOptions, epoch_seconds
+from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.readers.options import RatingsOptions
 
 Ratings = Annotated[
@@ -57,6 +57,6 @@ class RatingsFlags(TableFlags):
             time_column=self.time_column,
             time_format=self.time_format,
         )
-        dates = epoch_seconds(self.since, "--since"), epoch_seconds(self.until, "--until")
+        dates = self.since, self.until
         filters = Filters(self.min_user_ratings, self.min_item_ratings, self.min_rating, *dates)
         return IngestOptions(read, filters, self.unrated_value)

@@ -13,6 +13,23 @@ def describe(location: Location) -> dict[str, Any]:
     """The kind and attributes of a store, or the files and stores in a folder of results.
 
     Every chunk is checked first, and a `StoreError` names any that is missing or damaged.
+
+    Parameters
+    ----------
+    location : path or URL
+        A store, a model, or a folder of results.
+
+    Returns
+    -------
+    dict
+        What ``dlsrank info --json`` prints.
+
+    Examples
+    --------
+    >>> from dlsrank.datasets.synth_ratings import synth_ratings
+    >>> _ = synth_ratings("films.zarr", rows=500)
+    >>> describe("films.zarr")["ratings"]
+    500
     """
     if not is_store(location) and (results := _results(location)):
         return results

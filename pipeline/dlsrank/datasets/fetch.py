@@ -32,9 +32,28 @@ _BLOCK_BYTES = 2**20
 
 
 def fetch(name: str, out: Location, *, site: str = SITE, overwrite: bool = False) -> str:
-    """Download `<out>/<name>.zip`, unless it is there already, and return its location.
+    """Download a MovieLens release, unless it is there already, and check its MD5 sum.
 
-    Every command reads the zip as it is.
+    Parameters
+    ----------
+    name : str
+        The release, such as "ml-latest-small" or "ml-25m".
+    out : path or URL
+        The folder for the zip.
+    site : str
+        A mirror to download from.
+    overwrite : bool
+        Replace a zip that differs from the release.
+
+    Returns
+    -------
+    str
+        The location of the zip, which every command reads as it is.
+
+    Examples
+    --------
+    >>> fetch("ml-latest-small", "data")  # doctest: +SKIP
+    'data/ml-latest-small.zip'
     """
     if name not in RELEASES:
         raise InputError(f"{name!r} is not a MovieLens release. Choose from {', '.join(RELEASES)}.")

@@ -1,9 +1,9 @@
-"""Any RATINGS into a store, or into one clean file."""
+"""Ratings from any source into a store, or into one clean file."""
 
 import os
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import stream, task
@@ -11,6 +11,7 @@ from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.datasets.sources import KnownRatings, stored_ratings
 from dlsrank.datasets.store_builder import Reader, build_store
 from dlsrank.errors import InputError
+from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import say, stage, update
 from dlsrank.readers.ratings import open_ratings
 from dlsrank.readers.tables import files_of
@@ -24,13 +25,44 @@ AS_GIVEN = IngestOptions()
 
 
 def ingest(
-    source: Any, out: Location, options: IngestOptions = AS_GIVEN, *, overwrite: bool = False
+    source: Any,
+    out: Location,
+    options: IngestOptions = AS_GIVEN,
+    *,
+    overwrite: bool = False,
+    **keywords: Unpack[IngestKeywords],
 ) -> RatingsSummary:
-    """Write ratings to a store, or to a Parquet or CSV file if `out` ends that way.
+    """Read ratings once into a store, or into one clean Parquet or CSV file.
 
-    `source` is anything that `as_store` takes. Memory holds the distinct ids and a million rows;
-    the rest waits in temporary files.
+    Memory holds the distinct ids and a few million rows. The rest waits in temporary files.
+
+    Parameters
+    ----------
+    source : path, dataframe or "sample"
+        A file, glob, folder, zip or store, or a pandas or Dask dataframe.
+    out : path or URL
+        The store to write, or a file if it ends in ``.parquet`` or ``.csv``.
+    options : IngestOptions
+        The keywords as one object.
+    overwrite : bool
+        Replace an earlier result.
+    **keywords
+        The options of ``dlsrank ingest``, such as ``user_column="buyer"``,
+        ``min_user_ratings=5`` or ``since="2020-01-01"``.
+
+    Returns
+    -------
+    RatingsSummary
+        The numbers of ratings, users and items, the ratings' spread, and the rows dropped.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> frame = pd.DataFrame({"user": list("aab"), "item": list("xyx")})
+    >>> ingest(frame, "likes.zarr", min_item_ratings=2).ratings
+    2
     """
+    (options,) = with_keywords(keywords, options)
     if not is_table_file(out):
         with stage("Ingest"):
             return _build(source, out, options, overwrite).summary

@@ -1,21 +1,45 @@
 """What a caller may say about how ratings are read and which are kept."""
 
+import math
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from numbers import Real
+from typing import TypeAlias
 
 from dlsrank.errors import InputError
 from dlsrank.readers.options import RatingsOptions
 
+Date: TypeAlias = str | float | date
+
 
 @dataclass(frozen=True)
 class Filters:
-    """Which ratings to keep. Times are epoch seconds, with `since` <= time < `until`."""
+    """Which ratings to keep.
+
+    Parameters
+    ----------
+    min_user_ratings, min_item_ratings : int
+        Keep the k-core: the users and items with this many ratings among each other.
+    min_rating : float, optional
+        Keep ratings of this or more.
+    since, until : str, datetime or float, optional
+        Keep ratings with ``since <= time < until``. They are held as epoch seconds.
+
+    Examples
+    --------
+    >>> Filters(since="2020-01-01").since
+    1577836800.0
+    """
 
     min_user_ratings: int = 1
     min_item_ratings: int = 1
     min_rating: float | None = None
-    since: float | None = None
-    until: float | None = None
+    since: Date | None = None
+    until: Date | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "since", epoch_seconds(self.since, "--since"))
+        object.__setattr__(self, "until", epoch_seconds(self.until, "--until"))
 
     @property
     def needs_times(self) -> bool:
@@ -24,7 +48,22 @@ class Filters:
 
 @dataclass(frozen=True)
 class IngestOptions:
-    """`unrated_value` is a number that means "not rated", or "none" if every number is a rating."""
+    """How to read ratings, and which to keep.
+
+    Parameters
+    ----------
+    read : RatingsOptions
+        The file's layout and columns.
+    filters : Filters
+        Which ratings to keep.
+    unrated_value : float or "none", optional
+        The number that means "not rated", or "none" if every number is a rating.
+
+    Examples
+    --------
+    >>> IngestOptions(filters=Filters(min_user_ratings=5), unrated_value=0).unrated
+    0.0
+    """
 
     read: RatingsOptions = field(default_factory=RatingsOptions)
     filters: Filters = field(default_factory=Filters)
@@ -41,10 +80,13 @@ class IngestOptions:
             raise InputError(message) from None
 
 
-def epoch_seconds(text: str | None, option: str) -> float | None:
-    """Read an ISO date or time (UTC unless it names a zone), a year, or epoch seconds."""
-    if text is None:
+def epoch_seconds(given: Date | None, option: str) -> float | None:
+    """Read a datetime or ISO text (UTC unless it has a zone), a year as text, or epoch seconds."""
+    if given is None:
         return None
+    if isinstance(given, Real) and math.isfinite(given):
+        return float(given)
+    text = str(given)
     try:
         moment = datetime.fromisoformat(f"{text}-01-01" if len(text) == 4 else text)
     except ValueError:

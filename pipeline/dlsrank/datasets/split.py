@@ -2,16 +2,25 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
 
 from dlsrank.cluster.tasks import stream, task
-from dlsrank.datasets.holdout import NEWCOMER, TEST, TRAIN, VALIDATION, Holdout, assign_parts
+from dlsrank.datasets.holdout import (
+    NEWCOMER,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Holdout,
+    HoldoutKeywords,
+    assign_parts,
+)
 from dlsrank.datasets.ingest import AS_GIVEN, as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
+from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import stage, update
 from dlsrank.storage.files import table_writer
 from dlsrank.storage.folders import OutputFolder, output_folder
@@ -20,6 +29,10 @@ from dlsrank.storage.ratings import RatingsStore, RatingsSummary
 
 PART_NAMES = {TRAIN: "train", VALIDATION: "validation", TEST: "test", NEWCOMER: "newcomers"}
 RANDOM_FIFTH = Holdout()
+
+
+class SplitKeywords(HoldoutKeywords, IngestKeywords, total=False):
+    """The options of `dlsrank split`."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +46,46 @@ class SplitResult:
 def split(
     source: Any,
     out: Location,
-    holdout: Holdout = RANDOM_FIFTH,
+    holdout: Holdout | float = RANDOM_FIFTH,
     options: IngestOptions = AS_GIVEN,
     *,
     overwrite: bool = False,
+    **keywords: Unpack[SplitKeywords],
 ) -> SplitResult:
-    """Write `train.parquet`, `test.parquet` and any other parts of `holdout` into a folder."""
+    """Write `train.parquet`, `test.parquet` and any other parts into a folder.
+
+    `dlsrank.prepare.split` applies the same rule to a dataframe, and writes nothing.
+
+    Parameters
+    ----------
+    source : path, dataframe or "sample"
+        Anything that `ingest` takes.
+    out : path or URL
+        The folder for the files.
+    holdout : Holdout or float
+        How to divide the ratings, or just the share to test on.
+    options : IngestOptions
+        How to read and filter them.
+    overwrite : bool
+        Replace an earlier result.
+    **keywords
+        The options of ``dlsrank split``, such as ``test=0.1``, ``by="time"``,
+        ``date="2011-11-01"`` or ``min_user_ratings=5``.
+
+    Returns
+    -------
+    SplitResult
+        The summary of what was read, and the size of each part.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> frame = pd.DataFrame({"user": list("aabb"), "item": list("xyxz")})
+    >>> split(frame, "parts", test=0.5).parts["test"]
+    {'ratings': 2, 'users': 2}
+    """
+    holdout = holdout if isinstance(holdout, Holdout) else Holdout(test=holdout)
+    holdout, options = with_keywords(keywords, holdout, options)
     unused = {VALIDATION: not holdout.has_validation, NEWCOMER: holdout.date is None}
     files = {part: f"{name}.parquet" for part, name in PART_NAMES.items() if not unused.get(part)}
     names, identity = files.values(), fingerprint(source, options)

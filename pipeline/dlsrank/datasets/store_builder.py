@@ -3,24 +3,29 @@
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import chain, pairwise
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dlsrank.arrays import Array
-from dlsrank.datasets.filters import Core, RowFilter
+from dlsrank.arrays import Array, Booleans, Floats, Integers
+from dlsrank.blocks import rebatch, take
+from dlsrank.cluster.dataset import Dataset
+from dlsrank.cluster.tasks import active_client, in_line
+from dlsrank.datasets.filters import CodedRatings, RowFilter, find_core
 from dlsrank.datasets.options import IngestOptions
-from dlsrank.datasets.shuffle import regathered
 from dlsrank.datasets.sources import KnownRatings
-from dlsrank.datasets.spill import BLOCK_ROWS, ROW, Spill, Vocabulary, by_user, open_spill
-from dlsrank.datasets.spread import refuse_ambiguous_zeros, spread_of
+from dlsrank.datasets.spread import ValueCounts, refuse_ambiguous_zeros
+from dlsrank.datasets.vocabulary import Vocabulary
 from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
 from dlsrank.progress import update
 from dlsrank.readers.ratings import RatingsReader
 from dlsrank.storage import paths
+from dlsrank.storage.parts import Part, write_part
 from dlsrank.storage.ratings import (
     RatingsStore,
     RatingsSummary,
@@ -29,39 +34,53 @@ from dlsrank.storage.ratings import (
     missing_times,
 )
 from dlsrank.storage.store import StoreWriter
+from dlsrank.storage.workspace import scratch
 
 Reader: TypeAlias = RatingsReader | KnownRatings
 Item = TypeVar("Item")
+BLOCK_ROWS, ROW_BYTES = 1_000_000, 24
 CHUNK_RATINGS = 500_000
 # Small data still gets a few chunks, so that a few workers have something to do.
 FEW_CHUNKS, SMALL_CHUNK_RATINGS = 4, 20_000
 
 
 def build_store(reader: Reader, writer: StoreWriter, options: IngestOptions) -> RatingsStore:
-    filters = options.filters
     _check_options(reader, options)
-    with open_spill(writer.url if paths.is_local(writer.url) else None) as spill:
-        user_ids, item_ids, dropped = _fill(spill, reader, options, writer.part_url("runs"))
-        least = (filters.min_user_ratings, filters.min_item_ratings)
-        core = Core(spill, (len(user_ids), len(item_ids)), least)
-        n_ratings = int(core.user_counts.sum())
-        dropped["too few ratings a user or item"] = spill.n_rows - n_ratings
+    with ExitStack() as stack:
+        url = writer.part_url("spill")
+        if not paths.is_local(url) and active_client() is None:  # no worker needs to see it
+            url = f"{stack.enter_context(scratch())}/spill"
+        rows, user_ids, item_ids, read_counts = _parsed(reader, options, f"{url}/read/rows")
+        n_buckets = -(-2 * rows.size // BLOCK_ROWS)
+        if rows.size <= BLOCK_ROWS:  # sending one block to a worker costs more than its work
+            n_buckets = 1
+            stack.enter_context(in_line())
+        sizes = np.diff(even_bounds(read_counts, n_buckets))
+        buckets = np.repeat(np.arange(len(sizes), dtype=np.min_scalar_type(len(sizes))), sizes)
+        update(f"sorting {rows.size:,} rows")
+        rows, filtered = RowFilter(options, reader.time_problem).by_user(rows, buckets, url)
+        least = (options.filters.min_user_ratings, options.filters.min_item_ratings)
+        user_counts, item_counts = find_core(rows, (len(user_ids), len(item_ids)), least)
+        users, items, n_ratings = user_counts > 0, item_counts > 0, int(user_counts.sum())
+        dropped = _unread(reader) + filtered
+        dropped["too few ratings a user or item"] = rows.size - n_ratings
         if not n_ratings:
             raise _nothing_left(reader.name, +dropped)
-
-        def column(name: str) -> Iterator[Array]:
-            return (rows[name] for rows in core.blocks(0, len(user_ids)))
-
-        has_times = reader.time_problem is None and any(
-            np.isfinite(times).any() for times in column("time")
+        if n_ratings < rows.size:
+            rows = rows.map(_within, users, items)
+        values, n_times, n_fractions = rows.reduce("summarise", _statistics)
+        spread = values.spread(rows.map(_ratings))
+        has_times = reader.time_problem is None and n_times > 0
+        update(f"writing {n_ratings:,} ratings")
+        first_users, parts = _write_users(
+            writer, rows, buckets, user_ids, user_counts, items, has_times
         )
-        whole_seconds = not any((np.floor(times) < times).any() for times in column("time"))
-        spread = spread_of(lambda: column("rating"))
-        first_users = _write_users(writer, core, user_ids.filter(core.users), has_times)
-    item_ids = item_ids.filter(core.items)
+        paths.remove(url)
+    item_ids = item_ids.filter(items)
     described = _described(item_ids, reader.catalogue())
-    counts = core.item_counts[core.items]
-    writer.add("items", {**_identified("item", item_ids), "counts": counts, **described})
+    writer.add(
+        "items", {**_identified("item", item_ids), "counts": item_counts[items], **described}
+    )
     summary = RatingsSummary(
         source=reader.name,
         columns=dict(reader.mapping),
@@ -75,9 +94,9 @@ def build_store(reader: Reader, writer: StoreWriter, options: IngestOptions) -> 
         **spread._asdict(),
         dropped=dict(+dropped),
         notes=list(reader.notes),
-        whole_seconds=whole_seconds,
+        whole_seconds=not n_fractions,
     )
-    return RatingsStore(writer.commit({**summary.to_dict(), "first_users": first_users}))
+    return RatingsStore(writer.commit({**summary.to_dict(), "first_users": first_users}, parts))
 
 
 def _check_options(reader: Reader, options: IngestOptions) -> None:
@@ -91,35 +110,39 @@ def _check_options(reader: Reader, options: IngestOptions) -> None:
         )
 
 
-def _fill(
-    spill: Spill, reader: Reader, options: IngestOptions, runs_folder: str
-) -> tuple[pa.Array, pa.Array, Counter[str]]:
-    """Fill the spill with the rows that pass, in order. Return the ids by code, and the drops."""
-    users, items = Vocabulary(), Vocabulary()
-    # Large tables, because encoding any table costs a pass over the ids seen so far.
-    for table in _ahead(regathered(reader.batches(), BLOCK_ROWS)):
-        rows = np.empty(len(table), ROW)
-        rows["user"], rows["item"] = users.encode(table["user"]), items.encode(table["item"])
-        rows["rating"] = table["rating"].to_numpy() if reader.has_rating else 1.0
-        rows["time"] = table["time"].to_numpy() if reader.has_time else np.nan
-        spill.append(rows)
-        update(f"{spill.n_rows:,} rows read")
-    dropped = Counter({"empty rating": reader.skipped, "bad row": len(reader.bad_rows)})
-    if not spill.n_rows:
-        raise _nothing_left(reader.name, +dropped)
+def _parsed(
+    reader: Reader, options: IngestOptions, url: str
+) -> tuple[Dataset[CodedRatings], pa.Array, pa.Array, Integers]:
+    """The rows in file order, the users' and the items' ids by code, and each user's row count."""
+    users, items, counts, zeros = Vocabulary(), Vocabulary(), np.zeros(0, np.int64), 0
+
+    def blocks() -> Iterator[CodedRatings]:
+        nonlocal counts, zeros
+        # Large tables, because encoding any table costs a pass over the ids seen so far.
+        for table in _ahead(rebatch(reader.batches(), BLOCK_ROWS)):
+            block = CodedRatings(
+                users.encode(table["user"]),
+                items.encode(table["item"]),
+                np.asarray(table["rating"], float) if reader.has_rating else None,
+                np.asarray(table["time"], float) if reader.has_time else None,
+            )
+            earlier, counts = counts, np.bincount(block.users, minlength=len(counts))
+            counts[: len(earlier)] += earlier
+            zeros += int(np.count_nonzero(block.ratings == 0))
+            update(f"{counts.sum():,} rows read")
+            yield block
+
+    rows = Dataset.from_stream(blocks(), BLOCK_ROWS, url, BLOCK_ROWS * ROW_BYTES)
+    if not rows.size:
+        raise _nothing_left(reader.name, _unread(reader))
     if options.filters.needs_times and reader.time_problem:
         raise missing_times(reader.name, reader.time_problem)
     if options.unrated_value is None and not isinstance(reader, KnownRatings):
-        refuse_ambiguous_zeros(
-            lambda: (r["rating"] for r in spill.blocks()), spill.n_rows, reader.name
-        )
+        refuse_ambiguous_zeros(rows.map(_ratings), zeros, reader.name)
     user_ids, user_codes = users.in_natural_order()
     item_ids, item_codes = items.in_natural_order()
-    row_filter = RowFilter(options, reader.time_problem)
-    for rows in _ahead(by_user(spill, user_codes, item_codes, runs_folder)):
-        spill.append(row_filter.apply(rows))
-        update(f"{spill.n_rows:,} rows sorted")
-    return user_ids, item_ids, dropped + row_filter.dropped
+    counts[user_codes] = counts.copy()
+    return rows.map(_recoded, user_codes, item_codes), user_ids, item_ids, counts
 
 
 def _ahead(items: Iterator[Item]) -> Iterator[Item]:
@@ -131,33 +154,75 @@ def _ahead(items: Iterator[Item]) -> Iterator[Item]:
             yield item
 
 
-def _write_users(writer: StoreWriter, core: Core, ids: pa.Array, has_times: bool) -> list[int]:
-    """Write the users and their chunks, under codes without gaps. Return the chunks' bounds."""
-    users, counts = _identified("user", ids), core.user_counts[core.users]
+def _unread(reader: Reader) -> Counter[str]:
+    return +Counter({"empty rating": reader.skipped, "bad row": len(reader.bad_rows)})
+
+
+def _recoded(rows: CodedRatings, user_codes: Integers, item_codes: Integers) -> CodedRatings:
+    return rows._replace(users=user_codes[rows.users], items=item_codes[rows.items])
+
+
+def _within(rows: CodedRatings, users: Booleans, items: Booleans) -> CodedRatings:
+    return rows.where(users[rows.users] & items[rows.items])
+
+
+def _ratings(rows: CodedRatings) -> Floats:
+    return np.ones(len(rows.users)) if rows.ratings is None else rows.ratings
+
+
+def _statistics(rows: CodedRatings) -> tuple[ValueCounts, int, int]:
+    """The ratings' values, the number of times, and how many of those have a fraction."""
+    times = np.empty(0) if rows.times is None else rows.times
+    n_times, n_fractions = np.isfinite(times).sum(), (np.floor(times) < times).sum()
+    return ValueCounts.of(_ratings(rows)), int(n_times), int(n_fractions)
+
+
+def _write_users(
+    writer: StoreWriter,
+    rows: Dataset[CodedRatings],
+    buckets: Integers,
+    ids: pa.Array,
+    counts: Integers,
+    items: Booleans,
+    has_times: bool,
+) -> tuple[list[int], list[Part]]:
+    """Write the users with ratings, renumbered without gaps. Return chunk bounds and parts."""
+    codes = np.flatnonzero(counts)
+    users, counts = _identified("user", ids.take(codes)), counts[codes]
     writer.add("users", {**users, "counts": counts})
     n_ratings = int(counts.sum())
     n_chunks = max(
         -(-n_ratings // CHUNK_RATINGS), min(FEW_CHUNKS, n_ratings // SMALL_CHUNK_RATINGS)
     )
-    bounds = even_bounds(counts, n_chunks)
-    spilled_users = np.flatnonzero(core.users)
-    item_codes = np.cumsum(core.items, dtype=np.int32) - 1
-
-    def chunk(first: int, stop: int) -> dict[str, Array]:
-        rows = np.concatenate(list(core.blocks(spilled_users[first], spilled_users[stop - 1] + 1)))
+    bounds, partitions, plans = even_bounds(counts, n_chunks), [], []
+    for index, (first, stop) in enumerate(pairwise(bounds)):
+        low, high = codes[first], codes[stop - 1]
+        partitions.append(list(chain(*rows.partitions[buckets[low] : buckets[high] + 1])))
         arrays = {
             "user_ids": users["user_ids"][first:stop],
             "user_keys": users["keys"][first:stop],
             "offsets": np.concatenate([[0], np.cumsum(counts[first:stop])]),
-            "items": item_codes[rows["item"]],
-            "ratings": rows["rating"].copy(),
         }
-        return arrays | ({"times": rows["time"].copy()} if has_times else {})
+        plans.append((writer.part_url(chunk_name(index)), low, high, arrays))
+    chunks = Dataset[CodedRatings](partitions)
+    return bounds, chunks.apply("write chunk", _write_chunk, items, has_times, each=plans)
 
-    for index, arrays in enumerate(_ahead(map(chunk, bounds, bounds[1:]))):
-        writer.add(chunk_name(index), arrays)
-        update(f"chunk {index + 1}/{len(bounds) - 1} written")
-    return bounds
+
+def _write_chunk(
+    buckets: Dataset[CodedRatings],
+    plan: tuple[str, int, int, dict[str, Array]],
+    items: Booleans,
+    has_times: bool,
+) -> Part:
+    url, low, high, arrays = plan
+    rows = buckets.map(_of_users, low, high).read()
+    item_codes = np.cumsum(items, dtype=np.int32) - 1
+    arrays = arrays | {"items": item_codes[rows.items], "ratings": _ratings(rows)}
+    return write_part(url, arrays | ({"times": np.asarray(rows.times)} if has_times else {}))
+
+
+def _of_users(rows: CodedRatings, low: int, high: int) -> CodedRatings:
+    return take(rows, slice(*np.searchsorted(rows.users, np.array([low, high + 1], np.int32))))
 
 
 def _identified(role: str, ids: pa.Array) -> dict[str, Array]:

@@ -15,10 +15,29 @@ from dlsrank.storage.paths import Location
 def synth_ratings(
     out: Location, rows: int, seed: int = 0, *, overwrite: bool = False
 ) -> dict[str, int]:
-    """Write exactly `rows` ratings, and return the numbers of ratings and users.
+    """Write film ratings shaped like MovieLens 25M, with planted tastes to learn.
 
-    `out` is a `.csv` or `.parquet` file, a `.zarr` store, or else a folder laid out like a
-    MovieLens release. A store and a folder hold titles too.
+    Parameters
+    ----------
+    out : path or URL
+        A ``.csv`` or ``.parquet`` file, a ``.zarr`` store, or else a folder laid out like a
+        MovieLens release. A store and a folder hold titles too.
+    rows : int
+        The exact number of ratings.
+    seed : int
+        The same seed gives the same ratings.
+    overwrite : bool
+        Replace an earlier result.
+
+    Returns
+    -------
+    dict
+        The numbers of "ratings" and "users".
+
+    Examples
+    --------
+    >>> synth_ratings("films.csv", rows=500)["ratings"]
+    500
     """
     if rows < 1:
         raise InputError(f"--rows must be at least 1, not {rows}.")

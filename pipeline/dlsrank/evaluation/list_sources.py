@@ -9,7 +9,7 @@ import pyarrow as pa
 from dlsrank.arrays import Floats, Integers
 from dlsrank.blocks import rebatch
 from dlsrank.cluster.collections import check_settled_order
-from dlsrank.datasets.spill import Vocabulary
+from dlsrank.datasets.vocabulary import Vocabulary
 from dlsrank.errors import InputError
 from dlsrank.evaluation import partitions
 from dlsrank.progress import update
