@@ -1,0 +1,222 @@
+"""Ids as the numbers 0, 1, 2, ..., in a dataframe or as the rows and columns of a matrix."""
+
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy.sparse import csr_matrix
+
+from dlsrank.arrays import Array, Floats
+from dlsrank.cluster.dataset import Dataset
+from dlsrank.errors import InputError
+from dlsrank.prepare.columns import (
+    Frame,
+    Ids,
+    arrow,
+    distinct,
+    find_columns,
+    id_texts,
+    in_type,
+    positions,
+    seconds,
+    union,
+)
+from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions, no_rows
+from dlsrank.readers.cells import parse_numbers
+from dlsrank.readers.names import plain
+from dlsrank.readers.raw import shown
+
+_COUNTS = ("count", "quantity", "plays", "playcount", "clicks", "views", "hours", "weight")
+
+
+def encode(
+    frame: Frame,
+    *,
+    users: Any = None,
+    items: Any = None,
+    user_column: Hashable | None = None,
+    item_column: Hashable | None = None,
+) -> tuple[Frame, pd.Index, pd.Index]:
+    """Replace the ids of users and items by codes 0, 1, 2, ..., in the ids' sorted order.
+
+    The distinct ids must be computed: the call reads a Dask frame's id columns once, in one graph,
+    unless both `users` and `items` are given. The frame that it returns is lazy.
+
+    Parameters
+    ----------
+    frame : pandas or Dask dataframe
+        A row per rating or event.
+    users, items : sequence of ids, optional
+        The ids by code from an earlier call, to give a test frame the training frame's codes.
+        Rows with other ids are left out.
+    user_column, item_column : str, optional
+        Needed only if the columns do not have usual names.
+
+    Returns
+    -------
+    coded : dataframe
+        The frame, with int32 codes in its two id columns.
+    users, items : pandas.Index
+        The ids by code, in the frame's own type.
+
+    Examples
+    --------
+    >>> coded, users, items = encode(pd.DataFrame({"user": [30, 7, 30], "item": list("yxx")}))
+    >>> coded.user.tolist(), users.tolist()
+    ([1, 0, 1], [7, 30])
+    """
+    frame, columns = find_columns(frame, user=user_column, item=item_column)
+    meta, found = no_rows(frame), [None, None]
+    if users is None or items is None:
+        with as_dataset(frame, columns) as rows:
+            found = distinct_ids(rows, columns)
+    users, items = map(_by_code, (users, items), found, (meta[name] for name in columns))
+    coded = partial(_coded, dict(zip(columns, map(id_texts, (users, items)), strict=True)))
+    return map_partitions("encode ids", coded, frame, meta=coded(meta)), users, items
+
+
+def _by_code(given: Any, found: pd.Series, column: pd.Series) -> pd.Index:
+    """The ids that the caller gave, or else those found, sorted and in the column's type."""
+    if given is not None:
+        if not pd.api.types.is_list_like(given) or len(Ids.of(pd.Series(given)).texts) < len(given):
+            raise InputError("users and items are lists of distinct ids, as encode returns them.")
+        return pd.Index(given, name=column.name)
+    try:
+        found = found.sort_values()
+    except TypeError:  # numbers mixed with text
+        found = found.sort_values(key=lambda ids: ids.astype(str))
+    return pd.Index(in_type(found, column.dtype), name=column.name)
+
+
+def _coded(known: dict[Hashable, pa.Array], rows: pd.DataFrame) -> pd.DataFrame:
+    coded = rows.copy(deep=False)
+    for name, ids in known.items():
+        coded[name] = Ids.of(rows[name]).codes_in(ids)
+    is_known = (coded[list(known)].to_numpy() >= 0).all(axis=1)
+    return coded if is_known.all() else coded[is_known]
+
+
+class _Entries(NamedTuple):
+    """A partition's rows. Entry r belongs to `users[rows[r]]` and `items[columns[r]]`."""
+
+    users: pd.Series
+    items: pd.Series
+    rows: Array
+    columns: Array
+    values: Floats
+    times: Floats | None
+
+
+def to_sparse(
+    frame: Any,
+    *,
+    users: Any = None,
+    items: Any = None,
+    repeats: Literal["latest", "sum"] | None = None,
+    user_column: Hashable | None = None,
+    item_column: Hashable | None = None,
+    rating_column: Hashable | None = None,
+    time_column: Hashable | None = None,
+    time_format: str | None = None,
+) -> tuple[csr_matrix, pd.Index, pd.Index]:
+    """The matrix of users by items, as `implicit`, LightFM and scikit-learn take it.
+
+    The call computes a Dask frame once, in one graph. The matrix is in memory, so this process
+    needs about 60 bytes per row while it is built.
+
+    Parameters
+    ----------
+    frame : pandas or Dask dataframe
+        A row per rating or event. A row with a missing rating gives no entry.
+    users, items : sequence of ids, optional
+        The ids by row and by column from an earlier call, to give a test matrix the training
+        matrix's shape. Rows with other ids are left out.
+    repeats : {"latest", "sum"}, optional
+        What several rows of one (user, item) mean. By default the latest rating wins, or the
+        highest where times are equal or absent. A column named like a count, such as "quantity"
+        or "plays", is summed. With no rating column, an entry is the number of rows.
+    user_column, item_column, rating_column, time_column : str, optional
+        Needed only if the columns do not have usual names. "none" ignores the rating or the time.
+    time_format : str, optional
+        How times that are text are written, like "%d/%m/%Y".
+
+    Returns
+    -------
+    matrix : scipy.sparse.csr_matrix
+        float32 values, with sorted int32 indices. A rating of 0 is a stored entry.
+    users, items : pandas.Index
+        The ids by row and by column, as `encode` gives them.
+
+    Examples
+    --------
+    >>> frame = pd.DataFrame({"user": [7, 7, 30], "item": list("xyy"), "rating": [4, 2, 5]})
+    >>> matrix, users, items = to_sparse(frame)
+    >>> matrix.toarray().tolist()
+    [[4.0, 2.0], [0.0, 5.0]]
+    """
+    if repeats not in (None, "latest", "sum"):
+        raise InputError(f"repeats is 'latest' or 'sum', not {repeats!r}.")
+    given = {"user": user_column, "item": item_column, "rating": rating_column, "time": time_column}
+    frame, (user, item, rating, time) = find_columns(frame, ("rating", "time"), **given)
+    if rating is None and rating_column is None and "count" in frame.columns:
+        rating = "count"
+    is_count = rating is None or plain(str(rating)) in _COUNTS
+    summed = repeats == "sum" or (repeats is None and is_count)
+    columns, meta = [user, item, rating, None if summed else time], no_rows(frame)
+    with as_dataset(frame, [name for name in columns if name is not None]) as dataset:
+        found = dataset.apply("read entries", _entries, columns, time_format)
+    users = _by_code(users, union([own.users for own in found]), meta[user])
+    items = _by_code(items, union([own.items for own in found]), meta[item])
+    return _matrix(found, id_texts(users), id_texts(items), summed), users, items
+
+
+def _entries(partition: Dataset[Any], columns: list[Any], time_format: str | None) -> _Entries:
+    (rows,), (user, item, rating, time) = partition.blocks(), columns
+    values = np.ones(len(rows))
+    if rating is not None:
+        numbers, faulty = parse_numbers(arrow(rows[rating]), ".")
+        values = np.asarray(numbers, float)
+        if (faulty := faulty | np.isinf(values)).any():
+            raise InputError(
+                f"{shown(str(rows[rating].iloc[faulty.argmax()]))} in the column "
+                f"{shown(str(rating))} is not a finite number. Choose another rating_column, or "
+                "pass rating_column='none'."
+            )
+    users, items = distinct(rows[user]), distinct(rows[item])
+    codes = [
+        Ids.of(rows[name]).codes_in(id_texts(ids)) for name, ids in ((user, users), (item, items))
+    ]
+    times = None if time is None else seconds(rows[time], time_format)
+    return _Entries(users, items, codes[0], codes[1], values, times)
+
+
+def _matrix(
+    found: Sequence[_Entries], users: pa.Array, items: pa.Array, summed: bool
+) -> csr_matrix:
+    def codes(ids: list[pd.Series], own_codes: list[Array], known: pa.Array) -> Array:
+        starts = np.cumsum([0, *map(len, ids)])
+        places = positions(pa.concat_arrays(list(map(id_texts, ids))), known)
+        return np.concatenate(
+            [places[start:][own] for start, own in zip(starts, own_codes, strict=False)]
+        )
+
+    rows = codes([own.users for own in found], [own.rows for own in found], users)
+    columns = codes([own.items for own in found], [own.columns for own in found], items)
+    keys = rows.astype(np.int64) << 32 | columns  # negative where either id is unknown
+    values = np.concatenate([own.values for own in found])
+    order = np.flatnonzero((keys >= 0) & ~np.isnan(values))
+    order = order[np.argsort(keys[order])]
+    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    if len(starts) < len(order):  # sort repeats by their contents, so that row order is irrelevant
+        times = [own.times for own in found if own.times is not None]
+        by_time = [np.nan_to_num(np.concatenate(times)[order], nan=-np.inf)] if times else []
+        order = order[np.lexsort((values[order], *by_time, keys[order]))]
+    lasts = order[np.append(starts, len(order))[1:] - 1]
+    entries = np.add.reduceat(values[order], starts) if summed else values[lasts]
+    bounds = np.searchsorted(rows[lasts], np.arange(len(users) + 1))
+    return csr_matrix(
+        (entries.astype(np.float32), columns[lasts], bounds), (len(users), len(items))
+    )

@@ -1,0 +1,145 @@
+"""Finding a dataframe's columns, and reading ids and times from them as the commands do."""
+
+from collections.abc import Hashable, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlsrank.arrays import Array, Floats
+from dlsrank.datasets.vocabulary import natural_order
+from dlsrank.errors import InputError
+from dlsrank.readers.cells import texts
+from dlsrank.readers.names import USUAL, first_named, given_column
+from dlsrank.readers.raw import RawRows, listed, shown
+from dlsrank.readers.times import TimeParser
+
+Frame = TypeVar("Frame")  # a pandas or a Dask dataframe
+_NAME = "The dataframe"
+
+
+def find_columns(
+    frame: Any, optional: Sequence[str] = (), **given: Hashable | None
+) -> tuple[Any, list[Any]]:
+    """The frame, and the column of each role in `given`: the one named, or else the usual one.
+
+    An `optional` role gets `None` if it has no column or is given as "none". An index that holds
+    a role becomes a column.
+    """
+    if not (hasattr(frame, "columns") and hasattr(frame, "reset_index")):
+        raise InputError(
+            f"Pass a pandas or Dask dataframe, not a {type(frame).__name__}. "
+            "dlsrank.read_ratings makes one from a file."
+        )
+    if not frame.columns.is_unique:
+        raise InputError(f"{_NAME} has several columns of one name. Rename all but one.")
+    levels = getattr(frame.index, "names", [frame.index.name])
+    labels = {str(name): name for name in [*frame.columns, *filter(None, levels)]}
+    wanted = [role for role in given if role not in optional or given[role] != "none"]
+    found: dict[str, str | None] = {
+        role: given_column(_NAME, list(labels), str(given[role]), f"{role}_column")
+        for role in wanted
+        if given[role] is not None
+    }
+    if len(set(found.values())) < len(found):
+        raise InputError("One column is given two roles. Give each its own.")
+    for role in (role for role in wanted if role not in found):
+        found[role] = first_named([c for c in labels if c not in found.values()], USUAL[role])
+        if found[role] is None and role not in optional:
+            raise InputError(
+                f"No column is clearly the {role}. The columns are {listed(list(labels))}; "
+                f"choose with {role}_column."
+            )
+    columns = [None if (name := found.get(role)) is None else labels[name] for role in given]
+    in_index = any(name is not None and name not in frame.columns for name in columns)
+    return frame.reset_index() if in_index else frame, columns
+
+
+def check_whole(least: int, **numbers: object) -> None:
+    for name, number in numbers.items():
+        if not isinstance(number, Integral) or int(number) < least:
+            raise InputError(f"{name} must be a whole number of {least} or more, not {number!r}.")
+
+
+class Ids(NamedTuple):
+    """Row r has the id `texts[codes[r]]`. The texts are distinct, and in natural order."""
+
+    codes: Array
+    texts: pa.Array
+
+    @classmethod
+    def of(cls, column: pd.Series) -> "Ids":
+        codes, values = pd.factorize(column)
+        spelled = texts(_place(len(values)), arrow(values), str(column.name))
+        if spelled.null_count or (codes < 0).any():
+            raise InputError(
+                f"Some rows have no id in the column {shown(str(column.name))}. Leave them out, "
+                f"as with frame.dropna(subset=[{column.name!r}]), or fill them in. Empty text "
+                "counts as no id too."
+            )
+        distinct = spelled.unique()  # 7 and "7" are one id
+        distinct = distinct.take(natural_order(distinct))
+        return cls(positions(spelled, distinct)[codes], distinct)
+
+    def codes_in(self, known: pa.Array) -> Array:
+        """The position of each row's id among the `known` texts, or -1."""
+        return np.asarray(positions(self.texts, known)[self.codes])
+
+
+def positions(ids: pa.Array, known: pa.Array) -> Array:
+    """The position of each id among the `known`, or -1."""
+    return np.asarray(pc.index_in(ids, known).fill_null(-1))
+
+
+def id_texts(values: Any) -> pa.Array:
+    """The text of each id, in the order given."""
+    ids = Ids.of(pd.Series(values))
+    return ids.texts.take(ids.codes)
+
+
+def distinct(column: pd.Series) -> pd.Series:
+    """A row per id, with plain values in place of categories, which may vary by partition."""
+    values = column.drop_duplicates().reset_index(drop=True)
+    values = values[~pd.Series(Ids.of(values).codes).duplicated()]
+    is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
+    return values.astype(values.cat.categories.dtype) if is_categorical else values
+
+
+def union(columns: Sequence[pd.Series]) -> pd.Series:
+    """The distinct ids of all. An empty partition may have another type, so it is left out."""
+    return distinct(pd.concat([own for own in columns if len(own)] or columns[:1]))
+
+
+def in_type(ids: pd.Series, dtype: Any) -> pd.Series:
+    """Make values categorical again if `dtype` is. Categories unknown to Dask come from `ids`."""
+    if not isinstance(dtype, pd.CategoricalDtype):
+        return ids
+    return ids.astype(dtype if ids.dropna().isin(dtype.categories).all() else "category")
+
+
+def seconds(column: pd.Series, time_format: str | None) -> Floats:
+    """Times as epoch seconds, NaN where there is none."""
+    parser = TimeParser(time_format)
+    times = parser.parse(_place(len(column)), arrow(column))
+    if parser.problem:
+        cause = parser.problem[parser.problem.index("the time ") :].split(". Give the format")[0]
+        raise InputError(
+            f"In the column {shown(str(column.name))}, {cause}. Give the format, as in "
+            "time_format='%d/%m/%Y', or another column with time_column."
+        )
+    return np.asarray(times, float)
+
+
+def arrow(values: Any) -> pa.Array:
+    try:
+        cells = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # objects of mixed types
+        cells = pa.array(values.astype("string"), from_pandas=True)
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+
+def _place(rows: int) -> RawRows:
+    return RawRows(_NAME, [], np.arange(1, rows + 1))

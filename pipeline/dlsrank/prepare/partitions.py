@@ -1,0 +1,100 @@
+"""Running one function on a pandas dataframe, or on each partition of a Dask one."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dlsrank.cluster.collections import is_lazy
+from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.cluster.tasks import in_line
+from dlsrank.hashing import text_keys
+from dlsrank.prepare.columns import Ids, distinct, in_type, union
+
+_KEY, _PLACE = "__user_key__", "__place__"
+
+
+def no_rows(frame: Any) -> pd.DataFrame:
+    """An empty pandas dataframe with the frame's columns and types."""
+    from dask.dataframe.utils import make_meta
+
+    return make_meta(frame) if is_lazy(frame) else frame.iloc[:0]
+
+
+def map_partitions(
+    name: str, function: Callable[..., Any], frame: Any, *others: Any, meta: pd.DataFrame
+) -> Any:
+    """`function(partition, *others)`. Each of `others` is a dataframe of one partition."""
+    if not is_lazy(frame):
+        return function(frame, *others)
+    return frame.map_partitions(
+        _Named(name, function), *others, meta=meta, enforce_metadata=False, align_dataframes=False
+    )
+
+
+class _Named:
+    """Gives tasks a name for the dashboard."""
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self.__name__, self._function = name, function
+
+    def __call__(self, *frames: Any) -> Any:
+        return self._function(*frames)
+
+
+def by_user(frame: Any, user: Hashable) -> Any:
+    """The same rows, with all of a user's in one partition, in the order in which they came.
+
+    `Dataset.shuffle` computes at once, so this lazy step uses Dask's own shuffle.
+    """
+    if not is_lazy(frame) or frame.npartitions == 1:
+        return frame
+    meta = no_rows(frame)
+    keyed = frame.map_partitions(
+        _with_user_key, user, meta=_with_user_key(meta, user), enforce_metadata=False
+    )
+    restored = partial(_restored, dict(meta.select_dtypes("category").dtypes))
+    return map_partitions("restore order", restored, keyed.shuffle(on=_KEY), meta=meta)
+
+
+def _with_user_key(
+    rows: pd.DataFrame, user: Hashable, partition_info: dict[str, Any] | None = None
+) -> pd.DataFrame:
+    users, first = Ids.of(rows[user]), (partition_info or {"number": 0})["number"] << 36
+    keys = text_keys(users.texts)[users.codes].astype(np.uint32)
+    return rows.assign(**{_KEY: keys, _PLACE: first + np.arange(len(rows))})
+
+
+def _restored(categorical: dict[Hashable, Any], rows: pd.DataFrame) -> pd.DataFrame:
+    """Dask's shuffle delivers rows in any order, and drops categories that vary by partition."""
+    rows = rows.sort_values(_PLACE).drop(columns=[_KEY, _PLACE])
+    for name, dtype in categorical.items():
+        rows[name] = in_type(rows[name], dtype)
+    return rows
+
+
+@contextmanager
+def as_dataset(frame: Any, columns: Sequence[Hashable]) -> Iterator[Dataset[pd.DataFrame]]:
+    """These columns, with a block per partition. Tasks on a pandas frame run in this process."""
+    if is_lazy(frame):
+        yield Dataset.from_chunks(Chunk(own, 0) for own in frame[list(columns)].to_delayed())
+        return
+    with in_line():
+        yield Dataset.in_memory([frame[list(columns)]])
+
+
+def distinct_ids(rows: Dataset[pd.DataFrame], columns: Sequence[Hashable]) -> list[pd.Series]:
+    """The distinct ids of each column, found in one graph."""
+    found = partial(_distinct_ids, columns=columns)
+    return list(rows.reduce("find ids", found, combine=_unions, fan_in=8))
+
+
+def _distinct_ids(rows: pd.DataFrame, columns: Sequence[Hashable]) -> list[pd.Series]:
+    return [distinct(rows[name]) for name in columns]
+
+
+def _unions(found: Sequence[list[pd.Series]]) -> list[pd.Series]:
+    return list(map(union, zip(*found, strict=True)))
