@@ -1,5 +1,6 @@
 import pickle
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 from dlsrank.errors import InputError
-from dlsrank.readers import limits, tables
+from dlsrank.readers import limits
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.scores import read_ids, read_scores
 from dlsrank.readers.tables import open_table
@@ -88,9 +89,9 @@ def test_a_required_cell_is_missed_by_line_or_by_row(write, tmp_path):
     with pytest.raises(InputError, match="line 4: column 'y' is empty or NaN"):
         open_table(write("x,y\n,1\n\n2,NaN\n")).read(["x", "y"], required=["y"])
     pq.write_table(pa.table({"q": ["a", "b", None]}), tmp_path / "t.parquet", row_group_size=2)
-    (partition,) = open_table(tmp_path / "t.parquet").partitions(text=["q"], required=["q"])
+    rows = open_table(tmp_path / "t.parquet").dataset(text=["q"], required=["q"])
     with pytest.raises(InputError, match="row 3: column 'q'"):
-        list(partition.batches())
+        rows.read()
 
 
 def test_dates_are_the_same_seconds_in_a_frame_and_in_its_csv(write):
@@ -127,17 +128,17 @@ def test_dataframe_types():
 
 
 def test_parquet_partitions_travel_and_cover_every_row(write, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_PARTITION_ROWS", 20)
+    monkeypatch.setattr(limits, "PARTITION_ROWS", 20)
     for part, values in enumerate([range(45), range(0), range(45, 50)]):
         data = pa.table({"x": pa.array(values, pa.int32())})
         pq.write_table(data, write(b"", f"t/q={part}/0.parquet"), row_group_size=10)
     table = open_table(tmp_path / "t")
-    partitions = pickle.loads(pickle.dumps(table.partitions(["x"], ["q"])))
-    assert [partition.rows for partition in partitions] == [20, 20, 5, 5]
-    joined = pa.Table.from_batches(batch for part in partitions for batch in part.batches())
+    rows = pickle.loads(cloudpickle.dumps(table.dataset(["x"], ["q"])))
+    assert rows.sizes == [20, 20, 5, 5]
+    joined = rows.read()
     assert joined.to_pydict() == {"x": list(range(50)), "q": ["0"] * 45 + ["2"] * 5}
     assert joined == table.read(["x"], ["q"])
-    assert open_table(write("x\n1\n")).partitions(["x"]) is None
+    assert open_table(write("x\n1\n")).dataset(["x"]).read().to_pydict() == {"x": [1]}
 
 
 @pytest.mark.parametrize("zero_based", [True, False])

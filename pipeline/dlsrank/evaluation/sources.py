@@ -21,7 +21,7 @@ from dlsrank.readers.names import first_named
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.raw import listed
 from dlsrank.readers.scores import read_scores
-from dlsrank.readers.tables import RowGroups, TableReader, open_table, paths_of
+from dlsrank.readers.tables import TableReader, open_table, paths_of
 from dlsrank.redaction import redacted
 from dlsrank.storage.store import is_store
 
@@ -79,15 +79,15 @@ class ScoredTable(NamedTuple):
         numeric = [columns.label, *(name for name in columns.scores if name not in self.outside)]
         text = [] if columns.group is None else [columns.group]
         wanted = numeric, text, numeric + text  # every cell is required
-        parts = None if self.outside else self.reader.partitions(*wanted)
-        if parts and len(parts) > 1:
-            check_shared(self.reader.files[0].url)
-            starts = accumulate((part.rows for part in parts), initial=0)
-            rows = Dataset.from_chunks(
-                Chunk(partial(_checked_part, part, columns, start), part.rows, (iter,))
-                for part, start in zip(parts, starts, strict=False)
-            )
-            return rows.cache("read rows", partitions.CHUNK_ROWS, url)
+        if self.reader.is_parquet and not (self.outside or self.reader.options.max_bad_rows):
+            chunks = self.reader.dataset(*wanted).chunks
+            if len(chunks) > 1:
+                starts = accumulate((chunk.size for chunk in chunks), initial=0)
+                rows = Dataset.from_chunks(
+                    chunk._replace(steps=(partial(_checked, chunk.steps, columns, start),))
+                    for chunk, start in zip(chunks, starts, strict=False)
+                )
+                return rows.cache("read rows", partitions.CHUNK_ROWS, url)
         tables = _rebatched(self.reader.batches(*wanted))
         for place, name in enumerate(self.outside, start=len(numeric)):
             tables = self._with_scores(tables, name, place)
@@ -113,8 +113,8 @@ def _name_of(source: Any, unnamed: str) -> str:
     return redacted(", ".join(paths_of(source) or [unnamed]))
 
 
-def _checked_part(part: RowGroups, columns: ScoredColumns, start: int) -> Iterator[pa.Table]:
-    return checked(part.batches(), columns, start)
+def _checked(steps: Any, columns: ScoredColumns, start: int, source: Any) -> Iterator[pa.Table]:
+    return checked(Chunk(source, 0, steps).blocks(), columns, start)
 
 
 def _rebatched(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

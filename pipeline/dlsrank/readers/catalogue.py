@@ -89,16 +89,16 @@ def sample_ratings() -> Any:
 
 
 def _bare_columns(file: InputFile, delimiter: str) -> list[pa.ChunkedArray]:
-    """The columns of a file with no header, in which a quote is part of the title."""
+    """The columns of a file with no header, in which a quote is parser of the title."""
     options = TableOptions(delimiter=delimiter, header=False)
     head = next(text_blocks(file, None), None)
-    part = head and DelimitedParser(file, head, options, quoted=False)
-    if not part or len(part.columns) < 2:
+    parser = head and DelimitedParser(file, head, options, quoted=False)
+    if not parser or len(parser.columns) < 2:
         raise InputError(f"{file.name} is not laid out as MovieLens lays it out.")
     batches = []
-    for chunk in part.chunks(part.columns):
-        cells = [texts(chunk, column, "") for column in chunk.columns]
-        batches.append(BadRows(options).sift(chunk, pa.record_batch(cells, part.columns)))
+    for raw in parser.raw_rows(parser.columns):
+        cells = [texts(raw, column, "") for column in raw.columns]
+        batches.append(BadRows(options).sift(raw, pa.record_batch(cells, parser.columns)))
     return list(pa.Table.from_batches(batches).columns)
 
 

@@ -58,9 +58,9 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     return max(votes, key=votes.__getitem__, default=None)
 
 
-def numbers(chunk: RawRows, cells: pa.Array, column: str, decimal: str | None) -> pa.Array:
-    """Cells as float64, null where missing. Those that are no numbers are flagged in `chunk`."""
-    values, faulty = parse_numbers(cells, decimal, chunk.decimal)
+def numbers(raw: RawRows, cells: pa.Array, column: str, decimal: str | None) -> pa.Array:
+    """Cells as float64, null where missing. Those that are no numbers are flagged in `raw`."""
+    values, faulty = parse_numbers(cells, decimal, raw.decimal)
 
     def cause(row: int) -> str:
         cell = f"{shown(cells[row])} in column {shown(column)}"
@@ -71,17 +71,17 @@ def numbers(chunk: RawRows, cells: pa.Array, column: str, decimal: str | None) -
             return f"the decimal mark of {cell} is in doubt (say --decimal , or --decimal .)"
         return f"{cell} is not a number"
 
-    chunk.flag(faulty, cause)
+    raw.flag(faulty, cause)
     return values
 
 
-def flag_merged_integers(chunk: RawRows, cells: pa.Array, values: pa.Array, column: str) -> None:
+def flag_merged_integers(raw: RawRows, cells: pa.Array, values: pa.Array, column: str) -> None:
     """Flag whole numbers that differ in `cells`, and are too long to differ in `values`."""
     lowest, highest = (end or 0 for end in pc.min_max(values).as_py().values())
     if max(-lowest, highest) >= 2**53 and not pa.types.is_floating(cells.type):
         large = matches(cells.cast(pa.string()), r"^-?\d{16,}$")
         if len(values.filter(large).unique()) < len(cells.filter(large).unique()):
-            chunk.flag(large, lambda _: f"column {shown(column)} {TOO_MANY_DIGITS}")
+            raw.flag(large, lambda _: f"column {shown(column)} {TOO_MANY_DIGITS}")
 
 
 def parse_numbers(
@@ -175,7 +175,7 @@ def are_slips(cells: pa.Array, faulty: Booleans, sound: Booleans) -> bool:
     )
 
 
-def texts(chunk: RawRows, cells: pa.Array, column: str) -> pa.Array:
+def texts(raw: RawRows, cells: pa.Array, column: str) -> pa.Array:
     """Cells as strings, null where empty. A whole number has no point, whatever its type."""
     cells = decoded(cells)
     try:
@@ -190,7 +190,7 @@ def texts(chunk: RawRows, cells: pa.Array, column: str) -> pa.Array:
         cells = cells.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(
-            f"{chunk.name}: column {shown(column)} holds {cells.type}, which is neither text nor "
+            f"{raw.name}: column {shown(column)} holds {cells.type}, which is neither text nor "
             "a number. Convert it or leave it out."
         ) from error
     return _without(cells, pc.equal(pc.binary_length(cells), 0))

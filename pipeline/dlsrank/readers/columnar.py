@@ -33,7 +33,7 @@ class ParquetParser:
     def type_of(self, column: str) -> pa.DataType:
         return pa.int64() if column in self._ranges else self._schema.field(column).type
 
-    def chunks(self, columns: Sequence[str], groups: range | None = None) -> Iterator[RawRows]:
+    def raw_rows(self, columns: Sequence[str], groups: range | None = None) -> Iterator[RawRows]:
         groups = range(len(self.group_rows)) if groups is None else groups
         with self._file.open() as stream:
             parquet = pq.ParquetFile(
@@ -60,24 +60,24 @@ class FrameParser:
         self._ranges: dict[str, range] = {}
         if isinstance(frame, pa.Table | pa.RecordBatch):
             self.index, self._ranges = _stored_index(frame.schema, len(frame))
-            self._frame, names = pa.table(frame), [*frame.column_names, *self._ranges]
+            self.frame, names = pa.table(frame), [*frame.column_names, *self._ranges]
         elif hasattr(frame, "columns") and hasattr(frame, "reset_index"):
             levels = getattr(frame.index, "names", [frame.index.name])
             named = all(level is not None and level not in frame.columns for level in levels)
-            self._frame = frame.reset_index() if named else frame
-            self.index, names = list(map(str, levels)) if named else [], list(self._frame.columns)
+            self.frame = frame.reset_index() if named else frame
+            self.index, names = list(map(str, levels)) if named else [], list(self.frame.columns)
         else:
             raise InputError(
                 f"Cannot read a {type(frame).__name__}. Pass a path, a pandas or Dask dataframe, "
                 "or an Arrow table."
             )
         self.columns = _checked(self.name, [str(name) for name in names])
-        self._labels = {str(name): name for name in names}
+        self.labels = {str(name): name for name in names}
 
     def type_of(self, column: str) -> pa.DataType:
         if column in self._ranges:
             return pa.int64()
-        cells = self._frame[self._labels[column]]
+        cells = self.frame[self.labels[column]]
         if isinstance(cells, pa.ChunkedArray):
             return cells.type
         kind = next(_tables(cells.to_frame()), pa.table([pa.nulls(0)], [column]))[0].type
@@ -85,16 +85,16 @@ class FrameParser:
             return pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
         return kind
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[RawRows]:
+    def raw_rows(self, columns: Sequence[str], before: int = 0) -> Iterator[RawRows]:
         batches = self._batches(_stored(columns, self._ranges, self.columns))
-        return _numbered(self.name, batches, columns, 0, self._ranges)
+        return _numbered(self.name, batches, columns, before, self._ranges)
 
     def _batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         rows = _batch_rows(columns)
-        if isinstance(self._frame, pa.Table):
-            yield from self._frame.select(columns).to_batches(rows)
+        if isinstance(self.frame, pa.Table):
+            yield from self.frame.select(columns).to_batches(rows)
             return
-        for table in _tables(self._frame[[self._labels[column] for column in columns]]):
+        for table in _tables(self.frame[[self.labels[column] for column in columns]]):
             yield from table.to_batches(rows)
 
 

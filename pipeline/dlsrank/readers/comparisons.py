@@ -106,13 +106,13 @@ class Comparisons:
         return f"{self.reader.name}: {first} against {second}{weights}; {self._reading.meaning}."
 
     def blocks(self) -> Iterator[Pairs]:
-        for chunk in self.reader.chunks([*self._sides, *self._weight, *self._reading.columns]):
-            ids = [texts(chunk, *side) for side in zip(chunk.columns, self._sides, strict=False)]
-            first, second = (self._places(chunk, cells) for cells in ids)
-            outcomes = self._reading.read(chunk, ids, chunk.columns[2 + len(self._weight) :])
-            weights, tallied = self._weights(chunk), self._reading.tallied
+        for raw in self.reader.chunks([*self._sides, *self._weight, *self._reading.columns]):
+            ids = [texts(raw, *side) for side in zip(raw.columns, self._sides, strict=False)]
+            first, second = (self._places(raw, cells) for cells in ids)
+            outcomes = self._reading.read(raw, ids, raw.columns[2 + len(self._weight) :])
+            weights, tallied = self._weights(raw), self._reading.tallied
             rows = pa.record_batch([np.arange(len(first))], ["row"])
-            kept = np.asarray(self.reader.sift(chunk, rows)[0])
+            kept = np.asarray(self.reader.sift(raw, rows)[0])
             if not tallied:
                 yield Pairs(first[kept], second[kept], outcomes[kept], weights[kept])
             for outcome, counts in zip(tallied, outcomes, strict=False):
@@ -121,23 +121,23 @@ class Comparisons:
                 shares = weights[games] * counts[games] / copies.repeat(copies)
                 yield Pairs(first[games], second[games], np.full(len(games), outcome), shares)
 
-    def _places(self, chunk: RawRows, ids: pa.Array) -> Integers:
+    def _places(self, raw: RawRows, ids: pa.Array) -> Integers:
         def cause(row: int) -> str:
             if not ids[row].is_valid:
                 return "an item's id is empty"
             return f"the item {shown(ids[row])} is not in {self._items}"
 
         places = self._lookup(ids)
-        chunk.flag((places < 0) | as_mask(ids.is_null()), cause)
+        raw.flag((places < 0) | as_mask(ids.is_null()), cause)
         return places.astype(np.int32)
 
-    def _weights(self, chunk: RawRows) -> Floats:
+    def _weights(self, raw: RawRows) -> Floats:
         if not self._weight:
-            return np.ones(len(chunk.lines))
-        cells = numbers(chunk, chunk.columns[2], self._weight[0], self.reader.options.decimal)
+            return np.ones(len(raw.lines))
+        cells = numbers(raw, raw.columns[2], self._weight[0], self.reader.options.decimal)
         weights = np.asarray(cells.to_numpy(zero_copy_only=False))
         usable = np.isfinite(weights) & (weights >= 0)
-        chunk.flag(~usable, lambda _: "the weight is missing, infinite or negative")
+        raw.flag(~usable, lambda _: "the weight is missing, infinite or negative")
         return weights
 
     def _opened(self, source: Source, options: TableOptions) -> TableReader:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, pairwise
 
 import numpy as np
@@ -19,7 +20,7 @@ from dlsrank.readers.layout import find_layout
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.raw import RawRows, counted, shown
 from dlsrank.readers.records import records
-from dlsrank.readers.text import TextBlock, text_blocks
+from dlsrank.readers.text import Cursor, TextBlock, blocks_from
 
 
 class DelimitedParser:
@@ -35,46 +36,61 @@ class DelimitedParser:
         self._positions = {column: position for position, column in enumerate(self.columns)}
         self._repeated = {column for column, n in Counter(self.columns).items() if n > 1}
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[RawRows]:
+    def raw_rows(
+        self, columns: Sequence[str], start: Cursor | None = None, stop: int | None = None
+    ) -> Iterator[RawRows]:
+        """The rows that end after `start`, which comes from `skip`, and before byte `stop`."""
         if repeated := self._repeated.intersection(columns):
             raise InputError(
                 f"{self.name} has several columns named {shown(min(repeated))}. Rename all but one."
             )
         positions = [self._positions[column] for column in columns]
-        tail: TextBlock | None = None
-        for block, following in pairwise(chain(self._data_blocks(), [None])):
+        at = replace(start or Cursor(self._encoding))
+        for block, following in pairwise(chain(self._data_blocks(at, stop), [None])):
             assert block is not None
-            whole = TextBlock(tail.first_line, tail.text + block.text) if tail else block
-            chunk, tail = self._regular(whole, positions), None
-            if chunk is None:
-                chunk, tail = self._irregular(whole, positions, is_last=following is None)
-            if following is None:
-                self._flag_totals(chunk, whole)
-            yield chunk
+            whole, is_last = _after_tail(at, block), following is None and stop is None
+            if (raw := self._regular(whole, positions)) is None:
+                raw, at.tail = self._irregular(whole, positions, is_last)
+            if is_last:
+                self._flag_totals(raw, whole)
+            yield raw
 
-    def _flag_totals(self, chunk: RawRows, block: TextBlock) -> None:
+    def skip(self, start: Cursor | None, stop: int) -> Cursor:
+        """Go on to byte `stop`. This only counts lines and follows quotes, so it is quick."""
+        at = replace(start or Cursor(self._encoding))
+        for block in self._data_blocks(at, stop):
+            if not self._has_simple_quotes(whole := _after_tail(at, block)):
+                at.tail = self._irregular(whole, [], is_last=False)[1]
+        return at
+
+    def _flag_totals(self, raw: RawRows, block: TextBlock) -> None:
         """A spreadsheet's last row may hold sums, which would pass for one more row of data."""
         total = rf'(?im)^"?(?:grand )?totals?:?"?{re.escape(self._layout.dialect.separator)}'
-        if len(chunk.lines) and len(re.findall(total, block.text)) == 1:
-            line = int(chunk.lines[-1])
-            if re.match(total, chunk.text_of(line)):
-                chunk.faults[line] = "the last row holds totals"
+        if len(raw.lines) and len(re.findall(total, block.text)) == 1:
+            line = int(raw.lines[-1])
+            if re.match(total, raw.text_of(line)):
+                raw.faults[line] = "the last row holds totals"
 
-    def _data_blocks(self) -> Iterator[TextBlock]:
-        for line, text in text_blocks(self._file, self._encoding):
+    def _data_blocks(self, at: Cursor, stop: int | None) -> Iterator[TextBlock]:
+        for line, text in blocks_from(self._file, at, stop):
             if (above := self._layout.first_line - line) > 0:
                 line, text = line + above, "".join(text.split("\n", above)[above:])
             if text:
                 yield TextBlock(line, self._layout.dialect.prepared(text))
 
+    def _has_simple_quotes(self, block: TextBlock) -> bool:
+        """Whether each quoted cell closes on its own line, and just before a separator."""
+        if not self._layout.dialect.quoted or '"' not in block.text:
+            return True
+        separator = re.escape(self._layout.dialect.separator)
+        cell = rf'(?:"(?:[^"\n]|"")*"| *(?:[^" \n{separator}][^\n{separator}]*)?)'
+        return bool(matches(pa.array([block.text]), rf"^(?:{cell}[\n{separator}])*$")[0])
+
     def _regular(self, block: TextBlock, positions: list[int]) -> RawRows | None:
         """The block's cells, provided that each line is one whole row of the right width."""
         dialect, width = self._layout.dialect, self._layout.width
-        separator = re.escape(dialect.separator)
-        if dialect.quoted and '"' in block.text:
-            cell = rf'(?:"(?:[^"\n]|"")*"| *(?:[^" \n{separator}][^\n{separator}]*)?)'
-            if not matches(pa.array([block.text]), rf"^(?:{cell}[\n{separator}])*$")[0]:
-                return None
+        if not self._has_simple_quotes(block):
+            return None
         data, rows = self._filled_lines(block)
         spare = list(range(len(self.columns), width))
         try:
@@ -105,7 +121,7 @@ class DelimitedParser:
         return RawRows(self.name, cells[: len(positions)], lines, block, self._layout.decimal)
 
     def _filled_lines(self, block: TextBlock) -> tuple[pa.Buffer, Integers | None]:
-        """The bytes without empty rows or repeats of the header; which lines, if not all."""
+        """The bytes without empty rows or repeats of the header, and the lines kept if not all."""
         empty = rf'[ \t"{re.escape(self._layout.dialect.separator)}]*\n'
         header = f"{self._layout.header}\n"
         whole = pa.array([block.text])
@@ -140,3 +156,8 @@ class DelimitedParser:
         arrays = [pa.array(column, pa.string()) for column in columns]
         decimal = self._layout.decimal
         return RawRows(self.name, arrays, np.array(lines, np.int64), block, decimal, faults), tail
+
+
+def _after_tail(at: Cursor, block: TextBlock) -> TextBlock:
+    tail, at.tail = at.tail, None
+    return TextBlock(tail.first_line, tail.text + block.text) if tail else block

@@ -25,7 +25,7 @@ from dlsrank.urls import absolute, guarded, is_web, join, locate, parent, withou
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda raw: pa.CompressedInputStream(raw, "zstd"),
+    b"\x28\xb5\x2f\xfd": lambda stored: pa.CompressedInputStream(stored, "zstd"),
     **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
 }
 _PACKED_ENDING = re.compile(r"\.(gz|bz2|xz|zst)$", re.IGNORECASE)
@@ -93,22 +93,22 @@ class InputFile:
                     raise InputError(f"{self.name}: {error}. Unpack the zip first.") from error
             yield stream
 
-    def starts_with(self, magic: bytes) -> bool:
-        with self.open() as stream:
-            return stream.read(len(magic)) == magic
-
-    def blocks(self) -> Iterator[bytes]:
-        """The unpacked bytes, a block at a time."""
-        with self.open() as raw:
-            start = raw.read(8)
-            raw.seek(0)
-            unpackers = [way for magic, way in _UNPACKERS.items() if start.startswith(magic)]
-            stream = unpackers[0](raw) if unpackers else raw
-            unpacked = 0
-            while block := stream.read(limits.BLOCK_BYTES):
-                unpacked += len(block)
-                _check_unpacked(self.name, raw.tell(), unpacked)
+    def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        """The unpacked bytes, a block at a time. Only a plain file can `start` anywhere but 0."""
+        with self.open() as stored:
+            stream, position = _unpacked(stored), start
+            stored.seek(start)
+            while position != stop and (block := stream.read(limits.BLOCK_BYTES)):
+                position += len(block)
+                _check_unpacked(self.name, stored.tell(), position)
                 yield block
+
+    def compression_ratio(self) -> float | None:
+        """How many times larger the first block is unpacked. None if the file is not compressed."""
+        with self.open() as stored:
+            if (stream := _unpacked(stored)) is stored:
+                return None
+            return len(stream.read(limits.BLOCK_BYTES)) / stored.tell()
 
     def checksums(self) -> list[int]:
         """CRCs of the bytes as they are stored, which are several times quicker than a hash."""
@@ -153,6 +153,14 @@ def fingerprint(files: Iterable[InputFile], settings: object) -> str:
     contents = [file.etag or file.checksums() for file in stored.values()]
     facts = [(redacted(file.url), file.member, file.size) for file in files]
     return hashlib.sha256(repr((facts, contents, settings)).encode()).hexdigest()
+
+
+def _unpacked(stored: IO[bytes]) -> IO[bytes]:
+    start = stored.read(8)
+    stored.seek(0)
+    return next(
+        (way(stored) for magic, way in _UNPACKERS.items() if start.startswith(magic)), stored
+    )
 
 
 def _listed(source: str) -> list[InputFile]:

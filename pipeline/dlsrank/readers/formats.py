@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,7 +15,7 @@ from dlsrank.readers.columnar import FrameParser, ParquetParser
 from dlsrank.readers.delimited import DelimitedParser
 from dlsrank.readers.files import InputFile
 from dlsrank.readers.options import TableOptions
-from dlsrank.readers.raw import BadRows, Parser, RawRows, shown
+from dlsrank.readers.raw import Parser, RawRows, shown
 from dlsrank.readers.sides import Sides
 from dlsrank.readers.svmlight import SvmlightParser
 from dlsrank.readers.text import text_blocks
@@ -51,15 +51,16 @@ class TableFile:
             return self.parser.type_of(column)
         return pa.string()
 
-    def completed(self, columns: Sequence[str], **where: range) -> Iterator[RawRows]:
+    def raw_rows(self, columns: Sequence[str], **where: Any) -> Iterator[RawRows]:
+        """`where` picks some of the rows, as the parser's own `raw_rows` takes it."""
         constants = {k: v for k, v in self.constants.items() if k not in self.parser.columns}
         added = {*constants, *self.side_columns.values()}
         own = [column for column in columns if column not in added] or self.parser.columns[:1]
-        chunks = self.parser.chunks(own, **where)
-        for chunk, cells in self.sides.beside(chunks) if self.sides else ((c, {}) for c in chunks):
-            cells |= dict(zip(own, chunk.columns, strict=True))
-            cells |= {key: pa.repeat(value, len(chunk.lines)) for key, value in constants.items()}
-            yield replace(chunk, columns=[cells[column] for column in columns])
+        blocks = self.parser.raw_rows(own, **where)
+        for raw, cells in self.sides.beside(blocks) if self.sides else ((b, {}) for b in blocks):
+            cells |= dict(zip(own, raw.columns, strict=True))
+            cells |= {key: pa.repeat(value, len(raw.lines)) for key, value in constants.items()}
+            yield replace(raw, columns=[cells[column] for column in columns])
 
 
 class Selection(NamedTuple):
@@ -76,52 +77,36 @@ class Selection(NamedTuple):
     def columns(self) -> list[str]:
         return [*self.numeric, *self.text]
 
-    def converted(self, chunk: RawRows) -> pa.RecordBatch:
-        cells = iter(chunk.columns)
-        arrays = [self._quantities(chunk, next(cells), name) for name in self.numeric]
-        arrays += [self._carried(chunk, next(cells), name) for name in self.text]
+    def converted(self, raw: RawRows) -> pa.RecordBatch:
+        cells = iter(raw.columns)
+        arrays = [self._quantities(raw, next(cells), name) for name in self.numeric]
+        arrays += [self._carried(raw, next(cells), name) for name in self.text]
         for name, values in zip(self.columns, arrays, strict=True):
             if name in self.required:
-                chunk.require(values, f"column {shown(name)} is empty or NaN")
+                raw.require(values, f"column {shown(name)} is empty or NaN")
         return pa.record_batch(arrays, self.columns)
 
-    def _quantities(self, chunk: RawRows, cells: pa.Array, name: str) -> pa.Array:
+    def _quantities(self, raw: RawRows, cells: pa.Array, name: str) -> pa.Array:
         form = self.forms.get(name) or form_of(cells) or NUMBERS
         if form != NUMBERS:
-            return dates(chunk, cells, name, form)
+            return dates(raw, cells, name, form)
         if is_dated(cells.type):  # to be refused, as dates among numbers are in a text file
             cells = cells.cast(pa.string())
-        values = numbers(chunk, cells, name, self.decimal)
+        values = numbers(raw, cells, name, self.decimal)
         if name in self.required:  # labels, scores and ranks, in which a false tie would count
-            flag_merged_integers(chunk, cells, values, name)
+            flag_merged_integers(raw, cells, values, name)
         return values
 
-    def _carried(self, chunk: RawRows, cells: pa.Array, name: str) -> pa.Array:
+    def _carried(self, raw: RawRows, cells: pa.Array, name: str) -> pa.Array:
         if (kind := self.types.get(name)) is None:
-            return texts(chunk, cells, name)
+            return texts(raw, cells, name)
         try:
             return cells.cast(kind)
         except pa.ArrowException as error:
             raise InputError(
-                f"{chunk.name}: column {shown(name)} holds both {kind} and {cells.type}. Give it "
+                f"{raw.name}: column {shown(name)} holds both {kind} and {cells.type}. Give it "
                 "one type, or leave it out."
             ) from error
-
-
-@dataclass(frozen=True)
-class RowGroups:
-    """Consecutive rows of a Parquet file, which a worker can unpickle and read on its own."""
-
-    rows: int
-    _piece: TableFile
-    _groups: range
-    _columns: list[str]  # as this file spells them
-    _selection: Selection
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        strict = BadRows(TableOptions())
-        for chunk in self._piece.completed(self._columns, groups=self._groups):
-            yield strict.sift(chunk, self._selection.converted(chunk))
 
 
 def open_parser(file: InputFile, options: TableOptions) -> Parser | None:

@@ -14,6 +14,10 @@ UNPACKED_ALLOWANCE = 64 * 2**20
 BLOCK_BYTES = 4 * 2**20
 BATCH_CELLS = 2_000_000
 
+# The size of a partition: rows of Parquet or of a dataframe, and blocks of text.
+PARTITION_ROWS = 1_000_000
+PARTITION_BLOCKS = 8
+
 
 def check_width(name: str, columns: int) -> None:
     if columns > COLUMNS:

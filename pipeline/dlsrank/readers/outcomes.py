@@ -33,7 +33,7 @@ Cells = Sequence[pa.Array]
 
 
 class OutcomeReading(NamedTuple):
-    """`read` takes a chunk, its two columns of ids and these `columns`, and flags what it can't.
+    """`read` takes a raw, its two columns of ids and these `columns`, and flags what it can't.
 
     It gives each row's outcome. With `tallied` outcomes, it gives how often each of them came.
     """
@@ -57,16 +57,14 @@ def _are_shares(values: Floats) -> bool:
 def first_always_wins(draws: str | None) -> OutcomeReading:
     """Except where the column `draws` is true."""
     if draws is None:
-        return OutcomeReading(
-            [], "the first always won", lambda chunk, *_: np.ones(len(chunk.lines))
-        )
+        return OutcomeReading([], "the first always won", lambda raw, *_: np.ones(len(raw.lines)))
     words = dict.fromkeys(("1", "true", "yes"), 0.0) | dict.fromkeys(("0", "false", "no", ""), 1.0)
     return _by_words(draws, f"the first won unless {shown(draws)} is true", words.get)
 
 
 def by_difference(scores: list[str], decimal: str | None) -> OutcomeReading:
-    def read(chunk: RawRows, _: Cells, cells: Cells) -> Floats:
-        first, second = (_finite(chunk, *side, decimal) for side in zip(cells, scores, strict=True))
+    def read(raw: RawRows, _: Cells, cells: Cells) -> Floats:
+        first, second = (_finite(raw, *side, decimal) for side in zip(cells, scores, strict=True))
         return first - second
 
     return OutcomeReading(
@@ -77,9 +75,9 @@ def by_difference(scores: list[str], decimal: str | None) -> OutcomeReading:
 def by_counts(columns: list[str], decimal: str | None) -> OutcomeReading:
     """The first item's wins, the second's, and perhaps the draws."""
 
-    def read(chunk: RawRows, _: Cells, cells: Cells) -> Floats:
-        counts = np.array([_finite(chunk, *s, decimal) for s in zip(cells, columns, strict=True)])
-        chunk.flag(counts.min(axis=0) < 0, lambda _: "a count of wins is negative")
+    def read(raw: RawRows, _: Cells, cells: Cells) -> Floats:
+        counts = np.array([_finite(raw, *s, decimal) for s in zip(cells, columns, strict=True)])
+        raw.flag(counts.min(axis=0) < 0, lambda _: "a count of wins is negative")
         return counts
 
     counted = ("counts the first's wins", "the second's", "the draws")
@@ -100,8 +98,8 @@ def reading_for(
     is_signed = given or decided or plain(column) in _MARGINS
     shares = not is_signed and _holds_shares(reader, column)
 
-    def read(chunk: RawRows, _: Cells, cells: Cells) -> Floats:
-        values = _finite(chunk, cells[0], column, decimal)
+    def read(raw: RawRows, _: Cells, cells: Cells) -> Floats:
+        values = _finite(raw, cells[0], column, decimal)
         return 2 * values - 1 if shares else values
 
     codes = "1 for a win and 0 for a loss" if shares else "above 0 for a win and 0 for a draw"
@@ -119,8 +117,8 @@ def _by_codes(column: str, given: str) -> OutcomeReading:
 def _by_words(
     column: str, meaning: str, value_of: Callable[[str], float | None], or_ids: bool = False
 ) -> OutcomeReading:
-    def read(chunk: RawRows, ids: Cells, cells: Cells) -> Floats:
-        spelled = texts(chunk, cells[0], column).fill_null("")
+    def read(raw: RawRows, ids: Cells, cells: Cells) -> Floats:
+        spelled = texts(raw, cells[0], column).fill_null("")
         encoded = spelled.dictionary_encode()
         words = [word.strip().casefold().removesuffix(".0") for word in encoded.dictionary.tolist()]
         values = np.array(list(map(value_of, words)), np.float64)[np.asarray(encoded.indices)]
@@ -134,8 +132,8 @@ def _by_words(
         unknown = np.isnan(values) & as_mask(pc.not_equal(spelled, ""))
         if unknown.sum() > max(1, len(values) // 20):
             row = int(unknown.argmax())
-            raise InputError(f"{chunk.place(int(chunk.lines[row]))}: {cause(row)}.")
-        chunk.flag(np.isnan(values), cause)
+            raise InputError(f"{raw.place(int(raw.lines[row]))}: {cause(row)}.")
+        raw.flag(np.isnan(values), cause)
         return np.asarray(values)
 
     return OutcomeReading([column], meaning, read)
@@ -177,7 +175,7 @@ def _holds_shares(reader: TableReader, column: str) -> bool:
     return True
 
 
-def _finite(chunk: RawRows, cells: pa.Array, column: str, decimal: str | None) -> Floats:
-    values = numbers(chunk, cells, column, decimal).to_numpy(zero_copy_only=False)
-    chunk.flag(~np.isfinite(values), lambda _: f"{shown(column)} is missing or infinite")
+def _finite(raw: RawRows, cells: pa.Array, column: str, decimal: str | None) -> Floats:
+    values = numbers(raw, cells, column, decimal).to_numpy(zero_copy_only=False)
+    raw.flag(~np.isfinite(values), lambda _: f"{shown(column)} is missing or infinite")
     return np.asarray(values)

@@ -1,8 +1,10 @@
 """Ratings from any source, as batches of user, item, rating and time."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,6 +26,9 @@ from dlsrank.readers.raw import BadRow, RawRows, counted, shown
 from dlsrank.readers.roles import find_roles
 from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
 from dlsrank.readers.times import TimeParser
+
+if TYPE_CHECKING:
+    from dlsrank.cluster.dataset import Dataset
 
 __all__ = ["RatingsOptions", "RatingsReader", "open_ratings"]
 
@@ -47,11 +52,11 @@ class RatingsReader:
 
     def __init__(self, table: TableReader, options: RatingsOptions) -> None:
         self._table, self._options, self.name = table, options, table.name
-        self._roles, self.assumed_order = find_roles(table, options)
-        self.has_rating, self.has_time = "rating" in self._roles, "time" in self._roles
+        self.roles, self.assumed_order = find_roles(table, options)
+        self.has_rating, self.has_time = "rating" in self.roles, "time" in self.roles
         self.mapping = {
             role: column if table.has_header else f"column {column}"
-            for role, column in self._roles.items()
+            for role, column in self.roles.items()
         }
         self._catalogue_files = catalogue_files(table.files)
         self._details = {} if self._catalogue_files else self._detail_columns()
@@ -60,7 +65,7 @@ class RatingsReader:
 
     def _start_pass(self) -> None:
         self.skipped = 0
-        self._times = TimeParser(self._options.time_format)
+        self._times = TimeParser(self._options.time_format, self._options.day_first)
         self._titles: list[pa.Table] = []
 
     def _detail_columns(self) -> dict[str, str]:
@@ -99,10 +104,10 @@ class RatingsReader:
     def batches(self) -> Iterator[pa.RecordBatch]:
         """In file order: user and item as strings, rating and epoch seconds as float64."""
         self._start_pass()
-        columns, rows = self._roles | self._details, 0
-        for chunk in self._table.chunks(list(columns.values())):
-            batch = self._converted(chunk, dict(zip(columns, chunk.columns, strict=True)))
-            batch = self._table.sift(chunk, batch)
+        rows = 0
+        for raw in self._table.chunks([*self.roles.values(), *self._details.values()]):
+            batch = self.converted(raw, self._times)
+            batch = self._table.sift(raw, batch)
             if self.has_rating and (empty := batch["rating"].null_count):
                 self.skipped += empty
                 batch = batch.filter(batch["rating"].is_valid())
@@ -110,7 +115,7 @@ class RatingsReader:
                 self._keep_titles(batch)
             if len(batch):
                 rows += len(batch)
-                yield batch.select(list(self._roles))
+                yield batch.select(list(self.roles))
         if self.skipped and not rows:
             raise InputError(
                 f"Every rating in {self.name} is empty. If each row is a liked item, pass "
@@ -118,6 +123,39 @@ class RatingsReader:
             )
         if not rows:
             raise InputError(f"{self.name} holds no ratings. Check that it was saved whole.")
+
+    def dataset(self) -> "Dataset[pa.Table]":
+        """The rows of `batches`, and any with a null rating, in partitions that workers read.
+
+        An unreadable time is an error here, since no partition could speak for the others.
+        """
+        from dlsrank.readers.partitions import partitioned  # Dask is slow to import
+
+        next(self.batches())  # the head shows how times are written
+        if self.time_problem:
+            raise InputError(self.time_problem)
+        self._titles = []
+        return partitioned(self._table, list(self.roles.values()), self._converted_out_of_order)
+
+    def _converted_out_of_order(self, raw: RawRows) -> pa.RecordBatch:
+        """If these times raise a question that the head left open, earlier rows answer it first."""
+        for known in self._time_parsers():
+            batch = self.converted(raw, times := copy(known))
+            if times == known:
+                self._times = known
+                break
+        if times.problem:
+            raise InputError(times.problem)
+        return batch
+
+    def _time_parsers(self) -> Iterator[TimeParser]:
+        """What is known of the times, and then each state of a pass from the first row on."""
+        yield (known := self._times)
+        times = TimeParser(self._options.time_format, self._options.day_first)
+        for raw in self._table.scan([self.roles["time"]]):
+            times.parse(raw, raw.columns[0])
+            if times != known:
+                yield (known := copy(times))
 
     def catalogue(self) -> pa.Table | None:
         """Each known item's title and IMDb number. It may hold items nobody rated."""
@@ -128,23 +166,25 @@ class RatingsReader:
                 self._catalogue_notes = [f"Titles are left out. {error}"]
         return _merged(self._titles) if self._titles else None
 
-    def _converted(self, chunk: RawRows, cells: dict[str, pa.Array]) -> pa.RecordBatch:
-        arrays = {role: self._ids(chunk, cells[role], role) for role in ("user", "item")}
+    def converted(self, raw: RawRows, times: TimeParser) -> pa.RecordBatch:
+        """`raw` has the columns of `roles`, and perhaps the items' details after them."""
+        cells = dict(zip([*self.roles, *self._details], raw.columns, strict=False))
+        arrays = {role: self._ids(raw, cells[role], role) for role in ("user", "item")}
         if self.has_rating:
-            column = self._roles["rating"]
-            arrays["rating"] = numbers(chunk, cells["rating"], column, self._options.decimal)
-            chunk.flag(as_mask(pc.is_inf(arrays["rating"])), lambda _: "the rating is infinite")
+            column = self.roles["rating"]
+            arrays["rating"] = numbers(raw, cells["rating"], column, self._options.decimal)
+            raw.flag(as_mask(pc.is_inf(arrays["rating"])), lambda _: "the rating is infinite")
         if self.has_time:
-            arrays["time"] = self._times.parse(chunk, cells["time"])
-        for field, column in self._details.items():
-            arrays[field] = texts(chunk, cells[field], column)
+            arrays["time"] = times.parse(raw, cells["time"])
+        for field in cells.keys() - self.roles.keys():
+            arrays[field] = texts(raw, cells[field], self._details[field])
         return pa.record_batch(arrays)
 
-    def _ids(self, chunk: RawRows, cells: pa.Array, role: str) -> pa.Array:
-        ids = texts(chunk, cells, self._roles[role])
-        chunk.require(ids, f"the {role} is empty")
-        if chunk.block is not None and '"' in chunk.block.text:
-            chunk.flag(
+    def _ids(self, raw: RawRows, cells: pa.Array, role: str) -> pa.Array:
+        ids = texts(raw, cells, self.roles[role])
+        raw.require(ids, f"the {role} is empty")
+        if raw.block is not None and '"' in raw.block.text:
+            raw.flag(
                 as_mask(pc.match_substring(ids, "\n")),
                 lambda row: f"a stray quote runs the {role} {shown(ids[row])} over several lines",
             )

@@ -69,7 +69,7 @@ class Parser(Protocol):
     has_header: bool
     notes: list[str]
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[RawRows]: ...
+    def raw_rows(self, columns: Sequence[str]) -> Iterator[RawRows]: ...
 
 
 class BadRows:
@@ -79,19 +79,19 @@ class BadRows:
         self._options = options
         self.rows: list[BadRow] = []
 
-    def sift(self, chunk: RawRows, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """The rows of `batch`, which was made from `chunk`, that have no fault."""
+    def sift(self, raw: RawRows, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """The rows of `batch`, which was made from `raw`, that have no fault."""
         allowed = self._options.max_bad_rows
-        for line, cause in sorted(chunk.faults.items()):
+        for line, cause in sorted(raw.faults.items()):
             if len(self.rows) == allowed:
                 remedy = (
                     f"That is one more bad row than --max-bad-rows {allowed} allows."
                     if allowed
                     else "Correct it, or set such rows aside with --max-bad-rows N."
                 )
-                raise InputError(f"{chunk.place(line)}: {cause}. {remedy}")
-            self.rows.append(BadRow(chunk.name, line, cause, chunk.text_of(line)))
-        return batch.filter(~np.isin(chunk.lines, list(chunk.faults))) if chunk.faults else batch
+                raise InputError(f"{raw.place(line)}: {cause}. {remedy}")
+            self.rows.append(BadRow(raw.name, line, cause, raw.text_of(line)))
+        return batch.filter(~np.isin(raw.lines, list(raw.faults))) if raw.faults else batch
 
     def save(self) -> None:
         if not self.rows or (url := self._options.bad_rows_file) is None:

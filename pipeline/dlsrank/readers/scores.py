@@ -30,11 +30,11 @@ def read_scores(source: Source, options: TableOptions | None = None) -> Iterator
             f"{table.name} should hold one score a row, or a column named score; its columns are "
             f"{listed(table.columns)}. If its commas are decimal marks, pass --decimal ,"
         )
-    for chunk in table.chunks([column]):
-        scores = numbers(chunk, chunk.columns[0], column, options.decimal)
-        chunk.require(scores, "the score is missing or NaN")
-        for line, cause in sorted(chunk.faults.items()):
-            raise InputError(f"{chunk.place(line)}: {cause}. Give every row a score.")
+    for raw in table.chunks([column]):
+        scores = numbers(raw, raw.columns[0], column, options.decimal)
+        raw.require(scores, "the score is missing or NaN")
+        for line, cause in sorted(raw.faults.items()):
+            raise InputError(f"{raw.place(line)}: {cause}. Give every row a score.")
         yield np.asarray(scores)
 
 

@@ -32,15 +32,15 @@ def side_files(file: InputFile) -> dict[str, InputFile]:
 
 
 class Sides:
-    """The columns that side files add to one part. Its groups are numbered after `prefix`."""
+    """The columns that side files add to one parser. Its groups are numbered after `prefix`."""
 
-    def __init__(self, part: Parser, files: dict[str, InputFile], prefix: str) -> None:
-        has_groups = isinstance(part, SvmlightParser) and GROUP in part.columns
-        self._name, self._prefix = part.name, prefix
+    def __init__(self, parser: Parser, files: dict[str, InputFile], prefix: str) -> None:
+        has_groups = isinstance(parser, SvmlightParser) and GROUP in parser.columns
+        self._name, self._prefix = parser.name, prefix
         self._files = {role: f for role, f in files.items() if role == WEIGHT or not has_groups}
-        self.columns = {role: _unused(role, part.columns) for role in self._files}
+        self.columns = {role: _unused(role, parser.columns) for role in self._files}
         sizes = self._read(GROUP) if GROUP in self._files else np.empty(0)
-        sizes = _runs(part) if has_groups and WEIGHT in files else sizes
+        sizes = _runs(parser) if has_groups and WEIGHT in files else sizes
         self._ends = np.append(0, sizes).astype(np.int64).cumsum()
         weights = sum(map(len, self._numbers(WEIGHT))) if WEIGHT in files else 0
         # LightGBM has a weight for each row, and XGBoost one for each group.
@@ -51,14 +51,14 @@ class Sides:
         self.notes = [f"{meanings[role]} come from {f.name}." for role, f in self._files.items()]
 
     def beside(self, chunks: Iterator[RawRows]) -> Iterator[tuple[RawRows, dict[str, pa.Array]]]:
-        """Each chunk of one whole pass, with its cells of these columns."""
+        """Each raw of one whole pass, with its cells of these columns."""
         done, held, pending = 0, np.empty(0), self._numbers(WEIGHT)
-        for chunk in chunks:
-            lines = _all_lines(chunk)
+        for raw in chunks:
+            lines = _all_lines(raw)
             if any(done + len(lines) > self._rows[role] for role in self._files):
-                done += sum(len(_all_lines(rest)) for rest in chain([chunk], chunks))
+                done += sum(len(_all_lines(rest)) for rest in chain([raw], chunks))
                 break
-            places = np.searchsorted(lines, chunk.lines)
+            places = np.searchsorted(lines, raw.lines)
             groups = np.searchsorted(self._ends, done + places, "right")
             names = pa.array(groups).cast(pa.string())
             cells = {GROUP: pc.binary_join_element_wise(self._prefix, names, "")}
@@ -69,7 +69,7 @@ class Sides:
                     held = np.concatenate([held, next(pending)])
                 cells[WEIGHT], held = pa.array(held[places]), held[len(lines) :]
             done += len(lines)
-            yield chunk, {column: cells[role] for role, column in self.columns.items()}
+            yield raw, {column: cells[role] for role, column in self.columns.items()}
         for role, side in self._files.items():
             if self._rows[role] != done:
                 raise InputError(
@@ -99,12 +99,12 @@ def _unused(name: str, taken: list[str]) -> str:
     return _unused(f"side_{name}", taken) if name in taken else name
 
 
-def _runs(part: Parser) -> Floats:
+def _runs(parser: Parser) -> Floats:
     """The sizes of the groups that the rows name themselves."""
-    names = chain.from_iterable(chunk.columns[0].to_pylist() for chunk in part.chunks([GROUP]))
+    names = chain.from_iterable(raw.columns[0].to_pylist() for raw in parser.raw_rows([GROUP]))
     return np.array([sum(1 for _ in run) for _, run in groupby(names)], float)
 
 
-def _all_lines(chunk: RawRows) -> Integers:
+def _all_lines(raw: RawRows) -> Integers:
     """A row too broken to have cells still has its place in a side file."""
-    return np.union1d(chunk.lines, list(chunk.faults)) if chunk.faults else chunk.lines
+    return np.union1d(raw.lines, list(raw.faults)) if raw.faults else raw.lines

@@ -69,7 +69,7 @@ class SvmlightParser:
         self.columns += [f"f{index}" for index in sorted(self.features)]
         self.columns += [DOCUMENT] if DOCUMENT in named else []
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[RawRows]:
+    def raw_rows(self, columns: Sequence[str]) -> Iterator[RawRows]:
         wanted = np.unique([int(name[1:]) for name in columns if FEATURE.fullmatch(name)])
         slots = {f"f{index}": slot for slot, index in enumerate(wanted)}
         step = max(1, limits.BATCH_CELLS // max(1, len(wanted)))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from dlsrank.readers.cells import looks_numeric
 from dlsrank.readers.columnar import FrameParser, ParquetParser
 from dlsrank.readers.delimited import DelimitedParser
 from dlsrank.readers.files import InputFile, find_files, fingerprint
-from dlsrank.readers.formats import RowGroups, Selection, TableFile, open_parser
+from dlsrank.readers.formats import Selection, TableFile, open_parser
 from dlsrank.readers.names import given_column, same_column
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.raw import BadRow, BadRows, RawRows, listed, shown
@@ -26,12 +26,13 @@ from dlsrank.readers.sides import WEIGHT, Sides, side_files
 from dlsrank.readers.svmlight import SvmlightParser
 from dlsrank.redaction import redacted
 
-__all__ = ["RowGroups", "Source", "TableOptions", "TableReader", "open_table", "paths_of"]
+if TYPE_CHECKING:
+    from dlsrank.cluster.dataset import Dataset
+
+__all__ = ["Source", "TableOptions", "TableReader", "open_table", "paths_of"]
 
 # A path, glob, folder, zip or URL; a list of those; a pandas or Dask dataframe; an Arrow table.
 Source: TypeAlias = Any
-
-_PARTITION_ROWS = 1_000_000
 
 
 def open_table(source: Source, options: TableOptions | None = None) -> "TableReader":
@@ -70,7 +71,7 @@ class TableReader:
         self.trained_form: Callable[[str, pa.Array, str], str] = lambda _name, _cells, form: form
         self._types: dict[str, pa.DataType] = {}
         self._has_sides: bool | None = None
-        self._opened: list[TableFile | None] = [] if files else [TableFile(FrameParser(frame), {})]
+        self._opened: dict[int, TableFile | None] = {}
         if (first := next(self._table_files(), None)) is None:
             raise InputError(f"{name} is empty. Check that it was saved whole.")
         self.columns, self.has_header = first.columns, first.parser.has_header
@@ -85,6 +86,7 @@ class TableReader:
             self.group = svmlight.GROUP
         self.weight = self._sides.get(WEIGHT)
         self.width = len(self.columns) - len(self._sides)  # of the table itself
+        self.is_parquet = isinstance(first.parser, ParquetParser)
         self._is_typed = isinstance(first.parser, ParquetParser | FrameParser)
         self._index: list[str] = getattr(first.parser, "index", [])
         self.ids = [svmlight.DOCUMENT] if self._is_sparse and self.has(svmlight.DOCUMENT) else []
@@ -97,8 +99,9 @@ class TableReader:
     @property
     def notes(self) -> list[str]:
         """What was skipped or assumed, to show the user. Whole once every row has been read."""
-        notes = [note for opened in self._opened if opened for note in opened.parser.notes]
-        sides = next((opened.sides.notes for opened in self._opened if opened and opened.sides), [])
+        opened = list(filter(None, self._opened.values()))
+        notes = [note for file in opened for note in file.parser.notes]
+        sides = next((file.sides.notes for file in opened if file.sides), [])
         orders = [
             f"The dates in {shown(name)} are read with the {form}."
             for name, form in self._forms.items()
@@ -160,7 +163,7 @@ class TableReader:
         """Have `batches` give these in their own types, not as text. Returns those with one."""
         opened_files = list(self._table_files()) if self._is_typed else []
         for name in columns if opened_files else ():
-            kinds = {opened.type_of(*self._spelled(opened, [name])) for opened in opened_files}
+            kinds = {opened.type_of(*self.spelled(opened, [name])) for opened in opened_files}
             with suppress(pa.ArrowException):  # types that have nothing in common become text
                 schemas = [pa.schema({name: kind}) for kind in kinds]
                 kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
@@ -182,9 +185,9 @@ class TableReader:
         A missing cell is null, or makes a bad row if its column is `required`.
         """
         selection = self._selection(numeric, text, required)
-        for chunk in self.chunks(selection.columns):
-            self._learn_forms(numeric, chunk)
-            if len(batch := self.sift(chunk, selection.converted(chunk))):
+        for raw in self.chunks(selection.columns):
+            self._learn_forms(numeric, raw)
+            if len(batch := self.sift(raw, selection.converted(raw))):
                 yield batch
 
     def read(
@@ -193,40 +196,28 @@ class TableReader:
         fields = [(name, pa.float64()) for name in numeric] + [(name, pa.string()) for name in text]
         return pa.Table.from_batches(self.batches(numeric, text, required), pa.schema(fields))
 
-    def partitions(
+    def dataset(
         self, numeric: Sequence[str] = (), text: Sequence[str] = (), required: Sequence[str] = ()
-    ) -> list[RowGroups] | None:
-        """The same rows as `batches`, by row groups; None if they must be read in one stream."""
-        if self.options.max_bad_rows:
-            return None
+    ) -> "Dataset[pa.Table]":
+        """The same rows as `batches`, in partitions that workers read."""
+        from dlsrank.readers.partitions import partitioned  # Dask is slow to import
+
+        self.date_forms(numeric)  # so that all workers read dates alike
         selection = self._selection(numeric, text, required)
-        partitions = []
-        for opened in self._table_files():
-            if not isinstance(opened.parser, ParquetParser):
-                return None
-            columns, sizes = self._spelled(opened, selection.columns), opened.parser.group_rows
-            start = rows = 0
-            for end, size in enumerate(sizes, 1):
-                rows += size
-                if rows >= _PARTITION_ROWS or (rows and end == len(sizes)):
-                    groups = range(start, end)
-                    partitions.append(RowGroups(rows, opened, groups, columns, selection))
-                    start, rows = end, 0
-        self.date_forms(numeric)  # so that all workers read them alike
-        return partitions
+        return partitioned(self, selection.columns, selection.converted)
 
     def chunks(self, columns: Sequence[str]) -> Iterator[RawRows]:
-        """One pass over unconverted cells. Each chunk must go through `sift` once converted."""
+        """One pass over unconverted cells. Each raw must go through `sift` once converted."""
         self._bad = BadRows(self.options)
-        yield from self._chunks(columns)
+        yield from self.scan(columns)
         self._bad.save()
 
-    def sift(self, chunk: RawRows, batch: pa.RecordBatch) -> pa.RecordBatch:
-        return self._bad.sift(chunk, batch)
+    def sift(self, raw: RawRows, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return self._bad.sift(raw, batch)
 
     def head(self, columns: Sequence[str]) -> RawRows:
-        """The first chunk that has rows, or an empty one."""
-        filled = (chunk for chunk in self._chunks(columns) if len(chunk.lines))
+        """The first raw that has rows, or an empty one."""
+        filled = (raw for raw in self.scan(columns) if len(raw.lines))
         return next(
             filled, RawRows(self.name, [pa.array([], pa.string())] * len(columns), np.arange(0))
         )
@@ -236,31 +227,35 @@ class TableReader:
     ) -> Selection:
         return Selection(numeric, text, required, self.options.decimal, self._forms, self._types)
 
-    def _learn_forms(self, columns: Sequence[str], chunk: RawRows) -> None:
-        for name, cells in zip(columns, chunk.columns, strict=False):
+    def _learn_forms(self, columns: Sequence[str], raw: RawRows) -> None:
+        for name, cells in zip(columns, raw.columns, strict=False):
             if name in self._forms or (form := times.form_of(cells)) is None:
                 continue
             form = self.trained_form(name, cells, form)
             if form != times.NUMBERS and self.options.day_first is not None:
                 form = times.DAY_FIRST if self.options.day_first else times.MONTH_FIRST
             elif form == times.DATES:
-                form = times.ordered_form(cells, (own.columns[0] for own in self._chunks([name])))
+                form = times.ordered_form(cells, (own.columns[0] for own in self.scan([name])))
             self._forms[name] = form
 
-    def _chunks(self, columns: Sequence[str]) -> Iterator[RawRows]:
+    def scan(self, columns: Sequence[str]) -> Iterator[RawRows]:
+        """Unconverted cells, for a look that leaves `bad_rows` as they are."""
         return chain.from_iterable(
-            opened.completed(self._spelled(opened, columns)) for opened in self._table_files()
+            opened.raw_rows(self.spelled(opened, columns)) for opened in self._table_files()
         )
 
     def _table_files(self) -> Iterator[TableFile]:
         """Files are opened when they are first reached."""
         for index in range(max(1, len(self.files))):
-            if index == len(self._opened):
-                self._opened.append(self._open(index))
-            if opened := self._opened[index]:
+            if opened := self._opened.setdefault(index, self.table_file(index)):
                 yield opened
 
-    def _open(self, index: int) -> TableFile | None:
+    def table_file(self, index: int) -> TableFile | None:
+        """One of the files, opened. None if it is empty."""
+        if index in self._opened:
+            return self._opened[index]
+        if not self.files:
+            return TableFile(FrameParser(self._frame), {})
         file = self.files[index]
         if (parser := open_parser(file, self.options)) is None:
             return None
@@ -273,7 +268,7 @@ class TableReader:
             parser, file.folder_values, Sides(parser, found, prefix) if found else None
         )
 
-    def _spelled(self, opened: TableFile, columns: Sequence[str]) -> list[str]:
+    def spelled(self, opened: TableFile, columns: Sequence[str]) -> list[str]:
         """`columns` as this file names them."""
         if opened.side_columns.keys() != self._sides.keys() and not self._is_sparse:
             raise InputError(

@@ -3,6 +3,7 @@
 import codecs
 import io
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
@@ -31,44 +32,65 @@ class TextBlock(NamedTuple):
         return pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(data))
 
 
+@dataclass
+class Cursor:
+    """How far a text file has been read, with all that another process needs to go on."""
+
+    encoding: str | None = None  # unknown for as long as the bytes are ASCII
+    offset: int = 0
+    line: int = 1
+    decoder_state: tuple[bytes, int] | None = None
+    newline_state: tuple[bytes, int] = (b"", 0)
+    unfinished: str = ""  # the start of a line
+    tail: TextBlock | None = None  # whole lines, from a quote that is still open
+
+
 def text_blocks(file: InputFile, encoding: str | None) -> Iterator[TextBlock]:
-    line, unfinished = 1, ""
-    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    return blocks_from(file, Cursor(encoding))
+
+
+def blocks_from(file: InputFile, at: Cursor, stop: int | None = None) -> Iterator[TextBlock]:
+    """The lines that end before byte `stop`, which is a multiple of the block size. Moves `at`."""
+    newlines, given = io.IncrementalNewlineDecoder(None, translate=True), at.encoding
+    newlines.setstate(at.newline_state)
     try:
-        for piece in chain(_decoded(file, encoding), [None]):
-            text = unfinished + newlines.decode(piece or "", final=piece is None)
-            if piece is None and text and not text.endswith("\n"):
+        for data in chain(file.blocks(at.offset, stop), [b""] * (stop is None)):
+            text = at.unfinished + newlines.decode(_decoded(data, at), final=not data)
+            if not data and text and not text.endswith("\n"):
                 text += "\n"
-            _check_text(file.name, line, text)
+            _check_text(file.name, at.line, text)
             end = text.rfind("\n") + 1
+            at.offset += len(data)
+            at.unfinished, at.newline_state = text[end:], newlines.getstate()
             # A byte-order mark starts the file, and each file that was appended to it.
-            whole, unfinished = text[:end].replace("\ufeff", ""), text[end:]
-            if whole:
-                yield TextBlock(line, whole)
-                line += whole.count("\n")
+            if whole := text[:end].replace("\ufeff", ""):
+                yield TextBlock(at.line, whole)
+                at.line += whole.count("\n")
     except UnicodeError as error:
         if isinstance(error, UnicodeDecodeError):
-            line += error.object.count(b"\n", 0, error.start)
+            at.line += error.object.count(b"\n", 0, error.start)
         raise InputError(
-            f"{file.name}, line {line}: the bytes are not {encoding or 'UTF-8, UTF-16 or cp1252'} "
+            f"{file.name}, line {at.line}: the bytes are not {given or 'UTF-8, UTF-16 or cp1252'} "
             "text throughout. Name the file's encoding with --encoding."
         ) from error
 
 
-def _decoded(file: InputFile, encoding: str | None) -> Iterator[str]:
-    blocks = file.blocks()
-    for block in blocks:
-        if encoding is None and block.isascii():  # it reads the same whatever follows
-            yield block.decode()
-        else:
-            yield from codecs.iterdecode(chain([block], blocks), encoding or _encoding_of(block))
+def _decoded(data: bytes, at: Cursor) -> str:
+    if at.encoding is None and data.isascii():  # it reads the same in any encoding that may follow
+        return data.decode()
+    at.encoding = at.encoding or _encoding_of(data)
+    decoder = codecs.getincrementaldecoder(at.encoding)()
+    decoder.setstate(at.decoder_state or decoder.getstate())
+    text = decoder.decode(data, final=not data)
+    at.decoder_state = decoder.getstate()
+    return text
 
 
 def _encoding_of(block: bytes) -> str:
     if len(block) == limits.BLOCK_BYTES:  # it may end inside a character; UTF-16 comes in pairs
         block = block[: (max(block.rfind(b"\n"), block.rfind(b"\r")) + 1) // 2 * 2]
     fits = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS, threshold=np.inf)
-    # Its own favourite is at times cp1252 for sound UTF-8.
+    # The library sometimes ranks cp1252 first for valid UTF-8, so our own order decides.
     return min((fit.encoding for fit in fits), key=_ENCODINGS.index, default="utf_8")
 
 
@@ -83,5 +105,5 @@ def _check_text(name: str, line: int, text: str) -> None:
     if len(text) > limits.LINE_CHARACTERS and text.find("\n", 0, limits.LINE_CHARACTERS + 1) < 0:
         raise InputError(
             f"{name}, line {line}: longer than {limits.LINE_CHARACTERS:,} characters, which is the "
-            "limit. Save the data with one row a line."
+            "limit. Save the data with one row per line."
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -33,27 +34,27 @@ _REMEDY = (
 )
 
 
+@dataclass
 class TimeParser:
-    """Reads a column chunk by chunk. A time without a zone is taken as UTC.
+    """Reads a column block by block. The first cells that show how to read it settle that for all.
 
     Most jobs never use the times, so an unreadable one is no error here: it becomes `problem`, and
-    all later times are null.
+    all later times are null. A time without a zone is taken as UTC.
     """
 
-    def __init__(self, time_format: str | None) -> None:
-        self._format = time_format
-        self._day_first: bool | None = None
-        self._in_days: bool | None = None
-        self._is_first = True
-        self.problem: str | None = None
+    _format: str | None
+    _day_first: bool | None = None
+    _in_days: bool | None = None
+    _is_first: bool = True
+    problem: str | None = None
 
-    def parse(self, chunk: RawRows, cells: pa.Array) -> pa.Array:
+    def parse(self, raw: RawRows, cells: pa.Array) -> pa.Array:
         if self.problem is not None:
             return pa.nulls(len(cells), pa.float64())
         cells = decoded(cells)
         if self._is_first and len(cells):
             self._format, self._is_first = self._format or _digits_format(cells), False
-        seconds, unread = self._seconds(cells, chunk.decimal)
+        seconds, unread = self._seconds(cells, raw.decimal)
         if unread.any():
             row = int(unread.argmax())
             is_ambiguous = self._day_first is None and not self._format
@@ -62,7 +63,7 @@ class TimeParser:
                 if is_ambiguous and matches(pa.array([str(cells[row])]), _YEAR_LAST)[0]
                 else "cannot be read"
             )
-            place = chunk.place(int(chunk.lines[row]))
+            place = raw.place(int(raw.lines[row]))
             self.problem = f"{place}: the time {shown(cells[row])} {cause}. {_REMEDY}"
         return pa.array(seconds.round(6), mask=~np.isfinite(seconds))
 
@@ -88,8 +89,8 @@ class TimeParser:
         if self._in_days is None and len(known):
             self._in_days = are_spreadsheet_days(known)
         if self._in_days:
-            return ((counts - _SPREADSHEET_DAYS[0]) * 86_400).round(3)
-        for _ in range(3):
+            counts = ((counts - _SPREADSHEET_DAYS[0]) * 86_400).round(3)
+        for _ in range(0 if self._in_days else 3):
             counts[np.abs(counts) >= _LATEST_SECONDS] /= 1000
         counts[np.abs(counts) >= _LATEST_SECONDS] = np.inf
         return counts
@@ -130,8 +131,8 @@ def ordered_form(first: pa.Array, column: Iterable[pa.Array]) -> str:
     return DATES if day_first is None else DAY_FIRST if day_first else MONTH_FIRST
 
 
-def dates(chunk: RawRows, cells: pa.Array, column: str, form: str) -> pa.Array:
-    """Cells as epoch seconds, null where missing. What is no date is flagged in `chunk`."""
+def dates(raw: RawRows, cells: pa.Array, column: str, form: str) -> pa.Array:
+    """Cells as epoch seconds, null where missing. What is no date is flagged in `raw`."""
     cells = decoded(cells)
     if is_dated((typed := _as_iso(cells) if cells.type == pa.string() else cells).type):
         return parse_numbers(typed)[0]
@@ -140,7 +141,7 @@ def dates(chunk: RawRows, cells: pa.Array, column: str, form: str) -> pa.Array:
     if form == DATES and (doubtful := matches(spelled, f"{_YEAR_LAST}|{_SHORT_YEAR}")[rows]).any():
         row = int(doubtful.argmax())
         raise InputError(
-            f"{chunk.place(int(chunk.lines[row]))}: {shown(cells[row])} in column {shown(column)} "
+            f"{raw.place(int(raw.lines[row]))}: {shown(cells[row])} in column {shown(column)} "
             "may have the day or the month first. Write dates like 2020-12-31, or tell fit and "
             "predict which it is, with --day-first or --month-first."
         )
@@ -150,7 +151,7 @@ def dates(chunk: RawRows, cells: pa.Array, column: str, form: str) -> pa.Array:
     written = pc.replace_substring_regex(written, _SHORT_YEAR, r"\120\2")
     seconds = _date_seconds(written, None if form == DATES else form == DAY_FIRST)
     order = "" if form == DATES else f" with the {form} (see --day-first and --month-first)"
-    chunk.flag(
+    raw.flag(
         (np.isnan(seconds) & ~is_missing(spelled))[rows],
         lambda row: f"{shown(cells[row])} in column {shown(column)} is not a date{order}",
     )

@@ -1,0 +1,243 @@
+"""Ratings from any source as a lazy Dask dataframe."""
+
+import atexit
+import os
+from contextlib import ExitStack
+from copy import copy, deepcopy
+from dataclasses import replace
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple, Unpack
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from dask.dataframe.utils import make_meta, meta_nonempty
+from dask.delayed import Delayed
+
+from dlsrank.cluster.checks import check_shared
+from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.cluster.tasks import task
+from dlsrank.datasets.options import IngestOptions
+from dlsrank.errors import InputError
+from dlsrank.keywords import RatingsKeywords, with_keywords
+from dlsrank.readers import limits
+from dlsrank.readers.columnar import FrameParser
+from dlsrank.readers.options import RatingsOptions
+from dlsrank.readers.partitions import report
+from dlsrank.readers.ratings import RatingsReader, open_ratings
+from dlsrank.readers.raw import BadRows
+from dlsrank.readers.tables import Source, paths_of
+from dlsrank.readers.times import TimeParser
+from dlsrank.storage import paths
+from dlsrank.storage.files import table_writer
+from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.store import is_store
+from dlsrank.storage.workspace import scratch
+
+_TYPES = {
+    "user": pa.string(),
+    "item": pa.string(),
+    "rating": pa.float64(),
+    "time": pa.timestamp("us"),
+}
+_NAME = "read ratings"
+
+# A lazy frame may be computed at any later time, so its temporary files last until Python exits.
+_scratch_folders = ExitStack()
+atexit.register(_scratch_folders.close)
+
+
+def read_ratings(
+    source: Source, *, unrated_value: str | float | None = None, **keywords: Unpack[RatingsKeywords]
+) -> dd.DataFrame:
+    """Read ratings into a lazy Dask dataframe. Only the head of the source is read now.
+
+    Parameters
+    ----------
+    source : path, list of paths, dataframe or Arrow table
+        Text or Parquet as a file, glob, folder, zip or URL; a ratings store; ``"sample"``; or a
+        pandas or Dask dataframe.
+    unrated_value : float, optional
+        A rating that means "not rated". Its rows are left out, as are rows with an empty rating.
+    **keywords
+        Whatever cannot be told from the source: ``user_column``, ``item_column``,
+        ``rating_column``, ``time_column``, ``time_format``, ``day_first``, ``encoding``,
+        ``delimiter``, ``decimal`` and ``header``. ``max_bad_rows`` sets that many unreadable rows
+        aside with a warning, and ``bad_rows_file`` saves them.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        ``user`` and ``item``, and where the source has them ``rating`` (float64) and ``time``
+        (datetime64[us], in UTC). Ids from a file are text, and ids from a dataframe keep their
+        type. Rows keep their order, and repeats are not merged.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("mine.csv").write_text("Customer;Product;Stars;Date\\n007;tea;4,5;31.12.2020\\n")
+    >>> read_ratings("mine.csv").compute()
+      user item  rating       time
+    0  007  tea     4.5 2020-12-31
+    """
+    (options,) = with_keywords(keywords, RatingsOptions())
+    unrated = IngestOptions(unrated_value=unrated_value).unrated
+    if isinstance(source, str | os.PathLike) and is_store(source):
+        source = RatingsStore.open(source)
+    # Dask would otherwise turn ids of any other Python type into text.
+    with dask.config.set({"dataframe.convert-string": False}):
+        if isinstance(source, RatingsStore):
+            tasks, meta = _from_tables(*_stored(source, options), unrated)
+        elif paths_of(source):
+            reader = open_ratings(source, options)
+            tasks, meta = _from_tables(reader.dataset(), list(reader.roles), unrated)
+        else:
+            tasks, meta = _from_frame(source, options, unrated)
+        if unrated is not None and "rating" not in meta:
+            raise InputError(
+                "There are no ratings for --unrated-value to act on. Name their column with "
+                "--rating-column."
+            )
+        frame: dd.DataFrame = dd.from_delayed(tasks, meta, prefix="ratings", verify_meta=False)
+    return frame
+
+
+def _stored(store: RatingsStore, options: RatingsOptions) -> tuple[Dataset[pa.Table], list[str]]:
+    if replace(options, max_bad_rows=0, bad_rows_file=None, time_column=None) != RatingsOptions():
+        raise InputError(
+            f"{store.path} is a store, whose columns were settled when it was ingested. "
+            "Leave out the reading options, or ingest the original file again with them."
+        )
+    wants_times = options.time_column != "none"
+    if wants_times and store.summary.time_problem:
+        raise InputError(
+            f"{store.path} has no times, as they were unreadable when it was ingested. Pass "
+            f"--time-column none, or ingest it again. {store.summary.time_problem}"
+        )
+    check_shared(store.path)
+    chunks = (Chunk(partial(store.table, index), 0) for index in range(store.n_chunks))
+    names = [name for name in _TYPES if name in store.schema.names]
+    return Dataset.from_chunks(chunks), [name for name in names if wants_times or name != "time"]
+
+
+def _from_tables(
+    rows: Dataset[pa.Table], names: list[str], unrated: float | None
+) -> tuple[list[Delayed], pd.DataFrame]:
+    """A task per partition. One that may not fit in memory is cut up through a temporary file."""
+    schema, tasks = pa.schema({name: _TYPES[name] for name in names}), []
+    for chunk in rows.map(_finished, names, unrated).chunks:
+        own, count = Dataset.from_chunks([chunk]), chunk.size // limits.PARTITION_ROWS
+        if count <= 2:
+            tasks += own.tasks(_NAME, _in_memory, schema)
+            continue
+        url = paths.join(_scratch_folders.enter_context(scratch()), "ratings.parquet")
+        check_shared(url)
+        (saved,) = own.tasks("unpack ratings", _saved, url, schema)
+        tasks += [task(_NAME, _share_of, saved, index, count) for index in range(count)]
+    return tasks, _to_pandas(schema.empty_table())
+
+
+def _finished(table: pa.Table, names: list[str], unrated: float | None) -> pa.Table:
+    """The rated rows, with epoch seconds as datetimes."""
+    table = table.select(names)
+    if "rating" in names:
+        ratings = table["rating"]
+        is_rated = ratings.is_valid() if unrated is None else pc.not_equal(ratings, unrated)
+        table = table.filter(is_rated)
+    if "time" in names:
+        microseconds = pc.round(pc.multiply(table["time"], 10**6)).cast(pa.int64(), safe=False)
+        table = table.set_column(names.index("time"), "time", microseconds.cast(_TYPES["time"]))
+    return table
+
+
+def _to_pandas(table: pa.Table) -> pd.DataFrame:
+    frame: pd.DataFrame = table.to_pandas(types_mapper={pa.string(): pd.StringDtype("pyarrow")}.get)
+    return frame
+
+
+def _in_memory(partition: Dataset[pa.Table], schema: pa.Schema) -> pd.DataFrame:
+    return _to_pandas(pa.concat_tables([schema.empty_table(), *partition.blocks()]))
+
+
+def _saved(partition: Dataset[pa.Table], url: str, schema: pa.Schema) -> str:
+    if not paths.exists(url):  # it appears once it is whole, and then serves every compute
+        with table_writer(url, schema, overwrite=True) as write:
+            for table in partition.blocks():
+                write(table)
+    return url
+
+
+def _share_of(url: str, index: int, count: int) -> pd.DataFrame:
+    filesystem, path = paths.locate(url)
+    with filesystem.open(path, "rb") as file:
+        parquet = pq.ParquetFile(file)
+        groups = np.array_split(np.arange(parquet.num_row_groups), count)[index]
+        return _to_pandas(parquet.read_row_groups(groups.tolist(), use_threads=False))
+
+
+class _Progress(NamedTuple):
+    """What a dataframe's partition must know of those before it."""
+
+    rows: int
+    times: TimeParser
+    bad_rows: BadRows
+
+
+def _from_frame(
+    source: Any, options: RatingsOptions, unrated: float | None
+) -> tuple[list[Delayed], pd.DataFrame]:
+    parser = FrameParser(
+        source.to_pandas() if isinstance(source, pa.Table | pa.RecordBatch) else source
+    )
+    is_lazy = dask.is_dask_collection(parser.frame)
+    reader = open_ratings(meta_nonempty(make_meta(source)) if is_lazy else parser.frame, options)
+    if is_lazy and reader.assumed_order:  # only values tell a column of times from one of ratings
+        reader = open_ratings(source, options)
+    frame = parser.frame[[parser.labels[column] for column in reader.roles.values()]]
+    empty, step = make_meta(frame), limits.PARTITION_ROWS
+    if is_lazy:
+        partitions = frame.to_delayed()
+    else:
+        partitions = [frame.iloc[row : row + step] for row in range(0, len(frame) or 1, step)]
+    # Tasks get a reader of the columns alone, so that no task carries the whole frame.
+    columns = {f"{role}_column": reader.roles.get(role, "none") for role in _TYPES}
+    convert = partial(_converted, open_ratings(empty, replace(options, **columns)), unrated)
+    progress: Any = _Progress(
+        0, TimeParser(options.time_format, options.day_first), BadRows(options)
+    )
+    tasks, meta = [], convert(empty, progress, False)[0]
+    for number, partition in enumerate(partitions, 1):
+        both = task(_NAME, convert, partition, progress, number == len(partitions))
+        tasks.append(task("take rows", itemgetter(0), both))
+        progress = task("count rows", itemgetter(1), both)
+    return tasks, meta
+
+
+def _converted(
+    reader: RatingsReader,
+    unrated: float | None,
+    frame: pd.DataFrame,
+    before: _Progress,
+    is_last: bool,
+) -> tuple[pd.DataFrame, _Progress]:
+    times, bad_rows = copy(before.times), deepcopy(before.bad_rows)
+    names = [*list(reader.roles)[2:], "row"]
+    tables = [pa.schema({name: _TYPES.get(name, pa.int64()) for name in names}).empty_table()]
+    for raw in FrameParser(frame).raw_rows(list(reader.roles.values()), before.rows):
+        batch = reader.converted(raw, times).append_column(
+            "row", pa.array(raw.lines - before.rows - 1)
+        )
+        if times.problem:
+            raise InputError(times.problem)
+        tables.append(_finished(pa.table(bad_rows.sift(raw, batch)), names, unrated))
+    if is_last:
+        report(bad_rows)
+    values = pa.concat_tables(tables).to_pandas()
+    ids = frame.iloc[values.pop("row"), :2].set_axis(["user", "item"], axis=1)
+    converted = pd.concat([ids.reset_index(drop=True), values], axis=1)
+    return converted, _Progress(before.rows + len(frame), times, bad_rows)
