@@ -54,7 +54,7 @@ def outcome(read):
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             return read()
     except InputError as error:
-        return str(error)
+        return error.message
 
 
 notes = st.text('aé€ ,"\n', max_size=12)

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import hashlib
+import io
 import lzma
 import posixpath
 import re
@@ -85,6 +86,8 @@ class InputFile:
     def open(self) -> Iterator[IO[bytes]]:
         with reading(self.name), ExitStack() as stack:
             stream = stack.enter_context(self.filesystem.open(self.path + self.query, "rb"))
+            if isinstance(stream, io.BytesIO):  # memory:// gives all its readers one position
+                stream = io.BytesIO(stream.getvalue())
             if self.member is not None:
                 archive = stack.enter_context(zipfile.ZipFile(stream))
                 try:
