@@ -186,6 +186,13 @@ def test_counts_are_summed(events):
     assert np.array_equal(prepare.to_sparse(counts)[0].toarray(), expected)
 
 
+def test_unreadable_times_matter_to_a_matrix_only_where_pairs_repeat(events):
+    frame = events.assign(timestamp="03/04/2020")
+    assert prepare.to_sparse(frame.drop_duplicates(PAIR))[0].nnz == len(pairs_of(events))
+    with pytest.raises(InputError, match="03/04/2020"):
+        prepare.to_sparse(frame)
+
+
 def test_negatives_are_lazy_and_new_to_their_user(frame, events, no_compute):
     with no_compute():
         pairs = prepare.negatives(frame, per_positive=2, seed=1)

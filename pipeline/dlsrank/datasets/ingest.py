@@ -21,7 +21,7 @@ from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import KIND, RatingsStore, RatingsSummary
 from dlsrank.storage.store import create_store, is_store
 
-AS_GIVEN = IngestOptions()
+AS_GIVEN: IngestOptions = IngestOptions()
 
 
 def ingest(

@@ -15,7 +15,7 @@ from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.blocks import rebatch, take
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.tasks import active_client, in_line
-from dlsrank.datasets.filters import CodedRatings, RowFilter, find_core
+from dlsrank.datasets.filters import CodedRatings, Core, RowFilter, find_core
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.datasets.sources import KnownRatings
 from dlsrank.datasets.spread import ValueCounts, refuse_ambiguous_zeros
@@ -60,27 +60,23 @@ def build_store(reader: Reader, writer: StoreWriter, options: IngestOptions) -> 
         update(f"sorting {rows.size:,} rows")
         rows, filtered = RowFilter(options, reader.time_problem).by_user(rows, buckets, url)
         least = (options.filters.min_user_ratings, options.filters.min_item_ratings)
-        user_counts, item_counts = find_core(rows, (len(user_ids), len(item_ids)), least)
-        users, items, n_ratings = user_counts > 0, item_counts > 0, int(user_counts.sum())
+        core = find_core(rows, (len(user_ids), len(item_ids)), least)
+        items, n_ratings = core.item_counts > 0, int(core.user_counts.sum())
         dropped = _unread(reader) + filtered
         dropped["too few ratings a user or item"] = rows.size - n_ratings
         if not n_ratings:
             raise _nothing_left(reader.name, +dropped)
         if n_ratings < rows.size:
-            rows = rows.map(_within, users, items)
+            rows = rows.map(_within, core.user_counts > 0, items)
         values, n_times, n_fractions = rows.reduce("summarise", _statistics)
         spread = values.spread(rows.map(_ratings))
         has_times = reader.time_problem is None and n_times > 0
         update(f"writing {n_ratings:,} ratings")
-        first_users, parts = _write_users(
-            writer, rows, buckets, user_ids, user_counts, items, has_times
-        )
+        first_users, parts = _write_users(writer, rows, buckets, user_ids, core, has_times)
         paths.remove(url)
-    item_ids = item_ids.filter(items)
+    item_ids, counts = item_ids.filter(items), core.item_counts[items]
     described = _described(item_ids, reader.catalogue())
-    writer.add(
-        "items", {**_identified("item", item_ids), "counts": item_counts[items], **described}
-    )
+    writer.add("items", {**_identified("item", item_ids), "counts": counts, **described})
     summary = RatingsSummary(
         source=reader.name,
         columns=dict(reader.mapping),
@@ -182,13 +178,12 @@ def _write_users(
     rows: Dataset[CodedRatings],
     buckets: Integers,
     ids: pa.Array,
-    counts: Integers,
-    items: Booleans,
+    core: Core,
     has_times: bool,
 ) -> tuple[list[int], list[Part]]:
     """Write the users with ratings, renumbered without gaps. Return chunk bounds and parts."""
-    codes = np.flatnonzero(counts)
-    users, counts = _identified("user", ids.take(codes)), counts[codes]
+    codes, items = np.flatnonzero(core.user_counts), core.item_counts > 0
+    users, counts = _identified("user", ids.take(codes)), core.user_counts[codes]
     writer.add("users", {**users, "counts": counts})
     n_ratings = int(counts.sum())
     n_chunks = max(

@@ -107,7 +107,7 @@ class _Entries(NamedTuple):
     rows: Array
     columns: Array
     values: Floats
-    times: Floats | None
+    times: Floats | InputError | None  # unreadable times matter only if a pair repeats
 
 
 def to_sparse(
@@ -189,8 +189,18 @@ def _entries(partition: Dataset[Any], columns: list[Any], time_format: str | Non
     codes = [
         Ids.of(rows[name]).codes_in(id_texts(ids)) for name, ids in ((user, users), (item, items))
     ]
-    times = None if time is None else seconds(rows[time], time_format)
+    times = None if time is None else _time_order(rows[time], time_format)
     return _Entries(users, items, codes[0], codes[1], values, times)
+
+
+def _time_order(column: pd.Series, time_format: str | None) -> Floats | InputError:
+    """Numbers that order the rows by time, with missing times first."""
+    try:
+        as_is = pd.api.types.is_numeric_dtype(column) and time_format is None
+        times = column.to_numpy(float, na_value=np.nan) if as_is else seconds(column, time_format)
+    except InputError as error:
+        return error
+    return np.nan_to_num(times, nan=-np.inf)
 
 
 def _matrix(
@@ -212,7 +222,9 @@ def _matrix(
     starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
     if len(starts) < len(order):  # sort repeats by their contents, so that row order is irrelevant
         times = [own.times for own in found if own.times is not None]
-        by_time = [np.nan_to_num(np.concatenate(times)[order], nan=-np.inf)] if times else []
+        for problem in (own for own in times if isinstance(own, InputError)):
+            raise problem
+        by_time = [np.concatenate(list(map(np.asarray, times)))[order]] if times else []
         order = order[np.lexsort((values[order], *by_time, keys[order]))]
     lasts = order[np.append(starts, len(order))[1:] - 1]
     entries = np.add.reduceat(values[order], starts) if summed else values[lasts]

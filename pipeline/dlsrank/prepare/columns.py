@@ -123,14 +123,15 @@ def in_type(ids: pd.Series, dtype: Any) -> pd.Series:
 def seconds(column: pd.Series, time_format: str | None) -> Floats:
     """Times as epoch seconds, NaN where there is none."""
     parser = TimeParser(time_format)
-    times = parser.parse(_place(len(column)), arrow(column))
+    times = np.asarray(parser.parse(_place(len(column)), arrow(column)), float)
     if parser.problem:
-        cause = parser.problem[parser.problem.index("the time ") :].split(". Give the format")[0]
+        unread = column[np.isnan(times) & column.notna().to_numpy()].iloc[0]
         raise InputError(
-            f"In the column {shown(str(column.name))}, {cause}. Give the format, as in "
-            "time_format='%d/%m/%Y', or another column with time_column."
+            f"The time {shown(str(unread))} in the column {shown(str(column.name))} cannot be "
+            "read, or could be read in two ways. Give the format, as in time_format='%d/%m/%Y', or "
+            "another column with time_column."
         )
-    return np.asarray(times, float)
+    return times
 
 
 def arrow(values: Any) -> pa.Array:

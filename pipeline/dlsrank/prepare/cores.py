@@ -32,7 +32,8 @@ def k_core(
     both limits hold. A repeated (user, item) counts once, and all its rows stay or go together.
 
     Which ids stay must be computed: the call reads a Dask frame's two id columns once, and counts
-    on a temporary copy of them. The frame that it returns is a lazy filter of the one given.
+    on a temporary copy of them, with a graph per round above two million rows. The frame that it
+    returns is a lazy filter of the one given.
 
     Parameters
     ----------

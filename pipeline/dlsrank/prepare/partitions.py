@@ -5,12 +5,14 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import dask
 import numpy as np
 import pandas as pd
+from dask.dataframe.utils import make_meta
 
 from dlsrank.cluster.collections import is_lazy
 from dlsrank.cluster.dataset import Chunk, Dataset
-from dlsrank.cluster.tasks import in_line
+from dlsrank.cluster.tasks import active_client, in_line
 from dlsrank.hashing import text_keys
 from dlsrank.prepare.columns import Ids, distinct, in_type, union
 
@@ -19,8 +21,6 @@ _KEY, _PLACE = "__user_key__", "__place__"
 
 def no_rows(frame: Any) -> pd.DataFrame:
     """An empty pandas dataframe with the frame's columns and types."""
-    from dask.dataframe.utils import make_meta
-
     return make_meta(frame) if is_lazy(frame) else frame.iloc[:0]
 
 
@@ -57,7 +57,10 @@ def by_user(frame: Any, user: Hashable) -> Any:
         _with_user_key, user, meta=_with_user_key(meta, user), enforce_metadata=False
     )
     restored = partial(_restored, dict(meta.select_dtypes("category").dtypes))
-    return map_partitions("restore order", restored, keyed.shuffle(on=_KEY), meta=meta)
+    # On a cluster Dask's default buffers up to 1 GiB per worker, whereas tasks' results can spill.
+    method = dask.config.get("dataframe.shuffle.method", None) or (active_client() and "tasks")
+    shuffled = keyed.shuffle(on=_KEY, shuffle_method=method)
+    return map_partitions("restore order", restored, shuffled, meta=meta)
 
 
 def _with_user_key(
