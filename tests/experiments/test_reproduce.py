@@ -92,6 +92,6 @@ def test_bad_requests_are_refused_and_leave_nothing(cli, tmp_path):
     ratings.write_text("user,item,rating\n1,1,5\n1,2,3\n2,1,4\n")
     outcome = cli("reproduce", "table3", ratings, "--out", out)
     assert outcome.code == 2 and "few.csv has too few active users" in outcome.err
-    with pytest.raises(InputError, match="--repeats"):
+    with pytest.raises(InputError, match="repeats must be at least 1"):
         reproduce_figure1(out, repeats=0)
     assert not out.exists()

@@ -5,9 +5,10 @@ from itertools import product
 import numpy as np
 import pytest
 
+from dlsrank.experiments.figure1 import QUICK, _distances
 from dlsrank.experiments.grid import AS_PUBLISHED, choose_on_grid
 from dlsrank.experiments.published import BANDWIDTHS, PENALTIES, table2, table3
-from dlsrank.experiments.simulation import Draw, Path, distributed_outcomes, lsrank
+from dlsrank.experiments.simulation import Draw
 from dlsrank.rows import Rows
 from references import dlsrank_c_step_by_step, kernel_matrix
 
@@ -39,7 +40,7 @@ def test_the_task_is_the_papers():
 
 def test_one_run_gives_what_the_papers_steps_give_for_every_l():
     machines = list(zip(*(np.split(part, 6) for part in DRAW.train[:2]), strict=True))
-    *published, _ = distributed_outcomes(DRAW, CHOSEN, [6])
+    _, (_, *published, _) = DRAW.run_methods(CHOSEN, [6])
     assert [outcome["rounds"] for outcome in published] == [0, 2, 4, 8]
     for outcome in published:
         scores = dlsrank_c_step_by_step(
@@ -54,8 +55,8 @@ def test_one_run_gives_what_the_papers_steps_give_for_every_l():
 @pytest.mark.parametrize("penalty", [1e-4, 1e-8])  # the second overflows before round 8
 def test_rounds_that_diverge_say_so_and_leave_their_start_standing(penalty):
     asked = replace(CHOSEN, method="dlsrank-c", regularization=penalty, machines=30, rounds=8)
-    first, last = map(Path(DRAW, asked).outcome, (0, 8))
-    assert (first["series"], first["status"], last["status"]) == ("dlsrank", "ok", "diverged")
+    first, last = map(DRAW.comparison.fit(asked).outcome, (0, 8))
+    assert (first["method"], first["status"], last["status"]) == ("dlsrank", "ok", "diverged")
     assert "misranking" not in last
 
 
@@ -64,8 +65,9 @@ def test_distances_are_in_the_kernels_norm():
     best = direct(kernel, labels, 0.01)
     blocks = np.split(np.arange(120), 6)
     gap = np.concatenate([direct(kernel[np.ix_(b, b)], labels[b], 0.01) / 6 for b in blocks]) - best
-    path = Path(DRAW, replace(CHOSEN, method="dlsrank-cg", machines=6, tol=1e-7))
-    first, *_, last = path.distances(lsrank(DRAW, CHOSEN).functions[0])
+    design = replace(QUICK, followed_machines=(6,), followed_rounds=50)
+    rows = _distances(design, DRAW, CHOSEN, DRAW.comparison.lsrank(CHOSEN))
+    first, *_, last = (row for row in rows if row["method"] == "dlsrank-cg")
     assert first["distance"] == pytest.approx(np.sqrt(gap @ kernel @ gap / (best @ kernel @ best)))
     assert last["distance"] < 1e-5
 

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
-from dlsrank.reviewers import trial
+from dlsrank.errors import InputError
+from dlsrank.reviewers import study as study_module
 from dlsrank.reviewers.panel import Thresholds
 from dlsrank.reviewers.study import Study, run_study, study_reviewers
 from dlsrank.storage.workspace import Workspace
@@ -96,7 +97,7 @@ def test_divergence_is_reported_unless_the_regularization_may_rise(film_store, t
 
 
 def test_an_interrupted_study_resumes_after_its_last_repeat(film_store, tmp_path, monkeypatch):
-    calls, run = [], trial.Trial.run
+    calls, run = [], study_module.run_trial
 
     def interrupted_once(*arguments):
         calls.append(None)
@@ -104,7 +105,7 @@ def test_an_interrupted_study_resumes_after_its_last_repeat(film_store, tmp_path
             raise KeyboardInterrupt
         return run(*arguments)
 
-    monkeypatch.setattr(trial.Trial, "run", interrupted_once)
+    monkeypatch.setattr(study_module, "run_trial", interrupted_once)
     study = replace(ONE, repeats=2, save_tables=True)
     with pytest.raises(KeyboardInterrupt):
         study_reviewers(film_store.path, tmp_path, study)
@@ -116,13 +117,33 @@ def test_an_interrupted_study_resumes_after_its_last_repeat(film_store, tmp_path
     assert len(list(tmp_path.glob("tables/*.parquet"))) == 2
 
 
+def test_options_are_plain_keywords(film_store, tmp_path):
+    given = {"bandwidth": 6, "regularization": 0.02, "band": "20-300", "references": 8}
+    result = study_reviewers(
+        film_store, tmp_path, user=1, machines=2, rounds=[3, 1, 3], min_references=99, **given
+    )
+    assert (result.panel.users, result.panel.band, result.panel.references) == (
+        ("1",),
+        (20, 300),
+        8,
+    )
+    published = result.results.query("method == 'dlsrank-c'")
+    found = published[["machines", "rounds", "bandwidth", "regularization"]]
+    assert found.to_numpy().tolist() == [[2, 3, 6, 0.02], [2, 1, 6, 0.02]]
+    assert result.unseen.empty
+    with pytest.raises(TypeError, match="references"):
+        study_reviewers(film_store, tmp_path / "other", refrences=8)
+    with pytest.raises(InputError, match="start at 1"):
+        study_reviewers(film_store, tmp_path / "other", machines=0)
+
+
 def test_the_command_on_a_cluster_gives_what_threads_give(cli, film_store, scheduler, tmp_path):
     options = ("--out", tmp_path / "a", "--reviewers", 1, "--scheduler", scheduler)
     outcome = cli("reviewers", film_store.path, *options)
     assert outcome.code == 0, outcome.err
     assert "Dashboard: http://127.0.0.1" in outcome.err
     assert "Adapted" in outcome.err
-    expected = study_reviewers(film_store, tmp_path / "b", Study(Thresholds(reviewers=1)))
+    expected = study_reviewers(film_store, tmp_path / "b", reviewers=1)
     results = pd.read_csv(tmp_path / "a/results.csv")
     assert ",".join(results).startswith("user,repeat,method,machines,rounds,misranking,seconds,")
     assert results.misranking.tolist() == pytest.approx(expected.results.misranking.tolist())

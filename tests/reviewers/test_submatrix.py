@@ -5,8 +5,9 @@ import pytest
 from dlsrank.datasets.ingest import as_store
 from dlsrank.datasets.table import open_table_store
 from dlsrank.errors import InputError
+from dlsrank.reviewers.films import build_submatrix
 from dlsrank.reviewers.panel import Thresholds, choose_panel, draw_references
-from dlsrank.reviewers.submatrix import build_submatrix
+from dlsrank.reviewers.tables import submatrix
 from dlsrank.storage.store import open_store
 
 
@@ -42,7 +43,7 @@ def test_a_file_matches_plain_pandas(cli, film_store, tmp_path, request, on_clus
 def test_a_store_has_a_chunk_for_each_machine(cli, film_store, tmp_path):
     options = ("submatrix", film_store.path, "--user", "1", "--references", 20, "--out")
     assert cli(*options, tmp_path / "t.zarr", "--machines", 3, "--json").json["machines"] == 3
-    assert cli(*options, tmp_path / "t.csv").code == 0
+    assert submatrix(film_store, tmp_path / "t.csv", user=1, references=20).features == 20
     table, file = open_table_store(tmp_path / "t.zarr"), pd.read_csv(tmp_path / "t.csv", dtype=str)
     assert (len(table.chunks), table.dealt, table.width) == (3, True, 20)
     features = np.concatenate([chunk.load().features for chunk in table.chunks])
@@ -61,9 +62,22 @@ def test_a_reviewer_with_no_film_in_common_has_no_say(tmp_path):
     order = np.argsort(matrix.films)
     assert matrix.rows.features[order].tolist() == [[4, 2.5, 1], [1.5, 0, 3]]
     assert matrix.film_averages[order].tolist() == [2.5, 1.5]
-    unseen = matrix.unseen_films(1)
-    assert store.item_ids().take(unseen).to_pylist() == ["c"]
-    assert matrix.opinions.features(unseen).tolist() == [[5, 5, 5]]
+    unseen = matrix.score_unseen(lambda features: features @ [100, 10, 1], 1)
+    assert store.item_ids().take(unseen.index.to_numpy()).to_pylist() == ["c"]
+    assert unseen.tolist() == [555]
+
+
+def test_spreading_the_work_changes_nothing(film_store, monkeypatch):
+    panel = choose_panel(film_store, Thresholds(references=20, users="1"), 0)
+    whole = build_submatrix(film_store, panel, "1")
+    monkeypatch.setattr("dlsrank.reviewers.films._PARTITION_RATINGS", 500)
+    spread = build_submatrix(film_store, panel, "1")
+    assert spread.unseen.npartitions > whole.unseen.npartitions == 1
+    assert np.array_equal(spread.rows.features, whole.rows.features)
+    assert np.array_equal(spread.rows.labels, whole.rows.labels)
+    assert np.array_equal(spread.film_averages, whole.film_averages)
+    scores = [own.score_unseen(lambda rows: rows.sum(axis=1), 2) for own in (spread, whole)]
+    pd.testing.assert_series_equal(*scores)
 
 
 def test_references_are_drawn_from_the_band_and_never_the_test_reviewer(film_store):
@@ -101,11 +115,11 @@ def test_the_papers_thresholds_stand_when_the_data_meets_them(tmp_path):
 @pytest.mark.parametrize(
     ("thresholds", "remedy"),
     [
-        (Thresholds(band=(2000, 3000)), "--band"),
-        (Thresholds(references=500), "--references"),
-        (Thresholds(test_ratings=5000), "--test-ratings"),
-        (Thresholds(test_ratings=400, reviewers=30), "--reviewers"),
-        (Thresholds(test_ratings=5000, users=("1",)), "--test-ratings"),
+        (Thresholds(band=(2000, 3000)), "Widen band"),
+        (Thresholds(references=500), "lower references"),
+        (Thresholds(test_ratings=5000), "Lower test_ratings"),
+        (Thresholds(test_ratings=400, reviewers=30), "or reviewers"),
+        (Thresholds(test_ratings=5000, users=("1",)), "test_ratings=5000"),
         (Thresholds(users=("01",)), "no ratings by the user '01'"),
     ],
 )

@@ -1,5 +1,6 @@
 """The commands reproduce table2, figure1 and table3."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,9 +26,6 @@ class Experiment:
         int | None, option("Draws to average. Default: 10, or 3 for figure1.", min=1)
     ] = None
 
-    def arguments(self, job: Job) -> dict[str, Any]:
-        return vars(self) | {"seed": job.seed, "overwrite": job.overwrite}
-
 
 @reproduce.command()
 @with_option_groups
@@ -35,9 +33,7 @@ def table2(experiment: Experiment, job: Job) -> None:
     """Every method on the simulated task, beside the published figures."""
     from dlsrank.experiments.table2 import reproduce_table2
 
-    with job.running():
-        found = reproduce_table2(**experiment.arguments(job))
-    _print(found, experiment.out, job)
+    _run(reproduce_table2, experiment, job)
 
 
 @reproduce.command()
@@ -46,9 +42,7 @@ def figure1(experiment: Experiment, job: Job) -> None:
     """Misranking by machines, the distance to LSRank by round, and the error by sample size."""
     from dlsrank.experiments.figure1 import reproduce_figure1
 
-    with job.running():
-        found = reproduce_figure1(**experiment.arguments(job))
-    _print(found, experiment.out, job)
+    _run(reproduce_figure1, experiment, job)
 
 
 @reproduce.command()
@@ -66,13 +60,16 @@ def table3(
     """
     from dlsrank.experiments.table3 import reproduce_table3
 
-    options, arguments = reading.options(experiment.out), experiment.arguments(job)
+    options = reading.options(experiment.out)
+    _run(reproduce_table3, experiment, job, source=ratings, options=options, reviewers=reviewers)
+
+
+def _run(
+    function: Callable[..., "Reproduction"], experiment: Experiment, job: Job, **more: Any
+) -> None:
     with job.running():
-        found = reproduce_table3(ratings, options=options, reviewers=reviewers, **arguments)
-    _print(found, experiment.out, job)
-
-
-def _print(found: "Reproduction", out: str, job: Job) -> None:
+        found = function(**vars(experiment), seed=job.seed, overwrite=job.overwrite, **more)
+    out = experiment.out
     if job.json:
         cells = found.summary.to_dict("records")
         print_json({"out": out, "title": found.title, "notes": found.notes, "cells": cells})

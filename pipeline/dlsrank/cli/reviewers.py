@@ -1,6 +1,5 @@
 """The commands reviewers and submatrix."""
 
-import re
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,10 +8,8 @@ import typer
 from dlsrank.cli.common import Job, option, with_option_groups
 from dlsrank.cli.ratings_options import Ratings, RatingsFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text
-from dlsrank.errors import InputError
 
 if TYPE_CHECKING:
-    from dlsrank.reviewers.panel import Thresholds
     from dlsrank.reviewers.results import StudyResult
 
 commands = typer.Typer()
@@ -22,7 +19,7 @@ _FILMS_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Who:
+class PanelFlags:
     band: Annotated[
         str | None,
         option("Ratings of a reference reviewer. Paper: 500-1000.", _WHO, metavar="LOW-HIGH"),
@@ -31,18 +28,8 @@ class Who:
         int | None, option("Reference reviewers to draw. Paper: 500.", _WHO, min=1)
     ] = None
     test_ratings: Annotated[
-        int | None, option("A test reviewer has more ratings. Paper: 5000.", _WHO, min=0)
+        int | None, option("A test reviewer has over this many ratings. Paper: 5000.", _WHO, min=0)
     ] = None
-
-    def thresholds(self, users: list[str], reviewers: int | None = None) -> "Thresholds":
-        from dlsrank.reviewers.panel import Thresholds
-
-        band = None
-        if self.band is not None:
-            if not (match := re.fullmatch(r"\s*(\d+)\s*[-,:–]\s*(\d+)\s*", self.band)):
-                raise InputError(f"--band takes two counts, like 500-1000, not {self.band!r}.")
-            band = int(match[1]), int(match[2])
-        return Thresholds(band, self.references, self.test_ratings, reviewers, tuple(users))
 
 
 @commands.command()
@@ -50,7 +37,7 @@ class Who:
 def reviewers(
     ratings: Ratings,
     out: Annotated[str, option("The folder for results.csv, rounds.csv and unseen.csv.")],
-    who: Who,
+    who: PanelFlags,
     reading: RatingsFlags,
     job: Job,
     user: Annotated[list[str] | None, option("A test reviewer's id. May repeat.")] = None,
@@ -62,7 +49,9 @@ def reviewers(
     ] = None,
     kernel: Annotated[str, option("The kernel, named as for fit.", _FITS)] = "gaussian",
     bandwidth: Annotated[float | None, option("Default: chosen on training rows.", _FITS)] = None,
-    regularization: Annotated[float | None, option("Default: chosen likewise.", _FITS)] = None,
+    regularization: Annotated[
+        float | None, option("Default: chosen on training rows.", _FITS)
+    ] = None,
     min_references: Annotated[
         int | None, option("Reference reviewers who must have rated an unseen film.", min=1)
     ] = None,
@@ -71,28 +60,25 @@ def reviewers(
     ] = False,
 ) -> None:
     """Rank films for the most active users as the paper does, with each of its methods."""
-    from dlsrank.reviewers.study import Study, study_reviewers
-    from dlsrank.training.settings import AUTO, Settings
+    from dlsrank.reviewers.study import study_reviewers
 
-    settings = Settings(
-        kernel=kernel,
-        bandwidth=AUTO if bandwidth is None else bandwidth,
-        regularization=AUTO if regularization is None else regularization,
-        scale=None,
-    )
-    study = Study(
-        who.thresholds(user or [], reviewers),
-        repeats,
-        tuple(dict.fromkeys(machines or ())),
-        tuple(dict.fromkeys(rounds or Study.rounds)),
-        settings,
-        min_references=min_references,
-        save_tables=save_tables,
-        seed=job.seed,
-    )
+    keywords: dict[str, Any] = asdict(who) | {
+        "user": user,
+        "reviewers": reviewers,
+        "repeats": repeats,
+        "machines": machines,
+        "rounds": rounds,
+        "kernel": kernel,
+        "bandwidth": "auto" if bandwidth is None else bandwidth,
+        "regularization": "auto" if regularization is None else regularization,
+        "min_references": min_references,
+        "save_tables": save_tables,
+    }
     options = reading.options(out)
     with job.running(cluster=True):
-        result = study_reviewers(ratings, out, study, options, overwrite=job.overwrite)
+        result = study_reviewers(
+            ratings, out, options=options, seed=job.seed, overwrite=job.overwrite, **keywords
+        )
     if job.json:
         print_json({"out": out, "panel": asdict(result.panel), "methods": _records(result.means())})
     else:
@@ -105,18 +91,19 @@ def submatrix(
     ratings: Ratings,
     user: Annotated[str, option("The test reviewer's id.")],
     out: Annotated[str, option("The table store to write, or a .parquet or .csv file.")],
-    who: Who,
+    who: PanelFlags,
     reading: RatingsFlags,
     job: Job,
-    machines: Annotated[int | None, option("Chunks of the store, one a machine.", min=1)] = None,
+    machines: Annotated[int | None, option("Chunks of the store, one per machine.", min=1)] = None,
 ) -> None:
     """Write one user's films, each described by the reference reviewers' ratings."""
     from dlsrank.reviewers.tables import LABEL, submatrix
 
-    given = who.thresholds([user]), reading.options(out)
+    keywords: dict[str, Any] = asdict(who) | {"user": user, "machines": machines}
+    options = reading.options(out)
     with job.running():
         result = submatrix(
-            ratings, out, *given, machines=machines, seed=job.seed, overwrite=job.overwrite
+            ratings, out, options=options, seed=job.seed, overwrite=job.overwrite, **keywords
         )
     if job.json:
         print_json({"out": out, "label": LABEL, **asdict(result)})
@@ -142,7 +129,7 @@ def _print_study(result: "StudyResult", out: str) -> None:
     print_table(list(means), [list(row.values()) for row in _records(means)])
     print_text("\nMisranking is the share of held-out pairs put in the wrong order; 0.5 is chance.")
     if (result.results["status"] == "diverged").any():
-        print_text("dlsrank-c diverged where it failed: raise --regularization, or use dlsrank-cg.")
+        print_text("Some fits of dlsrank-c diverged: raise --regularization, or use dlsrank-cg.")
     print_text(f"Wrote results.csv, rounds.csv and unseen.csv in {out}")
 
 

@@ -1,4 +1,4 @@
-"""Figure 1, carried to each method's limit, and the two quantities that the theorems bound."""
+"""Figure 1, extended until each method fails, and the two quantities that the theorems bound."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,17 +8,14 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from dlsrank.arrays import Floats
 from dlsrank.experiments import published
 from dlsrank.experiments.grid import choose_on_grid, describe_choices
-from dlsrank.experiments.outputs import (
-    Reproduction,
-    count_repeats,
-    experiment_folder,
-    resumed_draw,
-)
+from dlsrank.experiments.outputs import Reproduction, count_repeats, experiment_folder
 from dlsrank.experiments.plots import limits_plot
-from dlsrank.experiments.simulation import Draw, Path, distributed_outcomes, lsrank
-from dlsrank.experiments.summary import Record, fits_frame, summarise
+from dlsrank.experiments.simulation import Draw, run_draws
+from dlsrank.experiments.summary import fits_frame, summarise
+from dlsrank.reviewers.comparison import ResultRow, TracedFit
 from dlsrank.storage.paths import Location
 from dlsrank.training.settings import Settings
 
@@ -29,7 +26,7 @@ _FIGURES = ("misranking", "noisy_misranking", "error")
 
 
 @dataclass(frozen=True)
-class Design:
+class Figure1Design:
     """`sizes` ends with the full size, and the smaller ones run on the first count of machines."""
 
     sizes: tuple[int, ...] = (312, 625, 1250, 2500, 5000, 10_000)
@@ -40,8 +37,8 @@ class Design:
     seed: int = 0
 
 
-FULL = Design()
-QUICK = Design((125, 500), (3, 12, 50, 125), (3, 12, 50), followed_rounds=4, repeats=1)
+FULL = Figure1Design()
+QUICK = Figure1Design((125, 500), (3, 12, 50, 125), (3, 12, 50), followed_rounds=4, repeats=1)
 
 
 def reproduce_figure1(
@@ -52,17 +49,36 @@ def reproduce_figure1(
     seed: int = 0,
     overwrite: bool = False,
 ) -> Reproduction:
-    """Write `figure1.csv`, `distances.csv`, `sizes.csv`, `results.csv`, the plot and the page."""
+    """Measure misranking by machines, the distance to LSRank by round, and error by sample size.
+
+    Parameters
+    ----------
+    out : path or URL
+        The folder for the CSV files, `figure1.png` and `report.html`.
+        An interrupted run resumes there after its last finished draw.
+    quick : bool
+        Run a small form, in seconds. Its figures are not comparable with the paper's.
+    repeats : int, optional
+        The draws to average. The default is 3, or 1 if `quick`.
+    seed : int
+        Seeds the draws.
+    overwrite : bool
+        Replace an earlier result.
+
+    Returns
+    -------
+    Reproduction
+        The cells as `summary`, the fits as `results`, and the plot as a Matplotlib `figure`.
+
+    Examples
+    --------
+    >>> found = reproduce_figure1("figure1", quick=True)  # doctest: +SKIP
+    >>> found.summary[["series", "machines", "misranking"]]  # doctest: +SKIP
+    """
     design = QUICK if quick else FULL
     design = replace(design, repeats=count_repeats(repeats, design.repeats), seed=seed)
     with experiment_folder(out, "figure1", design, overwrite, ["distances", "sizes"]) as folder:
-        records = [
-            record
-            for repeat, p in product(range(1, design.repeats + 1), published.FEATURES)
-            for record in resumed_draw(
-                folder.workspace, p, repeat, partial(_run_draw, design, p, repeat)
-            )
-        ]
+        records = run_draws(folder.workspace, design.repeats, partial(_run_draw, design))
         fits = fits_frame([record for record in records if "distance" not in record])
         distances = pd.DataFrame([record for record in records if "distance" in record])
         found = present(fits, distances, design)
@@ -70,7 +86,7 @@ def reproduce_figure1(
     return found
 
 
-def present(results: pd.DataFrame, distances: pd.DataFrame, design: Design) -> Reproduction:
+def present(results: pd.DataFrame, distances: pd.DataFrame, design: Figure1Design) -> Reproduction:
     rows, least = design.sizes[-1], design.machines[0]
     cells = summarise(results, ["p", "rows"], _FIGURES)
     by_machines = cells[cells["rows"] == rows]
@@ -94,37 +110,43 @@ def present(results: pd.DataFrame, distances: pd.DataFrame, design: Design) -> R
     return Reproduction("figure1", title, notes, frames, tables, figure)
 
 
-def _run_draw(design: Design, features: int, repeat: int) -> list[Record]:
+def _run_draw(design: Figure1Design, features: int, repeat: int) -> list[ResultRow]:
     *smaller, rows = design.sizes
     draw = Draw.of(rows, features, design.seed, repeat)
     chosen = choose_on_grid(draw.train)
-    direct = lsrank(draw, chosen)
-    fits = [direct.final_outcome(), *distributed_outcomes(draw, chosen, design.machines)]
+    direct, fits = draw.run_methods(chosen, design.machines)
     records = [{"rows": rows} | fit for fit in fits]
     for size in smaller:
         part = draw._replace(train=draw.train.take(slice(size)))
         penalty = float(chosen.regularization) * (size / rows) ** _BEST_RATE
-        asked = replace(chosen, regularization=penalty)
-        fits = [lsrank(part, asked).final_outcome()]
-        fits += distributed_outcomes(part, asked, design.machines[:1])
+        _, fits = part.run_methods(replace(chosen, regularization=penalty), design.machines[:1])
         records += [{"rows": size} | fit for fit in fits]
-    return records + (list(_follow(design, draw, chosen, direct)) if repeat == 1 else [])
+    return records + (list(_distances(design, draw, chosen, direct)) if repeat == 1 else [])
 
 
-def _follow(design: Design, draw: Draw, chosen: Settings, direct: Path) -> Iterator[Record]:
-    """Lemma 3 speaks of the rounds on one sample."""
+def _distances(
+    design: Figure1Design, draw: Draw, chosen: Settings, direct: TracedFit
+) -> Iterator[ResultRow]:
+    """|f - f_D|_K / |f_D|_K after each round, where f_D is LSRank. Lemma 3 bounds this."""
     shared = replace(chosen, rounds=design.followed_rounds, tol=_TIGHT_TOL)
+    target = direct.functions[0]
     for method, machines in product(("dlsrank-c", "dlsrank-cg"), design.followed_machines):
-        path = Path(draw, replace(shared, method=method, machines=machines))
-        for record in path.distances(direct.functions[0]):
-            yield {"method": method, "machines": machines} | record
+        fit = draw.comparison.fit(shared, method=method, machines=machines)
+        for round, function in enumerate(fit.functions):
+            distance = _norm(function - target) / _norm(target)
+            yield {"method": method, "machines": machines, "round": round, "distance": distance}
 
 
-def _machine_rows(cells: pd.DataFrame) -> list[Record]:
+def _norm(function: Floats) -> float:
+    """The norm in the kernel's space, of a function held as (α, Kα)."""
+    return float(np.sqrt(abs(function[0] @ function[1])))
+
+
+def _machine_rows(cells: pd.DataFrame) -> list[ResultRow]:
     direct = cells["series"] == "lsrank"
     level = cells.loc[direct, "misranking"].item()
     counts = [f"m = {count:,}" for count in cells.loc[~direct, "machines"].unique()]
-    rows: list[Record] = [
+    rows: list[ResultRow] = [
         {"Method": "lsrank"} | dict.fromkeys(counts, f"{level:.4f}") | {"Limit": None}
     ]
     for series, own in cells[~direct].groupby("series", sort=False):
@@ -136,7 +158,7 @@ def _machine_rows(cells: pd.DataFrame) -> list[Record]:
     return rows
 
 
-def _distance_rows(distances: pd.DataFrame) -> Iterator[Record]:
+def _distance_rows(distances: pd.DataFrame) -> Iterator[ResultRow]:
     last = distances["round"].max()
     shown = sorted({0, last, *(n for n in published.ROUNDS if n < last)})
     for (p, method, machines), own in distances.groupby(["p", "method", "machines"]):
@@ -145,7 +167,7 @@ def _distance_rows(distances: pd.DataFrame) -> Iterator[Record]:
         yield row | {f"l = {round}": texts.get(round) for round in shown}
 
 
-def _size_rows(cells: pd.DataFrame) -> Iterator[Record]:
+def _size_rows(cells: pd.DataFrame) -> Iterator[ResultRow]:
     for (p, series), own in cells.sort_values("p", kind="stable").groupby(
         ["p", "series"], sort=False
     ):
@@ -156,5 +178,5 @@ def _size_rows(cells: pd.DataFrame) -> Iterator[Record]:
         yield {"Method": series, "p": p} | texts | {"Slope": slope}
 
 
-def _brief(cell: Record, figure: str) -> str:
+def _brief(cell: ResultRow, figure: str) -> str:
     return str(cell["status"]) if cell["failed"] else f"{cell[figure]:.4f}"

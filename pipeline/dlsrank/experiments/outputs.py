@@ -1,4 +1,4 @@
-"""An experiment's output folder: cells to resume from, then CSV files, a plot and a page."""
+"""An experiment's output folder: CSV files, a plot and a page."""
 
 import base64
 import io
@@ -12,12 +12,12 @@ from matplotlib.figure import Figure
 
 from dlsrank import __version__
 from dlsrank.errors import InputError
-from dlsrank.experiments.summary import Record
+from dlsrank.experiments.plots import cells_plot
+from dlsrank.reviewers.comparison import ResultRow
 from dlsrank.storage import paths
 from dlsrank.storage.files import write_table
 from dlsrank.storage.folders import OutputFolder, output_folder
 from dlsrank.storage.paths import Location
-from dlsrank.storage.workspace import Workspace
 
 PAGE = "report.html"
 _DOTS_PER_INCH = 120
@@ -27,15 +27,15 @@ _DOTS_PER_INCH = 120
 class Reproduction:
     """What an experiment found.
 
-    `frames` holds the numbers by the name of their CSV file: "results" has a row a fit, and the
-    frame with the experiment's `name` has a row a cell. `tables` are those cells as text to show.
+    `frames` holds the numbers by the name of their CSV file: "results" has a row per fit, and the
+    frame with the experiment's `name` has a row per cell. `tables` are those cells as text to show.
     """
 
     name: str
     title: str
     notes: Sequence[str]
     frames: Mapping[str, pd.DataFrame]
-    tables: Mapping[str, Sequence[Record]]
+    tables: Mapping[str, Sequence[ResultRow]]
     figure: Figure
 
     @property
@@ -66,6 +66,20 @@ class Reproduction:
         )
 
 
+def table_reproduction(
+    name: str,
+    title: str,
+    notes: Sequence[str],
+    results: pd.DataFrame,
+    panels: Mapping[str, pd.DataFrame],
+    as_text: Callable[[ResultRow], ResultRow],
+) -> Reproduction:
+    """One of the paper's tables, from the cells of each of its halves."""
+    frames = {name: pd.concat(panels.values(), ignore_index=True), "results": results}
+    tables = {key: list(map(as_text, own.to_dict("records"))) for key, own in panels.items()}
+    return Reproduction(name, title, notes, frames, tables, cells_plot(title, panels))
+
+
 def experiment_folder(
     out: Location, name: str, identity: object, overwrite: bool, more_frames: Sequence[str] = ()
 ) -> AbstractContextManager[OutputFolder]:
@@ -75,17 +89,8 @@ def experiment_folder(
 
 def count_repeats(asked: int | None, default: int) -> int:
     if asked is not None and asked < 1:
-        raise InputError(f"--repeats counts from 1, so it cannot be {asked}.")
+        raise InputError(f"--repeats must be at least 1, not {asked}.")
     return asked or default
-
-
-def resumed_draw(
-    workspace: Workspace, features: int, repeat: int, run: Callable[[], list[Record]]
-) -> list[Record]:
-    """The records of one draw of the simulation, from its checkpoint if it was finished before."""
-    draw = {"p": features, "repeat": repeat}
-    name = f"p = {features}, repeat {repeat}"
-    return workspace.cached(name, list[Record], lambda: [draw | record for record in run()])
 
 
 def _file_names(name: str, frames: Sequence[str]) -> list[str]:

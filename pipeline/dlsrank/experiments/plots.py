@@ -51,7 +51,7 @@ def cells_plot(title: str, panels: Mapping[str, pd.DataFrame]) -> Figure:
 def limits_plot(
     title: str, machines: pd.DataFrame, rounds: pd.DataFrame, sizes: pd.DataFrame
 ) -> Figure:
-    """A row for each of the three studies, and a column for each p."""
+    """A row of plots for each of the three frames, and a column for each p."""
     figure = Figure((11, 11.5), layout="constrained")
     for row, frame, draw in zip(
         figure.subplots(3, 2, sharey="row"),

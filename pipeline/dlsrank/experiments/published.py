@@ -1,4 +1,4 @@
-"""What the paper fixes, and the figures that it reports.
+"""The paper's settings, and the figures that it reports.
 
 Chen, Wang, Wang and Zheng, "Distributed Ranking with Communications: Approximation Analysis and
 Applications", AAAI 2021. A figure is a mean and a standard deviation.
@@ -76,7 +76,7 @@ def table2(features: int, machines: Sequence[int]) -> pd.DataFrame:
 
 
 def table3(band: tuple[int, int], machines: Sequence[int]) -> pd.DataFrame:
-    """One half of Table 3, likewise."""
+    """One half of Table 3, with `machines` standing in for the paper's three counts."""
     return _cells(machines, published_misranking=_TABLE3_MISRANKING[band])
 
 

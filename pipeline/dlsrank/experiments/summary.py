@@ -1,23 +1,23 @@
-"""From a row a fit to a row a cell, and from a cell to the text that a table shows."""
+"""Averaging the fits into the cells of the paper's tables, and writing a cell as text."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
 
 import pandas as pd
 
-Record: TypeAlias = dict[str, Any]
-READING_PER_CELL = "A cell is a mean, with the standard deviation in brackets."
+from dlsrank.reviewers.comparison import ResultRow
+
+CELL_LEGEND = "A cell is a mean, with the standard deviation in brackets."
 
 
-def fits_frame(records: Sequence[Record]) -> pd.DataFrame:
-    """Counts stay whole numbers where some fits have none."""
+def fits_frame(records: Sequence[ResultRow]) -> pd.DataFrame:
+    """A row per fit. Machines and rounds stay whole numbers, though some rows have none."""
     return pd.DataFrame(records).astype({"machines": "Int64", "rounds": "Int64"})
 
 
 def summarise(results: pd.DataFrame, keys: Sequence[str], figures: Sequence[str]) -> pd.DataFrame:
     """Each figure's mean and deviation, for each series and count of machines within `keys`.
 
-    A fit that `failed` has no figures, and `status` says what became of it.
+    Fits that `failed` are left out of the figures, and `status` says how they failed.
     """
     failed = results["status"] != "ok"
     fits = results.assign(failed=failed, status=results["status"].where(failed))
@@ -39,7 +39,7 @@ def summarise(results: pd.DataFrame, keys: Sequence[str], figures: Sequence[str]
     return cells.fillna({"status": "ok"}).reset_index()
 
 
-def spread(cell: Record, figure: str, style: str = ".4f") -> str | None:
+def spread(cell: ResultRow, figure: str, style: str = ".4f") -> str | None:
     """A mean with its deviation in brackets, as the paper writes them."""
     mean, deviation = cell[figure], cell[f"{figure}_deviation"]
     if pd.isna(mean):
@@ -47,8 +47,8 @@ def spread(cell: Record, figure: str, style: str = ".4f") -> str | None:
     return f"{mean:{style}}" + ("" if pd.isna(deviation) else f" ({deviation:{style}})")
 
 
-def misranking_text(cell: Record) -> str | None:
-    """A mean over the fits that survived is no fair mean, so it never stands alone."""
+def misranking_text(cell: ResultRow) -> str | None:
+    """A mean that leaves out failed fits flatters the method, so the text counts the failures."""
     text = spread(cell, "misranking")
     if not cell["failed"]:
         return text
@@ -56,7 +56,7 @@ def misranking_text(cell: Record) -> str | None:
     return failure if text is None else f"{failure}, else {text}"
 
 
-def heading(cell: Record) -> Record:
+def heading(cell: ResultRow) -> ResultRow:
     """The first columns of a cell's row."""
     rounds = f"{cell['rounds']:.1f}" if cell["series"] == "dlsrank-cg" else None
     machines = None if pd.isna(cell["machines"]) else int(cell["machines"])

@@ -14,13 +14,11 @@ from dlsrank.experiments.outputs import (
     Reproduction,
     count_repeats,
     experiment_folder,
-    resumed_draw,
+    table_reproduction,
 )
-from dlsrank.experiments.plots import cells_plot
-from dlsrank.experiments.simulation import Draw, distributed_outcomes, lsrank
+from dlsrank.experiments.simulation import Draw, run_draws
 from dlsrank.experiments.summary import (
-    READING_PER_CELL,
-    Record,
+    CELL_LEGEND,
     fits_frame,
     heading,
     misranking_text,
@@ -28,6 +26,7 @@ from dlsrank.experiments.summary import (
     summarise,
 )
 from dlsrank.progress import muted, stage
+from dlsrank.reviewers.comparison import ResultRow
 from dlsrank.storage.paths import Location
 
 AUTOMATIC, TRUE_ORDER = "automatic settings", "true order"
@@ -36,14 +35,14 @@ _WARM_UP_ROWS = 100
 
 
 @dataclass(frozen=True)
-class Design:
+class Table2Design:
     rows: int = 10_000
     machines: tuple[int, ...] = published.MACHINES
     repeats: int = published.REPEATS
     seed: int = 0
 
 
-FULL, QUICK = Design(), Design(rows=500, machines=(3, 6, 12), repeats=1)
+FULL, QUICK = Table2Design(), Table2Design(rows=500, machines=(3, 6, 12), repeats=1)
 
 
 def reproduce_table2(
@@ -54,76 +53,90 @@ def reproduce_table2(
     seed: int = 0,
     overwrite: bool = False,
 ) -> Reproduction:
-    """Write `table2.csv`, `results.csv`, `table2.png` and `report.html`. Finished draws resume."""
+    """Run every method on the paper's simulated task, and compare with its Table 2.
+
+    Parameters
+    ----------
+    out : path or URL
+        The folder for `table2.csv`, `results.csv`, `table2.png` and `report.html`.
+        An interrupted run resumes there after its last finished draw.
+    quick : bool
+        Run a small form, in seconds. Its figures are not comparable with the paper's.
+    repeats : int, optional
+        The draws to average. The default is 10, or 1 if `quick`.
+    seed : int
+        Seeds the draws.
+    overwrite : bool
+        Replace an earlier result.
+
+    Returns
+    -------
+    Reproduction
+        The cells as `summary`, the fits as `results`, and the plot as a Matplotlib `figure`.
+
+    Examples
+    --------
+    >>> found = reproduce_table2("table2", quick=True)  # doctest: +SKIP
+    >>> found.summary[["series", "machines", "misranking"]]  # doctest: +SKIP
+    """
     design = QUICK if quick else FULL
     design = replace(design, repeats=count_repeats(repeats, design.repeats), seed=seed)
     with experiment_folder(out, "table2", design, overwrite) as folder:
         _warm_up()
-        records = [
-            record
-            for repeat in range(1, design.repeats + 1)
-            for p in published.FEATURES
-            for record in resumed_draw(
-                folder.workspace, p, repeat, partial(_run_draw, design, p, repeat)
-            )
-        ]
-        found = present(fits_frame(records), design)
+        fits = run_draws(folder.workspace, design.repeats, partial(_run_draw, design))
+        found = present(fits_frame(fits), design)
         found.write(folder)
     return found
 
 
-def present(results: pd.DataFrame, design: Design) -> Reproduction:
+def present(results: pd.DataFrame, design: Table2Design) -> Reproduction:
     measured = summarise(results, ["p"], _FIGURES)
     panels = {
         f"p = {p}": own.merge(published.table2(p, design.machines), how="left")
         for p, own in measured.groupby("p")
     }
-    summary = pd.concat(panels.values(), ignore_index=True)
     full = design.rows == FULL.rows
     title = "Table 2: the simulation" + ("" if full else ", in its quick form")
     notes = [
         f"{design.rows:,} training rows and 1,000 test rows. Repeats: {design.repeats}. "
-        + READING_PER_CELL,
+        + CELL_LEGEND,
         describe_choices(results),
-        _agreement(summary)
+        _agreement(pd.concat(panels.values(), ignore_index=True))
         if full
         else "The quick form is far smaller than the paper's, with machines of the same size. "
         "The published figures are those of m = 60, 120 and 240 on 10,000 rows.",
         "Training labels are noisy. The published figures can only be met against clean test "
-        "labels: against noisy ones, even the true order does no better than its row shows.",
-        "Seconds are a whole fit on this computer. The slowest machine's are one machine's share "
-        "of the work, without traffic, which is what the published times appear to be.",
+        "labels: against noisy ones, no method can do better than the row 'true order'.",
+        "'Seconds' is a whole fit on this computer. 'Slowest machine' is one machine's share of "
+        "the work, without traffic, which is what the published times appear to be.",
     ]
-    tables = {name: list(map(_row, own.to_dict("records"))) for name, own in panels.items()}
-    frames = {"table2": summary, "results": results}
-    return Reproduction("table2", title, notes, frames, tables, cells_plot(title, panels))
+    return table_reproduction("table2", title, notes, results, panels, _row)
 
 
 def _warm_up() -> None:
     """Load the compiled loops, so that no timed fit does."""
     with muted():
         settings = replace(AS_PUBLISHED, bandwidth=1.0, regularization=1.0)
-        distributed_outcomes(Draw.of(_WARM_UP_ROWS, 1), settings, [2])
+        Draw.of(_WARM_UP_ROWS, 1).run_methods(settings, [2])
 
 
-def _run_draw(design: Design, features: int, repeat: int) -> list[Record]:
+def _run_draw(design: Table2Design, features: int, repeat: int) -> list[ResultRow]:
     draw = Draw.of(design.rows, features, design.seed, repeat)
-    chosen = choose_on_grid(draw.train)
+    _, fits = draw.run_methods(choose_on_grid(draw.train), design.machines)
     lengths = np.linalg.norm(draw.test.features, axis=1)
     return [
-        lsrank(draw, chosen).final_outcome(),
-        *distributed_outcomes(draw, chosen, design.machines),
+        *fits,
         _automatic(draw),
         {"series": TRUE_ORDER, "status": "ok"} | draw.judge(lengths / 5),
     ]
 
 
-def _automatic(draw: Draw) -> Record:
+def _automatic(draw: Draw) -> ResultRow:
     started = time.perf_counter()
     with stage(AUTOMATIC):
         ranker = Ranker().fit(draw.train.features, draw.train.labels)
     record = {"series": AUTOMATIC, "status": "ok", "seconds": time.perf_counter() - started}
-    # It learns the labels' ranks, so its scores have no error on the labels' scale.
+    # It learns the labels' ranks, so its scores cannot be compared with the labels' values.
     return record | draw.judge(ranker.predict(draw.test.features)) | {"error": None}
 
 
@@ -139,7 +152,7 @@ def _agreement(summary: pd.DataFrame) -> str:
     return verdict + (f"; not met: {'; '.join(others)}." if others else ".")
 
 
-def _row(cell: Record) -> Record:
+def _row(cell: ResultRow) -> ResultRow:
     return heading(cell) | {
         "Clean labels": misranking_text(cell),
         "Published": spread(cell, "published_misranking"),

@@ -1,7 +1,7 @@
 """Table 3: the reviewer study, at the paper's thresholds or as near as the ratings allow."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import pandas as pd
 
@@ -12,18 +12,17 @@ from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.experiments import published
 from dlsrank.experiments.grid import AS_PUBLISHED, choose_on_grid, describe_choices
-from dlsrank.experiments.outputs import Reproduction, count_repeats, experiment_folder
-from dlsrank.experiments.plots import cells_plot
-from dlsrank.experiments.summary import (
-    READING_PER_CELL,
-    Record,
-    heading,
-    misranking_text,
-    spread,
-    summarise,
+from dlsrank.experiments.outputs import (
+    Reproduction,
+    count_repeats,
+    experiment_folder,
+    table_reproduction,
 )
+from dlsrank.experiments.summary import CELL_LEGEND, heading, misranking_text, spread, summarise
+from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import say
-from dlsrank.reviewers.panel import PAPER_REFERENCES, PAPER_TEST_RATINGS, Thresholds
+from dlsrank.reviewers.comparison import ResultRow
+from dlsrank.reviewers.panel import PAPER_REFERENCES, PAPER_TEST_RATINGS, Thresholds, in_band
 from dlsrank.reviewers.study import Study, run_study
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsSummary
@@ -35,8 +34,8 @@ _LEAST_REFERENCES = 5
 _ON_THE_GRID = replace(AS_PUBLISHED, regularization=published.PENALTIES[0])
 
 
-class Design(NamedTuple):
-    """The paper's thresholds and machines, all divided by `divisor`, and what each band holds."""
+class Table3Design(NamedTuple):
+    """The paper's thresholds divided by `divisor`, for each band of reference reviewers."""
 
     divisor: int
     bands: tuple[Thresholds, ...]
@@ -70,8 +69,43 @@ def reproduce_table3(
     reviewers: int = 1,
     seed: int = 0,
     overwrite: bool = False,
+    **keywords: Unpack[IngestKeywords],
 ) -> Reproduction:
-    """Write `table3.csv`, `results.csv`, `table3.png` and `report.html`, from any RATINGS."""
+    """Run the reviewer study at the paper's thresholds, and compare with its Table 3.
+
+    Parameters
+    ----------
+    source : path, dataframe or "sample"
+        The ratings. The paper used ml-25m. On fewer ratings, its thresholds are scaled down.
+    out : path or URL
+        The folder for `table3.csv`, `results.csv`, `table3.png` and `report.html`.
+        An interrupted run resumes there after its last finished draw.
+    options : IngestOptions, optional
+        The keywords below, as an object.
+    quick : bool
+        Run a small form, in seconds. Its figures are not comparable with the paper's.
+    repeats : int, optional
+        The draws to average. The default is 10, or 1 if `quick`.
+    reviewers : int
+        How many test reviewers to draw.
+    seed : int
+        Seeds the draws.
+    overwrite : bool
+        Replace an earlier result.
+    **keywords
+        How to read and filter the ratings, as for `ingest`.
+
+    Returns
+    -------
+    Reproduction
+        The cells as `summary`, the fits as `results`, and the plot as a Matplotlib `figure`.
+
+    Examples
+    --------
+    >>> found = reproduce_table3("sample", "table3", quick=True)  # doctest: +SKIP
+    >>> found.summary[["series", "machines", "misranking"]]  # doctest: +SKIP
+    """
+    (options,) = with_keywords(keywords, options)
     repeats = count_repeats(repeats, 1 if quick else published.REPEATS)
     identity = [fingerprint(source, options), quick, repeats, reviewers, seed]
     with experiment_folder(out, "table3", identity, overwrite) as folder:
@@ -97,23 +131,23 @@ def reproduce_table3(
     return found
 
 
-def design_for(counts: Integers, reviewers: int, least_divisor: int) -> Design | None:
+def design_for(counts: Integers, reviewers: int, least_divisor: int) -> Table3Design | None:
     """Halve the thresholds until there are test reviewers, and a few users in each band."""
     for divisor in _DIVISORS[_DIVISORS.index(least_divisor) :]:
         test_ratings = PAPER_TEST_RATINGS // divisor
         bands = [(low // divisor, high // divisor) for low, high in published.BANDS]
-        held = [int(((low <= counts) & (counts < high)).sum()) for low, high in bands]
+        held = [int(in_band(counts, band).sum()) for band in bands]
         if (counts > test_ratings).sum() >= reviewers and min(held) >= _LEAST_REFERENCES:
             most = PAPER_REFERENCES // least_divisor
             thresholds = (
                 Thresholds(band, min(most, users), test_ratings, reviewers)
                 for band, users in zip(bands, held, strict=True)
             )
-            return Design(divisor, tuple(thresholds))
+            return Table3Design(divisor, tuple(thresholds))
     return None
 
 
-def present(results: pd.DataFrame, design: Design, ratings: RatingsSummary) -> Reproduction:
+def present(results: pd.DataFrame, design: Table3Design, ratings: RatingsSummary) -> Reproduction:
     series = list(map(published.series_name, results["method"], results["rounds"]))
     measured = summarise(results.assign(series=series), ["band"], ("misranking", "seconds"))
     panels = {
@@ -130,13 +164,11 @@ def present(results: pd.DataFrame, design: Design, ratings: RatingsSummary) -> R
         _provenance(ratings),
         design.describe(),
         f"Test reviewers: {results['user'].nunique()}. Repeats: {results['repeat'].max()}. "
-        f"Training rows: {sizes.min():,} to {sizes.max():,}. {READING_PER_CELL}",
+        f"Training rows: {sizes.min():,} to {sizes.max():,}. {CELL_LEGEND}",
         describe_choices(results),
         "0.5 is chance. The baseline film-average orders films by their mean reference rating.",
     ]
-    tables = {name: list(map(_row, own.to_dict("records"))) for name, own in panels.items()}
-    frames = {"table3": pd.concat(panels.values(), ignore_index=True), "results": results}
-    return Reproduction("table3", title, notes, frames, tables, cells_plot(title, panels))
+    return table_reproduction("table3", title, notes, results, panels, _row)
 
 
 def _provenance(ratings: RatingsSummary) -> str:
@@ -154,7 +186,7 @@ def _band_name(thresholds: Thresholds) -> str:
     return "{}-{}".format(*thresholds.band)
 
 
-def _row(cell: Record) -> Record:
+def _row(cell: ResultRow) -> ResultRow:
     return heading(cell) | {
         "Misranking": misranking_text(cell),
         "Published (ml-25m)": spread(cell, "published_misranking"),

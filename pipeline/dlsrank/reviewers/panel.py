@@ -1,26 +1,56 @@
 """Who takes part: the test reviewers, and the band that reference reviewers are drawn from."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
-from dlsrank.arrays import Array, Booleans, Floats, Integers
+from dlsrank.arrays import Array, Booleans, Integers
 from dlsrank.errors import InputError
 from dlsrank.hashing import seeded
+from dlsrank.keywords import IngestKeywords
+from dlsrank.progress import say
 from dlsrank.storage.ratings import RatingsStore
 
 PAPER_BAND, PAPER_REFERENCES, PAPER_TEST_RATINGS = (500, 1000), 500, 5000
 DEFAULT_REVIEWERS = 5
 
 
+class PanelKeywords(IngestKeywords, total=False):
+    """How to read the ratings, and the fields of `Thresholds` that choose reference reviewers."""
+
+    band: tuple[int, int] | str | None
+    references: int | None
+    test_ratings: int | None
+
+
 @dataclass(frozen=True)
 class Thresholds:
-    """A value given is met or refused. `None` is the paper's, adapted if the data cannot meet it.
+    """Who may take part in the reviewer study.
 
-    A reference reviewer has `band[0] <= ratings < band[1]`, and a test reviewer has more than
-    `test_ratings`. `users` names the test reviewers; otherwise `reviewers` of them are drawn.
+    If the data cannot meet a value that you give, that is an error. `None` stands for the paper's
+    value, which is adapted to the data if need be.
+
+    Parameters
+    ----------
+    band : (low, high) or text like "500-1000", optional
+        A reference reviewer has `low <= ratings < high`. The paper has 500 to 1,000.
+    references : int, optional
+        How many reference reviewers to draw. The paper has 500.
+    test_ratings : int, optional
+        A test reviewer has more ratings than this. The paper has 5,000.
+    reviewers : int, optional
+        How many test reviewers to draw. By default, up to five.
+    users : id or list of ids, optional
+        The test reviewers, in place of a draw.
+
+    Examples
+    --------
+    >>> Thresholds(band="100-200", users=15)
+    Thresholds(band=(100, 200), references=None, test_ratings=None, reviewers=None, users=('15',))
     """
 
     band: tuple[int, int] | None = None
@@ -30,6 +60,13 @@ class Thresholds:
     users: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        band: Any = self.band
+        if isinstance(band, str):
+            if not (match := re.fullmatch(r"\s*(\d+)\s*[-,:–]\s*(\d+)\s*", band)):
+                raise InputError(f"--band takes two counts, like 500-1000, not {band!r}.")
+            band = map(int, match.groups())
+        object.__setattr__(self, "band", None if band is None else tuple(band))
+        object.__setattr__(self, "users", tuple(map(str, distinct(self.users))))
         if self.band is not None and not 0 <= self.band[0] < self.band[1]:
             raise InputError("--band needs its lower number first, like 500-1000.")
         if any(count is not None and count < 1 for count in (self.references, self.reviewers)):
@@ -40,7 +77,7 @@ class Thresholds:
 
 @dataclass(frozen=True)
 class Panel:
-    """The thresholds as they were met. `adapted` says where the paper's defaults could not be."""
+    """Who was chosen. `adapted` gives the reasons for departing from the paper's thresholds."""
 
     users: tuple[str, ...]
     user_ratings: tuple[int, ...]
@@ -61,12 +98,19 @@ class Panel:
         return lines
 
 
+def distinct(values: Any) -> tuple[Any, ...]:
+    """A repeatable option, given as one value, several or `None`, without its repeats."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        return () if values is None else (values,)
+    return tuple(dict.fromkeys(values))
+
+
 def choose_panel(store: RatingsStore, thresholds: Thresholds, seed: int) -> Panel:
     source, counts = store.summary.source, store.user_counts()
     if store.summary.minimum == store.summary.maximum:
         raise InputError(
-            f"{source} has no ratings that differ, so no order to learn. Check --rating-column, "
-            "or use `dlsrank run`, which takes liked items."
+            f"{source} has no ratings that differ, so there is no order to learn. Check "
+            "--rating-column, or use `dlsrank run`, which needs no ratings."
         )
     if store.n_users < 2:
         raise InputError(f"{source} has one user, and so no reference reviewer. Check the columns.")
@@ -86,29 +130,21 @@ def choose_panel(store: RatingsStore, thresholds: Thresholds, seed: int) -> Pane
             f"too few for {references or 'any'} reference reviewers. Widen --band or lower "
             "--references, or leave them out to have them adapted."
         )
-    if (band, references) != (
-        thresholds.band or PAPER_BAND,
-        thresholds.references or PAPER_REFERENCES,
-    ):
-        low, high = thresholds.band or PAPER_BAND
-        wanted = thresholds.references or PAPER_REFERENCES
+    (low, high), wanted = thresholds.band or PAPER_BAND, thresholds.references or PAPER_REFERENCES
+    if (band, references) != ((low, high), wanted):
         adapted.append(f"fewer than {wanted:,} users with {low:,} to {high - 1:,} ratings")
     users = tuple(store.user_ids().take(codes).to_pylist())
-    return Panel(users, tuple(counts[codes].tolist()), band, references, tuple(adapted))
+    panel = Panel(users, tuple(counts[codes].tolist()), band, references, tuple(adapted))
+    for line in panel.lines():
+        say(line)
+    return panel
 
 
 def draw_references(store: RatingsStore, panel: Panel, user_code: int, *seeds: int) -> Integers:
     """The codes of one test reviewer's reference reviewers, who never include that reviewer."""
-    eligible = _in_band(store.user_counts(), panel.band)
+    eligible = in_band(store.user_counts(), panel.band)
     eligible[user_code] = False
     return np.sort(_shuffled(store, eligible, *seeds)[: panel.references])
-
-
-def ratings_of(store: RatingsStore, user_code: int) -> tuple[Integers, Floats]:
-    """One user's item codes, in order, and their ratings."""
-    chunk = store.chunk(store.chunk_of(user_code))
-    own = chunk.users == user_code
-    return chunk.items[own], chunk.ratings[own]
 
 
 def _named_reviewers(store: RatingsStore, thresholds: Thresholds) -> list[int]:
@@ -124,14 +160,14 @@ def _named_reviewers(store: RatingsStore, thresholds: Thresholds) -> list[int]:
 
 
 def _drawn_reviewers(store: RatingsStore, thresholds: Thresholds, seed: int) -> list[int]:
-    """A random few of those over the threshold. If the paper's is out of reach, the most active."""
+    """Drawn from the users over the threshold, or the most active if too few pass the paper's."""
     counts, given = store.user_counts(), thresholds.test_ratings
     wanted = thresholds.reviewers or DEFAULT_REVIEWERS
     over = counts > (PAPER_TEST_RATINGS if given is None else given)
-    codes = _with_an_order(store, _shuffled(store, over, seed), wanted)
+    codes = _with_varied_ratings(store, _shuffled(store, over, seed), wanted)
     needed = thresholds.reviewers or 1
     if len(codes) < needed and given is None:
-        codes = _with_an_order(store, np.argsort(-counts, kind="stable"), wanted)
+        codes = _with_varied_ratings(store, np.argsort(-counts, kind="stable"), wanted)
     if len(codes) < needed:
         raise InputError(
             f"{store.summary.source} has {len(codes):,} users with more than {given or 1:,} "
@@ -141,11 +177,15 @@ def _drawn_reviewers(store: RatingsStore, thresholds: Thresholds, seed: int) -> 
     return codes
 
 
-def _with_an_order(store: RatingsStore, codes: Iterable[int], wanted: int) -> list[int]:
-    """The first users whose ratings differ."""
+def _with_varied_ratings(store: RatingsStore, codes: Iterable[int], wanted: int) -> list[int]:
+    """The first users whose ratings are not all equal."""
+
+    def varies(code: int) -> bool:
+        chunk = store.chunk(store.chunk_of(code))
+        return bool(np.ptp(chunk.ratings[chunk.users == code]) > 0)
+
     counts = store.user_counts()
-    varied = (int(c) for c in codes if counts[c] > 1 and np.ptp(ratings_of(store, c)[1]) > 0)
-    return list(islice(varied, wanted))
+    return list(islice((int(code) for code in codes if counts[code] > 1 and varies(code)), wanted))
 
 
 def _band(counts: Integers, tested: list[int], wanted: int) -> tuple[int, int]:
@@ -159,11 +199,11 @@ def _band(counts: Integers, tested: list[int], wanted: int) -> tuple[int, int]:
 
 def _available(counts: Integers, tested: list[int], band: tuple[int, int]) -> int:
     """How many reference reviewers every test reviewer can have."""
-    in_band = _in_band(counts, band)
-    return int(in_band.sum()) - int(in_band[tested].any())
+    eligible = in_band(counts, band)
+    return int(eligible.sum()) - int(eligible[tested].any())
 
 
-def _in_band(counts: Integers, band: tuple[int, int]) -> Booleans:
+def in_band(counts: Integers, band: tuple[int, int]) -> Booleans:
     return (band[0] <= counts) & (counts < band[1])
 
 

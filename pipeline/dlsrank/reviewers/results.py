@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from dlsrank.reviewers.comparison import ResultRow
 from dlsrank.reviewers.panel import Panel
-from dlsrank.reviewers.trial import Record
 
 _FIT = {"user": "string", "repeat": "Int64", "method": "string", "machines": "Int64"}
 _RESULTS = _FIT | {
@@ -39,7 +39,7 @@ _UNSEEN = {
 
 @dataclass(frozen=True)
 class StudyResult:
-    """`results` has a row a fit, `rounds` a row a round, and `unseen` a row a user and film."""
+    """`results` has a row per fit, `rounds` one per round, and `unseen` one per user and film."""
 
     panel: Panel
     results: pd.DataFrame
@@ -47,9 +47,17 @@ class StudyResult:
     unseen: pd.DataFrame
 
     def means(self) -> pd.DataFrame:
-        """A row for each method, count of machines and set count of rounds, over all trials.
+        """Average the results over all test reviewers and repeats.
 
-        A fit that `failed` has no misranking, and is left out of the mean and the deviation.
+        Returns
+        -------
+        pandas.DataFrame
+            A row per method and count of machines, and for `dlsrank-c` per count of rounds. Fits
+            that `failed` have no misranking, and are left out of its mean and `deviation`.
+
+        Examples
+        --------
+        >>> study_reviewers("sample", "study", reviewers=1).means()  # doctest: +SKIP
         """
         fits = self.results.assign(failed=self.results["status"] != "ok")
         set_rounds = fits["rounds"].where(fits["method"] == "dlsrank-c").rename("set_rounds")
@@ -65,12 +73,12 @@ class StudyResult:
         return means.reset_index().drop(columns="set_rounds")
 
 
-def gather_results(panel: Panel, fits: list[Record], unseen: list[Record]) -> StudyResult:
+def gather_results(panel: Panel, fits: list[ResultRow], unseen: list[ResultRow]) -> StudyResult:
     rounds = [fit | row for fit in fits for row in fit.get("history", [])]
     return StudyResult(
         panel, _frame(fits, _RESULTS), _frame(rounds, _ROUNDS), _frame(unseen, _UNSEEN)
     )
 
 
-def _frame(records: list[Record], types: dict[str, str]) -> pd.DataFrame:
-    return pd.DataFrame(records, columns=list(types)).astype(types)
+def _frame(rows: list[ResultRow], types: dict[str, str]) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=list(types)).astype(types)

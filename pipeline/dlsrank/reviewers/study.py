@@ -1,8 +1,9 @@
 """The paper's study of real ratings: every method for each test reviewer, then unseen films."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from functools import lru_cache, partial
+from typing import Any, TypeAlias, Unpack
 from urllib.parse import quote
 
 import numpy as np
@@ -12,12 +13,15 @@ from dlsrank.datasets.ingest import AS_GIVEN, as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
+from dlsrank.kernels import Kernel
+from dlsrank.keywords import with_keywords
 from dlsrank.progress import say, stage
-from dlsrank.reviewers.panel import Panel, Thresholds, choose_panel
+from dlsrank.reviewers.comparison import ResultRow
+from dlsrank.reviewers.films import Submatrix, build_submatrix
+from dlsrank.reviewers.panel import PanelKeywords, Thresholds, choose_panel, distinct
 from dlsrank.reviewers.results import StudyResult, gather_results
-from dlsrank.reviewers.submatrix import Submatrix, build_submatrix
 from dlsrank.reviewers.tables import as_arrow, default_machines, film_columns
-from dlsrank.reviewers.trial import Plan, Record, Trial, training_size
+from dlsrank.reviewers.trial import run_trial, split_films, training_size
 from dlsrank.rows import Rows
 from dlsrank.storage.files import write_table
 from dlsrank.storage.folders import output_folder
@@ -29,20 +33,54 @@ from dlsrank.training.settings import AUTO, Settings
 
 Chooser: TypeAlias = Callable[[Rows, Settings], Settings]
 TABLES = "tables"
-_REFERENCES_PER_JUDGE = 50
+_UNSEEN_ONE_IN = 50  # by default, this share of the reference reviewers must have rated a film
 _CENTERS_TO_CHOOSE_ON = 300
+
+
+class StudyKeywords(PanelKeywords, total=False):
+    """The other options of `dlsrank reviewers`."""
+
+    reviewers: int | None
+    repeats: int
+    kernel: str | Kernel
+    bandwidth: float | str
+    regularization: float | str
+    min_references: int | None
+    save_tables: bool
+    seed: int
 
 
 @dataclass(frozen=True)
 class Study:
-    """Each count of `machines` is run, and `dlsrank-c` with each count of `rounds`.
+    """What the reviewer study runs.
 
-    With no `machines`, one count is chosen from the data. Of `settings`, the kernel, bandwidth,
-    regularization, scale and tol are used. All methods share them, except that a regularization
-    left as "auto" is raised for `dlsrank-c` until its rounds settle on the training rows.
+    Parameters
+    ----------
+    thresholds : Thresholds
+        Who takes part.
+    repeats : int
+        Draws of reference reviewers and of the split, per test reviewer.
+    machines : int or list of int
+        The counts of local machines to run. By default, one count is chosen from the data.
+    rounds : int or list of int
+        The counts of rounds for `dlsrank-c`.
+    settings : Settings
+        The kernel, bandwidth, regularization, scale and tol, which all methods share. Only a
+        regularization left as "auto" is raised for `dlsrank-c`, until its rounds stop diverging.
+    unseen : bool
+        Also rank the films that each test reviewer has not rated.
+    min_references : int, optional
+        An unseen film is ranked if this many reference reviewers rated it. The default is one in
+        fifty of them, and at least two.
+    save_tables : bool
+        Keep each submatrix, with its split, in `tables/`.
+    seed : int
+        Seeds every draw.
 
-    An unseen film is ranked if `min_references` of the reference reviewers rated it: by default one
-    in fifty of them, and two at least.
+    Examples
+    --------
+    >>> Study(Thresholds(reviewers=1), machines=4, rounds=[2, 8]).machines
+    (4,)
     """
 
     thresholds: Thresholds = field(default_factory=Thresholds)
@@ -56,8 +94,10 @@ class Study:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if min(self.repeats, *self.machines, *self.rounds, self.min_references or 1) < 1:
-            raise InputError("--repeats, --machines, --rounds and --min-references count from 1.")
+        object.__setattr__(self, "machines", distinct(self.machines))
+        object.__setattr__(self, "rounds", distinct(self.rounds) or Study.rounds)
+        if min(self.repeats, *self.machines, *self.rounds, *distinct(self.min_references)) < 1:
+            raise InputError("--repeats, --machines, --rounds and --min-references start at 1.")
 
 
 BY_DEFAULT = Study()
@@ -69,9 +109,48 @@ def study_reviewers(
     study: Study = BY_DEFAULT,
     options: IngestOptions = AS_GIVEN,
     *,
+    user: str | int | Sequence[str | int] | None = None,
+    machines: int | Sequence[int] | None = None,
+    rounds: int | Sequence[int] | None = None,
     overwrite: bool = False,
+    **keywords: Unpack[StudyKeywords],
 ) -> StudyResult:
-    """Run the study on any RATINGS, and write `results.csv`, `rounds.csv` and `unseen.csv`."""
+    """Rank films for the most active users as the paper does, with each of its methods.
+
+    Parameters
+    ----------
+    source : path, dataframe or "sample"
+        The ratings.
+    out : path or URL
+        The folder for `results.csv`, `rounds.csv` and `unseen.csv`. An interrupted study resumes
+        there after its last finished repeat.
+    study : Study, optional
+    options : IngestOptions, optional
+        The keywords below, as objects.
+    user : id or list of ids, optional
+        The test reviewers. By default they are drawn from the most active users.
+    machines, rounds : int or list of int, optional
+        The counts of local machines, and of rounds for `dlsrank-c`.
+    overwrite : bool
+        Replace an earlier result.
+    **keywords
+        The command's other options, which `Study`, `Thresholds` and `ingest` describe.
+
+    Returns
+    -------
+    StudyResult
+        The three files as pandas frames, `results`, `rounds` and `unseen`, and their `means()`.
+
+    Examples
+    --------
+    >>> result = study_reviewers("sample", "study", user=15, rounds=[2, 4])  # doctest: +SKIP
+    >>> result.means()[["method", "rounds", "misranking"]]  # doctest: +SKIP
+    """
+    named = keywords if user is None else {**keywords, "users": user}
+    study, options = with_keywords(named, study, options)
+    # `Settings` has fields of these names too, which `with_keywords` would also set.
+    machines, rounds = distinct(machines) or study.machines, distinct(rounds) or study.rounds
+    study = replace(study, machines=machines, rounds=rounds)
     names = ["results.csv", "rounds.csv", "unseen.csv", *[TABLES] * study.save_tables]
     identity = [fingerprint(source, options), study]
     with output_folder(out, "reviewers", names, overwrite=overwrite, identity=identity) as folder:
@@ -104,69 +183,57 @@ def run_study(
     `choose` sees the training rows only. Tables and their splits are saved under `tables`.
     """
     panel = choose_panel(store, study.thresholds, study.seed)
-    for line in panel.lines():
-        say(line)
     machines = study.machines or (default_machines(training_size(min(panel.user_ratings))),)
-    study = replace(study, machines=machines, settings=replace(study.settings, seed=study.seed))
-    runner = _Runner(store, panel, study, workspace, choose, tables)
-    records, unseen = [], []
-    for user in panel.users:
+    least = study.min_references or max(2, panel.references // _UNSEEN_ONE_IN)
+    asked = replace(study.settings, seed=study.seed)
+
+    @lru_cache(maxsize=1)
+    def matrix_of(user: str, repeat: int) -> Submatrix:
+        return build_submatrix(store, panel, user, study.seed, repeat)
+
+    def run_repeat(user: str, repeat: int) -> dict[str, list[ResultRow]]:
+        matrix = matrix_of(user, repeat)
+        split = split_films(matrix, workspace.url("train.zarr"))
+        settings = replace(choose(split.train, asked), centers="all")
+        may_raise = asked.regularization == AUTO
+        fits = run_trial(matrix, split, settings, machines, study.rounds, may_raise)
+        wanted = study.unseen and repeat == 1
+        return {
+            "fits": [{"user": user, "repeat": repeat} | fit for fit in fits],
+            "unseen": _rank_unseen(store, matrix, settings, least) if wanted else [],
+        }
+
+    fits, unseen = [], []
+    for index, user in enumerate(panel.users):
+        own = workspace.within(f"reviewer-{index}")
         with stage(f"Reviewer {user}"):
             for repeat in range(1, study.repeats + 1):
-                with stage(f"repeat {repeat}"):
-                    outcome = runner.outcome(user, repeat)
-                records += [{"user": user, "repeat": repeat} | row for row in outcome["records"]]
-                unseen += outcome["unseen"]
-    return gather_results(panel, records, unseen)
+                found = own.cached(f"repeat {repeat}", dict, partial(run_repeat, user, repeat))
+                fits += found["fits"]
+                unseen += found["unseen"]
+                if tables:  # Checkpoints hold no tables, so a resumed study builds them again.
+                    _save_table(store, matrix_of(user, repeat), tables, repeat)
+    return gather_results(panel, fits, unseen)
 
 
-@dataclass(frozen=True)
-class _Runner:
-    store: RatingsStore
-    panel: Panel
-    study: Study
-    workspace: Workspace
-    choose: Chooser
-    tables: str | None
+def _save_table(store: RatingsStore, matrix: Submatrix, folder: str, repeat: int) -> None:
+    trains = np.arange(matrix.rows.size) < training_size(matrix.rows.size)
+    url = f"{folder}/user-{quote(matrix.user, safe='')}-repeat-{repeat}.parquet"
+    write_table(url, as_arrow(store, matrix, split=np.where(trains, "train", "test")))
 
-    def outcome(self, user: str, repeat: int) -> dict[str, list[Record]]:
-        """A repeat's records and, with the first repeat, the unseen films."""
-        name = f"reviewer-{self.panel.users.index(user)}-repeat-{repeat}"
-        saved = self.workspace.load(name, dict)
-        if saved and not self.tables:
-            return saved
-        matrix = build_submatrix(self.store, self.panel, user, self.study.seed, repeat)
-        trial = Trial(matrix)
-        if self.tables:
-            split = np.repeat(["train", "test"], [trial.train.size, trial.test.size])
-            url = f"{self.tables}/user-{quote(user, safe='')}-repeat-{repeat}.parquet"
-            write_table(url, as_arrow(self.store, matrix, split=split))
-        if saved:
-            return saved
-        study = self.study
-        settings = replace(self.choose(trial.train, study.settings), centers="all")
-        plan = Plan(study.machines, study.rounds, study.settings.regularization == AUTO)
-        records = trial.run(settings, plan, self.workspace.url("train.zarr"))
-        unseen = self._unseen(matrix, settings) if study.unseen and repeat == 1 else []
-        outcome = {"records": records, "unseen": unseen}
-        self.workspace.save(name, dict, outcome)
-        return outcome
 
-    def _unseen(self, matrix: Submatrix, settings: Settings) -> list[Record]:
-        """Train on all of the reviewer's films, and put the others in order."""
-        least = self.study.min_references or max(2, self.panel.references // _REFERENCES_PER_JUDGE)
-        films = matrix.unseen_films(least)
-        if not len(films):
-            say(f"The user {matrix.user} has seen every film with {least} reference ratings.")
-            return []
-        with stage("unseen films"):
-            asked = replace(settings, method="dlsrank-cg", machines=AUTO, rounds=AUTO)
-            scores = fit_model(Table.of(matrix.rows), asked).predict(
-                matrix.opinions.features(films)
-            )
-        order = np.argsort(-scores, kind="stable")
-        ranked = zip(film_columns(self.store, films[order]).to_pylist(), scores[order], strict=True)
-        return [
-            film | {"user": matrix.user, "rank": rank, "score": float(score)}
-            for rank, (film, score) in enumerate(ranked, start=1)
-        ]
+def _rank_unseen(
+    store: RatingsStore, matrix: Submatrix, settings: Settings, min_references: int
+) -> list[ResultRow]:
+    """Train on all of the reviewer's films, and put the others in order."""
+    with stage("unseen films"):
+        asked = replace(settings, method="dlsrank-cg", machines=AUTO, rounds=AUTO)
+        model = fit_model(Table.of(matrix.rows), asked)
+        scores = matrix.score_unseen(model.predict, min_references)
+    if scores.empty:
+        say(f"The user {matrix.user} has seen every film with {min_references} reference ratings.")
+    films = film_columns(store, scores.index.to_numpy()).to_pylist()
+    return [
+        film | {"user": matrix.user, "rank": rank, "score": score}
+        for rank, (film, score) in enumerate(zip(films, scores, strict=True), start=1)
+    ]

@@ -1,7 +1,7 @@
-"""Writing a submatrix: as a table store with a chunk for each machine, or as one file."""
+"""Writing a submatrix: as a table store with a chunk per machine, or as one file."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +11,11 @@ from dlsrank.datasets.ingest import AS_GIVEN, as_store
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
-from dlsrank.progress import say, stage
+from dlsrank.keywords import with_keywords
+from dlsrank.progress import stage
 from dlsrank.readers.tables import files_of
-from dlsrank.reviewers.panel import Panel, Thresholds, choose_panel
-from dlsrank.reviewers.submatrix import Submatrix, build_submatrix
+from dlsrank.reviewers.films import Submatrix, build_submatrix
+from dlsrank.reviewers.panel import Panel, PanelKeywords, Thresholds, choose_panel
 from dlsrank.storage import workspace
 from dlsrank.storage.files import check_output_file, is_table_file, write_table
 from dlsrank.storage.paths import Location
@@ -39,14 +40,51 @@ class SubmatrixResult:
 def submatrix(
     source: Any,
     out: Location,
-    thresholds: Thresholds,
+    thresholds: Thresholds | None = None,
     options: IngestOptions = AS_GIVEN,
     *,
+    user: str | int | None = None,
     machines: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
+    **keywords: Unpack[PanelKeywords],
 ) -> SubmatrixResult:
-    """Write the feature table of the one test reviewer in `thresholds.users`."""
+    """Write one user's films, each described by the reference reviewers' ratings.
+
+    Parameters
+    ----------
+    source : path, dataframe or "sample"
+        The ratings.
+    out : path or URL
+        A Parquet or CSV file, or else a table store.
+    thresholds : Thresholds, optional
+    options : IngestOptions, optional
+        The keywords below, as objects.
+    user : id
+        The test reviewer.
+    machines : int, optional
+        The chunks of a store. By default there is one per 250 films.
+    seed : int
+        Seeds the draw of reference reviewers and the order of the rows.
+    overwrite : bool
+        Replace an earlier result.
+    **keywords
+        `band`, `references` and `test_ratings`, as in `Thresholds`, and the options of `ingest`.
+
+    Returns
+    -------
+    SubmatrixResult
+        Who took part, and the counts of `rows`, `features` and `machines`.
+
+    Examples
+    --------
+    >>> submatrix("sample", "user-15.parquet", user=15, references=20).features  # doctest: +SKIP
+    20
+    """
+    named = keywords if user is None else {**keywords, "users": user}
+    thresholds, options = with_keywords(named, thresholds or Thresholds(), options)
+    if machines is not None and machines < 1:
+        raise InputError(f"--machines must be at least 1, not {machines}.")
     if len(thresholds.users) != 1:
         raise InputError("A submatrix belongs to one test reviewer. Name one with --user.")
     if is_table_file(out):
@@ -56,8 +94,6 @@ def submatrix(
     with workspace.scratch(out) as folder:
         store = as_store(source, f"{folder}/ratings.zarr", options)
         panel = choose_panel(store, thresholds, seed)
-        for line in panel.lines():
-            say(line)
         with stage("Submatrix"):
             matrix = build_submatrix(store, panel, panel.users[0], seed)
         size, width = matrix.rows.features.shape
@@ -83,7 +119,7 @@ def write_machines(
     extra: dict[str, Array],
     overwrite: bool,
 ) -> Table:
-    """Write the first `size` rows, and those of the `extra` arrays, with a chunk a machine."""
+    """Write the first `size` rows, and those of the `extra` arrays, with a chunk per machine."""
     if machines > 1 and 2 * machines > size:
         raise InputError(
             f"{machines:,} machines need two films each, and the user {matrix.user!r} has "
