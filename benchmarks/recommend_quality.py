@@ -69,7 +69,7 @@ class Data(NamedTuple):
 
 def judge_ours(data, train, test, by="random"):
     model = Recommender(by).fit(train)
-    lists = model.recommend(test.user.unique()).astype({"user": int, "item": int})
+    lists = model.recommend(test.user.unique())
     scores = model.rerank(test[["user", "item"]]).score
     return {
         "misranking": metrics.misranking_risk(test.rating, scores, test.user),

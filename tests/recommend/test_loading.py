@@ -15,10 +15,9 @@ def test_settings_come_back_from_save_and_from_a_run(ratings, results, tmp_path)
     few, settings = ratings[ratings.user < "007"], Recommender("time", np.float32(3), np.int64(7))
     settings.fit(few).save(tmp_path / "model.zarr")
     run(few, tmp_path / "out", holdout=0, by="time", relevant=3, seed=7)
-    assert (
-        Recommender.load(tmp_path / "model.zarr") == Recommender.load(tmp_path / "out") == settings
-    )
-    assert Recommender.load(results) == Recommender()
+    for saved in "model.zarr", "out":
+        assert Recommender.load(tmp_path / saved).get_params() == settings.get_params()
+    assert Recommender.load(results).get_params() == Recommender().get_params()
 
 
 @pytest.mark.parametrize(
@@ -40,4 +39,4 @@ def test_a_store_without_settings_tells_what_it_can(results, tmp_path, change, b
     figures = json.loads((results / "metrics.json").read_text())
     figures["data"] |= {"minimum": 0.5, "maximum": 5}
     (tmp_path / "metrics.json").write_text(json.dumps(figures | change))
-    assert Recommender.load(tmp_path) == Recommender(by, relevant, 7)
+    assert Recommender.load(tmp_path).get_params() == Recommender(by, relevant, 7).get_params()

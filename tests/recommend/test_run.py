@@ -13,7 +13,8 @@ from dlsrank.errors import InputError, RequirementError
 from dlsrank.estimators.recommender import run
 from dlsrank.recommend import fitting, job, rankers
 from dlsrank.recommend.learning import learn_scale, learn_signals
-from dlsrank.recommend.source import Source
+from dlsrank.recommend.source import TrainingRatings
+from dlsrank.storage.records import to_stored
 
 
 def saved_figures(folder):
@@ -84,8 +85,7 @@ def test_held_out_ratings_reach_no_signal_and_no_ranker(ratings, tmp_path, monke
     scorers = []
 
     def caught(source, scorer, *_):
-        rankers = scorer.lists.to_stored()[1], scorer.ratings.to_stored()[1]
-        scorers.append([scorer.known.to_arrays(), *rankers])
+        scorers.append([to_stored(part)[1] for part in scorer])
         raise InterruptedError
 
     monkeypatch.setattr(job, "measure", caught)
@@ -100,9 +100,9 @@ def test_pure_noise_is_not_learned(tmp_path):
     random = np.random.default_rng(0)
     users, items = np.nonzero(random.random((200, 100)) < 0.2)
     noise = pd.DataFrame({"user": users, "item": items, "rating": random.normal(size=len(users))})
-    source = Source(as_store(noise, tmp_path / "r.zarr"), (Holdout(),))
+    source = TrainingRatings(as_store(noise, tmp_path / "r.zarr"), (Holdout(),))
     known = learn_signals(source, learn_scale(source), f"{tmp_path}/shards", 0)
-    for rows in rankers.draw_examples(source, 0, known, 1.0, 0.0):
+    for rows in rankers.draw_examples(source.splits(), source, known, 1.0, 0.0):
         for column in rows.features.T:
             assert metrics.concordance(rows.labels, column, rows.groups) == pytest.approx(
                 0.5, abs=0.07
@@ -197,8 +197,8 @@ def test_the_smallest_files_run(rows, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"holdout": 1}, "--holdout"),
-        ({"top": 0}, "--top"),
+        ({"holdout": 1}, "^holdout is a share"),
+        ({"top": 0}, "^top must be"),
         ({"by": "time"}, "no times"),
         ({"by": "date"}, "random or time"),
         ({"relevant": 7}, "highest is 5"),

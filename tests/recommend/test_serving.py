@@ -47,7 +47,7 @@ def test_items_can_be_excluded_when_asking(cli, results, lists, tmp_path):
     (tmp_path / "no.txt").write_text(f"{first}\n0{second}\n")
     options = "--user", "007", "--exclude-items", tmp_path / "no.txt", "--json"
     outcome = cli("recommend", results, *options)
-    assert f"1 of its ids, such as '0{second}'" in outcome.err
+    assert f"1 of the items to exclude, such as '0{second}'" in outcome.err
     found = items_of(outcome.json)
     assert found[0] == second and first not in found and len(found) == 10
 
@@ -56,12 +56,12 @@ def test_items_can_be_excluded_when_asking(cli, results, lists, tmp_path):
 def test_rows_in_place_of_ids_are_refused_and_not_passed_over(cli, results, tmp_path, text):
     (tmp_path / "no.csv").write_text(text)
     outcome = cli("recommend", results, "--user", "007", "--exclude-items", tmp_path / "no.csv")
-    assert outcome.code == 2 and "one id a line" in outcome.err
+    assert outcome.code == 2 and "one id per line" in outcome.err
 
 
 def test_ids_that_pandas_made_floats_are_still_found(recommender):
     listed = recommender.recommend("101")
-    pd.testing.assert_frame_equal(recommender.recommend(np.float64(101)), listed)
+    pd.testing.assert_frame_equal(recommender.recommend(np.float64(101)), listed.assign(user=101.0))
     others = recommender.recommend("101", exclude_items=listed.item.astype(float))
     assert not set(others.item) & set(listed.item)
     with pytest.raises(InputError, match="one column"):
@@ -124,7 +124,7 @@ def test_rerank_scores_every_row_in_order(cli, results, recommender, tmp_path):
     assert (counts.json["unknown_users"], counts.json["unknown_items"]) == (5, 4)
     scored = pd.read_parquet(tmp_path / "s.parquet")
     assert scored[["user", "item"]].equals(pairs) and np.isfinite(scored.score).all()
-    alone = [recommender.rerank(pairs[row : row + 1]).score[0] for row in (2, 7, 8, 13)]
+    alone = [recommender.rerank(pairs[row : row + 1]).score[row] for row in (2, 7, 8, 13)]
     assert alone == pytest.approx(scored.score[[2, 7, 8, 13]].tolist(), abs=1e-5)
     score = scored.groupby(["user", "item"]).score.first()
     assert score["000", "0"] > score["000", "1"] and score["001", "1"] > score["001", "0"]
@@ -161,11 +161,13 @@ def test_items_outside_the_head_are_reached(ratings, monkeypatch):
 
 def test_a_dask_frame_on_another_scale_gives_the_same_model(ratings, lists, tmp_path):
     frame = ratings.assign(rating=4 * ratings.rating - 11).rename(columns={"rating": "mark"})
-    fitted = Recommender().fit(dd.from_pandas(frame, npartitions=3), rating_column="mark")
+    lazy = dd.from_pandas(frame, npartitions=3)
+    fitted = Recommender().fit(lazy, rating_column="mark")
     fitted.save(tmp_path / "model.zarr")
     loaded = Recommender.load(tmp_path / "model.zarr")
     shutil.rmtree(tmp_path / "model.zarr")
-    pd.testing.assert_frame_equal(loaded.recommend(), lists, atol=1e-4)
+    expected = lists.astype({"user": lazy.user.dtype, "item": lazy.item.dtype})
+    pd.testing.assert_frame_equal(loaded.recommend(), expected, atol=1e-4)
     assert len(loaded.recommend_from(pd.DataFrame({"item": [2], "rating": [9]})).items) == 10
 
 

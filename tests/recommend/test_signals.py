@@ -15,11 +15,11 @@ from dlsrank.recommend.histories import Shard
 from dlsrank.recommend.profile import SIGNALS, Profile
 from dlsrank.recommend.scale import RatingScale, standings
 from dlsrank.recommend.selection import highest
-from dlsrank.recommend.source import Source
+from dlsrank.recommend.source import TrainingRatings
 
 
 def learned(frame, folder):
-    source = Source(as_store(frame, folder / "ratings.zarr"))
+    source = TrainingRatings(as_store(frame, folder / "ratings.zarr"))
     return source, learning.learn_signals(source, learning.learn_scale(source), f"{folder}/s", 0)
 
 
@@ -155,7 +155,7 @@ def test_sums_over_shards_match_one_shard(ratings, tmp_path, monkeypatch):
 
 def test_histories_are_in_time_order(ratings, tmp_path):
     store = as_store(ratings.assign(time=ratings.time - 1_000_001_000), tmp_path / "r.zarr")
-    items = store.item_ids().take(Source(store).histories(0).items).to_pylist()
+    items = store.item_ids().take(TrainingRatings(store).histories(0).items).to_pylist()
     assert items == ratings.sort_values(["user", "time"]).item.tolist()
 
 

@@ -1,6 +1,6 @@
 """The commands run, recommend and rerank."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -10,7 +10,6 @@ from dlsrank.cli.ratings_options import Ratings, RatingsFlags
 from dlsrank.cli.table_options import READING, TableFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
 from dlsrank.errors import InputError, RequirementError
-from dlsrank.readers.options import RatingsOptions
 
 if TYPE_CHECKING:
     from dlsrank.recommend.person import Recommendation
@@ -31,11 +30,6 @@ class Listing:
     only_items: Annotated[
         str | None, option("List only the items in this file.", _LISTS, metavar="FILE")
     ] = None
-
-    def ids(self) -> tuple[list[str], list[str] | None]:
-        """The items to exclude, and the only ones to list."""
-        only = _read_ids(self.only_items) if self.only_items else None
-        return _read_ids(self.exclude_items) if self.exclude_items else [], only
 
 
 @commands.command()
@@ -79,17 +73,9 @@ def run(
     from dlsrank.recommend.job import RunSettings, run_job
     from dlsrank.report.page import render_report
 
-    settings = RunSettings(
-        listing.top,
-        holdout,
-        by,
-        relevant,
-        *listing.ids(),
-        model_only,
-        require or (),
-        job.seed,
-        show_user or (),
-    )
+    lists = listing.exclude_items or (), listing.only_items or None, model_only
+    checks = require or (), job.seed, show_user or ()
+    settings = RunSettings(listing.top, holdout, by, relevant, *lists, *checks)
     options = reading.options(out)
     with job.running(cluster=True):
         result = run_job(ratings, out, settings, options, job.overwrite, render_report)
@@ -115,13 +101,15 @@ def recommend(
     ] = None,
 ) -> None:
     """One person's unseen items, each with the liked items that led to it."""
-    from dlsrank.recommend.model import TrainedModel
+    from dlsrank.recommend.ids import IdTypes
+    from dlsrank.recommend.model import open_model
     from dlsrank.recommend.person import recommend_from_export, recommend_to_user
 
     if (user is None) == (ratings is None):
         raise InputError("Give either --user ID or --ratings FILE.")
     with showing_progress(job.quiet):
-        model = TrainedModel.open(results).narrowed(*listing.ids())
+        items = listing.exclude_items or (), listing.only_items or None
+        model = replace(open_model(results, listing.top, *items), id_types=IdTypes())  # as text
         if ratings is None:
             found = recommend_to_user(model, user, listing.top)
         else:
@@ -153,15 +141,10 @@ def rerank(
     """Score given (user, item) rows by how much the user would like them."""
     from dlsrank.recommend.bulk import rerank
 
-    options = RatingsOptions(
-        **asdict(flags.table_options(out)),
-        user_column=user_column,
-        item_column=item_column,
-        rating_column="none",
-        time_column="none",
-    )
+    given: dict[str, Any] = {"user_column": user_column, "item_column": item_column}
+    given |= asdict(flags.table_options(out))
     with job.running():
-        counts = rerank(results, pairs, out, options, overwrite=job.overwrite)
+        counts = rerank(results, pairs, out, overwrite=job.overwrite, **given)
     if job.json:
         print_json({"out": out, **counts})
     else:
@@ -169,12 +152,6 @@ def rerank(
             f"Wrote {counts['rows']:,} scores to {out}. Rows with an unknown user: "
             f"{counts['unknown_users']:,}; with an unknown item: {counts['unknown_items']:,}."
         )
-
-
-def _read_ids(path: str) -> list[str]:
-    from dlsrank.readers.scores import read_ids
-
-    return read_ids(path)
 
 
 def _print_run(result: dict[str, Any], out: str, model_only: bool) -> None:

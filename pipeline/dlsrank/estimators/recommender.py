@@ -1,114 +1,337 @@
 """Recommending from Python: `Recommender`, and `run`, which does the whole of `dlsrank run`."""
 
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from dataclasses import replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 import pandas as pd
-import pyarrow as pa
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
 
-from dlsrank.datasets.ingest import AS_GIVEN, as_store
+from dlsrank.datasets.ingest import as_store
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError, RequirementError
-from dlsrank.readers.ratings import RatingsOptions, open_ratings
+from dlsrank.keywords import IngestKeywords, TableKeywords, with_keywords
+from dlsrank.readers.ratings import RatingsOptions
 from dlsrank.recommend.aim import Aim
-from dlsrank.recommend.bulk import PAIR_COLUMNS, all_lists, fallback_list, scored_pairs
-from dlsrank.recommend.job import RunSettings, check_aim, run_job, train_model
-from dlsrank.recommend.model import TrainedModel, allowed_items, catalogue_of, id_text
+from dlsrank.recommend.bulk import PairKeywords, pair_options
+from dlsrank.recommend.frames import lists_frame, scores_frame
+from dlsrank.recommend.ids import id_types
+from dlsrank.recommend.job import RunKeywords, RunSettings, check_aim, run_job, train_model
+from dlsrank.recommend.model import Items, TrainedModel, allowed_items, catalogue_of, open_model
 from dlsrank.recommend.person import Recommendation, recommend_from_export
 from dlsrank.report.page import render_report
 from dlsrank.storage.paths import Location
 from dlsrank.storage.workspace import Workspace, scratch
 
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+
 
 def run(
     ratings: Any,
     out: Location,
-    options: IngestOptions = AS_GIVEN,
+    options: IngestOptions | None = None,
     *,
     overwrite: bool = False,
-    **settings: Any,
+    **keywords: Unpack[RunKeywords],
 ) -> dict[str, Any]:
-    """Do what `dlsrank run` does, and return what it saves as metrics.json.
+    """Give every user a list, and measure how good the lists are, as `dlsrank run` does.
 
-    `settings` are the fields of `RunSettings`. If a requirement is unmet, the figures are written,
-    the earlier lists stay, and `RequirementError` is raised.
+    Parameters
+    ----------
+    ratings : path or dataframe
+        A file, folder, store, pandas or Dask dataframe, or "sample".
+    out : path
+        The folder for the lists, the model, the figures and the report.
+    options : IngestOptions, optional
+        The reading options and filters as one object.
+    overwrite : bool
+        Whether to replace an earlier run's results.
+    **keywords
+        The command's options: `top`, `holdout`, `by`, `relevant`, `exclude_items`, `only_items`,
+        `model_only`, `require`, `seed` and `show_user`, and those that read and filter ratings,
+        such as `user_column` and `min_item_ratings`.
+
+    Returns
+    -------
+    dict
+        What is saved as metrics.json. Each figure, such as "ndcg@10", is a key.
+
+    Raises
+    ------
+    RequirementError
+        If a bound in `require` is unmet. The figures are written, and the earlier lists stay.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+    >>> run(likes, "lists", top=5, holdout=0)["data"]["users"]
+    2
     """
-    result = run_job(ratings, out, RunSettings(**settings), options, overwrite, render_report)
+    settings, options = with_keywords(keywords, RunSettings(), options or IngestOptions())
+    result = run_job(ratings, out, settings, options, overwrite, render_report)
     if result["unmet"]:
         raise RequirementError("; ".join(result["unmet"]))
     return result
 
 
-@dataclass
-class Recommender:
-    """Lists and scores for every user. Tasks run on the active Dask client, or else on threads.
+class _NotFittedError(InputError, NotFittedError):  # type: ignore[misc]
+    """Caught as this package's error, and as scikit-learn's."""
 
-    by: learn to foresee a "random" share of each user's ratings, or their latest by "time".
-    relevant: the least rating that counts as liked. By default, high on the data's own scale.
+
+class Recommender(BaseEstimator):  # type: ignore[misc]
+    """Lists and scores for every user, learned from ratings or from likes alone.
+
+    Tasks run on the active Dask client, or else on threads. Ids come back in the type that the
+    training dataframe had, and as text if the ratings came from a file.
+
+    Parameters
+    ----------
+    by : "random" or "time"
+        Learn to predict a random share of each user's ratings, or their latest ones.
+    relevant : float, optional
+        The least rating that counts as liked. By default three quarters of the way up the scale.
+    random_state : int
+        The seed. The same ratings and seed give the same lists.
+
+    Examples
+    --------
+    >>> Recommender().set_params(by="time")
+    Recommender(by='time')
     """
 
-    by: Literal["random", "time"] = "random"
-    relevant: float | None = None
-    random_state: int = 0
-    model_: TrainedModel | None = field(default=None, init=False, repr=False, compare=False)
+    model_: TrainedModel
 
-    def fit(self, ratings: Any, options: IngestOptions = AS_GIVEN, **columns: Any) -> Self:
-        """Learn from a pandas or Dask dataframe, or anything else that `dlsrank run` reads.
+    def __init__(
+        self,
+        by: Literal["random", "time"] = "random",
+        relevant: float | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.by, self.relevant, self.random_state = by, relevant, random_state
 
-        Columns are found by their usual names, or given as `user_column=` and so on. The fitted
-        model keeps every user's history in memory, at 12 bytes a rating.
+    def fit(
+        self, ratings: Any, options: IngestOptions | None = None, **keywords: Unpack[IngestKeywords]
+    ) -> Self:
+        """Learn from ratings. The model keeps them all in memory, at 12 bytes per rating.
+
+        Parameters
+        ----------
+        ratings : dataframe or path
+            A pandas or Dask dataframe, or anything else that `dlsrank run` reads. Columns are
+            found by their usual names.
+        options : IngestOptions, optional
+            The reading options and filters as one object.
+        **keywords
+            The options that read and filter ratings, such as `user_column` and `since`.
+
+        Returns
+        -------
+        Recommender
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> likes = pd.DataFrame({"who": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+        >>> Recommender().fit(likes, user_column="who")
+        Recommender()
         """
-        if columns:
-            options = replace(options, read=replace(options.read, **columns))
-        aim = Aim(self.by, self.relevant, self.random_state)
+        (options,), seed = with_keywords(keywords, options or IngestOptions()), self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31)
+        aim = Aim(self.by, self.relevant, seed)
         with scratch() as folder:
             store = as_store(ratings, f"{folder}/ratings.zarr", options)
             check_aim(store, aim)
-            allowed = allowed_items(catalogue_of(store))
-            self.model_ = train_model(store, aim, allowed, Workspace(folder)).in_memory()
+            model = train_model(store, aim, allowed_items(catalogue_of(store)), Workspace(folder))
+            self.model_ = replace(model.in_memory(), id_types=id_types(ratings, store))
         return self
+
+    @overload
+    def recommend(
+        self,
+        users: "dd.Series | dd.DataFrame",
+        top: int = 10,
+        *,
+        exclude_items: Items = (),
+        only_items: Items | None = None,
+        user_column: str | None = None,
+    ) -> "dd.DataFrame": ...
+
+    @overload
+    def recommend(
+        self,
+        users: object = None,
+        top: int = 10,
+        *,
+        exclude_items: Items = (),
+        only_items: Items | None = None,
+        user_column: str | None = None,
+    ) -> pd.DataFrame: ...
 
     def recommend(
         self,
         users: Any = None,
         top: int = 10,
         *,
-        exclude_items: Iterable[Any] = (),
-        only_items: Iterable[Any] | None = None,
-    ) -> pd.DataFrame:
-        """`user`, `item`, `rank`, `score` and `title`, for one user, several, or by default all.
+        exclude_items: Items = (),
+        only_items: Items | None = None,
+        user_column: str | None = None,
+    ) -> Any:
+        """The best unseen items for each user. An unknown user gets the list for new users.
 
-        Users come in the order given, and ids as text. An unknown user gets the fallback list.
+        Parameters
+        ----------
+        users : id, list, series, index or dataframe, optional
+            A user who is given twice gets one list. By default all the model's users, in a pandas
+            dataframe even if it was fitted on a Dask one. For a lazy result, pass that
+            dataframe.
+        top : int
+            The length of each list.
+        exclude_items, only_items : list of ids or path, optional
+            Items never to list, and the only items to list. They are read at once.
+        user_column : str, optional
+            The column of users in a dataframe, if its name is not a usual one.
+
+        Returns
+        -------
+        pandas or Dask dataframe
+            `user`, `item`, `rank` from 1, `score`, and `title` if known. Users keep the order and
+            the type that they came in. It is a lazy Dask dataframe if `users` is from Dask.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+        >>> Recommender().fit(likes).recommend([2, 1])[["user", "item", "rank"]]
+           user  item  rank
+        0     2     7     1
+        1     1     9     1
         """
-        RunSettings(top=top)
-        model = self._model.narrowed(exclude_items, only_items)
-        if users is None:
-            return pa.concat_tables(all_lists(model, top)).to_pandas()
-        given = users if pd.api.types.is_list_like(users) else [users]
-        ids = pd.Series(list(dict.fromkeys(map(id_text, given))), name="user", dtype=str)
-        codes = model.user_codes(pa.array(ids, pa.string()))
-        new = ids[codes < 0].to_frame().merge(fallback_list(model, top).to_pandas(), how="cross")
-        known = [table.to_pandas() for table in all_lists(model, top, codes[codes >= 0])]
-        return ids.to_frame().merge(pd.concat([*known, new]), on="user")
+        model = open_model(self._model, top, exclude_items, only_items)
+        return lists_frame(model, users, top, user_column)
 
-    def recommend_from(self, ratings: Any, top: int = 10) -> Recommendation:
-        """For someone new, from their export or a dataframe of items and ratings, with reasons."""
-        RunSettings(top=top)
-        return recommend_from_export(self._model, ratings, top)
+    def recommend_from(
+        self,
+        ratings: Any,
+        top: int = 10,
+        *,
+        exclude_items: Items = (),
+        only_items: Items | None = None,
+        **keywords: Unpack[TableKeywords],
+    ) -> Recommendation:
+        """A list for someone new, from their own ratings, with the reasons for each item.
 
-    def rerank(self, pairs: Any, options: RatingsOptions = PAIR_COLUMNS) -> pd.DataFrame:
-        """`user`, `item` and `score` for each row, in order. Scores compare within one user."""
-        batches = open_ratings(pairs, options).batches()
-        return pa.concat_tables(scored_pairs(self._model, batches, Counter())).to_pandas()
+        Parameters
+        ----------
+        ratings : dataframe or path
+            Items and ratings on the model's scale, or a MovieLens, IMDb or Letterboxd export.
+        top, exclude_items, only_items
+            As for `recommend`.
+        **keywords
+            The options that read a file, such as `encoding` and `delimiter`.
+
+        Returns
+        -------
+        Recommendation
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+        >>> Recommender().fit(likes).recommend_from(likes[["item"]][:2]).items[0]["item"]
+        9
+        """
+        model = open_model(self._model, top, exclude_items, only_items)
+        return recommend_from_export(model, ratings, top, **keywords)
+
+    @overload
+    def rerank(
+        self,
+        pairs: "dd.DataFrame",
+        options: RatingsOptions | None = None,
+        **keywords: Unpack[PairKeywords],
+    ) -> "dd.DataFrame": ...
+
+    @overload
+    def rerank(  # type: ignore[overload-cannot-match, unused-ignore]
+        self, pairs: object, options: RatingsOptions | None = None, **keywords: Unpack[PairKeywords]
+    ) -> pd.DataFrame: ...
+
+    def rerank(
+        self, pairs: Any, options: RatingsOptions | None = None, **keywords: Unpack[PairKeywords]
+    ) -> Any:
+        """Score given items by how much each user would like them. Scores compare within a user.
+
+        Parameters
+        ----------
+        pairs : dataframe or path
+            A table with a column of users and one of items.
+        options : RatingsOptions, optional
+            The reading options as one object.
+        **keywords
+            The reading options, such as `user_column` and `item_column`.
+
+        Returns
+        -------
+        pandas or Dask dataframe
+            `user`, `item` and `score` for each row, in order. A dataframe keeps its index and the
+            types of its ids, so `score` can be assigned to it. It is lazy if `pairs` is from Dask.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+        >>> scored = likes.assign(score=Recommender().fit(likes).rerank(likes)["score"])
+        >>> list(scored)
+        ['user', 'item', 'score']
+        """
+        return scores_frame(self._model, pairs, pair_options(options, keywords))
 
     def save(self, location: Location, *, overwrite: bool = False) -> None:
+        """Write a zarr store, which `load` and the commands `recommend` and `rerank` read.
+
+        Parameters
+        ----------
+        location : path
+            Where to write it. The store holds every user's ratings.
+        overwrite : bool
+            Whether to replace a store that is there.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+        >>> Recommender().fit(likes).save("model.zarr")
+        """
         self._model.save(location, overwrite=overwrite)
 
     @classmethod
     def load(cls, location: Location) -> Self:
-        """From `save`, or from the folder of a `dlsrank run`, with its training's settings."""
+        """Read a saved model into memory.
+
+        Parameters
+        ----------
+        location : path
+            A store that `save` wrote, or the folder of a `run`.
+
+        Returns
+        -------
+        Recommender
+            Fitted, with the parameters and the types of ids that it was trained with.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+        >>> Recommender(random_state=7).fit(likes).save("seven.zarr")
+        >>> Recommender.load("seven.zarr")
+        Recommender(random_state=7)
+        """
         model = TrainedModel.open(location).in_memory()
         recommender = cls(model.aim.by, model.aim.relevant, model.aim.seed)
         recommender.model_ = model
@@ -116,6 +339,6 @@ class Recommender:
 
     @property
     def _model(self) -> TrainedModel:
-        if self.model_ is None:
-            raise InputError("This Recommender is not fitted. Call fit or load first.")
+        if not hasattr(self, "model_"):
+            raise _NotFittedError("This Recommender is not fitted. Call fit or load first.")
         return self.model_

@@ -34,7 +34,7 @@ class Entry(NamedTuple):
 @dataclass(frozen=True)
 class Export:
     site: str
-    scale: tuple[float, float] | None  # None where the ratings are on the model's own
+    scale: tuple[float, float] | None  # None if the ratings are on the model's scale
     entries: list[Entry]
     counts: bool = False  # whether the values are plays or the like, which have no top
 
@@ -44,7 +44,7 @@ class Export:
 
     @property
     def highest_dislike(self) -> float:
-        """Half the top of the scale. A plain file's is the least usual top that holds it."""
+        """Half the top of the scale. A plain file's top is the first of 5, 10 and 100 to fit."""
         if self.scale:
             return self.scale[1] / 2
         if self.counts or self.ratings <= {-1, 0, 1}:
@@ -97,7 +97,7 @@ def read_export(source: Source, options: TableOptions | None = None) -> Export:
     options = options or TableOptions()
     tables = _tables(source, options)
     if options.header is None and not any(map(is_known, tables[0].columns)):
-        tables = _tables(source, replace(options, header=False))  # lest a row pass for a header
+        tables = _tables(source, replace(options, header=False))  # the first row is an entry
     names = set(map(plain, tables[0].columns))
     site = next(site for site in _SITES if site.marks <= names)
     columns = [_columns(table, site) for table in tables]
@@ -130,8 +130,8 @@ def _columns(table: TableReader, site: _Site) -> dict[str, str]:
             columns.setdefault("rating", free[0])
     if not columns.keys() & {"item", "imdb", "title"}:
         raise InputError(
-            f"{table.name} is no export from MovieLens, IMDb or Letterboxd; its columns are "
-            f"{listed(table.columns)}. For a file of your own, head them item,rating."
+            f"{table.name} is not an export from MovieLens, IMDb or Letterboxd; its columns are "
+            f"{listed(table.columns)}. For a file of your own, name them item,rating."
         )
     user = first_named(table.columns, USUAL["user"])
     if user and len(table.read(text=[user])[0].unique()) > 1:
@@ -142,7 +142,7 @@ def _columns(table: TableReader, site: _Site) -> dict[str, str]:
 
 
 def _check_no_verdicts(table: TableReader, unused: list[str]) -> None:
-    """With no ratings every row is a like, which a column that was passed over may deny."""
+    """With no ratings every row counts as liked, so refuse a column that may hold dislikes."""
     for column in unused:
         if is_known(column) or table.is_index(column) or plain(column).endswith("id"):
             continue
@@ -150,7 +150,7 @@ def _check_no_verdicts(table: TableReader, unused: list[str]) -> None:
         if column in table.numeric or any(map(_AGAINST.fullmatch, cells)):
             raise InputError(
                 f"{table.name} has no column named rating, but {shown(column)} may say what was "
-                "disliked. Give it as numbers, headed rating; or keep only the liked items, "
+                "disliked. Give it as numbers, named rating; or keep only the liked items, "
                 "without that column."
             )
 

@@ -9,7 +9,7 @@ from dlsrank.measures.conventions import high_rating
 
 @dataclass(frozen=True)
 class Aim:
-    """What the rankers learn to foresee: a user's other ratings, or by "time" their next ones.
+    """What the rankers learn to predict: a user's other ratings, or by "time" their next ones.
 
     `relevant` is the least rating that counts as liked; None means high on the data's own scale.
     """
@@ -19,7 +19,7 @@ class Aim:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        """NumPy's numbers suit neither JSON nor the 64-bit arithmetic on seeds."""
+        """Make NumPy's numbers plain ones, which JSON can hold and which do not overflow."""
         object.__setattr__(self, "seed", operator.index(self.seed))
         if self.relevant is not None:
             object.__setattr__(self, "relevant", float(self.relevant))

@@ -1,46 +1,60 @@
 """Lists for all users and scores for many pairs, as one task for each chunk of users."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Array, Booleans, Floats, Integers
+from dlsrank.blocks import rebatch
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.tasks import compute, hold, shared, task
+from dlsrank.cluster.dataset import Dataset
+from dlsrank.cluster.tasks import hold, shared
+from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.progress import stage, update
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.readers.tables import files_of
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.model import TrainedModel
+from dlsrank.recommend.model import AnyModel, TrainedModel, open_model
 from dlsrank.recommend.scorer import Scorer, list_columns
 from dlsrank.rows import group_edges
 from dlsrank.storage.files import check_output_file, table_writer
 from dlsrank.storage.paths import Location
 
 SCORED_PAIRS = pa.schema([("user", pa.string()), ("item", pa.string()), ("score", pa.float64())])
-PAIR_COLUMNS = RatingsOptions(rating_column="none", time_column="none")
-_LIST_ROWS = 5_000_000  # computed before any is written
-_PAIR_ROWS = 2_000_000  # scored at once: a user's profile is built once for each such block
+_LIST_ROWS = 5_000_000  # the most rows of lists that memory holds before they are written
+_PAIR_ROWS = 2_000_000  # pairs per block: a user's profile is built once per block
 
 
-def all_lists(model: TrainedModel, top: int, users: Integers | None = None) -> Iterator[pa.Table]:
-    """Tables of `user`, `item`, `rank`, `score` and `title`, for all user codes or for these."""
-    users = np.arange(len(model.user_ids)) if users is None else np.unique(users)
+class PairKeywords(TableKeywords, total=False):
+    """How to read pairs of a user and an item."""
+
+    user_column: str | None
+    item_column: str | None
+
+
+def ranked_lists(model: TrainedModel, top: int, users: Integers) -> Iterator[tuple[Array, ...]]:
+    """Blocks of user codes, item codes, ranks and scores, for these distinct user codes."""
+    if not len(users):
+        return
     (scorer,) = hold([shared("scorer", model.scorer)])
     step = max(1, _LIST_ROWS // min(top, len(model.catalogue)))
     for start in range(0, len(users), step):
         wave = users[start : start + step]
-        pieces = [(index, wave[rows]) for index, rows in _by_chunk(model, wave)]
-        results = compute(
-            task("lists", _lists, scorer, *_readable(model, index, codes), top, model.allowed)
-            for index, codes in pieces
-        )
-        for (_, codes), (owners, *columns) in zip(pieces, results, strict=True):
-            ids = model.user_ids.take(codes[owners])
-            yield list_table(model, *columns).add_column(0, "user", ids)
+        chunks, rows, places = _by_chunk(model, wave)
+        lists = chunks.apply("lists", _lists, scorer, top, model.allowed, each=places)
+        for own, (owners, *columns) in zip(rows, lists, strict=True):
+            yield wave[own[owners]], *columns
         update(f"{start + len(wave):,} of {len(users):,} users")
+
+
+def all_lists(model: TrainedModel, top: int) -> Iterator[pa.Table]:
+    """Tables of `user`, `item`, `rank`, `score` and `title`, for all users."""
+    for users, *columns in ranked_lists(model, top, np.arange(len(model.user_ids))):
+        yield list_table(model, *columns).add_column(0, "user", model.user_ids.take(users))
 
 
 def fallback_list(model: TrainedModel, top: int) -> pa.Table:
@@ -54,17 +68,47 @@ def list_table(model: TrainedModel, items: Integers, ranks: Integers, scores: Fl
 
 
 def rerank(
-    model: Location,
+    model: AnyModel,
     pairs: Any,
     out: Location,
-    options: RatingsOptions = PAIR_COLUMNS,
+    options: RatingsOptions | None = None,
     *,
     overwrite: bool = False,
+    **keywords: Unpack[PairKeywords],
 ) -> dict[str, int]:
-    """Write `user`, `item` and `score` for each row of `pairs`, in order. Returns row counts."""
+    """Write `user`, `item` and `score` for each row of `pairs`, as `dlsrank rerank` does.
+
+    Parameters
+    ----------
+    model : path or Recommender
+        The folder that `run` wrote, a saved model, or a fitted `Recommender`.
+    pairs : path or dataframe
+        A table with a column of users and one of items. Its order is kept.
+    out : path
+        The .parquet or .csv file to write. Its ids are text.
+    options : RatingsOptions, optional
+        The reading options as one object.
+    overwrite : bool
+        Whether to replace `out`.
+    **keywords
+        The command's reading options, such as `user_column` and `delimiter`.
+
+    Returns
+    -------
+    dict
+        The number of `rows`, and of those with `unknown_users` and `unknown_items`.
+
+    Examples
+    --------
+    >>> import dlsrank, pandas as pd
+    >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+    >>> rerank(dlsrank.Recommender().fit(likes), likes, "scores.csv")
+    {'rows': 4, 'unknown_users': 0, 'unknown_items': 0}
+    """
     check_output_file(out, overwrite, files_of(pairs))
-    reader, trained = open_ratings(pairs, options), TrainedModel.open(model)
-    check_shared(model)
+    reader, trained = open_ratings(pairs, pair_options(options, keywords)), open_model(model)
+    if isinstance(model, str | os.PathLike):
+        check_shared(model)
     counts = {"rows": 0, "unknown_users": 0, "unknown_items": 0}
     with stage("Scoring"), table_writer(out, SCORED_PAIRS, overwrite=overwrite) as write:
         for table in scored_pairs(trained, reader.batches(), counts):
@@ -72,63 +116,53 @@ def rerank(
     return counts
 
 
+def pair_options(options: RatingsOptions | None, keywords: PairKeywords) -> RatingsOptions:
+    """Ratings and times are not read, so a row with an empty rating is scored too."""
+    (given,) = with_keywords(keywords, options or RatingsOptions())
+    return replace(given, rating_column="none", time_column="none")
+
+
 def scored_pairs(
     model: TrainedModel, batches: Iterable[pa.RecordBatch], counts: dict[str, int]
 ) -> Iterator[pa.Table]:
     """Score batches of `user` and `item`. `counts` gains the rows, and those with unknown ids."""
     (scorer,) = hold([shared("scorer", model.scorer)])
-    for table in _blocks(batches):
+    for table in rebatch(batches, _PAIR_ROWS):
         users, items = model.user_codes(table["user"]), model.item_codes(table["item"])
         scores = model.scorer.rate_for_newcomer(items)
-        pieces = _by_chunk(model, users)
-        tasks = (
-            task("scores", _scores, scorer, *_readable(model, index, users[rows]), items[rows])
-            for index, rows in pieces
-        )
-        for (_, rows), known in zip(pieces, compute(tasks), strict=True):
-            scores[rows] = known
+        chunks, rows, places = _by_chunk(model, users)
+        pairs = zip(places, map(items.take, rows), strict=True)
+        for own, known in zip(
+            rows, chunks.apply("scores", _scores, scorer, each=pairs), strict=True
+        ):
+            scores[own] = known
         counts["rows"] += len(table)
         counts["unknown_users"] += int(np.count_nonzero(users < 0))
         counts["unknown_items"] += int(np.count_nonzero(items == len(model.catalogue)))
         yield pa.table([table["user"], table["item"], scores], schema=SCORED_PAIRS)
 
 
-def _by_chunk(model: TrainedModel, users: Integers) -> list[tuple[int, Integers]]:
-    """The chunks that hold any of the users, each with its places in `users`, ordered by user."""
-    order = np.argsort(users, kind="stable")
+def _by_chunk(
+    model: TrainedModel, users: Integers
+) -> tuple[Dataset[Histories], list[Integers], list[Integers]]:
+    """The chunks that hold any of `users`, and their positions in `users` and in each chunk."""
+    order, chunks = np.argsort(users, kind="stable"), model.histories().chunks
     pieces = np.split(order, np.searchsorted(users[order], model.first_users))[1:-1]
-    return [(index, rows) for index, rows in enumerate(pieces) if len(rows)]
-
-
-def _readable(
-    model: TrainedModel, index: int, users: Integers
-) -> tuple[Callable[[], Histories], Integers]:
-    """What a task needs to find these users: their chunk's reader, and their places in it."""
-    return model.chunks[index], users - model.first_users[index]
-
-
-def _blocks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    waiting: list[pa.RecordBatch] = []
-    for batch in batches:
-        waiting.append(batch)
-        if sum(map(len, waiting)) >= _PAIR_ROWS:
-            yield pa.Table.from_batches(waiting)
-            waiting = []
-    if waiting:
-        yield pa.Table.from_batches(waiting)
+    rows = {index: own for index, own in enumerate(pieces) if len(own)}
+    places = [users[own] - model.first_users[index] for index, own in rows.items()]
+    return Dataset.from_chunks(chunks[index] for index in rows), list(rows.values()), places
 
 
 def _lists(
-    scorer: Scorer, read: Callable[[], Histories], users: Integers, top: int, allowed: Booleans
+    chunk: Dataset[Histories], users: Integers, scorer: Scorer, top: int, allowed: Booleans
 ) -> tuple[Array, ...]:
-    profiles = map(scorer.profile, map(read().user, users))
+    profiles = map(scorer.profile, map(next(chunk.blocks()).user, users))
     return list_columns(scorer.recommend(profile, top, allowed) for profile in profiles)
 
 
-def _scores(
-    scorer: Scorer, read: Callable[[], Histories], users: Integers, items: Integers
-) -> Floats:
-    histories, edges = read(), group_edges(users, len(users))
+def _scores(chunk: Dataset[Histories], pairs: tuple[Integers, Integers], scorer: Scorer) -> Floats:
+    (histories,), (users, items) = chunk.blocks(), pairs
+    edges = group_edges(users, len(users))
     runs = zip(users[edges[:-1]], np.split(items, edges[1:-1]), strict=True)
     return np.concatenate(
         [scorer.rate(scorer.profile(histories.user(user)), given) for user, given in runs]

@@ -13,7 +13,7 @@ from dlsrank.recommend.rankers import Examples, draw_examples, fit_ranker
 from dlsrank.recommend.scale import RatingScale
 from dlsrank.recommend.scorer import Scorer, SharedRanker
 from dlsrank.recommend.signals import ItemSignals
-from dlsrank.recommend.source import Source
+from dlsrank.recommend.source import TrainingRatings
 from dlsrank.rows import Rows, join_rows
 from dlsrank.storage.workspace import Workspace
 
@@ -22,8 +22,8 @@ _EXAMPLE_USERS = 8000
 _MOST_FOLDS = 4
 
 
-def fit_scorer(source: Source, aim: Aim, workspace: Workspace, label: str = "") -> Scorer:
-    """`label` follows the name of each stage."""
+def fit_scorer(source: TrainingRatings, aim: Aim, workspace: Workspace, label: str = "") -> Scorer:
+    """Learn the item signals and both rankers. `label` is appended to each stage's name."""
 
     def ranker(stage: str, name: str, lead: str) -> SharedRanker:
         machines = [getattr(examples, name) for examples in drawn]
@@ -40,8 +40,13 @@ def fit_scorer(source: Source, aim: Aim, workspace: Workspace, label: str = "") 
     return Scorer(workspace.cached(f"Signals{label}", ItemSignals, learn), *rankers)
 
 
-def _examples(source: Source, scale: RatingScale, aim: Aim, workspace: Workspace) -> list[Examples]:
-    """Few users are split several times, and of many users only some are drawn."""
+def _examples(
+    source: TrainingRatings, scale: RatingScale, aim: Aim, workspace: Workspace
+) -> list[Examples]:
+    """The rankers' training rows, per chunk: a sample of about `_EXAMPLE_USERS` users.
+
+    Data with fewer users is split several times, and each split gives its own examples.
+    """
     counts = source.store.user_counts()
     labelled = max(float(np.minimum(_LABEL_SHARE * counts[counts > 1], 1).sum()), 1.0)
     folds = 1 if aim.by == "time" else min(math.ceil(_EXAMPLE_USERS / labelled), _MOST_FOLDS)
@@ -55,18 +60,15 @@ def _examples(source: Source, scale: RatingScale, aim: Aim, workspace: Workspace
 
 
 def _fold_examples(
-    source: Source, scale: RatingScale, aim: Aim, share: float, fold: int, folder: str
+    source: TrainingRatings, scale: RatingScale, aim: Aim, share: float, fold: int, folder: str
 ) -> list[Examples]:
     source = source.without(Holdout(aim.by, _LABEL_SHARE, seed=aim.seed + (fold + 1 << 32)))
     known = shared("signals", learn_signals(source, scale, folder, aim.seed))
-    return compute(
-        task("examples", draw_examples, source, index, known, share, aim.relevant)
-        for index in range(source.store.n_chunks)
-    )
+    return source.splits().apply("examples", draw_examples, source, known, share, aim.relevant)
 
 
 def _merged(folds: tuple[Examples, ...]) -> Examples:
-    """One chunk's examples from all folds. A user is a new group in each."""
+    """One chunk's examples from all folds. A user counts as a separate group in each fold."""
 
     def joined(parts: tuple[Rows, ...]) -> Rows:
         rows = join_rows(parts)

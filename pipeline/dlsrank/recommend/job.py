@@ -15,22 +15,26 @@ from dlsrank.datasets.ingest import as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.evaluation.requirements import Requirement, unmet
+from dlsrank.keywords import IngestKeywords
 from dlsrank.measures.conventions import list_names
 from dlsrank.progress import say, stage, timed_stages
 from dlsrank.recommend import overview
 from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.bulk import all_lists, fallback_list
 from dlsrank.recommend.fitting import fit_scorer
+from dlsrank.recommend.ids import id_text, id_types
 from dlsrank.recommend.measuring import BASELINES, OURS, measure
 from dlsrank.recommend.model import (
     METRICS,
     MODEL_NAME,
+    Items,
     TrainedModel,
     allowed_items,
     catalogue_of,
-    id_text,
+    check_top,
+    item_texts,
 )
-from dlsrank.recommend.source import Source
+from dlsrank.recommend.source import TrainingRatings
 from dlsrank.storage import paths
 from dlsrank.storage.files import table_writer, write_table
 from dlsrank.storage.folders import OutputFolder, output_folder
@@ -44,6 +48,21 @@ REPORT = "report.html"
 PREVIOUS = "previous"
 
 
+class RunKeywords(IngestKeywords, total=False):
+    """The fields of `RunSettings`, with the options that read and filter ratings."""
+
+    top: int
+    holdout: float
+    by: Literal["random", "time"]
+    relevant: float | None
+    exclude_items: Items
+    only_items: Items | None
+    model_only: bool
+    require: str | Sequence[str]
+    seed: int
+    show_user: Any
+
+
 @dataclass(frozen=True)
 class RunSettings:
     """The options of `dlsrank run`, under the same names."""
@@ -52,16 +71,15 @@ class RunSettings:
     holdout: float = 0.2
     by: Literal["random", "time"] = "random"
     relevant: float | None = None
-    exclude_items: Sequence[Any] = ()
-    only_items: Sequence[Any] | None = None
+    exclude_items: Items = ()
+    only_items: Items | None = None
     model_only: bool = False
-    require: Sequence[str] = ()
+    require: str | Sequence[str] = ()
     seed: int = 0
     show_user: Any = ()  # one id, or several
 
     def __post_init__(self) -> None:
-        if self.top < 1:
-            raise InputError(f"--top must be at least 1, not {self.top}.")
+        check_top(self.top)
         if not 0 <= self.holdout < 1:
             raise InputError(f"--holdout is a share from 0 to under 1, not {self.holdout:g}.")
         if self.relevant is not None and not math.isfinite(self.relevant):
@@ -74,14 +92,8 @@ class RunSettings:
         return Aim(self.by, self.relevant, self.seed)
 
     @property
-    def shown_users(self) -> list[str]:
-        several = isinstance(self.show_user, Iterable) and not isinstance(self.show_user, str)
-        ids = self.show_user if several else [self.show_user]
-        return list(dict.fromkeys(map(id_text, ids)))
-
-    @property
     def requirements(self) -> list[Requirement]:
-        return [Requirement.parse(text, (*BASELINES, PREVIOUS)) for text in self.require]
+        return [Requirement.parse(text, (*BASELINES, PREVIOUS)) for text in _several(self.require)]
 
     @property
     def metric_names(self) -> list[str]:
@@ -97,14 +109,15 @@ def run_job(
     overwrite: bool,
     render_report: Callable[[Mapping[str, Any]], str],
 ) -> dict[str, Any]:
-    """Returns what it saves as metrics.json. If that lists anything `unmet`, only the figures and
-    the report were replaced."""
-    identity = [
-        fingerprint(ratings, options),
-        settings.aim,
-        settings.holdout,
-        settings.metric_names,
-    ]
+    """Returns what it saves as metrics.json.
+
+    If that lists any `unmet` requirement, only the figures and the report were replaced.
+    """
+    # Files of items are read first, so that a mistyped path is refused before the long work.
+    exclude, only = item_texts(settings.exclude_items, "--exclude-items"), settings.only_items
+    only = None if only is None else item_texts(only, "--only-items")
+    aim, metrics = settings.aim, settings.metric_names
+    identity = [fingerprint(ratings, options), aim, settings.holdout, metrics]
     names = LISTS, FALLBACK, MODEL_NAME, METRICS, REPORT
     with (
         output_folder(out, "run", names, overwrite=overwrite, identity=identity) as folder,
@@ -112,21 +125,20 @@ def run_job(
     ):
         check_shared(folder.workspace.root)
         store = as_store_in(folder.workspace, ratings, options)
-        allowed = allowed_items(catalogue_of(store), settings.exclude_items, settings.only_items)
-        check_aim(store, settings.aim)
-        shown = [store.user_code(user) for user in settings.shown_users]
+        allowed = allowed_items(catalogue_of(store), exclude, only)
+        check_aim(store, aim)
+        shown = dict.fromkeys(store.user_code(id_text(u)) for u in _several(settings.show_user))
         measured = _measured(store, settings, folder.workspace) if settings.holdout else {}
         means = {name: _means(own) for name, own in measured.get("methods", {}).items()}
         figures, failures = means.get(OURS, {}), _failures(settings, means, folder)
-        result: dict[str, Any] = {
-            **figures,
-            "data": overview.data_shape(store),
-            "holdout": None,
-            **measured,
-        }
+        result = {**figures, "data": overview.data_shape(store), "holdout": None, **measured}
         if not failures:
-            model = train_model(store, settings.aim, allowed, folder.workspace)
-            model = _deliver(replace(model, figures=figures), settings, folder)
+            model = train_model(store, aim, allowed, folder.workspace)
+            with stage("Saving"):
+                saved = replace(model, figures=figures, id_types=id_types(ratings, store))
+                saved.save(folder.staged(MODEL_NAME))
+            if not settings.model_only:
+                _write_lists(model, settings.top, folder)
             result["convergence"] = overview.convergence(model.scorer)
             result["examples"] = overview.examples(model, shown)
         result = dict(_without_nan(result | {"unmet": failures, "seconds": seconds}))
@@ -150,11 +162,16 @@ def train_model(
     store: RatingsStore, aim: Aim, allowed: Booleans, workspace: Workspace
 ) -> TrainedModel:
     """Learn from all ratings. The histories are still read from `store`."""
-    source = Source(store)
+    source = TrainingRatings(store)
     scorer = fit_scorer(source, aim, workspace.within("final"))
     chunks = [partial(source.histories, index) for index in range(store.n_chunks)]
     users = store.user_ids(), store.first_users, chunks
     return TrainedModel(scorer, catalogue_of(store), allowed, *users, aim, _least_liked(store, aim))
+
+
+def _several(given: Any) -> list[Any]:
+    """The values of an option that may repeat."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def _least_liked(store: RatingsStore, aim: Aim) -> float:
@@ -162,7 +179,7 @@ def _least_liked(store: RatingsStore, aim: Aim) -> float:
 
 
 def _measured(store: RatingsStore, settings: RunSettings, workspace: Workspace) -> dict[str, Any]:
-    source = Source(store, (Holdout(settings.by, settings.holdout, seed=settings.seed),))
+    source = TrainingRatings(store, (Holdout(settings.by, settings.holdout, seed=settings.seed),))
     relevant = _least_liked(store, settings.aim)
     scorer = fit_scorer(source, settings.aim, workspace.within("trial"), " (holdout)")
 
@@ -174,8 +191,7 @@ def _measured(store: RatingsStore, settings: RunSettings, workspace: Workspace) 
             "ratings": figures.pop("ratings"),
             "relevant": None if store.implicit else relevant,
         }
-        rounds = overview.convergence(scorer)
-        return {"holdout": holdout, **figures, "convergence": rounds}
+        return {"holdout": holdout, **figures, "convergence": overview.convergence(scorer)}
 
     return workspace.cached("Measuring", dict, work)
 
@@ -187,23 +203,19 @@ def _failures(settings: RunSettings, means: dict[str, Any], folder: OutputFolder
         if earlier := folder.previous(MODEL_NAME):
             means = means | {PREVIOUS: open_store(earlier).attributes["figures"]}
         else:
-            say("There is no previous run to compare with, so that requirement is passed over.")
+            say("There is no previous run to compare with, so that requirement is skipped.")
             requirements = [wanted for wanted in requirements if wanted.reference != PREVIOUS]
     return unmet(requirements, means.get(OURS, {}), means)
 
 
-def _deliver(model: TrainedModel, settings: RunSettings, folder: OutputFolder) -> TrainedModel:
-    with stage("Saving"):
-        model.save(folder.staged(MODEL_NAME))
-    if not settings.model_only:
-        with stage("Lists"):
-            tables = all_lists(model, settings.top)
-            first = next(tables)
-            with table_writer(folder.staged(LISTS), first.schema) as write:
-                for table in chain([first], tables):
-                    write(table)
-            write_table(folder.staged(FALLBACK), fallback_list(model, settings.top))
-    return model
+def _write_lists(model: TrainedModel, top: int, folder: OutputFolder) -> None:
+    with stage("Lists"):
+        tables = all_lists(model, top)
+        first = next(tables)
+        with table_writer(folder.staged(LISTS), first.schema) as write:
+            for table in chain([first], tables):
+                write(table)
+        write_table(folder.staged(FALLBACK), fallback_list(model, top))
 
 
 def _means(figures: dict[str, Any]) -> dict[str, float | None]:

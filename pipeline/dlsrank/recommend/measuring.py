@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Booleans, Floats, Integers
-from dlsrank.cluster.tasks import compute, shared, task
+from dlsrank.cluster.tasks import shared
 from dlsrank.measures.conventions import Conventions, depth_of, split_name
 from dlsrank.measures.lists import lists_by_user
 from dlsrank.measures.rows import by_group
 from dlsrank.measures.uncertainty import Moments
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.scorer import Ranked, Scorer, best_of, list_columns
-from dlsrank.recommend.source import Source
+from dlsrank.recommend.source import KeptAndHeld, TrainingRatings
 from dlsrank.storage.ratings import RatingsChunk
 
 OURS, BASELINES = "dlsrank", ("popularity", "item_average")
-_AVERAGE_PRIOR = 5  # ratings at the overall mean, lest one rave put an item first
+_AVERAGE_PRIOR = 5  # ratings at the overall mean, so that one high rating cannot put an item first
 
 
 class _Output(NamedTuple):
@@ -29,7 +29,7 @@ class _Output(NamedTuple):
 
 
 class _Tally(NamedTuple):
-    """One chunk's share of the figures, by (method, metric)."""
+    """What some chunks add to the figures, by (method, metric)."""
 
     values: dict[tuple[str, str], Moments]
     differences: dict[tuple[str, str], Moments]
@@ -38,49 +38,49 @@ class _Tally(NamedTuple):
 
 
 def measure(
-    source: Source, scorer: Scorer, names: Sequence[str], relevant: float
+    source: TrainingRatings, scorer: Scorer, names: Sequence[str], relevant: float
 ) -> dict[str, Any]:
     """Judge on the source's last holdout. Returns `methods`, `differences` and `ratings`."""
-    chunks = range(source.store.n_chunks)
-    sent = shared("scorer", scorer), shared("baselines", _baselines(source, scorer))
-    tallies = compute(task("measure", _tally, source, i, *sent, names, relevant) for i in chunks)
+    splits, counts = source.splits(), scorer.known.counts
+    sums = splits.reduce("averages", _rating_sums, len(counts))
+    averages = (sums + _AVERAGE_PRIOR * np.sum(sums) / counts.sum()) / (counts + _AVERAGE_PRIOR)
+    baselines = dict(zip(BASELINES, (counts.astype(np.float64), averages), strict=True))
+    sent = shared("scorer", scorer), shared("baselines", baselines)
+    tally = splits.reduce("measure", _tally, source, *sent, names, relevant, combine=_merged)
     methods: dict[str, Any] = {method: {} for method in (OURS, *BASELINES)}
     differences: dict[str, Any] = {method: {} for method in BASELINES}
-    for key in tallies[0].values:
-        method, name = key
-        merged = Moments.merge(tally.values[key] for tally in tallies)
-        methods[method][name] = merged.estimate(-1 if name == "kendall_tau" else 0, 1)._asdict()
+    for (method, name), moments in tally.values.items():
+        methods[method][name] = moments.estimate(-1 if name == "kendall_tau" else 0, 1)._asdict()
         if method != OURS:
-            merged = Moments.merge(tally.differences[key] for tally in tallies)
-            differences[method][name] = merged.difference()._asdict()
-    for method, name in tallies[0].listed:
-        items = np.unique(np.concatenate([tally.listed[method, name] for tally in tallies]))
+            differences[method][name] = tally.differences[method, name].difference()._asdict()
+    for (method, name), items in tally.listed.items():
         methods[method][name] = {"mean": len(items) / source.store.n_items}
-    ratings = sum(tally.ratings for tally in tallies)
-    return {"methods": methods, "differences": differences, "ratings": ratings}
+    return {"methods": methods, "differences": differences, "ratings": tally.ratings}
 
 
-def _baselines(source: Source, scorer: Scorer) -> dict[str, Floats]:
-    counts, chunks = scorer.known.counts, range(source.store.n_chunks)
-    sums = sum(compute(task("averages", _rating_sums, source, index) for index in chunks))
-    averages = (sums + _AVERAGE_PRIOR * np.sum(sums) / counts.sum()) / (counts + _AVERAGE_PRIOR)
-    return dict(zip(BASELINES, (counts.astype(np.float64), averages), strict=True))
+def _rating_sums(split: KeptAndHeld, size: int) -> Floats:
+    return np.bincount(split[0].items, split[0].ratings, size).astype(np.float64)
 
 
-def _rating_sums(source: Source, index: int) -> Floats:
-    kept, _ = source.split(index)
-    return np.bincount(kept.items, kept.ratings, source.store.n_items + 1).astype(np.float64)
+def _merged(tallies: Sequence[_Tally]) -> _Tally:
+    values, differences, listed, ratings = zip(*tallies, strict=True)
+    return _Tally(
+        {key: Moments.merge(own[key] for own in values) for key in values[0]},
+        {key: Moments.merge(own[key] for own in differences) for key in values[0]},
+        {key: np.unique(np.concatenate([own[key] for own in listed])) for key in listed[0]},
+        sum(ratings),
+    )
 
 
 def _tally(
-    source: Source,
-    index: int,
+    split: KeptAndHeld,
+    source: TrainingRatings,
     scorer: Scorer,
     baselines: dict[str, Floats],
     names: Sequence[str],
     relevant: float,
 ) -> _Tally:
-    kept, held = source.split(index)
+    kept, held = split
     histories, depth = source.in_time_order(kept), depth_of(names)
     allowed = np.arange(source.store.n_items + 1) < source.store.n_items
     outputs = {OURS: _our_output(scorer, histories, held, depth, allowed)}

@@ -1,12 +1,13 @@
 """A trained recommender and its store: the scorer, the catalogue and every user's history."""
 
 import json
+import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from dlsrank.errors import InputError
 from dlsrank.progress import say
 from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.histories import Histories, History
+from dlsrank.recommend.ids import IdTypes, id_text
 from dlsrank.recommend.scorer import Scorer, SharedRanker
 from dlsrank.recommend.signals import ItemSignals
 from dlsrank.storage import paths
@@ -25,6 +27,12 @@ from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsStore, chunk_name
 from dlsrank.storage.records import from_stored, to_stored
 from dlsrank.storage.store import create_store, is_store, open_store
+
+if TYPE_CHECKING:
+    from dlsrank.cluster.dataset import Dataset
+
+# Some ids, or the path of a file that lists them.
+Items: TypeAlias = Iterable[Any] | Location
 
 KIND = "recommender"
 MODEL_NAME, METRICS = "model.zarr", "metrics.json"
@@ -36,7 +44,7 @@ class TrainedModel:
     """`catalogue` has `item`, and `title` and `imdb` where known. Lists hold only `allowed` items.
 
     Each of `chunks` reads the histories of the users from its entry in `first_users` on.
-    `least_liked` is `aim.relevant`, or what stood in for it on these ratings.
+    `least_liked` is `aim.relevant`, or its default for these ratings.
     `figures` are the held-out means of the run that trained it, if it measured any.
     """
 
@@ -49,6 +57,7 @@ class TrainedModel:
     aim: Aim
     least_liked: float
     figures: dict[str, float | None] = field(default_factory=dict)
+    id_types: IdTypes = field(default_factory=IdTypes)
 
     @classmethod
     def open(cls, location: Location) -> Self:
@@ -56,11 +65,11 @@ class TrainedModel:
         inside = paths.join(location, MODEL_NAME)
         if paths.exists(location) and not is_store(location):
             if not paths.exists(inside):
-                raise InputError(f"{location} holds no model. Give the --out of `dlsrank run`.")
+                raise InputError(f"{location} holds no model. Give the folder that `run` wrote.")
             location = inside
         store = open_store(location, KIND)
         attributes, parts = store.attributes, store.parts
-        # The signals are most of a model: they unpack while the small parts wait on imports.
+        # A thread unpacks the large signals while this one reads the rest and imports libraries.
         with ThreadPoolExecutor(1) as pool:
             signals = pool.submit(parts["signals"].read)
             rankers = [
@@ -81,21 +90,13 @@ class TrainedModel:
             aim = _recovered_aim(store.url, scorer, attributes["figures"])
             low, high = scorer.known.scale.ratings[[0, -1]]
             least_liked = aim.least_liked(low, high, chunks[0]().ratings.mean())
-        return cls(
-            scorer,
-            pa.table(texts),
-            parts["index"].array("allowed"),
-            user_ids,
-            first_users,
-            chunks,
-            aim,
-            least_liked,
-            attributes["figures"],
-        )
+        types = IdTypes()
+        if "id_types" in attributes:
+            types = from_stored(IdTypes, attributes["id_types"], parts["id_types"].read())
+        items, users = (pa.table(texts), parts["index"].array("allowed")), (user_ids, first_users)
+        return cls(scorer, *items, *users, chunks, aim, least_liked, attributes["figures"], types)
 
     def save(self, location: Location, *, overwrite: bool = False) -> None:
-        from dlsrank.cluster.tasks import compute, task  # Dask is slow to import, for `recommend`
-
         with create_store(location, KIND, overwrite=overwrite) as writer:
             rankers = {}
             for name in _RANKERS:
@@ -105,10 +106,8 @@ class TrainedModel:
             columns = zip(self.catalogue.column_names, self.catalogue.columns, strict=True)
             writer.add("catalogue", {name: np.asarray(c.fill_null("")) for name, c in columns})
             writer.add("index", {"allowed": self.allowed, "user_ids": np.asarray(self.user_ids)})
-            histories = compute(
-                task("histories", _write_chunk, writer.part_url(chunk_name(index)), read)
-                for index, read in enumerate(self.chunks)
-            )
+            urls = (writer.part_url(chunk_name(index)) for index in range(len(self.chunks)))
+            histories = self.histories().apply("histories", _write_chunk, each=urls)
             attributes = {
                 "users": len(self.user_ids),
                 "items": len(self.catalogue),
@@ -118,14 +117,20 @@ class TrainedModel:
                 "first_users": self.first_users,
                 "rankers": rankers,
             }
+            if any(kind.dtype for kind in self.id_types):
+                attributes["id_types"], arrays = to_stored(self.id_types)
+                writer.add("id_types", arrays)
             writer.commit(attributes, histories)
+
+    def histories(self) -> "Dataset[Histories]":
+        """A partition per chunk of users."""
+        from dlsrank.cluster.dataset import Chunk, Dataset  # one person's list must not import Dask
+
+        return Dataset.from_chunks(map(Chunk, self.chunks, np.diff(self.first_users).tolist()))
 
     def in_memory(self) -> Self:
         """A copy that no longer needs the store it came from."""
         return replace(self, chunks=[partial(Histories, *read()) for read in self.chunks])
-
-    def narrowed(self, exclude: Iterable[Any] = (), only: Iterable[Any] | None = None) -> Self:
-        return replace(self, allowed=self.allowed & allowed_items(self.catalogue, exclude, only))
 
     def user_codes(self, ids: pa.Array) -> Integers:
         """-1 for a user who is unknown."""
@@ -139,14 +144,41 @@ class TrainedModel:
         return self.chunks[index]().user(user_code - self.first_users[index])
 
     def liked(self, ratings: Floats) -> Booleans:
-        """Where there are ratings above 0, no other is liked: it may be a returned purchase."""
+        """On a scale with positive values, 0 or less is never liked: it may be a return."""
         positive = (ratings > 0) | (self.scorer.known.scale.ratings[-1] <= 0)
         return np.asarray(positive & (ratings >= self.least_liked))
 
     def names(self, items: Integers) -> pa.Table:
         """The `item` and, if any are known, the `title` of these codes."""
         shown = [name for name in ("item", "title") if name in self.catalogue.column_names]
-        return self.catalogue.select(shown).take(items)
+        names = self.catalogue.select(shown).take(items)
+        return names.set_column(0, "item", self.id_types.item.cast(names["item"]))
+
+
+class Fitted(Protocol):
+    """A `Recommender` after `fit` or `load`."""
+
+    model_: TrainedModel
+
+
+AnyModel: TypeAlias = Location | Fitted | TrainedModel
+
+
+def open_model(
+    model: AnyModel, top: int = 1, exclude: Items = (), only: Items | None = None
+) -> TrainedModel:
+    """The model, ready to give lists of `top` items that leave out `exclude` and keep to `only`."""
+    check_top(top)
+    if isinstance(model, str | os.PathLike):
+        model = TrainedModel.open(model)
+    elif not isinstance(model := getattr(model, "model_", model), TrainedModel):
+        raise InputError("model must be a fitted Recommender, or the path of a model or a run.")
+    return replace(model, allowed=model.allowed & allowed_items(model.catalogue, exclude, only))
+
+
+def check_top(top: int) -> None:
+    if top < 1:
+        raise InputError(f"--top must be at least 1, not {top}.")
 
 
 def catalogue_of(store: RatingsStore) -> pa.Table:
@@ -154,53 +186,55 @@ def catalogue_of(store: RatingsStore) -> pa.Table:
     return pa.table({name: text for name, text in columns.items() if text is not None})
 
 
-def allowed_items(
-    catalogue: pa.Table, exclude: Iterable[Any] = (), only: Iterable[Any] | None = None
-) -> Booleans:
+def item_texts(items: Items, option: str) -> list[str]:
+    if len(getattr(items, "shape", ())) == 2:
+        raise InputError(f"{option} takes a list of item ids. Give one column of the table.")
+    if not isinstance(items, str | os.PathLike):
+        return list(map(id_text, items))
+    from dlsrank.readers.scores import read_ids
+
+    try:
+        return read_ids(items)
+    except InputError as error:
+        hint = f"{error} To give one id in place of a file, put it in a list."
+        raise InputError(error.message, python=hint) from None
+
+
+def allowed_items(catalogue: pa.Table, exclude: Items = (), only: Items | None = None) -> Booleans:
     """A mask by item code. It ends with the code for unknown items, which no list may hold."""
 
-    def among(ids: Iterable[Any], option: str) -> Booleans:
-        if isinstance(ids, str):
-            raise InputError(f"{option} takes a list of item ids, not the one text {ids!r}.")
-        if hasattr(ids, "columns"):
-            raise InputError(f"{option} takes a list of item ids. Give one column of the table.")
-        texts = pa.array([id_text(item) for item in ids], pa.string())
+    def among(ids: Items, option: str, verb: str) -> Booleans:
+        texts = pa.array(item_texts(ids, option), pa.string())
         if unknown := texts.filter(pc.invert(pc.is_in(texts, catalogue["item"]))).to_pylist():
             if len(unknown) == len(texts):
                 _check_not_rows(texts, catalogue["item"], option)
-            say(f"{option}: nobody rated {len(unknown):,} of its ids, such as {unknown[0]!r}.")
+            say(f"Nobody rated {len(unknown):,} of the items to {verb}, such as {unknown[0]!r}.")
         return np.asarray(pc.is_in(catalogue["item"], texts))
 
-    allowed = ~among(exclude, "--exclude-items")
+    allowed = ~among(exclude, "--exclude-items", "exclude")
     if only is not None:
-        allowed &= among(only, "--only-items")
+        allowed &= among(only, "--only-items", "list")
     if not allowed.any():
         raise InputError(
-            "--exclude-items and --only-items leave no item to recommend. Ids are text, spelled "
+            "--exclude-items and --only-items leave no item to recommend. Spell the ids "
             f"as in the ratings, like {catalogue['item'][0].as_py()!r}."
         )
     return np.append(allowed, False)
 
 
-def id_text(value: object) -> str:
-    """As ratings are read, where 7.0 is the id 7: pandas makes floats of whole numbers freely."""
-    whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return f"{value:.0f}" if whole else str(value)
-
-
 def _check_not_rows(texts: pa.Array, items: pa.ChunkedArray, option: str) -> None:
-    """Lines like `7,recalled`, taken whole, would let the item 7 into the lists."""
+    """Refuse lines like `7,recalled`: read as one id, they would fail to exclude the item 7."""
     cells = pc.split_pattern_regex(texts, r"\s*[,;|\t]\s*|::")
     rows = pc.list_parent_indices(cells).filter(pc.is_in(cells.flatten(), items))
     if len(rows):
         raise InputError(
             f"{option} matches no item, but has ids within lines like {texts[rows[0].as_py()]}. "
-            "Give one id a line, or a header that names their column item."
+            "Give one id per line, or a header that names their column item."
         )
 
 
 def _recovered_aim(url: str, scorer: Scorer, figures: dict[str, float | None]) -> Aim:
-    """For a store that holds no aim. A trained ranker knows the seed, and the run the rest."""
+    """For a store without its settings: the seed is in a ranker, and the rest in metrics.json."""
     trained = scorer.lists.correction or scorer.ratings.correction
     aim = Aim(seed=trained.settings.seed if trained else 0)
     try:
@@ -219,5 +253,5 @@ def _read_chunk(part: Part) -> Histories:
     return from_stored(Histories, {}, part.read())
 
 
-def _write_chunk(url: str, read: Callable[[], Histories]) -> Part:
-    return write_part(url, to_stored(read())[1])
+def _write_chunk(chunk: "Dataset[Histories]", url: str) -> Part:
+    return write_part(url, to_stored(next(chunk.blocks()))[1])

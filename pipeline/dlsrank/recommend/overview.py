@@ -1,7 +1,7 @@
 """The parts of `metrics.json` that describe the data, the training and a few lists.
 
-That file and its report get passed around, so they hold only what a crowd of users shares, apart
-from the users who were asked for by name.
+That file and its report get passed around. So they hold only facts that several users share,
+apart from the users who were asked for by name.
 """
 
 from collections.abc import Iterable, Iterator
@@ -17,10 +17,10 @@ from dlsrank.recommend.scorer import Scorer, best_of
 from dlsrank.recommend.signals import ItemSignals
 from dlsrank.storage.ratings import RatingsStore
 
-_CROWD = 5
+_LEAST_USERS = 5  # that must share a fact for it to be shown
 _TASTES, _TASTE_ITEMS, _WELL_KNOWN = 3, 5, 200
 _EXAMPLE_ITEMS = 8
-# Not the notes: they quote rows, and name files that may be named after users.
+# The summary's notes are left out: they quote rows, and files that may be named after users.
 _FACTS = (
     *("source", "columns", "ratings", "users", "items", "titles"),
     *("implicit", "has_times", "mean", "dropped"),
@@ -49,7 +49,7 @@ def convergence(scorer: Scorer) -> dict[str, list[float]]:
 def examples(model: TrainedModel, users: Iterable[int]) -> list[dict[str, Any]]:
     """Favourites and lists: of a few made-up histories, and then of these user codes."""
     known = model.scorer.known
-    common = known.counts >= _CROWD  # a rarer item would tell what its few raters also rated
+    common = known.counts >= _LEAST_USERS  # a rarer item would tell what its few raters also rated
     shown: list[dict[str, Any]] = []
     for items in _tastes(known, common):
         history = History(items, np.full(len(items), known.scale.ratings[-1]))
@@ -86,19 +86,22 @@ def _tastes(known: ItemSignals, common: Booleans) -> Iterator[Integers]:
 
 
 def _common_bins(bins: list[list[float]]) -> list[list[float]]:
-    """Without rare values. Ranges are cut from the least and the greatest rating, so their edges
-    are rounded, and none is given if either end is an outlier, as the most plays of a song are."""
+    """The histogram, without anything that could be one user's rating.
+
+    Rare values are dropped. The edges of ranges reveal the least and the greatest rating, so they
+    are rounded, and no range is given if either end is an outlier.
+    """
     if bins[0][0] == bins[0][1]:
-        return [row for row in bins if row[2] >= _CROWD]
-    if min(bins[0][2], bins[-1][2]) < _CROWD:
+        return [row for row in bins if row[2] >= _LEAST_USERS]
+    if min(bins[0][2], bins[-1][2]) < _LEAST_USERS:
         return []
     digits = 1 - int(np.log10(bins[-1][1] - bins[0][0]) // 1)
     return [[round(low, digits), round(high, digits), count] for low, high, count in bins]
 
 
 def _quartiles(counts: Integers) -> dict[str, int] | None:
-    """Not the least and the most, which are one user's own. A crowd lies beyond each quartile."""
-    if len(counts) < 4 * _CROWD:
+    """The quartiles alone, since the minimum and the maximum would each describe one user."""
+    if len(counts) < 4 * _LEAST_USERS:
         return None
     values = np.quantile(counts, [0.25, 0.5, 0.75]).astype(int).tolist()
     return dict(zip(("lower_quartile", "median", "upper_quartile"), values, strict=True))

@@ -1,17 +1,19 @@
 """One person's list, with its reasons. Nothing here imports Dask, so that it answers quickly."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Booleans
 from dlsrank.errors import InputError
+from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.progress import say
 from dlsrank.readers.options import TableOptions
 from dlsrank.recommend.histories import History
-from dlsrank.recommend.model import TrainedModel, id_text
+from dlsrank.recommend.ids import id_text
+from dlsrank.recommend.model import AnyModel, Items, TrainedModel, open_model
 from dlsrank.redaction import redacted
 
 if TYPE_CHECKING:
@@ -22,11 +24,18 @@ _REASONS = 3
 
 @dataclass(frozen=True)
 class Recommendation:
-    """Each of `items` has `item`, `title`, `rank`, `score`, and the liked items it is `because` of.
+    """One person's list.
 
-    `ratings` is how many of the person's ratings the list rests on: with none, it is the fallback.
-    `watched` counts items left out as seen, with no rating that the model can use.
-    `unmatched` names the entries that were not found, or that contradict each other.
+    Attributes
+    ----------
+    items : list of dict
+        Each has `rank`, `item`, `title`, `score`, and in `because` the liked items that led to it.
+    ratings : int
+        How many of the person's ratings were used. With none, this is the list for new users.
+    watched : int
+        How many more items were left out as seen, though they have no rating that can be used.
+    unmatched : list of str
+        The entries that were not found, or that contradict each other.
     """
 
     items: list[dict[str, Any]]
@@ -35,8 +44,40 @@ class Recommendation:
     unmatched: list[str] = field(default_factory=list)
 
 
-def recommend_to_user(model: TrainedModel, user: object, top: int = 10) -> Recommendation:
-    """A known user's list, as `run` wrote it. Anyone else gets the fallback list."""
+def recommend_to_user(
+    model: AnyModel,
+    user: object,
+    top: int = 10,
+    *,
+    exclude_items: Items = (),
+    only_items: Items | None = None,
+) -> Recommendation:
+    """One user's list with its reasons, as `dlsrank recommend --user` gives it.
+
+    Parameters
+    ----------
+    model : path or Recommender
+        The folder that `run` wrote, a saved model, or a fitted `Recommender`.
+    user : id
+        A user in the ratings. Anyone else gets the list for new users.
+    top : int
+        The length of the list.
+    exclude_items, only_items : list of ids or path, optional
+        Items never to list, and the only items to list.
+
+    Returns
+    -------
+    Recommendation
+
+    Examples
+    --------
+    >>> import dlsrank, pandas as pd
+    >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+    >>> model = dlsrank.Recommender().fit(likes)
+    >>> [entry["item"] for entry in recommend_to_user(model, 1).items]
+    [9]
+    """
+    model = open_model(model, top, exclude_items, only_items)
     (code,) = model.user_codes(pa.array([id_text(user)]))
     if code < 0:
         return Recommendation(_fallback(model, top, model.allowed), 0)
@@ -45,14 +86,51 @@ def recommend_to_user(model: TrainedModel, user: object, top: int = 10) -> Recom
 
 
 def recommend_from_export(
-    model: TrainedModel, source: Any, top: int = 10, options: TableOptions | None = None
+    model: AnyModel,
+    source: Any,
+    top: int = 10,
+    options: TableOptions | None = None,
+    *,
+    exclude_items: Items = (),
+    only_items: Items | None = None,
+    **keywords: Unpack[TableKeywords],
 ) -> Recommendation:
-    """From a MovieLens, IMDb or Letterboxd export, or any table of items and ratings."""
+    """A list for someone new, from their own ratings, as `dlsrank recommend --ratings` gives it.
+
+    Parameters
+    ----------
+    model : path or Recommender
+        The folder that `run` wrote, a saved model, or a fitted `Recommender`.
+    source : path or dataframe
+        A MovieLens, IMDb or Letterboxd export, or a table of items and ratings on the model's
+        scale. Items with no column of ratings are all liked.
+    top : int
+        The length of the list.
+    exclude_items, only_items : list of ids or path, optional
+        Items never to list, and the only items to list.
+    options : TableOptions, optional
+        The reading options as one object.
+    **keywords
+        The command's reading options, such as `encoding` and `delimiter`.
+
+    Returns
+    -------
+    Recommendation
+
+    Examples
+    --------
+    >>> import dlsrank, pandas as pd
+    >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+    >>> model = dlsrank.Recommender().fit(likes)
+    >>> recommend_from_export(model, pd.DataFrame({"item": [8, 9]})).items[0]["item"]
+    7
+    """
     from dlsrank.readers.exports import read_export
     from dlsrank.recommend.matching import match_export
 
     name = "the table" if hasattr(source, "columns") else redacted(source)
-    export = read_export(source, options)
+    export = read_export(source, *with_keywords(keywords, options or TableOptions()))
+    model = open_model(model, top, exclude_items, only_items)
     matches = match_export(export, model.catalogue)
     if not matches.rated and not matches.watched:
         raise InputError(
@@ -61,7 +139,7 @@ def recommend_from_export(
         )
     if export.ratings:
         rated = _on_model_scale(model, export, matches.rated, name)
-    else:  # a list of items alone is one of likes
+    else:  # with no ratings, every item is liked
         rated = dict.fromkeys(matches.watched, model.scorer.known.scale.ratings[-1])
     seen, items, allowed = [*matches.rated, *matches.watched], sorted(rated), model.allowed.copy()
     allowed[seen] = False
@@ -99,8 +177,11 @@ def explained(
 def _on_model_scale(
     model: TrainedModel, export: "Export", rated: dict[int, float], name: str
 ) -> dict[int, float]:
-    """Without the dislikes that would act as likes: those that a model of clicks or of plays has
-    no place for, and those with no like to be set against, which would bring up their own kind."""
+    """The ratings on the model's scale, less any dislike that would act as a like.
+
+    A model of clicks or plays has no value low enough for a dislike. And dislikes with no like
+    beside them would bring up similar items.
+    """
     low, high = model.scorer.known.scale.ratings[[0, -1]].tolist()
     given, middle, margin = np.array(list(rated.values())), (low + high) / 2, (high - low) / 4
     if export.scale:
@@ -114,7 +195,7 @@ def _on_model_scale(
                 f"The ratings in {name} run from {given.min():g} to {given.max():g}, and the "
                 f"model's from {low:g} to {high:g}. Put them on the model's scale."
             )
-        # Counts are liked from far under the middle of their range, and none is a dislike.
+        # On a scale of counts, even values far under the middle are liked, so none is a dislike.
         ratings, disliked = given, (given < middle) & (model.least_liked > middle)
     elif export.ratings == {1} and not export.counts:
         raise InputError(

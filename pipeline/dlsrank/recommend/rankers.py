@@ -1,17 +1,18 @@
-"""The two shared rankers, trained on signals and labels that have no rating in common."""
+"""Training the two rankers that all users share. No rating is both a signal and a label."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from dlsrank.arrays import Floats
+from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.table import Table
 from dlsrank.hashing import seeded
 from dlsrank.measures.conventions import high_rating
 from dlsrank.recommend.profile import SIGNALS, Profile
 from dlsrank.recommend.scorer import SharedRanker
 from dlsrank.recommend.signals import ItemSignals
-from dlsrank.recommend.source import Source
+from dlsrank.recommend.source import KeptAndHeld, TrainingRatings
 from dlsrank.rows import Rows, join_rows
 from dlsrank.solvers.ranks import ranks_within
 from dlsrank.storage.workspace import Workspace
@@ -34,13 +35,17 @@ class Examples(NamedTuple):
 
 
 def draw_examples(
-    source: Source, index: int, known: ItemSignals, share: float, relevant: float | None
+    chunk: Dataset[KeptAndHeld],
+    source: TrainingRatings,
+    known: ItemSignals,
+    share: float,
+    relevant: float | None,
 ) -> Examples:
-    """From a `share` of a chunk's users: signals of what remains, labels of the last holdout.
+    """Rows for a `share` of a chunk's users: signals from kept ratings, labels from held ones.
 
     `known` must have been learned from this same source.
     """
-    kept, held = source.split(index)
+    ((kept, held),) = chunk.blocks()
     histories = source.in_time_order(kept)
     drawn = seeded(kept.user_keys, source.holdouts[-1].seed, 1) / 2**64 < share
     allowed = np.arange(len(known.counts)) < source.store.n_items
@@ -99,7 +104,7 @@ def fit_ranker(
 
 
 def _slope(rows: Rows, lead: Floats) -> float:
-    """LSRank on the lead signal alone. More of that signal never counts against an item."""
+    """LSRank on the lead signal alone. The slope is kept positive."""
     weighted = rows.centering.apply(lead)
     return max(float(weighted @ rows.labels / (weighted @ lead + 1e-12)), 1e-3)
 

@@ -13,7 +13,7 @@ from dlsrank.storage.records import StoredAs
 class ItemSignals(NamedTuple):
     """Arrays by item code. One more code, the last, stands for any item that is unknown.
 
-    `appeal` is an item's gain summed over its raters, a user. `places` locate items in `head`.
+    `appeal` is an item's total gain, divided by the number of users. `places` index `head`.
     """
 
     scale: RatingScale

@@ -1,4 +1,4 @@
-"""Where the marks of a chart go, in percent of its box, so that only the box stretches."""
+"""The positions of a chart's marks, in percent of its box, so that it fits any width."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,0 +1,102 @@
+"""Ids are text inside a model. These types give them back as a user's dataframe held them."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from dlsrank.arrays import Array
+from dlsrank.storage.ratings import RatingsStore
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class IdType(NamedTuple):
+    """Text is cast to the Arrow type `values`, and then to the pandas `dtype` if there is one.
+
+    For a categorical column, those two describe its `categories`, which are kept as text.
+    """
+
+    values: str = "string"
+    dtype: str | None = None
+    categories: Array | None = None
+    ordered: bool = False
+
+    def cast(self, texts: pa.Array) -> pa.Array:
+        return texts.cast(self.values)
+
+    def series(self, texts: pa.Array) -> "pd.Series":
+        import pandas as pd
+
+        ids = self.cast(texts).to_pandas()
+        ids = ids.astype(self.dtype or ids.dtype)
+        if self.categories is None:
+            return ids
+        categories = self._replace(categories=None).series(pa.array(self.categories, pa.string()))
+        return ids.astype(pd.CategoricalDtype(pd.Index(categories, dtype=ids.dtype), self.ordered))
+
+
+class IdTypes(NamedTuple):
+    user: IdType = IdType()
+    item: IdType = IdType()
+
+
+def id_types(ratings: Any, store: RatingsStore) -> IdTypes:
+    """The types of the ids in `ratings`, from which `store` was ingested.
+
+    Anything but a dataframe keeps text, and so does a type that cannot be restored from text.
+    """
+    if isinstance(ratings, pa.Table | pa.RecordBatch):
+        ratings = ratings.slice(0, 0).to_pandas().pipe(_without_categories)
+    if not hasattr(ratings, "dtypes"):
+        return IdTypes()
+    types = {}
+    for role, texts in ("user", store.user_ids()), ("item", store.item_ids()):
+        with suppress(pa.ArrowException, ValueError, TypeError):
+            kind = _type_of(column_of(ratings, store.summary.columns[role]))
+            kind.series(texts)  # raises if they cannot be restored
+            types[role] = kind
+    return IdTypes(**types)
+
+
+def column_of(frame: Any, name: str) -> Any:
+    """The column or level of the index that the readers call `name`."""
+    labels = {str(label): label for label in frame.columns}
+    return frame[labels[name]] if name in labels else column_of(frame.reset_index(), name)
+
+
+def id_text(value: object) -> str:
+    """One id as the readers spell it. 7.0 is the id 7, as pandas often turns integers to floats."""
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return f"{value:.0f}" if whole else str(value)
+
+
+def id_texts(ids: "pd.Series") -> pa.Array:
+    """A column of ids as the readers spell them."""
+    from dlsrank.readers.tables import open_table
+
+    if ids.dtype == object:  # it may mix numbers and text
+        return pa.array(map(id_text, ids), pa.string())
+    return open_table(ids.reset_index(drop=True).to_frame("id")).read(text=["id"])[0]
+
+
+def _without_categories(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """Each chunk of an Arrow column has its own dictionary, so only its values have one type."""
+    columns = frame.select_dtypes("category")
+    return frame.astype({name: own.cat.categories.dtype for name, own in columns.items()})
+
+
+def _type_of(column: Any) -> IdType:
+    import pandas as pd
+
+    dtype, is_lazy = column.dtype, not isinstance(column, pd.Series)
+    if isinstance(dtype, pd.CategoricalDtype):
+        categories = pd.Series((column.cat.as_known() if is_lazy else column).cat.categories)
+        texts = np.asarray(id_texts(categories))
+        return _type_of(categories)._replace(categories=texts, ordered=bool(dtype.ordered))
+    # Only the cells themselves tell what a column of objects holds.
+    values = pa.array(pd.Series([], dtype=dtype) if is_lazy else column.head(1000)).type
+    name = f"string[{dtype.storage}]" if dtype.name == "string" else dtype.name
+    return IdType("string" if pa.types.is_null(values) else str(values), name)
