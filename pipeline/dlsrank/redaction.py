@@ -3,11 +3,13 @@
 import re
 
 _WITHIN_URL = r"(?:(?!://)\S)*"
-# A password may hold a raw "/" or "@". Only after a host with a dot is ":80/" surely a port.
+# What lies between "://" and "@". A password may hold a raw "/" or "@", so the match may run into
+# the path, unless the URL starts like "example.org:80/", which is a host and a port.
 _USER_INFO = re.compile(
     rf"://((?![^/\s:]*\.[^/\s:]*:\d+/)[^/\s:]{{2,}}:{_WITHIN_URL}|[^/\s?]*|[^/\s:]?:[^/\s]*)@"
 )
-# Outside the web, a "?" is a wildcard unless a key follows. A sentence's punctuation stays.
+# What follows "?". Except in http(s), "?" is a glob's wildcard unless "key=" follows it.
+# Punctuation at the end belongs to the sentence around the URL.
 _QUERY = re.compile(
     r"(?:(?i:https?)://[^?\s]*\?|://\S*?\?(?=[\w.%~-]+[=&]))(?!\*\*\*)"
     r"""(\S+?)(?=::|[.,;:)\]>'"]*(?:\s|$))"""
@@ -23,14 +25,14 @@ def redacted(text: object) -> str:
 
 
 def without_opened_secrets(text: str) -> str:
-    """For results, where an id that merely looks like a signed URL must keep its spelling."""
+    """Blank only the URLs that this process opened, so that an id that is a URL stays as it is."""
     for url in sorted(_opened, key=len, reverse=True):
         text = text.replace(url, _opened[url])
     return text
 
 
 def note_opened(url: str) -> None:
-    """Remember a location's secrets. Given the URL alone, even one with spaces is found whole."""
+    """Remember a URL's secrets. Patterns alone would miss those that contain spaces."""
     if spans := _secrets(re.sub(r"\s", "_", url)):
         start = url[: max(end for _, end in spans) + 1].rstrip("/")
         _opened[start] = _blanked(start, spans)

@@ -73,18 +73,19 @@ def parent(location: Location) -> str:
 
 @contextmanager
 def guarded(location: Location) -> Iterator[None]:
-    """Let a failure at this location pass with no secret in it, and a full disk with its path."""
+    """Re-raise the block's error without secrets, adding the location if the disk is full."""
     try:
         yield
     except Exception as error:
         failure = error
         if isinstance(error, OSError) and error.errno in _NO_ROOM and error.filename is None:
             error.filename = os.fspath(location)
-        told = "".join(traceback.format_exception(error)) if "://" in str(location) else ""
-        if redacted(told) == told:
+        trace = "".join(traceback.format_exception(error)) if "://" in str(location) else ""
+        # An HTTP error holds its request's headers, and so any password, in base64.
+        if redacted(trace) == trace and "Authorization" not in repr(error):
             raise
         if not isinstance(error, DlsrankError):
-            # Libraries' errors keep their requests, so only the kind and the words are passed on.
+            # A library's error may hold the request, so raise a built-in one with its message.
             kinds = (kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
             kind = next(kinds) if isinstance(error, OSError) else OSError
             failure = kind(redacted(error))
@@ -92,7 +93,7 @@ def guarded(location: Location) -> Iterator[None]:
 
 
 def _cut(location: Location) -> tuple[str, str]:
-    """A URL up to the end of its path, and the query and links of a chain that follow."""
+    """Split a URL at the end of its path. The rest is its query and any further `::` links."""
     filesystem, path = locate(location)
     links = os.fspath(location).split("::")
     if isinstance(filesystem, LocalFileSystem):
@@ -102,7 +103,7 @@ def _cut(location: Location) -> tuple[str, str]:
     if is_local(links[-1]):
         links[-1] = f"file://{absolute(links[-1])}"
     links = [link if "://" in link else f"{link}://" for link in links]
-    # A cache has no path of its own, and passes on that of the next link.
+    # Find the link that holds the path. A cache, such as `simplecache://`, has none.
     holder = next(i for i, link in enumerate(links) if not (path and link.endswith("://")))
     place, mark, query = links[holder], "", ""
     if "?" not in without_query(path):

@@ -5,6 +5,7 @@ import re
 import stat
 from pathlib import Path
 from urllib.error import HTTPError
+from urllib.parse import quote
 from urllib.request import ProxyHandler, build_opener
 
 import psutil
@@ -54,3 +55,15 @@ def test_the_dashboard_can_be_read_and_runs_nothing(client):
     for page in ("hardware", "api/v1", f"proxy/{root.rpartition(':')[2]}/127.0.0.1/status"):
         with pytest.raises(HTTPError, match="404"):
             get(f"{root}/{page}")
+
+
+def test_the_dashboard_keeps_no_text_of_a_failure(client):
+    """A failure may quote a row of the input, or a URL with its password."""
+    client.run(int, "private", on_error="return")
+    with pytest.raises(ValueError, match="private"):
+        client.submit(int, "private").result()
+    logs = [f"logs/{quote(worker, safe='')}" for worker in client.nthreads()]
+    get = build_opener(ProxyHandler({})).open
+    for page in ("main/exceptions", "main/logs", *logs):
+        with get(client.dashboard_link.replace("status", f"info/{page}.html")) as response:
+            assert b"private" not in response.read()

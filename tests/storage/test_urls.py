@@ -212,3 +212,15 @@ def test_an_id_that_is_a_url_keeps_its_spelling(capsys):
     print_json({"item": item})
     print_table(["item"], [[item]])
     assert capsys.readouterr().out.count(item) == 2
+
+
+@pytest.mark.parametrize("before", [[], ["ingest", "first.csv", "--out", "r.zarr"]])
+def test_a_usage_error_does_not_repeat_a_secret(cli, before):
+    failed = cli(*before, f"hosts://ann:{SECRET}@h/second.csv")
+    assert failed.code == 2 and "***" in failed.err and SECRET not in failed.err
+
+
+def test_a_failed_request_does_not_carry_its_login_header(site):
+    with pytest.raises(OSError, match="403") as failure:
+        paths.read_bytes(f"http://ann:{SECRET}@{site[0]}/absent.csv")
+    assert base64.b64encode(f"ann:{SECRET}".encode()).decode() not in repr(failure.value)

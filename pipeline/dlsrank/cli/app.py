@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from dlsrank import __version__
 from dlsrank.cli import evaluate, ratings, recommend, reproduce, reviewers, spectrum, tables
@@ -12,8 +13,23 @@ from dlsrank.cli.interrupts import stop_when_asked
 from dlsrank.cli.synth import synth
 from dlsrank.cli.terminal import print_error, print_traceback
 from dlsrank.errors import DlsrankError, InputError
+from dlsrank.redaction import redacted
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Typer prints usage errors itself, and they quote arguments, which may hold secrets."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if hasattr(error, "format_message") and hasattr(error, "message"):
+                error.message = redacted(error.message)
+            raise
+
+
+app = typer.Typer(
+    cls=_Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
 for topic in (recommend, reviewers, tables, evaluate, spectrum, ratings, reproduce):
     app.add_typer(topic.commands)
 app.add_typer(synth, name="synth")
@@ -35,7 +51,7 @@ def _program(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    if arguments is None:  # the process is ours
+    if arguments is None:  # run as a program, not called from other code
         stop_when_asked()
     try:
         app(arguments, prog_name="dlsrank")
@@ -46,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print_error("This machine ran out of memory.")
         sys.exit(DlsrankError.exit_code)
     except Exception as error:
-        # A full disk, a denied path or an unreachable bucket: the message is the whole story.
+        # A full disk, a denied path or an unreachable bucket: a traceback would add nothing.
         library = type(error).__module__.partition(".")[0]
         if not (isinstance(error, OSError) or library in ("aiohttp", "botocore")):
             if arguments is None:

@@ -6,10 +6,11 @@ import inspect
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
+from dlsrank.cli.permissions import as_private_as
 from dlsrank.cli.terminal import print_error, showing_progress
 
 
@@ -40,7 +41,7 @@ class Job:
     def running(self, *, cluster: bool = False) -> Iterator[None]:
         """Show progress, and give tasks somewhere to run. Print results after the block.
 
-        Threads serve unless an option asks for a cluster, or the command does with `cluster`.
+        Tasks run on threads, unless `cluster` is true or an option asks for a cluster.
         """
         with ExitStack() as stack:
             stack.enter_context(showing_progress(self.quiet))
@@ -61,7 +62,10 @@ class Job:
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread each parameter that is a dataclass, like `job: Job`, into one option a field."""
+    """Spread each parameter that is a dataclass, like `job: Job`, into one option per field.
+
+    A command that has `--out` also keeps its results as private as the files in its arguments.
+    """
     own = inspect.signature(command, eval_str=True).parameters
     groups: dict[str, Any] = {
         name: parameter.annotation
@@ -69,12 +73,14 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
         if dataclasses.is_dataclass(parameter.annotation)
     }
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    inputs = [name for name, parameter in own.items() if _is_argument(parameter) and "out" in own]
 
     @functools.wraps(command)
     def spread(**values: Any) -> None:
         for name, group in groups.items():
             values[name] = group(**{field: values.pop(field) for field in fields[name]})
-        command(**values)
+        with as_private_as(values[name] for name in inputs):
+            command(**values)
 
     parameters = [parameter for name, parameter in own.items() if name not in groups]
     parameters += [parameter for group in fields.values() for parameter in group.values()]
@@ -82,3 +88,7 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     spread.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
     spread.__annotations__ = {parameter.name: parameter.annotation for parameter in keywords}
     return spread
+
+
+def _is_argument(parameter: inspect.Parameter) -> bool:
+    return any(isinstance(x, typer.models.ArgumentInfo) for x in get_args(parameter.annotation))

@@ -6,6 +6,6 @@ from dlsrank.storage.paths import Location
 
 
 def check_shared(location: Location) -> None:
-    """Every worker sees `location`, which tasks are about to use. So must any that joins later."""
+    """Refuse the job unless every worker sees `location`. Later workers are checked on joining."""
     if (client := active_client()) is not None:
         roster_of(client).share(location)

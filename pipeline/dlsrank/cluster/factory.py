@@ -16,24 +16,29 @@ from dlsrank.cluster.roster import roster_of
 from dlsrank.cluster.watch import WORKER_TIMEOUT
 from dlsrank.errors import InputError
 from dlsrank.progress import say
-from dlsrank.storage.workspace import SCRATCH_VARIABLE, scratch
+from dlsrank.storage.workspace import scratch_in
 
 # Dask binds its dashboard to every interface unless it is given an address.
 _LOOPBACK = "127.0.0.1"
-# Dask has glibc return all freed memory at once, so that every array of every round is paid for
-# in page faults. These let a worker reuse a few chunks' worth.
+# Dask tells glibc to return freed memory to the system at once, so each round's new arrays cause
+# page faults. These thresholds let a worker keep and reuse a few chunks' worth.
 _ALLOCATOR = {
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
 }
-# Anyone on this machine can open the dashboard, so it has neither Dask's proxy nor its API.
-_READ_ONLY_ROUTES = [
-    "distributed.http.scheduler.prometheus",
-    "distributed.http.scheduler.info",
-    "distributed.http.scheduler.json",
-    "distributed.http.health",
-    "distributed.http.statics",
-]
+# Anyone on this machine can open the dashboard. So it has neither Dask's proxy nor its API, and
+# keeps no logs or past errors, which may quote rows of the input or a URL's password.
+_PUBLIC_DASHBOARD = {
+    "distributed.scheduler.http.routes": [
+        "distributed.http.scheduler.prometheus",
+        "distributed.http.scheduler.info",
+        "distributed.http.scheduler.json",
+        "distributed.http.health",
+        "distributed.http.statics",
+    ],
+    "distributed.admin.log-length": 0,
+    "distributed.diagnostics.erred-tasks.max-history": 0,
+}
 _LEAST_WORKER_MEMORY = 400_000_000
 
 
@@ -59,7 +64,7 @@ def open_cluster(
             )
         try:
             client = stack.enter_context(Client(target))
-        except (OSError, ValueError, TypeError, RuntimeError) as error:  # the last two: TLS
+        except (OSError, ValueError, TypeError, RuntimeError) as error:  # bad TLS settings too
             raise InputError(
                 f"Cannot join the Dask scheduler at {scheduler}: {error}. Check the address, and "
                 "Dask's TLS configuration."
@@ -76,11 +81,11 @@ def local_cluster(workers: int | None = None, memory_limit: str | None = None) -
 
     limit = _worker_bytes(memory_limit) if memory_limit else "auto"
     with ExitStack() as stack:
-        own = {
-            "temporary-directory": _private_folder(stack),
-            "distributed.scheduler.http.routes": _READ_ONLY_ROUTES,
-        }
-        with dask.config.set(_ALLOCATOR | own), _environment_kept(), _no_benchmark_page():
+        # Dask imports code from its working folder, so no other user may be able to write there.
+        home = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
+        private = {"temporary-directory": stack.enter_context(scratch_in(home))}
+        settings = _ALLOCATOR | _PUBLIC_DASHBOARD | private
+        with dask.config.set(settings), _environment_kept(), _no_benchmark_page():
             cluster = LocalCluster(
                 n_workers=workers or CPU_COUNT,
                 threads_per_worker=1,
@@ -95,14 +100,6 @@ def local_cluster(workers: int | None = None, memory_limit: str | None = None) -
         yield stack.enter_context(cluster)
 
 
-def _private_folder(stack: ExitStack) -> str:
-    """Dask imports and unpickles from its folder, by default inside one that anyone may own."""
-    home = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
-    with _environment_kept():
-        os.environ[SCRATCH_VARIABLE] = str(home)  # --scratch may be an object store
-        return stack.enter_context(scratch())
-
-
 def _credential() -> Any:
     """The user's own TLS configuration if it is meant for schedulers, or else a throwaway key."""
     from distributed import Security
@@ -113,7 +110,7 @@ def _credential() -> Any:
 
 @contextmanager
 def _no_benchmark_page() -> Iterator[None]:
-    """Opening the dashboard's Hardware page makes every worker time its disk and memory."""
+    """Remove the dashboard's Hardware page, since opening it runs a benchmark on every worker."""
     from distributed.dashboard.scheduler import applications
 
     pages = dict(applications)
@@ -126,7 +123,7 @@ def _no_benchmark_page() -> Iterator[None]:
 
 @contextmanager
 def _environment_kept() -> Iterator[None]:
-    """Starting a worker, or replacing one, leaves OMP_NUM_THREADS=1 and its kin behind."""
+    """Restore the environment: starting a worker sets variables such as OMP_NUM_THREADS here."""
     environment = dict(os.environ)
     try:
         yield

@@ -32,11 +32,11 @@ class Roster:
     def __init__(self, client: Any) -> None:
         self._client = proxy(client)
         self._admitted: set[str] = set()
-        self._existed: dict[str, bool] = {}  # of each shared path, when the job named it
+        self._existed: dict[str, bool] = {}  # whether each shared path existed when it was shared
         self._arrivals = _arrivals(client)
 
     def workers(self) -> list[str]:
-        """The workers of the moment. If there are none, it waits for one."""
+        """The current workers' addresses. If there are none, wait for one."""
         if not (workers := self._client.nthreads()):
             # An adaptive cluster grows only for a pending task.
             pending = self._client.submit(time.time, key=f"find a worker-{uuid.uuid4().hex}")
@@ -45,13 +45,13 @@ class Roster:
         return list(workers)
 
     def admit(self, workers: Collection[str]) -> None:
-        """Check those that are new."""
+        """Check the version and the shared paths on any worker that has not been checked yet."""
         arrived = [self._arrivals.pop() for _ in range(len(self._arrivals))]
         for worker, version in arrived:
             _check_version(worker, version)
         if not (new := [worker for worker in workers if worker not in self._admitted]):
             return
-        # A function of the standard library, since the workers may lack all of ours.
+        # Ask with a function of the standard library, since a worker may lack dlsrank.
         versions = self._ask(new, pkgutil.resolve_name, _VERSION)
         for worker, version in versions.items():
             _check_version(worker, version)
@@ -69,7 +69,10 @@ class Roster:
         self._existed = dict(list(self._existed.items())[-_MOST_PATHS:])
 
     def _check_path(self, workers: list[str], path: str) -> bool:
-        """Returns whether it exists. If not, the workers look for a file put beside it."""
+        """Check that the workers see `path`, and return whether it exists.
+
+        If it does not exist yet, they look for a temporary file beside it.
+        """
         with ExitStack() as stack:
             probe = path
             if not (exists := paths.exists(path)):
@@ -89,7 +92,7 @@ class Roster:
         return exists
 
     def _ask(self, workers: list[str], function: Any, argument: str) -> dict[str, Any]:
-        """Each worker's answer or exception. One that has just died is Dask's to deal with."""
+        """Each worker's answer or exception, leaving out workers that have just died."""
         from distributed.comm import CommClosedError
 
         answers = self._client.run(function, argument, workers=workers, on_error="return")
@@ -101,7 +104,8 @@ class Roster:
 def _arrivals(client: Any) -> list[Any]:
     """A list that gains the address and version of each worker that joins.
 
-    They must speak first: Dask closes a worker, with no reason given, at a task it cannot unpickle.
+    A plugin reports these at once. Asking later could be too late, since Dask silently closes a
+    worker that is sent a task it cannot unpickle.
     """
     from distributed import WorkerPlugin
 
@@ -130,7 +134,7 @@ def _check_version(worker: str, version: object) -> None:
 
 
 def _is_removed(path: str, existed: bool) -> bool:
-    """Whether the job is done with it, as with a stage's temporary folder."""
+    """Whether the job has removed the path since sharing it, as with a temporary folder."""
     if existed:
         return not paths.exists(path)
     return paths.is_local(path) and not paths.exists(paths.parent(path))

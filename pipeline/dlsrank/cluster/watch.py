@@ -18,7 +18,7 @@ WORKER_TIMEOUT = "dlsrank.worker-timeout"
 
 _PROGRESS_SECONDS = 0.1
 _LOOK_SECONDS = 1.0
-_QUIET_SECONDS = 3.0  # a standstill that is shorter is not worth a line
+_QUIET_SECONDS = 3.0  # a shorter standstill is not reported
 _BUSY_STATES = ("executing", "long-running", "flight")
 _MORE_MEMORY = "Raise --memory-limit, or use fewer --workers."
 
@@ -26,10 +26,10 @@ _MORE_MEMORY = "Raise --memory-limit, or use fewer --workers."
 def gather(
     client: Any, futures: Sequence[Any], admit: Callable[[Collection[str]], None]
 ) -> list[Any]:
-    """The futures' results. `admit` sees the workers meanwhile, and before any result is used."""
+    """The futures' results. `admit` checks the workers once per second, and again at the end."""
     from distributed import KilledWorker
 
-    # Dask's own wait has no end, and starts again if a worker dies with a result.
+    # Dask's gather has no timeout, so it runs in the background while this thread watches.
     results = asyncio.run_coroutine_threadsafe(
         client.gather(futures, asynchronous=True), client.loop.asyncio_loop
     )
@@ -44,7 +44,7 @@ def gather(
                 admit(workers)
                 standstill.observe(workers, len(pending))
                 looked = time.monotonic()
-        admit(_ask_scheduler(client, "ncores"))  # also first to explain a task that failed
+        admit(_ask_scheduler(client, "ncores"))  # an unfit worker may be why a task failed
         return list(results.result())
     except KilledWorker as error:
         raise DlsrankError(

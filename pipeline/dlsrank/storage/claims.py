@@ -1,7 +1,7 @@
 """Who is using a folder, so that no job writes over another or deletes what is being read.
 
-A disk has locks, which end with their process. An object store has none, so there a folder that
-seems unused is given a time of expiry, and a job that comes after that time removes it.
+On a disk this uses file locks, which are released when their process dies. An object store has no
+locks, so a folder that seems unused is marked with an expiry time, after which any job removes it.
 """
 
 import os
@@ -30,7 +30,7 @@ _EXPIRY_NAME = ".dlsrank-expiry"
 
 @contextmanager
 def claimed(folder: Location, *, private: bool = False) -> Iterator[bool]:
-    """Keep other jobs out of a folder. Yields whether that holds: object stores have no locks.
+    """Lock a folder against other jobs. Yields True, or False on an object store: it has no locks.
 
     A folder that is `private`, or was made here, is removed again if it ends up empty.
     """
@@ -57,7 +57,7 @@ def claimed(folder: Location, *, private: bool = False) -> Iterator[bool]:
 
 
 def _locked(folder: Path, private: bool) -> ExitStack | None:
-    """None if the last holder removed the lock file meanwhile, since that lock excludes nobody."""
+    """Take the lock, or return None if its file was deleted meanwhile: the caller must retry."""
     file = folder / LOCK_NAME
     if private:
         paths.make_private_folder(folder)
@@ -72,24 +72,27 @@ def _locked(folder: Path, private: bool) -> ExitStack | None:
 
 
 def _unlock(lock: ExitStack, file: Path) -> None:
-    """Once released, the file may be the next job's. Only Windows then refuses to delete it."""
+    """Delete the lock file while still holding it, since afterwards it may be another job's."""
     try:
         with lock:
             file.unlink(missing_ok=True)
-    except PermissionError:  # Windows, where it must be released first
+    except PermissionError:  # Windows deletes a file only once nobody has it open
         with suppress(OSError):
             file.unlink()
 
 
 @contextmanager
 def work_folder(url: str) -> Iterator[str]:
-    """Hold a private folder for the block. Whatever a killed job left in it goes with it."""
-    with claimed(url, private=True) as alone:
+    """Hold a private folder for the block, then remove it, with any leftovers of a killed job."""
+    with claimed(url, private=True) as locked:
         try:
             yield url
         finally:
-            for name in set(paths.children(url)) - {LOCK_NAME} if alone else [""]:
-                paths.remove(f"{url}/{name}")
+            if locked:  # `claimed` removes the lock file and the folder
+                for name in set(paths.children(url)) - {LOCK_NAME}:
+                    paths.remove(f"{url}/{name}")
+            else:
+                paths.remove(url)
 
 
 @contextmanager
@@ -117,12 +120,12 @@ def remove_abandoned(home: str, prefix: str) -> None:
             if not paths.is_local(url):
                 remove_if_expired(url)
             elif not Path(url).is_symlink() and _was_locked(Path(url)):
-                with work_folder(url):
+                with work_folder(url):  # refused if its job is alive, and otherwise removed
                     pass
 
 
 def _was_locked(folder: Path) -> bool:
-    """A new lock file may not be locked yet, but its job writes nothing else until it is."""
+    """False if the folder is new and holds only a lock file, which its job is about to lock."""
     age = time.time() - (folder / LOCK_NAME).stat().st_mtime
     return age > 60 or len(paths.children(folder)) > 1
 
@@ -132,7 +135,7 @@ def expire_in(folder: str, seconds: float) -> None:
 
 
 def remove_if_expired(folder: str) -> None:
-    """A folder with no time of expiry yet may be a live job's, which is given time to finish."""
+    """A folder with no expiry time is given one, since its job may still be running."""
     try:
         expiry = float(paths.read_bytes(f"{folder}/{_EXPIRY_NAME}"))
     except (FileNotFoundError, ValueError):
@@ -143,7 +146,7 @@ def remove_if_expired(folder: str) -> None:
 
 
 class Lease:
-    """While this object lives, `revoke` spares the file. It needs no right to write."""
+    """A reader's shared lock. While this object lives, `revoke` does not delete the file."""
 
     def __init__(self, file: str | None = None) -> None:
         if file is not None:
@@ -154,7 +157,7 @@ class Lease:
                     fcntl.flock(descriptor, fcntl.LOCK_SH)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Tasks read under the lease of the process that sent them."""
+        """A copy on a worker holds no lock: the process that sent the task still does."""
         return Lease, ()
 
 

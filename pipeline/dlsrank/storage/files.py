@@ -77,13 +77,16 @@ def write_table(
 
 
 def _resolved(location: Location) -> str:
-    """One spelling for a file, whichever account or cache it is reached through."""
+    """A file's location without credentials, caches or symbolic links, for comparing two."""
     url = paths.absolute(os.fspath(location).rpartition("::")[2])
     return os.path.realpath(url) if paths.is_local(url) else re.sub(r"://[^/]*@", "://", url)
 
 
 def _is_ours(location: Location, columns: Sequence[str]) -> bool:
-    """Parquet carries our name. A CSV has only our way of quoting, and the columns that are due."""
+    """Whether dlsrank wrote this file.
+
+    Parquet says so in its metadata. A CSV must have a fully quoted header that fits `columns`.
+    """
     with paths.opened(location, "rb") as file, suppress(pa.ArrowException):
         if not str(location).lower().endswith(".csv"):
             return _SIGNATURE.items() <= (pyarrow.parquet.read_schema(file).metadata or {}).items()

@@ -14,7 +14,7 @@ from dlsrank.storage.workspace import Workspace, workspace
 
 
 class OutputFolder:
-    """Results are staged in the workspace. A record of their names marks them as ours."""
+    """Results are written in the workspace, then moved here and listed in `RESULTS_RECORD`."""
 
     def __init__(self, url: str, command: str, work: Workspace) -> None:
         self.url, self.command, self.workspace = url, command, work
@@ -66,7 +66,7 @@ def output_folder(
     """Stage a command's results, and publish them when the block succeeds.
 
     `names` are the results it may write, so that a clash is refused before the work starts. Other
-    files in the folder are never touched. `identity` is that of `workspace`.
+    files in the folder are never touched. `identity` is passed to `workspace`.
     """
     paths.check_writable(location)
     url = paths.absolute(location)
@@ -113,7 +113,7 @@ def results_record(url: str) -> dict[str, Any]:
         return {"command": None, "names": [], "whole": False}
     try:
         record: dict[str, Any] = json.loads(paths.read_bytes(paths.join(url, RESULTS_RECORD)))
-        # These names are deleted, so none may lead out of the folder.
+        # --overwrite deletes these names, so ignore any that is not directly in the folder.
         record["names"] = sorted(set(record["names"]) & set(paths.children(url)))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{url}/{RESULTS_RECORD} is damaged. Choose another --out.") from error

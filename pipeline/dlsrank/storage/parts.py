@@ -51,7 +51,7 @@ class Part:
         }
         if METADATA not in files:
             raise StoreError(f"{self.url} holds no array named {name}. {_REMEDY}")
-        # Other codecs are never ours, and a codec is code.
+        # zarr would load any codec that the metadata names, so allow only those that we write.
         if any(codec["name"] not in _CODECS for codec in json.loads(files[METADATA])["codecs"]):
             raise StoreError(f"{self.url}/{name} uses a codec that dlsrank never writes. {_REMEDY}")
         buffers: dict[str, Any] = {key: cpu.Buffer.from_bytes(data) for key, data in files.items()}

@@ -53,7 +53,7 @@ def opened(location: Location, mode: str, known_as: Location | None = None) -> I
 
 
 def check_writable(location: Location) -> None:
-    """Jobs name what they write by adding to an output's URL, so it must end with its path."""
+    """Refuse an output URL that has anything after its path, since jobs append names to it."""
     if not join(location, "name").endswith("/name"):
         raise InputError(
             f"{location} has a query or lies in an archive, so it can only be read. "
@@ -62,13 +62,13 @@ def check_writable(location: Location) -> None:
 
 
 def make_folder(location: Location) -> None:
-    """Object stores have no folders, and there fsspec would create a mistyped bucket."""
+    """Make a local folder. Object stores need none, and fsspec would create a mistyped bucket."""
     if is_local(location):
         Path(absolute(location)).mkdir(parents=True, exist_ok=True)
 
 
 def make_private_folder(folder: Path) -> None:
-    """Only its owner can enter. What is made inside follows the umask, ready to be published."""
+    """Make a folder that only its owner can enter. Files made inside still follow the umask."""
     shared = os.environ.get(SHARED_WORK_VARIABLE) == "1"
     try:
         folder.mkdir(0o777 if shared else 0o700, parents=True)
@@ -94,11 +94,17 @@ def remove(location: Location) -> None:
 
 
 def move(source: Location, target: Location) -> None:
-    """Move a file or a folder. A file replaces its target in one step, on object stores too."""
+    """Move a file or a folder. A file replaces its target in one step, on object stores too.
+
+    On a disk, the group and others get no permission that they lacked on the replaced file.
+    """
     make_folder(parent(target))
     filesystem, path = locate(source)
     if is_local(source):
-        Path(path).replace(absolute(target))
+        new, old = Path(path), Path(absolute(target))
+        if old.is_file() and (gained := new.stat().st_mode & ~old.stat().st_mode & 0o077):
+            new.chmod(new.stat().st_mode & ~gained)
+        new.replace(old)
         return
     with guarded(target):
         files, destination = filesystem.find(path), locate(target)[1]

@@ -1,4 +1,8 @@
-"""Folders whose files are not simply the data: a log or a record says which of them count."""
+"""Refusing folders whose files would give wrong rows if all were read.
+
+These are Delta Lake, Hudi and Iceberg tables, whose log says which files are current, and folders
+of results that a job has only half replaced.
+"""
 
 import json
 import os
@@ -25,7 +29,7 @@ _TABLE_FILE = re.compile(r"(\.(parquet|orc|avro)|(^|/)[^./]+)$", re.IGNORECASE)
 
 
 def check_logs_among(source: str, files: Sequence[str], listing: Iterable[str]) -> None:
-    """Refuse `files` that belong to a table whose log is in the listing that they came from."""
+    """Refuse `files` that belong to a table whose log appears in `listing`."""
     for root, log in _logs(listing).items():
         if any(path.startswith(root) and _TABLE_FILE.search(path) for path in files):
             raise _refusal(source, root, log)
@@ -34,7 +38,7 @@ def check_logs_among(source: str, files: Sequence[str], listing: Iterable[str]) 
 def check_logs_above(
     source: str, filesystem: Any, files: Sequence[str], named: Iterable[str]
 ) -> None:
-    """Refuse `files` if a table's log lies on the way to the paths that `source` names."""
+    """Refuse `files` if a folder above one of the `named` paths holds a table's log."""
     if any(map(_TABLE_FILE.search, files)):
         for root, log in _logs(_probed(filesystem, named)).items():
             raise _refusal(source, root, log)
@@ -65,9 +69,9 @@ def _probed(filesystem: Any, paths: Iterable[str]) -> Iterator[str]:
         if re.search(r"=[^/]*/$", folder):  # a partition, of which there may be thousands
             continue
         for log in (folder + name for name in _LOGS):
-            with suppress(OSError):  # the right to read may start further down
+            with suppress(OSError):  # a parent folder may be unreadable
                 if filesystem.isdir(log):
-                    is_iceberg = log.endswith("metadata")  # a common name, so its files decide
+                    is_iceberg = log.endswith("metadata")  # a common name, so look inside
                     yield from filesystem.ls(log, detail=False) if is_iceberg else [log]
 
 

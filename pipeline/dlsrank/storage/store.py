@@ -62,7 +62,7 @@ def open_store(location: Location, kind: str | None = None) -> Store:
         if not paths.is_local(url) or _is_work(url):
             return _opened(url, manifest)
         lease = claims.Lease(f"{url}/{manifest['generation']}/{METADATA}")
-        if _current_generation(url) == manifest["generation"]:  # so the lease came in time
+        if _current_generation(url) == manifest["generation"]:  # else it was replaced: try again
             return _opened(url, manifest, lease)
 
 
@@ -121,12 +121,15 @@ def check_replaceable(location: Location, overwrite: bool, kind: str | None = No
 
 
 class StoreWriter:
-    """A generation under way. Tasks write to `part_url`; then `commit` makes it the store."""
+    """A new generation of a store. Tasks write to `part_url`; then `commit` makes it current.
 
-    def __init__(self, url: str, kind: str, overwrite: bool, alone: bool) -> None:
+    `locked` is true on a disk, where a lock keeps other jobs out, and false on an object store.
+    """
+
+    def __init__(self, url: str, kind: str, overwrite: bool, locked: bool) -> None:
         self.url, self.kind = url, kind
         self.generation = f"generation-{uuid.uuid4().hex[:12]}"
-        self._overwrite, self._alone = overwrite, alone
+        self._overwrite, self._locked = overwrite, locked
         self._parts: list[Part] = []
 
     @property
@@ -155,9 +158,9 @@ class StoreWriter:
         manifest["checksum"] = _checksum(manifest)
         paths.write_bytes(self.part_url(METADATA), json.dumps(GROUP_METADATA).encode())
         check_replaceable(self.url, self._overwrite, self.kind)
-        if self._alone:
+        if self._locked:
             paths.publish_folder(Path(self.folder))
-        _switch(self.url, manifest, self._alone)
+        _switch(self.url, manifest, self._locked)
         return open_store(self.url)
 
 
@@ -165,15 +168,15 @@ class StoreWriter:
 def create_store(
     location: Location, kind: str, *, overwrite: bool = False, held: bool = False
 ) -> Iterator[StoreWriter]:
-    """Write a store. Unless the block commits it, what was there stays and nothing is added.
+    """Write a store. If the block does not commit it, the location is left as it was.
 
-    `held` says that this job has already claimed the location, for its workspace.
+    Pass `held` if this job's workspace has already claimed the location.
     """
     check_replaceable(location, overwrite, kind)
-    with _claim(location, held) as alone:
-        writer = StoreWriter(paths.absolute(location), kind, overwrite, alone)
+    with _claim(location, held) as locked:
+        writer = StoreWriter(paths.absolute(location), kind, overwrite, locked)
         try:
-            if alone:
+            if locked:
                 paths.make_private_folder(Path(writer.folder))
             with guarded(location):
                 yield writer
@@ -187,9 +190,9 @@ def move_store(source: Location, target: Location) -> None:
     store, url = open_store(source), paths.absolute(target)
     manifest = _manifest(source)
     assert manifest is not None
-    with claims.claimed(url) as alone:
+    with claims.claimed(url) as locked:
         paths.move(f"{store.url}/{store.generation}", f"{url}/{store.generation}")
-        _switch(url, manifest, alone)
+        _switch(url, manifest, locked)
     paths.remove(source)
 
 
@@ -198,13 +201,14 @@ def _claim(location: Location, held: bool) -> Iterator[bool]:
     if held:
         yield paths.is_local(location)
     else:
-        with claims.claimed(location) as alone:
-            yield alone
+        with claims.claimed(location) as locked:
+            yield locked
 
 
-def _switch(url: str, manifest: dict[str, Any], alone: bool) -> None:
+def _switch(url: str, manifest: dict[str, Any], locked: bool) -> None:
+    """Make the manifest's generation current, and remove those that nobody is using."""
     current, replaced = manifest["generation"], _current_generation(url)
-    if not alone and not _is_work(url):
+    if not locked and not _is_work(url):
         _check_present(_opened(url, manifest))
         if replaced in _generations(url):
             claims.expire_in(f"{url}/{replaced}", claims.READER_SECONDS)
@@ -212,14 +216,14 @@ def _switch(url: str, manifest: dict[str, Any], alone: bool) -> None:
     paths.write_bytes(f"{url}/{METADATA}", json.dumps(root).encode())
     for generation in set(_generations(url)) - {current}:
         folder = f"{url}/{generation}"
-        if _is_work(url) or (alone and claims.revoke(f"{folder}/{METADATA}")):
+        if _is_work(url) or (locked and claims.revoke(f"{folder}/{METADATA}")):
             paths.remove(folder)
-        elif not alone:
+        elif not locked:
             claims.remove_if_expired(folder)
 
 
 def _check_present(store: Store) -> None:
-    """Without a lock, another job may have cleared some of a generation that is to be published."""
+    """Refuse to publish a generation with missing files. Without locks, jobs may delete them."""
     filesystem, path = paths.locate(f"{store.url}/{store.generation}")
     with guarded(store.url):
         present = set(filesystem.find(path))
@@ -229,7 +233,7 @@ def _check_present(store: Store) -> None:
 
 
 def _is_work(url: str) -> bool:
-    """Whether a store is one job's own, and so has no other readers."""
+    """Whether a store lies in a job's work folder, where no other job reads it."""
     return f"/{WORKSPACE_NAME}/" in url or f"/{SCRATCH_PREFIX}" in url
 
 

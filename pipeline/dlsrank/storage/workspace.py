@@ -6,7 +6,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
@@ -61,7 +61,7 @@ class Workspace:
     def finished(self, name: str) -> Store | None:
         try:
             store = open_store(self._store_url(name))
-            store.verify()  # a crash of the whole machine can leave a manifest ahead of its chunks
+            store.verify()  # after a power cut, the manifest may be on disk without its chunks
         except StoreError:
             return None
         return store
@@ -86,7 +86,7 @@ def _record_in(store: Store, kind: type[Record]) -> Record:
 
 @contextmanager
 def workspace(folder: Location, identity: object = None) -> Iterator[Workspace]:
-    """Claim an output folder, and keep a hidden workspace in it until the job has an outcome.
+    """Claim an output folder, and keep a hidden workspace in it while the job runs.
 
     `identity` names everything that the results depend on: the input's fingerprint and the
     settings. A job that was killed or interrupted leaves its workspace for the next one with the
@@ -95,10 +95,10 @@ def workspace(folder: Location, identity: object = None) -> Iterator[Workspace]:
     described = json.dumps([__version__, identity or uuid.uuid4()], sort_keys=True, default=repr)
     name = hashlib.sha256(described.encode()).hexdigest()[:16]
     home = f"{paths.absolute(folder)}/{WORKSPACE_NAME}"
-    with claims.claimed(folder) as alone:
-        if alone:
+    with claims.claimed(folder) as locked:
+        if locked:
             paths.make_private_folder(Path(home))
-        # Object stores have no locks. There the latest job takes over, and the other sees it here.
+        # Object stores have no locks. A later job overwrites this token, and so takes over.
         owner = uuid.uuid4().bytes
         paths.write_bytes(f"{home}/{_OWNER}", owner)
         work = Workspace(f"{home}/{name}", partial(_holds, f"{home}/{_OWNER}", owner))
@@ -116,15 +116,20 @@ def workspace(folder: Location, identity: object = None) -> Iterator[Workspace]:
                 paths.remove(home)
 
 
-@contextmanager
-def scratch(beside: Location | None = None) -> Iterator[str]:
-    """A folder for the block's lifetime, that workers can reach wherever they reach `beside`.
+def scratch(beside: Location | None = None) -> AbstractContextManager[str]:
+    """A private folder that is removed when the block ends.
 
     It lies under `DLSRANK_SCRATCH` if that is set, else next to `beside`, else in the system's
     temporary folder.
     """
     default = tempfile.gettempdir() if beside is None else paths.parent(beside)
-    home = paths.absolute(os.environ.get(SCRATCH_VARIABLE, default))
+    return scratch_in(os.environ.get(SCRATCH_VARIABLE, default))
+
+
+@contextmanager
+def scratch_in(folder: Location) -> Iterator[str]:
+    """Scratch space in `folder`, or in its nearest parent that exists."""
+    home = paths.absolute(folder)
     while paths.is_local(home) and not paths.exists(home):  # a failed job leaves no new folder
         home = paths.parent(home)
     claims.remove_abandoned(home, SCRATCH_PREFIX)
@@ -140,5 +145,5 @@ def _holds(url: str, content: bytes) -> bool:
 
 
 def _would_fail_again(error: BaseException) -> bool:
-    verdicts = (InputError.exit_code, RequirementError.exit_code)
-    return isinstance(error, DlsrankError) and error.exit_code in verdicts
+    final = (InputError.exit_code, RequirementError.exit_code)
+    return isinstance(error, DlsrankError) and error.exit_code in final
