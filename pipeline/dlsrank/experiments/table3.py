@@ -30,8 +30,6 @@ from dlsrank.storage.ratings import RatingsSummary
 _DIVISORS = (1, 2, 4, 8, 16, 32, 64)
 _QUICK_DIVISOR = 8
 _LEAST_REFERENCES = 5
-# The grid replaces this λ. Left as "auto", the study would raise it for dlsrank-c.
-_ON_THE_GRID = replace(AS_PUBLISHED, regularization=published.PENALTIES[0])
 
 
 class Table3Design(NamedTuple):
@@ -120,10 +118,12 @@ def reproduce_table3(
                 "a MovieLens release, or use `dlsrank reviewers`, which adapts to any ratings."
             )
         say(design.describe())
+        # The grid replaces this λ. Left as "auto", the study would raise it for dlsrank-c.
+        asked = replace(AS_PUBLISHED, regularization=published.PENALTIES[0])
         parts = []
         for own in design.bands:
             counts = (repeats, design.machines, published.ROUNDS)
-            study = Study(own, *counts, _ON_THE_GRID, unseen=False, seed=seed)
+            study = Study(own, *counts, asked, unseen=False, seed=seed)
             fits = run_study(store, study, work.within(_band_name(own)), choose=choose_on_grid)
             parts.append(fits.results.assign(band=_band_name(own)))
         found = present(pd.concat(parts, ignore_index=True), design, store.summary)
