@@ -1,7 +1,6 @@
 import pyarrow as pa
 import pytest
 
-from dlsrank.readers.options import RatingsOptions
 from dlsrank.readers.ratings import open_ratings
 
 
@@ -23,7 +22,7 @@ def read():
     """Read ratings to the end, and return the rows as tuples with the reader."""
 
     def run(source, **options):
-        reader = open_ratings(source, RatingsOptions(**options))
+        reader = open_ratings(source, **options)
         table = pa.Table.from_batches(reader.batches())
         return [tuple(row.values()) for row in table.to_pylist()], reader
 

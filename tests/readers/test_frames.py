@@ -20,7 +20,7 @@ from dlsrank.datasets.frames import read_ratings
 from dlsrank.datasets.ingest import ingest
 from dlsrank.errors import InputError
 from dlsrank.readers import limits
-from dlsrank.readers.options import RatingsOptions
+from dlsrank.readers.files import InputFile
 from dlsrank.readers.ratings import open_ratings
 from dlsrank.storage.ratings import RatingsStore
 
@@ -84,7 +84,7 @@ def test_partitions_hold_the_rows_of_one_stream(rows, encoding, ending, pack, sl
     keywords = {"encoding": encoding, "delimiter": ",", "header": True}
 
     def streamed():
-        reader = open_ratings("memory://frames/any.csv", RatingsOptions(**keywords))
+        reader = open_ratings("memory://frames/any.csv", **keywords)
         table = pa.Table.from_batches(reader.batches())
         return reader.time_problem or table.to_pydict()
 
@@ -111,18 +111,11 @@ def test_large_files_are_lazy_and_come_in_bounded_partitions(kind, tmp_path, sma
         LOG.to_parquet(path, row_group_size=20 if kind == "parquet" else None)
     else:
         LOG.to_csv(path, index=False)
-    with (
-        mock.patch.object(limits, "BATCH_CELLS", 80),
-        mock.patch.object(limits, "PARTITION_BLOCKS", 1),
-    ):
-        if kind == "csv.gz":  # so small a file is taken in whole, which hides how well it packs
-            path.write_bytes(gzip.compress(LOG.to_csv(index=False).encode(), 0) + b"")
-            mock.patch("dlsrank.readers.files.InputFile.compression_ratio", lambda _: 1.0).start()
-        try:
-            with no_compute():
-                frame = read_ratings(path)
-        finally:
-            mock.patch.stopall()
+    with mock.patch.multiple(limits, BATCH_CELLS=80, PARTITION_BLOCKS=1):
+        # So small a file is buffered whole, which hides how well its first block packs.
+        ratio = 5.0 if kind == "csv.gz" else None
+        with no_compute(), mock.patch.object(InputFile, "compression_ratio", lambda _: ratio):
+            frame = read_ratings(path)
         assert frame.map_partitions(len).compute().max() <= 60
         pd.testing.assert_frame_equal(computed(frame), EXPECTED)
 

@@ -205,7 +205,7 @@ def _from_frame(
     else:
         partitions = [frame.iloc[row : row + step] for row in range(0, len(frame) or 1, step)]
     # Tasks get a reader of the columns alone, so that no task carries the whole frame.
-    columns = {f"{role}_column": reader.roles.get(role, "none") for role in _TYPES}
+    columns: dict[str, Any] = {f"{role}_column": reader.roles.get(role, "none") for role in _TYPES}
     convert = partial(_converted, open_ratings(empty, replace(options, **columns)), unrated)
     progress: Any = _Progress(
         0, TimeParser(options.time_format, options.day_first), BadRows(options)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.errors import InputError
-from dlsrank.readers.cells import texts
+from dlsrank.readers.cells import matches, texts
 from dlsrank.readers.delimited import DelimitedParser
 from dlsrank.readers.files import InputFile
 from dlsrank.readers.names import TITLE, USUAL, first_named
@@ -24,7 +24,7 @@ _COMPANION = re.compile(r"(movies|links|tags|users)\.|genome-|r[1-5ab]\.(train|t
 
 
 def ratings_files(files: list[InputFile]) -> list[InputFile]:
-    """The files of a folder or zip without those that a MovieLens release holds besides."""
+    """The files of a folder or zip without a MovieLens release's tags, links and splits."""
     if any(file.base_name == "u.data" for file in files):  # beside it lie splits of the same rows
         return [file for file in files if file.base_name == "u.data"]
     if any(file.base_name.startswith("ratings") for file in files):
@@ -44,30 +44,25 @@ def catalogue_files(ratings: list[InputFile]) -> list[InputFile]:
 
 def read_catalogue(files: list[InputFile]) -> pa.Table:
     titles, *links = files
-    if titles.base_name == "u.item":
-        item, title, *_ = _bare_columns(titles, "|")
-        return catalogue_of(item=item, title=title)
-    if titles.base_name == "movies.dat":
-        item, title, *_ = _bare_columns(titles, "::")
+    if delimiter := {"u.item": "|", "movies.dat": "::"}.get(titles.base_name):
+        table = _without_header(titles, delimiter)
         # MovieTweetings numbers its films as IMDb does, with seven digits or more.
-        is_imdb = pc.all(pc.match_substring_regex(item, r"^\d{7,}$")).as_py()
-        return catalogue_of(item=item, title=title, imdb=item if is_imdb else None)
-    item, title = _items_with(titles, "title", (*TITLE, "name"))
-    imdb = None
-    for file in links:
-        linked, numbers = _items_with(file, "IMDb id", ("imdbid",))
-        imdb = numbers.take(pc.index_in(item, linked))
-    return catalogue_of(item=item, title=title, imdb=imdb)
+        is_imdb = delimiter == "::" and matches(table["item"].drop_null(), r"^\d{7,}$").all()
+        return merged([table.append_column("imdb", table["item"]) if is_imdb else table])
+    table = _items_with(titles, "title", (*TITLE, "name"))
+    for imdb in (_items_with(file, "IMDb id", ("imdbid",)) for file in links):
+        table = table.append_column("imdb", imdb[1].take(pc.index_in(table[0], imdb[0])))
+    return merged([table])
 
 
-def catalogue_of(**columns: Any) -> pa.Table:
-    """A table of FIELDS with one row an item, from whichever of them are known."""
-    unknown = pa.nulls(len(columns["item"]), pa.string())
-    table = {name: unknown if columns.get(name) is None else columns[name] for name in FIELDS}
-    table["imdb"] = pc.ascii_ltrim(table["imdb"], "t0")
-    grouped = pa.table(table).filter(pc.field("item").is_valid()).group_by("item", False)
+def merged(tables: list[pa.Table]) -> pa.Table:
+    """A table of FIELDS with one row per item, from whichever of those columns are there."""
+    table = pa.concat_tables(tables).filter(pc.field("item").is_valid())
+    unknown = pa.nulls(len(table), pa.string())
+    item, title, imdb = (table[name] if name in table.column_names else unknown for name in FIELDS)
+    grouped = pa.table([item, title, pc.ascii_ltrim(imdb, "t0")], FIELDS).group_by("item", False)
     firsts = grouped.aggregate([(name, "first") for name in FIELDS[1:]])
-    return firsts.select(["item", *(f"{name}_first" for name in FIELDS[1:])]).rename_columns(FIELDS)
+    return firsts.select(["item", "title_first", "imdb_first"]).rename_columns(FIELDS)
 
 
 def sample_ratings() -> Any:
@@ -88,25 +83,25 @@ def sample_ratings() -> Any:
     return frame[["userId", "movieId", "rating", "timestamp", "title"]]
 
 
-def _bare_columns(file: InputFile, delimiter: str) -> list[pa.ChunkedArray]:
-    """The columns of a file with no header, in which a quote is parser of the title."""
+def _without_header(file: InputFile, delimiter: str) -> pa.Table:
+    """The items and titles in the first two columns. A quote is part of the title."""
     options = TableOptions(delimiter=delimiter, header=False)
     head = next(text_blocks(file, None), None)
     parser = head and DelimitedParser(file, head, options, quoted=False)
     if not parser or len(parser.columns) < 2:
         raise InputError(f"{file.name} is not laid out as MovieLens lays it out.")
     batches = []
-    for raw in parser.raw_rows(parser.columns):
+    for raw in parser.raw_rows(parser.columns[:2]):
         cells = [texts(raw, column, "") for column in raw.columns]
-        batches.append(BadRows(options).sift(raw, pa.record_batch(cells, parser.columns)))
-    return list(pa.Table.from_batches(batches).columns)
+        batches.append(BadRows(options).sift(raw, pa.record_batch(cells, FIELDS[:2])))
+    return pa.Table.from_batches(batches)
 
 
-def _items_with(file: InputFile, what: str, usual: tuple[str, ...]) -> list[pa.ChunkedArray]:
+def _items_with(file: InputFile, what: str, usual: tuple[str, ...]) -> pa.Table:
     """A file's item column, and the column with one of the `usual` names."""
     table = TableReader(file.name, [file], TableOptions())
     column = first_named(table.columns, usual)
     item = first_named([name for name in table.columns if name != column], (*USUAL["item"], "id"))
     if not item or not column:
         raise InputError(f"{file.name} has no columns for the item and its {what}.")
-    return list(table.read(text=[item, column]).columns)
+    return table.read(text=[item, column]).rename_columns(["item", what])

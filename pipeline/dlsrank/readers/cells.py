@@ -26,7 +26,7 @@ _WITHOUT_UNIT = {
     rf"{_SPACE}*{_CURRENCY}$": "",
     rf"(\d){_SPACE}?%$": r"\1e-2",
 }
-_MANY_NUMBERS = 20  # distinct ones for each distinct word, in a column that is meant as numbers
+_MANY_NUMBERS = 20  # distinct numbers per distinct word, in a column that is meant as numbers
 
 
 def _number_pattern(mark: str) -> str:
@@ -59,7 +59,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def numbers(raw: RawRows, cells: pa.Array, column: str, decimal: str | None) -> pa.Array:
-    """Cells as float64, null where missing. Those that are no numbers are flagged in `raw`."""
+    """Cells as float64, null where missing. Those that are not numbers are flagged in `raw`."""
     values, faulty = parse_numbers(cells, decimal, raw.decimal)
 
     def cause(row: int) -> str:
@@ -129,7 +129,7 @@ def _parse_spelled(
         likely = likely or ("." if matches(cells, r"^[(-]?[$£¥₹]\d+,\d{3}\b").any() else None)
         signs = pc.struct_field(pc.extract_regex(cells, f"(?P<sign>{_CURRENCY})"), 0)
         doubtful = doubtful | as_mask(signs.is_valid())
-        # Amounts in a second currency do not compare with the rest, so they are no numbers.
+        # Amounts in a second currency do not compare with the rest, so they are refused.
         for usual, _ in Counter(signs.drop_null().to_pylist()).most_common(1):
             has_unit = has_unit & ~as_mask(pc.not_equal(signs, usual))
         for unit, bare in _WITHOUT_UNIT.items():
@@ -153,7 +153,7 @@ def is_missing(cells: pa.Array) -> Booleans:
 
 
 def looks_numeric(cells: pa.Array, likely: str | None) -> bool:
-    """Whether a column is meant as numbers. A few slips leave it so, to be refused by line."""
+    """Whether a column is meant as numbers. A few typing errors are allowed, as bad rows."""
     if pa.types.is_dictionary(cells.type):  # categories, even if they are numbered
         return False
     cells = decoded(cells)

@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 from dlsrank.errors import InputError
 from dlsrank.readers import limits
 from dlsrank.readers.files import InputFile
-from dlsrank.readers.raw import RawRows, shown
+from dlsrank.readers.names import positions_of
+from dlsrank.readers.raw import RawRows
 
 _NAMELESS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _INT96_UNIT = "us"  # in nanoseconds, times after 2262 would wrap around
@@ -128,21 +129,19 @@ def _stored_index(schema: pa.Schema, rows: int) -> tuple[list[str], dict[str, ra
         for level in levels
         if isinstance(level, dict) and level["name"] not in (None, *schema.names)
     }
-    # Metadata outlives a filter, and then no longer tells which rows are left.
+    # A filtered table keeps its old metadata, whose range then no longer fits the rows.
     ranges = {name: values for name, values in ranges.items() if len(values) == rows}
     return [*(level for level in levels if isinstance(level, str)), *ranges], ranges
 
 
 def _stored(wanted: Sequence[str], ranges: dict[str, range], columns: list[str]) -> list[str]:
-    """What to read for the `wanted` columns: one at least, to count the rows by."""
+    """The stored columns to read for `wanted`. One at least is needed, to count the rows."""
     return [name for name in dict.fromkeys(wanted) if name not in ranges] or columns[:1]
 
 
 def _checked(name: str, columns: list[str]) -> list[str]:
     limits.check_width(name, len(columns))
-    if len(set(columns)) < len(columns):
-        repeated = max(columns, key=columns.count)
-        raise InputError(f"{name} has several columns named {shown(repeated)}. Rename all but one.")
+    positions_of(name, columns, columns)  # refuses a repeated name
     return [column for column in columns if not _NAMELESS_INDEX.fullmatch(column)]
 
 

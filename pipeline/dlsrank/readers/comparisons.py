@@ -91,11 +91,11 @@ class Comparisons:
         given, self._lookup, self._items = given or PairColumns(), lookup, items
         self.reader = reader = self._opened(source, options or TableOptions())
         self._sides, decided = self._find_sides(given)
-        free = [c for c in reader.columns if c not in self._sides and not reader.numbers_rows(c)]
+        free = [column for column in reader.data_columns if column not in self._sides]
         weight = reader.column(given.weight, "--weight") if given.weight else None
         unnamed = [c for c in free if c != weight and plain(c) not in (*_WEIGHTS, *_COUNTS)]
         self._reading = self._find_outcome(unnamed, given, decided)
-        # Beside counts of wins, a count is their sum.
+        # Where wins are counted, a column named count is their total and not a weight.
         usual = _WEIGHTS if self._reading.tallied else (*_WEIGHTS, *_COUNTS, *["wins"] * decided)
         weight = weight or first_named([c for c in free if c not in self._reading.columns], usual)
         self._weight = [weight] if weight else []
@@ -135,13 +135,13 @@ class Comparisons:
         if not self._weight:
             return np.ones(len(raw.lines))
         cells = numbers(raw, raw.columns[2], self._weight[0], self.reader.options.decimal)
-        weights = np.asarray(cells.to_numpy(zero_copy_only=False))
+        weights = np.asarray(cells)
         usable = np.isfinite(weights) & (weights >= 0)
         raw.flag(~usable, lambda _: "the weight is missing, infinite or negative")
         return weights
 
     def _opened(self, source: Source, options: TableOptions) -> TableReader:
-        """In a file of nothing but names, only the items tell a header from a first row."""
+        """If every cell is text, the first row is a header unless it holds known items."""
         reader = open_table(source, options)
         if options.header is not None or not reader.files:
             return reader
@@ -169,13 +169,12 @@ class Comparisons:
         if named:
             sides = max(named, key=self._names_items)
             return sides, sides in decided
-        columns = [name for name in reader.columns if not reader.numbers_rows(name)]
-        if len(columns) not in (2, 3):
+        if len(reader.data_columns) not in (2, 3):
             raise InputError(
                 f"{reader.name}: no two columns are clearly the items that were compared. Its "
                 f"columns are {listed(reader.columns)}; choose with --first and --second."
             )
-        return columns[:2], False
+        return reader.data_columns[:2], False
 
     def _names_items(self, sides: list[str]) -> bool:
         head = self.reader.head(sides[:1])
@@ -192,7 +191,7 @@ class Comparisons:
             return by_counts(self._given(given.wins, "--wins", (2, 3)), decimal)
         if given.scores:
             return by_difference(self._given(given.scores, "--scores", (2,)), decimal)
-        # Beside a winner and a loser, a score is the likes of "6-4 6-3".
+        # If the columns name a winner and a loser, a score is only a detail such as "6-4 6-3".
         outcome = first_named(free, _OUTCOMES if decided else (*_OUTCOMES, "score"))
         outcome = reader.column(given.outcome, "--outcome") if given.outcome else outcome
         # One item's score or count of wins says nothing without the other's.

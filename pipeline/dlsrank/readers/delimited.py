@@ -1,7 +1,6 @@
 """Delimited text, parsed by Arrow a block at a time."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, pairwise
@@ -12,13 +11,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dlsrank.arrays import Integers
-from dlsrank.errors import InputError
 from dlsrank.readers import limits
 from dlsrank.readers.cells import as_mask, matches
 from dlsrank.readers.files import InputFile
 from dlsrank.readers.layout import find_layout
+from dlsrank.readers.names import positions_of
 from dlsrank.readers.options import TableOptions
-from dlsrank.readers.raw import RawRows, counted, shown
+from dlsrank.readers.raw import RawRows, counted
 from dlsrank.readers.records import records
 from dlsrank.readers.text import Cursor, TextBlock, blocks_from
 
@@ -33,18 +32,12 @@ class DelimitedParser:
         self._layout = find_layout(file.name, head, options, quoted)
         self.name, self.columns, self.notes = file.name, self._layout.names, self._layout.notes
         self.has_header = self._layout.header is not None
-        self._positions = {column: position for position, column in enumerate(self.columns)}
-        self._repeated = {column for column, n in Counter(self.columns).items() if n > 1}
 
     def raw_rows(
         self, columns: Sequence[str], start: Cursor | None = None, stop: int | None = None
     ) -> Iterator[RawRows]:
         """The rows that end after `start`, which comes from `skip`, and before byte `stop`."""
-        if repeated := self._repeated.intersection(columns):
-            raise InputError(
-                f"{self.name} has several columns named {shown(min(repeated))}. Rename all but one."
-            )
-        positions = [self._positions[column] for column in columns]
+        positions = positions_of(self.name, self.columns, columns)
         at = replace(start or Cursor(self._encoding))
         for block, following in pairwise(chain(self._data_blocks(at, stop), [None])):
             assert block is not None

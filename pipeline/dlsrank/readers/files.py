@@ -72,7 +72,7 @@ class InputFile:
     filesystem: Any = field(repr=False)
     path: str = field(repr=False)  # without a web address's query
     size: int | None
-    etag: str | None  # only one that follows the content
+    etag: str | None  # only if it changes whenever the content does
     query: str = field(default="", repr=False)
     member: str | None = None
     folder_values: dict[str, str] = field(default_factory=dict)  # from folders named key=value
@@ -149,7 +149,7 @@ def find_files(sources: Iterable[str]) -> list[InputFile]:
 def fingerprint(files: Iterable[InputFile], settings: object) -> str:
     """A digest that changes when a file's content, or a way of reading it, does.
 
-    Sizes and times prove nothing, so a file without an ETag is read through.
+    A file can change and keep its size and time, so one without an ETag is read in full.
     """
     files = list(files)
     stored = {file.url: replace(file, member=None) for file in files}
@@ -185,7 +185,7 @@ def _listed(source: str) -> list[InputFile]:
         for _ in path[wildcard.start() :].rstrip("/").split("/"):
             url = parent(url)
     elif filesystem.exists(path):
-        raise InputError(f"{source} is a pipe or a device, and is read twice. Save it to a file.")
+        raise InputError(f"{source} is a pipe or a device, which cannot be reread. Save it first.")
     else:
         raise InputError(f"{source} does not exist, or is out of reach. Check the path.")
     before, _, after = join(url, "\0").partition("\0")

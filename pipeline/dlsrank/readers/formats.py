@@ -1,25 +1,25 @@
-"""Opens each file as what it is, and turns its cells into batches."""
+"""Opens each file of a table with the parser for its format, and matches the files' columns."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 
 from dlsrank.errors import InputError
 from dlsrank.readers import svmlight
-from dlsrank.readers.cells import flag_merged_integers, numbers, texts
 from dlsrank.readers.columnar import FrameParser, ParquetParser
 from dlsrank.readers.delimited import DelimitedParser
 from dlsrank.readers.files import InputFile
+from dlsrank.readers.names import same_column
 from dlsrank.readers.options import TableOptions
-from dlsrank.readers.raw import Parser, RawRows, shown
-from dlsrank.readers.sides import Sides
+from dlsrank.readers.raw import Parser, RawRows, listed, shown
+from dlsrank.readers.sides import Sides, side_files
 from dlsrank.readers.svmlight import SvmlightParser
 from dlsrank.readers.text import text_blocks
-from dlsrank.readers.times import NUMBERS, dates, form_of, is_dated
 
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a workbook or a zip under another name",
@@ -37,7 +37,7 @@ class TableFile:
     constants: dict[str, str]
     sides: Sides | None = None
 
-    @cached_property
+    @property
     def side_columns(self) -> dict[str, str]:
         return self.sides.columns if self.sides else {}
 
@@ -63,53 +63,79 @@ class TableFile:
             yield replace(raw, columns=[cells[column] for column in columns])
 
 
-class Selection(NamedTuple):
-    """The columns to read, and what to make of them."""
+class TableFiles:
+    """The files of one table. The first names the columns, and the others are matched by name."""
 
-    numeric: Sequence[str]
-    text: Sequence[str]
-    required: Sequence[str]
-    decimal: str | None
-    forms: dict[str, str]  # of the numeric columns, as far as they are known
-    types: dict[str, pa.DataType]  # of the columns that are not to become text after all
+    def __init__(
+        self, name: str, files: list[InputFile], options: TableOptions, frame: Any
+    ) -> None:
+        self.files, self.options, self._frame = files, options, frame
+        self.opened: dict[int, TableFile | None] = {}
+        self.has_sides: bool | None = None
+        if (first := next(iter(self), None)) is None:
+            raise InputError(f"{name} is empty. Check that it was saved whole.")
+        self.first, self.is_sparse = first, isinstance(first.parser, SvmlightParser)
 
-    @property
-    def columns(self) -> list[str]:
-        return [*self.numeric, *self.text]
+    def raw_rows(self, columns: Sequence[str]) -> Iterator[RawRows]:
+        return chain.from_iterable(
+            opened.raw_rows(self.spelled(opened, columns)) for opened in self
+        )
 
-    def converted(self, raw: RawRows) -> pa.RecordBatch:
-        cells = iter(raw.columns)
-        arrays = [self._quantities(raw, next(cells), name) for name in self.numeric]
-        arrays += [self._carried(raw, next(cells), name) for name in self.text]
-        for name, values in zip(self.columns, arrays, strict=True):
-            if name in self.required:
-                raw.require(values, f"column {shown(name)} is empty or NaN")
-        return pa.record_batch(arrays, self.columns)
+    def __iter__(self) -> Iterator[TableFile]:
+        """Files are opened when they are first reached."""
+        for index in range(max(1, len(self.files))):
+            if opened := self.opened.setdefault(index, self.open(index)):
+                yield opened
 
-    def _quantities(self, raw: RawRows, cells: pa.Array, name: str) -> pa.Array:
-        form = self.forms.get(name) or form_of(cells) or NUMBERS
-        if form != NUMBERS:
-            return dates(raw, cells, name, form)
-        if is_dated(cells.type):  # to be refused, as dates among numbers are in a text file
-            cells = cells.cast(pa.string())
-        values = numbers(raw, cells, name, self.decimal)
-        if name in self.required:  # labels, scores and ranks, in which a false tie would count
-            flag_merged_integers(raw, cells, values, name)
-        return values
+    def open(self, index: int) -> TableFile | None:
+        """One of the files, opened. None if it is empty."""
+        if index in self.opened:
+            return self.opened[index]
+        if not self.files:
+            return TableFile(FrameParser(self._frame), {})
+        file = self.files[index]
+        if (parser := _open_parser(file, self.options)) is None:
+            return None
+        # Looking costs requests, so the first file tells whether the others have side files.
+        is_plain = self.has_sides is False or isinstance(parser, ParquetParser)
+        found = {} if is_plain else side_files(file)
+        self.has_sides = self.has_sides or bool(found)
+        prefix = f"{index + 1}-" if len(self.files) > 1 else ""
+        return TableFile(
+            parser, file.folder_values, Sides(parser, found, prefix) if found else None
+        )
 
-    def _carried(self, raw: RawRows, cells: pa.Array, name: str) -> pa.Array:
-        if (kind := self.types.get(name)) is None:
-            return texts(raw, cells, name)
-        try:
-            return cells.cast(kind)
-        except pa.ArrowException as error:
+    def spelled(self, opened: TableFile, columns: Sequence[str]) -> list[str]:
+        """`columns` as this file names them."""
+        if opened.side_columns.keys() != self.first.side_columns.keys() and not self.is_sparse:
             raise InputError(
-                f"{raw.name}: column {shown(name)} holds both {kind} and {cells.type}. Give it "
-                "one type, or leave it out."
-            ) from error
+                f"{opened.parser.name} and {self.files[0].name} differ in the files of groups and "
+                "weights beside them. Give all files the same kinds."
+            )
+        own = {name: name for name in opened.columns}
+        if not opened.parser.has_header and len(own) == len(
+            self.first.columns
+        ):  # cut from a larger file
+            own = dict(zip(self.first.columns, opened.columns, strict=True))
+        elif not opened.parser.has_header:
+            raise InputError(
+                f"{opened.parser.name} has {len(own)} columns, but {self.files[0].name} has "
+                f"{len(self.first.columns)}. Name only the files of one table."
+            )
+        spelled = []
+        for name in columns:
+            is_implied = isinstance(opened.parser, SvmlightParser) and svmlight.is_optional(name)
+            found = name if is_implied else own.get(name) or same_column(opened.columns, name)
+            if found is None:
+                raise InputError(
+                    f"{opened.parser.name} has no column {shown(name)}; its columns are "
+                    f"{listed(opened.columns)}. Add the column, or name only files that have it."
+                )
+            spelled.append(found)
+        return spelled
 
 
-def open_parser(file: InputFile, options: TableOptions) -> Parser | None:
+def _open_parser(file: InputFile, options: TableOptions) -> Parser | None:
     """None if the file is empty."""
     with file.open() as stream:
         start = stream.read(16)

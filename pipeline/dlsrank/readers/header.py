@@ -37,7 +37,7 @@ def find_header(rows: list[Row], width: int, required: bool) -> int | None:
 def _header_score(cells: list[str], below: list[Row]) -> int:
     """Cells that are unlike the column below them count for a header, and like ones against."""
     numerals = [cell for cell in cells if is_number(cell)]
-    # pandas names columns 0, 1, 2, ...: too much for chance from five on, or after its index.
+    # pandas names columns 0, 1, 2, ...: unlikely as data if five or more, or after an index.
     numbered = len(numerals) > bool(cells[0]) and numerals == list(map(str, range(len(numerals))))
     # Any other number but a year marks data, however odd the ids beside it.
     if not numbered and not all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numerals):

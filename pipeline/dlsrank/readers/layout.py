@@ -25,7 +25,7 @@ _MOVIELENS_ROW = re.compile(r"[^,;\t|]*::[^,;\t]*(::|$)")
 class Layout:
     dialect: Dialect
     names: list[str]  # positions from 1 where the file gives none
-    width: int  # cells in a row, which may end in empty ones that have no name
+    width: int  # cells in a row, counting any empty, nameless ones at its end
     first_line: int  # of the data
     header: str | None  # the header's line, as prepared text
     decimal: str | None

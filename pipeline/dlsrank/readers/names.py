@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 
 from dlsrank.errors import InputError
@@ -68,6 +69,14 @@ def same_column(columns: Sequence[str], name: str) -> str | None:
     wanted = re.sub(r"[\s_-]", "", name.casefold())
     alike = [column for column in columns if re.sub(r"[\s_-]", "", column.casefold()) == wanted]
     return alike[0] if len(alike) == 1 else None
+
+
+def positions_of(source: str, columns: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """Where each `wanted` column is. Its name must not be repeated."""
+    counts, positions = Counter(columns), {name: index for index, name in enumerate(columns)}
+    for name in (name for name in wanted if counts[name] > 1):
+        raise InputError(f"{source} has several columns named {shown(name)}. Rename all but one.")
+    return [positions[name] for name in wanted]
 
 
 def given_column(source: str, columns: Sequence[str], given: str, option: str) -> str:

@@ -1,4 +1,4 @@
-"""What a user may say about a file. Whatever is left unsaid is worked out from the file."""
+"""Options for reading a file. Any that is not given is worked out from the file."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ class TableOptions:
     delimiter: str | None = None
     decimal: str | None = None
     header: bool | None = None
-    day_first: bool | None = None  # of a table's dates like 01/02/2020
+    day_first: bool | None = None  # for dates like 01/02/2020
     max_bad_rows: int = 0
     bad_rows_file: str | None = None
 

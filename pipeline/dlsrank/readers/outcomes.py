@@ -33,9 +33,9 @@ Cells = Sequence[pa.Array]
 
 
 class OutcomeReading(NamedTuple):
-    """`read` takes a raw, its two columns of ids and these `columns`, and flags what it can't.
+    """`read` takes raw rows, their two columns of ids and these `columns`. It flags bad rows.
 
-    It gives each row's outcome. With `tallied` outcomes, it gives how often each of them came.
+    It gives each row's outcome. With `tallied` outcomes, it gives how often each occurred.
     """
 
     columns: list[str]
@@ -128,7 +128,7 @@ def _by_words(
         def cause(row: int) -> str:
             return f"the outcome {shown(spelled[row])} is not understood ({_REMEDY})"
 
-        # Many are no slips. To set them aside could drop every loss, and keep every win.
+        # Many unknown outcomes are not typing errors. Setting them aside could drop every loss.
         unknown = np.isnan(values) & as_mask(pc.not_equal(spelled, ""))
         if unknown.sum() > max(1, len(values) // 20):
             row = int(unknown.argmax())
@@ -140,7 +140,7 @@ def _by_words(
 
 
 def _meaning(word: str, sides: list[str]) -> float:
-    """The columns' own names come first, so that A is the away team but model A."""
+    """A word is first matched to the columns' names: "A" may be the away team or model A."""
     if bare := plain(word):
         names = list(map(plain, sides))
         for fits in (str.startswith, str.endswith):
@@ -158,7 +158,7 @@ def _holds_ids(reader: TableReader, sides: list[str], column: str) -> bool:
 
 
 def _holds_shares(reader: TableReader, column: str) -> bool:
-    """Other numbers by which the first item never lost are more likely codes or counts."""
+    """Whether all lie from 0 to 1. Others that are never negative may be codes, and are refused."""
     highest, whole = np.empty(0), True
     for batch in reader.batches([column]):
         values = np.append(highest, batch[0].drop_null())
@@ -176,6 +176,6 @@ def _holds_shares(reader: TableReader, column: str) -> bool:
 
 
 def _finite(raw: RawRows, cells: pa.Array, column: str, decimal: str | None) -> Floats:
-    values = numbers(raw, cells, column, decimal).to_numpy(zero_copy_only=False)
+    values = np.asarray(numbers(raw, cells, column, decimal))
     raw.flag(~np.isfinite(values), lambda _: f"{shown(column)} is missing or infinite")
-    return np.asarray(values)
+    return values

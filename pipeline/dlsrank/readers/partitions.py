@@ -38,7 +38,7 @@ class _Job:
     def read(self, files: Iterable[TableFile | None], **where: Any) -> Iterator[pa.Table]:
         bad_rows = BadRows(self.table.options)
         for file in filter(None, files):
-            for raw in file.raw_rows(self.table.spelled(file, self.columns), **where):
+            for raw in file.raw_rows(self.table.table_files.spelled(file, self.columns), **where):
                 if len(batch := bad_rows.sift(raw, self.convert(raw))):
                     yield pa.table(batch)
         report(bad_rows)
@@ -77,7 +77,9 @@ def _chunks_of(table: TableReader, index: int, job: Any) -> Iterator[Chunk]:
     is_small = size < _SMALL_SHARE * most and index > 0
     ratio = None if is_small else file.compression_ratio()
     can_seek = ratio is None and file.member is None and not is_web(file.path)
-    opened = table.table_file(index) if table.is_parquet or (can_seek and size > most) else None
+    opened = (
+        table.table_files.open(index) if table.is_parquet or (can_seek and size > most) else None
+    )
     if opened and isinstance(opened.parser, ParquetParser):
         for groups, rows in _runs_of_groups(opened.parser.group_rows):
             yield Chunk(job, rows, (partial(_row_groups, opened, groups),))
@@ -103,7 +105,7 @@ def _runs_of_groups(sizes: Sequence[int]) -> Iterator[tuple[range, int]]:
 
 
 def _whole_files(indices: Iterable[int], job: _Job) -> Iterator[pa.Table]:
-    return job.read(map(job.table.table_file, indices))
+    return job.read(map(job.table.table_files.open, indices))
 
 
 def _row_groups(file: TableFile, groups: range, job: _Job) -> Iterator[pa.Table]:

@@ -4,20 +4,14 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.errors import InputError
-from dlsrank.readers.catalogue import (
-    SAMPLE,
-    catalogue_files,
-    catalogue_of,
-    ratings_files,
-    read_catalogue,
-    sample_ratings,
-)
+from dlsrank.keywords import RatingsKeywords, with_keywords
+from dlsrank.readers import catalogue
 from dlsrank.readers.cells import as_mask, numbers, texts
 from dlsrank.readers.files import find_files, fingerprint
 from dlsrank.readers.names import TITLE, first_named
@@ -33,13 +27,37 @@ if TYPE_CHECKING:
 __all__ = ["RatingsOptions", "RatingsReader", "open_ratings"]
 
 
-def open_ratings(source: Source, options: RatingsOptions | None = None) -> "RatingsReader":
-    """Find the ratings in a source and decide what its columns mean."""
-    options = options or RatingsOptions()
-    if isinstance(source, str) and source == SAMPLE:
-        table = TableReader(SAMPLE, [], options, sample_ratings())
+def open_ratings(
+    source: Source, options: RatingsOptions | None = None, **keywords: Unpack[RatingsKeywords]
+) -> "RatingsReader":
+    """Find the ratings in a source and decide what its columns mean. Only its head is read now.
+
+    Parameters
+    ----------
+    source : path, list of paths, dataframe or Arrow table
+        Text or Parquet as a file, glob, folder, zip or URL, or ``"sample"``.
+    options : RatingsOptions, optional
+        How to read the source, where that cannot be told from it.
+    **keywords
+        Any field of `RatingsOptions`, such as ``user_column="Customer"`` or ``header=False``.
+
+    Returns
+    -------
+    RatingsReader
+        `mapping` gives the column of each role, and `batches` streams the rows.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("mine.csv").write_text("Customer;Product;Stars\\n007;tea;4,5\\n")
+    >>> next(open_ratings("mine.csv").batches()).to_pydict()
+    {'user': ['007'], 'item': ['tea'], 'rating': [4.5]}
+    """
+    (options,) = with_keywords(keywords, options or RatingsOptions())
+    if isinstance(source, str) and source == catalogue.SAMPLE:
+        table = TableReader(source, [], options, catalogue.sample_ratings())
     elif paths := paths_of(source):
-        table = TableReader(", ".join(paths), ratings_files(find_files(paths)), options)
+        table = TableReader(", ".join(paths), catalogue.ratings_files(find_files(paths)), options)
     else:
         table = open_table(source, options)
     if not table.has_header and options.header is None and options.names_a_column:
@@ -58,8 +76,10 @@ class RatingsReader:
             role: column if table.has_header else f"column {column}"
             for role, column in self.roles.items()
         }
-        self._catalogue_files = catalogue_files(table.files)
-        self._details = {} if self._catalogue_files else self._detail_columns()
+        self._catalogue_files = catalogue.catalogue_files(table.files)
+        title, imdb = (first_named(table.columns, names) for names in (TITLE, ["imdbid"]))
+        details = {"title": title, "imdb": imdb} if title and not self._catalogue_files else {}
+        self._details = {field: column for field, column in details.items() if column}
         self._catalogue_notes: list[str] = []
         self._start_pass()
 
@@ -67,11 +87,6 @@ class RatingsReader:
         self.skipped = 0
         self._times = TimeParser(self._options.time_format, self._options.day_first)
         self._titles: list[pa.Table] = []
-
-    def _detail_columns(self) -> dict[str, str]:
-        usual = {"title": TITLE, "imdb": ("imdbid",)}
-        found = {field: first_named(self._table.columns, names) for field, names in usual.items()}
-        return {field: column for field, column in found.items() if column and found["title"]}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -83,7 +98,7 @@ class RatingsReader:
 
     @property
     def time_problem(self) -> str | None:
-        """Why the times cannot be trusted: the message for whatever needs them."""
+        """Why the times could not be read, as a message for any job that needs them."""
         return self._times.problem
 
     @property
@@ -127,7 +142,7 @@ class RatingsReader:
     def dataset(self) -> "Dataset[pa.Table]":
         """The rows of `batches`, and any with a null rating, in partitions that workers read.
 
-        An unreadable time is an error here, since no partition could speak for the others.
+        An unreadable time is an error here, as there is no summary in which to report it.
         """
         from dlsrank.readers.partitions import partitioned  # Dask is slow to import
 
@@ -138,7 +153,7 @@ class RatingsReader:
         return partitioned(self._table, list(self.roles.values()), self._converted_out_of_order)
 
     def _converted_out_of_order(self, raw: RawRows) -> pa.RecordBatch:
-        """If these times raise a question that the head left open, earlier rows answer it first."""
+        """Where the head did not show how to read these times, earlier rows decide first."""
         for known in self._time_parsers():
             batch = self.converted(raw, times := copy(known))
             if times == known:
@@ -152,7 +167,7 @@ class RatingsReader:
         """What is known of the times, and then each state of a pass from the first row on."""
         yield (known := self._times)
         times = TimeParser(self._options.time_format, self._options.day_first)
-        for raw in self._table.scan([self.roles["time"]]):
+        for raw in self._table.table_files.raw_rows([self.roles["time"]]):
             times.parse(raw, raw.columns[0])
             if times != known:
                 yield (known := copy(times))
@@ -161,10 +176,10 @@ class RatingsReader:
         """Each known item's title and IMDb number. It may hold items nobody rated."""
         if self._catalogue_files:
             try:
-                return read_catalogue(self._catalogue_files)
-            except InputError as error:  # nobody asked for these files, so they stop nothing
+                return catalogue.read_catalogue(self._catalogue_files)
+            except InputError as error:  # the user did not name these files, so they are optional
                 self._catalogue_notes = [f"Titles are left out. {error}"]
-        return _merged(self._titles) if self._titles else None
+        return catalogue.merged(self._titles) if self._titles else None
 
     def converted(self, raw: RawRows, times: TimeParser) -> pa.RecordBatch:
         """`raw` has the columns of `roles`, and perhaps the items' details after them."""
@@ -191,12 +206,7 @@ class RatingsReader:
         return ids
 
     def _keep_titles(self, batch: pa.RecordBatch) -> None:
-        """Memory follows the number of items: the rest is merged once it outgrows the first."""
-        self._titles.append(catalogue_of(**{f: batch[f] for f in ("item", *self._details)}))
+        """Repeated items are merged whenever the list triples, so memory follows the items."""
+        self._titles.append(catalogue.merged([pa.table(batch.select(["item", *self._details]))]))
         if sum(map(len, self._titles)) > 3 * len(self._titles[0]):
-            self._titles = [_merged(self._titles)]
-
-
-def _merged(catalogues: list[pa.Table]) -> pa.Table:
-    table = pa.concat_tables(catalogues)
-    return catalogue_of(**{name: table[name] for name in table.column_names})
+            self._titles = [catalogue.merged(self._titles)]

@@ -1,4 +1,4 @@
-"""What every format is read into: runs of rows that know where they came from."""
+"""What every format is read into: blocks of cells, with their file and line numbers."""
 
 import csv
 import posixpath
@@ -39,12 +39,12 @@ class RawRows:
     faults: dict[int, str] = field(default_factory=dict)  # causes, by line
 
     def flag(self, faulty: Booleans, cause: Callable[[int], str]) -> None:
-        """Blame the rows where `faulty` holds; `cause` is given the row's index."""
+        """Mark the rows where `faulty` holds as bad; `cause` is given the row's index."""
         for row in np.flatnonzero(faulty).tolist():
             self.faults.setdefault(int(self.lines[row]), cause(row))
 
     def require(self, values: pa.Array, cause: str) -> None:
-        """Blame the rows that have no value."""
+        """Mark the rows that have no value as bad."""
         if values.null_count:
             self.flag(np.asarray(values.is_null()), lambda _: cause)
 

@@ -21,7 +21,7 @@ class Record(NamedTuple):
 
 
 class Dialect(NamedTuple):
-    """A space stands for any run of blanks. `::` and its kind know no quoting."""
+    """A space stands for any run of blanks. Longer delimiters, like `::`, have no quoting."""
 
     delimiter: str
     quoted: bool = True
@@ -41,7 +41,7 @@ class Dialect(NamedTuple):
 
 
 def records(block: TextBlock, dialect: Dialect, width: int | None = None) -> Iterator[Record]:
-    """The records of prepared text, but for empty ones.
+    """The records of prepared text, without the empty ones.
 
     A record that runs over several lines must have `width` cells. Otherwise its first line is taken
     to be broken, and reading goes on with the next, so one stray quote costs one row.

@@ -1,7 +1,5 @@
 """Decides which columns of a ratings file hold the user, the item, the rating and the time."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pyarrow as pa
 
@@ -15,12 +13,8 @@ from dlsrank.readers.tables import TableReader
 ROLES = ("user", "item", "rating", "time")
 
 
-class RatingRoles(NamedTuple):
-    columns: dict[str, str]  # by role, in the order of ROLES
-    assumed: bool  # whether the user or the item was taken from its position
-
-
-def find_roles(table: TableReader, options: RatingsOptions) -> RatingRoles:
+def find_roles(table: TableReader, options: RatingsOptions) -> tuple[dict[str, str], bool]:
+    """The column of each role, in order, and whether position alone gave the user or the item."""
     if table.label is not None or len(table.columns) < 2 or _is_split_at_decimals(table):
         raise InputError(
             f"{table.name} does not hold ratings, which need a column of users and one of items. "
@@ -33,7 +27,8 @@ def find_roles(table: TableReader, options: RatingsOptions) -> RatingRoles:
         for role in wanted
         if given[role] is not None
     }
-    if table.guessed_header and all(str(given[role]).isdecimal() for role in found):
+    guessed_header = table.is_delimited and table.has_header and table.options.header is None
+    if guessed_header and all(str(given[role]).isdecimal() for role in found):
         _check_header(table)
     if len(set(found.values())) < len(found):
         raise InputError(f"{table.name}: one column is given two roles. Give each its own.")
@@ -46,7 +41,7 @@ def find_roles(table: TableReader, options: RatingsOptions) -> RatingRoles:
         _by_position(table, found, wanted)
     else:
         _by_elimination(table, found, wanted)
-    return RatingRoles({role: found[role] for role in ROLES if role in found}, assumed)
+    return {role: found[role] for role in ROLES if role in found}, assumed
 
 
 def _is_split_at_decimals(table: TableReader) -> bool:
@@ -59,7 +54,7 @@ def _is_split_at_decimals(table: TableReader) -> bool:
 
 
 def _check_header(table: TableReader) -> None:
-    """Ids are any text, so only a usual name, or a word over ratings or times, marks a header."""
+    """Any text may be an id. So a header needs a usual name, or a word above ratings or times."""
     columns = table.columns
     if table.numbers_rows(columns[0]) or any(map(is_known, columns)):
         return
@@ -71,11 +66,11 @@ def _check_header(table: TableReader) -> None:
 
 
 def _free(table: TableReader, found: dict[str, str]) -> list[str]:
-    return [c for c in table.columns if c not in found.values() and not table.numbers_rows(c)]
+    return [column for column in table.data_columns if column not in found.values()]
 
 
 def _by_position(table: TableReader, found: dict[str, str], wanted: list[str]) -> None:
-    columns = _free(table, {})
+    columns = table.data_columns
     order = list(ROLES)
     if len(columns) > 2 and _looks_like_time(table.head(columns[2:3]).columns[0]):
         order[2:] = ["time", "rating"]
@@ -100,7 +95,7 @@ def _by_elimination(table: TableReader, found: dict[str, str], wanted: list[str]
     found.update(zip(missing, free, strict=False))
     if "rating" in found or "rating" not in wanted:
         return
-    # To take ratings for mere likes because of their column's name would spoil every result.
+    # Ratings under an unknown name must not be read as mere likes, which would spoil every result.
     for column in _free(table, found):
         head = table.head([column])
         cells = head.columns[0]

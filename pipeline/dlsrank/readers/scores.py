@@ -1,4 +1,4 @@
-"""Files of one value a row: another tool's scores, or a list of items."""
+"""Files of one value per row: another tool's scores, or a list of items."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,21 +13,22 @@ from dlsrank.readers.names import USUAL, first_named, is_known
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.raw import listed
 from dlsrank.readers.records import UNIT_SEPARATOR
-from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
+from dlsrank.readers.tables import Source, open_table, paths_of
 
 _SCORE = ("score", "scores", "prediction", "predictions", "pred", "ypred")
 
 
 def read_scores(source: Source, options: TableOptions | None = None) -> Iterator[Floats]:
-    """The scores in order, in pieces. None is ever set aside: the rest would shift by a row."""
+    """The scores in order, in blocks. No row is set aside, as later scores would shift."""
     options = replace(options or TableOptions(), max_bad_rows=0)
     table = open_table(source, options)
     if options.decimal == "," and options.delimiter is None and len(table.columns) <= 2:
         table = open_table(source, replace(options, delimiter=";"))
-    column = _only_column(table) or first_named(table.columns, _SCORE)
+    columns = table.data_columns
+    column = columns[0] if len(columns) == 1 else first_named(table.columns, _SCORE)
     if column is None:
         raise InputError(
-            f"{table.name} should hold one score a row, or a column named score; its columns are "
+            f"{table.name} should hold one score per row, or a column named score; its columns are "
             f"{listed(table.columns)}. If its commas are decimal marks, pass --decimal ,"
         )
     for raw in table.chunks([column]):
@@ -39,18 +40,12 @@ def read_scores(source: Source, options: TableOptions | None = None) -> Iterator
 
 
 def read_ids(source: Source) -> list[str]:
-    """The items of a table's item column, or of a file with one a line. An empty file has none."""
+    """The items of a table's item column, or of a file with one per line. An empty file has none."""
     if (paths := paths_of(source)) and all(file.size == 0 for file in find_files(paths)):
         return []
     table = open_table(source)
     column = first_named(table.columns, (*USUAL["item"], "id")) or table.columns[0]
-    is_bare = not any(map(is_known, table.columns))
-    if is_bare:  # then each line is an id, whatever commas or spaces it holds
+    if not any(map(is_known, table.columns)):  # each line is an id, even with commas
         table = open_table(source, TableOptions(header=False, delimiter=UNIT_SEPARATOR))
         column = table.columns[0]
     return list(table.read(text=[column])[0].drop_null().to_pylist())
-
-
-def _only_column(table: TableReader) -> str | None:
-    columns = [column for column in table.columns if not table.numbers_rows(column)]
-    return columns[0] if len(columns) == 1 else None

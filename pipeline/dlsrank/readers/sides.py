@@ -32,7 +32,7 @@ def side_files(file: InputFile) -> dict[str, InputFile]:
 
 
 class Sides:
-    """The columns that side files add to one parser. Its groups are numbered after `prefix`."""
+    """The columns that side files add to one file. Its groups are numbered after `prefix`."""
 
     def __init__(self, parser: Parser, files: dict[str, InputFile], prefix: str) -> None:
         has_groups = isinstance(parser, SvmlightParser) and GROUP in parser.columns
@@ -43,20 +43,20 @@ class Sides:
         sizes = _runs(parser) if has_groups and WEIGHT in files else sizes
         self._ends = np.append(0, sizes).astype(np.int64).cumsum()
         weights = sum(map(len, self._numbers(WEIGHT))) if WEIGHT in files else 0
-        # LightGBM has a weight for each row, and XGBoost one for each group.
+        # LightGBM has a weight per row, and XGBoost one per group.
         is_per_group = weights == len(sizes) > 0
         self._group_weights = self._read(WEIGHT) if is_per_group else None
         self._rows = {GROUP: self._ends[-1], WEIGHT: self._ends[-1] if is_per_group else weights}
         meanings = {GROUP: "Groups", WEIGHT: f"Weights{' of groups' * is_per_group} for training"}
         self.notes = [f"{meanings[role]} come from {f.name}." for role, f in self._files.items()]
 
-    def beside(self, chunks: Iterator[RawRows]) -> Iterator[tuple[RawRows, dict[str, pa.Array]]]:
-        """Each raw of one whole pass, with its cells of these columns."""
+    def beside(self, blocks: Iterator[RawRows]) -> Iterator[tuple[RawRows, dict[str, pa.Array]]]:
+        """Each block of one whole pass, with its cells of these columns."""
         done, held, pending = 0, np.empty(0), self._numbers(WEIGHT)
-        for raw in chunks:
+        for raw in blocks:
             lines = _all_lines(raw)
             if any(done + len(lines) > self._rows[role] for role in self._files):
-                done += sum(len(_all_lines(rest)) for rest in chain([raw], chunks))
+                done += sum(len(_all_lines(rest)) for rest in chain([raw], blocks))
                 break
             places = np.searchsorted(lines, raw.lines)
             groups = np.searchsorted(self._ends, done + places, "right")

@@ -58,15 +58,15 @@ class SvmlightParser:
         self._file, self._encoding = file, options.encoding
         self.name = file.name
         self.notes: list[str] = []
-        self.features: set[int] = set()
+        features: set[int] = set()
         named = {LABEL}
         for block in text_blocks(file, self._encoding):
             parsed = self._parse(block)
-            self.features.update(pc.unique(parsed.indices).to_pylist())
-            limits.check_width(self.name, len(self.features))
+            features.update(pc.unique(parsed.indices).to_pylist())
+            limits.check_width(self.name, len(features))
             named |= {name for name, cells in parsed.named.items() if cells.null_count < len(cells)}
         self.columns = [name for name in (LABEL, GROUP) if name in named]
-        self.columns += [f"f{index}" for index in sorted(self.features)]
+        self.columns += [f"f{index}" for index in sorted(features)]
         self.columns += [DOCUMENT] if DOCUMENT in named else []
 
     def raw_rows(self, columns: Sequence[str]) -> Iterator[RawRows]:

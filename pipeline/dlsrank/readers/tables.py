@@ -6,24 +6,24 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 import numpy as np
 import pyarrow as pa
 
 from dlsrank.errors import InputError
+from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.readers import svmlight, times
 from dlsrank.readers.cells import looks_numeric
 from dlsrank.readers.columnar import FrameParser, ParquetParser
 from dlsrank.readers.delimited import DelimitedParser
 from dlsrank.readers.files import InputFile, find_files, fingerprint
-from dlsrank.readers.formats import Selection, TableFile, open_parser
-from dlsrank.readers.names import given_column, same_column
+from dlsrank.readers.formats import TableFiles
+from dlsrank.readers.names import given_column
 from dlsrank.readers.options import TableOptions
-from dlsrank.readers.raw import BadRow, BadRows, RawRows, listed, shown
-from dlsrank.readers.sides import WEIGHT, Sides, side_files
-from dlsrank.readers.svmlight import SvmlightParser
+from dlsrank.readers.raw import BadRow, BadRows, RawRows, shown
+from dlsrank.readers.selection import Selection
+from dlsrank.readers.sides import WEIGHT, side_files
 from dlsrank.redaction import redacted
 
 if TYPE_CHECKING:
@@ -35,9 +35,33 @@ __all__ = ["Source", "TableOptions", "TableReader", "open_table", "paths_of"]
 Source: TypeAlias = Any
 
 
-def open_table(source: Source, options: TableOptions | None = None) -> "TableReader":
-    """Look at the head of a table. Its rows are read, in bounded memory, by `batches`."""
-    options = options or TableOptions()
+def open_table(
+    source: Source, options: TableOptions | None = None, **keywords: Unpack[TableKeywords]
+) -> "TableReader":
+    """Open a table. Only its head is read now.
+
+    Parameters
+    ----------
+    source : path, list of paths, dataframe or Arrow table
+        Delimited text, Parquet or SVMlight, as a file, glob, folder, zip or URL.
+    options : TableOptions, optional
+        How to read the source, where that cannot be told from it.
+    **keywords
+        Any field of `TableOptions`, such as ``delimiter=";"`` or ``header=False``.
+
+    Returns
+    -------
+    TableReader
+        It has the names of the `columns`. `batches` streams the rows, and `read` gives them all.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("teas.csv").write_text("name;price\\nassam;4,5\\n")
+    >>> open_table("teas.csv").read(numeric=["price"], text=["name"]).to_pydict()
+    {'price': [4.5], 'name': ['assam']}
+    """
+    (options,) = with_keywords(keywords, options or TableOptions())
     if (paths := paths_of(source)) is None:
         return TableReader(FrameParser.name, [], options, source)
     return TableReader(", ".join(paths), find_files(paths), options)
@@ -58,7 +82,7 @@ def files_of(*sources: Source) -> Iterator[str]:
 
 
 class TableReader:
-    """The first file names the columns; the others are matched to it by name."""
+    """A table's columns, what kind each is, and its rows."""
 
     def __init__(
         self, name: str, files: list[InputFile], options: TableOptions, frame: Any = None
@@ -67,39 +91,33 @@ class TableReader:
         self._bad = BadRows(options)
         # Whether each column of quantities holds numbers or dates. Its first cells settle that.
         self._forms: dict[str, str] = {}
-        # A model's say in it: from a column, those cells and their form, the form it was taught.
+        # Lets a model overrule that, given the column's name, its first cells and their form.
         self.trained_form: Callable[[str, pa.Array, str], str] = lambda _name, _cells, form: form
         self._types: dict[str, pa.DataType] = {}
-        self._has_sides: bool | None = None
-        self._opened: dict[int, TableFile | None] = {}
-        if (first := next(self._table_files(), None)) is None:
-            raise InputError(f"{name} is empty. Check that it was saved whole.")
+        self.table_files = TableFiles(name, files, options, frame)
+        first, self._is_sparse = self.table_files.first, self.table_files.is_sparse
         self.columns, self.has_header = first.columns, first.parser.has_header
-        self.guessed_header = (
-            self.has_header and options.header is None and isinstance(first.parser, DelimitedParser)
-        )
-        self._is_sparse = isinstance(first.parser, SvmlightParser)
-        self.label = svmlight.LABEL if self._is_sparse else None
-        self._sides = first.side_columns
-        self.group = self._sides.get(svmlight.GROUP)
-        if self._is_sparse and svmlight.GROUP in self.columns:
-            self.group = svmlight.GROUP
-        self.weight = self._sides.get(WEIGHT)
-        self.width = len(self.columns) - len(self._sides)  # of the table itself
+        self.is_delimited = isinstance(first.parser, DelimitedParser)
         self.is_parquet = isinstance(first.parser, ParquetParser)
-        self._is_typed = isinstance(first.parser, ParquetParser | FrameParser)
-        self._index: list[str] = getattr(first.parser, "index", [])
+        self._not_features = [*getattr(first.parser, "index", []), *first.side_columns.values()]
+        self.width = len(self.columns) - len(first.side_columns)
+        self.group, self.weight = map(first.side_columns.get, (svmlight.GROUP, WEIGHT))
+        self.label = svmlight.LABEL if self._is_sparse else None
         self.ids = [svmlight.DOCUMENT] if self._is_sparse and self.has(svmlight.DOCUMENT) else []
         if self._is_sparse:
-            named = {name for opened in self._table_files() for name in opened.columns}
+            self.group = svmlight.GROUP if self.has(svmlight.GROUP) else self.group
+            named = {name for opened in self.table_files for name in opened.columns}
             features = sorted(filter(svmlight.FEATURE.fullmatch, named), key=lambda f: int(f[1:]))
-            roles = filter(None, [self.label, self.group, self.weight])
-            self.columns = [*roles, *features, *self.ids]
+            self.columns = [
+                *filter(None, [self.label, self.group, self.weight]),
+                *features,
+                *self.ids,
+            ]
 
     @property
     def notes(self) -> list[str]:
-        """What was skipped or assumed, to show the user. Whole once every row has been read."""
-        opened = list(filter(None, self._opened.values()))
+        """What was skipped or assumed, to show the user. Complete once every row has been read."""
+        opened = list(filter(None, self.table_files.opened.values()))
         notes = [note for file in opened for note in file.parser.notes]
         sides = next((file.sides.notes for file in opened if file.sides), [])
         orders = [
@@ -122,7 +140,8 @@ class TableReader:
             # A Dask dataframe's token does not show whether the files behind it have changed.
             is_lazy = hasattr(self._frame, "to_delayed")
             return fingerprint([], (uuid.uuid4() if is_lazy else tokenize(self._frame), settings))
-        sides = [s for file in self.files if self._has_sides for s in side_files(file).values()]
+        with_sides = self.files if self.table_files.has_sides else []
+        sides = [side for file in with_sides for side in side_files(file).values()]
         return fingerprint([*self.files, *sides], settings)
 
     @cached_property
@@ -144,13 +163,18 @@ class TableReader:
         return [name for name in self.quantities if not self.is_index(name)]
 
     def is_index(self, column: str) -> bool:
-        """Whether the column is about the rows, and no feature: an index, or a side file's."""
-        return column in (*self._index, *self._sides.values()) or self.numbers_rows(column)
+        """Whether the column is an index or comes from a side file, and so is not a feature."""
+        return column in self._not_features or self.numbers_rows(column)
 
     def numbers_rows(self, column: str) -> bool:
         """Whether this is the nameless first column in which pandas and R write row numbers."""
         is_nameless = column == "Unnamed: 0" or (column == "1" and "2" not in self.columns)
         return self.has_header and column == self.columns[0] and is_nameless
+
+    @property
+    def data_columns(self) -> list[str]:
+        """All columns but one of row numbers."""
+        return [column for column in self.columns if not self.numbers_rows(column)]
 
     def date_forms(self, columns: Sequence[str]) -> dict[str, str]:
         """How those of the `columns` that hold dates are read, for a model to remember."""
@@ -160,10 +184,10 @@ class TableReader:
         return {name: form for name, form in forms.items() if form != times.NUMBERS}
 
     def keep_types(self, columns: Sequence[str]) -> list[str]:
-        """Have `batches` give these in their own types, not as text. Returns those with one."""
-        opened_files = list(self._table_files()) if self._is_typed else []
-        for name in columns if opened_files else ():
-            kinds = {opened.type_of(*self.spelled(opened, [name])) for opened in opened_files}
+        """Have `batches` keep these columns' types. Returns those that will not become text."""
+        for name in () if self.is_delimited or self._is_sparse else columns:
+            files = self.table_files
+            kinds = {opened.type_of(*files.spelled(opened, [name])) for opened in files}
             with suppress(pa.ArrowException):  # types that have nothing in common become text
                 schemas = [pa.schema({name: kind}) for kind in kinds]
                 kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
@@ -207,20 +231,18 @@ class TableReader:
         return partitioned(self, selection.columns, selection.converted)
 
     def chunks(self, columns: Sequence[str]) -> Iterator[RawRows]:
-        """One pass over unconverted cells. Each raw must go through `sift` once converted."""
+        """One pass over unconverted cells. Each block must go through `sift` once converted."""
         self._bad = BadRows(self.options)
-        yield from self.scan(columns)
+        yield from self.table_files.raw_rows(columns)
         self._bad.save()
 
     def sift(self, raw: RawRows, batch: pa.RecordBatch) -> pa.RecordBatch:
         return self._bad.sift(raw, batch)
 
     def head(self, columns: Sequence[str]) -> RawRows:
-        """The first raw that has rows, or an empty one."""
-        filled = (raw for raw in self.scan(columns) if len(raw.lines))
-        return next(
-            filled, RawRows(self.name, [pa.array([], pa.string())] * len(columns), np.arange(0))
-        )
+        """The first block that has rows, or an empty one."""
+        empty = RawRows(self.name, [pa.array([], pa.string())] * len(columns), np.arange(0))
+        return next((raw for raw in self.table_files.raw_rows(columns) if len(raw.lines)), empty)
 
     def _selection(
         self, numeric: Sequence[str], text: Sequence[str], required: Sequence[str]
@@ -235,62 +257,7 @@ class TableReader:
             if form != times.NUMBERS and self.options.day_first is not None:
                 form = times.DAY_FIRST if self.options.day_first else times.MONTH_FIRST
             elif form == times.DATES:
-                form = times.ordered_form(cells, (own.columns[0] for own in self.scan([name])))
-            self._forms[name] = form
-
-    def scan(self, columns: Sequence[str]) -> Iterator[RawRows]:
-        """Unconverted cells, for a look that leaves `bad_rows` as they are."""
-        return chain.from_iterable(
-            opened.raw_rows(self.spelled(opened, columns)) for opened in self._table_files()
-        )
-
-    def _table_files(self) -> Iterator[TableFile]:
-        """Files are opened when they are first reached."""
-        for index in range(max(1, len(self.files))):
-            if opened := self._opened.setdefault(index, self.table_file(index)):
-                yield opened
-
-    def table_file(self, index: int) -> TableFile | None:
-        """One of the files, opened. None if it is empty."""
-        if index in self._opened:
-            return self._opened[index]
-        if not self.files:
-            return TableFile(FrameParser(self._frame), {})
-        file = self.files[index]
-        if (parser := open_parser(file, self.options)) is None:
-            return None
-        # Looking costs requests, so the first file tells whether the others have side files.
-        is_plain = self._has_sides is False or isinstance(parser, ParquetParser)
-        found = {} if is_plain else side_files(file)
-        self._has_sides = self._has_sides or bool(found)
-        prefix = f"{index + 1}-" if len(self.files) > 1 else ""
-        return TableFile(
-            parser, file.folder_values, Sides(parser, found, prefix) if found else None
-        )
-
-    def spelled(self, opened: TableFile, columns: Sequence[str]) -> list[str]:
-        """`columns` as this file names them."""
-        if opened.side_columns.keys() != self._sides.keys() and not self._is_sparse:
-            raise InputError(
-                f"{opened.parser.name} and {self.files[0].name} differ in the files of groups and "
-                "weights beside them. Give all files the same kinds."
-            )
-        own = {name: name for name in opened.columns}
-        if not opened.parser.has_header and len(own) == len(self.columns):  # cut from a larger file
-            own = dict(zip(self.columns, opened.columns, strict=True))
-        elif not opened.parser.has_header:
-            raise InputError(
-                f"{opened.parser.name} has {len(own)} columns, but {self.files[0].name} has "
-                f"{len(self.columns)}. Name only the files of one table."
-            )
-        spelled = []
-        for name in columns:
-            is_implied = isinstance(opened.parser, SvmlightParser) and svmlight.is_optional(name)
-            found = name if is_implied else own.get(name) or same_column(opened.columns, name)
-            if found is None:
-                raise InputError(
-                    f"{opened.parser.name} has no column {shown(name)}; its columns are "
-                    f"{listed(opened.columns)}. Add the column, or name only files that have it."
+                form = times.ordered_form(
+                    cells, (own.columns[0] for own in self.table_files.raw_rows([name]))
                 )
-            spelled.append(found)
-        return spelled
+            self._forms[name] = form

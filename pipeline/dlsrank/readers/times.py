@@ -68,7 +68,7 @@ class TimeParser:
         return pa.array(seconds.round(6), mask=~np.isfinite(seconds))
 
     def _seconds(self, cells: pa.Array, decimal: str | None) -> tuple[Floats, Booleans]:
-        """The seconds, NaN where there are none; and which cells were not empty for all that."""
+        """The seconds, with NaN where there are none, and a mask of the unreadable cells."""
         if self._format and pa.types.is_integer(cells.type):
             cells = cells.cast(pa.string())
         if cells.type == pa.string() and not self._format:
@@ -108,7 +108,7 @@ def are_spreadsheet_days(values: Floats) -> bool:
 
 
 def form_of(cells: pa.Array) -> str | None:
-    """DATES or NUMBERS, which stands for all else; None if the cells are empty."""
+    """DATES if the cells are dates, None if they are empty, and otherwise NUMBERS."""
     cells = decoded(cells)
     if cells.null_count == len(cells):
         return None
@@ -123,7 +123,7 @@ def form_of(cells: pa.Array) -> str | None:
 
 
 def ordered_form(first: pa.Array, column: Iterable[pa.Array]) -> str:
-    """The form of a column of dates, which is read on only while `first` leaves it in doubt."""
+    """The form of a column of dates. It is read only as far as the first day above 12."""
     first = decoded(first)
     if first.type != pa.string() or not matches(first, _YEAR_LAST).any():
         return DATES
@@ -132,7 +132,7 @@ def ordered_form(first: pa.Array, column: Iterable[pa.Array]) -> str:
 
 
 def dates(raw: RawRows, cells: pa.Array, column: str, form: str) -> pa.Array:
-    """Cells as epoch seconds, null where missing. What is no date is flagged in `raw`."""
+    """Cells as epoch seconds, null where missing. Cells that are not dates are flagged in `raw`."""
     cells = decoded(cells)
     if is_dated((typed := _as_iso(cells) if cells.type == pa.string() else cells).type):
         return parse_numbers(typed)[0]
@@ -174,7 +174,7 @@ def is_dated(kind: pa.DataType) -> bool:
 
 
 def _shows_day_first(column: Iterable[pa.Array]) -> bool | None:
-    """A day above 12 shows the order. Failing that, those who write points put the day first."""
+    """A day above 12 shows the order. Failing that, dates with points have the day first."""
     has_points = False
     for cells in column:
         if len(found := pc.extract_regex(cells, _YEAR_LAST).drop_null()):
@@ -194,7 +194,7 @@ def _date_seconds(cells: pa.Array, day_first: bool | None) -> Floats:
         cells = pc.replace_substring_regex(cells, _YEAR_LAST, order)
         cells = pc.if_else(matches(cells, r"^\d{4}-(1[3-9]|[2-9]\d)-"), "", cells)
     seconds = parse_dates(cells, "ISO8601")
-    # Month names and 12-hour clocks go one by one. Without a full year a date is a guess.
+    # Month names and 12-hour clocks are parsed one by one, and only with a four-digit year.
     worded = np.isnan(seconds) & matches(cells, r"(?i)^\d{4}[-/]|[a-z]{3}.*\b\d{4}\b")
     seconds[worded] = parse_dates(cells.filter(worded), "mixed")
     return seconds
