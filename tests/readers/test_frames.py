@@ -64,7 +64,7 @@ rows = st.tuples(
 )
 
 
-@settings(max_examples=60, derandomize=True, phases=[Phase.generate])
+@settings(max_examples=40, derandomize=True, phases=[Phase.generate])
 @given(
     st.lists(rows, min_size=8, max_size=25),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),

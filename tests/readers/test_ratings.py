@@ -90,7 +90,7 @@ def test_text_ids_in_the_first_row_do_not_make_it_a_header(write, read):
 
 @pytest.mark.parametrize("text", ["u1,x9\n1,2\n", "ann,x,2020-01-01\n1,2,2020-01-02\n"])
 def test_a_first_row_that_may_be_a_header_is_never_lost(write, read, text):
-    with pytest.raises(InputError, match="--header or --no-header"):
+    with pytest.raises(InputError, match="header=True or header=False"):
         read(write(text))
     assert [len(read(write(text), header=header)[0]) for header in (True, False)] == [1, 2]
     assert len(read(write(text), user_column=text.split(",")[0], item_column="2")[0]) == 1
@@ -142,17 +142,17 @@ def test_files_without_ratings(write, read, text, expected):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("user,item,liking\na,b,4\n", "--rating-column 'liking'"),
-        ("who,what,where,rating\na,b,c,4\n", "--user-column and --item-column"),
+        ("user,item,liking\na,b,4\n", "rating_column='liking'"),
+        ("who,what,where,rating\na,b,c,4\n", "user_column and item_column"),
         ("user,item,rating,rating\na,b,4,5\n", "several columns named 'rating'"),
         ("user,item,rating\n", "holds no ratings"),
-        ("user,item,rating\na,b,\n", "--rating-column none"),
+        ("user,item,rating\na,b,\n", "rating_column='none'"),
         ("", "is empty"),
-        ("1\n2\n", "--delimiter"),
-        ("1 2 3,5\n1 3 4,0\n", "--delimiter"),
+        ("1\n2\n", "delimiter"),
+        ("1 2 3,5\n1 3 4,0\n", "delimiter"),
         ('{"user": 1, "item": 2}\n', "JSON"),
-        (CLEAN.encode("utf-16-le"), "--encoding"),
-        (b"a,b,1\nc,\x81\x8d,2\n", "line 2.*--encoding"),
+        (CLEAN.encode("utf-16-le"), "encoding"),
+        (b"a,b,1\nc,\x81\x8d,2\n", "line 2.*encoding"),
         (gzip.compress(CLEAN.encode())[:-9], "cannot be read"),
         (b"PAR1 and no more", "cannot be read"),
         (zipped({"xl/workbook.xml": "x"}), "workbook"),
@@ -179,7 +179,7 @@ def test_a_bad_row_is_refused_by_line_or_set_aside(write, read, bad, position, h
     good = [f"{user},b,{user},1" for user in "123456"]
     path = write("\n".join([*header, *good[:position], "", bad, *good[position:]]))
     line = len(header) + position + 2
-    with pytest.raises(InputError, match=rf"data\.csv, line {line}: .*--max-bad-rows"):
+    with pytest.raises(InputError, match=rf"data\.csv, line {line}: .*max_bad_rows"):
         read(path)
     rows, reader = read(path, max_bad_rows=1)
     assert [row[0] for row in rows] == list("123456")

@@ -56,7 +56,7 @@ def test_what_only_resembles_them_is_text(cells):
     ("cells", "message"),
     [
         (["01/02/2024", "03/04/2024"], "column 'x' may have the day or the month first"),
-        (["25/03/24", "26/03/24"], "--day-first"),
+        (["25/03/24", "26/03/24"], "day_first=True"),
         (["25/03/2024", "26/03/2024", "03/27/2024"], "row 3.*not a date with the day first"),
         (["2024-03-12", "2024-03-13", "45363"], "row 3.*not a date"),
         (["$1", "$2", "€3"], "row 3.*currency"),

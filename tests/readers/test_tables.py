@@ -28,7 +28,7 @@ def test_numbers_are_floats_and_text_is_as_spelled(write):
         "kind": ["NA", "a", None],
     }
     assert (table.column("KIND"), table.column("2")) == ("kind", "x")
-    with pytest.raises(InputError, match=r"no column 'z'.*'kind'.*--label"):
+    with pytest.raises(InputError, match=r"no column 'z'.*'kind'.*give label "):
         table.column("z", "--label")
 
 
@@ -72,7 +72,7 @@ def test_decimal_marks(write, cells, decimal, expected):
 @pytest.mark.parametrize(
     ("last", "message"),
     [
-        ("c;1,234", "line 4: the decimal mark of '1,234'.*--decimal"),
+        ("c;1,234", "line 4: the decimal mark of '1,234'.*decimal=','"),
         ("c;abc", "line 4: 'abc' in column 'x' is not a number"),
         ("c;2020-03-04", "line 4: '2020-03-04' in column 'x' is not a number"),
         ("Total;3", "line 4: the last row holds totals"),
@@ -206,7 +206,7 @@ def test_scores(write, text, decimal):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("1\nNaN\n", "line 2: the score is missing"), ("0,5\n1,5\n", "--decimal")],
+    [("1\nNaN\n", "line 2: the score is missing"), ("0,5\n1,5\n", "decimal=','")],
 )
 def test_unusable_scores(write, text, message):
     with pytest.raises(InputError, match=message):

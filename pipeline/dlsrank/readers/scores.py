@@ -40,7 +40,7 @@ def read_scores(source: Source, options: TableOptions | None = None) -> Iterator
 
 
 def read_ids(source: Source) -> list[str]:
-    """The items of a table's item column, or of a file with one per line. An empty file has none."""
+    """The ids in a table's item column, or in a file with one per line. An empty file has none."""
     if (paths := paths_of(source)) and all(file.size == 0 for file in find_files(paths)):
         return []
     table = open_table(source)
