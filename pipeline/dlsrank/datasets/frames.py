@@ -131,13 +131,13 @@ def _from_tables(
     """A task per partition. One that may not fit in memory is cut up through a temporary file."""
     schema, tasks = pa.schema({name: _TYPES[name] for name in names}), []
     for chunk in rows.map(_finished, names, unrated).chunks:
-        own, count = Dataset.from_chunks([chunk]), chunk.size // limits.PARTITION_ROWS
-        if count <= 2:
-            tasks += own.tasks(_NAME, _in_memory, schema)
+        # Not `Dataset.tasks`, for which Dask would walk the whole chain before each byte range.
+        if (count := chunk.size // limits.PARTITION_ROWS) <= 2:
+            tasks.append(task(_NAME, _in_memory, schema, *chunk))
             continue
         url = paths.join(_scratch_folders.enter_context(scratch()), "ratings.parquet")
         check_shared(url)
-        (saved,) = own.tasks("unpack ratings", _saved, url, schema)
+        saved = task("unpack ratings", _saved, url, schema, *chunk)
         tasks += [task(_NAME, _share_of, saved, index, count) for index in range(count)]
     return tasks, _to_pandas(schema.empty_table())
 
@@ -160,14 +160,14 @@ def _to_pandas(table: pa.Table) -> pd.DataFrame:
     return frame
 
 
-def _in_memory(partition: Dataset[pa.Table], schema: pa.Schema) -> pd.DataFrame:
-    return _to_pandas(pa.concat_tables([schema.empty_table(), *partition.blocks()]))
+def _in_memory(schema: pa.Schema, *chunk: Any) -> pd.DataFrame:
+    return _to_pandas(pa.concat_tables([schema.empty_table(), *Chunk(*chunk).blocks()]))
 
 
-def _saved(partition: Dataset[pa.Table], url: str, schema: pa.Schema) -> str:
+def _saved(url: str, schema: pa.Schema, *chunk: Any) -> str:
     if not paths.exists(url):  # it appears once it is whole, and then serves every compute
         with table_writer(url, schema, overwrite=True) as write:
-            for table in partition.blocks():
+            for table in Chunk(*chunk).blocks():
                 write(table)
     return url
 
