@@ -20,6 +20,7 @@ _HOMES = {
     "info": "datasets.describe:describe",
     "ingest": "datasets.ingest:ingest",
     "predict": "training.predicting:predict_table",
+    "read_ratings": "datasets.frames:read_ratings",
     "recommend_from_export": "recommend.person:recommend_from_export",
     "recommend_to_user": "recommend.person:recommend_to_user",
     "reproduce_figure1": "experiments.figure1:reproduce_figure1",
@@ -33,8 +34,9 @@ _HOMES = {
     "submatrix": "reviewers.tables:submatrix",
     "synth_ratings": "datasets.synth_ratings:synth_ratings",
     "synth_table": "datasets.synth_table:synth_table",
+    "Recommendation": "recommend.person:Recommendation",
 }
-_MODULES = ("errors", "kernels", "metrics")
+_MODULES = ("errors", "kernels", "metrics", "prepare")
 
 __all__ = [*_HOMES, *_MODULES]
 

@@ -1,6 +1,7 @@
-from dlsrank import errors, kernels, metrics
+from dlsrank import errors, kernels, metrics, prepare
 from dlsrank.datasets.describe import describe as info
 from dlsrank.datasets.fetch import fetch
+from dlsrank.datasets.frames import read_ratings
 from dlsrank.datasets.ingest import ingest
 from dlsrank.datasets.split import split
 from dlsrank.datasets.synth_ratings import synth_ratings
@@ -16,7 +17,7 @@ from dlsrank.experiments.figure1 import reproduce_figure1
 from dlsrank.experiments.table2 import reproduce_table2
 from dlsrank.experiments.table3 import reproduce_table3
 from dlsrank.recommend.bulk import rerank
-from dlsrank.recommend.person import recommend_from_export, recommend_to_user
+from dlsrank.recommend.person import Recommendation, recommend_from_export, recommend_to_user
 from dlsrank.reviewers.study import study_reviewers
 from dlsrank.reviewers.tables import submatrix
 from dlsrank.training.predicting import predict_table as predict
@@ -28,6 +29,7 @@ __all__ = [
     "Opera",
     "PreferenceRanker",
     "Ranker",
+    "Recommendation",
     "Recommender",
     "errors",
     "evaluate",
@@ -38,6 +40,8 @@ __all__ = [
     "kernels",
     "metrics",
     "predict",
+    "prepare",
+    "read_ratings",
     "recommend_from_export",
     "recommend_to_user",
     "reproduce_figure1",

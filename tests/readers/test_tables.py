@@ -1,4 +1,7 @@
+import errno
+import os
 import pickle
+from pathlib import Path
 
 import cloudpickle
 import numpy as np
@@ -216,3 +219,30 @@ def test_unusable_scores(write, text, message):
 @pytest.mark.parametrize("text", ["007\nNA\nx y\n", "n,item\n1,007\n2,NA\n3,x y\n"])
 def test_lists_of_ids(write, text):
     assert read_ids(write(text)) == ["007", "NA", "x y"]
+
+
+def test_dates_with_a_month_name_and_a_short_year(tmp_path):
+    (file := tmp_path / "t.csv").write_text("day,y\n05-Jan-21,1\n31-Dec-99,2\n7-mar-68,3\n")
+    days = pd.to_datetime(["2021-01-05", "1999-12-31", "2068-03-07"])
+    table = open_table(file)
+    assert "day" in table.numeric
+    assert table.read(["day"])[0].to_pylist() == [day.timestamp() for day in days]
+
+
+@pytest.mark.parametrize("source", ["in", "in/*", "in/*/*.csv", "in/**/*.csv"])
+def test_no_subfolder_is_skipped_unseen(tmp_path, monkeypatch, source):
+    for value, folder in enumerate(["in/a", "elsewhere"]):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "part.csv").write_text(f"x,y\n{value},1\n")
+    (tmp_path / "in/b").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "in/latest").symlink_to(tmp_path / "elsewhere")
+    assert open_table(f"{tmp_path}/{source}").read(["x"])[0].to_pylist() == [0, 1]
+
+    def scandir(path, allowed=os.scandir):  # the tests may run as root, whom no mode stops
+        if Path(path).name == "a":
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return allowed(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(InputError, match="Permission denied"):
+        open_table(f"{tmp_path}/{source}")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from typing import Any, TypeGuard
 
 import dask
 from dask.base import get_scheduler
@@ -28,7 +28,7 @@ _in_task: ContextVar[bool] = ContextVar("in_task", default=False)
 class _Literal:
     """Hides an argument from Dask, which would search it for tasks and rebuild it."""
 
-    def __init__(self, value: object) -> None:
+    def __init__(self, value: Any) -> None:
         self.value = value
 
 
@@ -38,10 +38,13 @@ def task(name: str, function: Callable[..., Any], *arguments: object) -> Delayed
     The dashboard shows 15 characters of `name`, up to any hyphen. Keys are never reused, because a
     reused key returns the old result.
     """
-    hidden = [value if _is_lazy(value) else _Literal(value) for value in arguments]
+    # Dask would optimise the graph of each task in a list, so they go as arguments of their own.
+    groups = [value if _is_task_list(value) else [value] for value in arguments]
+    counts = [len(value) if _is_task_list(value) else None for value in arguments]
+    flat = [own if isinstance(own, Delayed) else _Literal(own) for own in chain(*groups)]
     key = f"{name}-{uuid.uuid4().hex}"
     return dask.delayed(_call, name=name)(
-        __version__, _Literal(function), *hidden, dask_key_name=key
+        __version__, _Literal((function, counts)), *flat, dask_key_name=key
     )
 
 
@@ -109,24 +112,25 @@ def active_client() -> Any:
     return owner if isinstance(owner, distributed.Client) else None
 
 
-def _call(version: str, function: _Literal, *arguments: object) -> Any:
+def _call(version: str, call: _Literal, *flat: object) -> Any:
     if version != __version__:  # a worker may start on its tasks before it is checked
         raise DlsrankError(
             f"A worker has dlsrank {__version__}, and the job has {version}. "
             "Install the same version on every worker."
         )
-    values = [value.value if isinstance(value, _Literal) else value for value in arguments]
+    function, counts = call.value
+    values = (value.value if isinstance(value, _Literal) else value for value in flat)
+    arguments = [next(values) if count is None else list(islice(values, count)) for count in counts]
     with in_line(), muted():
-        return function.value(*values)  # type: ignore[operator]
+        return function(*arguments)
 
 
 def _identity(value: object) -> object:
     return value
 
 
-def _is_lazy(value: object) -> bool:
-    items = value if isinstance(value, list) else [value]
-    return bool(items) and all(isinstance(item, Delayed) for item in items)
+def _is_task_list(value: object) -> TypeGuard[list[Any]]:
+    return isinstance(value, list) and any(isinstance(item, Delayed) for item in value)
 
 
 @contextmanager

@@ -131,7 +131,6 @@ def _from_tables(
     """A task per partition. One that may not fit in memory is cut up through a temporary file."""
     schema, tasks = pa.schema({name: _TYPES[name] for name in names}), []
     for chunk in rows.map(_finished, names, unrated).chunks:
-        # Not `Dataset.tasks`, for which Dask would walk the whole chain before each byte range.
         if (count := chunk.size // limits.PARTITION_ROWS) <= 2:
             tasks.append(task(_NAME, _in_memory, schema, *chunk))
             continue

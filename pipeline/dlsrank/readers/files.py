@@ -1,10 +1,12 @@
 """From a path, glob, folder, zip or URL to the files that hold the data, and their bytes."""
 
 import bz2
+import glob
 import gzip
 import hashlib
 import io
 import lzma
+import os
 import posixpath
 import re
 import zipfile
@@ -12,10 +14,12 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
 from typing import IO, Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+from fsspec.implementations.local import LocalFileSystem
 
 from dlsrank.errors import InputError
 from dlsrank.readers import limits
@@ -32,6 +36,7 @@ _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 _PACKED_ENDING = re.compile(r"\.(gz|bz2|xz|zst)$", re.IGNORECASE)
 _NOT_DATA = re.compile(
     r"(^|/)(?!\./)([_.]|~\$)[^/=]*(/|$)"  # hidden, or a writer's marker such as _SUCCESS
+    r"|(^|/)lost\+found(/|$)"
     r"|(^|/)(readme|licen[cs]e|checksums?)[^/]*$"
     r"|\.(md|html?|pdf|json|ya?ml|sh|pl|py|md5|crc|query|group|weight|bak|tmp|inprogress|_copying_)$",
     re.IGNORECASE,
@@ -176,12 +181,12 @@ def _listed(source: str) -> list[InputFile]:
         _check_current(source, files, posixpath.dirname(path), [path], [])
         return files
     if not is_web(path) and filesystem.isdir(path):
-        named, entries = [f"{path}/"], filesystem.find(path, detail=True)
+        named, entries = [f"{path}/"], _found(filesystem, [path])
     elif not is_signed and (wildcard := re.search(r"[^/]*[*?\[]", path)):
-        root, entries = path[: wildcard.start()], filesystem.glob(path, detail=True)
+        root, entries = path[: wildcard.start()], _matched(filesystem, path)
         named = list(entries)
-        for folder in [name for name, info in entries.items() if info["type"] == "directory"]:
-            entries |= filesystem.find(folder, detail=True)
+        folders = [name for name, info in entries.items() if info["type"] == "directory"]
+        entries |= _found(filesystem, [f for f in folders if not _NOT_DATA.search(f[len(root) :])])
         for _ in path[wildcard.start() :].rstrip("/").split("/"):
             url = parent(url)
     elif filesystem.exists(path):
@@ -200,6 +205,35 @@ def _listed(source: str) -> list[InputFile]:
             files.append(replace(file, folder_values=_folder_values(inner)))
     _check_current(source, files, root.rstrip("/"), named, entries)
     return files
+
+
+def _found(filesystem: Any, folders: list[str]) -> dict[str, Any]:
+    """All within these folders. fsspec alone skips local folders that are unreadable or linked."""
+    entries: dict[str, Any] = {}
+    pending, seen = list(folders), set()
+    while pending:
+        folder = pending.pop()
+        if not isinstance(filesystem, LocalFileSystem):
+            entries |= filesystem.find(folder, detail=True)
+        elif (real := os.path.realpath(folder)) not in seen:  # a link such as `latest` adds nothing
+            seen.add(real)
+            for name in filesystem.ls(folder):
+                if filesystem.isdir(name) and not _NOT_DATA.search(posixpath.basename(name)):
+                    pending.insert(0 if filesystem.islink(name) else len(pending), name)
+                else:
+                    entries |= filesystem.find(name, detail=True)
+    return entries
+
+
+def _matched(filesystem: Any, pattern: str) -> dict[str, Any]:
+    if not isinstance(filesystem, LocalFileSystem):
+        return dict(filesystem.glob(pattern, detail=True))
+    above = PurePosixPath(pattern).parents
+    for level in (str(level) for level in above if glob.has_magic(str(level))):
+        for folder in glob.glob(f"{level}/", recursive=True):  # noqa: PTH207
+            filesystem.ls(folder)  # raises if it is unreadable, where a glob would skip it
+    names = {os.path.realpath(n): n for n in sorted(glob.glob(pattern, recursive=True))[::-1]}  # noqa: PTH207
+    return {name.rstrip("/"): filesystem.info(name) for name in names.values()}
 
 
 def _check_current(

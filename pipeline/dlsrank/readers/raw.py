@@ -87,7 +87,8 @@ class BadRows:
                 remedy = (
                     f"That is one more bad row than --max-bad-rows {allowed} allows."
                     if allowed
-                    else "Correct it, or set such rows aside with --max-bad-rows N."
+                    else "Correct it, leave out the column if it is not needed, or set such rows "
+                    "aside with --max-bad-rows N."
                 )
                 raise InputError(f"{raw.place(line)}: {cause}. {remedy}")
             self.rows.append(BadRow(raw.name, line, cause, raw.text_of(line)))

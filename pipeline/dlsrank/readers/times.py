@@ -23,6 +23,7 @@ _SHORT_YEAR = r"^(\d\d?/\d\d?/)(\d\d)\b"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
     r"(?i)^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.][12]\d{3}|\d\d?/\d\d?/\d\d"
+    rf"|\d\d?-{_MONTH}-\d\d"
     rf"|\d\d?[-/.]\d\d?[-/.]9999|([a-z]+, )?(\d\d?[ -]{_MONTH}[ -]|{_MONTH} \d\d?,? )\d{{4}})"
     r"(,?[ T]+\d\d?(:|\d|$).*)?\s*$"
 )
@@ -147,8 +148,9 @@ def dates(raw: RawRows, cells: pa.Array, column: str, form: str) -> pa.Array:
         )
     written = pc.if_else(matches(spelled, _DATE), spelled, "")
     # As in POSIX, the years 69 to 99 are those of the last century.
-    written = pc.replace_substring_regex(written, r"^(\d\d?/\d\d?/)(69|[7-9]\d)\b", r"\119\2")
-    written = pc.replace_substring_regex(written, _SHORT_YEAR, r"\120\2")
+    for years, century in (r"69|[7-9]\d", 19), (r"\d\d", 20):
+        short = rf"^(\d\d?/\d\d?/|\d\d?-\pL+\.?-)({years})\b"
+        written = pc.replace_substring_regex(written, short, rf"\1{century}\2")
     seconds = _date_seconds(written, None if form == DATES else form == DAY_FIRST)
     order = "" if form == DATES else f" with the {form} (see --day-first and --month-first)"
     raw.flag(
