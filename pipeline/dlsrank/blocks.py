@@ -3,13 +3,14 @@
 A field is a NumPy array with the rows on its first axis, an Arrow array of text, or `None`.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Array
+from dlsrank.fields import by_column
 
 Block = TypeVar("Block", bound=Any)
 
@@ -29,7 +30,7 @@ def take(block: Block, rows: Array | slice) -> Block:
     def taken(column: Any) -> Any:
         return column[rows] if isinstance(rows, slice) else column.take(rows, **_first_axis(column))
 
-    return _by_column(taken, block) if isinstance(block, tuple) else taken(block)
+    return by_column(taken, block) if isinstance(block, tuple) else taken(block)
 
 
 def concatenate(blocks: Sequence[Block]) -> Block:
@@ -39,7 +40,7 @@ def concatenate(blocks: Sequence[Block]) -> Block:
 
     if not isinstance(blocks[0], tuple):
         return pa.concat_tables(map(pa.table, blocks), promote_options="permissive")  # type: ignore[no-any-return]
-    return blocks[0] if len(blocks) == 1 else _by_column(joined, *blocks)
+    return blocks[0] if len(blocks) == 1 else by_column(joined, *blocks)
 
 
 def rebatch(blocks: Iterable[Block], rows: int) -> Iterator[Block]:
@@ -82,8 +83,3 @@ def from_arrow(batch: pa.RecordBatch, kind: Any) -> Any:
 
 def _first_axis(column: Any) -> dict[str, int]:
     return {"axis": 0} if isinstance(column, np.ndarray) else {}
-
-
-def _by_column(function: Callable[..., Any], *blocks: Block) -> Block:
-    fields = zip(*blocks, strict=True)
-    return type(blocks[0])(*(None if own[0] is None else function(*own) for own in fields))  # type: ignore[no-any-return]

@@ -1,6 +1,5 @@
 """Labelled rows, and the matrix W that turns their errors into errors on pairs."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -8,6 +7,8 @@ import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.compiled import compiled
+from dlsrank.fields import join_rows as join_rows
+from dlsrank.fields import take_rows
 
 
 class Rows(NamedTuple):
@@ -29,7 +30,7 @@ class Rows(NamedTuple):
         return Centering(group_edges(self.groups, self.size), np.array(weights, np.float64))
 
     def take(self, index: Array | slice) -> "Rows":
-        return Rows._make(None if values is None else values[index] for values in self)
+        return take_rows(self, index)
 
     def cut(self, pieces: int) -> list["Rows"]:
         """About equal runs of whole groups; fewer than `pieces` if the groups are too few."""
@@ -43,14 +44,6 @@ class Rows(NamedTuple):
                 places = spare + order
             cuts = edges[places]
         return [self.take(slice(low, high)) for low, high in pairwise(np.unique(cuts))]
-
-
-def join_rows(pieces: Sequence[Rows]) -> Rows:
-    features, labels, *others = (
-        None if parts[0] is None else np.concatenate(parts) for parts in zip(*pieces, strict=True)
-    )
-    assert features is not None and labels is not None
-    return Rows(features, labels, *others)
 
 
 def group_edges(groups: Integers | None, size: int) -> Integers:

@@ -79,7 +79,7 @@ def test_groups_may_be_interleaved_and_cut_by_partitions(data, spilled, monkeypa
     order = np.argsort(groups)
     expected = Ranker(centers=50).fit(points[order], labels[order], groups[order]).predict(points)
     if spilled:
-        monkeypatch.setattr(staging, "_MEMORY_BYTES", 1000)
+        monkeypatch.setattr(staging, "MEMORY_BYTES", 1000)
         monkeypatch.setattr(staging, "chunk_rows", lambda width: 100)
     cuts = (8, 0, 292, 300)
     lazy = (

@@ -85,7 +85,7 @@ def test_items_keep_their_own_ids(anywhere):
 
 
 def test_rows_too_many_for_memory_are_matched_too(monkeypatch):
-    monkeypatch.setattr(inputs, "_MEMORY_BYTES", 100)
+    monkeypatch.setattr(inputs, "MEMORY_BYTES", 100)
     frame = shuffled(0)
     X, y = frame[FEATURES], frame["shifted"]
     assert Ranker(**LINEAR).fit(X, y, frame["group"]).score(X, y, frame["group"]) == 1

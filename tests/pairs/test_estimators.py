@@ -12,7 +12,6 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from dlsrank import KernelRegressor, Opera, PreferenceRanker
 from dlsrank.errors import InputError
-from dlsrank.storage import shards
 from dlsrank.training.machines import pairs as pair_rounds
 from dlsrank.training.model import load_model
 
@@ -58,9 +57,9 @@ def test_auto_settings_find_a_quantile_on_the_labels_own_scale():
 def test_machines_that_stream_agree_with_one_that_holds_all(loss, monkeypatch):
     model = PreferenceRanker(loss, centers=40, tol=1e-4, **QUICK)
     held = model.fit(X, WON, pairs=PAIRS).predict(NEW)
-    monkeypatch.setattr(shards, "_SHARD_TERMS", 256)
+    monkeypatch.setattr(pair_rounds, "_CHUNK_TERMS", 256)
     monkeypatch.setattr(pair_rounds, "_KEPT_BYTES", 0)
-    order = np.argsort(PAIRS.min(axis=1))  # so that shards name different spans of items
+    order = np.argsort(PAIRS.min(axis=1))  # so that chunks name different spans of items
     model.set_params(machines=3, centers="all")
     exact = PreferenceRanker(loss, tol=1e-4, **QUICK).fit(X, WON, pairs=PAIRS).predict(NEW)
     assert_allclose(model.fit(X, WON[order], pairs=PAIRS[order]).predict(NEW), exact, atol=0.02)

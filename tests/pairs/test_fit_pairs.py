@@ -8,13 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from dlsrank import PreferenceRanker
 from dlsrank.errors import InputError
+from dlsrank.fields import join_rows
 from dlsrank.readers.comparisons import Comparisons, PairColumns
 from dlsrank.readers.outcomes import signed_outcomes
 from dlsrank.solvers import newton
-from dlsrank.solvers.losses import join_terms
-from dlsrank.storage import shards
 from dlsrank.training import history
 from dlsrank.training.columns import Roles
+from dlsrank.training.machines import pairs as pair_rounds
 from dlsrank.training.pairs.job import fit_pairs, lookup_for
 from dlsrank.training.settings import Settings
 
@@ -26,7 +26,7 @@ IDS = ["Ajax", "Celtic", "NA", "007", "7"]
 def read(tmp_path, text, weighted=False, **given):
     (tmp_path / "pairs.csv").write_text(text.replace(" / ", "\n") + "\n")
     lookup = lookup_for(pa.array(IDS), "teams")
-    terms = join_terms(
+    terms = join_rows(
         Comparisons(tmp_path / "pairs.csv", lookup, "teams", PairColumns(**given)).blocks()
     )
     return list(zip(*terms[: 3 + weighted], strict=True))
@@ -195,7 +195,7 @@ def test_unknown_and_repeated_ids_are_refused(cli, league, tmp_path):
 
 def test_an_interrupted_fit_resumes_to_the_same_model(league, tmp_path, monkeypatch):
     monkeypatch.setattr(history, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(shards, "_SHARD_TERMS", 300)
+    monkeypatch.setattr(pair_rounds, "_CHUNK_TERMS", 300)
     given = {"loss": "hinge", "settings": Settings(**QUICK), "roles": Roles(ids=["id"])}
     whole, taken, step = fit_pairs(*league[:2], tmp_path / "whole", **given), [], newton._step
 

@@ -12,7 +12,7 @@ from dlsrank.kernels import KERNELS
 from dlsrank.rows import Rows
 from dlsrank.storage.store import create_store
 from dlsrank.storage.tables import commit_table, write_chunk
-from dlsrank.training import methods
+from dlsrank.training import history
 from dlsrank.training.fit import fit_model
 from dlsrank.training.settings import Settings
 from references import dlsrank_c_step_by_step, kernel_matrix, lsrank_over_pairs, paper_task
@@ -110,7 +110,7 @@ def test_rounds_that_run_out_say_so(monkeypatch):
     hard = {"bandwidth": 30, "regularization": 1e-5, "machines": 10}
     with pytest.warns(ConvergenceWarning, match="after 2 rounds"):
         assert not ranker("dlsrank-cg", rounds=2, **hard).fit(points, labels).converged_
-    monkeypatch.setattr(methods, "MOST_ROUNDS", 3)
+    monkeypatch.setattr(history, "MOST_ROUNDS", 3)
     with pytest.raises(ConvergenceError, match="did not reach"):
         ranker("dlsrank-cg", **hard).fit(points, labels)
 

@@ -10,11 +10,11 @@ import pytest
 
 from dlsrank import KernelRegressor
 from dlsrank.cluster import memory
+from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.datasets import table as tables
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.rows import Rows
-from dlsrank.storage.tables import Chunk
 from dlsrank.training import plan, sampling
 from dlsrank.training.machines import pairs as pair_rounds
 from dlsrank.training.settings import Settings
@@ -22,7 +22,9 @@ from dlsrank.training.settings import Settings
 
 def table_of(rows, width, chunk_rows=1000):
     """Sizes alone, since nothing may be read."""
-    return Table([Chunk(None, chunk_rows, width, False)] * (rows // chunk_rows))
+    return Table(
+        Dataset.from_chunks([Chunk(None, chunk_rows)] * (rows // chunk_rows)), width, False
+    )
 
 
 def test_a_containers_limit_counts(monkeypatch):
@@ -60,9 +62,9 @@ def test_reading_stops_once_the_rows_cannot_fit(settings, monkeypatch):
 
 def test_a_large_sample_leaves_the_workers_a_few_chunks_at_a_time(monkeypatch):
     monkeypatch.setattr(sampling, "_BYTES_AT_ONCE", 1000)
-    monkeypatch.setattr(sampling, "compute", lambda tasks: pytest.fail("all at once"))
+    monkeypatch.setattr(Dataset, "apply", lambda *_, **__: pytest.fail("all at once"))
     points = np.random.default_rng(0).normal(size=(400, 5))
-    table = Table([Chunk.of(rows) for rows in Rows(points, points[:, 0]).cut(20)])
+    table = Table.of_blocks(Rows(points, points[:, 0]).cut(20))
     assert sampling.draw_sample(table, 400, 0).rows.size == 400
 
 

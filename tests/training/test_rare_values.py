@@ -20,8 +20,8 @@ def small_samples(monkeypatch):
     """A twentieth of the rows."""
     for module in (plan, search):
         monkeypatch.setattr(module, "SEARCH_ROWS", 1000)
-    monkeypatch.setattr(labelled, "_STUDY_ROWS", 1000)
-    monkeypatch.setattr(preferences, "_STUDY_PAIRS", 500)
+    monkeypatch.setattr(labelled, "_TUNING_ROWS", 1000)
+    monkeypatch.setattr(preferences, "_TUNING_PAIRS", 500)
 
 
 def flagged(seed, kind="number"):

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -42,12 +42,21 @@ class Chunk(NamedTuple):
             blocks = chain.from_iterable(map(step, blocks))
         return blocks
 
+    def load(self) -> Any:
+        """Its rows as one block."""
+        return Dataset([[self]]).read()
+
 
 class Timed(NamedTuple):
     """A result, and the time of the slowest partition behind it."""
 
     result: Any
     seconds: float
+
+
+def timed(function: Callable[..., Any], *arguments: object) -> Timed:
+    started = time.perf_counter()
+    return Timed(function(*arguments), time.perf_counter() - started)
 
 
 def add(terms: Sequence[Any]) -> Any:
@@ -101,6 +110,17 @@ class Dataset(Generic[Block]):
     def size(self) -> int:
         return sum(self.sizes)
 
+    @property
+    def starts(self) -> list[int]:
+        """The position of each partition's first row."""
+        return list(accumulate(self.sizes, initial=0))[:-1]
+
+    @property
+    def in_files(self) -> bool:
+        """Whether any chunk has to be loaded, and is not in some process's memory."""
+        sources = (chunk.source for chunk in self.chunks)
+        return any(callable(own) and not isinstance(own, Delayed) for own in sources)
+
     def map(self, function: Callable[..., Result], *arguments: object) -> "Dataset[Result]":
         """Each block becomes `function(block, *arguments)`, in whichever task reads it."""
         return self.flat_map(_alone, function, *arguments)
@@ -129,6 +149,16 @@ class Dataset(Generic[Block]):
     def read(self) -> Block:
         """All rows as one block."""
         return concatenate(list(self.blocks()))
+
+    def fold(
+        self, function: Callable[..., Any], combine: Callable[..., Any], *arguments: object
+    ) -> Any:
+        """Like `reduce`, one block after another in this process."""
+        total = None
+        for block in self.blocks():
+            result = function(block, *arguments)
+            total = result if total is None else combine([total, result])
+        return total
 
     def tasks(
         self,
@@ -190,16 +220,20 @@ class Dataset(Generic[Block]):
         The tree depends on the partitions alone, so the order in which tasks finish moves no
         digit. A task holds `fan_in` results at once: lower it where they are large.
         """
-        level = self.tasks(name, _fold, function, combine, *arguments)
+        level = self.tasks(name, partial(timed, Dataset.fold), function, combine, *arguments)
         while len(level) > fan_in:
             runs = (level[start : start + fan_in] for start in range(0, len(level), fan_in))
             level = [task(f"{name} sum", _combined, run, combine) for run in runs]
         return _combined(compute(level), combine)
 
-    def persist(self, name: str) -> "Dataset[Block]":
-        """Run the steps once, and keep the blocks in the workers' memory."""
-        kept = hold(self.tasks(name, _listed))
-        sizes = compute(task("count rows", _total_rows, blocks) for blocks in kept)
+    def persist(self, name: str, recount: bool = True) -> "Dataset[Block]":
+        """Run the steps once, and keep the blocks in the workers' memory.
+
+        Without `recount`, which costs a graph, each partition is taken to keep its size.
+        """
+        kept, sizes = hold(self.tasks(name, _listed)), self.sizes
+        if recount:
+            sizes = compute(task("count rows", _total_rows, blocks) for blocks in kept)
         return Dataset.from_chunks(map(partial(Chunk, steps=(iter,)), kept, sizes))
 
     def cache(self, name: str, rows: int, url: str, memory: float = 0) -> "Dataset[Block]":
@@ -211,16 +245,26 @@ class Dataset(Generic[Block]):
         urls, share = self._urls(url), memory / max(len(self.partitions), 1)
         if not memory:
             check_shared(url)
-        kept = hold(self.tasks(name, _cached, rows, share, each=urls))
+        cached = self.rechunk(name, _cached, rows, share, each=urls)
+        if memory and cached.in_files:
+            check_shared(url)
+        return cached
+
+    def rechunk(
+        self,
+        name: str,
+        function: Callable[..., Sequence[Chunk]],
+        *arguments: object,
+        each: Iterable[object] | None = None,
+    ) -> "Dataset[Any]":
+        """The chunks that `tasks` make, a partition each. Those in memory stay on their workers."""
+        kept = hold(self.tasks(name, function, *arguments, each=each))
         layouts = compute(task("count rows", _without_rows, own) for own in kept)
-        chunks = [
+        return Dataset.from_chunks(
             Chunk(own, chunk.size, (partial(_of_chunk, index),)) if chunk.source is None else chunk
             for own, layout in zip(kept, layouts, strict=True)
             for index, chunk in enumerate(layout)
-        ]
-        if memory and any(chunk.source for layout in layouts for chunk in layout):
-            check_shared(url)
-        return Dataset.from_chunks(chunks)
+        )
 
     def shuffle(
         self, name: str, bucket_of: Callable[[Block], Integers], count: int, url: str
@@ -273,19 +317,6 @@ def _listed(partition: Dataset[Block]) -> list[Block]:
 
 def _total_rows(blocks: list[Any]) -> int:
     return sum(map(row_count, blocks))
-
-
-def _fold(
-    partition: Dataset[Any],
-    function: Callable[..., Any],
-    combine: Callable[[Sequence[Any]], Any],
-    *arguments: object,
-) -> Timed:
-    started, total = time.perf_counter(), None
-    for block in partition.blocks():
-        result = function(block, *arguments)
-        total = result if total is None else combine([total, result])
-    return Timed(total, time.perf_counter() - started)
 
 
 def _combined(answers: Sequence[Timed], combine: Callable[[Sequence[Any]], Any]) -> Timed:

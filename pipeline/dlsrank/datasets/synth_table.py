@@ -14,7 +14,7 @@ from dlsrank.rows import Rows
 from dlsrank.storage.files import is_table_file, table_writer
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import create_store
-from dlsrank.storage.tables import Chunk, commit_table, write_chunk
+from dlsrank.storage.tables import StoredRows, commit_table, write_chunk
 
 _WAVES = 8
 _NOISE = 0.3
@@ -73,7 +73,7 @@ def synthetic_rows(
     return Rows(points, labels, groups)
 
 
-def _write_block(url: str, block: tuple[int, int, int, int | None, int]) -> Chunk:
+def _write_block(url: str, block: tuple[int, int, int, int | None, int]) -> StoredRows:
     return write_chunk(url, synthetic_rows(*block))
 
 

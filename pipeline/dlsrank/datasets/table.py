@@ -1,15 +1,17 @@
-"""A feature table, as chunks of whole groups."""
+"""A feature table: a `Dataset` of labelled rows, in which no group spans two chunks."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.rows import Rows
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import Store, open_store
-from dlsrank.storage.tables import Chunk
+from dlsrank.storage.tables import stored_chunks
 
 _CHUNK_BYTES = 2**25
 _MOST_CHUNK_ROWS = 2**17
@@ -22,59 +24,57 @@ class Table:
     """`categorical` lists the columns that hold keys of texts, and not quantities.
 
     `dealt` says that rows were dealt to the chunks at random, so that each chunk can serve as a
-    machine of the exact methods.
+    machine of the exact methods. `url` is where the rows' files lie, if they are in a store.
     """
 
-    chunks: Sequence[Chunk]
+    rows: Dataset[Rows]
+    width: int
+    grouped: bool
     feature_names: Sequence[str] = ()
     categorical: Sequence[int] = ()
     dealt: bool = False
     attributes: dict[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "chunks", [chunk for chunk in self.chunks if chunk.size])
+    url: str | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, rows: Rows, names: Sequence[str] = (), categorical: Sequence[int] = ()) -> "Table":
         """Rows in memory, in any order."""
-        if rows.groups is not None:
-            rows = rows.take(np.argsort(rows.groups, kind="stable"))
-        spread_out = min(_ENOUGH_CHUNKS, -(-rows.size // _LEAST_CHUNK_ROWS))
-        pieces = max(1, spread_out, -(-rows.size // chunk_rows(rows.features.shape[1])))
-        return cls([Chunk.of(piece) for piece in rows.cut(pieces)], names, categorical)
+        data = Dataset.in_memory(in_chunks(rows))
+        return cls(data, rows.features.shape[1], rows.groups is not None, names, categorical)
 
     @classmethod
     def of_blocks(
         cls, blocks: Iterable[Rows], names: Sequence[str] = (), dealt: bool = False
     ) -> "Table":
         """Rows in memory, a chunk per block. No group may span blocks."""
-        return cls([Chunk.of(rows) for rows in blocks], names, dealt=dealt)
+        first, *others = blocks
+        data = Dataset.in_memory(rows for rows in (first, *others) if rows.size)
+        return cls(data, first.features.shape[1], first.groups is not None, names, dealt=dealt)
 
     @classmethod
     def of_store(cls, store: Store) -> "Table":
-        attributes, names = store.attributes, store.attributes["features"]
-        chunks = [
-            Chunk(store.parts[name], size, attributes["width"], "groups" in store.parts[name].names)
-            for name, size in attributes["chunks"].items()
-        ]
-        return cls(chunks, names, attributes["categorical"], attributes["dealt"], attributes)
+        stored, facts = stored_chunks(store), store.attributes
+        data = Dataset.from_chunks(Chunk(own.load, own.size) for own in stored)
+        grouped = any("groups" in own.part.names for own in stored[:1])
+        columns = facts["features"], facts["categorical"]
+        return cls(data, facts["width"], grouped, *columns, facts["dealt"], facts, store.url)
+
+    @property
+    def chunks(self) -> list[Chunk]:
+        return self.rows.chunks
 
     @property
     def size(self) -> int:
-        return sum(chunk.size for chunk in self.chunks)
-
-    @property
-    def width(self) -> int:
-        return self.chunks[0].width
+        return self.rows.size
 
     @property
     def nbytes(self) -> int:
         """Of the features, as float64."""
         return 8 * self.size * self.width
 
-    @property
-    def grouped(self) -> bool:
-        return self.chunks[0].grouped
+
+def open_table_store(location: Location) -> Table:
+    return Table.of_store(open_store(location, "table"))
 
 
 def chunk_rows(width: int) -> int:
@@ -82,5 +82,37 @@ def chunk_rows(width: int) -> int:
     return min(_MOST_CHUNK_ROWS, _CHUNK_BYTES // (8 * max(width, 1)))
 
 
-def open_table_store(location: Location) -> Table:
-    return Table.of_store(open_store(location, "table"))
+def chunk_count(size: int, width: int) -> int:
+    """For rows in memory: enough chunks to keep the cores busy, unless they would be tiny."""
+    spread_out = min(_ENOUGH_CHUNKS, -(-size // _LEAST_CHUNK_ROWS))
+    return max(1, spread_out, -(-size // chunk_rows(width)))
+
+
+def in_chunks(rows: Rows, count: int | None = None) -> list[Rows]:
+    """Rows in any order, as blocks of whole groups."""
+    if rows.groups is not None:
+        rows = rows.take(np.argsort(rows.groups, kind="stable"))
+    return rows.cut(count or chunk_count(*rows.features.shape))
+
+
+def split_among(data: Dataset[Rows], count: int) -> Dataset[Rows]:
+    """`count` partitions, for which chunks are cut if they are too few.
+
+    Cuts move to the edges of groups, so with groups the sizes are only estimates.
+    """
+    pieces = -(-count // len(data.chunks))
+    if pieces > 1:
+        data = Dataset.from_chunks(
+            Chunk(chunk.source, size, (*chunk.steps, partial(_piece, index, pieces)))
+            for chunk in data.chunks
+            for index, size in enumerate(_piece_sizes(chunk.size, pieces))
+        )
+    return data.repartition(count)
+
+
+def _piece_sizes(size: int, pieces: int) -> list[int]:
+    return list(map(int, np.diff(np.unique(np.arange(pieces + 1) * size // pieces))))
+
+
+def _piece(index: int, pieces: int, rows: Rows) -> list[Rows]:
+    return rows.cut(pieces)[index : index + 1]

@@ -1,7 +1,7 @@
 """What the estimators that hold one kernel `Model` share: input, prediction and storage."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import partial
@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from dlsrank.arrays import Floats
 from dlsrank.cluster.collections import is_lazy
+from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.tasks import in_line
 from dlsrank.datasets.table import Table, chunk_rows
 from dlsrank.errors import InputError
@@ -33,20 +34,21 @@ from dlsrank.estimators.inputs import (
 from dlsrank.kernels import Kernel
 from dlsrank.rows import Rows
 from dlsrank.storage.paths import Location
-from dlsrank.storage.workspace import scratch
+from dlsrank.storage.workspace import Workspace, scratch
+from dlsrank.training import plan
 from dlsrank.training.columns import Columns, Roles, choose_columns, read_features
 from dlsrank.training.jobs import dates_in
 from dlsrank.training.model import Model, load_model, save_model
 from dlsrank.training.predicting import model_columns, score_blocks
 from dlsrank.training.settings import Settings
-from dlsrank.training.staging import stage_table
+from dlsrank.training.staging import stage_dataset, stage_table
 
 _SCORING_ROWS = 2**13
 _SCORE = "__score__"
 
 
 class KernelEstimator(BaseEstimator):  # type: ignore[misc]
-    """A subclass's `fit` trains on `_table(...)` with `_settings()`, and calls `_adopt`."""
+    """A subclass's `fit` trains on `_table(...)` with `_settings()`, and calls `_fitted`."""
 
     model_: Model
     random_state: Any
@@ -112,19 +114,30 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         groups: Any = None,
         weights: Any = None,
         ids: tuple[str, ...] = (),
+        settings: Settings | None = None,
         keep_order: bool = False,
     ) -> Iterator[Table]:
-        """The training rows. Those too many to keep lie in scratch space until the block ends."""
+        """The training rows. Those too many to keep lie in scratch space until the block ends.
+
+        Given `settings`, reading stops as soon as a fit with them could not get its memory.
+        """
         if y is None:
             name = type(self).__name__
             raise InputError(f"{name} requires y to be passed, but the target y is None.")
         columns, features, self._dates = feature_reader(X, ids)
         given = {"X": X, "y": y, "groups": groups, "sample_weight": weights}
+        if settings and is_lazy(X) and not is_frame(X) and not np.isnan(X.shape[0]):
+            plan.check_rows(X.shape[0], X.shape[1], settings)
         with (
             read_together(given, partial(labelled, features), keep_order) as rows,
-            staged(X, rows, columns) as table,
+            staged(X, rows, columns, groups is not None, settings) as table,
         ):
             yield table
+
+    def _fitted(self, model: Model) -> Self:
+        for note in model.details.get("notes", ()):
+            warnings.warn(note, stacklevel=3)
+        return self._adopt(model)
 
     def _adopt(self, model: Model) -> Self:
         self._dates = model.details.get("dates", self._dates)
@@ -159,10 +172,18 @@ def feature_reader(X: Any, ids: tuple[str, ...]) -> tuple[Columns, FeatureReader
 
 
 @contextmanager
-def staged(X: Any, rows: Iterable[Rows], columns: Columns) -> Iterator[Table]:
-    in_memory = isinstance(X, np.ndarray | pd.DataFrame) and not isinstance(X, np.memmap)
+def staged(
+    X: Any, rows: Dataset[Rows], columns: Columns, grouped: bool, settings: Settings | None
+) -> Iterator[Table]:
+    """The table of what `read_together` made of X."""
     with scratch() as folder:
-        yield stage_table(rows, f"{folder}/table", columns.features, columns.categorical, in_memory)
+        if is_lazy(X):
+            width = len(columns.features) or X.shape[1]
+            yield stage_dataset(rows, columns, width, grouped, Workspace(folder))
+        else:
+            in_memory = isinstance(X, np.ndarray | pd.DataFrame) and not isinstance(X, np.memmap)
+            blocks = plan.while_it_fits(rows.blocks(), settings) if settings else rows.blocks()
+            yield stage_table(blocks, columns, Workspace(folder), in_memory)
 
 
 def feature_blocks(model: Model, estimator: str, X: Any) -> Iterator[Floats]:

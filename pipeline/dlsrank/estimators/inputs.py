@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from dlsrank.arrays import Array, Floats
 from dlsrank.blocks import Block
-from dlsrank.cluster.collections import computed, from_collections, is_lazy
+from dlsrank.cluster.collections import MEMORY_BYTES, computed, from_collections, is_lazy
+from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.datasets.table import chunk_rows
 from dlsrank.errors import InputError
 from dlsrank.readers.tables import TableReader, open_table
@@ -29,8 +30,6 @@ from dlsrank.training.columns import (
 
 # From X, or one partition of it, to its blocks of features.
 FeatureReader: TypeAlias = Callable[[Any], Iterator[Floats]]
-
-_MEMORY_BYTES = 2**27
 
 
 def is_frame(data: Any) -> bool:
@@ -75,15 +74,19 @@ def read_together(
     columns: dict[str, Any],
     convert: Callable[[dict[str, Any], str], Iterable[Block]],
     keep_order: bool = False,
-) -> Iterator[Iterable[Block]]:
-    """The blocks that `convert` makes of `columns["X"]` and the values beside each of its rows."""
+) -> Iterator[Dataset[Block]]:
+    """The blocks that `convert` makes of `columns["X"]` and the values beside each of its rows.
+
+    A Dask X is read at once, and stays on the workers. Any other is converted as it is read.
+    """
     if not is_lazy(columns["X"]):
-        yield convert(dict(zip(columns, computed(**columns), strict=True)), "The input")
+        given = dict(zip(columns, computed(**columns), strict=True))
+        yield Dataset.from_chunks([Chunk(given, 0)]).flat_map(convert, "The input")
         return
     with scratch() as folder:
-        sizes = chunk_rows(columns["X"].shape[1]), f"{folder}/rows", _MEMORY_BYTES
+        sizes = chunk_rows(columns["X"].shape[1]), f"{folder}/rows", MEMORY_BYTES
         named = partial(_in_partition, convert)
-        yield from_collections(columns, named, *sizes, keep_order=keep_order).blocks()
+        yield from_collections(columns, named, *sizes, keep_order=keep_order)
 
 
 def labelled(features: FeatureReader, columns: dict[str, Any], place: str) -> Iterator[Rows]:

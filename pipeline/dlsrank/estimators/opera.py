@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from dlsrank.arrays import Floats
+from dlsrank.blocks import rebatch
 from dlsrank.cluster.collections import is_lazy
 from dlsrank.errors import InputError
 from dlsrank.estimators.base import KernelEstimator, feature_blocks
@@ -22,6 +23,7 @@ from dlsrank.training.model import Model
 from dlsrank.training.streaming import OPENING_ROWS, Schedule, Stream, as_opening, check_first_batch
 
 _FULL_STEPS = 200  # rows that "auto" learns at its largest step, before the decay begins
+_BATCH_ROWS = 2048
 _NOT_SAVED = "a function, which was not saved"
 
 
@@ -69,12 +71,12 @@ class Opera(KernelEstimator):
         settings, schedule = self._settings(), self._schedule()
         with self._table(X, y, keep_order=True) as table:
             names = {"feature_names": [*table.feature_names], "categorical": [*table.categorical]}
-            first = table.chunks[0].load()
+            first = next(blocks := rebatch(table.rows.blocks(), _BATCH_ROWS))
             stream = Stream.of(
                 as_opening(first.take(slice(OPENING_ROWS))), settings, schedule, **names
             )
             stream = stream.after(first.take(slice(OPENING_ROWS, None)), settings, schedule)
-            return self._continue(stream, (chunk.load() for chunk in table.chunks[1:]))
+            return self._continue(stream, blocks)
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Learn from the next rows. If they are refused, the stream is as it was."""
@@ -84,7 +86,7 @@ class Opera(KernelEstimator):
             return self.fit(X, y)
         features = partial(feature_blocks, self.model_, type(self).__name__)
         with read_together({"X": X, "y": y}, partial(labelled, features), keep_order=True) as rows:
-            return self._continue(self._stream, rows)
+            return self._continue(self._stream, rows.blocks())
 
     def score(self, X: Any, y: Any) -> float:
         """The share of pairs that are ordered correctly."""

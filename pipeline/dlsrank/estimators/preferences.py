@@ -1,8 +1,9 @@
 """`PreferenceRanker`: scores learned from comparisons."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from numbers import Integral
+from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
 from dlsrank.arrays import Floats, Integers
-from dlsrank.cluster.collections import check_settled_order, computed
+from dlsrank.cluster.collections import check_settled_order, computed, is_lazy
 from dlsrank.errors import InputError
 from dlsrank.estimators.base import KernelEstimator, feature_reader, staged
 from dlsrank.estimators.inputs import FeatureReader, as_numbers, is_frame, open_frame, read_together
@@ -99,28 +100,25 @@ class PreferenceRanker(KernelEstimator):
         settings, budget = self._settings(), self._budget()
         ids = () if self.id_column is None else (self.id_column,)
         if pairs is None:
-            with self._table(X, y, groups, sample_weight, ids) as table:
-                return self._adopt(fit_implied_pairs(table, self.loss, settings, budget))
+            with self._table(X, y, groups, sample_weight, ids, settings) as table:
+                return self._fitted(fit_implied_pairs(table, self.loss, settings, budget))
         if groups is not None:
             raise InputError(
                 "groups limit the pairs that labels imply. With pairs, leave them out."
             )
         columns, features, self._dates = feature_reader(X, ids)
-        known: list[pa.Array] = []
-
-        def unlabelled(blocks: Iterable[_Items]) -> Iterator[Rows]:
-            for block in blocks:
-                known.append(block.ids)
-                yield Rows(block.features, np.zeros(len(block.features)))
-
         given = {"X": X, "ids": self._ids(X, pairs)}
         with (
             read_together(given, partial(_identified, features), _by_position(X, pairs)) as blocks,
-            staged(X, unlabelled(blocks), columns) as items,
+            staged(X, blocks.map(_unlabelled), columns, False, settings) as items,
         ):
-            names = None if given["ids"] is None else pa.concat_arrays(known)
+            names = given["ids"]
+            if names is not None and is_lazy(X):
+                names = pa.concat_arrays(list(blocks.map(attrgetter("ids")).blocks()))
+            elif names is not None:
+                names = _id_texts(names)
             terms = _terms(items.size, names, pairs, y, sample_weight)
-            return self._adopt(fit_given_pairs(items, terms, self.loss, settings))
+            return self._fitted(fit_given_pairs(items, terms, self.loss, settings))
 
     def predict_pairs(self, X: Any, pairs: Any) -> Floats:
         """F for each of `pairs`, given as to `fit`. Above 0, the first is preferred."""
@@ -187,6 +185,10 @@ def _identified(features: FeatureReader, columns: dict[str, Any], _: str) -> Ite
     for block in features(columns["X"]):
         yield _Items(block, None if ids is None else ids[done : done + len(block)])
         done += len(block)
+
+
+def _unlabelled(items: _Items) -> Rows:
+    return Rows(items.features, np.zeros(len(items.features)))
 
 
 def _id_texts(ids: Any) -> pa.Array:

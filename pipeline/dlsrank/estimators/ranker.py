@@ -72,8 +72,8 @@ class Ranker(KernelEstimator):
         """Only rows of one group are compared. A row of weight 2 counts as two rows."""
         settings = self._settings()
         ids = () if self.group_column is None else (self.group_column,)
-        with self._table(X, y, self._groups(X, groups), sample_weight, ids) as table:
-            return self._adopt(fit_model(table, settings))
+        with self._table(X, y, self._groups(X, groups), sample_weight, ids, settings) as table:
+            return self._fitted(fit_model(table, settings))
 
     def score(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> float:
         """The share of pairs that are ordered correctly: 1 less the misranking risk."""

@@ -62,9 +62,9 @@ class KernelRegressor(RegressorMixin, KernelEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A row of weight 2 counts as two rows."""
         settings = self._settings()
-        with self._table(X, y, weights=sample_weight) as table:
+        with self._table(X, y, weights=sample_weight, settings=settings) as table:
             model = fit_regression(table, settings, self.variant, self.loss, self.quantile)
-        return self._adopt(model)
+        return self._fitted(model)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R²."""

@@ -10,10 +10,8 @@ from dlsrank.experiments.published import BANDWIDTHS, PENALTIES
 from dlsrank.kernels import Gaussian
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
-from dlsrank.solvers.moments import moments_of
-from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.settings import Settings
-from dlsrank.training.validation import Fold, make_folds, spread_centers
+from dlsrank.training.validation import Fold, RidgePath, make_folds
 
 AS_PUBLISHED = Settings(kernel=Gaussian.name, centers="all", scale=None)
 _CENTERS = 500
@@ -45,8 +43,7 @@ def describe_choices(results: pd.DataFrame) -> str:
 
 
 def _risks(fold: Fold, bandwidth: float) -> list[float]:
-    whitening = Whitening(Gaussian(bandwidth), spread_centers(fold.train, _CENTERS))
-    moments = moments_of(whitening, fold.train, _ROUNDING_ALLOWED)
-    coefficients = [whitening.coefficients(moments.solve(penalty)) for penalty in PENALTIES]
-    scores = whitening.basis.apply(fold.held_out.features, np.array(coefficients))
+    path = RidgePath(Gaussian(bandwidth), fold, _CENTERS, _ROUNDING_ALLOWED)
+    coefficients = np.array([path.coefficients(penalty) for penalty in PENALTIES])
+    scores = path.basis.apply(fold.held_out.features, coefficients)
     return [misranking_risk(fold.held_out.labels, own) for own in scores]

@@ -1,13 +1,13 @@
 """Losses on pairs or on single rows, as functions of the items' scores."""
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.compiled import compiled
+from dlsrank.fields import take_rows
 
 SQUARED, LOGISTIC, HINGE, PINBALL = range(4)
 LOSSES = {"squared": SQUARED, "logistic": LOGISTIC, "hinge": HINGE, "pinball": PINBALL}
@@ -66,8 +66,7 @@ class Terms(NamedTuple):
         return self.first if self.second is None else np.concatenate([self.first, self.second])
 
     def take(self, index: Array | slice) -> "Terms":
-        second = None if self.second is None else self.second[index]
-        return Terms(self.first[index], second, self.targets[index], self.weights[index])
+        return take_rows(self, index)
 
     def shifted(self, by: int) -> "Terms":
         second = None if self.second is None else self.second + by
@@ -99,12 +98,6 @@ class Terms(NamedTuple):
         targets, weights, scores, direction = (np.require(v, float, ["C", "W"]) for v in numbers)
         curvatures = np.empty(0) if curvatures is None else curvatures
         return Sweep(*_sweep(first, second, targets, weights, loss, scores, direction, curvatures))
-
-
-def join_terms(pieces: Iterable[Terms]) -> Terms:
-    first, second, targets, weights = zip(*pieces, strict=True)
-    seconds = None if second[0] is None else np.concatenate(second)
-    return Terms(np.concatenate(first), seconds, np.concatenate(targets), np.concatenate(weights))
 
 
 @compiled

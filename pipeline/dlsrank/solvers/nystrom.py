@@ -1,7 +1,7 @@
 """LSRank on a Nyström basis: (ΦᵀWΦ/n + (λ/2) K_zz) β = ΦᵀWy/n, at nM kernel values a round."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -54,11 +54,6 @@ def pass_over(rows: Rows, request: PassRequest) -> Sums:
     of_errors = float(weighted.sum()), float(weighted @ errors)
     of_labels = float(weights @ labels), float(weights @ labels**2)
     return Sums(gradient, *of_errors, centering.total, columns, *of_labels)
-
-
-def add_sums(answers: Iterable[Sums]) -> Sums:
-    """In the order given, so that the total never depends on which machine answered first."""
-    return Sums(*(np.sum(values, axis=0) for values in zip(*answers, strict=True)))
 
 
 def preconditioner(

@@ -1,4 +1,4 @@
-"""Feature tables, as chunks of whole groups that lie in memory or in a store."""
+"""The store of a feature table: parts that each hold whole groups. Missing features are NaN."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -9,37 +9,25 @@ from dlsrank.storage.parts import Part, write_part
 from dlsrank.storage.store import Store, StoreWriter
 
 
-class Chunk(NamedTuple):
-    """Rows, or a small handle to them. Missing features are NaN."""
+class StoredRows(NamedTuple):
+    """A part of the store, with the shape of its features."""
 
-    source: Rows | Part
+    part: Part
     size: int
     width: int
-    grouped: bool
-
-    @classmethod
-    def of(cls, rows: Rows) -> "Chunk":
-        return cls(rows, rows.size, rows.features.shape[1], rows.groups is not None)
-
-    @property
-    def part(self) -> Part:
-        assert isinstance(self.source, Part)
-        return self.source
 
     def load(self) -> Rows:
-        if isinstance(self.source, Rows):
-            return self.source
-        return Rows(**self.source.read(*set(self.source.names) & set(Rows._fields)))
+        return Rows(**self.part.read(*set(self.part.names) & set(Rows._fields)))
 
 
-def write_chunk(url: str, rows: Rows, **extra: Array) -> Chunk:
+def write_chunk(url: str, rows: Rows, **extra: Array) -> StoredRows:
     arrays = {name: values for name, values in rows._asdict().items() if values is not None}
-    return Chunk.of(rows)._replace(source=write_part(url, arrays | extra))
+    return StoredRows(write_part(url, arrays | extra), *rows.features.shape)
 
 
 def commit_table(
     writer: StoreWriter,
-    chunks: Iterable[Chunk],
+    chunks: Iterable[StoredRows],
     feature_names: Sequence[str],
     dealt: bool = False,
     categorical: Sequence[int] = (),
@@ -56,4 +44,10 @@ def commit_table(
         "categorical": list(categorical),
         "dealt": dealt,
     }
-    return writer.commit(attributes | layout, [c.part for c in chunks])
+    return writer.commit(attributes | layout, [chunk.part for chunk in chunks])
+
+
+def stored_chunks(store: Store) -> list[StoredRows]:
+    """Those that have rows, in order."""
+    sizes, width = store.attributes["chunks"], store.attributes["width"]
+    return [StoredRows(store.parts[name], size, width) for name, size in sizes.items() if size]

@@ -92,12 +92,26 @@ class Census(NamedTuple):
         """Texts that no centre holds are all equally far from the centres, and so score alike."""
         return max((tally.distinct for tally in self.whole_texts.values()), default=0)
 
+    @property
+    def pooled_texts(self) -> dict[str, Tally]:
+        """The text columns whose rarer values all count as one, by name."""
+        others = sorted(self.texts.keys() - self.whole_texts.keys())
+        return {self.names[c]: self.texts[c] for c in others if self.texts[c].distinct > 1}
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should hear of the pooled texts."""
+        return [
+            f"{name} has {tally.distinct:,} texts. All but the {_COMMONEST} commonest count as "
+            f"one, in {1 - tally.counts[:_COMMONEST].sum() / tally.total:.1%} of the rows."
+            for name, tally in self.pooled_texts.items()
+        ]
+
     def known_texts(self) -> list[tuple[int, float]]:
         """Each (column, key) that gets a 0/1 column. Other texts encode as all zeros."""
         whole = self.whole_texts
         varied = {column: tally for column, tally in self.texts.items() if tally.distinct > 1}
-        pooled = {self.names[c]: tally for c, tally in varied.items() if c not in whole}
-        for name, tally in pooled.items():
+        for name, tally in self.pooled_texts.items():
             if tally.scattered and not tally.long_tailed:
                 raise InputError(
                     f"The text column {name} has {tally.distinct:,} values, about equally common, "
@@ -112,12 +126,8 @@ class Census(NamedTuple):
                 f"and there can be {_MOST_TEXTS_IN_ALL:,}. Those with the most are "
                 f"{listed(widest)}. To leave one out, {_LEAVE_OUT}."
             )
-        for name, tally in pooled.items():
-            share = 1 - tally.counts[:_COMMONEST].sum() / tally.total
-            say(
-                f"{name} has {tally.distinct:,} texts. All but the {_COMMONEST} commonest count "
-                f"as one, in {share:.1%} of the rows."
-            )
+        for note in self.notes:
+            say(note)
         return [(column, key) for column, keys in kept.items() for key in keys]
 
 

@@ -1,5 +1,6 @@
 """From a table and settings to a model: plan, sample, choose, solve."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -12,9 +13,14 @@ from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
 from dlsrank.training.census import Census
 from dlsrank.training.history import RoundHistory
-from dlsrank.training.methods import Assignment, solve_exact, solve_nystrom, steadied
+from dlsrank.training.methods import Assignment, Solution, solve_exact, solve_nystrom, steadied
 from dlsrank.training.model import Model
-from dlsrank.training.preprocessing import Preparation, learn_preprocessing, learn_targets
+from dlsrank.training.preprocessing import (
+    Preparation,
+    Preprocessing,
+    learn_preprocessing,
+    learn_targets,
+)
 from dlsrank.training.rarity import thinned
 from dlsrank.training.sampling import Sample, draw_sample
 from dlsrank.training.search import MOST_CENTERS, SEARCH_ROWS, Choice, choose
@@ -27,24 +33,41 @@ def fit_model(table: Table, settings: Settings, workspace: Workspace | None = No
     With a `workspace`, the choices and the rounds are checkpointed, and resumed if they are there.
     """
     job = settle(table, settings, workspace)
-    with stage("Training"):
+
+    def solve(history: RoundHistory) -> Solution:
         if settings.method == "dlsrank-c" and settings.regularization == AUTO:
-            job = steadied(job)
-        history = RoundHistory(workspace)
-        solve = solve_exact if job.settings.centers == "all" else solve_nystrom
-        solution = solve(job, history)
+            steady = steadied(job)
+            history.restart_clock()
+            return solve_exact(steady, history)
+        return (solve_exact if job.settings.centers == "all" else solve_nystrom)(job, history)
+
+    return train(table, job.sample.census, job.preparation.preprocessing, solve, workspace)
+
+
+def train(
+    table: Table,
+    census: Census,
+    preprocessing: Preprocessing,
+    solve: Callable[[RoundHistory], Solution],
+    workspace: Workspace | None,
+) -> Model:
+    """The end of every fit whose settings are chosen: run its rounds, and make the model."""
+    with stage("Training"):
+        solution = solve(history := RoundHistory(workspace))
     if not np.isfinite(solution.coefficients).all():
         raise InputError("The numbers overflowed. Rescale the labels, weights or features.")
+    notes = {"notes": census.notes} if census.notes else {}
     return Model(
         solution.settings,
-        job.preparation.preprocessing,
+        preprocessing,
         solution.centers,
         solution.coefficients,
         history.rows,
         solution.converged,
         list(table.feature_names),
         list(table.categorical),
-        {"rows": table.size, "width": table.width},
+        {"rows": table.size, "width": table.width} | notes,
+        solution.offset,
     )
 
 

@@ -6,10 +6,13 @@ from dataclasses import make_dataclass
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
+from dlsrank.errors import ConvergenceError
 from dlsrank.progress import say, span, update
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training.machines.meter import Meter
+from dlsrank.training.settings import AUTO, Settings
 
+MOST_ROUNDS = 1000
 _SECONDS_BETWEEN_CHECKPOINTS = 0.25
 
 
@@ -23,6 +26,8 @@ class Standing(Protocol):
     @property
     def relative_residual(self) -> float: ...
     @property
+    def converged(self) -> bool: ...
+    @property
     def notes(self) -> dict[str, object]: ...
 
 
@@ -35,6 +40,9 @@ class RoundHistory:
     def __init__(self, workspace: Workspace | None = None) -> None:
         self.rows: list[dict[str, Any]] = []
         self._workspace = workspace
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
         self._clock = self._saved = time.perf_counter()
 
     def record(self, meter: Meter, objective: float, residual: float, **more: object) -> None:
@@ -62,6 +70,25 @@ class RoundHistory:
             if iterate is None:
                 return latest
             latest = self._recorded(iterate, meter)
+
+    def converge(
+        self,
+        start: Iterate,
+        rounds_after: Callable[[Iterate], Iterator[Iterate]],
+        meter: Meter,
+        settings: Settings,
+        method: str,
+        remedy: str,
+    ) -> Iterate:
+        """`run` to the tolerance. Falling short is an error, unless the user limited the rounds."""
+        limit = MOST_ROUNDS if settings.rounds == AUTO else int(settings.rounds)
+        last = self.run(start, rounds_after, meter, limit)
+        if not last.converged and settings.rounds == AUTO:
+            raise ConvergenceError(
+                f"{method} did not reach tol={settings.tol:g} in {last.round} rounds; its residual "
+                f"came down to {min(row['residual'] for row in self.rows):.1e}. {remedy}"
+            )
+        return last
 
     def _recorded(self, iterate: Iterate, meter: Meter) -> Iterate:
         self.record(meter, iterate.objective, iterate.relative_residual, **iterate.notes)

@@ -47,13 +47,10 @@ class TableSource:
         """Given `settings`, reading stops as soon as a fit with them could not get its memory."""
         if self.reader is None or self.columns is None:
             return self._stored
-        if work.finished("table"):
-            say("Resuming with the table that was read before.")
-            return open_table_store(work.url("table"))
         with stage("Reading"):
             blocks, columns = read_rows(self.reader, self.columns), self.columns
             blocks = plan.while_it_fits(blocks, settings) if settings else blocks
-            table = stage_table(blocks, work.url("table"), columns.features, columns.categorical)
+            table = stage_table(blocks, columns, work)
         for note in self.reader.notes:
             say(note)
         return table

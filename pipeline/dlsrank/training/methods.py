@@ -7,18 +7,18 @@ from functools import partial
 from typing import NamedTuple
 
 from dlsrank.arrays import Floats
+from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.memory import fits_a_worker
-from dlsrank.cluster.tasks import in_line, stream, task
+from dlsrank.cluster.tasks import in_line
 from dlsrank.datasets.table import Table
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.kernels import Kernel
-from dlsrank.rows import Rows, join_rows
+from dlsrank.rows import Rows
 from dlsrank.solvers import exact
 from dlsrank.solvers.conjugate import Iterate, Quadratic, conjugate_rounds, start_from
 from dlsrank.solvers.moments import NormalEquations, transform_for
 from dlsrank.solvers.nystrom import NystromProblem, preconditioner
 from dlsrank.solvers.whitening import Whitening
-from dlsrank.storage.tables import Chunk
 from dlsrank.training.history import RoundHistory
 from dlsrank.training.machines.exact import ExactMachines
 from dlsrank.training.machines.meter import Meter
@@ -30,7 +30,6 @@ from dlsrank.training.sampling import Sample, in_random_order
 from dlsrank.training.settings import AUTO, Settings
 from dlsrank.training.validation import spread_centers
 
-MOST_ROUNDS = 1000
 _MOST_RAISES = 20
 _PROBE_ROWS = _ROWS_TO_SUM = 8192
 _MOST_CENTERS_ON_WORKERS = 3000  # beyond, the sums are too large to be worth sending
@@ -63,14 +62,17 @@ class Solution(NamedTuple):
     centers: Floats
     coefficients: Floats
     converged: bool
+    offset: float = 0.0
 
 
 def solve_exact(job: Assignment, history: RoundHistory) -> Solution:
-    settings, chunks = job.settings, _dealt_chunks(job)
+    settings, dealt = job.settings, _dealt(job)
     method, tol = settings.method, settings.tol
     # One machine has no use for the cluster, and every use for BLAS's threads.
-    with in_line() if len(chunks) == 1 else nullcontext():
-        machines = ExactMachines(chunks, job.preparation, job.kernel, job.penalty)
+    with in_line() if len(dealt.chunks) == 1 else nullcontext():
+        machines = ExactMachines(
+            dealt.map(job.preparation), job.table.width, job.kernel, job.penalty
+        )
         problem = exact.ExactProblem(machines, machines.layout, job.penalty)
         if method == "dlsrank-cg":
             start = start_from(problem, problem.average(), tol, float64=False)
@@ -82,7 +84,7 @@ def solve_exact(job: Assignment, history: RoundHistory) -> Solution:
             last = history.run(start, rounds_after, machines.meter, rounds)
             if rounds:
                 exact.check_not_diverged(problem, last)
-    settings = replace(settings, machines=len(chunks), rounds=last.round)
+    settings = replace(settings, machines=len(dealt.chunks), rounds=last.round)
     # A direct solve cannot go on to a finer tolerance, so it is held to the usual one.
     converged = last.converged or (method == "lsrank" and last.relative_residual <= Settings.tol)
     return Solution(settings, machines.rows.features, last.point[0], converged)
@@ -105,8 +107,8 @@ def solve_nystrom(job: Assignment, history: RoundHistory) -> Solution:
     table, settings, sample = job.table, job.settings, job.sample.rows
     centers = spread_centers(sample, int(settings.centers))
     whitening = Whitening(job.kernel, centers)
-    count = len(table.chunks) if settings.machines == AUTO else int(settings.machines)
-    machines = StreamingMachines(table.chunks, job.preparation, sample.features.shape[1], count)
+    count = len(table.rows.partitions) if settings.machines == AUTO else int(settings.machines)
+    machines = StreamingMachines(table, job.preparation, sample.features.shape[1], count)
 
     wanted = preconditioner_rows(table, len(whitening))
     small = job.sample.complete and wanted == table.size
@@ -142,8 +144,8 @@ def solve_nystrom(job: Assignment, history: RoundHistory) -> Solution:
 def _machines_for(sample: Rows) -> StreamingMachines:
     # Few, since each answers with M² numbers, and a power of two, to divide evenly among cores.
     count = 2 ** min(max(0, round(math.log2(sample.size / _ROWS_TO_SUM))), 2)
-    chunks = [Chunk.of(rows) for rows in sample.cut(count)]
-    return StreamingMachines(chunks, _as_they_are, chunks[0].width, count)
+    table = Table.of_blocks(sample.cut(count))
+    return StreamingMachines(table, _as_they_are, table.width, count)
 
 
 def _as_they_are(rows: Rows) -> Rows:
@@ -163,28 +165,26 @@ def _moments(
 def _conjugate(
     problem: Quadratic, start: Iterate, meter: Meter, job: Assignment, history: RoundHistory
 ) -> Iterate:
-    """Rounds that the user counted may end unconverged, and say so. Otherwise that is an error."""
-    rounds, tol = job.settings.rounds, job.settings.tol
-    limit = MOST_ROUNDS if rounds == AUTO else int(rounds)
-    last = history.run(start, partial(conjugate_rounds, problem, tol=tol), meter, limit)
-    if not last.converged and rounds == AUTO:
-        best = min(row["residual"] for row in history.rows)
-        raise ConvergenceError(
-            f"dlsrank-cg did not reach tol={tol:g} in {last.round} rounds; its residual came down "
-            f"to {best:.1e}. Raise tol or the regularization, or use fewer machines."
-        )
-    return last
+    rounds_after = partial(conjugate_rounds, problem, tol=job.settings.tol)
+    remedy = "Raise tol or the regularization, or use fewer machines."
+    return history.converge(start, rounds_after, meter, job.settings, "dlsrank-cg", remedy)
 
 
-def _dealt_chunks(job: Assignment) -> list[Chunk]:
-    """One chunk a machine. Local solves stand in for the whole only if each is a random sample."""
-    table, count = job.table, int(job.settings.machines)
+def _dealt(job: Assignment) -> Dataset[Rows]:
+    """A chunk per machine. Local solves stand in for the whole only if each is a random sample."""
+    table, count, seed = job.table, int(job.settings.machines), job.settings.seed
     if table.dealt and count == len(table.chunks):
-        return list(table.chunks)
-    rows = join_rows(list(stream(task("read chunks", Chunk.load, c) for c in table.chunks)))
-    pieces = in_random_order(rows, job.settings.seed).cut(count)
-    if len(pieces) < count and job.machines_given:
+        return table.rows
+    if count == 1:  # which works in this process, where the model needs all the rows anyway
+        return Dataset.from_chunks(_deal(table.rows, count, seed))
+    dealt = table.rows.repartition(1).rechunk("deal rows", _deal, count, seed)
+    if len(dealt.chunks) < count and job.machines_given:
         raise InputError(
             f"{count} machines need a group each, and there are too few. Ask for fewer machines."
         )
-    return [Chunk.of(piece) for piece in pieces]
+    # One group makes one machine, whatever was planned.
+    return dealt if len(dealt.chunks) > 1 else Dataset.in_memory([dealt.read()])
+
+
+def _deal(everything: Dataset[Rows], count: int, seed: int) -> list[Chunk]:
+    return Dataset.in_memory(in_random_order(everything.read(), seed).cut(count)).chunks

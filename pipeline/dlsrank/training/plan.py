@@ -52,11 +52,17 @@ def while_it_fits(blocks: Iterable[Rows], settings: Settings) -> Iterator[Rows]:
     size = checked = 0
     for rows in blocks:
         size += rows.size
-        # Up to this size, more rows may bring a cheaper method.
-        settled = isinstance(settings.centers, int) or size > max(_EXACT_ROWS.values())
-        if settled and size > 2 * checked:
-            _basis(checked := size, rows.features.shape[1], settings)
+        if size > 2 * checked and check_rows(size, rows.features.shape[1], settings):
+            checked = size
         yield rows
+
+
+def check_rows(size: int, width: int, settings: Settings) -> bool:
+    """Refuse a table of `size` rows or more that cannot fit. False if it is too early to tell."""
+    # Up to this size, more rows may bring a cheaper method.
+    if settled := isinstance(settings.centers, int) or size > max(_EXACT_ROWS.values()):
+        _basis(size, width, settings)
+    return settled
 
 
 def check_centers(census: Census, settings: Settings) -> None:

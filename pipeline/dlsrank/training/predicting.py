@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from dlsrank.arrays import Floats
 from dlsrank.cluster.tasks import hold, shared, stream, task
-from dlsrank.datasets.table import open_table_store
+from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.progress import say, stage, update
 from dlsrank.readers import times
@@ -20,6 +20,8 @@ from dlsrank.readers.raw import shown
 from dlsrank.readers.tables import Source, TableOptions, TableReader, files_of, open_table
 from dlsrank.storage.files import check_output_file, table_writer
 from dlsrank.storage.paths import Location
+from dlsrank.storage.store import open_store
+from dlsrank.storage.tables import stored_chunks
 from dlsrank.training.columns import ID_NAME, Columns, matching_columns, read_features
 from dlsrank.training.jobs import store_named
 from dlsrank.training.model import Model, load_model
@@ -150,14 +152,15 @@ def _file_blocks(model: Model, reader: TableReader, is_typed: bool) -> Iterator[
 
 
 def _store_blocks(model: Model, location: str) -> Iterator[Block]:
-    table = open_table_store(location)
+    store = open_store(location, "table")
+    table = Table.of_store(store)
     places = {name: index for index, name in enumerate(table.feature_names)}
     if missing := [name for name in model.feature_names if name not in places]:
         raise InputError(f"{location} lacks the model's columns {', '.join(missing[:10])}.")
     if not model.feature_names and table.width != model.details["width"]:
         raise InputError(f"{location} has {table.width} features, not {model.details['width']}.")
     order = [places[name] for name in model.feature_names] or list(range(table.width))
-    for chunk in table.chunks:
+    for chunk in stored_chunks(store):
         arrays = chunk.part.read()
         features, labels = arrays.pop("features")[:, order], arrays.pop("labels")
         if "groups" in arrays:

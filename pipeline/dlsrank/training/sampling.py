@@ -7,13 +7,11 @@ import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.tasks import compute, stream, task
+from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.hashing import scramble, seeded
 from dlsrank.rows import Centering, Rows, group_edges, join_rows
-from dlsrank.storage.parts import Part
-from dlsrank.storage.tables import Chunk
 from dlsrank.training.census import Census
 from dlsrank.training.rarity import Rarity, find_rarities, rare_first, with_turns
 
@@ -129,17 +127,14 @@ def _in_own_order(rows: Rows) -> Rows:
 
 def _survey(table: Table, size: int, seed: int) -> tuple[_Drawn, _Seen, list[Rarity], bool]:
     """One pass, and only if that shows rare cells to be missing, another to look for them."""
-    if isinstance(first := table.chunks[0].source, Part):
-        check_shared(first.url)
-    fraction, starts = size / table.size, np.cumsum([0, *(chunk.size for chunk in table.chunks)])
-    chunks = list(zip(table.chunks, starts, strict=False))
+    if table.url:
+        check_shared(table.url)
+    fraction, chunks = size / table.size, table.rows.repartition()
     # Answers wait on the workers until all are ready, so large ones are fetched a few at a time.
-    run = (
-        stream if table.categorical or min(fraction, 1) * table.nbytes > _BYTES_AT_ONCE else compute
-    )
-    named = table.categorical, table.feature_names
+    large = table.categorical or min(fraction, 1) * table.nbytes > _BYTES_AT_ONCE
+    run, named = chunks.stream if large else chunks.apply, (table.categorical, table.feature_names)
     parts, seen = [], None
-    for part, more in run(task("sample rows", _draw, *c, seed, fraction, *named) for c in chunks):
+    for part, more in run("sample rows", _draw, seed, fraction, *named, each=chunks.starts):
         parts.append(part)
         seen = more if seen is None else seen.plus(more)
     assert seen is not None
@@ -154,14 +149,14 @@ def _survey(table: Table, size: int, seed: int) -> tuple[_Drawn, _Seen, list[Rar
 
 def _with_rare(
     drawn: _Drawn,
-    chunks: list[tuple[Chunk, int]],
+    chunks: Dataset[Rows],
     rarities: list[Rarity],
     seed: int,
     fraction: float,
 ) -> _Drawn:
     """Each row's weight is divided by how many times more likely it was to be drawn than most."""
     found: list[Floats] = [np.empty((0, 3))] * len(rarities)
-    for more in stream(task("find rare rows", _rare_cells, *c, seed, rarities) for c in chunks):
+    for more in chunks.stream("find rare rows", _rare_cells, seed, rarities, each=chunks.starts):
         found = [
             r.luckiest(np.vstack(cells))[0] for r, *cells in zip(rarities, found, more, strict=True)
         ]
@@ -175,8 +170,10 @@ def _with_rare(
                     wanted.setdefault(int(start), []).append(luck)
     if not chances:
         return drawn
-    calls = [(chunk, start, seed, wanted[start]) for chunk, start in chunks if start in wanted]
-    rows, places, luck = _joined([drawn, *stream(task("add rare rows", _fetch, *c) for c in calls)])
+    by_start = dict(zip(chunks.starts, chunks.chunks, strict=True))
+    holders = Dataset.from_chunks(by_start[start] for start in sorted(wanted))
+    added = holders.stream("add rare rows", _fetch, seed, each=sorted(wanted.items()))
+    rows, places, luck = _joined([drawn, *added])
     shares = fraction / np.array([chances.get(own, fraction) for own in luck.tolist()])
     return _Drawn(rows._replace(weights=rows.centering.weights * shares), places, luck)
 
@@ -187,7 +184,12 @@ def _joined(parts: Iterable[_Drawn]) -> _Drawn:
 
 
 def _draw(
-    chunk: Chunk, start: int, seed: int, fraction: float, categorical: list[int], names: list[str]
+    chunk: Dataset[Rows],
+    start: int,
+    seed: int,
+    fraction: float,
+    categorical: list[int],
+    names: list[str],
 ) -> tuple[_Drawn, _Seen]:
     rows, luck = _with_luck(chunk, start, seed)
     differs = rows.labels[1:] != rows.labels[:-1]
@@ -197,7 +199,9 @@ def _draw(
     return _taken(rows, start, luck, luck <= fraction), seen
 
 
-def _rare_cells(chunk: Chunk, start: int, seed: int, rarities: list[Rarity]) -> list[Floats]:
+def _rare_cells(
+    chunk: Dataset[Rows], start: int, seed: int, rarities: list[Rarity]
+) -> list[Floats]:
     """For each column, rows of (value, luck, the chunk's start)."""
     rows, luck = _with_luck(chunk, start, seed)
     found = []
@@ -208,13 +212,14 @@ def _rare_cells(chunk: Chunk, start: int, seed: int, rarities: list[Rarity]) -> 
     return found
 
 
-def _fetch(chunk: Chunk, start: int, seed: int, wanted: list[float]) -> _Drawn:
+def _fetch(chunk: Dataset[Rows], asked: tuple[int, list[float]], seed: int) -> _Drawn:
+    start, wanted = asked
     rows, luck = _with_luck(chunk, start, seed)
     return _taken(rows, start, luck, np.isin(luck, wanted))
 
 
-def _with_luck(chunk: Chunk, start: int, seed: int) -> tuple[Rows, Floats]:
-    rows = chunk.load()
+def _with_luck(chunk: Dataset[Rows], start: int, seed: int) -> tuple[Rows, Floats]:
+    rows = chunk.read()
     if rows.groups is None:
         keys = np.arange(start, start + rows.size).astype(np.uint64)
     else:

@@ -9,6 +9,7 @@ from dlsrank.arrays import Floats
 from dlsrank.kernels import DistanceKernel, Kernel, Linear, make_kernel
 from dlsrank.progress import update
 from dlsrank.rows import Rows
+from dlsrank.training.line_search import DOWN, UP, line_search
 from dlsrank.training.metric import average_metric, median_distance, stretch_for
 from dlsrank.training.rarity import thinned
 from dlsrank.training.sampling import Sample, in_random_order, merge_repeats
@@ -107,18 +108,13 @@ class _Search:
         return best
 
     def walk_bandwidth(self, best: Trial) -> Trial:
-        for factor in (2.0, 0.5) if _open_widths(self._settings) else ():
-            start = best
-            for _ in range(_MOST_DOUBLINGS):
-                bandwidth = factor * best.kernel.describe()["bandwidth"]
-                kernel = replace(best.kernel, bandwidth=bandwidth)  # type: ignore[call-arg]
-                trial = self._trial(best, f"bandwidth {bandwidth:.3g}", kernel)
-                if not trial.beats(best, _MARGIN):
-                    break
-                best = trial
-            if best is not start:
-                break
-        return best
+        def neighbor(near: Trial, direction: int) -> Trial:
+            bandwidth = 2.0**direction * near.kernel.describe()["bandwidth"]
+            kernel = replace(near.kernel, bandwidth=bandwidth)  # type: ignore[call-arg]
+            return self._trial(near, f"bandwidth {bandwidth:.3g}", kernel)
+
+        room = dict.fromkeys((UP, DOWN), _MOST_DOUBLINGS if _open_widths(self._settings) else 0)
+        return line_search(best, neighbor, lambda new, old, _: new.beats(old, _MARGIN), room)
 
     def try_other_kernels(self, best: Trial) -> Trial:
         asked = (replace(self._settings, kernel=name) for name in _OTHER_KERNELS)

@@ -98,7 +98,9 @@ def _sampled_points(
         with scratch() as folder:
             table = opened.table(Workspace(folder))
             job = settle(table, settings)
-            features, rows = _sample((c.load().features for c in table.chunks), size, settings.seed)
+            features, rows = _sample(
+                (own.features for own in table.rows.blocks()), size, settings.seed
+            )
         return job.preparation.preprocessing.points(features), rows, job.settings
     if label := first_named(columns.features, ("label", "target")):
         say(f"{label} counts as a feature. If it is the label, say so with --label.")

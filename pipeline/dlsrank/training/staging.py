@@ -1,99 +1,107 @@
-"""From a stream of rows to a table that rounds can pass over, in memory or in a store."""
+"""From rows in any order to a `Table`, in which each group lies in one chunk."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import chain
 
 import numpy as np
-import pyarrow as pa
 
+from dlsrank.arrays import Integers
+from dlsrank.blocks import rebatch
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.tasks import compute, task
-from dlsrank.datasets.shuffle import Run, read_bucket, write_run
-from dlsrank.datasets.table import Table, chunk_rows
+from dlsrank.cluster.collections import MEMORY_BYTES
+from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.datasets.table import Table, chunk_count, chunk_rows, in_chunks, split_among
 from dlsrank.errors import InputError
+from dlsrank.fields import join_rows
 from dlsrank.progress import update
-from dlsrank.rows import Rows, join_rows
+from dlsrank.rows import Rows
 from dlsrank.storage import paths
-from dlsrank.storage.store import StoreWriter, create_store
-from dlsrank.storage.tables import Chunk, commit_table, write_chunk
+from dlsrank.storage.store import create_store
+from dlsrank.storage.tables import StoredRows, commit_table, write_chunk
+from dlsrank.storage.workspace import Workspace
+from dlsrank.training.columns import Columns
 
-_MEMORY_BYTES = 2**27
 _CHUNKS_PER_BUCKET = 2
+_NO_ROWS = "There are no rows to train on, or all their weights are zero."
 
 
 def stage_table(
-    blocks: Iterable[Rows],
-    url: str,
-    names: Sequence[str] = (),
-    categorical: Sequence[int] = (),
-    in_memory: bool = False,
+    blocks: Iterable[Rows], columns: Columns, work: Workspace, in_memory: bool = False
 ) -> Table:
-    """Rows may come in any order. Unless `in_memory`, a large table becomes a store at `url`."""
-    pending, kept = iter(blocks), []
-    room = math.inf if in_memory else _MEMORY_BYTES
+    """Rows that this process reads. Unless `in_memory`, a large table becomes a stage's store."""
+    pending, kept, room = iter(blocks), [], np.inf if in_memory else MEMORY_BYTES
     while room > 0 and (rows := next(pending, None)) is not None:
         kept.append(rows)
         room -= rows.features.nbytes
     if not any(rows.size for rows in kept):
-        raise InputError("There are no rows to train on, or all their weights are zero.")
+        raise InputError(_NO_ROWS)
     if room > 0:
-        return Table.of(join_rows(kept), names, categorical)
-    width, grouped = kept[0].features.shape[1], kept[0].groups is not None
-    drained = (kept.pop(0) for _ in range(len(kept)))
-    with create_store(url, "table", overwrite=True) as writer:
-        check_shared(writer.folder)
-        prefix, chunks = "unsorted" if grouped else "chunk", []
-        for index, rows in enumerate(_even(chain(drained, pending), chunk_rows(width))):
-            chunks.append(write_chunk(writer.part_url(f"{prefix}-{index:06d}"), rows))
-            update(f"{sum(chunk.size for chunk in chunks):,} rows")
-        if grouped:
-            chunks = _regrouped(chunks, writer)
-        return Table.of_store(commit_table(writer, chunks, names, categorical=categorical))
+        return Table.of(join_rows(kept), columns.features, columns.categorical)
+    size, grouped = chunk_rows(kept[0].features.shape[1]), kept[0].groups is not None
+    everything = _counted(chain((kept.pop(0) for _ in range(len(kept))), pending))
+
+    def write(url: str) -> None:
+        with create_store(url, "table", overwrite=True) as writer:
+            check_shared(writer.folder)
+            prefix, spills = writer.part_url("chunk"), writer.part_url("spills")
+            if grouped:
+                unsorted = Dataset.from_stream(everything, size, f"{spills}/rows")
+                chunks = _by_group(unsorted, size, f"{spills}/buckets", prefix)
+                paths.remove(spills)
+            else:
+                chunks = _written(rebatch(everything, size), prefix)
+            commit_table(writer, chunks, columns.features, categorical=columns.categorical)
+
+    return Table.of_store(work.cached_store("table", write))
 
 
-def _even(blocks: Iterator[Rows], size: int) -> Iterator[Rows]:
-    waiting: list[Rows] = []
-    for block in blocks:
-        waiting.append(block)
-        if sum(rows.size for rows in waiting) >= size:
-            rows = join_rows(waiting)
-            whole = rows.size - rows.size % size
-            yield from (rows.take(slice(start, start + size)) for start in range(0, whole, size))
-            waiting = [rows.take(slice(whole, None))]
-    if any(rows.size for rows in waiting):
-        yield join_rows(waiting)
+def stage_dataset(
+    data: Dataset[Rows], columns: Columns, width: int, grouped: bool, work: Workspace
+) -> Table:
+    """Rows that the workers hold or have spilled. None comes to this process."""
+    if not data.size:
+        raise InputError(_NO_ROWS)
+    size = chunk_rows(width)
+    if grouped and 8 * data.size * width <= MEMORY_BYTES:
+        data = data.repartition(1).rechunk("gather groups", _whole_groups)
+    elif grouped:
+        stored = _by_group(data, size, work.url("buckets"), work.url("chunk"))
+        data = Dataset.from_chunks(Chunk(own.load, own.size) for own in stored)
+    else:  # a partition is a task in every round, however the user cut the rows
+        count = -(-data.size // size) if data.in_files else chunk_count(data.size, width)
+        data = split_among(data, count)
+    return Table(data, width, grouped, columns.features, columns.categorical)
 
 
-def _regrouped(chunks: list[Chunk], writer: StoreWriter) -> list[Chunk]:
-    """Bring each group's rows into one chunk, wherever they were."""
-    buckets, folder = -(-len(chunks) // _CHUNKS_PER_BUCKET), writer.part_url("runs")
-    runs = compute(
-        task("split by group", _write_run, chunk, f"{folder}/{index}", buckets)
-        for index, chunk in enumerate(chunks)
-    )
-    gathered = compute(
-        task("gather groups", _gather, runs, bucket, writer.part_url(f"chunk-{bucket:06d}"))
-        for bucket in range(buckets)
-    )
-    for url in (folder, *(chunk.part.url for chunk in chunks)):
-        paths.remove(url)
-    return list(chain.from_iterable(gathered))
+def _counted(blocks: Iterable[Rows]) -> Iterable[Rows]:
+    done = 0
+    for rows in blocks:
+        update(f"{(done := done + rows.size):,} rows")
+        yield rows
 
 
-def _write_run(chunk: Chunk, url: str, buckets: int) -> Run:
-    rows = chunk.load()
+def _by_group(data: Dataset[Rows], size: int, spills: str, prefix: str) -> list[StoredRows]:
+    """Bring each group's rows together, and write chunks of about `size` rows."""
+    count = -(-data.size // (_CHUNKS_PER_BUCKET * size))
+    check_shared(prefix)
+    buckets = data.shuffle("split by group", partial(_bucket_of, count), count, spills).nonempty()
+    prefixes = (f"{prefix}-{index:06d}" for index in range(count))
+    return list(chain(*buckets.apply("gather groups", _write_bucket, size, each=prefixes)))
+
+
+def _bucket_of(count: int, rows: Rows) -> Integers:
     assert rows.groups is not None
-    columns = {name: values for name, values in rows._asdict().items() if values is not None}
-    columns["features"] = pa.FixedSizeListArray.from_arrays(rows.features.ravel(), chunk.width)
-    return write_run(url, pa.table(columns), rows.groups.astype(np.uint64) % buckets, buckets)
+    return (rows.groups.astype(np.uint64) % count).astype(np.int64)
 
 
-def _gather(runs: list[Run], bucket: int, url: str) -> list[Chunk]:
-    table = read_bucket(runs, bucket).sort_by("groups").combine_chunks()
-    if not len(table):
-        return []
-    features = table["features"].chunk(0).flatten().to_numpy().reshape(len(table), -1)
-    rows = Rows(features, **{name: table[name].to_numpy() for name in table.column_names[1:]})
-    pieces = rows.cut(-(-rows.size // chunk_rows(features.shape[1])))
-    return [write_chunk(f"{url}-{index}", piece) for index, piece in enumerate(pieces)]
+def _write_bucket(bucket: Dataset[Rows], prefix: str, size: int) -> list[StoredRows]:
+    return _written(in_chunks(bucket.read(), -(-bucket.size // size)), prefix)
+
+
+def _written(blocks: Iterable[Rows], prefix: str) -> list[StoredRows]:
+    return [write_chunk(f"{prefix}-{index:06d}", rows) for index, rows in enumerate(blocks)]
+
+
+def _whole_groups(everything: Dataset[Rows]) -> Sequence[Chunk]:
+    return Dataset.in_memory(in_chunks(everything.read())).chunks

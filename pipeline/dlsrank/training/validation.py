@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from dlsrank.kernels import Basis, Kernel
 from dlsrank.rows import Rows, join_rows
 from dlsrank.solvers.moments import moments_of
 from dlsrank.solvers.whitening import Whitening
+from dlsrank.training.line_search import DOWN, UP, line_search
 from dlsrank.training.rarity import PARTS, heeded
 from dlsrank.training.sampling import distinct_points
 
@@ -58,26 +58,30 @@ class Trial:
         return self.loss < other.loss * (1 - margin)
 
 
+class RidgePath:
+    """A fold's sums for one kernel, after which each λ costs one small solve."""
+
+    def __init__(self, kernel: Kernel, fold: Fold, centers: int, rounding_allowed: float) -> None:
+        self._whitening = Whitening(kernel, spread_centers(fold.train, centers))
+        self.basis = self._whitening.basis
+        self.sums = moments_of(self._whitening, fold.train, rounding_allowed)
+
+    def coefficients(self, penalty: float) -> Floats:
+        return self._whitening.coefficients(self.sums.solve(penalty))
+
+
 def run_trial(
     kernel: Kernel, centers: int, folds: list[Fold], step: int, penalty: float | None
 ) -> Trial:
-    """Without a `penalty`, walk its path from `step`. Each λ is one solve on the same sums."""
-    whitenings = [Whitening(kernel, spread_centers(fold.train, centers)) for fold in folds]
-    moments = [
-        moments_of(whitening, fold.train, _ROUNDING_ALLOWED)
-        for whitening, fold in zip(whitenings, folds, strict=True)
-    ]
-    variance = float(np.trace(moments[0].gram)) or 1.0
+    """Without a `penalty`, walk its path from `step`."""
+    paths = [RidgePath(kernel, fold, centers, _ROUNDING_ALLOWED) for fold in folds]
+    variance = float(np.trace(paths[0].sums.gram)) or 1.0
     baseline = sum(_squared_error(fold.held_out, 0.0) for fold in folds) or 1.0
 
-    @cache
     def at(step: int) -> Trial:
         strength = penalty or variance * 10 ** (step / 2)
         try:
-            fits = [
-                (whitening.basis, whitening.coefficients(sums.solve(strength)))
-                for whitening, sums in zip(whitenings, moments, strict=True)
-            ]
+            fits = [(path.basis, path.coefficients(strength)) for path in paths]
         except ConvergenceError:
             return Trial(kernel, centers, folds, math.inf, step, strength, [])
         error = sum(
@@ -86,12 +90,11 @@ def run_trial(
         )
         return Trial(kernel, centers, folds, error / baseline, step, strength, fits)
 
-    if penalty is None:
-        while step > _LOWEST_STEP and at(step - 1).beats(at(step), _LEAST_GAIN):
-            step -= 1
-        while step < _HIGHEST_STEP and at(step + 1).loss <= at(step).loss:
-            step += 1
-    return at(step)
+    def improves(new: Trial, old: Trial, direction: int) -> bool:
+        return new.beats(old, _LEAST_GAIN) if direction == DOWN else new.loss <= old.loss
+
+    room = {} if penalty else {DOWN: step - _LOWEST_STEP, UP: _HIGHEST_STEP - step}
+    return line_search(at(step), lambda trial, move: at(trial.step + move), improves, room)
 
 
 def spread_centers(rows: Rows, count: int) -> Floats:

@@ -1,21 +1,15 @@
-"""What the graphs of a round share, on either basis.
+"""The count of a round's traffic and time, through which all its tasks go.
 
 All that workers keep is the result of a pure task, so Dask rebuilds it when one dies. Each round's
 vectors come back to the coordinator, so the scheduler's state does not grow.
 """
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any
 
-import numpy as np
-
-from dlsrank.cluster.tasks import task
-from dlsrank.rows import Rows
-
-Prepare = Callable[[Rows], Rows]
-Item = TypeVar("Item")
+from dlsrank.cluster.dataset import Dataset, timed
 
 
 @dataclass
@@ -26,22 +20,18 @@ class Meter:
     bytes: int = 0
     machine_seconds: float = 0.0
 
-    def task(self, name: str, function: Callable[..., Any], *arguments: object) -> Any:
-        """A task that answers with a `Timed` result."""
-        return task(f"round {self.round} {name}", _timed, function, *arguments)
+    def named(self, name: str) -> str:
+        return f"round {self.round} {name}"
 
-
-class Timed(NamedTuple):
-    result: Any
-    seconds: float
-
-
-def bundled(items: Sequence[Item], count: int) -> list[list[Item]]:
-    """At most `count` runs of about equal length."""
-    runs = np.array_split(np.arange(len(items)), min(count, len(items)))
-    return [[items[index] for index in run] for run in runs]
-
-
-def _timed(function: Callable[..., Any], *arguments: object) -> Timed:
-    started = time.perf_counter()
-    return Timed(function(*arguments), time.perf_counter() - started)
+    def apply(
+        self,
+        name: str,
+        machines: Dataset[Any],
+        function: Callable[..., Any],
+        *arguments: object,
+        each: Iterable[object] | None = None,
+    ) -> list[Any]:
+        """`Dataset.apply`, as a step of this round."""
+        answers = machines.apply(self.named(name), partial(timed, function), *arguments, each=each)
+        self.machine_seconds += max(answer.seconds for answer in answers)
+        return [answer.result for answer in answers]

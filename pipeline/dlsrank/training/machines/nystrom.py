@@ -1,17 +1,17 @@
 """Rounds on a Nyström basis. Workers stream their chunks, or keep them if the table is small."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from dlsrank.arrays import Floats
-from dlsrank.cluster.tasks import compute, hold, shared, stream, task
-from dlsrank.datasets.table import chunk_rows
+from dlsrank.cluster.dataset import Dataset
+from dlsrank.cluster.tasks import hold, shared
+from dlsrank.datasets.table import Table, chunk_rows, split_among
 from dlsrank.kernels import Basis
 from dlsrank.rows import Rows
 from dlsrank.solvers.moments import Scatter, merge, scatter
-from dlsrank.solvers.nystrom import PassRequest, Sums, add_sums, pass_over
-from dlsrank.storage.tables import Chunk
-from dlsrank.training.machines.meter import Meter, Prepare, bundled
+from dlsrank.solvers.nystrom import PassRequest, Sums, pass_over
+from dlsrank.training.machines.meter import Meter
 
 _KEPT_BYTES = 2**27
 
@@ -19,75 +19,41 @@ _KEPT_BYTES = 2**27
 class StreamingMachines:
     """The machines of the Nyström basis: each streams its chunks, and answers with M numbers."""
 
-    def __init__(self, chunks: Sequence[Chunk], prepare: Prepare, width: int, count: int) -> None:
+    def __init__(
+        self, table: Table, prepare: Callable[[Rows], Rows], width: int, count: int
+    ) -> None:
         """`width` is that of the prepared rows."""
-        self.meter, self._prepare, self._grouped = Meter(), prepare, chunks[0].grouped
-        pieces, most_rows = -(-count // len(chunks)), chunk_rows(width)
-        shares = [_Share(c, piece, pieces, most_rows) for c in chunks for piece in range(pieces)]
-        self._machines: list[Any] = bundled(shares, count)
-        in_memory = isinstance(chunks[0].source, Rows)
-        small = 8 * width * sum(chunk.size for chunk in chunks) <= _KEPT_BYTES
-        if small or (in_memory and width <= 2 * chunks[0].width):
-            self._machines = hold(task("read chunks", _kept, m, prepare) for m in self._machines)
-        elif in_memory:
-            self._machines = hold(shared("send chunks", machine) for machine in self._machines)
+        self.meter, self._merge = Meter(), partial(merge, grouped=table.grouped)
+        raw, in_memory = split_among(table.rows, count), not table.rows.in_files
+        keep = 8 * width * table.size <= _KEPT_BYTES or (in_memory and width <= 2 * table.width)
+        if in_memory and not keep:
+            raw = raw.persist("send chunks", recount=False)
+        self._rows = raw.flat_map(in_slices, prepare, chunk_rows(width))
+        if keep:
+            self._rows = self._rows.persist("read chunks", recount=False)
 
     def ask(self, request: PassRequest) -> Sums:
-        sent = shared(f"round {self.meter.round} send", request)
-        answers = compute(
-            self.meter.task("gradient", _pass_over_all, machine, self._prepare, sent)
-            for machine in self._machines
-        )
-        sums = add_sums(answer.result for answer in answers if answer.result is not None)
+        sent = shared(self.meter.named("send"), request)
+        answer = self._rows.timed_reduce(self.meter.named("gradient"), pass_over, sent)
+        sums: Sums = answer.result
         each = request.coefficients.nbytes + sums.gradient.nbytes + sums.columns.nbytes
-        self.meter.bytes += len(answers) * each
-        self.meter.machine_seconds += max(answer.seconds for answer in answers)
+        self.meter.bytes += len(self._rows.partitions) * each
+        self.meter.machine_seconds += answer.seconds
         return sums
 
     def scatter(self, basis: Basis, transform: Floats | None) -> Scatter:
-        sent = hold([shared("broadcast", (basis, transform))])[0]
-        answers = stream(
-            self.meter.task("moments", _scatter_all, machine, self._prepare, sent)
-            for machine in self._machines
-        )
-        shares = (answer.result for answer in answers if answer.result is not None)
-        total = merge(shares, self._grouped)
-        self.meter.bytes += len(self._machines) * total.matrix.nbytes
+        sent, name = hold([shared("broadcast", (basis, transform))])[0], self.meter.named("moments")
+        # Each answer has M² numbers, so only a few are asked for at a time.
+        shares = self._rows.stream(name, Dataset.fold, _scatter, self._merge, sent)
+        total = self._merge(share for share in shares if share is not None)
+        self.meter.bytes += len(self._rows.partitions) * total.matrix.nbytes
         return total
 
 
-class _Share(NamedTuple):
-    """One of the `pieces` that a chunk is cut into, when machines outnumber chunks."""
-
-    chunk: Chunk
-    piece: int
-    pieces: int
-    most_rows: int  # to prepare at once
+def in_slices(rows: Rows, prepare: Callable[[Rows], Rows], most_rows: int) -> Iterator[Rows]:
+    """Text columns can make the prepared rows far wider, so a few are prepared at a time."""
+    return map(prepare, rows.cut(-(-rows.size // most_rows)))
 
 
-def _blocks(machine: Sequence[_Share | Rows], prepare: Prepare) -> Iterator[Rows]:
-    for share in machine:
-        if isinstance(share, Rows):
-            yield share
-        else:
-            for rows in share.chunk.load().cut(share.pieces)[share.piece : share.piece + 1]:
-                yield from map(prepare, rows.cut(-(-rows.size // share.most_rows)))
-
-
-def _kept(machine: list[_Share], prepare: Prepare) -> list[Rows]:
-    return list(_blocks(machine, prepare))
-
-
-def _pass_over_all(machine: list[_Share], prepare: Prepare, request: PassRequest) -> Sums | None:
-    answers = [pass_over(rows, request) for rows in _blocks(machine, prepare)]
-    return add_sums(answers) if answers else None
-
-
-def _scatter_all(
-    machine: list[_Share], prepare: Prepare, sent: tuple[Basis, Floats | None]
-) -> Scatter | None:
-    total = None
-    for rows in _blocks(machine, prepare):
-        share = scatter(sent[0], rows, sent[1])
-        total = share if total is None else merge([total, share], rows.groups is not None)
-    return total
+def _scatter(rows: Rows, sent: tuple[Basis, Floats | None]) -> Scatter:
+    return scatter(sent[0], rows, sent[1])

@@ -1,31 +1,59 @@
 """The two kinds of machine behind a `Risk`: those that hold items, and those that hold terms.
 
-The coordinator keeps a few numbers for each item. It never holds the features or the terms.
+The coordinator keeps a few numbers per item, and fetches the features of bounded samples alone.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
-from typing import Any
+import math
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
+from dlsrank.blocks import rebatch
+from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.memory import fits_a_worker
-from dlsrank.cluster.tasks import compute, hold, shared, stream, task
-from dlsrank.datasets.table import Table, chunk_rows
+from dlsrank.cluster.tasks import hold, shared
+from dlsrank.datasets.table import Table, chunk_rows, split_among
+from dlsrank.fields import join_rows
 from dlsrank.kernels import Basis
 from dlsrank.rows import Rows
-from dlsrank.solvers.losses import Loss, Sweep, Terms, join_terms
+from dlsrank.solvers.losses import Loss, Sweep, Terms
 from dlsrank.solvers.risk import summed_gram
 from dlsrank.solvers.whitening import Whitening
-from dlsrank.storage.shards import Shard
-from dlsrank.storage.tables import Chunk
-from dlsrank.training.machines.meter import Meter, bundled
+from dlsrank.training.machines.meter import Meter
+from dlsrank.training.machines.nystrom import in_slices
 
 Encode = Callable[[Floats], Floats]
 
 _KEPT_BYTES = 2**28
 _TERM_BYTES = 24
+_CHUNK_TERMS = 2**19
+
+
+class TermTable(NamedTuple):
+    """Chunk i names only the items `spans[i]`, and numbers them from 0."""
+
+    terms: Dataset[Terms]
+    spans: list[slice]
+    total: float
+
+    @classmethod
+    def of(cls, blocks: Iterable[Terms], url: str | None = None) -> "TermTable":
+        """Given a `url`, terms that fill more than one chunk are spilled there."""
+        spans, totals = [], []
+
+        def renumbered(terms: Terms) -> Terms:
+            items = terms.items
+            spans.append(slice(int(items.min()), int(items.max()) + 1))
+            totals.append(terms.total)
+            return terms.shifted(-spans[-1].start)
+
+        chunks = map(renumbered, rebatch(blocks, _CHUNK_TERMS))
+        memory = _TERM_BYTES * _CHUNK_TERMS if url else math.inf
+        return cls(Dataset.from_stream(chunks, _CHUNK_TERMS, url or "", memory), spans, sum(totals))
 
 
 class ItemMachines:
@@ -36,141 +64,116 @@ class ItemMachines:
     ) -> None:
         self._table, self._encode, self._whitening, self._meter = table, encode, whitening, meter
         width = whitening.basis.centers.shape[1]  # which texts can make far more than the table's
-        bundles = bundled(_cut(table.chunks, count), count)
-        self._edges = np.cumsum([0, *(sum(chunk.size for chunk in bundle) for bundle in bundles)])
-        self._machines: list[Any] = bundles
+        rows = split_among(table.rows.map(_ungrouped), count)
+        self._points = rows.flat_map(in_slices, partial(_encoded, encode), chunk_rows(width))
         if (size := 8 * table.size * width) <= _KEPT_BYTES and fits_a_worker(2 * size):
-            self._machines = hold(task("read items", _kept, b, encode, width) for b in bundles)
+            self._points = self._points.persist("read items", recount=False)
         self._basis = hold([shared("share centres", whitening.basis)])[0]
-        self.count, self.patience = len(bundles), len(whitening) ** 2 / (10 * table.size)
+        self.count, self.patience = len(rows.partitions), len(whitening) ** 2 / (10 * table.size)
 
     def scores(self, coordinates: Floats) -> Floats:
         coefficients = self._whitening.coefficients(coordinates)
         return np.concatenate(self._ask("scores", _scores, [coefficients] * self.count))
 
     def pull(self, values: Floats) -> Floats:
-        pulls = self._ask("gradient", _pull, np.split(values, self._edges[1:-1]))
+        pulls = self._ask("gradient", _pull, np.split(values, self._points.starts[1:]))
         return self._whitening.whiten(np.sum(pulls, axis=0))
 
     def gram(self, terms: Terms) -> Floats:
-        items, terms = terms.compact()
-        features, whitening = features_at(self._table, items), self._whitening
+        (items, terms), whitening = terms.compact(), self._whitening
+        kernel_rows = partial(_kernel_rows, self._encode, whitening.basis)
+        # An item comes back as its features or as its kernel values, whichever are fewer.
+        few_centers = len(whitening) < self._table.width
+        there, here = (kernel_rows, np.asarray) if few_centers else (np.asarray, kernel_rows)
+        values = features_at(self._table, items, there)
+        return summed_gram(terms, len(whitening), lambda at: here(values[at]), whitening.whiten)
 
-        def rows_at(places: Integers) -> Floats:
-            return whitening.basis.matrix(self._encode(features[places]))
-
-        return summed_gram(terms, len(whitening), rows_at, whitening.whiten)
-
-    def _ask(self, name: str, function: Callable[..., Floats], sent: list[Floats]) -> list[Any]:
-        calls = [
-            (function, machine, self._encode, self._basis, values)
-            for machine, values in zip(self._machines, sent, strict=True)
-        ]
+    def _ask(self, name: str, function: Callable[..., Floats], sent: list[Floats]) -> list[Floats]:
         self._meter.bytes += 8 * (self._table.size + self.count * len(self._whitening))
-        return _results(self._meter, name, calls)
+        return self._meter.apply(name, self._points, function, self._basis, each=sent)
 
 
 class TermMachines:
     """`solvers.risk.LossTerms`. A machine is sent the scores of the span of items that it names."""
 
-    def __init__(self, shards: Sequence[Shard], count: int, meter: Meter) -> None:
-        self.size, self.total = sum(s.size for s in shards), sum(s.total for s in shards)
-        self._meter, bundles = meter, bundled(shards, count)
-        self._spans = [slice(min(s.start for s in b), max(s.stop for s in b)) for b in bundles]
-        self._machines: list[Any] = bundles
+    def __init__(self, table: TermTable, count: int, meter: Meter) -> None:
+        self.size, self.total, self._meter = table.terms.size, table.total, meter
+        self._terms, spans = table.terms.repartition(count), iter(table.spans)
+        self._spans: list[tuple[slice, list[slice]]] = []  # a machine's, and its chunks' within it
+        for chunks in self._terms.partitions:
+            own = list(islice(spans, len(chunks)))
+            low, high = min(span.start for span in own), max(span.stop for span in own)
+            within = [slice(span.start - low, span.stop - low) for span in own]
+            self._spans.append((slice(low, high), within))
         if _TERM_BYTES * self.size <= _KEPT_BYTES:
-            self._machines = hold(task("read terms", _loaded, bundle) for bundle in bundles)
+            self._terms = self._terms.persist("read terms", recount=False)
 
     def sweep(self, loss: Loss, scores: Floats, direction: Floats | None = None) -> Sweep:
         vectors = np.array([scores] if direction is None else [scores, direction])
-        calls = [
-            (_sweep, machine, span.start, loss, vectors[:, span])
-            for machine, span in zip(self._machines, self._spans, strict=True)
-        ]
-        self._meter.bytes += 2 * sum(vectors[:, span].nbytes for span in self._spans)
-        answers = _results(self._meter, "loss", calls)
-        return _add_sweeps(zip(self._spans, answers, strict=True), vectors)
+        sent = [(vectors[:, span], within) for span, within in self._spans]
+        self._meter.bytes += 2 * sum(own.nbytes for own, _ in sent)
+        answers = self._meter.apply("loss", self._terms, _sweep, loss, each=sent)
+        return _add_sweeps([span for span, _ in self._spans], answers, vectors)
 
     def draw(self, loss: Loss, scores: Floats, rate: float, seed: tuple[int, ...]) -> Terms:
-        calls = [
-            (_draw, machine, span.start, loss, scores[span], rate, (*seed, index))
-            for index, (machine, span) in enumerate(zip(self._machines, self._spans, strict=True))
-        ]
-        return join_terms(_results(self._meter, "sample terms", calls))
+        sent = [(scores[s], within, (*seed, i)) for i, (s, within) in enumerate(self._spans)]
+        drawn: list[Terms]
+        drawn = self._meter.apply("sample terms", self._terms, _draw, loss, rate, each=sent)
+        return join_rows(t.shifted(s.start) for t, (s, _) in zip(drawn, self._spans, strict=True))
 
 
-def features_at(table: Table, items: Integers) -> Floats:
-    """The features of these rows of the table, which are given in order."""
-    edges = np.cumsum([0, *(chunk.size for chunk in table.chunks)])
-    wanted = [items[low:high] for low, high in pairwise(np.searchsorted(items, edges))]
-    calls = list(zip(table.chunks, wanted, edges, strict=False))
-    if isinstance(table.chunks[0].source, Rows):
-        return np.concatenate([_take(*call) for call in calls])
-    run = stream if len(items) > chunk_rows(table.width) else compute
-    return np.concatenate(list(run(task("gather items", _take, *call) for call in calls)))
+def features_at(table: Table, items: Integers, encode: Encode = np.asarray) -> Floats:
+    """The features of a bounded sample of the table's rows, which are given in order."""
+    data = table.rows.repartition()
+    cuts = pairwise([*np.searchsorted(items, data.starts), len(items)])
+    wanted = [items[low:high] - start for (low, high), start in zip(cuts, data.starts, strict=True)]
+    if all(isinstance(chunk.source, Rows) for chunk in data.chunks):  # already in this process
+        pairs = zip(data.chunks, wanted, strict=True)
+        return np.concatenate([_take(Dataset([[chunk]]), own, encode) for chunk, own in pairs])
+    run = data.stream if len(items) > chunk_rows(table.width) else data.apply
+    return np.concatenate(list(run("gather items", _take, encode, each=wanted)))
 
 
-def _take(chunk: Chunk, items: Integers, start: int) -> Floats:
-    return np.asarray(chunk.load().features[items - start], np.float64)
+def _take(chunk: Dataset[Rows], items: Integers, encode: Encode) -> Floats:
+    return encode(np.asarray(chunk.read().features[items], np.float64))
 
 
-def _results(meter: Meter, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
-    answers = compute(meter.task(name, *call) for call in calls)
-    meter.machine_seconds += max(answer.seconds for answer in answers)
-    return [answer.result for answer in answers]
+def _kernel_rows(encode: Encode, basis: Basis, features: Floats) -> Floats:
+    step = chunk_rows(basis.centers.shape[1])
+    slices = [features[at : at + step] for at in range(0, len(features), step)]
+    return np.concatenate([np.empty((0, len(basis))), *(basis.matrix(encode(s)) for s in slices)])
 
 
-def _cut(chunks: Sequence[Chunk], count: int) -> list[Chunk]:
-    """At least `count` chunks, if they lie in memory. Those in a store stay whole."""
-    if not isinstance(chunks[0].source, Rows):
-        return list(chunks)
-    pieces = -(-count // len(chunks))
-    return [Chunk.of(rows) for chunk in chunks for rows in chunk.load().cut(pieces)]
+def _ungrouped(rows: Rows) -> Rows:
+    return Rows(rows.features, rows.labels)
 
 
-def _points(machine: Sequence[Chunk | Floats], encode: Encode, width: int) -> Iterator[Floats]:
-    for part in machine:
-        if isinstance(part, Chunk):
-            features, step = part.load().features, chunk_rows(width)
-            yield from (encode(features[at : at + step]) for at in range(0, part.size, step))
-        else:
-            yield part
+def _encoded(encode: Encode, rows: Rows) -> Rows:
+    return rows._replace(features=encode(rows.features))
 
 
-def _kept(machine: list[Chunk], encode: Encode, width: int) -> list[Floats]:
-    return list(_points(machine, encode, width))
+def _scores(machine: Dataset[Rows], coefficients: Floats, basis: Basis) -> Floats:
+    return np.concatenate([basis.apply(rows.features, coefficients) for rows in machine.blocks()])
 
 
-def _scores(machine: list[Chunk], encode: Encode, basis: Basis, coefficients: Floats) -> Floats:
-    blocks = _points(machine, encode, basis.centers.shape[1])
-    return np.concatenate([basis.apply(block, coefficients) for block in blocks])
-
-
-def _pull(machine: list[Chunk], encode: Encode, basis: Basis, values: Floats) -> Floats:
+def _pull(machine: Dataset[Rows], values: Floats, basis: Basis) -> Floats:
     total = np.zeros(len(basis))
-    for block in _points(machine, encode, basis.centers.shape[1]):
-        total += basis.apply_transposed(block, values[: len(block)])
-        values = values[len(block) :]
+    for rows in machine.blocks():
+        total += basis.apply_transposed(rows.features, values[: rows.size])
+        values = values[rows.size :]
     return total
 
 
-def _loaded(machine: list[Shard]) -> list[Shard]:
-    return [shard._replace(source=shard.load()) for shard in machine]
+def _sweep(machine: Dataset[Terms], sent: tuple[Floats, list[slice]], loss: Loss) -> Sweep:
+    vectors, spans = sent
+    chunks = zip(machine.blocks(), spans, strict=True)
+    return _add_sweeps(spans, (terms.sweep(loss, *vectors[:, s]) for terms, s in chunks), vectors)
 
 
-def _sweep(machine: list[Shard], start: int, loss: Loss, vectors: Floats) -> Sweep:
-    spans = [slice(shard.start - start, shard.stop - start) for shard in machine]
-    sweeps = (
-        (span, shard.load().sweep(loss, *vectors[:, span]))
-        for shard, span in zip(machine, spans, strict=True)
-    )
-    return _add_sweeps(sweeps, vectors)
-
-
-def _add_sweeps(sweeps: Iterator[tuple[slice, Sweep]], vectors: Floats) -> Sweep:
+def _add_sweeps(spans: list[slice], sweeps: Iterable[Sweep], vectors: Floats) -> Sweep:
     """In the order given. `vectors` are the scores, and the direction if there is one."""
     totals, gradient, image = np.zeros(3), np.zeros(vectors.shape[1]), np.zeros(vectors[1:].size)
-    for span, sweep in sweeps:
+    for span, sweep in zip(spans, sweeps, strict=True):
         totals += sweep[:3]
         gradient[span] += sweep.gradient
         image[span] += sweep.image
@@ -178,11 +181,13 @@ def _add_sweeps(sweeps: Iterator[tuple[slice, Sweep]], vectors: Floats) -> Sweep
 
 
 def _draw(
-    machine: list[Shard], start: int, loss: Loss, scores: Floats, rate: float, seed: tuple[int, ...]
+    machine: Dataset[Terms],
+    sent: tuple[Floats, list[slice], tuple[int, ...]],
+    loss: Loss,
+    rate: float,
 ) -> Terms:
-    return join_terms(
-        shard.load()
-        .draw(loss, scores[shard.start - start : shard.stop - start], rate, (*seed, index))
-        .shifted(shard.start)
-        for index, shard in enumerate(machine)
+    scores, spans, seed = sent
+    return join_rows(
+        terms.draw(loss, scores[span], rate, (*seed, index)).shifted(span.start)
+        for index, (terms, span) in enumerate(zip(machine.blocks(), spans, strict=True))
     )

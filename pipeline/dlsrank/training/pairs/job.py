@@ -1,5 +1,6 @@
 """`dlsrank fit` with a loss on pairs: from files to a saved model."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -115,7 +116,8 @@ def _read_items(
             yield Rows(features, np.zeros(len(features)))
 
     with stage("Reading the items"):
-        table = stage_table(blocks(), work.url("items"), columns.features, columns.categorical)
+        table = stage_table(pending := blocks(), columns, work)
+        deque(pending, 0)  # a table that is resumed has left ids unread
     for note in reader.notes:
         say(note)
     name = f"{reader.name} (column {shown(column)})"

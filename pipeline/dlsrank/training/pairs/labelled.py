@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dlsrank.cluster.tasks import compute, task
+from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.table import Table
 from dlsrank.rows import Rows, join_rows
 from dlsrank.solvers.losses import Terms
-from dlsrank.storage.tables import Chunk
 from dlsrank.training.pairs.solving import TuningSample
 from dlsrank.training.plan import rows_that_fit
 from dlsrank.training.rarity import PARTS, thinned
@@ -19,7 +18,8 @@ _TUNING_ROWS = 15_000
 
 def labels_of(table: Table) -> Rows:
     """Every row, with no features."""
-    return join_rows(compute(task("read labels", _bare, chunk) for chunk in table.chunks))
+    parts: list[Rows] = table.rows.map(_bare).apply("read labels", Dataset.read)
+    return join_rows(parts)
 
 
 def tuning_sample(table: Table, seed: int, terms_of: Callable[[Rows], Terms]) -> TuningSample:
@@ -33,5 +33,5 @@ def tuning_sample(table: Table, seed: int, terms_of: Callable[[Rows], Terms]) ->
     return TuningSample(rows.features, rows.turns, sample.census, parts, share)
 
 
-def _bare(chunk: Chunk) -> Rows:
-    return chunk.load()._replace(features=np.empty((chunk.size, 0)))
+def _bare(rows: Rows) -> Rows:
+    return rows._replace(features=np.empty((rows.size, 0)))

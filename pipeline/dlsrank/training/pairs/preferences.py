@@ -1,23 +1,23 @@
 """Learning from pairs: those that are given, or those that labels imply."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from dlsrank.arrays import Array, Integers
-from dlsrank.cluster.tasks import compute, task
+from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
+from dlsrank.fields import join_rows
 from dlsrank.hashing import seeded
 from dlsrank.progress import say
 from dlsrank.rows import Rows
 from dlsrank.solvers.implied import implied_pairs
-from dlsrank.solvers.losses import SQUARED, Loss, Terms, join_terms
-from dlsrank.storage.shards import Shard, make_shards
+from dlsrank.solvers.losses import SQUARED, Loss, Terms
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training.fit import fit_model
-from dlsrank.training.machines.pairs import features_at
+from dlsrank.training.machines.pairs import TermTable, features_at
 from dlsrank.training.model import Model
 from dlsrank.training.pairs.labelled import labels_of, tuning_sample
 from dlsrank.training.pairs.solving import Problem, TuningSample, fit_problem, loss_named
@@ -48,30 +48,20 @@ def fit_given_pairs(
     form = pair_loss(loss)
     # An item against itself has margin 0 whatever the scores.
     useful = (terms.take((terms.first != terms.second) & (terms.weights > 0)) for terms in pairs)
-    shards = make_shards(useful, workspace.url("pairs") if workspace else None)
-    if not shards:
+    given = TermTable.of(useful, workspace.url("pairs") if workspace else None)
+    if not (size := given.terms.size):
         raise InputError("There is no pair of two different items, with a weight above zero.")
-    size = sum(shard.size for shard in shards)
     say(f"{size:,} pairs over {items.size:,} items")
-    if size < _FEW_PAIRS and settings.regularization == AUTO:
-        # So few cannot foretell each other, and holding some out would shrink all scores to ties.
+    # So few pairs cannot predict each other. Holding some out would favour whatever shrinks all
+    # scores to ties: a large λ, a wide kernel or a metric that drops features.
+    if (few := size < _FEW_PAIRS) and settings.regularization == AUTO:
         settings = replace(settings, regularization=_FEW_PAIRS_PENALTY)
     count = min(_TUNING_PAIRS, rows_that_fit(items.width) // 2)
     rare, rare_turns, census = rare_rows(items, 2 * count, settings.seed)
     rate = min(count / size, 1.0)
-    drawn = compute(
-        task(
-            "sample pairs",
-            _sample,
-            shard,
-            rate,
-            rare,
-            _RARE_PAIRS / len(shards),
-            (settings.seed, index),
-        )
-        for index, shard in enumerate(shards)
-    )
-    sampled, terms = join_terms(drawn).compact()
+    own = [(span.start, (settings.seed, index)) for index, span in enumerate(given.spans)]
+    drawn = given.terms.apply("sample pairs", _sample, rate, rare, _RARE_PAIRS / len(own), each=own)
+    sampled, terms = join_rows(drawn).compact()
     # A rare item is a centre even if none of its pairs was drawn.
     places = np.union1d(sampled, rare)
     turns = np.full(len(places), np.inf)
@@ -81,8 +71,9 @@ def fit_given_pairs(
     tuning = TuningSample(
         features_at(items, places), turns, census, _parts(terms, settings.seed), rate
     )
-    proxy = Table.of(_as_groups(tuning, terms, form), items.feature_names, items.categorical)
-    model = fit_problem(Problem(items, shards, proxy, tuning, form), settings, workspace)
+    names = items.feature_names, items.categorical
+    proxy = None if few else Table.of(_as_groups(tuning, terms, form), *names)
+    model = fit_problem(Problem(items, given, proxy, tuning, form), settings, workspace)
     return _noting(model, loss=loss, pairs=size)
 
 
@@ -97,10 +88,10 @@ def fit_implied_pairs(
     if (form := pair_loss(loss)).form == SQUARED:
         return _noting(fit_model(table, settings, workspace), loss=loss)
     tuning = tuning_sample(table, settings.seed, lambda rows: _implied(rows, None, settings.seed))
-    shards = make_shards([_implied(labels_of(table), max_pairs, settings.seed)])
-    size = sum(shard.size for shard in shards)
+    terms = TermTable.of([_implied(labels_of(table), max_pairs, settings.seed)])
+    size = terms.terms.size
     say(f"{size:,} pairs from the labels of {table.size:,} rows")
-    model = fit_problem(Problem(table, shards, table, tuning, form), settings, workspace)
+    model = fit_problem(Problem(table, terms, table, tuning, form), settings, workspace)
     return _noting(model, loss=loss, pairs=size)
 
 
@@ -114,10 +105,11 @@ def _noting(model: Model, **details: object) -> Model:
 
 
 def _sample(
-    shard: Shard, rate: float, rare: Integers, quota: float, seed: tuple[int, int]
+    chunk: Dataset[Terms], own: tuple[int, Sequence[int]], rate: float, rare: Integers, quota: float
 ) -> Terms:
     """Up to `quota` pairs of the `rare` items are drawn as well, and weigh less for it."""
-    terms, luck = shard.load().shifted(shard.start), np.random.default_rng(seed).random(shard.size)
+    start, seed = own
+    terms, luck = chunk.read().shifted(start), np.random.default_rng(seed).random(chunk.size)
     if not len(rare):
         return terms.take(luck < rate)
     touched = np.isin(terms.items, rare).reshape(2, -1).any(axis=0)

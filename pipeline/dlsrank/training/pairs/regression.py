@@ -6,13 +6,11 @@ from numbers import Real
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.cluster.tasks import compute, task
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import HINGE, PINBALL, Terms
-from dlsrank.storage.shards import make_shards
-from dlsrank.storage.tables import Chunk
+from dlsrank.training.machines.pairs import TermTable
 from dlsrank.training.model import Model
 from dlsrank.training.pairs.labelled import labels_of, tuning_sample
 from dlsrank.training.pairs.solving import Problem, fit_problem, loss_named
@@ -47,16 +45,13 @@ def fit_regression(
         targets = rows.labels.astype(np.float64) - (threshold if form.form == HINGE else base)
         return Terms(np.arange(rows.size, dtype=np.int32), None, targets, rows.centering.weights)
 
-    tuning, shards = (
-        tuning_sample(table, settings.seed, terms_of),
-        make_shards([terms_of(everything)]),
-    )
-    model = fit_problem(Problem(table, shards, table, tuning, form, offset=free), settings)
+    tuning = tuning_sample(table, settings.seed, terms_of)
+    terms = TermTable.of([terms_of(everything)])
+    model = fit_problem(Problem(table, terms, table, tuning, form, offset=free), settings)
     model = replace(model, offset=model.offset + base)
     intercept = model.offset
     if variant == "centered-kernel":
-        sums = compute(task("score rows", _score_sum, model, chunk) for chunk in table.chunks)
-        intercept = sum(sums) / everything.centering.total
+        intercept = table.rows.reduce("score rows", _score_sum, model) / everything.centering.total
     return replace(model, details=model.details | {"loss": loss, "intercept": intercept})
 
 
@@ -74,6 +69,5 @@ def _spread(labels: Floats) -> float:
     return float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0
 
 
-def _score_sum(model: Model, chunk: Chunk) -> float:
-    rows = chunk.load()
+def _score_sum(rows: Rows, model: Model) -> float:
     return float(rows.centering.weights @ model.predict(rows.features))

@@ -10,21 +10,20 @@ from threadpoolctl import threadpool_limits
 
 from dlsrank.arrays import Floats
 from dlsrank.datasets.table import Table
-from dlsrank.errors import ConvergenceError, InputError
+from dlsrank.errors import InputError
 from dlsrank.progress import stage
 from dlsrank.solvers.losses import LOSSES, Loss, Terms
 from dlsrank.solvers.newton import first_step, newton_rounds
 from dlsrank.solvers.risk import HeldItems, Items, LossTerms, Risk
 from dlsrank.solvers.whitening import Whitening
-from dlsrank.storage.shards import Shard
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
 from dlsrank.training.census import Census
-from dlsrank.training.fit import settle
+from dlsrank.training.fit import settle, train
 from dlsrank.training.history import RoundHistory
 from dlsrank.training.machines.meter import Meter
-from dlsrank.training.machines.pairs import ItemMachines, TermMachines, features_at
-from dlsrank.training.methods import MOST_ROUNDS
+from dlsrank.training.machines.pairs import ItemMachines, TermMachines, TermTable, features_at
+from dlsrank.training.methods import Solution
 from dlsrank.training.metric import DISTANCE_ROWS
 from dlsrank.training.model import Model
 from dlsrank.training.pairs.tuning import tune_penalty
@@ -58,11 +57,12 @@ class Problem(NamedTuple):
     """What to learn from. `proxy` is a least-squares ranking problem with much the same answer.
 
     The kernel, the metric and the number of centres are chosen on it, at a fraction of the cost.
+    There is none if the terms are too few to choose by.
     """
 
     items: Table
-    shards: list[Shard]
-    proxy: Table
+    terms: TermTable
+    proxy: Table | None
     tuning: TuningSample
     loss: Loss
     offset: bool = False
@@ -77,34 +77,22 @@ def loss_named(name: str, *allowed: str) -> Loss:
 def fit_problem(problem: Problem, asked: Settings, workspace: Workspace | None = None) -> Model:
     """Minimise the mean loss plus λ|f|², on the active Dask client or else on threads."""
     settings, preprocessing = _settled(problem, asked, workspace)
-    with stage("Training"), _blas_threads(int(settings.centers)):
-        history, meter = RoundHistory(workspace), Meter()
-        whitening = _whitening(problem, settings, preprocessing)
-        items, terms, count = _machines(problem, asked, preprocessing, whitening, meter)
-        shape = (float(settings.regularization), len(whitening), problem.offset, settings.seed)
-        risk = Risk(items, terms, problem.loss, *shape)
-        limit = MOST_ROUNDS if asked.rounds == AUTO else int(asked.rounds)
-        last = history.run(
-            first_step(risk), partial(newton_rounds, risk, tol=asked.tol), meter, limit
-        )
-    if not last.converged and asked.rounds == AUTO:
-        best = min(row["residual"] for row in history.rows)
-        raise ConvergenceError(
-            f"Newton's method did not reach tol={asked.tol:g} in {last.round} rounds; its residual "
-            f"came down to {best:.1e}. Raise tol or the regularization."
-        )
-    return Model(
-        replace(settings, machines=count, rounds=last.round, centers=len(whitening)),
-        preprocessing,
-        whitening.basis.centers,
-        whitening.coefficients(last.point[: len(whitening)]),
-        history.rows,
-        last.converged,
-        list(problem.items.feature_names),
-        list(problem.items.categorical),
-        {"rows": problem.items.size, "width": problem.items.width},
-        offset=float(last.point[len(whitening) :].sum()),
-    )
+
+    def solve(history: RoundHistory) -> Solution:
+        with _blas_threads(int(settings.centers)):
+            meter, whitening = Meter(), _whitening(problem, settings, preprocessing)
+            items, terms, count = _machines(problem, asked, preprocessing, whitening, meter)
+            shape = (float(settings.regularization), len(whitening), problem.offset, settings.seed)
+            risk = Risk(items, terms, problem.loss, *shape)
+            rounds_after = partial(newton_rounds, risk, tol=asked.tol)
+            words = "Newton's method", "Raise tol or the regularization."
+            last = history.converge(first_step(risk), rounds_after, meter, asked, *words)
+        point, offset = np.split(last.point, [len(whitening)])
+        used = replace(settings, machines=count, rounds=last.round, centers=len(whitening))
+        fitted = whitening.basis.centers, whitening.coefficients(point)
+        return Solution(used, *fitted, last.converged, float(offset.sum()))
+
+    return train(problem.items, problem.tuning.census, preprocessing, solve, workspace)
 
 
 def _settled(
@@ -115,16 +103,21 @@ def _settled(
     size, centers, census = problem.items.size, asked.centers, problem.tuning.census
     if centers == "all" or (centers == AUTO and size <= _EXACT_ITEMS):
         centers = size
+    elif centers == AUTO and problem.proxy is None:
+        centers = max(_EXACT_ITEMS, 2 * census.most_texts)
     counted = replace(asked, method=AUTO, machines=AUTO, centers=centers)
     if centers != AUTO:
         plan.plan(problem.items, counted)  # refuses what memory cannot hold
         plan.check_centers(census, counted)
-    if centers != AUTO and asked.scale is None and not needs_search(asked):
+    if problem.proxy is None or (
+        centers != AUTO and asked.scale is None and not needs_search(asked)
+    ):
         features = problem.tuning.features
-        preprocessing = learn_preprocessing(features, census, scale=False)
+        preprocessing = learn_preprocessing(features, census, asked.scale == AUTO)
         plan.plan(problem.items, counted, preprocessing.width)
         kernel = untuned_kernel(asked, preprocessing.points(features[:DISTANCE_ROWS]))
-        return replace(counted, method=_METHOD, kernel=kernel), preprocessing
+        bandwidth = kernel.describe().get("bandwidth", AUTO)
+        return replace(counted, method=_METHOD, kernel=kernel, bandwidth=bandwidth), preprocessing
     job = settle(problem.proxy, counted, workspace, census)
     if centers == AUTO:
         chosen = _EXACT_ITEMS if job.settings.centers == "all" else int(job.settings.centers)
@@ -185,7 +178,7 @@ def _machines(
     meter: Meter,
 ) -> tuple[Items, LossTerms, int]:
     """A side that one machine does faster than a graph can be sent stays in this process."""
-    table, shards = problem.items, problem.shards
+    table, terms = problem.items, problem.terms
     given = None if asked.machines == AUTO else int(asked.machines)
     items: Items
     if (
@@ -195,10 +188,10 @@ def _machines(
         points = preprocessing.points(features_at(table, np.arange(table.size)))
         items, count = HeldItems(whitening, points), 1
     else:
-        count = given or int(np.clip(len(table.chunks), 2, _MOST_MACHINES))
+        count = given or int(np.clip(len(table.rows.partitions), 2, _MOST_MACHINES))
         items = ItemMachines(table, preprocessing.points, whitening, count, meter)
         count = items.count
-    if given in (None, 1) and len(shards) == 1:
-        return items, shards[0].load().shifted(shards[0].start), count
-    wanted = -(-sum(shard.size for shard in shards) // (2 * _TERMS_PER_MACHINE)) * 2
-    return items, TermMachines(shards, given or min(wanted, _MOST_MACHINES), meter), count
+    if given in (None, 1) and len(terms.spans) == 1:
+        return items, terms.terms.read().shifted(terms.spans[0].start), count
+    wanted = -(-terms.terms.size // (2 * _TERMS_PER_MACHINE)) * 2
+    return items, TermMachines(terms, given or min(wanted, _MOST_MACHINES), meter), count

@@ -10,10 +10,12 @@ import numpy as np
 
 from dlsrank.arrays import Floats
 from dlsrank.errors import ConvergenceError
+from dlsrank.fields import join_rows
 from dlsrank.progress import update
-from dlsrank.solvers.losses import HINGE, LOGISTIC, Terms, join_terms
+from dlsrank.solvers.losses import HINGE, LOGISTIC, Terms
 from dlsrank.solvers.newton import Step, first_step, newton_rounds
 from dlsrank.solvers.risk import Risk
+from dlsrank.training.line_search import DOWN, UP, line_search
 from dlsrank.training.rarity import heeded
 
 _TERMS_TO_JUDGE = 3000
@@ -43,7 +45,7 @@ def tune_penalty(risk: Risk, parts: Sequence[Terms], turns: Floats | None) -> fl
     count = min(len(parts), math.ceil(_TERMS_TO_JUDGE / judges))
     folds = [
         (
-            replace(risk, terms=join_terms([*parts[:k], *parts[k + 1 :]])),
+            replace(risk, terms=join_rows([*parts[:k], *parts[k + 1 :]])),
             _judging(parts[k], turns),
         )
         for k in range(count)
@@ -51,19 +53,19 @@ def tune_penalty(risk: Risk, parts: Sequence[Terms], turns: Floats | None) -> fl
     at_zero = sum(held.sweep(risk.loss, risk.scores(0 * risk.penalties)).value for _, held in folds)
     # Where a few signs can be separated, their loss falls for ever and the order only worsens.
     floor = at_zero / 2 if risk.loss.form in (LOGISTIC, HINGE) else 0.0
+
+    def neighbor(near: _Trial, direction: int) -> _Trial:
+        return _trial(folds, near.penalty * _FACTOR**direction, near.points)
+
+    def improves(new: _Trial, old: _Trial, direction: int) -> bool:
+        if direction == UP:
+            return new.error < old.error or old.error == math.inf
+        yardstick = min(max(old.error, floor), abs(at_zero - old.error))
+        return new.error < old.error - _LEAST_GAIN * yardstick
+
     # Starting high keeps each solve short, since the last one's answer is its first guess.
-    best = start = _trial(folds, _FACTOR * risk.penalty, [None] * count)
-    for _ in range(_MOST_MOVES_DOWN):
-        trial = _trial(folds, best.penalty / _FACTOR, best.points)
-        yardstick = min(max(best.error, floor), abs(at_zero - best.error))
-        if not trial.error < best.error - _LEAST_GAIN * yardstick:
-            break
-        best = trial
-    for _ in range(_MOST_MOVES_UP if best is start else 0):
-        trial = _trial(folds, best.penalty * _FACTOR, best.points)
-        if trial.error >= best.error and best.error < math.inf:
-            break
-        best = trial
+    start = _trial(folds, _FACTOR * risk.penalty, [None] * count)
+    best = line_search(start, neighbor, improves, {DOWN: _MOST_MOVES_DOWN, UP: _MOST_MOVES_UP})
     return best.penalty * (1 - 1 / len(parts))
 
 
