@@ -84,7 +84,7 @@ if __name__ == "__main__":
     asked = sys.argv[1:] or ["kills", "machines"]
     with open_cluster(workers=2) as client:
         if "machines" in asked:
-            columns = ["MB a round", "Coordinator, ms", "Workers, ms", "Workers it can keep busy"]
+            columns = ["MB per round", "Coordinator, ms", "Workers, ms", "Workers it can keep busy"]
             print_table(["Centres", "Machines", *columns], list(machines(client)))
         if "kills" in asked:
             columns = ["Centres", "Killed after, s", "Undisturbed, s", "Largest change in a score"]

@@ -18,7 +18,7 @@ class Rows(NamedTuple):
     labels: Floats
     groups: Integers | None = None
     weights: Floats | None = None
-    turns: Floats | None = None  # a sample numbers its rare rows from 1; the others have infinity
+    priorities: Floats | None = None  # in a sample: 1, 2, ... for rare rows, else infinity
 
     @property
     def size(self) -> int:

@@ -81,4 +81,4 @@ def test_a_table_with_nothing_rare_gets_a_plain_sample():
     points = np.random.default_rng(0).normal(size=(ROWS, 3))
     points[:, 1], points[::9, 2] = points[:, 1] > 0, np.nan
     rows = draw_sample(Table.of(Rows(points, 1.0 * (points[:, 0] > 1))), 1000, 0).rows
-    assert rows.weights is None and rows.turns is None
+    assert rows.weights is None and rows.priorities is None

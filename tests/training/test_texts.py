@@ -9,7 +9,7 @@ from dlsrank.errors import InputError
 from dlsrank.metrics import misranking_risk
 from dlsrank.readers import limits
 from dlsrank.readers.tables import open_table
-from dlsrank.training.census import Tally
+from dlsrank.training.column_stats import ValueCounts
 from dlsrank.training.columns import Roles, choose_columns
 
 GIVEN = {"kernel": "gaussian", "bandwidth": 1.0, "regularization": 1e-4, "scale": None}
@@ -81,7 +81,7 @@ def test_a_table_may_name_its_weight_and_its_index(monkeypatch):
 
 def test_a_tally_stays_small_and_counts_closely():
     keys = np.random.default_rng(0).integers(2**32, size=(4, 50_000))
-    tally = Tally.of(keys[0])
+    counted = ValueCounts.of(keys[0])
     for more in (*keys[1:], keys[0]):
-        tally = tally.plus(Tally.of(more))
-    assert tally.distinct == pytest.approx(200_000, rel=0.03) and len(tally.keys) < 20_000
+        counted = counted.plus(ValueCounts.of(more))
+    assert counted.distinct == pytest.approx(200_000, rel=0.03) and len(counted.keys) < 20_000

@@ -2,13 +2,9 @@
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from dlsrank.cli.common import option
-
-if TYPE_CHECKING:
-    from dlsrank.training.columns import Roles
-    from dlsrank.training.settings import Settings
 
 _KERNELS = "gaussian, laplacian, matern, linear, polynomial or inverse-multiquadric."
 
@@ -29,10 +25,8 @@ class ColumnFlags:
     ids: Annotated[list[str] | None, _column("An id, not a feature. May repeat.", "--id")] = None
     feature: Annotated[list[str] | None, _column("Use only these features. May repeat.")] = None
 
-    def roles(self) -> "Roles":
-        from dlsrank.training.columns import Roles
-
-        return Roles(self.label, self.group, self.weight, self.ids or (), self.feature or ())
+    def keywords(self) -> dict[str, Any]:
+        return {"id" if name == "ids" else name: value for name, value in asdict(self).items()}
 
 
 @dataclass(frozen=True)
@@ -47,10 +41,8 @@ class ModelFlags:
     scale: Annotated[str, _setting("none takes features and labels as they are.", "HOW")] = "auto"
     tol: Annotated[float, _setting("The relative residual at which to stop.", "NUMBER")] = 1e-3
 
-    def settings(self, seed: int) -> "Settings":
-        from dlsrank.training.settings import Settings
-
-        return Settings(**{name: _parsed(text) for name, text in asdict(self).items()}, seed=seed)
+    def keywords(self) -> dict[str, Any]:
+        return {name: _parsed(text) for name, text in asdict(self).items()}
 
 
 def _parsed(value: object) -> Any:

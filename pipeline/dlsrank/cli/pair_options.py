@@ -31,24 +31,3 @@ class PairFlags:
     max_pairs: Annotated[
         int | None, _pairs("Sample the pairs that labels imply down to this many.", "N", min=1)
     ] = None
-
-    @property
-    def given(self) -> bool:
-        return self != PairFlags()
-
-    def arguments(self) -> dict[str, Any]:
-        """For `fit_pairs`."""
-        from dlsrank.readers.comparisons import PairColumns
-
-        return {
-            "loss": self.loss or "logistic",
-            "columns": PairColumns(
-                self.first,
-                self.second,
-                self.outcome,
-                self.outcomes,
-                wins=self.wins,
-                scores=self.scores,
-            ),
-            "max_pairs": self.max_pairs,
-        }

@@ -37,9 +37,10 @@ def spectrum(
     """Eigenvalues and effective dimension of a kernel on a table, and what they ask of a fit."""
     from dlsrank.training.spectrum import table_spectrum
 
-    given = (columns.roles(), ranker.settings(job.seed), reading.table_options(out or "spectrum"))
+    options = reading.table_options(out or "spectrum")
+    given = columns.keywords() | ranker.keywords() | {"seed": job.seed, "overwrite": job.overwrite}
     with job.running():
-        result = table_spectrum(table, *given, sample=sample, plot=out, overwrite=job.overwrite)
+        result = table_spectrum(table, options=options, sample=sample, plot=out, **given)
     if job.json:
         print_json(result.describe() | {"plot": out})
         return
@@ -73,5 +74,5 @@ def _print_dimensions(result: "Spectrum") -> None:
         notes = ["the fit's"] * (row.regularization == result.regularization)
         notes += ["at least: raise --sample"] * row.lower_bound
         rows.append([f"{row.regularization:.2g}", *row[1:-1], "; ".join(notes)])
-    names = ["regularization", *result.eigenvalues._fields, "centers", "rows a machine", ""]
+    names = ["regularization", *result.eigenvalues._fields, "centers", "rows per machine", ""]
     print_table(names, rows)

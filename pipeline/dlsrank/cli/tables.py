@@ -1,7 +1,8 @@
 """The commands fit, predict and synth table."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any
+import warnings
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -44,21 +45,13 @@ def fit(
     day_first: DayFirst = None,
 ) -> None:
     """Train a ranker on a feature table, or on comparisons of its rows."""
-    from dlsrank.training.jobs import fit_table
+    from dlsrank.training.jobs import FitWarning, fit
 
-    given: dict[str, Any] = {
-        "roles": columns.roles(),
-        "settings": ranker.settings(job.seed),
-        "options": replace(reading.table_options(out), day_first=day_first),
-        "overwrite": job.overwrite,
-    }
-    with job.running():
-        if comparisons.given:
-            from dlsrank.training.pairs.job import fit_pairs
-
-            model = fit_pairs(table, comparisons.pairs, out, **comparisons.arguments(), **given)
-        else:
-            model = fit_table(table, out, **given)
+    options = asdict(replace(reading.table_options(out), day_first=day_first))
+    given = columns.keywords() | ranker.keywords() | asdict(comparisons) | options
+    # The progress lines and the line below say what the warnings would.
+    with job.running(), warnings.catch_warnings(action="ignore", category=FitWarning):
+        model = fit(table, out, seed=job.seed, overwrite=job.overwrite, **given)
     if shortfall := model.shortfall():
         print_warning(shortfall)
     summary = _summary(model)

@@ -29,10 +29,31 @@ def synth_table(
     *,
     overwrite: bool = False,
 ) -> None:
-    """Write CSV or Parquet (`id`, `group`, `x1`..., `label`) by the ending, or else a store.
+    """Write a feature table with normal features and a noisy nonlinear label.
 
-    The seed draws the rows. The function behind the labels is the same for every seed, so a table
-    of another seed is a test set.
+    Parameters
+    ----------
+    out : path
+        A .csv or .parquet file, with the columns `id`, `group`, `x1`... and `label`; else a store.
+    rows, features : int
+        How many of each.
+    group_size : int, optional
+        Add groups of this many rows.
+    seed : int
+        Draws the rows. All seeds share the function behind the labels, so another gives a test set.
+    overwrite : bool
+        Replace what is already at `out`.
+
+    Returns
+    -------
+    None
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> synth_table("table.csv", rows=100, features=2)
+    >>> list(pd.read_csv("table.csv"))
+    ['id', 'x1', 'x2', 'label']
     """
     if min(rows, features, group_size or 1) < 1:
         raise InputError("The numbers of rows and features, and the group size, must be above 0.")

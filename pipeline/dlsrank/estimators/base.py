@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import dask
 import numpy as np
@@ -37,11 +37,16 @@ from dlsrank.storage.paths import Location
 from dlsrank.storage.workspace import Workspace, scratch
 from dlsrank.training import plan
 from dlsrank.training.columns import Columns, Roles, choose_columns, read_features
-from dlsrank.training.jobs import dates_in
 from dlsrank.training.model import Model, load_model, save_model
 from dlsrank.training.predicting import model_columns, score_blocks
 from dlsrank.training.settings import Settings
+from dlsrank.training.sources import dates_in
 from dlsrank.training.staging import stage_dataset, stage_table
+
+if TYPE_CHECKING:
+    from dask.array.core import Array as DaskArray
+    from dask.dataframe import DataFrame as DaskFrame
+    from dask.dataframe import Series as DaskSeries
 
 _SCORING_ROWS = 2**13
 _SCORE = "__score__"
@@ -54,11 +59,33 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
     random_state: Any
     _dates: dict[str, str] | None = None  # which features are dates, and how they are read
 
+    @overload
+    def predict(self, X: "DaskFrame") -> "DaskSeries": ...
+    @overload
+    def predict(self, X: "DaskArray") -> "DaskArray": ...  # type: ignore[overload-overlap]
+    @overload
+    def predict(self, X: object) -> Floats: ...
+
     def predict(self, X: Any) -> Any:
         """A score for each row; higher ranks first.
 
-        A Dask array gives a lazy array. A Dask dataframe gives a lazy series with the same index,
-        which can be assigned to that dataframe as a column.
+        Parameters
+        ----------
+        X : array, sparse matrix or dataframe, (n, p), in memory or in Dask
+            A dataframe's features are found by name.
+
+        Returns
+        -------
+        array (n,)
+            A Dask array gives a lazy array. A Dask dataframe gives a lazy series with the same
+            index, which can be assigned to that dataframe as a column.
+
+        Examples
+        --------
+        >>> from dlsrank import Ranker
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1, 2, 4, 8]
+        >>> Ranker().fit(X, y).predict([[2.5], [0.5]]).argsort().tolist()
+        [1, 0]
         """
         check_is_fitted(self)
         if not is_lazy(X):
@@ -74,7 +101,24 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         return whole_rows.map_blocks(_score_block, *arguments, drop_axis=1, meta=np.empty(0))
 
     def save(self, location: Location, *, overwrite: bool = False) -> None:
-        """Write a versioned zarr store, which `load` and `dlsrank predict` read."""
+        """Write a versioned zarr store, which `load` and `dlsrank predict` read.
+
+        Parameters
+        ----------
+        location : path or URL
+        overwrite : bool
+            Replace a model that is already there.
+
+        Returns
+        -------
+        None
+
+        Examples
+        --------
+        >>> from dlsrank import Ranker
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1, 2, 4, 8]
+        >>> Ranker().fit(X, y).save("saved.zarr")
+        """
         check_is_fitted(self)
         parameters = {name: _stored(value) for name, value in self.get_params().items()}
         details = self.model_.details | {"parameters": parameters}
@@ -82,7 +126,24 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def load(cls, location: Location) -> Self:
-        """Open a model saved here or by `dlsrank fit`. No code in it is run."""
+        """Open a model saved here or by `dlsrank fit`. No code in it is run.
+
+        Parameters
+        ----------
+        location : path or URL
+
+        Returns
+        -------
+        A fitted estimator.
+
+        Examples
+        --------
+        >>> from dlsrank import Ranker
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1, 2, 4, 8]
+        >>> Ranker().fit(X, y).save("loaded.zarr")
+        >>> Ranker.load("loaded.zarr").n_features_in_
+        1
+        """
         model = load_model(location)
         saved = model.details.get("parameters") or model.settings.describe()
         parameters = {
@@ -182,7 +243,7 @@ def staged(
             yield stage_dataset(rows, columns, width, grouped, Workspace(folder))
         else:
             in_memory = isinstance(X, np.ndarray | pd.DataFrame) and not isinstance(X, np.memmap)
-            blocks = plan.while_it_fits(rows.blocks(), settings) if settings else rows.blocks()
+            blocks = plan.while_it_fits(rows.blocks(), settings)
             yield stage_table(blocks, columns, Workspace(folder), in_memory)
 
 

@@ -46,6 +46,12 @@ class Opera(KernelEstimator):
     ----------
     n_samples_seen_ : the number of rows so far
     history_ : for each doubling of the stream, the rows' mean squared error before each was learned
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1, 2, 4, 8]
+    >>> Opera().partial_fit(X, y).predict([[3.0], [0.0]]).argsort().tolist()
+    [1, 0]
     """
 
     random_state = 0  # nothing is random
@@ -67,7 +73,24 @@ class Opera(KernelEstimator):
         self.scale = scale
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Start a new stream with these rows."""
+        """Start a new stream with these rows.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or dataframe, (n, p), in memory or in Dask
+        y : (n,)
+            The labels; higher is better.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1, 2, 4, 8]
+        >>> Opera().fit(X, y).fit(X, y).n_samples_seen_
+        4
+        """
         settings, schedule = self._settings(), self._schedule()
         with self._table(X, y, keep_order=True) as table:
             names = {"feature_names": [*table.feature_names], "categorical": [*table.categorical]}
@@ -79,7 +102,23 @@ class Opera(KernelEstimator):
             return self._continue(stream, blocks)
 
     def partial_fit(self, X: Any, y: Any) -> Self:
-        """Learn from the next rows. If they are refused, the stream is as it was."""
+        """Learn from the next rows. If they are refused, the stream is as it was.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1, 2, 4, 8]
+        >>> Opera().partial_fit(X, y).partial_fit(X, y).n_samples_seen_
+        8
+        """
         if not hasattr(self, "model_"):
             if is_frame(X) and not is_lazy(X):
                 check_first_batch(choose_columns(open_frame(X), Roles()), len(X))
@@ -89,11 +128,45 @@ class Opera(KernelEstimator):
             return self._continue(self._stream, rows.blocks())
 
     def score(self, X: Any, y: Any) -> float:
-        """The share of pairs that are ordered correctly."""
+        """The share of pairs that are ordered correctly.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1, 2, 4, 8]
+        >>> Opera().fit(X, y).score(X, y) > 0.5
+        True
+        """
         return 1 - misranking_risk(y, self.predict(X))
 
     def save(self, location: Location, *, overwrite: bool = False) -> None:
-        """With the state of the stream, so that `load(location).partial_fit` carries on."""
+        """Write the model and the state of the stream, so that `partial_fit` can carry on later.
+
+        Parameters
+        ----------
+        location : path or URL
+        overwrite : bool
+            Replace a model that is already there.
+
+        Returns
+        -------
+        None
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1, 2, 4, 8]
+        >>> Opera().fit(X, y).save("stream.zarr")
+        >>> Opera.load("stream.zarr").partial_fit(X, y).n_samples_seen_
+        8
+        """
         kept = self
         if callable(self.step_size) and hasattr(self, "model_"):
             kept = type(self)(**self.get_params() | {"step_size": _NOT_SAVED})._adopt(self.model_)

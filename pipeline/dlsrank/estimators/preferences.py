@@ -32,7 +32,7 @@ from dlsrank.training.pairs.preferences import fit_given_pairs, fit_implied_pair
 class PreferenceRanker(KernelEstimator):
     """Minimises the mean loss of F(x, x') = f(x) - f(x') over pairs, plus λ|f|².
 
-    This is learning with the pair kernel, in one coefficient a centre. `predict` gives f.
+    This is learning with the pair kernel, in one coefficient per centre. `predict` gives f.
 
     Parameters
     ----------
@@ -48,6 +48,13 @@ class PreferenceRanker(KernelEstimator):
     history_ : a dataframe with a row for each Newton step
     converged_ : whether the residual reached `tol`
     kernel_, bandwidth_, regularization_, machines_, rounds_, centers_ : what was used
+
+    Examples
+    --------
+    >>> X, pairs = [[3.0], [2.0], [1.0]], [[0, 1], [1, 2]]  # the first of each pair won
+    >>> ranker = PreferenceRanker().fit(X, pairs=pairs)
+    >>> ranker.predict(X).argsort().tolist()
+    [2, 1, 0]
     """
 
     __metadata_request__fit: ClassVar = {"groups": True}
@@ -90,12 +97,32 @@ class PreferenceRanker(KernelEstimator):
         *,
         pairs: Any = None,
     ) -> Self:
-        """Learn from the pairs of rows (in a group) that the labels `y` imply, or from `pairs`.
+        """Learn from the pairs of rows that the labels `y` imply, or from `pairs`.
 
-        `pairs` is an array (P, 2) of positions in X. Then `y` and `sample_weight` have a value
-        for each pair: `y` is above 0 if the first won, below if the second did, and 0 for a draw.
-        But a `y` that lies from 0 to 1 is the first's share of the win. With no `y`, the first
-        won. `pairs` may also be a dataframe or a file of ids, read as `dlsrank fit --pairs` does.
+        Parameters
+        ----------
+        X : array, sparse matrix or dataframe, (n, p), in memory or in Dask
+        y : (n,) or (P,), optional
+            The labels, or with `pairs` the outcomes: above 0 if the first won, below if the second
+            did, and 0 for a draw. Outcomes that all lie from 0 to 1 are the first's share of the
+            win. With no outcomes, the first won.
+        groups : (n,), optional
+            Only rows of one group are compared.
+        sample_weight : (n,) or (P,), optional
+            A weight per row, or with `pairs` per pair.
+        pairs : array (P, 2), dataframe or path, optional
+            Positions in X, or a table of ids that is read as `dlsrank fit --pairs` reads it.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> X, pairs = [[3.0], [2.0], [1.0]], [[0, 1], [1, 2]]  # the first of each pair won
+        >>> ranker = PreferenceRanker().fit(X, pairs=pairs)
+        >>> ranker.converged_
+        True
         """
         settings, budget = self._settings(), self._budget()
         ids = () if self.id_column is None else (self.id_column,)
@@ -121,20 +148,71 @@ class PreferenceRanker(KernelEstimator):
             return self._fitted(fit_given_pairs(items, terms, self.loss, settings))
 
     def predict_pairs(self, X: Any, pairs: Any) -> Floats:
-        """F for each of `pairs`, given as to `fit`. Above 0, the first is preferred."""
+        """F for each of `pairs`, given as to `fit`. Above 0, the first is preferred.
+
+        Parameters
+        ----------
+        X, pairs
+            As for `fit`.
+
+        Returns
+        -------
+        array (P,)
+
+        Examples
+        --------
+        >>> X, pairs = [[3.0], [2.0], [1.0]], [[0, 1], [1, 2]]  # the first of each pair won
+        >>> ranker = PreferenceRanker().fit(X, pairs=pairs)
+        >>> (ranker.predict_pairs(X, [[0, 2], [2, 0]]) > 0).tolist()
+        [True, False]
+        """
         check_settled_order(pairs, "pairs", "Compute them first")
         margins = self._margins(X, pairs, columns=PairColumns(outcome="none"))
         return np.concatenate([np.empty(0), *(own for own, _ in margins)])
 
     def predict_pair_proba(self, X: Any, pairs: Any) -> Floats:
-        """For each pair, the chance that the first wins, with a draw counting half."""
+        """For each pair, the chance that the first wins, with a draw counting half.
+
+        Parameters
+        ----------
+        X, pairs
+            As for `fit`.
+
+        Returns
+        -------
+        array (P,)
+
+        Examples
+        --------
+        >>> X, pairs = [[3.0], [2.0], [1.0]], [[0, 1], [1, 2]]  # the first of each pair won
+        >>> ranker = PreferenceRanker().fit(X, pairs=pairs)
+        >>> ranker.predict_pair_proba(X, [[1, 1]]).tolist()
+        [0.5]
+        """
         check_is_fitted(self)
         if self.model_.details.get("loss") != "logistic":
             raise InputError("Only a model that was fitted with loss='logistic' has probabilities.")
         return np.asarray(expit(self.predict_pairs(X, pairs)))
 
     def score(self, X: Any, y: Any = None, groups: Any = None, *, pairs: Any = None) -> float:
-        """The share of pairs, given as to `fit`, that are ordered correctly. Draws are left out."""
+        """The share of pairs that are ordered correctly. Draws are left out.
+
+        Parameters
+        ----------
+        X, y, groups, pairs
+            As for `fit`.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> X, pairs = [[3.0], [2.0], [1.0]], [[0, 1], [1, 2]]  # the first of each pair won
+        >>> ranker = PreferenceRanker().fit(X, pairs=pairs)
+        >>> ranker.score(X, pairs=pairs)
+        1.0
+        """
         if pairs is None:
             return 1 - misranking_risk(y, self.predict(X), groups)
         right = decided = 0.0
@@ -145,7 +223,24 @@ class PreferenceRanker(KernelEstimator):
 
     @classmethod
     def load(cls, location: Location) -> Self:
-        """Open a model saved here or by `dlsrank fit`."""
+        """Open a model saved here or by `dlsrank fit`.
+
+        Parameters
+        ----------
+        location : path or URL
+
+        Returns
+        -------
+        A fitted estimator.
+
+        Examples
+        --------
+        >>> X, pairs = [[3.0], [2.0], [1.0]], [[0, 1], [1, 2]]  # the first of each pair won
+        >>> ranker = PreferenceRanker().fit(X, pairs=pairs)
+        >>> ranker.save("pairs.zarr")
+        >>> PreferenceRanker.load("pairs.zarr").loss
+        'logistic'
+        """
         ranker = super().load(location)
         ranker.loss = ranker.model_.details.get("loss", "squared")
         return ranker

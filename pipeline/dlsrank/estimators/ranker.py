@@ -33,9 +33,15 @@ class Ranker(KernelEstimator):
 
     Attributes
     ----------
-    history_ : a dataframe with a row a round: objective, residual, seconds and bytes
+    history_ : a dataframe with a row per round: objective, residual, seconds and bytes
     converged_ : whether the residual reached `tol`
     method_, kernel_, bandwidth_, regularization_, machines_, rounds_, centers_ : what was used
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1, 2, 4, 8]
+    >>> Ranker().fit(X, y).predict(X).argsort().tolist()
+    [0, 1, 2, 3]
     """
 
     # With scikit-learn's metadata routing on, searches hand these over without being asked.
@@ -69,14 +75,53 @@ class Ranker(KernelEstimator):
         self.group_column = group_column
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
-        """Only rows of one group are compared. A row of weight 2 counts as two rows."""
+        """Learn to score rows with higher labels higher. Dask input stays on the workers.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or dataframe, (n, p), in memory or in Dask
+        y : (n,)
+            The labels; higher is better.
+        groups : (n,), optional
+            Only rows of one group are compared.
+        sample_weight : (n,), optional
+            A row of weight 2 counts as two rows.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1, 2, 4, 8]
+        >>> Ranker().fit(X, y, groups=["a", "a", "b", "b"]).converged_
+        True
+        """
         settings = self._settings()
         ids = () if self.group_column is None else (self.group_column,)
         with self._table(X, y, self._groups(X, groups), sample_weight, ids, settings) as table:
             return self._fitted(fit_model(table, settings))
 
     def score(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> float:
-        """The share of pairs that are ordered correctly: 1 less the misranking risk."""
+        """The share of pairs that are ordered correctly: 1 less the misranking risk.
+
+        Parameters
+        ----------
+        X, y, groups
+            As for `fit`.
+        sample_weight
+            Ignored, with a warning.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1, 2, 4, 8]
+        >>> Ranker().fit(X, y).score(X, y)
+        1.0
+        """
         if sample_weight is not None:  # a `Pipeline` needs the parameter to exist
             warnings.warn("score counts every pair once, whatever its weight.", stacklevel=2)
         return 1 - misranking_risk(y, self.predict(X), self._groups(X, groups))

@@ -29,6 +29,13 @@ class KernelRegressor(RegressorMixin, KernelEstimator):  # type: ignore[misc]
     ----------
     intercept_ : b
     history_, converged_, kernel_, regularization_ and so on : as for `PreferenceRanker`
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1, 2, 4, 8]
+    >>> model = KernelRegressor(regularization=1e-6).fit(X, y)
+    >>> model.predict(X).round().tolist()
+    [1.0, 2.0, 4.0, 8.0]
     """
 
     def __init__(
@@ -60,14 +67,48 @@ class KernelRegressor(RegressorMixin, KernelEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A row of weight 2 counts as two rows."""
+        """Learn to predict the labels.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or dataframe, (n, p), in memory or in Dask
+        y : (n,)
+        sample_weight : (n,), optional
+            A row of weight 2 counts as two rows.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1, 2, 4, 8]
+        >>> KernelRegressor(variant="plain").fit(X, y).intercept_
+        0.0
+        """
         settings = self._settings()
         with self._table(X, y, weights=sample_weight, settings=settings) as table:
             model = fit_regression(table, settings, self.variant, self.loss, self.quantile)
         return self._fitted(model)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The coefficient of determination, R²."""
+        """The coefficient of determination, R².
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1, 2, 4, 8]
+        >>> KernelRegressor().fit(X, y).score(X, y) > 0.9
+        True
+        """
         labels, predicted, weights = computed(y=y, X=self.predict(X), sample_weight=sample_weight)
         return float(r2_score(labels, predicted, sample_weight=weights))
 

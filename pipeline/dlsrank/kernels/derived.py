@@ -19,6 +19,18 @@ class Centered:
     """K̂(x, u) = K(x, u) - mean K(x, ·) - mean K(·, u) + mean K(·, ·), with means over `sample`.
 
     Every function in its space averages zero on the sample. It can be called on any points.
+
+    Parameters
+    ----------
+    kernel : callable
+        From points (n, p) and (M, p) to their matrix (n, M).
+    sample : (n, p)
+
+    Examples
+    --------
+    >>> from dlsrank.kernels import Linear
+    >>> Centered(Linear(), [[0.0], [2.0]])([[3.0]], [[4.0]]).tolist()
+    [[6.0]]
     """
 
     def __init__(self, kernel: KernelFunction, sample: ArrayLike) -> None:
@@ -43,6 +55,17 @@ class PairKernel:
 
     Call it on pairs of points, (n, 2, p) and (M, 2, p). Every function in its space is
     f(x) - f(x'), so the learners keep f and never form this matrix.
+
+    Parameters
+    ----------
+    kernel : callable
+        From points (n, p) and (M, p) to their matrix (n, M).
+
+    Examples
+    --------
+    >>> from dlsrank.kernels import Linear
+    >>> PairKernel(Linear())([[[3.0], [1.0]]], [[[5.0], [2.0]]]).tolist()
+    [[6.0]]
     """
 
     def __init__(self, kernel: KernelFunction) -> None:

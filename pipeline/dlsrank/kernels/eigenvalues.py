@@ -18,14 +18,49 @@ class Spectra(NamedTuple):
 
 
 def spectra(kernel: KernelFunction, points: ArrayLike) -> Spectra:
-    """In n³ operations. The pair kernel's, over all n² ordered pairs, are twice the centred."""
+    """The eigenvalues of a kernel, and of its centred and pair kernels, in n³ operations.
+
+    Parameters
+    ----------
+    kernel : callable
+        From points (n, p) and (M, p) to their matrix (n, M).
+    points : (n, p)
+
+    Returns
+    -------
+    Spectra
+        `plain`, `centered` and `pair`. The last, over all n² ordered pairs, are twice the centred.
+
+    Examples
+    --------
+    >>> from dlsrank.kernels import Linear
+    >>> spectra(Linear(), [[0.0], [2.0]]).centered.round(6).tolist()
+    [1.0, 0.0]
+    """
     points = np.asarray(points, np.float64)
     centered = _eigenvalues(Centered(kernel, points)(points))
     return Spectra(_eigenvalues(kernel(points, points)), centered, 2 * centered)
 
 
 def effective_dimension(eigenvalues: Floats, regularization: float) -> float:
-    """N(λ) = Σ σ / (σ + λ): about how many directions a fit at this λ is free to use."""
+    """N(λ) = Σ σ / (σ + λ): about how many directions a fit at this λ is free to use.
+
+    Parameters
+    ----------
+    eigenvalues : (n,)
+        σ, as `spectra` gives them.
+    regularization : float
+        λ.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> effective_dimension(np.array([3.0, 1.0]), 1.0)
+    1.25
+    """
     return float(np.sum(eigenvalues / (eigenvalues + regularization)))
 
 

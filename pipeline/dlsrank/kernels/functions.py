@@ -47,7 +47,18 @@ class DistanceKernel(Kernel):
 
 @dataclass(frozen=True)
 class Gaussian(DistanceKernel):
-    """exp(-r² / 2d²)"""
+    """exp(-r² / 2d²)
+
+    Parameters
+    ----------
+    bandwidth : float
+        d, in the units of the points.
+
+    Examples
+    --------
+    >>> Gaussian(2.0)([[1.0]], [[2.0]]).round(4).tolist()
+    [[0.8825]]
+    """
 
     name = "gaussian"
     profile = (profiles.EXPONENTIAL, 0.0)
@@ -63,7 +74,18 @@ class Gaussian(DistanceKernel):
 
 @dataclass(frozen=True)
 class Laplacian(DistanceKernel):
-    """exp(-r / d)"""
+    """exp(-r / d)
+
+    Parameters
+    ----------
+    bandwidth : float
+        d, in the units of the points.
+
+    Examples
+    --------
+    >>> Laplacian(2.0)([[1.0]], [[2.0]]).round(4).tolist()
+    [[0.6065]]
+    """
 
     name = "laplacian"
     profile = (profiles.MATERN_1, 0.0)
@@ -80,7 +102,20 @@ class Laplacian(DistanceKernel):
 
 @dataclass(frozen=True)
 class Matern(DistanceKernel):
-    """(1 + s) exp(-s) with s = √3 r / d; or for `nu=2.5`, (1 + s + s²/3) exp(-s), s = √5 r / d."""
+    """(1 + s) exp(-s) with s = √3 r / d; or for `nu=2.5`, (1 + s + s²/3) exp(-s), s = √5 r / d.
+
+    Parameters
+    ----------
+    bandwidth : float
+        d, in the units of the points.
+    nu : {1.5, 2.5}
+        The smoothness.
+
+    Examples
+    --------
+    >>> Matern(2.0)([[1.0]], [[2.0]]).round(4).tolist()
+    [[0.7849]]
+    """
 
     name = "matern"
     nu: float = 1.5
@@ -106,7 +141,19 @@ class Matern(DistanceKernel):
 
 @dataclass(frozen=True)
 class InverseMultiquadric(DistanceKernel):
-    """(d² + r²) ^ -power"""
+    """(d² + r²) ^ -power
+
+    Parameters
+    ----------
+    bandwidth : float
+        d, in the units of the points.
+    power : float
+
+    Examples
+    --------
+    >>> InverseMultiquadric(2.0)([[1.0]], [[2.0]]).round(4).tolist()
+    [[0.4472]]
+    """
 
     name = "inverse-multiquadric"
     power: float = 0.5
@@ -125,7 +172,19 @@ class InverseMultiquadric(DistanceKernel):
 
 @dataclass(frozen=True)
 class Polynomial(Kernel):
-    """(1 + <x, u> / d²) ^ degree"""
+    """(1 + <x, u> / d²) ^ degree
+
+    Parameters
+    ----------
+    bandwidth : float
+        d, in the units of the points.
+    degree : int
+
+    Examples
+    --------
+    >>> Polynomial(1.0, degree=2)([[1.0]], [[2.0]]).round(4).tolist()
+    [[9.0]]
+    """
 
     name = "polynomial"
     bandwidth: float = 1.0
@@ -149,7 +208,13 @@ class Polynomial(Kernel):
 
 @dataclass(frozen=True)
 class Linear(Kernel):
-    """<x, u>"""
+    """<x, u>
+
+    Examples
+    --------
+    >>> Linear()([[1.0]], [[2.0]]).round(4).tolist()
+    [[2.0]]
+    """
 
     name = "linear"
     profile = (profiles.POWER, 1.0)
@@ -165,7 +230,24 @@ KERNELS = Kernel.by_name
 
 
 def make_kernel(name: str, **parameters: float) -> Kernel:
-    """The kernel of this name. The linear kernel ignores a bandwidth."""
+    """The kernel of this name. The linear kernel ignores a bandwidth.
+
+    Parameters
+    ----------
+    name : str
+        A key of `KERNELS`.
+    **parameters
+        Those of its class.
+
+    Returns
+    -------
+    Kernel
+
+    Examples
+    --------
+    >>> make_kernel("matern", bandwidth=2.0)
+    Matern(bandwidth=2.0, nu=1.5)
+    """
     if name not in KERNELS:
         raise InputError(f"There is no kernel named {name!r}. Choose from: {', '.join(KERNELS)}.")
     return Linear() if name == Linear.name else KERNELS[name](**parameters)

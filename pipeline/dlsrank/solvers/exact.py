@@ -1,4 +1,4 @@
-"""The distributed methods on the exact basis, where f = Kα has one coefficient a row.
+"""The distributed methods on the exact basis, where f = Kα has one coefficient per row.
 
 A function travels as the pair (α, Kα), shaped (2, n), so that the inner product aᵀKb needs no
 kernel product. A gradient travels as its coefficients (n,), divided by 4.

@@ -1,4 +1,4 @@
-"""LSRank on a Nyström basis: (ΦᵀWΦ/n + (λ/2) K_zz) β = ΦᵀWy/n, at nM kernel values a round."""
+"""LSRank on a Nyström basis: (ΦᵀWΦ/n + (λ/2) K_zz) β = ΦᵀWy/n, nM kernel values per round."""
 
 import math
 from collections.abc import Callable

@@ -14,7 +14,7 @@ from dlsrank.hashing import text_keys
 from dlsrank.readers.names import same_column
 from dlsrank.readers.tables import TableReader
 from dlsrank.rows import Rows
-from dlsrank.training.census import Tally
+from dlsrank.training.column_stats import ValueCounts
 
 MOST_FEATURES = 20_000
 _ROWS_TO_JUDGE = 10_000
@@ -188,22 +188,24 @@ def _id_like(reader: TableReader, names: list[str]) -> set[str]:
     """
     numeric = set(reader.numeric)
     suspects = [name for name in names if name not in numeric or ID_NAME.fullmatch(name)]
-    tallies: dict[str, Tally] = {}
+    counts_of: dict[str, ValueCounts] = {}
     doubtful, rows = set(suspects), 0
     for batch in reader.batches(text=suspects) if suspects else ():
         for name, cells in zip(suspects, batch.columns, strict=True):
             if name in doubtful:
-                tally = Tally.of(text_keys(cells.drop_null()) >> 32)
-                tallies[name] = tallies[name].plus(tally) if rows else tally
+                counted = ValueCounts.of(text_keys(cells.drop_null()) >> 32)
+                counts_of[name] = counts_of[name].plus(counted) if rows else counted
         if (rows := rows + len(batch)) >= _ROWS_TO_JUDGE:
-            doubtful = {n for n in doubtful if _is_id(n, tallies[n]) != bool(ID_NAME.fullmatch(n))}
+            doubtful = {
+                n for n in doubtful if _is_id(n, counts_of[n]) != bool(ID_NAME.fullmatch(n))
+            }
             if not doubtful:
                 break
-    return {name for name, tally in tallies.items() if _is_id(name, tally)}
+    return {name for name, counted in counts_of.items() if _is_id(name, counted)}
 
 
-def _is_id(name: str, tally: Tally) -> bool:
-    if tally.distinct > max(0.9 * tally.total, 2):
+def _is_id(name: str, counted: ValueCounts) -> bool:
+    if counted.distinct > max(0.9 * counted.total, 2):
         return True
-    hardly_repeats = tally.total < _FEW_REPEATS * tally.distinct
-    return tally.scattered and (hardly_repeats or bool(ID_NAME.fullmatch(name)))
+    hardly_repeats = counted.total < _FEW_REPEATS * counted.distinct
+    return counted.scattered and (hardly_repeats or bool(ID_NAME.fullmatch(name)))

@@ -11,17 +11,17 @@ from dlsrank.errors import InputError
 from dlsrank.progress import stage
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
-from dlsrank.training.census import Census
+from dlsrank.training.column_stats import ColumnStats
 from dlsrank.training.history import RoundHistory
-from dlsrank.training.methods import Assignment, Solution, solve_exact, solve_nystrom, steadied
+from dlsrank.training.methods import RankingProblem, Solution, solve_exact, solve_nystrom, steadied
 from dlsrank.training.model import Model
 from dlsrank.training.preprocessing import (
-    Preparation,
     Preprocessing,
+    RowTransform,
     learn_preprocessing,
     learn_targets,
 )
-from dlsrank.training.rarity import thinned
+from dlsrank.training.rarity import subsample
 from dlsrank.training.sampling import Sample, draw_sample
 from dlsrank.training.search import MOST_CENTERS, SEARCH_ROWS, Choice, choose
 from dlsrank.training.settings import AUTO, Settings
@@ -41,12 +41,12 @@ def fit_model(table: Table, settings: Settings, workspace: Workspace | None = No
             return solve_exact(steady, history)
         return (solve_exact if job.settings.centers == "all" else solve_nystrom)(job, history)
 
-    return train(table, job.sample.census, job.preparation.preprocessing, solve, workspace)
+    return train(table, job.sample.stats, job.transform.preprocessing, solve, workspace)
 
 
 def train(
     table: Table,
-    census: Census,
+    stats: ColumnStats,
     preprocessing: Preprocessing,
     solve: Callable[[RoundHistory], Solution],
     workspace: Workspace | None,
@@ -56,7 +56,7 @@ def train(
         solution = solve(history := RoundHistory(workspace))
     if not np.isfinite(solution.coefficients).all():
         raise InputError("The numbers overflowed. Rescale the labels, weights or features.")
-    notes = {"notes": census.notes} if census.notes else {}
+    notes = {"notes": stats.notes} if stats.notes else {}
     return Model(
         solution.settings,
         preprocessing,
@@ -72,34 +72,37 @@ def train(
 
 
 def settle(
-    table: Table, asked: Settings, workspace: Workspace | None = None, census: Census | None = None
-) -> Assignment:
+    table: Table,
+    asked: Settings,
+    workspace: Workspace | None = None,
+    stats: ColumnStats | None = None,
+) -> RankingProblem:
     """Learn the preprocessing, and choose the kernel, the regularization and the centres.
 
-    A table that stands in for a larger one comes with that one's `census`.
+    A table that stands in for a larger one comes with that one's `stats`.
     """
     settings = plan.plan(table, asked)
     with stage("Choosing settings"):
         sample = draw_sample(table, plan.sample_rows(table, settings, table.width), settings.seed)
-        scale, census = settings.scale == AUTO, census or sample.census
-        preprocessing = learn_preprocessing(sample.rows.features, census, scale)
+        scale, stats = settings.scale == AUTO, stats or sample.stats
+        preprocessing = learn_preprocessing(sample.rows.features, stats, scale)
         if preprocessing.width > table.width:
             plan.plan(table, asked, preprocessing.width)
-        plan.check_centers(census, settings)
-        preparation = Preparation(preprocessing, learn_targets(sample.rows, sample.extremes, scale))
+        plan.check_centers(stats, settings)
+        transform = RowTransform(preprocessing, learn_targets(sample.rows, sample.extremes, scale))
         room = plan.sample_rows(table, settings, preprocessing.width)
         if preprocessing.width > table.width and sample.rows.size > room:
-            sample = sample._replace(rows=thinned(sample.rows, room), complete=False)
-        sample = sample._replace(rows=preparation(sample.rows))
+            sample = sample._replace(rows=subsample(sample.rows, room), complete=False)
+        sample = sample._replace(rows=transform(sample.rows))
         choice = _choice(sample, settings, workspace)
     if choice.metric.size:
         stretched = sample.rows._replace(features=sample.rows.features @ choice.metric)
         sample = sample._replace(rows=stretched)
-    preparation = replace(preparation, preprocessing=preprocessing._replace(metric=choice.metric))
+    transform = replace(transform, preprocessing=preprocessing._replace(metric=choice.metric))
     centers = settings.centers
     if centers == AUTO:  # a table far larger than its sample can use more than the sample could
         centers = min(choice.centers * (2 if table.size > 2 * SEARCH_ROWS else 1), MOST_CENTERS)
-        centers = max(centers, 2 * census.most_texts)
+        centers = max(centers, 2 * stats.most_texts)
         plan.plan(table, replace(settings, centers=centers), preprocessing.width)
     settings = replace(
         settings,
@@ -108,7 +111,7 @@ def settle(
         regularization=choice.penalty,
         centers=centers,
     )
-    return Assignment(table, settings, preparation, sample, machines_given=asked.machines != AUTO)
+    return RankingProblem(table, settings, transform, sample, machines_given=asked.machines != AUTO)
 
 
 def _choice(sample: Sample, settings: Settings, workspace: Workspace | None) -> Choice:

@@ -16,7 +16,7 @@ MOST_ROUNDS = 1000
 _SECONDS_BETWEEN_CHECKPOINTS = 0.25
 
 
-class Standing(Protocol):
+class RoundState(Protocol):
     """A named tuple of numbers and arrays that says where the rounds stand."""
 
     @property
@@ -31,7 +31,7 @@ class Standing(Protocol):
     def notes(self) -> dict[str, object]: ...
 
 
-Iterate = TypeVar("Iterate", bound=Standing)
+Iterate = TypeVar("Iterate", bound=RoundState)
 
 
 class RoundHistory:

@@ -1,84 +1,82 @@
 """`dlsrank fit`: from a table in any format to a saved model."""
 
+import warnings
 from dataclasses import replace
+from typing import Any, Unpack
 
-from dlsrank.datasets.table import Table, open_table_store
-from dlsrank.errors import InputError
-from dlsrank.progress import say, stage
+from dlsrank.progress import say
 from dlsrank.readers.raw import listed
-from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table, paths_of
+from dlsrank.readers.tables import Source, TableOptions
 from dlsrank.storage.paths import Location
-from dlsrank.storage.store import check_replaceable, is_store, open_store
-from dlsrank.storage.workspace import Workspace, workspace
-from dlsrank.training import plan
-from dlsrank.training.columns import Columns, Roles, choose_columns, read_rows
+from dlsrank.storage.store import check_replaceable
+from dlsrank.storage.workspace import workspace
+from dlsrank.training.columns import Roles
 from dlsrank.training.fit import fit_model
 from dlsrank.training.model import Model, save_model
+from dlsrank.training.options import FitKeywords, ModelKeywords, PairKeywords, model_options
 from dlsrank.training.settings import Settings
-from dlsrank.training.staging import stage_table
+from dlsrank.training.sources import open_source
 
 
-class TableSource:
-    """A TABLE as users name it: files, a dataframe or a store. Only its head has been read."""
-
-    def __init__(self, source: Source, roles: Roles, options: TableOptions | None = None) -> None:
-        self.store = store_named(source)
-        self.reader: TableReader | None = None
-        self.columns: Columns | None = None
-        if self.store is None:
-            self.reader = open_table(source, options)
-            self.columns = choose_columns(self.reader, roles)
-            self.fingerprint = self.reader.fingerprint
-            if self.columns.id_like:
-                say(f"Left out, since they look like ids: {', '.join(self.columns.id_like)}")
-        else:
-            # Its fingerprint comes first, so that a store replaced meanwhile is never resumed.
-            self.fingerprint = open_store(self.store, "table").fingerprint
-            self._stored = table = open_table_store(self.store)
-            other_role = {roles.label, roles.group} & set(table.feature_names)
-            unmet = roles.weight or (roles.group and not table.grouped)
-            if roles.features or roles.ids or other_role or unmet:
-                raise InputError(
-                    f"{source} is a store, which fixes what each column is for. "
-                    "Leave out the options that name columns."
-                )
-
-    def table(self, work: Workspace, settings: Settings | None = None) -> Table:
-        """Given `settings`, reading stops as soon as a fit with them could not get its memory."""
-        if self.reader is None or self.columns is None:
-            return self._stored
-        with stage("Reading"):
-            blocks, columns = read_rows(self.reader, self.columns), self.columns
-            blocks = plan.while_it_fits(blocks, settings) if settings else blocks
-            table = stage_table(blocks, columns, work)
-        for note in self.reader.notes:
-            say(note)
-        return table
-
-    def describe(self) -> dict[str, object]:
-        """What `predict` wants to know of the training table."""
-        if self.reader is None or self.columns is None:
-            return {}
-        unnamed = not self.reader.has_header and self.reader.label is None
-        return {
-            "label": self.columns.label,
-            "group": self.columns.group,
-            "left_out": list(self.columns.id_like),
-            "unnamed_columns": self.reader.width if unnamed else None,
-            "dates": dates_in(self.reader, self.columns),
-        }
+class FitWarning(UserWarning):
+    """A model was saved, but it ignores some of the table or fell short of its tolerance."""
 
 
-def dates_in(reader: TableReader, columns: Columns) -> dict[str, str]:
-    """Which features were read as dates, and how. A model keeps this as its detail `dates`."""
-    texts = {columns.features[index] for index in columns.categorical}
-    names = [*columns.features, *filter(None, [columns.label])]
-    return reader.date_forms([name for name in names if name not in texts])
+def fit(
+    table: Source,
+    out: Location,
+    *,
+    pairs: Source | None = None,
+    loss: str | None = None,
+    max_pairs: int | None = None,
+    overwrite: bool = False,
+    **keywords: Unpack[FitKeywords],
+) -> Model:
+    """Train a ranker on a feature table, or on comparisons of its rows, and save it.
 
+    Called again after a kill, it resumes where it stopped.
 
-def store_named(source: Source) -> str | None:
-    paths = paths_of(source) or []
-    return paths[0] if len(paths) == 1 and is_store(paths[0]) else None
+    Parameters
+    ----------
+    table : path, glob, store or dataframe
+        The rows to rank.
+    out : path
+        Where to save the model.
+    pairs : path or dataframe, optional
+        Comparisons of the rows to learn from, in place of labels.
+    loss : {"logistic", "hinge", "squared"}, optional
+        By default logistic with `pairs` or `max_pairs`, and otherwise squared.
+    max_pairs : int, optional
+        Sample the pairs that labels imply down to this many.
+    overwrite : bool
+        Replace a model that is already at `out`.
+    **keywords
+        Any other option of the command, like `label`, `group`, `id`, `centers` or `outcome`.
+
+    Returns
+    -------
+    Model
+        Its `settings` are those that were used. `predict` takes it in place of `out`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> cars = pd.DataFrame({"power": [60, 90, 150, 200], "price": [9, 14, 30, 55]})
+    >>> fit(cars, "cars.zarr", label="price").feature_names
+    ['power']
+    """
+    given: dict[str, Any] = dict(keywords)
+    of_pairs = {name: given.pop(name, None) for name in PairKeywords.__annotations__}
+    if all(value is None for value in (pairs, loss, max_pairs, *of_pairs.values())):
+        model = fit_table(table, out, overwrite=overwrite, **given)
+    else:
+        from dlsrank.training.pairs.job import fit_pairs  # slow to import
+
+        given |= of_pairs | {"loss": loss or "logistic", "max_pairs": max_pairs}
+        model = fit_pairs(table, pairs, out, overwrite=overwrite, **given)
+    for note in filter(None, [*model.details.get("notes", ()), model.shortfall()]):
+        warnings.warn(note, FitWarning, stacklevel=2)
+    return model
 
 
 def fit_table(
@@ -89,11 +87,31 @@ def fit_table(
     options: TableOptions | None = None,
     *,
     overwrite: bool = False,
+    **keywords: Unpack[ModelKeywords],
 ) -> Model:
-    """Train a ranker and save it. Called again after a kill, it resumes where it stopped."""
-    roles, settings = roles or Roles(), settings or Settings()
+    """`fit` with the squared loss on all the pairs that labels imply.
+
+    Parameters
+    ----------
+    source, out, overwrite, **keywords
+        As for `fit`.
+    roles, settings, options : optional
+        The keywords, gathered in objects.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> cars = pd.DataFrame({"power": [60, 90, 150, 200], "price": [9, 14, 30, 55]})
+    >>> fit_table(cars, "prices.zarr", label="price").converged
+    True
+    """
+    roles, settings, options = model_options(keywords, out, roles, settings, options)
     check_replaceable(out, overwrite, "model")
-    opened = TableSource(source, roles, options)
+    opened = open_source(source, roles, options)
     with workspace(out, [opened.fingerprint, roles, settings]) as work:
         table = opened.table(work, settings)
         texts = [table.feature_names[index] for index in table.categorical]

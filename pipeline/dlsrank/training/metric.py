@@ -30,7 +30,7 @@ def stretch_for(basis: Basis, coefficients: Floats, rows: Rows) -> Floats:
     pulls = basis.kernel.slope(cdist(points, basis.centers, "sqeuclidean")) * coefficients
     gradients = pulls.sum(axis=1)[:, None] * points - pulls @ basis.centers
     outer = gradients.T @ gradients
-    if rows.turns is not None and (rare := is_rare(rows.turns)).any() and not rare.all():
+    if rows.priorities is not None and (rare := is_rare(rows.priorities)).any() and not rare.all():
         # A rare flag moves f by a leap that no gradient shows, and would be shrunk to nothing.
         ends = (np.flatnonzero(rare)[:_RARE_ROWS], np.flatnonzero(~rare)[:_GRADIENT_ROWS])
         leaps = _secants(basis, coefficients, *(rows.features[places] for places in ends))

@@ -9,7 +9,7 @@ from dlsrank.datasets.table import Table, chunk_rows
 from dlsrank.errors import InputError
 from dlsrank.kernels import Linear
 from dlsrank.rows import Rows
-from dlsrank.training.census import Census
+from dlsrank.training.column_stats import ColumnStats
 from dlsrank.training.search import MOST_CENTERS, SEARCH_ROWS
 from dlsrank.training.settings import AUTO, PUBLISHED, Settings
 
@@ -19,7 +19,7 @@ _ROWS_PER_MACHINE = 2000  # conjugate gradients slow down when machines are smal
 _PAPER_ROUNDS = 8
 _CENTERS_FOR_EXACT = 1000
 _SAMPLE_BYTES = 2**28
-# Up to this many rows a centre, summing ΦᵀWΦ outright is cheaper than rounds.
+# Up to this many rows per centre, summing ΦᵀWΦ outright is cheaper than rounds.
 _DIRECT_ROWS_PER_CENTER = 16
 _LEAST_ROWS_PER_CENTER, _MOST_ROWS_PER_CENTER, _LEAST_SAMPLE = 12, 48, 1000
 _SQUARE_MATRICES = 5  # K_zz's factor, the sums, a block's share of them, and two working copies
@@ -47,12 +47,12 @@ def plan(table: Table, settings: Settings, width: int | None = None) -> Settings
     return _basis(size, width or table.width, settings, dealt)
 
 
-def while_it_fits(blocks: Iterable[Rows], settings: Settings) -> Iterator[Rows]:
+def while_it_fits(blocks: Iterable[Rows], settings: Settings | None) -> Iterator[Rows]:
     """Pass rows on, and refuse as soon as there are too many for the basis that was asked for."""
     size = checked = 0
     for rows in blocks:
         size += rows.size
-        if size > 2 * checked and check_rows(size, rows.features.shape[1], settings):
+        if settings and size > 2 * checked and check_rows(size, rows.features.shape[1], settings):
             checked = size
         yield rows
 
@@ -65,16 +65,16 @@ def check_rows(size: int, width: int, settings: Settings) -> bool:
     return settled
 
 
-def check_centers(census: Census, settings: Settings) -> None:
-    centers, texts = settings.centers, census.most_texts
+def check_centers(stats: ColumnStats, settings: Settings) -> None:
+    centers, texts = settings.centers, stats.most_texts
     if (
-        len(census.gaps) == 1
+        len(stats.gaps) == 1
         and isinstance(centers, int)
         and centers < texts
         and not is_linear(settings)
     ):
         raise InputError(
-            f"The only feature, {census.names[0]}, has {texts:,} values, and all that are not "
+            f"The only feature, {stats.names[0]}, has {texts:,} values, and all that are not "
             f"among the {centers:,} centers would get one score. Ask for {texts:,} centers."
         )
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from dlsrank.arrays import Floats
 from dlsrank.cluster.tasks import hold, shared, stream, task
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
+from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.progress import say, stage, update
 from dlsrank.readers import times
 from dlsrank.readers.cells import parse_numbers
@@ -23,8 +24,9 @@ from dlsrank.storage.paths import Location
 from dlsrank.storage.store import open_store
 from dlsrank.storage.tables import stored_chunks
 from dlsrank.training.columns import ID_NAME, Columns, matching_columns, read_features
-from dlsrank.training.jobs import store_named
 from dlsrank.training.model import Model, load_model
+from dlsrank.training.options import keeping_bad_rows
+from dlsrank.training.sources import store_named
 
 _TASK_ROWS = 2**15
 
@@ -38,8 +40,39 @@ def predict_table(
     options: TableOptions | None = None,
     *,
     overwrite: bool = False,
+    **keywords: Unpack[TableKeywords],
 ) -> int:
-    """Write `score` after every column that is not a feature. Returns the number of rows."""
+    """Score each row of a table, and write `score` after every column that is not a feature.
+
+    Parameters
+    ----------
+    model : Model or path
+        What `fit` returned, or where it was saved.
+    source : path, glob, store or dataframe
+        The rows to score. Features are found by name.
+    out : path
+        A .csv or .parquet file, which gets the rows in input order.
+    options : TableOptions, optional
+        The keywords, gathered in an object.
+    overwrite : bool
+        Replace a file that is already at `out`.
+    **keywords
+        How to read text, like `delimiter`, `header` or `max_bad_rows`.
+
+    Returns
+    -------
+    int
+        The number of rows.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from dlsrank.training.jobs import fit
+    >>> cars = pd.DataFrame({"power": [60, 90, 150, 200], "price": [9, 14, 30, 55]})
+    >>> predict_table(fit(cars, "ranker.zarr", label="price"), cars, "scores.csv")
+    4
+    """
+    options = keeping_bad_rows(*with_keywords(keywords, options or TableOptions()), out)
     check_output_file(out, overwrite, files_of(source))
     model = model if isinstance(model, Model) else load_model(model)
     reader = None if (store := store_named(source)) else open_table(source, options)

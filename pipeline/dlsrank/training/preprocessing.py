@@ -9,7 +9,7 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.rows import Rows, group_edges
 from dlsrank.solvers.ranks import rank_curve, ranks_within
-from dlsrank.training.census import Census
+from dlsrank.training.column_stats import ColumnStats
 
 _MOST_GRADES = 32
 _WIDEST_STEP = 10  # between grades, in the narrowest steps
@@ -73,7 +73,7 @@ class Targets(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Preparation:
+class RowTransform:
     """What a worker does to a chunk before the solvers see it."""
 
     preprocessing: Preprocessing
@@ -84,26 +84,26 @@ class Preparation:
         return rows._replace(features=points, labels=self.targets.of(rows))
 
 
-def learn_preprocessing(features: Floats, census: Census, scale: bool) -> Preprocessing:
-    """The census says which columns and texts count, and the sample's `features` their scale."""
-    useful = ~np.isnan(census.lowest)
+def learn_preprocessing(features: Floats, stats: ColumnStats, scale: bool) -> Preprocessing:
+    """`stats` say which columns and texts count, and the sample's `features` give their scale."""
+    useful = ~np.isnan(stats.lowest)
     if scale:  # otherwise constants stay, since a polynomial kernel sees them
-        useful &= (census.lowest < census.highest) | census.gaps
-    numeric = np.setdiff1d(np.flatnonzero(useful), list(census.texts))
-    categories = census.known_texts()
+        useful &= (stats.lowest < stats.highest) | stats.gaps
+    numeric = np.setdiff1d(np.flatnonzero(useful), list(stats.texts))
+    categories = stats.known_texts()
     if not len(numeric) + len(categories):
         raise InputError("Every feature is empty or constant, so nothing tells the rows apart.")
     columns, keys = np.array(categories, np.float64).reshape(-1, 2).T
     # A few columns at a time, since the statistics make several copies.
     blocks = np.array_split(numeric, 1 + len(features) * len(numeric) // _BLOCK_CELLS)
     learned = [
-        _statistics(features[:, b], census.lowest[b], census.highest[b], scale) for b in blocks
+        _statistics(features[:, b], stats.lowest[b], stats.highest[b], scale) for b in blocks
     ]
     medians, spreads, means, deviations = map(np.concatenate, zip(*learned, strict=True))
     encoding = (
         numeric,
         medians,
-        np.flatnonzero(census.gaps[numeric] & scale),
+        np.flatnonzero(stats.gaps[numeric] & scale),
         columns.astype(int),
         keys,
     )
@@ -116,7 +116,7 @@ def learn_targets(rows: Rows, extremes: tuple[float, float], rank: bool) -> Targ
     steps = np.diff(np.union1d(rows.labels, extremes))
     if not rank or (len(steps) < _MOST_GRADES and steps.max() <= _WIDEST_STEP * steps.min()):
         return Targets(offset, np.empty(0), np.empty(0))
-    rare = rows.labels[:0] if rows.turns is None else rows.labels[rows.turns < np.inf]
+    rare = rows.labels[:0] if rows.priorities is None else rows.labels[rows.priorities < np.inf]
     knots, ranks = rank_curve(rows.labels, _LABEL_KNOTS, np.append(extremes, rare))
     return Targets(offset, knots, ranks - 0.5)
 

@@ -7,16 +7,16 @@ import numpy as np
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.hashing import scramble
 from dlsrank.rows import Rows, group_edges
-from dlsrank.training.census import Census
+from dlsrank.training.column_stats import ColumnStats
 
 PARTS = 5
 _LABEL = -1
 _RARE, _RARE_IN_ALL = 1 / 200, 1 / 50  # shares of the rows: for one value, and for a column's
 _MOST_LEVELS, _MOST_GRADES = 4, 32  # common values; with more, a feature or a label is a quantity
 _FEATURE_QUOTA, _LABEL_QUOTA = 64, 256
-_GLANCE_ROWS = 256
+_PROBE_ROWS = 256
 # Shares of the held-out weight: a rare row's, that of them all, and at most that of their groups.
-_ROW_VOICE, _VOICE, _MOST_VOICE = 0.005, 0.02, 0.25
+_ROW_SHARE, _RARE_SHARE, _GROUPS_SHARE = 0.005, 0.02, 0.25
 _EMPTY = np.inf  # stands for NaN, which equals nothing
 
 
@@ -34,10 +34,10 @@ class Rarity(NamedTuple):
         rare = values == _EMPTY if self.common is None else ~np.isin(values, self.common)
         return np.flatnonzero(rare), values[rare]
 
-    def luckiest(self, cells: Floats) -> tuple[Floats, Floats]:
-        """Of rows (value, luck, ...), each value's quota with the lowest luck, and the next one.
+    def lowest_draws(self, cells: Floats) -> tuple[Floats, Floats]:
+        """Of rows (value, draw, ...), each value's quota with the lowest draws, and the next one.
 
-        Also returns that next one's luck, or 1, which is each row's chance of being in the quota.
+        Also returns that next one's draw, or 1, which is each row's chance of being in the quota.
         What is left of several chunks can be joined and go through here again.
         """
         values = np.unique(cells[:, 0])
@@ -51,21 +51,21 @@ class Rarity(NamedTuple):
 
 
 def find_rarities(
-    rows: Rows, census: Census, extremes: tuple[float, float], room: int
+    rows: Rows, stats: ColumnStats, extremes: tuple[float, float], room: int
 ) -> list[Rarity]:
     """Judged by a uniform sample. The label may add `room` rows or groups, and so may the rest."""
-    glance = np.sort(rows.features[:: max(rows.size // _GLANCE_ROWS, 1)], axis=0)
-    few_values = (glance[1:] > glance[:-1]).sum(axis=0) <= _MOST_GRADES
-    texts, found = census.whole_texts, []
-    for column in map(int, np.flatnonzero(few_values | census.gaps)):
-        if column not in census.texts:
+    probe = np.sort(rows.features[:: max(rows.size // _PROBE_ROWS, 1)], axis=0)
+    few_values = (probe[1:] > probe[:-1]).sum(axis=0) <= _MOST_GRADES
+    texts, found = stats.whole_texts, []
+    for column in map(int, np.flatnonzero(few_values | stats.gaps)):
+        if column not in stats.texts:
             ends = [
-                census.lowest[column],
-                census.highest[column],
-                *[_EMPTY] * census.gaps[column].item(),
+                stats.lowest[column],
+                stats.highest[column],
+                *[_EMPTY] * stats.gaps[column].item(),
             ]
             found.append(_of_numbers(rows, column, np.array(ends), _MOST_LEVELS, _FEATURE_QUOTA))
-    found += [_of_texts(rows, column, tally.keys) for column, tally in texts.items()]
+    found += [_of_texts(rows, column, counted.keys) for column, counted in texts.items()]
     features = [rarity for rarity in found if rarity]
     label = _of_numbers(rows, _LABEL, np.array(extremes), _MOST_GRADES, _LABEL_QUOTA)
     shares = [(label, room), *((rarity, room // len(features)) for rarity in features)]
@@ -76,9 +76,9 @@ def find_rarities(
     ]
 
 
-def with_turns(rows: Rows, rarities: list[Rarity], census: Census, seed: int) -> Rows:
-    """Number each column's rare rows. Where texts are many, one row of each has the first turn."""
-    order, turns = (
+def with_priorities(rows: Rows, rarities: list[Rarity], stats: ColumnStats, seed: int) -> Rows:
+    """Rank each column's rare rows. Where texts are many, one row of each has priority 1."""
+    order, priorities = (
         np.random.default_rng([seed, 1]).permutation(rows.size),
         np.full(rows.size, np.inf),
     )
@@ -89,58 +89,62 @@ def with_turns(rows: Rows, rarities: list[Rarity], census: Census, seed: int) ->
         repeated = np.ones(len(places), bool)
         repeated[np.unique(values[shuffled], return_index=True)[1]] = False
         places = places[shuffled][np.argsort(repeated, kind="stable")][: rarity.quota]
-        turns[places] = np.where(turns[places] < np.inf, turns[places], 1 + np.arange(len(places)))
-    for column in census.whole_texts:
+        priorities[places] = np.where(
+            priorities[places] < np.inf, priorities[places], 1 + np.arange(len(places))
+        )
+    for column in stats.whole_texts:
         keys = rows.features[order, column]
         keys, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
-        lacking = (counts < _RARE * rows.size) & ~np.isin(keys, rows.features[turns == 1, column])
-        turns[order[firsts[lacking]]] = 1
-    return rows._replace(turns=turns) if turns.min() < np.inf else rows
+        lacking = (counts < _RARE * rows.size) & ~np.isin(
+            keys, rows.features[priorities == 1, column]
+        )
+        priorities[order[firsts[lacking]]] = 1
+    return rows._replace(priorities=priorities) if priorities.min() < np.inf else rows
 
 
-def thinned(rows: Rows, count: int) -> Rows:
+def subsample(rows: Rows, count: int) -> Rows:
     """The first `count` rows of a sample, and all its rare ones, at a weight that is still fair.
 
-    Those are dealt in turn to `PARTS` equal runs, so that any run can be held out from the rest.
+    The rare rows are dealt to `PARTS` equal runs, so that any run can be held out from the rest.
     """
-    if rows.turns is None:
+    if rows.priorities is None:
         return rows.take(slice(count))
     count, places = min(count, rows.size), np.arange(rows.size)
     edges = np.arange(rows.size + 1) if rows.groups is None else group_edges(rows.groups, rows.size)
-    turns = np.repeat(np.minimum.reduceat(rows.turns, edges[:-1]), np.diff(edges))
-    starts, rare = np.repeat(edges[:-1], np.diff(edges)), turns < np.inf
+    priorities = np.repeat(np.minimum.reduceat(rows.priorities, edges[:-1]), np.diff(edges))
+    starts, rare = np.repeat(edges[:-1], np.diff(edges)), priorities < np.inf
     # A value's first row goes to the last run, which is held out last, and its second to the first.
     ranks = starts / count
-    ranks[rare] = ((turns[rare] - 2) % PARTS + 0.25 + starts[rare] / rows.size / 2) / PARTS
+    ranks[rare] = ((priorities[rare] - 2) % PARTS + 0.25 + starts[rare] / rows.size / 2) / PARTS
     if count < rows.size:
         rows = rows._replace(weights=rows.centering.weights * np.where(rare, count / rows.size, 1))
     kept = places[rare | (places < count)]
     return rows.take(kept[np.lexsort((starts[kept], ranks[kept]))])
 
 
-def is_rare(turns: Floats) -> Array:
-    """First turns are left out: they are many where texts are, and one row is no evidence."""
-    return (turns > 1) & (turns < np.inf)
+def is_rare(priorities: Floats) -> Array:
+    """Priority 1 is left out: every text has such a row, and one row is no evidence."""
+    return (priorities > 1) & (priorities < np.inf)
 
 
-def heeded(weights: Floats, turns: Floats, groups: Integers | None = None) -> Floats:
+def upweighted(weights: Floats, priorities: Floats, groups: Integers | None = None) -> Floats:
     """Weights for held-out rows, such that a search cannot take the rare ones for noise."""
-    rare = raised = is_rare(turns)
+    rare = raised = is_rare(priorities)
     if not rare.any():
         return weights
-    factor = min(_VOICE, _ROW_VOICE * rare.sum()) / weights[rare].sum()
+    factor = min(_RARE_SHARE, _ROW_SHARE * rare.sum()) / weights[rare].sum()
     if groups is not None:
         raised = np.isin(groups, groups[rare])
-        factor = min(factor, _MOST_VOICE / weights[raised].sum())
+        factor = min(factor, _GROUPS_SHARE / weights[raised].sum())
     return np.where(raised, max(factor * weights.sum(), 1), 1) * weights
 
 
-def rare_first(order: Integers, turns: Floats | None, count: int) -> Integers:
-    """An order to take `count` centres in. First turns may fill half, and later ones an eighth."""
-    if turns is None:
+def rare_first(order: Integers, priorities: Floats | None, count: int) -> Integers:
+    """An order to take `count` centres in. Priority 1 may fill half, and the rest an eighth."""
+    if priorities is None:
         return order
-    rare = order[np.argsort(turns[order], kind="stable")][: np.isfinite(turns).sum()]
-    firsts = int((turns == 1).sum())
+    rare = order[np.argsort(priorities[order], kind="stable")][: np.isfinite(priorities).sum()]
+    firsts = int((priorities == 1).sum())
     return np.append(rare[: min(firsts + count // 8, -(-count // 2))], order)
 
 

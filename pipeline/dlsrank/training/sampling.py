@@ -12,8 +12,8 @@ from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.hashing import scramble, seeded
 from dlsrank.rows import Centering, Rows, group_edges, join_rows
-from dlsrank.training.census import Census
-from dlsrank.training.rarity import Rarity, find_rarities, rare_first, with_turns
+from dlsrank.training.column_stats import ColumnStats
+from dlsrank.training.rarity import Rarity, find_rarities, rare_first, with_priorities
 
 _MOST_UNIT_ROWS = 512
 _LEAST_UNITS = 10
@@ -33,27 +33,27 @@ class Sample(NamedTuple):
     table_total: float  # the whole table's weight
     extremes: tuple[float, float]  # its lowest and highest label
     complete: bool  # whether it has the whole table's objective
-    census: Census
+    stats: ColumnStats
     weighted: bool  # whether the table has weights of its own
 
 
 class _Drawn(NamedTuple):
     rows: Rows
     places: Integers
-    luck: Floats  # from 0 to 1, and the same for a group's rows: those with the lowest are drawn
+    draws: Floats  # uniform from 0 to 1, and shared by a group's rows. The lowest are taken
 
 
-class _Seen(NamedTuple):
+class _Totals(NamedTuple):
     total: float
     lowest: float
     highest: float
     varied: bool
-    census: Census
+    stats: ColumnStats
 
-    def plus(self, other: "_Seen") -> "_Seen":
+    def plus(self, other: "_Totals") -> "_Totals":
         extremes = min(self.lowest, other.lowest), max(self.highest, other.highest)
         varied = self.varied or other.varied
-        return _Seen(self.total + other.total, *extremes, varied, self.census.plus(other.census))
+        return _Totals(self.total + other.total, *extremes, varied, self.stats.plus(other.stats))
 
 
 def draw_sample(table: Table, size: int, seed: int) -> Sample:
@@ -69,19 +69,19 @@ def draw_sample(table: Table, size: int, seed: int) -> Sample:
         units = _unit_keys(rows.groups, unit_rows)
         complete &= len(np.unique(units)) == len(np.unique(rows.groups))
         rows = rows._replace(groups=units).take(np.argsort(seeded(units, seed, 1), kind="stable"))
-    rows = rows if few else with_turns(rows, rarities, seen.census, seed)
+    rows = rows if few else with_priorities(rows, rarities, seen.stats, seed)
     extremes = seen.lowest, seen.highest
-    return Sample(rows, seen.total, extremes, complete, seen.census, weighted or few)
+    return Sample(rows, seen.total, extremes, complete, seen.stats, weighted or few)
 
 
-def rare_rows(table: Table, size: int, seed: int) -> tuple[Integers, Floats, Census]:
-    """The places of the rare rows in a sample of this size, in order, and their turns."""
+def rare_rows(table: Table, size: int, seed: int) -> tuple[Integers, Floats, ColumnStats]:
+    """The places of the rare rows in a sample of this size, in order, and their priorities."""
     (rows, places, _), seen, rarities, _ = _survey(table, size, seed)
-    turns = with_turns(rows, rarities, seen.census, seed).turns
-    turns = np.full(rows.size, np.inf) if turns is None else turns
-    rare = np.flatnonzero(turns < np.inf)
+    priorities = with_priorities(rows, rarities, seen.stats, seed).priorities
+    priorities = np.full(rows.size, np.inf) if priorities is None else priorities
+    rare = np.flatnonzero(priorities < np.inf)
     rare = rare[np.argsort(places[rare])]
-    return places[rare], turns[rare], seen.census
+    return places[rare], priorities[rare], seen.stats
 
 
 def merge_repeats(rows: Rows, whatever_the_label: bool = False) -> Rows:
@@ -97,8 +97,10 @@ def merge_repeats(rows: Rows, whatever_the_label: bool = False) -> Rows:
     firsts = runs.edges[:-1]
     labels = rows.labels - runs.deviations(rows.labels) if whatever_the_label else rows.labels
     weights = np.add.reduceat(runs.weights, firsts)
-    turns = None if rows.turns is None else np.minimum.reduceat(rows.turns, firsts)
-    return rows._replace(labels=labels).take(firsts)._replace(weights=weights, turns=turns)
+    priorities = None if rows.priorities is None else np.minimum.reduceat(rows.priorities, firsts)
+    return (
+        rows._replace(labels=labels).take(firsts)._replace(weights=weights, priorities=priorities)
+    )
 
 
 def in_random_order(rows: Rows, seed: int) -> Rows:
@@ -109,10 +111,14 @@ def in_random_order(rows: Rows, seed: int) -> Rows:
     return rows.take(np.argsort(seeded(rows.groups.astype(np.uint64), seed, 2), kind="stable"))
 
 
-def distinct_points(features: Floats, turns: Floats | None, count: int, seed: int = 0) -> Floats:
+def distinct_points(
+    features: Floats, priorities: Floats | None, count: int, seed: int = 0
+) -> Floats:
     """`count` distinct rows, or all there are, from all over a sample and from its rare rows."""
     points: dict[bytes, int] = {}
-    for row in rare_first(np.random.default_rng(seed).permutation(len(features)), turns, count):
+    for row in rare_first(
+        np.random.default_rng(seed).permutation(len(features)), priorities, count
+    ):
         points.setdefault(features[row].tobytes(), row)
         if len(points) == count:
             break
@@ -125,7 +131,7 @@ def _in_own_order(rows: Rows) -> Rows:
     return rows.take(np.lexsort((rows.labels, _projection(rows.features), groups)))
 
 
-def _survey(table: Table, size: int, seed: int) -> tuple[_Drawn, _Seen, list[Rarity], bool]:
+def _survey(table: Table, size: int, seed: int) -> tuple[_Drawn, _Totals, list[Rarity], bool]:
     """One pass, and only if that shows rare cells to be missing, another to look for them."""
     if table.url:
         check_shared(table.url)
@@ -140,8 +146,8 @@ def _survey(table: Table, size: int, seed: int) -> tuple[_Drawn, _Seen, list[Rar
     assert seen is not None
     drawn, weighted = _joined(parts), parts[0].rows.weights is not None
     del parts
-    room = int(_RARE_SHARE * len(np.unique(drawn.luck)))
-    rarities = find_rarities(drawn.rows, seen.census, (seen.lowest, seen.highest), room)
+    room = int(_RARE_SHARE * len(np.unique(drawn.draws)))
+    rarities = find_rarities(drawn.rows, seen.stats, (seen.lowest, seen.highest), room)
     if fraction < 1 and (scarce := [rarity for rarity in rarities if rarity.scarce]):
         drawn = _with_rare(drawn, chunks, scarce, seed, fraction)
     return drawn, seen, rarities, weighted
@@ -158,29 +164,30 @@ def _with_rare(
     found: list[Floats] = [np.empty((0, 3))] * len(rarities)
     for more in chunks.stream("find rare rows", _rare_cells, seed, rarities, each=chunks.starts):
         found = [
-            r.luckiest(np.vstack(cells))[0] for r, *cells in zip(rarities, found, more, strict=True)
+            r.lowest_draws(np.vstack(cells))[0]
+            for r, *cells in zip(rarities, found, more, strict=True)
         ]
     chances: dict[float, float] = {}
     wanted: dict[int, list[float]] = {}
     for rarity, cells in zip(rarities, found, strict=True):
-        for (_, luck, start), chance in zip(*rarity.luckiest(cells), strict=True):
-            if luck < chance > chances.get(luck, fraction):
-                chances[luck] = chance
-                if luck > fraction:
-                    wanted.setdefault(int(start), []).append(luck)
+        for (_, draws, start), chance in zip(*rarity.lowest_draws(cells), strict=True):
+            if draws < chance > chances.get(draws, fraction):
+                chances[draws] = chance
+                if draws > fraction:
+                    wanted.setdefault(int(start), []).append(draws)
     if not chances:
         return drawn
     by_start = dict(zip(chunks.starts, chunks.chunks, strict=True))
     holders = Dataset.from_chunks(by_start[start] for start in sorted(wanted))
     added = holders.stream("add rare rows", _fetch, seed, each=sorted(wanted.items()))
-    rows, places, luck = _joined([drawn, *added])
-    shares = fraction / np.array([chances.get(own, fraction) for own in luck.tolist()])
-    return _Drawn(rows._replace(weights=rows.centering.weights * shares), places, luck)
+    rows, places, draws = _joined([drawn, *added])
+    shares = fraction / np.array([chances.get(own, fraction) for own in draws.tolist()])
+    return _Drawn(rows._replace(weights=rows.centering.weights * shares), places, draws)
 
 
 def _joined(parts: Iterable[_Drawn]) -> _Drawn:
-    rows, places, luck = zip(*parts, strict=True)
-    return _Drawn(join_rows(rows), np.concatenate(places), np.concatenate(luck))
+    rows, places, draws = zip(*parts, strict=True)
+    return _Drawn(join_rows(rows), np.concatenate(places), np.concatenate(draws))
 
 
 def _draw(
@@ -190,35 +197,35 @@ def _draw(
     fraction: float,
     categorical: list[int],
     names: list[str],
-) -> tuple[_Drawn, _Seen]:
-    rows, luck = _with_luck(chunk, start, seed)
+) -> tuple[_Drawn, _Totals]:
+    rows, draws = _with_draws(chunk, start, seed)
     differs = rows.labels[1:] != rows.labels[:-1]
     differs[group_edges(rows.groups, rows.size)[1:-1] - 1] = False
-    census = Census.of(rows.features, categorical, names)
-    seen = _Seen(rows.centering.total, rows.labels.min(), rows.labels.max(), differs.any(), census)
-    return _taken(rows, start, luck, luck <= fraction), seen
+    stats = ColumnStats.of(rows.features, categorical, names)
+    seen = _Totals(rows.centering.total, rows.labels.min(), rows.labels.max(), differs.any(), stats)
+    return _taken(rows, start, draws, draws <= fraction), seen
 
 
 def _rare_cells(
     chunk: Dataset[Rows], start: int, seed: int, rarities: list[Rarity]
 ) -> list[Floats]:
-    """For each column, rows of (value, luck, the chunk's start)."""
-    rows, luck = _with_luck(chunk, start, seed)
+    """For each column, rows of (value, draws, the chunk's start)."""
+    rows, draws = _with_draws(chunk, start, seed)
     found = []
     for rarity in rarities:
         places, values = rarity.cells(rows)
-        cells = np.column_stack([values, luck[places], np.full(len(places), start)])
-        found.append(rarity.luckiest(cells)[0])
+        cells = np.column_stack([values, draws[places], np.full(len(places), start)])
+        found.append(rarity.lowest_draws(cells)[0])
     return found
 
 
 def _fetch(chunk: Dataset[Rows], asked: tuple[int, list[float]], seed: int) -> _Drawn:
     start, wanted = asked
-    rows, luck = _with_luck(chunk, start, seed)
-    return _taken(rows, start, luck, np.isin(luck, wanted))
+    rows, draws = _with_draws(chunk, start, seed)
+    return _taken(rows, start, draws, np.isin(draws, wanted))
 
 
-def _with_luck(chunk: Dataset[Rows], start: int, seed: int) -> tuple[Rows, Floats]:
+def _with_draws(chunk: Dataset[Rows], start: int, seed: int) -> tuple[Rows, Floats]:
     rows = chunk.read()
     if rows.groups is None:
         keys = np.arange(start, start + rows.size).astype(np.uint64)
@@ -227,10 +234,10 @@ def _with_luck(chunk: Dataset[Rows], start: int, seed: int) -> tuple[Rows, Float
     return rows, seeded(keys, seed) / 2.0**64
 
 
-def _taken(rows: Rows, start: int, luck: Floats, chosen: Array) -> _Drawn:
+def _taken(rows: Rows, start: int, draws: Floats, chosen: Array) -> _Drawn:
     rows = rows.take(places := np.flatnonzero(chosen))
     rows = rows._replace(features=rows.features.astype(np.float64, copy=False))
-    return _Drawn(rows, start + places, luck[places])
+    return _Drawn(rows, start + places, draws[places])
 
 
 def _unit_keys(groups: Integers, most_rows: int) -> Array:
@@ -243,7 +250,7 @@ def _unit_keys(groups: Integers, most_rows: int) -> Array:
 
 
 def _projection(features: Floats) -> Floats:
-    """One number a row, equal for equal rows and almost never for others."""
+    """One number per row, equal for equal rows and almost never for others."""
     lowest, highest = np.fmin.reduce(features), np.fmax.reduce(features)
     unit = features - lowest
     unit /= np.where(highest > lowest, highest - lowest, 1)
@@ -252,7 +259,7 @@ def _projection(features: Floats) -> Floats:
     return np.asarray(unit.sum(axis=1))
 
 
-def _check_something_to_learn(seen: _Seen, table: Table) -> None:
+def _check_something_to_learn(seen: _Totals, table: Table) -> None:
     if seen.lowest == seen.highest:
         raise InputError(
             f"All labels equal {seen.lowest:g}, in {table.size} sample(s): with one class of label "

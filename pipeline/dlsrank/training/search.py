@@ -11,10 +11,10 @@ from dlsrank.progress import update
 from dlsrank.rows import Rows
 from dlsrank.training.line_search import DOWN, UP, line_search
 from dlsrank.training.metric import average_metric, median_distance, stretch_for
-from dlsrank.training.rarity import thinned
+from dlsrank.training.rarity import subsample
 from dlsrank.training.sampling import Sample, in_random_order, merge_repeats
 from dlsrank.training.settings import AUTO, Settings
-from dlsrank.training.validation import FIRST_STEP, Fold, Trial, make_folds, run_trial
+from dlsrank.training.validation import FIRST_STEP, Candidate, Fold, fit_candidate, make_folds
 
 SEARCH_ROWS = 40_000
 MOST_CENTERS = 4000
@@ -34,7 +34,7 @@ _COSTLY_MARGIN = 0.004  # and that twice the centres must
 class Choice(NamedTuple):
     kernel: Kernel
     penalty: float
-    centers: int  # as many as paid their way on the sample
+    centers: int  # as many as lowered the held-out error
     metric: Floats
 
 
@@ -56,14 +56,14 @@ def choose(drawn: Sample, settings: Settings, most_centers: int) -> Choice:
     if drawn.weighted and sample.groups is None:
         # Rows that count clicks and non-clicks for one case would mislead from opposite folds.
         sample = in_random_order(merge_repeats(sample, whatever_the_label=True), settings.seed)
-    search = _Search(thinned(sample, SEARCH_ROWS), settings)
+    search = _Search(subsample(sample, SEARCH_ROWS), settings)
     kernel = untuned_kernel(settings, sample.features)
     metric_open = settings.scale == AUTO and isinstance(kernel, DistanceKernel)
     count_open = settings.centers == AUTO
     if sample.size < _LEAST_ROWS or not (needs_search(settings) or metric_open or count_open):
         return Choice(kernel, search.penalty or _UNTESTED_PENALTY, most_centers, np.empty(0))
 
-    best = search.first_trial(kernel, drawn.census.most_texts, most_centers)
+    best = search.first_trial(kernel, drawn.stats.most_texts, most_centers)
     if metric_open and sample.features.shape[1] <= _MOST_METRIC_FEATURES:
         best = search.learn_metric(best)
     best = search.walk_bandwidth(best)
@@ -90,12 +90,12 @@ class _Search:
         self._rows, self._settings = rows, settings
         self.penalty = None if settings.regularization == AUTO else float(settings.regularization)
 
-    def first_trial(self, kernel: Kernel, least_centers: int, most_centers: int) -> Trial:
+    def first_trial(self, kernel: Kernel, least_centers: int, most_centers: int) -> Candidate:
         usual = int(np.clip(self._rows.size // 16, 250, 1000))
         centers = min(most_centers, max(usual, least_centers))
-        return run_trial(kernel, centers, make_folds(self._rows), FIRST_STEP, self.penalty)
+        return fit_candidate(kernel, centers, make_folds(self._rows), FIRST_STEP, self.penalty)
 
-    def learn_metric(self, best: Trial) -> Trial:
+    def learn_metric(self, best: Candidate) -> Candidate:
         for _ in range(_MOST_METRIC_STEPS if best.fits else 0):
             folds = [
                 fold.stretched(stretch_for(*fit, fold.train))
@@ -107,8 +107,8 @@ class _Search:
             best = trial
         return best
 
-    def walk_bandwidth(self, best: Trial) -> Trial:
-        def neighbor(near: Trial, direction: int) -> Trial:
+    def walk_bandwidth(self, best: Candidate) -> Candidate:
+        def neighbor(near: Candidate, direction: int) -> Candidate:
             bandwidth = 2.0**direction * near.kernel.describe()["bandwidth"]
             kernel = replace(near.kernel, bandwidth=bandwidth)  # type: ignore[call-arg]
             return self._trial(near, f"bandwidth {bandwidth:.3g}", kernel)
@@ -116,15 +116,15 @@ class _Search:
         room = dict.fromkeys((UP, DOWN), _MOST_DOUBLINGS if _open_widths(self._settings) else 0)
         return line_search(best, neighbor, lambda new, old, _: new.beats(old, _MARGIN), room)
 
-    def try_other_kernels(self, best: Trial) -> Trial:
+    def try_other_kernels(self, best: Candidate) -> Candidate:
         asked = (replace(self._settings, kernel=name) for name in _OTHER_KERNELS)
         kernels = (untuned_kernel(settings, self._rows.features) for settings in asked)
         others = (self._trial(best, kernel.name, kernel) for kernel in kernels)
         rival = self.walk_bandwidth(min(others, key=lambda trial: trial.loss))
         return rival if rival.beats(best, 0.0) else best
 
-    def add_centers(self, best: Trial, most_centers: int) -> tuple[Trial, int]:
-        """Double the centres while that pays. The last and dearest doubling is taken on trust."""
+    def add_centers(self, best: Candidate, most_centers: int) -> tuple[Candidate, int]:
+        """Double the centres while that pays. The last doubling is too costly to try."""
         limit = min(most_centers, _MOST_TRIED_CENTERS, best.folds[0].train.size)
         if len(best.folds) > 1 and best.folds[0].held_out.size >= _ROWS_FOR_ONE_FOLD:
             best = self._trial(best, "one fold", folds=best.folds[:1])
@@ -139,12 +139,12 @@ class _Search:
 
     def _trial(
         self,
-        near: Trial,
+        near: Candidate,
         change: str,
         kernel: Kernel | None = None,
         folds: list[Fold] | None = None,
         centers: int | None = None,
-    ) -> Trial:
+    ) -> Candidate:
         update(f"held-out error {near.loss:.4f}, trying {change}")
         candidate = (kernel or near.kernel, centers or near.centers, folds or near.folds)
-        return run_trial(*candidate, near.step, self.penalty)
+        return fit_candidate(*candidate, near.step, self.penalty)

@@ -3,11 +3,13 @@
 import io
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from dlsrank.arrays import Floats
+from dlsrank.arrays import Array, Floats, Integers
+from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.hashing import seeded
 from dlsrank.kernels import Kernel, Spectra, effective_dimension, spectra
@@ -17,13 +19,15 @@ from dlsrank.readers.tables import Source, TableOptions
 from dlsrank.storage import paths
 from dlsrank.storage.paths import Location
 from dlsrank.storage.workspace import Workspace, scratch
-from dlsrank.training.census import Census
+from dlsrank.training.column_stats import ColumnStats
 from dlsrank.training.columns import Roles, read_features
 from dlsrank.training.fit import settle
-from dlsrank.training.jobs import TableSource
+from dlsrank.training.machines.pairs import features_at
+from dlsrank.training.options import ModelKeywords, model_options
 from dlsrank.training.preprocessing import learn_preprocessing
 from dlsrank.training.search import untuned_kernel
 from dlsrank.training.settings import AUTO, Settings
+from dlsrank.training.sources import FileSource, StoreSource, open_source
 
 SAMPLE_ROWS = 2000
 _MOST_SAMPLE_ROWS = 10_000
@@ -69,15 +73,46 @@ def table_spectrum(
     *,
     sample: int = SAMPLE_ROWS,
     plot: Location | None = None,
+    out: Location | None = None,
     overwrite: bool = False,
+    **keywords: Unpack[ModelKeywords],
 ) -> Spectrum:
-    """On at most `sample` random rows. With labels, open settings are those that `fit` chooses."""
+    """The eigenvalues and the effective dimension of a kernel on a table.
+
+    Parameters
+    ----------
+    source : path, glob, store or dataframe
+        The table. If it has labels, settings that are left open are those that `fit` chooses.
+    roles, settings, options : optional
+        The keywords, gathered in objects.
+    sample : int
+        Use at most this many random rows. The cost is its cube.
+    plot, out : path, optional
+        Two names for where to draw the plot, as .png, .svg or .pdf.
+    overwrite : bool
+        Replace a plot that is already there.
+    **keywords
+        The column, model and reading options of `fit`, like `label` or `kernel`.
+
+    Returns
+    -------
+    Spectrum
+        The `eigenvalues` of the plain, centred and pair kernels, and the `dimensions` at each λ.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> cars = pd.DataFrame({"power": [60, 90, 150, 200], "seats": [4, 5, 5, 2]})
+    >>> table_spectrum(cars, kernel="gaussian").eigenvalues.plain.shape
+    (4,)
+    """
     if not 2 <= sample <= _MOST_SAMPLE_ROWS:
         raise InputError(f"--sample must be from 2 to {_MOST_SAMPLE_ROWS:,}: the cost is its cube.")
-    if plot is not None:
+    if (plot := plot or out) is not None:
         _check_plot(plot, overwrite)
-    opened = TableSource(source, roles or Roles(), options)
-    points, rows, settings = _sampled_points(opened, settings or Settings(), sample)
+    roles, settings, options = model_options(keywords, plot, roles, settings, options)
+    opened = open_source(source, roles, options)
+    points, rows, settings = _sampled_points(opened, settings, sample)
     kernel = untuned_kernel(settings, points)
     with stage("Finding eigenvalues"):
         values = spectra(kernel, points)
@@ -91,25 +126,24 @@ def table_spectrum(
 
 
 def _sampled_points(
-    opened: TableSource, settings: Settings, size: int
+    opened: FileSource | StoreSource, settings: Settings, size: int
 ) -> tuple[Floats, int, Settings]:
-    reader, columns = opened.reader, opened.columns
-    if reader is None or columns is None or columns.label is not None:
+    if isinstance(opened, StoreSource) or opened.columns.label is not None:
         with scratch() as folder:
             table = opened.table(Workspace(folder))
             job = settle(table, settings)
-            features, rows = _sample(
-                (own.features for own in table.rows.blocks()), size, settings.seed
-            )
-        return job.preparation.preprocessing.points(features), rows, job.settings
+            places = _lowest_keys(table, size, settings.seed)
+            features = features_at(table, np.sort(places))[places.argsort().argsort()]
+        return job.transform.preprocessing.points(features), table.size, job.settings
+    reader, columns = opened.reader, opened.columns
     if label := first_named(columns.features, ("label", "target")):
         say(f"{label} counts as a feature. If it is the label, say so with --label.")
-    counted: list[Census] = []
+    counted: list[ColumnStats] = []
 
     def blocks() -> Iterator[Floats]:
         for features, _ in read_features(reader, columns):
-            census = Census.of(features, columns.categorical, columns.features)
-            counted.append(counted.pop().plus(census) if counted else census)
+            stats = ColumnStats.of(features, columns.categorical, columns.features)
+            counted.append(counted.pop().plus(stats) if counted else stats)
             yield features
 
     with stage("Reading"):
@@ -122,7 +156,7 @@ def _sampled_points(
     return preprocessing.points(features), rows, settings
 
 
-def _sample(blocks: Iterable[Floats], size: int, seed: int) -> tuple[Floats, int]:
+def _sample(blocks: Iterable[Array], size: int, seed: int) -> tuple[Floats, int]:
     """The rows with the lowest random keys, in the keys' order, and the number of all rows."""
     kept: Floats = np.empty((0, 0))
     keys, rows = np.empty(0, np.uint64), 0
@@ -132,6 +166,12 @@ def _sample(blocks: Iterable[Floats], size: int, seed: int) -> tuple[Floats, int
         kept, keys = np.concatenate([kept, block] if rows else [block])[lowest], keys[lowest]
         rows += len(block)
     return kept.astype(np.float64), rows
+
+
+def _lowest_keys(table: Table, size: int, seed: int) -> Integers:
+    """The positions of the rows that `_sample` would keep."""
+    spans = pairwise([*table.rows.starts, table.size])
+    return _sample((np.arange(*span) for span in spans), size, seed)[0].astype(np.int64)
 
 
 def _dimensions(values: Spectra, penalty: float, rows: int) -> Dimensions:

@@ -12,7 +12,7 @@ from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.rows import Rows
 from dlsrank.solvers.opera import BudgetStream, ExactStream
 from dlsrank.solvers.whitening import Whitening
-from dlsrank.training.census import Census
+from dlsrank.training.column_stats import ColumnStats
 from dlsrank.training.columns import ID_NAME, Columns
 from dlsrank.training.model import Model
 from dlsrank.training.preprocessing import Preprocessing, learn_preprocessing
@@ -52,7 +52,7 @@ class Stream:
     def of(cls, opening: Floats, asked: Settings, schedule: Schedule, **names: Any) -> "Stream":
         features, labels = opening[:, :-1], opening[:, -1]
         preprocessing = _preprocessing(
-            features, Census.of(features, names["categorical"], names["feature_names"]), asked
+            features, ColumnStats.of(features, names["categorical"], names["feature_names"]), asked
         )
         points = preprocessing.points(features)
         settings = replace(asked, kernel=untuned_kernel(asked, points))
@@ -110,8 +110,8 @@ class Stream:
                 whitening, extras["spanned"] = _budget_on(model, state.points), state.points
                 state = BudgetStream.of(state, whitening)
         extras |= _watched(model, rows.features[: len(errors)])
-        reach = max(seen["range"], float(np.abs(labels).max()))
-        if not (np.abs(errors) <= _HOPELESS * reach).all():
+        extent = max(seen["range"], float(np.abs(labels).max()))
+        if not (np.abs(errors) <= _HOPELESS * extent).all():
             raise ConvergenceError(
                 f"The steps are too large: Opera diverged by row {seen['rows'] + len(errors):,}. "
                 "Lower step_size, or leave it as 'auto'."
@@ -124,7 +124,7 @@ class Stream:
             centers=centers,
             coefficients=coefficients,
             history=_recorded(model.history, seen["rows"], errors),
-            details=seen | {"rows": seen["rows"] + len(errors), "range": reach},
+            details=seen | {"rows": seen["rows"] + len(errors), "range": extent},
             extras=extras | state._asdict(),
         )
         return Stream(model, state, self.opening, whitening)
@@ -175,17 +175,17 @@ def _watched(model: Model, features: Floats) -> dict[str, Array]:
     return {"first": first, "new_texts": new_texts}
 
 
-def _preprocessing(features: Floats, census: Census, asked: Settings) -> Preprocessing:
+def _preprocessing(features: Floats, stats: ColumnStats, asked: Settings) -> Preprocessing:
     """Rows that are all alike have nothing to be scaled by, and teach nothing yet."""
-    if (census.lowest < census.highest).any():
-        return learn_preprocessing(features, census, asked.scale == AUTO)
+    if (stats.lowest < stats.highest).any():
+        return learn_preprocessing(features, stats, asked.scale == AUTO)
     if len(features) == OPENING_ROWS and asked.scale == AUTO:
         raise InputError(
             f"The first {OPENING_ROWS} rows are all alike, so the features cannot be scaled by "
             "them. Shuffle the rows, or pass scale=None."
         )
     features = np.nan_to_num(features)
-    return learn_preprocessing(features, Census.of(features, (), ()), scale=False)
+    return learn_preprocessing(features, ColumnStats.of(features, (), ()), scale=False)
 
 
 def _most_points(settings: Settings) -> int:

@@ -13,7 +13,7 @@ from dlsrank.rows import Rows, join_rows
 from dlsrank.solvers.moments import moments_of
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.line_search import DOWN, UP, line_search
-from dlsrank.training.rarity import PARTS, heeded
+from dlsrank.training.rarity import PARTS, upweighted
 from dlsrank.training.sampling import distinct_points
 
 _ROWS_TO_JUDGE = 4000
@@ -43,7 +43,7 @@ def make_folds(rows: Rows) -> list[Fold]:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Candidate:
     """A kernel and a number of centres, fitted on each fold."""
 
     kernel: Kernel
@@ -54,7 +54,7 @@ class Trial:
     penalty: float
     fits: list[tuple[Basis, Floats]]
 
-    def beats(self, other: "Trial", margin: float) -> bool:
+    def beats(self, other: "Candidate", margin: float) -> bool:
         return self.loss < other.loss * (1 - margin)
 
 
@@ -70,27 +70,27 @@ class RidgePath:
         return self._whitening.coefficients(self.sums.solve(penalty))
 
 
-def run_trial(
+def fit_candidate(
     kernel: Kernel, centers: int, folds: list[Fold], step: int, penalty: float | None
-) -> Trial:
+) -> Candidate:
     """Without a `penalty`, walk its path from `step`."""
     paths = [RidgePath(kernel, fold, centers, _ROUNDING_ALLOWED) for fold in folds]
     variance = float(np.trace(paths[0].sums.gram)) or 1.0
     baseline = sum(_squared_error(fold.held_out, 0.0) for fold in folds) or 1.0
 
-    def at(step: int) -> Trial:
+    def at(step: int) -> Candidate:
         strength = penalty or variance * 10 ** (step / 2)
         try:
             fits = [(path.basis, path.coefficients(strength)) for path in paths]
         except ConvergenceError:
-            return Trial(kernel, centers, folds, math.inf, step, strength, [])
+            return Candidate(kernel, centers, folds, math.inf, step, strength, [])
         error = sum(
             _squared_error(fold.held_out, basis.apply(fold.held_out.features, coefficients))
             for fold, (basis, coefficients) in zip(folds, fits, strict=True)
         )
-        return Trial(kernel, centers, folds, error / baseline, step, strength, fits)
+        return Candidate(kernel, centers, folds, error / baseline, step, strength, fits)
 
-    def improves(new: Trial, old: Trial, direction: int) -> bool:
+    def improves(new: Candidate, old: Candidate, direction: int) -> bool:
         return new.beats(old, _LEAST_GAIN) if direction == DOWN else new.loss <= old.loss
 
     room = {} if penalty else {DOWN: step - _LOWEST_STEP, UP: _HIGHEST_STEP - step}
@@ -99,13 +99,13 @@ def run_trial(
 
 def spread_centers(rows: Rows, count: int) -> Floats:
     """Distinct points from all over a sample, not only from its first few groups."""
-    return distinct_points(rows.features, rows.turns, count)
+    return distinct_points(rows.features, rows.priorities, count)
 
 
 def _judging(rows: Rows) -> Rows:
-    if rows.turns is None:
+    if rows.priorities is None:
         return rows
-    return rows._replace(weights=heeded(rows.centering.weights, rows.turns, rows.groups))
+    return rows._replace(weights=upweighted(rows.centering.weights, rows.priorities, rows.groups))
 
 
 def _squared_error(rows: Rows, scores: Floats | float) -> float:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -24,10 +25,11 @@ from dlsrank.storage.paths import Location
 from dlsrank.storage.store import check_replaceable
 from dlsrank.storage.workspace import Workspace, workspace
 from dlsrank.training.columns import ID_NAME, Columns, Roles, read_features
-from dlsrank.training.jobs import TableSource
 from dlsrank.training.model import Model, save_model
+from dlsrank.training.options import FitKeywords, PairKeywords, model_options
 from dlsrank.training.pairs.preferences import fit_given_pairs, fit_implied_pairs, pair_loss
 from dlsrank.training.settings import Settings
+from dlsrank.training.sources import FileSource, StoreSource, open_source
 from dlsrank.training.staging import stage_table
 
 
@@ -43,18 +45,41 @@ def fit_pairs(
     columns: PairColumns | None = None,
     max_pairs: int | None = None,
     overwrite: bool = False,
+    **keywords: Unpack[FitKeywords],
 ) -> Model:
     """Train on comparisons of the items, or with no `pairs` on those that their labels imply.
 
-    The model is saved. Called again after a kill, it resumes where it stopped.
+    Parameters
+    ----------
+    items, pairs, out, loss, max_pairs, overwrite, **keywords
+        As for `dlsrank.fit`.
+    settings, roles, options, columns : optional
+        The keywords, gathered in objects.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> teams = pd.DataFrame({"id": ["a", "b", "c"], "pace": [3.0, 2.0, 1.0]})
+    >>> games = pd.DataFrame({"winner": ["a", "b"], "loser": ["b", "c"]})
+    >>> fit_pairs(teams, games, "league.zarr", id="id").details["pairs"]
+    2
     """
-    roles, settings, columns = roles or Roles(), settings or Settings(), columns or PairColumns()
+    given: dict[str, Any] = dict(keywords)
+    columns = columns or PairColumns()
+    for name in given.keys() & PairKeywords.__annotations__.keys():
+        named: Any = ",".join(own) if isinstance(own := given.pop(name), list | tuple) else own
+        columns = replace(columns, **{name: named})
+    roles, settings, options = model_options(given, out, roles, settings, options)
     pair_loss(loss)
     check_replaceable(out, overwrite, "model")
     _check_options(pairs is not None, roles, columns, max_pairs)
     if pairs is not None:
         roles, columns = replace(roles, weight=None), replace(columns, weight=roles.weight)
-    source = TableSource(items, roles, options)
+    source = open_source(items, roles, options)
     compared = None if pairs is None else open_table(pairs, options)
     inputs = [source.fingerprint, compared and compared.fingerprint]
     with workspace(out, [inputs, roles, settings, loss, columns, max_pairs]) as work:
@@ -91,6 +116,8 @@ def lookup_for(ids: pa.Array, name: str) -> Lookup:
 
 
 def _check_options(paired: bool, roles: Roles, columns: PairColumns, most: int | None) -> None:
+    if most is not None and most < 1:
+        raise InputError(f"--max-pairs must be a count from 1, not {most}.")
     if paired and (roles.label or roles.group or most):
         raise InputError(
             "--label, --group and --max-pairs are for pairs that labels imply, so they do not go "
@@ -103,11 +130,11 @@ def _check_options(paired: bool, roles: Roles, columns: PairColumns, most: int |
 
 
 def _read_items(
-    source: TableSource, roles: Roles, pairs: TableReader, work: Workspace
+    source: FileSource | StoreSource, roles: Roles, pairs: TableReader, work: Workspace
 ) -> tuple[Table, Lookup, str]:
+    if isinstance(source, StoreSource):
+        raise InputError(f"{source.location} is a store, which keeps no ids. Give the items' file.")
     reader, columns = source.reader, source.columns
-    if reader is None or columns is None:
-        raise InputError(f"{source.store} is a store, which keeps no ids. Give the items' file.")
     column, ids = _id_column(reader, columns, roles, pairs), []
 
     def blocks() -> Iterator[Rows]:

@@ -10,7 +10,7 @@ from dlsrank.rows import Rows, join_rows
 from dlsrank.solvers.losses import Terms
 from dlsrank.training.pairs.solving import TuningSample
 from dlsrank.training.plan import rows_that_fit
-from dlsrank.training.rarity import PARTS, thinned
+from dlsrank.training.rarity import PARTS, subsample
 from dlsrank.training.sampling import draw_sample
 
 _TUNING_ROWS = 15_000
@@ -25,12 +25,12 @@ def labels_of(table: Table) -> Rows:
 def tuning_sample(table: Table, seed: int, terms_of: Callable[[Rows], Terms]) -> TuningSample:
     """Parts share no row and no group."""
     sample = draw_sample(table, min(_TUNING_ROWS, rows_that_fit(table.width)), seed)
-    rows = thinned(sample.rows, sample.rows.size)
+    rows = subsample(sample.rows, sample.rows.size)
     pieces = rows.cut(PARTS)
     starts = np.cumsum([0, *(piece.size for piece in pieces)]).tolist()
     parts = [terms_of(piece).shifted(start) for piece, start in zip(pieces, starts, strict=False)]
     share = rows.centering.total / sample.table_total
-    return TuningSample(rows.features, rows.turns, sample.census, parts, share)
+    return TuningSample(rows.features, rows.priorities, sample.stats, parts, share)
 
 
 def _bare(rows: Rows) -> Rows:

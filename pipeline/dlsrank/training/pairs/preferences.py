@@ -20,7 +20,7 @@ from dlsrank.training.fit import fit_model
 from dlsrank.training.machines.pairs import TermTable, features_at
 from dlsrank.training.model import Model
 from dlsrank.training.pairs.labelled import labels_of, tuning_sample
-from dlsrank.training.pairs.solving import Problem, TuningSample, fit_problem, loss_named
+from dlsrank.training.pairs.solving import LossProblem, TuningSample, fit_problem, loss_named
 from dlsrank.training.plan import rows_that_fit
 from dlsrank.training.rarity import PARTS
 from dlsrank.training.sampling import rare_rows
@@ -57,23 +57,23 @@ def fit_given_pairs(
     if (few := size < _FEW_PAIRS) and settings.regularization == AUTO:
         settings = replace(settings, regularization=_FEW_PAIRS_PENALTY)
     count = min(_TUNING_PAIRS, rows_that_fit(items.width) // 2)
-    rare, rare_turns, census = rare_rows(items, 2 * count, settings.seed)
+    rare, rare_priorities, stats = rare_rows(items, 2 * count, settings.seed)
     rate = min(count / size, 1.0)
     own = [(span.start, (settings.seed, index)) for index, span in enumerate(given.spans)]
     drawn = given.terms.apply("sample pairs", _sample, rate, rare, _RARE_PAIRS / len(own), each=own)
     sampled, terms = join_rows(drawn).compact()
     # A rare item is a centre even if none of its pairs was drawn.
     places = np.union1d(sampled, rare)
-    turns = np.full(len(places), np.inf)
-    turns[np.searchsorted(places, rare)] = rare_turns
+    priorities = np.full(len(places), np.inf)
+    priorities[np.searchsorted(places, rare)] = rare_priorities
     first, second = np.searchsorted(places, sampled)[terms.items].reshape(2, -1)
     terms = terms._replace(first=first, second=second)
     tuning = TuningSample(
-        features_at(items, places), turns, census, _parts(terms, settings.seed), rate
+        features_at(items, places), priorities, stats, _parts(terms, settings.seed), rate
     )
     names = items.feature_names, items.categorical
     proxy = None if few else Table.of(_as_groups(tuning, terms, form), *names)
-    model = fit_problem(Problem(items, given, proxy, tuning, form), settings, workspace)
+    model = fit_problem(LossProblem(items, given, proxy, tuning, form), settings, workspace)
     return _noting(model, loss=loss, pairs=size)
 
 
@@ -91,7 +91,7 @@ def fit_implied_pairs(
     terms = TermTable.of([_implied(labels_of(table), max_pairs, settings.seed)])
     size = terms.terms.size
     say(f"{size:,} pairs from the labels of {table.size:,} rows")
-    model = fit_problem(Problem(table, terms, table, tuning, form), settings, workspace)
+    model = fit_problem(LossProblem(table, terms, table, tuning, form), settings, workspace)
     return _noting(model, loss=loss, pairs=size)
 
 
@@ -109,12 +109,12 @@ def _sample(
 ) -> Terms:
     """Up to `quota` pairs of the `rare` items are drawn as well, and weigh less for it."""
     start, seed = own
-    terms, luck = chunk.read().shifted(start), np.random.default_rng(seed).random(chunk.size)
+    terms, draws = chunk.read().shifted(start), np.random.default_rng(seed).random(chunk.size)
     if not len(rare):
-        return terms.take(luck < rate)
+        return terms.take(draws < rate)
     touched = np.isin(terms.items, rare).reshape(2, -1).any(axis=0)
     chances = np.where(touched, np.clip(quota / max(touched.sum(), 1), rate, 1), rate)
-    return terms._replace(weights=terms.weights * rate / chances).take(luck < chances)
+    return terms._replace(weights=terms.weights * rate / chances).take(draws < chances)
 
 
 def _parts(terms: Terms, seed: int) -> list[Terms]:

@@ -13,7 +13,7 @@ from dlsrank.solvers.losses import HINGE, PINBALL, Terms
 from dlsrank.training.machines.pairs import TermTable
 from dlsrank.training.model import Model
 from dlsrank.training.pairs.labelled import labels_of, tuning_sample
-from dlsrank.training.pairs.solving import Problem, fit_problem, loss_named
+from dlsrank.training.pairs.solving import LossProblem, fit_problem, loss_named
 from dlsrank.training.settings import Settings
 
 VARIANTS = ("offset", "plain", "centered-labels", "centered-kernel")
@@ -47,7 +47,7 @@ def fit_regression(
 
     tuning = tuning_sample(table, settings.seed, terms_of)
     terms = TermTable.of([terms_of(everything)])
-    model = fit_problem(Problem(table, terms, table, tuning, form, offset=free), settings)
+    model = fit_problem(LossProblem(table, terms, table, tuning, form, offset=free), settings)
     model = replace(model, offset=model.offset + base)
     intercept = model.offset
     if variant == "centered-kernel":

@@ -18,7 +18,7 @@ from dlsrank.solvers.risk import HeldItems, Items, LossTerms, Risk
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
-from dlsrank.training.census import Census
+from dlsrank.training.column_stats import ColumnStats
 from dlsrank.training.fit import settle, train
 from dlsrank.training.history import RoundHistory
 from dlsrank.training.machines.meter import Meter
@@ -47,13 +47,13 @@ class TuningSample(NamedTuple):
     """A sample to choose settings on: its items' features, and independent parts of its terms."""
 
     features: Floats
-    turns: Floats | None  # as in `Rows`
-    census: Census  # of all the items
+    priorities: Floats | None  # as in `Rows`
+    stats: ColumnStats  # of all the items
     parts: list[Terms]
-    share: float  # of all the evidence
+    share: float  # of all the terms' weight
 
 
-class Problem(NamedTuple):
+class LossProblem(NamedTuple):
     """What to learn from. `proxy` is a least-squares ranking problem with much the same answer.
 
     The kernel, the metric and the number of centres are chosen on it, at a fraction of the cost.
@@ -74,7 +74,7 @@ def loss_named(name: str, *allowed: str) -> Loss:
     return Loss(LOSSES[name], width=_HINGE_WIDTH if name == "hinge" else 1.0)
 
 
-def fit_problem(problem: Problem, asked: Settings, workspace: Workspace | None = None) -> Model:
+def fit_problem(problem: LossProblem, asked: Settings, workspace: Workspace | None = None) -> Model:
     """Minimise the mean loss plus λ|f|², on the active Dask client or else on threads."""
     settings, preprocessing = _settled(problem, asked, workspace)
 
@@ -92,38 +92,38 @@ def fit_problem(problem: Problem, asked: Settings, workspace: Workspace | None =
         fitted = whitening.basis.centers, whitening.coefficients(point)
         return Solution(used, *fitted, last.converged, float(offset.sum()))
 
-    return train(problem.items, problem.tuning.census, preprocessing, solve, workspace)
+    return train(problem.items, problem.tuning.stats, preprocessing, solve, workspace)
 
 
 def _settled(
-    problem: Problem, asked: Settings, workspace: Workspace | None
+    problem: LossProblem, asked: Settings, workspace: Workspace | None
 ) -> tuple[Settings, Preprocessing]:
     if asked.method not in (AUTO, _METHOD):
         raise InputError(f"{asked.method} solves least squares on labels alone. Leave method out.")
-    size, centers, census = problem.items.size, asked.centers, problem.tuning.census
+    size, centers, stats = problem.items.size, asked.centers, problem.tuning.stats
     if centers == "all" or (centers == AUTO and size <= _EXACT_ITEMS):
         centers = size
     elif centers == AUTO and problem.proxy is None:
-        centers = max(_EXACT_ITEMS, 2 * census.most_texts)
+        centers = max(_EXACT_ITEMS, 2 * stats.most_texts)
     counted = replace(asked, method=AUTO, machines=AUTO, centers=centers)
     if centers != AUTO:
         plan.plan(problem.items, counted)  # refuses what memory cannot hold
-        plan.check_centers(census, counted)
+        plan.check_centers(stats, counted)
     if problem.proxy is None or (
         centers != AUTO and asked.scale is None and not needs_search(asked)
     ):
         features = problem.tuning.features
-        preprocessing = learn_preprocessing(features, census, asked.scale == AUTO)
+        preprocessing = learn_preprocessing(features, stats, asked.scale == AUTO)
         plan.plan(problem.items, counted, preprocessing.width)
         kernel = untuned_kernel(asked, preprocessing.points(features[:DISTANCE_ROWS]))
         bandwidth = kernel.describe().get("bandwidth", AUTO)
         return replace(counted, method=_METHOD, kernel=kernel, bandwidth=bandwidth), preprocessing
-    job = settle(problem.proxy, counted, workspace, census)
+    job = settle(problem.proxy, counted, workspace, stats)
     if centers == AUTO:
         chosen = _EXACT_ITEMS if job.settings.centers == "all" else int(job.settings.centers)
-        centers = max(min(chosen, _MOST_AUTO_CENTERS), 2 * census.most_texts)
+        centers = max(min(chosen, _MOST_AUTO_CENTERS), 2 * stats.most_texts)
     settings = replace(job.settings, method=_METHOD, centers=centers)
-    preprocessing = job.preparation.preprocessing
+    preprocessing = job.transform.preprocessing
     del job  # and with it, its sample
     if asked.regularization == AUTO:
         with stage("Choosing the regularization"), _blas_threads(_TUNING_CENTERS):
@@ -136,42 +136,46 @@ def _blas_threads(centers: int) -> AbstractContextManager[object]:
     return threadpool_limits(1) if centers <= _THREADED_CENTERS else nullcontext()
 
 
-def _penalty(problem: Problem, settings: Settings, preprocessing: Preprocessing) -> float:
+def _penalty(problem: LossProblem, settings: Settings, preprocessing: Preprocessing) -> float:
     tuning = problem.tuning
     points, count = (
         preprocessing.points(tuning.features),
-        max(_TUNING_CENTERS, tuning.census.most_texts),
+        max(_TUNING_CENTERS, tuning.stats.most_texts),
     )
-    whitening = _spanning(points, tuning.turns, min(int(settings.centers), count), settings)
+    whitening = _spanning(points, tuning.priorities, min(int(settings.centers), count), settings)
     guess = float(settings.regularization) / problem.loss.width
-    if problem.proxy is problem.items:  # then the proxy's λ is already for all the evidence
+    if problem.proxy is problem.items:  # then the proxy's λ is already for all the terms
         guess /= tuning.share
     shape = (guess, len(whitening), problem.offset, settings.seed)
     risk = Risk(HeldItems(whitening, points), tuning.parts[0], problem.loss, *shape)
-    return tune_penalty(risk, tuning.parts, tuning.turns) * tuning.share
+    return tune_penalty(risk, tuning.parts, tuning.priorities) * tuning.share
 
 
-def _whitening(problem: Problem, settings: Settings, preprocessing: Preprocessing) -> Whitening:
+def _whitening(problem: LossProblem, settings: Settings, preprocessing: Preprocessing) -> Whitening:
     count, size = int(settings.centers), problem.items.size
-    features, turns = problem.tuning.features, problem.tuning.turns
+    features, priorities = problem.tuning.features, problem.tuning.priorities
     if count >= min(size, len(features)):
         order = np.random.default_rng(settings.seed).permutation(size)
         unpaired = features_at(problem.items, np.sort(order[:count]))
         if count >= size:
-            features, turns = unpaired, None
+            features, priorities = unpaired, None
         else:
             features = np.concatenate([features, unpaired])
-            turns = None if turns is None else np.append(turns, np.full(count, np.inf))
-    return _spanning(preprocessing.points(features), turns, count, settings)
+            priorities = (
+                None if priorities is None else np.append(priorities, np.full(count, np.inf))
+            )
+    return _spanning(preprocessing.points(features), priorities, count, settings)
 
 
-def _spanning(points: Floats, turns: Floats | None, count: int, settings: Settings) -> Whitening:
+def _spanning(
+    points: Floats, priorities: Floats | None, count: int, settings: Settings
+) -> Whitening:
     assert not isinstance(settings.kernel, str)
-    return Whitening(settings.kernel, distinct_points(points, turns, count, settings.seed))
+    return Whitening(settings.kernel, distinct_points(points, priorities, count, settings.seed))
 
 
 def _machines(
-    problem: Problem,
+    problem: LossProblem,
     asked: Settings,
     preprocessing: Preprocessing,
     whitening: Whitening,

@@ -16,7 +16,7 @@ from dlsrank.solvers.losses import HINGE, LOGISTIC, Terms
 from dlsrank.solvers.newton import Step, first_step, newton_rounds
 from dlsrank.solvers.risk import Risk
 from dlsrank.training.line_search import DOWN, UP, line_search
-from dlsrank.training.rarity import heeded
+from dlsrank.training.rarity import upweighted
 
 _TERMS_TO_JUDGE = 3000
 _FACTOR = math.sqrt(10)
@@ -26,13 +26,13 @@ _MOST_STEPS = 40  # a λ that needs more is too dear for the whole table
 _LEAST_GAIN = 0.01  # of the error, or of what has been gained on it if that is less
 
 
-class _Trial(NamedTuple):
+class _PenaltyFit(NamedTuple):
     penalty: float
     error: float
     points: Sequence[Floats | None]
 
 
-def tune_penalty(risk: Risk, parts: Sequence[Terms], turns: Floats | None) -> float:
+def tune_penalty(risk: Risk, parts: Sequence[Terms], priorities: Floats | None) -> float:
     """Walk by half decades from `risk.penalty`. Each of the `parts` can be held out from the rest.
 
     The answer is for all the parts together: the best ridge, λn, changes little as data is added.
@@ -40,13 +40,13 @@ def tune_penalty(risk: Risk, parts: Sequence[Terms], turns: Floats | None) -> fl
     parts = [part for part in parts if part.size]
     if len(parts) < 2:
         return risk.penalty
-    # Many pairs over few items say little more than two pairs an item do.
+    # Many pairs over few items say little more than two pairs per item.
     judges = min(parts[0].size, 2 * len(np.unique(parts[0].items)))
     count = min(len(parts), math.ceil(_TERMS_TO_JUDGE / judges))
     folds = [
         (
             replace(risk, terms=join_rows([*parts[:k], *parts[k + 1 :]])),
-            _judging(parts[k], turns),
+            _judging(parts[k], priorities),
         )
         for k in range(count)
     ]
@@ -54,10 +54,10 @@ def tune_penalty(risk: Risk, parts: Sequence[Terms], turns: Floats | None) -> fl
     # Where a few signs can be separated, their loss falls for ever and the order only worsens.
     floor = at_zero / 2 if risk.loss.form in (LOGISTIC, HINGE) else 0.0
 
-    def neighbor(near: _Trial, direction: int) -> _Trial:
+    def neighbor(near: _PenaltyFit, direction: int) -> _PenaltyFit:
         return _trial(folds, near.penalty * _FACTOR**direction, near.points)
 
-    def improves(new: _Trial, old: _Trial, direction: int) -> bool:
+    def improves(new: _PenaltyFit, old: _PenaltyFit, direction: int) -> bool:
         if direction == UP:
             return new.error < old.error or old.error == math.inf
         yardstick = min(max(old.error, floor), abs(at_zero - old.error))
@@ -69,25 +69,25 @@ def tune_penalty(risk: Risk, parts: Sequence[Terms], turns: Floats | None) -> fl
     return best.penalty * (1 - 1 / len(parts))
 
 
-def _judging(terms: Terms, turns: Floats | None) -> Terms:
+def _judging(terms: Terms, priorities: Floats | None) -> Terms:
     """A term is as rare as its rarest item."""
-    if turns is None:
+    if priorities is None:
         return terms
-    own = turns[terms.items].reshape(-1, terms.size).min(axis=0)
-    return terms._replace(weights=heeded(terms.weights, own))
+    own = priorities[terms.items].reshape(-1, terms.size).min(axis=0)
+    return terms._replace(weights=upweighted(terms.weights, own))
 
 
 def _trial(
     folds: list[tuple[Risk, Terms]], penalty: float, guesses: Sequence[Floats | None]
-) -> _Trial:
+) -> _PenaltyFit:
     update(f"trying regularization {penalty:.2g}")
     error, points = 0.0, []
     for (risk, held_out), guess in zip(folds, guesses, strict=True):
         if (step := _solved(replace(risk, penalty=penalty), guess)) is None:
-            return _Trial(penalty, math.inf, guesses)
+            return _PenaltyFit(penalty, math.inf, guesses)
         error += held_out.sweep(risk.loss, risk.scores(step.point)).value
         points.append(step.point)
-    return _Trial(penalty, error, points)
+    return _PenaltyFit(penalty, error, points)
 
 
 def _solved(risk: Risk, guess: Floats | None) -> Step | None:

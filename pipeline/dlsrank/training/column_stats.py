@@ -14,11 +14,11 @@ from dlsrank.readers.raw import listed
 _COMMONEST = 500  # the texts that are kept of a column with a long tail
 _MOST_TEXTS, _MOST_TEXTS_IN_ALL = 2000, 8000
 _RARER = 5  # a long tail's texts are this many times rarer than the commonest
-_TALLIED = 2**14
+_MOST_COUNTED = 2**14
 _LEAVE_OUT = "drop the column, or name it with --id and not with --feature"
 
 
-class Tally(NamedTuple):
+class ValueCounts(NamedTuple):
     """How often each 32-bit key occurs, in bounded memory: exactly, up to 16,384 different keys."""
 
     keys: Array  # the commonest first
@@ -27,26 +27,26 @@ class Tally(NamedTuple):
     total: int
 
     @classmethod
-    def of(cls, keys: Array) -> "Tally":
+    def of(cls, keys: Array) -> "ValueCounts":
         distinct, counts = np.unique(keys, return_counts=True)
         return cls._capped(distinct, counts, distinct, len(keys))
 
-    def plus(self, other: "Tally") -> "Tally":
+    def plus(self, other: "ValueCounts") -> "ValueCounts":
         keys, places = np.unique(np.append(self.keys, other.keys), return_inverse=True)
         counts = np.bincount(places, np.append(self.counts, other.counts))
         lowest = np.union1d(self.lowest, other.lowest)
         return self._capped(keys, counts, lowest, self.total + other.total)
 
     @classmethod
-    def _capped(cls, keys: Array, counts: Array, lowest: Array, total: int) -> "Tally":
-        order = np.argsort(-counts, kind="stable")[:_TALLIED]
-        return cls(keys[order], counts[order], lowest[:_TALLIED].copy(), total)
+    def _capped(cls, keys: Array, counts: Array, lowest: Array, total: int) -> "ValueCounts":
+        order = np.argsort(-counts, kind="stable")[:_MOST_COUNTED]
+        return cls(keys[order], counts[order], lowest[:_MOST_COUNTED].copy(), total)
 
     @property
     def distinct(self) -> int:
-        if len(self.lowest) < _TALLIED:
+        if len(self.lowest) < _MOST_COUNTED:
             return len(self.lowest)
-        return round(_TALLIED * 2.0**32 / float(self.lowest[-1]))
+        return round(_MOST_COUNTED * 2.0**32 / float(self.lowest[-1]))
 
     @property
     def scattered(self) -> bool:
@@ -59,41 +59,45 @@ class Tally(NamedTuple):
         return others > 0 and bool(_RARER * (self.total - head) / others < head / _COMMONEST)
 
 
-class Census(NamedTuple):
+class ColumnStats(NamedTuple):
     lowest: Floats  # NaN where all cells are empty
     highest: Floats
     gaps: Array  # whether a column has an empty cell
-    texts: dict[int, Tally]
+    texts: dict[int, ValueCounts]
     names: Sequence[str]
 
     @classmethod
-    def of(cls, features: Floats, categorical: Sequence[int], names: Sequence[str]) -> "Census":
+    def of(
+        cls, features: Floats, categorical: Sequence[int], names: Sequence[str]
+    ) -> "ColumnStats":
         lowest, highest, gaps = _ranges(np.require(features, requirements=["C", "W"]))
-        texts = {column: Tally.of(features[:, column]) for column in categorical}
+        texts = {column: ValueCounts.of(features[:, column]) for column in categorical}
         return cls(lowest, highest, gaps, texts, names)
 
-    def plus(self, other: "Census") -> "Census":
-        texts = {column: tally.plus(other.texts[column]) for column, tally in self.texts.items()}
+    def plus(self, other: "ColumnStats") -> "ColumnStats":
+        texts = {
+            column: counted.plus(other.texts[column]) for column, counted in self.texts.items()
+        }
         ranges = np.fmin(self.lowest, other.lowest), np.fmax(self.highest, other.highest)
-        return Census(*ranges, self.gaps | other.gaps, texts, self.names)
+        return ColumnStats(*ranges, self.gaps | other.gaps, texts, self.names)
 
     @property
-    def whole_texts(self) -> dict[int, Tally]:
+    def whole_texts(self) -> dict[int, ValueCounts]:
         """The text columns in which every value is told from every other."""
         alone = len(self.gaps) == 1
         return {
-            column: tally
-            for column, tally in self.texts.items()
-            if 1 < tally.distinct <= _MOST_TEXTS and (alone or not tally.long_tailed)
+            column: counted
+            for column, counted in self.texts.items()
+            if 1 < counted.distinct <= _MOST_TEXTS and (alone or not counted.long_tailed)
         }
 
     @property
     def most_texts(self) -> int:
         """Texts that no centre holds are all equally far from the centres, and so score alike."""
-        return max((tally.distinct for tally in self.whole_texts.values()), default=0)
+        return max((counted.distinct for counted in self.whole_texts.values()), default=0)
 
     @property
-    def pooled_texts(self) -> dict[str, Tally]:
+    def pooled_texts(self) -> dict[str, ValueCounts]:
         """The text columns whose rarer values all count as one, by name."""
         others = sorted(self.texts.keys() - self.whole_texts.keys())
         return {self.names[c]: self.texts[c] for c in others if self.texts[c].distinct > 1}
@@ -102,23 +106,26 @@ class Census(NamedTuple):
     def notes(self) -> list[str]:
         """What the user should hear of the pooled texts."""
         return [
-            f"{name} has {tally.distinct:,} texts. All but the {_COMMONEST} commonest count as "
-            f"one, in {1 - tally.counts[:_COMMONEST].sum() / tally.total:.1%} of the rows."
-            for name, tally in self.pooled_texts.items()
+            f"{name} has {counted.distinct:,} texts. All but the {_COMMONEST} commonest count as "
+            f"one, in {1 - counted.counts[:_COMMONEST].sum() / counted.total:.1%} of the rows."
+            for name, counted in self.pooled_texts.items()
         ]
 
     def known_texts(self) -> list[tuple[int, float]]:
         """Each (column, key) that gets a 0/1 column. Other texts encode as all zeros."""
         whole = self.whole_texts
-        varied = {column: tally for column, tally in self.texts.items() if tally.distinct > 1}
-        for name, tally in self.pooled_texts.items():
-            if tally.scattered and not tally.long_tailed:
+        varied = {column: counted for column, counted in self.texts.items() if counted.distinct > 1}
+        for name, counted in self.pooled_texts.items():
+            if counted.scattered and not counted.long_tailed:
                 raise InputError(
-                    f"The text column {name} has {tally.distinct:,} values, about equally common, "
-                    f"and a feature can have {_MOST_TEXTS:,}. Merge them into fewer, replace them "
-                    f"by numbers that describe them, or leave them out: {_LEAVE_OUT}."
+                    f"The text column {name} has {counted.distinct:,} values, about equally "
+                    f"common, and a feature can have {_MOST_TEXTS:,}. Merge them into fewer, "
+                    "replace them by numbers that describe them, or leave them out: "
+                    f"{_LEAVE_OUT}."
                 )
-        kept = {c: tally.keys[: None if c in whole else _COMMONEST] for c, tally in varied.items()}
+        kept = {
+            c: counted.keys[: None if c in whole else _COMMONEST] for c, counted in varied.items()
+        }
         if (count := sum(map(len, kept.values()))) > _MOST_TEXTS_IN_ALL:
             widest = [self.names[c] for c in sorted(kept, key=lambda c: -len(kept[c]))]
             raise InputError(

@@ -1,0 +1,82 @@
+"""A table as users name it: files or a dataframe, which have to be read, or else a store."""
+
+from dlsrank.datasets.table import Table
+from dlsrank.errors import InputError
+from dlsrank.progress import say, stage
+from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table, paths_of
+from dlsrank.storage.store import is_store, open_store
+from dlsrank.storage.workspace import Workspace
+from dlsrank.training import plan
+from dlsrank.training.columns import Columns, Roles, choose_columns, read_rows
+from dlsrank.training.settings import Settings
+from dlsrank.training.staging import stage_table
+
+
+class FileSource:
+    """Files or a dataframe, of which only the head has been read."""
+
+    def __init__(self, source: Source, roles: Roles, options: TableOptions | None) -> None:
+        self.reader = open_table(source, options)
+        self.columns = choose_columns(self.reader, roles)
+        self.fingerprint = self.reader.fingerprint
+        if self.columns.id_like:
+            say(f"Left out, since they look like ids: {', '.join(self.columns.id_like)}")
+
+    def table(self, work: Workspace, settings: Settings | None = None) -> Table:
+        """Given `settings`, reading stops as soon as a fit with them could not get its memory."""
+        with stage("Reading"):
+            blocks = plan.while_it_fits(read_rows(self.reader, self.columns), settings)
+            table = stage_table(blocks, self.columns, work)
+        for note in self.reader.notes:
+            say(note)
+        return table
+
+    def describe(self) -> dict[str, object]:
+        """What `predict` needs to know of the training table."""
+        unnamed = not self.reader.has_header and self.reader.label is None
+        return {
+            "label": self.columns.label,
+            "group": self.columns.group,
+            "left_out": list(self.columns.id_like),
+            "unnamed_columns": self.reader.width if unnamed else None,
+            "dates": dates_in(self.reader, self.columns),
+        }
+
+
+class StoreSource:
+    """A table store, which fixes what each column is for."""
+
+    def __init__(self, location: str, roles: Roles) -> None:
+        store = open_store(location, "table")
+        self.location, self.fingerprint = location, store.fingerprint
+        self._table = table = Table.of_store(store)
+        other_role = {roles.label, roles.group} & set(table.feature_names)
+        unmet = roles.weight or (roles.group and not table.grouped)
+        if roles.features or roles.ids or other_role or unmet:
+            raise InputError(
+                f"{location} is a store, which fixes what each column is for. "
+                "Leave out the options that name columns."
+            )
+
+    def table(self, work: Workspace, settings: Settings | None = None) -> Table:
+        return self._table
+
+    def describe(self) -> dict[str, object]:
+        return {}
+
+
+def open_source(source: Source, roles: Roles, options: TableOptions) -> FileSource | StoreSource:
+    store = store_named(source)
+    return StoreSource(store, roles) if store else FileSource(source, roles, options)
+
+
+def store_named(source: Source) -> str | None:
+    paths = paths_of(source) or []
+    return paths[0] if len(paths) == 1 and is_store(paths[0]) else None
+
+
+def dates_in(reader: TableReader, columns: Columns) -> dict[str, str]:
+    """Which features were read as dates, and how. A model keeps this as its detail `dates`."""
+    texts = {columns.features[index] for index in columns.categorical}
+    names = [*columns.features, *filter(None, [columns.label])]
+    return reader.date_forms([name for name in names if name not in texts])

@@ -1,0 +1,58 @@
+"""A fit on Dask input leaves the rows on the workers, and `predict` is lazy."""
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+
+from dlsrank import KernelRegressor, Ranker
+from dlsrank.blocks import byte_count
+from dlsrank.cluster import memory, tasks
+from dlsrank.errors import InputError
+from dlsrank.rows import Rows
+from dlsrank.training import plan
+
+GIVEN = {"kernel": "gaussian", "bandwidth": 2.0, "regularization": 1e-3, "scale": None}
+X = np.random.default_rng(0).normal(size=(20_000, 4))
+Y = np.sin(X[:, 0]) + X[:, 1]
+
+
+def bytes_of_rows(result):
+    if isinstance(result, Rows):
+        return byte_count(result)
+    return sum(map(bytes_of_rows, result)) if isinstance(result, list | tuple) else 0
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(len(X)) % 2000])
+def test_only_a_sample_reaches_the_coordinator(groups, client, monkeypatch):
+    monkeypatch.setattr(plan, "SEARCH_ROWS", 1000)
+    ranker, fetched, gather = Ranker(centers=10, **GIVEN), [], tasks.gather
+    with tasks.in_line():
+        expected = ranker.fit(X, Y, groups).predict(X[:50])
+
+    def watched(*arguments):
+        fetched.append(bytes_of_rows(results := gather(*arguments)))
+        return results
+
+    monkeypatch.setattr(tasks, "gather", watched)
+    monkeypatch.setattr("dlsrank.cluster.checks.roster_of", lambda _: pytest.fail("shared space"))
+    ranker.fit(da.from_array(X, (7000, 4)), Y, groups)
+    assert 0 < sum(fetched) < X.nbytes / 5
+    np.testing.assert_allclose(ranker.predict(X[:50]), expected, atol=1e-4)
+
+
+def test_predict_is_lazy(no_compute):
+    frame = pd.DataFrame(X[:100], columns=list("abcd"))
+    ranker = Ranker(centers=10, **GIVEN).fit(frame, Y[:100])
+    with no_compute():
+        lazy = ranker.predict(dd.from_pandas(frame, 2)), ranker.predict(da.from_array(X[:100], 30))
+    for scores in lazy:
+        np.testing.assert_allclose(scores.compute(), ranker.predict(frame))
+
+
+@pytest.mark.parametrize("estimator", [Ranker, KernelRegressor])
+def test_an_array_that_cannot_fit_is_refused_unread(estimator, no_compute, monkeypatch):
+    monkeypatch.setattr(memory, "process_limit", lambda: 10**9)
+    with no_compute(), pytest.raises(InputError, match="would need"):
+        estimator(centers=15_000).fit(da.from_array(X), Y)
