@@ -187,8 +187,9 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
             raise InputError(f"{name} requires y to be passed, but the target y is None.")
         columns, features, self._dates = feature_reader(X, ids)
         given = {"X": X, "y": y, "groups": groups, "sample_weight": weights}
-        if settings and is_lazy(X) and not is_frame(X) and not np.isnan(X.shape[0]):
-            plan.check_rows(X.shape[0], X.shape[1], settings)
+        shape = getattr(X, "shape", ())
+        if settings and len(shape) == 2 and isinstance(shape[0], int):  # unless Dask must count
+            plan.check_rows(shape[0], len(columns.features) or shape[1], settings)
         with (
             read_together(given, partial(labelled, features), keep_order) as rows,
             staged(X, rows, columns, groups is not None, settings) as table,
