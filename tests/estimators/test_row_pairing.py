@@ -60,7 +60,12 @@ def test_rows_keep_their_own_labels_groups_and_weights(anywhere, seed):
     np.testing.assert_allclose(errors, errors.mean(), atol=1e-3)
     assert ranker.score(X, frame["shifted"], frame["group"]) == 1
     scores = ranker.predict([X, frame, frame.drop(columns="y")][seed % 3])
-    scored = frame.assign(score=scores)[["y", "score"]].compute()
+    lazy = frame.assign(score=scores)[["y", "score"]]
+    # On Python 3.11 Dask finds a sort's divisions under a lock, which a scheduler in this process
+    # may wait for. So they are found on threads first, and Dask remembers them.
+    with dask.config.set(scheduler="threads"):
+        lazy.optimize(), dask.optimize(frame["y"], scores)
+    scored = lazy.compute()
     assert kendalltau(scored["y"], scored["score"]).statistic == pytest.approx(1)
     assert kendalltau(*dask.compute(frame["y"], scores)).statistic == pytest.approx(1)
 
