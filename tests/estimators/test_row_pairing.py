@@ -64,7 +64,7 @@ def test_rows_keep_their_own_labels_groups_and_weights(anywhere, seed):
     # On Python 3.11 Dask finds a sort's divisions under a lock, which a scheduler in this process
     # may wait for. So they are found on threads first, and Dask remembers them.
     with dask.config.set(scheduler="threads"):
-        lazy.optimize(), dask.optimize(frame["y"], scores)
+        lazy.optimize()
     scored = lazy.compute()
     assert kendalltau(scored["y"], scored["score"]).statistic == pytest.approx(1)
     assert kendalltau(*dask.compute(frame["y"], scores)).statistic == pytest.approx(1)

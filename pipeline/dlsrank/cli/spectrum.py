@@ -38,7 +38,8 @@ def spectrum(
     from dlsrank.training.spectrum import table_spectrum
 
     options = reading.table_options(out or "spectrum")
-    given = columns.keywords() | ranker.keywords() | {"seed": job.seed, "overwrite": job.overwrite}
+    given = columns.keywords() | ranker.keywords()
+    given.update(seed=job.seed, overwrite=job.overwrite)
     with job.running():
         result = table_spectrum(table, options=options, sample=sample, plot=out, **given)
     if job.json:

@@ -1,7 +1,7 @@
 """What the estimators that hold one kernel `Model` share: input, prediction and storage."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import partial
@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from dlsrank.arrays import Floats
+from dlsrank.arrays import Array, Floats
 from dlsrank.cluster.collections import is_lazy
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.tasks import in_line
@@ -59,12 +59,15 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
     random_state: Any
     _dates: dict[str, str] | None = None  # which features are dates, and how they are read
 
+    # Where Dask's types are not loaded they are `Any`, and mypy takes the last two for unreachable.
+    @overload
+    def predict(self, X: Array | Sequence[Any]) -> Floats: ...
     @overload
     def predict(self, X: "DaskFrame") -> "DaskSeries": ...
     @overload
-    def predict(self, X: "DaskArray") -> "DaskArray": ...  # type: ignore[overload-overlap]
+    def predict(self, X: "DaskArray") -> "DaskArray": ...  # type: ignore[overload-cannot-match]
     @overload
-    def predict(self, X: object) -> Floats: ...
+    def predict(self, X: object) -> Floats: ...  # type: ignore[overload-cannot-match]
 
     def predict(self, X: Any) -> Any:
         """A score for each row; higher ranks first.
@@ -187,7 +190,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
             raise InputError(f"{name} requires y to be passed, but the target y is None.")
         columns, features, self._dates = feature_reader(X, ids)
         given = {"X": X, "y": y, "groups": groups, "sample_weight": weights}
-        shape = getattr(X, "shape", ())
+        shape: Any = getattr(X, "shape", ())
         if settings and len(shape) == 2 and isinstance(shape[0], int):  # unless Dask must count
             plan.check_rows(shape[0], len(columns.features) or shape[1], settings)
         with (
