@@ -1,5 +1,8 @@
 """Columns of one Dask dataframe stay matched, whatever was done to it, or are refused."""
 
+from contextlib import nullcontext
+from functools import cached_property
+
 import dask
 import dask.dataframe as dd
 import numpy as np
@@ -46,9 +49,15 @@ def shuffled(seed):
 
 
 @pytest.fixture(params=["threads", "cluster"])
-def anywhere(request):
+def anywhere(request, monkeypatch):
     if request.param == "cluster":
         request.getfixturevalue("client")
+        # On Python 3.11 all expressions share these properties' locks. Dask computes a sort's
+        # divisions while it holds them, and a scheduler in this process may wait for them.
+        for name in ("npartitions", "divisions"):
+            for owner in type(dd.from_pandas(KEYS).expr).__mro__:
+                if isinstance(cached := vars(owner).get(name), cached_property):
+                    monkeypatch.setattr(cached, "lock", nullcontext(), raising=False)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -60,12 +69,7 @@ def test_rows_keep_their_own_labels_groups_and_weights(anywhere, seed):
     np.testing.assert_allclose(errors, errors.mean(), atol=1e-3)
     assert ranker.score(X, frame["shifted"], frame["group"]) == 1
     scores = ranker.predict([X, frame, frame.drop(columns="y")][seed % 3])
-    lazy = frame.assign(score=scores)[["y", "score"]]
-    # On Python 3.11 Dask finds a sort's divisions under a lock, which a scheduler in this process
-    # may wait for. So they are found on threads first, and Dask remembers them.
-    with dask.config.set(scheduler="threads"):
-        lazy.optimize()
-    scored = lazy.compute()
+    scored = frame.assign(score=scores)[["y", "score"]].compute()
     assert kendalltau(scored["y"], scored["score"]).statistic == pytest.approx(1)
     assert kendalltau(*dask.compute(frame["y"], scores)).statistic == pytest.approx(1)
 

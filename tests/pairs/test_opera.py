@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 from dlsrank import Opera
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.kernels import Gaussian, PairKernel
+from dlsrank.storage.records import to_stored
 from dlsrank.training.columns import Columns
 from dlsrank.training.streaming import check_first_batch
 
@@ -65,7 +66,7 @@ def test_the_error_falls_while_the_state_stops_growing():
     for start, stop in [(0, 30), (30, 600), (600, 8000)]:
         model.partial_fit(X[start:stop], Y[start:stop])
         errors.append(np.var(model.predict(NEW) - truth(NEW)))
-        sizes.append(sum(array.nbytes for array in model.model_.to_stored()[1].values()))
+        sizes.append(sum(array.nbytes for array in to_stored(model.model_)[1].values()))
     assert errors[0] > 2 * errors[1] > 4 * errors[2] and errors[2] < 0.06
     assert sizes[1] == sizes[2] and model.centers_ == 150
     assert model.history_["rows"].tolist() == [*(2 ** np.arange(1, 13) - 1), 8000]
