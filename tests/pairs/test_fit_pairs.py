@@ -95,13 +95,13 @@ def test_a_large_count_is_a_few_heavy_pairs(tmp_path):
 def test_one_items_numbers_are_never_taken_for_margins(tmp_path):
     text = "left,right,p,q / Ajax,7,2,9 / Ajax,NA,5,1"
     for given in ({}, {"outcome": "p"}):
-        with pytest.raises(InputError, match=r"--wins A,B.*--scores A,B"):
+        with pytest.raises(InputError, match=r"wins='A,B'.*scores='A,B'"):
             read(tmp_path, text, **given)
     assert read(tmp_path, text, scores="p,q") == [(0, 4, -7), (0, 2, 4)]
 
 
 def test_an_unknown_word_for_every_loss_is_not_offered_as_bad_rows(tmp_path):
-    with pytest.raises(InputError, match=r"'beaten'.*--outcomes") as refusal:
+    with pytest.raises(InputError, match=r"'beaten'.*give outcomes") as refusal:
         read(tmp_path, "a,b,result / Ajax,7,win / Ajax,NA,beaten / 7,NA,beaten")
     assert "--max-bad-rows" not in str(refusal.value)
 
@@ -128,7 +128,7 @@ def test_counts_of_wins_rank_the_usual_winner_first(cli, tmp_path):
 
 def test_codes_that_could_mean_either_are_refused_until_explained(tmp_path):
     text = "a,b,result / Ajax,7,1 / Ajax,7,2 / Ajax,7,0"
-    with pytest.raises(InputError, match="--outcomes"):
+    with pytest.raises(InputError, match="give outcomes"):
         read(tmp_path, text)
     assert [pair[2] for pair in read(tmp_path, text, outcomes="1,2,0")] == [1, -1, 0]
     assert [pair[2] for pair in read(tmp_path, text, outcomes="signed")] == [1, 2, 0]
@@ -142,8 +142,8 @@ def test_codes_that_could_mean_either_are_refused_until_explained(tmp_path):
         ("a,b,result / Ajax,7,A / Ajax,7,maybe", "line 3: the outcome 'maybe'"),
         ("a,b,result / Ajax,7,-1 / Ajax,7,", "line 3: 'result' is missing"),
         ("a,b,weight / Ajax,7,1 / Ajax,7,-1", "line 3: the weight"),
-        ("a,b,judge,round / Ajax,7,3,1 / Ajax,7,4,1", "--outcome none"),
-        ("p,q,judge,round / Ajax,7,3,1 / Ajax,7,4,1", "--first and --second"),
+        ("a,b,judge,round / Ajax,7,3,1 / Ajax,7,4,1", "outcome='none'"),
+        ("p,q,judge,round / Ajax,7,3,1 / Ajax,7,4,1", "with first and second"),
     ],
 )
 def test_faults_are_named(tmp_path, text, message):
