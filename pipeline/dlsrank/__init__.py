@@ -17,6 +17,7 @@ _HOMES = {
     "evaluate": "evaluation.tables:evaluate",
     "evaluate_lists": "evaluation.lists:evaluate_lists",
     "fetch": "datasets.fetch:fetch",
+    "fit": "training.jobs:fit",
     "info": "datasets.describe:describe",
     "ingest": "datasets.ingest:ingest",
     "predict": "training.predicting:predict_table",

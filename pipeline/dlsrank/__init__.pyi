@@ -20,6 +20,7 @@ from dlsrank.recommend.bulk import rerank
 from dlsrank.recommend.person import Recommendation, recommend_from_export, recommend_to_user
 from dlsrank.reviewers.study import study_reviewers
 from dlsrank.reviewers.tables import submatrix
+from dlsrank.training.jobs import fit
 from dlsrank.training.predicting import predict_table as predict
 from dlsrank.training.spectrum import table_spectrum as spectrum
 
@@ -35,6 +36,7 @@ __all__ = [
     "evaluate",
     "evaluate_lists",
     "fetch",
+    "fit",
     "info",
     "ingest",
     "kernels",

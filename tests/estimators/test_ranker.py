@@ -194,3 +194,12 @@ def test_text_columns_are_widened_a_slice_at_a_time(monkeypatch):
         model.fit(frame, labels).predict(frame.map(str.upper)), kept, atol=1e-8
     )
     assert misranking_risk(labels, kept) < 0.02
+
+
+@pytest.mark.parametrize("spelling", ["{0}.5 kg", "13:{0}:10", "{0} min"])
+def test_measurements_with_units_are_not_dropped_as_ids(spelling):
+    frame = pd.DataFrame(
+        {"x": np.arange(40.0), "size": [spelling.format(n) for n in range(10, 50)]}
+    )
+    with pytest.raises(ValueError, match="'size' holds measurements"):
+        Ranker().fit(frame, frame["x"])

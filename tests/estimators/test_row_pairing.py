@@ -130,6 +130,7 @@ def test_positions_in_shuffled_rows_are_refused():
     frame = shuffled(1)
     for attempt in (
         lambda: PreferenceRanker(**LINEAR).fit(frame[FEATURES], pairs=[[0, 1], [1, 2]]),
+        lambda: Ranker(**LINEAR).fit(np.eye(2), [0, 1]).predict(frame[FEATURES].values),
         lambda: evaluate(frame, "y", scores=table()[["y"]]),
         lambda: evaluate_lists(
             frame.rename(columns={"key": "user", "id": "item"})[["user", "item"]], table()

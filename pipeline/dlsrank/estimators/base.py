@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.cluster.collections import is_lazy
+from dlsrank.cluster.collections import check_settled_order, is_lazy
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.tasks import in_line
 from dlsrank.datasets.table import Table, chunk_rows
@@ -100,6 +100,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
             # unused, it would give the frame's other columns a shuffle of their own.
             meta = [*X.dtypes.items(), (_SCORE, float)]
             return X.map_partitions(_with_scores, *arguments, meta=meta)[_SCORE].rename("score")
+        check_settled_order(X, "X", "Pass the dataframe that it came from")
         whole_rows = as_matrix(X).rechunk({1: -1})
         return whole_rows.map_blocks(_score_block, *arguments, drop_axis=1, meta=np.empty(0))
 

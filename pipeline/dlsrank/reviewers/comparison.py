@@ -15,7 +15,7 @@ from dlsrank.progress import stage
 from dlsrank.rows import Rows
 from dlsrank.training.fit import settle
 from dlsrank.training.history import RoundHistory
-from dlsrank.training.methods import Assignment, solve_exact, steadied
+from dlsrank.training.methods import RankingProblem, solve_exact, steadied
 from dlsrank.training.settings import AUTO, Settings
 
 ResultRow: TypeAlias = dict[str, Any]
@@ -65,7 +65,7 @@ class Comparison:
                 self, _changed(job, method="dlsrank-cg", rounds=AUTO), seconds
             ).outcome()
 
-    def _prepare(self, asked: Settings) -> tuple[Assignment, float]:
+    def _prepare(self, asked: Settings) -> tuple[RankingProblem, float]:
         """A job that is ready to solve, and the seconds that this took."""
         table, started = self.deal(int(asked.machines)), time.perf_counter()
         # Settling on thousands of tiny machines would take longer than the fit.
@@ -76,11 +76,11 @@ class Comparison:
 class TracedFit(RoundHistory):
     """A fit on the exact basis that keeps the function after each round, as (α, Kα)."""
 
-    def __init__(self, split: Comparison, job: Assignment, setup_seconds: float) -> None:
-        asked, train = job.settings, job.preparation(split.train)
+    def __init__(self, split: Comparison, job: RankingProblem, setup_seconds: float) -> None:
+        asked, train = job.settings, job.transform(split.train)
         self._asked, self._judge, self._setup_seconds = asked, split.judge, setup_seconds
         self._basis = Basis(job.kernel, train.features)
-        self._test_points = job.preparation(split.test).features
+        self._test_points = job.transform(split.test).features
         self._objective_at_zero, self._finished = 2 * train.labels.var(), False
         self.functions: list[Floats] = []
         with stage(f"{asked.method} at m = {asked.machines}"), suppress(ConvergenceError):
@@ -118,7 +118,7 @@ class TracedFit(RoundHistory):
         return row | {"status": "ok"} | figures | times | {"history": history}
 
 
-def _changed(job: Assignment, **changes: Any) -> Assignment:
+def _changed(job: RankingProblem, **changes: Any) -> RankingProblem:
     return job._replace(settings=replace(job.settings, **changes))
 
 

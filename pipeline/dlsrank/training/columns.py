@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 from dlsrank.arrays import Array, Floats
 from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
+from dlsrank.readers.cells import matches
 from dlsrank.readers.names import same_column
+from dlsrank.readers.raw import shown
 from dlsrank.readers.tables import TableReader
 from dlsrank.rows import Rows
 from dlsrank.training.column_stats import ValueCounts
@@ -19,6 +21,7 @@ from dlsrank.training.column_stats import ValueCounts
 MOST_FEATURES = 20_000
 _ROWS_TO_JUDGE = 10_000
 _FEW_REPEATS = 3
+_MEASUREMENT = r"(?i)^(\d+:\d\d(:[\d.]+)?( ?[ap]m)?|[-+]?(\d+ |\d*[.,]\d+ ?)[^\d\s]{1,6})$"
 ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|docid|qid|user|item|index)|.*[a-z](Id|ID)")
 
 
@@ -201,7 +204,22 @@ def _id_like(reader: TableReader, names: list[str]) -> set[str]:
             }
             if not doubtful:
                 break
-    return {name for name, counted in counts_of.items() if _is_id(name, counted)}
+    found = [name for name, counted in counts_of.items() if _is_id(name, counted)]
+    _check_not_measurements(reader, [name for name in found if not ID_NAME.fullmatch(name)])
+    return set(found)
+
+
+def _check_not_measurements(reader: TableReader, names: list[str]) -> None:
+    """Times of day, and numbers with a unit, hardly repeat either. But they are no ids."""
+    head = next(reader.batches(text=names), None) if names else None
+    for name, column in zip(names, head.columns if head else (), strict=False):
+        if len(cells := column.drop_null()) and matches(cells, _MEASUREMENT).mean() > 0.9:
+            raise InputError(
+                f"{reader.name}: column {shown(name)} holds measurements like {shown(cells[0])}. "
+                "Write them as plain numbers in one unit, or leave the column out with --id.",
+                python=f"The column {shown(name)} holds measurements like {shown(cells[0])}. "
+                "Make them plain numbers in one unit, or drop the column.",
+            )
 
 
 def _is_id(name: str, counted: ValueCounts) -> bool:

@@ -13,7 +13,7 @@ from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
 from dlsrank.training.column_stats import ColumnStats
 from dlsrank.training.history import RoundHistory
-from dlsrank.training.methods import Assignment, Solution, solve_exact, solve_nystrom, steadied
+from dlsrank.training.methods import RankingProblem, Solution, solve_exact, solve_nystrom, steadied
 from dlsrank.training.model import Model
 from dlsrank.training.preprocessing import (
     Preprocessing,
@@ -41,7 +41,7 @@ def fit_model(table: Table, settings: Settings, workspace: Workspace | None = No
             return solve_exact(steady, history)
         return (solve_exact if job.settings.centers == "all" else solve_nystrom)(job, history)
 
-    return train(table, job.sample.stats, job.preparation.preprocessing, solve, workspace)
+    return train(table, job.sample.stats, job.transform.preprocessing, solve, workspace)
 
 
 def train(
@@ -76,7 +76,7 @@ def settle(
     asked: Settings,
     workspace: Workspace | None = None,
     stats: ColumnStats | None = None,
-) -> Assignment:
+) -> RankingProblem:
     """Learn the preprocessing, and choose the kernel, the regularization and the centres.
 
     A table that stands in for a larger one comes with that one's `stats`.
@@ -111,7 +111,7 @@ def settle(
         regularization=choice.penalty,
         centers=centers,
     )
-    return Assignment(table, settings, transform, sample, machines_given=asked.machines != AUTO)
+    return RankingProblem(table, settings, transform, sample, machines_given=asked.machines != AUTO)
 
 
 def _choice(sample: Sample, settings: Settings, workspace: Workspace | None) -> Choice:

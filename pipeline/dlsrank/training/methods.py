@@ -38,12 +38,12 @@ _SAMPLE_COPIES = 5
 _DIRECT_ROUNDING, _PRECONDITIONER_ROUNDING = 1e-4, 0.1
 
 
-class Assignment(NamedTuple):
+class RankingProblem(NamedTuple):
     """A table, with its kernel and regularization settled. The sample is already prepared."""
 
     table: Table
     settings: Settings
-    preparation: RowTransform
+    transform: RowTransform
     sample: Sample
     machines_given: bool
 
@@ -65,14 +65,12 @@ class Solution(NamedTuple):
     offset: float = 0.0
 
 
-def solve_exact(job: Assignment, history: RoundHistory) -> Solution:
+def solve_exact(job: RankingProblem, history: RoundHistory) -> Solution:
     settings, dealt = job.settings, _dealt(job)
     method, tol = settings.method, settings.tol
     # One machine has no use for the cluster, and every use for BLAS's threads.
     with in_line() if len(dealt.chunks) == 1 else nullcontext():
-        machines = ExactMachines(
-            dealt.map(job.preparation), job.table.width, job.kernel, job.penalty
-        )
+        machines = ExactMachines(dealt.map(job.transform), job.table.width, job.kernel, job.penalty)
         problem = exact.ExactProblem(machines, machines.layout, job.penalty)
         if method == "dlsrank-cg":
             start = start_from(problem, problem.average(), tol, float64=False)
@@ -90,7 +88,7 @@ def solve_exact(job: Assignment, history: RoundHistory) -> Solution:
     return Solution(settings, machines.rows.features, last.point[0], converged)
 
 
-def steadied(job: Assignment) -> Assignment:
+def steadied(job: RankingProblem) -> RankingProblem:
     """The paper's step diverges when λ is small, so raise λ until the step's residual falls."""
     for _ in range(_MOST_RAISES if job.settings.rounds else 0):
         with suppress(ConvergenceError):
@@ -102,13 +100,13 @@ def steadied(job: Assignment) -> Assignment:
     return job
 
 
-def solve_nystrom(job: Assignment, history: RoundHistory) -> Solution:
+def solve_nystrom(job: RankingProblem, history: RoundHistory) -> Solution:
     """`lsrank` is the case where the preconditioner sums all rows, which leaves no round to run."""
     table, settings, sample = job.table, job.settings, job.sample.rows
     centers = spread_centers(sample, int(settings.centers))
     whitening = Whitening(job.kernel, centers)
     count = len(table.rows.partitions) if settings.machines == AUTO else int(settings.machines)
-    machines = StreamingMachines(table, job.preparation, sample.features.shape[1], count)
+    machines = StreamingMachines(table, job.transform, sample.features.shape[1], count)
 
     wanted = preconditioner_rows(table, len(whitening))
     small = job.sample.complete and wanted == table.size
@@ -163,14 +161,14 @@ def _moments(
 
 
 def _conjugate(
-    problem: Quadratic, start: Iterate, meter: Meter, job: Assignment, history: RoundHistory
+    problem: Quadratic, start: Iterate, meter: Meter, job: RankingProblem, history: RoundHistory
 ) -> Iterate:
     rounds_after = partial(conjugate_rounds, problem, tol=job.settings.tol)
     remedy = "Raise tol or the regularization, or use fewer machines."
     return history.converge(start, rounds_after, meter, job.settings, "dlsrank-cg", remedy)
 
 
-def _dealt(job: Assignment) -> Dataset[Rows]:
+def _dealt(job: RankingProblem) -> Dataset[Rows]:
     """A chunk per machine. Local solves stand in for the whole only if each is a random sample."""
     table, count, seed = job.table, int(job.settings.machines), job.settings.seed
     if table.dealt and count == len(table.chunks):

@@ -134,7 +134,7 @@ def _sampled_points(
             job = settle(table, settings)
             places = _lowest_keys(table, size, settings.seed)
             features = features_at(table, np.sort(places))[places.argsort().argsort()]
-        return job.preparation.preprocessing.points(features), table.size, job.settings
+        return job.transform.preprocessing.points(features), table.size, job.settings
     reader, columns = opened.reader, opened.columns
     if label := first_named(columns.features, ("label", "target")):
         say(f"{label} counts as a feature. If it is the label, say so with --label.")

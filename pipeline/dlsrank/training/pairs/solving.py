@@ -123,7 +123,7 @@ def _settled(
         chosen = _EXACT_ITEMS if job.settings.centers == "all" else int(job.settings.centers)
         centers = max(min(chosen, _MOST_AUTO_CENTERS), 2 * stats.most_texts)
     settings = replace(job.settings, method=_METHOD, centers=centers)
-    preprocessing = job.preparation.preprocessing
+    preprocessing = job.transform.preprocessing
     del job  # and with it, its sample
     if asked.regularization == AUTO:
         with stage("Choosing the regularization"), _blas_threads(_TUNING_CENTERS):
