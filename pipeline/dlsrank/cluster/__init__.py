@@ -1,1 +1,1 @@
-"""Where tasks run: the cluster factory, rounds as Dask graphs, and progress."""
+"""Where tasks run: the partitioned dataset, local clusters, and the checks on workers."""
