@@ -41,7 +41,7 @@ def test_help_loads_nothing_slow():
     assert not {"dask", "numba", "pandas", "pyarrow", "scipy", "sklearn", "zarr"} & set(loaded)
 
 
-@pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.parametrize("name", sorted(PUBLIC.keys() - {"Recommendation"}))  # only ever returned
 def test_a_public_docstring_has_parameters_returns_and_an_example(name):
     sections = re.findall(r"^(\w+)\n-{3,}$", inspect.getdoc(PUBLIC[name]), re.MULTILINE)
     returns = inspect.isfunction(PUBLIC[name]) and PUBLIC[name].__annotations__["return"]

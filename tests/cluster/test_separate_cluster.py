@@ -46,7 +46,7 @@ def test_table_commands(remote, cli, bucket, tmp_path):
     settings = ["--centers", 40, "--kernel", "matern"]
     for overwrite in ([], ["--overwrite"]):
         assert remote("fit", table, *settings, "--out", model, *overwrite)["converged"]
-    assert len(paths.children(model)) == 2  # the manifest, and one generation
+    assert len(paths.children(model)) == 3  # the manifest, its generation, and one for readers
     remote("predict", model, table, "--out", scores)
     assert remote("evaluate", scores, "--group", "group")["misranking"] < 0.25
     assert remote("spectrum", table, "--sample", 200)

@@ -27,6 +27,7 @@ def cluster(monkeypatch):
     where = {"host": LOOPBACK, "protocol": "tcp://", "dashboard_address": f"{LOOPBACK}:0"}
     with (
         dask.config.set({"distributed.worker.memory.pause": False}),  # the tests pause them
+        dask.config.set({"distributed.comm.timeouts.connect": "3s"}),  # some die when asked
         LocalCluster(
             n_workers=0,
             threads_per_worker=1,
@@ -60,7 +61,7 @@ def test_a_pause_ends_the_job_only_if_it_lasts(own, caplog):
     partitions = list(da.ones(4, chunks=2).to_delayed())
     with (
         dask.config.set({watch.PAUSE_TIMEOUT: 0.1}),
-        pytest.raises(DlsrankError, match=r"paused for lack of memory.*--memory-limit"),
+        pytest.raises(DlsrankError, match=r"paused for lack of memory.*memory_limit"),
     ):
         compute(partitions)
 

@@ -60,7 +60,11 @@ def anywhere(request, monkeypatch):
                     monkeypatch.setattr(cached, "lock", nullcontext(), raising=False)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    ("anywhere", "seed"),
+    [*(("threads", seed) for seed in range(5)), ("cluster", 0), ("cluster", 1)],
+    indirect=["anywhere"],
+)
 def test_rows_keep_their_own_labels_groups_and_weights(anywhere, seed):
     frame, truth = shuffled(seed), table()
     X = frame[FEATURES]

@@ -136,7 +136,7 @@ def test_a_folder_swaps_its_own_results_and_keeps_other_files(tmp_path):
     publish(tmp_path, ["a", "b"])
     (tmp_path / "notes").write_text("mine")
     for arguments, message in (
-        ((["a"], False), "--overwrite"),
+        ((["a"], False), "overwrite=True"),
         ((["notes"],), "never replaced"),
         ((["a"], True, True), "late"),
     ):

@@ -60,23 +60,7 @@ class Moments(NamedTuple):
         return math.sqrt(self.squares / (self.size - 1) / self.size) if self.size > 1 else math.nan
 
     def estimate(self, lowest: float = -math.inf, highest: float = math.inf) -> Estimate:
-        """The mean of some groups' values, with its 95% Student interval.
-
-        Parameters
-        ----------
-        values : array
-            One value per group. NaN marks a group to leave out.
-
-        Returns
-        -------
-        Estimate
-            `mean`, `low`, `high`, and the number of `groups`.
-
-        Examples
-        --------
-        >>> estimate([0.25, 0.75, float("nan")]).mean
-        0.5
-        """
+        """The mean and its interval, cut to the range that the values can take."""
         from scipy.special import stdtrit
 
         margin = stdtrit(self.size - 1, (1 + CONFIDENCE) / 2) * self.standard_error
@@ -94,7 +78,23 @@ class Moments(NamedTuple):
 
 
 def estimate(values: Any) -> Estimate:
-    """The mean of one value a group, with its interval. NaN marks a group to leave out."""
+    """The mean of some groups' values, with its 95% Student interval.
+
+    Parameters
+    ----------
+    values : array
+        One value per group. NaN marks a group to leave out.
+
+    Returns
+    -------
+    Estimate
+        `mean`, `low`, `high`, and the number of `groups`.
+
+    Examples
+    --------
+    >>> estimate([0.25, 0.75, float("nan")]).mean
+    0.5
+    """
     return Moments.of(values).estimate()
 
 
