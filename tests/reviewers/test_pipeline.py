@@ -1,3 +1,4 @@
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -84,3 +85,12 @@ def test_bad_frames_are_refused_with_their_cause():
     twice = dd.from_pandas(pd.concat([ratings, ratings], ignore_index=True), npartitions=2)
     with pytest.raises(InputError, match="more than once"):
         steps.pivot_reviewers(twice, references).compute()
+
+
+@pytest.mark.parametrize("index", ["user", "item"])
+def test_an_index_may_repeat_a_column(index):
+    ratings, user, references = some_ratings()
+    indexed = ratings.set_index(index, drop=False)
+    for frame in (indexed, dd.from_pandas(indexed, npartitions=3)):
+        (found,) = dask.compute(steps.reviewer_submatrix(frame, user, references))
+        assert_same(found, by_hand(ratings, user, references))

@@ -1,7 +1,6 @@
 """Ratings from any source as a lazy Dask dataframe."""
 
 import atexit
-import os
 from contextlib import ExitStack
 from copy import copy, deepcopy
 from dataclasses import replace
@@ -23,6 +22,7 @@ from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import task
 from dlsrank.datasets.options import IngestOptions
+from dlsrank.datasets.sources import existing_store
 from dlsrank.errors import InputError
 from dlsrank.keywords import RatingsKeywords, with_keywords
 from dlsrank.readers import limits
@@ -36,7 +36,6 @@ from dlsrank.readers.times import TimeParser
 from dlsrank.storage import paths
 from dlsrank.storage.files import table_writer
 from dlsrank.storage.ratings import RatingsStore
-from dlsrank.storage.store import is_store
 from dlsrank.storage.workspace import scratch
 
 _TYPES = {
@@ -87,12 +86,10 @@ def read_ratings(
     """
     (options,) = with_keywords(keywords, RatingsOptions())
     unrated = IngestOptions(unrated_value=unrated_value).unrated
-    if isinstance(source, str | os.PathLike) and is_store(source):
-        source = RatingsStore.open(source)
     # Dask would otherwise turn ids of any other Python type into text.
     with dask.config.set({"dataframe.convert-string": False}):
-        if isinstance(source, RatingsStore):
-            tasks, meta = _from_tables(*_stored(source, options), unrated)
+        if store := existing_store(source, replace(options, time_column=None)):
+            tasks, meta = _from_tables(*_stored(store, options), unrated)
         elif paths_of(source):
             reader = open_ratings(source, options)
             tasks, meta = _from_tables(reader.dataset(), list(reader.roles), unrated)
@@ -108,11 +105,6 @@ def read_ratings(
 
 
 def _stored(store: RatingsStore, options: RatingsOptions) -> tuple[Dataset[pa.Table], list[str]]:
-    if replace(options, max_bad_rows=0, bad_rows_file=None, time_column=None) != RatingsOptions():
-        raise InputError(
-            f"{store.path} is a store, whose columns were settled when it was ingested. "
-            "Leave out the reading options, or ingest the original file again with them."
-        )
     wants_times = options.time_column != "none"
     if wants_times and store.summary.time_problem:
         raise InputError(
@@ -172,8 +164,7 @@ def _saved(url: str, schema: pa.Schema, *chunk: Any) -> str:
 
 
 def _share_of(url: str, index: int, count: int) -> pd.DataFrame:
-    filesystem, path = paths.locate(url)
-    with filesystem.open(path, "rb") as file:
+    with paths.opened(url, "rb") as file:
         parquet = pq.ParquetFile(file)
         groups = np.array_split(np.arange(parquet.num_row_groups), count)[index]
         return _to_pandas(parquet.read_row_groups(groups.tolist(), use_threads=False))
@@ -206,9 +197,8 @@ def _from_frame(
     # Tasks get a reader of the columns alone, so that no task carries the whole frame.
     columns: dict[str, Any] = {f"{role}_column": reader.roles.get(role, "none") for role in _TYPES}
     convert = partial(_converted, open_ratings(empty, replace(options, **columns)), unrated)
-    progress: Any = _Progress(
-        0, TimeParser(options.time_format, options.day_first), BadRows(options)
-    )
+    times = TimeParser(options.time_format, options.day_first)
+    progress: Any = _Progress(0, times, BadRows(options))
     tasks, meta = [], convert(empty, progress, False)[0]
     for number, partition in enumerate(partitions, 1):
         both = task(_NAME, convert, partition, progress, number == len(partitions))
@@ -228,9 +218,8 @@ def _converted(
     names = [*list(reader.roles)[2:], "row"]
     tables = [pa.schema({name: _TYPES.get(name, pa.int64()) for name in names}).empty_table()]
     for raw in FrameParser(frame).raw_rows(list(reader.roles.values()), before.rows):
-        batch = reader.converted(raw, times).append_column(
-            "row", pa.array(raw.lines - before.rows - 1)
-        )
+        rows = pa.array(raw.lines - before.rows - 1)
+        batch = reader.converted(raw, times).append_column("row", rows)
         if times.problem:
             raise InputError(times.problem)
         tables.append(_finished(pa.table(bad_rows.sift(raw, batch)), names, unrated))

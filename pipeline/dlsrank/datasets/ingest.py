@@ -1,16 +1,13 @@
 """Ratings from any source into a store, or into one clean file."""
 
-import os
-from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import stream, task
 from dlsrank.datasets.options import Filters, IngestOptions
-from dlsrank.datasets.sources import KnownRatings, stored_ratings
+from dlsrank.datasets.sources import KnownRatings, existing_store, stored_ratings
 from dlsrank.datasets.store_builder import Reader, build_store
-from dlsrank.errors import InputError
 from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import say, stage, update
 from dlsrank.readers.ratings import open_ratings
@@ -19,7 +16,7 @@ from dlsrank.storage import workspace
 from dlsrank.storage.files import check_output_file, is_table_file, table_writer
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import KIND, RatingsStore, RatingsSummary
-from dlsrank.storage.store import create_store, is_store
+from dlsrank.storage.store import create_store
 
 AS_GIVEN: IngestOptions = IngestOptions()
 
@@ -90,7 +87,7 @@ def as_store(source: Any, scratch: Location, options: IngestOptions = AS_GIVEN) 
 
 def as_store_in(work: workspace.Workspace, source: Any, options: IngestOptions) -> RatingsStore:
     """`as_store` as a stage of a job: what an earlier attempt ingested is not read again."""
-    if (store := _existing_store(source, options)) and _is_unaltered(options):
+    if (store := existing_store(source, options.read)) and _is_unaltered(options):
         return as_store(store, work.root, options)
     check_shared(work.root)
     ingested = work.cached_store("Ingest", partial(_build, source, options=options, overwrite=True))
@@ -99,12 +96,12 @@ def as_store_in(work: workspace.Workspace, source: Any, options: IngestOptions) 
 
 def fingerprint(source: Any, options: IngestOptions = AS_GIVEN) -> str:
     """Changes when the input or the options do, without reading the ratings."""
-    store = _existing_store(source)
+    store = existing_store(source, AS_GIVEN.read)
     return f"{(store or open_ratings(source, options.read)).fingerprint} {options!r}"
 
 
 def _as_store(source: Any, scratch: Location, options: IngestOptions) -> RatingsStore:
-    store = _existing_store(source, options)
+    store = existing_store(source, options.read)
     if store and _is_unaltered(options):
         check_shared(store.path)
         return store
@@ -125,18 +122,5 @@ def _build(source: Any, out: Location, options: IngestOptions, overwrite: bool) 
 def _reader(source: Any, options: IngestOptions) -> Reader:
     if isinstance(source, KnownRatings):
         return source
-    store = _existing_store(source, options)
+    store = existing_store(source, options.read)
     return stored_ratings(store) if store else open_ratings(source, options.read)
-
-
-def _existing_store(source: Any, options: IngestOptions = AS_GIVEN) -> RatingsStore | None:
-    if isinstance(source, str | os.PathLike) and is_store(source):
-        source = RatingsStore.open(source)
-    if not isinstance(source, RatingsStore):
-        return None
-    if replace(options.read, max_bad_rows=0, bad_rows_file=None) != AS_GIVEN.read:
-        raise InputError(
-            f"{source.path} is a store, whose columns were settled when it was ingested. "
-            "Leave out the reading options, or ingest the original file again with them."
-        )
-    return source

@@ -1,7 +1,8 @@
 """Ratings that need no parsing: a store as a `Dataset`, or as a reader for `ingest`."""
 
+import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.errors import InputError
+from dlsrank.readers.options import RatingsOptions
 from dlsrank.storage.ratings import RatingsChunk, RatingsStore
+from dlsrank.storage.store import is_store
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,20 @@ class KnownRatings:
     notes: list[str] = field(default_factory=list)
     bad_rows: list[Any] = field(default_factory=list)
     skipped: int = 0
+
+
+def existing_store(source: Any, options: RatingsOptions) -> RatingsStore | None:
+    """The store that `source` is or names, if any. Options for parsing it are refused."""
+    if isinstance(source, str | os.PathLike) and is_store(source):
+        source = RatingsStore.open(source)
+    if not isinstance(source, RatingsStore):
+        return None
+    if replace(options, max_bad_rows=0, bad_rows_file=None) != RatingsOptions():
+        raise InputError(
+            f"{source.path} is a store, whose columns were settled when it was ingested. "
+            "Leave out the reading options, or ingest the original file again with them."
+        )
+    return source
 
 
 def stored_ratings(store: RatingsStore) -> KnownRatings:

@@ -92,7 +92,7 @@ class TasteModel:
 
 
 def _user_counts(rows: int, most: int) -> Integers:
-    """Ratings a user, summing to `rows`: the least allowed, plus log-normal quantiles."""
+    """Ratings per user, summing to `rows`: the least allowed, plus log-normal quantiles."""
     n_users = max(round(rows * FULL_USERS / FULL_RATINGS), -(-2 * rows // most))
     least = min(LEAST_RATINGS, rows // n_users)
     weights = np.exp(1.38 * ndtri((np.arange(n_users) + 0.5) / n_users))

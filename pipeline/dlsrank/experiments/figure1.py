@@ -168,9 +168,8 @@ def _distance_rows(distances: pd.DataFrame) -> Iterator[ResultRow]:
 
 
 def _size_rows(cells: pd.DataFrame) -> Iterator[ResultRow]:
-    for (p, series), own in cells.sort_values("p", kind="stable").groupby(
-        ["p", "series"], sort=False
-    ):
+    ordered = cells.sort_values("p", kind="stable")
+    for (p, series), own in ordered.groupby(["p", "series"], sort=False):
         texts = {f"n = {cell['rows']:,}": _brief(cell, "error") for cell in own.to_dict("records")}
         slope = None
         if not own["failed"].any():

@@ -2,9 +2,10 @@
 
 import base64
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 
 import jinja2
 import pandas as pd
@@ -13,6 +14,7 @@ from matplotlib.figure import Figure
 from dlsrank import __version__
 from dlsrank.errors import InputError
 from dlsrank.experiments.plots import cells_plot
+from dlsrank.experiments.summary import cell_row
 from dlsrank.reviewers.comparison import ResultRow
 from dlsrank.storage import paths
 from dlsrank.storage.files import write_table
@@ -37,6 +39,22 @@ class Reproduction:
     frames: Mapping[str, pd.DataFrame]
     tables: Mapping[str, Sequence[ResultRow]]
     figure: Figure
+
+    @classmethod
+    def of_table(
+        cls,
+        name: str,
+        title: str,
+        notes: Sequence[str],
+        results: pd.DataFrame,
+        panels: Mapping[str, pd.DataFrame],
+        columns: Mapping[str, str],
+    ) -> "Reproduction":
+        """One of the paper's tables, from the cells of each of its halves."""
+        frames = {name: pd.concat(panels.values(), ignore_index=True), "results": results}
+        as_text = partial(cell_row, columns=columns)
+        tables = {key: list(map(as_text, own.to_dict("records"))) for key, own in panels.items()}
+        return cls(name, title, notes, frames, tables, cells_plot(title, panels))
 
     @property
     def results(self) -> pd.DataFrame:
@@ -64,20 +82,6 @@ class Reproduction:
         return environment.get_template("experiment.html").render(
             found=self, plot=base64.b64encode(plot).decode(), version=__version__
         )
-
-
-def table_reproduction(
-    name: str,
-    title: str,
-    notes: Sequence[str],
-    results: pd.DataFrame,
-    panels: Mapping[str, pd.DataFrame],
-    as_text: Callable[[ResultRow], ResultRow],
-) -> Reproduction:
-    """One of the paper's tables, from the cells of each of its halves."""
-    frames = {name: pd.concat(panels.values(), ignore_index=True), "results": results}
-    tables = {key: list(map(as_text, own.to_dict("records"))) for key, own in panels.items()}
-    return Reproduction(name, title, notes, frames, tables, cells_plot(title, panels))
 
 
 def experiment_folder(

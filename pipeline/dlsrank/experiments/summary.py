@@ -1,6 +1,6 @@
 """Averaging the fits into the cells of the paper's tables, and writing a cell as text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
@@ -39,9 +39,10 @@ def summarise(results: pd.DataFrame, keys: Sequence[str], figures: Sequence[str]
     return cells.fillna({"status": "ok"}).reset_index()
 
 
-def spread(cell: ResultRow, figure: str, style: str = ".4f") -> str | None:
+def spread(cell: ResultRow, figure: str) -> str | None:
     """A mean with its deviation in brackets, as the paper writes them."""
     mean, deviation = cell[figure], cell[f"{figure}_deviation"]
+    style = ".2f" if figure == "seconds" else ".4f"
     if pd.isna(mean):
         return None
     return f"{mean:{style}}" + ("" if pd.isna(deviation) else f" ({deviation:{style}})")
@@ -56,8 +57,11 @@ def misranking_text(cell: ResultRow) -> str | None:
     return failure if text is None else f"{failure}, else {text}"
 
 
-def heading(cell: ResultRow) -> ResultRow:
-    """The first columns of a cell's row."""
-    rounds = f"{cell['rounds']:.1f}" if cell["series"] == "dlsrank-cg" else None
+def cell_row(cell: ResultRow, columns: Mapping[str, str]) -> ResultRow:
+    """The method, the machines and then `columns`, which gives the figure under each heading."""
+    rounds = f" ({cell['rounds']:.1f} rounds)" if cell["series"] == "dlsrank-cg" else ""
     machines = None if pd.isna(cell["machines"]) else int(cell["machines"])
-    return {"Method": cell["series"] + (f" ({rounds} rounds)" if rounds else ""), "m": machines}
+    return {"Method": cell["series"] + rounds, "m": machines} | {
+        heading: misranking_text(cell) if figure == "misranking" else spread(cell, figure)
+        for heading, figure in columns.items()
+    }

@@ -10,27 +10,23 @@ import pandas as pd
 from dlsrank.estimators.ranker import Ranker
 from dlsrank.experiments import published
 from dlsrank.experiments.grid import AS_PUBLISHED, choose_on_grid, describe_choices
-from dlsrank.experiments.outputs import (
-    Reproduction,
-    count_repeats,
-    experiment_folder,
-    table_reproduction,
-)
+from dlsrank.experiments.outputs import Reproduction, count_repeats, experiment_folder
 from dlsrank.experiments.simulation import Draw, run_draws
-from dlsrank.experiments.summary import (
-    CELL_LEGEND,
-    fits_frame,
-    heading,
-    misranking_text,
-    spread,
-    summarise,
-)
+from dlsrank.experiments.summary import CELL_LEGEND, fits_frame, summarise
 from dlsrank.progress import muted, stage
 from dlsrank.reviewers.comparison import ResultRow
 from dlsrank.storage.paths import Location
 
 AUTOMATIC, TRUE_ORDER = "automatic settings", "true order"
 _FIGURES = ("misranking", "noisy_misranking", "seconds", "machine_seconds")
+_COLUMNS = {
+    "Clean labels": "misranking",
+    "Published": "published_misranking",
+    "Noisy labels": "noisy_misranking",
+    "Seconds": "seconds",
+    "Slowest machine": "machine_seconds",
+    "Published seconds": "published_seconds",
+}
 _WARM_UP_ROWS = 100
 
 
@@ -110,7 +106,7 @@ def present(results: pd.DataFrame, design: Table2Design) -> Reproduction:
         "'Seconds' is a whole fit on this computer. 'Slowest machine' is one machine's share of "
         "the work, without traffic, which is what the published times appear to be.",
     ]
-    return table_reproduction("table2", title, notes, results, panels, _row)
+    return Reproduction.of_table("table2", title, notes, results, panels, _COLUMNS)
 
 
 def _warm_up() -> None:
@@ -124,11 +120,8 @@ def _run_draw(design: Table2Design, features: int, repeat: int) -> list[ResultRo
     draw = Draw.of(design.rows, features, design.seed, repeat)
     _, fits = draw.run_methods(choose_on_grid(draw.train), design.machines)
     lengths = np.linalg.norm(draw.test.features, axis=1)
-    return [
-        *fits,
-        _automatic(draw),
-        {"series": TRUE_ORDER, "status": "ok"} | draw.judge(lengths / 5),
-    ]
+    true_order = {"series": TRUE_ORDER, "status": "ok"} | draw.judge(lengths / 5)
+    return [*fits, _automatic(draw), true_order]
 
 
 def _automatic(draw: Draw) -> ResultRow:
@@ -150,14 +143,3 @@ def _agreement(summary: pd.DataFrame) -> str:
     ]
     verdict = f"{near.sum()} of the {len(cells)} published cells are met within two deviations"
     return verdict + (f"; not met: {'; '.join(others)}." if others else ".")
-
-
-def _row(cell: ResultRow) -> ResultRow:
-    return heading(cell) | {
-        "Clean labels": misranking_text(cell),
-        "Published": spread(cell, "published_misranking"),
-        "Noisy labels": spread(cell, "noisy_misranking"),
-        "Seconds": spread(cell, "seconds", ".2f"),
-        "Slowest machine": spread(cell, "machine_seconds"),
-        "Published seconds": spread(cell, "published_seconds"),
-    }

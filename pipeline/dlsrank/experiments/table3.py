@@ -12,21 +12,20 @@ from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.experiments import published
 from dlsrank.experiments.grid import AS_PUBLISHED, choose_on_grid, describe_choices
-from dlsrank.experiments.outputs import (
-    Reproduction,
-    count_repeats,
-    experiment_folder,
-    table_reproduction,
-)
-from dlsrank.experiments.summary import CELL_LEGEND, heading, misranking_text, spread, summarise
+from dlsrank.experiments.outputs import Reproduction, count_repeats, experiment_folder
+from dlsrank.experiments.summary import CELL_LEGEND, summarise
 from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import say
-from dlsrank.reviewers.comparison import ResultRow
 from dlsrank.reviewers.panel import PAPER_REFERENCES, PAPER_TEST_RATINGS, Thresholds, in_band
 from dlsrank.reviewers.study import Study, run_study
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsSummary
 
+_COLUMNS = {
+    "Misranking": "misranking",
+    "Published (ml-25m)": "published_misranking",
+    "Seconds": "seconds",
+}
 _DIVISORS = (1, 2, 4, 8, 16, 32, 64)
 _QUICK_DIVISOR = 8
 _LEAST_REFERENCES = 5
@@ -150,14 +149,11 @@ def design_for(counts: Integers, reviewers: int, least_divisor: int) -> Table3De
 def present(results: pd.DataFrame, design: Table3Design, ratings: RatingsSummary) -> Reproduction:
     series = list(map(published.series_name, results["method"], results["rounds"]))
     measured = summarise(results.assign(series=series), ["band"], ("misranking", "seconds"))
-    panels = {
-        f"Reference reviewers with {name} ratings": own.merge(
-            published.table3(band, design.machines), how="left"
-        )
-        for band, (name, own) in zip(
-            published.BANDS, measured.groupby("band", sort=False), strict=True
-        )
-    }
+    panels = {}
+    halves = measured.groupby("band", sort=False)
+    for band, (name, own) in zip(published.BANDS, halves, strict=True):
+        cells = own.merge(published.table3(band, design.machines), how="left")
+        panels[f"Reference reviewers with {name} ratings"] = cells
     title = f"Table 3's protocol{', scaled down,' if design.scaled else ''} on {ratings.source}"
     sizes = results["train_rows"]
     notes = [
@@ -168,7 +164,7 @@ def present(results: pd.DataFrame, design: Table3Design, ratings: RatingsSummary
         describe_choices(results),
         "0.5 is chance. The baseline film-average orders films by their mean reference rating.",
     ]
-    return table_reproduction("table3", title, notes, results, panels, _row)
+    return Reproduction.of_table("table3", title, notes, results, panels, _COLUMNS)
 
 
 def _provenance(ratings: RatingsSummary) -> str:
@@ -184,11 +180,3 @@ def _provenance(ratings: RatingsSummary) -> str:
 def _band_name(thresholds: Thresholds) -> str:
     assert thresholds.band is not None
     return "{}-{}".format(*thresholds.band)
-
-
-def _row(cell: ResultRow) -> ResultRow:
-    return heading(cell) | {
-        "Misranking": misranking_text(cell),
-        "Published (ml-25m)": spread(cell, "published_misranking"),
-        "Seconds": spread(cell, "seconds", ".2f"),
-    }

@@ -26,10 +26,8 @@ from dlsrank.prepare.columns import (
 )
 from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions, no_rows
 from dlsrank.readers.cells import parse_numbers
-from dlsrank.readers.names import plain
+from dlsrank.readers.names import COUNTS, plain
 from dlsrank.readers.raw import shown
-
-_COUNTS = ("count", "quantity", "plays", "playcount", "clicks", "views", "hours", "weight")
 
 
 def encode(
@@ -75,7 +73,7 @@ def encode(
             found = distinct_ids(rows, columns)
     users, items = map(_by_code, (users, items), found, (meta[name] for name in columns))
     coded = partial(_coded, dict(zip(columns, map(id_texts, (users, items)), strict=True)))
-    return map_partitions("encode ids", coded, frame, meta=coded(meta)), users, items
+    return map_partitions("encode ids", coded, frame), users, items
 
 
 def _by_code(given: Any, found: pd.Series, column: pd.Series) -> pd.Index:
@@ -163,7 +161,7 @@ def to_sparse(
     frame, (user, item, rating, time) = find_columns(frame, ("rating", "time"), **given)
     if rating is None and rating_column is None and "count" in frame.columns:
         rating = "count"
-    is_count = rating is None or plain(str(rating)) in _COUNTS
+    is_count = rating is None or plain(str(rating)) in COUNTS
     summed = repeats == "sum" or (repeats is None and is_count)
     columns, meta = [user, item, rating, None if summed else time], no_rows(frame)
     with as_dataset(frame, [name for name in columns if name is not None]) as dataset:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from dlsrank.arrays import Array, Floats
 from dlsrank.datasets.vocabulary import natural_order
 from dlsrank.errors import InputError
-from dlsrank.readers.cells import texts
+from dlsrank.readers.cells import from_pandas, texts
 from dlsrank.readers.names import USUAL, first_named, given_column
 from dlsrank.readers.raw import RawRows, listed, shown
 from dlsrank.readers.times import TimeParser
@@ -135,10 +135,7 @@ def seconds(column: pd.Series, time_format: str | None) -> Floats:
 
 
 def arrow(values: Any) -> pa.Array:
-    try:
-        cells = pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # objects of mixed types
-        cells = pa.array(values.astype("string"), from_pandas=True)
+    cells = from_pandas(values)
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
 

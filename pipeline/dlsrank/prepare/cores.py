@@ -12,7 +12,7 @@ from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.filters import CodedRatings, RowFilter, find_core
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.prepare.columns import Frame, Ids, check_whole, find_columns, id_texts, positions
-from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions, no_rows
+from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions
 from dlsrank.storage.workspace import scratch
 
 BLOCK_ROWS = 2_000_000
@@ -68,8 +68,7 @@ def k_core(
             kept = _core_ids(pairs, least, count, url)
         else:  # all the rounds fit in one task
             (kept,) = pairs.repartition(1).apply("k core", _core_ids, least, 1, url)
-    within = partial(_within, columns, kept)
-    core: Frame = map_partitions("k core", within, frame, meta=no_rows(frame))
+    core: Frame = map_partitions("k core", partial(_within, columns, kept), frame)
     return core
 
 

@@ -25,24 +25,23 @@ def no_rows(frame: Any) -> pd.DataFrame:
 
 
 def map_partitions(
-    name: str, function: Callable[..., Any], frame: Any, *others: Any, meta: pd.DataFrame
+    name: str,
+    function: Callable[..., Any],
+    frame: Any,
+    *others: Any,
+    meta: Any = None,
+    new_index: bool = False,
 ) -> Any:
-    """`function(partition, *others)`. Each of `others` is a dataframe of one partition."""
+    """`function(partition, *others)`: now on a pandas frame, or lazily in tasks called `name`.
+
+    Each of `others` is a dataframe of one partition. `meta` has the result's columns and types; by
+    default the function is tried on no rows. Pass `new_index` if the function replaces the index.
+    """
     if not is_lazy(frame):
         return function(frame, *others)
-    return frame.map_partitions(
-        _Named(name, function), *others, meta=meta, enforce_metadata=False, align_dataframes=False
-    )
-
-
-class _Named:
-    """Gives tasks a name for the dashboard."""
-
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self.__name__, self._function = name, function
-
-    def __call__(self, *frames: Any) -> Any:
-        return self._function(*frames)
+    meta = function(*map(no_rows, (frame, *others))) if meta is None else meta
+    how = {"enforce_metadata": False, "align_dataframes": False, "clear_divisions": new_index}
+    return frame.map_partitions(function, *others, meta=meta, token=name, **how)
 
 
 def by_user(frame: Any, user: Hashable) -> Any:
@@ -91,8 +90,7 @@ def as_dataset(frame: Any, columns: Sequence[Hashable]) -> Iterator[Dataset[pd.D
 
 def distinct_ids(rows: Dataset[pd.DataFrame], columns: Sequence[Hashable]) -> list[pd.Series]:
     """The distinct ids of each column, found in one graph."""
-    found = partial(_distinct_ids, columns=columns)
-    return list(rows.reduce("find ids", found, combine=_unions, fan_in=8))
+    return list(rows.reduce("find ids", _distinct_ids, columns, combine=_unions, fan_in=8))
 
 
 def _distinct_ids(rows: pd.DataFrame, columns: Sequence[Hashable]) -> list[pd.Series]:

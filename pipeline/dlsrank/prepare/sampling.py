@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -68,9 +68,8 @@ def negatives(
     draw = partial(_with_negatives, int(per_positive), int(seed), meta[item].dtype)
     meta = meta.assign(label=np.empty(0, np.int64)).reset_index(drop=True)
     grouped = by_user(pairs, user)
-    grouped = grouped.clear_divisions() if is_lazy(grouped) else grouped
-    labelled: Frame = map_partitions("draw negatives", draw, grouped, catalogue, meta=meta)
-    return labelled
+    labelled = map_partitions("draw negatives", draw, grouped, catalogue, meta=meta, new_index=True)
+    return cast(Frame, labelled)
 
 
 def _items(item: Hashable, rows: pd.DataFrame) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from dlsrank.datasets.holdout import TEST, TRAIN, VALIDATION, Holdout, assign_pa
 from dlsrank.datasets.options import Date
 from dlsrank.hashing import text_keys
 from dlsrank.prepare.columns import Frame, Ids, find_columns, seconds
-from dlsrank.prepare.partitions import by_user, map_partitions, no_rows
+from dlsrank.prepare.partitions import by_user, map_partitions
 from dlsrank.storage.ratings import RatingsChunk
 
 _PART = "__part__"
@@ -86,12 +86,9 @@ def split(
     timed = {"time": time_column} if holdout.needs_times else {}
     frame, columns = find_columns(frame, (), user=user_column, item=item_column, **timed)
     rule = _Rule(holdout, columns, time_format, isinstance(date, Real), keep_newcomers)
-    meta = no_rows(frame)
-    marked = map_partitions(
-        "split", rule.marked, by_user(frame, columns[0]), meta=rule.marked(meta)
-    )
+    marked = map_partitions("split", rule.marked, by_user(frame, columns[0]))
     parts = (TRAIN, VALIDATION, TEST) if holdout.has_validation else (TRAIN, TEST)
-    return tuple(map_partitions("take part", partial(_part, p), marked, meta=meta) for p in parts)
+    return tuple(map_partitions("take part", partial(_part, p), marked) for p in parts)
 
 
 @dataclass(frozen=True)
@@ -126,9 +123,8 @@ class _Rule:
             user_keys=text_keys(users.texts),
         )
         parts = np.empty(len(rows), np.int8)
-        parts[order] = assign_parts(chunk, text_keys(items.texts), self.holdout)[
-            np.cumsum(is_first) - 1
-        ]
+        assigned = assign_parts(chunk, text_keys(items.texts), self.holdout)
+        parts[order] = assigned[np.cumsum(is_first) - 1]
         return parts
 
     def _times(self, rows: pd.DataFrame) -> Floats:

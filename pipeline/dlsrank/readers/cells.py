@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -194,6 +195,14 @@ def texts(raw: RawRows, cells: pa.Array, column: str) -> pa.Array:
             "a number. Convert it or leave it out."
         ) from error
     return _without(cells, pc.equal(pc.binary_length(cells), 0))
+
+
+def from_pandas(values: Any) -> pa.Array:
+    """A series or an index as Arrow cells. Objects of mixed types become text."""
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return pa.array(values.astype("string"), from_pandas=True)
 
 
 def decoded(cells: pa.Array) -> pa.Array:

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from dlsrank.errors import InputError
 from dlsrank.readers import limits
+from dlsrank.readers.cells import from_pandas
 from dlsrank.readers.files import InputFile
 from dlsrank.readers.names import positions_of
 from dlsrank.readers.raw import RawRows
@@ -111,14 +112,7 @@ def _converted(given: dict[str, Any], _: str = "") -> Iterator[pa.Table]:
     frame = given["frame"]
     names, rows = list(map(str, frame.columns)), _batch_rows(frame.columns)
     for start in range(0, len(frame), rows):
-        yield pa.table([_arrow(own) for _, own in frame.iloc[start : start + rows].items()], names)
-
-
-def _arrow(series: Any) -> pa.Array:
-    try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # objects of mixed types
-        return pa.array(series.astype("string"), from_pandas=True)
+        yield pa.table([from_pandas(c) for _, c in frame.iloc[start : start + rows].items()], names)
 
 
 def _stored_index(schema: pa.Schema, rows: int) -> tuple[list[str], dict[str, range]]:

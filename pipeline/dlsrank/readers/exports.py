@@ -10,7 +10,7 @@ import pyarrow as pa
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import numbers, texts
 from dlsrank.readers.files import find_files
-from dlsrank.readers.names import TITLE, USUAL, first_named, is_known, plain
+from dlsrank.readers.names import COUNTS, TITLE, USUAL, first_named, is_known, plain
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.raw import listed, shown
 from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
@@ -61,7 +61,6 @@ class _Site(NamedTuple):
 
 
 _YEAR, _RATING = {"year": ("year",)}, {"rating": USUAL["rating"]}
-_COUNTS = {"plays", "playcount", "count", "quantity", "hours", "weight", "views", "clicks"}
 _AGAINST = re.compile(r"dislike[ds]?|hated?|bad|no|n|false|(thumbs?.?)?down|👎", re.IGNORECASE)
 _SITES = (
     _Site(
@@ -105,7 +104,7 @@ def read_export(source: Source, options: TableOptions | None = None) -> Export:
     if not entries:
         raise InputError(f"{tables[0].name} holds no ratings. Check that it was saved whole.")
     rated = {entry._replace(rating=None) for entry in entries if entry.rating is not None}
-    counts = plain(columns[0].get("rating", "")) in _COUNTS
+    counts = plain(columns[0].get("rating", "")) in COUNTS
     return Export(site.name, site.scale, [e for e in entries if e not in rated], counts)
 
 

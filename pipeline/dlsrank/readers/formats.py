@@ -113,15 +113,13 @@ class TableFiles:
                 "weights beside them. Give all files the same kinds."
             )
         own = {name: name for name in opened.columns}
-        if not opened.parser.has_header and len(own) == len(
-            self.first.columns
-        ):  # cut from a larger file
-            own = dict(zip(self.first.columns, opened.columns, strict=True))
-        elif not opened.parser.has_header:
+        if not opened.parser.has_header and len(own) != len(self.first.columns):
             raise InputError(
                 f"{opened.parser.name} has {len(own)} columns, but {self.files[0].name} has "
                 f"{len(self.first.columns)}. Name only the files of one table."
             )
+        if not opened.parser.has_header:  # it was cut from a larger file
+            own = dict(zip(self.first.columns, opened.columns, strict=True))
         spelled = []
         for name in columns:
             is_implied = isinstance(opened.parser, SvmlightParser) and svmlight.is_optional(name)

@@ -40,6 +40,7 @@ USUAL = {
         "reviewdate", "eventtime", "createdat", "date", "when",
     ),
 }  # fmt: skip
+COUNTS = ("count", "quantity", "plays", "playcount", "clicks", "views", "hours", "weight")
 _OTHERS = "id name year genres const qid query group target rank winner loser better worse"
 _KNOWN = frozenset(_OTHERS.split()).union(*USUAL.values())
 

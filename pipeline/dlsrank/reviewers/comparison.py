@@ -61,9 +61,8 @@ class Comparison:
                 averaged = TracedFit(self, _changed(job, method="dlsrank", rounds=0), seconds)
             yield averaged.outcome(0)
             yield from map(published.outcome, rounds)
-            yield TracedFit(
-                self, _changed(job, method="dlsrank-cg", rounds=AUTO), seconds
-            ).outcome()
+            conjugate = _changed(job, method="dlsrank-cg", rounds=AUTO)
+            yield TracedFit(self, conjugate, seconds).outcome()
 
     def _prepare(self, asked: Settings) -> tuple[RankingProblem, float]:
         """A job that is ready to solve, and the seconds that this took."""

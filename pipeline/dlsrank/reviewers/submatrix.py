@@ -4,7 +4,8 @@ Each step takes and returns frames of one kind. On Dask frames it is lazy, and o
 runs at once. `reviewer_submatrix` chains the steps. The medians and the pivot share one shuffle.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 import dask.dataframe as dd
@@ -13,9 +14,11 @@ import pandas as pd
 from dask.dataframe.utils import make_meta
 
 from dlsrank.errors import InputError
+from dlsrank.prepare.partitions import map_partitions
 
 Frame = TypeVar("Frame", pd.DataFrame, dd.DataFrame)
 _COLUMNS = ["user", "item", "rating"]
+_step = partial(map_partitions, new_index=True)
 
 
 def reviewer_submatrix(ratings: Frame, user: Hashable, references: Iterable[Hashable]) -> Frame:
@@ -74,7 +77,7 @@ def ratings_by(ratings: Frame, users: Iterable[Hashable]) -> Frame:
     """
     if missing := [name for name in _COLUMNS if name not in ratings.columns]:
         raise InputError(f"The ratings have no column {missing[0]!r}. They need {_COLUMNS}.")
-    return _per_partition("filter users", _filter_users, ratings, users=pd.Index(list(users)))
+    return _step("filter users", partial(_filter_users, users=pd.Index(list(users))), ratings)
 
 
 def films_of(ratings: Frame, user: Hashable) -> Frame:
@@ -99,7 +102,7 @@ def films_of(ratings: Frame, user: Hashable) -> Frame:
     """
     own = _gathered(ratings_by(ratings, [user]))
     meta = make_meta(own).set_index("item")[["rating"]]
-    return _per_partition("own films", _own_films, own, meta=meta, user=user)
+    return _step("own films", partial(_own_films, user=user), own, meta=meta)
 
 
 def keep_films(ratings: Frame, films: Frame, *, seen: bool = True) -> Frame:
@@ -125,7 +128,7 @@ def keep_films(ratings: Frame, films: Frame, *, seen: bool = True) -> Frame:
     >>> keep_films(ratings, films_of(ratings, "a"), seen=False)["item"].tolist()
     [8]
     """
-    return _per_partition("join films", _semi_join, ratings, _gathered(films), seen=seen)
+    return _step("join films", partial(_semi_join, seen=seen), ratings, _gathered(films))
 
 
 def film_medians(ratings: Frame) -> Frame:
@@ -147,7 +150,7 @@ def film_medians(ratings: Frame) -> Frame:
     >>> film_medians(ratings).loc[7].to_dict()
     {'median': 2.0, 'mean': 3.0, 'count': 3.0}
     """
-    return _gathered(_per_partition("film medians", _medians, _by_film(ratings)))
+    return _gathered(_step("film medians", _medians, _by_film(ratings)))
 
 
 def pivot_reviewers(ratings: Frame, references: Iterable[Hashable], min_ratings: int = 1) -> Frame:
@@ -175,9 +178,8 @@ def pivot_reviewers(ratings: Frame, references: Iterable[Hashable], min_ratings:
     >>> pivot_reviewers(ratings, ["a", "b"]).loc[7].to_dict()
     {'reviewer a': 5.0, 'reviewer b': nan}
     """
-    users = pd.Index(list(references)).unique()
-    by_film = _by_film(ratings)
-    return _per_partition("pivot reviewers", _pivot, by_film, users=users, least=min_ratings)
+    pivot = partial(_pivot, users=pd.Index(list(references)).unique(), least=min_ratings)
+    return _step("pivot reviewers", pivot, _by_film(ratings))
 
 
 def fill_gaps(table: Frame, medians: Frame) -> Frame:
@@ -201,7 +203,7 @@ def fill_gaps(table: Frame, medians: Frame) -> Frame:
     >>> fill_gaps(table, pd.DataFrame({"median": [4.0, 1.5]}))["reviewer b"].tolist()
     [4.0, 2.0]
     """
-    return _per_partition("fill gaps", _fill_gaps, table, _gathered(medians), meta=table)
+    return _step("fill gaps", _fill_gaps, table, _gathered(medians), meta=table)
 
 
 def add_labels(table: Frame, films: Frame) -> Frame:
@@ -225,23 +227,11 @@ def add_labels(table: Frame, films: Frame) -> Frame:
     >>> add_labels(pd.DataFrame({"reviewer a": [2.0]}, index=[8]), films).loc[8].to_dict()
     {'reviewer a': 2.0, 'rating': 1.0}
     """
-    return _per_partition("join labels", _add_labels, table, _gathered(films))
+    return _step("join labels", _add_labels, table, _gathered(films))
 
 
 def column_names(references: Iterable[Hashable]) -> list[str]:
     return [f"reviewer {user}" for user in references]
-
-
-def _per_partition(
-    name: str, step: Callable[..., Any], frame: Any, *others: Any, meta: Any = None, **options: Any
-) -> Any:
-    """Run a pandas step now, or lazily on each partition, as tasks called `name`."""
-    if isinstance(frame, pd.DataFrame):
-        return step(frame, *others, **options)
-    if meta is None:
-        meta = step(make_meta(frame), *map(make_meta, others), **options)
-    unchecked = {"enforce_metadata": False, "clear_divisions": True}
-    return frame.map_partitions(step, *others, meta=meta, token=name, **unchecked, **options)
 
 
 def _by_film(ratings: Any) -> Any:
@@ -261,7 +251,8 @@ def _is_split(frame: Any) -> bool:
 
 def _filter_users(ratings: pd.DataFrame, users: pd.Index) -> pd.DataFrame:
     kept = ratings.loc[ratings["user"].isin(users), _COLUMNS]
-    return kept.astype({"rating": "float64"}).dropna()
+    # An index named "user" or "item" would make those names ambiguous in the later steps.
+    return kept.astype({"rating": "float64"}).dropna(ignore_index=True)
 
 
 def _own_films(own: pd.DataFrame, user: Hashable) -> pd.DataFrame:

@@ -66,13 +66,11 @@ def table_writer(
         check_output_file(location, overwrite, columns=schema.names)  # it may have appeared since
 
 
-def write_table(
-    location: Location, rows: Any, *, overwrite: bool = False, prose: Iterable[str] = ()
-) -> None:
+def write_table(location: Location, rows: Any, *, overwrite: bool = False) -> None:
     """Write a pandas dataframe or an Arrow table."""
     if not isinstance(rows, pa.Table):
         rows = pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
-    with table_writer(location, rows.schema, overwrite=overwrite, prose=prose) as write:
+    with table_writer(location, rows.schema, overwrite=overwrite) as write:
         write(rows)
 
 

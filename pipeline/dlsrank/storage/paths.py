@@ -39,10 +39,11 @@ def children(location: Location) -> list[str]:
     return []
 
 
-def read_bytes(location: Location) -> bytes:
+def read_bytes(location: Location, **span: int) -> bytes:
+    """The whole file, or its bytes from `start` to `end`."""
     filesystem, path = locate(location)
     with guarded(location):
-        return bytes(filesystem.cat_file(path))
+        return bytes(filesystem.cat_file(path, **span))
 
 
 @contextmanager

@@ -12,7 +12,6 @@ import pyarrow as pa
 from dlsrank.arrays import Integers
 from dlsrank.blocks import from_arrow, row_count, take, to_arrow
 from dlsrank.storage import paths
-from dlsrank.urls import guarded
 
 
 class Spilled(NamedTuple):
@@ -26,9 +25,7 @@ class Spilled(NamedTuple):
     size: int
 
     def load(self) -> Any:
-        filesystem, path = paths.locate(self.url)
-        with guarded(self.url):
-            content = filesystem.cat_file(path, start=self.start, end=self.stop)
+        content = paths.read_bytes(self.url, start=self.start, end=self.stop)
         return from_arrow(pa.ipc.read_record_batch(pa.py_buffer(content), self.schema), self.kind)
 
 

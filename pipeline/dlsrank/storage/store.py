@@ -10,7 +10,7 @@ import re
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -129,12 +129,9 @@ class StoreWriter:
     def __init__(self, url: str, kind: str, overwrite: bool, locked: bool) -> None:
         self.url, self.kind = url, kind
         self.generation = f"generation-{uuid.uuid4().hex[:12]}"
+        self.folder = f"{url}/{self.generation}"
         self._overwrite, self._locked = overwrite, locked
         self._parts: list[Part] = []
-
-    @property
-    def folder(self) -> str:
-        return f"{self.url}/{self.generation}"
 
     def part_url(self, name: str) -> str:
         return f"{self.folder}/{name}"
@@ -173,7 +170,7 @@ def create_store(
     Pass `held` if this job's workspace has already claimed the location.
     """
     check_replaceable(location, overwrite, kind)
-    with _claim(location, held) as locked:
+    with nullcontext(paths.is_local(location)) if held else claims.claimed(location) as locked:
         writer = StoreWriter(paths.absolute(location), kind, overwrite, locked)
         try:
             if locked:
@@ -194,15 +191,6 @@ def move_store(source: Location, target: Location) -> None:
         paths.move(f"{store.url}/{store.generation}", f"{url}/{store.generation}")
         _switch(url, manifest, locked)
     paths.remove(source)
-
-
-@contextmanager
-def _claim(location: Location, held: bool) -> Iterator[bool]:
-    if held:
-        yield paths.is_local(location)
-    else:
-        with claims.claimed(location) as locked:
-            yield locked
 
 
 def _switch(url: str, manifest: dict[str, Any], locked: bool) -> None:
