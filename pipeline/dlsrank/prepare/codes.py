@@ -105,7 +105,7 @@ class _Entries(NamedTuple):
     rows: Array
     columns: Array
     values: Floats
-    times: Floats | InputError | None  # unreadable times matter only if a pair repeats
+    times: pd.Series | None  # as given, since they are read only if a pair repeats
 
 
 def to_sparse(
@@ -165,13 +165,13 @@ def to_sparse(
     summed = repeats == "sum" or (repeats is None and is_count)
     columns, meta = [user, item, rating, None if summed else time], no_rows(frame)
     with as_dataset(frame, [name for name in columns if name is not None]) as dataset:
-        found = dataset.apply("read entries", _entries, columns, time_format)
+        found = dataset.apply("read entries", _entries, columns)
     users = _by_code(users, union([own.users for own in found]), meta[user])
     items = _by_code(items, union([own.items for own in found]), meta[item])
-    return _matrix(found, id_texts(users), id_texts(items), summed), users, items
+    return _matrix(found, id_texts(users), id_texts(items), summed, time_format), users, items
 
 
-def _entries(partition: Dataset[Any], columns: list[Any], time_format: str | None) -> _Entries:
+def _entries(partition: Dataset[Any], columns: list[Any]) -> _Entries:
     (rows,), (user, item, rating, time) = partition.blocks(), columns
     values = np.ones(len(rows))
     if rating is not None:
@@ -187,42 +187,41 @@ def _entries(partition: Dataset[Any], columns: list[Any], time_format: str | Non
     codes = [
         Ids.of(rows[name]).codes_in(id_texts(ids)) for name, ids in ((user, users), (item, items))
     ]
-    times = None if time is None else _time_order(rows[time], time_format)
+    times = None if time is None else rows[time].reset_index(drop=True)
     return _Entries(users, items, codes[0], codes[1], values, times)
 
 
-def _time_order(column: pd.Series, time_format: str | None) -> Floats | InputError:
+def _time_order(column: pd.Series, time_format: str | None) -> Floats:
     """Numbers that order the rows by time, with missing times first."""
-    try:
-        as_is = pd.api.types.is_numeric_dtype(column) and time_format is None
-        times = column.to_numpy(float, na_value=np.nan) if as_is else seconds(column, time_format)
-    except InputError as error:
-        return error
+    as_is = pd.api.types.is_numeric_dtype(column) and time_format is None
+    times = column.to_numpy(float, na_value=np.nan) if as_is else seconds(column, time_format)
     return np.nan_to_num(times, nan=-np.inf)
 
 
-def _matrix(
-    found: Sequence[_Entries], users: pa.Array, items: pa.Array, summed: bool
-) -> csr_matrix:
-    def codes(ids: list[pd.Series], own_codes: list[Array], known: pa.Array) -> Array:
-        starts = np.cumsum([0, *map(len, ids)])
-        places = positions(pa.concat_arrays(list(map(id_texts, ids))), known)
-        return np.concatenate(
-            [places[start:][own] for start, own in zip(starts, own_codes, strict=False)]
-        )
+def _recoded(partitions: list[tuple[pd.Series, Array]], known: pa.Array) -> Array:
+    """From each partition's ids and its codes for them, to all rows' positions among `known`."""
+    places = positions(pa.concat_arrays([id_texts(ids) for ids, _ in partitions]), known)
+    starts = np.cumsum([0, *(len(ids) for ids, _ in partitions)])
+    return np.concatenate([places[starts[i] :][own] for i, (_, own) in enumerate(partitions)])
 
-    rows = codes([own.users for own in found], [own.rows for own in found], users)
-    columns = codes([own.items for own in found], [own.columns for own in found], items)
+
+def _matrix(
+    found: Sequence[_Entries],
+    users: pa.Array,
+    items: pa.Array,
+    summed: bool,
+    time_format: str | None,
+) -> csr_matrix:
+    rows = _recoded([(own.users, own.rows) for own in found], users)
+    columns = _recoded([(own.items, own.columns) for own in found], items)
     keys = rows.astype(np.int64) << 32 | columns  # negative where either id is unknown
     values = np.concatenate([own.values for own in found])
     order = np.flatnonzero((keys >= 0) & ~np.isnan(values))
     order = order[np.argsort(keys[order])]
     starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
     if len(starts) < len(order):  # sort repeats by their contents, so that row order is irrelevant
-        times = [own.times for own in found if own.times is not None]
-        for problem in (own for own in times if isinstance(own, InputError)):
-            raise problem
-        by_time = [np.concatenate(list(map(np.asarray, times)))[order]] if times else []
+        times = [own.times for own in found if own.times is not None and len(own.times)]
+        by_time = [_time_order(pd.concat(times), time_format)[order]] if times else []
         order = order[np.lexsort((values[order], *by_time, keys[order]))]
     lasts = order[np.append(starts, len(order))[1:] - 1]
     entries = np.add.reduceat(values[order], starts) if summed else values[lasts]

@@ -1,23 +1,25 @@
 """A dataframe's rows into training, validation and test frames."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from dlsrank.arrays import Floats, Integers
+from dlsrank.cluster.collections import is_lazy
 from dlsrank.datasets.holdout import TEST, TRAIN, VALIDATION, Holdout, assign_parts, parts_at_dates
 from dlsrank.datasets.options import Date
 from dlsrank.hashing import text_keys
 from dlsrank.prepare.columns import Frame, Ids, find_columns, seconds
-from dlsrank.prepare.partitions import by_user, map_partitions
+from dlsrank.prepare.partitions import by_user, map_partitions, no_rows
 from dlsrank.storage.ratings import RatingsChunk
 
 _PART = "__part__"
+_SHOWS_DATE_ORDER = r"(?:(?:1[3-9]|[23]\d)[/.-]\d\d?|\d\d?[/.-](?:1[3-9]|[23]\d))[/.-]\d{4}"
 
 
 def split(
@@ -86,9 +88,26 @@ def split(
     timed = {"time": time_column} if holdout.needs_times else {}
     frame, columns = find_columns(frame, (), user=user_column, item=item_column, **timed)
     rule = _Rule(holdout, columns, time_format, isinstance(date, Real), keep_newcomers)
-    marked = map_partitions("split", rule.marked, by_user(frame, columns[0]))
+    examples = _date_examples(frame, columns[2]) if timed and not time_format else []
+    marked = map_partitions("split", rule.marked, by_user(frame, columns[0]), *examples)
     parts = (TRAIN, VALIDATION, TEST) if holdout.has_validation else (TRAIN, TEST)
     return tuple(map_partitions("take part", partial(_part, p), marked) for p in parts)
+
+
+def _date_examples(frame: Any, time: Hashable) -> list[Any]:
+    """For partitioned text, a lazy frame with one date, like 25/01/2020, that shows its order.
+
+    Every partition reads it first, since its own dates may all fit both orders.
+    """
+    if not is_lazy(frame) or frame[time].dtype.kind not in "OU":
+        return []
+    first, times = partial(_first_clear_date, time), frame[[time]]
+    return [times.reduction(first, meta=first(no_rows(times)), token="find date order")]
+
+
+def _first_clear_date(time: Hashable, rows: pd.DataFrame) -> pd.DataFrame:
+    texts = rows[time].drop_duplicates().astype("string")
+    return texts[texts.str.match(_SHOWS_DATE_ORDER, na=False)].head(1).to_frame()
 
 
 @dataclass(frozen=True)
@@ -99,13 +118,14 @@ class _Rule:
     date_is_number: bool
     keep_newcomers: bool
 
-    def marked(self, rows: pd.DataFrame) -> pd.DataFrame:
+    def marked(self, rows: pd.DataFrame, *examples: pd.DataFrame) -> pd.DataFrame:
         """Whole users' rows, with a column that gives each one's part."""
-        return rows.assign(**{_PART: self._parts(rows) if len(rows) else np.empty(0, np.int8)})
+        parts = self._parts(rows, self._times(rows, examples)) if len(rows) else np.int8(0)
+        return rows.assign(**{_PART: parts})
 
-    def _parts(self, rows: pd.DataFrame) -> Integers:
+    def _parts(self, rows: pd.DataFrame, times: Floats) -> Integers:
         users, items = (Ids.of(rows[name]) for name in self.columns[:2])
-        times = np.nan_to_num(self._times(rows), nan=-np.inf)
+        times = np.nan_to_num(times, nan=-np.inf)
         if self.keep_newcomers and self.holdout.date is not None:
             return parts_at_dates(times, self.holdout)
         # Rows that agree in user, item and time count as one rating, and so stay together.
@@ -127,13 +147,14 @@ class _Rule:
         parts[order] = assigned[np.cumsum(is_first) - 1]
         return parts
 
-    def _times(self, rows: pd.DataFrame) -> Floats:
+    def _times(self, rows: pd.DataFrame, examples: Sequence[pd.DataFrame]) -> Floats:
         if not self.holdout.needs_times:
             return np.zeros(len(rows))
         column = rows[self.columns[2]]
         if self.date_is_number and pd.api.types.is_numeric_dtype(column):
             return np.asarray(column.to_numpy(float, na_value=np.nan))
-        return seconds(column, self.time_format)
+        dates = [own[column.name] for own in examples if len(own)]
+        return seconds(pd.concat([*dates, column]), self.time_format)[len(dates) :]
 
 
 def _part(part: int, rows: pd.DataFrame) -> pd.DataFrame:
