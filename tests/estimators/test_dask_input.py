@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dlsrank import KernelRegressor, Ranker
+from dlsrank import KernelRegressor, PreferenceRanker, Ranker
 from dlsrank.blocks import byte_count
 from dlsrank.cluster import memory, tasks
 from dlsrank.errors import InputError
@@ -56,3 +56,29 @@ def test_an_array_that_cannot_fit_is_refused_unread(estimator, no_compute, monke
     monkeypatch.setattr(memory, "process_limit", lambda: 10**9)
     with no_compute(), pytest.raises(InputError, match="would need"):
         estimator(centers=15_000).fit(da.from_array(X), Y)
+
+
+def test_lazy_predict_refuses_the_wrong_columns_at_once(no_compute):
+    frame = pd.DataFrame(X[:100], columns=list("abcd"))
+    ranker, lazy = Ranker(centers=10, **GIVEN).fit(frame, Y[:100]), dd.from_pandas(frame, 2)
+    with no_compute():
+        with pytest.raises(InputError, match=r"lacks columns .*: c, d"):
+            ranker.predict(lazy[["a", "b"]])
+        with pytest.raises(InputError, match="X has 3 features, but Ranker is expecting 4"):
+            ranker.predict(da.ones((5, 3)))
+
+
+def test_a_dask_series_is_not_taken_for_a_dataframe():
+    ranker = Ranker(centers=10, **GIVEN).fit(X[:100, :1], Y[:100])
+    series = dd.from_pandas(pd.Series(X[:100, 0], name="a"), 2)
+    with pytest.raises(InputError, match="two dimensions"):
+        ranker.predict(series)
+    with pytest.raises(InputError, match="two dimensions"):
+        ranker.fit(series, Y[:100])
+
+
+def test_a_missing_id_column_is_named():
+    teams = dd.from_pandas(pd.DataFrame({"id": ["a", "b"], "pace": [2.0, 1.0]}), 1)
+    games = pd.DataFrame({"winner": ["a"], "loser": ["b"]})
+    with pytest.raises(InputError, match="id_column is 'team'"):
+        PreferenceRanker(id_column="team").fit(teams, pairs=games)

@@ -53,7 +53,10 @@ _SCORE = "__score__"
 
 
 class KernelEstimator(BaseEstimator):  # type: ignore[misc]
-    """A subclass's `fit` trains on `_table(...)` with `_settings()`, and calls `_fitted`."""
+    """A subclass's `fit` trains on `_table(...)` with `_settings()`, and calls `_fitted`.
+
+    It is a dataclass of its parameters, which keeps scikit-learn's `repr` and equality.
+    """
 
     model_: Model
     random_state: Any
@@ -95,13 +98,17 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
             blocks = feature_blocks(self.model_, type(self).__name__, X)
             return np.concatenate([np.empty(0), *score_blocks(self.model_, blocks)])
         arguments = (dask.delayed(self.model_, traverse=False), type(self).__name__)
+        if is_frame(X) and self.model_.feature_names:  # refuse it now, and not once it is computed
+            model_columns(self.model_, open_frame(pd.DataFrame(columns=X.columns)))
+        else:
+            _check_positional(self.model_, type(self).__name__, as_matrix(X).shape[1])
         if is_frame(X):
             # Dask sees which columns a step uses only by those that it returns. If it took X for
             # unused, it would give the frame's other columns a shuffle of their own.
             meta = [*X.dtypes.items(), (_SCORE, float)]
             return X.map_partitions(_with_scores, *arguments, meta=meta)[_SCORE].rename("score")
         check_settled_order(X, "X", "Pass the dataframe that it came from")
-        whole_rows = as_matrix(X).rechunk({1: -1})
+        whole_rows = X.rechunk({1: -1})
         return whole_rows.map_blocks(_score_block, *arguments, drop_axis=1, meta=np.empty(0))
 
     def save(self, location: Location, *, overwrite: bool = False) -> None:
@@ -150,13 +157,9 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         """
         model = load_model(location)
         saved = model.details.get("parameters") or model.settings.describe()
-        parameters = {
-            name: Kernel.from_description(saved[name])
-            if isinstance(saved[name], dict)
-            else saved[name]
-            for name in cls._get_param_names()
-            if name in saved
-        }
+        parameters = {name: saved[name] for name in cls._get_param_names() if name in saved}
+        if isinstance(parameters.get("kernel"), dict):
+            parameters["kernel"] = Kernel.from_description(parameters["kernel"])
         return cls(**parameters)._adopt(model)
 
     def __sklearn_tags__(self) -> Any:
@@ -260,15 +263,19 @@ def feature_blocks(model: Model, estimator: str, X: Any) -> Iterator[Floats]:
         for features, _ in read_features(reader, model_columns(model, reader)):
             yield from np.split(features, range(rows, len(features), rows))
         return
-    matrix, width = as_matrix(X), model.details["width"]
+    matrix = as_matrix(X)
+    _check_positional(model, estimator, matrix.shape[1])
+    yield from matrix_blocks(matrix, rows)
+
+
+def _check_positional(model: Model, estimator: str, width: int) -> None:
+    """Refuse an X of this `width` whose columns cannot be the model's features by position."""
     if model.categorical or model.details.get("dates"):
         raise InputError("The model has text or dates, so X must be a dataframe that names them.")
-    if matrix.shape[1] != width:
+    if width != (wanted := model.details["width"]):
         raise InputError(
-            f"X has {matrix.shape[1]} features, but {estimator} is expecting {width} features "
-            "as input."
+            f"X has {width} features, but {estimator} is expecting {wanted} features as input."
         )
-    yield from matrix_blocks(matrix, rows)
 
 
 def _score_block(block: Any, model: Model, estimator: str) -> Floats:

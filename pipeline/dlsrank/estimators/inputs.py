@@ -33,7 +33,7 @@ FeatureReader: TypeAlias = Callable[[Any], Iterator[Floats]]
 
 
 def is_frame(data: Any) -> bool:
-    return hasattr(data, "columns")
+    return hasattr(data, "columns") and getattr(data, "ndim", 2) == 2  # a Dask series has columns
 
 
 def open_frame(frame: Any) -> TableReader:

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from numbers import Real
 from typing import Any, Self
 
@@ -27,6 +29,7 @@ _BATCH_ROWS = 2048
 _NOT_SAVED = "a function, which was not saved"
 
 
+@dataclass(repr=False, eq=False)
 class Opera(KernelEstimator):
     """Takes one gradient step for each row, on its squared error against all earlier rows.
 
@@ -56,21 +59,12 @@ class Opera(KernelEstimator):
 
     random_state = 0  # nothing is random
 
-    def __init__(
-        self,
-        kernel: str | Kernel = "auto",
-        bandwidth: float | str = "auto",
-        step_size: float | str | Callable[[int], float] = "auto",
-        decay: float = 0.5,
-        centers: int | str = "auto",
-        scale: str | None = "auto",
-    ) -> None:
-        self.kernel = kernel
-        self.bandwidth = bandwidth
-        self.step_size = step_size
-        self.decay = decay
-        self.centers = centers
-        self.scale = scale
+    kernel: str | Kernel = "auto"
+    bandwidth: float | str = "auto"
+    step_size: float | str | Callable[[int], float] = "auto"
+    decay: float = 0.5
+    centers: int | str = "auto"
+    scale: str | None = "auto"
 
     def fit(self, X: Any, y: Any) -> Self:
         """Start a new stream with these rows.
@@ -93,13 +87,10 @@ class Opera(KernelEstimator):
         """
         settings, schedule = self._settings(), self._schedule()
         with self._table(X, y, keep_order=True) as table:
-            names = {"feature_names": [*table.feature_names], "categorical": [*table.categorical]}
             first = next(blocks := rebatch(table.rows.blocks(), _BATCH_ROWS))
-            stream = Stream.of(
-                as_opening(first.take(slice(OPENING_ROWS))), settings, schedule, **names
-            )
-            stream = stream.after(first.take(slice(OPENING_ROWS, None)), settings, schedule)
-            return self._continue(stream, blocks)
+            opening, rest = first.take(slice(OPENING_ROWS)), first.take(slice(OPENING_ROWS, None))
+            stream = Stream.of(as_opening(opening), table, settings, schedule)
+            return self._continue(stream, chain([rest], blocks))
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Learn from the next rows. If they are refused, the stream is as it was.

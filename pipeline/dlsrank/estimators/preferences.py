@@ -1,6 +1,7 @@
 """`PreferenceRanker`: scores learned from comparisons."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
 from operator import attrgetter
@@ -29,6 +30,7 @@ from dlsrank.training.pairs.job import lookup_for
 from dlsrank.training.pairs.preferences import fit_given_pairs, fit_implied_pairs
 
 
+@dataclass(repr=False, eq=False)
 class PreferenceRanker(KernelEstimator):
     """Minimises the mean loss of F(x, x') = f(x) - f(x') over pairs, plus λ|f|².
 
@@ -60,33 +62,18 @@ class PreferenceRanker(KernelEstimator):
     __metadata_request__fit: ClassVar = {"groups": True}
     __metadata_request__score: ClassVar = {"groups": True}
 
-    def __init__(
-        self,
-        loss: str = "logistic",
-        kernel: str | Kernel = "auto",
-        bandwidth: float | str = "auto",
-        regularization: float | str = "auto",
-        machines: int | str = "auto",
-        rounds: int | str = "auto",
-        centers: int | str = "auto",
-        scale: str | None = "auto",
-        tol: float = 1e-3,
-        max_pairs: int | str = "auto",
-        id_column: str | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.loss = loss
-        self.kernel = kernel
-        self.bandwidth = bandwidth
-        self.regularization = regularization
-        self.machines = machines
-        self.rounds = rounds
-        self.centers = centers
-        self.scale = scale
-        self.tol = tol
-        self.max_pairs = max_pairs
-        self.id_column = id_column
-        self.random_state = random_state
+    loss: str = "logistic"
+    kernel: str | Kernel = "auto"
+    bandwidth: float | str = "auto"
+    regularization: float | str = "auto"
+    machines: int | str = "auto"
+    rounds: int | str = "auto"
+    centers: int | str = "auto"
+    scale: str | None = "auto"
+    tol: float = 1e-3
+    max_pairs: int | str = "auto"
+    id_column: str | None = None
+    random_state: Any = 0
 
     def fit(
         self,
@@ -133,17 +120,15 @@ class PreferenceRanker(KernelEstimator):
             raise InputError(
                 "groups limit the pairs that labels imply. With pairs, leave them out."
             )
-        columns, features, self._dates = feature_reader(X, ids)
         given = {"X": X, "ids": self._ids(X, pairs)}
+        columns, features, self._dates = feature_reader(X, ids)
         with (
             read_together(given, partial(_identified, features), _by_position(X, pairs)) as blocks,
             staged(X, blocks.map(_unlabelled), columns, False, settings) as items,
         ):
-            names = given["ids"]
-            if names is not None and is_lazy(X):
-                names = pa.concat_arrays(list(blocks.map(attrgetter("ids")).blocks()))
-            elif names is not None:
-                names = _id_texts(names)
+            if (names := given["ids"]) is not None:
+                kept = blocks.map(attrgetter("ids"))  # Dask's may come in a new order if read again
+                names = pa.concat_arrays(list(kept.blocks())) if is_lazy(X) else _id_texts(names)
             terms = _terms(items.size, names, pairs, y, sample_weight)
             return self._fitted(fit_given_pairs(items, terms, self.loss, settings))
 
@@ -267,7 +252,10 @@ class PreferenceRanker(KernelEstimator):
             return None
         if self.id_column is None:
             _check_index_holds_ids(X)
-        return X.index.to_frame() if self.id_column is None else X[[self.id_column]]
+            return X.index.to_frame()
+        if self.id_column not in X.columns:
+            raise InputError(f"id_column is {self.id_column!r}, but X has no such column.")
+        return X[[self.id_column]]
 
 
 class _Items(NamedTuple):

@@ -1,6 +1,7 @@
 """`Ranker`: least-squares kernel ranking as a scikit-learn estimator."""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from dlsrank.metrics import misranking_risk
 from dlsrank.training.fit import fit_model
 
 
+@dataclass(repr=False, eq=False)
 class Ranker(KernelEstimator):
     """Minimises the squared error on all pairs of rows (in a group), plus λ|f|².
 
@@ -48,31 +50,17 @@ class Ranker(KernelEstimator):
     __metadata_request__fit: ClassVar = {"groups": True}
     __metadata_request__score: ClassVar = {"groups": True}
 
-    def __init__(
-        self,
-        method: str = "auto",
-        kernel: str | Kernel = "auto",
-        bandwidth: float | str = "auto",
-        regularization: float | str = "auto",
-        machines: int | str = "auto",
-        rounds: int | str = "auto",
-        centers: int | str = "auto",
-        scale: str | None = "auto",
-        tol: float = 1e-3,
-        random_state: Any = 0,
-        group_column: str | None = None,
-    ) -> None:
-        self.method = method
-        self.kernel = kernel
-        self.bandwidth = bandwidth
-        self.regularization = regularization
-        self.machines = machines
-        self.rounds = rounds
-        self.centers = centers
-        self.scale = scale
-        self.tol = tol
-        self.random_state = random_state
-        self.group_column = group_column
+    method: str = "auto"
+    kernel: str | Kernel = "auto"
+    bandwidth: float | str = "auto"
+    regularization: float | str = "auto"
+    machines: int | str = "auto"
+    rounds: int | str = "auto"
+    centers: int | str = "auto"
+    scale: str | None = "auto"
+    tol: float = 1e-3
+    random_state: Any = 0
+    group_column: str | None = None
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn to score rows with higher labels higher. Dask input stays on the workers.

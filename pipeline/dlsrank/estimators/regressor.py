@@ -1,5 +1,6 @@
 """`KernelRegressor`: regularized regression, with or without an offset."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 from sklearn.base import RegressorMixin
@@ -12,6 +13,7 @@ from dlsrank.training.model import Model
 from dlsrank.training.pairs.regression import fit_regression
 
 
+@dataclass(repr=False, eq=False)
 class KernelRegressor(RegressorMixin, KernelEstimator):  # type: ignore[misc]
     """Minimises the mean loss of f(x) + b against y, plus λ|f|². `predict` gives f(x) + b.
 
@@ -38,33 +40,18 @@ class KernelRegressor(RegressorMixin, KernelEstimator):  # type: ignore[misc]
     [1.0, 2.0, 4.0, 8.0]
     """
 
-    def __init__(
-        self,
-        variant: str = "offset",
-        loss: str = "squared",
-        quantile: float = 0.5,
-        kernel: str | Kernel = "auto",
-        bandwidth: float | str = "auto",
-        regularization: float | str = "auto",
-        machines: int | str = "auto",
-        rounds: int | str = "auto",
-        centers: int | str = "auto",
-        scale: str | None = "auto",
-        tol: float = 1e-3,
-        random_state: Any = 0,
-    ) -> None:
-        self.variant = variant
-        self.loss = loss
-        self.quantile = quantile
-        self.kernel = kernel
-        self.bandwidth = bandwidth
-        self.regularization = regularization
-        self.machines = machines
-        self.rounds = rounds
-        self.centers = centers
-        self.scale = scale
-        self.tol = tol
-        self.random_state = random_state
+    variant: str = "offset"
+    loss: str = "squared"
+    quantile: float = 0.5
+    kernel: str | Kernel = "auto"
+    bandwidth: float | str = "auto"
+    regularization: float | str = "auto"
+    machines: int | str = "auto"
+    rounds: int | str = "auto"
+    centers: int | str = "auto"
+    scale: str | None = "auto"
+    tol: float = 1e-3
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn to predict the labels.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Array, Floats
+from dlsrank.datasets.table import Table
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.rows import Rows
 from dlsrank.solvers.opera import BudgetStream, ExactStream
@@ -49,16 +50,18 @@ class Stream:
     whitening: Whitening | None = None
 
     @classmethod
-    def of(cls, opening: Floats, asked: Settings, schedule: Schedule, **names: Any) -> "Stream":
+    def of(
+        cls, opening: Floats, source: Table | Model, asked: Settings, schedule: Schedule
+    ) -> "Stream":
+        """`source` names the features, and says which of them are texts."""
         features, labels = opening[:, :-1], opening[:, -1]
-        preprocessing = _preprocessing(
-            features, ColumnStats.of(features, names["categorical"], names["feature_names"]), asked
-        )
+        names, texts = list(source.feature_names), list(source.categorical)
+        preprocessing = _preprocessing(features, ColumnStats.of(features, texts, names), asked)
         points = preprocessing.points(features)
         settings = replace(asked, kernel=untuned_kernel(asked, points))
         state = ExactStream.empty(points.shape[1])
         facts = {"rows": 0, "width": features.shape[1], "origin": labels[0].item(), "range": 0.0}
-        model = Model(settings, preprocessing, *state[:2], [], True, **names, details=facts)
+        model = Model(settings, preprocessing, *state[:2], [], True, names, texts, facts)
         kept = opening if len(opening) < OPENING_ROWS else opening[:0]
         return cls(model, state, kept)._advanced(Rows(features, labels), schedule)
 
@@ -75,16 +78,12 @@ class Stream:
         return cls(model, BudgetStream(**arrays), opening, whitening)
 
     def after(self, rows: Rows, asked: Settings, schedule: Schedule) -> "Stream":
-        stream, model = self, self.model
-        if len(self.opening):
-            room = OPENING_ROWS - len(self.opening)
-            opening = np.concatenate([self.opening, as_opening(rows.take(slice(room)))])
-            names = {"feature_names": model.feature_names, "categorical": model.categorical}
-            stream, rows = (
-                Stream.of(opening, asked, schedule, **names),
-                rows.take(slice(room, None)),
-            )
-        return stream._advanced(rows, schedule)
+        if not len(self.opening):
+            return self._advanced(rows, schedule)
+        room = OPENING_ROWS - len(self.opening)
+        opening = np.concatenate([self.opening, as_opening(rows.take(slice(room)))])
+        restarted = Stream.of(opening, self.model, asked, schedule)
+        return restarted._advanced(rows.take(slice(room, None)), schedule)
 
     def _advanced(self, rows: Rows, schedule: Schedule) -> "Stream":
         stream, done = self, 0
