@@ -28,7 +28,9 @@ def take(block: Block, rows: Array | slice) -> Block:
     """A slice shares the block's memory. An array of positions copies."""
 
     def taken(column: Any) -> Any:
-        return column[rows] if isinstance(rows, slice) else column.take(rows, **_first_axis(column))
+        if isinstance(rows, slice):
+            return column[rows]
+        return column.take(rows, axis=0) if isinstance(column, np.ndarray) else column.take(rows)
 
     return by_column(taken, block) if isinstance(block, tuple) else taken(block)
 
@@ -79,7 +81,3 @@ def from_arrow(batch: pa.RecordBatch, kind: Any) -> Any:
         elif not pa.types.is_string(column.type):
             columns[name] = np.array(column)
     return kind(*map(columns.get, kind._fields))
-
-
-def _first_axis(column: Any) -> dict[str, int]:
-    return {"axis": 0} if isinstance(column, np.ndarray) else {}

@@ -7,6 +7,7 @@ only if they are computed in one graph, from the very same shuffles. Any others 
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any, TypeAlias, TypeVar
 
@@ -108,7 +109,7 @@ def _with_rows_together(
     given = [name for name, values in columns.items() if values is not None]
     if len(partitions) == len(given) and len(set(map(len, partitions.values()))) == 1:
         try:
-            pieces = {name: [[(own, slice(None))] for own in partitions[name]] for name in given}
+            pieces = {name: [[own] for own in partitions[name]] for name in given}
             return use(_zipped(pieces, sort))
         except _MisalignedError:
             pass
@@ -154,8 +155,8 @@ def _realigned(columns: NamedColumns, partitions: dict[str, list[Delayed]]) -> d
     """For each column and each partition of the first lazy one, the slices that make it up."""
     pieces: dict[str, list[Any]] = {name: [values] for name, values in columns.items()}
     pieces |= partitions
-    lengths = {name: _lengths(columns[name], own) for name, own in pieces.items()}
-    edges = {name: np.cumsum([0, *own]) for name, own in _counted(lengths).items()}
+    lengths = compute(_lengths(columns[name], own) for name, own in pieces.items())
+    edges = {name: np.cumsum([0, *own]) for name, own in zip(pieces, lengths, strict=True)}
     leader = next(iter(partitions))
     for name, own in edges.items():
         if own[-1] != edges[leader][-1]:
@@ -169,52 +170,36 @@ def _realigned(columns: NamedColumns, partitions: dict[str, list[Delayed]]) -> d
     }
 
 
-def _counted(lengths: dict[str, list[Any]]) -> dict[str, list[int]]:
-    counted = iter(compute(n for own in lengths.values() for n in own if isinstance(n, Delayed)))
-    return {
-        name: [next(counted) if isinstance(n, Delayed) else n for n in own]
-        for name, own in lengths.items()
-    }
-
-
-def _lengths(column: Any, pieces: list[Any]) -> list[Any]:
-    """Each piece's number of rows, or a task that counts them."""
+def _lengths(column: Any, pieces: list[Any]) -> Delayed:
+    """A task for the pieces' numbers of rows, which computes them only if Dask does not know."""
     if not is_lazy(column):
-        return [_length(column)]
+        return task("count rows", list, [_length(column)])
     if hasattr(column, "rechunk") and not np.isnan(column.shape[0]):
-        return list(column.chunks[0])
-    return [task("count rows", _length, piece) for piece in pieces]
+        return task("count rows", list, column.chunks[0])
+    return task("count rows", list, [task("count rows", _length, piece) for piece in pieces])
 
 
-def _overlaps(
-    pieces: list[Any], edges: Integers, low: int, high: int
-) -> Iterator[tuple[Any, slice]]:
+def _overlaps(pieces: list[Any], edges: Integers, low: int, high: int) -> Iterator[Any]:
+    """The parts of the pieces that hold the rows `low:high`."""
     first = min(int(np.searchsorted(edges, low, "right")), len(pieces)) - 1
     for index in range(first, max(int(np.searchsorted(edges, high)), first + 1)):
         piece, rows = pieces[index], slice(max(low - edges[index], 0), high - edges[index])
-        yield (piece, rows) if isinstance(piece, Delayed) else (_rows(piece, rows), slice(None))
+        if low <= edges[index] and edges[index + 1] <= high:
+            yield piece
+        else:
+            cut = partial(task, "slice rows", _rows) if isinstance(piece, Delayed) else _rows
+            yield cut(piece, rows)
 
 
 def _zipped(pieces: dict[str, list[Any]], sort: bool) -> Dataset[Any]:
-    chunks = []
-    for index, own in enumerate(zip(*pieces.values(), strict=True)):
-        slices = {
-            name: [rows for _, rows in parts] for name, parts in zip(pieces, own, strict=True)
-        }
-        values = [[piece for piece, _ in parts] for parts in own]
-        chunks.append(
-            Chunk(task("match rows", _zip, f"partition {index}", slices, sort, *values), 0)
-        )
-    return Dataset.from_chunks(chunks)
+    return Dataset.from_chunks(
+        Chunk(task("match rows", _zip, f"partition {index}", list(pieces), sort, *own), 0)
+        for index, own in enumerate(zip(*pieces.values(), strict=True))
+    )
 
 
-def _zip(
-    place: str, slices: dict[str, list[slice]], sort: bool, *values: list[Any]
-) -> tuple[dict[str, Any], str]:
-    columns = {
-        name: _concatenated(list(map(_rows, pieces, rows)))
-        for (name, rows), pieces in zip(slices.items(), values, strict=True)
-    }
+def _zip(place: str, names: list[str], sort: bool, *values: Any) -> tuple[dict[str, Any], str]:
+    columns = dict(zip(names, map(_concatenated, values), strict=True))
     if len(set(map(_length, columns.values()))) > 1:
         raise _MisalignedError
     if sort:

@@ -50,7 +50,7 @@ def task(name: str, function: Callable[..., Any], *arguments: object) -> Delayed
 
 def shared(name: str, value: object) -> Delayed:
     """A large argument of many tasks, sent once. Unlike scattered data it outlives a worker."""
-    return task(name, _identity, value)
+    return task(name, identity, value)
 
 
 def compute(tasks: Iterable[Delayed]) -> list[Any]:
@@ -125,7 +125,7 @@ def _call(version: str, call: _Literal, *flat: object) -> Any:
         return function(*arguments)
 
 
-def _identity(value: object) -> object:
+def identity(value: Any) -> Any:
     return value
 
 

@@ -80,20 +80,10 @@ def conjugate_rounds(problem: Quadratic, iterate: Iterate, tol: float) -> Iterat
 def _measured(problem: Quadratic, point: Floats, round: int, tol: float, float64: bool) -> Iterate:
     point, residual, objective = problem.measure(point, float64)
     direction = problem.precondition(residual)
-    preconditioned_norm = problem.inner(direction, residual)
-    relative_residual = relative_size(preconditioned_norm, objective, problem.objective_at_zero)
-    converged = relative_residual <= tol and preconditioned_norm >= 0
-    return Iterate(
-        round,
-        point,
-        objective,
-        relative_residual,
-        converged,
-        residual,
-        direction,
-        preconditioned_norm,
-        float64,
-    )
+    norm = problem.inner(direction, residual)
+    size = relative_size(norm, objective, problem.objective_at_zero)
+    converged = size <= tol and norm >= 0
+    return Iterate(round, point, objective, size, converged, residual, direction, norm, float64)
 
 
 def _step(problem: Quadratic, last: Iterate) -> Iterate:

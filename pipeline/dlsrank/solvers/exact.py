@@ -13,7 +13,7 @@ import numpy as np
 
 from dlsrank.arrays import Floats
 from dlsrank.errors import ConvergenceError
-from dlsrank.kernels import Basis, Kernel
+from dlsrank.kernels import Basis
 from dlsrank.rows import Centering, Rows
 from dlsrank.solvers.conjugate import Iterate, relative_size
 from dlsrank.solvers.local import LocalSolver
@@ -32,7 +32,7 @@ class Host:
     ) -> None:
         self._edges = np.cumsum([0, *(rows.size for rows in machines)])
         self._span = slice(first_row, first_row + self._edges[-1])
-        self._solvers = [local_solver(basis.kernel, rows, penalty) for rows in machines]
+        self._solvers = [LocalSolver(basis.kernel, rows, penalty) for rows in machines]
         self._kept = basis.matrix(basis.centers[self._span]) if keep else None
 
     def __sizeof__(self) -> int:
@@ -52,11 +52,6 @@ class Host:
     def _solve_own(self, values: Floats) -> Floats:
         pieces = (values[low:high] for low, high in pairwise(self._edges))
         return np.concatenate(list(map(LocalSolver.solve, self._solvers, pieces)))
-
-
-def local_solver(kernel: Kernel, rows: Rows, penalty: float) -> LocalSolver:
-    centering = rows.centering
-    return LocalSolver(kernel(rows.features), centering, penalty * centering.total / 2)
 
 
 class Machines(Protocol):
@@ -88,9 +83,8 @@ class Partitioning(NamedTuple):
         totals = np.add.reduceat(overall.weights, cuts[:-1])
         squares = (totals / totals.max()) ** 2
         shares = np.repeat(squares / squares.sum(), sizes)
-        return cls(
-            overall.deviations(rows.labels), overall, local, np.repeat(totals, sizes), shares
-        )
+        labels = overall.deviations(rows.labels)
+        return cls(labels, overall, local, np.repeat(totals, sizes), shares)
 
 
 class ExactProblem:
@@ -161,16 +155,6 @@ def check_not_diverged(problem: ExactProblem, last: Iterate) -> None:
 def _published(problem: ExactProblem, point: Floats, round: int, tol: float) -> Iterate:
     residual = -problem.summed_local_gradients(point)
     direction = problem.precondition(residual)
-    preconditioned_norm, objective = problem.inner(direction, residual), problem.objective(point)
-    relative_residual = relative_size(preconditioned_norm, objective, problem.objective_at_zero)
-    return Iterate(
-        round,
-        point,
-        objective,
-        relative_residual,
-        relative_residual <= tol,
-        residual,
-        direction,
-        preconditioned_norm,
-        True,
-    )
+    norm, objective = problem.inner(direction, residual), problem.objective(point)
+    size = relative_size(norm, objective, problem.objective_at_zero)
+    return Iterate(round, point, objective, size, size <= tol, residual, direction, norm, True)

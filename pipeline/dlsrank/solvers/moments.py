@@ -82,10 +82,3 @@ class NormalEquations(NamedTuple):
 
     def solve(self, penalty: float) -> Floats:
         return self.system(penalty).solve(self.cross)
-
-
-def moments_of(whitening: Whitening, rows: Rows, rounding_allowed: float) -> NormalEquations:
-    transform = transform_for(whitening, rounding_allowed)
-    return NormalEquations.of(
-        scatter(whitening.basis, rows, transform), whitening, transform is not None
-    )

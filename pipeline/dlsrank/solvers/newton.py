@@ -59,10 +59,8 @@ def newton_rounds(risk: Risk, last: Step, tol: float) -> Iterator[Step]:
         scores = risk.scores(last.point)
         # A preconditioner is kept until its rounds have cost as much as a new one would.
         if last.preconditioner_age > risk.items.patience:
-            last, system = (
-                last._replace(anchor=last.point, anchor_width=last.width, preconditioner_age=0),
-                None,
-            )
+            last = last._replace(anchor=last.point, anchor_width=last.width, preconditioner_age=0)
+            system = None
         if system is None:
             at = scores if last.anchor is last.point else risk.scores(last.anchor)
             system = risk.preconditioner(risk.loss._replace(width=last.anchor_width), at)
@@ -81,9 +79,8 @@ def _step(risk: Risk, last: Step, scores: Floats, system: RidgeSolver, tol: floa
         # The decrement can hide most of what is left here, so the duality gap is the residual.
         gain = np.clip(last.objective_at_zero - objective, _LEAST_GAIN * objective, objective)
         slack, gradient = sweep.slack / risk.terms.total, risk.gradient(point, sweep)
-        relative_residual = (
-            float((slack + gradient @ gradient / (4 * risk.penalty)) / gain) if gain else 0.0
-        )
+        gap = slack + gradient @ gradient / (4 * risk.penalty)
+        relative_residual = float(gap / gain) if gain else 0.0
         if slack > max(decrement, tol * gain / 2):
             width /= _NARROWING
     else:

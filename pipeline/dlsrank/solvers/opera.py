@@ -68,7 +68,7 @@ class BudgetStream(NamedTuple):
     @classmethod
     def of(cls, exact: ExactStream, whitening: Whitening) -> "BudgetStream":
         """The same function and the same past, if the centres span the exact form's points."""
-        features = _features(whitening, exact.points)
+        features = whitening.features(exact.points)
         rows = np.column_stack([features, exact.label_sums / exact.counts])
         mean = np.average(rows, axis=0, weights=exact.counts)
         scatter = (rows - mean).T[:-1] * exact.counts @ (rows - mean)
@@ -78,12 +78,8 @@ class BudgetStream(NamedTuple):
         self, whitening: Whitening, points: Floats, labels: Floats, steps: Floats, relative: bool
     ) -> tuple["BudgetStream", Floats]:
         after = BudgetStream(*(np.array(values, order="C") for values in self))
-        rows = np.ascontiguousarray(np.column_stack([_features(whitening, points), labels]))
+        rows = np.ascontiguousarray(np.column_stack([whitening.features(points), labels]))
         return after, _budget_steps(*after, rows, steps, relative)
-
-
-def _features(whitening: Whitening, points: Floats) -> Floats:
-    return whitening.whiten(whitening.basis.matrix(points).T).T
 
 
 @vectorized

@@ -59,10 +59,9 @@ class HeldItems:
     """Items few enough for one machine to keep Ψ."""
 
     def __init__(self, whitening: Whitening, points: Floats) -> None:
-        self._features = whitening.whiten(whitening.basis.matrix(points).T).T
-        self.patience = (
-            len(whitening) * min(_TERMS_PER_CENTER * len(whitening) / len(points), 2) / 70
-        )
+        self._features = whitening.features(points)
+        centers = len(whitening)
+        self.patience = centers * min(_TERMS_PER_CENTER * centers / len(points), 2) / 70
 
     def scores(self, coordinates: Floats) -> Floats:
         return self._features @ coordinates

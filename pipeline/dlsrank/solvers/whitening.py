@@ -42,6 +42,10 @@ class Whitening:
         """L⁻¹g, which turns Φᵀe into Ψᵀe. `values` is (M,) or (M, k)."""
         return self._solve(values, "N")
 
+    def features(self, points: Floats) -> Floats:
+        """Ψ, (n, M)."""
+        return self.whiten(self.basis.matrix(points).T).T
+
     def whiten_gram(self, gram: Floats) -> Floats:
         """L⁻¹GL⁻ᵀ, which turns ΦᵀWΦ into ΨᵀWΨ."""
         lower = np.tril(lapack.dsygst(gram.T, self.factor, lower=1)[0])

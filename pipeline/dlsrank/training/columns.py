@@ -52,13 +52,8 @@ def choose_columns(reader: TableReader, roles: Roles) -> Columns:
     label = reader.column(roles.label, "--label") if roles.label else reader.label
     group = reader.column(roles.group, "--group") if roles.group else reader.group
     weight = reader.column(roles.weight, "--weight") if roles.weight else reader.weight
-    taken = {
-        label,
-        group,
-        weight,
-        *reader.ids,
-        *(reader.column(name, "--id") for name in roles.ids),
-    }
+    given_ids = [reader.column(name, "--id") for name in roles.ids]
+    taken = {label, group, weight, *reader.ids, *given_ids}
     features = [reader.column(name, "--feature") for name in roles.features]
     if label in features:
         raise InputError(f"{label} is the label, so it cannot be a feature too.")
@@ -125,16 +120,12 @@ def read_rows(reader: TableReader, columns: Columns) -> Iterator[Rows]:
     if columns.label is None:
         raise InputError(f"Say which column of {reader.name} is the label, with --label.")
     numeric = [columns.label, *filter(None, [columns.weight])]
-    rows_read = 0
-    for features, cells in read_features(
-        reader, columns, numeric, [*filter(None, [columns.group])]
-    ):
-        labels, *weights = (
-            values.to_numpy(zero_copy_only=False) for values in cells[: len(numeric)]
-        )
+    rows_read, text = 0, [*filter(None, [columns.group])]
+    for features, cells in read_features(reader, columns, numeric, text):
+        labels = cells[0].to_numpy(zero_copy_only=False)
+        weights = cells[1].to_numpy(zero_copy_only=False) if columns.weight else None
         groups = cells[-1] if columns.group else None
-        place = reader.name
-        yield checked_rows(features, labels, groups, next(iter(weights), None), place, rows_read)
+        yield checked_rows(features, labels, groups, weights, reader.name, rows_read)
         rows_read += len(labels)
     if not rows_read:
         raise InputError(f"{reader.name} has no rows. Check that it was saved whole.")
@@ -157,9 +148,7 @@ def checked_rows(
 
     refuse(~np.isfinite(labels), "the label is missing (NaN) or infinite")
     if groups is not None:
-        refuse(
-            groups.is_null(nan_is_null=True).to_numpy(zero_copy_only=False), "the group is empty"
-        )
+        refuse(np.asarray(groups.is_null(nan_is_null=True)), "the group is empty")
     keys = None if groups is None else text_keys(groups.cast(pa.string()))
     rows = Rows(features, labels, keys, weights)
     if weights is None:

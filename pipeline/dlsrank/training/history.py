@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import make_dataclass
 from itertools import islice
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from dlsrank.errors import ConvergenceError
 from dlsrank.progress import say, span, update
@@ -12,26 +12,15 @@ from dlsrank.storage.workspace import Workspace
 from dlsrank.training.machines.meter import Meter
 from dlsrank.training.settings import AUTO, Settings
 
+if TYPE_CHECKING:
+    from dlsrank.solvers.conjugate import Iterate
+    from dlsrank.solvers.newton import Step
+
 MOST_ROUNDS = 1000
 _SECONDS_BETWEEN_CHECKPOINTS = 0.25
 
 
-class RoundState(Protocol):
-    """A named tuple of numbers and arrays that says where the rounds stand."""
-
-    @property
-    def round(self) -> int: ...
-    @property
-    def objective(self) -> float: ...
-    @property
-    def relative_residual(self) -> float: ...
-    @property
-    def converged(self) -> bool: ...
-    @property
-    def notes(self) -> dict[str, object]: ...
-
-
-Iterate = TypeVar("Iterate", bound=RoundState)
+State = TypeVar("State", "Iterate", "Step")  # where the rounds of each solver stand
 
 
 class RoundHistory:
@@ -56,11 +45,11 @@ class RoundHistory:
 
     def run(
         self,
-        start: Iterate,
-        rounds_after: Callable[[Iterate], Iterator[Iterate]],
+        start: State,
+        rounds_after: Callable[[State], Iterator[State]],
         meter: Meter,
         last_round: int,
-    ) -> Iterate:
+    ) -> State:
         """Go from `start`, or from a later checkpoint, until the rounds end or `last_round` has."""
         latest = self._resumed(type(start), meter) or self._recorded(start, meter)
         rounds = islice(rounds_after(latest), max(last_round - latest.round, 0))
@@ -73,13 +62,13 @@ class RoundHistory:
 
     def converge(
         self,
-        start: Iterate,
-        rounds_after: Callable[[Iterate], Iterator[Iterate]],
+        start: State,
+        rounds_after: Callable[[State], Iterator[State]],
         meter: Meter,
         settings: Settings,
         method: str,
         remedy: str,
-    ) -> Iterate:
+    ) -> State:
         """`run` to the tolerance. Falling short is an error, unless the user limited the rounds."""
         limit = MOST_ROUNDS if settings.rounds == AUTO else int(settings.rounds)
         last = self.run(start, rounds_after, meter, limit)
@@ -90,7 +79,7 @@ class RoundHistory:
             )
         return last
 
-    def _recorded(self, iterate: Iterate, meter: Meter) -> Iterate:
+    def _recorded(self, iterate: State, meter: Meter) -> State:
         self.record(meter, iterate.objective, iterate.relative_residual, **iterate.notes)
         if self._workspace and self._clock - self._saved >= _SECONDS_BETWEEN_CHECKPOINTS:
             kind = _checkpoint_type(type(iterate))
@@ -98,15 +87,14 @@ class RoundHistory:
             self._saved = time.perf_counter()
         return iterate
 
-    def _resumed(self, kind: type[Iterate], meter: Meter) -> Iterate | None:
+    def _resumed(self, kind: type[State], meter: Meter) -> State | None:
         saved = self._workspace and self._workspace.load("rounds", _checkpoint_type(kind))
         if not saved:
             return None
-        iterate: Iterate
         self.rows, iterate = saved.rows, saved.iterate
         self._clock, meter.round, meter.bytes = time.perf_counter(), iterate.round + 1, 0
         say(f"Resuming after round {iterate.round}.")
-        return iterate
+        return cast(State, iterate)
 
 
 def _checkpoint_type(kind: type) -> Any:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dlsrank.arrays import Floats
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.memory import fits_a_worker
-from dlsrank.cluster.tasks import in_line
+from dlsrank.cluster.tasks import identity, in_line
 from dlsrank.datasets.table import Table
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.kernels import Kernel
@@ -143,11 +143,7 @@ def _machines_for(sample: Rows) -> StreamingMachines:
     # Few, since each answers with M² numbers, and a power of two, to divide evenly among cores.
     count = 2 ** min(max(0, round(math.log2(sample.size / _ROWS_TO_SUM))), 2)
     table = Table.of_blocks(sample.cut(count))
-    return StreamingMachines(table, _as_they_are, table.width, count)
-
-
-def _as_they_are(rows: Rows) -> Rows:
-    return rows
+    return StreamingMachines(table, identity, table.width, count)
 
 
 def _moments(

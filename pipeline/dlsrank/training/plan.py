@@ -67,12 +67,8 @@ def check_rows(size: int, width: int, settings: Settings) -> bool:
 
 def check_centers(stats: ColumnStats, settings: Settings) -> None:
     centers, texts = settings.centers, stats.most_texts
-    if (
-        len(stats.gaps) == 1
-        and isinstance(centers, int)
-        and centers < texts
-        and not is_linear(settings)
-    ):
+    too_few = isinstance(centers, int) and centers < texts
+    if too_few and len(stats.gaps) == 1 and not is_linear(settings):
         raise InputError(
             f"The only feature, {stats.names[0]}, has {texts:,} values, and all that are not "
             f"among the {centers:,} centers would get one score. Ask for {texts:,} centers."
@@ -117,11 +113,7 @@ def _basis(size: int, width: int, settings: Settings, dealt: int | None = None) 
         _check_nystrom(size, width, width, f"{width:,} features", "Use fewer features.")
         return replace(settings, centers=width)
     if isinstance(centers, int):
-        what = (
-            f"{centers:,} centers"
-            if width < centers
-            else f"{centers:,} centers of {width:,} features"
-        )
+        what = f"{centers:,} centers" + (f" of {width:,} features" if width >= centers else "")
         _check_nystrom(size, width, min(centers, size), what, "Ask for fewer centers.")
     elif centers == AUTO and size > _EXACT_ROWS.get(method, size):
         _check_nystrom(size, width, 0, f"A table of {width:,} features", "Use fewer features.")

@@ -59,11 +59,8 @@ def find_rarities(
     texts, found = stats.whole_texts, []
     for column in map(int, np.flatnonzero(few_values | stats.gaps)):
         if column not in stats.texts:
-            ends = [
-                stats.lowest[column],
-                stats.highest[column],
-                *[_EMPTY] * stats.gaps[column].item(),
-            ]
+            ends = [stats.lowest[column], stats.highest[column]]
+            ends += [_EMPTY] if stats.gaps[column] else []
             found.append(_of_numbers(rows, column, np.array(ends), _MOST_LEVELS, _FEATURE_QUOTA))
     found += [_of_texts(rows, column, counted.keys) for column, counted in texts.items()]
     features = [rarity for rarity in found if rarity]
@@ -78,10 +75,8 @@ def find_rarities(
 
 def with_priorities(rows: Rows, rarities: list[Rarity], stats: ColumnStats, seed: int) -> Rows:
     """Rank each column's rare rows. Where texts are many, one row of each has priority 1."""
-    order, priorities = (
-        np.random.default_rng([seed, 1]).permutation(rows.size),
-        np.full(rows.size, np.inf),
-    )
+    order = np.random.default_rng([seed, 1]).permutation(rows.size)
+    priorities = np.full(rows.size, np.inf)
     for rarity in rarities:
         places, values = rarity.cells(rows)
         shuffled = np.argsort(order[places])
@@ -89,15 +84,13 @@ def with_priorities(rows: Rows, rarities: list[Rarity], stats: ColumnStats, seed
         repeated = np.ones(len(places), bool)
         repeated[np.unique(values[shuffled], return_index=True)[1]] = False
         places = places[shuffled][np.argsort(repeated, kind="stable")][: rarity.quota]
-        priorities[places] = np.where(
-            priorities[places] < np.inf, priorities[places], 1 + np.arange(len(places))
-        )
+        unranked = priorities[places] == np.inf
+        priorities[places[unranked]] = 1 + np.flatnonzero(unranked)
     for column in stats.whole_texts:
         keys = rows.features[order, column]
         keys, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
-        lacking = (counts < _RARE * rows.size) & ~np.isin(
-            keys, rows.features[priorities == 1, column]
-        )
+        ranked = np.isin(keys, rows.features[priorities == 1, column])
+        lacking = (counts < _RARE * rows.size) & ~ranked
         priorities[order[firsts[lacking]]] = 1
     return rows._replace(priorities=priorities) if priorities.min() < np.inf else rows
 
@@ -171,9 +164,8 @@ def _rarity(
 ) -> Rarity | None:
     if not missed and not len(counts):
         return None
-    return Rarity(
-        column, common, quota, most_values, bool(missed or counts.min() * len(counts) < quota)
-    )
+    scarce = bool(missed or counts.min() * len(counts) < quota)
+    return Rarity(column, common, quota, most_values, scarce)
 
 
 def _column(rows: Rows, column: int) -> Floats:

@@ -91,16 +91,13 @@ def merge_repeats(rows: Rows, whatever_the_label: bool = False) -> Rows:
     same = ((before == after) | (np.isnan(before) & np.isnan(after))).all(axis=1)
     same &= whatever_the_label | (rows.labels[:-1] == rows.labels[1:])
     same[group_edges(rows.groups, rows.size)[1:-1] - 1] = False
-    runs = Centering(
-        np.flatnonzero(np.concatenate([[True], ~same, [True]])), rows.centering.weights
-    )
-    firsts = runs.edges[:-1]
+    edges = np.flatnonzero(np.concatenate([[True], ~same, [True]]))
+    runs, firsts = Centering(edges, rows.centering.weights), edges[:-1]
     labels = rows.labels - runs.deviations(rows.labels) if whatever_the_label else rows.labels
     weights = np.add.reduceat(runs.weights, firsts)
     priorities = None if rows.priorities is None else np.minimum.reduceat(rows.priorities, firsts)
-    return (
-        rows._replace(labels=labels).take(firsts)._replace(weights=weights, priorities=priorities)
-    )
+    merged = rows._replace(labels=labels).take(firsts)
+    return merged._replace(weights=weights, priorities=priorities)
 
 
 def in_random_order(rows: Rows, seed: int) -> Rows:
@@ -116,9 +113,8 @@ def distinct_points(
 ) -> Floats:
     """`count` distinct rows, or all there are, from all over a sample and from its rare rows."""
     points: dict[bytes, int] = {}
-    for row in rare_first(
-        np.random.default_rng(seed).permutation(len(features)), priorities, count
-    ):
+    order = np.random.default_rng(seed).permutation(len(features))
+    for row in rare_first(order, priorities, count):
         points.setdefault(features[row].tobytes(), row)
         if len(points) == count:
             break
@@ -154,11 +150,7 @@ def _survey(table: Table, size: int, seed: int) -> tuple[_Drawn, _Totals, list[R
 
 
 def _with_rare(
-    drawn: _Drawn,
-    chunks: Dataset[Rows],
-    rarities: list[Rarity],
-    seed: int,
-    fraction: float,
+    drawn: _Drawn, chunks: Dataset[Rows], rarities: list[Rarity], seed: int, fraction: float
 ) -> _Drawn:
     """Each row's weight is divided by how many times more likely it was to be drawn than most."""
     found: list[Floats] = [np.empty((0, 3))] * len(rarities)
@@ -171,7 +163,7 @@ def _with_rare(
     wanted: dict[int, list[float]] = {}
     for rarity, cells in zip(rarities, found, strict=True):
         for (_, draws, start), chance in zip(*rarity.lowest_draws(cells), strict=True):
-            if draws < chance > chances.get(draws, fraction):
+            if chance > max(draws, chances.get(draws, fraction)):
                 chances[draws] = chance
                 if draws > fraction:
                     wanted.setdefault(int(start), []).append(draws)

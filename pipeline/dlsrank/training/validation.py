@@ -10,7 +10,7 @@ from dlsrank.arrays import Floats
 from dlsrank.errors import ConvergenceError
 from dlsrank.kernels import Basis, Kernel
 from dlsrank.rows import Rows, join_rows
-from dlsrank.solvers.moments import moments_of
+from dlsrank.solvers.moments import NormalEquations, scatter, transform_for
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.line_search import DOWN, UP, line_search
 from dlsrank.training.rarity import PARTS, upweighted
@@ -64,7 +64,9 @@ class RidgePath:
     def __init__(self, kernel: Kernel, fold: Fold, centers: int, rounding_allowed: float) -> None:
         self._whitening = Whitening(kernel, spread_centers(fold.train, centers))
         self.basis = self._whitening.basis
-        self.sums = moments_of(self._whitening, fold.train, rounding_allowed)
+        transform = transform_for(self._whitening, rounding_allowed)
+        total = scatter(self.basis, fold.train, transform)
+        self.sums = NormalEquations.of(total, self._whitening, transform is not None)
 
     def coefficients(self, penalty: float) -> Floats:
         return self._whitening.coefficients(self.sums.solve(penalty))

@@ -89,9 +89,8 @@ def fit_pairs(
             table, lookup, name = _read_items(source, roles, compared, work)
             comparisons = Comparisons(pairs, lookup, name, columns, options)
             say(comparisons.describe())
-            model = fit_given_pairs(
-                table, map(Terms._make, comparisons.blocks()), loss, settings, work
-            )
+            terms = map(Terms._make, comparisons.blocks())
+            model = fit_given_pairs(table, terms, loss, settings, work)
             for note in comparisons.reader.notes:
                 say(note)
         model = replace(model, details=model.details | source.describe())

@@ -68,9 +68,8 @@ def fit_given_pairs(
     priorities[np.searchsorted(places, rare)] = rare_priorities
     first, second = np.searchsorted(places, sampled)[terms.items].reshape(2, -1)
     terms = terms._replace(first=first, second=second)
-    tuning = TuningSample(
-        features_at(items, places), priorities, stats, _parts(terms, settings.seed), rate
-    )
+    parts = _parts(terms, settings.seed)
+    tuning = TuningSample(features_at(items, places), priorities, stats, parts, rate)
     names = items.feature_names, items.categorical
     proxy = None if few else Table.of(_as_groups(tuning, terms, form), *names)
     model = fit_problem(LossProblem(items, given, proxy, tuning, form), settings, workspace)

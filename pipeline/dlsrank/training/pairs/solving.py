@@ -109,9 +109,8 @@ def _settled(
     if centers != AUTO:
         plan.plan(problem.items, counted)  # refuses what memory cannot hold
         plan.check_centers(stats, counted)
-    if problem.proxy is None or (
-        centers != AUTO and asked.scale is None and not needs_search(asked)
-    ):
+    all_given = centers != AUTO and asked.scale is None and not needs_search(asked)
+    if problem.proxy is None or all_given:
         features = problem.tuning.features
         preprocessing = learn_preprocessing(features, stats, asked.scale == AUTO)
         plan.plan(problem.items, counted, preprocessing.width)
@@ -138,11 +137,9 @@ def _blas_threads(centers: int) -> AbstractContextManager[object]:
 
 def _penalty(problem: LossProblem, settings: Settings, preprocessing: Preprocessing) -> float:
     tuning = problem.tuning
-    points, count = (
-        preprocessing.points(tuning.features),
-        max(_TUNING_CENTERS, tuning.stats.most_texts),
-    )
-    whitening = _spanning(points, tuning.priorities, min(int(settings.centers), count), settings)
+    points = preprocessing.points(tuning.features)
+    count = min(int(settings.centers), max(_TUNING_CENTERS, tuning.stats.most_texts))
+    whitening = _spanning(points, tuning.priorities, count, settings)
     guess = float(settings.regularization) / problem.loss.width
     if problem.proxy is problem.items:  # then the proxy's λ is already for all the terms
         guess /= tuning.share
@@ -161,9 +158,8 @@ def _whitening(problem: LossProblem, settings: Settings, preprocessing: Preproce
             features, priorities = unpaired, None
         else:
             features = np.concatenate([features, unpaired])
-            priorities = (
-                None if priorities is None else np.append(priorities, np.full(count, np.inf))
-            )
+            if priorities is not None:
+                priorities = np.append(priorities, np.full(count, np.inf))
     return _spanning(preprocessing.points(features), priorities, count, settings)
 
 
@@ -185,10 +181,8 @@ def _machines(
     table, terms = problem.items, problem.terms
     given = None if asked.machines == AUTO else int(asked.machines)
     items: Items
-    if (
-        given in (None, 1)
-        and table.size * max(len(whitening), preprocessing.width) <= _HELD_ENTRIES
-    ):
+    entries = table.size * max(len(whitening), preprocessing.width)
+    if given in (None, 1) and entries <= _HELD_ENTRIES:
         points = preprocessing.points(features_at(table, np.arange(table.size)))
         items, count = HeldItems(whitening, points), 1
     else:

@@ -43,13 +43,8 @@ def tune_penalty(risk: Risk, parts: Sequence[Terms], priorities: Floats | None) 
     # Many pairs over few items say little more than two pairs per item.
     judges = min(parts[0].size, 2 * len(np.unique(parts[0].items)))
     count = min(len(parts), math.ceil(_TERMS_TO_JUDGE / judges))
-    folds = [
-        (
-            replace(risk, terms=join_rows([*parts[:k], *parts[k + 1 :]])),
-            _judging(parts[k], priorities),
-        )
-        for k in range(count)
-    ]
+    trained = (replace(risk, terms=join_rows(parts[:k] + parts[k + 1 :])) for k in range(count))
+    folds = [(own, _judging(part, priorities)) for own, part in zip(trained, parts, strict=False)]
     at_zero = sum(held.sweep(risk.loss, risk.scores(0 * risk.penalties)).value for _, held in folds)
     # Where a few signs can be separated, their loss falls for ever and the order only worsens.
     floor = at_zero / 2 if risk.loss.form in (LOGISTIC, HINGE) else 0.0
