@@ -13,7 +13,7 @@ from dlsrank.storage.workspace import workspace
 from dlsrank.training.columns import Roles
 from dlsrank.training.fit import fit_model
 from dlsrank.training.model import Model, save_model
-from dlsrank.training.options import FitKeywords, ModelKeywords, PairKeywords, model_options
+from dlsrank.training.options import ComparisonKeywords, FitKeywords, ModelKeywords, model_options
 from dlsrank.training.settings import Settings
 from dlsrank.training.sources import open_source
 
@@ -66,7 +66,7 @@ def fit(
     ['power']
     """
     given: dict[str, Any] = dict(keywords)
-    of_pairs = {name: given.pop(name, None) for name in PairKeywords.__annotations__}
+    of_pairs = {name: given.pop(name, None) for name in ComparisonKeywords.__annotations__}
     if all(value is None for value in (pairs, loss, max_pairs, *of_pairs.values())):
         model = fit_table(table, out, overwrite=overwrite, **given)
     else:

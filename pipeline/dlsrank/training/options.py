@@ -32,7 +32,7 @@ class ModelKeywords(TableKeywords, total=False):
     seed: int
 
 
-class PairKeywords(TypedDict, total=False):
+class ComparisonKeywords(TypedDict, total=False):
     """How to read a table of comparisons: the fields of `PairColumns`."""
 
     first: str | None
@@ -43,7 +43,7 @@ class PairKeywords(TypedDict, total=False):
     scores: str | Sequence[str] | None
 
 
-class FitKeywords(ModelKeywords, PairKeywords, total=False):
+class FitKeywords(ModelKeywords, ComparisonKeywords, total=False):
     pass
 
 

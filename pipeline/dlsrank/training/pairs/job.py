@@ -26,7 +26,7 @@ from dlsrank.storage.store import check_replaceable
 from dlsrank.storage.workspace import Workspace, workspace
 from dlsrank.training.columns import ID_NAME, Columns, Roles, read_features
 from dlsrank.training.model import Model, save_model
-from dlsrank.training.options import FitKeywords, PairKeywords, model_options
+from dlsrank.training.options import ComparisonKeywords, FitKeywords, model_options
 from dlsrank.training.pairs.preferences import fit_given_pairs, fit_implied_pairs, pair_loss
 from dlsrank.training.settings import Settings
 from dlsrank.training.sources import FileSource, StoreSource, open_source
@@ -70,7 +70,7 @@ def fit_pairs(
     """
     given: dict[str, Any] = dict(keywords)
     columns = columns or PairColumns()
-    for name in given.keys() & PairKeywords.__annotations__.keys():
+    for name in given.keys() & ComparisonKeywords.__annotations__.keys():
         named: Any = ",".join(own) if isinstance(own := given.pop(name), list | tuple) else own
         columns = replace(columns, **{name: named})
     roles, settings, options = model_options(given, out, roles, settings, options)
