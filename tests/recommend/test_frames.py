@@ -1,6 +1,7 @@
 """Recommender on dataframes: lazy on Dask input, with ids in the caller's types."""
 
 import json
+from decimal import Decimal
 
 import dask.dataframe as dd
 import numpy as np
@@ -173,3 +174,29 @@ def test_the_functions_take_paths_and_their_commands_options(few, cli, tmp_path)
         dlsrank.recommend_to_user(out, 3, exclude_items=first)
     with pytest.raises(TypeError, match="Did you mean holdout"):
         dlsrank.run(few, out, hold_out=0)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [lambda n: b"id%d" % n, lambda n: Decimal(n) / 4 + Decimal("0.000"), lambda n: 2**70 + n],
+)
+def test_an_id_names_the_same_thing_wherever_it_is_given(few, typed):
+    ids = {name: [typed(own) for own in few[name]] for name in ("user", "item")}
+    fitted, user = Recommender().fit(few.assign(**ids)), ids["user"][0]
+    assert dlsrank.recommend_to_user(fitted, user).ratings == ids["user"].count(user)
+    unseen = min(set(few.item) - set(few.item[few.user == few.user.iloc[0]]))
+    assert len(fitted.recommend(user, only_items=[typed(unseen)])) == 1
+
+
+def test_one_item_can_be_left_out(model):
+    first, second = model.recommend(1, top=2).item
+    assert model.recommend(1, top=1, exclude_items=first).item.tolist() == [second]
+
+
+def test_senseless_parameters_are_named(model, few):
+    with pytest.raises(InputError, match=r"^relevant must be a rating"):
+        Recommender(relevant=np.nan).fit(few)
+    with pytest.raises(InputError, match="seed must be 0 or more"):
+        Recommender(random_state=-1).fit(few)
+    with pytest.raises(InputError, match=r"^top must be a whole number"):
+        model.recommend(top=2.5)

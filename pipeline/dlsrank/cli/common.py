@@ -11,7 +11,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from dlsrank.cli.permissions import as_private_as
-from dlsrank.cli.terminal import print_error, showing_progress
+from dlsrank.cli.terminal import print_error, print_json, print_text, showing_progress
 
 
 def option(help: str, panel: str | None = None, *names: str, **settings: Any) -> Any:
@@ -59,6 +59,13 @@ class Job:
             except KeyboardInterrupt:
                 print_error("Interrupted. Earlier results are intact; the same command resumes.")
                 raise
+
+    def report(self, result: object, text: str) -> None:
+        """Print the result if JSON was asked for, and otherwise the text."""
+        if self.json:
+            print_json(result)
+        else:
+            print_text(text)
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

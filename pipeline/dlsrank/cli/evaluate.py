@@ -1,13 +1,13 @@
 """The command evaluate."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+import dlsrank
 from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.ratings_options import RatingsFlags
-from dlsrank.cli.table_options import TableFlags
+from dlsrank.cli.reading_options import RatingsFlags, TableFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text
 from dlsrank.errors import InputError, RequirementError
 
@@ -100,12 +100,21 @@ def evaluate(
     from dlsrank.measures.conventions import split_name
 
     _check_form(inputs, reading)
+    given = {name: value for name, value in vars(metrics).items() if value is not None}
     rankings = [*(inputs.score or []), *(inputs.scores or [])]
-    requirements = [Requirement.parse(text, rankings[1:]) for text in metrics.require or []]
+    requirements = [Requirement.parse(text, rankings[1:]) for text in given.pop("require", [])]
     required = (split_name(requirement.metric)[1] for requirement in requirements)
-    cutoffs = [*(metrics.k or [10]), *filter(None, required)]
+    given |= {"group": inputs.group, "overwrite": job.overwrite}
+    given["k"] = [*(metrics.k or [10]), *filter(None, required)]
+    options = reading.options(metrics.per_group or "evaluate")
+    given["reading"] = options.read if inputs.truth is None else options
     with job.running():
-        result = _evaluate(file, inputs, metrics, cutoffs, reading, job.overwrite)
+        if inputs.truth is None:
+            given |= {"score": inputs.score or [], "scores": inputs.scores or []}
+            result = dlsrank.evaluate(file, inputs.label, **given)
+        else:
+            given |= {"item": inputs.item, "rank": inputs.rank, "score": next(iter(rankings), None)}
+            result = dlsrank.evaluate_lists(file, inputs.truth, inputs.train, **given)
     if job.json:
         print_json(result.to_dict())
     else:
@@ -129,34 +138,6 @@ def _check_form(inputs: Inputs, reading: RatingsFlags) -> None:
     if stray:
         flag = min(stray).replace("_", "-")
         raise InputError(f"--{flag} is for lists. Add --truth RATINGS, or leave it out.")
-
-
-def _evaluate(
-    file: str,
-    inputs: Inputs,
-    metrics: Metrics,
-    k: list[int],
-    reading: RatingsFlags,
-    overwrite: bool,
-) -> "Evaluation":
-    from dlsrank.evaluation import lists, tables
-    from dlsrank.measures.conventions import Conventions
-
-    gain = metrics.gain or ("binary" if inputs.truth else "exponential")
-    options = reading.options(metrics.per_group or "evaluate")
-    common: dict[str, Any] = {
-        "k": k,
-        "conventions": Conventions(gain, metrics.relevant, metrics.empty_queries),
-        "per_group": metrics.per_group,
-        "overwrite": overwrite,
-    }
-    score = inputs.score or []
-    if inputs.truth is None:
-        common |= {"scores": inputs.scores or [], "reading": options.read}
-        return tables.evaluate(file, inputs.label, score, inputs.group, **common)
-    common |= {"group": inputs.group, "item": inputs.item, "rank": inputs.rank}
-    common |= {"score": next(iter(score), None), "reading": options}
-    return lists.evaluate_lists(file, inputs.truth, inputs.train, **common)
 
 
 def _print(result: "Evaluation") -> None:

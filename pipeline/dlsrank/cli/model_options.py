@@ -1,4 +1,4 @@
-"""The options that describe a table's columns and a ranker's settings."""
+"""The options that describe a table's columns, a ranker's settings and a table of pairs."""
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -9,8 +9,8 @@ from dlsrank.cli.common import option
 _KERNELS = "gaussian, laplacian, matern, linear, polynomial or inverse-multiquadric."
 
 
-def _column(help: str, *names: str) -> Any:
-    return option(help, "Columns", *names, metavar="COLUMN")
+def _column(help: str) -> Any:
+    return option(help, "Columns", metavar="COLUMN")
 
 
 def _setting(help: str, metavar: str) -> Any:
@@ -22,11 +22,8 @@ class ColumnFlags:
     label: Annotated[str | None, _column("What to rank by; higher is better.")] = None
     group: Annotated[str | None, _column("Compare only rows that share this, like a query.")] = None
     weight: Annotated[str | None, _column("How many rows each row counts as.")] = None
-    ids: Annotated[list[str] | None, _column("An id, not a feature. May repeat.", "--id")] = None
+    id: Annotated[list[str] | None, _column("An id, not a feature. May repeat.")] = None
     feature: Annotated[list[str] | None, _column("Use only these features. May repeat.")] = None
-
-    def keywords(self) -> dict[str, Any]:
-        return {"id" if name == "ids" else name: value for name, value in asdict(self).items()}
 
 
 @dataclass(frozen=True)
@@ -43,6 +40,33 @@ class ModelFlags:
 
     def keywords(self) -> dict[str, Any]:
         return {name: _parsed(text) for name, text in asdict(self).items()}
+
+
+def _pairs(help: str, metavar: str, **settings: Any) -> Any:
+    return option(help, "Pairs", metavar=metavar, **settings)
+
+
+@dataclass(frozen=True)
+class PairFlags:
+    pairs: Annotated[str | None, _pairs("Learn from these comparisons of rows.", "PAIRS")] = None
+    loss: Annotated[str | None, _pairs("logistic (the default), hinge or squared.", "NAME")] = None
+    first: Annotated[str | None, _pairs("The first item, or the winner.", "COLUMN")] = None
+    second: Annotated[str | None, _pairs("The second item, or the loser.", "COLUMN")] = None
+    outcome: Annotated[
+        str | None, _pairs("How the first item did; none if it always won.", "COLUMN")
+    ] = None
+    outcomes: Annotated[
+        str | None, _pairs("signed, or the spellings of WIN,LOSS,DRAW, like 1,2,X.", "CODES")
+    ] = None
+    wins: Annotated[
+        str | None, _pairs("The columns that count each item's wins, and perhaps draws.", "A,B")
+    ] = None
+    scores: Annotated[
+        str | None, _pairs("The columns of each item's score. The higher wins.", "A,B")
+    ] = None
+    max_pairs: Annotated[
+        int | None, _pairs("Sample the pairs that labels imply down to this many.", "N", min=1)
+    ] = None
 
 
 def _parsed(value: object) -> Any:

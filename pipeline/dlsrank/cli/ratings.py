@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+import dlsrank
 from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.ratings_options import Ratings, RatingsFlags
+from dlsrank.cli.reading_options import Ratings, RatingsFlags
 from dlsrank.cli.synth import synth
 from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
 
@@ -25,14 +26,9 @@ def ingest(
     job: Job,
 ) -> None:
     """Read ratings once into a store, which every command opens without parsing."""
-    from dlsrank.datasets.ingest import ingest
-
     with job.running():
-        summary = ingest(ratings, out, reading.options(out), overwrite=job.overwrite)
-    if job.json:
-        print_json({"out": out, **summary.to_dict()})
-    else:
-        print_text("\n".join([*summary.lines(), f"Wrote {out}"]))
+        summary = dlsrank.ingest(ratings, out, reading.options(out), overwrite=job.overwrite)
+    job.report({"out": out, **summary.to_dict()}, "\n".join([*summary.lines(), f"Wrote {out}"]))
 
 
 @commands.command()
@@ -54,11 +50,10 @@ def split(
 ) -> None:
     """Divide ratings into training and test files, the same way for the same seed."""
     from dlsrank.datasets.holdout import Holdout
-    from dlsrank.datasets.split import split
 
     holdout = Holdout(by, test, validation, last, validation_last, date, validation_date, job.seed)
     with job.running():
-        result = split(ratings, out, holdout, reading.options(out), overwrite=job.overwrite)
+        result = dlsrank.split(ratings, out, holdout, reading.options(out), overwrite=job.overwrite)
     if job.json:
         print_json({"out": out, **result.summary.to_dict(), "parts": result.parts})
         return
@@ -85,10 +80,7 @@ def fetch(
 
     with showing_progress(quiet):
         path = fetch(name, out, site=site or SITE, overwrite=overwrite)
-    if as_json:
-        print_json({"out": path})
-    else:
-        print_text(path)
+    Job(json=as_json).report({"out": path}, path)
 
 
 @commands.command()
@@ -97,9 +89,7 @@ def info(
     as_json: AsJson = False,
 ) -> None:
     """Say what a store or model holds, and check that it is whole."""
-    from dlsrank.datasets.describe import describe
-
-    described = describe(path)
+    described = dlsrank.info(path)
     if as_json:
         print_json(described)
     else:
@@ -114,14 +104,10 @@ def synth_ratings(
     job: Job,
 ) -> None:
     """Film ratings shaped like MovieLens 25M, with planted tastes to learn."""
-    from dlsrank.datasets.synth_ratings import synth_ratings
-
     with job.running():
-        counts = synth_ratings(out, rows, job.seed, overwrite=job.overwrite)
-    if job.json:
-        print_json({"out": out, **counts})
-    else:
-        print_text(f"Wrote {rows:,} synthetic ratings by {counts['users']:,} users to {out}")
+        counts = dlsrank.synth_ratings(out, rows, job.seed, overwrite=job.overwrite)
+    text = f"Wrote {rows:,} synthetic ratings by {counts['users']:,} users to {out}"
+    job.report({"out": out, **counts}, text)
 
 
 def _print_description(path: str, described: dict[str, Any]) -> None:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+import dlsrank
 from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.ratings_options import Ratings, RatingsFlags
-from dlsrank.cli.table_options import READING, TableFlags
+from dlsrank.cli.reading_options import READING, Ratings, RatingsFlags, TableFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
 from dlsrank.errors import InputError, RequirementError
 
@@ -18,6 +18,7 @@ commands = typer.Typer()
 Results = Annotated[
     str, typer.Argument(metavar="DIR", help="The folder that `run` wrote, or a saved Recommender.")
 ]
+_Column = Annotated[str | None, option("By name or position.", READING, metavar="COL")]
 _LISTS, _MEASURING = "Lists", "Measuring"
 
 
@@ -103,7 +104,6 @@ def recommend(
     """One person's unseen items, each with the liked items that led to it."""
     from dlsrank.recommend.ids import IdTypes
     from dlsrank.recommend.model import open_model
-    from dlsrank.recommend.person import recommend_from_export, recommend_to_user
 
     if (user is None) == (ratings is None):
         raise InputError("Give either --user ID or --ratings FILE.")
@@ -111,9 +111,10 @@ def recommend(
         items = listing.exclude_items or (), listing.only_items or None
         model = replace(open_model(results, listing.top, *items), id_types=IdTypes())  # as text
         if ratings is None:
-            found = recommend_to_user(model, user, listing.top)
+            found = dlsrank.recommend_to_user(model, user, listing.top)
         else:
-            found = recommend_from_export(model, ratings, listing.top, flags.table_options(ratings))
+            reading = flags.keywords(ratings)
+            found = dlsrank.recommend_from_export(model, ratings, listing.top, **reading)
     if not found.ratings:
         cause = "No liked entry was matched" if ratings else f"The user {user!r} is unknown"
         typer.echo(f"{cause}, so this is the list for new users.", err=True)
@@ -131,27 +132,19 @@ def rerank(
     out: Annotated[str, option("The .parquet or .csv file to write.", metavar="FILE")],
     flags: TableFlags,
     job: Job,
-    user_column: Annotated[
-        str | None, option("By name or position.", READING, metavar="COL")
-    ] = None,
-    item_column: Annotated[
-        str | None, option("By name or position.", READING, metavar="COL")
-    ] = None,
+    user_column: _Column = None,
+    item_column: _Column = None,
 ) -> None:
     """Score given (user, item) rows by how much the user would like them."""
-    from dlsrank.recommend.bulk import rerank
-
-    given: dict[str, Any] = {"user_column": user_column, "item_column": item_column}
-    given |= asdict(flags.table_options(out))
+    given = flags.keywords(out)
+    given.update(user_column=user_column, item_column=item_column)
     with job.running():
-        counts = rerank(results, pairs, out, overwrite=job.overwrite, **given)
-    if job.json:
-        print_json({"out": out, **counts})
-    else:
-        print_text(
-            f"Wrote {counts['rows']:,} scores to {out}. Rows with an unknown user: "
-            f"{counts['unknown_users']:,}; with an unknown item: {counts['unknown_items']:,}."
-        )
+        counts = dlsrank.rerank(results, pairs, out, overwrite=job.overwrite, **given)
+    job.report(
+        {"out": out, **counts},
+        f"Wrote {counts['rows']:,} scores to {out}. Rows with an unknown user: "
+        f"{counts['unknown_users']:,}; with an unknown item: {counts['unknown_items']:,}.",
+    )
 
 
 def _print_run(result: dict[str, Any], out: str, model_only: bool) -> None:

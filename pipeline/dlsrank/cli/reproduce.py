@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import dlsrank
 from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.ratings_options import Ratings, RatingsFlags
+from dlsrank.cli.reading_options import Ratings, RatingsFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text
 
 if TYPE_CHECKING:
@@ -31,18 +32,14 @@ class Experiment:
 @with_option_groups
 def table2(experiment: Experiment, job: Job) -> None:
     """Every method on the simulated task, beside the published figures."""
-    from dlsrank.experiments.table2 import reproduce_table2
-
-    _run(reproduce_table2, experiment, job)
+    _run(dlsrank.reproduce_table2, experiment, job)
 
 
 @reproduce.command()
 @with_option_groups
 def figure1(experiment: Experiment, job: Job) -> None:
     """Misranking by machines, the distance to LSRank by round, and the error by sample size."""
-    from dlsrank.experiments.figure1 import reproduce_figure1
-
-    _run(reproduce_figure1, experiment, job)
+    _run(dlsrank.reproduce_figure1, experiment, job)
 
 
 @reproduce.command()
@@ -58,10 +55,8 @@ def table3(
 
     The paper used ml-25m. On smaller data its thresholds are scaled down, and the output says so.
     """
-    from dlsrank.experiments.table3 import reproduce_table3
-
-    options = reading.options(experiment.out)
-    _run(reproduce_table3, experiment, job, source=ratings, options=options, reviewers=reviewers)
+    given = reading.keywords(experiment.out)
+    _run(dlsrank.reproduce_table3, experiment, job, source=ratings, reviewers=reviewers, **given)
 
 
 def _run(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.ratings_options import Ratings, RatingsFlags
+from dlsrank.cli.reading_options import Ratings, RatingsFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text
 
 if TYPE_CHECKING:
@@ -32,53 +32,45 @@ class PanelFlags:
     ] = None
 
 
+@dataclass(frozen=True)
+class StudyFlags:
+    user: Annotated[list[str] | None, option("A test reviewer's id. May repeat.")] = None
+    reviewers: Annotated[int | None, option("Test reviewers to draw. Default: 5.", min=1)] = None
+    repeats: Annotated[int, option("Draws and splits for each test reviewer.", min=1)] = 1
+    machines: Annotated[list[int] | None, option("Local machines. May repeat.", _FITS)] = None
+    rounds: Annotated[
+        list[int] | None, option("Rounds of dlsrank-c. May repeat. Default: 8.", _FITS)
+    ] = None
+    kernel: Annotated[str, option("The kernel, named as for fit.", _FITS)] = "gaussian"
+    bandwidth: Annotated[float | None, option("Default: chosen on training rows.", _FITS)] = None
+    regularization: Annotated[float | None, option("Default: chosen on training rows.", _FITS)] = (
+        None
+    )
+    min_references: Annotated[
+        int | None, option("Reference reviewers who must have rated an unseen film.", min=1)
+    ] = None
+    save_tables: Annotated[
+        bool, option("Keep each table with its split, in tables/.", None, "--save-tables")
+    ] = False
+
+
 @commands.command()
 @with_option_groups
 def reviewers(
     ratings: Ratings,
     out: Annotated[str, option("The folder for results.csv, rounds.csv and unseen.csv.")],
+    study: StudyFlags,
     who: PanelFlags,
     reading: RatingsFlags,
     job: Job,
-    user: Annotated[list[str] | None, option("A test reviewer's id. May repeat.")] = None,
-    reviewers: Annotated[int | None, option("Test reviewers to draw. Default: 5.", min=1)] = None,
-    repeats: Annotated[int, option("Draws and splits for each test reviewer.", min=1)] = 1,
-    machines: Annotated[list[int] | None, option("Local machines. May repeat.", _FITS)] = None,
-    rounds: Annotated[
-        list[int] | None, option("Rounds of dlsrank-c. May repeat. Default: 8.", _FITS)
-    ] = None,
-    kernel: Annotated[str, option("The kernel, named as for fit.", _FITS)] = "gaussian",
-    bandwidth: Annotated[float | None, option("Default: chosen on training rows.", _FITS)] = None,
-    regularization: Annotated[
-        float | None, option("Default: chosen on training rows.", _FITS)
-    ] = None,
-    min_references: Annotated[
-        int | None, option("Reference reviewers who must have rated an unseen film.", min=1)
-    ] = None,
-    save_tables: Annotated[
-        bool, option("Keep each table with its split, in tables/.", None, "--save-tables")
-    ] = False,
 ) -> None:
     """Rank films for the most active users as the paper does, with each of its methods."""
     from dlsrank.reviewers.study import study_reviewers
 
-    keywords: dict[str, Any] = asdict(who) | {
-        "user": user,
-        "reviewers": reviewers,
-        "repeats": repeats,
-        "machines": machines,
-        "rounds": rounds,
-        "kernel": kernel,
-        "bandwidth": "auto" if bandwidth is None else bandwidth,
-        "regularization": "auto" if regularization is None else regularization,
-        "min_references": min_references,
-        "save_tables": save_tables,
-    }
-    options = reading.options(out)
+    given = {name: value for name, value in vars(study).items() if value is not None}
+    given |= vars(who) | {"options": reading.options(out), "seed": job.seed}
     with job.running(cluster=True):
-        result = study_reviewers(
-            ratings, out, options=options, seed=job.seed, overwrite=job.overwrite, **keywords
-        )
+        result = study_reviewers(ratings, out, overwrite=job.overwrite, **given)
     if job.json:
         print_json({"out": out, "panel": asdict(result.panel), "methods": _records(result.means())})
     else:
@@ -99,19 +91,15 @@ def submatrix(
     """Write one user's films, each described by the reference reviewers' ratings."""
     from dlsrank.reviewers.tables import LABEL, submatrix
 
-    keywords: dict[str, Any] = asdict(who) | {"user": user, "machines": machines}
-    options = reading.options(out)
+    given = vars(who) | reading.keywords(out)
+    given.update(user=user, machines=machines)
     with job.running():
-        result = submatrix(
-            ratings, out, options=options, seed=job.seed, overwrite=job.overwrite, **keywords
-        )
-    if job.json:
-        print_json({"out": out, "label": LABEL, **asdict(result)})
-        return
+        result = submatrix(ratings, out, seed=job.seed, overwrite=job.overwrite, **given)
     chunks = f" in {result.machines} chunks" if result.machines else ""
-    print_text(
+    job.report(
+        {"out": out, "label": LABEL, **asdict(result)},
         f"Wrote {out}: {result.rows:,} films{chunks}, by {result.features:,} reference reviewers. "
-        f"The label is '{LABEL}'."
+        f"The label is '{LABEL}'.",
     )
 
 

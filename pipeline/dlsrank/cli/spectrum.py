@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import dlsrank
 from dlsrank.cli.common import Job, option, with_option_groups
 from dlsrank.cli.model_options import ColumnFlags, ModelFlags
-from dlsrank.cli.table_options import TableFlags
-from dlsrank.cli.tables import TableArgument
+from dlsrank.cli.reading_options import TableArgument, TableFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text
 
 if TYPE_CHECKING:
@@ -35,13 +35,10 @@ def spectrum(
     sample: Annotated[int, option("Use at most this many random rows.", metavar="N")] = 2000,
 ) -> None:
     """Eigenvalues and effective dimension of a kernel on a table, and what they ask of a fit."""
-    from dlsrank.training.spectrum import table_spectrum
-
-    options = reading.table_options(out or "spectrum")
-    given = columns.keywords() | ranker.keywords()
-    given.update(seed=job.seed, overwrite=job.overwrite)
+    given = vars(columns) | ranker.keywords() | reading.keywords(out or "spectrum")
+    given.update(sample=sample, out=out, seed=job.seed, overwrite=job.overwrite)
     with job.running():
-        result = table_spectrum(table, options=options, sample=sample, plot=out, **given)
+        result = dlsrank.spectrum(table, **given)
     if job.json:
         print_json(result.describe() | {"plot": out})
         return

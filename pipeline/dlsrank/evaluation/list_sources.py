@@ -27,15 +27,6 @@ _RANK = ("rank", "position", "pos", "ranking", "order")
 _SCORE = ("score", "prediction", "pred", "predictedrating", "est", "estimate", "rating")
 
 
-class ListColumns(NamedTuple):
-    """Columns of the lists by name or position, where their usual names do not find them."""
-
-    user: str | None = None
-    item: str | None = None
-    rank: str | None = None
-    score: str | None = None
-
-
 class ListFile(NamedTuple):
     """Lists are ordered by `rank` if there is one, else by `score`, else as their rows come."""
 
@@ -46,16 +37,18 @@ class ListFile(NamedTuple):
     score: str | None
 
     @classmethod
-    def open(cls, source: Any, given: ListColumns, options: RatingsOptions) -> Self:
+    def open(cls, source: Any, options: RatingsOptions, *given: str | None) -> Self:
+        """`given` are the columns of users, items, ranks and scores, or None to find one."""
+        user, item, rank, score = given
         reader = open_table(source, options)
         # Lists often name their columns as the ratings do.
         users, items = plain(options.user_column or "user"), plain(options.item_column or "item")
-        user = _id_column(reader, given.user, "--group", (users, *_USER), 0)
-        item = _id_column(reader, given.item, "--item", (items, *_ITEM), 1)
-        if given.rank and given.score:
+        user = _id_column(reader, user, "--group", (users, *_USER), 0)
+        item = _id_column(reader, item, "--item", (items, *_ITEM), 1)
+        if rank and score:
             raise InputError("Lists have one order. Give --rank or --score, not both.")
-        rank = reader.column(given.rank, "--rank") if given.rank else None
-        score = reader.column(given.score, "--score") if given.score else None
+        rank = reader.column(rank, "--rank") if rank else None
+        score = reader.column(score, "--score") if score else None
         if not (rank or score):
             rank = first_named(reader.columns, _RANK)
             score = None if rank else first_named(reader.columns, _SCORE)

@@ -14,7 +14,7 @@ from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.tasks import shared
 from dlsrank.datasets.ingest import AS_GIVEN, as_store
 from dlsrank.datasets.options import Filters, IngestOptions
-from dlsrank.evaluation.list_sources import LISTED, SEEN, TRUE, CodedRows, ListColumns, ListFile
+from dlsrank.evaluation.list_sources import LISTED, SEEN, TRUE, CodedRows, ListFile
 from dlsrank.evaluation.partitions import gathered, pack
 from dlsrank.evaluation.summary import Evaluation, Summary
 from dlsrank.keywords import ConventionKeywords, IngestKeywords, with_keywords
@@ -100,9 +100,7 @@ def evaluate_lists(
     names = list_names(k)
     if per_group:
         check_output_file(per_group, overwrite, files_of(lists, truth, train))
-    source = ListFile.open(
-        lists, ListColumns(group, item, rank, score), _named(reading, "lists").read
-    )
+    source = ListFile.open(lists, _named(reading, "lists").read, group, item, rank, score)
     with scratch(per_group) as folder:
         true = as_store(truth, f"{folder}/truth", reading)
         unfiltered = replace(_named(reading, "train"), filters=Filters())
@@ -115,7 +113,12 @@ def evaluate_lists(
             rows = CodedRows(true)
             coded = gathered(rows.stream(source, seen), f"{folder}/rows")
         with stage("Measure"):
-            parts = _judge_all(coded, rows, sensible, conventions, folder, bool(per_group))
+            edges = np.flatnonzero(np.diff(pack(rows.sizes))) + 1
+            count, bucket_of = len(edges) + 1, partial(_bucket_of, edges)
+            users = coded.shuffle("shuffle users", bucket_of, count, f"{folder}/users")
+            urls = (f"{folder}/{index}" if per_group else None for index in range(count))
+            ids = shared("users", true.user_ids())
+            parts = users.nonempty().apply("measure", _judge, ids, sensible, conventions, each=urls)
         summary = Summary.merge([part.summary for part in parts])
         if per_group:
             summary.write_details(per_group, "user", overwrite)
@@ -146,23 +149,6 @@ def _settled(
     rated = [true] if seen is None or seen.implicit or true.implicit else [true, seen]
     ends = [end for store in rated for end in (store.summary.minimum, store.summary.maximum)]
     return replace(conventions, relevant=high_rating(min(ends), max(ends), rated[-1].summary.mean))
-
-
-def _judge_all(
-    coded: Dataset[pa.Table],
-    rows: CodedRows,
-    names: Sequence[str],
-    conventions: Conventions,
-    folder: str,
-    detailed: bool,
-) -> list[_Judged]:
-    homes = pack(rows.sizes)
-    edges = np.flatnonzero(np.diff(homes)) + 1
-    count = len(edges) + 1
-    users = coded.shuffle("shuffle users", partial(_bucket_of, edges), count, f"{folder}/users")
-    ids = shared("users", rows.truth.user_ids())
-    urls = (f"{folder}/{index}" if detailed else None for index in range(count))
-    return users.nonempty().apply("measure", _judge, ids, names, conventions, each=urls)
 
 
 def _bucket_of(edges: Integers, table: pa.Table) -> Integers:

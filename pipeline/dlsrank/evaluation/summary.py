@@ -41,8 +41,8 @@ class Evaluation:
             **self.means(),
             **self.counts,
             "conventions": self.conventions | {"confidence": CONFIDENCE},
-            "scores": _nested(self.estimates),
-            "differences": _nested(self.differences),
+            "scores": as_dicts(self.estimates),
+            "differences": as_dicts(self.differences),
             "notes": self.notes,
         }
 
@@ -112,7 +112,8 @@ def _details(ids: Array, values: Mapping[str, Mapping[str, Floats]]) -> pa.Table
     )
 
 
-def _nested(value: Any) -> Any:
+def as_dicts(value: Any) -> Any:
+    """Estimates or differences, however deep they lie in dicts, as JSON can hold them."""
     if isinstance(value, Estimate | Difference):
         return value._asdict()
-    return {key: _nested(item) for key, item in value.items()}
+    return {key: as_dicts(item) for key, item in value.items()}

@@ -8,7 +8,7 @@ from dlsrank.arrays import Floats
 from dlsrank.errors import InputError
 from dlsrank.evaluation.scored import Request, ScoredColumns, label_outline, summarize
 from dlsrank.evaluation.sources import ScoredTable
-from dlsrank.evaluation.summary import Evaluation, Summary
+from dlsrank.evaluation.summary import Evaluation
 from dlsrank.keywords import ConventionKeywords, TableKeywords, with_keywords
 from dlsrank.measures.conventions import Conventions, list_names
 from dlsrank.measures.pairs import PAIR_METRICS
@@ -49,8 +49,8 @@ def evaluate(
         names. Without a group, all rows are one group.
     score : str or list of str, optional
         The columns of scores. Each is a ranking to measure, and to compare with the others.
-    scores : path or list of paths, optional
-        More rankings, each a file with one score per row of the table.
+    scores : path, series, or list of them, optional
+        More rankings, each with one score per row of the table, in the table's order.
     k : int or list of int
         The cut-offs of the list metrics.
     conventions, reading : optional
@@ -81,6 +81,7 @@ def evaluate(
     names = [*PAIR_METRICS, *list_names(k)]
     score = [score] if isinstance(score, str) else score
     scores = scores if isinstance(scores, list | tuple) else [scores]
+    scores = [own.to_frame("score") if hasattr(own, "to_frame") else own for own in scores]
     if per_group:
         check_output_file(per_group, overwrite, files_of(table, *scores))
     source = ScoredTable.open(table, label, score, group, scores, reading)
@@ -100,22 +101,17 @@ def evaluate(
             )
         if per_group:
             summary.write_details(per_group, "group", overwrite)
+    first = columns.scores[0]
+    counts = {"rows": rows.size, "groups": summary.groups}
+    counts["skipped_groups"] = summary.skipped(first, next(n for n in sensible if "@" in n))
+    counts["groups_without_pairs"] = summary.skipped(first, "misranking")
     return Evaluation(
         {ranking: summary.estimates(ranking, names) for ranking in columns.scores},
         summary.differences() if columns.group else {},
-        {"rows": rows.size, **_group_counts(summary, columns.scores[0], sensible)},
+        counts,
         asdict(conventions) | {"label": columns.label},
         [*source.notes, *_notes(columns, labels, conventions)],
     )
-
-
-def _group_counts(summary: Summary, ranking: str, names: Sequence[str]) -> dict[str, int]:
-    first_list_metric = next(name for name in names if name not in PAIR_METRICS)
-    return {
-        "groups": summary.groups,
-        "skipped_groups": summary.skipped(ranking, first_list_metric),
-        "groups_without_pairs": summary.skipped(ranking, "misranking"),
-    }
 
 
 def _notes(columns: ScoredColumns, labels: Floats, conventions: Conventions) -> Iterator[str]:

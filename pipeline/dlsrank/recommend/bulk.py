@@ -1,4 +1,4 @@
-"""Lists for all users and scores for many pairs, as one task for each chunk of users."""
+"""Lists for all users and scores for many pairs, as one task per chunk of users."""
 
 import os
 from collections.abc import Iterable, Iterator

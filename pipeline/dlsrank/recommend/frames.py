@@ -17,7 +17,7 @@ from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.readers.raw import listed
 from dlsrank.readers.tables import open_table
 from dlsrank.recommend.bulk import list_table, ranked_lists, scored_pairs
-from dlsrank.recommend.ids import column_of, id_texts
+from dlsrank.recommend.ids import column_of, id_texts, several
 from dlsrank.recommend.model import TrainedModel
 from dlsrank.recommend.scorer import list_columns
 
@@ -92,8 +92,8 @@ def _user_series(model: TrainedModel, users: Any, name: str | None) -> Any:
     if getattr(users, "ndim", 0):
         return pd.Series(users)
     # Plain values have no dtype. They take the model's, if it gives them back unchanged.
-    given = list(users) if pd.api.types.is_list_like(users) else [users]
-    codes = model.user_codes(id_texts(pd.Series(given, dtype=object)))
+    given = several(users)
+    codes = model.user_codes(id_texts(given))
     known = model.id_types.user.series(model.user_ids.take(codes[codes >= 0]))
     return known if known.tolist() == given else pd.Series(given)
 

@@ -1,6 +1,8 @@
 """Ids are text inside a model. These types give them back as a user's dataframe held them."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -54,7 +56,7 @@ def id_types(ratings: Any, store: RatingsStore) -> IdTypes:
         return IdTypes()
     types = {}
     for role, texts in ("user", store.user_ids()), ("item", store.item_ids()):
-        with suppress(pa.ArrowException, ValueError, TypeError):
+        with suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
             kind = _type_of(column_of(ratings, store.summary.columns[role]))
             kind.series(texts)  # raises if they cannot be restored
             types[role] = kind
@@ -67,19 +69,28 @@ def column_of(frame: Any, name: str) -> Any:
     return frame[labels[name]] if name in labels else column_of(frame.reset_index(), name)
 
 
-def id_text(value: object) -> str:
-    """One id as the readers spell it. 7.0 is the id 7, as pandas often turns integers to floats."""
-    whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return f"{value:.0f}" if whole else str(value)
+def several(given: Any) -> list[Any]:
+    """The values of a parameter that takes one value or many."""
+    is_one = isinstance(given, str | bytes) or not isinstance(given, Iterable)
+    return [given] if is_one else list(given)
 
 
-def id_texts(ids: "pd.Series") -> pa.Array:
-    """A column of ids as the readers spell them."""
+def id_texts(ids: "pd.Series | list[Any]") -> pa.Array:
+    """Ids as the readers spell them. Plain text and integers need no import of pandas."""
+    may_mix = isinstance(ids, list) or ids.dtype == object
+    if may_mix and (not len(ids) or any(isinstance(own, str | Integral | None) for own in ids)):
+        return pa.array(map(_spelled, ids), pa.string())
+    import pandas as pd
+
     from dlsrank.readers.tables import open_table
 
-    if ids.dtype == object:  # it may mix numbers and text
-        return pa.array(map(id_text, ids), pa.string())
-    return open_table(ids.reset_index(drop=True).to_frame("id")).read(text=["id"])[0]
+    return open_table(pd.DataFrame({"id": ids}).reset_index(drop=True)).read(text=["id"])[0]
+
+
+def _spelled(value: object) -> str:
+    """7.0 is the id 7, as pandas often turns integers to floats."""
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return f"{value:.0f}" if whole else str(value)
 
 
 def _without_categories(frame: "pd.DataFrame") -> "pd.DataFrame":

@@ -1,8 +1,7 @@
 """The main job: ingest, measure on held-out ratings, train on all, and write everyone's list."""
 
 import json
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -22,7 +21,7 @@ from dlsrank.recommend import overview
 from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.bulk import all_lists, fallback_list
 from dlsrank.recommend.fitting import fit_scorer
-from dlsrank.recommend.ids import id_text, id_types
+from dlsrank.recommend.ids import id_texts, id_types, several
 from dlsrank.recommend.measuring import BASELINES, OURS, measure
 from dlsrank.recommend.model import (
     METRICS,
@@ -82,8 +81,6 @@ class RunSettings:
         check_top(self.top)
         if not 0 <= self.holdout < 1:
             raise InputError(f"--holdout is a share from 0 to under 1, not {self.holdout:g}.")
-        if self.relevant is not None and not math.isfinite(self.relevant):
-            raise InputError(f"--relevant must be a rating, not {self.relevant}.")
         if self.requirements and not self.holdout:
             raise InputError("--require needs figures, and --holdout 0 measures none. Drop one.")
 
@@ -93,7 +90,7 @@ class RunSettings:
 
     @property
     def requirements(self) -> list[Requirement]:
-        return [Requirement.parse(text, (*BASELINES, PREVIOUS)) for text in _several(self.require)]
+        return [Requirement.parse(text, (*BASELINES, PREVIOUS)) for text in several(self.require)]
 
     @property
     def metric_names(self) -> list[str]:
@@ -113,10 +110,10 @@ def run_job(
 
     If that lists any `unmet` requirement, only the figures and the report were replaced.
     """
+    aim, metrics = settings.aim, settings.metric_names
     # Files of items are read first, so that a mistyped path is refused before the long work.
     exclude, only = item_texts(settings.exclude_items, "--exclude-items"), settings.only_items
     only = None if only is None else item_texts(only, "--only-items")
-    aim, metrics = settings.aim, settings.metric_names
     identity = [fingerprint(ratings, options), aim, settings.holdout, metrics]
     names = LISTS, FALLBACK, MODEL_NAME, METRICS, REPORT
     with (
@@ -127,7 +124,7 @@ def run_job(
         store = as_store_in(folder.workspace, ratings, options)
         allowed = allowed_items(catalogue_of(store), exclude, only)
         check_aim(store, aim)
-        shown = dict.fromkeys(store.user_code(id_text(u)) for u in _several(settings.show_user))
+        shown = [store.user_code(own.as_py()) for own in id_texts(several(settings.show_user))]
         measured = _measured(store, settings, folder.workspace) if settings.holdout else {}
         means = {name: _means(own) for name, own in measured.get("methods", {}).items()}
         figures, failures = means.get(OURS, {}), _failures(settings, means, folder)
@@ -140,7 +137,7 @@ def run_job(
             if not settings.model_only:
                 _write_lists(model, settings.top, folder)
             result["convergence"] = overview.convergence(model.scorer)
-            result["examples"] = overview.examples(model, shown)
+            result["examples"] = overview.examples(model, dict.fromkeys(shown))
         result = dict(_without_nan(result | {"unmet": failures, "seconds": seconds}))
         paths.write_bytes(folder.staged(METRICS), json.dumps(result, indent=2).encode())
         paths.write_bytes(folder.staged(REPORT), render_report(result).encode())
@@ -167,11 +164,6 @@ def train_model(
     chunks = [partial(source.histories, index) for index in range(store.n_chunks)]
     users = store.user_ids(), store.first_users, chunks
     return TrainedModel(scorer, catalogue_of(store), allowed, *users, aim, _least_liked(store, aim))
-
-
-def _several(given: Any) -> list[Any]:
-    """The values of an option that may repeat."""
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def _least_liked(store: RatingsStore, aim: Aim) -> float:

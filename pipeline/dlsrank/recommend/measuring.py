@@ -8,10 +8,10 @@ import numpy as np
 
 from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.cluster.tasks import shared
+from dlsrank.evaluation.summary import Summary, as_dicts
 from dlsrank.measures.conventions import Conventions, depth_of, split_name
 from dlsrank.measures.lists import lists_by_user
 from dlsrank.measures.rows import by_group
-from dlsrank.measures.uncertainty import Moments
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.scorer import Ranked, Scorer, best_of, list_columns
 from dlsrank.recommend.source import KeptAndHeld, TrainingRatings
@@ -29,10 +29,9 @@ class _Output(NamedTuple):
 
 
 class _Tally(NamedTuple):
-    """What some chunks add to the figures, by (method, metric)."""
+    """What some chunks add to the figures. `listed` holds the items by (method, metric)."""
 
-    values: dict[tuple[str, str], Moments]
-    differences: dict[tuple[str, str], Moments]
+    summary: Summary
     listed: dict[tuple[str, str], Integers]
     ratings: int
 
@@ -47,12 +46,9 @@ def measure(
     baselines = dict(zip(BASELINES, (counts.astype(np.float64), averages), strict=True))
     sent = shared("scorer", scorer), shared("baselines", baselines)
     tally = splits.reduce("measure", _tally, source, *sent, names, relevant, combine=_merged)
-    methods: dict[str, Any] = {method: {} for method in (OURS, *BASELINES)}
-    differences: dict[str, Any] = {method: {} for method in BASELINES}
-    for (method, name), moments in tally.values.items():
-        methods[method][name] = moments.estimate(-1 if name == "kendall_tau" else 0, 1)._asdict()
-        if method != OURS:
-            differences[method][name] = tally.differences[method, name].difference()._asdict()
+    differences = as_dicts(tally.summary.differences()[OURS])
+    by_user = list(differences[BASELINES[0]])
+    methods = {own: as_dicts(tally.summary.estimates(own, by_user)) for own in (OURS, *BASELINES)}
     for (method, name), items in tally.listed.items():
         methods[method][name] = {"mean": len(items) / source.store.n_items}
     return {"methods": methods, "differences": differences, "ratings": tally.ratings}
@@ -63,13 +59,9 @@ def _rating_sums(split: KeptAndHeld, size: int) -> Floats:
 
 
 def _merged(tallies: Sequence[_Tally]) -> _Tally:
-    values, differences, listed, ratings = zip(*tallies, strict=True)
-    return _Tally(
-        {key: Moments.merge(own[key] for own in values) for key in values[0]},
-        {key: Moments.merge(own[key] for own in differences) for key in values[0]},
-        {key: np.unique(np.concatenate([own[key] for own in listed])) for key in listed[0]},
-        sum(ratings),
-    )
+    summaries, listed, ratings = zip(*tallies, strict=True)
+    items = {key: np.unique(np.concatenate([own[key] for own in listed])) for key in listed[0]}
+    return _Tally(Summary.merge(summaries), items, sum(ratings))
 
 
 def _tally(
@@ -86,8 +78,7 @@ def _tally(
     outputs = {OURS: _our_output(scorer, histories, held, depth, allowed)}
     for method, scores in baselines.items():
         outputs[method] = _baseline_output(scores, histories, held, depth, allowed)
-    values: dict[tuple[str, str], Floats] = {}
-    listed = {}
+    values, listed = {}, {}
     for method, output in outputs.items():
         owners, items, ranks, _ = list_columns(output.lists)
         for name in names:
@@ -95,14 +86,8 @@ def _tally(
             if metric == "coverage":
                 listed[method, name] = np.unique(items[ranks <= k])
         lists = owners + held.first_user, items, -ranks
-        by_user = _user_values(lists, output.scores, held, names, relevant)
-        values |= {(method, name): column for name, column in by_user.items()}
-    return _Tally(
-        {key: Moments.of(column) for key, column in values.items()},
-        {key: Moments.of(values[OURS, key[1]] - column) for key, column in values.items()},
-        listed,
-        len(held.items),
-    )
+        values[method] = _user_values(lists, output.scores, held, names, relevant)
+    return _Tally(Summary.of(np.flatnonzero(held.counts), values, None), listed, len(held.items))
 
 
 def _our_output(

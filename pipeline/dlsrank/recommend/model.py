@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -18,7 +19,7 @@ from dlsrank.errors import InputError
 from dlsrank.progress import say
 from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.histories import Histories, History
-from dlsrank.recommend.ids import IdTypes, id_text
+from dlsrank.recommend.ids import IdTypes, id_texts, several
 from dlsrank.recommend.scorer import Scorer, SharedRanker
 from dlsrank.recommend.signals import ItemSignals
 from dlsrank.storage import paths
@@ -31,8 +32,8 @@ from dlsrank.storage.store import create_store, is_store, open_store
 if TYPE_CHECKING:
     from dlsrank.cluster.dataset import Dataset
 
-# Some ids, or the path of a file that lists them.
-Items: TypeAlias = Iterable[Any] | Location
+# Some ids, one number, or the path of a file that lists them.
+Items: TypeAlias = Iterable[Any] | int | Location
 
 KIND = "recommender"
 MODEL_NAME, METRICS = "model.zarr", "metrics.json"
@@ -177,6 +178,8 @@ def open_model(
 
 
 def check_top(top: int) -> None:
+    if not isinstance(top, Integral):
+        raise InputError(f"--top must be a whole number, not {top!r}.")
     if top < 1:
         raise InputError(f"--top must be at least 1, not {top}.")
 
@@ -190,7 +193,7 @@ def item_texts(items: Items, option: str) -> list[str]:
     if len(getattr(items, "shape", ())) == 2:
         raise InputError(f"{option} takes a list of item ids. Give one column of the table.")
     if not isinstance(items, str | os.PathLike):
-        return list(map(id_text, items))
+        return list(id_texts(several(items)).to_pylist())
     from dlsrank.readers.scores import read_ids
 
     try:

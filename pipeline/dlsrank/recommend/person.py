@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
-import pyarrow as pa
 
 from dlsrank.arrays import Booleans
 from dlsrank.errors import InputError
@@ -12,7 +11,7 @@ from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.progress import say
 from dlsrank.readers.options import TableOptions
 from dlsrank.recommend.histories import History
-from dlsrank.recommend.ids import id_text
+from dlsrank.recommend.ids import id_texts
 from dlsrank.recommend.model import AnyModel, Items, TrainedModel, open_model
 from dlsrank.redaction import redacted
 
@@ -78,7 +77,7 @@ def recommend_to_user(
     [9]
     """
     model = open_model(model, top, exclude_items, only_items)
-    (code,) = model.user_codes(pa.array([id_text(user)]))
+    (code,) = model.user_codes(id_texts([user]))
     if code < 0:
         return Recommendation(_fallback(model, top, model.allowed), 0)
     history = model.history(code)

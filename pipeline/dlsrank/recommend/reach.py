@@ -27,7 +27,7 @@ _RIDGES = 8.0 * 2.0 ** np.arange(0, 12, 0.5)
 class Reach(NamedTuple):
     """The weight of head item i in the regression of j is `unit * steps[i, j]`.
 
-    Sixteen bits a weight halve the memory traffic, which is what scoring a user costs.
+    Sixteen bits per weight halve the memory traffic, which is what scoring a user costs.
     """
 
     steps: Integers

@@ -1,14 +1,13 @@
-"""The argument and the options of every command that reads RATINGS."""
+"""The arguments and options with which commands read tables and ratings."""
 
-from dataclasses import asdict, dataclass
-from typing import Annotated
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import typer
 
 from dlsrank.cli.common import option
-from dlsrank.cli.table_options import READING, TableFlags
-from dlsrank.datasets.options import Filters, IngestOptions
-from dlsrank.readers.options import RatingsOptions
+from dlsrank.datasets.options import IngestOptions
+from dlsrank.keywords import with_keywords
 
 Ratings = Annotated[
     str,
@@ -18,7 +17,40 @@ Ratings = Annotated[
         show_default=False,
     ),
 ]
-_KEEP = "Filters"
+TableArgument = Annotated[
+    str, typer.Argument(help="Delimited text, Parquet, SVMlight/LETOR, a glob or a store.")
+]
+READING, _KEEP = "Reading", "Filters"
+
+
+@dataclass(frozen=True)
+class TableFlags:
+    encoding: Annotated[str | None, option("The text encoding, like cp1250.", READING)] = None
+    delimiter: Annotated[str | None, option("What separates the fields.", READING)] = None
+    decimal: Annotated[str | None, option("The decimal mark.", READING)] = None
+    header: Annotated[
+        bool | None, option("Whether the first row names the columns.", READING, show_default=False)
+    ] = None
+    max_bad_rows: Annotated[
+        int, option("Set this many unreadable rows aside, in <out>.bad-rows.csv.", READING, min=0)
+    ] = 0
+
+    def keywords(self, out: str) -> dict[str, Any]:
+        """`out` is the command's output, beside which bad rows are kept."""
+        return vars(self) | {"bad_rows_file": f"{out.rstrip('/')}.bad-rows.csv"}
+
+
+@dataclass(frozen=True)
+class DatedTableFlags(TableFlags):
+    day_first: Annotated[
+        bool | None,
+        option(
+            "The order in dates like 01/02/2020.",
+            READING,
+            "--day-first/--month-first",
+            show_default=False,
+        ),
+    ] = None
 
 
 def _column(role: str, more: str = "") -> object:
@@ -48,15 +80,4 @@ class RatingsFlags(TableFlags):
     ] = None
 
     def options(self, out: str) -> IngestOptions:
-        """`out` is the command's output, beside which bad rows are kept."""
-        read = RatingsOptions(
-            **asdict(self.table_options(out)),
-            user_column=self.user_column,
-            item_column=self.item_column,
-            rating_column=self.rating_column,
-            time_column=self.time_column,
-            time_format=self.time_format,
-        )
-        dates = self.since, self.until
-        filters = Filters(self.min_user_ratings, self.min_item_ratings, self.min_rating, *dates)
-        return IngestOptions(read, filters, self.unrated_value)
+        return with_keywords(self.keywords(out), IngestOptions())[0]
