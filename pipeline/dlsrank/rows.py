@@ -10,6 +10,14 @@ from dlsrank.compiled import compiled
 from dlsrank.fields import join_rows as join_rows
 from dlsrank.fields import take_rows
 
+_CHUNK_BYTES = 2**25
+_MOST_CHUNK_ROWS = 2**17
+
+
+def chunk_rows(width: int) -> int:
+    """How many rows of this many features make a chunk that a small worker handles with ease."""
+    return min(_MOST_CHUNK_ROWS, _CHUNK_BYTES // (8 * max(width, 1)))
+
 
 class Rows(NamedTuple):
     """Features (n, p) and labels (n,). A group's rows are adjacent, and weights are above 0."""

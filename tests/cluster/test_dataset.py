@@ -72,7 +72,8 @@ def test_rows_that_workers_keep_are_not_in_this_process(client, tmp_path, memory
     made = Dataset.in_memory(numbered([5, 7])).map(Rows.take, slice(1, None))
     for kept in made.persist("keep"), made.cache("keep", 4, f"{tmp_path}/rows", memory):
         assert not any(isinstance(chunk.source, Rows | list) for chunk in kept.chunks)
-        assert kept.size == 10 and list(kept.read().labels) == [1, 2, 3, 4, 6, 7, 8, 9, 10, 11]
+        assert list(kept.read().labels) == [1, 2, 3, 4, 6, 7, 8, 9, 10, 11]
+    assert kept.size == 10  # the cache counts its rows
 
 
 def test_mapping_and_recutting_compute_nothing(no_compute):

@@ -11,7 +11,6 @@ import pytest
 from dlsrank import KernelRegressor
 from dlsrank.cluster import memory
 from dlsrank.cluster.dataset import Chunk, Dataset
-from dlsrank.datasets import table as tables
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.rows import Rows
@@ -74,7 +73,7 @@ def test_other_losses_and_predictions_widen_texts_a_slice_at_a_time(monkeypatch)
     given = {"kernel": "gaussian", "bandwidth": 2.0, "regularization": 0.1, "scale": None}
     model = KernelRegressor(centers=10, machines=2, **given)
     scores = model.fit(frame, codes % 7).predict(frame)
-    monkeypatch.setattr(tables, "_CHUNK_BYTES", 2**19)
+    monkeypatch.setattr("dlsrank.rows._CHUNK_BYTES", 2**19)
     monkeypatch.setattr(pair_rounds, "_KEPT_BYTES", 0)
     np.testing.assert_allclose(model.fit(frame, codes % 7).predict(frame), scores, atol=1e-6)
     tracemalloc.start()

@@ -72,14 +72,13 @@ def run(
 ) -> None:
     """Give every user a list, and measure how good the lists are."""
     from dlsrank.recommend.job import RunSettings, run_job
-    from dlsrank.report.page import render_report
 
     lists = listing.exclude_items or (), listing.only_items or None, model_only
     checks = require or (), job.seed, show_user or ()
     settings = RunSettings(listing.top, holdout, by, relevant, *lists, *checks)
     options = reading.options(out)
     with job.running(cluster=True):
-        result = run_job(ratings, out, settings, options, job.overwrite, render_report)
+        result = run_job(ratings, out, settings, options, job.overwrite)
     if job.json:
         print_json({"out": out, **result})
     else:

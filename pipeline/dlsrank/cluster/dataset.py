@@ -226,14 +226,12 @@ class Dataset(Generic[Block]):
             level = [task(f"{name} sum", _combined, run, combine) for run in runs]
         return _combined(compute(level), combine)
 
-    def persist(self, name: str, recount: bool = True) -> "Dataset[Block]":
+    def persist(self, name: str) -> "Dataset[Block]":
         """Run the steps once, and keep the blocks in the workers' memory.
 
-        Without `recount`, which costs a graph, each partition is taken to keep its size.
+        Each partition is taken to keep its size. Use `cache` where the rows must be counted.
         """
         kept, sizes = hold(self.tasks(name, _listed)), self.sizes
-        if recount:
-            sizes = compute(task("count rows", _total_rows, blocks) for blocks in kept)
         return Dataset.from_chunks(map(partial(Chunk, steps=(iter,)), kept, sizes))
 
     def cache(self, name: str, rows: int, url: str, memory: float = 0) -> "Dataset[Block]":
@@ -313,10 +311,6 @@ def _on_partition(
 
 def _listed(partition: Dataset[Block]) -> list[Block]:
     return list(partition.blocks())
-
-
-def _total_rows(blocks: list[Any]) -> int:
-    return sum(map(row_count, blocks))
 
 
 def _combined(answers: Sequence[Timed], combine: Callable[[Sequence[Any]], Any]) -> Timed:

@@ -22,7 +22,7 @@ class Spread(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ValueCounts:
+class RatingCounts:
     """Of some ratings: their number, their sum, and how often each value occurs.
 
     Of more than `MOST_VALUES` values only the ends are kept, to show the range and the excess.
@@ -33,15 +33,15 @@ class ValueCounts:
     counts: Counter[float]
 
     @classmethod
-    def of(cls, ratings: Floats) -> "ValueCounts":
+    def of(cls, ratings: Floats) -> "RatingCounts":
         values, counts = np.unique(ratings, return_counts=True)
         ends = np.r_[: min(len(values), MOST_VALUES), -min(len(values), 1) : 0]
         found = dict(zip(values[ends].tolist(), counts[ends].tolist(), strict=True))
         return cls(len(ratings), float(ratings.sum()), Counter(found))
 
-    def __add__(self, other: "ValueCounts") -> "ValueCounts":
+    def __add__(self, other: "RatingCounts") -> "RatingCounts":
         counts = self.counts + other.counts
-        return ValueCounts(self.size + other.size, self.total + other.total, counts)
+        return RatingCounts(self.size + other.size, self.total + other.total, counts)
 
     def spread(self, ratings: Dataset[Floats]) -> Spread:
         """Count each value, or when there are many, read the ratings again to count ten bins."""
@@ -60,7 +60,7 @@ def refuse_ambiguous_zeros(ratings: Dataset[Floats], zeros: int, source: str) ->
     """
     if not ratings.size / 2 < zeros < ratings.size:
         return
-    rest = ratings.map(_nonzero).reduce("count values", ValueCounts.of)
+    rest = ratings.map(_nonzero).reduce("count values", RatingCounts.of)
     mean, high = rest.total / rest.size, max(rest.counts)
     if min(rest.counts) > 0 and len(rest.counts) > 2 and mean >= 0.6 * high:
         raise InputError(

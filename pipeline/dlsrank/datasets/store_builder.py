@@ -18,7 +18,7 @@ from dlsrank.cluster.tasks import active_client, in_line
 from dlsrank.datasets.filters import CodedRatings, Core, RowFilter, find_core
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.datasets.sources import KnownRatings
-from dlsrank.datasets.spread import ValueCounts, refuse_ambiguous_zeros
+from dlsrank.datasets.spread import RatingCounts, refuse_ambiguous_zeros
 from dlsrank.datasets.vocabulary import Vocabulary
 from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
@@ -166,11 +166,11 @@ def _ratings(rows: CodedRatings) -> Floats:
     return np.ones(len(rows.users)) if rows.ratings is None else rows.ratings
 
 
-def _statistics(rows: CodedRatings) -> tuple[ValueCounts, int, int]:
+def _statistics(rows: CodedRatings) -> tuple[RatingCounts, int, int]:
     """The ratings' values, the number of times, and how many of those have a fraction."""
     times = np.empty(0) if rows.times is None else rows.times
     n_times, n_fractions = np.isfinite(times).sum(), (np.floor(times) < times).sum()
-    return ValueCounts.of(_ratings(rows)), int(n_times), int(n_fractions)
+    return RatingCounts.of(_ratings(rows)), int(n_times), int(n_fractions)
 
 
 def _write_users(

@@ -7,10 +7,9 @@ import pyarrow as pa
 
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import compute, stream, task
-from dlsrank.datasets.table import chunk_rows
 from dlsrank.errors import InputError
 from dlsrank.progress import stage, update
-from dlsrank.rows import Rows
+from dlsrank.rows import Rows, chunk_rows
 from dlsrank.storage.files import is_table_file, table_writer
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import create_store

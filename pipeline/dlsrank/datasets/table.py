@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 
 from dlsrank.cluster.dataset import Chunk, Dataset
-from dlsrank.rows import Rows
+from dlsrank.rows import Rows, chunk_rows
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import Store, open_store
 from dlsrank.storage.tables import stored_chunks
 
-_CHUNK_BYTES = 2**25
-_MOST_CHUNK_ROWS = 2**17
 _LEAST_CHUNK_ROWS = 2**13
 _ENOUGH_CHUNKS = 32
 
@@ -75,11 +73,6 @@ class Table:
 
 def open_table_store(location: Location) -> Table:
     return Table.of_store(open_store(location, "table"))
-
-
-def chunk_rows(width: int) -> int:
-    """How many rows of this many features make a chunk that a small worker handles with ease."""
-    return min(_MOST_CHUNK_ROWS, _CHUNK_BYTES // (8 * max(width, 1)))
 
 
 def chunk_count(size: int, width: int) -> int:

@@ -19,7 +19,7 @@ from dlsrank.arrays import Array, Floats
 from dlsrank.cluster.collections import check_settled_order, is_lazy
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.tasks import in_line
-from dlsrank.datasets.table import Table, chunk_rows
+from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.estimators.inputs import (
     FeatureReader,
@@ -32,7 +32,7 @@ from dlsrank.estimators.inputs import (
     read_together,
 )
 from dlsrank.kernels import Kernel
-from dlsrank.rows import Rows
+from dlsrank.rows import Rows, chunk_rows
 from dlsrank.storage.paths import Location
 from dlsrank.storage.workspace import Workspace, scratch
 from dlsrank.training import plan

@@ -15,10 +15,9 @@ from dlsrank.arrays import Array, Floats
 from dlsrank.blocks import Block
 from dlsrank.cluster.collections import MEMORY_BYTES, computed, from_collections, is_lazy
 from dlsrank.cluster.dataset import Chunk, Dataset
-from dlsrank.datasets.table import chunk_rows
 from dlsrank.errors import InputError
 from dlsrank.readers.tables import TableReader, open_table
-from dlsrank.rows import Rows
+from dlsrank.rows import Rows, chunk_rows
 from dlsrank.storage.workspace import scratch
 from dlsrank.training.columns import (
     Columns,

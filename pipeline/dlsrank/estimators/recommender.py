@@ -21,7 +21,6 @@ from dlsrank.recommend.ids import id_types
 from dlsrank.recommend.job import RunKeywords, RunSettings, check_aim, run_job, train_model
 from dlsrank.recommend.model import Items, TrainedModel, allowed_items, catalogue_of, open_model
 from dlsrank.recommend.person import Recommendation, recommend_from_export
-from dlsrank.report.page import render_report
 from dlsrank.storage.paths import Location
 from dlsrank.storage.workspace import Workspace, scratch
 
@@ -72,7 +71,7 @@ def run(
     2
     """
     settings, options = with_keywords(keywords, RunSettings(), options or IngestOptions())
-    result = run_job(ratings, out, settings, options, overwrite, render_report)
+    result = run_job(ratings, out, settings, options, overwrite)
     if result["unmet"]:
         raise RequirementError("; ".join(result["unmet"]))
     return result

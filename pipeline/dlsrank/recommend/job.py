@@ -1,7 +1,7 @@
 """The main job: ingest, measure on held-out ratings, train on all, and write everyone's list."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -34,6 +34,7 @@ from dlsrank.recommend.model import (
     item_texts,
 )
 from dlsrank.recommend.source import TrainingRatings
+from dlsrank.report.page import render_report
 from dlsrank.storage import paths
 from dlsrank.storage.files import table_writer, write_table
 from dlsrank.storage.folders import OutputFolder, output_folder
@@ -104,7 +105,6 @@ def run_job(
     settings: RunSettings,
     options: IngestOptions,
     overwrite: bool,
-    render_report: Callable[[Mapping[str, Any]], str],
 ) -> dict[str, Any]:
     """Returns what it saves as metrics.json.
 

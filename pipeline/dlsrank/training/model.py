@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import numpy as np
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.datasets.table import chunk_rows
 from dlsrank.kernels import Basis, Kernel
+from dlsrank.rows import chunk_rows
 from dlsrank.storage.paths import Location
 from dlsrank.storage.records import StoredAs, from_stored, to_stored
 from dlsrank.storage.store import create_store, open_store

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from dlsrank.cluster.memory import check_memory
 from dlsrank.cluster.tasks import active_client, thread_count
-from dlsrank.datasets.table import Table, chunk_rows
+from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.kernels import Linear
-from dlsrank.rows import Rows
+from dlsrank.rows import Rows, chunk_rows
 from dlsrank.training.column_stats import ColumnStats
 from dlsrank.training.search import MOST_CENTERS, SEARCH_ROWS
 from dlsrank.training.settings import AUTO, PUBLISHED, Settings

@@ -11,11 +11,11 @@ from dlsrank.blocks import rebatch
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.collections import MEMORY_BYTES
 from dlsrank.cluster.dataset import Chunk, Dataset
-from dlsrank.datasets.table import Table, chunk_count, chunk_rows, in_chunks, split_among
+from dlsrank.datasets.table import Table, chunk_count, in_chunks, split_among
 from dlsrank.errors import InputError
 from dlsrank.fields import join_rows
 from dlsrank.progress import update
-from dlsrank.rows import Rows
+from dlsrank.rows import Rows, chunk_rows
 from dlsrank.storage import paths
 from dlsrank.storage.store import create_store
 from dlsrank.storage.tables import StoredRows, commit_table, write_chunk

@@ -28,7 +28,7 @@ class ExactMachines:
         self.meter, size = Meter(), data.size
         hosts = data.repartition(int(np.clip(size // _ROWS_PER_HOST, 2, _MOST_HOSTS)))
         self._machines_per_host = np.array(list(map(len, hosts.partitions)))
-        loaded = hosts.persist("read chunks", recount=False)
+        loaded = hosts.persist("read chunks")
         (rows,) = loaded.repartition(1).tasks("gather rows", Dataset.read)
         self._basis = hold([task("share rows", _basis_at, kernel, rows)])[0]
         keep = width > _FEATURES_WORTH_KEEPING and 8 * size**2 <= _KEPT_BYTES

@@ -6,9 +6,9 @@ from functools import partial
 from dlsrank.arrays import Floats
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.tasks import hold, shared
-from dlsrank.datasets.table import Table, chunk_rows, split_among
+from dlsrank.datasets.table import Table, split_among
 from dlsrank.kernels import Basis
-from dlsrank.rows import Rows
+from dlsrank.rows import Rows, chunk_rows
 from dlsrank.solvers.moments import Scatter, merge, scatter
 from dlsrank.solvers.nystrom import PassRequest, Sums, pass_over
 from dlsrank.training.machines.meter import Meter
@@ -27,10 +27,10 @@ class StreamingMachines:
         raw, in_memory = split_among(table.rows, count), not table.rows.in_files
         keep = 8 * width * table.size <= _KEPT_BYTES or (in_memory and width <= 2 * table.width)
         if in_memory and not keep:
-            raw = raw.persist("send chunks", recount=False)
+            raw = raw.persist("send chunks")
         self._rows = raw.flat_map(in_slices, prepare, chunk_rows(width))
         if keep:
-            self._rows = self._rows.persist("read chunks", recount=False)
+            self._rows = self._rows.persist("read chunks")
 
     def ask(self, request: PassRequest) -> Sums:
         sent = shared(self.meter.named("send"), request)

@@ -16,10 +16,10 @@ from dlsrank.blocks import rebatch
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.memory import fits_a_worker
 from dlsrank.cluster.tasks import hold, shared
-from dlsrank.datasets.table import Table, chunk_rows, split_among
+from dlsrank.datasets.table import Table, split_among
 from dlsrank.fields import join_rows
 from dlsrank.kernels import Basis
-from dlsrank.rows import Rows
+from dlsrank.rows import Rows, chunk_rows
 from dlsrank.solvers.losses import Loss, Sweep, Terms
 from dlsrank.solvers.risk import summed_gram
 from dlsrank.solvers.whitening import Whitening
@@ -67,7 +67,7 @@ class ItemMachines:
         rows = split_among(table.rows.map(_ungrouped), count)
         self._points = rows.flat_map(in_slices, partial(_encoded, encode), chunk_rows(width))
         if (size := 8 * table.size * width) <= _KEPT_BYTES and fits_a_worker(2 * size):
-            self._points = self._points.persist("read items", recount=False)
+            self._points = self._points.persist("read items")
         self._basis = hold([shared("share centres", whitening.basis)])[0]
         self.count, self.patience = len(rows.partitions), len(whitening) ** 2 / (10 * table.size)
 
@@ -106,7 +106,7 @@ class TermMachines:
             within = [slice(span.start - low, span.stop - low) for span in own]
             self._spans.append((slice(low, high), within))
         if _TERM_BYTES * self.size <= _KEPT_BYTES:
-            self._terms = self._terms.persist("read terms", recount=False)
+            self._terms = self._terms.persist("read terms")
 
     def sweep(self, loss: Loss, scores: Floats, direction: Floats | None = None) -> Sweep:
         vectors = np.array([scores] if direction is None else [scores, direction])
