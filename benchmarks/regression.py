@@ -35,9 +35,9 @@ COMMANDS = {
     "fit-pairs": f"fit items.csv --pairs pairs.csv {WORKERS} --out {{side}}-pairs.zarr --overwrite",
     "evaluate": f"evaluate scored.parquet {WORKERS}",
 }
-# Each is timed within its process, on its second call.
+# Each is timed within its process, as the best of three calls: the first is slow to get memory.
 SETUP = """
-import time, numpy as np
+import timeit, numpy as np
 from contextlib import ExitStack
 from dlsrank import PreferenceRanker, Ranker, metrics
 from dlsrank.cluster.factory import open_cluster
@@ -69,10 +69,7 @@ CALLS = {
     ),
 }
 TIMED = """
-{call}
-started = time.perf_counter()
-{call}
-print(time.perf_counter() - started)
+print(min(timeit.repeat(lambda: {call}, "import gc; gc.enable()", number=1, repeat=3)))
 stack.close()
 """
 

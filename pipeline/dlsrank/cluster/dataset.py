@@ -121,6 +121,10 @@ class Dataset(Generic[Block]):
         sources = (chunk.source for chunk in self.chunks)
         return any(callable(own) and not isinstance(own, Delayed) for own in sources)
 
+    @property
+    def in_this_process(self) -> bool:
+        return not any(callable(chunk.source) for chunk in self.chunks)  # a task is callable too
+
     def map(self, function: Callable[..., Result], *arguments: object) -> "Dataset[Result]":
         """Each block becomes `function(block, *arguments)`, in whichever task reads it."""
         return self.flat_map(_alone, function, *arguments)

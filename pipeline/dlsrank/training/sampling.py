@@ -1,6 +1,7 @@
 """The random sample behind every choice and the preconditioner."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.dataset import Dataset
+from dlsrank.cluster.tasks import active_client, in_line
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.hashing import scramble, seeded
@@ -136,9 +138,11 @@ def _survey(table: Table, size: int, seed: int) -> tuple[_Drawn, _Totals, list[R
     large = table.categorical or min(fraction, 1) * table.nbytes > _BYTES_AT_ONCE
     run, named = chunks.stream if large else chunks.apply, (table.categorical, table.feature_names)
     parts, seen = [], None
-    for part, more in run("sample rows", _draw, seed, fraction, *named, each=chunks.starts):
-        parts.append(part)
-        seen = more if seen is None else seen.plus(more)
+    # Sampling rows that are already here takes less time than sending them to a cluster.
+    with in_line() if chunks.in_this_process and active_client() else nullcontext():
+        for part, more in run("sample rows", _draw, seed, fraction, *named, each=chunks.starts):
+            parts.append(part)
+            seen = more if seen is None else seen.plus(more)
     assert seen is not None
     drawn, weighted = _joined(parts), parts[0].rows.weights is not None
     del parts
