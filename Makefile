@@ -9,7 +9,7 @@ demo: .venv/.sample
 
 # Two processes fill two cores, and BLAS threads on top would only spin.
 test: .venv/.test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import json
 from typing import NamedTuple
 
@@ -6,6 +7,12 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from searching every imported library, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 class Outcome(NamedTuple):

@@ -78,7 +78,7 @@ def test_rows_keep_their_own_labels_groups_and_weights(anywhere, seed):
     assert kendalltau(*dask.compute(frame["y"], scores)).statistic == pytest.approx(1)
 
 
-def test_the_other_estimators(anywhere):
+def test_the_other_estimators():
     frame, truth = shuffled(5), table()
     X, y = frame[FEATURES], frame["y"]
     assert KernelRegressor(**LINEAR).fit(X, y).score(X, y) == pytest.approx(1)

@@ -12,11 +12,14 @@ HERE = Path(__file__).parent
 MANUALS = sorted(HERE.glob("manual-*"))
 
 
+def code_of(page):
+    return [re.sub(r"  # .*", "", code) for _, code in BLOCK.findall(page.read_text())]
+
+
 def is_current(page):
     """Today's page starts with the same examples, and has its own test."""
     today = HERE.parents[1] / ("" if page.name == "README.md" else "docs") / page.name
-    blocks = BLOCK.findall(page.read_text())
-    return today.exists() and BLOCK.findall(today.read_text())[: len(blocks)] == blocks
+    return today.exists() and code_of(today)[: len(code_of(page))] == code_of(page)
 
 
 PAGES = [page for manual in MANUALS for page in sorted(manual.glob("*.md")) if not is_current(page)]
