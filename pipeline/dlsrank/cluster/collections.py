@@ -42,6 +42,13 @@ def is_lazy(*values: Any) -> bool:
     return any(map(dask.is_dask_collection, values))
 
 
+def no_rows(frame: Any) -> pd.DataFrame:
+    """An empty pandas dataframe with the frame's columns and types."""
+    from dask.dataframe.utils import make_meta  # slow to import
+
+    return make_meta(frame) if is_lazy(frame) else frame.iloc[:0]
+
+
 def from_collections(
     columns: NamedColumns,
     convert: Callable[[dict[str, Any], str], Iterable[Block]],

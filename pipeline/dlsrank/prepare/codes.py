@@ -10,6 +10,7 @@ import pyarrow as pa
 from scipy.sparse import csr_matrix
 
 from dlsrank.arrays import Array, Floats
+from dlsrank.cluster.collections import no_rows
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.errors import InputError
 from dlsrank.prepare.columns import (
@@ -24,7 +25,7 @@ from dlsrank.prepare.columns import (
     seconds,
     union,
 )
-from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions, no_rows
+from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions
 from dlsrank.readers.cells import parse_numbers
 from dlsrank.readers.names import COUNTS, plain
 from dlsrank.readers.raw import shown

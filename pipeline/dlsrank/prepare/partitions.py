@@ -8,20 +8,14 @@ from typing import Any
 import dask
 import numpy as np
 import pandas as pd
-from dask.dataframe.utils import make_meta
 
-from dlsrank.cluster.collections import is_lazy
+from dlsrank.cluster.collections import is_lazy, no_rows
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import active_client, in_line
 from dlsrank.hashing import text_keys
 from dlsrank.prepare.columns import Ids, distinct, in_type, union
 
 _KEY, _PLACE = "__user_key__", "__place__"
-
-
-def no_rows(frame: Any) -> pd.DataFrame:
-    """An empty pandas dataframe with the frame's columns and types."""
-    return make_meta(frame) if is_lazy(frame) else frame.iloc[:0]
 
 
 def map_partitions(

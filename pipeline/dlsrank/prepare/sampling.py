@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from dlsrank.arrays import Array
-from dlsrank.cluster.collections import is_lazy
+from dlsrank.cluster.collections import is_lazy, no_rows
 from dlsrank.compiled import compiled
 from dlsrank.errors import InputError
 from dlsrank.hashing import seeded, text_keys
 from dlsrank.prepare.columns import Frame, Ids, check_whole, distinct, find_columns, in_type
-from dlsrank.prepare.partitions import by_user, map_partitions, no_rows
+from dlsrank.prepare.partitions import by_user, map_partitions
 
 
 def negatives(

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from dlsrank.arrays import Floats, Integers
-from dlsrank.cluster.collections import is_lazy
+from dlsrank.cluster.collections import is_lazy, no_rows
 from dlsrank.datasets.holdout import TEST, TRAIN, VALIDATION, Holdout, assign_parts, parts_at_dates
 from dlsrank.datasets.options import Date
 from dlsrank.hashing import text_keys
 from dlsrank.prepare.columns import Frame, Ids, find_columns, seconds
-from dlsrank.prepare.partitions import by_user, map_partitions, no_rows
+from dlsrank.prepare.partitions import by_user, map_partitions
 from dlsrank.storage.ratings import RatingsChunk
 
 _PART = "__part__"

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dlsrank.cluster.collections import is_lazy
+from dlsrank.cluster.collections import is_lazy, no_rows
 from dlsrank.cluster.tasks import in_line, shared
 from dlsrank.errors import InputError
 from dlsrank.progress import muted
@@ -57,7 +57,7 @@ def scores_frame(model: TrainedModel, pairs: Any, options: RatingsOptions) -> An
 def _per_partition(
     frame: Any, function: Callable[..., pd.DataFrame], model: TrainedModel, setting: object
 ) -> Any:
-    meta = _in_task(_without_rows(frame), function, model, setting)
+    meta = _in_task(no_rows(frame), function, model, setting)
     sent = shared("recommender", model)
     return frame.map_partitions(_in_task, function, sent, setting, meta=meta)
 
@@ -67,17 +67,11 @@ def _in_task(frame: Any, function: Callable[..., pd.DataFrame], *arguments: obje
         return function(frame, *arguments)
 
 
-def _without_rows(frame: Any) -> Any:
-    from dask.dataframe.utils import make_meta  # slow to import, and loaded if there is a frame
-
-    return make_meta(frame)
-
-
 def _user_series(model: TrainedModel, users: Any, name: str | None) -> Any:
     if isinstance(users, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):
         users = users.to_pandas()
     if getattr(users, "ndim", 0) == 2 and hasattr(users, "columns"):
-        table = open_table(_without_rows(users) if is_lazy(users) else users)
+        table = open_table(no_rows(users) if is_lazy(users) else users)
         only = table.columns[0] if len(table.columns) == 1 else None
         if not (name := name or first_named(table.columns, USUAL["user"]) or only):
             raise InputError(
