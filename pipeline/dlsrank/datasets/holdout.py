@@ -106,7 +106,9 @@ class Holdout:
         return bool(self.validation or self.validation_last) or self.validation_date is not None
 
 
-def assign_parts(chunk: RatingsChunk, item_keys: Array, holdout: Holdout) -> Integers:
+def assign_parts(
+    chunk: RatingsChunk, item_keys: Array, holdout: Holdout, summed: bool = False
+) -> Integers:
     """Give each rating of the chunk its part: TRAIN, VALIDATION or TEST.
 
     Every draw is a hash of the seed and the ids' text, so neither the order of rows nor the other
