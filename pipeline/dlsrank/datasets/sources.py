@@ -45,12 +45,10 @@ def existing_store(source: Any, options: RatingsOptions) -> RatingsStore | None:
 
 
 def stored_ratings(store: RatingsStore) -> KnownRatings:
-    described = {"item": store.item_ids(), "title": store.titles(), "imdb": store.imdb_ids()}
-    catalogue = pa.table({name: text for name, text in described.items() if text is not None})
     return KnownRatings(
         store.summary.source,
         lambda: (batch for i in range(store.n_chunks) for batch in store.table(i).to_batches()),
-        lambda: catalogue,
+        store.catalogue,
         has_rating=not store.implicit,
         has_time=store.has_times,
         time_problem=store.summary.time_problem,
@@ -60,7 +58,16 @@ def stored_ratings(store: RatingsStore) -> KnownRatings:
 
 def store_dataset(store: RatingsStore) -> Dataset[RatingsChunk]:
     """A partition per chunk of the store, whose size is its number of ratings."""
+    return _by_chunk(store, store.chunk)
+
+
+def event_dataset(store: RatingsStore) -> Dataset[RatingsChunk]:
+    """The same partitions and sizes as `store_dataset`, with every event."""
+    return _by_chunk(store, store.events)
+
+
+def _by_chunk(store: RatingsStore, load: Callable[[int], RatingsChunk]) -> Dataset[RatingsChunk]:
     sizes = np.add.reduceat(store.user_counts(), store.first_users[:-1], dtype=np.int64)
     return Dataset.from_chunks(
-        Chunk(partial(store.chunk, index), int(size)) for index, size in enumerate(sizes)
+        Chunk(partial(load, index), int(size)) for index, size in enumerate(sizes)
     )

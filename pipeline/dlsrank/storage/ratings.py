@@ -7,7 +7,7 @@ ratings give the same arrays however the file was laid out.
 import hashlib
 import json
 from bisect import bisect_right
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,9 @@ KIND = "ratings"
 class RatingsChunk(NamedTuple):
     """User `first_user + u` owns the rows `offsets[u]:offsets[u + 1]`.
 
-    Times are epoch seconds, NaN where unknown. A key is a hash of an id's text, for seeded draws.
+    Rows are sorted by user, item and time. A rating of NaN means seen, and nothing more. Times are
+    epoch seconds, NaN where unknown. A key is a hash of an id's text, for seeded draws. A kind is
+    a position in the summary's `event_weights`.
     """
 
     first_user: int
@@ -33,6 +35,7 @@ class RatingsChunk(NamedTuple):
     ratings: Floats
     times: Floats | None
     user_keys: Array
+    kinds: Integers | None = None
 
     @property
     def n_users(self) -> int:
@@ -50,11 +53,41 @@ class RatingsChunk(NamedTuple):
 
     def take(self, mask: Booleans) -> "RatingsChunk":
         """The rows where `mask` holds. The users stay, even those left with no rating."""
+        return self._at(np.flatnonzero(mask))
+
+    def rated(self) -> "RatingsChunk":
+        """Without the rows that are only seen."""
+        unrated = np.isnan(self.ratings)
+        return self.take(~unrated) if unrated.any() else self
+
+    def pair_starts(self) -> Booleans:
+        """Whether each row is the first of its user and item."""
+        starts = np.ones(len(self.items) + 1, bool)
+        np.not_equal(self.items[1:], self.items[:-1], out=starts[1:-1])
+        starts[self.offsets] = True
+        return starts[:-1]
+
+    def merged(self, summed: bool) -> "RatingsChunk":
+        """A row per user and item: its latest rated event, with the sum of all if `summed`."""
+        if (is_start := self.pair_starts()).all():
+            return self
+        starts, unrated = np.flatnonzero(is_start), np.isnan(self.ratings)
+        latest, values = np.append(starts[1:], len(is_start)) - 1, self.ratings
+        if unrated.any():
+            rated = np.maximum.accumulate(np.where(unrated, -1, np.arange(len(unrated))))[latest]
+            latest, values = np.where(rated < starts, latest, rated), np.where(unrated, 0, values)
+        pairs = self._at(latest)
+        if summed:
+            np.copyto(pairs.ratings, np.add.reduceat(values, starts), where=~unrated[latest])
+        return pairs
+
+    def _at(self, rows: Integers) -> "RatingsChunk":
         return self._replace(
-            offsets=np.concatenate([[0], np.cumsum(mask)])[self.offsets],
-            items=self.items[mask],
-            ratings=self.ratings[mask],
-            times=None if self.times is None else self.times[mask],
+            offsets=np.searchsorted(rows, self.offsets),
+            items=self.items[rows],
+            ratings=self.ratings[rows],
+            times=None if self.times is None else self.times[rows],
+            kinds=None if self.kinds is None else self.kinds[rows],
         )
 
 
@@ -83,6 +116,8 @@ class RatingsSummary:
     dropped: dict[str, int]
     notes: list[str]
     whole_seconds: bool = True
+    summed: bool = False
+    event_weights: dict[str, float] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -123,6 +158,7 @@ class RatingsStore:
         self.n_ratings, self.n_users, self.n_items = summary.ratings, summary.users, summary.items
         self.n_chunks = len(self.first_users) - 1
         self.implicit, self.has_times = summary.implicit, summary.has_times
+        self.summed, self.format = summary.summed, store.format
 
     @classmethod
     def open(cls, location: Location) -> "RatingsStore":
@@ -140,6 +176,11 @@ class RatingsStore:
             raise missing_times(self.summary.source, self.summary.time_problem)
 
     def chunk(self, index: int) -> RatingsChunk:
+        """A chunk of the ratings matrix: a row for each user and item that has a rating."""
+        return self.events(index).merged(self.summed).rated()
+
+    def events(self, index: int) -> RatingsChunk:
+        """Every event of a chunk's users. Its rating is its value times its kind's weight."""
         part = self._parts[chunk_name(index)]
         return RatingsChunk(
             self.first_users[index],
@@ -185,11 +226,16 @@ class RatingsStore:
     def imdb_ids(self) -> pa.Array | None:
         return self._item_text("imdb")
 
+    def catalogue(self) -> pa.Table:
+        """A row per item code, and then one for each listed item that nobody has had."""
+        columns = {"item": self.item_ids(), "title": self.titles(), "imdb": self.imdb_ids()}
+        return pa.table({name: cells for name, cells in columns.items() if cells is not None})
+
     @property
     def schema(self) -> pa.Schema:
         """The columns of `table`."""
         optional = [
-            ("rating", pa.float64(), not self.implicit),
+            ("count" if self.summed else "rating", pa.float64(), not self.implicit),
             ("time", pa.int64() if self.summary.whole_seconds else pa.float64(), self.has_times),
             ("title", pa.string(), self.summary.titles),
         ]
@@ -198,11 +244,16 @@ class RatingsStore:
 
     def table(self, index: int) -> pa.Table:
         """A chunk's rows, with ids as text."""
-        chunk = self.chunk(index)
+        return self.table_of(
+            index, self.events(index).rated() if self.summed else self.chunk(index)
+        )
+
+    def table_of(self, index: int, chunk: RatingsChunk) -> pa.Table:
+        """Any rows of chunk `index`, as files hold them."""
         columns = {
             "user": self.user_ids(index).take(chunk.users - chunk.first_user),
             "item": self.item_ids().take(chunk.items),
-            "rating": chunk.ratings,
+            "count" if self.summed else "rating": pa.array(chunk.ratings, from_pandas=True),
         }
         if chunk.times is not None:
             columns["time"] = pa.array(chunk.times, from_pandas=True)

@@ -36,6 +36,7 @@ class Store:
     generation: str
     attributes: dict[str, Any]
     parts: dict[str, Part]
+    format: int = FORMAT_VERSION  # the version in which it was written
 
     @property
     def fingerprint(self) -> str:
@@ -91,12 +92,12 @@ def _checked_manifest(location: Location, kind: str | None) -> dict[str, Any]:
 
 
 def _opened(url: str, manifest: dict[str, Any], lease: claims.Lease | None = None) -> Store:
-    generation = manifest["generation"]
+    generation, version = manifest["generation"], manifest["format_version"]
     parts = {
         name: Part(paths.join(url, f"{generation}/{name}"), checksums, lease)
         for name, checksums in manifest["parts"].items()
     }
-    return Store(url, manifest["kind"], generation, manifest["attributes"], parts)
+    return Store(url, manifest["kind"], generation, manifest["attributes"], parts, version)
 
 
 def check_replaceable(location: Location, overwrite: bool, kind: str | None = None) -> None:
