@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, TypedDict, TypeVarTuple
+from typing import Any, Literal, TypedDict, TypeVarTuple, cast
 
 Groups = TypeVarTuple("Groups")
 
@@ -20,18 +20,26 @@ class TableKeywords(TypedDict, total=False):
     bad_rows_file: str | None
 
 
-class RatingsKeywords(TableKeywords, total=False):
-    """Which columns hold what: the fields of `RatingsOptions`."""
-
+class _ColumnKeywords(TableKeywords, total=False):
     user_column: str | None
     item_column: str | None
     rating_column: str | None
     time_column: str | None
     time_format: str | None
+    event_column: str | None
+    event_weights: str | Mapping[str, float] | None
+    items: Any
+    title_column: str | None
 
 
-class IngestKeywords(RatingsKeywords, total=False):
-    """Which ratings to keep: the fields of `IngestOptions` and its `Filters`."""
+class RatingsKeywords(_ColumnKeywords, total=False):
+    """Which columns hold what: the fields of `RatingsOptions`."""
+
+    repeats: str | None
+
+
+class StudyIngestKeywords(_ColumnKeywords, total=False):
+    """`IngestKeywords` for the paper's studies, whose `repeats` counts their draws."""
 
     unrated_value: str | float | None
     min_user_ratings: int
@@ -39,6 +47,10 @@ class IngestKeywords(RatingsKeywords, total=False):
     min_rating: float | None
     since: Any
     until: Any
+
+
+class IngestKeywords(RatingsKeywords, StudyIngestKeywords, total=False):
+    """How to read ratings and which to keep: the fields of `IngestOptions` and its `Filters`."""
 
 
 class ConventionKeywords(TypedDict, total=False):
@@ -50,13 +62,21 @@ class ConventionKeywords(TypedDict, total=False):
 
 
 def with_keywords(keywords: Mapping[str, Any], *groups: *Groups) -> tuple[*Groups]:
-    """Dataclasses of options, with each keyword set in the field of its name, however deep."""
+    """Dataclasses of options, with each keyword set in the field of its name, however deep.
+
+    A name that several of the groups have belongs to the first.
+    """
     known = {name for group in groups for name in _field_names(group)}
     for name in sorted(keywords.keys() - known):
         close = difflib.get_close_matches(name, known, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(sorted(known))}."
         raise TypeError(f"There is no keyword argument {name!r}. {hint}")
-    return tuple(_replaced(group, keywords) for group in groups)
+    left, changed = dict(keywords), []
+    for group in groups:
+        changed.append(_replaced(group, left))
+        taken = set(_field_names(group))
+        left = {name: value for name, value in left.items() if name not in taken}
+    return cast(tuple[*Groups], tuple(changed))
 
 
 def _field_names(group: Any) -> Iterator[str]:

@@ -359,7 +359,8 @@ def test_movielens_releases(write, read, tmp_path, release, packed):
     assert reader.catalogue().to_pydict() == {
         "item": ["1", "2", "3"],
         "title": TITLES,
-        "imdb": ["113828", None, "117731"] if release == "ml-32m" else [None] * 3,
+        **({"imdb": ["113828", None, "117731"]} if release == "ml-32m" else {}),
+        "genres": ["Action|Adventure"] * 3,
     }
 
 

@@ -61,11 +61,21 @@ def _column(role: str, more: str = "") -> object:
 class RatingsFlags(TableFlags):
     user_column: Annotated[str | None, _column("user")] = None
     item_column: Annotated[str | None, _column("item")] = None
-    rating_column: Annotated[str | None, _column("rating", ", or none")] = None
+    rating_column: Annotated[str | None, _column("rating or count", ", or none")] = None
     time_column: Annotated[str | None, _column("time", ", or none")] = None
     time_format: Annotated[str | None, option("How dates are written, like %d/%m/%Y.", READING)] = (
         None
     )
+    event_column: Annotated[str | None, _column("event", ", or none")] = None
+    event_weights: Annotated[
+        str | None,
+        option("What each event is worth, like purchase=5,view=1.", READING, metavar="WEIGHTS"),
+    ] = None
+    items: Annotated[
+        str | None,
+        option("A catalogue: ids, with titles, tags, numbers or text.", READING, metavar="FILE"),
+    ] = None
+    title_column: Annotated[str | None, _column("title", ", or none")] = None
     unrated_value: Annotated[
         str | None, option("The rating that means 'not rated', or none.", READING, metavar="NUMBER")
     ] = None
@@ -81,3 +91,13 @@ class RatingsFlags(TableFlags):
 
     def options(self, out: str) -> IngestOptions:
         return with_keywords(self.keywords(out), IngestOptions())[0]
+
+
+@dataclass(frozen=True)
+class LogFlags(RatingsFlags):
+    """For every command but the paper's studies, whose `--repeats` counts their draws."""
+
+    repeats: Annotated[
+        str | None,
+        option("What several rows of one user and item mean.", READING, metavar="latest|sum"),
+    ] = None

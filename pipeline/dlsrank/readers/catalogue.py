@@ -1,25 +1,36 @@
-"""Items' titles: from the files that MovieLens ships beside its ratings, or from a title column."""
+"""What is known of items: from `--items`, from files beside the ratings, or from the log itself."""
 
 import re
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.errors import InputError
-from dlsrank.readers.cells import matches, texts
+from dlsrank.readers.cells import looks_numeric, matches, parse_numbers, texts
 from dlsrank.readers.delimited import DelimitedParser
-from dlsrank.readers.files import InputFile
-from dlsrank.readers.names import TITLE, USUAL, first_named
-from dlsrank.readers.options import TableOptions
-from dlsrank.readers.raw import BadRows
-from dlsrank.readers.tables import TableReader
+from dlsrank.readers.files import InputFile, find_files
+from dlsrank.readers.files import fingerprint as files_fingerprint
+from dlsrank.readers.names import TITLE, USUAL, first_named, is_id, same_column
+from dlsrank.readers.options import RatingsOptions, TableOptions
+from dlsrank.readers.raw import BadRows, listed
+from dlsrank.readers.tables import TableReader, paths_of
 from dlsrank.readers.text import text_blocks
 
 SAMPLE = "sample"
 FIELDS = ("item", "title", "imdb")
+# Of an item's titles in a log, this many are counted. So memory follows the items, not the rows.
+MOST_TITLES = 16
 
 _TITLES_BESIDE = {"ratings.csv": "movies.csv", "ratings.dat": "movies.dat", "u.data": "u.item"}
+_WITHOUT_HEADER = {"u.item": "|", "movies.dat": "::"}
+_GENRES = (
+    "Action", "Adventure", "Animation", "Children", "Comedy", "Crime", "Documentary", "Drama",
+    "Fantasy", "Film-Noir", "Horror", "Musical", "Mystery", "Romance", "Sci-Fi", "Thriller", "War",
+    "Western",
+)  # fmt: skip
+_NO_OPTIONS = RatingsOptions()
 _COMPANION = re.compile(r"(movies|links|tags|users)\.|genome-|r[1-5ab]\.(train|test)$")
 
 
@@ -27,42 +38,114 @@ def ratings_files(files: list[InputFile]) -> list[InputFile]:
     """The files of a folder or zip without a MovieLens release's tags, links and splits."""
     if any(file.base_name == "u.data" for file in files):  # beside it lie splits of the same rows
         return [file for file in files if file.base_name == "u.data"]
+    if atomic := [file for file in files if file.base_name.endswith(".inter")]:  # RecBole's
+        return atomic
     if any(file.base_name.startswith("ratings") for file in files):
         return [file for file in files if not _COMPANION.match(file.base_name)]
     return files
 
 
-def catalogue_files(ratings: list[InputFile]) -> list[InputFile]:
-    """The file of titles beside the ratings, and then that of links, as far as they exist."""
+def catalogue_files(
+    ratings: list[InputFile], options: RatingsOptions = _NO_OPTIONS
+) -> list[InputFile]:
+    """The files of `--items`, or else the catalogue beside the ratings with any file of links."""
+    if options.items is not None:
+        return find_files(paths_of(options.items) or [])
     for file in ratings:
-        if (name := _TITLES_BESIDE.get(file.base_name)) and (
-            titles := file.sibling(name) or file.sibling(f"{name}.gz")
-        ):
+        stem, _, ending = (file.member or file.path).rpartition("/")[2].rpartition(".")
+        name = f"{stem}.item" if ending == "inter" else _TITLES_BESIDE.get(file.base_name)
+        if name and (titles := file.sibling(name) or file.sibling(f"{name}.gz")):
             return [titles, *filter(None, [file.sibling("links.csv")])]
     return []
 
 
-def read_catalogue(files: list[InputFile]) -> pa.Table:
-    titles, *links = files
-    if delimiter := {"u.item": "|", "movies.dat": "::"}.get(titles.base_name):
-        table = _without_header(titles, delimiter)
-        # MovieTweetings numbers its films as IMDb does, with seven digits or more.
-        is_imdb = delimiter == "::" and matches(table["item"].drop_null(), r"^\d{7,}$").all()
-        return merged([table.append_column("imdb", table["item"]) if is_imdb else table])
-    table = _items_with(titles, "title", (*TITLE, "name"))
-    for imdb in (_items_with(file, "IMDb id", ("imdbid",)) for file in links):
-        table = table.append_column("imdb", imdb[1].take(pc.index_in(table[0], imdb[0])))
-    return merged([table])
+def fingerprint(files: list[InputFile], options: RatingsOptions, settings: object) -> str:
+    """Changes when `settings` or the catalogue does, be it `catalogue_files` or a dataframe."""
+    if isinstance(options.items, pa.Table):
+        settings = settings, TableReader("", [], TableOptions(), options.items).fingerprint
+    return files_fingerprint(files, settings)
+
+
+def read_catalogue(
+    files: list[InputFile], options: RatingsOptions = _NO_OPTIONS
+) -> pa.Table | None:
+    """The catalogue in `catalogue_files`, or in a dataframe of items. None if there is neither.
+
+    It has a row per item: `item`, any `title` and `imdb`, then the rest as text or float64.
+    """
+    links = files.pop() if len(files := list(files)) > 1 and options.items is None else None
+    if not files and options.items is None:
+        return None
+    if files and files[0].base_name in _WITHOUT_HEADER:
+        table = _without_header(files[0])
+    else:
+        name = ", ".join(file.name for file in files[:3]) or "the catalogue"
+        table = _with_header(TableReader(name, files, TableOptions(), options.items), options)
+    if links and "imdb" not in table.column_names:
+        linked = _with_header(TableReader(links.name, [links], TableOptions()), _NO_OPTIONS)
+        if "imdb" in linked.column_names:
+            imdb = linked["imdb"].take(pc.index_in(table["item"], linked["item"]))
+            table = table.append_column("imdb", imdb)
+    if "imdb" in (names := table.column_names):
+        table = table.set_column(names.index("imdb"), "imdb", pc.ascii_ltrim(table["imdb"], "t0"))
+    table = table.filter(table["item"].is_valid())
+    table = table.take(pc.index_in(table["item"].unique(), table["item"]))
+    return table.select(sorted(names, key=lambda n: FIELDS.index(n) if n in FIELDS else 3))
+
+
+def aligned(item_ids: pa.Array, catalogue: pa.Table, options: RatingsOptions) -> pa.Table:
+    """A row for each of `item_ids`, and then the catalogue's other rows.
+
+    Where spellings differ, 17850.0 is 17850 and 0108 is 108, as spreadsheets and pandas make them.
+    """
+    own = catalogue["item"].combine_chunks()
+    ids = item_ids.cast(own.type)
+    rows = pc.index_in(ids, own)
+    if rows.null_count:
+        spare = pc.if_else(pc.is_in(own, ids), None, _as_number(own))
+        rows = pc.coalesce(rows, pc.index_in(_as_number(ids), spare, skip_nulls=True))
+    if options.items is not None and len(ids) and rows.null_count == len(ids):
+        raise InputError(
+            f"No id in --items is one of the log's items. The log has {listed(ids[:3].to_pylist())}"
+            f", and the catalogue has {listed(own[:3].to_pylist())}. Give the catalogue's column "
+            "of ids the name that the log's has, or choose another with --item-column."
+        )
+    others = np.ones(len(own), bool)
+    others[rows.drop_null().to_numpy()] = False
+    known = catalogue.take(rows).set_column(0, "item", ids)
+    return pa.concat_tables([known, catalogue.filter(others)])
 
 
 def merged(tables: list[pa.Table]) -> pa.Table:
-    """A table of FIELDS with one row per item, from whichever of those columns are there."""
-    table = pa.concat_tables(tables).filter(pc.field("item").is_valid())
-    unknown = pa.nulls(len(table), pa.string())
-    item, title, imdb = (table[name] if name in table.column_names else unknown for name in FIELDS)
-    grouped = pa.table([item, title, pc.ascii_ltrim(imdb, "t0")], FIELDS).group_by("item", False)
-    firsts = grouped.aggregate([(name, "first") for name in FIELDS[1:]])
-    return firsts.select(["item", "title_first", "imdb_first"]).rename_columns(FIELDS)
+    """How many `rows` give each item each title, from blocks of a log or from earlier results.
+
+    The titles kept are the first in the alphabet, so the order of the rows does not matter.
+    """
+    table = pa.concat_tables(map(_counted, tables))
+    table = table.group_by(FIELDS, use_threads=False).aggregate([("rows", "sum")])
+    table = table.select([*FIELDS, "rows_sum"]).rename_columns([*FIELDS, "rows"])
+    table = table.filter(pc.field("item").is_valid()).sort_by([(f, "ascending") for f in FIELDS])
+    places = np.arange(len(table)) - np.asarray(pc.index_in(table["item"], table["item"]))
+    return table.filter(places < MOST_TITLES)
+
+
+def settled(table: pa.Table) -> pa.Table:
+    """A row of FIELDS per item of `merged`, with its commonest title.
+
+    A column that mostly differs within an item, such as reviews' headlines, gives no titles.
+    """
+    table = table.sort_by([("item", "ascending"), ("rows", "descending")])
+    items, found = table["item"].unique(), {}
+    for field in FIELDS[1:]:
+        given = table.filter(table[field].is_valid())
+        best = given.take(pc.index_in(items, given["item"]))
+        # An item's first row agrees with itself, so it shows nothing.
+        agreeing, rows = (
+            (pc.sum(some["rows"]).as_py() or 0) - (len(items) - best[field].null_count)
+            for some in (best, given)
+        )
+        found[field] = best[field] if 2 * agreeing >= rows else pa.nulls(len(items), pa.string())
+    return pa.table([items, found["title"], pc.ascii_ltrim(found["imdb"], "t0")], FIELDS)
 
 
 def sample_ratings() -> Any:
@@ -83,25 +166,60 @@ def sample_ratings() -> Any:
     return frame[["userId", "movieId", "rating", "timestamp", "title"]]
 
 
-def _without_header(file: InputFile, delimiter: str) -> pa.Table:
-    """The items and titles in the first two columns. A quote is part of the title."""
-    options = TableOptions(delimiter=delimiter, header=False)
+def _counted(table: pa.Table) -> pa.Table:
+    if "rows" in table.column_names:
+        return table
+    unknown = pa.nulls(len(table), pa.string())
+    cells = [table[name] if name in table.column_names else unknown for name in FIELDS]
+    cells = [column.cast(pa.string()) for column in cells]
+    return pa.table([*cells, np.ones(len(table), np.int64)], [*FIELDS, "rows"])
+
+
+def _as_number(ids: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(ids, r"^0*(\d+)(\.0*)?$", r"\1")
+
+
+def _without_header(file: InputFile) -> pa.Table:
+    """MovieLens's older files of items, titles and genres. A quote is part of the title."""
+    options = TableOptions(delimiter=_WITHOUT_HEADER[file.base_name], header=False)
     head = next(text_blocks(file, None), None)
     parser = head and DelimitedParser(file, head, options, quoted=False)
     if not parser or len(parser.columns) < 2:
         raise InputError(f"{file.name} is not laid out as MovieLens lays it out.")
     batches = []
-    for raw in parser.raw_rows(parser.columns[:2]):
-        cells = [texts(raw, column, "") for column in raw.columns]
-        batches.append(BadRows(options).sift(raw, pa.record_batch(cells, FIELDS[:2])))
-    return pa.Table.from_batches(batches)
+    for raw in parser.raw_rows(parser.columns):
+        item, title, *others = (texts(raw, column, "") for column in raw.columns)
+        cells = {"item": item, "title": title}
+        if len(flags := others[4:]) == len(_GENRES):
+            named = [
+                pc.if_else(pc.equal(f, "1"), g, "") for f, g in zip(flags, _GENRES, strict=True)
+            ]
+            joined = pc.binary_join_element_wise(*named, "|")
+            others = [pc.utf8_trim(pc.replace_substring_regex(joined, r"\|+", "|"), "|")]
+        cells |= {"genres": others[0]} if len(others) == 1 else {}
+        batches.append(BadRows(options).sift(raw, pa.record_batch(cells)))
+    table = pa.Table.from_batches(batches)
+    # MovieTweetings numbers its films as IMDb does, with seven digits or more.
+    is_imdb = matches(table["item"].drop_null(), r"^\d{7,}$").all()
+    return table.append_column("imdb", table["item"]) if is_imdb else table
 
 
-def _items_with(file: InputFile, what: str, usual: tuple[str, ...]) -> pa.Table:
-    """A file's item column, and the column with one of the `usual` names."""
-    table = TableReader(file.name, [file], TableOptions())
-    column = first_named(table.columns, usual)
-    item = first_named([name for name in table.columns if name != column], (*USUAL["item"], "id"))
-    if not item or not column:
-        raise InputError(f"{file.name} has no columns for the item and its {what}.")
-    return table.read(text=[item, column]).rename_columns(["item", what])
+def _with_header(table: TableReader, options: RatingsOptions) -> pa.Table:
+    columns = table.data_columns
+    item = options.item_column and same_column(columns, str(options.item_column))
+    item = item or first_named(columns, (*(n for n in USUAL["item"] if n not in TITLE), "id"))
+    if not item and options.items is None:
+        raise InputError(f"{table.name} has no column of items.")
+    fields = {"item": item or columns[0], "imdb": first_named(columns, ["imdbid"])}
+    if options.title_column is None:
+        fields["title"] = first_named(columns, (*TITLE, "name", "description"))
+    elif str(options.title_column) != "none":
+        fields["title"] = table.column(options.title_column, "--title-column")
+    named = {field: column for field, column in fields.items() if column}
+    named |= {c: c for c in columns if c not in named.values() and c not in FIELDS}
+    read = table.read(text=list(dict.fromkeys(named.values())))
+    cells = {field: read[column] for field, column in named.items()}
+    for name in cells.keys() - FIELDS:
+        if not is_id(name) and looks_numeric(own := cells[name].combine_chunks(), None):
+            cells[name] = parse_numbers(own)[0]
+    return pa.table(cells)

@@ -91,6 +91,12 @@ class FrameParser:
         batches = self._batches(_stored(columns, self._ranges, self.columns))
         return _numbered(self.name, batches, columns, before, self._ranges)
 
+    def table(self) -> pa.Table:
+        """All rows at once."""
+        parts = [pa.table(raw.columns, self.columns) for raw in self.raw_rows(self.columns)]
+        empty = pa.table([pa.nulls(0)] * len(self.columns), self.columns)
+        return pa.concat_tables([empty, *parts], promote_options="permissive")
+
     def _batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         rows = _batch_rows(columns)
         if isinstance(self.frame, pa.Table):

@@ -40,7 +40,29 @@ USUAL = {
         "reviewdate", "eventtime", "createdat", "date", "when",
     ),
 }  # fmt: skip
-COUNTS = ("count", "quantity", "plays", "playcount", "clicks", "views", "hours", "weight")
+COUNTS = (
+    "count", "counts", "quantity", "qty", "itemquantity", "lineitemquantity", "orderquantity",
+    "quantityordered", "units", "plays", "playcount", "listens", "listencount", "scrobbles",
+    "clicks", "clickcount", "views", "viewcount", "visits", "purchases", "purchasecount",
+    "eventcount", "frequency", "hours", "hoursplayed", "playtime", "playtimeforever", "minutes",
+    "minutesplayed", "secondsplayed", "msplayed", "watchtime", "weight",
+)  # fmt: skip
+EVENT = ("event", "eventtype", "eventname", "action", "actiontype", "behavior", "behaviortype",
+         "behaviour", "behaviourtype", "interaction", "interactiontype")  # fmt: skip
+# What undoes an event is worth as much, negated.
+_EVENTS = {
+    5: "purchase purchased buy bought order ordered transaction sale conversion",
+    3: "addtocart addedtocart addcart cart basket addtobasket checkout begincheckout like liked "
+    "love favorite favourite fav wishlist addtowishlist save bookmark share follow thumbsup",
+    1: "view viewed pv pageview viewitem productview detailview click clicked selectitem visit "
+    "open play played listen stream watch watched read download install comment viewcart "
+    "addshippinginfo addpaymentinfo",
+    0: "impression viewitemlist skip skipped",
+    -3: "removefromcart removedfromcart removefromwishlist unlike unfollow",
+    -5: "dislike disliked thumbsdown hide notinterested return returned refund refunded cancel "
+    "cancelled canceled",
+}
+EVENT_WEIGHTS = {name: float(worth) for worth, names in _EVENTS.items() for name in names.split()}
 _OTHERS = "id name year genres const qid query group target rank winner loser better worse"
 _KNOWN = frozenset(_OTHERS.split()).union(*USUAL.values())
 
@@ -48,13 +70,22 @@ _KNOWN = frozenset(_OTHERS.split()).union(*USUAL.values())
 def plain(name: str) -> str:
     """A name without its case, punctuation, unit or type: "Rating (1-5)" is "rating"."""
     name = re.sub(
-        r"(?<=.)([(\[].*[)\]]|:token|:float)$", "", unicodedata.normalize("NFKC", name[:200])
+        r"(?<=.)([(\[].*[)\]]|:(token|float)(_seq)?)$",
+        "",
+        unicodedata.normalize("NFKC", name[:200]),
     )
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def is_known(name: str) -> bool:
     return plain(name) in _KNOWN
+
+
+def is_id(name: str) -> bool:
+    """Whether the name is that of a code, such as `InvoiceNo` or `aisle_id`, not of a quantity."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.partition(":")[0]).casefold()
+    ending = r"(id|(\b|_)(no|nr|num|number|code|key|idx|index|sku|isbn\d*|ean|upc|zip))$"
+    return name.endswith(":token") or bool(re.search(ending, words))
 
 
 def first_named(columns: Sequence[str], usual: Sequence[str]) -> str | None:

@@ -1,8 +1,14 @@
 """Options for reading a file. Any that is not given is worked out from the file."""
 
+import math
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from dlsrank.errors import InputError
+
+ROLES = ("user", "item", "rating", "time", "event")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,16 +44,51 @@ class TableOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class RatingsOptions(TableOptions):
-    """Columns are given by name or by position from 1; "none" leaves out the rating or the time."""
+    """Columns are given by name or by position from 1, and all but the ids may be "none"."""
 
     user_column: str | None = None
     item_column: str | None = None
     rating_column: str | None = None
     time_column: str | None = None
     time_format: str | None = None
+    event_column: str | None = None
+    event_weights: str | Mapping[str, float] | None = None
+    repeats: str | None = None  # "latest" or "sum"
+    items: Any = None  # a catalogue's path, or a dataframe, which is held as an Arrow table
+    title_column: str | None = None  # of the catalogue, or else of the log
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.repeats not in (None, "latest", "sum"):
+            raise InputError(f"--repeats takes latest or sum, not {self.repeats!r}.")
+        parsed_weights(self.event_weights)
+        if isinstance(self.items, os.PathLike):
+            object.__setattr__(self, "items", os.fspath(self.items))
+        elif not isinstance(self.items, str | list | tuple | None):
+            from dlsrank.readers.columnar import FrameParser  # Arrow is slow to import
+
+            # Options are compared, which dataframes do not allow.
+            object.__setattr__(self, "items", FrameParser(self.items).table())
 
     @property
     def names_a_column(self) -> bool:
         """Whether a column is given by name, so that the file must have a header."""
-        given = self.user_column, self.item_column, self.rating_column, self.time_column
+        given = [getattr(self, f"{role}_column") for role in ROLES]
         return any(name not in (None, "none") and not str(name).isdecimal() for name in given)
+
+
+def parsed_weights(given: str | Mapping[str, float] | None) -> dict[str, float]:
+    """Events' weights from a dict, or from text like ``purchase=5,view=1``."""
+    try:
+        if isinstance(given, str):
+            pairs = [pair.rsplit("=", 1) for pair in given.strip(", ").split(",")]
+            weights = {name.strip(): float(weight) for name, weight in pairs}
+        else:
+            weights = {str(name): float(weight) for name, weight in dict(given or {}).items()}
+        if all(map(math.isfinite, weights.values())):
+            return weights
+    except (TypeError, ValueError):
+        pass
+    raise InputError(
+        f"--event-weights takes names with numbers, like purchase=5,view=1, not {given!r}."
+    )

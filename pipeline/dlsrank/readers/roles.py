@@ -1,11 +1,13 @@
 """Decides which columns of a ratings file hold the user, the item, the rating and the time."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import decoded, looks_numeric, matches, parse_numbers
-from dlsrank.readers.names import USUAL, first_named, is_known, plain
+from dlsrank.readers.names import COUNTS, TITLE, USUAL, first_named, is_known, plain
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.readers.raw import listed, shown
 from dlsrank.readers.tables import TableReader
@@ -42,6 +44,30 @@ def find_roles(table: TableReader, options: RatingsOptions) -> tuple[dict[str, s
     else:
         _by_elimination(table, found, wanted)
     return {role: found[role] for role in ROLES if role in found}, assumed
+
+
+def repeats_of(roles: Mapping[str, str], options: RatingsOptions) -> str | None:
+    """Whether repeats are a "sum" or the "latest" wins. None if the column's name does not tell."""
+    if options.repeats:
+        return options.repeats
+    if "rating" not in roles or "event" in roles or plain(roles["rating"]) in COUNTS:
+        return "sum"
+    return "latest" if plain(roles["rating"]) in set(USUAL["rating"]) - {"value", "label"} else None
+
+
+def item_details(
+    table: TableReader, roles: Mapping[str, str], options: RatingsOptions
+) -> dict[str, str]:
+    """The log's own columns for the items' "title" and "imdb" number."""
+    if options.items is not None or str(options.title_column) == "none":
+        return {}
+    if options.title_column is not None:
+        title: str | None = table.column(options.title_column, "--title-column")
+    else:
+        free = [column for column in table.columns if column != roles["user"]]
+        title = first_named(free, (*TITLE, "name", "description"))
+    details = {"title": title, "imdb": first_named(table.columns, ["imdbid"])} if title else {}
+    return {field: column for field, column in details.items() if column}
 
 
 def _is_split_at_decimals(table: TableReader) -> bool:
