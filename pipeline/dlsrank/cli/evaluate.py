@@ -51,6 +51,9 @@ class Inputs:
     train: Annotated[
         str | None, option("The ratings that the lists were made from.", _LISTS, metavar="RATINGS")
     ] = None
+    include_seen: Annotated[
+        bool, option("Let items of --train count as hits again.", _LISTS, "--include-seen")
+    ] = False
     item: Annotated[str | None, option("The lists' item column.", _LISTS, metavar="COL")] = None
     rank: Annotated[str | None, option("The lists' position column.", _LISTS, metavar="COL")] = None
 
@@ -114,6 +117,7 @@ def evaluate(
             result = dlsrank.evaluate(file, inputs.label, **given)
         else:
             given |= {"item": inputs.item, "rank": inputs.rank, "score": next(iter(rankings), None)}
+            given["include_seen"] = inputs.include_seen
             result = dlsrank.evaluate_lists(file, inputs.truth, inputs.train, **given)
     if job.json:
         print_json(result.to_dict())
@@ -131,7 +135,7 @@ def _check_form(inputs: Inputs, reading: RatingsFlags) -> None:
             raise InputError("Lists take no --label, no --scores and one --score at most.")
         return
     ratings_only = vars(reading).keys() - vars(TableFlags()).keys()
-    stray = [name for name in ("train", "item", "rank") if getattr(inputs, name)]
+    stray = [name for name in ("train", "include_seen", "item", "rank") if getattr(inputs, name)]
     stray += [
         name for name in ratings_only if getattr(reading, name) != getattr(RatingsFlags(), name)
     ]

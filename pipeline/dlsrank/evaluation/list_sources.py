@@ -89,7 +89,9 @@ class CodedRows:
         self._users, self._items = Vocabulary(), Vocabulary()
         self._users.encode(pa.chunked_array([truth.user_ids()]))
 
-    def stream(self, lists: ListFile, train: RatingsStore | None) -> Iterator[pa.Table]:
+    def stream(
+        self, lists: ListFile, train: RatingsStore | None, include_seen: bool
+    ) -> Iterator[pa.Table]:
         for user_ids, item_ids, scores in lists.blocks():
             users = self._users.encode(user_ids)
             self.strangers = max(self.strangers, int(users.max()) + 1 - self.truth.n_users)
@@ -98,13 +100,16 @@ class CodedRows:
                 items = self._item_codes(item_ids.filter(known))
                 yield self._rows(LISTED, users[known], items, scores[known])
         yield from self._ratings(TRUE, self.truth)
-        if train is not None:
+        if train is not None and include_seen:  # it only adds to the catalogue
+            self._item_codes(pa.chunked_array([train.item_ids()]))
+        elif train is not None:
             yield from self._ratings(SEEN, train)
 
     def _ratings(self, kind: int, store: RatingsStore) -> Iterator[pa.Table]:
         user_codes = self._users.encode(pa.chunked_array([store.user_ids()]))
         item_codes = self._item_codes(pa.chunked_array([store.item_ids()]))
-        for chunk in map(store.chunk, range(store.n_chunks)):
+        for events in map(store.events, range(store.n_chunks)):
+            chunk = (events if kind == SEEN else events.rated()).merged(store.summed)
             chunk = chunk.take(user_codes[chunk.users] < self.truth.n_users)
             yield self._rows(kind, user_codes[chunk.users], item_codes[chunk.items], chunk.ratings)
 

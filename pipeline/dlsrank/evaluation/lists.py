@@ -51,6 +51,7 @@ def evaluate_lists(
     rank: str | None = None,
     score: str | None = None,
     k: int | Sequence[int] = 10,
+    include_seen: bool = False,
     conventions: Conventions | None = None,
     per_group: Location | None = None,
     overwrite: bool = False,
@@ -67,12 +68,15 @@ def evaluate_lists(
         A row per user and recommended item.
     truth : path, URL, store or dataframe
         The held-out ratings. By default one that is high on its scale is relevant, and gains 1.
+        In a summed log, a pair is relevant if its sum is above 0.
     train : path, URL, store or dataframe, optional
-        What a user rated here is dropped from their list and from their truth.
+        What a user has had here is dropped from their list and from their truth.
     group, item, rank, score : str, optional
         The lists' columns of users, items, and ranks or scores, where their names do not tell.
     k : int or list of int
         The cut-offs.
+    include_seen : bool
+        Keep what a user has had in `train`, so that having it again is a hit.
     conventions, reading : optional
         The same settings as `keywords`, as objects.
     per_group : path, optional
@@ -106,12 +110,12 @@ def evaluate_lists(
         unfiltered = replace(_named(reading, "train"), filters=Filters())
         seen = None if train is None else as_store(train, f"{folder}/train", unfiltered)
         conventions = _settled(conventions, true, seen)
-        scale = np.clip([true.summary.minimum, true.summary.maximum], conventions.relevant, None)
+        scale = np.maximum([true.summary.minimum, true.summary.maximum], conventions.relevant or 0)
         objection = conventions.objection("ndcg@1", scale)
         sensible = [name for name in names if not conventions.objection(name, scale)]
         with stage("Read"):
             rows = CodedRows(true)
-            coded = gathered(rows.stream(source, seen), f"{folder}/rows")
+            coded = gathered(rows.stream(source, seen, include_seen), f"{folder}/rows")
         with stage("Measure"):
             edges = np.flatnonzero(np.diff(pack(rows.sizes))) + 1
             count, bucket_of = len(edges) + 1, partial(_bucket_of, edges)
@@ -144,9 +148,10 @@ def _named(reading: IngestOptions, name: str) -> IngestOptions:
 def _settled(
     conventions: Conventions, true: RatingsStore, seen: RatingsStore | None
 ) -> Conventions:
-    if conventions.relevant is not None:
+    """Ratings get a threshold from their scale. A log needs none, as any sum above 0 is liked."""
+    if conventions.relevant is not None or true.summed or true.implicit:
         return conventions
-    rated = [true] if seen is None or seen.implicit or true.implicit else [true, seen]
+    rated = [true] if seen is None or seen.summed or seen.implicit else [true, seen]
     ends = [end for store in rated for end in (store.summary.minimum, store.summary.maximum)]
     return replace(conventions, relevant=high_rating(min(ends), max(ends), rated[-1].summary.mean))
 
