@@ -144,7 +144,7 @@ def test_time_splits_place_each_repeat_by_its_own_time(events):
     assert numbers(prepare.split(frame, date=date, keep_newcomers=True)[1]) == numbers(
         events[~early]
     )
-    distinct = events.assign(timestamp=START + events.row)
+    distinct = events.assign(timestamp=START + events.row).rename(columns={"rating": "count"})
     by_user = distinct.groupby("userId").row
     last = distinct[(distinct.row == by_user.transform("max")) & (by_user.transform("size") > 1)]
     assert numbers(prepare.split(with_empty_partitions(distinct), last=1)[1]) == numbers(last)

@@ -17,7 +17,7 @@ def ratings(request):
 
 def test_all_partitions_of_a_split_read_dates_in_one_order(ratings, no_compute):
     with no_compute():
-        _, test = prepare.split(ratings, last=1)
+        _, test = prepare.split(ratings, last=1, repeats="sum")
     assert test.compute()["rating"].tolist() == [5] * 6
 
 

@@ -55,7 +55,8 @@ def split(
     with job.running():
         result = dlsrank.split(ratings, out, holdout, reading.options(out), overwrite=job.overwrite)
     if job.json:
-        print_json({"out": out, **result.summary.to_dict(), "parts": result.parts})
+        sizes = {"parts": result.parts, "warning": result.warning}
+        print_json({"out": out, **result.summary.to_dict(), **sizes})
         return
     rows = [(f"{out}/{name}.parquet", *size.values()) for name, size in result.parts.items()]
     print_table(["file", "ratings", "users"], rows)
@@ -64,6 +65,8 @@ def split(
             "Newcomers have no rating early enough to train on, so they are in no other file. "
             "Add them to the test ratings to measure cold starts too."
         )
+    if result.warning:
+        print_text(result.warning)
 
 
 @commands.command()

@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
-from dlsrank.arrays import Array, Integers
+from dlsrank.arrays import Array, Booleans, Integers
 from dlsrank.datasets.options import Date, epoch_seconds
 from dlsrank.errors import InputError
 from dlsrank.hashing import scramble, seeded
 from dlsrank.storage.ratings import RatingsChunk
 
-TRAIN, VALIDATION, TEST, NEWCOMER = range(4)
+TRAIN, VALIDATION, TEST, NEWCOMER, NOWHERE = range(5)
+_KEY_BITS = 36  # a row's place in its user's order, below the user's code in one integer
 
 
 class HoldoutKeywords(TypedDict, total=False):
@@ -39,11 +40,12 @@ class Holdout:
     test, validation : float
         The share of each user's ratings in each part.
     last, validation_last : int
-        Test on each user's last N ratings, and validate on this many before those.
+        Test on each user's last N ratings, and validate on this many before those. Others at the
+        same instants go with them.
     date, validation_date : str, datetime or float
         The part starts at this moment. They are held as epoch seconds.
     seed : int
-        Seed of the random choices, and of the order of equal times.
+        Seed of the random choices.
 
     Examples
     --------
@@ -109,49 +111,132 @@ class Holdout:
 def assign_parts(
     chunk: RatingsChunk, item_keys: Array, holdout: Holdout, summed: bool = False
 ) -> Integers:
-    """Give each rating of the chunk its part: TRAIN, VALIDATION or TEST.
+    """Give each event of the chunk its part. Callers merge each part's repeats afterwards.
 
     Every draw is a hash of the seed and the ids' text, so neither the order of rows nor the other
     users matter. Whoever has a held-out rating also has a training rating. At a global date, the
     ratings of users with no earlier history are NEWCOMER: training on any would leak the future.
-    A rating with no time counts as the oldest.
+    A row that is only seen (NaN) is never held out. It is NOWHERE if training must not see it.
     """
-    rows_user = np.repeat(np.arange(chunk.n_users), chunk.counts)
-    if holdout.date is not None:
-        parts = parts_at_dates(_times(chunk), holdout)
-        parts[~np.isin(rows_user, rows_user[parts == TRAIN])] = NEWCOMER
-        return parts
-    user_draws = seeded(chunk.user_keys, int(holdout.seed))
-    draws = scramble(user_draws[rows_user] + item_keys[chunk.items])
-    order = np.argsort(rows_user << 36 | (draws >> 28).astype(np.int64), kind="stable")
-    if holdout.needs_times:
-        order = order[np.lexsort((_times(chunk)[order], rows_user))]
-    from_end = chunk.offsets[1:][rows_user] - np.arange(len(order))
-    tested, held = _held_counts(chunk.counts, user_draws, holdout)
-    parts = np.empty(len(order), np.int8)
-    parts[order] = (from_end <= held[rows_user]).astype(np.int8) + (from_end <= tested[rows_user])
+    users = np.repeat(np.arange(chunk.n_users), chunk.counts)
+    rated = ~np.isnan(chunk.ratings)
+    if holdout.date is None:
+        parts = _parts_by_user(chunk, users, rated, item_keys, holdout, summed)
+    else:
+        parts = parts_at_dates(chunk, holdout)
+        history = np.bincount(users[rated & (parts == TRAIN)], minlength=chunk.n_users)
+        parts[(history == 0)[users] & (parts != TRAIN)] = NEWCOMER
+    parts[~rated & (parts != TRAIN)] = NOWHERE
     return parts
 
 
-def _held_counts(counts: Integers, user_draws: Array, holdout: Holdout) -> tuple[Array, Array]:
-    """For each user, the number of test ratings, and of test and validation ratings together."""
+def parts_at_dates(chunk: RatingsChunk, holdout: Holdout) -> Integers:
+    """The part in whose period each row falls."""
+    return np.searchsorted(holdout.dates, _times(chunk), side="right").astype(np.int8)
+
+
+def shortfall(holdout: Holdout, tested: int, ratings: int, users: int, timed: bool) -> str | None:
+    """Why the `tested` of all `ratings` are too few to measure on, if they are.
+
+    With none, a job should fail with this message. `timed` tells whether the log has times.
+    """
+    wanted = holdout.test * ratings if holdout.last is None else users
+    if tested and (holdout.date is not None or not timed or tested >= wanted / 2):
+        return None
+    size = f"Only {tested:,} of {ratings:,} ratings are" if tested else "No rating would be"
+    if holdout.date is not None:
+        return f"{size} held out, because no user has ratings on both sides of --date."
+    if not timed:
+        return f"{size} held out, because users have too few. Check the share and the user column."
+    return (
+        f"{size} held out, which is too little to measure on. A user with one rating or one "
+        "basket is never tested, since what a user did at one instant stays on one side. If equal "
+        "times do not mean one visit here, split at random with --time-column none."
+    )
+
+
+def _parts_by_user(
+    chunk: RatingsChunk,
+    users: Integers,
+    rated: Booleans,
+    item_keys: Array,
+    holdout: Holdout,
+    summed: bool,
+) -> Integers:
+    """Order each user's rows by a key, and hold out the last. Rows with one key stay together."""
+    user_draws = seeded(chunk.user_keys, int(holdout.seed))
+    by_event = np.full(len(users), summed and holdout.needs_times)
+    if holdout.needs_times:
+        keys = _ranks(_times(chunk))
+    else:
+        drawn = item_keys[chunk.items]
+        if summed and chunk.times is not None:
+            by_event = _has_baskets(chunk.take(rated))[users]
+            microseconds = np.round(_times(chunk)[by_event] * 1e6) + 0.0
+            drawn[by_event] = scramble(microseconds.view(np.uint64))
+        keys = (scramble(user_draws[users] + drawn) >> 64 - _KEY_BITS).astype(np.int64)
+    # Except where events count singly, a pair counts once and goes where its latest rating goes.
+    rows = np.arange(len(users))
+    leaders = _latest_rated(by_event | chunk.pair_starts(), rated)
+    keys = (users << _KEY_BITS | keys)[leaders]
+    held, tested = _first_keys(np.sort(keys[rated & (leaders == rows)]), user_draws, holdout)
+    parts: Integers = (keys >= held[users]).astype(np.int8) + (keys >= tested[users])
+    if not holdout.needs_times:
+        parts[~rated[leaders]] = TRAIN
+    return parts
+
+
+def _first_keys(keys: Integers, user_draws: Array, holdout: Holdout) -> Integers:
+    """For each user, the least of the sorted `keys` that is held out, and the least in the test."""
+    bounds = np.searchsorted(keys, np.arange(len(user_draws) + 1) << _KEY_BITS)
+    users = np.flatnonzero(np.diff(bounds))
+    start, stop = bounds[users], bounds[users + 1]
+
+    def cut(amount: Any, rounding: Any) -> Integers:
+        """Where the last `amount` rows start. A run of equal keys is rounded as a whole."""
+        key = keys[np.clip(stop - 1 - np.int64(amount), start, stop - 1)]
+        low, high = np.searchsorted(keys, key), np.searchsorted(keys, key, side="right")
+        return np.where((amount + rounding * (high - low) >= stop - low) & (low > start), low, high)
+
     if holdout.last is not None:
-        tested = np.full(len(counts), holdout.last)
-        held = tested + holdout.validation_last
+        tested = cut(holdout.last - 1, 1)
+        held = cut(stop - tested + holdout.validation_last - 1, 1)
     else:
         # Rounding at random keeps the overall share right when users have few ratings each.
-        rounding = ((user_draws >> 44) + 0.5) / 2**20
-        tested = np.floor(holdout.test * counts + rounding)
-        held = np.floor((holdout.test + holdout.validation) * counts + rounding)
-    return np.minimum(tested, counts - 1), np.minimum(held, counts - 1)
+        rounding = ((user_draws[users] >> 44) + 0.5) / 2**20
+        tested = cut(holdout.test * (stop - start), rounding)
+        held = cut((holdout.test + holdout.validation) * (stop - start), rounding)
+    cuts, firsts = np.array([held, tested]), np.full((2, len(user_draws)), np.iinfo(np.int64).max)
+    firsts[:, users] = np.where(cuts < stop, keys.take(cuts, mode="clip"), firsts[:, users])
+    return firsts
 
 
-def parts_at_dates(times: Array, holdout: Holdout) -> Integers:
-    """The part in whose period each time falls."""
-    return np.searchsorted(holdout.dates, times, side="right").astype(np.int8)
+def _has_baskets(chunk: RatingsChunk) -> Booleans:
+    """Whether each user has different items at one instant."""
+    users, times = np.repeat(np.arange(chunk.n_users), chunk.counts), _times(chunk)
+    is_new = chunk.pair_starts()
+    is_new[1:] |= times[1:] != times[:-1]
+    instants = np.sort((users << _KEY_BITS | _ranks(times))[is_new & np.isfinite(times)])
+    shared = instants[1:][instants[1:] == instants[:-1]]
+    return np.bincount(shared >> _KEY_BITS, minlength=chunk.n_users) > 0
+
+
+def _latest_rated(is_first: Booleans, rated: Booleans) -> Integers:
+    """For each row, the last rated row of its run, or itself if the run has none."""
+    rows = np.arange(len(rated))
+    if is_first.all():
+        return rows
+    latest = np.maximum.reduceat(np.where(rated, rows, -1), np.flatnonzero(is_first))
+    latest = latest[np.cumsum(is_first) - 1]
+    return np.where(latest < 0, rows, latest)
+
+
+def _ranks(times: Array) -> Integers:
+    return np.asarray(np.unique(times, return_inverse=True)[1])
 
 
 def _times(chunk: RatingsChunk) -> Array:
+    """A row with no time counts as the oldest."""
     if chunk.times is None:
         raise InputError("These ratings have no times. Split them at random instead.")
-    return np.nan_to_num(chunk.times, nan=-np.inf)
+    return np.where(np.isnan(chunk.times), -np.inf, chunk.times)

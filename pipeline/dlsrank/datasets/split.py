@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.cluster.tasks import stream, task
+from dlsrank.datasets.dated_filters import store_to_split
 from dlsrank.datasets.holdout import (
     NEWCOMER,
     TEST,
@@ -16,8 +17,9 @@ from dlsrank.datasets.holdout import (
     Holdout,
     HoldoutKeywords,
     assign_parts,
+    shortfall,
 )
-from dlsrank.datasets.ingest import AS_GIVEN, as_store_in, fingerprint
+from dlsrank.datasets.ingest import AS_GIVEN, fingerprint
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.keywords import IngestKeywords, with_keywords
@@ -37,10 +39,14 @@ class SplitKeywords(HoldoutKeywords, IngestKeywords, total=False):
 
 @dataclass(frozen=True)
 class SplitResult:
-    """`parts` gives the number of `ratings` and of `users` in each file, by the file's stem."""
+    """`parts` gives the number of `ratings` and of `users` in each file, by the file's stem.
+
+    `warning` says why the test part is much smaller than was asked for, if it is.
+    """
 
     summary: RatingsSummary
     parts: dict[str, dict[str, int]]
+    warning: str | None = None
 
 
 def split(
@@ -54,6 +60,7 @@ def split(
 ) -> SplitResult:
     """Write `train.parquet`, `test.parquet` and any other parts into a folder.
 
+    The files have a row per event of a summed log, and a row per pair of a rating log.
     `dlsrank.prepare.split` applies the same rule to a dataframe, and writes nothing.
 
     Parameters
@@ -88,19 +95,17 @@ def split(
     holdout, options = with_keywords(keywords, holdout, options)
     unused = {VALIDATION: not holdout.has_validation, NEWCOMER: holdout.date is None}
     files = {part: f"{name}.parquet" for part, name in PART_NAMES.items() if not unused.get(part)}
-    names, identity = files.values(), fingerprint(source, options)
+    # Beside a date, the store that an earlier attempt left was made without some filters.
+    names, identity = files.values(), [fingerprint(source, options), holdout.date is None]
     with output_folder(out, "split", names, overwrite=overwrite, identity=identity) as folder:
-        store = as_store_in(folder.workspace, source, options)
-        if holdout.needs_times:
-            store.require_times()
+        store = store_to_split(folder.workspace, source, options, holdout)
         with stage("Split"):
             parts = _write_parts(store, holdout, folder, files)
-        if not parts["test"]["ratings"]:
-            raise InputError(
-                f"No rating of {store.summary.source} would be held out, because no user has both "
-                "a training and a test rating. Check the date, the share and the user column."
-            )
-    return SplitResult(store.summary, parts)
+        tested, rows = parts["test"]["ratings"], sum(size["ratings"] for size in parts.values())
+        warning = shortfall(holdout, tested, rows, store.n_users, store.has_times)
+        if not tested:
+            raise InputError(f"Cannot split {store.summary.source}. {warning}")
+    return SplitResult(store.summary, parts, warning)
 
 
 def _write_parts(
@@ -126,10 +131,11 @@ def _split_chunk(
     store: RatingsStore, index: int, holdout: Holdout
 ) -> dict[int, tuple[pa.Table, int]]:
     """The rows of each part that has any, and the number of their users."""
-    chunk, table = store.chunk(index), store.table(index)
-    parts = assign_parts(chunk, store.item_keys(), holdout)
-    masks = {int(part): parts == part for part in np.unique(parts)}
-    return {
-        part: (table.filter(mask), int(np.count_nonzero(chunk.take(mask).counts)))
-        for part, mask in masks.items()
-    }
+    events, pieces = store.events(index), {}
+    parts = assign_parts(events, store.item_keys(), holdout, store.summed)
+    for part in PART_NAMES:
+        rows = events.take(parts == part).rated()
+        if len(rows.items):
+            table = store.table_of(index, rows if store.summed else rows.merged(False))
+            pieces[part] = table, int(np.count_nonzero(rows.counts))
+    return pieces

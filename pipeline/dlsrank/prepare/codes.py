@@ -16,7 +16,6 @@ from dlsrank.errors import InputError
 from dlsrank.prepare.columns import (
     Frame,
     Ids,
-    arrow,
     distinct,
     find_columns,
     id_texts,
@@ -26,9 +25,7 @@ from dlsrank.prepare.columns import (
     union,
 )
 from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions
-from dlsrank.readers.cells import parse_numbers
-from dlsrank.readers.names import COUNTS, plain
-from dlsrank.readers.raw import shown
+from dlsrank.prepare.values import Values, Weights
 
 
 def encode(
@@ -115,9 +112,11 @@ def to_sparse(
     users: Any = None,
     items: Any = None,
     repeats: Literal["latest", "sum"] | None = None,
+    event_weights: Weights = None,
     user_column: Hashable | None = None,
     item_column: Hashable | None = None,
     rating_column: Hashable | None = None,
+    event_column: Hashable | None = None,
     time_column: Hashable | None = None,
     time_format: str | None = None,
 ) -> tuple[csr_matrix, pd.Index, pd.Index]:
@@ -136,9 +135,12 @@ def to_sparse(
     repeats : {"latest", "sum"}, optional
         What several rows of one (user, item) mean. By default the latest rating wins, or the
         highest where times are equal or absent. A column named like a count, such as "quantity"
-        or "plays", is summed. With no rating column, an entry is the number of rows.
-    user_column, item_column, rating_column, time_column : str, optional
-        Needed only if the columns do not have usual names. "none" ignores the rating or the time.
+        or "plays", is summed, and so are kinds of event, by their weights. With neither, an entry
+        is the number of rows.
+    event_weights : str or dict, optional
+        What each kind of event is worth, like ``{"purchase": 5, "view": 1}``.
+    user_column, item_column, rating_column, event_column, time_column : str, optional
+        Needed only if the columns do not have usual names. "none" ignores any but the ids.
     time_format : str, optional
         How times that are text are written, like "%d/%m/%Y".
 
@@ -156,40 +158,28 @@ def to_sparse(
     >>> matrix.toarray().tolist()
     [[4.0, 2.0], [0.0, 5.0]]
     """
-    if repeats not in (None, "latest", "sum"):
-        raise InputError(f"repeats is 'latest' or 'sum', not {repeats!r}.")
-    given = {"user": user_column, "item": item_column, "rating": rating_column, "time": time_column}
-    frame, (user, item, rating, time) = find_columns(frame, ("rating", "time"), **given)
-    if rating is None and rating_column is None and "count" in frame.columns:
-        rating = "count"
-    is_count = rating is None or plain(str(rating)) in COUNTS
-    summed = repeats == "sum" or (repeats is None and is_count)
-    columns, meta = [user, item, rating, None if summed else time], no_rows(frame)
-    with as_dataset(frame, [name for name in columns if name is not None]) as dataset:
-        found = dataset.apply("read entries", _entries, columns)
+    optional = {"rating": rating_column, "event": event_column, "time": time_column}
+    frame, (user, item, rating, event, time) = find_columns(
+        frame, list(optional), user=user_column, item=item_column, **optional
+    )
+    values, meta = Values.of(rating, event, event_weights, repeats), no_rows(frame)
+    columns = [user, item] if values.summed or time is None else [user, item, time]
+    with as_dataset(frame, [*columns, *values.columns]) as dataset:
+        found = dataset.apply("read entries", _entries, columns, values)
     users = _by_code(users, union([own.users for own in found]), meta[user])
     items = _by_code(items, union([own.items for own in found]), meta[item])
-    return _matrix(found, id_texts(users), id_texts(items), summed, time_format), users, items
+    matrix = _matrix(found, id_texts(users), id_texts(items), values.summed, time_format)
+    return matrix, users, items
 
 
-def _entries(partition: Dataset[Any], columns: list[Any]) -> _Entries:
-    (rows,), (user, item, rating, time) = partition.blocks(), columns
-    values = np.ones(len(rows))
-    if rating is not None:
-        numbers, faulty = parse_numbers(arrow(rows[rating]), ".")
-        values = np.asarray(numbers, float)
-        if (faulty := faulty | np.isinf(values)).any():
-            raise InputError(
-                f"{shown(str(rows[rating].iloc[faulty.argmax()]))} in the column "
-                f"{shown(str(rating))} is not a finite number. Choose another rating_column, or "
-                "pass rating_column='none'."
-            )
+def _entries(partition: Dataset[Any], columns: list[Any], values: Values) -> _Entries:
+    (rows,), (user, item, *time) = partition.blocks(), columns
     users, items = distinct(rows[user]), distinct(rows[item])
     codes = [
         Ids.of(rows[name]).codes_in(id_texts(ids)) for name, ids in ((user, users), (item, items))
     ]
-    times = None if time is None else rows[time].reset_index(drop=True)
-    return _Entries(users, items, codes[0], codes[1], values, times)
+    times = rows[time[0]].reset_index(drop=True) if time else None
+    return _Entries(users, items, codes[0], codes[1], values.read(rows), times)
 
 
 def _time_order(column: pd.Series, time_format: str | None) -> Floats:

@@ -13,12 +13,13 @@ from dlsrank.arrays import Array, Floats
 from dlsrank.datasets.vocabulary import natural_order
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import from_pandas, texts
-from dlsrank.readers.names import USUAL, first_named, given_column
+from dlsrank.readers.names import COUNTS, EVENT, USUAL, first_named, given_column
 from dlsrank.readers.raw import RawRows, listed, shown
 from dlsrank.readers.times import TimeParser
 
 Frame = TypeVar("Frame")  # a pandas or a Dask dataframe
-_NAME = "The dataframe"
+FRAME_NAME = "The dataframe"
+_USUAL = USUAL | {"rating": (*USUAL["rating"], *COUNTS), "event": EVENT}
 
 
 def find_columns(
@@ -35,19 +36,19 @@ def find_columns(
             "dlsrank.read_ratings makes one from a file."
         )
     if not frame.columns.is_unique:
-        raise InputError(f"{_NAME} has several columns of one name. Rename all but one.")
+        raise InputError(f"{FRAME_NAME} has several columns of one name. Rename all but one.")
     levels = getattr(frame.index, "names", [frame.index.name])
     labels = {str(name): name for name in [*frame.columns, *filter(None, levels)]}
     wanted = [role for role in given if role not in optional or given[role] != "none"]
     found: dict[str, str | None] = {
-        role: given_column(_NAME, list(labels), str(given[role]), f"{role}_column")
+        role: given_column(FRAME_NAME, list(labels), str(given[role]), f"{role}_column")
         for role in wanted
         if given[role] is not None
     }
     if len(set(found.values())) < len(found):
         raise InputError("One column is given two roles. Give each its own.")
     for role in (role for role in wanted if role not in found):
-        found[role] = first_named([c for c in labels if c not in found.values()], USUAL[role])
+        found[role] = first_named([c for c in labels if c not in found.values()], _USUAL[role])
         if found[role] is None and role not in optional:
             raise InputError(
                 f"No column is clearly the {role}. The columns are {listed(list(labels))}; "
@@ -140,4 +141,4 @@ def arrow(values: Any) -> pa.Array:
 
 
 def _place(rows: int) -> RawRows:
-    return RawRows(_NAME, [], np.arange(1, rows + 1))
+    return RawRows(FRAME_NAME, [], np.arange(1, rows + 1))

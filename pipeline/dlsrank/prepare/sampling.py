@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from functools import partial
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,9 @@ from dlsrank.errors import InputError
 from dlsrank.hashing import seeded, text_keys
 from dlsrank.prepare.columns import Frame, Ids, check_whole, distinct, find_columns, in_type
 from dlsrank.prepare.partitions import by_user, map_partitions
+from dlsrank.prepare.values import Values, Weights
+
+_SUM = "label"  # the one name that no column of ids has
 
 
 def negatives(
@@ -21,8 +24,12 @@ def negatives(
     per_positive: int = 4,
     *,
     seed: int = 0,
+    repeats: Literal["latest", "sum"] | None = None,
+    event_weights: Weights = None,
     user_column: Hashable | None = None,
     item_column: Hashable | None = None,
+    rating_column: Hashable | None = None,
+    event_column: Hashable | None = None,
 ) -> Frame:
     """Label each (user, item) 1, and add items that the user has never had, labelled 0.
 
@@ -33,13 +40,18 @@ def negatives(
     Parameters
     ----------
     frame : pandas or Dask dataframe
-        Each row is a positive, whatever its rating. A repeated pair counts once.
+        Each rated pair is a positive, whatever its rating, and a repeated pair counts once. In a
+        summed log, a pair whose sum is 0 or less is only seen: it is left out, and never drawn.
     per_positive : int
         The number of negatives per positive.
     seed : int
         Seed of the draws.
-    user_column, item_column : str, optional
-        Needed only if the columns do not have usual names.
+    repeats : {"latest", "sum"}, optional
+        Whether the log is summed. By default its columns' names tell, as in `to_sparse`.
+    event_weights : str or dict, optional
+        What each kind of event is worth, like ``{"purchase": 5, "view": 1}``.
+    user_column, item_column, rating_column, event_column : str, optional
+        Needed only if the columns do not have usual names. "none" ignores any but the ids.
 
     Returns
     -------
@@ -54,12 +66,16 @@ def negatives(
     [[1, 'x', 1], [1, 'y', 0], [2, 'y', 1], [2, 'x', 0]]
     """
     check_whole(0, per_positive=per_positive, seed=seed)
-    given, (user, item) = find_columns(frame, user=user_column, item=item_column)
+    optional = {"rating": rating_column, "event": event_column}
+    given, (user, item, rating, event) = find_columns(
+        frame, list(optional), user=user_column, item=item_column, **optional
+    )
+    values = Values.of(rating, event, event_weights, repeats)
     if "label" in (user, item):
         raise InputError("The result has its own column 'label'. Rename the column of ids.")
-    pairs = given[[user, item]]
-    meta = no_rows(pairs)
-    pairs = map_partitions("distinct pairs", pd.DataFrame.drop_duplicates, pairs, meta=meta)
+    rows = given[[user, item, *values.columns]]
+    meta = no_rows(rows)[[user, item]]
+    pairs = map_partitions("sum pairs", partial(_summed, values), rows)
     items = partial(_items, item)
     if is_lazy(pairs):
         catalogue = pairs.reduction(items, meta=items(meta), token="find items")
@@ -72,6 +88,16 @@ def negatives(
     return cast(Frame, labelled)
 
 
+def _summed(values: Values, rows: pd.DataFrame) -> pd.DataFrame:
+    """A row per pair, with a number that adds up to over 0 if the pair is a positive."""
+    worth = values.read(rows)
+    users, items = (Ids.of(rows.iloc[:, place]).codes for place in (0, 1))
+    keys = users.astype(np.int64) << 32 | items
+    _, firsts, pairs = np.unique(keys, return_index=True, return_inverse=True)
+    sums = np.bincount(pairs, np.nan_to_num(worth) if values.summed else ~np.isnan(worth))
+    return rows.iloc[firsts, :2].assign(**{_SUM: sums.astype(float)})
+
+
 def _items(item: Hashable, rows: pd.DataFrame) -> pd.DataFrame:
     """The distinct items in natural order, so that their type makes no difference to the draws."""
     items = distinct(rows[item])
@@ -82,20 +108,23 @@ def _with_negatives(
     per_positive: int, seed: int, dtype: Any, rows: pd.DataFrame, catalogue: pd.DataFrame
 ) -> pd.DataFrame:
     """`rows` hold whole users."""
-    user, item = rows.columns
+    user, item, _ = rows.columns
     users, known = Ids.of(rows[user]), Ids.of(catalogue[item]).texts
     keys = users.codes.astype(np.int64) << 32 | Ids.of(rows[item]).codes_in(known)
-    keys, firsts = np.unique(keys, return_index=True)
-    counts = np.bincount(keys >> 32)
-    sizes = counts * np.where(counts < len(known), 1 + per_positive, 1)
+    keys, firsts, pairs = np.unique(keys, return_index=True, return_inverse=True)
+    liked = np.bincount(pairs, rows[_SUM]) > 0
+    counts, positives = np.bincount(keys >> 32), np.bincount(keys >> 32, liked).astype(np.int64)
+    sizes = counts + positives * np.where(counts < len(known), per_positive, 0)
     seeds = seeded(text_keys(users.texts), seed).astype(np.uint32)
     items, labels = _draw(keys & 0xFFFFFFFF, counts, sizes, seeds, len(known))
-    owners = np.repeat(firsts[np.cumsum(counts) - counts], sizes)
+    wanted = labels == 0
+    wanted[~wanted] = liked
+    owners = np.repeat(firsts[np.cumsum(counts) - counts], sizes)[wanted]
     return pd.DataFrame(
         {
             user: rows[user].iloc[owners].reset_index(drop=True),
-            item: in_type(catalogue[item], dtype).iloc[items].reset_index(drop=True),
-            "label": labels,
+            item: in_type(catalogue[item], dtype).iloc[items[wanted]].reset_index(drop=True),
+            "label": labels[wanted],
         }
     )
 

@@ -1,5 +1,6 @@
 """A dataframe's rows into training, validation and test frames."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,11 +12,22 @@ import pandas as pd
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.cluster.collections import is_lazy, no_rows
-from dlsrank.datasets.holdout import TEST, TRAIN, VALIDATION, Holdout, assign_parts, parts_at_dates
+from dlsrank.datasets.holdout import (
+    NEWCOMER,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Holdout,
+    assign_parts,
+    parts_at_dates,
+    shortfall,
+)
 from dlsrank.datasets.options import Date
+from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
 from dlsrank.prepare.columns import Frame, Ids, find_columns, seconds
 from dlsrank.prepare.partitions import by_user, map_partitions
+from dlsrank.prepare.values import Values
 from dlsrank.storage.ratings import RatingsChunk
 
 _PART = "__part__"
@@ -34,18 +46,23 @@ def split(
     validation_date: Date | None = None,
     keep_newcomers: bool = False,
     seed: int = 0,
+    repeats: Literal["latest", "sum"] | None = None,
     user_column: Hashable | None = None,
     item_column: Hashable | None = None,
+    rating_column: Hashable | None = None,
+    event_column: Hashable | None = None,
     time_column: Hashable | None = None,
     time_format: str | None = None,
 ) -> tuple[Frame, ...]:
     """Divide ratings by the rule of ``dlsrank split``. On a Dask frame this is lazy.
 
     Every held-out user also has a training row. The parts are disjoint and together hold every
-    row, even when they are computed separately, except for the newcomers of a split at a date.
+    row, even when they are computed separately. Left out are the newcomers of a split at a date,
+    and rows with a missing rating that would be held out.
 
-    A random split keeps all rows of a (user, item) on one side. A split by time places each row by
-    its own time, so a pair that recurs later can be on both sides.
+    A user's events at one instant stay on one side, except in a random split of ratings. All rows
+    of a rated pair go where its latest goes, except at a `date`. Of a pandas frame, a warning says
+    if that leaves too little to measure on.
 
     Parameters
     ----------
@@ -64,10 +81,12 @@ def split(
         Newcomers have no row early enough to train on, and by default they are in no part. If
         true, their rows are held out by their times like all others.
     seed : int
-        Seed of the random choices, and of the order of equal times.
-    user_column, item_column, time_column : str, optional
+        Seed of the random choices.
+    repeats : {"latest", "sum"}, optional
+        Whether the rows are ratings or a summed log. By default the columns' names tell.
+    user_column, item_column, rating_column, event_column, time_column : str, optional
         Needed only if the columns do not have usual names. Times are epoch seconds, datetimes or
-        text. A missing time counts as the oldest.
+        text. A missing time counts as the oldest. "none" ignores a column that is not needed.
     time_format : str, optional
         How times that are text are written, like "%d/%m/%Y".
 
@@ -85,11 +104,21 @@ def split(
     ['y', 'x']
     """
     holdout = Holdout(by, test, validation, last, validation_last, date, validation_date, seed)
-    timed = {"time": time_column} if holdout.needs_times else {}
-    frame, columns = find_columns(frame, (), user=user_column, item=item_column, **timed)
-    rule = _Rule(holdout, columns, time_format, isinstance(date, Real), keep_newcomers)
-    examples = _date_examples(frame, columns[2]) if timed and not time_format else []
-    marked = map_partitions("split", rule.marked, by_user(frame, columns[0]), *examples)
+    given = {"rating": rating_column, "event": event_column, "time": time_column}
+    optional = ("rating", "event") if holdout.needs_times else list(given)
+    frame, (user, item, rating, event, time) = find_columns(
+        frame, optional, user=user_column, item=item_column, **given
+    )
+    values = Values.of(rating, event, None, repeats)
+    time = time if holdout.needs_times or values.summed else None
+    as_is = isinstance(date, Real)
+    rule = _Rule(holdout, (user, item), values, time, time_format, as_is, keep_newcomers)
+    examples = _date_examples(frame, time) if time is not None and not time_format else []
+    marked = map_partitions("split", rule.marked, by_user(frame, user), *examples)
+    if time is not None and not is_lazy(frame) and len(frame):
+        tested, users = int((marked[_PART] == TEST).sum()), marked[user].nunique()
+        if warning := shortfall(holdout, tested, len(marked), users, timed=True):
+            warnings.warn(str(InputError(warning)), stacklevel=2)  # it spells options as keywords
     parts = (TRAIN, VALIDATION, TEST) if holdout.has_validation else (TRAIN, TEST)
     return tuple(map_partitions("take part", partial(_part, p), marked) for p in parts)
 
@@ -113,7 +142,9 @@ def _first_clear_date(time: Hashable, rows: pd.DataFrame) -> pd.DataFrame:
 @dataclass(frozen=True)
 class _Rule:
     holdout: Holdout
-    columns: list[Hashable]  # the user, the item and, if it is needed, the time
+    ids: tuple[Hashable, Hashable]
+    values: Values
+    time: Hashable | None  # if the rule looks at it
     time_format: str | None
     date_is_number: bool
     keep_newcomers: bool
@@ -123,34 +154,30 @@ class _Rule:
         parts = self._parts(rows, self._times(rows, examples)) if len(rows) else np.int8(0)
         return rows.assign(**{_PART: parts})
 
-    def _parts(self, rows: pd.DataFrame, times: Floats) -> Integers:
-        users, items = (Ids.of(rows[name]) for name in self.columns[:2])
-        times = np.nan_to_num(times, nan=-np.inf)
-        if self.keep_newcomers and self.holdout.date is not None:
-            return parts_at_dates(times, self.holdout)
-        # Rows that agree in user, item and time count as one rating, and so stay together.
+    def _parts(self, rows: pd.DataFrame, times: Floats | None) -> Integers:
+        users, items = (Ids.of(rows[name]) for name in self.ids)
         pairs = users.codes.astype(np.int64) << 32 | items.codes
-        order = np.lexsort((times, pairs))
-        pairs, times = pairs[order], times[order]
-        is_first = np.append(True, (pairs[1:] != pairs[:-1]) | (times[1:] != times[:-1]))
-        firsts = order[is_first]
-        chunk = RatingsChunk(
+        by_time = [] if times is None else [np.nan_to_num(times, nan=-np.inf)]
+        order = np.lexsort((*by_time, pairs))
+        events = RatingsChunk(
             first_user=0,
-            offsets=np.append(0, np.cumsum(np.bincount(users.codes[firsts]))),
-            items=items.codes[firsts],
-            ratings=np.ones(len(firsts)),
-            times=times[is_first],
+            offsets=np.append(0, np.cumsum(np.bincount(users.codes))),
+            items=items.codes[order],
+            ratings=np.where(self.values.known(rows)[order], 1.0, np.nan),
+            times=None if times is None else times[order],
             user_keys=text_keys(users.texts),
         )
+        assigned = assign_parts(events, text_keys(items.texts), self.holdout, self.values.summed)
+        if self.keep_newcomers and (is_new := assigned == NEWCOMER).any():
+            assigned[is_new] = parts_at_dates(events, self.holdout)[is_new]
         parts = np.empty(len(rows), np.int8)
-        assigned = assign_parts(chunk, text_keys(items.texts), self.holdout)
-        parts[order] = assigned[np.cumsum(is_first) - 1]
+        parts[order] = assigned
         return parts
 
-    def _times(self, rows: pd.DataFrame, examples: Sequence[pd.DataFrame]) -> Floats:
-        if not self.holdout.needs_times:
-            return np.zeros(len(rows))
-        column = rows[self.columns[2]]
+    def _times(self, rows: pd.DataFrame, examples: Sequence[pd.DataFrame]) -> Floats | None:
+        if self.time is None:
+            return None
+        column = rows[self.time]
         if self.date_is_number and pd.api.types.is_numeric_dtype(column):
             return np.asarray(column.to_numpy(float, na_value=np.nan))
         dates = [own[column.name] for own in examples if len(own)]

@@ -1,0 +1,40 @@
+import dask.dataframe as dd
+import pandas as pd
+import pytest
+
+from dlsrank import prepare
+from dlsrank.errors import InputError
+
+ORDERS = pd.DataFrame(
+    [("a", "x", 12), ("a", "y", 2), ("b", "z", 1), ("a", "x", 12), ("a", "y", -2), ("a", "x", -1)],
+    columns=["user", "item", "Quantity"],
+)
+EVENTS = ORDERS[["user", "item"]].assign(event=["view", "like", "view", "buy", "dislike", "view"])
+
+
+@pytest.mark.parametrize(
+    ("frame", "options", "entries"),
+    [
+        (ORDERS, {}, [23, 0, 1]),
+        (ORDERS, {"repeats": "latest"}, [12, 2, 1]),
+        (EVENTS, {}, [7, -2, 1]),
+        (EVENTS, {"event_weights": "view=0.5"}, [6, -2, 0.5]),
+        (EVENTS, {"event_column": "none"}, [3, 2, 1]),
+    ],
+)
+def test_a_matrix_sums_counts_and_weighs_events(frame, options, entries):
+    assert prepare.to_sparse(dd.from_pandas(frame, 2), **options)[0].data.tolist() == entries
+
+
+@pytest.mark.parametrize("frame", [ORDERS, EVENTS, dd.from_pandas(ORDERS, 3)])
+def test_a_returned_item_is_neither_a_positive_nor_a_negative(frame):
+    pairs = prepare.negatives(frame, per_positive=2)
+    rows = sorted(pairs.itertuples(index=False, name=None))
+    assert rows[:3] == [("a", "x", 1), ("a", "z", 0), ("a", "z", 0)]
+    assert rows[3:] == [("b", "x", 0), ("b", "y", 0), ("b", "z", 1)]
+
+
+@pytest.mark.parametrize("step", [prepare.to_sparse, prepare.negatives])
+def test_unknown_events_need_weights(step):
+    with pytest.raises(InputError, match=r"'poke' \(3\).*event_weights"):
+        step(EVENTS.replace("view", "poke"))
