@@ -150,7 +150,6 @@ def test_files_without_ratings(write, read, text, expected):
         ("", "is empty"),
         ("1\n2\n", "delimiter"),
         ("1 2 3,5\n1 3 4,0\n", "delimiter"),
-        ('{"user": 1, "item": 2}\n', "JSON"),
         (CLEAN.encode("utf-16-le"), "encoding"),
         (b"a,b,1\nc,\x81\x8d,2\n", "line 2.*encoding"),
         (gzip.compress(CLEAN.encode())[:-9], "cannot be read"),

@@ -12,8 +12,8 @@ from dlsrank.keywords import with_keywords
 Ratings = Annotated[
     str,
     typer.Argument(
-        help="A text or Parquet file, a glob or folder of them, a MovieLens folder or zip, "
-        "a store, or the word sample.",
+        help="A text, Parquet, JSON Lines or xlsx file, a glob or folder of them, a MovieLens or "
+        "RecBole folder or zip, a store, or the word sample.",
         show_default=False,
     ),
 ]

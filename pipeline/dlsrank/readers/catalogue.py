@@ -12,9 +12,10 @@ from dlsrank.readers.cells import looks_numeric, matches, parse_numbers, texts
 from dlsrank.readers.delimited import DelimitedParser
 from dlsrank.readers.files import InputFile, find_files
 from dlsrank.readers.files import fingerprint as files_fingerprint
-from dlsrank.readers.names import TITLE, USUAL, first_named, is_id, same_column
+from dlsrank.readers.names import TITLE, USUAL, first_named, is_id, same_column, title_column
+from dlsrank.readers.objects import leaves
 from dlsrank.readers.options import RatingsOptions, TableOptions
-from dlsrank.readers.raw import BadRows, listed
+from dlsrank.readers.raw import BadRows, RawRows, listed
 from dlsrank.readers.tables import TableReader, paths_of
 from dlsrank.readers.text import text_blocks
 
@@ -30,6 +31,7 @@ _GENRES = (
     "Fantasy", "Film-Noir", "Horror", "Musical", "Mystery", "Romance", "Sci-Fi", "Thriller", "War",
     "Western",
 )  # fmt: skip
+_SAMPLE_ROWS = 10_000
 _NO_OPTIONS = RatingsOptions()
 _COMPANION = re.compile(r"(movies|links|tags|users)\.|genome-|r[1-5ab]\.(train|test)$")
 
@@ -206,20 +208,43 @@ def _without_header(file: InputFile) -> pa.Table:
 
 def _with_header(table: TableReader, options: RatingsOptions) -> pa.Table:
     columns = table.data_columns
+    ids = [name for name in USUAL["item"] if name not in (*TITLE, "imdbid", "artist", "artistid")]
     item = options.item_column and same_column(columns, str(options.item_column))
-    item = item or first_named(columns, (*(n for n in USUAL["item"] if n not in TITLE), "id"))
+    item = item or first_named(columns, (*ids, "id", *USUAL["item"]))
     if not item and options.items is None:
         raise InputError(f"{table.name} has no column of items.")
-    fields = {"item": item or columns[0], "imdb": first_named(columns, ["imdbid"])}
-    if options.title_column is None:
-        fields["title"] = first_named(columns, (*TITLE, "name", "description"))
-    elif str(options.title_column) != "none":
+    item = item or columns[0]
+    fields = {"item": item, "imdb": first_named(columns, ["imdbid"])}
+    if options.title_column is not None and str(options.title_column) != "none":
         fields["title"] = table.column(options.title_column, "--title-column")
-    named = {field: column for field, column in fields.items() if column}
-    named |= {c: c for c in columns if c not in named.values() and c not in FIELDS}
-    read = table.read(text=list(dict.fromkeys(named.values())))
-    cells = {field: read[column] for field, column in named.items()}
-    for name in cells.keys() - FIELDS:
-        if not is_id(name) and looks_numeric(own := cells[name].combine_chunks(), None):
-            cells[name] = parse_numbers(own)[0]
-    return pa.table(cells)
+    elif options.title_column is None:
+        fields["title"] = title_column(columns, item) if table.has_header else "2"
+    named = {field: column for field, column in fields.items() if column in columns}
+    for column in (column for column in columns if column not in named.values()):
+        name = re.sub(r":(token|float)(_seq)?$", "", column)  # RecBole's types
+        named[f"{name}_2" if name in (*FIELDS, *named) else name] = column
+    blocks = []
+    for raw in table.chunks(list(map(str, named.values()))):
+        cells = [_as_text(raw, c, name) for c, name in zip(raw.columns, named, strict=True)]
+        blocks.append(table.sift(raw, pa.record_batch(cells, list(named))))
+    if not sum(map(len, blocks)):
+        raise InputError(f"{table.name} holds no items. Check that it was saved whole.")
+    read = pa.Table.from_batches(blocks)
+    return pa.table({n: read[n] if n in FIELDS else _typed(read[n], str(named[n])) for n in named})
+
+
+def _as_text(raw: RawRows, cells: pa.Array, name: str) -> pa.Array:
+    """A list, as Parquet and JSON have them, is joined as MovieLens joins its genres."""
+    if name != "item" and pa.types.is_nested(cells.type):
+        joint = " " if name == "title" else "|"
+        cells = pa.array([joint.join(leaves(cell)) for cell in cells.to_pylist()], pa.string())
+    return texts(raw, cells, name)
+
+
+def _typed(cells: pa.ChunkedArray, column: str) -> pa.ChunkedArray | pa.Array:
+    """Quantities as float64. Numbered categories, such as `aisle_id`, stay text."""
+    if column.endswith("_seq"):  # RecBole's lists
+        return pc.replace_substring(cells, " ", "|")
+    if is_id(column) or not looks_numeric(cells.drop_null()[:_SAMPLE_ROWS].combine_chunks(), None):
+        return cells
+    return parse_numbers(cells.combine_chunks(), likely=".")[0]

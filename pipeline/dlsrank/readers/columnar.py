@@ -1,5 +1,6 @@
 """Inputs whose columns have types already: Parquet files, dataframes and Arrow tables."""
 
+import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 from dlsrank.errors import InputError
 from dlsrank.readers import limits
 from dlsrank.readers.cells import from_pandas
-from dlsrank.readers.files import InputFile
+from dlsrank.readers.files import InputFile, reading
 from dlsrank.readers.names import positions_of
 from dlsrank.readers.raw import RawRows
 
@@ -52,7 +53,7 @@ class ParquetParser:
 
 
 class FrameParser:
-    """A pandas or Dask dataframe, or an Arrow table. A named index counts among the columns."""
+    """An Arrow table, or whatever `as_frame` takes. A named index counts among the columns."""
 
     has_header = True
     name = "the dataframe"
@@ -63,15 +64,16 @@ class FrameParser:
         if isinstance(frame, pa.Table | pa.RecordBatch):
             self.index, self._ranges = _stored_index(frame.schema, len(frame))
             self.frame, names = pa.table(frame), [*frame.column_names, *self._ranges]
-        elif hasattr(frame, "columns") and hasattr(frame, "reset_index"):
+        elif hasattr(frame := as_frame(frame), "columns") and hasattr(frame, "reset_index"):
             levels = getattr(frame.index, "names", [frame.index.name])
             named = all(level is not None and level not in frame.columns for level in levels)
             self.frame = frame.reset_index() if named else frame
             self.index, names = list(map(str, levels)) if named else [], list(self.frame.columns)
         else:
             raise InputError(
-                f"Cannot read a {type(frame).__name__}. Pass a path, a pandas or Dask dataframe, "
-                "or an Arrow table."
+                f"Cannot read a {type(frame).__name__}. Pass a path, a pandas, Dask or polars "
+                "dataframe (a lazy polars frame once collected), an Arrow table, or a SciPy sparse "
+                "matrix of users by items."
             )
         self.columns = _checked(self.name, [str(name) for name in names])
         self.labels = {str(name): name for name in names}
@@ -104,6 +106,64 @@ class FrameParser:
             return
         for table in _tables(self.frame[[self.labels[column] for column in columns]]):
             yield from table.to_batches(rows)
+
+
+def as_frame(data: Any) -> Any:
+    """Another library's frame or series as that of pandas. Anything else is returned as it is.
+
+    Arrow's protocol covers polars and its like. A SciPy sparse matrix of users by items gives a
+    row for each entry that is not 0, with its row and column numbers as the ids.
+    """
+    if hasattr(data, "tocoo") and data.ndim == 2:
+        return _entries(data).to_pandas()
+    if not hasattr(data, "__arrow_c_stream__") or hasattr(data, "reset_index"):
+        return data
+    import pandas as pd
+
+    is_series = not hasattr(data, "schema") and not hasattr(data, "columns")
+    name = getattr(data, "name", None) or None if is_series else None
+    table = pa.table({"": pa.chunked_array(data)}) if is_series else pa.table(data)
+    # With gaps, whole numbers would become floats, which merge long ids.
+    gapped = {c.type for c in table.columns if c.null_count and pa.types.is_integer(c.type)}
+    frame = table.cast(pa.schema(map(_plain_field, table.schema), table.schema.metadata)).to_pandas(
+        types_mapper=lambda kind: pd.ArrowDtype(kind) if kind in gapped else None,
+        date_as_object=False,
+    )
+    return frame[""].rename(name) if is_series else frame
+
+
+def _plain_field(field: pa.Field) -> pa.Field:
+    """polars exports views of strings and unsigned codes, which pandas does not take."""
+    if pa.types.is_dictionary(kind := field.type):
+        values = _plain_field(field.with_type(kind.value_type)).type
+        return field.with_type(pa.dictionary(pa.int32(), values, kind.ordered))
+    if pa.types.is_large_list(kind):
+        return field.with_type(pa.large_list(_plain_field(kind.value_field)))
+    return field.with_type(pa.large_string()) if pa.types.is_string_view(kind) else field
+
+
+def matrix_market(file: InputFile) -> FrameParser:
+    """The entries of a Matrix Market file, with the ids that it spells, which start at 1."""
+    from scipy import io as scipy_io
+    from scipy import sparse
+
+    with reading(file.name):
+        matrix = sparse.coo_array(scipy_io.mmread(io.BytesIO(b"".join(file.blocks()))))
+        parser = FrameParser(_entries(matrix, first=1))
+    parser.name = file.name
+    return parser
+
+
+def _entries(matrix: Any, first: int = 0) -> pa.Table:
+    """A matrix of ones says only who had what, so it has no column of values."""
+    entries = matrix.tocoo(copy=True)
+    entries.sum_duplicates()
+    entries.eliminate_zeros()
+    ids = {
+        "user": entries.row.astype(np.int64) + first,
+        "item": entries.col.astype(np.int64) + first,
+    }
+    return pa.table(ids | ({} if (entries.data == 1).all() else {"value": entries.data}))
 
 
 def _tables(frame: Any) -> Iterator[pa.Table]:

@@ -1,6 +1,7 @@
-"""One person's ratings, as MovieLens, IMDb and Letterboxd export them or as a plain file."""
+"""One person's ratings, as MovieLens, IMDb, Letterboxd or Goodreads exports them, or plain."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import numbers, texts
 from dlsrank.readers.files import find_files
-from dlsrank.readers.names import COUNTS, TITLE, USUAL, first_named, is_known, plain
+from dlsrank.readers.names import COUNTS, TITLE, USUAL, VALUES, first_named, is_known, plain
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.raw import listed, shown
 from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
@@ -58,6 +59,7 @@ class _Site(NamedTuple):
     scale: tuple[float, float] | None
     marks: set[str]  # the columns by which it is known
     columns: dict[str, tuple[str, ...]]  # the usual names for each field of an entry
+    unrated: float | None = None  # the rating that stands for none
 
 
 _YEAR, _RATING = {"year": ("year",)}, {"rating": USUAL["rating"]}
@@ -77,6 +79,13 @@ _SITES = (
     ),
     _Site("Letterboxd", (0.5, 5), {"letterboxduri"}, {"title": ("name",), **_YEAR, **_RATING}),
     _Site(
+        "Goodreads",
+        (1, 5),
+        {"bookid", "myrating"},
+        {"item": ("bookid",), "title": ("title",), "rating": ("myrating",)},
+        unrated=0,
+    ),
+    _Site(
         "plain",
         None,
         set(),
@@ -85,7 +94,7 @@ _SITES = (
             "imdb": ("imdbid", "imdb"),
             "title": (*TITLE, "name"),
             **_YEAR,
-            **_RATING,
+            "rating": VALUES,
         },
     ),
 )
@@ -103,8 +112,12 @@ def read_export(source: Source, options: TableOptions | None = None) -> Export:
     entries = [e for pair in zip(tables, columns, strict=True) for e in _entries(*pair, site)]
     if not entries:
         raise InputError(f"{tables[0].name} holds no ratings. Check that it was saved whole.")
+    if counts := plain(columns[0].get("rating", "")) in COUNTS:  # a history has a row per play
+        totals: dict[Entry, float] = defaultdict(float)
+        for entry in entries:
+            totals[entry._replace(rating=None)] += entry.rating or 0
+        entries = [entry._replace(rating=total) for entry, total in totals.items()]
     rated = {entry._replace(rating=None) for entry in entries if entry.rating is not None}
-    counts = plain(columns[0].get("rating", "")) in COUNTS
     return Export(site.name, site.scale, [e for e in entries if e not in rated], counts)
 
 
@@ -129,8 +142,8 @@ def _columns(table: TableReader, site: _Site) -> dict[str, str]:
             columns.setdefault("rating", free[0])
     if not columns.keys() & {"item", "imdb", "title"}:
         raise InputError(
-            f"{table.name} is not an export from MovieLens, IMDb or Letterboxd; its columns are "
-            f"{listed(table.columns)}. For a file of your own, name them item,rating."
+            f"{table.name} is not an export from MovieLens, IMDb, Letterboxd or Goodreads; its "
+            f"columns are {listed(table.columns)}. In your own file, name them item,rating."
         )
     user = first_named(table.columns, USUAL["user"])
     if user and len(table.read(text=[user])[0].unique()) > 1:
@@ -167,6 +180,8 @@ def _entries(table: TableReader, columns: dict[str, str], site: _Site) -> list[E
         }
         if "rating" in arrays:
             ratings = np.asarray(arrays["rating"])
+            ratings = np.where(ratings == site.unrated, np.nan, ratings)
+            arrays["rating"] = pa.array(ratings, from_pandas=True)
             chunk.flag((ratings < low) | (ratings > high), lambda _: f"the rating is {beyond}")
         entries += [_entry(**row) for row in table.sift(chunk, pa.record_batch(arrays)).to_pylist()]
     return [entry for entry in entries if entry.item or entry.imdb or entry.title]

@@ -38,7 +38,7 @@ _NOT_DATA = re.compile(
     r"(^|/)(?!\./)([_.]|~\$)[^/=]*(/|$)"  # hidden, or a writer's marker such as _SUCCESS
     r"|(^|/)lost\+found(/|$)"
     r"|(^|/)(readme|licen[cs]e|checksums?)[^/]*$"
-    r"|\.(md|html?|pdf|json|ya?ml|sh|pl|py|md5|crc|query|group|weight|bak|tmp|inprogress|_copying_)$",
+    r"|\.(md|html?|pdf|ya?ml|sh|pl|py|md5|crc|query|group|weight|bak|tmp|inprogress|_copying_)$",
     re.IGNORECASE,
 )
 _CHECKED_BYTES = 2**20
@@ -203,8 +203,15 @@ def _listed(source: str) -> list[InputFile]:
             url = before + inner + after
             file = _described(url, url, filesystem, found, info)
             files.append(replace(file, folder_values=_folder_values(inner)))
+    files = _without_notes(files)
     _check_current(source, files, root.rstrip("/"), named, entries)
     return files
+
+
+def _without_notes(files: list[InputFile]) -> list[InputFile]:
+    """Beside data of another format, a .json file only describes it."""
+    others = [file for file in files if not (file.member or file.path).lower().endswith(".json")]
+    return others or files
 
 
 def _found(filesystem: Any, folders: list[str]) -> dict[str, Any]:
@@ -270,7 +277,7 @@ def _unzipped(file: InputFile) -> list[InputFile]:
     if not file.base_name.endswith(".zip"):
         return [file]
     members = _members(file)
-    data = [m for m in members if m.size and not _NOT_DATA.search(m.member or "")]
+    data = _without_notes([m for m in members if m.size and not _NOT_DATA.search(m.member or "")])
     paths, others = ([m.member or "" for m in some] for some in (data, members))
     snapshots.check_logs_among(file.name, paths, others)
     return data
@@ -290,6 +297,12 @@ def _members(archive: InputFile) -> list[InputFile]:
         )
         for entry in entries
     ]
+
+
+def check_archive(name: str, stored: bytes) -> None:
+    """Refuse a zip, such as a workbook, that would unpack beyond the limit."""
+    with zipfile.ZipFile(io.BytesIO(stored)) as opened:
+        _check_unpacked(name, len(stored), sum(entry.file_size for entry in opened.infolist()))
 
 
 def _check_unpacked(name: str, packed: int, unpacked: int) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from dlsrank.errors import InputError
-from dlsrank.readers import svmlight
-from dlsrank.readers.columnar import FrameParser, ParquetParser
+from dlsrank.readers import objects, svmlight, workbooks
+from dlsrank.readers.columnar import FrameParser, ParquetParser, matrix_market
 from dlsrank.readers.delimited import DelimitedParser
 from dlsrank.readers.files import InputFile
 from dlsrank.readers.names import same_column
@@ -22,11 +22,13 @@ from dlsrank.readers.svmlight import SvmlightParser
 from dlsrank.readers.text import text_blocks
 
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "a workbook or a zip under another name",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"SQLite format": "a database",
     b"ARROW1": "an Arrow file",
 }
+_FROM_NETFLIX = (
+    """Give each row its film with: awk 'BEGIN {print "item,user,rating,date"} """
+    """/:/ {item = $0 + 0; next} {print item "," $0}' FILES > ratings.csv"""
+)
 
 
 @dataclass(frozen=True)
@@ -139,14 +141,22 @@ def _open_parser(file: InputFile, options: TableOptions) -> Parser | None:
         start = stream.read(16)
     if start.startswith(b"PAR1") or file.base_name.endswith(".parquet"):
         return ParquetParser(file)
+    if start.startswith(workbooks.STARTS):
+        return workbooks.WorkbookParser(file, options)
     for magic, kind in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise InputError(f"{file.name} is {kind}. Save the table as CSV or Parquet.")
     head = next(text_blocks(file, options.encoding), None)
     if head is None:
         return None
-    if re.match(r'\s*(\[\s*)?\{\s*"|\s*<(\?xml|!doctype|html)', head.text, re.IGNORECASE):
-        raise InputError(f"{file.name} is JSON or markup. Save the table as CSV or Parquet.")
+    if objects.START.match(head.text):
+        return objects.ObjectsParser(file, options)
+    if head.text.startswith("%%MatrixMarket"):
+        return matrix_market(file)
+    if re.match(r"\s*<(\?xml|!doctype|html)", head.text, re.IGNORECASE):
+        raise InputError(f"{file.name} is markup. Save the table as CSV or Parquet.")
+    if re.match(r"\d+:\n\d+(,|\n)", head.text):
+        raise InputError(f"{file.name} is in the Netflix Prize's layout. {_FROM_NETFLIX}")
     if options.delimiter is None and svmlight.is_svmlight(head):
         return SvmlightParser(file, options)
     return DelimitedParser(file, head, options)

@@ -10,34 +10,37 @@ from dlsrank.readers.raw import listed, shown
 
 
 def _with_ids(nouns: str) -> tuple[str, ...]:
-    endings = ("id", "", "s", "ids", "idx", "key", "no")
+    endings = ("id", "", "s", "ids", "idx", "key", "no", "code", "number")
     return tuple(noun + ending for ending in endings for noun in nouns.split())
 
 
 # Best first, spelled as `plain` leaves them.
 TITLE = ("title", "movietitle", "filmtitle", "booktitle", "itemtitle", "itemname", "moviename",
-         "productname")  # fmt: skip
+         "productname", "producttitle", "prodname", "lineitemname", "gametitle", "gamename",
+         "trackname", "mastermetadatatrackname")  # fmt: skip
+RATINGS = (
+    "rating", "ratings", "userrating", "yourrating", "myrating", "bookrating", "movierating",
+    "ratingvalue", "stars", "starrating", "score", "myscore", "reviewscore", "overall",
+)  # fmt: skip
 USUAL = {
     "user": (
         *("userid", "user"),
         *_with_ids("user customer cust reviewer rater member visitor viewer reader person account"),
         *("uid", "username", "reviewername", "profilename"),
+        *("userpseudoid", "clientid", "buyerid", "playerid", "steamid", "customeremail", "email"),
     ),
     "item": (
         *("itemid", "item"),
         *_with_ids("item movie film product book joke anime song track game business article"),
         *("iid", "asin", "isbn", "sku", "artistid", "artist", "videoid", "recipeid", "imdbid"),
+        *("stockcode", "parentasin", "lineitemsku", "variantid", "appid", "spotifytrackuri"),
         *TITLE,
     ),
-    "rating": (
-        "rating", "ratings", "userrating", "yourrating", "myrating", "bookrating", "movierating",
-        "ratingvalue", "stars", "starrating", "score", "myscore", "reviewscore", "overall", "rate",
-        "grade", "vote", "preference", "relevance", "label", "value",
-    ),
+    "rating": (*RATINGS, "rate", "grade", "vote", "preference", "relevance", "label", "value"),
     "time": (
         "timestamp", "time", "datetime", "ts", "tstamp", "unixtime", "unixreviewtime", "epoch",
         "ratedat", "daterated", "ratingtimestamp", "ratingtime", "ratingdate", "reviewtime",
-        "reviewdate", "eventtime", "createdat", "date", "when",
+        "reviewdate", "eventtime", "eventtimestamp", "createdat", "date", "when",
     ),
 }  # fmt: skip
 COUNTS = (
@@ -47,6 +50,8 @@ COUNTS = (
     "eventcount", "frequency", "hours", "hoursplayed", "playtime", "playtimeforever", "minutes",
     "minutesplayed", "secondsplayed", "msplayed", "watchtime", "weight",
 )  # fmt: skip
+# In a shop's log, a "rate" or a "value" beside a quantity is money.
+VALUES = (*RATINGS, *COUNTS, *USUAL["rating"])
 EVENT = ("event", "eventtype", "eventname", "action", "actiontype", "behavior", "behaviortype",
          "behaviour", "behaviourtype", "interaction", "interactiontype")  # fmt: skip
 # What undoes an event is worth as much, negated.
@@ -81,11 +86,21 @@ def is_known(name: str) -> bool:
     return plain(name) in _KNOWN
 
 
+def words(name: str) -> str:
+    """A name's words in lower case: "UnitPrice" and "unit_price" are "unit price"."""
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name.partition(":")[0]).strip().casefold()
+
+
 def is_id(name: str) -> bool:
     """Whether the name is that of a code, such as `InvoiceNo` or `aisle_id`, not of a quantity."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.partition(":")[0]).casefold()
-    ending = r"(id|(\b|_)(no|nr|num|number|code|key|idx|index|sku|isbn\d*|ean|upc|zip))$"
-    return name.endswith(":token") or bool(re.search(ending, words))
+    ending = r"(id|\b(no|nr|number|code|key|idx|index|sku|isbn\d*|ean|upc|zip|invoice))$"
+    return name.endswith(":token") or bool(re.search(ending, words(name)))
+
+
+def title_column(columns: Sequence[str], item: str) -> str | None:
+    """The column that may name the items. For `artist_id`, the best is `artist_name`."""
+    noun = plain(item).removesuffix("id")
+    return first_named(columns, (f"{noun}title", f"{noun}name", *TITLE, "name", "description"))
 
 
 def first_named(columns: Sequence[str], usual: Sequence[str]) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, cast
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,7 @@ from dlsrank.readers.options import TableOptions
 from dlsrank.readers.raw import BadRow, BadRows, RawRows, shown
 from dlsrank.readers.selection import Selection
 from dlsrank.readers.sides import WEIGHT, side_files
+from dlsrank.readers.workbooks import WorkbookParser
 from dlsrank.redaction import redacted
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ def open_table(
     Parameters
     ----------
     source : path, list of paths, dataframe or Arrow table
-        Delimited text, Parquet or SVMlight, as a file, glob, folder, zip or URL.
+        Delimited text, Parquet, JSON Lines, a workbook or SVMlight, as a file, glob, folder, zip
+        or URL.
     options : TableOptions, optional
         How to read the source, where that cannot be told from it.
     **keywords
@@ -87,7 +89,7 @@ class TableReader:
     def __init__(
         self, name: str, files: list[InputFile], options: TableOptions, frame: Any = None
     ) -> None:
-        self.name, self.files, self.options, self._frame = redacted(name), files, options, frame
+        self.name, self.files, self.options = redacted(name), files, options
         self._bad = BadRows(options)
         # Whether each column of quantities holds numbers or dates. Its first cells settle that.
         self._forms: dict[str, str] = {}
@@ -98,6 +100,7 @@ class TableReader:
         first, self._is_sparse = self.table_files.first, self.table_files.is_sparse
         self.columns, self.has_header = first.columns, first.parser.has_header
         self.is_delimited = isinstance(first.parser, DelimitedParser)
+        self.is_untyped = self.is_delimited or isinstance(first.parser, WorkbookParser)
         self.is_parquet = isinstance(first.parser, ParquetParser)
         self._not_features = [*getattr(first.parser, "index", []), *first.side_columns.values()]
         self.width = len(self.columns) - len(first.side_columns)
@@ -138,8 +141,9 @@ class TableReader:
             from dask.base import tokenize
 
             # A Dask dataframe's token does not show whether the files behind it have changed.
-            is_lazy = hasattr(self._frame, "to_delayed")
-            return fingerprint([], (uuid.uuid4() if is_lazy else tokenize(self._frame), settings))
+            frame = cast(FrameParser, self.table_files.first.parser).frame
+            is_lazy = hasattr(frame, "to_delayed")
+            return fingerprint([], (uuid.uuid4() if is_lazy else tokenize(frame), settings))
         with_sides = self.files if self.table_files.has_sides else []
         sides = [side for file in with_sides for side in side_files(file).values()]
         return fingerprint([*self.files, *sides], settings)

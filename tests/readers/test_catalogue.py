@@ -1,0 +1,85 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from dlsrank.errors import InputError
+from dlsrank.readers import catalogue
+from dlsrank.readers.files import find_files
+from dlsrank.readers.options import RatingsOptions
+
+ITEMS = {
+    "id": [7, 8, 7],
+    "name": ["Tea", "Jam", "Tea again"],
+    "tags": [["hot", "drink"], [], ["hot"]],
+    "price": [2.5, None, 1],
+    "aisle_id": [3, 4, 3],
+}
+EXPECTED = {
+    "item": ["7", "8"],
+    "title": ["Tea", "Jam"],
+    "tags": ["hot|drink", None],
+    "price": [2.5, None],
+    "aisle_id": ["3", "4"],
+}
+
+
+def read(items, **keywords):
+    options = RatingsOptions(items=items, **keywords)
+    return catalogue.read_catalogue(catalogue.catalogue_files([], options), options).to_pydict()
+
+
+def test_every_form_gives_the_same_catalogue(tmp_path):
+    frame = pd.DataFrame(ITEMS)
+    frame.to_parquet(tmp_path / "items.parquet")
+    frame.to_json(tmp_path / "items.jsonl", orient="records", lines=True)
+    joined = frame.assign(tags=frame["tags"].str.join("|"))
+    joined.to_csv(tmp_path / "items.csv", sep=";", decimal=",")
+    joined.to_excel(tmp_path / "items.xlsx", index=False)
+    frames = frame, frame.set_index("id"), pl.DataFrame(ITEMS, strict=False), pa.table(ITEMS)
+    for items in *tmp_path.iterdir(), *frames:
+        assert read(items) == EXPECTED
+
+
+def test_the_ids_and_titles_can_be_chosen():
+    items = pd.DataFrame({"sku": ["a"], "ref": ["r"], "title": ["Dr"], "label": ["Tea"]})
+    found = read(items, item_column="ref", title_column="label")
+    assert found == {"item": ["r"], "title": ["Tea"], "sku": ["a"], "title_2": ["Dr"]}
+
+
+def test_recbole_keeps_its_catalogue_beside_the_log(write):
+    write("item_id:token\tmovie_title:token_seq\tclass:token_seq\n7\tUp high\tA B\n", "ML.item")
+    log = find_files([str(write("user_id:token\titem_id:token\n1\t7\n", "ML.inter"))])
+    found = catalogue.read_catalogue(catalogue.catalogue_files(log))
+    assert found.to_pydict() == {"item": ["7"], "title": ["Up high"], "class": ["A|B"]}
+
+
+def test_ids_match_as_spelled_and_then_as_numbers():
+    items = pa.table({"item": ["new", "17850", "108", "7", "007"], "title": [*"abcde"]})
+    options = RatingsOptions(items="items.csv")
+    found = catalogue.aligned(pa.array(["007", "17850.0", "0108", "x", "7"]), items, options)
+    assert found.to_pydict() == {
+        "item": ["007", "17850.0", "0108", "x", "7", "new"],
+        "title": ["e", "b", "c", None, "d", "a"],
+    }
+    with pytest.raises(InputError, match=r"log has 'p1'.*catalogue has 'new'"):
+        catalogue.aligned(pa.array(["p1"]), items, options)
+
+
+def titles(items, texts, seed):
+    log = pa.table({"item": items, "title": texts})
+    log = log.take(np.random.default_rng(seed).permutation(len(log)))
+    counted = catalogue.merged([catalogue.merged([log[:3]]), catalogue.merged([log[3:]])])
+    return counted, catalogue.settled(counted)["title"].to_pylist()
+
+
+def test_a_logs_title_is_the_commonest_in_any_order():
+    items, texts = [*"aaaaabb"], ["Tea", "Tea", "Broken", None, "Tea", "Jam", "Jam"]
+    assert {tuple(titles(items, texts, seed)[1]) for seed in range(5)} == {("Tea", "Jam")}
+
+
+def test_headlines_are_no_titles_and_take_bounded_memory():
+    first, second = (titles([*"ab"] * 50, [f"Review {n}" for n in range(100)], s) for s in (0, 1))
+    assert first == second
+    assert (len(first[0]), first[1]) == (2 * catalogue.MOST_TITLES, [None, None])
