@@ -58,8 +58,8 @@ LOGS = {
     "tickets": ("user,event\nann,Proms\n", "user,event,-,-,-,-", "sum"),
     "no telling": ("user,item,value\nann,tea,3\n", "user,item,value,-,-,-", None),
     "day numbers": (
-        "user,item,stars,OrderDate\nann,tea,3,45000\n",
-        "user,item,stars,OrderDate,-,-",
+        "user,item,stars,sold\nann,tea,3,45000\n",
+        "user,item,stars,sold,-,-",
         "latest",
     ),
     "dates before the items": ("7,2010-10-19T23:55:27Z,22847\n", "1,3,-,2,-,-", "sum"),
@@ -121,6 +121,11 @@ def test_doubts_are_asked_and_the_answers_work(write, text, question, answer, ex
     with pytest.raises(InputError, match=question):
         meaning(write(text))
     assert meaning(write(text), **answer)[0] == expected
+
+
+def test_dates_are_never_taken_for_items(write):
+    with pytest.raises(InputError, match="no column is clearly the item"):
+        meaning(write("customer,quantity,sold\nann,2,2024-01-13\n"))
 
 
 def test_weights_show_which_column_holds_the_events(write):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dlsrank.errors import InputError
 from dlsrank.readers import limits
@@ -16,11 +17,15 @@ from dlsrank.readers.options import TableOptions
 from dlsrank.readers.raw import RawRows
 from dlsrank.readers.text import TextBlock, text_blocks
 
-START = re.compile(r'\s*(\[\s*)?\{\s*"')
+START = re.compile(r'((//|#|```).*\n)*\s*(\[\s*)?\{\s*"')
 
 _BETWEEN = re.compile(r"[\s,\[\]]*")
-# Numbers stay as they are spelled, as in delimited text, so a key may hold both 7 and "A7".
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+# Numbers stay text, as in a delimited file, so a key may hold both 7 and "A7".
+_DECODER = json.JSONDecoder(
+    parse_int=str,
+    parse_float=lambda number: number.removesuffix(".0"),
+    parse_constant=lambda name: None if name == "NaN" else name,
+)
 
 
 class ObjectsParser:
@@ -92,7 +97,7 @@ def _cells(rows: list[dict[str, Any]], path: tuple[str, ...]) -> pa.Array:
         return pa.array([list(leaves(cell)) for cell in cells], pa.list_(pa.string()))
     if types - {str}:
         cells = ["|".join(leaves(cell)) for cell in cells]
-    return pa.array(cells, pa.string())
+    return pc.ascii_trim(pa.array(cells, pa.string()), " \t")
 
 
 def leaves(value: Any) -> Iterator[str]:

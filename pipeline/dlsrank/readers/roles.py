@@ -1,6 +1,5 @@
 """Decides which columns of a log hold the user, the item, the value, the time and the event."""
 
-import re
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -31,8 +30,12 @@ from dlsrank.readers.tables import TableReader
 
 _IDS, _IN_ORDER = ROLES[:2], ROLES[:4]
 _SAMPLE_ROWS = 2000
-_NO_OPINION = frozenset({"price", "cost", "year", "age", "lat", "lon", "latitude", "longitude"})
-_OF_TIME = re.compile(r"date|time|\b(at|on|ts|day|dat|dt)$")
+_ATTRIBUTES = frozenset({"price", "cost", "year", "age", "lat", "lon", "latitude", "longitude"})
+_TIME_SPANS = (
+    *((6.3e8 * unit, 2.2e9 * unit) for unit in (1, 1e3, 1e6, 1e9)),  # from the epoch
+    *((1990e4 * unit, 2040e4 * unit) for unit in (1, 1e6)),  # 20200403 and 20200403153000
+    (32_874, 51_136),  # a spreadsheet's days
+)
 
 
 def find_roles(table: TableReader, options: RatingsOptions) -> tuple[dict[str, str], bool]:
@@ -170,14 +173,12 @@ class _Search:
             raise InputError(f"{name} has no columns left for both the user and the item.")
 
     def by_elimination(self) -> None:
-        missing = list(filter(self._lacks, _IDS))
-        dated = list(filter(self._holds_times, self.free)) if self._lacks("time") else []
-        if len(missing) == len(self.free):
-            dated = []
-        if missing and len(missing) != len(others := [c for c in self.free if c not in dated]):
-            raise self._unclear(*missing)
-        if missing:
+        if missing := list(filter(self._lacks, _IDS)):
+            others = [column for column in self.free if not self._holds_dates(column)]
+            if len(others) != len(missing):
+                raise self._unclear(*missing)
             self.found.update(zip(missing, others, strict=True))
+        dated = list(filter(self._holds_times, self.free)) if self._lacks("time") else []
         if len(dated) > 1:
             raise InputError(
                 f"{self._table.name}: the columns {listed(dated)} all hold times. Choose the one "
@@ -192,8 +193,8 @@ class _Search:
         candidates = [
             column
             for column in self.free
-            if not is_id(column) and _NO_OPINION.isdisjoint(words(column).split())
-            if self._numbers(column) and not self._looks_like_time(column)
+            if not _is_attribute(column) and self._numbers(column)
+            if not self._looks_like_time(column)
         ]
         if candidates:
             is_one = len(candidates) == 1
@@ -209,17 +210,13 @@ class _Search:
         return bool(times.form_of(self._sample(column)) == times.DATES)
 
     def _holds_times(self, column: str) -> bool:
-        """Dates, epoch times from 1990 to 2040, or day numbers under a name that speaks of time."""
+        """Dates, or numbers that all lie from 1990 to 2040 in one way of counting time."""
         if self._holds_dates(column):
             return True
-        if is_id(column) or not (numbers := self._numbers(column)):
+        if _is_attribute(column) or not (numbers := self._numbers(column)):
             return False
         low, high = (values := np.asarray(numbers)).min(), values.max()
-        if any(6.3e8 * unit < low and high < 2.2e9 * unit for unit in (1, 1e3, 1e6, 1e9)):
-            return True
-        are_digits = any(19e6 * unit < low and high < 21e6 * unit for unit in (1, 1e6))
-        are_days = are_digits or times.are_spreadsheet_days(values)
-        return are_days and bool(_OF_TIME.search(words(column)))
+        return any(first <= low and high < last for first, last in _TIME_SPANS)
 
     def _looks_like_time(self, column: str) -> bool:
         cells = self._sample(column)
@@ -259,6 +256,11 @@ class _Search:
             f"are {listed(self._table.columns)}; choose with "
             f"{' and '.join(f'--{role}-column' for role in roles)}."
         )
+
+
+def _is_attribute(column: str) -> bool:
+    """Whether the name rules out both the time and the user's interest."""
+    return is_id(column) or not _ATTRIBUTES.isdisjoint(words(column).split())
 
 
 def _is_text(cells: pa.Array) -> bool:

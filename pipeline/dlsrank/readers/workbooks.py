@@ -63,7 +63,8 @@ def _sheets(file: InputFile) -> dict[str, str]:
         book = load_workbook(io.BytesIO(stored))
         for sheet in book.sheets_metadata:
             if sheet.visible == SheetVisibleEnum.Visible:
-                rows = book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+                cells = book.get_sheet_by_name(sheet.name, load_merged_cells=False)
+                rows = cells.to_python(skip_empty_area=False)
                 text = io.StringIO()
                 csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
                 sheets[sheet.name] = text.getvalue()
