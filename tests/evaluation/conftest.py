@@ -1,6 +1,7 @@
 import pytest
 
 from dlsrank.cluster.dataset import Dataset
+from dlsrank.datasets.event_log import Events
 from dlsrank.datasets.filters import CodedRatings
 from dlsrank.evaluation import partitions
 
@@ -12,7 +13,7 @@ def small_chunks(monkeypatch):
 
     def read_few(rows):
         loaded = read(rows)
-        assert rows.size <= 200 or isinstance(loaded, CodedRatings)  # ingest has its own limit
+        assert rows.size <= 200 or isinstance(loaded, Events | CodedRatings)  # ingest's own limit
         return loaded
 
     monkeypatch.setattr(partitions, "CHUNK_ROWS", 100)

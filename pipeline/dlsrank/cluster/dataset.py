@@ -7,19 +7,20 @@ memory or through storage, and never through the coordinator.
 """
 
 import time
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from dask.delayed import Delayed
 
 from dlsrank.arrays import Integers
-from dlsrank.blocks import Block, byte_count, concatenate, rebatch, row_count
+from dlsrank.blocks import Block, byte_count, concatenate, rebatch, row_count, take
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.tasks import compute, hold, stream, task
+from dlsrank.cluster.tasks import combined, compute, hold, stream, task
 from dlsrank.storage.spills import Spilled, spill
 
 Result = TypeVar("Result")
@@ -144,6 +145,18 @@ class Dataset(Generic[Block]):
         runs = np.array_split(np.arange(len(chunks)), min(count or len(chunks), len(chunks)) or 1)
         return Dataset([[chunks[index] for index in run] for run in runs if len(run)])
 
+    def recut(self, bounds: Sequence[int]) -> "Dataset[Block]":
+        """Partition i gets the rows from `bounds[i]` to `bounds[i + 1]`.
+
+        Each chunk must be one block of its size. One that is cut is loaded for each partition.
+        """
+        chunks = self.chunks
+        starts, partitions = list(accumulate((c.size for c in chunks), initial=0)), []
+        for low, high in pairwise(bounds):
+            own = range(bisect_right(starts, low) - 1, bisect_left(starts, high))
+            partitions.append([_cut(chunks[i], low - starts[i], high - starts[i]) for i in own])
+        return Dataset(partitions)
+
     def blocks(self) -> Iterator[Block]:
         """All blocks in order, in this process. Memory holds a few at a time."""
         if any(isinstance(chunk.source, Delayed) for chunk in self.chunks):
@@ -225,10 +238,8 @@ class Dataset(Generic[Block]):
         digit. A task holds `fan_in` results at once: lower it where they are large.
         """
         level = self.tasks(name, partial(timed, Dataset.fold), function, combine, *arguments)
-        while len(level) > fan_in:
-            runs = (level[start : start + fan_in] for start in range(0, len(level), fan_in))
-            level = [task(f"{name} sum", _combined, run, combine) for run in runs]
-        return _combined(compute(level), combine)
+        result: Timed = combined(name, level, partial(_combined, combine=combine), fan_in)
+        return result
 
     def persist(self, name: str) -> "Dataset[Block]":
         """Run the steps once, and keep the blocks in the workers' memory.
@@ -295,6 +306,12 @@ class Dataset(Generic[Block]):
 
 def _chunk(spilled: Spilled) -> Chunk:
     return Chunk(spilled.load, spilled.size)
+
+
+def _cut(chunk: Chunk, start: int, stop: int) -> Chunk:
+    start, stop = max(start, 0), min(stop, chunk.size)
+    step = partial(_on_block, _alone, (take, slice(start, stop)))
+    return Chunk(chunk.source, stop - start, (*chunk.steps, step))
 
 
 def _alone(block: Any, function: Callable[..., Any], *arguments: object) -> list[Any]:

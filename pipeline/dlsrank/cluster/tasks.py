@@ -3,7 +3,7 @@
 import sys
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -68,6 +68,16 @@ def compute(tasks: Iterable[Delayed]) -> list[Any]:
         return list(
             dask.compute(*tasks, scheduler=get_scheduler() or "threads", optimize_graph=False)
         )
+
+
+def combined(
+    name: str, tasks: list[Delayed], combine: Callable[[Sequence[Any]], Any], fan_in: int
+) -> Any:
+    """The tasks' results, combined in their order by a tree of tasks that each hold `fan_in`."""
+    while len(tasks) > fan_in:
+        runs = (tasks[start : start + fan_in] for start in range(0, len(tasks), fan_in))
+        tasks = [task(f"{name} sum", combine, run) for run in runs]
+    return combine(compute(tasks))
 
 
 def hold(tasks: Iterable[Delayed]) -> list[Any]:

@@ -1,34 +1,50 @@
-"""Which rows are kept: one per (user, item), and those that pass the filters."""
+"""Bringing each user's rows together, and the filters that need them so."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from dlsrank.arrays import Array, Booleans, Integers
-from dlsrank.blocks import take
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.datasets.options import IngestOptions
-from dlsrank.errors import InputError
 from dlsrank.storage import paths
+from dlsrank.storage.events import CodedRatings
+
+__all__ = ["CodedRatings", "Core", "RowFilter", "find_core", "rated_pairs", "sorted_by_user"]
+
+Facts = TypeVar("Facts")
 
 
-class CodedRatings(NamedTuple):
-    """A block of ratings with codes for ids. A column that the input lacks is `None`."""
+def sorted_by_user(
+    rows: Dataset[Any],
+    bucket_of: Callable[[Any], Integers],
+    count: int,
+    sort: Callable[[Any], tuple[CodedRatings, Facts]],
+    url: str,
+) -> list[tuple[list[Chunk], Facts]]:
+    """For each of `count` buckets that has rows: the block that `sort` makes, and what it found.
 
-    users: Integers
-    items: Integers
-    ratings: Array | None = None
-    times: Array | None = None
+    A single bucket is sorted in this process and stays in memory. Several go through files under
+    `url`. To save room, the folder `url/read`, where `rows` may lie, is removed once it is read.
+    """
+    if count == 1:
+        block, facts = sort(rows.read())
+        return [(Dataset.in_memory([block]).chunks, facts)]
+    grouped = rows.shuffle("group by user", bucket_of, count, f"{url}/grouped/rows").nonempty()
+    paths.remove(f"{url}/read")
+    urls = (f"{url}/sorted/{index}" for index in range(count))
+    buckets = grouped.apply("sort ratings", _spilled, sort, each=urls)
+    paths.remove(f"{url}/grouped")
+    return buckets
 
-    @property
-    def pair_keys(self) -> Array:
-        return np.asarray(self.users.astype(np.int64) << 32 | self.items)
 
-    def where(self, mask: Booleans) -> "CodedRatings":
-        return self if mask.all() else take(self, np.flatnonzero(mask))
+def _spilled(bucket: Dataset[Any], url: str, sort: Callable[..., Any]) -> tuple[list[Chunk], Any]:
+    block, facts = sort(bucket.read())
+    return Dataset.from_stream([block], bucket.size, url).chunks, facts
 
 
 @dataclass(frozen=True)
@@ -36,67 +52,47 @@ class RowFilter:
     """The rules that need only one user's rows."""
 
     options: IngestOptions
-    time_problem: str | None = None
+    summed: bool = False
 
     def by_user(
         self, rows: Dataset[CodedRatings], buckets: Integers, url: str
     ) -> tuple[Dataset[CodedRatings], Counter[str]]:
-        """The rows that pass, sorted by user and item, and the number dropped for each cause.
+        """The `rated_pairs` that pass. Partition `buckets[u]` holds user u, in one block."""
+        bucket_of, count = partial(_bucket_of, buckets), int(buckets.max()) + 1
+        chunks, counts = zip(*sorted_by_user(rows, bucket_of, count, self.apply, url), strict=True)
+        return Dataset(chunks).map(rated_pairs), sum(counts, Counter())
 
-        Partition `buckets[u]` holds user u, in one block. A single bucket is sorted in this
-        process and stays in memory. Several go through files under `url`. To save room, the
-        folder `url/read`, where `rows` may lie, is removed as soon as they have been read.
+    def apply(self, rows: CodedRatings) -> tuple[CodedRatings, Counter[str]]:
+        """The rows in order, with NaN for all the ratings of a pair that is under `min_rating`.
+
+        The counts are of those `under`, of the `rated` that are left, of the rows that are only
+        `seen`, and of the repeats in pairs whose values are `differing`.
         """
-        if (count := int(buckets.max()) + 1) == 1:
-            block, dropped = self._apply(rows.read())
-            return Dataset.in_memory([block]), dropped
-        bucket_of = partial(_bucket_of, buckets)
-        grouped = rows.shuffle("group by user", bucket_of, count, f"{url}/grouped/rows")
-        paths.remove(f"{url}/read")
-        urls = (f"{url}/sorted/{index}" for index in range(count))
-        chunks, drops = zip(*grouped.apply("sort ratings", self._spilled, each=urls), strict=True)
-        paths.remove(f"{url}/grouped")
-        return Dataset(chunks), sum(drops, Counter())
+        rows, counts = rows.ordered(self.summed), Counter[str]()
+        if rows.ratings is None:
+            return rows, counts
+        events = rows.as_chunk(0, np.empty(int(rows.users[-1]) + 1))
+        rated = events.rated()
+        if not self.summed and not (is_start := rated.pair_starts()).all():
+            pairs = np.cumsum(is_start)
+            differing = pairs[1:][~is_start[1:] & (np.diff(rated.ratings) != 0)]
+            counts["differing"] = int(np.isin(pairs[~is_start], differing, kind="table").sum())
+        if (least := self.options.filters.min_rating) is not None:
+            is_low = events.merged(self.summed).ratings < least
+            is_low = is_low[np.cumsum(events.pair_starts()) - 1] & ~np.isnan(events.ratings)
+            rows = rows._replace(ratings=np.where(is_low, np.nan, events.ratings))
+            counts["under"] = int(is_low.sum())
+        counts["rated"] = len(rated.items) - counts["under"]
+        counts["seen"] = len(events.items) - counts["rated"]
+        return rows, counts
 
-    def _spilled(self, bucket: Dataset[CodedRatings], url: str) -> tuple[list[Chunk], Counter[str]]:
-        block, dropped = self._apply(bucket.read())
-        return Dataset.from_stream([block], bucket.size, url).chunks, dropped
 
-    def _apply(self, rows: CodedRatings) -> tuple[CodedRatings, Counter[str]]:
-        """Repeats are settled before the filters, so that a file and its store give equal rows."""
-        filters, dropped = self.options.filters, Counter[str]()
-
-        def keep(mask: Booleans, cause: str) -> CodedRatings:
-            dropped[cause] += len(mask) - int(mask.sum())
-            return rows.where(mask)
-
-        if self.options.unrated is not None:
-            rows = keep(np.asarray(rows.ratings) != self.options.unrated, "not rated")
-        rows, is_latest = self._sorted(rows)
-        rows = keep(is_latest, "repeated pair")
-        if filters.min_rating is not None:
-            rows = keep(np.asarray(rows.ratings) >= filters.min_rating, "under --min-rating")
-        if filters.since is not None:
-            rows = keep(np.asarray(rows.times) >= filters.since, "outside the dates")
-        if filters.until is not None:
-            rows = keep(np.asarray(rows.times) < filters.until, "outside the dates")
-        return rows, dropped
-
-    def _sorted(self, rows: CodedRatings) -> tuple[CodedRatings, Booleans]:
-        """The rows by user, item, time and file order, and which is the last of its pair."""
-        rows = take(rows, np.argsort(rows.pair_keys, kind="stable"))
-        keys = rows.pair_keys
-        is_last = np.diff(keys, append=-1) != 0
-        if is_last.all() or rows.times is None:
-            return rows, is_last
-        if self.time_problem is None:
-            rows = take(rows, np.lexsort((np.nan_to_num(rows.times, nan=-np.inf), keys)))
-        elif rows.ratings is not None and np.diff(rows.ratings)[~is_last[:-1]].any():
-            raise InputError(
-                f"{self.time_problem} Times are needed to tell which rating of a repeated pair "
-                "is the latest; with --time-column none, the last in the file wins."
-            )
-        return rows, is_last
+def rated_pairs(rows: CodedRatings) -> CodedRatings:
+    """Of ordered rows, each user and item that has a rating, once."""
+    pairs = CodedRatings(rows.users, rows.items)
+    pairs = pairs if rows.ratings is None else pairs.where(~np.isnan(rows.ratings))
+    users, items = (np.diff(codes, prepend=np.int32(-1)) != 0 for codes in pairs[:2])
+    return pairs.where(users | items)
 
 
 class Core(NamedTuple):

@@ -1,22 +1,25 @@
 """Ratings from any source into a store, or into one clean file."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import stream, task
+from dlsrank.datasets.appending import Appended, add_batch, batch_options
 from dlsrank.datasets.options import Filters, IngestOptions
-from dlsrank.datasets.sources import KnownRatings, existing_store, stored_ratings
-from dlsrank.datasets.store_builder import Reader, build_store
+from dlsrank.datasets.sources import KnownRatings, Reader, existing_store, stored_ratings
+from dlsrank.datasets.store_builder import build_store
 from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import say, stage, update
+from dlsrank.readers import catalogue
 from dlsrank.readers.ratings import open_ratings
 from dlsrank.readers.tables import files_of
 from dlsrank.storage import workspace
 from dlsrank.storage.files import check_output_file, is_table_file, table_writer
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import KIND, RatingsStore, RatingsSummary
-from dlsrank.storage.store import create_store
+from dlsrank.storage.store import create_store, extend_store
 
 AS_GIVEN: IngestOptions = IngestOptions()
 
@@ -74,6 +77,55 @@ def ingest(
     return store.summary
 
 
+def append(
+    store: Location | RatingsStore,
+    source: Any,
+    options: IngestOptions = AS_GIVEN,
+    **keywords: Unpack[IngestKeywords],
+) -> Appended:
+    """Add a batch of events to a store. No id is renumbered, and no part is written again.
+
+    The batch appears whole or not at all, and those who have the store open go on reading what they
+    opened. The same batch, given twice, counts once.
+
+    Parameters
+    ----------
+    store : path or URL
+        A store that `ingest` wrote.
+    source : path or dataframe
+        The new events, in any form that `ingest` takes.
+    options : IngestOptions
+        The keywords as one object.
+    **keywords
+        How to read the batch. Repeats, events' weights and the unrated value are the store's.
+
+    Returns
+    -------
+    Appended
+        The `store` as it now is, the summary of the `batch`, and whether it `is_new`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> _ = ingest(pd.DataFrame({"user": ["a"], "item": ["x"], "plays": [40]}), "plays.zarr")
+    >>> today = pd.DataFrame({"user": ["a"], "item": ["x"], "plays": [55]})
+    >>> append("plays.zarr", today).store.summary.maximum
+    95.0
+    >>> append("plays.zarr", today).is_new
+    False
+    """
+    (options,) = with_keywords(keywords, options)
+    path = store.path if isinstance(store, RatingsStore) else store
+    with extend_store(path, KIND) as writer, workspace.scratch(path) as folder, stage("Append"):
+        meant = batch_options(RatingsStore(writer.store), options)
+        # A store's events have their weights already.
+        given = replace(meant, read=options.read) if _store_in(source, options) else meant
+        with create_store(f"{folder}/batch.zarr", KIND) as own:
+            check_shared(folder)
+            batch = build_store(_reader(source, given), own, meant, is_batch=True)
+        return add_batch(writer, batch, options.read.items is not None)
+
+
 def as_store(source: Any, scratch: Location, options: IngestOptions = AS_GIVEN) -> RatingsStore:
     """A store of a file, glob, folder, zip, store, dataframe or "sample", with its summary shown.
 
@@ -87,7 +139,7 @@ def as_store(source: Any, scratch: Location, options: IngestOptions = AS_GIVEN) 
 
 def as_store_in(work: workspace.Workspace, source: Any, options: IngestOptions) -> RatingsStore:
     """`as_store` as a stage of a job: what an earlier attempt ingested is not read again."""
-    if (store := existing_store(source, options.read)) and _is_unaltered(options):
+    if store := _unaltered_store(source, options):
         return as_store(store, work.root, options)
     check_shared(work.root)
     ingested = work.cached_store("Ingest", partial(_build, source, options=options, overwrite=True))
@@ -96,22 +148,35 @@ def as_store_in(work: workspace.Workspace, source: Any, options: IngestOptions) 
 
 def fingerprint(source: Any, options: IngestOptions = AS_GIVEN) -> str:
     """Changes when the input or the options do, without reading the ratings."""
-    store = existing_store(source, AS_GIVEN.read)
-    return f"{(store or open_ratings(source, options.read)).fingerprint} {options!r}"
+    if store := existing_store(source, AS_GIVEN.read):
+        listed = catalogue.catalogue_files([], options.read)
+        return f"{catalogue.fingerprint(listed, options.read, store.fingerprint)} {options!r}"
+    return f"{open_ratings(source, options.read).fingerprint} {options!r}"
 
 
 def _as_store(source: Any, scratch: Location, options: IngestOptions) -> RatingsStore:
-    store = existing_store(source, options.read)
-    if store and _is_unaltered(options):
+    if store := _unaltered_store(source, options):
         check_shared(store.path)
         return store
     check_shared(scratch)
     with stage("Ingest"):
-        return _build(store or source, scratch, options, overwrite=True)
+        return _build(source, scratch, options, overwrite=True)
 
 
-def _is_unaltered(options: IngestOptions) -> bool:
-    return options.filters == Filters() and options.unrated is None
+def _store_in(source: Any, options: IngestOptions) -> RatingsStore | None:
+    """A store keeps its events, so it can be given another catalogue or rule for repeats."""
+    parsing = replace(options.read, repeats=None)
+    if parsing.items is not None:
+        parsing = replace(parsing, items=None, title_column=None)
+    return existing_store(source, parsing)
+
+
+def _unaltered_store(source: Any, options: IngestOptions) -> RatingsStore | None:
+    store, read = _store_in(source, options), options.read
+    is_filtered = options.filters != Filters() or options.unrated is not None
+    if store is None or is_filtered or read.items is not None:
+        return None
+    return store if read.repeats in (None, "sum" if store.summed else "latest") else None
 
 
 def _build(source: Any, out: Location, options: IngestOptions, overwrite: bool) -> RatingsStore:
@@ -122,5 +187,5 @@ def _build(source: Any, out: Location, options: IngestOptions, overwrite: bool) 
 def _reader(source: Any, options: IngestOptions) -> Reader:
     if isinstance(source, KnownRatings):
         return source
-    store = existing_store(source, options.read)
-    return stored_ratings(store) if store else open_ratings(source, options.read)
+    store = _store_in(source, options)
+    return stored_ratings(store, options.read) if store else open_ratings(source, options.read)

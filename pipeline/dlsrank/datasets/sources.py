@@ -1,33 +1,45 @@
 """Ratings that need no parsing: a store as a `Dataset`, or as a reader for `ingest`."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.errors import InputError
+from dlsrank.readers.catalogue import catalogue_files, read_catalogue
 from dlsrank.readers.options import RatingsOptions
+from dlsrank.readers.ratings import RatingsReader
 from dlsrank.storage.ratings import RatingsChunk, RatingsStore
 from dlsrank.storage.store import is_store
 
 
 @dataclass(frozen=True)
 class KnownRatings:
+    """Events in the form that `RatingsReader.events` gives. Any `weights` are applied already."""
+
     name: str
-    batches: Callable[[], Iterable[pa.RecordBatch]]
+    events: Callable[[], Iterable[pa.RecordBatch]]
     catalogue: Callable[[], pa.Table | None]
     has_rating: bool = True
     has_time: bool = True
+    repeats: str | None = "latest"
+    weights: dict[str, float] = field(default_factory=dict)
+    unrated: float | None = None
+    lists_other_items: bool = True
     time_problem: str | None = None
     mapping: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     bad_rows: list[Any] = field(default_factory=list)
     skipped: int = 0
+    guests: int = 0
+
+
+Reader: TypeAlias = RatingsReader | KnownRatings
 
 
 def existing_store(source: Any, options: RatingsOptions) -> RatingsStore | None:
@@ -44,16 +56,37 @@ def existing_store(source: Any, options: RatingsOptions) -> RatingsStore | None:
     return source
 
 
-def stored_ratings(store: RatingsStore) -> KnownRatings:
+def stored_ratings(store: RatingsStore, options: RatingsOptions) -> KnownRatings:
+    """`options` may give another catalogue, or another rule for repeats."""
+    listed, summary = read_catalogue(catalogue_files([], options), options), store.summary
+    catalogue = store.catalogue() if listed is None else listed
     return KnownRatings(
-        store.summary.source,
-        lambda: (batch for i in range(store.n_chunks) for batch in store.table(i).to_batches()),
-        store.catalogue,
+        summary.source,
+        partial(_events_of, store),
+        lambda: catalogue,
         has_rating=not store.implicit,
         has_time=store.has_times,
-        time_problem=store.summary.time_problem,
-        mapping=store.summary.columns,
+        repeats=options.repeats or ("sum" if store.summed else "latest"),
+        weights=summary.event_weights,
+        unrated=summary.unrated_value,
+        lists_other_items=listed is not None or len(catalogue) > store.n_items,
+        time_problem=summary.time_problem,
+        mapping=summary.columns,
     )
+
+
+def _events_of(store: RatingsStore) -> Iterator[pa.RecordBatch]:
+    items, kinds = store.item_ids(), pa.array(list(store.summary.event_weights), pa.string())
+    for index in range(store.n_chunks):
+        chunk = store.events(index)
+        columns = {
+            "user": store.user_ids(index).take(chunk.users - chunk.first_user),
+            "item": items.take(chunk.items),
+            "rating": chunk.ratings,
+            "time": chunk.times,
+            "event": None if chunk.kinds is None else kinds.take(chunk.kinds),
+        }
+        yield pa.record_batch({name: own for name, own in columns.items() if own is not None})
 
 
 def store_dataset(store: RatingsStore) -> Dataset[RatingsChunk]:

@@ -1,78 +1,111 @@
-"""How ratings are spread over their scale."""
+"""The figures of a store's summary: counts, and how the ratings are spread over their scale."""
 
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
-from dlsrank.cluster.dataset import Dataset
-from dlsrank.errors import InputError
+from dlsrank.datasets.sources import store_dataset
+from dlsrank.storage.ratings import RatingsChunk, RatingsStore, RatingsSummary
 
-MOST_VALUES = 12
+MOST_VALUES, MOST_EXACT = 12, 2000
 BINS = 10
-
-
-class Spread(NamedTuple):
-    minimum: float
-    maximum: float
-    mean: float
-    histogram: list[list[float]]
+PERCENTAGES = (25, 50, 75, 90, 99)
 
 
 @dataclass(frozen=True)
-class RatingCounts:
-    """Of some ratings: their number, their sum, and how often each value occurs.
+class ValueCounts:
+    """How often each value occurs, in ascending order.
 
-    Of more than `MOST_VALUES` values only the ends are kept, to show the range and the excess.
+    Of more than `MOST_EXACT`, all but the ends and the common ones are rounded to three digits.
     """
 
-    size: int
-    total: float
-    counts: Counter[float]
+    values: Floats
+    counts: Integers
+    exact: bool = True
 
     @classmethod
-    def of(cls, ratings: Floats) -> "RatingCounts":
+    def of(cls, ratings: Floats) -> "ValueCounts":
         values, counts = np.unique(ratings, return_counts=True)
-        ends = np.r_[: min(len(values), MOST_VALUES), -min(len(values), 1) : 0]
-        found = dict(zip(values[ends].tolist(), counts[ends].tolist(), strict=True))
-        return cls(len(ratings), float(ratings.sum()), Counter(found))
+        return cls(values[known := ~np.isnan(values)].astype(float), counts[known])._thinned()
 
-    def __add__(self, other: "RatingCounts") -> "RatingCounts":
-        counts = self.counts + other.counts
-        return RatingCounts(self.size + other.size, self.total + other.total, counts)
+    def __add__(self, other: "ValueCounts") -> "ValueCounts":
+        values, counts = np.r_[self.values, other.values], np.r_[self.counts, other.counts]
+        return ValueCounts(*_grouped(values, counts), self.exact and other.exact)._thinned()
 
-    def spread(self, ratings: Dataset[Floats]) -> Spread:
-        """Count each value, or when there are many, read the ratings again to count ten bins."""
-        low, high, mean = min(self.counts), max(self.counts), self.total / self.size
-        if len(self.counts) <= MOST_VALUES:
-            return Spread(low, high, mean, [[v, v, n] for v, n in sorted(self.counts.items())])
-        edges = np.linspace(low, high, BINS + 1).tolist()
-        binned = ratings.reduce("bin ratings", _binned, edges).tolist()
-        return Spread(low, high, mean, [[*edges[i : i + 2], binned[i]] for i in range(BINS)])
+    def quantiles(self, shares: Floats) -> Floats:
+        return self.values[np.searchsorted(self.counts.cumsum(), shares * self.counts.sum())]
+
+    def _thinned(self) -> "ValueCounts":
+        if len(self.values) <= MOST_EXACT:
+            return self
+        scale = 10 ** (2 - np.floor(np.log10(np.maximum(np.abs(self.values), 1e-300))))
+        rounded = np.clip(np.round(self.values * scale) / scale, *self.values[[0, -1]])
+        stays = self.counts * 100 >= self.counts.sum()
+        stays[[0, -1]] = True
+        return ValueCounts(*_grouped(np.where(stays, self.values, rounded), self.counts), False)
 
 
-def refuse_ambiguous_zeros(ratings: Dataset[Floats], zeros: int, source: str) -> None:
-    """Where most ratings are 0 and the rest lie high on a scale, 0 may mean "seen, not rated".
+class Tally(NamedTuple):
+    """Of some chunks of events, once merged. Tallies add field by field."""
 
-    Counts and 0/1 flags are mostly 0 too, but there the rest lie low or take few values.
-    """
-    if not ratings.size / 2 < zeros < ratings.size:
-        return
-    rest = ratings.map(_nonzero).reduce("count values", RatingCounts.of)
-    mean, high = rest.total / rest.size, max(rest.counts)
-    if min(rest.counts) > 0 and len(rest.counts) > 2 and mean >= 0.6 * high:
-        raise InputError(
-            f"{source}: {zeros / ratings.size:.0%} of the ratings are 0, while the rest average "
-            f'{mean:.2g} of {high:g}. If 0 means "seen, not rated", pass '
-            "--unrated-value 0. If it is a real rating, pass --unrated-value none."
+    user_counts: list[Integers]
+    item_counts: Integers
+    values: ValueCounts
+    total: float
+    events: int
+    returns: int
+
+    @classmethod
+    def of(cls, events: RatingsChunk, summary: RatingsSummary) -> "Tally":
+        """`summary` need not have its own figures yet, but for the number of items."""
+        events, returns = events.rated(), 0
+        pairs = events.merged(summary.summed)
+        if summary.summed:
+            weights = np.array([*summary.event_weights.values()])
+            signs = 1 if events.kinds is None else weights[events.kinds]  # a dislike is no return
+            returns = int(np.count_nonzero(events.ratings * signs < 0))
+        item_counts = np.bincount(pairs.items, minlength=summary.items)
+        values, total = ValueCounts.of(pairs.ratings), float(pairs.ratings.sum())
+        return cls([pairs.counts], item_counts, values, total, len(events.items), returns)
+
+    @property
+    def counts(self) -> dict[str, Integers]:
+        return {"users": np.concatenate(self.user_counts), "items": self.item_counts}
+
+    def summary(self, store: RatingsStore) -> RatingsSummary:
+        """The summary of the store that was tallied, with these figures."""
+        values, size = self.values.values, int(self.values.counts.sum())
+        quantiles = self.values.quantiles(np.array(PERCENTAGES) / 100).tolist()
+        return replace(
+            store.summary,
+            ratings=size,
+            repeats=self.events - size,
+            returns=self.returns,
+            minimum=float(values[0]),
+            maximum=float(values[-1]),
+            mean=self.total / size,
+            histogram=self._histogram(store),
+            quantiles={f"{share}%": own for share, own in zip(PERCENTAGES, quantiles, strict=True)},
         )
 
+    def _histogram(self, store: RatingsStore) -> list[list[float]]:
+        """Each value if they are few. Otherwise the store is read again, to count bins."""
+        values, counts = self.values.values.tolist(), self.values.counts.tolist()
+        if self.values.exact and len(values) <= MOST_VALUES:
+            return [[value, value, count] for value, count in zip(values, counts, strict=True)]
+        edges = np.linspace(values[0], values[-1], BINS + 1)
+        if store.summed:  # a few huge sums would leave all the others in one bin
+            edges = np.unique(self.values.quantiles(np.linspace(0, 1, BINS + 1)))
+        binned = store_dataset(store).reduce("bin ratings", _binned, edges).tolist()
+        return [[*edges[i : i + 2].tolist(), count] for i, count in enumerate(binned)]
 
-def _binned(ratings: Floats, edges: list[float]) -> Integers:
-    return np.histogram(ratings, edges)[0]
+
+def _grouped(values: Floats, counts: Integers) -> tuple[Floats, Integers]:
+    distinct, groups = np.unique(values, return_inverse=True)
+    return distinct, np.bincount(groups, counts).astype(np.int64)
 
 
-def _nonzero(ratings: Floats) -> Floats:
-    return np.compress(ratings != 0, ratings)
+def _binned(chunk: RatingsChunk, edges: Floats) -> Integers:
+    return np.histogram(chunk.ratings, edges)[0]

@@ -1,244 +1,275 @@
-"""From a stream of ratings to a store: encode and spill, sort and filter, then cut into chunks."""
+"""From a log to a store: read and spill, sort by user and filter, then cut into chunks.
+
+Each step is a set of tasks. Users go to buckets by ranges of their ids, so each bucket numbers its
+own, and the calling process handles only lists of distinct ids.
+"""
 
 from collections import Counter
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import chain, pairwise
-from typing import TypeAlias, TypeVar
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Array, Booleans, Floats, Integers
-from dlsrank.blocks import rebatch, take
-from dlsrank.cluster.dataset import Dataset
-from dlsrank.cluster.tasks import active_client, in_line
-from dlsrank.datasets.filters import CodedRatings, Core, RowFilter, find_core
+from dlsrank.cluster.dataset import Dataset, add
+from dlsrank.cluster.tasks import active_client, combined, in_line, shared
+from dlsrank.datasets.event_log import Events, Log, read_log
+from dlsrank.datasets.filters import RowFilter, find_core, rated_pairs, sorted_by_user
+from dlsrank.datasets.meaning import event_weights, refuse_sentinel
 from dlsrank.datasets.options import IngestOptions
-from dlsrank.datasets.sources import KnownRatings
-from dlsrank.datasets.spread import RatingCounts, refuse_ambiguous_zeros
-from dlsrank.datasets.vocabulary import Vocabulary
+from dlsrank.datasets.sources import KnownRatings, Reader
+from dlsrank.datasets.spread import Tally
+from dlsrank.datasets.store_parts import commit, write_ids
+from dlsrank.datasets.vocabulary import natural_codes, natural_order, places_among
 from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
 from dlsrank.progress import update
-from dlsrank.readers.ratings import RatingsReader
+from dlsrank.readers.catalogue import aligned
+from dlsrank.readers.options import RatingsOptions
+from dlsrank.readers.raw import shown
 from dlsrank.storage import paths
+from dlsrank.storage.events import CodedRatings
 from dlsrank.storage.parts import Part, write_part
 from dlsrank.storage.ratings import (
+    Layout,
     RatingsStore,
     RatingsSummary,
     chunk_name,
     even_bounds,
+    event_arrays,
     missing_times,
 )
 from dlsrank.storage.store import StoreWriter
 from dlsrank.storage.workspace import scratch
 
-Reader: TypeAlias = RatingsReader | KnownRatings
-Item = TypeVar("Item")
-BLOCK_ROWS, ROW_BYTES = 1_000_000, 24
+BLOCK_ROWS = 1_000_000
 CHUNK_RATINGS = 500_000
 # Small data still gets a few chunks, so that a few workers have something to do.
 FEW_CHUNKS, SMALL_CHUNK_RATINGS = 4, 20_000
+# Each block leaves a piece in each bucket. Past this many buckets, they grow instead.
+MANY_BUCKETS = 64
+MANY_DIFFERING = 0.02  # the share of rows above which the meaning of repeats is asked for
+_TOO_FEW = "too few ratings a user or item"
 
 
-def build_store(reader: Reader, writer: StoreWriter, options: IngestOptions) -> RatingsStore:
+class Users(NamedTuple):
+    """Some users in natural order, with the number of each one's rows and `RowFilter`'s counts."""
+
+    ids: pa.Array
+    keys: Array
+    rows: Integers
+    counts: Counter[str]
+
+
+def build_store(
+    reader: Reader, writer: StoreWriter, options: IngestOptions, is_batch: bool = False
+) -> RatingsStore:
+    """Users and items that are left with no rating are left out.
+
+    A batch that is to be appended keeps them, and its catalogue need not list any of its own items.
+    """
     _check_options(reader, options)
     with ExitStack() as stack:
         url = writer.part_url("spill")
         if not paths.is_local(url) and active_client() is None:  # no worker needs to see it
             url = f"{stack.enter_context(scratch())}/spill"
-        rows, user_ids, item_ids, read_counts = _parsed(reader, options, f"{url}/read/rows")
-        n_buckets = -(-2 * rows.size // BLOCK_ROWS)
-        if rows.size <= BLOCK_ROWS:  # sending one block to a worker costs more than its work
-            n_buckets = 1
-            stack.enter_context(in_line())
-        sizes = np.diff(even_bounds(read_counts, n_buckets))
-        buckets = np.repeat(np.arange(len(sizes), dtype=np.min_scalar_type(len(sizes))), sizes)
-        update(f"sorting {rows.size:,} rows")
-        rows, filtered = RowFilter(options, reader.time_problem).by_user(rows, buckets, url)
-        least = (options.filters.min_user_ratings, options.filters.min_item_ratings)
-        core = find_core(rows, (len(user_ids), len(item_ids)), least)
-        items, n_ratings = core.item_counts > 0, int(core.user_counts.sum())
-        dropped = _unread(reader) + filtered
-        dropped["too few ratings a user or item"] = rows.size - n_ratings
-        if not n_ratings:
-            raise _nothing_left(reader.name, +dropped)
-        if n_ratings < rows.size:
-            rows = rows.map(_within, core.user_counts > 0, items)
-        values, n_times, n_fractions = rows.reduce("summarise", _statistics)
-        spread = values.spread(rows.map(_ratings))
-        has_times = reader.time_problem is None and n_times > 0
-        update(f"writing {n_ratings:,} ratings")
-        first_users, parts = _write_users(writer, rows, buckets, user_ids, core, has_times)
+        log = read_log(reader, options, 2 * BLOCK_ROWS, f"{url}/read/rows")
+        summary = _first_summary(reader, options, log)
+        item_ids = log.items[0].take(natural_order(log.items[0]))
+        if (catalogue := reader.catalogue()) is not None:
+            catalogue = aligned(item_ids, catalogue, RatingsOptions() if is_batch else options.read)
+        if sum(chunk.size for chunk in log.chunks) <= BLOCK_ROWS:
+            stack.enter_context(in_line())  # sending one block to a worker costs more than its work
+        rows, users = _sorted(log, item_ids, reader, options, summary, url)
+        _check_repeats(reader, users.counts)
+        dropped = Counter(summary.dropped) + Counter({"under --min-rating": users.counts["under"]})
+        kept = np.ones(len(users.ids), bool), np.ones(len(item_ids), bool)
+        least = options.filters.min_user_ratings, options.filters.min_item_ratings
+        if max(least) > 1 or (users.counts["seen"] and not is_batch):
+            core = find_core(rows.map(rated_pairs), (len(users.ids), len(item_ids)), least)
+            kept = core.user_counts > 0, core.item_counts > 0
+        if not users.counts["rated"] or not kept[0].any():
+            raise _nothing_left(reader.name, dropped + Counter({_TOO_FEW: users.counts["rated"]}))
+        summary = replace(summary, users=int(kept[0].sum()), items=int(kept[1].sum()))
+        if catalogue is not None:
+            others = np.full(len(catalogue) - len(item_ids), reader.lists_other_items)
+            catalogue = catalogue.filter(np.concatenate([kept[1], others]))
+        update(f"writing {users.counts['rated']:,} ratings")
+        bounds, parts, tally = _write_chunks(writer, rows, users, *kept, summary)
         paths.remove(url)
-    item_ids, counts = item_ids.filter(items), core.item_counts[items]
-    described = _described(item_ids, reader.catalogue())
-    writer.add("items", {**_identified("item", item_ids), "counts": counts, **described})
-    summary = RatingsSummary(
-        source=reader.name,
-        columns=dict(reader.mapping),
-        ratings=n_ratings,
-        users=first_users[-1],
-        items=len(item_ids),
-        titles=int(np.count_nonzero(described.get("title", []))),
-        implicit=not reader.has_rating,
-        has_times=has_times,
-        time_problem=reader.time_problem,
-        **spread._asdict(),
-        dropped=dict(+dropped),
-        notes=list(reader.notes),
-        whole_seconds=not n_fractions,
-    )
-    return RatingsStore(writer.commit({**summary.to_dict(), "first_users": first_users}, parts))
+        ids = users.ids.filter(kept[0]), item_ids.filter(kept[1])
+        layout, described = write_ids(writer, "", Layout(bounds), *ids, catalogue)
+        dropped[_TOO_FEW] = users.counts["rated"] - tally.events
+        summary = replace(summary, dropped=dict(dropped), notes=list(reader.notes))
+        return commit(writer, "", layout, summary, [*parts, *described], tally)
 
 
 def _check_options(reader: Reader, options: IngestOptions) -> None:
     if options.filters.needs_times and not reader.has_time:
         raise missing_times(reader.name, reader.time_problem)
-    by_rating = options.unrated is not None or options.filters.min_rating is not None
-    if by_rating and not reader.has_rating:
+    by_rating = options.filters.min_rating is not None and reader.repeats != "sum"
+    if (by_rating or options.unrated is not None) and not reader.has_rating:
         raise InputError(
             f"{reader.name} has no ratings for --min-rating or --unrated-value to act on. "
             "Name the column with --rating-column."
         )
 
 
-def _parsed(
-    reader: Reader, options: IngestOptions, url: str
-) -> tuple[Dataset[CodedRatings], pa.Array, pa.Array, Integers]:
-    """The rows in file order, the users' and the items' ids by code, and each user's row count."""
-    users, items, counts, zeros = Vocabulary(), Vocabulary(), np.zeros(0, np.int64), 0
-
-    def blocks() -> Iterator[CodedRatings]:
-        nonlocal counts, zeros
-        # Large tables, because encoding any table costs a pass over the ids seen so far.
-        for table in _ahead(rebatch(reader.batches(), BLOCK_ROWS)):
-            block = CodedRatings(
-                users.encode(table["user"]),
-                items.encode(table["item"]),
-                np.asarray(table["rating"], float) if reader.has_rating else None,
-                np.asarray(table["time"], float) if reader.has_time else None,
-            )
-            earlier, counts = counts, np.bincount(block.users, minlength=len(counts))
-            counts[: len(earlier)] += earlier
-            zeros += int(np.count_nonzero(block.ratings == 0))
-            update(f"{counts.sum():,} rows read")
-            yield block
-
-    rows = Dataset.from_stream(blocks(), BLOCK_ROWS, url, BLOCK_ROWS * ROW_BYTES)
-    if not rows.size:
-        raise _nothing_left(reader.name, _unread(reader))
+def _first_summary(reader: Reader, options: IngestOptions, log: Log) -> RatingsSummary:
+    """What the first pass shows, with no figures yet. Refuses a log whose meaning is in doubt."""
+    unread = {"empty rating": reader.skipped, "no user": reader.guests}
+    dropped = Counter(unread | {"bad row": len(reader.bad_rows)}) + log.dropped
+    size, summed = sum(chunk.size for chunk in log.chunks), reader.repeats == "sum"
     if options.filters.needs_times and reader.time_problem:
         raise missing_times(reader.name, reader.time_problem)
-    if options.unrated_value is None and not isinstance(reader, KnownRatings):
-        refuse_ambiguous_zeros(rows.map(_ratings), zeros, reader.name)
-    user_ids, user_codes = users.in_natural_order()
-    item_ids, item_codes = items.in_natural_order()
-    counts[user_codes] = counts.copy()
-    return rows.map(_recoded, user_codes, item_codes), user_ids, item_ids, counts
+    if not size and log.dropped:
+        raise _nothing_left(reader.name, dropped)
+    if isinstance(reader, KnownRatings):
+        weights, unrated = reader.weights, reader.unrated
+    else:
+        reader.require_rows(size + log.dropped.total())
+        kinds, unrated = dict(sorted(log.kinds.items())), None
+        weights = event_weights(kinds, options.read.event_weights, reader.name)
+        if options.unrated_value is None and not summed:
+            refuse_sentinel(log.values.values, log.values.counts, reader.name)
+    return RatingsSummary(
+        source=reader.name,
+        columns=dict(reader.mapping),
+        implicit=not (reader.has_rating or weights),
+        has_times=reader.time_problem is None and log.times > 0,
+        time_problem=reader.time_problem,
+        whole_seconds=not log.fractions,
+        summed=summed,
+        event_weights=weights,
+        guests=reader.guests,
+        unrated_value=unrated if options.unrated is None else options.unrated,
+        dropped=dict(dropped),
+    )
 
 
-def _ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Make the next item in another thread while the caller uses this one."""
-    with ThreadPoolExecutor(1) as thread:
-        following = thread.submit(next, items, None)
-        while (item := following.result()) is not None:
-            following = thread.submit(next, items, None)
-            yield item
+def _sorted(
+    log: Log,
+    item_ids: pa.Array,
+    reader: Reader,
+    options: IngestOptions,
+    summary: RatingsSummary,
+    url: str,
+) -> tuple[Dataset[CodedRatings], Users]:
+    """All rows in order, with codes for ids and what each is worth, and their users."""
+    rows, weights = Dataset.from_chunks(log.chunks), summary.event_weights
+    update(f"sorting {rows.size:,} rows")
+    kinds = pa.array(list(weights), pa.string())
+    factors = None if isinstance(reader, KnownRatings) else np.array([*weights.values()])
+    rows = rows.map(_coded, item_ids, kinds, factors, summary.has_times)
+    count = 1 if rows.size <= BLOCK_ROWS else -(-2 * rows.size // BLOCK_ROWS)
+    count = max(min(count, MANY_BUCKETS), count // 3)
+    sample = pa.concat_arrays(log.users)
+    marks = sample.take(natural_order(sample)[np.arange(1, count) * len(sample) // count])
+    sort = partial(_sort, RowFilter(replace(options, read=RatingsOptions()), summary.summed))
+    buckets = sorted_by_user(rows, partial(_bucket_of, marks), count, sort, url)
+    ids, keys, sizes, counts = zip(*(users for _, users in buckets), strict=True)
+    firsts = accumulate(map(len, ids), initial=0)
+    partitions = [
+        Dataset([chunks]).map(_numbered_from, first).chunks
+        for (chunks, _), first in zip(buckets, firsts, strict=False)
+    ]
+    users = Users(pa.concat_arrays(ids), np.concatenate(keys), np.concatenate(sizes), add(counts))
+    return Dataset(partitions), users
 
 
-def _unread(reader: Reader) -> Counter[str]:
-    return +Counter({"empty rating": reader.skipped, "bad row": len(reader.bad_rows)})
+def _coded(
+    rows: Events, item_ids: pa.Array, kinds: pa.Array, weights: Floats | None, has_times: bool
+) -> Events:
+    items = pc.index_in(rows.items, item_ids).to_numpy()
+    rows = rows._replace(items=items, times=rows.times if has_times else None)
+    if rows.kinds is None:
+        return rows
+    codes = pc.index_in(rows.kinds, kinds).to_numpy().astype(np.min_scalar_type(len(kinds)))
+    worth = rows.ratings if weights is None else rows.ratings * weights[codes] + 0.0  # never -0
+    return rows._replace(ratings=worth, kinds=codes)
 
 
-def _recoded(rows: CodedRatings, user_codes: Integers, item_codes: Integers) -> CodedRatings:
-    return rows._replace(users=user_codes[rows.users], items=item_codes[rows.items])
+def _bucket_of(marks: pa.Array, rows: Events) -> Integers:
+    return places_among(marks, rows.users)
 
 
-def _within(rows: CodedRatings, users: Booleans, items: Booleans) -> CodedRatings:
-    return rows.where(users[rows.users] & items[rows.items])
+def _sort(row_filter: RowFilter, events: Events) -> tuple[CodedRatings, Users]:
+    """The users get codes from 0."""
+    ids, codes = natural_codes(events.users)
+    rows, counts = row_filter.apply(CodedRatings(codes, *events[1:]))
+    sizes = np.diff(np.searchsorted(rows.users, np.arange(len(ids) + 1, dtype=np.int32)))
+    return rows, Users(ids, text_keys(ids), sizes, counts)
 
 
-def _ratings(rows: CodedRatings) -> Floats:
-    return np.ones(len(rows.users)) if rows.ratings is None else rows.ratings
+def _numbered_from(rows: CodedRatings, first: int) -> CodedRatings:
+    return rows._replace(users=rows.users + np.int32(first))
 
 
-def _statistics(rows: CodedRatings) -> tuple[RatingCounts, int, int]:
-    """The ratings' values, the number of times, and how many of those have a fraction."""
-    times = np.empty(0) if rows.times is None else rows.times
-    n_times, n_fractions = np.isfinite(times).sum(), (np.floor(times) < times).sum()
-    return RatingCounts.of(_ratings(rows)), int(n_times), int(n_fractions)
+def _check_repeats(reader: Reader, counts: Counter[str]) -> None:
+    differing, rows = counts["differing"], counts["rated"] + counts["under"]
+    if reader.repeats is None and differing > max(1, MANY_DIFFERING * rows):
+        raise InputError(
+            f"{reader.name}: {differing:,} of {rows:,} rows repeat a user and an item that have "
+            f"another value in {shown(reader.mapping['rating'])}. If the values add up, as "
+            "quantities and plays do, pass --repeats sum. If the newest replaces the others, as a "
+            "rating does, pass --repeats latest."
+        )
+    if differing and reader.time_problem:
+        raise InputError(
+            f"{reader.time_problem} Times are needed to tell which rating of a repeated pair "
+            "is the latest; with --time-column none, the last in the file wins."
+        )
 
 
-def _write_users(
+def _write_chunks(
     writer: StoreWriter,
     rows: Dataset[CodedRatings],
-    buckets: Integers,
-    ids: pa.Array,
-    core: Core,
-    has_times: bool,
-) -> tuple[list[int], list[Part]]:
-    """Write the users with ratings, renumbered without gaps. Return chunk bounds and parts."""
-    codes, items = np.flatnonzero(core.user_counts), core.item_counts > 0
-    users, counts = _identified("user", ids.take(codes)), core.user_counts[codes]
-    writer.add("users", {**users, "counts": counts})
-    n_ratings = int(counts.sum())
-    n_chunks = max(
-        -(-n_ratings // CHUNK_RATINGS), min(FEW_CHUNKS, n_ratings // SMALL_CHUNK_RATINGS)
+    users: Users,
+    kept_users: Booleans,
+    kept_items: Booleans,
+    summary: RatingsSummary,
+) -> tuple[list[int], list[Part], Tally]:
+    """Write the users that are kept, renumbered without gaps. Returns each chunk's first user."""
+    codes = np.flatnonzero(kept_users)
+    size = int(users.rows[codes].sum())
+    n_chunks = max(-(-size // CHUNK_RATINGS), min(FEW_CHUNKS, size // SMALL_CHUNK_RATINGS))
+    bounds = even_bounds(users.rows[codes], n_chunks)
+    starts = (np.cumsum(users.rows) - users.rows)[codes[bounds[:-1]]]
+    plans = (
+        (writer.part_url(chunk_name(index)), own, users.ids.take(own), users.keys[own])
+        for index, own in enumerate(codes[first:stop] for first, stop in pairwise(bounds))
     )
-    bounds, partitions, plans = even_bounds(counts, n_chunks), [], []
-    for index, (first, stop) in enumerate(pairwise(bounds)):
-        low, high = codes[first], codes[stop - 1]
-        partitions.append(list(chain(*rows.partitions[buckets[low] : buckets[high] + 1])))
-        arrays = {
-            "user_ids": users["user_ids"][first:stop],
-            "user_keys": users["keys"][first:stop],
-            "offsets": np.concatenate([[0], np.cumsum(counts[first:stop])]),
-        }
-        plans.append((writer.part_url(chunk_name(index)), low, high, arrays))
-    chunks = Dataset[CodedRatings](partitions)
-    return bounds, chunks.apply("write chunk", _write_chunk, items, has_times, each=plans)
+    item_codes = np.where(kept_items, np.cumsum(kept_items) - 1, -1).astype(np.int32)
+    tasks = rows.recut([*starts.tolist(), rows.size]).tasks(
+        "write chunk", _write_chunk, shared("number items", item_codes), summary, each=plans
+    )
+    parts, tally = combined("write chunk", tasks, add, fan_in=8)
+    return bounds, parts, tally
 
 
 def _write_chunk(
-    buckets: Dataset[CodedRatings],
-    plan: tuple[str, int, int, dict[str, Array]],
-    items: Booleans,
-    has_times: bool,
-) -> Part:
-    url, low, high, arrays = plan
-    rows = buckets.map(_of_users, low, high).read()
-    item_codes = np.cumsum(items, dtype=np.int32) - 1
-    arrays = arrays | {"items": item_codes[rows.items], "ratings": _ratings(rows)}
-    return write_part(url, arrays | ({"times": np.asarray(rows.times)} if has_times else {}))
-
-
-def _of_users(rows: CodedRatings, low: int, high: int) -> CodedRatings:
-    return take(rows, slice(*np.searchsorted(rows.users, np.array([low, high + 1], np.int32))))
-
-
-def _identified(role: str, ids: pa.Array) -> dict[str, Array]:
-    return {f"{role}_ids": ids.to_numpy(zero_copy_only=False), "keys": text_keys(ids)}
-
-
-def _described(item_ids: pa.Array, catalogue: pa.Table | None) -> dict[str, Array]:
-    """Titles and IMDb ids by item code, empty where unknown."""
-    if catalogue is None:
-        return {}
-    rows = catalogue.take(pc.index_in(item_ids, catalogue["item"]))
-    return {
-        name: rows[name].fill_null("").to_numpy()
-        for name in ("title", "imdb")
-        if name in rows.column_names and rows[name].null_count < len(rows)
-    }
+    partition: Dataset[CodedRatings],
+    plan: tuple[str, Integers, pa.Array, Array],
+    item_codes: Integers,
+    summary: RatingsSummary,
+) -> tuple[list[Part], Tally]:
+    url, codes, ids, keys = plan
+    rows = partition.read()
+    user_codes = np.full(rows.users[-1] - codes[0] + 1, -1, np.int32)
+    user_codes[codes - codes[0]] = np.arange(len(codes))
+    users, items = user_codes.take(rows.users - codes[0]), item_codes.take(rows.items)
+    rows = rows._replace(users=users, items=items).where((users >= 0) & (items >= 0))
+    chunk = rows.as_chunk(0, keys)
+    arrays = {"user_ids": ids.to_numpy(False), "user_keys": keys, "offsets": chunk.offsets}
+    return [write_part(url, arrays | event_arrays(chunk))], Tally.of(chunk, summary)
 
 
 def _nothing_left(source: str, dropped: Counter[str]) -> InputError:
-    if not dropped:
-        return InputError(f"{source} holds no ratings. Check that it is the right file.")
     causes = ", ".join(f"{rows:,} ({cause})" for cause, rows in dropped.items())
     return InputError(
         f"No rating of {source} is left. Rows dropped: {causes}. Check the columns and filters."

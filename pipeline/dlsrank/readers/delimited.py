@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, pairwise
 
 import numpy as np
@@ -10,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from dlsrank.arrays import Integers
 from dlsrank.readers import limits
 from dlsrank.readers.cells import as_mask, matches
 from dlsrank.readers.files import InputFile
@@ -19,7 +19,7 @@ from dlsrank.readers.names import positions_of
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.raw import RawRows, counted
 from dlsrank.readers.records import records
-from dlsrank.readers.text import Cursor, TextBlock, blocks_from
+from dlsrank.readers.text import Cursor, TextBlock, blocks_from, line_feeds
 
 
 class DelimitedParser:
@@ -59,9 +59,10 @@ class DelimitedParser:
     def _flag_totals(self, raw: RawRows, block: TextBlock) -> None:
         """A spreadsheet's last row may hold sums, which would pass for one more row of data."""
         total = rf'(?im)^"?(?:grand )?totals?:?"?{re.escape(self._layout.dialect.separator)}'
-        if len(raw.lines) and len(re.findall(total, block.text)) == 1:
-            line = int(raw.lines[-1])
-            if re.match(total, raw.text_of(line)):
+        for line in raw.lines[-1:].tolist():
+            after = block.first_line + block.text.count("\n") - line
+            is_total = re.match(total, block.text.rsplit("\n", after + 1)[-after - 1])
+            if is_total and len(re.findall(total, block.text)) == 1:
                 raw.faults[line] = "the last row holds totals"
 
     def _data_blocks(self, at: Cursor, stop: int | None) -> Iterator[TextBlock]:
@@ -81,11 +82,37 @@ class DelimitedParser:
 
     def _regular(self, block: TextBlock, positions: list[int]) -> RawRows | None:
         """The block's cells, provided that each line is one whole row of the right width."""
-        dialect, width = self._layout.dialect, self._layout.width
         if not self._has_simple_quotes(block):
             return None
-        data, rows = self._filled_lines(block)
-        spare = list(range(len(self.columns), width))
+        blanks = {" ", "\t"} - {self._layout.dialect.separator}
+        is_padded = any(blank in block.text for blank in blanks)
+        data, header = block.text.encode(), f"{self._layout.header}\n"
+        cells, rows = self._cells(data, positions, is_padded), None
+        # Looking for empty rows is slow, and there is none if a column has a cell for each line.
+        is_full = partial(_is_full, line_feeds(data))
+        if cells is None or header in block.text or not any(map(is_full, cells)):
+            lines = block.lines()
+            empty = rf'^[ \t"{re.escape(self._layout.dialect.separator)}]*\n'
+            filled = ~matches(lines, empty)
+            if self.has_header:
+                filled &= ~as_mask(pc.equal(lines, header))
+            if not filled.all():
+                rows = np.flatnonzero(filled)
+                kept = pa.ListArray.from_arrays([0, len(rows)], lines.filter(filled))
+                cells = self._cells(pc.binary_join(kept, "")[0].as_buffer(), positions, is_padded)
+        if cells is None:
+            return None
+        if any(pc.max(pc.binary_length(column)).as_py() for column in cells[len(positions) :]):
+            return None
+        numbers = block.first_line + (np.arange(len(cells[0])) if rows is None else rows)
+        return RawRows(self.name, cells[: len(positions)], numbers, block, self._layout.decimal)
+
+    def _cells(
+        self, data: bytes | pa.Buffer, positions: list[int], is_padded: bool
+    ) -> list[pa.Array] | None:
+        """The columns at `positions` and those past the named ones, if each line is one row."""
+        dialect, width = self._layout.dialect, self._layout.width
+        wanted = [str(position) for position in (*positions, *range(len(self.columns), width))]
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
@@ -99,33 +126,14 @@ class DelimitedParser:
                 ),
                 pyarrow.csv.ConvertOptions(
                     check_utf8=False,
-                    column_types={str(position): pa.string() for position in positions + spare},
-                    include_columns=[str(position) for position in positions + spare],
+                    column_types=dict.fromkeys(wanted, pa.string()),
+                    include_columns=wanted,
                 ),
             )
         except pa.ArrowInvalid:
             return None
-        cells = [column.combine_chunks() for column in table.columns]
-        if any(blank in block.text for blank in {" ", "\t"} - {dialect.separator}):
-            cells = [pc.ascii_trim(column, " \t") for column in cells]
-        if any(pc.max(pc.binary_length(column)).as_py() for column in cells[len(positions) :]):
-            return None
-        lines = block.first_line + (np.arange(len(table)) if rows is None else rows)
-        return RawRows(self.name, cells[: len(positions)], lines, block, self._layout.decimal)
-
-    def _filled_lines(self, block: TextBlock) -> tuple[pa.Buffer, Integers | None]:
-        """The bytes without empty rows or repeats of the header, and the lines kept if not all."""
-        empty = rf'[ \t"{re.escape(self._layout.dialect.separator)}]*\n'
-        header = f"{self._layout.header}\n"
-        whole = pa.array([block.text])
-        if header not in block.text and not matches(whole, rf"(?:^|\n){empty}")[0]:
-            return whole[0].as_buffer(), None
-        lines = block.lines()
-        filled = ~matches(lines, f"^{empty}")
-        if self.has_header:
-            filled &= ~as_mask(pc.equal(lines, header))
-        kept = pa.ListArray.from_arrays([0, int(filled.sum())], lines.filter(filled))
-        return pc.binary_join(kept, "")[0].as_buffer(), np.flatnonzero(filled)
+        cells = [own.chunk(0) if own.num_chunks == 1 else own.combine_chunks() for own in table]
+        return [pc.ascii_trim(column, " \t") for column in cells] if is_padded else cells
 
     def _irregular(
         self, block: TextBlock, positions: list[int], is_last: bool
@@ -149,6 +157,10 @@ class DelimitedParser:
         arrays = [pa.array(column, pa.string()) for column in columns]
         decimal = self._layout.decimal
         return RawRows(self.name, arrays, np.array(lines, np.int64), block, decimal, faults), tail
+
+
+def _is_full(lines: int, cells: pa.Array) -> bool:
+    return len(cells) == lines and bool(pc.min(pc.binary_length(cells)).as_py())
 
 
 def _after_tail(at: Cursor, block: TextBlock) -> TextBlock:

@@ -1,11 +1,12 @@
-"""Ratings from any source, as batches of user, item, rating and time."""
+"""Ratings from any source, as batches of user, item, rating, time and kind of event."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Unpack
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, Unpack
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,11 +14,10 @@ from dlsrank.errors import InputError
 from dlsrank.keywords import RatingsKeywords, with_keywords
 from dlsrank.readers import catalogue
 from dlsrank.readers.cells import as_mask, numbers, texts
-from dlsrank.readers.files import find_files, fingerprint
-from dlsrank.readers.names import TITLE, first_named
+from dlsrank.readers.files import find_files
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.readers.raw import BadRow, RawRows, counted, shown
-from dlsrank.readers.roles import find_roles
+from dlsrank.readers.roles import find_roles, item_details, repeats_of
 from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
 from dlsrank.readers.times import TimeParser
 
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from dlsrank.cluster.dataset import Dataset
 
 __all__ = ["RatingsOptions", "RatingsReader", "open_ratings"]
+
+Result = TypeVar("Result")
 
 
 def open_ratings(
@@ -65,32 +67,43 @@ def open_ratings(
     return RatingsReader(table, options)
 
 
+class _Pass(NamedTuple):
+    """What became of some rows, and what their readers found."""
+
+    result: Any
+    skipped: int
+    guests: int
+    times: list[TimeParser]
+    titles: list[pa.Table]
+
+
 class RatingsReader:
-    """`notes`, `skipped`, `time_problem` and `catalogue` are final once `batches` has ended."""
+    """`notes`, the counts, `time_problem` and `catalogue` are final once a pass has ended."""
 
     def __init__(self, table: TableReader, options: RatingsOptions) -> None:
         self._table, self._options, self.name = table, options, table.name
         self.roles, self.assumed_order = find_roles(table, options)
         self.has_rating, self.has_time = "rating" in self.roles, "time" in self.roles
+        self.repeats = repeats_of(self.roles, options)
         self.mapping = {
             role: column if table.has_header else f"column {column}"
             for role, column in self.roles.items()
         }
-        self._catalogue_files = catalogue.catalogue_files(table.files)
-        title, imdb = (first_named(table.columns, names) for names in (TITLE, ["imdbid"]))
-        details = {"title": title, "imdb": imdb} if title and not self._catalogue_files else {}
-        self._details = {field: column for field, column in details.items() if column}
+        self._catalogue_files = catalogue.catalogue_files(table.files, options)
+        self.lists_other_items = bool(self._catalogue_files) or options.items is not None
+        is_beside = self._catalogue_files and options.items is None
+        self._details = {} if is_beside else item_details(table, self.roles, options)
         self._catalogue_notes: list[str] = []
         self._start_pass()
 
-    def _start_pass(self) -> None:
-        self.skipped = 0
-        self._times = TimeParser(self._options.time_format, self._options.day_first)
+    def _start_pass(self, times: TimeParser | None = None) -> None:
+        self.skipped = self.guests = 0
+        self._times = times or TimeParser(self._options.time_format, self._options.day_first)
         self._titles: list[pa.Table] = []
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint(self._catalogue_files, self._table.fingerprint)
+        return catalogue.fingerprint(self._catalogue_files, self._options, self._table.fingerprint)
 
     @property
     def bad_rows(self) -> list[BadRow]:
@@ -112,41 +125,100 @@ class RatingsReader:
             )
         if self.skipped:
             notes.append(f"Skipped {counted(self.skipped, 'row')} with an empty rating.")
+        if self.guests:
+            notes.append(f"Skipped {counted(self.guests, 'row')} with no user, such as guests'.")
         if self.time_problem:
             notes.append(f"Times are left out. {self.time_problem}")
         return notes
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """In file order: user and item as strings, rating and epoch seconds as float64."""
-        self._start_pass()
+        """In file order: user, item and event as strings, rating and epoch seconds as float64.
+
+        Rows with an empty rating are skipped. A row with no user is a bad row, unlike in `events`.
+        """
         rows = 0
-        for raw in self._table.chunks([*self.roles.values(), *self._details.values()]):
-            batch = self.converted(raw, self._times)
-            batch = self._table.sift(raw, batch)
-            if self.has_rating and (empty := batch["rating"].null_count):
-                self.skipped += empty
+        for batch in self._pass(None, skips_guests=False):
+            if self.has_rating and batch["rating"].null_count:
                 batch = batch.filter(batch["rating"].is_valid())
-            if self._details:
-                self._keep_titles(batch)
             if len(batch):
                 rows += len(batch)
-                yield batch.select(list(self.roles))
-        if self.skipped and not rows:
+                yield batch
+        self.require_rows(rows + self.skipped)
+
+    def events(self) -> Iterator[pa.RecordBatch]:
+        """The rows of a log: like `batches`, with a null for an empty rating, and no guests."""
+        return self._pass(None)
+
+    def in_pieces(
+        self,
+        url: str,
+        read: Callable[[Iterator[pa.RecordBatch], str], Result],
+        combine: Callable[[Sequence[Result]], Result],
+    ) -> Result | None:
+        """`partitions.read_in_pieces` for `events`. It counts as a pass, unless it gives `None`."""
+        from dlsrank.readers.partitions import read_in_pieces  # Dask is slow to import
+
+        done = read_in_pieces(
+            self._table,
+            url,
+            partial(self._read_piece, read),
+            partial(_joined, combine),
+            lambda: next(filter(len, self.events()), None),
+        )
+        # What one piece learns of the times, and the head did not show, holds for all later ones.
+        if done is None or not all(map(self._times.agrees_with, done.times)):
+            return None
+        self._times = next((own for own in done.times if own.problem), self._times)
+        self.skipped, self.guests, self._titles = done.skipped, done.guests, done.titles
+        result: Result = done.result
+        return result
+
+    def _read_piece(self, read: Callable[..., Any], table: TableReader, url: str) -> _Pass:
+        own = copy(self)
+        own._table = table
+        result = read(own._pass(copy(self._times)), url)
+        return _Pass(result, own.skipped, own.guests, [own._times], own._titles)
+
+    def _pass(
+        self, times: TimeParser | None, skips_guests: bool = True
+    ) -> Iterator[pa.RecordBatch]:
+        self._start_pass(times)
+        for raw in self._table.chunks([*self.roles.values(), *self._details.values()]):
+            batch = self._table.sift(raw, self.converted(raw, self._times, skips_guests))
+            if raw.guests is not None:
+                self.guests += int(np.isin(raw.lines[raw.guests], [*raw.faults], invert=True).sum())
+            self.skipped += batch["rating"].null_count if self.has_rating else 0
+            if self._details:
+                self._keep_titles(batch)
+            yield batch.select(list(self.roles))
+
+    def require_rows(self, rows: int) -> None:
+        """Refuse a source in which a pass has found this many rows, if none has a rating."""
+        if rows and rows == self.skipped:
             raise InputError(
                 f"Every rating in {self.name} is empty. If each row is a liked item, pass "
                 "--rating-column none."
+            )
+        if not rows and self.guests:
+            raise InputError(
+                f"No row of {self.name} has a user in column {shown(self.roles['user'])}. Choose "
+                "another with --user-column."
             )
         if not rows:
             raise InputError(f"{self.name} holds no ratings. Check that it was saved whole.")
 
     def dataset(self) -> "Dataset[pa.Table]":
-        """The rows of `batches`, and any with a null rating, in partitions that workers read.
+        """The rows of `events`, lazily, in partitions that workers read.
 
         An unreadable time is an error here, as there is no summary in which to report it.
         """
         from dlsrank.readers.partitions import partitioned  # Dask is slow to import
 
-        next(self.batches())  # the head shows how times are written
+        rows = 0
+        for batch in self.events():  # the head shows how times are written
+            if (rows := rows + len(batch)) > self.skipped:
+                break
+        self.require_rows(rows)
         if self.time_problem:
             raise InputError(self.time_problem)
         self._titles = []
@@ -173,18 +245,34 @@ class RatingsReader:
                 yield (known := copy(times))
 
     def catalogue(self) -> pa.Table | None:
-        """Each known item's title and IMDb number. It may hold items nobody rated."""
-        if self._catalogue_files:
-            try:
-                return catalogue.read_catalogue(self._catalogue_files)
-            except InputError as error:  # the user did not name these files, so they are optional
-                self._catalogue_notes = [f"Titles are left out. {error}"]
-        return catalogue.merged(self._titles) if self._titles else None
+        """What is known of each item. It may hold items that nobody has had."""
+        try:
+            listed = catalogue.read_catalogue(self._catalogue_files, self._options)
+        except InputError as error:
+            if self._options.items is not None:
+                raise
+            # The user did not name these files, so they are optional.
+            listed, self._catalogue_notes = None, [f"Titles are left out. {error}"]
+        if not self._titles or (listed and "title" in listed.column_names):
+            return listed
+        titles = catalogue.settled(catalogue.merged(self._titles))
+        if listed is None:
+            return titles
+        listed = catalogue.aligned(titles["item"].combine_chunks(), listed, RatingsOptions())
+        rows = pc.index_in(listed["item"], titles["item"])
+        return listed.add_column(1, "title", titles["title"].take(rows))
 
-    def converted(self, raw: RawRows, times: TimeParser) -> pa.RecordBatch:
+    def converted(
+        self, raw: RawRows, times: TimeParser, skips_guests: bool = True
+    ) -> pa.RecordBatch:
         """`raw` has the columns of `roles`, and perhaps the items' details after them."""
         cells = dict(zip([*self.roles, *self._details], raw.columns, strict=False))
-        arrays = {role: self._ids(raw, cells[role], role) for role in ("user", "item")}
+        named = [role for role in ("user", "item", "event") if role in cells]
+        arrays = {role: self._ids(raw, cells[role], role) for role in named}
+        if skips_guests and arrays["user"].null_count:
+            raw.guests = np.asarray(arrays[named.pop(0)].is_null())
+        for role in named:
+            raw.require(arrays[role], f"the {role} is empty")
         if self.has_rating:
             column = self.roles["rating"]
             arrays["rating"] = numbers(raw, cells["rating"], column, self._options.decimal)
@@ -193,11 +281,10 @@ class RatingsReader:
             arrays["time"] = times.parse(raw, cells["time"])
         for field in cells.keys() - self.roles.keys():
             arrays[field] = texts(raw, cells[field], self._details[field])
-        return pa.record_batch(arrays)
+        return pa.record_batch({name: arrays[name] for name in cells})
 
     def _ids(self, raw: RawRows, cells: pa.Array, role: str) -> pa.Array:
         ids = texts(raw, cells, self.roles[role])
-        raw.require(ids, f"the {role} is empty")
         if raw.block is not None and '"' in raw.block.text:
             raw.flag(
                 as_mask(pc.match_substring(ids, "\n")),
@@ -210,3 +297,14 @@ class RatingsReader:
         self._titles.append(catalogue.merged([pa.table(batch.select(["item", *self._details]))]))
         if sum(map(len, self._titles)) > 3 * len(self._titles[0]):
             self._titles = [catalogue.merged(self._titles)]
+
+
+def _joined(combine: Callable[[Sequence[Any]], Any], passes: Sequence[_Pass]) -> _Pass:
+    titles = [table for own in passes for table in own.titles]
+    return _Pass(
+        combine([own.result for own in passes]),
+        sum(own.skipped for own in passes),
+        sum(own.guests for own in passes),
+        [times for own in passes for times in own.times],
+        [catalogue.merged(titles)] if titles else [],
+    )

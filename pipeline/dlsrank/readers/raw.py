@@ -37,6 +37,7 @@ class RawRows:
     block: TextBlock | None = None
     decimal: str | None = None  # the decimal mark that the head of the file shows
     faults: dict[int, str] = field(default_factory=dict)  # causes, by line
+    guests: Booleans | None = None  # the rows of a log that have no user
 
     def flag(self, faulty: Booleans, cause: Callable[[int], str]) -> None:
         """Mark the rows where `faulty` holds as bad; `cause` is given the row's index."""
@@ -75,12 +76,11 @@ class Parser(Protocol):
 class BadRows:
     """Sets faulty rows aside during one pass over an input, up to the number allowed."""
 
-    def __init__(self, options: TableOptions) -> None:
-        self._options = options
-        self.rows: list[BadRow] = []
+    def __init__(self, options: TableOptions, rows: Sequence[BadRow] = ()) -> None:
+        self._options, self.rows = options, list(rows)
 
     def sift(self, raw: RawRows, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """The rows of `batch`, which was made from `raw`, that have no fault."""
+        """The rows of `batch`, which was made from `raw`, that have no fault and are no guest's."""
         allowed = self._options.max_bad_rows
         for line, cause in sorted(raw.faults.items()):
             if len(self.rows) == allowed:
@@ -92,7 +92,10 @@ class BadRows:
                 )
                 raise InputError(f"{raw.place(line)}: {cause}. {remedy}")
             self.rows.append(BadRow(raw.name, line, cause, raw.text_of(line)))
-        return batch.filter(~np.isin(raw.lines, list(raw.faults))) if raw.faults else batch
+        if not raw.faults and raw.guests is None:
+            return batch
+        is_bad = np.isin(raw.lines, list(raw.faults))
+        return batch.filter(~(is_bad if raw.guests is None else is_bad | raw.guests))
 
     def save(self) -> None:
         if not self.rows or (url := self._options.bad_rows_file) is None:

@@ -65,7 +65,7 @@ def blocks_from(file: InputFile, at: Cursor, stop: int | None = None) -> Iterato
             # A byte-order mark starts the file, and each file that was appended to it.
             if whole := text[:end].replace("\ufeff", ""):
                 yield TextBlock(at.line, whole)
-                at.line += whole.count("\n")
+                at.line += line_feeds(whole.encode())
     except UnicodeError as error:
         if isinstance(error, UnicodeDecodeError):
             at.line += error.object.count(b"\n", 0, error.start)
@@ -73,6 +73,11 @@ def blocks_from(file: InputFile, at: Cursor, stop: int | None = None) -> Iterato
             f"{file.name}, line {at.line}: the bytes are not {given or 'UTF-8, UTF-16 or cp1252'} "
             "text throughout. Name the file's encoding with --encoding."
         ) from error
+
+
+def line_feeds(data: bytes) -> int:
+    """Several times faster than `bytes.count`, and other threads run meanwhile."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
 def _decoded(data: bytes, at: Cursor) -> str:

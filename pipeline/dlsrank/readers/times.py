@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +48,10 @@ class TimeParser:
     _in_days: bool | None = None
     _is_first: bool = True
     problem: str | None = None
+
+    def agrees_with(self, other: "TimeParser") -> bool:
+        """Whether both have learned the same of how to read the times."""
+        return replace(self, problem=other.problem) == other
 
     def parse(self, raw: RawRows, cells: pa.Array) -> pa.Array:
         if self.problem is not None:

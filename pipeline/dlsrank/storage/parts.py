@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import zarr
 from zarr.codecs import ZstdCodec
 from zarr.core.buffer import cpu
@@ -24,6 +25,7 @@ from dlsrank.storage.claims import Lease
 METADATA = "zarr.json"
 GROUP_METADATA = {"zarr_format": 3, "node_type": "group"}
 _CODECS = {"bytes", "vlen-utf8", "zstd"}
+_NUMBERS = ("uint8", "int32", "uint32", "int64", "uint64", "float32", "float64")
 _REMEDY = "Restore the store from a copy, or write it again."
 
 
@@ -52,8 +54,14 @@ class Part:
         if METADATA not in files:
             raise StoreError(f"{self.url} holds no array named {name}. {_REMEDY}")
         # zarr would load any codec that the metadata names, so allow only those that we write.
-        if any(codec["name"] not in _CODECS for codec in json.loads(files[METADATA])["codecs"]):
+        metadata = json.loads(files[METADATA])
+        if not (codecs := {codec["name"] for codec in metadata["codecs"]}) <= _CODECS:
             raise StoreError(f"{self.url}/{name} uses a codec that dlsrank never writes. {_REMEDY}")
+        if codecs == {"bytes", "zstd"} and "c.0" in files and metadata["data_type"] in _NUMBERS:
+            # Opening an array in zarr takes longer than unpacking a chunk of ratings does.
+            kind = np.dtype(metadata["data_type"]).newbyteorder("<")
+            size = metadata["shape"][0] * kind.itemsize
+            return np.frombuffer(pa.decompress(files["c.0"], size, "zstd"), kind)
         buffers: dict[str, Any] = {key: cpu.Buffer.from_bytes(data) for key, data in files.items()}
         stored = zarr.open_array(MemoryStore(buffers, read_only=True), mode="r", zarr_format=3)
         values = np.asarray(stored[...])

@@ -1,150 +1,50 @@
-"""The ratings store: chunks of whole users, with the ids and titles that their codes stand for.
+"""The ratings store: chunks of whole users' events, with the ids that their codes stand for.
 
-Codes follow the ids' natural order and each user's ratings follow the item codes, so the same
-ratings give the same arrays however the file was laid out.
+Codes follow the ids' natural order and each user's events follow the item codes, so the same
+events give the same arrays however the file was laid out. An appended batch adds parts, whose names
+sort after the earlier ones, and gives its new ids the next codes.
 """
 
 import hashlib
 import json
 from bisect import bisect_right
-from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from dlsrank.arrays import Array, Booleans, Floats, Integers
+from dlsrank.arrays import Array, Integers
+from dlsrank.blocks import concatenate, take
 from dlsrank.errors import InputError
+from dlsrank.storage.events import CodedRatings, RatingsChunk, narrowed
+from dlsrank.storage.parts import Part
 from dlsrank.storage.paths import Location
+from dlsrank.storage.ratings_summary import RatingsSummary
 from dlsrank.storage.store import Store, open_store
+
+__all__ = ["KIND", "RatingsChunk", "RatingsStore", "RatingsSummary", "chunk_name", "even_bounds"]
 
 KIND = "ratings"
 
 
-class RatingsChunk(NamedTuple):
-    """User `first_user + u` owns the rows `offsets[u]:offsets[u + 1]`.
-
-    Rows are sorted by user, item and time. A rating of NaN means seen, and nothing more. Times are
-    epoch seconds, NaN where unknown. A key is a hash of an id's text, for seeded draws. A kind is
-    a position in the summary's `event_weights`.
-    """
-
-    first_user: int
-    offsets: Integers
-    items: Integers
-    ratings: Floats
-    times: Floats | None
-    user_keys: Array
-    kinds: Integers | None = None
-
-    @property
-    def n_users(self) -> int:
-        return len(self.offsets) - 1
-
-    @property
-    def counts(self) -> Integers:
-        return np.diff(self.offsets)
-
-    @property
-    def users(self) -> Integers:
-        """The user code of each row."""
-        codes = np.arange(self.first_user, self.first_user + self.n_users, dtype=np.int32)
-        return np.repeat(codes, self.counts)
-
-    def take(self, mask: Booleans) -> "RatingsChunk":
-        """The rows where `mask` holds. The users stay, even those left with no rating."""
-        return self._at(np.flatnonzero(mask))
-
-    def rated(self) -> "RatingsChunk":
-        """Without the rows that are only seen."""
-        unrated = np.isnan(self.ratings)
-        return self.take(~unrated) if unrated.any() else self
-
-    def pair_starts(self) -> Booleans:
-        """Whether each row is the first of its user and item."""
-        starts = np.ones(len(self.items) + 1, bool)
-        np.not_equal(self.items[1:], self.items[:-1], out=starts[1:-1])
-        starts[self.offsets] = True
-        return starts[:-1]
-
-    def merged(self, summed: bool) -> "RatingsChunk":
-        """A row per user and item: its latest rated event, with the sum of all if `summed`."""
-        if (is_start := self.pair_starts()).all():
-            return self
-        starts, unrated = np.flatnonzero(is_start), np.isnan(self.ratings)
-        latest, values = np.append(starts[1:], len(is_start)) - 1, self.ratings
-        if unrated.any():
-            rated = np.maximum.accumulate(np.where(unrated, -1, np.arange(len(unrated))))[latest]
-            latest, values = np.where(rated < starts, latest, rated), np.where(unrated, 0, values)
-        pairs = self._at(latest)
-        if summed:
-            np.copyto(pairs.ratings, np.add.reduceat(values, starts), where=~unrated[latest])
-        return pairs
-
-    def _at(self, rows: Integers) -> "RatingsChunk":
-        return self._replace(
-            offsets=np.searchsorted(rows, self.offsets),
-            items=self.items[rows],
-            ratings=self.ratings[rows],
-            times=None if self.times is None else self.times[rows],
-            kinds=None if self.kinds is None else self.kinds[rows],
-        )
-
-
 @dataclass(frozen=True)
-class RatingsSummary:
-    """What was read and what was kept.
+class Layout:
+    """Where things lie among the parts.
 
-    `histogram` rows are `[low, high, count]`, with `low == high` when the ratings take few values.
-    `implicit` means that the file had no ratings, so each row counts as 1, a liked item.
-    `whole_seconds` means that no time has a fraction, so that outputs hold times as integers.
+    `catalogue` names the columns of that part. `batches` has the digest of each batch of events,
+    and `added` the chunks in which each appended part of events has users.
     """
 
-    source: str
-    columns: dict[str, str]
-    ratings: int
-    users: int
-    items: int
-    titles: int
-    implicit: bool
-    has_times: bool
-    time_problem: str | None
-    minimum: float
-    maximum: float
-    mean: float
-    histogram: list[list[float]]
-    dropped: dict[str, int]
-    notes: list[str]
-    whole_seconds: bool = True
-    summed: bool = False
-    event_weights: dict[str, float] = field(default_factory=dict)
+    first_users: list[int]
+    catalogue: list[str] = field(default_factory=list)
+    batches: list[str] = field(default_factory=list)
+    added: dict[str, list[int]] = field(default_factory=dict)
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def lines(self) -> list[str]:
-        """The summary as users read it."""
-        titled = f" ({self.titles:,} with titles)" if self.titles else ""
-        lines = [
-            f"{self.source}: {self.ratings:,} ratings by {self.users:,} users "
-            f"of {self.items:,} items{titled}"
-        ]
-        if self.columns:
-            mapping = ", ".join(f"{role} = {name}" for role, name in self.columns.items())
-            lines.append(f"Columns: {mapping}")
-        if self.implicit:
-            lines.append("There is no rating column, so each row counts as a liked item.")
-        else:
-            shares = ", ".join(
-                f"{low:g}{'' if low == high else f' to {high:g}'}: {count / self.ratings:.1%}"
-                for low, high, count in self.histogram
-            )
-            scale = f"{self.minimum:g} to {self.maximum:g}, mean {self.mean:.3g}"
-            lines.append(f"Ratings: {scale} ({shares})")
-        if self.dropped:
-            causes = ", ".join(f"{rows:,} ({cause})" for cause, rows in self.dropped.items())
-            lines.append(f"Rows dropped: {causes}")
-        return [*lines, *self.notes]
+    def with_summary(self, summary: RatingsSummary) -> dict[str, Any]:
+        """The attributes of a store."""
+        return summary.to_dict() | asdict(self)
 
 
 class RatingsStore:
@@ -152,13 +52,14 @@ class RatingsStore:
 
     def __init__(self, store: Store) -> None:
         attributes = dict(store.attributes)
-        self.path, self._parts = store.url, store.parts
-        self.first_users: list[int] = attributes.pop("first_users")
+        self.path, self._parts, self.format = store.url, store.parts, store.format
+        placing = [own.name for own in fields(Layout) if own.name in attributes]
+        self.layout = Layout(**{name: attributes.pop(name) for name in placing})
         self.summary = summary = RatingsSummary(**attributes)
         self.n_ratings, self.n_users, self.n_items = summary.ratings, summary.users, summary.items
-        self.n_chunks = len(self.first_users) - 1
+        self.first_users, self.n_chunks = self.layout.first_users, len(self.layout.first_users) - 1
         self.implicit, self.has_times = summary.implicit, summary.has_times
-        self.summed, self.format = summary.summed, store.format
+        self.summed = summary.summed
 
     @classmethod
     def open(cls, location: Location) -> "RatingsStore":
@@ -168,7 +69,7 @@ class RatingsStore:
     def fingerprint(self) -> str:
         """Equal for stores of the same ratings, whatever files they came from."""
         checksums = {name: part.checksums for name, part in self._parts.items()}
-        content = json.dumps([self.implicit, checksums], sort_keys=True)
+        content = json.dumps([self.implicit, self.summed, checksums], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()
 
     def require_times(self) -> None:
@@ -181,20 +82,31 @@ class RatingsStore:
 
     def events(self, index: int) -> RatingsChunk:
         """Every event of a chunk's users. Its rating is its value times its kind's weight."""
-        part = self._parts[chunk_name(index)]
-        return RatingsChunk(
-            self.first_users[index],
-            times=part.array("times") if self.has_times else None,
-            **part.read("offsets", "items", "ratings", "user_keys"),
-        )
+        first, stop = self.first_users[index : index + 2]
+        keys = self._of_users(index, "user_keys", "keys")
+        blocks = [
+            _of_users(self._parts[name], first, stop)
+            for name, chunks in self.layout.added.items()
+            if index in chunks
+        ]
+        if part := self._parts.get(chunk_name(index)):
+            items, ratings, times, kinds = _read(part, "items", "ratings", "times", "kinds")
+            ratings, times = (own if own is None else own.astype(float) for own in (ratings, times))
+            chunk = RatingsChunk(first, part.array("offsets"), items, ratings, times, keys, kinds)
+            if not blocks:
+                return chunk
+            users = np.repeat(np.arange(chunk.n_users, dtype=np.int32) + first, chunk.counts)
+            blocks.insert(0, CodedRatings(users, items, ratings, times, kinds))
+        return concatenate(blocks).ordered(self.summed).as_chunk(first, keys)
 
     def chunk_of(self, user_code: int) -> int:
         return bisect_right(self.first_users, user_code) - 1
 
     def user_ids(self, index: int | None = None) -> pa.Array:
         """The ids of all users by code, or of one chunk's users."""
-        name = "users" if index is None else chunk_name(index)
-        return pa.array(self._parts[name].array("user_ids"), pa.string())
+        if index is None:
+            return pa.array(self._joined("users", "user_ids"), pa.string())
+        return pa.array(self._of_users(index, "user_ids", "user_ids"), pa.string())
 
     def user_code(self, user_id: str) -> int:
         ids = self.user_ids()
@@ -206,19 +118,20 @@ class RatingsStore:
         return code
 
     def user_counts(self) -> Integers:
-        return self._parts["users"].array("counts")
+        """How many items each user has a rating of."""
+        return self._counts("users")
 
     def user_keys(self) -> Array:
-        return self._parts["users"].array("keys")
+        return self._joined("users", "keys")
 
     def item_ids(self) -> pa.Array:
-        return pa.array(self._parts["items"].array("item_ids"), pa.string())
+        return pa.array(self._joined("items", "item_ids"), pa.string())
 
     def item_counts(self) -> Integers:
-        return self._parts["items"].array("counts")
+        return self._counts("items")
 
     def item_keys(self) -> Array:
-        return self._parts["items"].array("keys")
+        return self._joined("items", "keys")
 
     def titles(self) -> pa.Array | None:
         return self._item_text("title")
@@ -228,7 +141,8 @@ class RatingsStore:
 
     def catalogue(self) -> pa.Table:
         """A row per item code, and then one for each listed item that nobody has had."""
-        columns = {"item": self.item_ids(), "title": self.titles(), "imdb": self.imdb_ids()}
+        names = self.layout.catalogue or ["item", "title", "imdb"]
+        columns = {name: self._described(name) for name in names}
         return pa.table({name: cells for name, cells in columns.items() if cells is not None})
 
     @property
@@ -262,10 +176,67 @@ class RatingsStore:
         return pa.table(columns).select(self.schema.names).cast(self.schema)
 
     def _item_text(self, name: str) -> pa.Array | None:
-        if name not in self._parts["items"].names:
+        return None if (cells := self._described(name)) is None else cells[: self.n_items]
+
+    def _described(self, name: str) -> pa.Array | None:
+        """A column of the catalogue. Format 1 keeps titles and IMDb ids among the items."""
+        if name in (names := self.layout.catalogue):
+            cells = self._named("catalogue")[-1].array(f"column-{names.index(name)}")
+        elif name == "item":
+            return self.item_ids()
+        elif not names and name in self._parts["items"].names:
+            cells = self._parts["items"].array(name)
+        else:
             return None
-        text = self._parts["items"].array(name)
-        return pa.array(text, pa.string(), mask=text == "")
+        if cells.dtype == object:
+            return pa.array(cells, pa.string(), mask=cells == "")
+        return pa.array(cells, from_pandas=True)
+
+    def _counts(self, name: str) -> Integers:
+        """Format 1 keeps these beside the ids."""
+        parts = self._named("counts")
+        return parts[-1].array(name) if parts else self._parts[name].array("counts")
+
+    def _of_users(self, index: int, in_chunk: str, in_users: str) -> Array:
+        """A chunk's part knows its users, unless some were appended."""
+        first, stop = self.first_users[index : index + 2]
+        part = self._parts.get(chunk_name(index))
+        if part and len(values := part.array(in_chunk)) == stop - first:
+            return values
+        return self._joined("users", in_users)[first:stop]
+
+    def _joined(self, part: str, name: str) -> Array:
+        return np.concatenate([own.array(name) for own in self._named(part)])
+
+    def _named(self, start: str) -> list[Part]:
+        return [self._parts[name] for name in sorted(self._parts) if name.startswith(start)]
+
+
+def _read(part: Part, *names: str) -> list[Any]:
+    held = part.names
+    return [part.array(name) if name in held else None for name in names]
+
+
+def _of_users(part: Part, first: int, stop: int) -> CodedRatings:
+    rows = CodedRatings(*_read(part, *CodedRatings._fields))
+    return take(rows, slice(*np.searchsorted(rows.users, [first, stop])))
+
+
+def event_arrays(chunk: RatingsChunk | CodedRatings) -> dict[str, Array]:
+    """The arrays with an entry per event, as a part holds them."""
+    arrays: dict[str, Array] = {
+        "items": chunk.items,
+        "ratings": narrowed(np.asarray(chunk.ratings)),
+    }
+    if chunk.times is not None:
+        arrays["times"] = narrowed(chunk.times)
+    return arrays if chunk.kinds is None else arrays | {"kinds": chunk.kinds}
+
+
+def catalogue_arrays(catalogue: pa.Table) -> Mapping[str, Array]:
+    """Columns go by position, since their names may be any text."""
+    filled = (own.fill_null("") if own.type == pa.string() else own for own in catalogue.columns)
+    return {f"column-{position}": own.to_numpy() for position, own in enumerate(filled)}
 
 
 def chunk_name(index: int) -> str:

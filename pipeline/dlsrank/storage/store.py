@@ -22,7 +22,7 @@ from dlsrank.storage.parts import GROUP_METADATA, METADATA, Part, write_part
 from dlsrank.storage.paths import Location
 from dlsrank.urls import guarded, is_web
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WORKSPACE_NAME = ".dlsrank-work"
 SCRATCH_PREFIX = ".dlsrank-scratch-"
 _FILE_ENDING = re.compile(r"\.(csv|tsv|txt|dat|json|parquet|xlsx|gz|zip|pkl)$", re.IGNORECASE)
@@ -142,9 +142,14 @@ class StoreWriter:
         self._parts.append(write_part(self.part_url(name), arrays))
         return self._parts[-1]
 
+    def draft(self, attributes: Mapping[str, Any], parts: Iterable[Part] = ()) -> Store:
+        """The store as `commit` would leave it, for the job itself to read."""
+        named = {part.url.rpartition("/")[2]: part for part in (*self._parts, *parts)}
+        return Store(self.url, self.kind, self.generation, dict(attributes), named)
+
     def commit(self, attributes: Mapping[str, Any], parts: Iterable[Part] = ()) -> Store:
         """Publish the added parts and these, which tasks wrote. Attributes must suit JSON."""
-        checksums = {part.url.rpartition("/")[2]: part.checksums for part in (*self._parts, *parts)}
+        checksums = {name: part.checksums for name, part in self.draft({}, parts).parts.items()}
         content = {
             "format_version": FORMAT_VERSION,
             "kind": self.kind,
@@ -154,12 +159,29 @@ class StoreWriter:
         }
         manifest = json.loads(json.dumps(content))  # as it will be read: keys become text
         manifest["checksum"] = _checksum(manifest)
+        self._publish(manifest)
+        return open_store(self.url)
+
+    def _publish(self, manifest: dict[str, Any]) -> None:
         paths.write_bytes(self.part_url(METADATA), json.dumps(GROUP_METADATA).encode())
         check_replaceable(self.url, self._overwrite, self.kind)
         if self._locked:
             paths.publish_folder(Path(self.folder))
         _switch(self.url, manifest, self._locked)
-        return open_store(self.url)
+
+
+class StoreExtender(StoreWriter):
+    """Further parts for a store's current generation. Readers see none of them until `commit`."""
+
+    def __init__(self, store: Store, locked: bool) -> None:
+        super().__init__(store.url, store.kind, True, locked)
+        self.store, self.generation = store, store.generation
+        self.folder, self._parts = f"{self.url}/{self.generation}", list(store.parts.values())
+
+    def _publish(self, manifest: dict[str, Any]) -> None:
+        if open_store(self.url) != self.store:  # an object store has no lock to keep others out
+            raise InputError(f"Another job changed {self.url} meanwhile. Run this one again.")
+        _switch(self.url, manifest, self._locked)
 
 
 @contextmanager
@@ -183,6 +205,21 @@ def create_store(
                 paths.remove(writer.folder)
 
 
+@contextmanager
+def extend_store(location: Location, kind: str, *, held: bool = False) -> Iterator[StoreExtender]:
+    """Add parts to a store, under new names. If the block does not commit, nothing has changed."""
+    open_store(location, kind)
+    with nullcontext(paths.is_local(location)) if held else claims.claimed(location) as locked:
+        writer = StoreExtender(open_store(location, kind), locked)
+        try:
+            with guarded(location):
+                yield writer
+        finally:  # this also clears what a killed job left, which no manifest ever listed
+            if locked and (manifest := _manifest(location)):
+                for name in set(paths.children(writer.folder)) - {METADATA, *manifest["parts"]}:
+                    paths.remove(writer.part_url(name))
+
+
 def move_store(source: Location, target: Location) -> None:
     """Replace the store at `target`, in one step, with a finished one."""
     store, url = open_store(source), paths.absolute(target)
@@ -199,7 +236,7 @@ def _switch(url: str, manifest: dict[str, Any], locked: bool) -> None:
     current, replaced = manifest["generation"], _current_generation(url)
     if not locked and not _is_work(url):
         _check_present(_opened(url, manifest))
-        if replaced in _generations(url):
+        if replaced != current and replaced in _generations(url):
             claims.expire_in(f"{url}/{replaced}", claims.READER_SECONDS)
     root = {**GROUP_METADATA, "attributes": {"dlsrank": manifest}}
     paths.write_bytes(f"{url}/{METADATA}", json.dumps(root).encode())

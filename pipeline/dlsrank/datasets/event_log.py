@@ -1,0 +1,114 @@
+"""The pass over a log's source: its rows go to temporary files, and facts about them come back."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from dlsrank.arrays import Array, Booleans
+from dlsrank.blocks import rebatch, take
+from dlsrank.cluster.dataset import Chunk, Dataset, add
+from dlsrank.datasets.options import IngestOptions
+from dlsrank.datasets.sources import Reader
+from dlsrank.datasets.spread import ValueCounts
+from dlsrank.progress import update
+from dlsrank.readers.ratings import RatingsReader
+from dlsrank.storage.events import narrowed
+
+ROW_BYTES = 64
+_SAMPLED_PER_BLOCK = 2000
+
+
+class Events(NamedTuple):
+    """A block of a log. Users are text, and so are items and kinds until they get their codes."""
+
+    users: pa.Array
+    items: Any
+    ratings: Array
+    times: Array | None
+    kinds: Any
+
+
+class Log(NamedTuple):
+    """`chunks` hold `Events` in the source's order, and `users` is the user of every so many."""
+
+    chunks: list[Chunk]
+    users: list[pa.Array]
+    items: list[pa.Array]
+    kinds: Counter[str]
+    values: ValueCounts  # as they were written
+    dropped: Counter[str]
+    times: int  # how many are known
+    fractions: int  # how many of those are not whole seconds
+
+
+def read_log(reader: Reader, options: IngestOptions, rows: int, url: str) -> Log:
+    """In blocks of at most `rows` rows, which stay in memory if there is one and it is small."""
+    if isinstance(reader, RatingsReader):
+        log = reader.in_pieces(url, partial(_spilled, options, rows, 0), _joined)
+        if log is not None:
+            return log
+    return _spilled(options, rows, rows * ROW_BYTES // 2, reader.events(), f"{url}-all")
+
+
+def _spilled(
+    options: IngestOptions, rows: int, memory: int, batches: Iterable[pa.RecordBatch], url: str
+) -> Log:
+    log = Log([], [], [], Counter(), ValueCounts.of(np.empty(0)), Counter(), 0, 0)
+
+    def blocks() -> Iterator[Events]:
+        nonlocal log
+        for number, block in enumerate(rebatch(map(_events, batches), rows)):
+            update(f"{number * rows + len(block.users):,} rows read")
+            block, facts = _sifted(block, options, max(1, rows // _SAMPLED_PER_BLOCK))
+            log = _joined([log, facts])
+            yield block
+
+    chunks = Dataset.from_stream(blocks(), rows, url, memory).chunks
+    return log._replace(chunks=chunks)
+
+
+def _events(batch: pa.RecordBatch) -> Events:
+    cells = dict(zip(batch.schema.names, batch.columns, strict=True))
+    ratings = np.asarray(cells["rating"], float) if "rating" in cells else np.ones(len(batch))
+    times = narrowed(np.asarray(cells["time"], float)) if "time" in cells else None
+    ratings = narrowed(ratings + 0.0)  # -0 becomes 0
+    return Events(cells["user"], cells["item"], ratings, times, cells.get("event"))
+
+
+def _sifted(block: Events, options: IngestOptions, step: int) -> tuple[Events, Log]:
+    """Apply the rules that need only the row itself."""
+    filters, dropped = options.filters, Counter[str]()
+
+    def times() -> Array:
+        return np.asarray(block.times, float)
+
+    def only_seen(rows: Booleans, cause: str) -> Events:
+        dropped[cause] += int(np.count_nonzero(rows & ~np.isnan(block.ratings)))
+        return block._replace(ratings=np.where(rows, np.nan, block.ratings.astype(float)))
+
+    if filters.until is not None:  # the future leaves no trace
+        block = only_seen(~(times() < filters.until), "outside the dates")
+        block = take(block, np.flatnonzero(~(times() >= filters.until)))
+    values = ValueCounts.of(block.ratings)
+    if options.unrated is not None:
+        block = only_seen(block.ratings.astype(float) == options.unrated, "not rated")
+    if filters.since is not None:
+        block = only_seen(~(times() >= filters.since), "outside the dates")
+    kinds = Counter[str]()
+    if block.kinds is not None:
+        kinds.update({own["values"]: own["counts"] for own in block.kinds.value_counts().tolist()})
+    known = np.empty(0) if block.times is None else block.times
+    n_times, n_fractions = int(np.isfinite(known).sum()), int((np.floor(known) < known).sum())
+    users, items = block.users.take(np.arange(0, len(block.users), step)), block.items.unique()
+    return block, Log([], [users], [items], kinds, values, dropped, n_times, n_fractions)
+
+
+def _joined(logs: Sequence[Log]) -> Log:
+    log: Log = add(logs)
+    if len(log.items) < 2:
+        return log
+    return log._replace(items=[pa.chunked_array(log.items).unique()])
