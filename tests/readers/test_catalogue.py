@@ -4,10 +4,12 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+import dlsrank
 from dlsrank.errors import InputError
 from dlsrank.readers import catalogue
 from dlsrank.readers.files import find_files
 from dlsrank.readers.options import RatingsOptions
+from dlsrank.storage.ratings import RatingsStore
 
 ITEMS = {
     "id": [7, 8, 7],
@@ -83,3 +85,22 @@ def test_headlines_are_no_titles_and_take_bounded_memory():
     first, second = (titles([*"ab"] * 50, [f"Review {n}" for n in range(100)], s) for s in (0, 1))
     assert first == second
     assert (len(first[0]), first[1]) == (2 * catalogue.MOST_TITLES, [None, None])
+
+
+def test_a_shops_files_become_a_store(write, tmp_path):
+    log = write(
+        "InvoiceNo,StockCode,Description,Quantity,InvoiceDate,CustomerID\n"
+        "1,7.0,TEA,12,2024-01-01,c1\n2,7.0,TEA,12,2024-02-01,c1\nC3,7.0,damaged,-1,2024-02-03,c1\n"
+        "4,7.0,TEA,1,2024-02-04,\n5,7.0,TEA,2,2024-02-05,c2\n"
+    )
+    items = write("code,aisle\n7,Drinks\n8,Spreads\n", "items.csv")
+    dlsrank.ingest(log, tmp_path / "shop.zarr", items=items)
+    store = RatingsStore.open(tmp_path / "shop.zarr")
+    assert store.chunk(0).ratings.tolist() == [23, 2]
+    assert store.catalogue().to_pydict() == {
+        "item": ["7.0", "8"],
+        "title": ["TEA", None],
+        "aisle": ["Drinks", "Spreads"],
+    }
+    with pytest.raises(InputError, match="No id in items"):
+        dlsrank.ingest(log, tmp_path / "other.zarr", items=pd.DataFrame({"id": ["x"]}))

@@ -109,8 +109,8 @@ def aligned(item_ids: pa.Array, catalogue: pa.Table, options: RatingsOptions) ->
     if options.items is not None and len(ids) and rows.null_count == len(ids):
         raise InputError(
             f"No id in --items is one of the log's items. The log has {listed(ids[:3].to_pylist())}"
-            f", and the catalogue has {listed(own[:3].to_pylist())}. Give the catalogue's column "
-            "of ids the name that the log's has, or choose another with --item-column."
+            f", and the catalogue has {listed(own[:3].to_pylist())}. If other columns hold the "
+            "same ids, give both one name, and pass that name to --item-column."
         )
     others = np.ones(len(own), bool)
     others[rows.drop_null().to_numpy()] = False
