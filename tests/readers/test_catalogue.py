@@ -103,4 +103,6 @@ def test_a_shops_files_become_a_store(write, tmp_path):
         "aisle": ["Drinks", "Spreads"],
     }
     with pytest.raises(InputError, match="No id in items"):
-        dlsrank.ingest(log, tmp_path / "other.zarr", items=pd.DataFrame({"id": ["x"]}))
+        dlsrank.ingest(
+            log, tmp_path / "other.zarr", items=pd.DataFrame({"id": ["x"], "name": ["X"]})
+        )
