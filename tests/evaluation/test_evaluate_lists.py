@@ -104,3 +104,18 @@ def test_lists_larger_than_memory_match_trec_eval(small_chunks):
 def test_lists_may_name_their_columns_as_the_truth_does(run):
     options = "--user-column", "who", "--item-column", "what", "--json"
     assert run("what,who\n7,1\n", *options, truth="who,what\n1,7\n").json["ndcg@10"] == 1
+
+
+def test_a_summed_pair_is_liked_if_its_sum_is_above_zero(run):
+    truth = "user,item,count\na,x,12\na,x,-12\na,y,-1\na,y,2\na,z,500\nb,x,-141\n"
+    found = run("user,item\na,x\na,y\nb,x\n", "--json", truth=truth).json
+    assert (found["mrr@10"], found["recall@10"], found["skipped_users"]) == (0.5, 0.5, 1)
+
+
+def test_seen_items_are_hits_only_if_they_are_included(run):
+    logs = {"truth": "user,item\na,x\na,y\n", "train": "user,item,count\na,x,1\na,x,-1\nb,w,3\n"}
+    lists = "user,item\na,x\na,z\na,y\n"
+    fresh = run(lists, "--json", **logs).json
+    again = run(lists, "--json", "--include-seen", **logs).json
+    assert (fresh["mrr@10"], fresh["seen_items"], fresh["catalogue"]) == (0.5, 1, 4)
+    assert (again["mrr@10"], again["seen_items"], again["catalogue"]) == (1, 0, 4)

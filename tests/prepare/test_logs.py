@@ -38,3 +38,17 @@ def test_a_returned_item_is_neither_a_positive_nor_a_negative(frame):
 def test_unknown_events_need_weights(step):
     with pytest.raises(InputError, match=r"'poke' \(3\).*event_weights"):
         step(EVENTS.replace("view", "poke"))
+
+
+def test_a_matrix_asks_what_differing_repeats_mean():
+    with pytest.raises(InputError, match="3 of 6 rows repeat"):
+        prepare.to_sparse(ORDERS.rename(columns={"Quantity": "value"}))
+
+
+@pytest.mark.parametrize("kind", [str, "datetime64[s]"])
+def test_a_lone_column_of_dates_is_the_time(kind):
+    dates = pd.Series(["2020-01-01"] * 3 + ["2020-01-02"] * 3).astype(kind)
+    frame = ORDERS.assign(InvoiceDate=dates)
+    assert prepare.split(frame, last=1)[1].index.tolist() == [3, 4, 5]
+    with pytest.raises(InputError, match="all hold times"):
+        prepare.split(frame.assign(shipped_at=dates))

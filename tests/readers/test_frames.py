@@ -193,3 +193,39 @@ def test_bad_rows_are_counted_over_all_partitions_and_reported(as_file, write, t
     with pytest.warns(UserWarning, match="Set aside 2 bad rows"):
         assert len(read_ratings(source, max_bad_rows=2, bad_rows_file=str(saved)).compute()) == 298
     assert len(pd.read_csv(saved)) == 2
+
+
+SHOP = pd.DataFrame(
+    {
+        "customer": ["a", None, "a", "b", "a"],
+        "product": list("xxxyx"),
+        "quantity": [12, 3, -1, 2, 4],
+        "action": ["buy", "buy", "buy", "dislike", "view"],
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "name", "values"),
+    [
+        ({"event_column": "none"}, "count", [12, -1, 2, 4]),
+        ({"event_column": "none", "repeats": "latest"}, "rating", [12, -1, 2, 4]),
+        ({"event_weights": {"buy": 2}, "unrated_value": 4}, "count", [24, -2, -10]),
+        ({"rating_column": "none"}, "count", [5, 5, -5, 1]),
+    ],
+)
+def test_a_log_gives_weighed_counts_and_no_guests(keywords, name, values, write, tmp_path):
+    sources = write(SHOP.to_csv(index=False)), SHOP, dd.from_pandas(SHOP, 5), pa.table(SHOP)
+    for source in sources:
+        rows = computed(read_ratings(source, **keywords))
+        assert (list(rows.columns), rows[name].tolist()) == (["user", "item", name], values)
+    if name == "count":
+        ingest(SHOP, tmp_path / "shop.zarr", **keywords)
+        assert sorted(read_ratings(tmp_path / "shop.zarr")["count"].compute()) == sorted(values)
+
+
+def test_differing_repeats_under_an_unknown_name_are_asked_about():
+    log = SHOP.drop(columns="action").rename(columns={"quantity": "n"})
+    with pytest.raises(InputError, match=r"2 of 4 rows repeat .* repeats"):
+        read_ratings(log, rating_column="n")
+    assert "count" in read_ratings(log, rating_column="n", repeats="sum")

@@ -6,7 +6,7 @@ from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 import dask
 import dask.dataframe as dd
@@ -21,13 +21,15 @@ from dask.delayed import Delayed
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import task
+from dlsrank.datasets.meaning import event_weights
 from dlsrank.datasets.options import IngestOptions
+from dlsrank.datasets.repeats import differing_repeats, refuse_many
 from dlsrank.datasets.sources import existing_store
 from dlsrank.errors import InputError
 from dlsrank.keywords import RatingsKeywords, with_keywords
 from dlsrank.readers import limits
 from dlsrank.readers.columnar import FrameParser
-from dlsrank.readers.options import RatingsOptions
+from dlsrank.readers.options import ROLES, RatingsOptions
 from dlsrank.readers.partitions import report
 from dlsrank.readers.ratings import RatingsReader, open_ratings
 from dlsrank.readers.raw import BadRows
@@ -42,6 +44,7 @@ _TYPES = {
     "user": pa.string(),
     "item": pa.string(),
     "rating": pa.float64(),
+    "count": pa.float64(),
     "time": pa.timestamp("us"),
 }
 _NAME = "read ratings"
@@ -54,27 +57,30 @@ atexit.register(_scratch_folders.close)
 def read_ratings(
     source: Source, *, unrated_value: str | float | None = None, **keywords: Unpack[RatingsKeywords]
 ) -> dd.DataFrame:
-    """Read ratings into a lazy Dask dataframe. Only the head of the source is read now.
+    """Read ratings or events into a lazy Dask dataframe. Only the head of the source is read now.
 
     Parameters
     ----------
     source : path, list of paths, dataframe or Arrow table
-        Text or Parquet as a file, glob, folder, zip or URL; a ratings store; ``"sample"``; or a
-        pandas or Dask dataframe.
+        Text or Parquet as a file, glob, folder, zip or URL; a ratings store; ``"sample"``; a
+        pandas, Dask or polars dataframe; or a SciPy sparse matrix of users by items.
     unrated_value : float, optional
-        A rating that means "not rated". Its rows are left out, as are rows with an empty rating.
+        A rating that means "not rated". Its rows are left out, as are rows with an empty rating
+        or no user.
     **keywords
         Whatever cannot be told from the source: ``user_column``, ``item_column``,
-        ``rating_column``, ``time_column``, ``time_format``, ``day_first``, ``encoding``,
-        ``delimiter``, ``decimal`` and ``header``. ``max_bad_rows`` sets that many unreadable rows
-        aside with a warning, and ``bad_rows_file`` saves them.
+        ``rating_column``, ``time_column``, ``event_column``, ``event_weights``, ``repeats``,
+        ``time_format``, ``day_first``, ``encoding``, ``delimiter``, ``decimal`` and ``header``.
+        ``max_bad_rows`` sets that many unreadable rows aside with a warning, and
+        ``bad_rows_file`` saves them.
 
     Returns
     -------
     dask.dataframe.DataFrame
         ``user`` and ``item``, and where the source has them ``rating`` (float64) and ``time``
-        (datetime64[us], in UTC). Ids from a file are text, and ids from a dataframe keep their
-        type. Rows keep their order, and repeats are not merged.
+        (datetime64[us], in UTC). A summed log has ``count`` in place of ``rating``: each row's
+        value times the weight of its kind of event. Ids from a file are text, and ids from a
+        dataframe keep their type. Rows keep their order, and repeats are not merged.
 
     Examples
     --------
@@ -89,22 +95,73 @@ def read_ratings(
     # Dask would otherwise turn ids of any other Python type into text.
     with dask.config.set({"dataframe.convert-string": False}):
         if store := existing_store(source, replace(options, time_column=None)):
-            tasks, meta = _from_tables(*_stored(store, options), unrated)
+            tasks, meta = _from_tables(*_stored(store, options, unrated))
         elif paths_of(source):
             reader = open_ratings(source, options)
-            tasks, meta = _from_tables(reader.dataset(), list(reader.roles), unrated)
+            form = _Form.of(reader, options, unrated)
+            tasks, meta = _from_tables(reader.dataset(), form)
         else:
             tasks, meta = _from_frame(source, options, unrated)
-        if unrated is not None and "rating" not in meta:
-            raise InputError(
-                "There are no ratings for --unrated-value to act on. Name their column with "
-                "--rating-column."
-            )
         frame: dd.DataFrame = dd.from_delayed(tasks, meta, prefix="ratings", verify_meta=False)
     return frame
 
 
-def _stored(store: RatingsStore, options: RatingsOptions) -> tuple[Dataset[pa.Table], list[str]]:
+class _Form(NamedTuple):
+    """How rows with the columns of a reader's roles become the frame's."""
+
+    names: list[str]
+    unrated: float | None
+    weights: Any = None
+    source: str = ""
+
+    @classmethod
+    def of(cls, reader: RatingsReader, options: RatingsOptions, unrated: float | None) -> Self:
+        _check_unrated(unrated, reader.has_rating)
+        if reader.repeats is None and (head := next(filter(len, reader.events()), None)):
+            head = head.filter(head["rating"].is_valid())
+            users, items = (np.asarray(ids.dictionary_encode().indices) for ids in head.columns[:2])
+            values = np.asarray(head["rating"])
+            differing = differing_repeats(users, items, values)
+            refuse_many(differing, len(head), reader.name, reader.mapping["rating"])
+        value = "count" if reader.repeats == "sum" else "rating"
+        has_value = reader.has_rating or "event" in reader.roles
+        names = ["user", "item", *[value] * has_value, *["time"] * reader.has_time]
+        return cls(names, unrated, options.event_weights, reader.name)
+
+    def finished(self, table: pa.Table) -> pa.Table:
+        """The rated rows, with their events weighed and epoch seconds as datetimes."""
+        given = next((name for name in ("rating", "count") if name in table.column_names), None)
+        if given and self.unrated is not None:
+            table = table.filter(pc.not_equal(table[given], self.unrated))
+        elif given:
+            table = table.filter(table[given].is_valid())
+        cells = dict(zip(table.column_names, table.columns, strict=True))
+        worth = cells.get(given or "", 1.0)
+        if "event" in cells:
+            kinds = cells["event"].value_counts()
+            counts = {own["values"]: own["counts"] for own in kinds.tolist()}
+            weights = pa.array(event_weights(counts, self.weights, self.source).values(), "float64")
+            codes = pc.index_in(cells["event"], kinds.field("values"))
+            worth = pc.multiply(worth, weights.take(codes))
+        cells["rating"] = cells["count"] = worth
+        if "time" in self.names:
+            microseconds = pc.round(pc.multiply(table["time"], 10**6)).cast(pa.int64(), safe=False)
+            cells["time"] = microseconds.cast(_TYPES["time"])
+        return pa.table({name: cells[name] for name in self.names})
+
+
+def _check_unrated(unrated: float | None, has_rating: bool) -> None:
+    if unrated is not None and not has_rating:
+        raise InputError(
+            "There are no ratings for --unrated-value to act on. Name their column with "
+            "--rating-column."
+        )
+
+
+def _stored(
+    store: RatingsStore, options: RatingsOptions, unrated: float | None
+) -> tuple[Dataset[pa.Table], _Form]:
+    _check_unrated(unrated, not store.implicit)
     wants_times = options.time_column != "none"
     if wants_times and store.summary.time_problem:
         raise InputError(
@@ -114,15 +171,14 @@ def _stored(store: RatingsStore, options: RatingsOptions) -> tuple[Dataset[pa.Ta
     check_shared(store.path)
     chunks = (Chunk(partial(store.table, index), 0) for index in range(store.n_chunks))
     names = [name for name in _TYPES if name in store.schema.names]
-    return Dataset.from_chunks(chunks), [name for name in names if wants_times or name != "time"]
+    names = [name for name in names if wants_times or name != "time"]
+    return Dataset.from_chunks(chunks), _Form(names, unrated)
 
 
-def _from_tables(
-    rows: Dataset[pa.Table], names: list[str], unrated: float | None
-) -> tuple[list[Delayed], pd.DataFrame]:
+def _from_tables(rows: Dataset[pa.Table], form: _Form) -> tuple[list[Delayed], pd.DataFrame]:
     """A task per partition. One that may not fit in memory is cut up through a temporary file."""
-    schema, tasks = pa.schema({name: _TYPES[name] for name in names}), []
-    for chunk in rows.map(_finished, names, unrated).chunks:
+    schema, tasks = pa.schema({name: _TYPES[name] for name in form.names}), []
+    for chunk in rows.map(form.finished).chunks:
         if (count := chunk.size // limits.PARTITION_ROWS) <= 2:
             tasks.append(task(_NAME, _in_memory, schema, *chunk))
             continue
@@ -131,19 +187,6 @@ def _from_tables(
         saved = task("unpack ratings", _saved, url, schema, *chunk)
         tasks += [task(_NAME, _share_of, saved, index, count) for index in range(count)]
     return tasks, _to_pandas(schema.empty_table())
-
-
-def _finished(table: pa.Table, names: list[str], unrated: float | None) -> pa.Table:
-    """The rated rows, with epoch seconds as datetimes."""
-    table = table.select(names)
-    if "rating" in names:
-        ratings = table["rating"]
-        is_rated = ratings.is_valid() if unrated is None else pc.not_equal(ratings, unrated)
-        table = table.filter(is_rated)
-    if "time" in names:
-        microseconds = pc.round(pc.multiply(table["time"], 10**6)).cast(pa.int64(), safe=False)
-        table = table.set_column(names.index("time"), "time", microseconds.cast(_TYPES["time"]))
-    return table
 
 
 def _to_pandas(table: pa.Table) -> pd.DataFrame:
@@ -195,8 +238,9 @@ def _from_frame(
     else:
         partitions = [frame.iloc[row : row + step] for row in range(0, len(frame) or 1, step)]
     # Tasks get a reader of the columns alone, so that no task carries the whole frame.
-    columns: dict[str, Any] = {f"{role}_column": reader.roles.get(role, "none") for role in _TYPES}
-    convert = partial(_converted, open_ratings(empty, replace(options, **columns)), unrated)
+    columns: dict[str, Any] = {f"{role}_column": reader.roles.get(role, "none") for role in ROLES}
+    bare = open_ratings(empty, replace(options, items=None, title_column="none", **columns))
+    convert = partial(_converted, bare, _Form.of(reader, options, unrated))
     times = TimeParser(options.time_format, options.day_first)
     progress: Any = _Progress(0, times, BadRows(options))
     tasks, meta = [], convert(empty, progress, False)[0]
@@ -209,20 +253,20 @@ def _from_frame(
 
 def _converted(
     reader: RatingsReader,
-    unrated: float | None,
+    form: _Form,
     frame: pd.DataFrame,
     before: _Progress,
     is_last: bool,
 ) -> tuple[pd.DataFrame, _Progress]:
     times, bad_rows = copy(before.times), deepcopy(before.bad_rows)
-    names = [*list(reader.roles)[2:], "row"]
-    tables = [pa.schema({name: _TYPES.get(name, pa.int64()) for name in names}).empty_table()]
+    form = form._replace(names=[*form.names[2:], "row"])
+    tables = [pa.schema({name: _TYPES.get(name, pa.int64()) for name in form.names}).empty_table()]
     for raw in FrameParser(frame).raw_rows(list(reader.roles.values()), before.rows):
         rows = pa.array(raw.lines - before.rows - 1)
         batch = reader.converted(raw, times).append_column("row", rows)
         if times.problem:
             raise InputError(times.problem)
-        tables.append(_finished(pa.table(bad_rows.sift(raw, batch)), names, unrated))
+        tables.append(form.finished(pa.table(bad_rows.sift(raw, batch))))
     if is_last:
         report(bad_rows)
     values = pa.concat_tables(tables).to_pandas()

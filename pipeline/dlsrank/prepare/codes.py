@@ -12,8 +12,10 @@ from scipy.sparse import csr_matrix
 from dlsrank.arrays import Array, Floats
 from dlsrank.cluster.collections import no_rows
 from dlsrank.cluster.dataset import Dataset
+from dlsrank.datasets.repeats import differing_repeats, refuse_many
 from dlsrank.errors import InputError
 from dlsrank.prepare.columns import (
+    FRAME_NAME,
     Frame,
     Ids,
     distinct,
@@ -25,7 +27,7 @@ from dlsrank.prepare.columns import (
     union,
 )
 from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions
-from dlsrank.prepare.values import Values, Weights
+from dlsrank.prepare.values import Values, Weights, find_log
 
 
 def encode(
@@ -158,17 +160,15 @@ def to_sparse(
     >>> matrix.toarray().tolist()
     [[4.0, 2.0], [0.0, 5.0]]
     """
-    optional = {"rating": rating_column, "event": event_column, "time": time_column}
-    frame, (user, item, rating, event, time) = find_columns(
-        frame, list(optional), user=user_column, item=item_column, **optional
-    )
-    values, meta = Values.of(rating, event, event_weights, repeats), no_rows(frame)
-    columns = [user, item] if values.summed or time is None else [user, item, time]
+    given = user_column, item_column, rating_column, event_column
+    frame, user, item, values = find_log(frame, given, repeats, event_weights)
+    frame, times = find_columns(frame, ["time"], time="none" if values.summed else time_column)
+    meta, columns = no_rows(frame), [user, item, *(time for time in times if time is not None)]
     with as_dataset(frame, [*columns, *values.columns]) as dataset:
         found = dataset.apply("read entries", _entries, columns, values)
     users = _by_code(users, union([own.users for own in found]), meta[user])
     items = _by_code(items, union([own.items for own in found]), meta[item])
-    matrix = _matrix(found, id_texts(users), id_texts(items), values.summed, time_format)
+    matrix = _matrix(found, id_texts(users), id_texts(items), values, time_format)
     return matrix, users, items
 
 
@@ -200,7 +200,7 @@ def _matrix(
     found: Sequence[_Entries],
     users: pa.Array,
     items: pa.Array,
-    summed: bool,
+    meaning: Values,
     time_format: str | None,
 ) -> csr_matrix:
     rows = _recoded([(own.users, own.rows) for own in found], users)
@@ -211,11 +211,14 @@ def _matrix(
     order = order[np.argsort(keys[order])]
     starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
     if len(starts) < len(order):  # sort repeats by their contents, so that row order is irrelevant
+        if meaning.repeats is None:
+            differing = differing_repeats(rows[order], columns[order], values[order])
+            refuse_many(differing, len(order), FRAME_NAME, str(meaning.rating))
         times = [own.times for own in found if own.times is not None and len(own.times)]
         by_time = [_time_order(pd.concat(times), time_format)[order]] if times else []
         order = order[np.lexsort((values[order], *by_time, keys[order]))]
     lasts = order[np.append(starts, len(order))[1:] - 1]
-    entries = np.add.reduceat(values[order], starts) if summed else values[lasts]
+    entries = np.add.reduceat(values[order], starts) if meaning.summed else values[lasts]
     bounds = np.searchsorted(rows[lasts], np.arange(len(users) + 1))
     return csr_matrix(
         (entries.astype(np.float32), columns[lasts], bounds), (len(users), len(items))

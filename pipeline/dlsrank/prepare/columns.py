@@ -13,13 +13,14 @@ from dlsrank.arrays import Array, Floats
 from dlsrank.datasets.vocabulary import natural_order
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import from_pandas, texts
-from dlsrank.readers.names import COUNTS, EVENT, USUAL, first_named, given_column
+from dlsrank.readers.names import EVENT, USUAL, VALUES, first_named, given_column, words
 from dlsrank.readers.raw import RawRows, listed, shown
 from dlsrank.readers.times import TimeParser
 
 Frame = TypeVar("Frame")  # a pandas or a Dask dataframe
 FRAME_NAME = "The dataframe"
-_USUAL = USUAL | {"rating": (*USUAL["rating"], *COUNTS), "event": EVENT}
+_USUAL = USUAL | {"rating": VALUES, "event": EVENT}
+_DATED_NAMES = ("date", "dat", "time", "timestamp", "at")
 
 
 def find_columns(
@@ -48,7 +49,10 @@ def find_columns(
     if len(set(found.values())) < len(found):
         raise InputError("One column is given two roles. Give each its own.")
     for role in (role for role in wanted if role not in found):
-        found[role] = first_named([c for c in labels if c not in found.values()], _USUAL[role])
+        free = {name: label for name, label in labels.items() if name not in found.values()}
+        found[role] = first_named(list(free), _USUAL[role])
+        if found[role] is None and role == "time":
+            found[role] = _lone_dates(frame, free)
         if found[role] is None and role not in optional:
             raise InputError(
                 f"No column is clearly the {role}. The columns are {listed(list(labels))}; "
@@ -57,6 +61,24 @@ def find_columns(
     columns = [None if (name := found.get(role)) is None else labels[name] for role in given]
     in_index = any(name is not None and name not in frame.columns for name in columns)
     return frame.reset_index() if in_index else frame, columns
+
+
+def _lone_dates(frame: Any, labels: dict[str, Hashable]) -> str | None:
+    """The column of datetimes, or of text named like "InvoiceDate". Cells may be lazy."""
+    kinds = {
+        name: frame.dtypes[label].kind for name, label in labels.items() if label in frame.columns
+    }
+    dated = [
+        name
+        for name, kind in kinds.items()
+        if kind == "M" or (kind in "OU" and words(name).rpartition(" ")[2] in _DATED_NAMES)
+    ]
+    if len(dated) > 1:
+        raise InputError(
+            f"The columns {listed(dated)} all hold times. Choose the one that says when each row "
+            "happened with time_column, or pass time_column='none'."
+        )
+    return next(iter(dated), None)
 
 
 def check_whole(least: int, **numbers: object) -> None:

@@ -12,9 +12,9 @@ from dlsrank.cluster.collections import is_lazy, no_rows
 from dlsrank.compiled import compiled
 from dlsrank.errors import InputError
 from dlsrank.hashing import seeded, text_keys
-from dlsrank.prepare.columns import Frame, Ids, check_whole, distinct, find_columns, in_type
+from dlsrank.prepare.columns import Frame, Ids, check_whole, distinct, in_type
 from dlsrank.prepare.partitions import by_user, map_partitions
-from dlsrank.prepare.values import Values, Weights
+from dlsrank.prepare.values import Values, Weights, find_log
 
 _SUM = "label"  # the one name that no column of ids has
 
@@ -66,11 +66,8 @@ def negatives(
     [[1, 'x', 1], [1, 'y', 0], [2, 'y', 1], [2, 'x', 0]]
     """
     check_whole(0, per_positive=per_positive, seed=seed)
-    optional = {"rating": rating_column, "event": event_column}
-    given, (user, item, rating, event) = find_columns(
-        frame, list(optional), user=user_column, item=item_column, **optional
-    )
-    values = Values.of(rating, event, event_weights, repeats)
+    columns = user_column, item_column, rating_column, event_column
+    given, user, item, values = find_log(frame, columns, repeats, event_weights)
     if "label" in (user, item):
         raise InputError("The result has its own column 'label'. Rename the column of ids.")
     rows = given[[user, item, *values.columns]]

@@ -27,7 +27,7 @@ from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
 from dlsrank.prepare.columns import Frame, Ids, find_columns, seconds
 from dlsrank.prepare.partitions import by_user, map_partitions
-from dlsrank.prepare.values import Values
+from dlsrank.prepare.values import Values, find_log
 from dlsrank.storage.ratings import RatingsChunk
 
 _PART = "__part__"
@@ -104,13 +104,10 @@ def split(
     ['y', 'x']
     """
     holdout = Holdout(by, test, validation, last, validation_last, date, validation_date, seed)
-    given = {"rating": rating_column, "event": event_column, "time": time_column}
-    optional = ("rating", "event") if holdout.needs_times else list(given)
-    frame, (user, item, rating, event, time) = find_columns(
-        frame, optional, user=user_column, item=item_column, **given
-    )
-    values = Values.of(rating, event, None, repeats)
-    time = time if holdout.needs_times or values.summed else None
+    given = user_column, item_column, rating_column, event_column
+    frame, user, item, values = find_log(frame, given, repeats)
+    time_column = time_column if holdout.needs_times or values.summed else "none"
+    frame, (time,) = find_columns(frame, [] if holdout.needs_times else ["time"], time=time_column)
     as_is = isinstance(date, Real)
     rule = _Rule(holdout, (user, item), values, time, time_format, as_is, keep_newcomers)
     examples = _date_examples(frame, time) if time is not None and not time_format else []
