@@ -67,6 +67,9 @@ def test_ids_match_as_spelled_and_then_as_numbers():
     }
     with pytest.raises(InputError, match=r"log has 'p1'.*catalogue has 'new'"):
         catalogue.aligned(pa.array(["p1"]), items, options)
+    log, other = (pa.array(map(str, range(start, start + 50))) for start in (0, 49))
+    with pytest.raises(InputError, match="match 1 of the log's 50 items"):
+        catalogue.aligned(log, pa.table({"item": other}), options)
 
 
 def titles(items, texts, seed):
@@ -102,7 +105,7 @@ def test_a_shops_files_become_a_store(write, tmp_path):
         "title": ["TEA", None],
         "aisle": ["Drinks", "Spreads"],
     }
-    with pytest.raises(InputError, match="No id in items"):
+    with pytest.raises(InputError, match="ids in items match 0 of"):
         dlsrank.ingest(
             log, tmp_path / "other.zarr", items=pd.DataFrame({"id": ["x"], "name": ["X"]})
         )

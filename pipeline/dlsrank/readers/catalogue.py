@@ -15,7 +15,7 @@ from dlsrank.readers.files import fingerprint as files_fingerprint
 from dlsrank.readers.names import TITLE, USUAL, first_named, is_id, same_column, title_column
 from dlsrank.readers.objects import leaves
 from dlsrank.readers.options import RatingsOptions, TableOptions
-from dlsrank.readers.raw import BadRows, RawRows, listed
+from dlsrank.readers.raw import BadRows, RawRows, counted, listed
 from dlsrank.readers.tables import TableReader, paths_of
 from dlsrank.readers.text import text_blocks
 
@@ -31,6 +31,7 @@ _GENRES = (
     "Fantasy", "Film-Noir", "Horror", "Musical", "Mystery", "Romance", "Sci-Fi", "Thriller", "War",
     "Western",
 )  # fmt: skip
+_LEAST_SHARED = 0.05
 _SAMPLE_ROWS = 10_000
 _NO_OPTIONS = RatingsOptions()
 _COMPANION = re.compile(r"(movies|links|tags|users)\.|genome-|r[1-5ab]\.(train|test)$")
@@ -106,11 +107,14 @@ def aligned(item_ids: pa.Array, catalogue: pa.Table, options: RatingsOptions) ->
     if rows.null_count:
         spare = pc.if_else(pc.is_in(own, ids), None, _as_number(own))
         rows = pc.coalesce(rows, pc.index_in(_as_number(ids), spare, skip_nulls=True))
-    if options.items is not None and len(ids) and rows.null_count == len(ids):
+    # Either side may be a small part of the other, but a few numbers match by chance.
+    shared = len(ids) - rows.null_count
+    if options.items is not None and shared < _LEAST_SHARED * min(len(ids), len(own)):
         raise InputError(
-            f"No id in --items is one of the log's items. The log has {listed(ids[:3].to_pylist())}"
-            f", and the catalogue has {listed(own[:3].to_pylist())}. If other columns hold the "
-            "same ids, give both one name, and pass that name to --item-column."
+            f"The ids in --items match {shared:,} of the log's {counted(len(ids), 'item')}. The "
+            f"log has {listed(ids[:3].to_pylist())}, and the catalogue has "
+            f"{listed(own[:3].to_pylist())}. If other columns hold the same ids, give both one "
+            "name and pass it to --item-column. If these are right, keep only the rows that match."
         )
     others = np.ones(len(own), bool)
     others[rows.drop_null().to_numpy()] = False
