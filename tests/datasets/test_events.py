@@ -128,6 +128,7 @@ def test_appending_equals_ingesting_all_at_once(tmp_path, small_chunks, value):
         again = append(tmp_path / "s", batch[::-1])
         assert not again.is_new and again.store.fingerprint == store.fingerprint
     assert values(built(tmp_path / "s", tmp_path / "compact")) == values(whole)
+    assert not append(tmp_path / "compact", batches[1]).is_new
 
 
 def test_an_append_that_fails_leaves_no_trace(tmp_path, monkeypatch):
@@ -201,7 +202,7 @@ def test_the_summary_of_counts(cli, tmp_path):
     shown = cli("ingest", tmp_path / "log.csv", "--out", tmp_path / "s").out
     summary = RatingsStore.open(tmp_path / "s").summary
     assert (summary.guests, summary.repeats, summary.returns) == (2, 1, 1)
-    assert summary.dropped == {"no user": 2}
+    assert summary.dropped == {"guest, with no user": 2}
     assert summary.quantiles["50%"] == np.quantile(plays, 0.5, method="inverted_cdf")
     assert f"50% up to {summary.quantiles['50%']:g}" in shown
     assert max(count for _, _, count in summary.histogram) < 20

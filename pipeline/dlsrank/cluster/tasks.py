@@ -11,6 +11,7 @@ from itertools import chain, islice
 from typing import Any, TypeGuard
 
 import dask
+import dask.threaded
 from dask.base import get_scheduler
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
@@ -65,9 +66,7 @@ def compute(tasks: Iterable[Delayed]) -> list[Any]:
         return list(dask.compute(*tasks, scheduler=dask.get, optimize_graph=False))
     # BLAS threads inside Dask's threads halve the speed of both.
     with _thread_pools().limit(limits=1):
-        return list(
-            dask.compute(*tasks, scheduler=get_scheduler() or "threads", optimize_graph=False)
-        )
+        return list(dask.compute(*tasks, scheduler=_scheduler(), optimize_graph=False))
 
 
 def combined(
@@ -120,6 +119,12 @@ def active_client() -> Any:
         return None
     owner = getattr(get_scheduler(), "__self__", None)
     return owner if isinstance(owner, distributed.Client) else None
+
+
+def _scheduler() -> Any:
+    """Dask imports `distributed` to look for a client, which is slow, and vain if nobody has."""
+    may_be_set = "distributed" in sys.modules or dask.config.get("scheduler", None)
+    return (get_scheduler() if may_be_set else None) or dask.threaded.get
 
 
 def _call(version: str, call: _Literal, *flat: object) -> Any:

@@ -31,6 +31,7 @@ class KnownRatings:
     weights: dict[str, float] = field(default_factory=dict)
     unrated: float | None = None
     lists_other_items: bool = True
+    digests: list[str] = field(default_factory=list)  # of the batches that the events came in
     time_problem: str | None = None
     mapping: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -70,6 +71,7 @@ def stored_ratings(store: RatingsStore, options: RatingsOptions) -> KnownRatings
         weights=summary.event_weights,
         unrated=summary.unrated_value,
         lists_other_items=listed is not None or len(catalogue) > store.n_items,
+        digests=store.layout.batches,
         time_problem=summary.time_problem,
         mapping=summary.columns,
     )

@@ -35,7 +35,8 @@ class ValueCounts:
         return ValueCounts(*_grouped(values, counts), self.exact and other.exact)._thinned()
 
     def quantiles(self, shares: Floats) -> Floats:
-        return self.values[np.searchsorted(self.counts.cumsum(), shares * self.counts.sum())]
+        places = np.searchsorted(self.counts.cumsum(), shares * self.counts.sum())
+        return np.asarray(self.values[places])
 
     def _thinned(self) -> "ValueCounts":
         if len(self.values) <= MOST_EXACT:

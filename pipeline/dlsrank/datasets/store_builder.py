@@ -103,7 +103,8 @@ def build_store(
         bounds, parts, tally = _write_chunks(writer, rows, users, *kept, summary)
         paths.remove(url)
         ids = users.ids.filter(kept[0]), item_ids.filter(kept[1])
-        layout, described = write_ids(writer, "", Layout(bounds), *ids, catalogue)
+        layout = Layout(bounds, batches=reader.digests if isinstance(reader, KnownRatings) else [])
+        layout, described = write_ids(writer, "", layout, *ids, catalogue)
         dropped[_TOO_FEW] = users.counts["rated"] - tally.events
         summary = replace(summary, dropped=dict(dropped), notes=list(reader.notes))
         return commit(writer, "", layout, summary, [*parts, *described], tally)
@@ -122,7 +123,7 @@ def _check_options(reader: Reader, options: IngestOptions) -> None:
 
 def _first_summary(reader: Reader, options: IngestOptions, log: Log) -> RatingsSummary:
     """What the first pass shows, with no figures yet. Refuses a log whose meaning is in doubt."""
-    unread = {"empty rating": reader.skipped, "no user": reader.guests}
+    unread = {"empty rating": reader.skipped, "guest, with no user": reader.guests}
     dropped = Counter(unread | {"bad row": len(reader.bad_rows)}) + log.dropped
     size, summed = sum(chunk.size for chunk in log.chunks), reader.repeats == "sum"
     if options.filters.needs_times and reader.time_problem:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate, zip_longest
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -12,13 +12,14 @@ import pyarrow as pa
 from dlsrank.blocks import rebatch
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.collections import check_settled_order
-from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.table import open_table_store
 from dlsrank.errors import InputError
 from dlsrank.evaluation import partitions
 from dlsrank.evaluation.scored import ScoredColumns, checked
 from dlsrank.readers.names import first_named
 from dlsrank.readers.options import TableOptions
+from dlsrank.readers.partitions import spilled_in_pieces
 from dlsrank.readers.raw import listed
 from dlsrank.readers.scores import read_scores
 from dlsrank.readers.tables import TableReader, open_table, paths_of
@@ -74,20 +75,16 @@ class ScoredTable(NamedTuple):
         return [*self.reader.notes, *[hint] * bool(unused)]
 
     def read(self, folder: str) -> Dataset[pa.Table]:
-        """Parquet is read by the workers, and anything else in one stream."""
+        """The workers read a large table, unless its rows must meet scores from elsewhere."""
         columns, url = self.columns, f"{folder}/rows"
         numeric = [columns.label, *(name for name in columns.scores if name not in self.outside)]
         text = [] if columns.group is None else [columns.group]
         wanted = numeric, text, numeric + text  # every cell is required
-        if self.reader.is_parquet and not (self.outside or self.reader.options.max_bad_rows):
-            chunks = self.reader.dataset(*wanted).chunks
-            if len(chunks) > 1:
-                starts = accumulate((chunk.size for chunk in chunks), initial=0)
-                rows = Dataset.from_chunks(
-                    chunk._replace(steps=(partial(_checked, chunk.steps, columns, start),))
-                    for chunk, start in zip(chunks, starts, strict=False)
-                )
-                return rows.cache("read rows", partitions.CHUNK_ROWS, url)
+        if not self.outside:
+            read = partial(_checked, wanted, columns)
+            rows = spilled_in_pieces(self.reader, numeric, read, partitions.CHUNK_ROWS, url)
+            if rows is not None:
+                return rows
         tables = _rebatched(self.reader.batches(*wanted))
         for place, name in enumerate(self.outside, start=len(numeric)):
             tables = self._with_scores(tables, name, place)
@@ -113,8 +110,8 @@ def _name_of(source: Any, unnamed: str) -> str:
     return redacted(", ".join(paths_of(source) or [unnamed]))
 
 
-def _checked(steps: Any, columns: ScoredColumns, start: int, source: Any) -> Iterator[pa.Table]:
-    return checked(Chunk(source, 0, steps).blocks(), columns, start)
+def _checked(wanted: Any, columns: ScoredColumns, reader: TableReader) -> Iterator[pa.Table]:
+    return checked(reader.batches(*wanted), columns)
 
 
 def _rebatched(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

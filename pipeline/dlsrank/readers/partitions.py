@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import pyarrow as pa
 
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.cluster.dataset import Chunk, Dataset, add
 from dlsrank.cluster.tasks import combined, shared, task
 from dlsrank.errors import InputError
 from dlsrank.readers import limits
@@ -89,8 +89,9 @@ def read_in_pieces(
     `None` tells the caller to read the table in order, itself. That is so if it is one piece, or if
     any `InputError` arises: only a pass from the start can say which fault is the first.
     """
-    runs = _runs(_pieces(table))
-    if len(runs) < 2:
+    sizes, most = [file.size or 0 for file in table.files], _partition_bytes()
+    is_small = len(sizes) == 1 and sizes[0] <= most and not table.is_parquet
+    if is_small or len(runs := _runs(_pieces(table))) < 2:
         return None
     check_shared(url)
     settle()
@@ -112,6 +113,27 @@ def read_in_pieces(
     return None
 
 
+def spilled_in_pieces(
+    table: TableReader,
+    quantities: Sequence[str],
+    blocks_of: Callable[[TableReader], Iterable[Any]],
+    rows: int,
+    url: str,
+) -> Dataset[Any] | None:
+    """`read_in_pieces` for the blocks that are made of a table, in chunks of at most `rows` rows.
+
+    It is `None` too if the head does not show which of the `quantities` are dates, and how written.
+    """
+    settle, read = (
+        partial(table.date_forms, quantities),
+        partial(_spill, blocks_of, quantities, rows),
+    )
+    chunks, forms = read_in_pieces(table, url, read, add, settle) or ([], [])
+    if not chunks or [settle()] * len(forms) != forms:
+        return None
+    return Dataset.from_chunks(chunks)
+
+
 def report(bad_rows: BadRows) -> None:
     """Save the rows that a task has set aside, and warn the user, whichever machine it runs on."""
     bad_rows.save()
@@ -121,8 +143,12 @@ def report(bad_rows: BadRows) -> None:
         warn(note)
 
 
+def _partition_bytes() -> int:
+    return limits.PARTITION_BLOCKS * limits.BLOCK_BYTES
+
+
 def _pieces(table: TableReader) -> Iterator[_Piece]:
-    most = limits.PARTITION_BLOCKS * limits.BLOCK_BYTES
+    most = _partition_bytes()
     for position, file in enumerate(table.files):
         size = file.size or 0
         is_small = size < _SMALL_SHARE * most and position > 0
@@ -200,6 +226,16 @@ def _read_run(
         return None
     noted = {p.position: p.opened for p in run if p.opened and p.opened.parser.notes}
     return _Outcome(result, own.bad_rows, dict(noted))
+
+
+def _spill(
+    blocks_of: Callable[..., Any],
+    quantities: Sequence[str],
+    rows: int,
+    table: TableReader,
+    url: str,
+) -> tuple[list[Chunk], list[dict[str, str]]]:
+    return Dataset.from_stream(blocks_of(table), rows, url).chunks, [table.date_forms(quantities)]
 
 
 def _raw_rows(run: list[_Piece], files: TableFiles, columns: Sequence[str]) -> Iterator[RawRows]:

@@ -125,8 +125,6 @@ class RatingsReader:
             )
         if self.skipped:
             notes.append(f"Skipped {counted(self.skipped, 'row')} with an empty rating.")
-        if self.guests:
-            notes.append(f"Skipped {counted(self.guests, 'row')} with no user, such as guests'.")
         if self.time_problem:
             notes.append(f"Times are left out. {self.time_problem}")
         return notes
@@ -267,7 +265,7 @@ class RatingsReader:
     ) -> pa.RecordBatch:
         """`raw` has the columns of `roles`, and perhaps the items' details after them."""
         cells = dict(zip([*self.roles, *self._details], raw.columns, strict=False))
-        named = [role for role in ("user", "item", "event") if role in cells]
+        named: list[str] = [role for role in ("user", "item", "event") if role in cells]
         arrays = {role: self._ids(raw, cells[role], role) for role in named}
         if skips_guests and arrays["user"].null_count:
             raw.guests = np.asarray(arrays[named.pop(0)].is_null())

@@ -11,7 +11,7 @@ import numpy as np
 from dlsrank.arrays import Array, Booleans, Integers
 from dlsrank.errors import InputError
 from dlsrank.hashing import seeded
-from dlsrank.keywords import IngestKeywords
+from dlsrank.keywords import StudyIngestKeywords
 from dlsrank.progress import say
 from dlsrank.storage.ratings import RatingsStore
 
@@ -19,7 +19,7 @@ PAPER_BAND, PAPER_REFERENCES, PAPER_TEST_RATINGS = (500, 1000), 500, 5000
 DEFAULT_REVIEWERS = 5
 
 
-class PanelKeywords(IngestKeywords, total=False):
+class PanelKeywords(StudyIngestKeywords, total=False):
     """How to read the ratings, and the fields of `Thresholds` that choose reference reviewers."""
 
     band: tuple[int, int] | str | None

@@ -131,7 +131,7 @@ def narrowed(values: Array) -> Array:
     return values
 
 
-def _sorted(keys: Integers) -> tuple[Integers, Integers]:
+def _sorted(keys: Integers) -> tuple[Array, Array]:
     """The order of a stable sort, and the keys in it."""
     bits = len(keys).bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > 63:

@@ -91,7 +91,7 @@ class RatingsStore:
         ]
         if part := self._parts.get(chunk_name(index)):
             items, ratings, times, kinds = _read(part, "items", "ratings", "times", "kinds")
-            ratings, times = (own if own is None else own.astype(float) for own in (ratings, times))
+            ratings, times = ratings.astype(float), None if times is None else times.astype(float)
             chunk = RatingsChunk(first, part.array("offsets"), items, ratings, times, keys, kinds)
             if not blocks:
                 return chunk

@@ -1,15 +1,21 @@
 """A table as users name it: files or a dataframe, which have to be read, or else a store."""
 
+from collections.abc import Iterator
+from functools import partial
+
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.progress import say, stage
+from dlsrank.readers.partitions import spilled_in_pieces
 from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table, paths_of
+from dlsrank.rows import Rows, chunk_rows
+from dlsrank.storage import paths
 from dlsrank.storage.store import is_store, open_store
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
 from dlsrank.training.columns import Columns, Roles, choose_columns, read_rows
 from dlsrank.training.settings import Settings
-from dlsrank.training.staging import stage_table
+from dlsrank.training.staging import TABLE_STAGE, stage_spilled, stage_table
 
 
 class FileSource:
@@ -24,9 +30,18 @@ class FileSource:
 
     def table(self, work: Workspace, settings: Settings | None = None) -> Table:
         """Given `settings`, reading stops as soon as a fit with them could not get its memory."""
+        columns, url, rows = self.columns, work.url("read"), None
+        read = partial(_rows, columns, settings)
         with stage("Reading"):
-            blocks = plan.while_it_fits(read_rows(self.reader, self.columns), settings)
-            table = stage_table(blocks, self.columns, work)
+            if not work.finished(TABLE_STAGE):
+                numbers = [*_quantities(columns), *filter(None, [columns.weight])]
+                size = chunk_rows(len(columns.features))
+                rows = spilled_in_pieces(self.reader, numbers, read, size, f"{url}/rows")
+            if rows is None:
+                table = stage_table(read(self.reader), columns, work)
+            else:
+                table = stage_spilled(rows, columns, work)
+            paths.remove(url)
         for note in self.reader.notes:
             say(note)
         return table
@@ -77,6 +92,13 @@ def store_named(source: Source) -> str | None:
 
 def dates_in(reader: TableReader, columns: Columns) -> dict[str, str]:
     """Which features were read as dates, and how. A model keeps this as its detail `dates`."""
+    return reader.date_forms(_quantities(columns))
+
+
+def _quantities(columns: Columns) -> list[str]:
     texts = {columns.features[index] for index in columns.categorical}
-    names = [*columns.features, *filter(None, [columns.label])]
-    return reader.date_forms([name for name in names if name not in texts])
+    return [name for name in (*columns.features, columns.label) if name and name not in texts]
+
+
+def _rows(columns: Columns, settings: Settings | None, reader: TableReader) -> Iterator[Rows]:
+    return plan.while_it_fits(read_rows(reader, columns), settings)

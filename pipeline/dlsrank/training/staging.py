@@ -1,6 +1,6 @@
 """From rows in any order to a `Table`, in which each group lies in one chunk."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import chain
 
@@ -22,6 +22,7 @@ from dlsrank.storage.tables import StoredRows, commit_table, write_chunk
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training.columns import Columns
 
+TABLE_STAGE = "table"
 _CHUNKS_PER_BUCKET = 2
 _NO_ROWS = "There are no rows to train on, or all their weights are zero."
 
@@ -41,19 +42,30 @@ def stage_table(
     size, grouped = chunk_rows(kept[0].features.shape[1]), kept[0].groups is not None
     everything = _counted(chain((kept.pop(0) for _ in range(len(kept))), pending))
 
-    def write(url: str) -> None:
-        with create_store(url, "table", overwrite=True) as writer:
-            check_shared(writer.folder)
-            prefix, spills = writer.part_url("chunk"), writer.part_url("spills")
-            if grouped:
-                unsorted = Dataset.from_stream(everything, size, f"{spills}/rows")
-                chunks = _by_group(unsorted, size, f"{spills}/buckets", prefix)
-                paths.remove(spills)
-            else:
-                chunks = _written(rebatch(everything, size), prefix)
-            commit_table(writer, chunks, columns.features, categorical=columns.categorical)
+    def write(spills: str, prefix: str) -> list[StoredRows]:
+        if not grouped:
+            return _written(rebatch(everything, size), prefix)
+        unsorted = Dataset.from_stream(everything, size, f"{spills}/rows")
+        return _by_group(unsorted, size, f"{spills}/buckets", prefix)
 
-    return Table.of_store(work.cached_store("table", write))
+    return _stored(write, columns, work)
+
+
+def stage_spilled(data: Dataset[Rows], columns: Columns, work: Workspace) -> Table:
+    """The table that `stage_table` would make of these rows. The workers write a large one."""
+    width = len(columns.features)
+    if 8 * data.size * width < MEMORY_BYTES:
+        return stage_table(data.blocks(), columns, work)
+    size = chunk_rows(width)
+
+    def write(spills: str, prefix: str) -> list[StoredRows]:
+        if columns.group:
+            return _by_group(data, size, f"{spills}/buckets", prefix)
+        urls = (f"{prefix}-{index:06d}" for index in range(data.size))
+        even = data.recut([*range(0, data.size, size), data.size])
+        return even.apply("write chunk", _write_partition, each=urls)
+
+    return _stored(write, columns, work)
 
 
 def stage_dataset(
@@ -72,6 +84,25 @@ def stage_dataset(
         count = -(-data.size // size) if data.in_files else chunk_count(data.size, width)
         data = split_among(data, count)
     return Table(data, width, grouped, columns.features, columns.categorical)
+
+
+def _stored(
+    write: Callable[[str, str], list[StoredRows]], columns: Columns, work: Workspace
+) -> Table:
+    """`write` is given a folder for temporary files, and the start of the chunks' URLs."""
+
+    def create(url: str) -> None:
+        with create_store(url, "table", overwrite=True) as writer:
+            check_shared(writer.folder)
+            chunks = write(writer.part_url("spills"), writer.part_url("chunk"))
+            paths.remove(writer.part_url("spills"))
+            commit_table(writer, chunks, columns.features, categorical=columns.categorical)
+
+    return Table.of_store(work.cached_store(TABLE_STAGE, create))
+
+
+def _write_partition(rows: Dataset[Rows], url: str) -> StoredRows:
+    return write_chunk(url, rows.read())
 
 
 def _counted(blocks: Iterable[Rows]) -> Iterable[Rows]:
