@@ -107,3 +107,14 @@ def test_too_few_baskets_are_reported_with_advice_that_works(cli, tmp_path):
     refused = cli(*split)
     assert (refused.code, "--time-column none" in refused.err) == (2, True)
     assert cli(*split, "--time-column", "none", "--json").json["warning"] is None
+
+
+def test_appended_events_are_split_with_the_earlier_ones(cli, tmp_path):
+    log, store = events(0, "count"), tmp_path / "log.zarr"
+    dlsrank.ingest(log[::2], store)
+    log[1::2].to_csv(tmp_path / "more.csv", index=False)
+    assert cli("ingest", tmp_path / "more.csv", "--out", store, "--append", "--json").json[
+        "appended"
+    ]
+    dlsrank.split(store, tmp_path / "out")
+    assert rows_of(pd.read_parquet(tmp_path / "out/test.parquet")) == rows_of(prepare.split(log)[1])

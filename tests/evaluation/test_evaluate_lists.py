@@ -119,3 +119,8 @@ def test_seen_items_are_hits_only_if_they_are_included(run):
     again = run(lists, "--json", "--include-seen", **logs).json
     assert (fresh["mrr@10"], fresh["seen_items"], fresh["catalogue"]) == (0.5, 1, 4)
     assert (again["mrr@10"], again["seen_items"], again["catalogue"]) == (1, 0, 4)
+
+
+def test_coverage_is_a_share_of_the_given_catalogue(run, tmp_path):
+    (tmp_path / "items.csv").write_text("item,title\nw,W\nx,X\ny,Y\nz,Z\n")
+    assert run("user,item\na,x\n", "--json", "--items", "items.csv").json["coverage@10"] == 0.25

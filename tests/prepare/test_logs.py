@@ -52,3 +52,9 @@ def test_a_lone_column_of_dates_is_the_time(kind):
     assert prepare.split(frame, last=1)[1].index.tolist() == [3, 4, 5]
     with pytest.raises(InputError, match="all hold times"):
         prepare.split(frame.assign(shipped_at=dates))
+
+
+def test_rows_with_no_value_do_not_count_towards_a_core():
+    holed = ORDERS.assign(Quantity=ORDERS.Quantity.mask(ORDERS.item == "y"))
+    assert (len(prepare.k_core(ORDERS, 2)), len(prepare.k_core(holed, 2))) == (5, 0)
+    assert prepare.k_core(holed[holed.item == "y"]).empty

@@ -10,6 +10,7 @@ from dlsrank.cli.common import Job, option, with_option_groups
 from dlsrank.cli.reading_options import Ratings, RatingsFlags
 from dlsrank.cli.synth import synth
 from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
+from dlsrank.errors import InputError
 
 commands = typer.Typer()
 AsJson = Annotated[bool, option("Print the result as JSON.", None, "--json")]
@@ -24,8 +25,21 @@ def ingest(
     out: Annotated[str, option("The store to write, or a .parquet or .csv file.")],
     reading: RatingsFlags,
     job: Job,
+    append: Annotated[
+        bool, option("Add these events to the store in --out.", None, "--append")
+    ] = False,
 ) -> None:
     """Read ratings once into a store, which every command opens without parsing."""
+    if append:
+        from dlsrank.datasets.ingest import append as append_to
+
+        if job.overwrite:
+            raise InputError("--append keeps the store, and --overwrite replaces it. Drop one.")
+        with job.running():
+            added = append_to(out, ratings, reading.options(out))
+        batch = {"batch": added.batch.to_dict(), "appended": added.is_new}
+        job.report({"out": out, **added.store.summary.to_dict(), **batch}, "\n".join(added.lines()))
+        return
     with job.running():
         summary = dlsrank.ingest(ratings, out, reading.options(out), overwrite=job.overwrite)
     job.report({"out": out, **summary.to_dict()}, "\n".join([*summary.lines(), f"Wrote {out}"]))
@@ -43,7 +57,9 @@ def split(
     ] = "random",
     test: Annotated[float, option("The share to test on.", None, "--test", "--holdout")] = 0.2,
     validation: Annotated[float, option("The share for validation.parquet.")] = 0.0,
-    last: Annotated[int | None, option("Test on each user's last N.", metavar="N")] = None,
+    last: Annotated[
+        int | None, option("Test on each user's last N, in whole baskets.", metavar="N")
+    ] = None,
     validation_last: Annotated[int, option("Validate on the N before those.", metavar="N")] = 0,
     date: Annotated[str | None, option("Test on known users from this date on.")] = None,
     validation_date: Annotated[str | None, option("Validate from this date to --date.")] = None,

@@ -192,7 +192,7 @@ def _first_keys(keys: Integers, user_draws: Array, holdout: Holdout) -> Integers
     users = np.flatnonzero(np.diff(bounds))
     start, stop = bounds[users], bounds[users + 1]
 
-    def cut(amount: Any, rounding: Any) -> Integers:
+    def cut(amount: Any, rounding: Any) -> Any:
         """Where the last `amount` rows start. A run of equal keys is rounded as a whole."""
         key = keys[np.clip(stop - 1 - np.int64(amount), start, stop - 1)]
         low, high = np.searchsorted(keys, key), np.searchsorted(keys, key, side="right")

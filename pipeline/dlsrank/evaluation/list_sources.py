@@ -97,23 +97,24 @@ class CodedRows:
             self.strangers = max(self.strangers, int(users.max()) + 1 - self.truth.n_users)
             known = users < self.truth.n_users
             if known.any():
-                items = self._item_codes(item_ids.filter(known))
+                items = self.item_codes(item_ids.filter(known))
                 yield self._rows(LISTED, users[known], items, scores[known])
         yield from self._ratings(TRUE, self.truth)
         if train is not None and include_seen:  # it only adds to the catalogue
-            self._item_codes(pa.chunked_array([train.item_ids()]))
+            self.item_codes(pa.chunked_array([train.item_ids()]))
         elif train is not None:
             yield from self._ratings(SEEN, train)
 
     def _ratings(self, kind: int, store: RatingsStore) -> Iterator[pa.Table]:
         user_codes = self._users.encode(pa.chunked_array([store.user_ids()]))
-        item_codes = self._item_codes(pa.chunked_array([store.item_ids()]))
+        item_codes = self.item_codes(pa.chunked_array([store.item_ids()]))
         for events in map(store.events, range(store.n_chunks)):
             chunk = (events if kind == SEEN else events.rated()).merged(store.summed)
             chunk = chunk.take(user_codes[chunk.users] < self.truth.n_users)
             yield self._rows(kind, user_codes[chunk.users], item_codes[chunk.items], chunk.ratings)
 
-    def _item_codes(self, ids: pa.ChunkedArray) -> Integers:
+    def item_codes(self, ids: pa.ChunkedArray) -> Integers:
+        """Every item that gets a code is in the catalogue."""
         codes = self._items.encode(ids)
         self.n_items = max(self.n_items, int(codes.max()) + 1)
         return codes

@@ -115,6 +115,8 @@ def evaluate_lists(
         sensible = [name for name in names if not conventions.objection(name, scale)]
         with stage("Read"):
             rows = CodedRows(true)
+            if reading.read.items is not None:
+                rows.item_codes(true.catalogue()["item"])
             coded = gathered(rows.stream(source, seen, include_seen), f"{folder}/rows")
         with stage("Measure"):
             edges = np.flatnonzero(np.diff(pack(rows.sizes))) + 1

@@ -25,14 +25,16 @@ def k_core(
     *,
     user_column: Hashable | None = None,
     item_column: Hashable | None = None,
+    rating_column: Hashable | None = None,
 ) -> Frame:
     """Keep the users and items that have enough ratings among each other.
 
     Dropping a user can leave an item with too few ratings, and the reverse, so this repeats until
     both limits hold. A repeated (user, item) counts once, and all its rows stay or go together.
+    A row with a missing value does not count.
 
-    Which ids stay must be computed: the call reads a Dask frame's two id columns once, and counts
-    on a temporary copy of them, with a graph per round above two million rows. The frame that it
+    Which ids stay must be computed: the call reads a Dask frame's ids and values once, and counts
+    on a temporary copy of the ids, with a graph per round above two million rows. The frame that it
     returns is a lazy filter of the one given.
 
     Parameters
@@ -41,7 +43,7 @@ def k_core(
         A row per rating or event.
     min_user_ratings, min_item_ratings : int
         The least number of distinct items per user, and of distinct users per item.
-    user_column, item_column : str, optional
+    user_column, item_column, rating_column : str, optional
         Needed only if the columns do not have usual names.
 
     Returns
@@ -56,24 +58,28 @@ def k_core(
     [1, 1, 2, 2]
     """
     check_whole(1, min_user_ratings=min_user_ratings, min_item_ratings=min_item_ratings)
-    frame, columns = find_columns(frame, user=user_column, item=item_column)
+    given = {"user": user_column, "item": item_column, "rating": rating_column}
+    frame, found = find_columns(frame, ["rating"], **given)
+    columns = [name for name in found if name is not None]
     least = (min_user_ratings, min_item_ratings)
     with as_dataset(frame, columns) as rows, scratch() as url:
         memory = MEMORY_BYTES if is_lazy(frame) else np.inf
         pairs = rows.map(_texts).cache("read ids", BLOCK_ROWS, f"{url}/read/ids", memory)
         count = -(-pairs.size // BLOCK_ROWS) if is_lazy(frame) else 1
         if not pairs.size:
-            return frame
-        if count > 1:
+            kept = [pa.array([], pa.string())] * 2
+        elif count > 1:
             kept = _core_ids(pairs, least, count, url)
         else:  # all the rounds fit in one task
             (kept,) = pairs.repartition(1).apply("k core", _core_ids, least, 1, url)
-    core: Frame = map_partitions("k core", partial(_within, columns, kept), frame)
+    core: Frame = map_partitions("k core", partial(_within, columns[:2], kept), frame)
     return core
 
 
 def _texts(rows: pd.DataFrame) -> pa.Table:
-    return pa.table([id_texts(column) for _, column in rows.items()], ["user", "item"])
+    """The ids of the rows that have a value, if there is a column of values."""
+    ids = rows.dropna(subset=rows.columns[2:]).iloc[:, :2]
+    return pa.table([id_texts(column) for _, column in ids.items()], ["user", "item"])
 
 
 def _core_ids(
