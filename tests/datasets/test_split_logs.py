@@ -118,3 +118,11 @@ def test_appended_events_are_split_with_the_earlier_ones(cli, tmp_path):
     ]
     dlsrank.split(store, tmp_path / "out")
     assert rows_of(pd.read_parquet(tmp_path / "out/test.parquet")) == rows_of(prepare.split(log)[1])
+
+
+def test_baskets_are_not_split_because_their_dates_are_unclear(cli, tmp_path):
+    log, file = events(0, "count"), tmp_path / "log.csv"
+    log.assign(time=[f"0{1 + time // 3600 % 9}/10/2020" for time in log.time]).to_csv(file)
+    refused = cli("split", file, "--out", tmp_path / "out")
+    assert (refused.code, "--time-format" in refused.err) == (2, True)
+    assert cli("split", file, "--out", tmp_path / "out", "--time-format", "%d/%m/%Y").code == 0

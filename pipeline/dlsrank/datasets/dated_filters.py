@@ -25,7 +25,7 @@ def store_to_split(
     if holdout.date is not None:
         options = replace(options, filters=Filters(since=filters.since, until=filters.until))
     store = as_store_in(work, source, options)
-    if holdout.needs_times:
+    if holdout.needs_times or (store.summed and store.summary.time_problem):  # times mark baskets
         store.require_times()
     if options.filters == filters:
         return store
