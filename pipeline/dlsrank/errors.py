@@ -14,7 +14,7 @@ TOO_MANY_DIGITS = (
 _OPTION = re.compile(
     r"""(?<![^\s(])--([a-z][a-z-]*[a-z])"""
     r"""(?: (none|signed|utf-16-le|%\S*%\w|[,.](?=[\s)]|$)|A,B)"""
-    r"""| ('[^']*'|\d+(?:\.\d+)?|[A-Z]+)(?!\w))?"""
+    r"""| ('[^']*'|-?\d+(?:\.\d+)?|[A-Z]+)(?!\w))?"""
 )
 _IN_PYTHON = {
     "overwrite": "overwrite=True",

@@ -7,7 +7,7 @@ import typer
 
 import dlsrank
 from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.reading_options import RatingsFlags, TableFlags
+from dlsrank.cli.reading_options import LogFlags, TableFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text
 from dlsrank.errors import InputError, RequirementError
 
@@ -95,7 +95,7 @@ def evaluate(
     file: Annotated[str, typer.Argument(help="Scored rows, a table, or recommendation lists.")],
     inputs: Inputs,
     metrics: Metrics,
-    reading: RatingsFlags,
+    reading: LogFlags,
     job: Job,
 ) -> None:
     """Measure any tool's scores or lists exactly, on data larger than memory."""
@@ -128,7 +128,7 @@ def evaluate(
         raise RequirementError(f"Not met: {'; '.join(failures)}")
 
 
-def _check_form(inputs: Inputs, reading: RatingsFlags) -> None:
+def _check_form(inputs: Inputs, reading: LogFlags) -> None:
     """An option of the other form would otherwise be ignored in silence."""
     if inputs.truth:
         if inputs.label or inputs.scores or len(inputs.score or []) > 1:
@@ -136,9 +136,7 @@ def _check_form(inputs: Inputs, reading: RatingsFlags) -> None:
         return
     ratings_only = vars(reading).keys() - vars(TableFlags()).keys()
     stray = [name for name in ("train", "include_seen", "item", "rank") if getattr(inputs, name)]
-    stray += [
-        name for name in ratings_only if getattr(reading, name) != getattr(RatingsFlags(), name)
-    ]
+    stray += [name for name in ratings_only if getattr(reading, name) != getattr(LogFlags(), name)]
     if stray:
         flag = min(stray).replace("_", "-")
         raise InputError(f"--{flag} is for lists. Add --truth RATINGS, or leave it out.")

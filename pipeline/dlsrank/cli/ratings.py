@@ -7,7 +7,7 @@ import typer
 
 import dlsrank
 from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.reading_options import Ratings, RatingsFlags
+from dlsrank.cli.reading_options import LogFlags, Ratings
 from dlsrank.cli.synth import synth
 from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
 from dlsrank.errors import InputError
@@ -23,7 +23,7 @@ _UNSHOWN = ("kind", "whole", "history", "chunks")
 def ingest(
     ratings: Ratings,
     out: Annotated[str, option("The store to write, or a .parquet or .csv file.")],
-    reading: RatingsFlags,
+    reading: LogFlags,
     job: Job,
     append: Annotated[
         bool, option("Add these events to the store in --out.", None, "--append")
@@ -50,7 +50,7 @@ def ingest(
 def split(
     ratings: Ratings,
     out: Annotated[str, option("The folder for train.parquet and test.parquet.")],
-    reading: RatingsFlags,
+    reading: LogFlags,
     job: Job,
     by: Annotated[
         Literal["random", "time"], option("Hold out a random share of each user, or their latest.")

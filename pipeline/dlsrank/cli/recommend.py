@@ -7,7 +7,7 @@ import typer
 
 import dlsrank
 from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.reading_options import READING, Ratings, RatingsFlags, TableFlags
+from dlsrank.cli.reading_options import READING, LogFlags, Ratings, TableFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
 from dlsrank.errors import InputError, RequirementError
 
@@ -41,7 +41,7 @@ def run(
         str, option("The folder for the lists, the model and the report.", metavar="DIR")
     ],
     listing: Listing,
-    reading: RatingsFlags,
+    reading: LogFlags,
     job: Job,
     model_only: Annotated[bool, option("Write no lists.", _LISTS, "--model-only")] = False,
     holdout: Annotated[float, option("The share to measure on; 0 skips it.", _MEASURING)] = 0.2,

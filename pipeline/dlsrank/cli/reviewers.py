@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.reading_options import Ratings, RatingsFlags
+from dlsrank.cli.reading_options import LogFlags, Ratings, RatingsFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def submatrix(
     user: Annotated[str, option("The test reviewer's id.")],
     out: Annotated[str, option("The table store to write, or a .parquet or .csv file.")],
     who: PanelFlags,
-    reading: RatingsFlags,
+    reading: LogFlags,
     job: Job,
     machines: Annotated[int | None, option("Chunks of the store, one per machine.", min=1)] = None,
 ) -> None:

@@ -14,7 +14,7 @@ from dlsrank.experiments import published
 from dlsrank.experiments.grid import AS_PUBLISHED, choose_on_grid, describe_choices
 from dlsrank.experiments.outputs import Reproduction, count_repeats, experiment_folder
 from dlsrank.experiments.summary import CELL_LEGEND, summarise
-from dlsrank.keywords import IngestKeywords, with_keywords
+from dlsrank.keywords import StudyIngestKeywords, with_keywords
 from dlsrank.progress import say
 from dlsrank.reviewers.panel import PAPER_REFERENCES, PAPER_TEST_RATINGS, Thresholds, in_band
 from dlsrank.reviewers.study import Study, run_study
@@ -66,7 +66,7 @@ def reproduce_table3(
     reviewers: int = 1,
     seed: int = 0,
     overwrite: bool = False,
-    **keywords: Unpack[IngestKeywords],
+    **keywords: Unpack[StudyIngestKeywords],
 ) -> Reproduction:
     """Run the reviewer study at the paper's thresholds, and compare with its Table 3.
 

@@ -105,4 +105,5 @@ def as_column(values: Any, name: str) -> Any:
         return np.asarray(values)[:, 0]
     if len(shape) != 1:
         raise InputError(f"{name} have shape {shape}. Give one column, with a value for each row.")
-    return values
+    is_foreign = hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc")
+    return np.asarray(values) if is_foreign else values

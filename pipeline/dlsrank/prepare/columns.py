@@ -13,6 +13,7 @@ from dlsrank.arrays import Array, Floats
 from dlsrank.datasets.vocabulary import natural_order
 from dlsrank.errors import InputError
 from dlsrank.readers.cells import from_pandas, texts
+from dlsrank.readers.columnar import as_frame
 from dlsrank.readers.names import EVENT, USUAL, VALUES, first_named, given_column, words
 from dlsrank.readers.raw import RawRows, listed, shown
 from dlsrank.readers.times import TimeParser
@@ -31,6 +32,7 @@ def find_columns(
     An `optional` role gets `None` if it has no column or is given as "none". An index that holds
     a role becomes a column.
     """
+    frame = as_frame(frame)
     if not (hasattr(frame, "columns") and hasattr(frame, "reset_index")):
         raise InputError(
             f"Pass a pandas or Dask dataframe, not a {type(frame).__name__}. "

@@ -245,7 +245,8 @@ class RatingsReader:
     def catalogue(self) -> pa.Table | None:
         """What is known of each item. It may hold items that nobody has had."""
         try:
-            listed = catalogue.read_catalogue(self._catalogue_files, self._options)
+            options = replace(self._options, item_column=self.roles["item"])
+            listed = catalogue.read_catalogue(self._catalogue_files, options)
         except InputError as error:
             if self._options.items is not None:
                 raise
@@ -256,7 +257,7 @@ class RatingsReader:
         titles = catalogue.settled(catalogue.merged(self._titles))
         if listed is None:
             return titles
-        listed = catalogue.aligned(titles["item"].combine_chunks(), listed, RatingsOptions())
+        listed = catalogue.aligned(titles["item"].combine_chunks(), listed, self._options)
         rows = pc.index_in(listed["item"], titles["item"])
         return listed.add_column(1, "title", titles["title"].take(rows))
 
@@ -275,6 +276,8 @@ class RatingsReader:
             column = self.roles["rating"]
             arrays["rating"] = numbers(raw, cells["rating"], column, self._options.decimal)
             raw.flag(as_mask(pc.is_inf(arrays["rating"])), lambda _: "the rating is infinite")
+            if "event" in cells:  # a view has no quantity, and counts once
+                arrays["rating"] = arrays["rating"].fill_null(1.0)
         if self.has_time:
             arrays["time"] = times.parse(raw, cells["time"])
         for field in cells.keys() - self.roles.keys():

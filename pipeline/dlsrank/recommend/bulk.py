@@ -119,7 +119,7 @@ def rerank(
 def pair_options(options: RatingsOptions | None, keywords: PairKeywords) -> RatingsOptions:
     """Ratings and times are not read, so a row with an empty rating is scored too."""
     (given,) = with_keywords(keywords, options or RatingsOptions())
-    return replace(given, rating_column="none", time_column="none")
+    return replace(given, rating_column="none", time_column="none", event_column="none")
 
 
 def scored_pairs(

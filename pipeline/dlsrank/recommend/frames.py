@@ -12,6 +12,7 @@ from dlsrank.cluster.collections import is_lazy, no_rows
 from dlsrank.cluster.tasks import in_line, shared
 from dlsrank.errors import InputError
 from dlsrank.progress import muted
+from dlsrank.readers.columnar import as_frame
 from dlsrank.readers.names import USUAL, first_named
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.readers.raw import listed
@@ -40,8 +41,7 @@ def lists_frame(model: TrainedModel, users: Any, top: int, user_column: str | No
 
 def scores_frame(model: TrainedModel, pairs: Any, options: RatingsOptions) -> Any:
     """`user`, `item` and `score` for each pair. A dataframe keeps its index and its types."""
-    if isinstance(pairs, pa.Table | pa.RecordBatch):
-        pairs = pairs.to_pandas()
+    pairs = as_frame(pairs)
     if isinstance(pairs, pd.DataFrame):
         return _scores(pairs, model, options)
     if not (is_lazy(pairs) and hasattr(pairs, "assign")):
@@ -68,8 +68,7 @@ def _in_task(frame: Any, function: Callable[..., pd.DataFrame], *arguments: obje
 
 
 def _user_series(model: TrainedModel, users: Any, name: str | None) -> Any:
-    if isinstance(users, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):
-        users = users.to_pandas()
+    users = users.to_pandas() if isinstance(users, pa.Array) else as_frame(users)
     if getattr(users, "ndim", 0) == 2 and hasattr(users, "columns"):
         table = open_table(no_rows(users) if is_lazy(users) else users)
         only = table.columns[0] if len(table.columns) == 1 else None

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Array
+from dlsrank.readers.columnar import as_frame
 from dlsrank.storage.ratings import RatingsStore
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def id_types(ratings: Any, store: RatingsStore) -> IdTypes:
     """
     if isinstance(ratings, pa.Table | pa.RecordBatch):
         ratings = ratings.slice(0, 0).to_pandas().pipe(_without_categories)
-    if not hasattr(ratings, "dtypes"):
+    if not hasattr(ratings := as_frame(ratings), "dtypes"):
         return IdTypes()
     types = {}
     for role, texts in ("user", store.user_ids()), ("item", store.item_ids()):
