@@ -46,9 +46,24 @@ def run(
     model_only: Annotated[bool, option("Write no lists.", _LISTS, "--model-only")] = False,
     holdout: Annotated[float, option("The share to measure on; 0 skips it.", _MEASURING)] = 0.2,
     by: Annotated[
-        Literal["random", "time"],
-        option("Train for and measure on random ratings, or each user's latest.", _MEASURING),
+        Literal["random", "time", "date"],
+        option(
+            "Train for and measure on random ratings, each user's latest, or the latest of all.",
+            _MEASURING,
+        ),
     ] = "random",
+    date: Annotated[
+        str | None,
+        option(
+            "Measure by training before this date, and testing from it on.",
+            _MEASURING,
+            "--date",
+            metavar="DATE",
+        ),
+    ] = None,
+    include_seen: Annotated[
+        bool, option("Lists may hold items that the user has had.", _LISTS, "--include-seen")
+    ] = False,
     relevant: Annotated[
         float | None,
         option("The least rating that counts as liked; by default 4 of 5.", _MEASURING),
@@ -71,13 +86,14 @@ def run(
     ] = None,
 ) -> None:
     """Give every user a list, and measure how good the lists are."""
+    from dlsrank.datasets.sources import is_large
     from dlsrank.recommend.job import RunSettings, run_job
 
     lists = listing.exclude_items or (), listing.only_items or None, model_only
-    checks = require or (), job.seed, show_user or ()
+    checks = require or (), job.seed, show_user or (), date, include_seen
     settings = RunSettings(listing.top, holdout, by, relevant, *lists, *checks)
     options = reading.options(out)
-    with job.running(cluster=True):
+    with job.running(cluster=is_large(ratings)):
         result = run_job(ratings, out, settings, options, job.overwrite)
     if job.json:
         print_json({"out": out, **result})
@@ -151,6 +167,7 @@ def _print_run(result: dict[str, Any], out: str, model_only: bool) -> None:
         relevant = holdout["relevant"]
         liked = "" if relevant is None else f"; liked means {relevant:g} or more"
         how = "at random" if holdout["by"] == "random" else "by time"
+        how = f"from {holdout['date']} on" if holdout["date"] else how
         print_text(f"Measured on {holdout['ratings']:,} ratings held out {how}{liked}.")
         methods = result["methods"]
         rows = (

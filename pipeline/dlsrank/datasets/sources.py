@@ -11,11 +11,14 @@ import pyarrow as pa
 
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.errors import InputError
-from dlsrank.readers.catalogue import catalogue_files, read_catalogue
+from dlsrank.readers.catalogue import SAMPLE, catalogue_files, read_catalogue
+from dlsrank.readers.files import find_files
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.readers.ratings import RatingsReader
 from dlsrank.storage.ratings import RatingsChunk, RatingsStore
 from dlsrank.storage.store import is_store
+
+_LARGE_BYTES = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,14 @@ def existing_store(source: Any, options: RatingsOptions) -> RatingsStore | None:
             "Leave out the reading options, or ingest the original file again with them."
         )
     return source
+
+
+def is_large(location: str) -> bool:
+    """Whether the work on these ratings outweighs the seconds that workers take to start."""
+    if is_store(location):
+        return RatingsStore.open(location).summary.events > _LARGE_BYTES / 25
+    files = [] if location == SAMPLE else find_files([location])
+    return sum(file.size or _LARGE_BYTES for file in files) >= _LARGE_BYTES
 
 
 def stored_ratings(store: RatingsStore, options: RatingsOptions) -> KnownRatings:

@@ -1,8 +1,8 @@
 """Recommending from Python: `Recommender`, and `run`, which does the whole of `dlsrank run`."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 import pandas as pd
 from sklearn.base import BaseEstimator
@@ -14,15 +14,15 @@ from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError, RequirementError
 from dlsrank.keywords import IngestKeywords, TableKeywords, with_keywords
 from dlsrank.readers.ratings import RatingsOptions
-from dlsrank.recommend.aim import Aim
+from dlsrank.recommend.aim import Aim, By
 from dlsrank.recommend.bulk import PairKeywords, pair_options
 from dlsrank.recommend.frames import lists_frame, scores_frame
 from dlsrank.recommend.ids import id_types
-from dlsrank.recommend.job import RunKeywords, RunSettings, check_aim, run_job, train_model
-from dlsrank.recommend.model import Items, TrainedModel, allowed_items, catalogue_of, open_model
+from dlsrank.recommend.job import RunKeywords, RunSettings, run_job, settled, train_model
+from dlsrank.recommend.model import Items, TrainedModel, allowed_items, open_model
 from dlsrank.recommend.person import Recommendation, recommend_from_export
 from dlsrank.storage.paths import Location
-from dlsrank.storage.workspace import Workspace, scratch
+from dlsrank.storage.workspace import scratch
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -50,7 +50,8 @@ def run(
         Whether to replace an earlier run's results.
     **keywords
         The command's options: `top`, `holdout`, `by`, `relevant`, `exclude_items`, `only_items`,
-        `model_only`, `require`, `seed` and `show_user`, and those that read and filter ratings,
+        `model_only`, `require`, `seed`, `show_user`, `date` and `include_seen`, and those that
+        read and filter ratings,
         such as `user_column` and `min_item_ratings`.
 
     Returns
@@ -89,12 +90,15 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    by : "random" or "time"
-        Learn to predict a random share of each user's ratings, or their latest ones.
+    by : "random", "time" or "date"
+        Learn to predict a random share of each user's ratings, their next ones, or what everyone
+        does after the data ends.
     relevant : float, optional
         The least rating that counts as liked. By default three quarters of the way up the scale.
     random_state : int
         The seed. The same ratings and seed give the same lists.
+    include_seen : bool
+        Lists may hold items that the user has had. With times, "random" then becomes "date".
 
     Examples
     --------
@@ -106,16 +110,18 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        by: Literal["random", "time"] = "random",
+        by: By = "random",
         relevant: float | None = None,
         random_state: Any = 0,
+        include_seen: bool = False,
     ) -> None:
         self.by, self.relevant, self.random_state = by, relevant, random_state
+        self.include_seen = include_seen
 
     def fit(
         self, ratings: Any, options: IngestOptions | None = None, **keywords: Unpack[IngestKeywords]
     ) -> Self:
-        """Learn from ratings. The model keeps them all in memory, at 12 bytes per rating.
+        """Learn from ratings. The model keeps them all in memory, at up to 20 bytes per rating.
 
         Parameters
         ----------
@@ -142,11 +148,12 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         (options,), seed = with_keywords(keywords, options or IngestOptions()), self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
-        aim = Aim(self.by, self.relevant, seed)
+        aim = Aim(self.by, self.relevant, seed, self.include_seen)
         with scratch() as folder:
             store = as_store(ratings, f"{folder}/ratings.zarr", options)
-            check_aim(store, aim)
-            model = train_model(store, aim, allowed_items(catalogue_of(store)), Workspace(folder))
+            model = train_model(
+                store, settled(aim, store), allowed_items(store.catalogue()), folder
+            )
             self.model_ = replace(model.in_memory(), id_types=id_types(ratings, store))
         return self
 
@@ -199,8 +206,9 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         Returns
         -------
         pandas or Dask dataframe
-            `user`, `item`, `rank` from 1, `score`, and `title` if known. Users keep the order and
-            the type that they came in. It is a lazy Dask dataframe if `users` is from Dask.
+            `user`, `item`, `rank` from 1, `score`, and `title` if known. Given users keep the
+            order and the type that they came in, and `fallback` marks the rows of unknown ones.
+            It is a lazy Dask dataframe if `users` is from Dask.
 
         Examples
         --------
@@ -332,7 +340,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         Recommender(random_state=7)
         """
         model = TrainedModel.open(location).in_memory()
-        recommender = cls(model.aim.by, model.aim.relevant, model.aim.seed)
+        recommender = cls(*astuple(model.aim))
         recommender.model_ = model
         return recommender
 

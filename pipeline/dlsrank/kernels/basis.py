@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -63,6 +63,16 @@ class Kernel(ABC):
         """The centres' factor (M, k) of the inner product."""
 
 
+class Prepared(NamedTuple):
+    """Points as one `Basis` multiplies them, for those that take part in many products."""
+
+    left: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.left) - BLOCK_ROWS
+
+
 class Basis:
     """Each product with n points costs nM kernel values, and memory for one tile.
 
@@ -99,14 +109,15 @@ class Basis:
         tiles.fill(self._factors(points), len(self), out)
         return out
 
-    def apply(self, points: Floats, coefficients: Floats) -> Floats:
+    def apply(self, points: Floats | Prepared, coefficients: Floats) -> Floats:
         """Φβ: (n,) for coefficients (M,), or (c, n) for c sets of them, (c, M)."""
         scores = tiles.product(self._factors(points), self._padded(np.atleast_2d(coefficients)))
         return scores[0] if coefficients.ndim == 1 else scores
 
-    def apply_transposed(self, points: Floats, values: Floats) -> Floats:
+    def apply_transposed(self, points: Floats | Prepared, values: Floats) -> Floats:
         """Φᵀv, (M,), for values (n,)."""
-        total = tiles.transposed_product(self._factors(points), _for_each(points, values))
+        factors = self._factors(points)
+        total = tiles.transposed_product(factors, _for_each(factors.left[BLOCK_ROWS:], values))
         return total[: len(self)]
 
     def round_trip(
@@ -129,13 +140,21 @@ class Basis:
         )
         return errors, total[: len(self)]
 
-    def _factors(self, points: Floats) -> tiles.Factors:
+    def prepared(self, points: Floats) -> Prepared:
         if points.ndim != 2 or points.shape[1] != len(self._origin):
             raise InputError(
                 f"Points must have shape (n, {len(self._origin)}), not {points.shape}."
             )
         left = np.zeros((len(points) + BLOCK_ROWS, self._right.shape[1]), self._dtype)
-        self.kernel.left(points - self._origin, left[: len(points)])
+        # Points that have only the tiles' precision are not worth more on the way there.
+        origin = self._origin.astype(np.result_type(points, self._dtype), copy=False)
+        self.kernel.left(points - origin, left[: len(points)])
+        return Prepared(left)
+
+    def _factors(self, points: Floats | Prepared) -> tiles.Factors:
+        (left,) = points if isinstance(points, Prepared) else self.prepared(points)
+        if not left.flags.writeable:  # numba would compile anew
+            left = left.copy()
         return tiles.Factors(left, self._right, *self.kernel.profile)
 
     def _padded(self, coefficients: Floats) -> Floats:

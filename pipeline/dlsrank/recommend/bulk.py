@@ -1,26 +1,28 @@
 """Lists for all users and scores for many pairs, as one task per chunk of users."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
 
-from dlsrank.arrays import Array, Booleans, Floats, Integers
+from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.blocks import rebatch
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.dataset import Dataset
+from dlsrank.cluster.handover import IN_MEMORY, Handover
 from dlsrank.cluster.tasks import hold, shared
 from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.progress import stage, update
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.readers.tables import files_of
-from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.links import Links
 from dlsrank.recommend.model import AnyModel, TrainedModel, open_model
-from dlsrank.recommend.scorer import Scorer, list_columns
+from dlsrank.recommend.scorer import Scorer
 from dlsrank.rows import group_edges
+from dlsrank.storage.events import RatingsChunk
 from dlsrank.storage.files import check_output_file, table_writer
 from dlsrank.storage.paths import Location
 
@@ -36,31 +38,38 @@ class PairKeywords(TableKeywords, total=False):
     item_column: str | None
 
 
-def ranked_lists(model: TrainedModel, top: int, users: Integers) -> Iterator[tuple[Array, ...]]:
+def ranked_lists(
+    model: TrainedModel, top: int, users: Integers, handover: Handover = IN_MEMORY
+) -> Iterator[tuple[Array, ...]]:
     """Blocks of user codes, item codes, ranks and scores, for these distinct user codes."""
     if not len(users):
         return
-    (scorer,) = hold([shared("scorer", model.scorer)])
+    (load,) = hold([shared("scorer", handover((model.scorer, model.allowed)))])
     step = max(1, _LIST_ROWS // min(top, len(model.catalogue)))
     for start in range(0, len(users), step):
         wave = users[start : start + step]
         chunks, rows, places = _by_chunk(model, wave)
-        lists = chunks.apply("lists", _lists, scorer, top, model.allowed, each=places)
-        for own, (owners, *columns) in zip(rows, lists, strict=True):
-            yield wave[own[owners]], *columns
+        for own, lists in zip(
+            rows, chunks.apply("lists", _lists, load, top, each=places), strict=True
+        ):
+            yield lists.repeated(wave[own]), *list_columns(lists)
         update(f"{start + len(wave):,} of {len(users):,} users")
 
 
-def all_lists(model: TrainedModel, top: int) -> Iterator[pa.Table]:
+def all_lists(model: TrainedModel, top: int, handover: Handover) -> Iterator[pa.Table]:
     """Tables of `user`, `item`, `rank`, `score` and `title`, for all users."""
-    for users, *columns in ranked_lists(model, top, np.arange(len(model.user_ids))):
+    for users, *columns in ranked_lists(model, top, np.arange(len(model.user_ids)), handover):
         yield list_table(model, *columns).add_column(0, "user", model.user_ids.take(users))
 
 
 def fallback_list(model: TrainedModel, top: int) -> pa.Table:
     """The list for users who are new."""
-    ranked = model.scorer.recommend_to_newcomer(top, model.allowed)
-    return list_table(model, *list_columns([ranked])[1:])
+    return list_table(model, *list_columns(model.scorer.recommend_to_newcomer(top, model.allowed)))
+
+
+def list_columns(lists: Links) -> tuple[Integers, Integers, Floats]:
+    """For each row of some lists: the item, its rank from 1 and its score."""
+    return lists.items, lists.places + 1, lists.weights.astype(np.float64)
 
 
 def list_table(model: TrainedModel, items: Integers, ranks: Integers, scores: Floats) -> pa.Table:
@@ -138,15 +147,15 @@ def scored_pairs(
             scores[own] = known
         counts["rows"] += len(table)
         counts["unknown_users"] += int(np.count_nonzero(users < 0))
-        counts["unknown_items"] += int(np.count_nonzero(items == len(model.catalogue)))
+        counts["unknown_items"] += int(np.count_nonzero(items >= len(model.catalogue)))
         yield pa.table([table["user"], table["item"], scores], schema=SCORED_PAIRS)
 
 
 def _by_chunk(
     model: TrainedModel, users: Integers
-) -> tuple[Dataset[Histories], list[Integers], list[Integers]]:
+) -> tuple[Dataset[RatingsChunk], list[Integers], list[Integers]]:
     """The chunks that hold any of `users`, and their positions in `users` and in each chunk."""
-    order, chunks = np.argsort(users, kind="stable"), model.histories().chunks
+    order, chunks = np.argsort(users, kind="stable"), model.events().chunks
     pieces = np.split(order, np.searchsorted(users[order], model.first_users))[1:-1]
     rows = {index: own for index, own in enumerate(pieces) if len(own)}
     places = [users[own] - model.first_users[index] for index, own in rows.items()]
@@ -154,16 +163,20 @@ def _by_chunk(
 
 
 def _lists(
-    chunk: Dataset[Histories], users: Integers, scorer: Scorer, top: int, allowed: Booleans
-) -> tuple[Array, ...]:
-    profiles = map(scorer.profile, map(next(chunk.blocks()).user, users))
-    return list_columns(scorer.recommend(profile, top, allowed) for profile in profiles)
+    chunk: Dataset[RatingsChunk], users: Integers, load: Callable[[], Any], top: int
+) -> Links:
+    (events,), (scorer, allowed) = chunk.blocks(), load()
+    each = scorer.facts.reading.batches(events, users)
+    return Links.stacked([scorer.recommend(histories, top, allowed) for _, histories in each])
 
 
-def _scores(chunk: Dataset[Histories], pairs: tuple[Integers, Integers], scorer: Scorer) -> Floats:
-    (histories,), (users, items) = chunk.blocks(), pairs
+def _scores(
+    chunk: Dataset[RatingsChunk], pairs: tuple[Integers, Integers], scorer: Scorer
+) -> Floats:
+    (events,), (users, items) = chunk.blocks(), pairs
     edges = group_edges(users, len(users))
-    runs = zip(users[edges[:-1]], np.split(items, edges[1:-1]), strict=True)
-    return np.concatenate(
-        [scorer.rate(scorer.profile(histories.user(user)), given) for user, given in runs]
+    wanted, each = (
+        Links.of(np.diff(edges), items),
+        scorer.facts.reading.batches(events, users[edges[:-1]]),
     )
+    return np.concatenate([scorer.rate(own, wanted.between(at.start, at.stop)) for at, own in each])

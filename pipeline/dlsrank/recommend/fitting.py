@@ -1,78 +1,123 @@
-"""From ratings to a scorer, in stages that an interrupted job does not repeat."""
+"""From events to a scorer: signals without some events, rankers on those, and signals from all."""
 
 import math
+from collections.abc import Callable
 from functools import partial
+from operator import attrgetter, itemgetter
+from typing import Any
 
 import numpy as np
 
-from dlsrank.cluster.tasks import compute, shared, task
+from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.cluster.handover import IN_MEMORY, for_workers
+from dlsrank.cluster.tasks import compute, hold, task
 from dlsrank.datasets.holdout import Holdout
+from dlsrank.progress import stage
 from dlsrank.recommend.aim import Aim
-from dlsrank.recommend.learning import CHUNKS_PER_SHARD, learn_scale, learn_signals
-from dlsrank.recommend.rankers import Examples, draw_examples, fit_ranker
-from dlsrank.recommend.scale import RatingScale
-from dlsrank.recommend.scorer import Scorer, SharedRanker
-from dlsrank.recommend.signals import ItemSignals
-from dlsrank.recommend.source import TrainingRatings
-from dlsrank.rows import Rows, join_rows
-from dlsrank.storage.workspace import Workspace
+from dlsrank.recommend.examples import Examples, draw_examples
+from dlsrank.recommend.learning import Survey, learn_signals, shard_count, survey
+from dlsrank.recommend.ranker_training import fit_ranker
+from dlsrank.recommend.scorer import Scorer, Signals
+from dlsrank.recommend.source import Cut, Source
+from dlsrank.rows import Rows
 
-_LABEL_SHARE = 0.2
-_EXAMPLE_USERS = 8000
-_MOST_FOLDS = 4
-
-
-def fit_scorer(source: TrainingRatings, aim: Aim, workspace: Workspace, label: str = "") -> Scorer:
-    """Learn the item signals and both rankers. `label` is appended to each stage's name."""
-
-    def ranker(stage: str, name: str, lead: str) -> SharedRanker:
-        machines = [getattr(examples, name) for examples in drawn]
-        fit = partial(fit_ranker, name, lead, machines, aim.seed, workspace.within(name))
-        return workspace.cached(stage + label, SharedRanker, fit)
-
-    scale = workspace.cached(f"Scale{label}", RatingScale, partial(learn_scale, source))
-    draw = partial(_examples, source, scale, aim, workspace)
-    drawn = workspace.cached(f"Examples{label}", list[Examples], draw)
-    # Where all ratings are equal there is no taste, and only reach tells items apart.
-    taste = "taste" if len(scale.ratings) > 1 else "reach"
-    rankers = ranker("List ranker", "lists", "reach"), ranker("Rating ranker", "ratings", taste)
-    learn = partial(learn_signals, source, scale, workspace.url("shards"), aim.seed)
-    return Scorer(workspace.cached(f"Signals{label}", ItemSignals, learn), *rankers)
+LABEL_SHARE, NEXT_SHARE = 0.2, 0.1
+_WANTED_LABELS, _LEAST_USERS = 50_000, 6000
+MOST_FOLDS = 2
+_NEGLIGIBLE = 0.01  # a share of the events that the signals can do without
+_MOST_HIDDEN = 0.1
+RIDGES = {"lists": 0.05, "ratings": 5.0}
 
 
-def _examples(
-    source: TrainingRatings, scale: RatingScale, aim: Aim, workspace: Workspace
-) -> list[Examples]:
-    """The rankers' training rows, per chunk: a sample of about `_EXAMPLE_USERS` users.
+def fit_scorer(source: Source, aim: Aim, folder: str) -> Scorer:
+    """`folder` is for temporary files, which all workers must see."""
+    surveyed = survey(source)
+    folds = [source.without(cut) for cut in _label_cuts(source, aim, surveyed)]
+    learn = [
+        partial(learn_signals, own, aim, surveyed, f"{folder}/signals-{index}")
+        for index, own in enumerate([source, *folds])
+    ]
+    if shard_count(source) == 1:  # too little to divide, so whole steps run side by side
+        drawn = hold(
+            task("fold", _learn_and_draw, *pair) for pair in zip(learn[1:], folds, strict=True)
+        )
+        (signals,) = compute([task("signals", learn[0])])
+        fits = (
+            task(f"rank {own}", _fit_in_line, drawn, own, names, aim.seed)
+            for own, names in signals.input_names().items()
+        )
+        return Scorer(signals, *compute(fits))
+    handover, drawn = for_workers(f"{folder}/examples"), []
+    for fold, learn_fold in zip(folds, learn[1:], strict=True):
+        with stage("Signals without labels"):
+            signals = learn_fold()
+        drawn += hold(_drawing(fold, handover(signals)))
+    with stage("Rankers"):
+        rankers = [
+            fit_ranker(_rows_of(drawn, own), names, RIDGES[own], aim.seed)
+            for own, names in signals.input_names().items()
+        ]
+    del drawn
+    handover.clear()
+    last = folds[-1].cuts.cuts[-1]
+    if (
+        aim.by != "random"
+        or last.hidden is not None
+        or last.users * last.holdout.test > _NEGLIGIBLE
+    ):
+        del signals
+        with stage("Signals"):
+            signals = learn[0]()
+    return Scorer(signals, *rankers)
 
-    Data with fewer users is split several times, and each split gives its own examples.
-    """
-    counts = source.store.user_counts()
-    labelled = max(float(np.minimum(_LABEL_SHARE * counts[counts > 1], 1).sum()), 1.0)
-    folds = 1 if aim.by == "time" else min(math.ceil(_EXAMPLE_USERS / labelled), _MOST_FOLDS)
-    draw = partial(_fold_examples, source, scale, aim, _EXAMPLE_USERS / folds / labelled)
-    folders = [workspace.url(f"fold-{fold}") for fold in range(folds)]
-    if source.store.n_chunks <= CHUNKS_PER_SHARD:  # one shard: only the folds can run side by side
-        drawn = compute(task("fold", draw, *numbered) for numbered in enumerate(folders))
-    else:
-        drawn = [draw(*numbered) for numbered in enumerate(folders)]
-    return [_merged(chunk) for chunk in zip(*drawn, strict=True)]
+
+def _label_cuts(source: Source, aim: Aim, surveyed: Survey) -> list[Cut]:
+    """Which events become labels. Where one cut gives too few, there are several, or folds."""
+    counts, times = source.user_counts[source.user_counts > 1], surveyed.times
+    share = LABEL_SHARE if aim.by == "random" else NEXT_SHARE
+    labels = np.maximum(share * counts, aim.by == "time")
+    labelled = max(float(labels.clip(max=1).sum()), 1.0)
+    wanted = max(_LEAST_USERS / labelled, _WANTED_LABELS / max(float(labels.sum()), 1.0))
+    users, folds = min(wanted, 1.0), range(min(max(round(wanted), 1), MOST_FOLDS))
+    seed, hidden = aim.seed + 2**32, _hidden_items(source, aim)
+    if aim.by == "date" and len(times) and times[0] < (date := surveyed.date_before(share)):
+        return [Cut(Holdout(date=date, seed=seed), users, hidden)]
+    if aim.by == "random" and not aim.include_seen:
+        return [Cut(Holdout(test=share, seed=seed * (1 + fold)), users, hidden) for fold in folds]
+    # A user's last event alone teaches most about the next, unless users are too few.
+    last = (
+        max(1, math.ceil(min(share * np.median(counts), _WANTED_LABELS / len(counts)) / 2))
+        if len(counts)
+        else 1
+    )
+    return [Cut(Holdout(last=last, seed=seed), users, hidden)]
 
 
-def _fold_examples(
-    source: TrainingRatings, scale: RatingScale, aim: Aim, share: float, fold: int, folder: str
-) -> list[Examples]:
-    source = source.without(Holdout(aim.by, _LABEL_SHARE, seed=aim.seed + (fold + 1 << 32)))
-    known = shared("signals", learn_signals(source, scale, folder, aim.seed))
-    return source.splits().apply("examples", draw_examples, source, known, share, aim.relevant)
+def _hidden_items(source: Source, aim: Aim) -> Any:
+    return None
 
 
-def _merged(folds: tuple[Examples, ...]) -> Examples:
-    """One chunk's examples from all folds. A user counts as a separate group in each fold."""
+def _drawing(fold: Source, signals: Callable[[], Signals]) -> list[Any]:
+    return fold.events.tasks("examples", draw_examples, fold.cuts, signals, fold.least_liked)
 
-    def joined(parts: tuple[Rows, ...]) -> Rows:
-        rows = join_rows(parts)
-        fold = np.repeat(np.arange(len(parts)), [part.size for part in parts])
-        return rows._replace(groups=np.asarray(rows.groups) + (fold << 32))
 
-    return Examples(*map(joined, zip(*folds, strict=True)))
+def _learn_and_draw(learn: Callable[[], Signals], fold: Source) -> list[Examples]:
+    return compute(_drawing(fold, IN_MEMORY(learn())))
+
+
+def _rows_of(drawn: list[Any], ranker: str) -> Dataset[Rows]:
+    """`drawn` are `Examples`, here or on the workers."""
+    sizes = compute(task("count examples", _size, own, ranker) for own in drawn)
+    chunks = (
+        Chunk(own, size, (attrgetter(ranker),)) for own, size in zip(drawn, sizes, strict=True)
+    )
+    return Dataset.from_chunks(filter(itemgetter(1), chunks))
+
+
+def _size(examples: Examples, ranker: str) -> int:
+    return sum(rows.size for rows in getattr(examples, ranker))
+
+
+def _fit_in_line(folds: list[list[Examples]], ranker: str, names: list[str], seed: int) -> Any:
+    drawn = [examples for fold in folds for examples in fold]
+    return fit_ranker(_rows_of(drawn, ranker), names, RIDGES[ranker], seed)

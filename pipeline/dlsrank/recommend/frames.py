@@ -17,10 +17,9 @@ from dlsrank.readers.names import USUAL, first_named
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.readers.raw import listed
 from dlsrank.readers.tables import open_table
-from dlsrank.recommend.bulk import list_table, ranked_lists, scored_pairs
+from dlsrank.recommend.bulk import list_columns, list_table, ranked_lists, scored_pairs
 from dlsrank.recommend.ids import column_of, id_texts, several
 from dlsrank.recommend.model import TrainedModel
-from dlsrank.recommend.scorer import list_columns
 
 # The result's columns while they stand beside the input's own.
 _SCORED = {"__user__": "user", "__item__": "item", "__score__": "score"}
@@ -30,7 +29,8 @@ _DROP = "Drop the rows that lack a user or an item first, as with `dropna`."
 def lists_frame(model: TrainedModel, users: Any, top: int, user_column: str | None) -> Any:
     """A list for each distinct user, in order of first appearance. `None` means all users."""
     if users is None:
-        return _lists(model.id_types.user.series(model.user_ids), model, top)
+        everyone = model.id_types.user.series(model.user_ids)
+        return _lists(everyone, model, top).drop(columns="fallback")
     users = _user_series(model, users, user_column)
     if not is_lazy(users):
         return _lists(users.drop_duplicates(), model, top)
@@ -93,13 +93,17 @@ def _user_series(model: TrainedModel, users: Any, name: str | None) -> Any:
 
 def _lists(users: pd.Series, model: TrainedModel, top: int) -> pd.DataFrame:
     codes = model.user_codes(id_texts(users))
-    zeros, *fallback = list_columns([model.scorer.recommend_to_newcomer(top, model.allowed)])
-    blocks = (zeros - 1, *fallback), *ranked_lists(model, top, np.unique(codes[codes >= 0]))
+    fallback = list_columns(model.scorer.recommend_to_newcomer(top, model.allowed))
+    blocks = (
+        (np.full(len(fallback[0]), -1), *fallback),
+        *ranked_lists(model, top, np.unique(codes[codes >= 0])),
+    )
     owners, items, ranks, scores = map(np.concatenate, zip(*blocks, strict=True))
     lists = list_table(model, items, ranks, scores).to_pandas()
     lists["item"] = model.id_types.item.series(model.catalogue["item"]).array.take(items)
     asked = users.to_frame("user").reset_index(drop=True).assign(code=codes)
-    return asked.merge(lists.assign(code=owners), on="code").drop(columns="code")
+    lists = lists.assign(code=owners, fallback=owners < 0)
+    return asked.merge(lists, on="code").drop(columns="code")
 
 
 def _scores(pairs: pd.DataFrame, model: TrainedModel, options: RatingsOptions) -> pd.DataFrame:

@@ -1,47 +1,160 @@
-"""What users have rated, oldest first, in the forms that the signals take."""
+"""What users have had, oldest first, in the form that the signals take."""
 
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any, NamedTuple, Protocol
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
-from dlsrank.arrays import Floats, Integers
-from dlsrank.storage.records import StoredAs
+import numpy as np
+
+from dlsrank.arrays import Array, Booleans, Floats, Integers
+from dlsrank.hashing import scramble
+from dlsrank.recommend.links import Links, offsets_of, runs
+from dlsrank.recommend.scale import RatingScale
+
+if TYPE_CHECKING:
+    from dlsrank.storage.events import RatingsChunk
+
+BATCH_USERS = 128  # so that a batch's tables stay in a core's own cache
+_TIME_BITS, _DRAW_BITS = 34, 9
 
 
-class History(NamedTuple):
-    """One person's ratings. `learned` says that the item signals were learned from them too."""
+@dataclass(frozen=True)
+class Histories:
+    """A row per user. The entries of `rated` are distinct items, weighted by their gains.
 
-    items: Integers
+    `ratings`, `scores` and `times` have a value per entry, and a score is a rating standardised
+    among all ratings. `seen` also holds items that are neither rated nor liked. `events` holds
+    every repeat too, at `event_times`. `learned` says that the signals were learned from these.
+    """
+
+    rated: Links
     ratings: Floats
-    timed: bool = False
-    learned: bool = False
+    scores: Floats
+    times: Floats | None
+    seen: Links
+    events: Links
+    event_times: Floats | None
+    learned: bool = True
+    given_ages: Floats | None = None
+    _decayed: dict[float, Links] = field(default_factory=dict, init=False)
+
+    @property
+    def n_users(self) -> int:
+        return self.rated.n_rows
+
+    def where(self, mask: Booleans) -> "Histories":
+        """With only these entries of `rated`."""
+        times = None if self.times is None else self.times[mask]
+        ratings, scores = self.ratings[mask], self.scores[mask]
+        return replace(
+            self, rated=self.rated.where(mask), ratings=ratings, scores=scores, times=times
+        )
+
+    def latest(self, most: int) -> "Histories":
+        """With at most this many entries per user, which bounds what one user can cost."""
+        if len(self.scores) <= most or (counts := self.rated.counts).max() <= most:
+            return self
+        return self.where(self.rated.places >= self.rated.repeated(counts - most))
+
+    def singly(self) -> "Histories":
+        """Each entry as a user of its own, which keeps its age."""
+        own = self.rated._replace(offsets=np.arange(len(self.scores) + 1))
+        return Histories(
+            own, self.ratings, self.scores, self.times, own, own, self.times, False, self.ages
+        )
+
+    def instant_starts(self) -> Booleans:
+        """Whether each entry, and the end, starts an instant. Without times a user has just one."""
+        starts = np.zeros(len(self.scores) + 1, bool)
+        if self.times is not None:
+            np.not_equal(self.times[1:], self.times[:-1], out=starts[1:-1])
+        starts[self.rated.offsets] = True
+        return starts
+
+    @cached_property
+    def ages(self) -> Floats:
+        """For each entry, how many later instants its user has. A basket's items are of one age."""
+        if self.given_ages is not None:
+            return self.given_ages
+        instants = np.cumsum(self.instant_starts(), dtype=np.int32)
+        ages = self.rated.repeated(instants[self.rated.offsets[1:]]) - instants[:-1] - 1
+        return np.asarray(ages, np.float32)
+
+    def recent(self, *spans: float) -> list[Links]:
+        """For each span, the gains decayed by a factor e over that many instants."""
+        for span in set(spans) - self._decayed.keys():
+            decayed = self.rated.weighted(self.rated.weights * np.exp(-self.ages / span))
+            self._decayed[span] = decayed.where(self.ages < 4 * span)
+        return [self._decayed[span] for span in spans]
 
 
-class Histories(NamedTuple):
-    """A chunk of the model's own users. User u owns the rows `offsets[u]:offsets[u + 1]`."""
+class Reading(NamedTuple):
+    """How events become histories. `item_keys` order the events of one instant, as if at random."""
 
-    offsets: Integers
-    items: Integers
-    ratings: Floats
-    timed: Annotated[bool, StoredAs("timed")]
+    scale: RatingScale
+    summed: bool
+    item_keys: Array
 
-    def user(self, index: int) -> History:
-        rows = slice(self.offsets[index], self.offsets[index + 1])
-        return History(self.items[rows], self.ratings[rows], self.timed, learned=True)
+    def histories(self, events: "RatingsChunk") -> Histories:
+        pairs = events.merged(self.summed)
+        seen, counted = as_links(pairs), pairs.ratings > (0 if self.summed else -np.inf)
+        if not counted.all():  # in a log, a sum of 0 or less was returned or disliked
+            pairs = pairs.take(counted)
+        if self.summed and not (counted := events.ratings > 0).all():
+            events = events.take(counted)
+        order, events = self._oldest_first(pairs), events if self.summed else pairs
+        ratings = pairs.ratings[order]
+        gains, scores = self.scale.gains_and_scores(ratings)
+        rated = Links(pairs.offsets, pairs.items[order].astype(np.int32, copy=False), gains)
+        times = None if pairs.times is None else _dated(pairs.times[order])
+        event_times = None if events.times is None else _dated(events.times)
+        return Histories(rated, ratings, scores, times, seen, as_links(events), event_times)
 
-    def each(self) -> Iterator[History]:
-        return map(self.user, range(len(self.offsets) - 1))
+    def batches(self, events: "RatingsChunk", users: Integers) -> Iterator[tuple[slice, Histories]]:
+        """The histories of the `users` at these places in a chunk, each with its run of them."""
+        for start in range(0, len(users), BATCH_USERS):
+            run = slice(start, start + BATCH_USERS)
+            yield run, self.histories(of_users(events, users[run]))
+
+    def _oldest_first(self, pairs: "RatingsChunk") -> Integers:
+        users = np.arange(pairs.n_users).repeat(pairs.counts)
+        draws = scramble(pairs.user_keys[users] ^ self.item_keys[pairs.items])
+        # One key sorts several times faster than three. Its seconds span the years 1697 to 2242.
+        key = users << _TIME_BITS + _DRAW_BITS | (draws >> 64 - _DRAW_BITS).astype(np.int64)
+        if pairs.times is None:
+            return key.argsort(kind="stable")
+        times = _dated(pairs.times)
+        seconds = (times + 2 ** (_TIME_BITS - 1)).clip(0, 2**_TIME_BITS - 1)
+        key |= seconds.astype(np.int64) << _DRAW_BITS
+        order = key.argsort(kind="stable")
+        if (times != np.floor(times)).any():
+            order = order[np.lexsort((times[order], users))]
+        return order
 
 
-class Shard(NamedTuple):
-    """Many users' histories, with each rating as a gain and as a standing within its user."""
-
-    offsets: Integers
-    items: Integers
-    gains: Floats
-    standings: Floats
+def of_one_person(items: Integers, ratings: Floats, scale: RatingScale) -> Histories:
+    """For someone whom the model does not know, and whose items have no order."""
+    gains, scores = scale.gains_and_scores(ratings)
+    rated = Links(offsets_of(np.array([len(items)])), items.astype(np.int32), gains)
+    return Histories(rated, ratings, scores, None, rated, rated, None, learned=False)
 
 
-class Total(Protocol):
-    """The sum of `function(shard, *arguments)` over all shards, wherever they are."""
+def of_users(events: "RatingsChunk", users: Integers) -> "RatingsChunk":
+    """The events of the users at these places in a chunk."""
+    starts = events.offsets[users]
+    counts = events.offsets[users + 1] - starts
+    rows = runs(starts, counts)
+    times = None if events.times is None else events.times[rows]
+    columns = events.items[rows], events.ratings[rows], times, events.user_keys[users]
+    return type(events)(0, offsets_of(counts), *columns)
 
-    def __call__(self, name: str, function: Callable[..., Any], *arguments: object) -> Any: ...
+
+def as_links(rows: "RatingsChunk") -> Links:
+    items = np.require(rows.items, np.int32, ["C", "W"])
+    return Links(np.require(rows.offsets, np.int64, "W"), items, np.ones(len(items), np.float32))
+
+
+def _dated(times: Floats) -> Floats:
+    """An event with no time counts as the oldest."""
+    return np.fmax(times, -(2.0 ** (_TIME_BITS - 1)))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dlsrank.arrays import Array
 from dlsrank.readers.columnar import as_frame
@@ -86,6 +87,20 @@ def id_texts(ids: "pd.Series | list[Any]") -> pa.Array:
     from dlsrank.readers.tables import open_table
 
     return open_table(pd.DataFrame({"id": ids}).reset_index(drop=True)).read(text=["id"])[0]
+
+
+def codes_among(ids: pa.Array, known: pa.Array) -> Array:
+    """Each id's place among the `known` ones, or -1. Failing its own spelling, 7 matches 7.0."""
+    if not len(ids):
+        return np.empty(0, np.int32)
+    codes = pc.index_in(ids, known)
+    if codes.null_count:
+        whole = pc.replace_substring_regex(ids, r"^(-?\d+)\.0$", r"\1")
+        pointed = pc.replace_substring_regex(ids, r"^(-?\d+)$", r"\1.0")
+        codes = pc.coalesce(
+            codes, pc.index_in(pc.if_else(pc.equal(whole, ids), pointed, whole), known)
+        )
+    return np.asarray(codes.fill_null(-1))
 
 
 def _spelled(value: object) -> str:

@@ -3,25 +3,29 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import chain
-from typing import Any, Literal
+from typing import Any
 
 from dlsrank.arrays import Booleans
 from dlsrank.cluster.checks import check_shared
-from dlsrank.datasets.holdout import Holdout
+from dlsrank.cluster.handover import for_workers
+from dlsrank.datasets.dated_filters import store_to_split
+from dlsrank.datasets.holdout import Holdout, shortfall
 from dlsrank.datasets.ingest import as_store_in, fingerprint
-from dlsrank.datasets.options import IngestOptions
+from dlsrank.datasets.options import Date, Filters, IngestOptions, epoch_seconds
 from dlsrank.errors import InputError
 from dlsrank.evaluation.requirements import Requirement, unmet
 from dlsrank.keywords import IngestKeywords
 from dlsrank.measures.conventions import list_names
-from dlsrank.progress import say, stage, timed_stages
+from dlsrank.progress import muted, say, stage, timed_stages
 from dlsrank.recommend import overview
-from dlsrank.recommend.aim import Aim
+from dlsrank.recommend.aim import Aim, By
 from dlsrank.recommend.bulk import all_lists, fallback_list
 from dlsrank.recommend.fitting import fit_scorer
-from dlsrank.recommend.ids import id_texts, id_types, several
+from dlsrank.recommend.ids import IdTypes, id_texts, id_types, several
+from dlsrank.recommend.learning import survey
 from dlsrank.recommend.measuring import BASELINES, OURS, measure
 from dlsrank.recommend.model import (
     METRICS,
@@ -29,18 +33,17 @@ from dlsrank.recommend.model import (
     Items,
     TrainedModel,
     allowed_items,
-    catalogue_of,
     check_top,
     item_texts,
 )
-from dlsrank.recommend.source import TrainingRatings
+from dlsrank.recommend.source import Cut, Source
 from dlsrank.report.page import render_report
 from dlsrank.storage import paths
 from dlsrank.storage.files import table_writer, write_table
 from dlsrank.storage.folders import OutputFolder, output_folder
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsStore
-from dlsrank.storage.store import open_store
+from dlsrank.storage.store import move_store, open_store
 from dlsrank.storage.workspace import Workspace
 
 LISTS, FALLBACK = "recommendations.parquet", "fallback.parquet"
@@ -53,7 +56,7 @@ class RunKeywords(IngestKeywords, total=False):
 
     top: int
     holdout: float
-    by: Literal["random", "time"]
+    by: By
     relevant: float | None
     exclude_items: Items
     only_items: Items | None
@@ -61,6 +64,8 @@ class RunKeywords(IngestKeywords, total=False):
     require: str | Sequence[str]
     seed: int
     show_user: Any
+    date: Date | None
+    include_seen: bool
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ class RunSettings:
 
     top: int = 10
     holdout: float = 0.2
-    by: Literal["random", "time"] = "random"
+    by: By = "random"
     relevant: float | None = None
     exclude_items: Items = ()
     only_items: Items | None = None
@@ -77,17 +82,23 @@ class RunSettings:
     require: str | Sequence[str] = ()
     seed: int = 0
     show_user: Any = ()  # one id, or several
+    date: Date | None = None
+    include_seen: bool = False
 
     def __post_init__(self) -> None:
         check_top(self.top)
+        object.__setattr__(self, "date", epoch_seconds(self.date, "--date"))
         if not 0 <= self.holdout < 1:
             raise InputError(f"--holdout is a share from 0 to under 1, not {self.holdout:g}.")
         if self.requirements and not self.holdout:
             raise InputError("--require needs figures, and --holdout 0 measures none. Drop one.")
+        if self.date is not None and self.holdout != RunSettings.holdout:
+            raise InputError("--date decides what is measured on, so leave out --holdout.")
 
     @property
     def aim(self) -> Aim:
-        return Aim(self.by, self.relevant, self.seed)
+        by = self.by if self.date is None else "date"
+        return Aim(by, self.relevant, self.seed, self.include_seen)
 
     @property
     def requirements(self) -> list[Requirement]:
@@ -110,30 +121,45 @@ def run_job(
 
     If that lists any `unmet` requirement, only the figures and the report were replaced.
     """
-    aim, metrics = settings.aim, settings.metric_names
     # Files of items are read first, so that a mistyped path is refused before the long work.
     exclude, only = item_texts(settings.exclude_items, "--exclude-items"), settings.only_items
     only = None if only is None else item_texts(only, "--only-items")
-    identity = [fingerprint(ratings, options), aim, settings.holdout, metrics]
+    measuring = settings.holdout, settings.date, settings.metric_names
+    identity = [fingerprint(ratings, options), settings.aim, *measuring, exclude, only]
     names = LISTS, FALLBACK, MODEL_NAME, METRICS, REPORT
     with (
         output_folder(out, "run", names, overwrite=overwrite, identity=identity) as folder,
         timed_stages() as seconds,
     ):
-        check_shared(folder.workspace.root)
-        store = as_store_in(folder.workspace, ratings, options)
-        allowed = allowed_items(catalogue_of(store), exclude, only)
-        check_aim(store, aim)
+        check_shared((work := folder.workspace).root)
+        store = trial = as_store_in(work, ratings, options)
+        allowed, aim = allowed_items(store.catalogue(), exclude, only), settled(settings.aim, store)
         shown = [store.user_code(own.as_py()) for own in id_texts(several(settings.show_user))]
-        measured = _measured(store, settings, folder.workspace) if settings.holdout else {}
+        measured: dict[str, Any] = {}
+        if settings.holdout:
+            holdout = _holdout(store, settings, aim)
+            if holdout.date is not None and options.filters != Filters(
+                since=options.filters.since, until=options.filters.until
+            ):
+                with muted():
+                    trial = store_to_split(work.within("trial"), ratings, options, holdout)
+            measured = _measured(trial, holdout, settings, aim, work)
         means = {name: _means(own) for name, own in measured.get("methods", {}).items()}
         figures, failures = means.get(OURS, {}), _failures(settings, means, folder)
         result = {**figures, "data": overview.data_shape(store), "holdout": None, **measured}
         if not failures:
-            model = train_model(store, aim, allowed, folder.workspace)
-            with stage("Saving"):
-                saved = replace(model, figures=figures, id_types=id_types(ratings, store))
-                saved.save(folder.staged(MODEL_NAME))
+            fresh: list[TrainedModel] = []
+
+            def train(url: str) -> None:
+                model = train_model(store, aim, allowed, work.url("final"))
+                fresh.append(model)
+                with stage("Saving"):
+                    replace(model, figures=figures, id_types=id_types(ratings, store)).save(
+                        url, overwrite=True
+                    )
+
+            saved = work.cached_store("Training", train)
+            model = fresh[0] if fresh else replace(TrainedModel.open(saved.url), id_types=IdTypes())
             if not settings.model_only:
                 _write_lists(model, settings.top, folder)
             result["convergence"] = overview.convergence(model.scorer)
@@ -141,49 +167,69 @@ def run_job(
         result = dict(_without_nan(result | {"unmet": failures, "seconds": seconds}))
         paths.write_bytes(folder.staged(METRICS), json.dumps(result, indent=2).encode())
         paths.write_bytes(folder.staged(REPORT), render_report(result).encode())
+        if not failures:
+            move_store(saved.url, folder.staged(MODEL_NAME))
         folder.publish(only=[METRICS, REPORT] if failures else None)
     return result
 
 
-def check_aim(store: RatingsStore, aim: Aim) -> None:
-    if aim.by == "time":
+def settled(aim: Aim, store: RatingsStore) -> Aim:
+    """The aim, once it is known to suit the data. Coming back to an item is a matter of dates."""
+    if aim.by != "random":
         store.require_times()
     if aim.relevant is not None and aim.relevant > store.summary.maximum:
         raise InputError(
             f"No rating in {store.summary.source} reaches --relevant {aim.relevant:g}; the highest "
             f"is {store.summary.maximum:g}. Lower it."
         )
+    is_dated = aim.include_seen and aim.by == "random" and store.has_times
+    return replace(aim, by="date") if is_dated else aim
 
 
-def train_model(
-    store: RatingsStore, aim: Aim, allowed: Booleans, workspace: Workspace
-) -> TrainedModel:
-    """Learn from all ratings. The histories are still read from `store`."""
-    source = TrainingRatings(store)
-    scorer = fit_scorer(source, aim, workspace.within("final"))
-    chunks = [partial(source.histories, index) for index in range(store.n_chunks)]
+def train_model(store: RatingsStore, aim: Aim, allowed: Booleans, folder: str) -> TrainedModel:
+    """Learn from all ratings. The users' events are still read from `store`."""
+    source = Source.of_store(store, aim)
+    chunks = [partial(store.events, index) for index in range(store.n_chunks)]
     users = store.user_ids(), store.first_users, chunks
-    return TrainedModel(scorer, catalogue_of(store), allowed, *users, aim, _least_liked(store, aim))
+    scorer = fit_scorer(source, aim, folder)
+    return TrainedModel(scorer, store.catalogue(), allowed, *users, source.least_liked)
 
 
-def _least_liked(store: RatingsStore, aim: Aim) -> float:
-    return aim.least_liked(store.summary.minimum, store.summary.maximum, store.summary.mean)
+def _holdout(store: RatingsStore, settings: RunSettings, aim: Aim) -> Holdout:
+    if aim.by != "date":
+        return Holdout("time" if aim.include_seen else aim.by, settings.holdout, seed=aim.seed)
+    if settings.date is not None:
+        return Holdout(date=settings.date)
+    return Holdout(date=survey(Source.of_store(store, aim)).date_before(settings.holdout))
 
 
-def _measured(store: RatingsStore, settings: RunSettings, workspace: Workspace) -> dict[str, Any]:
-    source = TrainingRatings(store, (Holdout(settings.by, settings.holdout, seed=settings.seed),))
-    relevant = _least_liked(store, settings.aim)
-    scorer = fit_scorer(source, settings.aim, workspace.within("trial"), " (holdout)")
+def _measured(
+    store: RatingsStore, holdout: Holdout, settings: RunSettings, aim: Aim, workspace: Workspace
+) -> dict[str, Any]:
+    source = Source.of_store(store, aim).without(Cut(holdout))
+    if workspace.finished("Measuring") is None:
+        tested = source.held_count()
+        if problem := shortfall(
+            holdout, tested, store.summary.events, store.n_users, store.has_times
+        ):
+            if not tested and holdout.date is not None:
+                raise InputError(problem)
+            say(problem)
+        with stage("Training (holdout)"):
+            scorer = fit_scorer(source, aim, workspace.url("trial-signals"))
 
     def work() -> dict[str, Any]:
-        figures = measure(source, scorer, settings.metric_names, relevant)
-        holdout = {
-            "by": settings.by,
-            "share": settings.holdout,
+        handover = for_workers(workspace.url("trial-scorer"))
+        figures = measure(source, scorer, settings.metric_names, handover)
+        described = {
+            "by": aim.by,
+            "share": settings.holdout if settings.date is None else None,
+            "date": None if holdout.date is None else _iso(holdout.dates[1]),
             "ratings": figures.pop("ratings"),
-            "relevant": None if store.implicit else relevant,
+            "relevant": aim.relevant if store.implicit or store.summed else source.least_liked,
+            "include_seen": aim.include_seen,
         }
-        return {"holdout": holdout, **figures, "convergence": overview.convergence(scorer)}
+        return {"holdout": described, **figures, "convergence": overview.convergence(scorer)}
 
     return workspace.cached("Measuring", dict, work)
 
@@ -202,12 +248,17 @@ def _failures(settings: RunSettings, means: dict[str, Any], folder: OutputFolder
 
 def _write_lists(model: TrainedModel, top: int, folder: OutputFolder) -> None:
     with stage("Lists"):
-        tables = all_lists(model, top)
+        tables = all_lists(model, top, for_workers(folder.workspace.url("scorer")))
         first = next(tables)
         with table_writer(folder.staged(LISTS), first.schema) as write:
             for table in chain([first], tables):
                 write(table)
         write_table(folder.staged(FALLBACK), fallback_list(model, top))
+
+
+def _iso(seconds: float) -> str:
+    moment = datetime(1970, 1, 1) + timedelta(seconds=seconds)
+    return moment.isoformat(" ", "seconds").removesuffix(" 00:00:00")
 
 
 def _means(figures: dict[str, Any]) -> dict[str, float | None]:

@@ -1,93 +1,225 @@
-"""The item signals, learned by Dask graphs that sum over shards of users."""
+"""The signals, learned by Dask graphs over shards of users and over runs of items."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Floats
-from dlsrank.cluster.dataset import Chunk, Dataset
-from dlsrank.cluster.tasks import compute, shared, task
-from dlsrank.recommend import reach
-from dlsrank.recommend.companions import Companions
-from dlsrank.recommend.histories import Shard
-from dlsrank.recommend.scale import RatingScale, standings
-from dlsrank.recommend.signals import ItemSignals
-from dlsrank.recommend.source import KeptAndHeld, TrainingRatings
-from dlsrank.recommend.taste import Taste
-from dlsrank.storage import paths
-from dlsrank.storage.parts import Part, write_part
+from dlsrank.arrays import Array, Floats, Integers
+from dlsrank.cluster.dataset import Chunk, Dataset, add
+from dlsrank.cluster.handover import Handover, for_workers
+from dlsrank.cluster.tasks import compute, task, thread_count
+from dlsrank.progress import stage
+from dlsrank.recommend.aim import Aim
+from dlsrank.recommend.histories import Reading
+from dlsrank.recommend.links import Links, strongest_sums
+from dlsrank.recommend.scale import RatingScale
+from dlsrank.recommend.scorer import Signals
+from dlsrank.recommend.shards import Shard, longest_piece, stacked
+from dlsrank.recommend.signal import Facts, SpansOf, signal_names, signal_type
+from dlsrank.recommend.source import Cuts, Source
+from dlsrank.storage.events import RatingsChunk
+from dlsrank.storage.ratings import even_bounds
 
-# One task's sums are as large as the model, so there are few tasks, of several chunks each.
-CHUNKS_PER_SHARD = 7
-_SCALE_SAMPLE = 200_000
-
-
-def learn_scale(source: TrainingRatings) -> RatingScale:
-    size = math.ceil(_SCALE_SAMPLE / source.store.n_chunks)
-    samples = source.splits().apply("scale", _sample, size)
-    return RatingScale.of(np.concatenate(samples))
+ONE_SHARD_RATINGS, SHARD_RATINGS = 1_500_000, 6_500_000
+_PAIRS, _PAIRS_PER_RATING = 2e9, 100  # counted at most: in all, or if that is more, per rating
+_OCCURRENCES = 2048  # of one item, from which its links are learned, if there are several shards
+_SURVEYED_CHUNKS, _SURVEYED_ROWS = 6, 40_000
 
 
-def learn_signals(
-    source: TrainingRatings, scale: RatingScale, folder: str, seed: int
-) -> ItemSignals:
-    """The shards are written to `folder`, which all workers must see, and removed at the end."""
-    runs = source.splits().repartition(math.ceil(source.store.n_chunks / CHUNKS_PER_SHARD))
-    urls = (f"{folder}/shard-{index}" for index in range(len(runs.partitions)))
-    shards = Dataset.from_chunks(runs.apply("shard", _write_shard, source, scale, each=urls))
+class Survey(NamedTuple):
+    """From a sample: the scale of the ratings, and their times in order, if they have any."""
 
-    def total(name: str, function: Callable[..., Any], *arguments: object) -> Any:
-        sent = shared(f"{name} input", arguments)
-        return shards.reduce(name, _on_shard, function, sent, fan_in=2)
+    scale: RatingScale
+    times: Floats
 
-    counts, gains, weight = total("counts", _tallies, source.store.n_items + 1)
-    places = reach.head_places(counts)
-    head = np.argsort(places)[np.count_nonzero(places < 0) :].astype(np.int32)
-    appeal = (gains / source.store.n_users).astype(np.float32)
-    gram, trial = total("gram", reach.grams, places, weight / counts.sum())
-    ridge = reach.choose_ridge(gram, trial)
-    sent = shared("gram", gram)
-    smooth, sharp = compute(
-        task("reach", reach.Reach.fit, sent, value) for value in (ridge, ridge / reach.SHARPER)
+    def date_before(self, share: float) -> float:
+        """The time from which on this share of the events lies."""
+        return float(self.times[int(len(self.times) * (1 - share))])
+
+
+def shard_count(source: Source) -> int:
+    """An even number if there are several, to divide evenly among cores."""
+    size = source.events.size
+    return 1 if size <= ONE_SHARD_RATINGS else 2 * math.ceil(size / (2 * SHARD_RATINGS))
+
+
+def survey(source: Source) -> Survey:
+    chunks = source.events.chunks
+    some = Dataset.from_chunks(chunks[:: math.ceil(len(chunks) / _SURVEYED_CHUNKS)])
+    ratings, times = zip(*some.apply("survey", _sample, source.cuts, source.item_keys), strict=True)
+    sample = np.concatenate(ratings)
+    return Survey(
+        RatingScale.of(sample if len(sample) else np.ones(1)), np.sort(np.concatenate(times))
     )
-    companions = Companions.learn(total, counts)
-    taste = Taste.learn(total, counts, seed)
-    paths.remove(folder)
-    return ItemSignals(scale, counts, appeal, head, places, ridge, smooth, sharp, companions, taste)
 
 
-def _on_shard(shard: Shard, function: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
-    return function(shard, *arguments)
+def learn_signals(source: Source, aim: Aim, surveyed: Survey, folder: str) -> Signals:
+    """Large values pass through `folder`, which all workers must see. It is removed at the end."""
+    handover = for_workers(folder) if shard_count(source) == 1 else Handover(folder)
+    with stage("shards"):
+        training = _Training(source, aim, surveyed, handover)
+    learned = {}
+    for name in signal_names():
+        with stage(name):
+            learned[name] = signal_type(name).learn(training)
+    handover.clear()
+    fed = {name: signal for name, signal in learned.items() if signal is not None}
+    return Signals(training.facts, source.n_items, fed)
 
 
-def _sample(chunk: Dataset[KeptAndHeld], size: int) -> Floats:
+class _Training:
+    """`signal.Training`. No result depends on how the items are divided among tasks."""
+
+    def __init__(self, source: Source, aim: Aim, surveyed: Survey, handover: Handover) -> None:
+        self._handover, self.tags, count = handover, source.tags, shard_count(source)
+        reading, times = (
+            Reading(surveyed.scale, source.cuts.summed, source.item_keys),
+            surveyed.times,
+        )
+        for cut in source.cuts.cuts:
+            times = times if cut.holdout.date is None else times[times < cut.holdout.dates[0]]
+        # A few mistyped dates must not stretch the spans that are measured in this length.
+        first, last = np.quantile(times, [0.002, 0.998]).tolist() if len(times) else (0.0, 0.0)
+        facts = Facts(aim, reading, np.empty(0, int), np.empty(0), len(times) > 0, first, last)
+        pairs = max(_PAIRS, _PAIRS_PER_RATING * source.events.size)
+        most = 2**31 if count == 1 else max(64, _OCCURRENCES // count)
+        how = source.cuts, facts, longest_piece(source.user_counts, pairs), most, handover
+        self._shards = Dataset.from_chunks(
+            source.events.repartition(count).apply("shard", _shard, *how)
+        )
+        counts, gains, users = self.total("counts", _tallies, len(source.item_keys))
+        self.facts = facts._replace(
+            counts=counts, appeal=(gains / max(users, 1)).astype(np.float32)
+        )
+
+    def total(self, name: str, function: Callable[..., Any], *arguments: object) -> Any:
+        handover = self._handover.within("sums")
+        how = function, handover(arguments), handover
+        total = self._shards.reduce(
+            name, _on_shard, *how, combine=partial(_added, handover), fan_in=8
+        )()
+        handover.clear()
+        return total
+
+    def by_items(
+        self, name: str, function: Callable[..., Links], costs: Floats, *arguments: object
+    ) -> Callable[[], Links]:
+        count = 1 if self._handover.folder is None and thread_count() == 1 else 2 * thread_count()
+        bounds, sent = (
+            even_bounds(costs + 1e-3, max(count, self._least_runs)),
+            self._handover(arguments),
+        )
+        runs = (
+            task(name, _on_items, function, *run, sent, self._handover) for run in pairwise(bounds)
+        )
+        return partial(_stacked, compute(runs))
+
+    def cooccurrences(
+        self, name: str, spans: SpansOf, kept: Integers, discounts: Floats
+    ) -> Callable[[], Links]:
+        shards = [chunk.source for chunk in self._shards.chunks]
+        costs = np.minimum(self.facts.counts, _OCCURRENCES) + 20.0 * (kept > 0)
+        return self.by_items(name, _cooccurrences, costs, shards, spans, kept, discounts)
+
+    def run(self, name: str, function: Callable[..., Any], *arguments: object) -> Any:
+        sent = self._handover(arguments)
+        return compute([task(name, _on_arguments, function, sent, self._handover)])[0]()
+
+    @property
+    def _least_runs(self) -> int:
+        """So that a run's links take little memory."""
+        return 1 if len(self._shards.chunks) == 1 else 4
+
+
+def _sample(chunk: Dataset[RatingsChunk], cuts: Cuts, item_keys: Array) -> tuple[Floats, Floats]:
     """Evenly spaced order statistics, the least and the greatest among them."""
-    ratings = np.sort(next(chunk.blocks())[0].ratings)
-    return ratings[np.linspace(0, len(ratings) - 1, min(size, len(ratings))).astype(np.int64)]
+    events = cuts.split(next(chunk.blocks()), item_keys)[0]
+    ratings = events.merged(cuts.summed).ratings
+    times = np.empty(0) if events.times is None else events.times
+    ordered = (
+        np.sort(ratings[ratings > (0 if cuts.summed else -np.inf)]),
+        np.sort(times[np.isfinite(times)]),
+    )
+    ratings, times = (
+        own[np.linspace(0, len(own) - 1, min(_SURVEYED_ROWS, len(own))).astype(int)]
+        for own in ordered
+    )
+    return ratings, times
 
 
-def _write_shard(
-    run: Dataset[KeptAndHeld], url: str, source: TrainingRatings, scale: RatingScale
+def _shard(
+    run: Dataset[RatingsChunk],
+    cuts: Cuts,
+    facts: Facts,
+    longest: int,
+    most: int,
+    handover: Handover,
 ) -> Chunk:
-    pieces = []
-    for split in run.blocks():
-        offsets, items, ratings, _ = source.in_time_order(split[0])
-        standing = standings(offsets, scale.score(ratings))[0]
-        pieces.append((np.diff(offsets), items, scale.gain(ratings), standing))
-    counts, *rows = map(np.concatenate, zip(*pieces, strict=True))
-    part = write_part(url, Shard(np.concatenate([[0], np.cumsum(counts)]), *rows)._asdict())
-    return Chunk(partial(_read_shard, part), int(counts.sum()))
-
-
-def _read_shard(part: Part) -> Shard:
-    return Shard(**part.read())
+    reading = facts.reading
+    parts = (reading.histories(cuts.split(events, reading.item_keys)[0]) for events in run.blocks())
+    users = stacked(parts, facts.sequential, facts.aim.include_seen)
+    return Chunk(handover(Shard.of(users, len(reading.item_keys), longest, most)), run.size)
 
 
 def _tallies(shard: Shard, size: int) -> tuple[Any, ...]:
-    """Each item's ratings and gains, and the sum over ratings of their user's weight."""
-    counts = np.bincount(shard.items, minlength=size).astype(np.int32)
-    gains = np.bincount(shard.items, shard.gains, size)
-    return counts, gains, np.sqrt(np.diff(shard.offsets)).sum()
+    rated = shard.users.rated
+    counts = np.bincount(rated.items, minlength=size).astype(np.int32)
+    return counts, np.bincount(rated.items, rated.weights, size), np.count_nonzero(rated.counts)
+
+
+def _on_shard(
+    shard: Shard, function: Callable[..., Any], sent: Callable[[], Any], handover: Handover
+) -> Callable[[], Any]:
+    return handover(function(shard, *sent()))
+
+
+def _added(handover: Handover, terms: Sequence[Callable[[], Any]]) -> Callable[[], Any]:
+    return handover(add([load() for load in terms]))
+
+
+def _on_items(
+    function: Callable[..., Links],
+    start: int,
+    stop: int,
+    sent: Callable[[], Any],
+    handover: Handover,
+) -> Callable[[], Any]:
+    return handover(function(start, stop, *sent()))
+
+
+def _on_arguments(
+    function: Callable[..., Any], sent: Callable[[], Any], handover: Handover
+) -> Callable[[], Any]:
+    return handover(function(*sent()))
+
+
+def _stacked(parts: Sequence[Callable[[], Links]]) -> Links:
+    return Links.stacked([load() for load in parts])
+
+
+def _cooccurrences(
+    start: int,
+    stop: int,
+    shards: Sequence[Callable[[], Shard]],
+    spans_of: SpansOf,
+    kept: Integers,
+    discounts: Floats,
+) -> Links:
+    """Each shard adds its strongest sums to those of the shards before it."""
+    kept, own, total = kept[start:stop], Links.identity(stop).between(start, stop), None
+    for number, load in enumerate(shards, 1):
+        shard = load()
+        found, rated = shard.occurrences.between(start, stop), shard.users.rated
+        pieces = shard.owners[slice(*shard.occurrences.offsets[[start, stop]])]
+        weights, spans = spans_of(shard, found.items, pieces)
+        found, spare = found.weighted(found.weights * weights), 3 * kept // 2
+        most = kept if len(shards) == 1 else spare
+        sums = strongest_sums(found, spans, rated.items, rated.weights, most, discounts, own)
+        most = kept if number == len(shards) else spare
+        total = sums if total is None else Links.summed([total, sums], None, most, discounts)
+    assert total is not None
+    return total

@@ -1,31 +1,26 @@
 """Held-out figures for a scorer, beside two baselines that learn from the same ratings."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Booleans, Floats, Integers
+from dlsrank.arrays import Floats, Integers
+from dlsrank.cluster.handover import Handover
 from dlsrank.cluster.tasks import shared
 from dlsrank.evaluation.summary import Summary, as_dicts
 from dlsrank.measures.conventions import Conventions, depth_of, split_name
 from dlsrank.measures.lists import lists_by_user
 from dlsrank.measures.rows import by_group
-from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.scorer import Ranked, Scorer, best_of, list_columns
-from dlsrank.recommend.source import KeptAndHeld, TrainingRatings
-from dlsrank.storage.ratings import RatingsChunk
+from dlsrank.recommend.histories import as_links, of_users
+from dlsrank.recommend.links import Links
+from dlsrank.recommend.scorer import Scorer
+from dlsrank.recommend.signal import Request, best_overall
+from dlsrank.recommend.source import Cuts, Source
+from dlsrank.storage.events import RatingsChunk
 
 OURS, BASELINES = "dlsrank", ("popularity", "item_average")
 _AVERAGE_PRIOR = 5  # ratings at the overall mean, so that one high rating cannot put an item first
-
-
-class _Output(NamedTuple):
-    """A method's list for each user of a chunk, and its score for each held-out rating."""
-
-    lists: list[Ranked]
-    scores: Floats
 
 
 class _Tally(NamedTuple):
@@ -37,25 +32,27 @@ class _Tally(NamedTuple):
 
 
 def measure(
-    source: TrainingRatings, scorer: Scorer, names: Sequence[str], relevant: float
+    source: Source, scorer: Scorer, names: Sequence[str], handover: Handover
 ) -> dict[str, Any]:
-    """Judge on the source's last holdout. Returns `methods`, `differences` and `ratings`."""
-    splits, counts = source.splits(), scorer.known.counts
-    sums = splits.reduce("averages", _rating_sums, len(counts))
+    """Judge on the source's last cut. Returns `methods`, `differences` and `ratings`."""
+    counts, keys = scorer.facts.counts, shared("item keys", source.item_keys)
+    sums = source.events.reduce("averages", _rating_sums, source.cuts, keys)
     averages = (sums + _AVERAGE_PRIOR * np.sum(sums) / counts.sum()) / (counts + _AVERAGE_PRIOR)
     baselines = dict(zip(BASELINES, (counts.astype(np.float64), averages), strict=True))
-    sent = shared("scorer", scorer), shared("baselines", baselines)
-    tally = splits.reduce("measure", _tally, source, *sent, names, relevant, combine=_merged)
+    how = source.cuts, shared("scorer", handover((scorer, baselines))), names, source.least_liked
+    tally = source.events.reduce("measure", _tally, *how, combine=_merged)
+    handover.clear()
     differences = as_dicts(tally.summary.differences()[OURS])
     by_user = list(differences[BASELINES[0]])
     methods = {own: as_dicts(tally.summary.estimates(own, by_user)) for own in (OURS, *BASELINES)}
     for (method, name), items in tally.listed.items():
-        methods[method][name] = {"mean": len(items) / source.store.n_items}
+        methods[method][name] = {"mean": len(items) / source.n_items}
     return {"methods": methods, "differences": differences, "ratings": tally.ratings}
 
 
-def _rating_sums(split: KeptAndHeld, size: int) -> Floats:
-    return np.bincount(split[0].items, split[0].ratings, size).astype(np.float64)
+def _rating_sums(events: RatingsChunk, cuts: Cuts, item_keys: Integers) -> Floats:
+    kept = cuts.split(events, item_keys)[0].merged(cuts.summed).rated()
+    return np.bincount(kept.items, kept.ratings, len(item_keys)).astype(np.float64)
 
 
 def _merged(tallies: Sequence[_Tally]) -> _Tally:
@@ -65,53 +62,36 @@ def _merged(tallies: Sequence[_Tally]) -> _Tally:
 
 
 def _tally(
-    split: KeptAndHeld,
-    source: TrainingRatings,
-    scorer: Scorer,
-    baselines: dict[str, Floats],
-    names: Sequence[str],
-    relevant: float,
+    events: RatingsChunk, cuts: Cuts, load: Callable[[], Any], names: Sequence[str], relevant: float
 ) -> _Tally:
-    kept, held = split
-    histories, depth = source.in_time_order(kept), depth_of(names)
-    allowed = np.arange(source.store.n_items + 1) < source.store.n_items
-    outputs = {OURS: _our_output(scorer, histories, held, depth, allowed)}
-    for method, scores in baselines.items():
-        outputs[method] = _baseline_output(scores, histories, held, depth, allowed)
+    scorer, baselines = load()
+    facts, depth, listable = scorer.facts, depth_of(names), scorer.signals.listable
+    kept, held = cuts.split(events, facts.reading.item_keys)
+    size, held = len(held.items), held.merged(cuts.summed)
+    if not facts.aim.include_seen:  # what cannot be listed is not looked for
+        held = held.take(as_links(kept).at(as_links(held), facts.size) == 0)
+    users, orders = np.flatnonzero(kept.counts), {}
+    lists: dict[str, list[Links]] = {method: [] for method in (OURS, *baselines)}
+    scores = {OURS: [np.empty(0)]} | {name: [own[held.items]] for name, own in baselines.items()}
+    for method, values in baselines.items():
+        order = np.argsort(-values, kind="stable").astype(np.int32)
+        orders[method] = (len(order) - np.argsort(order)).astype(np.float32), order
+    for batch, histories in facts.reading.batches(kept, users):
+        lists[OURS].append(scorer.recommend(histories, depth, listable > 0))
+        scores[OURS].append(scorer.rate(histories, as_links(of_users(held, users[batch]))))
+        request = Request(depth, listable, scorer.signals.banned(histories))
+        for method, ranking in orders.items():
+            lists[method].append(best_overall(*ranking, request).descending())
     values, listed = {}, {}
-    for method, output in outputs.items():
-        owners, items, ranks, _ = list_columns(output.lists)
+    for method, parts in lists.items():
+        own = Links.stacked(parts or [Links.identity(0)])
         for name in names:
             metric, k = split_name(name)
             if metric == "coverage":
-                listed[method, name] = np.unique(items[ranks <= k])
-        lists = owners + held.first_user, items, -ranks
-        values[method] = _user_values(lists, output.scores, held, names, relevant)
-    return _Tally(Summary.of(np.flatnonzero(held.counts), values, None), listed, len(held.items))
-
-
-def _our_output(
-    scorer: Scorer, histories: Histories, held: RatingsChunk, depth: int, allowed: Booleans
-) -> _Output:
-    lists, scores = [], np.zeros(len(held.items))
-    for history, (low, high) in zip(histories.each(), pairwise(held.offsets), strict=True):
-        profile = scorer.profile(history)
-        lists.append(scorer.recommend(profile, depth, allowed))
-        if high - low > 1:
-            scores[low:high] = scorer.rate(profile, held.items[low:high])
-    return _Output(lists, scores)
-
-
-def _baseline_output(
-    scores: Floats, histories: Histories, held: RatingsChunk, depth: int, allowed: Booleans
-) -> _Output:
-    order = best_of(scores, len(scores), allowed).items
-    lists = []
-    for history in histories.each():
-        front = order[: depth + len(history.items)]
-        items = front[~np.isin(front, history.items)][:depth]
-        lists.append(Ranked(items, scores[items]))
-    return _Output(lists, scores[held.items])
+                listed[method, name] = np.unique(own.items[own.places < k])
+        rows = own.repeated(users + held.first_user), own.items, -own.places
+        values[method] = _user_values(rows, np.concatenate(scores[method]), held, names, relevant)
+    return _Tally(Summary.of(np.flatnonzero(held.counts), values, None), listed, size)
 
 
 def _user_values(

@@ -1,11 +1,9 @@
-"""A trained recommender and its store: the scorer, the catalogue and every user's history."""
+"""A trained recommender and its store: the scorer, the catalogue and every user's events."""
 
-import json
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
@@ -18,14 +16,15 @@ from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.progress import say
 from dlsrank.recommend.aim import Aim
-from dlsrank.recommend.histories import Histories, History
-from dlsrank.recommend.ids import IdTypes, id_texts, several
-from dlsrank.recommend.scorer import Scorer, SharedRanker
-from dlsrank.recommend.signals import ItemSignals
+from dlsrank.recommend.histories import Histories, of_users
+from dlsrank.recommend.ids import IdTypes, codes_among, id_texts, several
+from dlsrank.recommend.scorer import Scorer
+from dlsrank.recommend.stored import read_events, read_scorer, write_events, write_scorer
 from dlsrank.storage import paths
-from dlsrank.storage.parts import Part, write_part
+from dlsrank.storage.events import RatingsChunk
+from dlsrank.storage.parts import Part
 from dlsrank.storage.paths import Location
-from dlsrank.storage.ratings import RatingsStore, chunk_name
+from dlsrank.storage.ratings import catalogue_arrays, catalogue_column, chunk_name
 from dlsrank.storage.records import from_stored, to_stored
 from dlsrank.storage.store import create_store, is_store, open_store
 
@@ -37,14 +36,13 @@ Items: TypeAlias = Iterable[Any] | int | Location
 
 KIND = "recommender"
 MODEL_NAME, METRICS = "model.zarr", "metrics.json"
-_RANKERS = ("lists", "ratings")
 
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """`catalogue` has `item`, and `title` and `imdb` where known. Lists hold only `allowed` items.
+    """`catalogue` has `item`, and whatever else is known. Lists hold only its `allowed` rows.
 
-    Each of `chunks` reads the histories of the users from its entry in `first_users` on.
+    Each of `chunks` reads the events of the users from its entry in `first_users` on.
     `least_liked` is `aim.relevant`, or its default for these ratings.
     `figures` are the held-out means of the run that trained it, if it measured any.
     """
@@ -54,76 +52,61 @@ class TrainedModel:
     allowed: Booleans
     user_ids: pa.Array
     first_users: list[int]
-    chunks: Sequence[Callable[[], Histories]]
-    aim: Aim
+    chunks: Sequence[Callable[[], RatingsChunk]]
     least_liked: float
     figures: dict[str, float | None] = field(default_factory=dict)
     id_types: IdTypes = field(default_factory=IdTypes)
 
     @classmethod
-    def open(cls, location: Location) -> Self:
-        """Open a model store, or the one in a folder that `run` wrote. Histories load on demand."""
+    def open(cls, location: Location) -> "TrainedModel":
+        """Open a model store, or the one in a folder that `run` wrote. Events load on demand."""
         inside = paths.join(location, MODEL_NAME)
         if paths.exists(location) and not is_store(location):
             if not paths.exists(inside):
                 raise InputError(f"{location} holds no model. Give the folder that `run` wrote.")
             location = inside
         store = open_store(location, KIND)
+        if store.format == 1:
+            from dlsrank.recommend.migration import learned_again
+
+            return learned_again(store)
         attributes, parts = store.attributes, store.parts
-        # A thread unpacks the large signals while this one reads the rest and imports libraries.
-        with ThreadPoolExecutor(1) as pool:
-            signals = pool.submit(parts["signals"].read)
-            rankers = [
-                from_stored(SharedRanker, attributes["rankers"][name], parts[name].read())
-                for name in _RANKERS
-            ]
-            texts = {
-                name: pa.array(text, pa.string(), mask=text == "")
-                for name, text in parts["catalogue"].read().items()
-            }
-            user_ids = pa.array(parts["index"].array("user_ids"), pa.string())
-        first_users = attributes["first_users"]
-        scorer = Scorer(from_stored(ItemSignals, {}, signals.result()), *rankers)
-        chunks = [partial(_read_chunk, parts[chunk_name(i)]) for i in range(len(first_users) - 1)]
-        if "aim" in attributes:
-            aim, least_liked = Aim(**attributes["aim"]), attributes["least_liked"]
-        else:
-            aim = _recovered_aim(store.url, scorer, attributes["figures"])
-            low, high = scorer.known.scale.ratings[[0, -1]]
-            least_liked = aim.least_liked(low, high, chunks[0]().ratings.mean())
-        types = IdTypes()
-        if "id_types" in attributes:
-            types = from_stored(IdTypes, attributes["id_types"], parts["id_types"].read())
-        items, users = (pa.table(texts), parts["index"].array("allowed")), (user_ids, first_users)
-        return cls(scorer, *items, *users, chunks, aim, least_liked, attributes["figures"], types)
+        names, first_users = attributes["catalogue"], attributes["first_users"]
+        columns = [catalogue_column(parts["catalogue"], place) for place in range(len(names))]
+        items = pa.table(columns, names), parts["index"].array("allowed")
+        user_ids = pa.array(parts["index"].array("user_ids"), pa.string())
+        chunks = [
+            partial(read_events, parts[chunk_name(index)], first)
+            for index, first in enumerate(first_users[:-1])
+        ]
+        types = from_stored(IdTypes, attributes["id_types"], parts["id_types"].read())
+        rest = attributes["least_liked"], attributes["figures"], types
+        return cls(read_scorer(store), *items, user_ids, first_users, chunks, *rest)
 
     def save(self, location: Location, *, overwrite: bool = False) -> None:
         with create_store(location, KIND, overwrite=overwrite) as writer:
-            rankers = {}
-            for name in _RANKERS:
-                rankers[name], arrays = to_stored(getattr(self.scorer, name))
-                writer.add(name, arrays)
-            writer.add("signals", to_stored(self.scorer.known)[1])
-            columns = zip(self.catalogue.column_names, self.catalogue.columns, strict=True)
-            writer.add("catalogue", {name: np.asarray(c.fill_null("")) for name, c in columns})
+            writer.add("catalogue", catalogue_arrays(self.catalogue))
             writer.add("index", {"allowed": self.allowed, "user_ids": np.asarray(self.user_ids)})
-            urls = (writer.part_url(chunk_name(index)) for index in range(len(self.chunks)))
-            histories = self.histories().apply("histories", _write_chunk, each=urls)
+            types, arrays = to_stored(self.id_types)
+            writer.add("id_types", arrays)
             attributes = {
                 "users": len(self.user_ids),
                 "items": len(self.catalogue),
-                "aim": asdict(self.aim),
+                "catalogue": self.catalogue.column_names,
                 "least_liked": self.least_liked,
                 "figures": self.figures,
                 "first_users": self.first_users,
-                "rankers": rankers,
+                "id_types": types,
+                **write_scorer(writer, self.scorer),
             }
-            if any(kind.dtype for kind in self.id_types):
-                attributes["id_types"], arrays = to_stored(self.id_types)
-                writer.add("id_types", arrays)
-            writer.commit(attributes, histories)
+            urls = (writer.part_url(chunk_name(index)) for index in range(len(self.chunks)))
+            writer.commit(attributes, self.events().apply("histories", _write_chunk, each=urls))
 
-    def histories(self) -> "Dataset[Histories]":
+    @property
+    def aim(self) -> Aim:
+        return self.scorer.facts.aim
+
+    def events(self) -> "Dataset[RatingsChunk]":
         """A partition per chunk of users."""
         from dlsrank.cluster.dataset import Chunk, Dataset  # one person's list must not import Dask
 
@@ -131,22 +114,24 @@ class TrainedModel:
 
     def in_memory(self) -> Self:
         """A copy that no longer needs the store it came from."""
-        return replace(self, chunks=[partial(Histories, *read()) for read in self.chunks])
+        return replace(self, chunks=[partial(RatingsChunk, *read()) for read in self.chunks])
 
     def user_codes(self, ids: pa.Array) -> Integers:
         """-1 for a user who is unknown."""
-        return np.asarray(pc.index_in(ids, self.user_ids).fill_null(-1))
+        return codes_among(ids, self.user_ids)
 
     def item_codes(self, ids: pa.Array) -> Integers:
-        return np.asarray(pc.index_in(ids, self.catalogue["item"]).fill_null(len(self.catalogue)))
+        """The scorer's last code for an item that is unknown."""
+        return codes_among(ids, self.catalogue["item"]) % self.scorer.facts.size
 
-    def history(self, user_code: int) -> History:
+    def history(self, user_code: int) -> Histories:
         index = bisect_right(self.first_users, user_code) - 1
-        return self.chunks[index]().user(user_code - self.first_users[index])
+        events = of_users(self.chunks[index](), np.array([user_code - self.first_users[index]]))
+        return self.scorer.facts.reading.histories(events)
 
     def liked(self, ratings: Floats) -> Booleans:
         """On a scale with positive values, 0 or less is never liked: it may be a return."""
-        positive = (ratings > 0) | (self.scorer.known.scale.ratings[-1] <= 0)
+        positive = (ratings > 0) | (self.scorer.facts.reading.scale.ratings[-1] <= 0)
         return np.asarray(positive & (ratings >= self.least_liked))
 
     def names(self, items: Integers) -> pa.Table:
@@ -184,11 +169,6 @@ def check_top(top: int) -> None:
         raise InputError(f"--top must be at least 1, not {top}.")
 
 
-def catalogue_of(store: RatingsStore) -> pa.Table:
-    columns = {"item": store.item_ids(), "title": store.titles(), "imdb": store.imdb_ids()}
-    return pa.table({name: text for name, text in columns.items() if text is not None})
-
-
 def item_texts(items: Items, option: str) -> list[str]:
     if len(getattr(items, "shape", ())) == 2:
         raise InputError(f"{option} takes a list of item ids. Give one column of the table.")
@@ -204,15 +184,16 @@ def item_texts(items: Items, option: str) -> list[str]:
 
 
 def allowed_items(catalogue: pa.Table, exclude: Items = (), only: Items | None = None) -> Booleans:
-    """A mask by item code. It ends with the code for unknown items, which no list may hold."""
+    """A mask of the catalogue's rows."""
 
     def among(ids: Items, option: str, verb: str) -> Booleans:
         texts = pa.array(item_texts(ids, option), pa.string())
-        if unknown := texts.filter(pc.invert(pc.is_in(texts, catalogue["item"]))).to_pylist():
+        codes = codes_among(texts, catalogue["item"])
+        if unknown := texts.filter(codes < 0).to_pylist():
             if len(unknown) == len(texts):
                 _check_not_rows(texts, catalogue["item"], option)
             say(f"Nobody rated {len(unknown):,} of the items to {verb}, such as {unknown[0]!r}.")
-        return np.asarray(pc.is_in(catalogue["item"], texts))
+        return np.isin(np.arange(len(catalogue)), codes)
 
     allowed = ~among(exclude, "--exclude-items", "exclude")
     if only is not None:
@@ -222,7 +203,7 @@ def allowed_items(catalogue: pa.Table, exclude: Items = (), only: Items | None =
             "--exclude-items and --only-items leave no item to recommend. Spell the ids "
             f"as in the ratings, like {catalogue['item'][0].as_py()!r}."
         )
-    return np.append(allowed, False)
+    return allowed
 
 
 def _check_not_rows(texts: pa.Array, items: pa.ChunkedArray, option: str) -> None:
@@ -236,25 +217,5 @@ def _check_not_rows(texts: pa.Array, items: pa.ChunkedArray, option: str) -> Non
         )
 
 
-def _recovered_aim(url: str, scorer: Scorer, figures: dict[str, float | None]) -> Aim:
-    """For a store without its settings: the seed is in a ranker, and the rest in metrics.json."""
-    trained = scorer.lists.correction or scorer.ratings.correction
-    aim = Aim(seed=trained.settings.seed if trained else 0)
-    try:
-        run = json.loads(paths.read_bytes(f"{paths.parent(url)}/{METRICS}"))
-        # The file may be of a later run that failed, or of another model altogether.
-        if not figures or run["unmet"] or any(run[name] != figures[name] for name in figures):
-            return aim
-        usual = aim.least_liked(*(run["data"][name] for name in ("minimum", "maximum", "mean")))
-        by, relevant = run["holdout"]["by"], run["holdout"]["relevant"]
-    except (OSError, ValueError, LookupError, TypeError):
-        return aim
-    return Aim(by, None if relevant == usual else relevant, aim.seed)
-
-
-def _read_chunk(part: Part) -> Histories:
-    return from_stored(Histories, {}, part.read())
-
-
-def _write_chunk(chunk: "Dataset[Histories]", url: str) -> Part:
-    return write_part(url, to_stored(next(chunk.blocks()))[1])
+def _write_chunk(chunk: "Dataset[RatingsChunk]", url: str) -> Part:
+    return write_events(next(chunk.blocks()), url)

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from dlsrank.arrays import Booleans, Integers
-from dlsrank.recommend.histories import History
+from dlsrank.recommend.factors import unit
+from dlsrank.recommend.histories import of_one_person
 from dlsrank.recommend.model import TrainedModel
 from dlsrank.recommend.person import explained, favourites
 from dlsrank.recommend.scorer import Scorer, best_of
-from dlsrank.recommend.signals import ItemSignals
 from dlsrank.storage.ratings import RatingsStore
 
 _LEAST_USERS = 5  # that must share a fact for it to be shown
@@ -23,7 +23,7 @@ _EXAMPLE_ITEMS = 8
 # The summary's notes are left out: they quote rows, and files that may be named after users.
 _FACTS = (
     *("source", "columns", "ratings", "users", "items", "titles"),
-    *("implicit", "has_times", "mean", "dropped"),
+    *("implicit", "summed", "has_times", "mean", "dropped"),
 )
 
 
@@ -40,19 +40,17 @@ def data_shape(store: RatingsStore) -> dict[str, Any]:
 
 def convergence(scorer: Scorer) -> dict[str, list[float]]:
     """The relative residual after each round, for each ranker that was trained."""
-    models = {"lists": scorer.lists.correction, "ratings": scorer.ratings.correction}
-    return {
-        name: [row["residual"] for row in model.history] for name, model in models.items() if model
-    }
+    rankers = {"lists": scorer.lists, "ratings": scorer.ratings}
+    return {name: ranker.residuals for name, ranker in rankers.items() if ranker.residuals}
 
 
 def examples(model: TrainedModel, users: Iterable[int]) -> list[dict[str, Any]]:
     """Favourites and lists: of a few made-up histories, and then of these user codes."""
-    known = model.scorer.known
-    common = known.counts >= _LEAST_USERS  # a rarer item would tell what its few raters also rated
-    shown: list[dict[str, Any]] = []
-    for items in _tastes(known, common):
-        history = History(items, np.full(len(items), known.scale.ratings[-1]))
+    facts, shown = model.scorer.facts, []
+    # A rarer item would tell what its few raters also rated.
+    common, scale = facts.counts[: len(model.allowed)] >= _LEAST_USERS, facts.reading.scale
+    for items in _tastes(model.scorer, common):
+        history = of_one_person(items, np.full(len(items), scale.ratings[-1]), scale)
         if listed := explained(model, history, _EXAMPLE_ITEMS, model.allowed & common):
             shown.append({"favourites": model.names(items).to_pylist(), "recommended": listed})
     for code in users:
@@ -60,7 +58,7 @@ def examples(model: TrainedModel, users: Iterable[int]) -> list[dict[str, Any]]:
         shown.append(
             {
                 "user": model.user_ids[code].as_py(),
-                "ratings": len(history.items),
+                "ratings": len(history.ratings),
                 "favourites": favourites(model, history, _EXAMPLE_ITEMS),
                 "recommended": explained(model, history, _EXAMPLE_ITEMS, model.allowed),
             }
@@ -68,14 +66,15 @@ def examples(model: TrainedModel, users: Iterable[int]) -> list[dict[str, Any]]:
     return shown
 
 
-def _tastes(known: ItemSignals, common: Booleans) -> Iterator[Integers]:
+def _tastes(scorer: Scorer, common: Booleans) -> Iterator[Integers]:
     """A few sets of well-known items. Each shares an audience, far from those of the others."""
-    pool = best_of(known.appeal, min(_WELL_KNOWN, int(common.sum()) // 2), common).items
+    facts = scorer.facts
+    pool = best_of(facts.appeal, min(_WELL_KNOWN, int(common.sum()) // 2), common).items
     if not len(pool):
         return
-    audiences = known.taste.factors[pool, : known.taste.audience_rank]
-    audiences = audiences - audiences.mean(axis=0)
-    audiences /= np.linalg.norm(audiences, axis=1, keepdims=True) + 1e-9
+    scale = facts.reading.scale
+    pulls = scorer.pulls(of_one_person(pool, np.full(len(pool), scale.ratings[-1]), scale), pool)
+    audiences = unit(pulls - pulls.mean(axis=0) + np.diag(pulls.max(axis=1)))
     nearness, taken = audiences @ audiences.T, np.empty(0, np.int64)
     for _ in range(min(_TASTES, max(1, len(pool) // _TASTE_ITEMS))):
         free = np.setdiff1d(np.arange(len(pool)), taken)

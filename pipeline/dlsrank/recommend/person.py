@@ -1,6 +1,7 @@
 """One person's list, with its reasons. Nothing here imports Dask, so that it answers quickly."""
 
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -10,7 +11,7 @@ from dlsrank.errors import InputError
 from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.progress import say
 from dlsrank.readers.options import TableOptions
-from dlsrank.recommend.histories import History
+from dlsrank.recommend.histories import Histories, of_one_person
 from dlsrank.recommend.ids import id_texts
 from dlsrank.recommend.model import AnyModel, Items, TrainedModel, open_model
 from dlsrank.redaction import redacted
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from dlsrank.readers.exports import Export
 
 _REASONS = 3
+_MOST_CAUSES = 512  # the latest liked items, among which reasons are looked for
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def recommend_to_user(
     if code < 0:
         return Recommendation(_fallback(model, top, model.allowed), 0)
     history = model.history(code)
-    return Recommendation(explained(model, history, top, model.allowed), len(history.items))
+    return Recommendation(explained(model, history, top, model.allowed), len(history.ratings))
 
 
 def recommend_from_export(
@@ -136,13 +138,16 @@ def recommend_from_export(
             f"None of the {len(export.entries):,} entries of {name} is among the model's items. "
             "Exports match by title or IMDb id, so train on a folder with movies.csv and links.csv."
         )
+    scale = model.scorer.facts.reading.scale
     if export.ratings:
         rated = _on_model_scale(model, export, matches.rated, name)
     else:  # with no ratings, every item is liked
-        rated = dict.fromkeys(matches.watched, model.scorer.known.scale.ratings[-1])
+        rated = dict.fromkeys(matches.watched, scale.ratings[-1])
     seen, items, allowed = [*matches.rated, *matches.watched], sorted(rated), model.allowed.copy()
     allowed[seen] = False
-    history = History(np.array(items, np.int32), np.array([rated[item] for item in items], float))
+    history = of_one_person(
+        np.array(items), np.array([rated[item] for item in items], float), scale
+    )
     return Recommendation(
         explained(model, history, top, allowed) if items else _fallback(model, top, allowed),
         len(items),
@@ -151,25 +156,27 @@ def recommend_from_export(
     )
 
 
-def favourites(model: TrainedModel, history: History, count: int) -> list[dict[str, Any]]:
+def favourites(model: TrainedModel, history: Histories, count: int) -> list[dict[str, Any]]:
     """The best liked items, and among equals the best known."""
-    rows = np.lexsort((-model.scorer.known.counts[history.items], -history.ratings))[:count]
+    items = history.rated.items
+    rows = np.lexsort((-model.scorer.facts.counts[items], -history.ratings))[:count]
     rows = rows[model.liked(history.ratings[rows])]
-    rated = zip(_named(model, history.items[rows]), history.ratings[rows].tolist(), strict=True)
+    rated = zip(_named(model, items[rows]), history.ratings[rows].tolist(), strict=True)
     return [name | {"rating": rating} for name, rating in rated]
 
 
 def explained(
-    model: TrainedModel, history: History, top: int, allowed: Booleans
+    model: TrainedModel, history: Histories, top: int, allowed: Booleans
 ) -> list[dict[str, Any]]:
-    """The `items` of a `Recommendation`, for a history of one rating or more."""
-    profile = model.scorer.profile(history)
-    items, scores = model.scorer.recommend(profile, top, allowed)
-    rated, liked = _named(model, history.items), model.liked(history.ratings)
-    rows = zip(items, _named(model, items), scores.tolist(), strict=True)
+    """The `items` of a `Recommendation`, for one person's history."""
+    _, items, scores = model.scorer.recommend(history, top, allowed)
+    liked = history.where(model.liked(history.ratings)).latest(_MOST_CAUSES)
+    reasons = model.scorer.reasons(liked, items, _REASONS)
+    named = iter(_named(model, liked.rated.items[reasons.items]))
+    rows = zip(_named(model, items), scores.tolist(), reasons.counts, strict=True)
     return [
-        _entry(name, rank, score, [rated[row] for row in profile.reason(item, _REASONS, liked)])
-        for rank, (item, name, score) in enumerate(rows, 1)
+        _entry(name, rank, score, list(islice(named, count)))
+        for rank, (name, score, count) in enumerate(rows, 1)
     ]
 
 
@@ -181,7 +188,7 @@ def _on_model_scale(
     A model of clicks or plays has no value low enough for a dislike. And dislikes with no like
     beside them would bring up similar items.
     """
-    low, high = model.scorer.known.scale.ratings[[0, -1]].tolist()
+    low, high = model.scorer.facts.reading.scale.ratings[[0, -1]].tolist()
     given, middle, margin = np.array(list(rated.values())), (low + high) / 2, (high - low) / 4
     if export.scale:
         ratings, disliked = (
@@ -211,7 +218,7 @@ def _on_model_scale(
 
 
 def _fallback(model: TrainedModel, top: int, allowed: Booleans) -> list[dict[str, Any]]:
-    items, scores = model.scorer.recommend_to_newcomer(top, allowed)
+    _, items, scores = model.scorer.recommend_to_newcomer(top, allowed)
     rows = zip(_named(model, items), scores.tolist(), strict=True)
     return [_entry(name, rank, score, []) for rank, (name, score) in enumerate(rows, 1)]
 

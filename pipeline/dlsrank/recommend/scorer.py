@@ -1,96 +1,142 @@
-"""Lists and scores for any user: the item signals, and the two rankers that all users share."""
+"""Lists and scores for any users: the signals, and the two rankers that all users share.
 
-from collections.abc import Iterable
-from typing import Annotated, NamedTuple
+Each step takes a whole batch of users through a compiled loop. One user is a batch of one.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from dlsrank.arrays import Booleans, Floats, Integers
-from dlsrank.recommend.histories import History
-from dlsrank.recommend.profile import SIGNALS, Profile
-from dlsrank.recommend.signals import ItemSignals
-from dlsrank.storage.records import StoredAs
-from dlsrank.training.model import Model
+from dlsrank.recommend.candidates import (
+    CANDIDATES,
+    Inputs,
+    candidates,
+    list_inputs,
+    proposals,
+    rating_inputs,
+)
+from dlsrank.recommend.histories import Histories, of_one_person
+from dlsrank.recommend.links import Links
+from dlsrank.recommend.ranker import SharedRanker
+from dlsrank.recommend.signal import Columns, Facts, Request, Signal
 
-_SQUASH = 1.5  # standard deviations past which a signal counts logarithmically
-_STEP = 1e-4  # between the scores of items that follow the candidates
-
-
-class SharedRanker(NamedTuple):
-    """The `lead` signal times `slope`, plus a kernel ranker's correction from all the signals.
-
-    Regularization thus shrinks it towards the lead signal, which also stands alone where there
-    was too little to learn from. The correction fades for users whose activity is under
-    `least_activity`, as it saw hardly any like them.
-    """
-
-    lead: str
-    slope: float
-    least_activity: float
-    centre: Annotated[Floats, StoredAs("signal-centre")]
-    spread: Annotated[Floats, StoredAs("signal-spread")]
-    correction: Annotated[Model | None, StoredAs("")]
-
-    def points(self, signals: Floats) -> Floats:
-        return np.asarray(_SQUASH * np.arcsinh((signals - self.centre) / (_SQUASH * self.spread)))
-
-    def score(self, signals: Floats) -> Floats:
-        scores = self.slope * signals[:, SIGNALS.index(self.lead)].astype(np.float64)
-        if self.correction is not None:
-            shortfall = (self.least_activity - signals[:, SIGNALS.index("activity")]).clip(min=0)
-            scores += np.exp(-2 * shortfall) * self.correction.predict(self.points(signals))
-        return scores
+LONGEST_HISTORY = 2048
+_STEP = 1e-3  # between the scores of items that follow the candidates
 
 
-class Ranked(NamedTuple):
-    """Item codes, best first."""
+@dataclass(frozen=True)
+class Signals:
+    """The first `n_items` codes are items that a list can hold."""
 
-    items: Integers
-    scores: Floats
+    facts: Facts
+    n_items: int
+    by_name: dict[str, Signal]
+
+    @cached_property
+    def listable(self) -> Floats:
+        return (np.arange(self.facts.size) < self.n_items).astype(np.float32)
+
+    def list_columns(self, users: Histories) -> list[Columns]:
+        users = users.latest(LONGEST_HISTORY)
+        return [c for own in self.by_name.values() for c in own.for_lists(users, self.facts)]
+
+    def banned(self, users: Histories) -> Links:
+        """The items that cannot be in each user's list: those seen, or else those returned."""
+        seen = users.seen
+        if not self.facts.aim.include_seen:
+            return seen
+        return seen.where(users.rated.at(seen, self.facts.size) == 0)
+
+    def input_names(self) -> dict[str, list[str]]:
+        """What each of the two rankers reads."""
+        scale = self.facts.reading.scale
+        anyone = of_one_person(np.zeros(1, np.int32), scale.ratings[-1:], scale)
+        lists, ratings = self.list_inputs(anyone)[1], self.rating_inputs(anyone, anyone.rated)
+        return {"lists": lists.names, "ratings": ratings.names}
+
+    def list_inputs(self, users: Histories) -> tuple[Links, Inputs]:
+        columns = self.list_columns(users)
+        items = candidates(columns, self.banned(users), self.listable, None)
+        return items, list_inputs(columns, items)
+
+    def rating_inputs(self, users: Histories, items: Links) -> Inputs:
+        users = users.latest(LONGEST_HISTORY)
+        columns = [c for own in self.by_name.values() for c in own.for_ratings(users, self.facts)]
+        return rating_inputs(columns, items)
 
 
 class Scorer(NamedTuple):
-    """`lists` chooses among unseen items. `ratings` orders given ones by the user's liking."""
+    """`lists` chooses among all items. `ratings` orders given ones by the user's liking."""
 
-    known: ItemSignals
+    signals: Signals
     lists: SharedRanker
     ratings: SharedRanker
 
-    def profile(self, history: History) -> Profile:
-        return Profile(self.known, history)
+    @property
+    def facts(self) -> Facts:
+        return self.signals.facts
 
-    def recommend(self, profile: Profile, top: int, allowed: Booleans) -> Ranked:
-        """Short only if too few items are allowed and unrated. A longer list starts the same."""
-        items = profile.candidates(allowed)
-        scores = self.lists.score(profile.signals(items))
-        order = np.argsort(-scores, kind="stable")[:top]
-        if top <= len(items) or not len(items):
-            return Ranked(items[order], scores[order])
-        more = profile.beyond(allowed, items, top - len(items))
-        lower = scores.min() - _STEP * np.arange(1, len(more) + 1)
-        return Ranked(np.concatenate([items[order], more]), np.concatenate([scores[order], lower]))
+    def recommend(self, users: Histories, top: int, allowed: Booleans) -> Links:
+        """Best first, and short only if too few items are left. A longer list starts the same."""
+        signals, discounts = self.signals, np.zeros(self.facts.size, np.float32)
+        discounts[: len(allowed)] = allowed
+        columns, banned = signals.list_columns(users), signals.banned(users)
+        is_limited = np.count_nonzero(allowed) < signals.n_items
+        items = candidates(columns, banned, signals.listable, discounts if is_limited else None)
+        ranked = items.weighted(self.lists.score(list_inputs(columns, items)))
+        ranked = ranked.highest(min(top, CANDIDATES), allowed)
+        if top <= CANDIDATES:
+            return ranked
+        more = _following(columns, Links.joined([banned, ranked]), top - CANDIDATES, discounts)
+        lowest = ranked.weights[ranked.offsets[1:][more.owners] - 1]
+        return Links.joined([ranked, more.weighted(lowest - _STEP * (1 + more.places))])
 
-    def rate(self, profile: Profile, items: Integers) -> Floats:
-        return self.ratings.score(profile.signals(items))
-
-    def recommend_to_newcomer(self, top: int, allowed: Booleans) -> Ranked:
-        """The items that most users rate, and rate well."""
-        return best_of(self.known.appeal, top, allowed)
+    def rate(self, users: Histories, items: Links) -> Floats:
+        return self.ratings.score(self.signals.rating_inputs(users, items))
 
     def rate_for_newcomer(self, items: Integers) -> Floats:
-        return self.known.taste.biases[items] + 1e-3 * self.known.appeal[items].astype(np.float64)
+        """By how well users rate the items in general."""
+        scale, wanted = self.facts.reading.scale, Links.of(np.array([len(items)]), items)
+        inputs = self.signals.rating_inputs(of_one_person(items[:0], np.empty(0), scale), wanted)
+        return inputs.values[0] + 1e-3 * self.facts.appeal[items].astype(np.float64)
+
+    def recommend_to_newcomer(self, top: int, allowed: Booleans) -> Links:
+        """The items that most users have, and like."""
+        return best_of(self.facts.appeal, top, allowed)
+
+    def pulls(self, user: Histories, items: Integers) -> Floats:
+        """How much each entry of one user's history, in the rows, brings up each item."""
+        wanted, size = Links.of(np.array([len(items)]), items), len(user.ratings)
+        each = Links.of(np.full(size, len(items)), np.tile(items, size))
+        pulls = np.zeros((size, len(items)), np.float32)
+        together, singly = map(self.signals.list_columns, (user, user.singly()))
+        for whole, parts in zip(together, singly, strict=True):
+            if whole.share and whole.personal:
+                unit = np.abs(np.atleast_2d(whole.at(wanted))[0]).max(initial=0) + 1e-9
+                pulls += whole.share / unit * np.atleast_2d(parts.at(each))[0].reshape(pulls.shape)
+        return pulls
+
+    def reasons(self, user: Histories, items: Integers, count: int) -> Links:
+        """For each item, the entries of one user's history that did most to bring it up."""
+        size, pulls = len(user.ratings), self.pulls(user, items).T.ravel()
+        rows = Links.of(np.full(len(items), size), np.tile(np.arange(size), len(items)), pulls)
+        return rows.where(pulls > 0).highest(count, np.ones(size, bool))
 
 
-def best_of(scores: Floats, top: int, allowed: Booleans) -> Ranked:
+def _following(columns: list[Columns], taken: Links, count: int, discounts: Floats) -> Links:
+    """The next best items. They are proposed in fixed rounds, so that `count` changes no order."""
+    rounds: list[Links] = []
+    while (done := CANDIDATES * (2 ** len(rounds) - 1)) < min(count, len(discounts)):
+        request = Request(done + CANDIDATES, discounts, Links.joined([taken, *rounds]))
+        rounds.append(proposals(columns, request).descending())
+    more = Links.joined(rounds)
+    return more.where(more.places < count)
+
+
+def best_of(scores: Floats, top: int, allowed: Booleans) -> Links:
     items = np.flatnonzero(allowed)
     items = items[np.argsort(-scores[items], kind="stable")[:top]]
-    return Ranked(items, scores[items].astype(np.float64))
-
-
-def list_columns(lists: Iterable[Ranked]) -> tuple[Integers, Integers, Integers, Floats]:
-    """For each row of these lists: the list's number, the item, its rank from 1 and its score."""
-    items, scores = zip(*lists, strict=True)
-    sizes = np.array([len(listed) for listed in items])
-    owners = np.repeat(np.arange(len(sizes)), sizes)
-    ranks = np.arange(len(owners)) - (np.cumsum(sizes) - sizes)[owners] + 1
-    return owners, np.concatenate(items), ranks, np.concatenate(scores)
+    return Links.of(np.array([len(items)]), items, scores[items])

@@ -1,53 +1,118 @@
-"""The ratings that a model may learn from: a store, less whatever is held out."""
+"""The events that a model may learn from, less whatever is held out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
+from dlsrank.arrays import Array, Integers
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.datasets.holdout import TRAIN, Holdout, assign_parts
-from dlsrank.datasets.sources import store_dataset
-from dlsrank.hashing import scramble
-from dlsrank.recommend.histories import Histories
-from dlsrank.storage.ratings import RatingsChunk, RatingsStore
+from dlsrank.cluster.tasks import shared
+from dlsrank.datasets.holdout import TEST, TRAIN, Holdout, assign_parts
+from dlsrank.datasets.sources import event_dataset
+from dlsrank.datasets.tags import item_tags
+from dlsrank.hashing import scramble, seeded, text_keys
+from dlsrank.recommend.aim import Aim
+from dlsrank.recommend.links import Links
+from dlsrank.storage.events import RatingsChunk
+from dlsrank.storage.ratings import RatingsStore
 
-_TIME_BITS, _DRAW_BITS = 34, 9
-KeptAndHeld = tuple[RatingsChunk, RatingsChunk]
+# Codes are kept free for the items that `update` meets before the next training.
+_SPARE_SHARE, _LEAST_SPARE = 0.04, 32
+
+
+class Cut(NamedTuple):
+    """A holdout among a share of the `users`. The `hidden` items are not learned from at all."""
+
+    holdout: Holdout
+    users: float = 1.0
+    hidden: Integers | None = None
+
+    def split(
+        self, events: RatingsChunk, item_keys: Array, summed: bool
+    ) -> tuple[RatingsChunk, RatingsChunk]:
+        """The events that are kept, and those that are held out."""
+        parts = np.full(len(events.items), TRAIN, np.int8)
+        drawn = seeded(events.user_keys, self.holdout.seed, 1) / 2**64 < self.users
+        rows, some = drawn.repeat(events.counts), events
+        if self.holdout.date is not None:  # nobody's later events may be learned from
+            parts = assign_parts(events, item_keys, self.holdout, summed)
+        else:
+            if not drawn.all():
+                some = events.take(rows)
+            if self.holdout.needs_times and some.times is None:  # events in a random order
+                turns = np.arange(len(some.items)) - some.offsets[:-1].repeat(some.counts)
+                draws = scramble(some.user_keys.repeat(some.counts) + turns.astype(np.uint64))
+                some = some._replace(times=(draws >> 32).astype(float))
+            parts[rows] = assign_parts(some, item_keys, self.holdout, summed)
+        kept = parts == TRAIN
+        if self.hidden is not None:
+            kept &= ~np.isin(events.items, self.hidden, kind="table")
+        return events.take(kept), events.take((parts == TEST) & rows)
+
+
+class Cuts(NamedTuple):
+    """Each is made in what the ones before it left. All learning reads through here."""
+
+    summed: bool
+    cuts: tuple[Cut, ...] = ()
+
+    def split(self, events: RatingsChunk, item_keys: Array) -> tuple[RatingsChunk, RatingsChunk]:
+        """The events that remain, and those that the last cut held out."""
+        held = events.take(np.zeros(0, bool))
+        for cut in self.cuts:
+            events, held = cut.split(events, item_keys, self.summed)
+        return events, held
 
 
 @dataclass(frozen=True)
-class TrainingRatings:
-    """Each holdout is taken from what the ones before it left. All learning reads through here."""
+class Source:
+    """`events` has a partition per chunk of users, and `user_counts` are their distinct items.
 
-    store: RatingsStore
-    holdouts: tuple[Holdout, ...] = ()
+    `item_keys` has an entry per code: first the `n_items` of the catalogue, then some spare ones,
+    and last the code of any unknown item.
+    """
 
-    def without(self, holdout: Holdout) -> "TrainingRatings":
-        return TrainingRatings(self.store, (*self.holdouts, holdout))
+    events: Dataset[RatingsChunk]
+    cuts: Cuts
+    user_counts: Integers
+    item_keys: Array
+    n_items: int
+    tags: Links | None
+    least_liked: float
 
-    def splits(self) -> Dataset[KeptAndHeld]:
-        """Per chunk of the store: the ratings that remain, and those that the last holdout took."""
-        return store_dataset(self.store).map(self._split)
+    @classmethod
+    def of(
+        cls,
+        events: Dataset[RatingsChunk],
+        summed: bool,
+        user_counts: Integers,
+        catalogue: pa.Table,
+        least_liked: float,
+    ) -> Self:
+        spare = max(_LEAST_SPARE, int(_SPARE_SHARE * len(catalogue))) + 1
+        keys, tags = np.pad(text_keys(catalogue["item"]), (0, spare)), None
+        if (tokens := item_tags(catalogue)).nnz:
+            tags = Links.of(np.pad(np.diff(tokens.indptr), (0, spare)), tokens.indices)
+        return cls(events, Cuts(summed), user_counts, keys, len(catalogue), tags, least_liked)
 
-    def _split(self, kept: RatingsChunk) -> KeptAndHeld:
-        held = kept.take(np.zeros(len(kept.items), bool))
-        for holdout in self.holdouts:
-            training = assign_parts(kept, self.store.item_keys(), holdout) == TRAIN
-            kept, held = kept.take(training), kept.take(~training)
-        return kept, held
+    @classmethod
+    def of_store(cls, store: RatingsStore, aim: Aim) -> Self:
+        facts = store.summary
+        least_liked = aim.least_liked(facts.minimum, facts.maximum, facts.mean, store.summed)
+        events, counts = event_dataset(store), store.user_counts()
+        return cls.of(events, store.summed, counts, store.catalogue(), least_liked)
 
-    def histories(self, index: int) -> Histories:
-        return self.in_time_order(self._split(self.store.chunk(index))[0])
+    def held_count(self) -> int:
+        """How many events the last cut holds out."""
+        return int(
+            self.events.reduce("count", _held_count, self.cuts, shared("keys", self.item_keys))
+        )
 
-    def in_time_order(self, chunk: RatingsChunk) -> Histories:
-        """Each user's ratings, oldest first. A hash of the ids orders equal or missing times."""
-        users = np.repeat(np.arange(chunk.n_users), chunk.counts)
-        draws = scramble(chunk.user_keys[users] ^ self.store.item_keys()[chunk.items])
-        # One key sorts several times faster than three. Its seconds span the years 1697 to 2242.
-        key = users << _TIME_BITS + _DRAW_BITS | (draws >> 64 - _DRAW_BITS).astype(np.int64)
-        if chunk.times is not None:
-            seconds = np.nan_to_num(chunk.times + 2 ** (_TIME_BITS - 1)).clip(0, 2**_TIME_BITS - 1)
-            key |= seconds.astype(np.int64) << _DRAW_BITS
-        order = np.argsort(key, kind="stable")
-        timed = chunk.times is not None
-        return Histories(chunk.offsets, chunk.items[order], chunk.ratings[order], timed)
+    def without(self, cut: Cut) -> Self:
+        return replace(self, cuts=Cuts(self.cuts.summed, (*self.cuts.cuts, cut)))
+
+
+def _held_count(events: RatingsChunk, cuts: Cuts, item_keys: Array) -> int:
+    return len(cuts.split(events, item_keys)[1].items)

@@ -9,7 +9,7 @@ from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.compiled import compiled
 from dlsrank.fields import take_rows
 
-SQUARED, LOGISTIC, HINGE, PINBALL = range(4)
+SQUARED, LOGISTIC, HINGE, PINBALL, SOFTMAX = range(5)
 LOSSES = {"squared": SQUARED, "logistic": LOGISTIC, "hinge": HINGE, "pinball": PINBALL}
 
 
@@ -22,7 +22,8 @@ class Loss(NamedTuple):
         pinball    max(τ(a - F), (τ - 1)(a - F)), with τ the `quantile`
 
     Where s is 0, a draw, it is half a win each way. Hinge and pinball have no curvature, so their
-    derivatives are those of the loss with each kink rounded off over `width`.
+    derivatives are those of the loss with each kink rounded off over `width`. The softmax
+    loss is one on whole lists, which `solvers.softmax` defines.
     """
 
     form: int

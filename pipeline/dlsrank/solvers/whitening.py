@@ -6,8 +6,6 @@ from scipy.linalg import lapack, solve_triangular
 from dlsrank.arrays import Floats
 from dlsrank.kernels import Basis, Kernel, Linear
 
-_DEPENDENT = 1e-12
-
 
 class Whitening:
     """With K(Z, Z) = LLᵀ, the function Φβ has coordinates w = Lᵀβ and features Ψ = ΦL⁻ᵀ.
@@ -17,7 +15,7 @@ class Whitening:
     features are the data's own.
     """
 
-    def __init__(self, kernel: Kernel, centers: Floats) -> None:
+    def __init__(self, kernel: Kernel, centers: Floats, dependent: float = 1e-12) -> None:
         if isinstance(kernel, Linear):
             centers = np.eye(centers.shape[1])
         matrix = kernel(centers)
@@ -25,7 +23,7 @@ class Whitening:
         lengths = np.sqrt(matrix.diagonal())
         matrix /= lengths
         matrix /= lengths[:, None]
-        factor, pivots, rank, _ = lapack.dpstrf(matrix.T, tol=_DEPENDENT, lower=1, overwrite_a=1)
+        factor, pivots, rank, _ = lapack.dpstrf(matrix.T, tol=dependent, lower=1, overwrite_a=1)
         kept = pivots[:rank] - 1
         self.basis = Basis(kernel, centers[kept])
         self.factor = np.triu(factor[:rank, :rank].T).T

@@ -181,16 +181,11 @@ class RatingsStore:
     def _described(self, name: str) -> pa.Array | None:
         """A column of the catalogue. Format 1 keeps titles and IMDb ids among the items."""
         if name in (names := self.layout.catalogue):
-            cells = self._named("catalogue")[-1].array(f"column-{names.index(name)}")
-        elif name == "item":
+            return catalogue_column(self._named("catalogue")[-1], names.index(name))
+        if name == "item":
             return self.item_ids()
-        elif not names and name in self._parts["items"].names:
-            cells = self._parts["items"].array(name)
-        else:
-            return None
-        if cells.dtype == object:
-            return pa.array(cells, pa.string(), mask=cells == "")
-        return pa.array(cells, from_pandas=True)
+        is_held = not names and name in self._parts["items"].names
+        return with_nulls(self._parts["items"].array(name)) if is_held else None
 
     def _counts(self, name: str) -> Integers:
         """Format 1 keeps these beside the ids."""
@@ -237,6 +232,17 @@ def catalogue_arrays(catalogue: pa.Table) -> Mapping[str, Array]:
     """Columns go by position, since their names may be any text."""
     filled = (own.fill_null("") if own.type == pa.string() else own for own in catalogue.columns)
     return {f"column-{position}": own.to_numpy() for position, own in enumerate(filled)}
+
+
+def catalogue_column(part: Part, position: int) -> pa.Array:
+    return with_nulls(part.array(f"column-{position}"))
+
+
+def with_nulls(cells: Array) -> pa.Array:
+    """Stored cells are empty text or NaN where they are missing."""
+    if cells.dtype == object:
+        return pa.array(cells, pa.string(), mask=cells == "")
+    return pa.array(cells, from_pandas=True)
 
 
 def chunk_name(index: int) -> str:

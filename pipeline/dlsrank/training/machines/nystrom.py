@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from dlsrank.arrays import Floats
+from dlsrank.blocks import Block
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.tasks import hold, shared
 from dlsrank.datasets.table import Table, split_among
@@ -50,7 +51,7 @@ class StreamingMachines:
         return total
 
 
-def in_slices(rows: Rows, prepare: Callable[[Rows], Rows], most_rows: int) -> Iterator[Rows]:
+def in_slices(rows: Rows, prepare: Callable[[Rows], Block], most_rows: int) -> Iterator[Block]:
     """Text columns can make the prepared rows far wider, so a few are prepared at a time."""
     return map(prepare, rows.cut(-(-rows.size // most_rows)))
 

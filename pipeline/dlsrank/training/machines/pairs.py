@@ -10,6 +10,7 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.blocks import rebatch
@@ -18,7 +19,7 @@ from dlsrank.cluster.memory import fits_a_worker
 from dlsrank.cluster.tasks import hold, shared
 from dlsrank.datasets.table import Table, split_among
 from dlsrank.fields import join_rows
-from dlsrank.kernels import Basis
+from dlsrank.kernels.basis import Basis, Prepared
 from dlsrank.rows import Rows, chunk_rows
 from dlsrank.solvers.losses import Loss, Sweep, Terms
 from dlsrank.solvers.risk import summed_gram
@@ -60,15 +61,24 @@ class ItemMachines:
     """`solvers.risk.Items`. Each machine streams its chunks through the tile loop."""
 
     def __init__(
-        self, table: Table, encode: Encode, whitening: Whitening, count: int, meter: Meter
+        self,
+        table: Table,
+        encode: Encode,
+        whitening: Whitening,
+        count: int,
+        meter: Meter,
+        precision: DTypeLike = np.float64,
     ) -> None:
         self._table, self._encode, self._whitening, self._meter = table, encode, whitening, meter
         width = whitening.basis.centers.shape[1]  # which texts can make far more than the table's
         rows = split_among(table.rows.map(_ungrouped), count)
-        self._points = rows.flat_map(in_slices, partial(_encoded, encode), chunk_rows(width))
+        basis = Basis(whitening.basis.kernel, whitening.basis.centers, precision)
+        self._basis = hold([shared("share centres", basis)])[0]
+        self._points = rows.flat_map(
+            in_slices, partial(_prepared, encode, basis), chunk_rows(width)
+        )
         if (size := 8 * table.size * width) <= _KEPT_BYTES and fits_a_worker(2 * size):
             self._points = self._points.persist("read items")
-        self._basis = hold([shared("share centres", whitening.basis)])[0]
         self.count, self.patience = len(rows.partitions), len(whitening) ** 2 / (10 * table.size)
 
     def scores(self, coordinates: Floats) -> Floats:
@@ -148,18 +158,18 @@ def _ungrouped(rows: Rows) -> Rows:
     return Rows(rows.features, rows.labels)
 
 
-def _encoded(encode: Encode, rows: Rows) -> Rows:
-    return rows._replace(features=encode(rows.features))
+def _prepared(encode: Encode, basis: Basis, rows: Rows) -> Prepared:
+    return basis.prepared(encode(rows.features))
 
 
-def _scores(machine: Dataset[Rows], coefficients: Floats, basis: Basis) -> Floats:
-    return np.concatenate([basis.apply(rows.features, coefficients) for rows in machine.blocks()])
+def _scores(machine: Dataset[Prepared], coefficients: Floats, basis: Basis) -> Floats:
+    return np.concatenate([basis.apply(rows, coefficients) for rows in machine.blocks()])
 
 
-def _pull(machine: Dataset[Rows], values: Floats, basis: Basis) -> Floats:
+def _pull(machine: Dataset[Prepared], values: Floats, basis: Basis) -> Floats:
     total = np.zeros(len(basis))
     for rows in machine.blocks():
-        total += basis.apply_transposed(rows.features, values[: rows.size])
+        total += basis.apply_transposed(rows, values[: rows.size])
         values = values[rows.size :]
     return total
 

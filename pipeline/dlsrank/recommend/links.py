@@ -1,0 +1,324 @@
+"""Sparse rows of weighted items, and the two compiled products that all sparse signals use.
+
+Counting co-occurrences, proposing candidates and scoring them are all products of sparse matrices.
+Each product keeps a bounded number of entries per row, so none grows with the catalogue.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Array, Booleans, Floats, Integers
+from dlsrank.compiled import compiled, vectorized
+
+_NONE = np.empty(0, np.float32)
+
+
+class Links(NamedTuple):
+    """Row r, an item or a user, links to `items[offsets[r]:offsets[r + 1]]` with those `weights`.
+
+    The types are int64, int32 and float32 throughout, so that each loop is compiled once.
+    """
+
+    offsets: Integers
+    items: Integers
+    weights: Floats
+
+    @classmethod
+    def of(cls, counts: Array, items: Array, weights: Array | float = 1.0) -> "Links":
+        values = np.empty(len(items), np.float32)
+        values[:] = weights
+        return cls(offsets_of(counts), np.require(items, np.int32, ["C", "W"]), values)
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Links"]) -> "Links":
+        """The rows of each part in turn."""
+        columns = zip(*((part.counts, part.items, part.weights) for part in parts), strict=True)
+        counts, items, weights = map(np.concatenate, columns)
+        return cls(offsets_of(counts), items, weights)
+
+    @classmethod
+    def identity(cls, size: int) -> "Links":
+        return cls(np.arange(size + 1), np.arange(size, dtype=np.int32), np.ones(size, np.float32))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Links"]) -> "Links":
+        """Row r holds the entries of each part's row r in turn."""
+        rows = parts[0].n_rows
+        both = cls.stacked(parts).rows(np.arange(len(parts) * rows).reshape(-1, rows).T.ravel())
+        return both._replace(offsets=both.offsets[:: len(parts)].copy())
+
+    @classmethod
+    def summed(
+        cls,
+        parts: Sequence["Links"],
+        scales: Floats | None,
+        kept: Array | int,
+        discounts: Floats,
+        banned: "Links | None" = None,
+    ) -> "Links":
+        """The parts' sum, pruned by `strongest_sums`. `scales` has a factor per part and row."""
+        rows, every = parts[0].n_rows, cls.stacked(parts)
+        by_row = np.arange(every.n_rows).reshape(len(parts), rows).T.ravel()
+        factors = 1.0 if scales is None else scales.T.ravel()
+        summing = cls.of(np.full(rows, len(parts)), by_row, factors)
+        return summing.times(every, kept, discounts, banned)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def counts(self) -> Integers:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def owners(self) -> Integers:
+        """The row of each entry."""
+        return self.repeated(np.arange(self.n_rows, dtype=np.int32))
+
+    @property
+    def places(self) -> Integers:
+        """The place of each entry in its row, from 0."""
+        return np.arange(len(self.items)) - self.repeated(self.offsets[:-1])
+
+    def repeated(self, by_row: Array) -> Array:
+        """A value per row, as a value per entry."""
+        return by_row.repeat(self.counts, axis=-1)
+
+    def sums(self, values: Array) -> Floats:
+        """A value per entry, summed over each row."""
+        starts, ends = self.offsets[:-1], self.offsets[1:]
+        if (filled := starts < ends).all():
+            return np.asarray(np.add.reduceat(values, starts, axis=-1, dtype=np.float32))
+        sums = np.zeros((*values.shape[:-1], self.n_rows), np.float32)
+        sums[..., filled] = np.add.reduceat(values, starts[filled], axis=-1, dtype=np.float32)
+        return sums
+
+    def weighted(self, weights: Array) -> "Links":
+        return Links(self.offsets, self.items, np.ascontiguousarray(weights, np.float32))
+
+    def where(self, mask: Booleans) -> "Links":
+        kept = np.flatnonzero(mask)
+        return Links(kept.searchsorted(self.offsets), self.items[kept], self.weights[kept])
+
+    def rows(self, index: Integers) -> "Links":
+        counts = self.counts[index]
+        entries = runs(self.offsets[index], counts)
+        return Links(offsets_of(counts), self.items[entries], self.weights[entries])
+
+    def between(self, start: int, stop: int) -> "Links":
+        """These rows, without a copy."""
+        offsets = self.offsets[start : stop + 1]
+        entries = slice(offsets[0], offsets[-1])
+        return Links(offsets - offsets[0], self.items[entries], self.weights[entries])
+
+    def scaled(self, by_row: Floats, by_item: Floats) -> "Links":
+        return self.weighted(self.weights * self.repeated(by_row) * by_item[self.items])
+
+    def transposed(self, size: int) -> "Links":
+        """A row for each of `size` items, which links to the rows that hold it, in order."""
+        from scipy.sparse import csr_array
+
+        shape = self.n_rows, size
+        columns = csr_array((self.weights, self.items, self.offsets), shape=shape).tocsc()
+        return Links(
+            columns.indptr.astype(np.int64), columns.indices.astype(np.int32), columns.data
+        )
+
+    def descending(self) -> "Links":
+        """Each row from its highest weight down. Ties keep their order."""
+        bits = self.weights.view(np.int32)
+        keys = (self.owners.astype(np.int64) << 32) - np.where(bits < 0, -(bits & 2**31 - 1), bits)
+        order = keys.argsort(kind="stable")
+        return Links(self.offsets, self.items[order], self.weights[order])
+
+    def highest(self, count: int, allowed: Booleans) -> "Links":
+        """Each row's `count` highest weights, in order, among distinct `allowed` items."""
+        width, places = int(self.counts.max(initial=0)), self.places
+        table = np.full((self.n_rows, width), np.inf, np.float32)
+        table[self.owners, places] = np.where(allowed[self.items], -self.weights, np.inf)
+        order = table.argsort(axis=1)[:, :count]
+        filled = np.take_along_axis(table, order, axis=1) < np.inf
+        entries = (self.offsets[:-1, None] + order)[filled]
+        return Links(offsets_of(filled.sum(axis=1)), self.items[entries], self.weights[entries])
+
+    def strongest(
+        self, kept: Array | int, discounts: Floats, banned: "Links | None" = None
+    ) -> "Links":
+        """Repeated items are summed, and `strongest_sums` keeps a few entries per row."""
+        rows, spans = Links.identity(self.n_rows), Spans(self.offsets[:-1], self.offsets[1:])
+        return strongest_sums(rows, spans, self.items, self.weights, kept, discounts, banned)
+
+    def times(
+        self, links: "Links", kept: Array | int, discounts: Floats, banned: "Links | None" = None
+    ) -> "Links":
+        """The matrix product, of which `strongest_sums` keeps a few entries per row."""
+        spans = Spans(links.offsets[self.items], links.offsets[1:][self.items])
+        return strongest_sums(self, spans, links.items, links.weights, kept, discounts, banned)
+
+    def at(self, wanted: "Links", size: int) -> Floats:
+        """The weights at the entries of `wanted`, summed where an item is repeated, or else 0."""
+        return Links.identity(self.n_rows).times_at(self, wanted, size)
+
+    def times_at(self, links: "Links", wanted: "Links", size: int) -> Floats:
+        """The matrix product, at the entries of `wanted`. Its columns are `size` items."""
+        found, room = np.empty(len(wanted.items), np.float32), np.zeros(size, np.float32)
+        _product_at(*self, *links, wanted.offsets, wanted.items, room, found)
+        return found
+
+
+class Spans(NamedTuple):
+    """Stretches `low:high` of an array. A place counts `profile[distance from its anchor]`."""
+
+    lows: Integers
+    highs: Integers
+    anchors: Integers | None = None
+    profile: Floats = _NONE
+
+
+def offsets_of(counts: Array) -> Integers:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def runs(starts: Integers, counts: Integers) -> Integers:
+    """`counts[r]` consecutive numbers from each of `starts`."""
+    offsets = offsets_of(counts)
+    return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(counts)
+
+
+def strongest_sums(
+    left: Links,
+    spans: Spans,
+    items: Integers,
+    values: Floats,
+    kept: Array | int,
+    discounts: Floats,
+    banned: Links | None = None,
+) -> Links:
+    """Each entry of `left` adds its span of `values`, times its weight, to those `items`.
+
+    A row keeps the `kept` items, in no order, whose sums times their `discounts` are highest and
+    above 0. It never keeps those in its row of `banned`.
+    """
+    lows, highs = (np.asarray(ends, np.int64) for ends in spans[:2])
+    anchors = lows if spans.anchors is None else np.asarray(spans.anchors, np.int64)
+    work = offsets_of(highs - lows)[left.offsets]
+    most = np.minimum(work[1:] - work[:-1], kept)
+    room = int(most.sum())
+    found = Links(np.zeros_like(left.offsets), np.empty(room, np.int32), np.empty(room, np.float32))
+    if banned is None:
+        banned = Links(np.zeros_like(left.offsets), found.items, _NONE)
+    size = len(discounts)
+    scratch = np.zeros(size, np.float32), np.empty((3, size + 1), np.int32)
+    _strongest_sums(
+        *(left.offsets, left.weights, lows, highs, anchors, spans.profile, items, values),
+        *(most, discounts, banned.offsets, banned.items, scratch[0], *scratch[1][:2]),
+        *(scratch[1][1].view(np.float32), scratch[1][2].view(np.float32), *found),
+    )
+    end = found.offsets[-1]
+    return Links(found.offsets, found.items[:end], found.weights[:end])
+
+
+@compiled
+def _strongest_sums(
+    offsets: Integers,
+    weights: Floats,
+    lows: Integers,
+    highs: Integers,
+    anchors: Integers,
+    profile: Floats,
+    items: Integers,
+    values: Floats,
+    most: Integers,
+    discounts: Floats,
+    banned_offsets: Integers,
+    banned: Integers,
+    sums: Floats,
+    met: Integers,
+    key_bits: Integers,
+    keys: Floats,
+    met_sums: Floats,
+    out_offsets: Integers,
+    out_items: Integers,
+    out_weights: Floats,
+) -> None:
+    """Indices are unsigned, which spares numba's check for negative ones. Branches are avoided."""
+    last, one = np.uint64(len(sums)), np.uint64(1)
+    for row in range(len(most)):
+        count = np.uint64(0)
+        for entry in range(offsets[row], offsets[row + 1]):
+            for other in range(np.uint64(lows[entry]), np.uint64(highs[entry])):
+                item, value = np.uint32(items[other]), weights[entry] * values[other]
+                if len(profile):
+                    value *= profile[abs(np.int64(other) - anchors[entry])]
+                met[count] = item
+                count += np.uint64((sums[item] == 0) & (count < last))
+                sums[item] += value
+        for entry in range(banned_offsets[row], banned_offsets[row + 1]):
+            sums[banned[entry]] = 0
+        if count == last:  # sums that cancelled were listed twice, and may have crowded others out
+            for item in range(len(sums)):
+                met[item] = item
+        size = np.uint64(0)
+        for slot in range(count):
+            item = np.uint32(met[slot])
+            met[size], met_sums[size], keys[size] = item, sums[item], sums[item] * discounts[item]
+            sums[item] = 0
+            size += one if keys[size] > 0 else np.uint64(0)
+        floor, ties = _cut(key_bits, np.int64(size), most[row])
+        end = out_offsets[row]
+        for slot in range(size):
+            if key_bits[slot] >= floor and (key_bits[slot] > floor or ties > 0):
+                ties -= key_bits[slot] == floor
+                out_items[end], out_weights[end] = met[slot], met_sums[slot]
+                end += 1
+        out_offsets[row + 1] = end
+
+
+@vectorized
+def _cut(bits: Integers, size: int, kept: int) -> tuple[int, int]:
+    """A floor, and how many keys at it fill the `kept` places that those above it leave.
+
+    Positive floats are ordered as their bits are. Bisection on those is faster than sorting.
+    """
+    low, high, taken = 0, 2**31 - 1, 0
+    if size <= kept:
+        return 0, 0
+    while high - low > 1 and taken < kept:
+        middle, above = np.int32((low + high) // 2), np.int32(0)
+        for slot in range(size):
+            above = np.int32(above + np.int32(bits[slot] > middle))
+        if above > kept:
+            low = middle
+        else:
+            high, taken = middle, above
+    return high, kept - taken
+
+
+@compiled
+def _product_at(
+    offsets: Integers,
+    items: Integers,
+    weights: Floats,
+    link_offsets: Integers,
+    targets: Integers,
+    strengths: Floats,
+    wanted_offsets: Integers,
+    wanted: Integers,
+    sums: Floats,
+    found: Floats,
+) -> None:
+    """Only the wanted sums are cleared, since the others are never read."""
+    for row in range(len(offsets) - 1):
+        for entry in range(wanted_offsets[row], wanted_offsets[row + 1]):
+            sums[wanted[entry]] = 0
+        for entry in range(offsets[row], offsets[row + 1]):
+            item, weight = items[entry], weights[entry]
+            for link in range(np.uint64(link_offsets[item]), np.uint64(link_offsets[item + 1])):
+                sums[np.uint32(targets[link])] += weight * strengths[link]
+        for entry in range(wanted_offsets[row], wanted_offsets[row + 1]):
+            found[entry] = sums[wanted[entry]]

@@ -1,0 +1,1 @@
+"""One signal per file, as `recommend.signal` describes."""

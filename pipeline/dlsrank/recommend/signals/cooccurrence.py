@@ -1,0 +1,48 @@
+"""Co-occurrence in a window: the items that users have shortly before or after a given one."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dlsrank.arrays import Floats, Integers
+from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.links import Links, Spans
+from dlsrank.recommend.shards import Shard
+from dlsrank.recommend.signal import Columns, Facts, Training, entries_per_item, linked
+
+WINDOW = 16
+_KEPT = 16, 128, 4_000_000
+_PRIOR_USERS = 5
+_PROFILE = np.append(0, 1 / (1 + np.arange(1, WINDOW + 1))).astype(np.float32)
+
+
+class Cooccurrence(NamedTuple):
+    """w_ij = Σ gain_i gain_j / (1 + steps from i to j), over count_i^¾ count_j^¼."""
+
+    links: Links
+
+    @classmethod
+    def learn(cls, training: Training) -> Self | None:
+        if not training.facts.timed:
+            return None
+        shrunk = (training.facts.counts + _PRIOR_USERS).astype(np.float32)
+        kept = entries_per_item(training.facts.counts, *_KEPT)
+        sums = training.cooccurrences("windows", around, kept, shrunk**-0.25)
+        return cls(sums().scaled(shrunk**-0.75, shrunk**-0.25))
+
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+        yield linked("co-occurrence", users.rated, self.links, facts.size, 0.5)
+        if facts.sequential:
+            yield linked("co-occurrence, recent", *users.recent(2), self.links, facts.size, 1.0)
+
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+        yield from ()
+
+
+SIGNAL = Cooccurrence
+
+
+def around(shard: Shard, rows: Integers, pieces: Integers) -> tuple[Floats | float, Spans]:
+    lows = np.maximum(rows - WINDOW, shard.pieces[pieces])
+    return 1.0, Spans(lows, np.minimum(rows + WINDOW + 1, shard.pieces[1:][pieces]), rows, _PROFILE)

@@ -1,0 +1,52 @@
+"""Embeddings: factors of the co-occurrence counts, which are near for items used in like ways."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.recommend.factors import dots, factorize, summed_rows, there_and_back, unit
+from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.links import Links
+from dlsrank.recommend.signal import Columns, Facts, Training, entries_per_item
+from dlsrank.recommend.signals.cooccurrence import around
+
+_KEPT = 16, 128, 4_000_000
+_NAMES = "embedding", "embedding, last", "embedding, recent"
+
+
+class Embeddings(NamedTuple):
+    """Rows of length 1, from the square roots of the counts, normalised by their sums."""
+
+    table: Floats
+
+    @classmethod
+    def learn(cls, training: Training) -> Self | None:
+        facts = training.facts
+        if facts.reading.scale.varies or not facts.sequential:  # taste has factors of its own
+            return None
+        kept, discounts = entries_per_item(facts.counts, *_KEPT), (facts.counts + 3.0) ** -0.5
+        sums = training.cooccurrences("contexts", around, kept, discounts.astype(np.float32))
+        return cls(training.run("embeddings", _embedded, sums, facts.aim.seed))
+
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+        histories = users.rated, *users.recent(0.25, 2)
+        vectors = unit(np.array([summed_rows(own, self.table) for own in histories]))
+        yield Columns(_NAMES, partial(dots, vectors, self.table))
+
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+        yield from ()
+
+
+SIGNAL = Embeddings
+
+
+def _embedded(load: Callable[[], Links], seed: int) -> Floats:
+    counts = load()
+    roots, size = counts.weighted(np.sqrt(counts.weights)), counts.n_rows
+    sums = roots.sums(roots.weights), np.bincount(roots.items, roots.weights, size)
+    normalised = roots.scaled(*((own + 1) ** -0.5 for own in sums))
+    factors, strengths = factorize(partial(there_and_back, normalised), size, seed)
+    return unit(factors * np.sqrt(strengths))

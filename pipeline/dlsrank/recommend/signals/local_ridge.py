@@ -1,0 +1,141 @@
+"""Local ridge: every item is regressed on its nearest neighbours, in one small solve per item.
+
+With G the users' weighted Gram matrix and N the neighbours of item j, the weights solve
+(G[N, N] + diag(20 + g_N)) w = G[N, j], where g is G's diagonal. A user's score is xW. Its second
+hop xWW reaches items that share no user with theirs.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dlsrank.arrays import Floats, Integers
+from dlsrank.compiled import compiled
+from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.links import Links, Spans
+from dlsrank.recommend.ridge import solve_ridge
+from dlsrank.recommend.shards import Shard
+from dlsrank.recommend.signal import Columns, Facts, Training, entries_per_item, linked
+
+RIDGE = 20.0
+_GRAM = 16, 400, 12_000_000  # entries kept: per user of an item, for an item, and in all
+_NEIGHBOURS = 8, 128, 4_000_000
+_MOST_LINKS = 192
+_FIRST_HOP = 128
+_TILT = 0.15  # towards rarer items
+_FORESIGHT = 0.7
+
+
+class LocalRidge(NamedTuple):
+    """Row i of `weights` holds item i's weight in the regressions of other items."""
+
+    weights: Links
+
+    @classmethod
+    def learn(cls, training: Training) -> Self:
+        counts = training.facts.counts
+        squares, weight = training.total("squares", _squares, len(counts))
+        unit = weight / counts.sum()  # so that a rating weighs 1 on average
+        discounts = np.asarray((squares / unit + 1) ** -0.5, np.float32)
+        kept = entries_per_item(counts, *_GRAM)
+        gram = training.cooccurrences("neighbours", _whole_pieces, kept, discounts)
+        sizes = entries_per_item(counts, *_NEIGHBOURS)
+        system = gram, 2 * squares + RIDGE * unit, sizes, discounts
+        solved = training.by_items("local solves", _regressions, sizes, *system)
+        return cls(training.run("transpose", _by_source, solved, counts))
+
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+        size = facts.size
+        near = linked("local ridge", users.rated, self.weights, size, 1.0)
+        yield near
+        # The user's own items stay in the first hop, as they too pass their scores on.
+        first_hop = users.rated.times(self.weights, _FIRST_HOP, np.ones(size, np.float32))
+        foresight = 0.0 if facts.timed or facts.reading.scale.varies else _FORESIGHT
+        yield linked("second hop", first_hop, self.weights, size, 1.0, foresight)
+        if facts.sequential:
+            for name, recent in zip(("last", "recent"), users.recent(0.25, 2), strict=True):
+                yield linked(f"local ridge, {name}", recent, self.weights, size)
+
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+        # Where all ratings are equal there is no taste, and only this tells items apart.
+        share = float(not facts.reading.scale.varies)
+        yield linked("local ridge", users.rated, self.weights, facts.size, share)
+
+
+SIGNAL = LocalRidge
+
+
+def _squares(shard: Shard, size: int) -> tuple[Floats, float]:
+    """The diagonal of G, and the sum of the ratings' weights."""
+    rated = shard.by_piece
+    weights = rated.repeated(shard.piece_weights)
+    return np.bincount(rated.items, weights * rated.weights**2, size), float(weights.sum())
+
+
+def _whole_pieces(shard: Shard, _: Integers, pieces: Integers) -> tuple[Floats, Spans]:
+    return shard.piece_weights[pieces], Spans(shard.pieces[pieces], shard.pieces[1:][pieces])
+
+
+def _regressions(
+    start: int,
+    stop: int,
+    load: Callable[[], Links],
+    diagonal: Floats,
+    sizes: Integers,
+    discounts: Floats,
+) -> Links:
+    gram = load()
+    rights = gram.between(start, stop).strongest(sizes[start:stop], discounts)
+    return local_solves(gram, diagonal.astype(np.float32), rights)
+
+
+def local_solves(gram: Links, diagonal: Floats, rights: Links) -> Links:
+    """For each row of `rights`, with items N and weights b, solve G[N, N] w = b.
+
+    G has this `diagonal`. Its other entries are those that either item's row of `gram` has kept.
+    """
+    width = int(rights.counts.max(initial=0))
+    weights, slots = np.zeros_like(rights.weights), np.full(len(diagonal), width, np.int32)
+    system, room = np.empty((width, width + 16), np.float32), np.empty((3, width), np.float32)
+    _local_solves(*gram, *rights, diagonal[rights.items], slots, system, room, weights)
+    return rights.weighted(weights)
+
+
+def _by_source(load: Callable[[], Links], counts: Integers) -> Links:
+    tilts = np.asarray((counts + 1.0) ** _TILT, np.float32)
+    by_source = load().scaled(1 / tilts, tilts).transposed(len(counts))
+    return by_source.strongest(_MOST_LINKS, np.ones_like(tilts))
+
+
+@compiled
+def _local_solves(
+    offsets: Integers,
+    items: Integers,
+    values: Floats,
+    right_offsets: Integers,
+    neighbours: Integers,
+    rights: Floats,
+    diagonals: Floats,
+    slots: Integers,
+    system: Floats,
+    room: Floats,
+    weights: Floats,
+) -> None:
+    """Entries outside the neighbourhood land in a spare column, which is cheaper than a branch."""
+    for row in range(len(right_offsets) - 1):
+        low, high = right_offsets[row], right_offsets[row + 1]
+        for a in range(high - low):
+            slots[neighbours[low + a]] = a
+        for a in range(high - low):
+            item = neighbours[low + a]
+            for b in range(high - low):
+                system[a, b] = 0
+            for link in range(np.uint64(offsets[item]), np.uint64(offsets[item + 1])):
+                system[a, np.uint32(slots[np.uint32(items[link])])] = values[link]
+            for b in range(a):
+                system[a, b] = system[b, a] = max(system[a, b], system[b, a])
+        for a in range(high - low):
+            slots[neighbours[low + a]] = len(system)
+        rows = high - high  # not a constant, for which numba would compile the solver again
+        solve_ridge(system, rows, diagonals[low:high], rights[low:high], room, weights[low:high])

@@ -1,0 +1,68 @@
+"""Buying again: how often and how lately a user had an item, and how many of its users came back."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.links import Links
+from dlsrank.recommend.shards import Shard
+from dlsrank.recommend.signal import Columns, Facts, Request, Training, by_item, by_user
+
+_SPANS = 0.3, 0.08, 0.02  # shares of the data's length
+_SHARE = 4.0
+_PRIOR_USERS = 5
+
+
+class Repeats(NamedTuple):
+    """`returning` is the logarithm of an item's repeats per user."""
+
+    returning: Floats
+
+    @classmethod
+    def learn(cls, training: Training) -> Self | None:
+        facts = training.facts
+        if not facts.aim.include_seen:
+            return None
+        repeats = (training.total("repeats", _events, facts.size) - facts.counts).clip(0)
+        usual = (repeats.sum() + 1) / facts.counts.sum()
+        rates = (repeats + _PRIOR_USERS * usual) / (facts.counts + _PRIOR_USERS)
+        return cls(np.log(rates / usual, dtype=np.float32))
+
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+        events, size, times = users.events, facts.size, users.event_times
+        times = np.full(len(events.items), facts.last_time) if times is None else times
+        latest = np.full(events.n_rows, facts.first_time)
+        np.maximum.at(latest, events.owners, times)
+        ages = (events.repeated(latest) - times).clip(0, facts.duration) / facts.duration
+        for span, share in zip(_SPANS, (_SHARE, 0, 0), strict=True):
+            decayed = events.weighted(np.exp(-ages / span))
+            best = partial(_most_had, decayed) if share else None
+            at = partial(decayed.at, size=size)
+            yield Columns((f"repeats over {span:.0%}",), at, "relative", best, share)
+
+        def counts(items: Links) -> Floats:
+            weights = events, users.rated
+            return np.log1p([own.at(items, size) for own in weights])
+
+        yield Columns(("times had", "amount had"), counts)
+        yield by_item("returning users", self.returning)
+        yield by_user("habit", np.log(events.counts.clip(1) / users.seen.counts.clip(1)))
+        yield by_user("absence", np.sqrt((facts.last_time - latest).clip(0) / facts.duration))
+
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+        yield from ()
+
+
+SIGNAL = Repeats
+
+
+def _most_had(events: Links, request: Request) -> Links:
+    return events.strongest(*request)
+
+
+def _events(shard: Shard, size: int) -> Floats:
+    return np.bincount(shard.users.events.items, minlength=size).astype(float)

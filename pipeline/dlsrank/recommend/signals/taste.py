@@ -1,0 +1,238 @@
+"""Taste: how one user orders items, from a small LSRank on their own ratings.
+
+Its kernel is linear in item factors of two kinds: who rated an item, and who rated it above or
+below expectation. Every item has factors, however rare, and a user's cost is linear in their
+ratings. A user's own part in the factors is removed first, or their ratings would explain
+themselves.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dlsrank.arrays import Floats, Integers
+from dlsrank.compiled import vectorized
+from dlsrank.recommend.factors import dots, factorize, there_and_back
+from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.links import Links
+from dlsrank.recommend.ridge import solve_ridge
+from dlsrank.recommend.shards import Shard
+from dlsrank.recommend.signal import Columns, Facts, Training, by_item, by_user
+from dlsrank.solvers.cholesky import RidgeSolver
+
+RIDGES = np.array([1.5, 0.3], np.float32)  # the rating ranker weighs the two fits
+_BIAS_PASSES = 3
+# The mean squared length of each kind of factor, and the weight of the bias, in the kernel.
+_AUDIENCE_SHARE, _OPINION_SHARE, _BIAS_SHARE = 0.7, 0.3, 0.15
+# How many ratings it takes to be believed half way.
+_AUDIENCE_PRIOR, _OPINION_PRIOR, _BIAS_PRIOR, _OFFSET_PRIOR, _LEVEL_PRIOR = 5, 30, 7, 2, 5
+_USUAL_VARIANCE = 0.7  # the share of all variance that lies within a user
+_NAMES = "taste", "opinion taste", "predicted rating", "sharper taste"
+
+
+class Taste(NamedTuple):
+    """A row of `factors` is an item's audience factors, opinion factors and weighted bias.
+
+    `strengths` are the eigenvalues behind the first two kinds. `expected` is the bias that an
+    item's audience and popularity alone suggest.
+    """
+
+    factors: Floats
+    strengths: Floats
+    audience_rank: int
+    biases: Floats
+    expected: Floats
+
+    @classmethod
+    def learn(cls, training: Training) -> Self | None:
+        counts = training.facts.counts
+        if not training.facts.reading.scale.varies:
+            return None
+        rated = partial(_audience_values, counts=counts)
+        audience, first = _factors(training, "audience", rated, _AUDIENCE_SHARE)
+        biases, expected = _biases(training, audience)
+        surprising = partial(_opinion_values, counts=counts, biases=biases)
+        opinions, second = _factors(training, "opinions", surprising, _OPINION_SHARE)
+        factors = np.column_stack([audience, opinions, np.float32(_BIAS_SHARE**0.5) * biases])
+        return cls(factors, np.concatenate([first, second]), len(first), biases, expected)
+
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+        return self._columns(users, facts, for_ratings=False)
+
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+        return self._columns(users, facts, for_ratings=True)
+
+    def _columns(self, users: Histories, facts: Facts, for_ratings: bool) -> Iterator[Columns]:
+        rated, cut, ridges = users.rated, self.audience_rank, RIDGES[: 1 + for_ratings]
+        standing, levels, spreads = standings(users)
+        residuals = standing - self.biases[rated.items]
+        offsets = _means(rated, residuals, 1e-9)
+        surprises, levels = residuals - rated.repeated(offsets), levels + spreads * offsets
+        own = np.zeros((2, len(surprises)), np.float32)
+        if users.learned:
+            own[0] = _audience_values(users, facts.counts)
+            own[1] = _opinion_values(users, facts.counts, self.biases, standing)
+        longest, width = max(rated.counts.max(initial=0), 1), self.factors.shape[1]
+
+        def at(items: Links) -> list[Floats]:
+            weights = np.zeros((len(ridges) + 1, users.n_users, width), np.float32)
+            centres = np.zeros((users.n_users, width), np.float32)
+            near = np.zeros((2, len(items.items) * for_ratings), np.float32)
+            room = (np.empty((rows, width), np.float32) for rows in (longest, 3, 3))
+            _fit_users(
+                *(rated.offsets, rated.items, surprises, own, self.factors, self.strengths, cut),
+                *(ridges, *room, np.empty(longest, np.float32), weights, centres),
+                *(items.offsets, items.items, near),
+            )
+            weights[-1, :, cut:-1] = weights[0, :, cut:-1]
+            fits = dots(weights, self.factors, items)
+            fits[:-1] -= items.repeated(np.vecdot(weights[:-1], centres))
+            opinion = fits[-1] - items.repeated(np.vecdot(weights[-1], centres))
+            taste = self.biases[items.items] + fits[0]
+            predicted = items.repeated(levels) + items.repeated(spreads) * taste
+            return [taste, opinion, predicted, *([fits[1] - fits[0], *near] * for_ratings)]
+
+        names = (*_NAMES, "nearest", "neighbours' surprise") if for_ratings else _NAMES[:3]
+        yield Columns(names, at, share=float(for_ratings))
+        yield by_item("bias", self.biases)
+        yield by_item("expected bias", self.expected)
+        if not for_ratings:
+            yield by_user("generosity", levels)
+
+
+SIGNAL = Taste
+
+
+def standings(users: Histories) -> tuple[Floats, Floats, Floats]:
+    """Scores standardised within each user, and each user's mean and spread."""
+    rated = users.rated
+    levels = _means(rated, users.scores, _LEVEL_PRIOR)
+    gaps = users.scores - rated.repeated(levels)
+    spreads = np.sqrt(_USUAL_VARIANCE + _means(rated, gaps**2 - _USUAL_VARIANCE, _LEVEL_PRIOR))
+    return gaps / rated.repeated(spreads), levels, spreads
+
+
+def _means(rated: Links, values: Floats, prior: float) -> Floats:
+    """Of each user's values and `prior` zeros."""
+    return np.asarray(rated.sums(values) / (rated.counts + prior), np.float32)
+
+
+def _surprises(users: Histories, biases: Floats, standing: Floats | None = None) -> Floats:
+    residuals = (standings(users)[0] if standing is None else standing) - biases[users.rated.items]
+    return residuals - users.rated.repeated(_means(users.rated, residuals, _OFFSET_PRIOR))
+
+
+def _audience_values(users: Histories, counts: Integers) -> Floats:
+    return 1 / np.sqrt(counts[users.rated.items] + _AUDIENCE_PRIOR, dtype=np.float32)
+
+
+def _opinion_values(
+    users: Histories, counts: Integers, biases: Floats, standing: Floats | None = None
+) -> Floats:
+    sizes = np.sqrt(counts[users.rated.items] + _OPINION_PRIOR, dtype=np.float32)
+    return _surprises(users, biases, standing) / sizes
+
+
+def _biases(training: Training, audience: Floats) -> tuple[Floats, Floats]:
+    """Mean standings net of users' offsets, shrunk towards a regression on the audience."""
+    counts = training.facts.counts
+    design = np.column_stack([np.ones(len(counts)), np.log1p(counts), audience])
+    trust = _BIAS_PRIOR / (counts + _BIAS_PRIOR)
+    penalties = np.diag([0.0, 0.01, *[5.0] * audience.shape[1]])
+    solver = RidgeSolver(design.T @ (design * (trust * counts)[:, None]) + penalties, 0.01)
+    biases = np.zeros(len(counts), np.float32)
+    for _ in range(_BIAS_PASSES):
+        sums = training.total("biases", _surprise_sums, biases) + counts * biases
+        expected = design @ solver.solve((trust * sums) @ design)
+        biases = ((sums + _BIAS_PRIOR * expected) / (counts + _BIAS_PRIOR)).astype(np.float32)
+    return biases, expected.astype(np.float32)
+
+
+def _surprise_sums(shard: Shard, biases: Floats) -> Floats:
+    surprises = _surprises(shard.users, biases)
+    return np.bincount(shard.users.rated.items, surprises, len(biases)).astype(np.float64)
+
+
+def _factors(
+    training: Training, name: str, values: Callable[[Histories], Floats], share: float
+) -> tuple[Floats, Floats]:
+    """Of the users × items matrix of `values`, with `share` as their mean squared length."""
+    facts, times_gram = training.facts, partial(training.total, name, _there_and_back, values)
+    factors, strengths = factorize(times_gram, facts.size, facts.aim.seed)
+    length = float(np.average(np.vecdot(factors, factors), weights=facts.counts))
+    return factors * np.float32((share / (length or 1)) ** 0.5), strengths
+
+
+def _there_and_back(shard: Shard, values: Callable[[Histories], Floats], basis: Floats) -> Floats:
+    return there_and_back(shard.users.rated.weighted(values(shard.users)), basis)
+
+
+@vectorized
+def _fit_users(
+    offsets: Integers,
+    items: Integers,
+    surprises: Floats,
+    own: Floats,
+    factors: Floats,
+    strengths: Floats,
+    cut: int,
+    ridges: Floats,
+    rows: Floats,
+    vectors: Floats,
+    room: Floats,
+    lengths: Floats,
+    weights: Floats,
+    centres: Floats,
+    wanted_offsets: Integers,
+    wanted: Integers,
+    near: Floats,
+) -> None:
+    """Each user's `weights` at each ridge, on their items' factors F less their `centres`.
+
+    F is first deflated to F - v(vᵀF / strengths), where v is the user's `own` row in each kind of
+    factor. Unless `near` is empty, it gets each wanted item's greatest cosine with a rated item,
+    and the mean surprise of the rated items that are near it.
+    """
+    width, (parts, right, diagonal) = factors.shape[1], (vectors[0], vectors[1], vectors[2])
+    for user in range(len(offsets) - 1):
+        low, size = offsets[user], offsets[user + 1] - offsets[user]
+        for b in range(width):
+            parts[b] = right[b] = 0
+        for a in range(size):
+            item, first, second = np.uint32(items[low + a]), own[0, low + a], own[1, low + a]
+            for b in range(width):
+                rows[a, b] = factors[item, b]
+                parts[b] += (first if b < cut else second) * rows[a, b]
+        for b in range(width):
+            parts[b] = parts[b] / strengths[b] if b < len(strengths) else 0
+        for a in range(size):
+            first, second, square = own[0, low + a], own[1, low + a], np.float32(0)
+            for b in range(width):
+                rows[a, b] -= (first if b < cut else second) * parts[b]
+                centres[user, b] += rows[a, b] * np.float32(1 / size)
+                square += rows[a, b] * rows[a, b] if b < cut else np.float32(0)
+            lengths[a] = np.sqrt(square)
+        for entry in range(wanted_offsets[user], wanted_offsets[user + 1] if near.size else 0):
+            item, square = np.uint32(wanted[entry]), np.float32(0)
+            for b in range(cut):
+                square += factors[item, b] * factors[item, b]
+            nearest, total, weight = np.float32(-1), np.float32(0), np.float32(20)
+            for a in range(size):
+                cosine = np.float32(0)
+                for b in range(cut):
+                    cosine += rows[a, b] * factors[item, b]
+                cosine /= lengths[a] * np.sqrt(square) + np.float32(1e-9)
+                nearest, closeness = max(nearest, cosine), np.exp(np.float32(6) * cosine)
+                total, weight = total + closeness * surprises[low + a], weight + closeness
+            near[0, entry], near[1, entry] = nearest, total / weight
+        for a in range(size):
+            surprise = surprises[low + a]
+            for b in range(width):
+                rows[a, b] -= centres[user, b]
+                right[b] += surprise * rows[a, b]
+        for kind in range(len(ridges) if size else 0):
+            for b in range(width):
+                diagonal[b] = ridges[kind]
+            solve_ridge(rows, size, diagonal, right, room, weights[kind, user])

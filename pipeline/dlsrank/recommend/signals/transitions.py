@@ -1,0 +1,67 @@
+"""Direction in time: the items that come after a given one, and how late in histories each comes.
+
+Events at one instant have no order, so nothing in a basket comes after the rest of it.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dlsrank.arrays import Floats, Integers
+from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.links import Links, Spans
+from dlsrank.recommend.shards import Shard
+from dlsrank.recommend.signal import Columns, Facts, Training, by_item, entries_per_item, linked
+
+WINDOW = 16
+_KEPT = 16, 128, 4_000_000
+_PRIOR_USERS = 3
+_FIRST_HOP = 64
+_PROFILE = (1 / np.arange(1, WINDOW + 1)).astype(np.float32)
+
+
+class Transitions(NamedTuple):
+    """w_ij = Σ gain_i gain_j / (steps from i on to j), over √(count_i count_j)."""
+
+    links: Links
+    lateness: Floats
+
+    @classmethod
+    def learn(cls, training: Training) -> Self | None:
+        facts = training.facts
+        if not facts.sequential:
+            return None
+        shrunk = (facts.counts + _PRIOR_USERS).astype(np.float32)
+        kept = entries_per_item(facts.counts, *_KEPT)
+        sums = training.cooccurrences("transitions", _following, kept, shrunk**-0.5)
+        late = training.total("lateness", _lateness, facts.size) / shrunk
+        usual = np.average(late, weights=facts.counts)
+        lateness = np.log(late / usual + _PRIOR_USERS / 2 / shrunk, dtype=np.float32)
+        return cls(sums().scaled(shrunk**-0.5, shrunk**-0.5), lateness)
+
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+        size, (last, recent, lately) = facts.size, users.recent(0.25, 2, 8)
+        yield linked("next after the last", last, self.links, size)
+        yield linked("next after the recent", recent, self.links, size, 1.0)
+        yield linked("next after the rest", lately, self.links, size)
+        first_hop = recent.times(self.links, _FIRST_HOP, np.ones(size, np.float32))
+        yield linked("next but one", first_hop, self.links, size, 1.0)
+        yield by_item("lateness", self.lateness)
+
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+        yield from ()
+
+
+SIGNAL = Transitions
+
+
+def _following(shard: Shard, rows: Integers, pieces: Integers) -> tuple[Floats | float, Spans]:
+    assert shard.nexts is not None
+    lows = shard.nexts[rows]
+    highs = np.maximum(lows, np.minimum(lows + WINDOW, shard.pieces[1:][pieces]))
+    return 1.0, Spans(lows, highs, lows, _PROFILE)
+
+
+def _lateness(shard: Shard, size: int) -> Floats:
+    return np.bincount(shard.users.rated.items, 1 / (1 + shard.users.ages), size).astype(float)
