@@ -5,6 +5,7 @@ apart from the users who were asked for by name.
 """
 
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,19 @@ _FACTS = (
     *("source", "columns", "ratings", "users", "items", "titles"),
     *("implicit", "summed", "has_times", "mean", "dropped"),
 )
+
+
+def finished(
+    result: dict[str, Any], model: TrainedModel | None, previous: dict[str, Any] | None
+) -> dict[str, Any]:
+    """`result` with the run's date, its final training, and the figures of the run before it.
+
+    There is no `model` if a requirement failed. `previous` is the earlier metrics.json.
+    """
+    added: dict[str, Any] = {"date": datetime.now(UTC).isoformat(timespec="seconds")}
+    if model is not None:
+        added["convergence"] = convergence(model.scorer)
+    return result | added
 
 
 def data_shape(store: RatingsStore) -> dict[str, Any]:

@@ -59,6 +59,16 @@ def render_report(run: Mapping[str, Any]) -> str:
     )
 
 
+def verdict(run: Mapping[str, Any]) -> str:
+    """One sentence on whether the lists beat the best baseline."""
+    card = next(_cards(run.get("methods") or {}, run.get("differences") or {}), None)
+    if card is None or card.verdict is None:
+        return "The lists were not measured."
+    words = {"better": "better than", "worse": "worse than", "level": "not clearly different from"}
+    outcome, baseline, _ = card.verdict
+    return f"By {card.title}, the lists are {words[outcome]} {baseline.replace('_', ' ')}."
+
+
 def _bin_name(*edges: float) -> str:
     return " to ".join(dict.fromkeys(f"{edge:g}" for edge in edges))
 
