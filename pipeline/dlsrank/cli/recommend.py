@@ -163,6 +163,8 @@ def rerank(
 
 
 def _print_run(result: dict[str, Any], out: str, model_only: bool) -> None:
+    from dlsrank.report.page import verdict
+
     if holdout := result["holdout"]:
         relevant = holdout["relevant"]
         liked = "" if relevant is None else f"; liked means {relevant:g} or more"
@@ -175,6 +177,7 @@ def _print_run(result: dict[str, Any], out: str, model_only: bool) -> None:
             for name, figure in next(iter(methods.values())).items()
         )
         print_table(["metric", *methods, "users"], rows)
+        print_text(verdict(result))
     if not result["unmet"]:
         lists = "" if model_only else f" and lists for {result['data']['users']:,} users"
         print_text(f"Wrote the model{lists} to {out}.")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -132,43 +133,26 @@ def run_job(
         timed_stages() as seconds,
     ):
         check_shared((work := folder.workspace).root)
-        store = trial = as_store_in(work, ratings, options)
+        store = as_store_in(work, ratings, options)
         allowed, aim = allowed_items(store.catalogue(), exclude, only), settled(settings.aim, store)
         shown = [store.user_code(own.as_py()) for own in id_texts(several(settings.show_user))]
         measured: dict[str, Any] = {}
         if settings.holdout:
             holdout = _holdout(store, settings, aim)
-            if holdout.date is not None and options.filters != Filters(
-                since=options.filters.since, until=options.filters.until
-            ):
-                with muted():
-                    trial = store_to_split(work.within("trial"), ratings, options, holdout)
+            trial = _trial_store(ratings, options, holdout, work) or store
             measured = _measured(trial, holdout, settings, aim, work)
         means = {name: _means(own) for name, own in measured.get("methods", {}).items()}
-        figures, failures = means.get(OURS, {}), _failures(settings, means, folder)
+        figures, failures, model = means.get(OURS, {}), _failures(settings, means, folder), None
         result = {**figures, "data": overview.data_shape(store), "holdout": None, **measured}
         if not failures:
-            fresh: list[TrainedModel] = []
-
-            def train(url: str) -> None:
-                model = train_model(store, aim, allowed, work.url("final"))
-                fresh.append(model)
-                with stage("Saving"):
-                    replace(model, figures=figures, id_types=id_types(ratings, store)).save(
-                        url, overwrite=True
-                    )
-
-            saved = work.cached_store("Training", train)
-            model = fresh[0] if fresh else replace(TrainedModel.open(saved.url), id_types=IdTypes())
+            labels = {"figures": figures, "id_types": id_types(ratings, store)}
+            model, saved = _trained(store, aim, allowed, labels, work)
             if not settings.model_only:
                 _write_lists(model, settings.top, folder)
-            result["convergence"] = overview.convergence(model.scorer)
             result["examples"] = overview.examples(model, dict.fromkeys(shown))
-        result = dict(_without_nan(result | {"unmet": failures, "seconds": seconds}))
-        paths.write_bytes(folder.staged(METRICS), json.dumps(result, indent=2).encode())
-        paths.write_bytes(folder.staged(REPORT), render_report(result).encode())
+        result = _write_report(result | {"unmet": failures, "seconds": seconds}, model, folder)
         if not failures:
-            move_store(saved.url, folder.staged(MODEL_NAME))
+            move_store(saved, folder.staged(MODEL_NAME))
         folder.publish(only=[METRICS, REPORT] if failures else None)
     return result
 
@@ -193,6 +177,32 @@ def train_model(store: RatingsStore, aim: Aim, allowed: Booleans, folder: str) -
     users = store.user_ids(), store.first_users, chunks
     scorer = fit_scorer(source, aim, folder)
     return TrainedModel(scorer, store.catalogue(), allowed, *users, source.least_liked)
+
+
+def _trained(
+    store: RatingsStore, aim: Aim, allowed: Booleans, labels: dict[str, Any], work: Workspace
+) -> tuple[TrainedModel, str]:
+    """The model, with ids as text, and where it is saved. `labels` are further fields to save."""
+    fresh: list[TrainedModel] = []
+
+    def train(url: str) -> None:
+        fresh.append(train_model(store, aim, allowed, work.url("final")))
+        with stage("Saving"):
+            replace(fresh[0], **labels).save(url, overwrite=True)
+
+    url = work.cached_store("Training", train).url
+    return fresh[0] if fresh else replace(TrainedModel.open(url), id_types=IdTypes()), url
+
+
+def _trial_store(
+    ratings: Any, options: IngestOptions, holdout: Holdout, work: Workspace
+) -> RatingsStore | None:
+    """The ratings filtered by what came before the date alone, if that makes a difference."""
+    filters = options.filters
+    if holdout.date is None or filters == Filters(since=filters.since, until=filters.until):
+        return None
+    with muted():
+        return store_to_split(work.within("trial"), ratings, options, holdout)
 
 
 def _holdout(store: RatingsStore, settings: RunSettings, aim: Aim) -> Holdout:
@@ -254,6 +264,19 @@ def _write_lists(model: TrainedModel, top: int, folder: OutputFolder) -> None:
             for table in chain([first], tables):
                 write(table)
         write_table(folder.staged(FALLBACK), fallback_list(model, top))
+
+
+def _write_report(
+    result: dict[str, Any], model: TrainedModel | None, folder: OutputFolder
+) -> dict[str, Any]:
+    previous = None
+    if earlier := folder.previous(METRICS):
+        with suppress(ValueError, TypeError):  # a damaged file only costs the comparison
+            previous = dict(json.loads(paths.read_bytes(earlier)))
+    result = dict(_without_nan(overview.finished(result, model, previous)))
+    paths.write_bytes(folder.staged(METRICS), json.dumps(result, indent=2).encode())
+    paths.write_bytes(folder.staged(REPORT), render_report(result).encode())
+    return result
 
 
 def _iso(seconds: float) -> str:
