@@ -4,6 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from dlsrank.recommend.profile import SIGNALS, Profile
+from dlsrank.recommend.selection import highest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import rankdata
@@ -12,9 +14,7 @@ from dlsrank.datasets.ingest import as_store
 from dlsrank.errors import ConvergenceError
 from dlsrank.recommend import companions, learning, reach, taste
 from dlsrank.recommend.histories import Shard
-from dlsrank.recommend.profile import SIGNALS, Profile
 from dlsrank.recommend.scale import RatingScale, standings
-from dlsrank.recommend.selection import highest
 from dlsrank.recommend.source import TrainingRatings
 
 

@@ -49,7 +49,10 @@ def _pairs(help: str, metavar: str, **settings: Any) -> Any:
 @dataclass(frozen=True)
 class PairFlags:
     pairs: Annotated[str | None, _pairs("Learn from these comparisons of rows.", "PAIRS")] = None
-    loss: Annotated[str | None, _pairs("logistic (the default), hinge or squared.", "NAME")] = None
+    loss: Annotated[
+        str | None,
+        _pairs("squared (the default on labels), logistic (on pairs), hinge or softmax.", "NAME"),
+    ] = None
     first: Annotated[str | None, _pairs("The first item, or the winner.", "COLUMN")] = None
     second: Annotated[str | None, _pairs("The second item, or the loser.", "COLUMN")] = None
     outcome: Annotated[

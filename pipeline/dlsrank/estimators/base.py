@@ -156,7 +156,8 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         1
         """
         model = load_model(location)
-        saved = model.details.get("parameters") or model.settings.describe()
+        loss = {"loss": model.details.get("loss", "squared")}
+        saved = (model.details.get("parameters") or model.settings.describe()) | loss
         parameters = {name: saved[name] for name in cls._get_param_names() if name in saved}
         if isinstance(parameters.get("kernel"), dict):
             parameters["kernel"] = Kernel.from_description(parameters["kernel"])

@@ -24,7 +24,6 @@ from dlsrank.readers.outcomes import signed_outcomes
 from dlsrank.readers.tables import paths_of
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import Terms
-from dlsrank.storage.paths import Location
 from dlsrank.training.columns import ID_NAME, Roles, choose_columns
 from dlsrank.training.pairs.job import lookup_for
 from dlsrank.training.pairs.preferences import fit_given_pairs, fit_implied_pairs
@@ -38,7 +37,8 @@ class PreferenceRanker(KernelEstimator):
 
     Parameters
     ----------
-    loss : "logistic" or "hinge", which see an outcome's sign, or "squared", which fits its size
+    loss : "logistic" or "hinge", which see an outcome's sign, or "squared", which fits its size.
+        With labels also "softmax", as for `Ranker`
     kernel, bandwidth, regularization, centers, scale, machines, random_state : as for `Ranker`
     rounds : a limit on the Newton steps, or "auto"
     tol : the relative residual at which they stop; for hinge, the relative duality gap
@@ -205,30 +205,6 @@ class PreferenceRanker(KernelEstimator):
             right += float(terms.weights @ (margins * terms.targets > 0))
             decided += float(terms.weights @ (terms.targets != 0))
         return float(right / decided) if decided else np.nan
-
-    @classmethod
-    def load(cls, location: Location) -> Self:
-        """Open a model saved here or by `dlsrank fit`.
-
-        Parameters
-        ----------
-        location : path or URL
-
-        Returns
-        -------
-        A fitted estimator.
-
-        Examples
-        --------
-        >>> X, pairs = [[3.0], [2.0], [1.0]], [[0, 1], [1, 2]]  # the first of each pair won
-        >>> ranker = PreferenceRanker().fit(X, pairs=pairs)
-        >>> ranker.save("pairs.zarr")
-        >>> PreferenceRanker.load("pairs.zarr").loss
-        'logistic'
-        """
-        ranker = super().load(location)
-        ranker.loss = ranker.model_.details.get("loss", "squared")
-        return ranker
 
     def _budget(self) -> int | None:
         if self.max_pairs == "auto":

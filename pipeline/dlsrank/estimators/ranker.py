@@ -11,7 +11,7 @@ from dlsrank.errors import InputError
 from dlsrank.estimators.base import KernelEstimator
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
-from dlsrank.training.fit import fit_model
+from dlsrank.training.pairs.preferences import fit_implied_pairs
 
 
 @dataclass(repr=False, eq=False)
@@ -32,6 +32,8 @@ class Ranker(KernelEstimator):
     tol : the relative residual at which the rounds stop
     random_state : the seed
     group_column : a dataframe column that holds the groups, which any cross-validation then keeps
+    loss : "squared"; "softmax", on each group's whole list, for labels of 0 or more; or "logistic"
+        or "hinge", as for `PreferenceRanker`
 
     Attributes
     ----------
@@ -61,6 +63,7 @@ class Ranker(KernelEstimator):
     tol: float = 1e-3
     random_state: Any = 0
     group_column: str | None = None
+    loss: str = "squared"
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn to score rows with higher labels higher. Dask input stays on the workers.
@@ -88,7 +91,7 @@ class Ranker(KernelEstimator):
         settings = self._settings()
         ids = () if self.group_column is None else (self.group_column,)
         with self._table(X, y, self._groups(X, groups), sample_weight, ids, settings) as table:
-            return self._fitted(fit_model(table, settings))
+            return self._fitted(fit_implied_pairs(table, self.loss, settings))
 
     def score(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> float:
         """The share of pairs that are ordered correctly: 1 less the misranking risk.

@@ -10,7 +10,13 @@ from dlsrank.compiled import compiled
 from dlsrank.fields import take_rows
 
 SQUARED, LOGISTIC, HINGE, PINBALL, SOFTMAX = range(5)
-LOSSES = {"squared": SQUARED, "logistic": LOGISTIC, "hinge": HINGE, "pinball": PINBALL}
+LOSSES = {
+    "squared": SQUARED,
+    "logistic": LOGISTIC,
+    "hinge": HINGE,
+    "pinball": PINBALL,
+    "softmax": SOFTMAX,
+}
 
 
 class Loss(NamedTuple):

@@ -44,8 +44,9 @@ def fit(
         Where to save the model.
     pairs : path or dataframe, optional
         Comparisons of the rows to learn from, in place of labels.
-    loss : {"logistic", "hinge", "squared"}, optional
-        By default logistic with `pairs` or `max_pairs`, and otherwise squared.
+    loss : {"logistic", "hinge", "squared", "softmax"}, optional
+        By default logistic with `pairs` or `max_pairs`, and otherwise squared. The softmax is a
+        loss on each group's whole list, for labels of 0 or more.
     max_pairs : int, optional
         Sample the pairs that labels imply down to this many.
     overwrite : bool

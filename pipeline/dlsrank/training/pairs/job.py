@@ -74,7 +74,7 @@ def fit_pairs(
         named: Any = ",".join(own) if isinstance(own := given.pop(name), list | tuple) else own
         columns = replace(columns, **{name: named})
     roles, settings, options = model_options(given, out, roles, settings, options)
-    pair_loss(loss)
+    pair_loss(loss, given_pairs=pairs is not None)
     check_replaceable(out, overwrite, "model")
     _check_options(pairs is not None, roles, columns, max_pairs)
     if pairs is not None:

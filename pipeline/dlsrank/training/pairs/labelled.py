@@ -9,6 +9,7 @@ from dlsrank.datasets.table import Table
 from dlsrank.rows import Rows, join_rows
 from dlsrank.solvers.losses import Terms
 from dlsrank.training.pairs.solving import TuningSample
+from dlsrank.training.pairs.tuning import TermFold, term_folds
 from dlsrank.training.plan import rows_that_fit
 from dlsrank.training.rarity import PARTS, subsample
 from dlsrank.training.sampling import draw_sample
@@ -22,15 +23,21 @@ def labels_of(table: Table) -> Rows:
     return join_rows(parts)
 
 
-def tuning_sample(table: Table, seed: int, terms_of: Callable[[Rows], Terms]) -> TuningSample:
-    """Parts share no row and no group."""
+def tuning_sample(
+    table: Table, seed: int, folds_of: Callable[[Rows], list[TermFold]]
+) -> TuningSample:
     sample = draw_sample(table, min(_TUNING_ROWS, rows_that_fit(table.width)), seed)
     rows = subsample(sample.rows, sample.rows.size)
+    share = rows.centering.total / sample.table_total
+    return TuningSample(rows.features, rows.priorities, sample.stats, folds_of(rows), share)
+
+
+def folds_by_rows(terms_of: Callable[[Rows], Terms], rows: Rows) -> list[TermFold]:
+    """The two sides of a fold share no row and no group."""
     pieces = rows.cut(PARTS)
     starts = np.cumsum([0, *(piece.size for piece in pieces)]).tolist()
     parts = [terms_of(piece).shifted(start) for piece, start in zip(pieces, starts, strict=False)]
-    share = rows.centering.total / sample.table_total
-    return TuningSample(rows.features, rows.priorities, sample.stats, parts, share)
+    return term_folds(parts, rows.priorities)
 
 
 def _bare(rows: Rows) -> Rows:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,13 +15,15 @@ from dlsrank.hashing import seeded
 from dlsrank.progress import say
 from dlsrank.rows import Rows
 from dlsrank.solvers.implied import implied_pairs
-from dlsrank.solvers.losses import SQUARED, Loss, Terms
+from dlsrank.solvers.losses import SOFTMAX, SQUARED, Loss, Terms
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training.fit import fit_model
 from dlsrank.training.machines.pairs import TermTable, features_at
 from dlsrank.training.model import Model
-from dlsrank.training.pairs.labelled import labels_of, tuning_sample
+from dlsrank.training.pairs.labelled import folds_by_rows, labels_of, tuning_sample
+from dlsrank.training.pairs.lists import fit_lists
 from dlsrank.training.pairs.solving import LossProblem, TuningSample, fit_problem, loss_named
+from dlsrank.training.pairs.tuning import term_folds
 from dlsrank.training.plan import rows_that_fit
 from dlsrank.training.rarity import PARTS
 from dlsrank.training.sampling import rare_rows
@@ -33,8 +36,14 @@ _PAIRS_PER_ROW = 32
 _LEAST_BUDGET, _MOST_BUDGET = 2**18, 2**23
 
 
-def pair_loss(name: str) -> Loss:
-    return loss_named(name, "squared", "logistic", "hinge")
+def pair_loss(name: str, given_pairs: bool) -> Loss:
+    loss = loss_named(name, "squared", "logistic", "hinge", "softmax")
+    if loss.form == SOFTMAX and given_pairs:
+        raise InputError(
+            "The softmax loss learns from labelled lists. On --pairs it is the logistic loss, "
+            "so ask for that."
+        )
+    return loss
 
 
 def fit_given_pairs(
@@ -45,7 +54,7 @@ def fit_given_pairs(
     workspace: Workspace | None = None,
 ) -> Model:
     """`pairs` name rows of `items`, whose labels are ignored. They are gone through once."""
-    form = pair_loss(loss)
+    form = pair_loss(loss, given_pairs=True)
     # An item against itself has margin 0 whatever the scores.
     useful = (terms.take((terms.first != terms.second) & (terms.weights > 0)) for terms in pairs)
     given = TermTable.of(useful, workspace.url("pairs") if workspace else None)
@@ -68,8 +77,8 @@ def fit_given_pairs(
     priorities[np.searchsorted(places, rare)] = rare_priorities
     first, second = np.searchsorted(places, sampled)[terms.items].reshape(2, -1)
     terms = terms._replace(first=first, second=second)
-    parts = _parts(terms, settings.seed)
-    tuning = TuningSample(features_at(items, places), priorities, stats, parts, rate)
+    folds = term_folds(_parts(terms, settings.seed), priorities)
+    tuning = TuningSample(features_at(items, places), priorities, stats, folds, rate)
     names = items.feature_names, items.categorical
     proxy = None if few else Table.of(_as_groups(tuning, terms, form), *names)
     model = fit_problem(LossProblem(items, given, proxy, tuning, form), settings, workspace)
@@ -83,10 +92,13 @@ def fit_implied_pairs(
     max_pairs: int | None = None,
     workspace: Workspace | None = None,
 ) -> Model:
-    """The squared loss over all pairs is LSRank, which lists none and so needs no sample."""
-    if (form := pair_loss(loss)).form == SQUARED:
+    """The squared loss, which is LSRank, and the softmax list no pairs, and so need no sample."""
+    if (form := pair_loss(loss, given_pairs=False)).form == SQUARED:
         return _noting(fit_model(table, settings, workspace), loss=loss)
-    tuning = tuning_sample(table, settings.seed, lambda rows: _implied(rows, None, settings.seed))
+    if form.form == SOFTMAX:
+        return _noting(fit_lists(table, settings, workspace), loss=loss)
+    folds_of = partial(folds_by_rows, lambda rows: _implied(rows, None, settings.seed))
+    tuning = tuning_sample(table, settings.seed, folds_of)
     terms = TermTable.of([_implied(labels_of(table), max_pairs, settings.seed)])
     size = terms.terms.size
     say(f"{size:,} pairs from the labels of {table.size:,} rows")

@@ -1,6 +1,7 @@
 """Regularized regression: a loss on each row's own prediction."""
 
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -12,7 +13,7 @@ from dlsrank.rows import Rows
 from dlsrank.solvers.losses import HINGE, PINBALL, Terms
 from dlsrank.training.machines.pairs import TermTable
 from dlsrank.training.model import Model
-from dlsrank.training.pairs.labelled import labels_of, tuning_sample
+from dlsrank.training.pairs.labelled import folds_by_rows, labels_of, tuning_sample
 from dlsrank.training.pairs.solving import LossProblem, fit_problem, loss_named
 from dlsrank.training.settings import Settings
 
@@ -45,7 +46,7 @@ def fit_regression(
         targets = rows.labels.astype(np.float64) - (threshold if form.form == HINGE else base)
         return Terms(np.arange(rows.size, dtype=np.int32), None, targets, rows.centering.weights)
 
-    tuning = tuning_sample(table, settings.seed, terms_of)
+    tuning = tuning_sample(table, settings.seed, partial(folds_by_rows, terms_of))
     terms = TermTable.of([terms_of(everything)])
     model = fit_problem(LossProblem(table, terms, table, tuning, form, offset=free), settings)
     model = replace(model, offset=model.offset + base)

@@ -12,9 +12,10 @@ from dlsrank.arrays import Floats
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.progress import stage
-from dlsrank.solvers.losses import LOSSES, Loss, Terms
+from dlsrank.solvers.losses import LOSSES, Loss
 from dlsrank.solvers.newton import first_step, newton_rounds
 from dlsrank.solvers.risk import HeldItems, Items, LossTerms, Risk
+from dlsrank.solvers.softmax import SoftmaxTerms
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
@@ -26,7 +27,7 @@ from dlsrank.training.machines.pairs import ItemMachines, TermMachines, TermTabl
 from dlsrank.training.methods import Solution
 from dlsrank.training.metric import DISTANCE_ROWS
 from dlsrank.training.model import Model
-from dlsrank.training.pairs.tuning import tune_penalty
+from dlsrank.training.pairs.tuning import TermFold, tune_penalty
 from dlsrank.training.preprocessing import Preprocessing, learn_preprocessing
 from dlsrank.training.sampling import distinct_points
 from dlsrank.training.search import needs_search, untuned_kernel
@@ -44,12 +45,12 @@ _MOST_MACHINES = 32
 
 
 class TuningSample(NamedTuple):
-    """A sample to choose settings on: its items' features, and independent parts of its terms."""
+    """A sample to choose settings on: its items' features, and folds of its terms."""
 
     features: Floats
     priorities: Floats | None  # as in `Rows`
     stats: ColumnStats  # of all the items
-    parts: list[Terms]
+    folds: list[TermFold]
     share: float  # of all the terms' weight
 
 
@@ -61,7 +62,7 @@ class LossProblem(NamedTuple):
     """
 
     items: Table
-    terms: TermTable
+    terms: TermTable | SoftmaxTerms
     proxy: Table | None
     tuning: TuningSample
     loss: Loss
@@ -137,15 +138,17 @@ def _blas_threads(centers: int) -> AbstractContextManager[object]:
 
 def _penalty(problem: LossProblem, settings: Settings, preprocessing: Preprocessing) -> float:
     tuning = problem.tuning
-    points = preprocessing.points(tuning.features)
-    count = min(int(settings.centers), max(_TUNING_CENTERS, tuning.stats.most_texts))
-    whitening = _spanning(points, tuning.priorities, count, settings)
     guess = float(settings.regularization) / problem.loss.width
     if problem.proxy is problem.items:  # then the proxy's λ is already for all the terms
         guess /= tuning.share
+    if not tuning.folds:
+        return guess * tuning.share
+    points = preprocessing.points(tuning.features)
+    count = min(int(settings.centers), max(_TUNING_CENTERS, tuning.stats.most_texts))
+    whitening = _spanning(points, tuning.priorities, count, settings)
     shape = (guess, len(whitening), problem.offset, settings.seed)
-    risk = Risk(HeldItems(whitening, points), tuning.parts[0], problem.loss, *shape)
-    return tune_penalty(risk, tuning.parts, tuning.priorities) * tuning.share
+    risk = Risk(HeldItems(whitening, points), tuning.folds[0].train, problem.loss, *shape)
+    return tune_penalty(risk, tuning.folds) * tuning.share
 
 
 def _whitening(problem: LossProblem, settings: Settings, preprocessing: Preprocessing) -> Whitening:
@@ -189,6 +192,8 @@ def _machines(
         count = given or int(np.clip(len(table.rows.partitions), 2, _MOST_MACHINES))
         items = ItemMachines(table, preprocessing.points, whitening, count, meter)
         count = items.count
+    if isinstance(terms, SoftmaxTerms):  # a few numbers per item
+        return items, terms, count
     if given in (None, 1) and len(terms.spans) == 1:
         return items, terms.terms.read().shifted(terms.spans[0].start), count
     wanted = -(-terms.terms.size // (2 * _TERMS_PER_MACHINE)) * 2

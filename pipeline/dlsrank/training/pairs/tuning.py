@@ -14,9 +14,9 @@ from dlsrank.fields import join_rows
 from dlsrank.progress import update
 from dlsrank.solvers.losses import HINGE, LOGISTIC, Terms
 from dlsrank.solvers.newton import Step, first_step, newton_rounds
-from dlsrank.solvers.risk import Risk
+from dlsrank.solvers.risk import LossTerms, Risk
 from dlsrank.training.line_search import DOWN, UP, line_search
-from dlsrank.training.rarity import upweighted
+from dlsrank.training.rarity import PARTS, upweighted
 
 _TERMS_TO_JUDGE = 3000
 _FACTOR = math.sqrt(10)
@@ -32,19 +32,35 @@ class _PenaltyFit(NamedTuple):
     points: Sequence[Floats | None]
 
 
-def tune_penalty(risk: Risk, parts: Sequence[Terms], priorities: Floats | None) -> float:
-    """Walk by half decades from `risk.penalty`. Each of the `parts` can be held out from the rest.
+class TermFold(NamedTuple):
+    train: LossTerms
+    held_out: LossTerms
 
-    The answer is for all the parts together: the best ridge, λn, changes little as data is added.
-    """
+
+def term_folds(parts: Sequence[Terms], priorities: Floats | None) -> list[TermFold]:
+    """Each holds out one of the `parts`. There are none if fewer than two of those have terms."""
     parts = [part for part in parts if part.size]
     if len(parts) < 2:
-        return risk.penalty
+        return []
     # Many pairs over few items say little more than two pairs per item.
     judges = min(parts[0].size, 2 * len(np.unique(parts[0].items)))
-    count = min(len(parts), math.ceil(_TERMS_TO_JUDGE / judges))
-    trained = (replace(risk, terms=join_rows(parts[:k] + parts[k + 1 :])) for k in range(count))
-    folds = [(own, _judging(part, priorities)) for own, part in zip(trained, parts, strict=False)]
+    return [
+        TermFold(join_rows(parts[:k] + parts[k + 1 :]), _judging(parts[k], priorities))
+        for k in range(fold_count(len(parts), judges))
+    ]
+
+
+def fold_count(parts: int, judges: int) -> int:
+    """How many of the parts to hold out in turn, if each has this many independent terms."""
+    return min(parts, math.ceil(_TERMS_TO_JUDGE / judges))
+
+
+def tune_penalty(risk: Risk, split: Sequence[TermFold]) -> float:
+    """Walk by half decades from `risk.penalty`.
+
+    The answer is for both sides of a fold: the best ridge, λn, changes little as data is added.
+    """
+    folds = [(replace(risk, terms=fold.train), fold.held_out) for fold in split]
     at_zero = sum(held.sweep(risk.loss, risk.scores(0 * risk.penalties)).value for _, held in folds)
     # Where a few signs can be separated, their loss falls for ever and the order only worsens.
     floor = at_zero / 2 if risk.loss.form in (LOGISTIC, HINGE) else 0.0
@@ -59,9 +75,9 @@ def tune_penalty(risk: Risk, parts: Sequence[Terms], priorities: Floats | None) 
         return new.error < old.error - _LEAST_GAIN * yardstick
 
     # Starting high keeps each solve short, since the last one's answer is its first guess.
-    start = _trial(folds, _FACTOR * risk.penalty, [None] * count)
+    start = _trial(folds, _FACTOR * risk.penalty, [None] * len(folds))
     best = line_search(start, neighbor, improves, {DOWN: _MOST_MOVES_DOWN, UP: _MOST_MOVES_UP})
-    return best.penalty * (1 - 1 / len(parts))
+    return best.penalty * (1 - 1 / PARTS)
 
 
 def _judging(terms: Terms, priorities: Floats | None) -> Terms:
@@ -73,7 +89,7 @@ def _judging(terms: Terms, priorities: Floats | None) -> Terms:
 
 
 def _trial(
-    folds: list[tuple[Risk, Terms]], penalty: float, guesses: Sequence[Floats | None]
+    folds: list[tuple[Risk, LossTerms]], penalty: float, guesses: Sequence[Floats | None]
 ) -> _PenaltyFit:
     update(f"trying regularization {penalty:.2g}")
     error, points = 0.0, []
