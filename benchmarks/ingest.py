@@ -4,7 +4,7 @@ python benchmarks/ingest.py [--rows 25000000] [--larger 10] [--threads] [--folde
 
 Both are timed inside a process that has made its imports, and `ingest` on workers that have started
 and read a small file. The last row is the whole command, start-up included. Memory is that of all
-processes together. The larger file and its temporary data need about 80 bytes of disk per row.
+processes together. The larger file and its temporary data need about 60 bytes of disk per row.
 """
 
 import argparse

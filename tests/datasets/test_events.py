@@ -227,6 +227,18 @@ def test_places_follow_the_natural_order():
     assert places_among(marks, ids).tolist() == [sum(m <= key for m in keys[0]) for key in keys[1]]
 
 
+@pytest.mark.parametrize("odd", ["4000000000", "007", "0x1F", "+7", "5000000000"])
+def test_ids_that_are_numbers_keep_their_spelling(tmp_path, monkeypatch, odd):
+    """Only the last block has the odd id, so the others are held as numbers."""
+    log = random_log(3, 300).drop(columns="event")
+    log = log.assign(user=log.user.str.rstrip("é"))
+    log.loc[299, ["user", "item"]] = odd
+    monkeypatch.setattr(store_builder, "BLOCK_ROWS", 100)
+    store = built(log, tmp_path / "s")
+    assert values(store) == pytest.approx(log.groupby(["user", "item"]).quantity.sum().to_dict())
+    assert store.user_ids().to_pylist() == sorted(set(log.user), key=lambda own: (len(own), own))
+
+
 def untidy_text(seed):
     """A log with quoted line breaks, guests, empty values and rows, and three bad rows."""
     log = random_log(seed, 400, "rating").drop(columns="event").astype(str)

@@ -26,6 +26,11 @@ _ALLOCATOR = {
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
 }
+# By default Dask samples each worker's stack and its wait for the GIL, which slows tasks by a tenth.
+_NO_PROFILING = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
 # Anyone on this machine can open the dashboard. So it has neither Dask's proxy nor its API, and
 # keeps no logs or past errors, which may quote rows of the input or a URL's password.
 _PUBLIC_DASHBOARD = {
@@ -84,7 +89,7 @@ def local_cluster(workers: int | None = None, memory_limit: str | None = None) -
         # Dask imports code from its working folder, so no other user may be able to write there.
         home = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
         private = {"temporary-directory": stack.enter_context(scratch_in(home))}
-        settings = _ALLOCATOR | _PUBLIC_DASHBOARD | private
+        settings = _ALLOCATOR | _NO_PROFILING | _PUBLIC_DASHBOARD | private
         with dask.config.set(settings), _environment_kept(), _no_benchmark_page():
             cluster = LocalCluster(
                 n_workers=workers or CPU_COUNT,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dlsrank.arrays import Array, Booleans
 from dlsrank.blocks import rebatch, take
@@ -14,6 +15,7 @@ from dlsrank.cluster.dataset import Chunk, Dataset, add
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.datasets.sources import Reader
 from dlsrank.datasets.spread import ValueCounts
+from dlsrank.datasets.vocabulary import as_numbers
 from dlsrank.progress import update
 from dlsrank.readers.ratings import RatingsReader
 from dlsrank.storage.events import narrowed
@@ -23,9 +25,9 @@ _SAMPLED_PER_BLOCK = 2000
 
 
 class Events(NamedTuple):
-    """A block of a log. Users are text, and so are items and kinds until they get their codes."""
+    """A block of a log. Ids are as `as_numbers` leaves them, and kinds are text."""
 
-    users: pa.Array
+    users: Any
     items: Any
     ratings: Array
     times: Array | None
@@ -39,6 +41,7 @@ class Log(NamedTuple):
     users: list[pa.Array]
     items: list[pa.Array]
     kinds: Counter[str]
+    texts: Counter[str]  # how many blocks have text for their "users", and for their "items"
     values: ValueCounts  # as they were written
     dropped: Counter[str]
     times: int  # how many are known
@@ -57,7 +60,7 @@ def read_log(reader: Reader, options: IngestOptions, rows: int, url: str) -> Log
 def _spilled(
     options: IngestOptions, rows: int, memory: int, batches: Iterable[pa.RecordBatch], url: str
 ) -> Log:
-    log = Log([], [], [], Counter(), ValueCounts.of(np.empty(0)), Counter(), 0, 0)
+    log = Log([], [], [], Counter(), Counter(), ValueCounts.of(np.empty(0)), Counter(), 0, 0)
 
     def blocks() -> Iterator[Events]:
         nonlocal log
@@ -101,10 +104,16 @@ def _sifted(block: Events, options: IngestOptions, step: int) -> tuple[Events, L
     kinds = Counter[str]()
     if block.kinds is not None:
         kinds.update({own["values"]: own["counts"] for own in block.kinds.value_counts().tolist()})
-    known = np.empty(0) if block.times is None else block.times
-    n_times, n_fractions = int(np.isfinite(known).sum()), int((np.floor(known) < known).sum())
-    users, items = block.users.take(np.arange(0, len(block.users), step)), block.items.unique()
-    return block, Log([], [users], [items], kinds, values, dropped, n_times, n_fractions)
+    n_times, n_fractions = 0 if block.times is None else len(block.times), 0
+    if block.times is not None and block.times.dtype.kind == "f":
+        n_times = int(np.isfinite(block.times).sum())
+        n_fractions = int((np.floor(block.times) < block.times).sum())
+    users = block.users.take(np.arange(0, len(block.users), step))
+    ids = {"users": as_numbers(block.users), "items": as_numbers(block.items)}
+    texts = Counter(name for name, own in ids.items() if isinstance(own, pa.Array))
+    items = pc.unique(ids["items"]).cast(pa.string())
+    facts = Log([], [users], [items], kinds, texts, values, dropped, n_times, n_fractions)
+    return block._replace(**ids), facts
 
 
 def _joined(logs: Sequence[Log]) -> Log:

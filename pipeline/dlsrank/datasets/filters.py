@@ -71,7 +71,7 @@ class RowFilter:
         rows, counts = rows.ordered(self.summed), Counter[str]()
         if rows.ratings is None:
             return rows, counts
-        events = rows.as_chunk(0, np.empty(int(rows.users[-1]) + 1))
+        events = rows._replace(times=None).as_chunk(0, np.empty(int(rows.users[-1]) + 1))
         rated = events.rated()
         if not self.summed and not (is_start := rated.pair_starts()).all():
             pairs = np.cumsum(is_start)

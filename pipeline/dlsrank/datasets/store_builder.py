@@ -25,7 +25,7 @@ from dlsrank.datasets.options import IngestOptions
 from dlsrank.datasets.sources import KnownRatings, Reader
 from dlsrank.datasets.spread import Tally
 from dlsrank.datasets.store_parts import commit, write_ids
-from dlsrank.datasets.vocabulary import natural_codes, natural_order, places_among
+from dlsrank.datasets.vocabulary import as_text, natural_codes, natural_order, places_among
 from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
 from dlsrank.progress import update
@@ -166,6 +166,9 @@ def _sorted(
     update(f"sorting {rows.size:,} rows")
     kinds = pa.array(list(weights), pa.string())
     factors = None if isinstance(reader, KnownRatings) else np.array([*weights.values()])
+    if log.texts["users"]:  # all blocks must have one type
+        rows = rows.map(_with_text_users)
+    item_ids = item_ids if log.texts["items"] else item_ids.cast(pa.uint32())
     rows = rows.map(_coded, item_ids, kinds, factors, summary.has_times)
     count = 1 if rows.size <= BLOCK_ROWS else -(-2 * rows.size // BLOCK_ROWS)
     count = max(min(count, MANY_BUCKETS), count // 3)
@@ -183,10 +186,15 @@ def _sorted(
     return Dataset(partitions), users
 
 
+def _with_text_users(rows: Events) -> Events:
+    return rows._replace(users=as_text(rows.users))
+
+
 def _coded(
     rows: Events, item_ids: pa.Array, kinds: pa.Array, weights: Floats | None, has_times: bool
 ) -> Events:
-    items = pc.index_in(rows.items, item_ids).to_numpy()
+    items = as_text(rows.items) if item_ids.type == pa.string() else rows.items
+    items = pc.index_in(items, item_ids).to_numpy().astype(np.min_scalar_type(len(item_ids)))
     rows = rows._replace(items=items, times=rows.times if has_times else None)
     if rows.kinds is None:
         return rows
@@ -261,11 +269,12 @@ def _write_chunk(
 ) -> tuple[list[Part], Tally]:
     url, codes, ids, keys = plan
     rows = partition.read()
-    user_codes = np.full(rows.users[-1] - codes[0] + 1, -1, np.int32)
-    user_codes[codes - codes[0]] = np.arange(len(codes))
-    users, items = user_codes.take(rows.users - codes[0]), item_codes.take(rows.items)
-    rows = rows._replace(users=users, items=items).where((users >= 0) & (items >= 0))
-    chunk = rows.as_chunk(0, keys)
+    if rows.users[-1] - codes[0] >= len(codes) or item_codes.min() < 0:
+        user_codes = np.full(rows.users[-1] - codes[0] + 1, -1, np.int32)
+        user_codes[codes - codes[0]] = codes[0] + np.arange(len(codes))
+        users, items = user_codes.take(rows.users - codes[0]), item_codes.take(rows.items)
+        rows = rows._replace(users=users, items=items).where((users >= 0) & (items >= 0))
+    chunk = rows.as_chunk(int(codes[0]), keys)
     arrays = {"user_ids": ids.to_numpy(False), "user_keys": keys, "offsets": chunk.offsets}
     return [write_part(url, arrays | event_arrays(chunk))], Tally.of(chunk, summary)
 

@@ -1,5 +1,8 @@
 """Integer codes for ids, and their natural order."""
 
+from contextlib import suppress
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,12 +24,32 @@ class Vocabulary:
         return codes
 
 
-def natural_codes(ids: pa.Array) -> tuple[pa.Array, Integers]:
-    """The distinct ids in natural order, and each id's place among them."""
-    encoded = ids.dictionary_encode()
-    places = np.empty(len(order := natural_order(encoded.dictionary)), np.int32)
+def as_numbers(ids: pa.Array) -> Any:
+    """Ids as a NumPy array if each is a number's plain spelling, and otherwise as they are.
+
+    Numbers have the ids' natural order, and are much quicker to move, compare and hash.
+    """
+    ends, text = _as_bytes(ids)
+    with suppress(pa.ArrowInvalid):
+        ids[:100].cast(pa.uint32())  # failing is slow
+        numbers = ids.cast(pa.uint32()).to_numpy()
+        if ((text.take(ends[:-1]) > ord("0")) | (np.diff(ends) == 1)).all():
+            return numbers
+    return ids
+
+
+def as_text(ids: Any) -> pa.Array:
+    """Undo `as_numbers`."""
+    return ids if isinstance(ids, pa.Array) else pa.array(ids).cast(pa.string())
+
+
+def natural_codes(ids: Any) -> tuple[pa.Array, Integers]:
+    """Of text or numbers: the distinct ids as text in natural order, and each id's place there."""
+    encoded = pc.dictionary_encode(ids)
+    order = natural_order(distinct := encoded.dictionary.cast(pa.string()))
+    places = np.empty(len(order), np.int32)
     places[order] = np.arange(len(order))
-    return encoded.dictionary.take(order), places.take(encoded.indices.to_numpy())
+    return distinct.take(order), places.take(encoded.indices.to_numpy())
 
 
 def natural_order(ids: pa.Array) -> Array:
@@ -35,9 +58,17 @@ def natural_order(ids: pa.Array) -> Array:
     return np.asarray(pc.sort_indices(keys, [("length", "ascending"), ("id", "ascending")]))
 
 
-def places_among(marks: pa.Array, ids: pa.Array) -> Integers:
-    """How many of `marks`, which are in natural order, are at or before each id."""
-    return _places(*_as_bytes(marks), *_as_bytes(ids))
+def places_among(marks: pa.Array, ids: Any) -> Integers:
+    """How many of `marks`, which are text in natural order, are at or before each id.
+
+    Large numbers are compared without their last few bits, so that a small table has the answer.
+    """
+    if isinstance(ids, pa.Array):
+        return _places(*_as_bytes(marks), *_as_bytes(ids))
+    numbers = marks.cast(pa.int64()).to_numpy()
+    shift = max(0, int(numbers[-1]).bit_length() - 20)
+    table = np.bincount(numbers >> shift).cumsum().astype(np.min_scalar_type(len(marks)))
+    return table.take(ids >> shift, mode="clip")
 
 
 def _as_bytes(ids: pa.Array) -> tuple[Array, Array]:

@@ -70,7 +70,8 @@ class TimeParser:
             )
             place = raw.place(int(raw.lines[row]))
             self.problem = f"{place}: the time {shown(cells[row])} {cause}. {_REMEDY}"
-        return pa.array(seconds.round(6), mask=~np.isfinite(seconds))
+        known = np.isfinite(seconds)
+        return pa.array(seconds.round(6), mask=None if known.all() else ~known)
 
     def _seconds(self, cells: pa.Array, decimal: str | None) -> tuple[Floats, Booleans]:
         """The seconds, with NaN where there are none, and a mask of the unreadable cells."""
@@ -90,13 +91,14 @@ class TimeParser:
         return seconds, np.isinf(seconds) | (written & np.isnan(seconds))
 
     def _in_seconds(self, counts: Floats) -> Floats:
-        known = counts[np.isfinite(counts)]
-        if self._in_days is None and len(known):
+        if self._in_days is None and len(known := counts[np.isfinite(counts)]):
             self._in_days = are_spreadsheet_days(known)
         if self._in_days:
             counts = ((counts - _SPREADSHEET_DAYS[0]) * 86_400).round(3)
         for _ in range(0 if self._in_days else 3):
-            counts[np.abs(counts) >= _LATEST_SECONDS] /= 1000
+            if not (is_finer := np.abs(counts) >= _LATEST_SECONDS).any():
+                return counts
+            counts[is_finer] /= 1000
         counts[np.abs(counts) >= _LATEST_SECONDS] = np.inf
         return counts
 

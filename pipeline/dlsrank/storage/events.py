@@ -1,6 +1,6 @@
 """Users' events in memory: their order, and the one way in which repeats are merged."""
 
-from functools import partial
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -97,7 +97,8 @@ class CodedRatings(NamedTuple):
         Events at one instant keep their order, so that the last can win. If they are `summed` they
         go by value and kind, so that no digit of a sum depends on the order of the rows.
         """
-        keys = self.users.astype(np.int64) * (int(self.items.max(initial=0)) + 1) + self.items
+        keys = np.multiply(self.users, int(self.items.max(initial=0)) + 1, dtype=np.int64)
+        keys += self.items
         order, keys = _sorted(keys)
         ties = [own for own in (self.kinds, self.ratings) if summed and own is not None]
         repeats = np.flatnonzero(keys[1:] == keys[:-1])
@@ -121,22 +122,28 @@ class CodedRatings(NamedTuple):
         return RatingsChunk(first_user, offsets, self.items, ratings, times, user_keys, self.kinds)
 
 
-def narrowed(values: Array) -> Array:
-    """The same numbers in a smaller type, if one holds them all exactly."""
+def narrowed(values: Array, kinds: Iterable[type] = (np.uint8, np.uint32, np.float32)) -> Array:
+    """The same numbers in the first of these types that holds them all exactly, if any does."""
     with np.errstate(invalid="ignore", over="ignore"):
-        for kind in (np.uint8, np.uint32, np.float32):
-            is_same = partial(np.array_equal, equal_nan=kind is np.float32)
-            if all(is_same(own.astype(kind), own) for own in (values[:100], values)):
-                return values.astype(kind)
+        for kind in kinds:
+            if _fits(values[:100], kind) is not None and (small := _fits(values, kind)) is not None:
+                return small
     return values
 
 
+def _fits(values: Array, kind: type) -> Array | None:
+    small: Array = values.astype(kind)
+    differ = small != values
+    return None if differ.any() and not np.isnan(small[differ]).all() else small
+
+
 def _sorted(keys: Integers) -> tuple[Array, Array]:
-    """The order of a stable sort, and the keys in it."""
+    """The order of a stable sort, and the keys in it. `keys` is overwritten."""
     bits = len(keys).bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > 63:
         return (order := np.argsort(keys, kind="stable")), keys[order]
     # Sorting numbers is several times faster than sorting positions, so each carries its own.
-    packed = keys << bits | np.arange(len(keys))
-    packed.sort()
-    return packed & (2**bits - 1), packed >> bits
+    keys <<= bits
+    keys |= np.arange(len(keys))
+    keys.sort()
+    return keys & (2**bits - 1), np.right_shift(keys, bits, out=keys)

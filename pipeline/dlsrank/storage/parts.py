@@ -5,14 +5,15 @@ and a part's handle carries the CRC-32 of each of its files.
 """
 
 import json
+import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import zarr
+from numcodecs import Zstd  # type: ignore[import-untyped]
 from zarr.codecs import ZstdCodec
 from zarr.core.buffer import cpu
 from zarr.storage import MemoryStore
@@ -25,7 +26,7 @@ from dlsrank.storage.claims import Lease
 METADATA = "zarr.json"
 GROUP_METADATA = {"zarr_format": 3, "node_type": "group"}
 _CODECS = {"bytes", "vlen-utf8", "zstd"}
-_NUMBERS = ("uint8", "int32", "uint32", "int64", "uint64", "float32", "float64")
+_NUMBERS = re.compile(r"(u?int|float)\d+")
 _REMEDY = "Restore the store from a copy, or write it again."
 
 
@@ -57,11 +58,12 @@ class Part:
         metadata = json.loads(files[METADATA])
         if not (codecs := {codec["name"] for codec in metadata["codecs"]}) <= _CODECS:
             raise StoreError(f"{self.url}/{name} uses a codec that dlsrank never writes. {_REMEDY}")
-        if codecs == {"bytes", "zstd"} and "c.0" in files and metadata["data_type"] in _NUMBERS:
+        is_vector = "c.0" in files and _NUMBERS.fullmatch(str(metadata["data_type"]))
+        if is_vector and codecs == {"bytes", "zstd"}:
             # Opening an array in zarr takes longer than unpacking a chunk of ratings does.
-            kind = np.dtype(metadata["data_type"]).newbyteorder("<")
-            size = metadata["shape"][0] * kind.itemsize
-            return np.frombuffer(pa.decompress(files["c.0"], size, "zstd"), kind)
+            values = np.zeros(metadata["shape"], np.dtype(metadata["data_type"]).newbyteorder("<"))
+            Zstd().decode(files["c.0"], values)
+            return values
         buffers: dict[str, Any] = {key: cpu.Buffer.from_bytes(data) for key, data in files.items()}
         stored = zarr.open_array(MemoryStore(buffers, read_only=True), mode="r", zarr_format=3)
         values = np.asarray(stored[...])
@@ -105,6 +107,11 @@ def _encode(values: Array) -> dict[str, bytes]:
         chunk_key_encoding={"name": "default", "separator": "."},
         config={"write_empty_chunks": True},
     )
-    if values.size:
+    files = {}
+    if values.size and values.ndim == 1 and _NUMBERS.fullmatch(values.dtype.name):
+        # zarr would write the same bytes, after copying them several times.
+        little = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+        files["c.0"] = bytes(Zstd(level=1, checksum=True).encode(little))
+    elif values.size:
         stored[...] = values.astype(np.dtypes.StringDType()) if is_text else values
-    return {key: buffer.to_bytes() for key, buffer in sorted(buffers.items())}
+    return files | {key: buffer.to_bytes() for key, buffer in sorted(buffers.items())}

@@ -27,6 +27,7 @@ from dlsrank.storage.store import Store, open_store
 __all__ = ["KIND", "RatingsChunk", "RatingsStore", "RatingsSummary", "chunk_name", "even_bounds"]
 
 KIND = "ratings"
+_TYPES = {"items": np.int32, "ratings": np.float64, "times": np.float64}
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,6 @@ class RatingsStore:
         ]
         if part := self._parts.get(chunk_name(index)):
             items, ratings, times, kinds = _read(part, "items", "ratings", "times", "kinds")
-            ratings, times = ratings.astype(float), None if times is None else times.astype(float)
             chunk = RatingsChunk(first, part.array("offsets"), items, ratings, times, keys, kinds)
             if not blocks:
                 return chunk
@@ -208,8 +208,11 @@ class RatingsStore:
 
 
 def _read(part: Part, *names: str) -> list[Any]:
-    held = part.names
-    return [part.array(name) if name in held else None for name in names]
+    """These arrays in their usual types, and `None` for those that the part lacks."""
+    arrays = part.read(*set(names) & set(part.names))
+    for name in arrays.keys() & _TYPES:
+        arrays[name] = arrays[name].astype(_TYPES[name], copy=False)
+    return [arrays.get(name) for name in names]
 
 
 def _of_users(part: Part, first: int, stop: int) -> CodedRatings:
@@ -218,10 +221,10 @@ def _of_users(part: Part, first: int, stop: int) -> CodedRatings:
 
 
 def event_arrays(chunk: RatingsChunk | CodedRatings) -> dict[str, Array]:
-    """The arrays with an entry per event, as a part holds them."""
-    arrays: dict[str, Array] = {
-        "items": chunk.items,
-        "ratings": narrowed(np.asarray(chunk.ratings)),
+    """The arrays with an entry per event, in small types, which pack and unpack faster."""
+    arrays = {
+        "items": chunk.items.astype(np.min_scalar_type(chunk.items.max(initial=0))),
+        "ratings": narrowed(np.asarray(chunk.ratings), (np.uint8, np.float16, np.float32)),
     }
     if chunk.times is not None:
         arrays["times"] = narrowed(chunk.times)
