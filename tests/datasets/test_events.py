@@ -79,8 +79,8 @@ def small_pieces(monkeypatch):
         monkeypatch.setattr(limits, name, value)
     read, outcomes = partitions.read_in_pieces, []
 
-    def watched(*arguments):
-        outcomes.append((result := read(*arguments)) is not None)
+    def watched(*arguments, **keywords):
+        outcomes.append((result := read(*arguments, **keywords)) is not None)
         return result
 
     monkeypatch.setattr(partitions, "read_in_pieces", watched)
@@ -265,6 +265,22 @@ def test_text_read_in_pieces_gives_what_one_pass_does(tmp_path, request):
     assert expected[2].guests and expected[2].titles
     assert outcomes("pieces") == expected
     assert in_pieces == [False, False, True]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_unquoted_text_read_in_pieces_keeps_each_spelling(tmp_path, request, seed):
+    rng, log = np.random.default_rng(seed), random_log(seed, 500, "rating").astype(str)
+    log = log.assign(user=log.user.str.rstrip("é")).drop(columns="event")
+    for odd in ["007", "0", "1.50", "-3", "9" * 19, "5000000000", "é", ""]:
+        log.loc[rng.integers(150, 500), rng.choice(["user", "item"]) if odd else "user"] = odd
+    lines = log.to_csv(index=False).splitlines()
+    lines[rng.integers(100, 500)] += rng.choice(["\n,,,", "\n", ",", "\n1,2", f"\n{lines[0]}"])
+    (path := tmp_path / "log.csv").write_text("\n".join(lines))
+    expected = built(path, tmp_path / "whole", max_bad_rows=1, until=10**9 + 3 * DAY)
+    in_pieces = request.getfixturevalue("small_pieces")
+    store = built(path, tmp_path / "s", max_bad_rows=1, until=10**9 + 3 * DAY)
+    assert (store.fingerprint, store.summary) == (expected.fingerprint, expected.summary)
+    assert in_pieces == [True]
 
 
 def test_workers_read_files_and_row_groups(tmp_path, request, client):

@@ -26,7 +26,7 @@ _ALLOCATOR = {
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
 }
-# By default Dask samples each worker's stack and its wait for the GIL, which slows tasks by a tenth.
+# Dask would sample each worker's stack and its wait for the GIL, which slows tasks by a tenth.
 _NO_PROFILING = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,

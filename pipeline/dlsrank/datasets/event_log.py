@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +16,11 @@ from dlsrank.cluster.dataset import Chunk, Dataset, add
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.datasets.sources import Reader
 from dlsrank.datasets.spread import ValueCounts
-from dlsrank.datasets.vocabulary import as_numbers
+from dlsrank.datasets.vocabulary import as_numbers, as_text
 from dlsrank.progress import update
 from dlsrank.readers.ratings import RatingsReader
 from dlsrank.storage.events import narrowed
 
-ROW_BYTES = 64
 _SAMPLED_PER_BLOCK = 2000
 
 
@@ -49,37 +49,50 @@ class Log(NamedTuple):
 
 
 def read_log(reader: Reader, options: IngestOptions, rows: int, url: str) -> Log:
-    """In blocks of at most `rows` rows, which stay in memory if there is one and it is small."""
+    """In blocks of at most `rows` rows, which stay in memory if they are few."""
     if isinstance(reader, RatingsReader):
         log = reader.in_pieces(url, partial(_spilled, options, rows, 0), _joined)
         if log is not None:
             return log
-    return _spilled(options, rows, rows * ROW_BYTES // 2, reader.events(), f"{url}-all")
+    return _spilled(options, rows, rows // 2, reader.events(), f"{url}-all")
 
 
 def _spilled(
-    options: IngestOptions, rows: int, memory: int, batches: Iterable[pa.RecordBatch], url: str
+    options: IngestOptions, rows: int, held: int, batches: Iterable[pa.RecordBatch], url: str
 ) -> Log:
-    log = Log([], [], [], Counter(), Counter(), ValueCounts.of(np.empty(0)), Counter(), 0, 0)
-
-    def blocks() -> Iterator[Events]:
-        nonlocal log
-        for number, block in enumerate(rebatch(map(_events, batches), rows)):
-            update(f"{number * rows + len(block.users):,} rows read")
+    """The first `held` rows may stay in memory."""
+    log, read = (
+        Log([], [], [], Counter(), Counter(), ValueCounts.of(np.empty(0)), Counter(), 0, 0),
+        0,
+    )
+    for _, alike in groupby(_events(batches), _texts):
+        for block in rebatch(alike, rows):
+            update(f"{(read := read + len(block.users)):,} rows read")
             block, facts = _sifted(block, options, max(1, rows // _SAMPLED_PER_BLOCK))
-            log = _joined([log, facts])
-            yield block
+            memory = np.inf if read <= held else 0
+            chunks = Dataset.from_stream([block], rows, f"{url}-{read}", memory).chunks
+            log = _joined([log, facts._replace(chunks=chunks)])
+    return log
 
-    chunks = Dataset.from_stream(blocks(), rows, url, memory).chunks
-    return log._replace(chunks=chunks)
+
+def _events(batches: Iterable[pa.RecordBatch]) -> Iterator[Events]:
+    """Once a column of ids has had text it stays text, so that few blocks end early."""
+    texts: list[str] = []
+    for batch in filter(len, batches):
+        cells = dict(zip(batch.schema.names, batch.columns, strict=True))
+        users, items = (
+            (as_text if f"{role}s" in texts else as_numbers)(cells[role])
+            for role in ("user", "item")
+        )
+        ratings = np.asarray(cells["rating"], float) if "rating" in cells else np.ones(len(batch))
+        times = narrowed(np.asarray(cells["time"], float)) if "time" in cells else None
+        ratings = narrowed(ratings + 0.0)  # -0 becomes 0
+        texts = _texts(block := Events(users, items, ratings, times, cells.get("event")))
+        yield block
 
 
-def _events(batch: pa.RecordBatch) -> Events:
-    cells = dict(zip(batch.schema.names, batch.columns, strict=True))
-    ratings = np.asarray(cells["rating"], float) if "rating" in cells else np.ones(len(batch))
-    times = narrowed(np.asarray(cells["time"], float)) if "time" in cells else None
-    ratings = narrowed(ratings + 0.0)  # -0 becomes 0
-    return Events(cells["user"], cells["item"], ratings, times, cells.get("event"))
+def _texts(block: Events) -> list[str]:
+    return [name for name in ("users", "items") if isinstance(getattr(block, name), pa.Array)]
 
 
 def _sifted(block: Events, options: IngestOptions, step: int) -> tuple[Events, Log]:
@@ -108,12 +121,12 @@ def _sifted(block: Events, options: IngestOptions, step: int) -> tuple[Events, L
     if block.times is not None and block.times.dtype.kind == "f":
         n_times = int(np.isfinite(block.times).sum())
         n_fractions = int((np.floor(block.times) < block.times).sum())
-    users = block.users.take(np.arange(0, len(block.users), step))
-    ids = {"users": as_numbers(block.users), "items": as_numbers(block.items)}
-    texts = Counter(name for name, own in ids.items() if isinstance(own, pa.Array))
-    items = pc.unique(ids["items"]).cast(pa.string())
-    facts = Log([], [users], [items], kinds, texts, values, dropped, n_times, n_fractions)
-    return block._replace(**ids), facts
+    users, items = (
+        as_text(block.users.take(np.arange(0, len(block.users), step))),
+        as_text(pc.unique(block.items)),
+    )
+    texts = Counter(_texts(block))
+    return block, Log([], [users], [items], kinds, texts, values, dropped, n_times, n_fractions)
 
 
 def _joined(logs: Sequence[Log]) -> Log:

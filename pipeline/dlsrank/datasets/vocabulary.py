@@ -25,22 +25,24 @@ class Vocabulary:
 
 
 def as_numbers(ids: pa.Array) -> Any:
-    """Ids as a NumPy array if each is a number's plain spelling, and otherwise as they are.
+    """Ids as a NumPy array if each is a small number or its plain spelling, and else as text.
 
     Numbers have the ids' natural order, and are much quicker to move, compare and hash.
     """
-    ends, text = _as_bytes(ids)
     with suppress(pa.ArrowInvalid):
         ids[:100].cast(pa.uint32())  # failing is slow
         numbers = ids.cast(pa.uint32()).to_numpy()
+        if ids.type != pa.string():
+            return numbers
+        ends, text = _as_bytes(ids)
         if ((text.take(ends[:-1]) > ord("0")) | (np.diff(ends) == 1)).all():
             return numbers
-    return ids
+    return as_text(ids)
 
 
 def as_text(ids: Any) -> pa.Array:
     """Undo `as_numbers`."""
-    return ids if isinstance(ids, pa.Array) else pa.array(ids).cast(pa.string())
+    return pc.cast(ids, pa.string())
 
 
 def natural_codes(ids: Any) -> tuple[pa.Array, Integers]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import chain, pairwise
 
 import numpy as np
@@ -34,15 +33,22 @@ class DelimitedParser:
         self.has_header = self._layout.header is not None
 
     def raw_rows(
-        self, columns: Sequence[str], start: Cursor | None = None, stop: int | None = None
+        self,
+        columns: Sequence[str],
+        start: Cursor | None = None,
+        stop: int | None = None,
+        integers: bool = False,
     ) -> Iterator[RawRows]:
-        """The rows that end after `start`, which comes from `skip`, and before byte `stop`."""
+        """The rows that end after `start`, which comes from `skip`, and before byte `stop`.
+
+        With `integers`, a block's column may come as those, if it spells them plainly.
+        """
         positions = positions_of(self.name, self.columns, columns)
         at = replace(start or Cursor(self._encoding))
         for block, following in pairwise(chain(self._data_blocks(at, stop), [None])):
             assert block is not None
             whole, is_last = _after_tail(at, block), following is None and stop is None
-            if (raw := self._regular(whole, positions)) is None:
+            if (raw := self._regular(whole, positions, integers)) is None:
                 raw, at.tail = self._irregular(whole, positions, is_last)
             if is_last:
                 self._flag_totals(raw, whole)
@@ -80,17 +86,23 @@ class DelimitedParser:
         cell = rf'(?:"(?:[^"\n]|"")*"| *(?:[^" \n{separator}][^\n{separator}]*)?)'
         return bool(matches(pa.array([block.text]), rf"^(?:{cell}[\n{separator}])*$")[0])
 
-    def _regular(self, block: TextBlock, positions: list[int]) -> RawRows | None:
+    def _regular(self, block: TextBlock, positions: list[int], integers: bool) -> RawRows | None:
         """The block's cells, provided that each line is one whole row of the right width."""
         if not self._has_simple_quotes(block):
             return None
         blanks = {" ", "\t"} - {self._layout.dialect.separator}
         is_padded = any(blank in block.text for blank in blanks)
         data, header = block.text.encode(), f"{self._layout.header}\n"
-        cells, rows = self._cells(data, positions, is_padded), None
+        cells, rows, count, width = None, None, line_feeds(data), self._layout.width
+        separator = self._layout.dialect.separator
+        is_plain = not (is_padded or '"' in block.text or separator.isdigit())
+        if integers and is_plain and width == len(self.columns):
+            from dlsrank.readers.unquoted import split_unquoted  # numba is slow to import
+
+            cells = split_unquoted(data, count, separator, width, positions)
+        cells = cells or self._cells(data, positions, is_padded)
         # Looking for empty rows is slow, and there is none if a column has a cell for each line.
-        is_full = partial(_is_full, line_feeds(data))
-        if cells is None or header in block.text or not any(map(is_full, cells)):
+        if cells is None or header in block.text or not any(_is_full(own, count) for own in cells):
             lines = block.lines()
             empty = rf'^[ \t"{re.escape(self._layout.dialect.separator)}]*\n'
             filled = ~matches(lines, empty)
@@ -159,8 +171,9 @@ class DelimitedParser:
         return RawRows(self.name, arrays, np.array(lines, np.int64), block, decimal, faults), tail
 
 
-def _is_full(lines: int, cells: pa.Array) -> bool:
-    return len(cells) == lines and bool(pc.min(pc.binary_length(cells)).as_py())
+def _is_full(cells: pa.Array, lines: int) -> bool:
+    is_filled = cells.type != pa.string() or pc.min(pc.binary_length(cells)).as_py()
+    return len(cells) == lines and bool(is_filled)
 
 
 def _after_tail(at: Cursor, block: TextBlock) -> TextBlock:

@@ -81,6 +81,7 @@ def read_in_pieces(
     read: Callable[[TableReader, str], Result],
     combine: Callable[[Sequence[Result]], Result],
     settle: Callable[[], object],
+    integers: bool = False,
 ) -> Result | None:
     """Run `read` on the workers, with a reader of some rows and a name under `url` for its files.
 
@@ -88,10 +89,11 @@ def read_in_pieces(
     results are combined in the order of the rows, and `table` gets the notes and the bad rows.
     `None` tells the caller to read the table in order, itself. That is so if it is one piece, or if
     any `InputError` arises: only a pass from the start can say which fault is the first.
+    With `integers`, the cells of a large text may come as those in place of their spelling.
     """
     sizes, most = [file.size or 0 for file in table.files], _partition_bytes()
     is_small = len(sizes) == 1 and sizes[0] <= most and not table.is_parquet
-    if is_small or len(runs := _runs(_pieces(table))) < 2:
+    if is_small or len(runs := _runs(_pieces(table, integers))) < 2:
         return None
     check_shared(url)
     settle()
@@ -147,7 +149,7 @@ def _partition_bytes() -> int:
     return limits.PARTITION_BLOCKS * limits.BLOCK_BYTES
 
 
-def _pieces(table: TableReader) -> Iterator[_Piece]:
+def _pieces(table: TableReader, integers: bool = False) -> Iterator[_Piece]:
     most = _partition_bytes()
     for position, file in enumerate(table.files):
         size = file.size or 0
@@ -162,7 +164,8 @@ def _pieces(table: TableReader) -> Iterator[_Piece]:
             # Only the bytes before a range show its first line's number, and if a quote is open.
             start = None
             for stop in [*range(most, size - limits.BLOCK_BYTES, most), None]:
-                yield _Piece(position, limits.PARTITION_ROWS, opened, {"stop": stop}, start)
+                where = {"stop": stop, "integers": integers}
+                yield _Piece(position, limits.PARTITION_ROWS, opened, where, start)
                 start = task("count lines", opened.parser.skip, start, stop)
         else:
             yield _Piece(position, int(size * (ratio or 1) / most * limits.PARTITION_ROWS))

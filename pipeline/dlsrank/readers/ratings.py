@@ -94,6 +94,7 @@ class RatingsReader:
         is_beside = self._catalogue_files and options.items is None
         self._details = {} if is_beside else item_details(table, self.roles, options)
         self._catalogue_notes: list[str] = []
+        self._keeps_integers = False
         self._start_pass()
 
     def _start_pass(self, times: TimeParser | None = None) -> None:
@@ -153,7 +154,10 @@ class RatingsReader:
         read: Callable[[Iterator[pa.RecordBatch], str], Result],
         combine: Callable[[Sequence[Result]], Result],
     ) -> Result | None:
-        """`partitions.read_in_pieces` for `events`. It counts as a pass, unless it gives `None`."""
+        """`partitions.read_in_pieces` for `events`. It counts as a pass, unless it gives `None`.
+
+        Ids that the source holds as integers, or spells as such, may come as integers.
+        """
         from dlsrank.readers.partitions import read_in_pieces  # Dask is slow to import
 
         done = read_in_pieces(
@@ -162,6 +166,7 @@ class RatingsReader:
             partial(self._read_piece, read),
             partial(_joined, combine),
             lambda: next(filter(len, self.events()), None),
+            integers=True,
         )
         # What one piece learns of the times, and the head did not show, holds for all later ones.
         if done is None or not all(map(self._times.agrees_with, done.times)):
@@ -173,7 +178,7 @@ class RatingsReader:
 
     def _read_piece(self, read: Callable[..., Any], table: TableReader, url: str) -> _Pass:
         own = copy(self)
-        own._table = table
+        own._table, own._keeps_integers = table, True
         result = read(own._pass(copy(self._times)), url)
         return _Pass(result, own.skipped, own.guests, [own._times], own._titles)
 
@@ -285,6 +290,8 @@ class RatingsReader:
         return pa.record_batch({name: arrays[name] for name in cells})
 
     def _ids(self, raw: RawRows, cells: pa.Array, role: str) -> pa.Array:
+        if self._keeps_integers and role != "event" and pa.types.is_integer(cells.type):
+            return cells
         ids = texts(raw, cells, self.roles[role])
         if raw.block is not None and '"' in raw.block.text:
             raw.flag(
