@@ -1,6 +1,6 @@
 """A shop's lists beside what it would otherwise use: their quality, `update`, and one request.
 
-python benchmarks/shop.py DATA [ROW ...] [--rows 25000000] [--release PIPELINE] [--keep FOLDER]
+python benchmarks/shop.py DATA [ROW ...] [--rows 25000000] [--release PIPELINE]
 
 DATA is a folder with online-retail/events.csv.xz, beauty/events.csv.gz, beauty/items.csv and
 ml-latest-small. With no ROW, all are run. Nothing is tuned on the events that it is judged on.
@@ -18,11 +18,10 @@ from scipy import sparse
 
 from dlsrank import Recommender
 from harness import print_table
-from recommend_quality import remembered
 
 TOP = 10
 TUNING_DATE, DATE = pd.Timestamp("2011-10-01"), pd.Timestamp("2011-11-01")
-ALS_SETTINGS = list(product((32, 64, 128), (10.0, 100.0, 300.0), (1.0, 4.0)))
+ALS_SETTINGS = list(product((32, 64, 128), (10, 100, 300), (1, 4)))
 
 
 @cache
@@ -99,13 +98,9 @@ def buy_again(arguments):
 
 def new_to_them(arguments):
     train, truth = cut(retail(arguments.data), DATE, new_only=True)
-
-    def tuned():
-        inner = cut(train, TUNING_DATE, new_only=True)
-        best = max(ALS_SETTINGS, key=lambda settings: als_ndcg(*inner, settings))
-        return f"`implicit` ALS {best}", als_ndcg(train, truth, best)
-
-    peer = remembered(arguments.keep and arguments.keep / "retail ALS.json", tuned)
+    inner = cut(train, TUNING_DATE, new_only=True)
+    best = arguments.als or max(ALS_SETTINGS, key=lambda settings: als_ndcg(*inner, settings))
+    peer = f"`implicit` ALS {best}", als_ndcg(train, truth, best)
     ours = Recommender("date").fit(train).recommend(truth.user)
     yield "Items new to the customer, NDCG@10", ndcg(ours, truth), *peer, ">=", 1.15
 
@@ -138,7 +133,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("names", nargs="*", metavar="ROW", help=", ".join(ROWS))
-    parser.add_argument("--keep", type=Path, help="a folder that remembers the tuned peer's figure")
+    parser.add_argument(
+        "--als", type=int, nargs=3, help="its factors, ridge and alpha, to skip tuning"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(ROWS):
         parser.error(f"{unknown.pop()} is none of {', '.join(ROWS)}")
