@@ -70,7 +70,7 @@ def places_among(marks: pa.Array, ids: Any) -> Integers:
     numbers = marks.cast(pa.int64()).to_numpy()
     shift = max(0, int(numbers[-1]).bit_length() - 20)
     table = np.bincount(numbers >> shift).cumsum().astype(np.min_scalar_type(len(marks)))
-    return table.take(ids >> shift, mode="clip")
+    return np.asarray(table.take(ids >> shift, mode="clip"))
 
 
 def _as_bytes(ids: pa.Array) -> tuple[Array, Array]:

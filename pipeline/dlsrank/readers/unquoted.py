@@ -46,7 +46,7 @@ def _split(text: Array, separator: int, ends: Array, numbers: Array) -> bool:
         for column in range(width):
             start, number, byte = at, 0, np.int64(text[np.uint32(at)])
             while _ZERO <= byte <= _ZERO + 9:
-                number, at = 10 * number + byte - _ZERO, at + 1
+                number, at = 10 * number + int(byte) - _ZERO, at + 1
                 byte = np.int64(text[np.uint32(at)])
             length = at - start
             if not 0 < length <= _MOST_DIGITS or (text[start] == _ZERO and length > 1):
