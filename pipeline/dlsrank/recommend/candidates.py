@@ -57,8 +57,9 @@ def list_inputs(columns: Sequence[Columns], items: Links) -> Inputs:
     inputs, shares, forms = _evaluated(columns, items)
     values, usual = inputs.values, np.flatnonzero((forms != "plain") | (shares > 0))
     positive = np.maximum(values[usual], 0)
-    units = np.sqrt(items.sums(np.square(positive) * items.weights) / CANDIDATES) + 1e-12
-    units = items.repeated(1 / units)
+    # What is usual is the mean weighted by the values themselves, which poor candidates hardly move.
+    counted = positive * items.weights
+    units = items.repeated(1.5 * items.sums(counted) / (items.sums(counted * positive) + 1e-30))
     positive *= units
     values[0] = np.log(_FLOOR + shares[usual] / shares.sum() @ positive)
     scaled, relative = (forms[usual] == form for form in ("scaled", "relative"))

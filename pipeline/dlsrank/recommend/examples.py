@@ -20,7 +20,8 @@ from dlsrank.storage.events import RatingsChunk
 SEEN_LABEL = 0.1  # of a candidate that the user went on to rate, but not highly
 SURE_PLACES = 8  # further down, a candidate with no label is drawn with a chance of this / place
 TILT, NORM = 0.5, 0.5
-_MOST_RATED = 30  # rows per user for the rating ranker
+SOONER = 0.5
+_MOST_RATED = 100  # rows per user for the rating ranker
 
 
 class Examples(NamedTuple):
@@ -43,6 +44,11 @@ def draw_examples(
         truth = as_links(later := of_users(held, labelled[batch]))
         items, inputs = signals.list_inputs(users)
         labels = np.where(later.ratings >= least_liked, 1, 0 if cuts.summed else SEEN_LABEL)
+        if signals.facts.aim.by == "time" and later.times is not None:
+            turns = np.rint(
+                ranks_within(later.times, later.offsets) * truth.repeated(truth.counts) + 0.5
+            )
+            labels = labels * turns**-SOONER
         labels = truth.weighted(labels).at(items, signals.facts.size)
         draws = scramble(items.repeated(later.user_keys) ^ reading.item_keys[items.items]) / 2**64
         drawn.lists.append(_list_rows(items, inputs, labels, draws, batch.start))

@@ -1,12 +1,9 @@
 """From events to a scorer: signals without some events, rankers on those, and signals from all."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any
-
-import numpy as np
 
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.handover import IN_MEMORY, for_workers
@@ -21,12 +18,12 @@ from dlsrank.recommend.scorer import Scorer, Signals
 from dlsrank.recommend.source import Cut, Source
 from dlsrank.rows import Rows
 
-LABEL_SHARE, NEXT_SHARE = 0.2, 0.1
+LABEL_SHARE, DATE_SHARE = 0.2, 0.15
 _WANTED_LABELS, _LEAST_USERS = 50_000, 6000
 MOST_FOLDS = 2
 _NEGLIGIBLE = 0.01  # a share of the events that the signals can do without
-_MOST_HIDDEN = 0.1
-RIDGES = {"lists": 0.05, "ratings": 5.0}
+_MOST_NEXT_USERS = 25_000
+RIDGES = {"lists": 0.4, "ratings": 0.3}
 
 
 def fit_scorer(source: Source, aim: Aim, folder: str) -> Scorer:
@@ -60,11 +57,7 @@ def fit_scorer(source: Source, aim: Aim, folder: str) -> Scorer:
     del drawn
     handover.clear()
     last = folds[-1].cuts.cuts[-1]
-    if (
-        aim.by != "random"
-        or last.hidden is not None
-        or last.users * last.holdout.test > _NEGLIGIBLE
-    ):
+    if aim.by != "random" or last.users * last.holdout.test > _NEGLIGIBLE:
         del signals
         with stage("Signals"):
             signals = learn[0]()
@@ -73,28 +66,19 @@ def fit_scorer(source: Source, aim: Aim, folder: str) -> Scorer:
 
 def _label_cuts(source: Source, aim: Aim, surveyed: Survey) -> list[Cut]:
     """Which events become labels. Where one cut gives too few, there are several, or folds."""
-    counts, times = source.user_counts[source.user_counts > 1], surveyed.times
-    share = LABEL_SHARE if aim.by == "random" else NEXT_SHARE
-    labels = np.maximum(share * counts, aim.by == "time")
+    counts, seed = source.user_counts[source.user_counts > 1], aim.seed + 2**32
+    labels = LABEL_SHARE * counts
     labelled = max(float(labels.clip(max=1).sum()), 1.0)
     wanted = max(_LEAST_USERS / labelled, _WANTED_LABELS / max(float(labels.sum()), 1.0))
-    users, folds = min(wanted, 1.0), range(min(max(round(wanted), 1), MOST_FOLDS))
-    seed, hidden = aim.seed + 2**32, _hidden_items(source, aim)
-    if aim.by == "date" and len(times) and times[0] < (date := surveyed.date_before(share)):
-        return [Cut(Holdout(date=date, seed=seed), users, hidden)]
+    folds = range(1, 1 + min(max(round(wanted), 1), MOST_FOLDS))
     if aim.by == "random" and not aim.include_seen:
-        return [Cut(Holdout(test=share, seed=seed * (1 + fold)), users, hidden) for fold in folds]
-    # A user's last event alone teaches most about the next, unless users are too few.
-    last = (
-        max(1, math.ceil(min(share * np.median(counts), _WANTED_LABELS / len(counts)) / 2))
-        if len(counts)
-        else 1
-    )
-    return [Cut(Holdout(last=last, seed=seed), users, hidden)]
-
-
-def _hidden_items(source: Source, aim: Aim) -> Any:
-    return None
+        return [Cut(Holdout(test=LABEL_SHARE, seed=seed * fold), wanted) for fold in folds]
+    if aim.by == "date" and len(surveyed.times):
+        if (date := surveyed.date_before(DATE_SHARE)) > surveyed.times[0]:
+            return [Cut(Holdout(date=date, seed=seed), 3 * wanted)]
+    if len(counts) >= _LEAST_USERS:  # then each user's last event is enough, and teaches most
+        return [Cut(Holdout(last=1, seed=seed), _MOST_NEXT_USERS / len(counts))]
+    return [Cut(Holdout("time", LABEL_SHARE, seed=seed))]
 
 
 def _drawing(fold: Source, signals: Callable[[], Signals]) -> list[Any]:

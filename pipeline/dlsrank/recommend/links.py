@@ -96,6 +96,10 @@ class Links(NamedTuple):
         sums[..., filled] = np.add.reduceat(values, starts[filled], axis=-1, dtype=np.float32)
         return sums
 
+    def means(self, values: Floats, prior: float = 0.0) -> Floats:
+        """Of each row's values and `prior` zeros, or 0 if it has neither."""
+        return np.asarray(self.sums(values) / np.maximum(self.counts + prior, 1), np.float32)
+
     def weighted(self, weights: Array) -> "Links":
         return Links(self.offsets, self.items, np.ascontiguousarray(weights, np.float32))
 

@@ -9,7 +9,7 @@ from dlsrank.arrays import Floats
 from dlsrank.kernels import Basis, Gaussian
 from dlsrank.recommend.candidates import Inputs
 
-BANDWIDTH = 2.0  # times the root of the number of inputs
+BANDWIDTH = 1.3  # times the root of the number of inputs
 _SQUASH = 2.0  # standard deviations past which an input counts by its square root
 
 

@@ -37,7 +37,15 @@ class Cooccurrence(NamedTuple):
             yield linked("co-occurrence, recent", *users.recent(2), self.links, facts.size, 1.0)
 
     def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
-        yield from ()
+        rated = users.rated
+        gaps = rated.weighted(users.scores - rated.repeated(rated.means(users.scores)))
+
+        def at(items: Links) -> Floats:
+            """How much better than usual the user rated the items around this one."""
+            pull, excess = (own.times_at(self.links, items, facts.size) for own in (rated, gaps))
+            return excess / (pull + 0.1)
+
+        yield Columns(("ratings nearby",), at)
 
 
 SIGNAL = Cooccurrence

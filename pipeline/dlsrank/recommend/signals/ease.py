@@ -72,7 +72,7 @@ class Ease(NamedTuple):
         yield Columns(("ease",), at, "scaled", best, _SHARE)
 
     def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
-        yield from ()
+        return (own._replace(share=0.0) for own in self.for_lists(users, facts))
 
 
 SIGNAL = Ease

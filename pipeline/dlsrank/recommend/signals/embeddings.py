@@ -25,16 +25,16 @@ class Embeddings(NamedTuple):
     @classmethod
     def learn(cls, training: Training) -> Self | None:
         facts = training.facts
-        if facts.reading.scale.varies or not facts.sequential:  # taste has factors of its own
+        if facts.reading.scale.varies:  # taste has factors of its own
             return None
         kept, discounts = entries_per_item(facts.counts, *_KEPT), (facts.counts + 3.0) ** -0.5
         sums = training.cooccurrences("contexts", around, kept, discounts.astype(np.float32))
         return cls(training.run("embeddings", _embedded, sums, facts.aim.seed))
 
     def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
-        histories = users.rated, *users.recent(0.25, 2)
+        histories = [users.rated, *(users.recent(0.25, 2) if facts.sequential else ())]
         vectors = unit(np.array([summed_rows(own, self.table) for own in histories]))
-        yield Columns(_NAMES, partial(dots, vectors, self.table))
+        yield Columns(_NAMES[: len(histories)], partial(dots, vectors, self.table))
 
     def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
         yield from ()

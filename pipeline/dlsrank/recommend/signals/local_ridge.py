@@ -24,7 +24,7 @@ _NEIGHBOURS = 8, 128, 4_000_000
 _MOST_LINKS = 192
 _FIRST_HOP = 128
 _TILT = 0.15  # towards rarer items
-_FORESIGHT = 0.7
+_FORESIGHT = 1.7  # at which the second hop and the ranker vary about as much within a user
 
 
 class LocalRidge(NamedTuple):
@@ -50,8 +50,9 @@ class LocalRidge(NamedTuple):
         near = linked("local ridge", users.rated, self.weights, size, 1.0)
         yield near
         # The user's own items stay in the first hop, as they too pass their scores on.
-        first_hop = users.rated.times(self.weights, _FIRST_HOP, np.ones(size, np.float32))
         foresight = 0.0 if facts.timed or facts.reading.scale.varies else _FORESIGHT
+        kept = _FIRST_HOP * (4 if foresight else 1)
+        first_hop = users.rated.times(self.weights, kept, np.ones(size, np.float32))
         yield linked("second hop", first_hop, self.weights, size, 1.0, foresight)
         if facts.sequential:
             for name, recent in zip(("last", "recent"), users.recent(0.25, 2), strict=True):
@@ -59,8 +60,8 @@ class LocalRidge(NamedTuple):
 
     def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
         # Where all ratings are equal there is no taste, and only this tells items apart.
-        share = float(not facts.reading.scale.varies)
-        yield linked("local ridge", users.rated, self.weights, facts.size, share)
+        if not facts.reading.scale.varies:
+            yield linked("local ridge", users.rated, self.weights, facts.size, 1.0)
 
 
 SIGNAL = LocalRidge

@@ -68,7 +68,7 @@ class Taste(NamedTuple):
         rated, cut, ridges = users.rated, self.audience_rank, RIDGES[: 1 + for_ratings]
         standing, levels, spreads = standings(users)
         residuals = standing - self.biases[rated.items]
-        offsets = _means(rated, residuals, 1e-9)
+        offsets = rated.means(residuals)
         surprises, levels = residuals - rated.repeated(offsets), levels + spreads * offsets
         own = np.zeros((2, len(surprises)), np.float32)
         if users.learned:
@@ -108,20 +108,15 @@ SIGNAL = Taste
 def standings(users: Histories) -> tuple[Floats, Floats, Floats]:
     """Scores standardised within each user, and each user's mean and spread."""
     rated = users.rated
-    levels = _means(rated, users.scores, _LEVEL_PRIOR)
+    levels = rated.means(users.scores, _LEVEL_PRIOR)
     gaps = users.scores - rated.repeated(levels)
-    spreads = np.sqrt(_USUAL_VARIANCE + _means(rated, gaps**2 - _USUAL_VARIANCE, _LEVEL_PRIOR))
+    spreads = np.sqrt(_USUAL_VARIANCE + rated.means(gaps**2 - _USUAL_VARIANCE, _LEVEL_PRIOR))
     return gaps / rated.repeated(spreads), levels, spreads
-
-
-def _means(rated: Links, values: Floats, prior: float) -> Floats:
-    """Of each user's values and `prior` zeros."""
-    return np.asarray(rated.sums(values) / (rated.counts + prior), np.float32)
 
 
 def _surprises(users: Histories, biases: Floats, standing: Floats | None = None) -> Floats:
     residuals = (standings(users)[0] if standing is None else standing) - biases[users.rated.items]
-    return residuals - users.rated.repeated(_means(users.rated, residuals, _OFFSET_PRIOR))
+    return residuals - users.rated.repeated(users.rated.means(residuals, _OFFSET_PRIOR))
 
 
 def _audience_values(users: Histories, counts: Integers) -> Floats:
