@@ -133,19 +133,19 @@ class Links(NamedTuple):
 
     def descending(self) -> "Links":
         """Each row from its highest weight down. Ties keep their order."""
-        bits = self.weights.view(np.int32)
-        keys = (self.owners.astype(np.int64) << 32) - np.where(bits < 0, -(bits & 2**31 - 1), bits)
+        keys = (self.owners.astype(np.int64) << 32) - _ordinals(self.weights)
         order = keys.argsort(kind="stable")
         return Links(self.offsets, self.items[order], self.weights[order])
 
     def highest(self, count: int, allowed: Booleans) -> "Links":
-        """Each row's `count` highest weights, in order, among distinct `allowed` items."""
-        width, places = int(self.counts.max(initial=0)), self.places
-        table = np.full((self.n_rows, width), np.inf, np.float32)
-        table[self.owners, places] = np.where(allowed[self.items], -self.weights, np.inf)
-        order = table.argsort(axis=1)[:, :count]
-        filled = np.take_along_axis(table, order, axis=1) < np.inf
-        entries = (self.offsets[:-1, None] + order)[filled]
+        """The front of each row's `descending` order, among `allowed` items."""
+        places, last = self.places, np.iinfo(np.int64).max
+        table = np.full((self.n_rows, self.counts.max(initial=0)), last)
+        keys = places - (_ordinals(self.weights).astype(np.int64) << 32)
+        table[self.owners, places] = np.where(allowed[self.items], keys, last)
+        front = np.sort(table, axis=1)[:, :count]
+        filled = front < last
+        entries = (self.offsets[:-1, None] + (front & 2**32 - 1))[filled]
         return Links(offsets_of(filled.sum(axis=1)), self.items[entries], self.weights[entries])
 
     def strongest(
@@ -186,6 +186,12 @@ def offsets_of(counts: Array) -> Integers:
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets
+
+
+def _ordinals(weights: Floats) -> Integers:
+    """Integers in the same order."""
+    bits = weights.view(np.int32)
+    return np.where(bits < 0, -(bits & 2**31 - 1), bits)
 
 
 def runs(starts: Integers, counts: Integers) -> Integers:

@@ -6,7 +6,9 @@ hop xWW reaches items that share no user with theirs.
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -27,10 +29,15 @@ _TILT = 0.15  # towards rarer items
 _FORESIGHT = 1.7  # at which the second hop and the ranker vary about as much within a user
 
 
-class LocalRidge(NamedTuple):
+@dataclass(frozen=True)
+class LocalRidge:
     """Row i of `weights` holds item i's weight in the regressions of other items."""
 
     weights: Links
+
+    @cached_property
+    def squares(self) -> Links:
+        return self.weights.weighted(np.square(self.weights.weights))
 
     @classmethod
     def learn(cls, training: Training) -> Self:
@@ -54,6 +61,17 @@ class LocalRidge(NamedTuple):
         kept = _FIRST_HOP * (4 if foresight else 1)
         first_hop = users.rated.times(self.weights, kept, np.ones(size, np.float32))
         yield linked("second hop", first_hop, self.weights, size, 1.0, foresight)
+        if not facts.reading.scale.varies:  # with ratings, it does not pay beside taste
+
+            def strengths(items: Links) -> list[Floats]:
+                """The score itself, and how much of it is owed to a few strong links."""
+                sums = near.at(items).clip(0) + 1e-3
+                return [
+                    np.log(sums),
+                    np.sqrt(users.rated.times_at(self.squares, items, size)) / (sums + 2e-3),
+                ]
+
+            yield Columns(("local ridge, unscaled", "strongest links"), strengths)
         if facts.sequential:
             for name, recent in zip(("last", "recent"), users.recent(0.25, 2), strict=True):
                 yield linked(f"local ridge, {name}", recent, self.weights, size)

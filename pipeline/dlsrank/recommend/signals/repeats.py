@@ -1,4 +1,4 @@
-"""Buying again: how often and how lately a user had an item, and how many of its users came back."""
+"""Buying again: how often and how lately a user had an item, and how many users came back to it."""
 
 from collections.abc import Iterator
 from functools import partial
