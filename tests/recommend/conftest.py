@@ -1,6 +1,17 @@
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 import pytest
+
+from dlsrank.datasets.ingest import as_store
+from dlsrank.datasets.options import IngestOptions
+from dlsrank.readers.ratings import RatingsOptions
+from dlsrank.recommend.aim import Aim
+from dlsrank.recommend.learning import learn_signals, survey
+from dlsrank.recommend.scorer import Signals
+from dlsrank.recommend.source import Source
+from dlsrank.storage.events import RatingsChunk
 
 GENRES, ITEMS_PER_GENRE = 4, 40
 
@@ -50,3 +61,59 @@ def results(ratings, tmp_path_factory):
 @pytest.fixture(scope="session")
 def lists(results):
     return pd.read_parquet(results / "recommendations.parquet")
+
+
+class World(NamedTuple):
+    """Signals, and the users whom they were learned from."""
+
+    frame: pd.DataFrame
+    signals: Signals
+    events: RatingsChunk
+    ids: list[str]
+
+    @property
+    def facts(self):
+        return self.signals.facts
+
+    @property
+    def users(self):
+        return self.facts.reading.histories(self.events)
+
+
+@pytest.fixture(scope="session")
+def learn_worlds(tmp_path_factory):
+    """Four kinds of data, on so few items that no link is pruned and all factors are exact."""
+    random, rows = np.random.default_rng(0), []
+    for user in range(60):
+        chances = np.where(np.arange(30) % 3 == user % 3, 4, 1) / 60
+        items = random.choice(30, random.integers(1, 25), replace=False, p=chances)
+        days = random.integers(200) + np.cumsum(random.random(len(items)) < 0.7)  # with baskets
+        stars = random.integers(1, 4, len(items)) + 2 * (items % 3 == user % 3)
+        rows += zip([user] * len(items), items, stars, 10**9 + 86_400 * days, strict=True)
+    stars = pd.DataFrame(rows, columns=["user", "item", "rating", "time"])
+    again = stars.sample(300, replace=True, random_state=0)
+    again = again.assign(time=again.time + 86_400 * random.integers(1, 50, 300))
+    returns = stars[::40].assign(rating=-50, time=stars.time + 3600)
+    log = pd.concat([stars, again, returns.dropna()]).rename(columns={"rating": "quantity"})
+    catalogue = pd.DataFrame({"item": range(32)})  # nobody has had the last two
+    catalogue["genres"] = [f"kind{item % 3}|shade{item % 7}" for item in catalogue.item]
+    kinds = {
+        "stars": (stars, Aim(), catalogue),
+        "clicks": (stars.drop(columns="rating"), Aim("time"), catalogue),
+        "shop": (log, Aim("date", include_seen=True), None),
+        "likes": (stars[["user", "item"]], Aim(), None),
+    }
+
+    def learn(frame, aim, items):
+        folder = tmp_path_factory.mktemp("world")
+        store = as_store(frame, folder / "ratings.zarr", IngestOptions(RatingsOptions(items=items)))
+        source = Source.of_store(store, aim)
+        signals = learn_signals(source, aim, survey(source), f"{folder}/signals")
+        return World(frame, signals, store.events(0), store.catalogue()["item"].to_pylist())
+
+    return lambda *names: {name: learn(*kinds[name]) for name in names or kinds}
+
+
+@pytest.fixture(scope="session")
+def worlds(learn_worlds):
+    return learn_worlds()

@@ -47,7 +47,8 @@ def lazy(frame, count):
 def test_it_is_a_scikit_learn_estimator(model):
     copy = clone(model).set_params(by="time")
     assert repr(copy) == "Recommender(by='time')"
-    assert copy.get_params() == {"by": "time", "relevant": None, "random_state": 0}
+    assert copy.get_params() == model.get_params() | {"by": "time"}
+    assert {"by", "relevant", "random_state", "include_seen"} <= model.get_params().keys()
     check_is_fitted(model)
     with pytest.raises(NotFittedError):
         copy.recommend()

@@ -12,7 +12,8 @@ import pytest
 
 from dlsrank import Recommender
 from dlsrank.errors import InputError
-from dlsrank.recommend import bulk, profile, reach
+from dlsrank.recommend import bulk, histories
+from dlsrank.recommend.signals import ease
 
 LETTERBOXD = "Date,Name,Year,Letterboxd URI"
 
@@ -97,9 +98,9 @@ def test_recommend_names_what_is_missing(cli, results, tmp_path):
     assert "either --user" in cli("recommend", results).err
     assert "holds no model" in cli("recommend", tmp_path, "--user", "1").err
     out = shutil.copytree(results, tmp_path / "out")
-    next(out.glob("model.zarr/*/signals/reach-steps/c*")).unlink()
+    next(out.glob("model.zarr/*/signal-ease/steps/c*")).unlink()
     outcome = cli("recommend", out, "--user", "001")
-    assert outcome.code == 2 and "reach-steps" in outcome.err
+    assert outcome.code == 2 and "steps" in outcome.err
 
 
 def test_recommend_imports_neither_dask_nor_scikit_learn():
@@ -133,7 +134,7 @@ def test_rerank_scores_every_row_in_order(cli, results, recommender, tmp_path):
 def test_results_do_not_depend_on_block_sizes(ratings, recommender, lists, monkeypatch):
     pairs = ratings.sample(300, random_state=0)
     whole = recommender.rerank(pairs)
-    monkeypatch.setattr(profile, "_BLOCK_ITEMS", 33)
+    monkeypatch.setattr(histories, "BATCH_USERS", 7)
     monkeypatch.setattr(bulk, "_LIST_ROWS", 300)
     pd.testing.assert_frame_equal(recommender.rerank(pairs), whole, atol=1e-5)
     pd.testing.assert_frame_equal(recommender.recommend(), lists, atol=1e-5)
@@ -146,15 +147,33 @@ def test_a_list_of_any_length_is_full_and_starts_the_same(ratings, recommender, 
     assert everything.item[:10].tolist() == lists.item[lists.user == "003"].tolist()
 
 
+@pytest.mark.parametrize("top", [1, 40, 150, 151])
+def test_a_longer_list_starts_with_the_shorter(recommender, top):
+    users = ["003", "120", "121", "new"]
+    longer, shorter = (recommender.recommend(users, count) for count in (1000, top))
+    pd.testing.assert_frame_equal(longer[longer["rank"] <= top].reset_index(drop=True), shorter)
+
+
+def test_rules_change_no_other_items_score_or_order(ratings, recommender):
+    users, banned = ratings.user.unique()[::5], ratings.item.unique()[::3]
+    free = recommender.recommend(users, 40)
+    expected = free[~free.item.isin(banned)].drop(columns="rank").reset_index(drop=True)
+    ruled = recommender.recommend(users, 40, exclude_items=banned)
+    assert (ruled.groupby("user").size() == 40).all() and not ruled.item.isin(banned).any()
+    found = ruled.merge(free[["user", "item"]]).drop(columns="rank")
+    pd.testing.assert_frame_equal(found, expected, atol=1e-5)
+
+
 def test_users_come_back_in_the_order_asked(recommender):
     found = recommender.recommend(["009", "new", "002"], top=2)
     assert found.user.tolist() == ["009", "009", "new", "new", "002", "002"]
     assert found["rank"].tolist() == [1, 2] * 3
+    assert found.fallback.tolist() == [False, False, True, True, False, False]
     assert recommender.recommend([]).empty
 
 
 def test_items_outside_the_head_are_reached(ratings, monkeypatch):
-    monkeypatch.setattr(reach, "LARGEST_HEAD", 8)
+    monkeypatch.setattr(ease, "LARGEST_HEAD", 8)
     lists = Recommender().fit(ratings).recommend()
     assert (lists.user.astype(int) % 4 == lists.item.astype(int) % 4).mean() > 0.75
 

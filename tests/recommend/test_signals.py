@@ -1,77 +1,130 @@
 """Each signal against a dense, slow statement of what it means."""
 
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 import numpy as np
+import pandas as pd
 import pytest
-from dlsrank.recommend.profile import SIGNALS, Profile
-from dlsrank.recommend.selection import highest
-from hypothesis import given
-from hypothesis import strategies as st
+from numpy.testing import assert_allclose
 from scipy.stats import rankdata
 
-from dlsrank.datasets.ingest import as_store
 from dlsrank.errors import ConvergenceError
-from dlsrank.recommend import companions, learning, reach, taste
-from dlsrank.recommend.histories import Shard
-from dlsrank.recommend.scale import RatingScale, standings
-from dlsrank.recommend.source import TrainingRatings
+from dlsrank.recommend.links import Links
+from dlsrank.recommend.scale import RatingScale
+from dlsrank.recommend.shards import Shard
+from dlsrank.recommend.signals import (
+    cooccurrence,
+    ease,
+    local_ridge,
+    repeats,
+    taste,
+    transitions,
+    trend,
+)
+from recommenders import dense, every_item
 
 
-def learned(frame, folder):
-    source = TrainingRatings(as_store(frame, folder / "ratings.zarr"))
-    return source, learning.learn_signals(source, learning.learn_scale(source), f"{folder}/s", 0)
+def values(world, signal, column, ranker="lists"):
+    """One input of a ranker, for all users and item codes."""
+    users, facts = world.users, world.facts
+    for own in getattr(world.signals.by_name[signal], f"for_{ranker}")(users, facts):
+        if column in own.names:
+            found = np.atleast_2d(own.at(every_item(users.n_users, facts.size)))
+            return found[own.names.index(column)].reshape(users.n_users, facts.size)
+    raise KeyError(column)
 
 
-@pytest.fixture(scope="module")
-def world(ratings, tmp_path_factory):
-    """Few enough items for the factors to be exact."""
-    source, known = learned(ratings[ratings.item.astype(int) < 60], tmp_path_factory.mktemp("w"))
-    return source.histories(0), known
+def assert_near(found, expected, share):
+    assert np.linalg.norm(found - expected) < share * np.linalg.norm(expected)
 
 
-def dense(histories, values, width):
-    matrix = np.zeros((len(histories.offsets) - 1, width))
-    matrix[np.repeat(np.arange(len(matrix)), np.diff(histories.offsets)), histories.items] = values
-    return matrix
+def weighted_gram(world):
+    """A user weighs 1/√length, and a rating 1 on average."""
+    gains, counts = dense(world.users.rated, world.facts.size), world.users.rated.counts
+    weights = counts.clip(1) ** -0.5 / np.average(counts.clip(1) ** -0.5, weights=counts)
+    return gains, gains.T @ (gains * weights[:, None])
 
 
-def signal(profile, name, items):
-    return profile.signals(items)[:, SIGNALS.index(name)]
+def pair_sums(world, weight):
+    """Σ gain gain weight(entry, other entry), over the pairs in each history."""
+    (offsets, items, gains), sums = world.users.rated, np.zeros((world.facts.size,) * 2)
+    for low, high in pairwise(offsets):
+        for a, b in permutations(range(low, high), 2):
+            sums[items[a], items[b]] += gains[a] * gains[b] * weight(a, b, low, high)
+    return sums
 
 
-@given(st.lists(st.integers(-5, 5), max_size=30), st.integers(0, 12))
-def test_highest_is_the_front_of_a_stable_sort(values, count):
-    scores = np.array(values, np.float32)
-    expected = [place for place in np.argsort(-scores, kind="stable") if scores[place] > -3]
-    assert highest(scores, count, -3.0).tolist() == expected[:count]
+def windows(world):
+    return pair_sums(world, lambda a, b, *_: (abs(a - b) <= cooccurrence.WINDOW) / (1 + abs(a - b)))
 
 
 def test_the_scale_sees_only_the_order_of_ratings():
     stars = np.random.default_rng(0).integers(1, 6, 500).astype(float)
     ranks = rankdata(stars)
     for ratings in stars, 5 * stars - 15, 10**stars:
-        scale = RatingScale.of(ratings)
-        assert scale.score(ratings) == pytest.approx((ranks - ranks.mean()) / ranks.std(), abs=1e-5)
-        assert np.mean(scale.gain(ratings) ** 2) == pytest.approx(1, abs=1e-5)
-        assert scale.gain(ratings).min() > 0
+        gains, scores = RatingScale.of(ratings).gains_and_scores(ratings)
+        assert scores == pytest.approx((ranks - ranks.mean()) / ranks.std(), abs=1e-5)
+        assert np.mean(gains**2) == pytest.approx(1, abs=1e-5) and gains.min() > 0
 
 
-def test_reach_is_a_ridge_regression_of_each_item_on_the_others(world):
-    histories, known = world
-    gains = dense(histories, known.scale.gain(histories.ratings), len(known.counts))[:, known.head]
-    counts = np.diff(histories.offsets)
-    weights = counts**-0.5 / np.average(counts**-0.5, weights=counts)
-    gram = gains.T @ (gains * weights[:, None])
-    sizes = np.diag(gram) + 1
-    penalties = known.ridge * (sizes / np.average(sizes, weights=sizes)) ** 0.3
-    profile = Profile(known, histories.user(3))
-    for place in 0, 17, len(known.head) - 1:
-        others, item = np.arange(len(gram)) != place, known.head[place : place + 1]
+@pytest.mark.parametrize(("slope", "shift"), [(1, 0), (1, -1.005e9), (1e-8, 0)])
+def test_histories_are_in_time_order_and_a_basket_is_of_one_age(worlds, slope, shift):
+    world = worlds["stars"]
+    events = world.events._replace(times=slope * world.events.times + shift)
+    users = world.facts.reading.histories(events)
+    rows = pd.DataFrame({"user": users.rated.owners, "item": users.rated.items, "at": users.times})
+    given = pd.DataFrame({"user": events.users, "item": events.items, "at": events.times})
+    assert len(rows.merge(given)) == len(rows) == len(world.frame)
+    by_user = rows.groupby("user")["at"]
+    assert by_user.is_monotonic_increasing.all()
+    assert users.ages.tolist() == (by_user.rank("dense", ascending=False) - 1).tolist()
+
+
+def test_long_histories_are_cut_and_sampled_occurrences_keep_their_weight(worlds):
+    users, counts = worlds["likes"].users, worlds["likes"].facts.counts
+    shard = Shard.of(users, len(counts), 5, 8)
+    found, lengths = shard.occurrences, np.diff(shard.pieces)
+    assert set(lengths) <= {1, 2, 3, 4, 5} and set(users.rated.offsets) <= set(shard.pieces)
+    assert found.counts.max() <= 8 < counts.max()
+    assert_allclose(found.sums(found.weights), counts, rtol=1e-5)
+    assert (users.rated.items[found.items] == found.owners).all()
+    assert (shard.pieces.searchsorted(found.items, "right") - 1 == shard.owners).all()
+
+
+@pytest.mark.parametrize("kind", ["stars", "shop"])
+def test_local_ridge_regresses_each_item_on_its_neighbours(worlds, kind):
+    world = worlds[kind]
+    (gains, gram), expected = weighted_gram(world), np.zeros((world.facts.size,) * 2)
+    for item in np.flatnonzero(world.facts.counts):
+        near = np.setdiff1d(np.flatnonzero(gram[item]), item)
+        system = gram[np.ix_(near, near)] + np.diag(local_ridge.RIDGE + np.diag(gram)[near])
+        expected[near, item] = np.linalg.solve(system, gram[near, item])
+    tilts = (world.facts.counts + 1.0) ** local_ridge._TILT
+    weights = dense(world.signals.by_name["local_ridge"].weights, len(tilts))
+    assert_near(weights, expected.clip(0) * np.outer(tilts, 1 / tilts), 0.03)
+    assert_near(values(world, "local_ridge", "local ridge"), gains @ weights, 1e-5)
+    assert_near(values(world, "local_ridge", "second hop"), gains @ weights @ weights, 1e-5)
+
+
+def test_a_local_solve_takes_an_entry_from_either_items_row():
+    gram = Links.of(np.array([2, 0, 2, 0]), np.array([1, 3, 0, 1]), np.array([2, 9, 1, 3]))
+    rights = Links.of(np.array([3, 0, 1]), np.array([2, 0, 1, 3]), np.array([1, 2, 3, 4]))
+    found = local_ridge.local_solves(gram, np.float32([5, 6, 7, 8]), rights).weights
+    expected = np.linalg.solve([[7, 1, 3], [1, 5, 2], [3, 2, 6]], [1, 2, 3])
+    assert_allclose(found, [*expected, 0.5], atol=0.01)
+
+
+def test_ease_regresses_each_item_on_all_the_others(learn_worlds, monkeypatch):
+    monkeypatch.setattr(ease, "choose_ridge", lambda *_: 50.0)
+    world = learn_worlds("stars")["stars"]
+    (gains, gram), known = weighted_gram(world), np.flatnonzero(world.facts.counts)
+    sizes, expected = np.diag(gram) + 1, np.zeros_like(gains)
+    penalties = 50 * (sizes / np.average(sizes[known], weights=sizes[known])) ** 0.3
+    for item in known:
+        others = known[known != item]
         system = gram[np.ix_(others, others)] + np.diag(penalties[others])
-        expected = gains[3, others] @ np.linalg.solve(system, gram[others, place])
-        expected += 0.05 * gains[:, place].mean()
-        assert signal(profile, "reach", item)[0] == pytest.approx(expected, abs=1e-3)
+        expected[:, item] = gains[:, others] @ np.linalg.solve(system, gram[others, item])
+    assert_allclose(values(world, "ease", "ease"), expected, atol=1e-3)
 
 
 def test_the_ridge_grows_when_there_is_less_to_learn():
@@ -81,92 +134,133 @@ def test_the_ridge_grows_when_there_is_less_to_learn():
         chances = 0.2 + clustering * (np.arange(400)[:, None] % 3 == np.arange(30) % 3)
         rated = (random.random(chances.shape) < chances).astype(np.float32)
         rated -= rated.mean(axis=0)
-        return reach.choose_ridge(np.triu(rated.T @ rated), np.triu(rated[::5].T @ rated[::5]))
+        return ease.choose_ridge(rated.T @ rated, rated[::5].T @ rated[::5])
 
     assert ridge(0.0) > 4 * ridge(0.6)
-
-
-def test_companions_count_the_neighbours_in_each_history(world):
-    histories, known = world
-    gains, size = known.scale.gain(histories.ratings), len(known.counts)
-    expected = np.zeros((size, size))
-    for low, high in pairwise(histories.offsets):
-        for row in range(low, high):
-            for other in range(low, high):
-                if 0 < (steps := abs(row - other)) <= companions.WINDOW:
-                    items = histories.items[row], histories.items[other]
-                    expected[items] += gains[other] / (1 + steps)
-    expected /= np.outer((known.counts + 5) ** 0.75, (known.counts + 5) ** 0.25)
-    everything = np.arange(size, dtype=np.int32)
-    assert known.companions.between(everything, everything) == pytest.approx(expected, abs=1e-5)
-
-
-def test_only_the_strongest_companions_are_kept():
-    size = 3 * companions.KEPT
-    gains = np.column_stack([np.ones(size - 1), np.arange(1, size)]).astype(np.float32).ravel()
-    items = np.column_stack([np.zeros(size - 1), np.arange(1, size)]).astype(np.int32).ravel()
-    shard = Shard(np.arange(0, 2 * size, 2), items, gains, gains)
-    found = companions.Companions.learn(lambda _, f, *rest: f(shard, *rest), np.bincount(items))
-    assert sorted(found.items[: found.offsets[1]]) == list(range(size - companions.KEPT, size))
-
-
-def test_taste_is_lsrank_on_a_kernel_that_leaves_the_user_out(world):
-    histories, known = world
-    user, size, biases = 5, len(known.counts), known.taste.biases
-    standing = standings(histories.offsets, known.scale.score(histories.ratings))[0]
-    rated = dense(histories, 1, size)
-    residuals = dense(histories, standing, size) - rated * biases
-    offsets = residuals.sum(axis=1, keepdims=True) / (rated.sum(axis=1, keepdims=True) + 2)
-    kernel = 0.15 * np.outer(biases, biases)
-    for share, prior, values in (0.7, 5, rated), (0.3, 30, residuals - rated * offsets):
-        values = values / np.sqrt(known.counts + prior)
-        others = np.delete(values, user, axis=0)
-        kernel += share * others.T @ others / np.average((values**2).sum(0), weights=known.counts)
-    seen, unseen = np.flatnonzero(rated[user]), np.flatnonzero(rated[user] == 0)
-    centering = np.eye(len(seen)) - 1 / len(seen)
-    system = centering @ kernel[np.ix_(seen, seen)] + taste.RIDGES[0] * np.eye(len(seen))
-    alpha = np.linalg.solve(system, centering @ residuals[user, seen])
-    expected = biases[unseen] + kernel[np.ix_(unseen, seen)] @ alpha
-    found = signal(Profile(known, histories.user(user)), "taste", unseen)
-    assert found - found.mean() == pytest.approx(expected - expected.mean(), abs=5e-3)
-
-
-@pytest.mark.parametrize("rows", [5, 50])
-def test_both_forms_of_the_local_solve_are_ridge_regression(rows):
-    random = np.random.default_rng(rows)
-    factors, labels = random.normal(size=(rows, 12)), random.normal(size=rows)
-    for ridge, weights in zip(taste.RIDGES, taste.preferences(factors, labels), strict=True):
-        stacked = np.vstack([factors, ridge**0.5 * np.eye(12)])
-        assert weights == pytest.approx(np.linalg.lstsq(stacked, np.r_[labels, [0] * 12])[0])
-
-
-def test_sums_over_shards_match_one_shard(ratings, tmp_path, monkeypatch):
-    frame = ratings[ratings.item.astype(int) < 60]
-    monkeypatch.setattr(reach, "choose_ridge", lambda *_: 50.0)  # its trial users go by shard
-    source, whole = learned(frame, tmp_path / "whole")
-    monkeypatch.setattr("dlsrank.datasets.store_builder.SMALL_CHUNK_RATINGS", 100)
-    monkeypatch.setattr(learning, "CHUNKS_PER_SHARD", 1)
-    cut_source, cut = learned(frame, tmp_path / "cut")
-    assert cut_source.store.n_chunks > 2
-    history, items = source.histories(0).user(7), np.arange(len(whole.counts))
-    expected = Profile(whole, history).signals(items)
-    assert Profile(cut, history).signals(items) == pytest.approx(expected, abs=5e-3)
-
-
-def test_histories_are_in_time_order(ratings, tmp_path):
-    store = as_store(ratings.assign(time=ratings.time - 1_000_001_000), tmp_path / "r.zarr")
-    items = store.item_ids().take(TrainingRatings(store).histories(0).items).to_pylist()
-    assert items == ratings.sort_values(["user", "time"]).item.tolist()
 
 
 @pytest.mark.parametrize("users", [1e7, 1e9])
 def test_copies_of_an_item_that_swamp_the_ridge_share_their_weight(users):
     """Three items that the same users rated: by symmetry each is half of each other one."""
-    weights = reach.regressions(np.triu(np.full((3, 3), users, np.float32)), 1.5)
+    weights = ease.regressions(np.full((3, 3), users, np.float32), 1.5)
     assert weights == pytest.approx((1 - np.eye(3)) / 2, abs=0.01)
 
 
 @pytest.mark.parametrize("link", [100, np.nan])
 def test_sums_that_cannot_be_factored_are_an_error(link):
     with pytest.raises(ConvergenceError, match="cannot be solved"):
-        reach.regressions(np.array([[1, link], [0, 1]], np.float32), 1.5)
+        ease.regressions(np.array([[1, link], [link, 1]], np.float32), 1.5)
+
+
+def test_cooccurrence_counts_the_neighbours_in_each_history(worlds):
+    world = worlds["stars"]
+    shrunk = world.facts.counts + cooccurrence._PRIOR_USERS
+    links = windows(world) / np.outer(shrunk**0.75, shrunk**0.25)
+    expected = dense(world.users.rated, len(shrunk)) @ links
+    assert_allclose(values(world, "cooccurrence", "co-occurrence"), expected, atol=1e-5)
+
+
+def test_embeddings_keep_the_angles_of_the_normalised_counts(worlds):
+    world = worlds["clicks"]
+    roots, known = np.sqrt(windows(world)), world.facts.counts > 0
+    matrix = roots / np.sqrt(np.outer(roots.sum(axis=1) + 1, roots.sum(axis=0) + 1))
+    rows, table = matrix.T @ matrix, world.signals.by_name["embeddings"].table
+    rows = rows[known] / np.linalg.norm(rows[known], axis=1, keepdims=True)
+    assert_allclose(table[known] @ table[known].T, rows @ rows.T, atol=1e-3)
+    assert not table[~known].any()
+
+
+@pytest.mark.parametrize("kind", ["clicks", "shop"])
+def test_transitions_go_forward_in_time_and_never_within_an_instant(worlds, kind):
+    world = worlds[kind]
+    times, shrunk = world.users.times, world.facts.counts + transitions._PRIOR_USERS
+
+    def weight(a, b, low, high):
+        steps = np.count_nonzero(times[low : b + 1] > times[a])
+        return 1 / steps if times[b] > times[a] and steps <= transitions.WINDOW else 0
+
+    expected = pair_sums(world, weight) / np.sqrt(np.outer(shrunk, shrunk))
+    found = dense(world.signals.by_name["transitions"].links, len(shrunk))
+    assert_allclose(found, expected, atol=1e-5)
+    ages = world.users.ages
+    recent = world.users.rated.weighted(world.users.rated.weights * np.exp(-ages / 2) * (ages < 8))
+    scores = dense(recent, len(shrunk)) @ expected
+    assert_near(values(world, "transitions", "next after the recent"), scores, 1e-5)
+    assert_near(values(world, "transitions", "next but one"), scores @ expected, 1e-5)
+
+
+def test_tags_are_cosines_in_which_rare_tags_weigh_more(worlds):
+    world = worlds["stars"]
+    ids = np.array(world.ids, int)
+    tags = np.hstack([np.eye(3)[ids % 3], np.eye(7)[ids % 7]])
+    tags *= np.log((len(ids) + 1) / tags.sum(axis=0))
+    tags /= np.linalg.norm(tags, axis=1, keepdims=True)
+    profiles = dense(world.users.rated, len(ids)) @ tags
+    expected = profiles @ tags.T / np.linalg.norm(profiles, axis=1, keepdims=True)
+    found = values(world, "tags", "tags")
+    assert_allclose(found[:, : len(ids)], expected, atol=1e-5)
+    assert not found[:, len(ids) :].any()
+
+
+def test_repeats_count_a_users_own_purchases_by_their_age(worlds):
+    world = worlds["shop"]
+    events, facts = world.events.take(world.events.ratings > 0), world.facts
+    latest = pd.Series(events.times).groupby(events.users).transform("max").clip(facts.first_time)
+    ages = (latest - events.times) / (facts.last_time - facts.first_time)
+
+    def summed(weights):
+        return dense(Links.of(events.counts, events.items, weights), facts.size)
+
+    for span in repeats._SPANS:
+        found = values(world, "repeats", f"repeats over {span:.0%}")
+        assert_allclose(found, summed(np.exp(-ages / span)), atol=1e-5)
+    assert_allclose(values(world, "repeats", "times had"), np.log1p(summed(1)), atol=1e-5)
+    again = (summed(1).sum(axis=0) / facts.counts.clip(1))[facts.counts > 0]
+    returning = values(world, "repeats", "returning users")[0, facts.counts > 0]
+    assert np.corrcoef(again, returning)[0, 1] > 0.95
+
+
+def test_trend_is_an_items_share_of_the_recent_users(worlds):
+    world = worlds["clicks"]
+    facts, events = world.facts, world.events
+    ages = (facts.last_time - events.times).clip(0) / (facts.last_time - facts.first_time)
+    overall = (facts.counts + 1) / (facts.counts + 1).sum()
+    for span in trend.SPANS:
+        sums = np.bincount(events.items, np.exp(-ages / span), facts.size) + 0.2
+        found = values(world, "trend", f"trend over {span:.0%}")
+        assert_allclose(found[0], np.log(sums / sums.sum() / overall), atol=1e-4)
+
+
+def test_popularity_counts_users_and_their_gains(worlds):
+    world = worlds["shop"]
+    sums = world.frame.groupby(["item", "user"]).quantity.sum()
+    raters = (sums > 0).groupby("item").sum()[np.array(world.ids, int)]
+    assert world.facts.counts[: len(raters)].tolist() == raters.tolist()
+    gains = dense(world.users.rated, world.facts.size)
+    assert_allclose(world.facts.appeal, gains.sum(axis=0) / gains.any(axis=1).sum(), rtol=1e-5)
+
+
+@pytest.mark.parametrize("ranker", ["lists", "ratings"])
+def test_taste_is_lsrank_on_a_kernel_that_leaves_the_user_out(worlds, ranker):
+    world = worlds["stars"]
+    users, counts, biases = world.users, world.facts.counts, world.signals.by_name["taste"].biases
+    user, standing = users.rated.counts.argmax(), taste.standings(users)[0]
+    rated = dense(users.rated, len(counts)) > 0
+    residuals = dense(users.rated.weighted(standing), len(counts)) - rated * biases
+    offsets = residuals.sum(axis=1) / (rated.sum(axis=1) + taste._OFFSET_PRIOR)
+    kernel = taste._BIAS_SHARE * np.outer(biases, biases)
+    for share, prior, matrix in (
+        (taste._AUDIENCE_SHARE, taste._AUDIENCE_PRIOR, rated),
+        (taste._OPINION_SHARE, taste._OPINION_PRIOR, residuals - rated * offsets[:, None]),
+    ):
+        matrix = matrix / np.sqrt(counts + prior)
+        others = np.delete(matrix, user, axis=0)
+        kernel += share * others.T @ others / np.average((matrix**2).sum(axis=0), weights=counts)
+    seen, unseen = np.flatnonzero(rated[user]), np.flatnonzero(~rated[user])
+    # The user's own rows are deflated, which is exact where they are small beside the others'.
+    centering = np.eye(len(seen)) - 1 / len(seen)
+    system = centering @ kernel[np.ix_(seen, seen)] + taste.RIDGES[0] * np.eye(len(seen))
+    alpha = np.linalg.solve(system, centering @ residuals[user, seen])
+    expected = biases[unseen] + kernel[np.ix_(unseen, seen)] @ alpha
+    found = values(world, "taste", "taste", ranker)[user, unseen]
+    assert_near(found - found.mean(), expected - expected.mean(), 0.05)

@@ -8,7 +8,7 @@ import pytest
 
 from dlsrank import Ranker, Recommender
 from dlsrank.datasets.table import open_table_store
-from dlsrank.storage.store import FORMAT_VERSION
+from dlsrank.storage.store import FORMAT_VERSION, open_store
 
 HERE = Path(__file__).parent
 
@@ -35,7 +35,11 @@ def test_model(samples):
     np.testing.assert_allclose(scores, pd.read_csv(samples / "scores.csv")["score"], atol=1e-6)
 
 
-def test_recommender(samples):
+@pytest.mark.parametrize("number", range(2, FORMAT_VERSION + 1))
+def test_recommender(number):
+    samples = HERE / f"format-{number}"
+    if "signals" not in open_store(samples / "recommender.zarr").attributes:
+        pytest.skip("write_samples.sh has yet to write this format's sample")
     lists = Recommender.load(samples / "recommender.zarr").recommend(top=3)
     written = pd.read_parquet(samples / "recommendations.parquet")
     pd.testing.assert_frame_equal(lists.drop(columns="score"), written.drop(columns="score"))

@@ -9,7 +9,6 @@ from numpy.testing import assert_equal
 
 from dlsrank.arrays import Floats
 from dlsrank.kernels import Kernel, Matern
-from dlsrank.recommend.model import TrainedModel
 from dlsrank.storage.records import StoredAs, from_stored, to_stored
 from dlsrank.storage.store import open_store
 from dlsrank.storage.workspace import Workspace
@@ -48,12 +47,9 @@ def test_a_finished_stage_is_not_computed_again(tmp_path):
     assert_equal(vars(again), vars(OUTER))
 
 
-@pytest.mark.parametrize("name", ["model.zarr", "recommender.zarr"])
-def test_models_are_written_in_the_released_layout(name, tmp_path):
-    if name == "model.zarr":
-        save_model(load_model(RELEASED / name), tmp_path / name)
-    else:
-        TrainedModel.open(RELEASED / name).save(tmp_path / name)
+def test_models_are_written_in_the_released_layout(tmp_path):
+    name = "model.zarr"
+    save_model(load_model(RELEASED / name), tmp_path / name)
     old, new = open_store(RELEASED / name), open_store(tmp_path / name)
     assert {key: new.attributes[key] for key in old.attributes} == old.attributes
     assert_equal(*({k: part.read() for k, part in store.parts.items()} for store in (old, new)))

@@ -1,0 +1,180 @@
+"""What every file in `signals/` must do. A new signal is tested here with no change."""
+
+import json
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from dlsrank import Recommender
+from dlsrank.errors import StoreError
+from dlsrank.recommend import learning, signals
+from dlsrank.recommend.histories import of_one_person, of_users
+from dlsrank.recommend.links import Links
+from dlsrank.recommend.signal import Request, signal_names, signal_type
+from dlsrank.recommend.signals import ease
+from dlsrank.storage.parts import write_part
+from dlsrank.storage.records import from_stored, to_stored
+from recommenders import every_item
+
+each_signal = pytest.mark.parametrize("name", signal_names())
+
+
+def fed(worlds, name):
+    found = [
+        (own.signals.by_name[name], own) for own in worlds.values() if name in own.signals.by_name
+    ]
+    assert found, "No kind of data in conftest.py feeds this signal. Add one."
+    return found
+
+
+def columns(signal, users, facts):
+    return [*signal.for_lists(users, facts), *signal.for_ratings(users, facts)]
+
+
+def table(signal, users, facts):
+    """Inputs by users by item codes, which include the spare ones and that of unknown items."""
+    items = every_item(users.n_users, facts.size)
+    rows = [
+        np.reshape(own.at(items), (len(own.names), -1)) for own in columns(signal, users, facts)
+    ]
+    return np.concatenate(rows).reshape(-1, users.n_users, facts.size)
+
+
+@each_signal
+def test_it_is_stored_and_loaded(worlds, name, tmp_path):
+    for index, (signal, world) in enumerate(fed(worlds, name)):
+        attributes, arrays = to_stored(signal)
+        part = write_part(f"{tmp_path}/{index}", arrays)
+        loaded = from_stored(signal_type(name), json.loads(json.dumps(attributes)), part.read())
+        assert_array_equal(*(table(own, world.users, world.facts) for own in (signal, loaded)))
+
+
+@each_signal
+def test_any_history_gets_the_same_inputs_and_finite_values(worlds, name):
+    for signal, world in fed(worlds, name):
+        facts, events = world.facts, of_users(world.events, np.arange(4))
+        reading, odd = facts.reading, np.array([0, world.signals.n_items, facts.size - 1])
+        histories = [
+            reading.histories(events.take(events.users % 2 == 0)),
+            reading.histories(events.take(events.users < 0)),
+            reading.histories(events._replace(ratings=np.nan * events.ratings)),
+            reading.histories(events._replace(times=np.full(len(events.items), np.nan))),
+            reading.histories(events._replace(times=np.full(len(events.items), 4e9))),
+            of_one_person(odd[:0], np.empty(0), reading.scale),
+            of_one_person(odd, np.array([-1e9, 1, 1e9]), reading.scale),
+            reading.histories(events).singly(),
+        ]
+        expected = [own.names for own in columns(signal, world.users, facts)]
+        for users in histories:
+            assert [own.names for own in columns(signal, users, facts)] == expected
+            assert np.isfinite(table(signal, users, facts)).all()
+
+
+@each_signal
+def test_a_value_depends_on_no_other_user_or_item(worlds, name):
+    for signal, world in fed(worlds, name):
+        facts, together = world.facts, table(signal, world.users, world.facts)
+        for user in 0, 7, 59:
+            alone = facts.reading.histories(of_users(world.events, np.array([user])))
+            assert_allclose(table(signal, alone, facts)[:, 0], together[:, user], atol=1e-5)
+        random = np.random.default_rng(0)
+        counts = random.integers(4, size=world.users.n_users)
+        some = Links.of(counts, random.integers(facts.size, size=counts.sum()))
+        found = np.vstack([own.at(some) for own in columns(signal, world.users, facts)])
+        assert_allclose(found, together[:, some.owners, some.items], atol=1e-5)
+
+
+@each_signal
+@pytest.mark.parametrize("count", [1, 7, 500])
+def test_proposals_obey_the_request_and_agree_with_the_values(worlds, name, count):
+    for signal, world in fed(worlds, name):
+        users, facts = world.users, world.facts
+        discounts = world.signals.listable * (np.arange(facts.size) % 4 > 0)
+        banned = users.seen.where(users.seen.places % 2 == 0)
+        for own in signal.for_lists(users, facts):
+            if own.best is None:
+                continue
+            found = own.best(Request(count, discounts, banned))
+            assert own.share > 0 and found.n_rows == users.n_users
+            assert 0 < found.counts.max() <= count and (found.weights > 0).all()
+            assert discounts[found.items].all() and not banned.at(found, facts.size).any()
+            assert len(set(zip(found.owners, found.items, strict=True))) == len(found.items)
+            assert_allclose(found.weights, np.atleast_2d(own.at(found))[0], rtol=1e-4, atol=1e-6)
+            every = every_item(users.n_users, facts.size)
+            left = np.atleast_2d(own.at(every))[0] * discounts[every.items]
+            left[Links.joined([banned, found]).at(every, facts.size) > 0] = 0
+            for row, best in enumerate(left.reshape(users.n_users, -1).max(axis=1)):
+                weights = found.between(row, row + 1).weights
+                assert best <= (weights.min() if len(weights) == count else 0) + 1e-5
+
+
+@pytest.fixture(scope="module")
+def whole_and_sharded(learn_worlds):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ease, "choose_ridge", lambda *_: 50.0)  # its trial users go by shard
+        whole = learn_worlds()
+        patch.setattr("dlsrank.datasets.store_builder.SMALL_CHUNK_RATINGS", 100)
+        patch.setattr(learning, "shard_count", lambda _: 4)
+        return whole, learn_worlds()
+
+
+@each_signal
+def test_several_shards_give_about_what_one_does(whole_and_sharded, name):
+    for (signal, world), (other, cut) in zip(
+        *(fed(w, name) for w in whole_and_sharded), strict=True
+    ):
+        assert cut.events.n_users < world.events.n_users / 2
+        expected = table(signal, world.users, world.facts)
+        assert_allclose(table(other, world.users, cut.facts), expected, atol=0.02)
+
+
+def test_signals_decline_data_that_cannot_feed_them(worlds):
+    names = {kind: set(world.signals.by_name) for kind, world in worlds.items()}
+    assert not names["likes"] & {"taste", "tags", "cooccurrence", "transitions", "trend", "repeats"}
+    assert not names["stars"] & {"transitions", "trend", "repeats"}
+    for world in worlds.values():
+        for inputs in world.signals.input_names().values():
+            assert len(set(inputs)) == len(inputs)
+
+
+NEW_SIGNAL = """
+from typing import NamedTuple
+import numpy as np
+from dlsrank.arrays import Floats
+from dlsrank.recommend.signal import leading
+
+class Rarity(NamedTuple):
+    values: Floats
+
+    @classmethod
+    def learn(cls, training):
+        return cls(np.float32(training.facts.counts + 1) ** -8)
+
+    def for_lists(self, users, facts):
+        yield leading("rarity", self.values, np.argsort(-self.values).astype(np.int32), 1e3)
+
+    def for_ratings(self, users, facts):
+        return ()
+
+SIGNAL = Rarity
+"""
+
+
+def test_a_new_signal_is_one_new_file(ratings, tmp_path, monkeypatch, request):
+    few = ratings[ratings.user < "007"]
+    older = Recommender().fit(few)
+    older.save(tmp_path / "older.zarr")
+    (tmp_path / "rarity.py").write_text(NEW_SIGNAL)
+    request.addfinalizer(lambda: sys.modules.pop(f"{signals.__name__}.rarity", None))
+    with monkeypatch.context() as patch:
+        patch.setattr(signals, "__path__", [*signals.__path__, str(tmp_path)])
+        Recommender().fit(few).save(tmp_path / "newer.zarr")
+        lists = Recommender.load(tmp_path / "newer.zarr").recommend()
+        reloaded = Recommender.load(tmp_path / "older.zarr")
+    assert (few.item.value_counts()[lists.item] == 1).all()
+    pd.testing.assert_frame_equal(reloaded.recommend(), older.recommend())
+    with pytest.raises(StoreError, match="'rarity', which is unknown"):
+        Recommender.load(tmp_path / "newer.zarr")
