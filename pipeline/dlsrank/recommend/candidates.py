@@ -57,7 +57,7 @@ def list_inputs(columns: Sequence[Columns], items: Links) -> Inputs:
     inputs, shares, forms = _evaluated(columns, items)
     values, usual = inputs.values, np.flatnonzero((forms != "plain") | (shares > 0))
     positive = np.maximum(values[usual], 0)
-    # What is usual is the mean weighted by the values themselves, which poor candidates hardly move.
+    # Usual is the mean weighted by the values themselves, which poor candidates hardly move.
     counted = positive * items.weights
     units = items.repeated(1.5 * items.sums(counted) / (items.sums(counted * positive) + 1e-30))
     positive *= units

@@ -36,6 +36,8 @@ def draw_examples(
 ) -> Examples:
     """For the users of a chunk who have held-out events. `load` must be of the same `cuts`."""
     signals, drawn = load(), Examples([], [])
+    if not signals.by_name:
+        return drawn
     reading = signals.facts.reading
     kept, held = cuts.split(next(chunk.blocks()), reading.item_keys)
     held = held.merged(cuts.summed)

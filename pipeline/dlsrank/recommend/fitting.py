@@ -1,6 +1,7 @@
 """From events to a scorer: signals without some events, rankers on those, and signals from all."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -19,7 +20,7 @@ from dlsrank.recommend.source import Cut, Source
 from dlsrank.rows import Rows
 
 LABEL_SHARE, DATE_SHARE = 0.2, 0.15
-_WANTED_LABELS, _LEAST_USERS = 50_000, 6000
+_WANTED_LABELS, _LEAST_USERS = 100_000, 6000
 MOST_FOLDS = 2
 _NEGLIGIBLE = 0.01  # a share of the events that the signals can do without
 _MOST_NEXT_USERS = 25_000
@@ -29,6 +30,10 @@ RIDGES = {"lists": 0.4, "ratings": 0.3}
 def fit_scorer(source: Source, aim: Aim, folder: str) -> Scorer:
     """`folder` is for temporary files, which all workers must see."""
     surveyed = survey(source)
+    # The store's own range would let held-out ratings decide which labels count as liked.
+    low, high = surveyed.scale.ratings[[0, -1]].tolist()
+    least_liked = aim.least_liked(low, high, surveyed.mean, source.cuts.summed)
+    source = replace(source, least_liked=least_liked)
     folds = [source.without(cut) for cut in _label_cuts(source, aim, surveyed)]
     learn = [
         partial(learn_signals, own, aim, surveyed, f"{folder}/signals-{index}")
@@ -73,9 +78,9 @@ def _label_cuts(source: Source, aim: Aim, surveyed: Survey) -> list[Cut]:
     folds = range(1, 1 + min(max(round(wanted), 1), MOST_FOLDS))
     if aim.by == "random" and not aim.include_seen:
         return [Cut(Holdout(test=LABEL_SHARE, seed=seed * fold), wanted) for fold in folds]
-    if aim.by == "date" and len(surveyed.times):
-        if (date := surveyed.date_before(DATE_SHARE)) > surveyed.times[0]:
-            return [Cut(Holdout(date=date, seed=seed), 3 * wanted)]
+    is_dated = aim.by == "date" and len(surveyed.times)
+    if is_dated and (date := surveyed.date_before(DATE_SHARE)) > surveyed.times[0]:
+        return [Cut(Holdout(date=date, seed=seed), 3 * wanted)]
     if len(counts) >= _LEAST_USERS:  # then each user's last event is enough, and teaches most
         return [Cut(Holdout(last=1, seed=seed), _MOST_NEXT_USERS / len(counts))]
     return [Cut(Holdout("time", LABEL_SHARE, seed=seed))]

@@ -12,6 +12,7 @@ from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.cluster.dataset import Chunk, Dataset, add
 from dlsrank.cluster.handover import Handover, for_workers
 from dlsrank.cluster.tasks import compute, task, thread_count
+from dlsrank.errors import InputError
 from dlsrank.progress import stage
 from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.histories import Reading
@@ -31,9 +32,10 @@ _SURVEYED_CHUNKS, _SURVEYED_ROWS = 6, 40_000
 
 
 class Survey(NamedTuple):
-    """From a sample: the scale of the ratings, and their times in order, if they have any."""
+    """From a sample: the ratings' scale and mean, and their times in order, if they have any."""
 
     scale: RatingScale
+    mean: float
     times: Floats
 
     def date_before(self, share: float) -> float:
@@ -51,10 +53,12 @@ def survey(source: Source) -> Survey:
     chunks = source.events.chunks
     some = Dataset.from_chunks(chunks[:: math.ceil(len(chunks) / _SURVEYED_CHUNKS)])
     ratings, times = zip(*some.apply("survey", _sample, source.cuts, source.item_keys), strict=True)
-    sample = np.concatenate(ratings)
-    return Survey(
-        RatingScale.of(sample if len(sample) else np.ones(1)), np.sort(np.concatenate(times))
-    )
+    if not len(sample := np.concatenate(ratings)):
+        raise InputError(
+            "There is nothing to learn from: in the events to train on, no user's amounts of an "
+            "item add up to more than 0. Check the column of amounts, and any --date."
+        )
+    return Survey(RatingScale.of(sample), float(sample.mean()), np.sort(np.concatenate(times)))
 
 
 def learn_signals(source: Source, aim: Aim, surveyed: Survey, folder: str) -> Signals:
@@ -63,7 +67,7 @@ def learn_signals(source: Source, aim: Aim, surveyed: Survey, folder: str) -> Si
     with stage("shards"):
         training = _Training(source, aim, surveyed, handover)
     learned = {}
-    for name in signal_names():
+    for name in signal_names() if training.facts.counts.any() else ():  # a fold may be all returns
         with stage(name):
             learned[name] = signal_type(name).learn(training)
     handover.clear()
