@@ -1,10 +1,11 @@
+import re
 import shutil
 from html.parser import HTMLParser
 
 import pytest
 
 from dlsrank.report.charts import bars, log_lines
-from dlsrank.report.page import render_report
+from dlsrank.report.page import render_report, verdict
 
 MARKUP = '<script>document.title="ran"</script><img src=x>'
 BROWSER = next(
@@ -15,6 +16,11 @@ DATA = {"source": "ratings.csv", "ratings": 100_836, "users": 610, "items": 9724
 
 def figure(mean, margin=0.02):
     return {"mean": mean, "low": mean - margin, "high": mean + margin, "groups": 598}
+
+
+def compared(metric, ours, theirs):
+    methods = {"dlsrank": {metric: figure(ours)}, "popularity": {metric: figure(theirs)}}
+    return {"methods": methods, "differences": {"popularity": {metric: figure(ours - theirs)}}}
 
 
 RUN = {
@@ -50,6 +56,26 @@ RUN = {
         },
         "item_average": {"misranking": figure(0.05), "ndcg@10": figure(0.283)},
     },
+    "date": "2024-03-02T01:30:00+00:00",
+    "by_activity": [
+        {"least": None, "most": 19} | compared("ndcg@10", 0.2, 0.25),
+        {"least": 20, "most": None} | compared("ndcg@10", 0.4, 0.15),
+    ],
+    "by_popularity": [
+        {"band": "head", "items": 300, "share_of_lists": 0.9} | compared("recall@10", 0.4, 0.39)
+    ],
+    "signals": {"taste": {"ndcg@10": figure(0.1)}, "next_one": {"ndcg@10": figure(0.05)}},
+    "most_recommended": [
+        {"item": "3", "title": "Heat (1995)", "share_of_lists": 0.25, "share_of_users": 0.5},
+        {"item": "2", "title": MARKUP, "share_of_lists": 0.1, "share_of_users": 0.02},
+    ],
+    "previous": {
+        "date": None,
+        "data": {"ratings": 100_000, "events": None, "users": 600, "items": 9724},
+        "holdout": {"by": "time", "share": 0.2, "ratings": 20_000, "relevant": 4.1},
+        "figures": {"ndcg@10": figure(0.35)},
+        "most_recommended": ["3"],
+    },
     "unmet": ["ndcg@10>=0.5: ndcg@10 is 0.333, against 0.5"],
     "convergence": {"lists": [1, 0.1, 0.02, 4e-4], "ratings": [1, 0.3, 0.01, 0.002, 8e-5, 0]},
     "seconds": {"Ingest": 0.4, "Signals": 3.2, "Lists for all users": 1.5},
@@ -83,23 +109,66 @@ class Page(HTMLParser):
         self.words += data.split()
 
 
-@pytest.mark.xfail(reason="the template drops the space between two sentences")
-def test_each_metric_is_judged_against_the_best_baseline():
-    text = Page(RUN).text
-    assert "Better than popularity Difference +0.162 (+0.142 to +0.182)" in text
-    assert "Worse than item average" in text
-    assert "Not clearly different from popularity" in text
-    assert "the latest 20% of each user's. Liked means rated 5 or more." in text
-    assert "Over 598 users" in text
-    assert "3 to 4 60,000" in text
-    assert "popularity undefined" in text
-    assert "Made-up user 1 Likes Heat (1995) Recommended 4" in text
-    assert "Ratings per user 35 70 168" in text and "Rows dropped: 2 (bad row)" in text
+TEXT = Page(RUN).text
+
+
+def test_the_page_opens_with_a_verdict_the_date_and_one_table():
+    assert TEXT.startswith(
+        "Recommendations from ratings.csv The lists beat every baseline. NDCG@10 is 0.333, against "
+        "0.171 for popularity (+95%). Run on 2024-03-02 at 01:30 UTC"
+    )
+    assert (
+        "NDCG@10 Recall@10 Coverage@10 Misranking dlsrank 0.333 0.200 0.070 0.350 "
+        "popularity 0.171 0.190 – 0.400 item average 0.050 – – 0.300 "
+        "Lead over the best baseline ▲ +0.162 ± 0.020 +0.010 ± 0.020 ▼ +0.050 ± 0.020"
+    ) in TEXT
+    assert "the latest 20% of each user's. Liked means rated 5 or more. Lists are" in TEXT
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "Up to 19 598 users 0.200 0.250 popularity ▼ -0.050",
+        "20 or more 598 users 0.400 0.150 popularity ▲ +0.250",
+        "Most popular 300 items, 90% of lists 0.400 0.390 popularity +0.010",
+        "The user's taste +0.100 next one +0.050",
+        f"Heat (1995) 25.0% 50.0% {MARKUP} not here last time 10.0% 2.0%",
+        "Ratings 100,000 100,836 +836 Users 600 610 +10",
+        "NDCG@10 0.350 0.333 -0.017 That run",
+        "Made-up user 1 Likes Heat (1995) Recommended 4",
+        "3 to 4 60,000",
+        "Items per user 35 70 168",
+        "Rows dropped: 2 (bad row)",
+    ],
+)
+def test_the_page_says(part):
+    assert part in TEXT
+
+
+def test_the_verdict_goes_by_the_baseline_that_is_hardest_to_beat():
+    run = compared("ndcg@10", 0.3, 0.2)
+    run["methods"]["most_bought"] = {"ndcg@10": figure(0.19)}
+    run["differences"]["most_bought"] = {"ndcg@10": figure(0.11, margin=0.2)}
+    assert "not clearly better" in verdict(run) and "most bought" in verdict(run)
+    assert "are worse than" in verdict(compared("ndcg@10", 0.1, 0.2))
+    assert verdict(compared("ndcg@10", 0.1, 0.0)).endswith("against 0.000 for popularity.")
+    assert "Too few users" in verdict(compared("ndcg@10", float("nan"), float("nan")))
+
+
+def test_a_summed_log_is_worded_as_events():
+    text = Page(RUN | {"data": RUN["data"] | {"summed": True, "events": 200_000}}).text
+    assert "200,000 events by 610 users" in text
+    assert not re.findall(r"\b(?:[Rr]atings|rated)\b(?!\.csv)", text.partition("The run")[0])
+
+
+def test_figures_of_another_aim_are_flagged():
+    assert "do not compare" not in TEXT
+    assert "do not compare" in Page(RUN | {"holdout": RUN["holdout"] | {"include_seen": True}}).text
 
 
 def test_users_text_stays_text():
     page = Page(RUN)
-    assert page.text.count(MARKUP) == 3
+    assert page.text.count(MARKUP) == 4
     assert not page.tags & {"script", "img", "link", "a"}
 
 
@@ -134,9 +203,9 @@ def test_in_a_browser_the_page_fits_and_fetches_nothing(tmp_path):
             page.set_viewport_size({"width": width, "height": 800})
             page.emulate_media(media=media)
             assert page.evaluate("document.documentElement.scrollWidth") <= width
-            ours, baseline = (page.locator("rect").nth(i).bounding_box()["width"] for i in (0, 1))
-            assert ours > 60
-            assert baseline / ours == pytest.approx(0.171 / 0.333, abs=0.01)
+            first, second = (page.locator("rect").nth(i).bounding_box()["width"] for i in (0, 1))
+            assert first > 40
+            assert second / first == pytest.approx(0.5, abs=0.01)
         assert page.title() == "Recommendations from ratings.csv"
         assert page.get_by_text("Amélie (2001)").is_visible()
     assert (requests, complaints) == ([path.as_uri()], [])

@@ -1,112 +1,204 @@
-"""Held-out figures for a scorer, beside two baselines that learn from the same ratings."""
+"""Held-out figures for a scorer, beside baselines that learn from the same events."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Floats, Integers
+from dlsrank.arrays import Booleans, Floats, Integers
+from dlsrank.cluster.dataset import add
 from dlsrank.cluster.handover import Handover
 from dlsrank.cluster.tasks import shared
-from dlsrank.evaluation.summary import Summary, as_dicts
-from dlsrank.measures.conventions import Conventions, depth_of, split_name
-from dlsrank.measures.lists import lists_by_user
+from dlsrank.evaluation.summary import Summary
+from dlsrank.hashing import seeded
+from dlsrank.measures.conventions import depth_of, split_name
+from dlsrank.measures.pairs import PAIR_METRICS
 from dlsrank.measures.rows import by_group
+from dlsrank.measures.tie_blocks import TieBlocks, list_metrics
+from dlsrank.recommend import breakdowns
+from dlsrank.recommend.ablation import lists_without_each
+from dlsrank.recommend.baselines import BASELINES, Baselines
+from dlsrank.recommend.breakdowns import ACTIVITY_STEPS, BANDS, OURS
 from dlsrank.recommend.histories import as_links, of_users
 from dlsrank.recommend.links import Links
 from dlsrank.recommend.scorer import Scorer
-from dlsrank.recommend.signal import Request, best_overall
+from dlsrank.recommend.signal import Request
 from dlsrank.recommend.source import Cuts, Source
 from dlsrank.storage.events import RatingsChunk
 
-OURS, BASELINES = "dlsrank", ("popularity", "item_average")
-_AVERAGE_PRIOR = 5  # ratings at the overall mean, so that one high rating cannot put an item first
+__all__ = ["BASELINES", "OURS", "measure"]
+
+_TOP = 10
+_NDCG, _RECALL = f"ndcg@{_TOP}", f"recall@{_TOP}"
+# A user of the sample that shows what each signal adds costs as much as several others.
+_SAMPLE_USERS, _SAMPLE_SHARE, _LARGEST_SAMPLE = 150, 0.05, 3000
+
+
+class _Trial(NamedTuple):
+    """What each chunk is judged with. `sampled` is the share of users for the signals' figures."""
+
+    scorer: Scorer
+    baselines: Baselines
+    bands: Integers
+    names: Sequence[str]
+    least_liked: float
+    sampled: float
 
 
 class _Tally(NamedTuple):
-    """What some chunks add to the figures. `listed` holds the items by (method, metric)."""
+    """What some chunks add to the figures.
 
-    summary: Summary
+    `listed` holds the items by (method, metric), and `places` counts ours by band of popularity.
+    """
+
+    overall: Summary
+    signals: Summary
+    steps: list[Summary]
+    bands: list[Summary]
     listed: dict[tuple[str, str], Integers]
+    places: Integers
     ratings: int
 
 
 def measure(
     source: Source, scorer: Scorer, names: Sequence[str], handover: Handover
 ) -> dict[str, Any]:
-    """Judge on the source's last cut. Returns `methods`, `differences` and `ratings`."""
-    counts, keys = scorer.facts.counts, shared("item keys", source.item_keys)
-    sums = source.events.reduce("averages", _rating_sums, source.cuts, keys)
-    averages = (sums + _AVERAGE_PRIOR * np.sum(sums) / counts.sum()) / (counts + _AVERAGE_PRIOR)
-    baselines = dict(zip(BASELINES, (counts.astype(np.float64), averages), strict=True))
-    how = source.cuts, shared("scorer", handover((scorer, baselines))), names, source.least_liked
+    """Judge on the source's last cut. Returns sections of metrics.json, and the held `ratings`."""
+    facts, users = scorer.facts, len(source.user_counts)
+    baselines = Baselines.learn(source, facts, handover.within("baselines"))
+    bands = breakdowns.popularity_bands(facts.counts)
+    sampled = min(_SAMPLE_USERS + _SAMPLE_SHARE * users, _LARGEST_SAMPLE) / users
+    trial = _Trial(scorer, baselines, bands, names, source.least_liked, sampled)
+    how = source.cuts, shared("scorer", handover(trial))
     tally = source.events.reduce("measure", _tally, *how, combine=_merged)
     handover.clear()
-    differences = as_dicts(tally.summary.differences()[OURS])
-    by_user = list(differences[BASELINES[0]])
-    methods = {own: as_dicts(tally.summary.estimates(own, by_user)) for own in (OURS, *BASELINES)}
+    figures = breakdowns.compared(tally.overall, [n for n in names if not _is_coverage(n)])
     for (method, name), items in tally.listed.items():
-        methods[method][name] = {"mean": len(items) / source.n_items}
-    return {"methods": methods, "differences": differences, "ratings": tally.ratings}
-
-
-def _rating_sums(events: RatingsChunk, cuts: Cuts, item_keys: Integers) -> Floats:
-    kept = cuts.split(events, item_keys)[0].merged(cuts.summed).rated()
-    return np.bincount(kept.items, kept.ratings, len(item_keys)).astype(np.float64)
+        figures["methods"][method][name] = {"mean": len(items) / source.n_items}
+    sizes = np.bincount(bands[: source.n_items], minlength=len(BANDS))
+    return figures | {
+        "by_activity": breakdowns.by_activity(tally.steps, _NDCG),
+        "by_popularity": breakdowns.by_popularity(tally.bands, _RECALL, sizes, tally.places),
+        "signals": breakdowns.by_signal(tally.signals, _NDCG),
+        "ratings": tally.ratings,
+    }
 
 
 def _merged(tallies: Sequence[_Tally]) -> _Tally:
-    summaries, listed, ratings = zip(*tallies, strict=True)
-    items = {key: np.unique(np.concatenate([own[key] for own in listed])) for key in listed[0]}
-    return _Tally(Summary.merge(summaries), items, sum(ratings))
+    overall, signals, steps, bands, listed, places, ratings = zip(*tallies, strict=True)
+    return _Tally(
+        Summary.merge(overall),
+        Summary.merge([own for own in signals if own.groups] or signals),
+        [Summary.merge(own) for own in zip(*steps, strict=True)],
+        [Summary.merge(own) for own in zip(*bands, strict=True)],
+        {key: np.unique(np.concatenate([own[key] for own in listed])) for key in listed[0]},
+        add(places),
+        sum(ratings),
+    )
 
 
-def _tally(
-    events: RatingsChunk, cuts: Cuts, load: Callable[[], Any], names: Sequence[str], relevant: float
-) -> _Tally:
-    scorer, baselines = load()
-    facts, depth, listable = scorer.facts, depth_of(names), scorer.signals.listable
+def _tally(events: RatingsChunk, cuts: Cuts, load: Callable[[], _Trial]) -> _Tally:
+    trial = load()
+    facts, names = trial.scorer.facts, trial.names
     kept, held = cuts.split(events, facts.reading.item_keys)
-    size, held = len(held.items), held.merged(cuts.summed)
+    size, users = len(held.items), np.flatnonzero(kept.counts)
+    kept, held = of_users(kept, users), of_users(held, users).merged(cuts.summed)
     if not facts.aim.include_seen:  # what cannot be listed is not looked for
         held = held.take(as_links(kept).at(as_links(held), facts.size) == 0)
-    users, orders = np.flatnonzero(kept.counts), {}
-    lists: dict[str, list[Links]] = {method: [] for method in (OURS, *baselines)}
-    scores = {OURS: [np.empty(0)]} | {name: [own[held.items]] for name, own in baselines.items()}
-    for method, values in baselines.items():
-        order = np.argsort(-values, kind="stable").astype(np.int32)
-        orders[method] = (len(order) - np.argsort(order)).astype(np.float32), order
-    for batch, histories in facts.reading.batches(kept, users):
+    liked = as_links(held).where(held.ratings >= trial.least_liked)
+    lists, scores = _answers(trial, kept, held)
+    of_lists = [name for name in names if name not in PAIR_METRICS and not _is_coverage(name)]
+    values = {
+        method: _pair_values(held, scores.get(method), [n for n in names if n in PAIR_METRICS])
+        | _list_values(own, liked, [*of_lists, _NDCG], facts.size)
+        for method, own in lists.items()
+    }
+    listed = {
+        (method, name): np.unique(own.items[own.places < split_name(name)[1]])
+        for method, own in lists.items()
+        for name in filter(_is_coverage, names)
+    }
+    ndcg = {method: own[_NDCG] for method, own in values.items()}
+    steps = ACTIVITY_STEPS.searchsorted(kept.merged(cuts.summed).counts, "right") - 1
+    shown = trial.bands[lists[OURS].items[lists[OURS].places < _TOP]]
+    return _Tally(
+        Summary.of(users, values, None),
+        _signals(trial, kept, liked, ndcg[OURS]),
+        [_summary(_NDCG, ndcg, steps == step) for step in range(len(ACTIVITY_STEPS))],
+        [_recalls(lists, liked, trial.bands == band) for band in range(len(BANDS))],
+        listed,
+        np.bincount(shown, minlength=len(BANDS)),
+        size,
+    )
+
+
+def _answers(
+    trial: _Trial, kept: RatingsChunk, held: RatingsChunk
+) -> tuple[dict[str, Links], dict[str, Floats]]:
+    """Each method's lists, and the scores of the held items from those that order given items."""
+    scorer, baselines, depth = trial.scorer, trial.baselines, max(depth_of(trial.names), _TOP)
+    listable, wanted = scorer.signals.listable, as_links(held)
+    rated: list[Floats] = [np.empty(0)]
+    lists = {method: [Links.identity(0)] for method in (OURS, *baselines.names)}
+    for batch, histories in scorer.facts.reading.batches(kept, np.arange(kept.n_users)):
         lists[OURS].append(scorer.recommend(histories, depth, listable > 0))
-        scores[OURS].append(scorer.rate(histories, as_links(of_users(held, users[batch]))))
+        rated.append(scorer.rate(histories, wanted.rows(np.arange(kept.n_users)[batch])))
         request = Request(depth, listable, scorer.signals.banned(histories))
-        for method, ranking in orders.items():
-            lists[method].append(best_overall(*ranking, request).descending())
-    values, listed = {}, {}
-    for method, parts in lists.items():
-        own = Links.stacked(parts or [Links.identity(0)])
-        for name in names:
-            metric, k = split_name(name)
-            if metric == "coverage":
-                listed[method, name] = np.unique(own.items[own.places < k])
-        rows = own.repeated(users + held.first_user), own.items, -own.places
-        values[method] = _user_values(rows, np.concatenate(scores[method]), held, names, relevant)
-    return _Tally(Summary.of(np.flatnonzero(held.counts), values, None), listed, size)
+        for method, own in baselines.lists(histories, request).items():
+            lists[method].append(own)
+    scores = {name: own.values[held.items] for name, own in baselines.overall.items()}
+    stacked = {method: Links.stacked(parts) for method, parts in lists.items()}
+    return stacked, scores | {OURS: np.concatenate(rated)}
 
 
-def _user_values(
-    lists: tuple[Any, Any, Any],
-    scores: Floats,
-    held: RatingsChunk,
-    names: Sequence[str],
-    relevant: float,
+def _signals(trial: _Trial, kept: RatingsChunk, liked: Links, ndcg: Floats) -> Summary:
+    """NDCG with all signals and without each, for the sample's users in this chunk."""
+    facts = trial.scorer.facts
+    drawn = seeded(kept.user_keys, facts.aim.seed, 2) / 2**64 < trial.sampled
+    users, lists = np.flatnonzero(drawn & (liked.counts > 0)), defaultdict(list)
+    for _, histories in facts.reading.batches(kept, users):
+        for name, own in lists_without_each(trial.scorer, histories, _TOP).items():
+            lists[name].append(own)
+    values = {
+        name: _list_values(Links.stacked(parts), liked.rows(users), [_NDCG], facts.size)
+        for name, parts in lists.items()
+    }
+    return Summary.of(users, {OURS: {_NDCG: ndcg[users]}} | values, None)
+
+
+def _recalls(lists: Mapping[str, Links], liked: Links, in_band: Booleans) -> Summary:
+    liked = liked.where(in_band[liked.items])
+    recalls = {
+        method: _list_values(own, liked, [_RECALL], len(in_band))[_RECALL]
+        for method, own in lists.items()
+    }
+    return _summary(_RECALL, recalls, liked.counts > 0)
+
+
+def _summary(metric: str, values: Mapping[str, Floats], among: Booleans) -> Summary:
+    users = np.flatnonzero(among)
+    return Summary.of(users, {method: {metric: own[users]} for method, own in values.items()}, None)
+
+
+def _list_values(lists: Links, liked: Links, names: Sequence[str], size: int) -> dict[str, Floats]:
+    """Each user's figures, NaN if they liked nothing. The lists are in order, so have no ties."""
+    hits, counts = liked.at(lists, size).astype(np.float64), liked.counts.astype(np.float64)
+    ranked = TieBlocks(lists.offsets, hits, np.ones(len(hits)), hits, hits)
+    ideal = TieBlocks(np.arange(len(counts) + 1), counts, counts, counts, counts)
+    return list_metrics(ranked, ideal, names, "skip")
+
+
+def _pair_values(
+    held: RatingsChunk, scores: Floats | None, names: Sequence[str]
 ) -> dict[str, Floats]:
-    """Each metric but coverage, for each user with a held-out rating."""
-    of_pairs = [name for name in names if "@" not in name]
-    of_lists = [name for name in names if "@" in name and not name.startswith("coverage")]
-    if not len(held.items):
-        return dict.fromkeys([*of_pairs, *of_lists], np.empty(0))
-    truth = held.users, held.items, held.ratings
-    values = by_group(held.ratings, scores, held.users, of_pairs)
-    values |= lists_by_user(lists, truth, of_lists, Conventions("binary", relevant))
-    return {name: column for name, column in values.items() if name != "group"}
+    values = {name: np.full(held.n_users, np.nan) for name in names}
+    if scores is not None and len(scores):
+        found = by_group(held.ratings, scores, held.users, names)
+        for name in names:
+            values[name][found["group"]] = found[name]
+    return values
+
+
+def _is_coverage(name: str) -> bool:
+    return split_name(name)[0] == "coverage"

@@ -9,35 +9,46 @@ from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from dlsrank.arrays import Booleans, Integers
+from dlsrank.recommend.breakdowns import LEAST_USERS, OURS
 from dlsrank.recommend.factors import unit
 from dlsrank.recommend.histories import of_one_person
 from dlsrank.recommend.model import TrainedModel
 from dlsrank.recommend.person import explained, favourites
 from dlsrank.recommend.scorer import Scorer, best_of
+from dlsrank.storage import paths
+from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsStore
 
-_LEAST_USERS = 5  # that must share a fact for it to be shown
 _TASTES, _TASTE_ITEMS, _WELL_KNOWN = 3, 5, 200
-_EXAMPLE_ITEMS = 8
+_EXAMPLE_ITEMS, _MOST_RECOMMENDED = 8, 10
 # The summary's notes are left out: they quote rows, and files that may be named after users.
 _FACTS = (
-    *("source", "columns", "ratings", "users", "items", "titles"),
+    *("source", "columns", "ratings", "events", "users", "items", "titles"),
     *("implicit", "summed", "has_times", "mean", "dropped"),
 )
 
 
 def finished(
-    result: dict[str, Any], model: TrainedModel | None, previous: dict[str, Any] | None
+    result: dict[str, Any],
+    model: TrainedModel | None,
+    previous: dict[str, Any] | None,
+    lists: Location | None = None,
 ) -> dict[str, Any]:
     """`result` with the run's date, its final training, and the figures of the run before it.
 
-    There is no `model` if a requirement failed. `previous` is the earlier metrics.json.
+    There is no `model` if a requirement failed. `previous` is the earlier metrics.json, and `lists`
+    is the file of all users' lists, if one was written.
     """
-    added: dict[str, Any] = {"date": datetime.now(UTC).isoformat(timespec="seconds")}
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    added: dict[str, Any] = {"date": now, "previous": _earlier(previous or {})}
     if model is not None:
         added["convergence"] = convergence(model.scorer)
+        if lists is not None:
+            added["most_recommended"] = _most_recommended(model, lists)
     return result | added
 
 
@@ -62,7 +73,7 @@ def examples(model: TrainedModel, users: Iterable[int]) -> list[dict[str, Any]]:
     """Favourites and lists: of a few made-up histories, and then of these user codes."""
     facts, shown = model.scorer.facts, []
     # A rarer item would tell what its few raters also rated.
-    common, scale = facts.counts[: len(model.allowed)] >= _LEAST_USERS, facts.reading.scale
+    common, scale = facts.counts[: len(model.allowed)] >= LEAST_USERS, facts.reading.scale
     for items in _tastes(model.scorer, common):
         history = of_one_person(items, np.full(len(items), scale.ratings[-1]), scale)
         if listed := explained(model, history, _EXAMPLE_ITEMS, model.allowed & common):
@@ -78,6 +89,34 @@ def examples(model: TrainedModel, users: Iterable[int]) -> list[dict[str, Any]]:
             }
         )
     return shown
+
+
+def _earlier(run: dict[str, Any]) -> dict[str, Any] | None:
+    """As for `--require`, a run that failed does not count, and passes on the one before it."""
+    if run.get("unmet") or "data" not in run:
+        return run.get("previous")
+    return {
+        "date": run.get("date"),
+        "data": {name: run["data"].get(name) for name in ("ratings", "events", "users", "items")},
+        "holdout": run.get("holdout"),
+        "figures": (run.get("methods") or {}).get(OURS, {}),
+        "most_recommended": [entry["item"] for entry in run.get("most_recommended", [])],
+    }
+
+
+def _most_recommended(model: TrainedModel, lists: Location) -> list[dict[str, Any]]:
+    """With the shares of users who have each item in their list, and in their history."""
+    had, users = model.scorer.facts.counts, len(model.user_ids)
+    listed = np.zeros(len(had))
+    with paths.opened(lists, "rb") as file:
+        for batch in pq.ParquetFile(file).iter_batches(2**20, columns=["item"]):
+            items, counts = batch["item"].value_counts().flatten()
+            listed[model.item_codes(items.cast(pa.string()))] += counts.to_numpy()
+    top = best_of(listed, _MOST_RECOMMENDED, np.minimum(listed, had) >= LEAST_USERS).items
+    return [
+        entry | {"share_of_lists": listed[code] / users, "share_of_users": had[code] / users}
+        for code, entry in zip(top, model.names(top).to_pylist(), strict=True)
+    ]
 
 
 def _tastes(scorer: Scorer, common: Booleans) -> Iterator[Integers]:
@@ -105,8 +144,8 @@ def _common_bins(bins: list[list[float]]) -> list[list[float]]:
     are rounded, and no range is given if either end is an outlier.
     """
     if bins[0][0] == bins[0][1]:
-        return [row for row in bins if row[2] >= _LEAST_USERS]
-    if min(bins[0][2], bins[-1][2]) < _LEAST_USERS:
+        return [row for row in bins if row[2] >= LEAST_USERS]
+    if min(bins[0][2], bins[-1][2]) < LEAST_USERS:
         return []
     digits = 1 - int(np.log10(bins[-1][1] - bins[0][0]) // 1)
     return [[round(low, digits), round(high, digits), count] for low, high, count in bins]
@@ -114,7 +153,7 @@ def _common_bins(bins: list[list[float]]) -> list[list[float]]:
 
 def _quartiles(counts: Integers) -> dict[str, int] | None:
     """The quartiles alone, since the minimum and the maximum would each describe one user."""
-    if len(counts) < 4 * _LEAST_USERS:
+    if len(counts) < 4 * LEAST_USERS:
         return None
     values = np.quantile(counts, [0.25, 0.5, 0.75]).astype(int).tolist()
     return dict(zip(("lower_quartile", "median", "upper_quartile"), values, strict=True))

@@ -1,72 +1,172 @@
-"""`report.html`: one page with no script and nothing to fetch, from what `metrics.json` holds."""
+"""`report.html`: the page of a run, from what `metrics.json` holds."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-import jinja2
+from dlsrank.report import figures
+from dlsrank.report.charts import bars, defined, log_lines
+from dlsrank.report.figures import Cell, Outcome, Table, difference_cell, title, value_cell
+from dlsrank.report.rendering import render
 
-from dlsrank import __version__
-from dlsrank.report.charts import Bar, bars, defined, log_lines
+Section = Mapping[str, Any]
 
-_LOWER_IS_BETTER = {"misranking"}
-_METRICS = {
-    "ndcg": ("NDCG", "Liked items in the list, worth more near the top; 1 is perfect."),
-    "misranking": ("Misranking", "Share of a user's held-out pairs put in the wrong order."),
-    "precision": ("Precision", "Share of the list that the user liked."),
-    "recall": ("Recall", "Share of the user's liked items that are in the list."),
-    "hit_rate": ("Hit rate", "Share of users with a liked item in their list."),
-    "map": ("MAP", "Precision at each liked item, averaged over all of them."),
-    "mrr": ("MRR", "One over the position of the first liked item."),
-    "coverage": ("Coverage", "Share of the catalogue that is in anyone's list."),
+_OURS, _NDCG, _RECALL = "dlsrank", "ndcg@10", "recall@10"
+_BASELINES = {
+    "most_bought": "The items that the user has had most often.",
+    "item_neighbours": "The items that share most users with the user's own (item-kNN).",
+    "recent_popularity": "The items with most users in the latest tenth of the training data.",
+    "popularity": "The items with most users.",
+    "item_average": "The items with the highest mean value.",
 }
+_SIGNALS = {
+    "cooccurrence": "Items had close in time",
+    "ease": "Shared users, among top items",
+    "embeddings": "Items used in like ways",
+    "local_ridge": "Shared users",
+    "popularity": "Popularity",
+    "repeats": "Buying again",
+    "tags": "The catalogue's tags",
+    "taste": "The user's taste",
+    "transitions": "What comes next",
+    "trend": "Recent popularity",
+}
+_BANDS = {"head": "Most popular", "middle": "Middle", "tail": "Least popular", "new": "New"}
 
 
-class Verdict(NamedTuple):
-    """Our method against the best baseline: "better", "worse" or, within the interval, "level"."""
-
-    outcome: str
-    baseline: str
-    difference: Mapping[str, Any]
-
-
-class Card(NamedTuple):
-    title: str
-    meaning: str
-    lower_is_better: bool
-    users: int | None
-    bars: list[Bar]
-    verdict: Verdict | None
-
-
-def render_report(run: Mapping[str, Any]) -> str:
+def render_report(run: Section) -> str:
     """The page for a run's figures. Only the section "data" must be there."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["words"] = lambda name: name.replace("_", " ")
-    bins = run["data"].get("histogram") or []
-    return environment.get_template("report.html").render(
+    data, methods = run["data"], run.get("methods") or {}
+    bins, ours = data.get("histogram") or [], methods.get(_OURS, {})
+    metrics = figures.in_order(name for name, own in ours.items() if defined(own.get("mean")))
+    falls = {_SIGNALS.get(n, _words(n)): own[_NDCG] for n, own in run.get("signals", {}).items()}
+    return render(
+        "report.html",
         run,
-        version=__version__,
-        cards=list(_cards(run.get("methods") or {}, run.get("differences") or {})),
-        histogram=bars({_bin_name(*edges): count for *edges, count in bins}),
+        verdict=verdict(run),
+        outcome=_standing(run, _NDCG)[0],
+        events=bool(data.get("summed") or data.get("implicit")),
+        quality=_quality(run, metrics) if metrics else None,
+        judged=ours.get(_NDCG, {}).get("groups"),
         liked=_least_liked((run.get("holdout") or {}).get("relevant"), bins),
+        activity=_activity(run.get("by_activity", [])),
+        popularity=_popularity(run.get("by_popularity", [])),
+        falls=bars(
+            {name: own["mean"] for name, own in falls.items()},
+            {name: (own["low"], own["high"]) for name, own in falls.items()},
+        ),
+        sampled=next((own["groups"] for own in falls.values()), None),
+        changes=_changes(run, metrics) if run.get("previous") else None,
+        histogram=bars({_bin_name(*edges): count for *edges, count in bins}),
         stages=bars(run.get("seconds") or {}),
         curves=log_lines(run.get("convergence") or {}),
+        meanings=figures.meanings(metrics)
+        | {_words(name).capitalize(): text for name, text in _BASELINES.items() if name in methods},
     )
 
 
-def verdict(run: Mapping[str, Any]) -> str:
-    """One sentence on whether the lists beat the best baseline."""
-    card = next(_cards(run.get("methods") or {}, run.get("differences") or {}), None)
-    if card is None or card.verdict is None:
-        return "The lists were not measured."
-    words = {"better": "better than", "worse": "worse than", "level": "not clearly different from"}
-    outcome, baseline, _ = card.verdict
-    return f"By {card.title}, the lists are {words[outcome]} {baseline.replace('_', ' ')}."
+def verdict(run: Section) -> str:
+    """Whether the lists beat the baselines, in a sentence or two."""
+    if not run.get("methods"):
+        return "Nothing was held out, so the lists were not measured."
+    judged, rival = _standing(run, _NDCG)
+    if rival is None:
+        return "Too few users liked a held-out item to judge the lists."
+    ours, theirs = (run["methods"][method][_NDCG]["mean"] for method in (_OURS, rival))
+    opening = {
+        "better": "The lists beat every baseline.",
+        "level": "The lists are not clearly better than a simple baseline.",
+        "worse": "The lists are worse than a simple baseline.",
+    }[judged]
+    change = f" ({ours / theirs - 1:+.0%})" if theirs else ""
+    return (
+        f"{opening} {title(_NDCG)} is {ours:.3f}, against {theirs:.3f} for {_words(rival)}{change}."
+    )
+
+
+def _standing(section: Section, metric: str) -> tuple[Outcome, str | None]:
+    """Our worst outcome against any baseline, and the strongest baseline that gives it."""
+    tests = {
+        name: own[metric]
+        for name, own in (section.get("differences") or {}).items()
+        if defined(own.get(metric, {}).get("low"))
+    }
+    outcomes = {name: figures.outcome(metric, own) for name, own in tests.items()}
+
+    def lead(name: str) -> tuple[int, float]:
+        place = ("worse", "level", "better").index(outcomes[name])
+        return place, figures.merit(metric, tests[name]["mean"])
+
+    rival = min(tests, key=lead, default=None)
+    return "level" if rival is None else outcomes[rival], rival
+
+
+def _lead_cell(section: Section, metric: str) -> Cell:
+    judged, rival = _standing(section, metric)
+    return difference_cell(section["differences"][rival][metric], judged) if rival else Cell("")
+
+
+def _quality(run: Section, metrics: Sequence[str]) -> Table:
+    methods = run["methods"]
+    names = sorted(methods, key=lambda n: (n != _OURS, -(methods[n][metrics[0]]["mean"] or 0)))
+    rows = figures.method_rows({_words(name): methods[name] for name in names}, metrics)
+    leads = [Cell("Lead over the best baseline"), *(_lead_cell(run, name) for name in metrics)]
+    return Table(["", *map(title, metrics)], [*rows, leads])
+
+
+def _activity(groups: Sequence[Section]) -> Table | None:
+    def name(least: int | None, most: int | None) -> str:
+        if least is None or most is None:
+            return f"Up to {most:,}" if least is None else f"{least:,} or more"
+        return _bin_name(least, most)
+
+    names = (
+        Cell(name(own["least"], own["most"]), f"{own['methods'][_OURS][_NDCG]['groups']:,} users")
+        for own in groups
+    )
+    return _breakdown("Items in history", names, groups, _NDCG)
+
+
+def _popularity(bands: Sequence[Section]) -> Table | None:
+    names = (
+        Cell(_BANDS[own["band"]], f"{own['items']:,} items, {own['share_of_lists']:.0%} of lists")
+        for own in bands
+    )
+    return _breakdown("Items", names, bands, _RECALL)
+
+
+def _breakdown(
+    heading: str, names: Iterable[Cell], groups: Sequence[Section], metric: str
+) -> Table | None:
+    rows = []
+    for name, group in zip(names, groups, strict=True):
+        rival = _standing(group, metric)[1] or _OURS
+        ours, theirs = (value_cell(group["methods"][own][metric]["mean"]) for own in (_OURS, rival))
+        rows.append([name, ours, theirs._replace(note=_words(rival)), _lead_cell(group, metric)])
+    return Table([heading, _OURS, "Best baseline", "Lead"], rows) if rows else None
+
+
+def _changes(run: Section, metrics: Sequence[str]) -> Table:
+    previous, size = run["previous"], "events" if run["data"].get("summed") else "ratings"
+    pairs = [
+        (name.capitalize(), previous["data"].get(name), run["data"][name], ",d")
+        for name in (size, "users", "items")
+    ]
+    for name in metrics:
+        before, now = previous["figures"].get(name, {}), run["methods"][_OURS][name]
+        pairs.append((title(name), before.get("mean"), now["mean"], ".3f"))
+    rows = [
+        [
+            Cell(name),
+            *(value_cell(*own) for own in ((old, form), (new, form), (new - old, f"+{form}"))),
+        ]
+        for name, old, new, form in pairs
+        if defined(old)
+    ]
+    return Table(["", "Before", "Now", "Change"], rows)
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ")
 
 
 def _bin_name(*edges: float) -> str:
@@ -79,34 +179,3 @@ def _least_liked(threshold: float | None, bins: Sequence[Sequence[float]]) -> fl
         return None
     above = (max(edges[0], threshold) for *edges, _ in bins if edges[-1] >= threshold)
     return min(above, default=threshold)
-
-
-def _cards(methods: Mapping[str, Any], differences: Mapping[str, Any]) -> Iterator[Card]:
-    ours: Mapping[str, Any] = next(iter(methods.values()), {})
-    kinds = {name: name.partition("@")[0] for name in ours}
-    order = list(dict.fromkeys([*_METRICS, *kinds.values()]))
-    for name in sorted(ours, key=lambda name: order.index(kinds[name])):
-        kind = kinds[name]
-        title, meaning = _METRICS.get(kind, (kind, ""))
-        figures = {method: own[name] for method, own in methods.items() if name in own}
-        means = {method: figure.get("mean") for method, figure in figures.items()}
-        intervals = {method: (own.get("low"), own.get("high")) for method, own in figures.items()}
-        lower = kind in _LOWER_IS_BETTER
-        tests = {other: own[name] for other, own in differences.items() if name in own}
-        yield Card(
-            name.replace(kind, title),
-            meaning,
-            lower,
-            ours[name].get("groups"),
-            bars(means, intervals),
-            _verdict(tests, -1 if lower else 1),
-        )
-
-
-def _verdict(tests: Mapping[str, Any], sign: int) -> Verdict | None:
-    tests = {other: own for other, own in tests.items() if defined(own.get("low"))}
-    if not tests:
-        return None
-    best = min(tests, key=lambda other: sign * tests[other]["mean"])
-    low, high = sorted(sign * tests[best][end] for end in ("low", "high"))
-    return Verdict("better" if low > 0 else "worse" if high < 0 else "level", best, tests[best])

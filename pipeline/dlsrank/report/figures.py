@@ -1,0 +1,92 @@
+"""Metrics as pages show them: their names, what they mean, and tables of them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from dlsrank.report.charts import defined
+
+Figure: TypeAlias = Mapping[str, Any]  # an estimate or a difference, as JSON holds it
+Outcome: TypeAlias = Literal["better", "worse", "level"]
+
+_LOWER_IS_BETTER = {"misranking"}
+_METRICS = {
+    "ndcg": ("NDCG", "Liked items in the list, worth more near the top. 1 is perfect."),
+    "recall": ("Recall", "The share of liked items that are in the list."),
+    "precision": ("Precision", "The share of the list that is liked."),
+    "hit_rate": ("Hit rate", "The share of lists with a liked item."),
+    "map": ("MAP", "Precision at each liked item, averaged over all of them."),
+    "mrr": ("MRR", "One over the position of the first liked item."),
+    "coverage": ("Coverage", "The share of the catalogue that is in any list."),
+    "misranking": ("Misranking", "The share of pairs put in the wrong order. Lower is better."),
+}
+
+
+class Cell(NamedTuple):
+    """`note` goes under the text in small print, and `kind` is a class of the style sheet."""
+
+    text: str
+    note: str = ""
+    kind: str = ""
+
+
+class Table(NamedTuple):
+    """The first cell of each row names it."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+
+def title(metric: str) -> str:
+    kind = metric.partition("@")[0]
+    return metric.replace(kind, _METRICS.get(kind, (kind,))[0], 1)
+
+
+def meanings(metrics: Iterable[str]) -> dict[str, str]:
+    kinds = (metric.partition("@")[0] for metric in metrics)
+    return dict(_METRICS[kind] for kind in kinds if kind in _METRICS)
+
+
+def in_order(metrics: Iterable[str]) -> list[str]:
+    """The most telling first."""
+    places = {kind: place for place, kind in enumerate(_METRICS)}
+    return sorted(metrics, key=lambda name: places.get(name.partition("@")[0], len(places)))
+
+
+def merit(metric: str, value: float) -> float:
+    """Higher for a better value."""
+    return -value if metric in _LOWER_IS_BETTER else value
+
+
+def outcome(metric: str, difference: Figure) -> Outcome:
+    """Level unless the interval leaves out 0."""
+    if not defined(difference.get("low")) or difference["low"] <= 0 <= difference["high"]:
+        return "level"
+    return "better" if merit(metric, difference["mean"]) > 0 else "worse"
+
+
+def value_cell(value: Any, form: str = ".3f") -> Cell:
+    return Cell(format(value, form) if defined(value) else "–")
+
+
+def margin(figure: Figure) -> str:
+    return f"± {figure['high'] - figure['mean']:.3f}" if defined(figure.get("high")) else ""
+
+
+def difference_cell(difference: Figure, judged: Outcome) -> Cell:
+    """An arrow says what the colour does."""
+    mark = {"better": "▲ ", "worse": "▼ ", "level": ""}[judged]
+    return Cell(mark + value_cell(difference.get("mean"), "+.3f").text, margin(difference), judged)
+
+
+def method_rows(
+    methods: Mapping[str, Mapping[str, Figure]], metrics: Sequence[str]
+) -> list[list[Cell]]:
+    """A row per method, with each metric's best value marked."""
+    rows = [[Cell(name)] for name in methods]
+    for metric in metrics:
+        means: list[Any] = [own.get(metric, {}).get("mean") for own in methods.values()]
+        merits = {merit(metric, mean) for mean in means if defined(mean)}
+        for row, mean in zip(rows, means, strict=True):
+            is_best = len(merits) > 1 and defined(mean) and merit(metric, mean) == max(merits)
+            row.append(value_cell(mean)._replace(kind="best" * is_best))
+    return rows

@@ -1,0 +1,150 @@
+"""The baselines and the breakdowns, against the same figures worked out with dense arrays."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dlsrank.cluster.handover import IN_MEMORY
+from dlsrank.datasets.holdout import Holdout
+from dlsrank.datasets.ingest import as_store
+from dlsrank.evaluation.summary import Summary
+from dlsrank.recommend import baselines, breakdowns, overview
+from dlsrank.recommend.aim import Aim
+from dlsrank.recommend.job import train_model
+from dlsrank.recommend.learning import learn_signals, survey
+from dlsrank.recommend.measuring import measure
+from dlsrank.recommend.ranker import SharedRanker
+from dlsrank.recommend.scorer import Scorer
+from dlsrank.recommend.source import Cut, Source
+
+USERS, ITEMS, START, DATE = 80, 40, 10**9, 10**9 + 800
+DISCOUNTS = 1 / np.log2(np.arange(2, 12))
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    """Each user keeps buying a few items of their own."""
+    random, folder = np.random.default_rng(0), tmp_path_factory.mktemp("shop")
+    rows = [
+        (user, item)
+        for user in range(USERS)
+        for habits in [random.dirichlet(4 / np.arange(3, ITEMS + 3))]
+        for item in random.choice(ITEMS, random.integers(15, 90), p=habits)
+    ]
+    events = pd.DataFrame(rows, columns=["user", "item"])
+    events = events.assign(quantity=1, time=START + 1000 * random.random(len(events)))
+    store, aim = as_store(events, folder / "events.zarr"), Aim("date", include_seen=True)
+    source = Source.of_store(store, aim).without(Cut(Holdout(date=DATE)))
+    signals = learn_signals(source, aim, survey(source), f"{folder}/signals")
+    scorer = Scorer(signals, *map(SharedRanker.untrained, signals.input_names().values()))
+    # Items go by their codes, which break the baselines' ties.
+    codes = {int(own): code for code, own in enumerate(store.catalogue()["item"].to_pylist())}
+    events["item"] = events.item.map(codes)
+    train = events[events.time < DATE]
+    return SimpleNamespace(
+        store=store,
+        source=source,
+        scorer=scorer,
+        train=train,
+        bought=table(train),
+        liked=table(events[events.time >= DATE]) > 0,
+        figures=measure(source, scorer, ["misranking", "ndcg@10", "coverage@10"], IN_MEMORY),
+    )
+
+
+def table(events):
+    counts = np.zeros((USERS, ITEMS))
+    np.add.at(counts, (events.user, events.item), 1)
+    return counts
+
+
+def top(scores):
+    return np.argsort(-np.broadcast_to(scores, (USERS, ITEMS)), axis=1, kind="stable")[:, :10]
+
+
+def ndcg(scores, liked):
+    ideal = np.append(np.nan, DISCOUNTS.cumsum())[liked.sum(axis=1).clip(max=10)]
+    return np.take_along_axis(liked, top(scores), axis=1) @ DISCOUNTS / ideal
+
+
+def test_each_baseline_is_what_its_name_says(shop):
+    users = (shop.bought > 0).sum(axis=0)
+    ties = (users - np.arange(ITEMS) / ITEMS) / (2 * USERS)
+    since = shop.train.time.sort_values().iloc[int(0.9 * len(shop.train))]
+    scale = shop.scorer.facts.reading.scale
+    gains = np.interp(shop.bought, scale.ratings, scale.gains) * (shop.bought > 0)
+    gram = gains.T @ (gains / np.sqrt((gains > 0).sum(axis=1, keepdims=True)))
+    cosines = (gram - np.diag(gram.diagonal())) / np.sqrt(np.outer(users + 3, users + 3))
+    scores = {
+        "popularity": users,
+        "most_bought": shop.bought + ties,
+        "recent_popularity": (table(shop.train[shop.train.time >= since]) > 0).sum(axis=0) + ties,
+        "item_neighbours": gains @ cosines,
+    }
+    assert list(shop.figures["differences"]) == list(baselines.BASELINES)
+    for name, own in scores.items():
+        figures = shop.figures["methods"][name]
+        assert figures["ndcg@10"]["mean"] == pytest.approx(np.nanmean(ndcg(own, shop.liked))), name
+        assert figures["coverage@10"]["mean"] == len(np.unique(top(own))) / ITEMS
+
+
+def test_the_breakdowns_are_those_of_their_users_and_items(shop):
+    had = shop.bought > 0
+    values, sizes = ndcg(had.sum(axis=0), shop.liked), had.sum(axis=1)
+    assert len(shop.figures["by_activity"]) > 1
+    for group in shop.figures["by_activity"]:
+        own = values[(sizes >= (group["least"] or 0)) & (sizes <= (group["most"] or np.inf))]
+        assert group["methods"]["popularity"]["ndcg@10"]["mean"] == pytest.approx(np.nanmean(own))
+    order, bands = np.argsort(-had.sum(axis=0), kind="stable"), shop.figures["by_popularity"]
+    assert sum(band["share_of_lists"] for band in bands) == pytest.approx(1)
+    head = order[: bands[0]["items"]]
+    assert 1 / 3 <= had[:, head].sum() / had.sum() < 0.45
+    liked = shop.liked[shop.liked[:, head].any(axis=1)]
+    recalls = liked[:, head[:10]].sum(axis=1) / liked[:, head].sum(axis=1)
+    assert bands[0]["methods"]["popularity"]["recall@10"]["mean"] == pytest.approx(recalls.mean())
+
+
+def test_the_signal_behind_the_data_adds_most_and_one_with_no_say_adds_nothing(shop):
+    falls = {name: own["ndcg@10"] for name, own in shop.figures["signals"].items()}
+    assert next(iter(falls)) == "repeats" and falls["repeats"]["low"] > 0
+    assert falls["taste"]["mean"] == 0  # an untrained ranker does not read it
+
+
+def test_no_group_is_small_enough_to_describe_a_user():
+    def groups(*sizes):
+        sizes = np.pad(sizes, (0, len(breakdowns.ACTIVITY_STEPS) - len(sizes)))
+        steps = [
+            Summary.of(own, {"dlsrank": {"ndcg@10": own}, "other": {"ndcg@10": own}}, None)
+            for own in map(np.ones, sizes)
+        ]
+        found = breakdowns.by_activity(steps, "ndcg@10")
+        return [own["methods"]["dlsrank"]["ndcg@10"]["groups"] for own in found]
+
+    assert groups(1, 50, 0, 1) == []
+    assert groups(4, 4, 4, 1) == [8, 5]
+    assert groups(10, 10, 10, 10, 1) == [10, 10, 10, 11]
+
+
+def test_the_most_recommended_items_are_counted_in_the_lists(shop, tmp_path):
+    model = train_model(shop.store, Aim(), np.ones(ITEMS, bool), str(tmp_path))
+    counts = np.where(np.arange(model.scorer.facts.size) == 2, 4, 20)
+    signals = replace(model.scorer.signals, facts=model.scorer.facts._replace(counts=counts))
+    model = replace(model, scorer=model.scorer._replace(signals=signals))
+    items = model.catalogue["item"].to_pylist()[:4]
+    pd.DataFrame({"item": np.repeat(items, [8, 40, 60, 4])}).to_parquet(tmp_path / "lists.parquet")
+    assert overview.finished({}, model, None, tmp_path / "lists.parquet")["most_recommended"] == [
+        {"item": items[1], "share_of_lists": 0.5, "share_of_users": 0.25},
+        {"item": items[0], "share_of_lists": 0.1, "share_of_users": 0.25},
+    ]
+
+
+def test_the_previous_run_is_the_last_that_passed_and_names_nobody():
+    data = {"ratings": 9, "users": 3, "items": 4}
+    first = {"data": data, "methods": {"dlsrank": {"ndcg@10": {"mean": 0.5}}}, "examples": ["Ann"]}
+    failed = overview.finished({"data": data, "unmet": ["ndcg@10>1"]}, None, first)
+    previous = overview.finished({"data": data}, None, failed)["previous"]
+    assert previous["figures"] == {"ndcg@10": {"mean": 0.5}} and "Ann" not in str(previous)
+    assert overview.finished({"data": data}, None, {"other": 1})["previous"] is None
