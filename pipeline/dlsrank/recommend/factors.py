@@ -7,6 +7,7 @@ import numpy as np
 from dlsrank.arrays import Array, Floats
 from dlsrank.compiled import vectorized
 from dlsrank.recommend.links import Links
+from dlsrank.recommend.prefetch import prefetch
 
 _PASSES = 3
 _MOST_FACTORS, _LEAST_FACTORS = 128, 8
@@ -74,6 +75,9 @@ def _there_and_back(
             own[column] = 0
         for entry in range(offsets[row], offsets[row + 1]):
             item, weight = np.uint32(items[entry]), weights[entry]
+            soon = items[min(entry + 8, len(items) - 1)] * len(own)
+            prefetch(table, soon, soon + len(own))
+            prefetch(image, soon, soon + len(own))
             for column in range(len(own)):
                 own[column] += weight * table[item, column]
         for entry in range(offsets[row], offsets[row + 1]):
@@ -87,6 +91,8 @@ def _sum_rows(offsets: Array, items: Array, weights: Floats, table: Array, sums:
     for row in range(len(sums)):
         for entry in range(offsets[row], offsets[row + 1]):
             item, weight = np.uint32(items[entry]), weights[entry]
+            soon = items[min(entry + 2, len(items) - 1)] * table.shape[1]
+            prefetch(table, soon, soon + min(table.shape[1], 256))
             for column in range(table.shape[1]):
                 sums[row, column] += weight * np.float32(table[item, column])
 

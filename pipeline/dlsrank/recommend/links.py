@@ -11,7 +11,9 @@ import numpy as np
 
 from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.compiled import compiled, vectorized
+from dlsrank.recommend.prefetch import prefetch
 
+_DENSE = 4  # reading every sum is as quick as revisiting this share of them: a quarter
 _NONE = np.empty(0, np.float32)
 
 
@@ -223,11 +225,11 @@ def strongest_sums(
     if banned is None:
         banned = Links(np.zeros_like(left.offsets), found.items, _NONE)
     size = len(discounts)
-    scratch = np.zeros(size, np.float32), np.empty((3, size + 1), np.int32)
+    met, (keys, met_sums) = np.empty(size, np.int32), np.empty((2, size), np.float32)
     _strongest_sums(
         *(left.offsets, left.weights, lows, highs, anchors, spans.profile, items, values),
-        *(most, discounts, banned.offsets, banned.items, scratch[0], *scratch[1][:2]),
-        *(scratch[1][1].view(np.float32), scratch[1][2].view(np.float32), *found),
+        *(most, discounts, banned.offsets, banned.items, np.zeros(size, np.float32), met),
+        *(keys.view(np.int32), keys, met_sums, *found),
     )
     end = found.offsets[-1]
     return Links(found.offsets, found.items[:end], found.weights[:end])
@@ -256,35 +258,48 @@ def _strongest_sums(
     out_items: Integers,
     out_weights: Floats,
 ) -> None:
-    """Indices are unsigned, which spares numba's check for negative ones. Branches are avoided."""
-    last, one = np.uint64(len(sums)), np.uint64(1)
+    """Indices are unsigned, which spares numba's check for negative ones.
+
+    No address depends on a sum that was just read, so the processor can run many steps ahead.
+    """
     for row in range(len(most)):
-        count = np.uint64(0)
+        work = 0
         for entry in range(offsets[row], offsets[row + 1]):
-            for other in range(np.uint64(lows[entry]), np.uint64(highs[entry])):
-                item, value = np.uint32(items[other]), weights[entry] * values[other]
-                if len(profile):
-                    value *= profile[abs(np.int64(other) - anchors[entry])]
-                met[count] = item
-                count += np.uint64((sums[item] == 0) & (count < last))
-                sums[item] += value
+            low, high, weight = np.uint64(lows[entry]), np.uint64(highs[entry]), weights[entry]
+            work, soon = work + highs[entry] - lows[entry], min(entry + 4, len(lows) - 1)
+            prefetch(items, lows[soon], highs[soon])
+            prefetch(values, lows[soon], highs[soon])
+            if len(profile):
+                for other in range(low, high):
+                    distance = np.uint64(abs(np.int64(other) - anchors[entry]))
+                    sums[np.uint32(items[other])] += weight * values[other] * profile[distance]
+            else:
+                for other in range(low, high):
+                    sums[np.uint32(items[other])] += weight * values[other]
         for entry in range(banned_offsets[row], banned_offsets[row + 1]):
             sums[banned[entry]] = 0
-        if count == last:  # sums that cancelled were listed twice, and may have crowded others out
-            for item in range(len(sums)):
-                met[item] = item
-        size = np.uint64(0)
-        for slot in range(count):
-            item = np.uint32(met[slot])
-            met[size], met_sums[size], keys[size] = item, sums[item], sums[item] * discounts[item]
-            sums[item] = 0
-            size += one if keys[size] > 0 else np.uint64(0)
+        # The sums are collected and cleared: all in turn, or if that is quicker by the same walk.
+        is_dense, size = _DENSE * work > len(sums), np.uint64(0)
+        if is_dense:
+            for size in range(np.uint64(len(sums))):
+                met_sums[size], keys[size], sums[size] = sums[size], sums[size] * discounts[size], 0
+            size = np.uint64(len(sums))
+        for entry in range(offsets[row], offsets[row if is_dense else row + 1]):
+            for other in range(np.uint64(lows[entry]), np.uint64(highs[entry])):
+                item = np.uint32(items[other])
+                met[size], met_sums[size], keys[size] = (
+                    item,
+                    sums[item],
+                    sums[item] * discounts[item],
+                )
+                sums[item], size = 0, size + np.uint64(1)
         floor, ties = _cut(key_bits, np.int64(size), most[row])
         end = out_offsets[row]
         for slot in range(size):
             if key_bits[slot] >= floor and (key_bits[slot] > floor or ties > 0):
                 ties -= key_bits[slot] == floor
-                out_items[end], out_weights[end] = met[slot], met_sums[slot]
+                out_items[end] = np.int32(slot) if is_dense else met[slot]
+                out_weights[end] = met_sums[slot]
                 end += 1
         out_offsets[row + 1] = end
 
@@ -295,11 +310,14 @@ def _cut(bits: Integers, size: int, kept: int) -> tuple[int, int]:
 
     Positive floats are ordered as their bits are. Bisection on those is faster than sorting.
     """
-    low, high, taken = 0, 2**31 - 1, 0
-    if size <= kept:
-        return 0, 0
+    low, high, positive, taken = 0, np.int32(0), np.int32(0), 0
+    for slot in range(size):
+        high, positive = max(high, bits[slot]), np.int32(positive + np.int32(bits[slot] > 0))
+    if positive <= kept:
+        return 1, positive
     while high - low > 1 and taken < kept:
-        middle, above = np.int32((low + high) // 2), np.int32(0)
+        # The floor is mostly within a factor of 16 of the top, so steps down from there are short.
+        middle, above = np.int32(max((low + high) // 2, high - 2**25)), np.int32(0)
         for slot in range(size):
             above = np.int32(above + np.int32(bits[slot] > middle))
         if above > kept:
@@ -327,7 +345,9 @@ def _product_at(
         for entry in range(wanted_offsets[row], wanted_offsets[row + 1]):
             sums[wanted[entry]] = 0
         for entry in range(offsets[row], offsets[row + 1]):
-            item, weight = items[entry], weights[entry]
+            item, weight, soon = items[entry], weights[entry], items[min(entry + 2, len(items) - 1)]
+            prefetch(targets, link_offsets[soon], link_offsets[soon + 1])
+            prefetch(strengths, link_offsets[soon], link_offsets[soon + 1])
             for link in range(np.uint64(link_offsets[item]), np.uint64(link_offsets[item + 1])):
                 sums[np.uint32(targets[link])] += weight * strengths[link]
         for entry in range(wanted_offsets[row], wanted_offsets[row + 1]):

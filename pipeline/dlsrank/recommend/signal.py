@@ -20,6 +20,8 @@ from dlsrank.recommend.histories import Histories, Reading
 from dlsrank.recommend.links import Links, Spans, strongest_sums
 from dlsrank.recommend.shards import Shard
 
+_PROPOSING = 64  # entries of a row that propose candidates, while all of them score those
+
 
 class Facts(NamedTuple):
     """What every signal may use. Arrays go by item code, and the last code is any unknown item.
@@ -131,14 +133,14 @@ def linked(
     name: str, weights: Links, links: Links, size: int, share: float = 0.0, foresight: float = 0.0
 ) -> Columns:
     """Σ weight_i links_ij over a user's entries i, for any of `size` items j."""
-    return Columns(
-        (name,),
-        lambda items: weights.times_at(links, items, size),
-        "relative",
-        (lambda request: weights.times(links, *request)) if share else None,
-        share,
-        foresight,
-    )
+
+    def best(request: Request) -> Links:
+        is_long = weights.counts.max(initial=0) > _PROPOSING
+        proposing = weights.strongest(_PROPOSING, np.ones(size, np.float32)) if is_long else weights
+        return proposing.times(links, *request)
+
+    at = partial(weights.times_at, links, size=size)
+    return Columns((name,), at, "relative", best if share else None, share, foresight)
 
 
 def by_item(name: str, values: Floats) -> Columns:

@@ -32,7 +32,7 @@ class Cooccurrence(NamedTuple):
         return cls(sums().scaled(shrunk**-0.75, shrunk**-0.25))
 
     def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
-        yield linked("co-occurrence", users.rated, self.links, facts.size, 0.5)
+        yield linked("co-occurrence", users.rated, self.links, facts.size)
         if facts.sequential:
             yield linked("co-occurrence, recent", *users.recent(2), self.links, facts.size, 1.0)
 

@@ -16,6 +16,7 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.compiled import compiled
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.links import Links, Spans
+from dlsrank.recommend.prefetch import prefetch
 from dlsrank.recommend.ridge import solve_ridge
 from dlsrank.recommend.shards import Shard
 from dlsrank.recommend.signal import Columns, Facts, Training, entries_per_item, linked
@@ -56,12 +57,11 @@ class LocalRidge:
         size = facts.size
         near = linked("local ridge", users.rated, self.weights, size, 1.0)
         yield near
-        # The user's own items stay in the first hop, as they too pass their scores on.
-        foresight = 0.0 if facts.timed or facts.reading.scale.varies else _FORESIGHT
-        kept = _FIRST_HOP * (4 if foresight else 1)
-        first_hop = users.rated.times(self.weights, kept, np.ones(size, np.float32))
-        yield linked("second hop", first_hop, self.weights, size, 1.0, foresight)
-        if not facts.reading.scale.varies:  # with ratings, it does not pay beside taste
+        if not facts.reading.scale.varies:  # with ratings, these do not pay beside taste
+            # The user's own items stay in the first hop, as they too pass their scores on.
+            kept, foresight = (_FIRST_HOP, 0.0) if facts.timed else (4 * _FIRST_HOP, _FORESIGHT)
+            first_hop = users.rated.times(self.weights, kept, np.ones(size, np.float32))
+            yield linked("second hop", first_hop, self.weights, size, 1.0, foresight)
 
             def strengths(items: Links) -> list[Floats]:
                 """The score itself, and how much of it is owed to a few strong links."""
@@ -147,7 +147,9 @@ def _local_solves(
         for a in range(high - low):
             slots[neighbours[low + a]] = a
         for a in range(high - low):
-            item = neighbours[low + a]
+            item, soon = neighbours[low + a], neighbours[min(low + a + 1, len(neighbours) - 1)]
+            prefetch(items, offsets[soon], offsets[soon + 1])
+            prefetch(values, offsets[soon], offsets[soon + 1])
             for b in range(high - low):
                 system[a, b] = 0
             for link in range(np.uint64(offsets[item]), np.uint64(offsets[item + 1])):

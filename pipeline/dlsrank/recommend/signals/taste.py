@@ -17,6 +17,7 @@ from dlsrank.compiled import vectorized
 from dlsrank.recommend.factors import dots, factorize, there_and_back
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.links import Links
+from dlsrank.recommend.prefetch import prefetch
 from dlsrank.recommend.ridge import solve_ridge
 from dlsrank.recommend.shards import Shard
 from dlsrank.recommend.signal import Columns, Facts, Training, by_item, by_user
@@ -55,6 +56,8 @@ class Taste(NamedTuple):
         biases, expected = _biases(training, audience)
         surprising = partial(_opinion_values, counts=counts, biases=biases)
         opinions, second = _factors(training, "opinions", surprising, _OPINION_SHARE)
+        if len(second) % 16 == 0:  # the bias replaces the weakest, so that rows fill whole vectors
+            opinions, second = opinions[:, 1:], second[1:]
         factors = np.column_stack([audience, opinions, np.float32(_BIAS_SHARE**0.5) * biases])
         return cls(factors, np.concatenate([first, second]), len(first), biases, expected)
 
@@ -197,6 +200,8 @@ def _fit_users(
             parts[b] = right[b] = 0
         for a in range(size):
             item, first, second = np.uint32(items[low + a]), own[0, low + a], own[1, low + a]
+            soon = items[min(low + a + 6, len(items) - 1)] * width
+            prefetch(factors, soon, soon + width)
             for b in range(width):
                 rows[a, b] = factors[item, b]
                 parts[b] += (first if b < cut else second) * rows[a, b]
