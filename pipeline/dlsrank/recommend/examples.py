@@ -25,17 +25,17 @@ _MOST_RATED = 100  # rows per user for the rating ranker
 
 
 class Examples(NamedTuple):
-    """Rows for each ranker, with a user as a group."""
+    """Rows for each ranker, with a user as a group, and the names of their inputs."""
 
-    lists: list[Rows]
-    ratings: list[Rows]
+    rows: dict[str, list[Rows]]
+    names: dict[str, list[str]]
 
 
 def draw_examples(
     chunk: Dataset[RatingsChunk], cuts: Cuts, load: Callable[[], Signals], least_liked: float
 ) -> Examples:
     """For the users of a chunk who have held-out events. `load` must be of the same `cuts`."""
-    signals, drawn = load(), Examples([], [])
+    signals, drawn = load(), Examples({"lists": [], "ratings": []}, {})
     if not signals.by_name:
         return drawn
     reading = signals.facts.reading
@@ -53,7 +53,8 @@ def draw_examples(
             labels = labels * turns**-SOONER
         labels = truth.weighted(labels).at(items, signals.facts.size)
         draws = scramble(items.repeated(later.user_keys) ^ reading.item_keys[items.items]) / 2**64
-        drawn.lists.append(_list_rows(items, inputs, labels, draws, batch.start))
+        drawn.names["lists"] = inputs.names
+        drawn.rows["lists"].append(_list_rows(items, inputs, labels, draws, batch.start))
         if reading.scale.varies:
             draws = (
                 scramble(truth.repeated(later.user_keys) ^ reading.item_keys[truth.items]) / 2**64
@@ -61,9 +62,13 @@ def draw_examples(
             some = (draws * truth.repeated(truth.counts) < _MOST_RATED) & ~np.isnan(later.ratings)
             rated = truth.where(some)
             inputs = signals.rating_inputs(users, rated)
-            drawn.ratings.append(_rating_rows(rated, inputs, later.ratings[some], batch.start))
-    joined = ([join_rows(rows)] if rows else [] for rows in drawn)
-    return Examples(*([rows for rows in own if rows.size] for own in joined))
+            drawn.names["ratings"] = inputs.names
+            drawn.rows["ratings"].append(
+                _rating_rows(rated, inputs, later.ratings[some], batch.start)
+            )
+    return drawn._replace(
+        rows={name: [join_rows(own)] if own else [] for name, own in drawn.rows.items()}
+    )
 
 
 def _list_rows(items: Links, inputs: Inputs, labels: Floats, draws: Floats, first: int) -> Rows:

@@ -28,9 +28,11 @@ def factorize(
     for remaining in reversed(range(_PASSES)):
         image = times_gram(basis)
         sizes, directions = _spectrum(basis.T @ image)
-        factors = image @ (directions / np.sqrt(sizes))
-        strengths, directions = _spectrum(factors.T @ factors)
-        basis = factors @ (directions / np.sqrt(strengths) if remaining else directions)
+        whitening = directions / np.sqrt(sizes)
+        strengths, directions = _spectrum(whitening.T @ (image.T @ image) @ whitening)
+        basis = image @ (
+            whitening @ directions / np.sqrt(strengths if remaining else 1, dtype=np.float32)
+        )
     return basis, strengths
 
 

@@ -1,10 +1,12 @@
 """From events to a scorer: signals without some events, rankers on those, and signals from all."""
 
+import uuid
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter, itemgetter
 from typing import Any
+
+import numpy as np
 
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.handover import IN_MEMORY, for_workers
@@ -14,99 +16,119 @@ from dlsrank.progress import stage
 from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.examples import Examples, draw_examples
 from dlsrank.recommend.learning import Survey, learn_signals, shard_count, survey
+from dlsrank.recommend.ranker import SharedRanker
 from dlsrank.recommend.ranker_training import fit_ranker
 from dlsrank.recommend.scorer import Scorer, Signals
 from dlsrank.recommend.source import Cut, Source
 from dlsrank.rows import Rows
+from dlsrank.storage.events import RatingsChunk
 
-LABEL_SHARE, DATE_SHARE = 0.2, 0.15
-_WANTED_LABELS, _LEAST_USERS = 100_000, 6000
+LABEL_SHARES, DATE_SHARE = (0.1, 0.2), 0.15
+_WANTED_LABELS, _LEAST_USERS = 60_000, 6000
 MOST_FOLDS = 2
 _NEGLIGIBLE = 0.01  # a share of the events that the signals can do without
 _MOST_NEXT_USERS = 25_000
 RIDGES = {"lists": 0.4, "ratings": 0.3}
+_Learn = Callable[[Source], Signals]
 
 
 def fit_scorer(source: Source, aim: Aim, folder: str) -> Scorer:
     """`folder` is for temporary files, which all workers must see."""
+    if is_small := shard_count(source) == 1:
+        source = replace(source, events=source.events.persist("read events"))
     surveyed = survey(source)
     # The store's own range would let held-out ratings decide which labels count as liked.
     low, high = surveyed.scale.ratings[[0, -1]].tolist()
-    least_liked = aim.least_liked(low, high, surveyed.mean, source.cuts.summed)
-    source = replace(source, least_liked=least_liked)
-    folds = [source.without(cut) for cut in _label_cuts(source, aim, surveyed)]
-    learn = [
-        partial(learn_signals, own, aim, surveyed, f"{folder}/signals-{index}")
-        for index, own in enumerate([source, *folds])
-    ]
-    if shard_count(source) == 1:  # too little to divide, so whole steps run side by side
-        drawn = hold(
-            task("fold", _learn_and_draw, *pair) for pair in zip(learn[1:], folds, strict=True)
-        )
-        (signals,) = compute([task("signals", learn[0])])
-        fits = (
-            task(f"rank {own}", _fit_in_line, drawn, own, names, aim.seed)
-            for own, names in signals.input_names().items()
-        )
-        return Scorer(signals, *compute(fits))
+    source = replace(
+        source, least_liked=aim.least_liked(low, high, surveyed.mean, source.cuts.summed)
+    )
+    cuts = _label_cuts(source, aim, surveyed)
+    fit = _fit_side_by_side if is_small else _fit_in_turn
+    return fit(source, cuts, partial(_learned, aim, surveyed, folder), aim, folder)
+
+
+def _fit_side_by_side(source: Source, cuts: list[Cut], learn: _Learn, aim: Aim, _: str) -> Scorer:
+    """Where the events are too few to divide, each whole step is one task."""
+    events, rest = source.events.repartition(1), replace(source, events=Dataset([]))
+    folds = [events.tasks("fold", _learn_and_draw, rest.without(cut), learn)[0] for cut in cuts]
+    fits = [task(f"rank {ranker}", _ranker_of_folds, folds, ranker, aim.seed) for ranker in RIDGES]
+    # On two cores, the signals are learned while the rankers are fitted.
+    (signals,) = events.tasks("signals", _learn_after, rest, learn, folds[0])
+    return Scorer(*compute([signals, *fits]))
+
+
+def _fit_in_turn(source: Source, cuts: list[Cut], learn: _Learn, aim: Aim, folder: str) -> Scorer:
     handover, drawn = for_workers(f"{folder}/examples"), []
-    for fold, learn_fold in zip(folds, learn[1:], strict=True):
+    for fold in map(source.without, cuts):
         with stage("Signals without labels"):
-            signals = learn_fold()
+            signals = learn(fold)
         drawn += hold(_drawing(fold, handover(signals)))
     with stage("Rankers"):
-        rankers = [
-            fit_ranker(_rows_of(drawn, own), names, RIDGES[own], aim.seed)
-            for own, names in signals.input_names().items()
-        ]
+        rankers = [_ranker_of(drawn, ranker, aim.seed) for ranker in RIDGES]
     del drawn
     handover.clear()
-    last = folds[-1].cuts.cuts[-1]
-    if aim.by != "random" or last.users * last.holdout.test > _NEGLIGIBLE:
+    if aim.by != "random" or cuts[-1].users * cuts[-1].holdout.test > _NEGLIGIBLE:
         del signals
         with stage("Signals"):
-            signals = learn[0]()
+            signals = learn(source)
     return Scorer(signals, *rankers)
 
 
 def _label_cuts(source: Source, aim: Aim, surveyed: Survey) -> list[Cut]:
     """Which events become labels. Where one cut gives too few, there are several, or folds."""
     counts, seed = source.user_counts[source.user_counts > 1], aim.seed + 2**32
-    labels = LABEL_SHARE * counts
+    # The less is held out, the more an example is like a whole history. Small data needs more.
+    share = float(np.clip(_WANTED_LABELS / MOST_FOLDS / max(counts.sum(), 1), *LABEL_SHARES))
+    labels = share * counts
     labelled = max(float(labels.clip(max=1).sum()), 1.0)
     wanted = max(_LEAST_USERS / labelled, _WANTED_LABELS / max(float(labels.sum()), 1.0))
     folds = range(1, 1 + min(max(round(wanted), 1), MOST_FOLDS))
     if aim.by == "random" and not aim.include_seen:
-        return [Cut(Holdout(test=LABEL_SHARE, seed=seed * fold), wanted) for fold in folds]
+        return [Cut(Holdout(test=share, seed=seed * fold), wanted) for fold in folds]
     is_dated = aim.by == "date" and len(surveyed.times)
     if is_dated and (date := surveyed.date_before(DATE_SHARE)) > surveyed.times[0]:
         return [Cut(Holdout(date=date, seed=seed), 3 * wanted)]
     if len(counts) >= _LEAST_USERS:  # then each user's last event is enough, and teaches most
         return [Cut(Holdout(last=1, seed=seed), _MOST_NEXT_USERS / len(counts))]
-    return [Cut(Holdout("time", LABEL_SHARE, seed=seed))]
+    return [Cut(Holdout("time", share, seed=seed))]
 
 
 def _drawing(fold: Source, signals: Callable[[], Signals]) -> list[Any]:
     return fold.events.tasks("examples", draw_examples, fold.cuts, signals, fold.least_liked)
 
 
-def _learn_and_draw(learn: Callable[[], Signals], fold: Source) -> list[Examples]:
-    return compute(_drawing(fold, IN_MEMORY(learn())))
+def _learned(aim: Aim, surveyed: Survey, folder: str, source: Source) -> Signals:
+    return learn_signals(source, aim, surveyed, f"{folder}/signals-{uuid.uuid4().hex}")
 
 
-def _rows_of(drawn: list[Any], ranker: str) -> Dataset[Rows]:
-    """`drawn` are `Examples`, here or on the workers."""
-    sizes = compute(task("count examples", _size, own, ranker) for own in drawn)
+def _learn_after(events: Dataset[RatingsChunk], rest: Source, learn: _Learn, _: object) -> Signals:
+    return learn(replace(rest, events=events))
+
+
+def _learn_and_draw(events: Dataset[RatingsChunk], rest: Source, learn: _Learn) -> list[Examples]:
+    fold = replace(rest, events=events.repartition())
+    return compute(_drawing(fold, IN_MEMORY(learn(fold))))
+
+
+def _ranker_of_folds(folds: list[list[Examples]], ranker: str, seed: int) -> SharedRanker:
+    return _ranker_of([examples for fold in folds for examples in fold], ranker, seed)
+
+
+def _ranker_of(drawn: list[Any], ranker: str, seed: int) -> SharedRanker:
+    """`drawn` are `Examples`, here or on the workers. A fold with other inputs is left out."""
+    shapes = compute(task("count examples", _shape, own, ranker) for own in drawn)
+    names = next((own for size, own in shapes if size), [])
     chunks = (
-        Chunk(own, size, (attrgetter(ranker),)) for own, size in zip(drawn, sizes, strict=True)
+        Chunk(examples, size, (partial(_rows, ranker),))
+        for examples, (size, own) in zip(drawn, shapes, strict=True)
+        if size and own == names
     )
-    return Dataset.from_chunks(filter(itemgetter(1), chunks))
+    return fit_ranker(Dataset.from_chunks(chunks), names, RIDGES[ranker], seed)
 
 
-def _size(examples: Examples, ranker: str) -> int:
-    return sum(rows.size for rows in getattr(examples, ranker))
+def _shape(examples: Examples, ranker: str) -> tuple[int, list[str]]:
+    return sum(rows.size for rows in examples.rows[ranker]), examples.names.get(ranker, [])
 
 
-def _fit_in_line(folds: list[list[Examples]], ranker: str, names: list[str], seed: int) -> Any:
-    drawn = [examples for fold in folds for examples in fold]
-    return fit_ranker(_rows_of(drawn, ranker), names, RIDGES[ranker], seed)
+def _rows(ranker: str, examples: Examples) -> list[Rows]:
+    return examples.rows[ranker]

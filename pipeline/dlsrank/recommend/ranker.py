@@ -56,12 +56,19 @@ class SharedRanker:
         values, names = inputs.values, inputs.names
         scores = self.slope * values[0].astype(np.float64)
         if len(self.centers):
-            # A later release's signals may give more inputs than this ranker learned from.
-            features = values if names == self.names else values[[*map(names.index, self.names)]]
+            features = values if names == self.names else self._own_rows(inputs)
             shortfall = (self.least_activity - values[names.index("activity")]).clip(min=0)
             corrections = self._basis.apply(self.points(features.T), self.coefficients)
             scores += np.exp(-2 * shortfall) * corrections + inputs.foresight @ values
         return scores
+
+    def _own_rows(self, inputs: Inputs) -> Floats:
+        """The signals may give other inputs than it learned from. A missing one is as usual."""
+        features = np.repeat(self.means[:, None], inputs.values.shape[1], axis=1).astype(np.float32)
+        for name, values in zip(inputs.names, inputs.values, strict=True):
+            if name in self.names:
+                features[self.names.index(name)] = values
+        return features
 
     @cached_property
     def _basis(self) -> Basis:

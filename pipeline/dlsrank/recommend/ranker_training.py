@@ -19,7 +19,7 @@ from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.machines.meter import Meter
 from dlsrank.training.machines.pairs import ItemMachines, features_at
 
-CENTERS = 256
+CENTERS = 192
 _LEAST_USERS = 30
 _SAMPLE_ROWS = 8192
 _MOST_MACHINES, _ROWS_PER_MACHINE = 4, 50_000
@@ -31,8 +31,10 @@ _LOSS = Loss(SOFTMAX)
 def fit_ranker(examples: Dataset[Rows], names: list[str], ridge: float, seed: int) -> SharedRanker:
     """Minimise the sum of the softmax losses plus `ridge` |f|², by Newton's method."""
     ranker = SharedRanker.untrained(names)
+    if not examples.size:
+        return ranker
     sums = examples.reduce("labels", _without_features, names.index("activity"))
-    if sums is None or sum(map(len, sums[0])) < _LEAST_USERS:
+    if sum(map(len, sums[0])) < _LEAST_USERS:
         return ranker
     sizes, activities, labels, weights, leads = map(np.concatenate, sums)
     terms = SoftmaxTerms(offsets_of(sizes), labels, weights)

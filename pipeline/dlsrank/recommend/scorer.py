@@ -50,13 +50,6 @@ class Signals:
             return seen
         return seen.where(users.rated.at(seen, self.facts.size) == 0)
 
-    def input_names(self) -> dict[str, list[str]]:
-        """What each of the two rankers reads."""
-        scale = self.facts.reading.scale
-        anyone = of_one_person(np.zeros(1, np.int32), scale.ratings[-1:], scale)
-        lists, ratings = self.list_inputs(anyone)[1], self.rating_inputs(anyone, anyone.rated)
-        return {"lists": lists.names, "ratings": ratings.names}
-
     def list_inputs(self, users: Histories) -> tuple[Links, Inputs]:
         columns = self.list_columns(users)
         items = candidates(columns, self.banned(users), self.listable, None)

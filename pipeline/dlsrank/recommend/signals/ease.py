@@ -4,6 +4,7 @@ One inverse gives every regression. It pays where the head holds most of the rat
 """
 
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,11 +21,11 @@ from dlsrank.recommend.signal import Columns, Facts, Request, Training
 LARGEST_HEAD = 2048
 _LEAST_COVER = 0.6
 _SHARE = 3.0
-_TRIAL_HEAD, _TRIAL_EVERY = 384, 5
+_TRIAL_HEAD, _TRIAL_EVERY = 256, 5
 _BLOCK_ROWS = 256
 _ROUNDINGS = (0.0, 1e-4, 1e-2)  # shares of the diagonal that float32 sums may have lost
 _WORST_CANCELLATION = 1e5  # past this, float32 leaves a weight under two digits
-_RIDGES = 8.0 * 2.0 ** np.arange(0, 12, 0.5)
+_RIDGES = 8.0 * 2.0 ** np.arange(12)
 
 
 class Ease(NamedTuple):
@@ -113,6 +114,7 @@ def choose_ridge(gram: Floats, trial: Floats) -> float:
     """The ridge at which the other users best predict the trial users, by squared error."""
     others = gram[: len(trial), : len(trial)] - trial
 
+    @cache
     def error(index: int) -> float:
         misses = np.eye(len(trial), dtype=np.float32) - regressions(others, _RIDGES[index])
         return float(np.sum(misses * (trial @ misses), dtype=np.float64))
