@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dlsrank.cluster.handover import IN_MEMORY
 from dlsrank.datasets.holdout import Holdout
 from dlsrank.datasets.ingest import as_store
 from dlsrank.evaluation.summary import Summary
@@ -51,7 +50,7 @@ def shop(tmp_path_factory):
         train=train,
         bought=table(train),
         liked=table(events[events.time >= DATE]) > 0,
-        figures=measure(source, scorer, ["misranking", "ndcg@10", "coverage@10"], IN_MEMORY),
+        figures=measure(source, scorer, ["misranking", "ndcg@10", "coverage@10"], f"{folder}/m"),
     )
 
 

@@ -5,11 +5,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
-from dlsrank.cluster.handover import Handover
 from dlsrank.cluster.tasks import shared
 from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.learning import _Training, survey
+from dlsrank.recommend.learning import survey, training_on
 from dlsrank.recommend.links import Links, Spans
 from dlsrank.recommend.scorer import LONGEST_HISTORY
 from dlsrank.recommend.shards import Shard
@@ -49,7 +48,7 @@ class Baselines(NamedTuple):
     repeats: bool
 
     @classmethod
-    def learn(cls, source: Source, facts: Facts, handover: Handover) -> Self:
+    def learn(cls, source: Source, facts: Facts, folder: str) -> Self:
         surveyed, counts = survey(source), facts.counts.astype(np.float64)
         since = surveyed.date_before(_RECENT_SHARE) if facts.timed else np.inf
         keys = shared("item keys", source.item_keys)
@@ -58,8 +57,8 @@ class Baselines(NamedTuple):
         values = {"popularity": counts, "item_average": (sums + prior) / (counts + _AVERAGE_PRIOR)}
         if facts.timed:
             values["recent_popularity"] = recent + counts / (counts.max() + 1)
-        neighbours = _cosines(_Training(source, Aim(), surveyed, handover))
-        handover.clear()
+        with training_on(source, Aim(), surveyed, folder) as training:
+            neighbours = _cosines(training)
         overall = {name: Overall.of(own) for name, own in values.items()}
         return cls(overall, neighbours, facts.aim.include_seen)
 

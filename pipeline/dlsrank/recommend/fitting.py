@@ -28,7 +28,7 @@ _WANTED_LABELS, _LEAST_USERS = 60_000, 6000
 MOST_FOLDS = 2
 _NEGLIGIBLE = 0.01  # a share of the events that the signals can do without
 _MOST_NEXT_USERS = 25_000
-RIDGES = {"lists": 0.4, "ratings": 0.3}
+RIDGES = {"lists": 0.25, "ratings": 0.4}
 _Learn = Callable[[Source], Signals]
 
 

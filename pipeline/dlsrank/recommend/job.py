@@ -150,7 +150,9 @@ def run_job(
             if not settings.model_only:
                 _write_lists(model, settings.top, folder)
             result["examples"] = overview.examples(model, dict.fromkeys(shown))
-        result = _write_report(result | {"unmet": failures, "seconds": seconds}, model, folder)
+        lists = None if failures or settings.model_only else folder.staged(LISTS)
+        result |= {"unmet": failures, "seconds": seconds}
+        result = _write_report(result, model, lists, folder)
         if not failures:
             move_store(saved, folder.staged(MODEL_NAME))
         folder.publish(only=[METRICS, REPORT] if failures else None)
@@ -229,8 +231,7 @@ def _measured(
             scorer = fit_scorer(source, aim, workspace.url("trial-signals"))
 
     def work() -> dict[str, Any]:
-        handover = for_workers(workspace.url("trial-scorer"))
-        figures = measure(source, scorer, settings.metric_names, handover)
+        figures = measure(source, scorer, settings.metric_names, workspace.url("trial-scorer"))
         described = {
             "by": aim.by,
             "share": settings.holdout if settings.date is None else None,
@@ -267,13 +268,13 @@ def _write_lists(model: TrainedModel, top: int, folder: OutputFolder) -> None:
 
 
 def _write_report(
-    result: dict[str, Any], model: TrainedModel | None, folder: OutputFolder
+    result: dict[str, Any], model: TrainedModel | None, lists: str | None, folder: OutputFolder
 ) -> dict[str, Any]:
     previous = None
     if earlier := folder.previous(METRICS):
         with suppress(ValueError, TypeError):  # a damaged file only costs the comparison
             previous = dict(json.loads(paths.read_bytes(earlier)))
-    result = dict(_without_nan(overview.finished(result, model, previous)))
+    result = dict(_without_nan(overview.finished(result, model, previous, lists)))
     paths.write_bytes(folder.staged(METRICS), json.dumps(result, indent=2).encode())
     paths.write_bytes(folder.staged(REPORT), render_report(result).encode())
     return result

@@ -1,7 +1,8 @@
 """The signals, learned by Dask graphs over shards of users and over runs of items."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from dlsrank.recommend.links import Links, strongest_sums
 from dlsrank.recommend.scale import RatingScale
 from dlsrank.recommend.scorer import Signals
 from dlsrank.recommend.shards import Shard, longest_piece, stacked
-from dlsrank.recommend.signal import Facts, SpansOf, signal_names, signal_type
+from dlsrank.recommend.signal import Facts, SpansOf, Training, signal_names, signal_type
 from dlsrank.recommend.source import Cuts, Source
 from dlsrank.storage.events import RatingsChunk
 from dlsrank.storage.ratings import even_bounds
@@ -61,16 +62,22 @@ def survey(source: Source) -> Survey:
     return Survey(RatingScale.of(sample), float(sample.mean()), np.sort(np.concatenate(times)))
 
 
-def learn_signals(source: Source, aim: Aim, surveyed: Survey, folder: str) -> Signals:
+@contextmanager
+def training_on(source: Source, aim: Aim, surveyed: Survey, folder: str) -> Iterator[Training]:
     """Large values pass through `folder`, which all workers must see. It is removed at the end."""
     handover = for_workers(folder) if shard_count(source) == 1 else Handover(folder)
     with stage("shards"):
         training = _Training(source, aim, surveyed, handover)
-    learned = {}
-    for name in signal_names() if training.facts.counts.any() else ():  # a fold may be all returns
-        with stage(name):
-            learned[name] = signal_type(name).learn(training)
+    yield training
     handover.clear()
+
+
+def learn_signals(source: Source, aim: Aim, surveyed: Survey, folder: str) -> Signals:
+    learned = {}
+    with training_on(source, aim, surveyed, folder) as training:
+        for name in signal_names() if training.facts.counts.any() else ():  # all may be returns
+            with stage(name):
+                learned[name] = signal_type(name).learn(training)
     fed = {name: signal for name, signal in learned.items() if signal is not None}
     return Signals(training.facts, source.n_items, fed)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.cluster.dataset import add
-from dlsrank.cluster.handover import Handover
+from dlsrank.cluster.handover import for_workers
 from dlsrank.cluster.tasks import shared
 from dlsrank.evaluation.summary import Summary
 from dlsrank.hashing import seeded
@@ -61,12 +61,10 @@ class _Tally(NamedTuple):
     ratings: int
 
 
-def measure(
-    source: Source, scorer: Scorer, names: Sequence[str], handover: Handover
-) -> dict[str, Any]:
+def measure(source: Source, scorer: Scorer, names: Sequence[str], folder: str) -> dict[str, Any]:
     """Judge on the source's last cut. Returns sections of metrics.json, and the held `ratings`."""
-    facts, users = scorer.facts, len(source.user_counts)
-    baselines = Baselines.learn(source, facts, handover.within("baselines"))
+    facts, users, handover = scorer.facts, len(source.user_counts), for_workers(folder)
+    baselines = Baselines.learn(source, facts, f"{folder}/baselines")
     bands = breakdowns.popularity_bands(facts.counts)
     sampled = min(_SAMPLE_USERS + _SAMPLE_SHARE * users, _LARGEST_SAMPLE) / users
     trial = _Trial(scorer, baselines, bands, names, source.least_liked, sampled)
