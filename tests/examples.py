@@ -2,16 +2,22 @@
 
 import re
 import shlex
+from dataclasses import replace
 
 from dlsrank.cli.common import Job
+from dlsrank.experiments import figure1, table2
 
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def run_examples(page, cli, folder, monkeypatch):
     """Returns the number of blocks."""
+    # Clusters and the experiments' quick forms have their own tests, so less will do here.
     running = Job.running
-    monkeypatch.setattr(Job, "running", lambda job, **_: running(job))  # threads start sooner
+    monkeypatch.setattr(Job, "running", lambda job, **_: running(replace(job, workers=None)))
+    monkeypatch.setattr(table2, "QUICK", replace(table2.QUICK, rows=120))
+    smaller = replace(figure1.QUICK, sizes=(50, 100), machines=(3, 12, 50), followed_rounds=2)
+    monkeypatch.setattr(figure1, "QUICK", smaller)
     monkeypatch.chdir(folder)
     names, blocks = {}, BLOCK.findall(page.read_text())
     for language, code in blocks:

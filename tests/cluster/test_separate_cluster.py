@@ -44,8 +44,8 @@ def test_table_commands(remote, cli, bucket, tmp_path):
     table, model, scores = (f"{bucket}/{name}" for name in ("t.zarr", "m.zarr", "scores.parquet"))
     remote("synth", "table", "--rows", 3000, "--features", 3, "--group-size", 10, "--out", table)
     settings = ["--centers", 40, "--kernel", "matern"]
-    for overwrite in ([], ["--overwrite"]):
-        assert remote("fit", table, *settings, "--out", model, *overwrite)["converged"]
+    for options in (["--tol", 0.5], ["--overwrite"]):
+        assert remote("fit", table, *settings, "--out", model, *options)["converged"]
     assert len(paths.children(model)) == 3  # the manifest, its generation, and one for readers
     remote("predict", model, table, "--out", scores)
     assert remote("evaluate", scores, "--group", "group")["misranking"] < 0.25

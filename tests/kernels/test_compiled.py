@@ -57,6 +57,29 @@ def test_a_change_to_a_called_file_is_noticed(outer):
     assert unchanged() == 15 and unchanged.stats.cache_hits
 
 
+ROUNDING = """
+import numpy as np
+from dlsrank.compiled import compiled
+from dlsrank.recommend.ridge import solve_ridge
+
+@compiled
+def solve(matrix, rows, ridges, right, room, found):
+    for size in range(1, len(found) + 1):
+        solve_ridge(matrix, rows, ridges[:size], right[:size], room, found[size - 1])
+
+random = np.random.default_rng(0)
+matrix, found = random.random((2, 100, 100), np.float32)
+solve(matrix + matrix.T, 0, 9 + found[0], found[1].copy(), found[:3].copy(), found)
+print(bool(solve.stats.cache_hits), hash(tuple(found.ravel().tolist())))
+"""
+
+
+def test_a_loop_rounds_alike_when_just_compiled_and_from_the_cache(tmp_path):
+    (script := tmp_path / "rounding.py").write_text(ROUNDING)
+    fresh, cached = (subprocess.check_output([sys.executable, script]).split() for _ in range(2))
+    assert (fresh[0], cached[0]) == (b"False", b"True") and fresh[1] == cached[1]
+
+
 def test_loops_run_where_no_cache_folder_is_writable(outer, tmp_path, monkeypatch):
     (blocked := tmp_path / "__pycache__").touch()  # a file stops even root from making the folder
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")

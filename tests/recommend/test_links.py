@@ -101,7 +101,6 @@ def test_rows_are_rearranged_as_lists_would_be(seed, rows, size):
     assert_array_equal(first.at(second, size), dense(first, size)[second.owners, second.items])
 
 
-@pytest.mark.xfail(reason="ties are not yet kept in order")
 @pytest.mark.parametrize(("size", "count"), [(1, 3), (20, 5), (200, 1), (200, 150)])
 def test_highest_is_the_front_of_a_stable_sort(size, count):
     """So neither the other users of a batch nor a rule about other items can reorder a tie."""

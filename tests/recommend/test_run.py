@@ -78,7 +78,6 @@ def test_figures_are_those_of_the_same_split_judged_by_hand(ratings, results, tm
     assert figures["ndcg@10"] == pytest.approx(ndcg.mean(), abs=0.02)
 
 
-@pytest.mark.xfail(reason="the least liked rating still comes from all ratings")
 @pytest.mark.parametrize("by", ["random", "time"])
 def test_held_out_ratings_reach_no_signal_and_no_ranker(ratings, tmp_path, by):
     split(ratings, tmp_path / "split", Holdout(by))

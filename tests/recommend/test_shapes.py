@@ -35,9 +35,7 @@ AIMS = [{}, {"by": "time"}, {"by": "date", "include_seen": True}]
 
 @pytest.mark.parametrize("aim", AIMS, ids=["random", "time", "date"])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_awkward_data_gives_full_lists_and_finite_scores(shape, aim, request):
-    if shape == "returns before any sale":
-        request.applymarker(pytest.mark.xfail(reason="a fold of returns alone is not yet skipped"))
+def test_awkward_data_gives_full_lists_and_finite_scores(shape, aim):
     frame = SHAPES[shape]
     model, pairs = Recommender(**aim).fit(frame), frame[["user", "item"]].drop_duplicates()
     sums = frame.assign(quantity=frame.get("quantity", 1)).groupby(["user", "item"]).quantity.sum()
@@ -55,7 +53,6 @@ def test_a_model_with_nothing_in_its_tables_is_stored(tmp_path):
     assert_frame_equal(Recommender.load(tmp_path / "model.zarr").recommend(), model.recommend())
 
 
-@pytest.mark.xfail(reason="an empty training set is not yet refused")
 def test_a_log_of_returns_alone_is_refused():
     with pytest.raises(InputError, match="nothing to learn"):
         Recommender().fit(log([0, 0, 1], [0, 1, 1], range(3), quantity=[-1, -2, -1]))

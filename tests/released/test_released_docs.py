@@ -17,9 +17,10 @@ def code_of(page):
 
 
 def is_current(page):
-    """Today's page starts with the same examples, and has its own test."""
+    """Today's page has the same examples in the same order, and its own test."""
     today = HERE.parents[1] / ("" if page.name == "README.md" else "docs") / page.name
-    return today.exists() and code_of(today)[: len(code_of(page))] == code_of(page)
+    blocks = iter(code_of(today) if today.exists() else ())
+    return all(code in blocks for code in code_of(page))
 
 
 PAGES = [page for manual in MANUALS for page in sorted(manual.glob("*.md")) if not is_current(page)]
