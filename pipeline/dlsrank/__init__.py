@@ -29,12 +29,14 @@ _HOMES = {
     "reproduce_table3": "experiments.table3:reproduce_table3",
     "rerank": "recommend.bulk:rerank",
     "run": "estimators.recommender:run",
+    "similar": "recommend.similar:similar",
     "spectrum": "training.spectrum:table_spectrum",
     "split": "datasets.split:split",
     "study_reviewers": "reviewers.study:study_reviewers",
     "submatrix": "reviewers.tables:submatrix",
     "synth_ratings": "datasets.synth_ratings:synth_ratings",
     "synth_table": "datasets.synth_table:synth_table",
+    "update": "recommend.update:update",
     "Recommendation": "recommend.person:Recommendation",
 }
 _MODULES = ("errors", "kernels", "metrics", "prepare")

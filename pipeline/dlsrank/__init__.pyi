@@ -18,6 +18,8 @@ from dlsrank.experiments.table2 import reproduce_table2
 from dlsrank.experiments.table3 import reproduce_table3
 from dlsrank.recommend.bulk import rerank
 from dlsrank.recommend.person import Recommendation, recommend_from_export, recommend_to_user
+from dlsrank.recommend.similar import similar
+from dlsrank.recommend.update import update
 from dlsrank.reviewers.study import study_reviewers
 from dlsrank.reviewers.tables import submatrix
 from dlsrank.training.jobs import fit
@@ -51,10 +53,12 @@ __all__ = [
     "reproduce_table3",
     "rerank",
     "run",
+    "similar",
     "spectrum",
     "split",
     "study_reviewers",
     "submatrix",
     "synth_ratings",
     "synth_table",
+    "update",
 ]

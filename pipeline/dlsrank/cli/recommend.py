@@ -1,4 +1,4 @@
-"""The commands run, recommend and rerank."""
+"""The commands run, recommend, similar, update and rerank."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -7,6 +7,7 @@ import typer
 
 import dlsrank
 from dlsrank.cli.common import Job, option, with_option_groups
+from dlsrank.cli.permissions import as_private_as
 from dlsrank.cli.reading_options import READING, LogFlags, Ratings, TableFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
 from dlsrank.errors import InputError, RequirementError
@@ -31,6 +32,19 @@ class Listing:
     only_items: Annotated[
         str | None, option("List only the items in this file.", _LISTS, metavar="FILE")
     ] = None
+    max_per: Annotated[
+        list[str] | None,
+        option(
+            "At most N items in a list share a value of this column of the catalogue. May repeat.",
+            _LISTS,
+            metavar="COLUMN=N",
+        ),
+    ] = None
+
+    @property
+    def rules(self) -> dict[str, Any]:
+        given = {"exclude_items": self.exclude_items or (), "only_items": self.only_items or None}
+        return given | {"max_per": self.max_per}
 
 
 @commands.command()
@@ -89,9 +103,16 @@ def run(
     from dlsrank.datasets.sources import is_large
     from dlsrank.recommend.job import RunSettings, run_job
 
-    lists = listing.exclude_items or (), listing.only_items or None, model_only
-    checks = require or (), job.seed, show_user or (), date, include_seen
-    settings = RunSettings(listing.top, holdout, by, relevant, *lists, *checks)
+    settings = RunSettings(
+        *(listing.top, holdout, by, relevant),
+        **listing.rules,
+        model_only=model_only,
+        require=require or (),
+        seed=job.seed,
+        show_user=show_user or (),
+        date=date,
+        include_seen=include_seen,
+    )
     options = reading.options(out)
     with job.running(cluster=is_large(ratings)):
         result = run_job(ratings, out, settings, options, job.overwrite)
@@ -115,28 +136,82 @@ def recommend(
         str | None,
         option("A MovieLens, IMDb or Letterboxd export, or items and ratings.", metavar="FILE"),
     ] = None,
+    item: Annotated[
+        list[str] | None, option("An item in a basket. May repeat.", metavar="ID")
+    ] = None,
 ) -> None:
-    """One person's unseen items, each with the liked items that led to it."""
+    """One person's list or a basket's, with the liked items that led to each item in it."""
     from dlsrank.recommend.ids import IdTypes
     from dlsrank.recommend.model import open_model
 
-    if (user is None) == (ratings is None):
-        raise InputError("Give either --user ID or --ratings FILE.")
+    if (user is not None) + (ratings is not None) + bool(item) != 1:
+        raise InputError("Give either --user ID, --ratings FILE or --item ID.")
     with showing_progress(job.quiet):
-        items = listing.exclude_items or (), listing.only_items or None
-        model = replace(open_model(results, listing.top, *items), id_types=IdTypes())  # as text
-        if ratings is None:
-            found = dlsrank.recommend_to_user(model, user, listing.top)
+        model = replace(open_model(results), id_types=IdTypes())  # as text
+        if user is not None:
+            found = dlsrank.recommend_to_user(model, user, listing.top, **listing.rules)
         else:
-            reading = flags.keywords(ratings)
-            found = dlsrank.recommend_from_export(model, ratings, listing.top, **reading)
-    if not found.ratings:
-        cause = "No liked entry was matched" if ratings else f"The user {user!r} is unknown"
+            given = listing.rules | (flags.keywords(ratings) if ratings else {})
+            found = dlsrank.recommend_from_export(model, item or ratings, listing.top, **given)
+    if found.fallback:
+        cause = "No liked entry was matched" if user is None else f"The user {user!r} is unknown"
         typer.echo(f"{cause}, so this is the list for new users.", err=True)
     if job.json:
         print_json({"user": user, **asdict(found)})
     else:
         _print_recommendation(found)
+
+
+@commands.command()
+@with_option_groups
+def similar(
+    results: Results,
+    listing: Listing,
+    job: Job,
+    item: Annotated[str | None, option("The item to find others for.", metavar="ID")] = None,
+    out: Annotated[
+        str | None, option("Write every item's list to this .parquet or .csv file.", metavar="FILE")
+    ] = None,
+) -> None:
+    """The items that go with one item, or with each."""
+    from dlsrank.recommend.similar import similar_entries
+
+    if out is not None:
+        with showing_progress(job.quiet):
+            counts = dlsrank.similar(
+                results, item, listing.top, out=out, overwrite=job.overwrite, **listing.rules
+            )
+        job.report({"out": out, **counts}, f"Wrote lists for {counts['items']:,} items to {out}.")
+        return
+    if item is None:
+        raise InputError("Give --item ID for one item, or --out FILE for all.")
+    with showing_progress(job.quiet):
+        entries, is_known = similar_entries(results, item, listing.top, **listing.rules)
+    if not is_known:
+        typer.echo(f"The item {item!r} is unknown, so this is the list for new users.", err=True)
+    if job.json:
+        print_json({"item": item, "items": entries, "fallback": not is_known})
+    else:
+        titled = ["title"] if any(entry.get("title") for entry in entries) else []
+        columns = ["rank", "similar", *titled, "score"]
+        print_table(columns, ([entry[column] for column in columns] for entry in entries))
+
+
+@commands.command()
+@with_option_groups
+def update(
+    results: Results,
+    events: Ratings,
+    reading: LogFlags,
+    job: Job,
+    all_lists: Annotated[
+        bool, option("Refresh every list, not only those of these users.", _LISTS, "--all-lists")
+    ] = False,
+) -> None:
+    """Add new events to a model and refresh their users' lists, without training again."""
+    with as_private_as([results, events]), job.running():
+        done = dlsrank.update(results, events, reading.options(results), all_lists=all_lists)
+    job.report(asdict(done), "\n".join(done.lines()))
 
 
 @commands.command()

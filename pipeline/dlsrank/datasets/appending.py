@@ -56,20 +56,20 @@ class _Codes(NamedTuple):
     kinds: Integers
 
 
-def batch_options(store: RatingsStore, options: IngestOptions) -> IngestOptions:
-    """A batch's values must mean what the store's do."""
-    filters, summary = options.filters, store.summary
+def batch_options(summary: RatingsSummary, holder: str, options: IngestOptions) -> IngestOptions:
+    """A batch's values must mean what those of the log in `holder` do."""
+    filters = options.filters
     if (filters.min_user_ratings, filters.min_item_ratings, filters.min_rating) != (1, 1, None):
         raise InputError(
             "--min-rating, --min-user-ratings and --min-item-ratings judge a whole log, and not "
             "one batch. Append without them, and give them to the command that reads the store."
         )
-    repeats = "sum" if store.summed else "latest"
+    repeats = "sum" if summary.summed else "latest"
     weights = parsed_weights(options.read.event_weights)
     is_reweighed = any(summary.event_weights.get(name, own) != own for name, own in weights.items())
     if options.read.repeats not in (None, repeats) or is_reweighed:
         raise InputError(
-            f"{store.path} was made with other --repeats or --event-weights, which hold for all "
+            f"{holder} was made with other --repeats or --event-weights, which hold for all "
             "its events. Leave them out, or ingest the whole log again."
         )
     unrated = options.unrated_value
@@ -83,8 +83,7 @@ def add_batch(writer: StoreExtender, batch: RatingsStore, lists_items: bool) -> 
     """If the batch `lists_items`, its catalogue overrules the store's."""
     store = RatingsStore(writer.store)
     check_shared(store.path)
-    _check_alike(store, batch)
-    digests, digest = store.layout.batches or [_digest(store)], _digest(batch)
+    digests, digest = store.layout.batches or [digest_of(store)], digest_of(batch)
     users, new_users = _codes(store.user_ids(), batch.user_ids(), batch.user_counts())
     if digest in digests:
         return Appended(store, batch.summary, np.sort(users[users >= 0]), False)
@@ -109,7 +108,8 @@ def add_batch(writer: StoreExtender, batch: RatingsStore, lists_items: bool) -> 
         batches=[*digests, digest],
         added=store.layout.added | added,
     )
-    catalogue = _catalogue(store, batch, pa.concat_arrays([item_ids, new_items]), lists_items)
+    all_items = pa.concat_arrays([item_ids, new_items])
+    catalogue = joined_catalogue(store.catalogue(), batch.catalogue(), all_items, lists_items)
     layout, described = write_ids(writer, ending, layout, new_users, new_items, catalogue)
     old, new = store.summary, batch.summary
     summary = replace(
@@ -128,12 +128,11 @@ def add_batch(writer: StoreExtender, batch: RatingsStore, lists_items: bool) -> 
     return Appended(store, batch.summary, np.sort(users[users >= 0]), True)
 
 
-def _check_alike(store: RatingsStore, batch: RatingsStore) -> None:
-    if store.has_times and batch.summary.time_problem:
-        raise InputError(batch.summary.time_problem)
-    old, new = store.summary, batch.summary
+def check_alike(old: RatingsSummary, holder: str, new: RatingsSummary) -> None:
+    if old.has_times and new.time_problem:
+        raise InputError(new.time_problem)
     if any(old.event_weights.get(name, own) != own for name, own in new.event_weights.items()):
-        raise InputError(f"{store.path} and {new.source} give a kind of event different weights.")
+        raise InputError(f"{holder} and {new.source} give a kind of event different weights.")
     for what, role, has, given in (
         ("kinds of event", "event", bool(old.event_weights), bool(new.event_weights)),
         ("ratings", "rating", not old.implicit, not new.implicit),
@@ -144,12 +143,12 @@ def _check_alike(store: RatingsStore, batch: RatingsStore) -> None:
                 f"Name their column with --{role}-column" if has else f"Pass --{role}-column none"
             )
             raise InputError(
-                f"{store.path} has {'' if has else 'no '}{what}, but {new.source} has "
+                f"{holder} has {'' if has else 'no '}{what}, but {new.source} has "
                 f"{'none' if has else 'them'}. {remedy}, or ingest the whole log again."
             )
 
 
-def _digest(store: RatingsStore) -> str:
+def digest_of(store: RatingsStore) -> str:
     """Equal for the same events, whatever their order, file or format."""
     return f"{event_dataset(store).reduce('hash events', _hashed, store.item_keys()) % 2**64:016x}"
 
@@ -190,11 +189,10 @@ def _write(
     return write_part(url, {"users": rows.users} | event_arrays(rows))
 
 
-def _catalogue(
-    store: RatingsStore, batch: RatingsStore, item_ids: pa.Array, lists_items: bool
+def joined_catalogue(
+    held: pa.Table, given: pa.Table, item_ids: pa.Array, lists_items: bool
 ) -> pa.Table | None:
     """Both catalogues as one, with a row for each of `item_ids` first. None if nothing is new."""
-    held, given = store.catalogue(), batch.catalogue()
     ids = item_ids
     for table in (held, given):
         ids = aligned(ids, table, RatingsOptions())["item"].combine_chunks()

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import stream, task
-from dlsrank.datasets.appending import Appended, add_batch, batch_options
+from dlsrank.datasets.appending import Appended, add_batch, batch_options, check_alike
 from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.datasets.sources import KnownRatings, Reader, existing_store, stored_ratings
 from dlsrank.datasets.store_builder import build_store
@@ -117,13 +117,22 @@ def append(
     (options,) = with_keywords(keywords, options)
     path = store.path if isinstance(store, RatingsStore) else store
     with extend_store(path, KIND) as writer, workspace.scratch(path) as folder, stage("Append"):
-        meant = batch_options(RatingsStore(writer.store), options)
-        # A store's events have their weights already.
-        given = replace(meant, read=options.read) if _store_in(source, options) else meant
-        with create_store(f"{folder}/batch.zarr", KIND) as own:
-            check_shared(folder)
-            batch = build_store(_reader(source, given), own, meant, is_batch=True)
+        batch = read_batch(source, options, RatingsStore(writer.store).summary, writer.url, folder)
         return add_batch(writer, batch, options.read.items is not None)
+
+
+def read_batch(
+    source: Any, options: IngestOptions, log: RatingsSummary, holder: str, folder: str
+) -> RatingsStore:
+    """Further events for the `log` that is in `holder`, as a temporary store in `folder`."""
+    meant = batch_options(log, holder, options)
+    # A store's events have their weights already.
+    given = replace(meant, read=options.read) if _store_in(source, options) else meant
+    with create_store(f"{folder}/batch.zarr", KIND) as writer:
+        check_shared(folder)
+        batch = build_store(_reader(source, given), writer, meant, is_batch=True)
+    check_alike(log, holder, batch.summary)
+    return batch
 
 
 def as_store(source: Any, scratch: Location, options: IngestOptions = AS_GIVEN) -> RatingsStore:

@@ -1,6 +1,7 @@
 """Recommending from Python: `Recommender`, and `run`, which does the whole of `dlsrank run`."""
 
-from dataclasses import astuple, replace
+import threading
+from dataclasses import astuple
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
@@ -13,19 +14,24 @@ from dlsrank.datasets.ingest import as_store
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError, RequirementError
 from dlsrank.keywords import IngestKeywords, TableKeywords, with_keywords
+from dlsrank.progress import say
 from dlsrank.readers.ratings import RatingsOptions
 from dlsrank.recommend.aim import Aim, By
 from dlsrank.recommend.bulk import PairKeywords, pair_options
 from dlsrank.recommend.frames import lists_frame, scores_frame
-from dlsrank.recommend.ids import id_types
 from dlsrank.recommend.job import RunKeywords, RunSettings, run_job, settled, train_model
-from dlsrank.recommend.model import Items, TrainedModel, allowed_items, open_model
+from dlsrank.recommend.model import TrainedModel
 from dlsrank.recommend.person import Recommendation, recommend_from_export
+from dlsrank.recommend.rules import Items, MaxPer
+from dlsrank.recommend.similar import similar
+from dlsrank.recommend.updating import Update, read_events, with_batch
 from dlsrank.storage.paths import Location
 from dlsrank.storage.workspace import scratch
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
+
+_UPDATING = threading.Lock()  # so that of two updates at once, neither is lost
 
 
 def run(
@@ -50,9 +56,8 @@ def run(
         Whether to replace an earlier run's results.
     **keywords
         The command's options: `top`, `holdout`, `by`, `relevant`, `exclude_items`, `only_items`,
-        `model_only`, `require`, `seed`, `show_user`, `date` and `include_seen`, and those that
-        read and filter ratings,
-        such as `user_column` and `min_item_ratings`.
+        `max_per`, `model_only`, `require`, `seed`, `show_user`, `date` and `include_seen`, and
+        those that read and filter ratings, such as `user_column` and `min_item_ratings`.
 
     Returns
     -------
@@ -85,8 +90,9 @@ class _NotFittedError(InputError, NotFittedError):  # type: ignore[misc]
 class Recommender(BaseEstimator):  # type: ignore[misc]
     """Lists and scores for every user, learned from ratings or from likes alone.
 
-    Tasks run on the active Dask client, or else on threads. Ids come back in the type that the
-    training dataframe had, and as text if the ratings came from a file.
+    Tasks run on the active Dask client, or else on threads. A request for a few lists needs none,
+    and many threads may make them at once. Ids come back in the type that the training dataframe
+    had, and as text if the ratings came from a file.
 
     Parameters
     ----------
@@ -107,6 +113,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
     """
 
     model_: TrainedModel
+    update_: Update
 
     def __init__(
         self,
@@ -151,10 +158,8 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         aim = Aim(self.by, self.relevant, seed, self.include_seen)
         with scratch() as folder:
             store = as_store(ratings, f"{folder}/ratings.zarr", options)
-            model = train_model(
-                store, settled(aim, store), allowed_items(store.catalogue()), folder
-            )
-            self.model_ = replace(model.in_memory(), id_types=id_types(ratings, store))
+            model = train_model(ratings, options, store, settled(aim, store), folder)
+            self.model_ = model.in_memory()
         return self
 
     @overload
@@ -165,6 +170,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         *,
         exclude_items: Items = (),
         only_items: Items | None = None,
+        max_per: MaxPer = None,
         user_column: str | None = None,
     ) -> "dd.DataFrame": ...
 
@@ -176,6 +182,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         *,
         exclude_items: Items = (),
         only_items: Items | None = None,
+        max_per: MaxPer = None,
         user_column: str | None = None,
     ) -> pd.DataFrame: ...
 
@@ -186,9 +193,10 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         *,
         exclude_items: Items = (),
         only_items: Items | None = None,
+        max_per: MaxPer = None,
         user_column: str | None = None,
     ) -> Any:
-        """The best unseen items for each user. An unknown user gets the list for new users.
+        """The best items for each user. An unknown user gets the list for new users.
 
         Parameters
         ----------
@@ -200,6 +208,9 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
             The length of each list.
         exclude_items, only_items : list of ids or path, optional
             Items never to list, and the only items to list. They are read at once.
+        max_per : dict, optional
+            Like ``{"brand": 2}``: how many items in a list may share a value of that column of the
+            catalogue.
         user_column : str, optional
             The column of users in a dataframe, if its name is not a usual one.
 
@@ -219,8 +230,9 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         0     2     7     1
         1     1     9     1
         """
-        model = open_model(self._model, top, exclude_items, only_items)
-        return lists_frame(model, users, top, user_column)
+        model = self._model
+        listing = model.listing(top, exclude_items, only_items, max_per)
+        return lists_frame(model, users, listing, user_column)
 
     def recommend_from(
         self,
@@ -229,16 +241,21 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         *,
         exclude_items: Items = (),
         only_items: Items | None = None,
+        max_per: MaxPer = None,
+        reasons: bool = True,
         **keywords: Unpack[TableKeywords],
     ) -> Recommendation:
-        """A list for someone new, from their own ratings, with the reasons for each item.
+        """A list for a basket, or for someone new from their own ratings, without those items.
 
         Parameters
         ----------
-        ratings : dataframe or path
-            Items and ratings on the model's scale, or a MovieLens, IMDb or Letterboxd export.
-        top, exclude_items, only_items
+        ratings : list of ids, dataframe or path
+            A basket of items, items and ratings on the model's scale, or a MovieLens, IMDb or
+            Letterboxd export.
+        top, exclude_items, only_items, max_per
             As for `recommend`.
+        reasons : bool
+            Whether to give each item's reasons, which take longer than the list itself.
         **keywords
             The options that read a file, such as `encoding` and `delimiter`.
 
@@ -250,11 +267,99 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         --------
         >>> import pandas as pd
         >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
-        >>> Recommender().fit(likes).recommend_from(likes[["item"]][:2]).items[0]["item"]
+        >>> Recommender().fit(likes).recommend_from([7, 8]).items[0]["item"]
         9
         """
-        model = open_model(self._model, top, exclude_items, only_items)
-        return recommend_from_export(model, ratings, top, **keywords)
+        return recommend_from_export(
+            self._model,
+            ratings,
+            top,
+            exclude_items=exclude_items,
+            only_items=only_items,
+            max_per=max_per,
+            reasons=reasons,
+            **keywords,
+        )
+
+    def similar(
+        self,
+        items: Any = None,
+        top: int = 10,
+        *,
+        exclude_items: Items = (),
+        only_items: Items | None = None,
+        max_per: MaxPer = None,
+    ) -> pd.DataFrame:
+        """The items that go with each of some items. An unknown one gets the list for new users.
+
+        Parameters
+        ----------
+        items : id, list or series, optional
+            By default every item, including those that nobody has had.
+        top, exclude_items, only_items, max_per
+            As for `recommend`.
+
+        Returns
+        -------
+        pandas dataframe
+            `item`, `similar`, `rank` from 1, `score`, and the similar item's `title` if known. If
+            items were given, `fallback` marks the rows of unknown ones.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+        >>> Recommender().fit(likes).similar([7], top=1)[["item", "similar"]]
+           item  similar
+        0     7        8
+        """
+        return similar(
+            self._model,
+            items,
+            top,
+            exclude_items=exclude_items,
+            only_items=only_items,
+            max_per=max_per,
+        )
+
+    def update(
+        self, events: Any, options: IngestOptions | None = None, **keywords: Unpack[IngestKeywords]
+    ) -> Self:
+        """Add events to the histories, new users and items included, without training again.
+
+        Other threads may go on making requests. The same batch, given twice, counts once. Nothing
+        is written: `save` does that, and `dlsrank.update` changes a saved model.
+
+        Parameters
+        ----------
+        events : dataframe or path
+            The new events. They are read as the model's own log was.
+        options : IngestOptions, optional
+            The reading options as one object.
+        **keywords
+            Reading options that differ from the log's, and `items` for a catalogue of new items.
+
+        Returns
+        -------
+        Recommender
+            This estimator. Its `update_` says what was added, and what has come since training.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+        >>> model = Recommender().fit(likes).update(pd.DataFrame({"user": [3], "item": [7]}))
+        >>> model.recommend(3, top=1)["item"].tolist(), model.update_.new_users
+        ([8], 1)
+        """
+        (options,) = with_keywords(keywords, options or IngestOptions())
+        with _UPDATING, scratch() as folder:
+            batch = read_events(before := self._model, events, options, folder)
+            self.model_ = with_batch(before, batch)
+            self.update_ = Update.between(before, self.model_, batch)
+        for line in self.update_.lines():
+            say(line)
+        return self
 
     @overload
     def rerank(
@@ -300,7 +405,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         return scores_frame(self._model, pairs, pair_options(options, keywords))
 
     def save(self, location: Location, *, overwrite: bool = False) -> None:
-        """Write a zarr store, which `load` and the commands `recommend` and `rerank` read.
+        """Write a zarr store, which `load` and the commands such as `recommend` read.
 
         Parameters
         ----------

@@ -8,21 +8,22 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
-from dlsrank.arrays import Array, Floats, Integers
+from dlsrank.arrays import Floats, Integers
 from dlsrank.blocks import rebatch
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.handover import IN_MEMORY, Handover
-from dlsrank.cluster.tasks import hold, shared
+from dlsrank.cluster.tasks import compute, hold, shared, task
 from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.progress import stage, update
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.readers.tables import files_of
 from dlsrank.recommend.links import Links
+from dlsrank.recommend.lists import group_lists, known
 from dlsrank.recommend.model import AnyModel, TrainedModel, open_model
+from dlsrank.recommend.rules import Listing
 from dlsrank.recommend.scorer import Scorer
+from dlsrank.recommend.user_events import Group
 from dlsrank.rows import group_edges
-from dlsrank.storage.events import RatingsChunk
 from dlsrank.storage.files import check_output_file, table_writer
 from dlsrank.storage.paths import Location
 
@@ -39,41 +40,16 @@ class PairKeywords(TableKeywords, total=False):
 
 
 def ranked_lists(
-    model: TrainedModel, top: int, users: Integers, handover: Handover = IN_MEMORY
-) -> Iterator[tuple[Array, ...]]:
-    """Blocks of user codes, item codes, ranks and scores, for these distinct user codes."""
-    if not len(users):
-        return
-    (load,) = hold([shared("scorer", handover((model.scorer, model.allowed)))])
-    step = max(1, _LIST_ROWS // min(top, len(model.catalogue)))
+    model: TrainedModel, listing: Listing, users: Integers, handover: Handover = IN_MEMORY
+) -> Iterator[tuple[Integers, Links]]:
+    """Some users and their lists at a time, for distinct user codes in ascending order."""
+    (load,) = hold([shared("scorer", handover((model.scorer, listing)))])
+    step = max(1, _LIST_ROWS // min(listing.top, len(model.catalogue)))
     for start in range(0, len(users), step):
-        wave = users[start : start + step]
-        chunks, rows, places = _by_chunk(model, wave)
-        for own, lists in zip(
-            rows, chunks.apply("lists", _lists, load, top, each=places), strict=True
-        ):
-            yield lists.repeated(wave[own]), *list_columns(lists)
+        groups = list(model.events.groups(wave := users[start : start + step]))
+        lists = compute(task("lists", _lists, group, load) for group in groups)
+        yield from zip((group.users for group in groups), lists, strict=True)
         update(f"{start + len(wave):,} of {len(users):,} users")
-
-
-def all_lists(model: TrainedModel, top: int, handover: Handover) -> Iterator[pa.Table]:
-    """Tables of `user`, `item`, `rank`, `score` and `title`, for all users."""
-    for users, *columns in ranked_lists(model, top, np.arange(len(model.user_ids)), handover):
-        yield list_table(model, *columns).add_column(0, "user", model.user_ids.take(users))
-
-
-def fallback_list(model: TrainedModel, top: int) -> pa.Table:
-    """The list for users who are new."""
-    return list_table(model, *list_columns(model.scorer.recommend_to_newcomer(top, model.allowed)))
-
-
-def list_columns(lists: Links) -> tuple[Integers, Integers, Floats]:
-    """For each row of some lists: the item, its rank from 1 and its score."""
-    return lists.items, lists.places + 1, lists.weights.astype(np.float64)
-
-
-def list_table(model: TrainedModel, items: Integers, ranks: Integers, scores: Floats) -> pa.Table:
-    return model.names(items).add_column(1, "rank", [ranks]).add_column(2, "score", [scores])
 
 
 def rerank(
@@ -137,46 +113,32 @@ def scored_pairs(
     """Score batches of `user` and `item`. `counts` gains the rows, and those with unknown ids."""
     (scorer,) = hold([shared("scorer", model.scorer)])
     for table in rebatch(batches, _PAIR_ROWS):
-        users, items = model.user_codes(table["user"]), model.item_codes(table["item"])
-        scores = model.scorer.rate_for_newcomer(items)
-        chunks, rows, places = _by_chunk(model, users)
-        pairs = zip(places, map(items.take, rows), strict=True)
-        for own, known in zip(
-            rows, chunks.apply("scores", _scores, scorer, each=pairs), strict=True
-        ):
-            scores[own] = known
+        users, items = model.users.of(table["user"]), model.item_codes(table["item"])
+        scores, order = model.scorer.rate_for_newcomer(items), np.argsort(users, kind="stable")
+        groups = list(model.events.groups(known(users)))
+        rows = np.split(order, users[order].searchsorted([own.users[0] for own in groups]))[1:]
+        found = compute(
+            task("scores", _scores, group, users[own], items[own], scorer)
+            for group, own in zip(groups, rows, strict=True)
+        )
+        for own, values in zip(rows, found, strict=True):
+            scores[own] = values
         counts["rows"] += len(table)
         counts["unknown_users"] += int(np.count_nonzero(users < 0))
         counts["unknown_items"] += int(np.count_nonzero(items >= len(model.catalogue)))
         yield pa.table([table["user"], table["item"], scores], schema=SCORED_PAIRS)
 
 
-def _by_chunk(
-    model: TrainedModel, users: Integers
-) -> tuple[Dataset[RatingsChunk], list[Integers], list[Integers]]:
-    """The chunks that hold any of `users`, and their positions in `users` and in each chunk."""
-    order, chunks = np.argsort(users, kind="stable"), model.events().chunks
-    pieces = np.split(order, np.searchsorted(users[order], model.first_users))[1:-1]
-    rows = {index: own for index, own in enumerate(pieces) if len(own)}
-    places = [users[own] - model.first_users[index] for index, own in rows.items()]
-    return Dataset.from_chunks(chunks[index] for index in rows), list(rows.values()), places
+def _lists(group: Group, load: Callable[[], Any]) -> Links:
+    return group_lists(group, *load())
 
 
-def _lists(
-    chunk: Dataset[RatingsChunk], users: Integers, load: Callable[[], Any], top: int
-) -> Links:
-    (events,), (scorer, allowed) = chunk.blocks(), load()
-    each = scorer.facts.reading.batches(events, users)
-    return Links.stacked([scorer.recommend(histories, top, allowed) for _, histories in each])
-
-
-def _scores(
-    chunk: Dataset[RatingsChunk], pairs: tuple[Integers, Integers], scorer: Scorer
-) -> Floats:
-    (events,), (users, items) = chunk.blocks(), pairs
-    edges = group_edges(users, len(users))
-    wanted, each = (
-        Links.of(np.diff(edges), items),
-        scorer.facts.reading.batches(events, users[edges[:-1]]),
+def _scores(group: Group, users: Integers, items: Integers, scorer: Scorer) -> Floats:
+    wanted = Links.of(np.diff(group_edges(users, len(users))), items)
+    each = scorer.facts.reading.batches(group.read(), np.arange(len(group.users)))
+    return np.concatenate(
+        [
+            scorer.rate(replace(own, learned=group.learned), wanted.between(at.start, at.stop))
+            for at, own in each
+        ]
     )
-    return np.concatenate([scorer.rate(own, wanted.between(at.start, at.stop)) for at, own in each])

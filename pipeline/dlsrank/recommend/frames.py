@@ -17,26 +17,29 @@ from dlsrank.readers.names import USUAL, first_named
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.readers.raw import listed
 from dlsrank.readers.tables import open_table
-from dlsrank.recommend.bulk import list_columns, list_table, ranked_lists, scored_pairs
-from dlsrank.recommend.ids import column_of, id_texts, several
+from dlsrank.recommend.bulk import ranked_lists, scored_pairs
+from dlsrank.recommend.ids import column_of, distinct_ids
+from dlsrank.recommend.lists import group_lists, known, list_frame, stacked
 from dlsrank.recommend.model import TrainedModel
+from dlsrank.recommend.rules import Listing
 
+_FEW_USERS = 256  # whose lists take less time here than in tasks
 # The result's columns while they stand beside the input's own.
 _SCORED = {"__user__": "user", "__item__": "item", "__score__": "score"}
 _DROP = "Drop the rows that lack a user or an item first, as with `dropna`."
 
 
-def lists_frame(model: TrainedModel, users: Any, top: int, user_column: str | None) -> Any:
+def lists_frame(model: TrainedModel, users: Any, listing: Listing, user_column: str | None) -> Any:
     """A list for each distinct user, in order of first appearance. `None` means all users."""
     if users is None:
-        everyone = model.id_types.user.series(model.user_ids)
-        return _lists(everyone, model, top).drop(columns="fallback")
-    users = _user_series(model, users, user_column)
-    if not is_lazy(users):
-        return _lists(users.drop_duplicates(), model, top)
+        return _lists(model.typed_users, model, listing).drop(columns="fallback")
+    if isinstance(users, list | str | int) or not is_lazy(
+        users := _user_series(users, user_column)
+    ):
+        return _lists(users, model, listing)
     # A user may be in several partitions. The distinct ids fit in one, as the model's own do.
     distinct = users.drop_duplicates(split_out=1).repartition(npartitions=users.npartitions)
-    return _per_partition(distinct, _lists, model, top)
+    return _per_partition(distinct, _lists, model, listing)
 
 
 def scores_frame(model: TrainedModel, pairs: Any, options: RatingsOptions) -> Any:
@@ -67,8 +70,8 @@ def _in_task(frame: Any, function: Callable[..., pd.DataFrame], *arguments: obje
         return function(frame, *arguments)
 
 
-def _user_series(model: TrainedModel, users: Any, name: str | None) -> Any:
-    users = users.to_pandas() if isinstance(users, pa.Array) else as_frame(users)
+def _user_series(users: Any, name: str | None) -> Any:
+    users = users if isinstance(users, pa.Array) else as_frame(users)
     if getattr(users, "ndim", 0) == 2 and hasattr(users, "columns"):
         table = open_table(no_rows(users) if is_lazy(users) else users)
         only = table.columns[0] if len(table.columns) == 1 else None
@@ -82,28 +85,18 @@ def _user_series(model: TrainedModel, users: Any, name: str | None) -> Any:
         if hasattr(users, "to_dask_dataframe"):
             return users.to_dask_dataframe()
         return users.to_series() if hasattr(users, "to_series") else users
-    if getattr(users, "ndim", 0):
-        return pd.Series(users)
-    # Plain values have no dtype. They take the model's, if it gives them back unchanged.
-    given = several(users)
-    codes = model.user_codes(id_texts(given))
-    known = model.id_types.user.series(model.user_ids.take(codes[codes >= 0]))
-    return known if known.tolist() == given else pd.Series(given)
+    return users
 
 
-def _lists(users: pd.Series, model: TrainedModel, top: int) -> pd.DataFrame:
-    codes = model.user_codes(id_texts(users))
-    fallback = list_columns(model.scorer.recommend_to_newcomer(top, model.allowed))
-    blocks = (
-        (np.full(len(fallback[0]), -1), *fallback),
-        *ranked_lists(model, top, np.unique(codes[codes >= 0])),
-    )
-    owners, items, ranks, scores = map(np.concatenate, zip(*blocks, strict=True))
-    lists = list_table(model, items, ranks, scores).to_pandas()
-    lists["item"] = model.id_types.item.series(model.catalogue["item"]).array.take(items)
-    asked = users.to_frame("user").reset_index(drop=True).assign(code=codes)
-    lists = lists.assign(code=owners, fallback=owners < 0)
-    return asked.merge(lists, on="code").drop(columns="code")
+def _lists(users: Any, model: TrainedModel, listing: Listing) -> pd.DataFrame:
+    asked, codes = distinct_ids(users, model.users, model.typed_users)
+    if len(wanted := known(codes)) <= _FEW_USERS:
+        lists = stacked(
+            group_lists(own, model.scorer, listing) for own in model.events.groups(wanted)
+        )
+    else:
+        lists = stacked(own for _, own in ranked_lists(model, listing, wanted))
+    return list_frame(model, ("user", "item"), asked, codes, lists, listing)
 
 
 def _scores(pairs: pd.DataFrame, model: TrainedModel, options: RatingsOptions) -> pd.DataFrame:

@@ -1,7 +1,10 @@
 """Ids are text inside a model. These types give them back as a user's dataframe held them."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,12 +12,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dlsrank.arrays import Array
+from dlsrank.arrays import Array, Integers
 from dlsrank.readers.columnar import as_frame
 from dlsrank.storage.ratings import RatingsStore
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_FEW_IDS = 2000
+_WHOLE = re.compile(r"(-?\d+)(\.0)?")
+_NOT_RESTORED = pa.ArrowException, ValueError, TypeError, OverflowError
 
 
 class IdType(NamedTuple):
@@ -41,10 +48,68 @@ class IdType(NamedTuple):
         categories = self._replace(categories=None).series(pa.array(self.categories, pa.string()))
         return ids.astype(pd.CategoricalDtype(pd.Index(categories, dtype=ids.dtype), self.ordered))
 
+    def holding(self, texts: pa.Array) -> "IdType":
+        """This type with these ids among its categories, or text if they cannot be restored."""
+        kind = self
+        if self.categories is not None:
+            others = texts.filter(codes_among(texts, pa.array(self.categories, pa.string())) < 0)
+            kind = self._replace(categories=np.append(self.categories, np.asarray(others)))
+        try:
+            kind.series(texts)
+        except _NOT_RESTORED:
+            return IdType()
+        return kind
+
 
 class IdTypes(NamedTuple):
     user: IdType = IdType()
     item: IdType = IdType()
+
+
+@dataclass(frozen=True)
+class Codes:
+    """Finds ids among the `known` ones. For many requests, it pays to have them `indexed`."""
+
+    known: pa.Array
+    indexed: bool = False
+
+    def of(self, ids: "pa.Array | list[str]") -> Integers:
+        """As `codes_among`."""
+        if not self.indexed or len(ids) > _FEW_IDS:
+            return codes_among(
+                pa.array(ids, pa.string()) if isinstance(ids, list) else ids, self.known
+            )
+        return np.fromiter(
+            map(self._code, ids if isinstance(ids, list) else ids.to_pylist()), np.int32
+        )
+
+    def _code(self, text: str | None) -> int:
+        code = self._index.get(text, -1)
+        if code < 0 and (whole := _WHOLE.fullmatch(text or "")):
+            return self._index.get(whole[1] if whole[2] else f"{text}.0", -1)
+        return code
+
+    @cached_property
+    def _index(self) -> dict[str | None, int]:
+        return {text: code for code, text in enumerate(self.known.to_pylist())}
+
+
+def distinct_ids(given: Any, codes: Codes, typed: Any) -> tuple[Any, Integers]:
+    """The distinct ones of the given ids, as a pandas array, and their codes.
+
+    Plain values have no dtype. They take that of the `typed` known ids, if they are equal.
+    """
+    import pandas as pd
+
+    given = given.to_pandas() if isinstance(given, pa.Array) else given
+    if getattr(given, "ndim", 0):
+        ids = pd.Series(given).drop_duplicates()
+        return ids.array, codes.of(id_texts(ids))
+    values = list(dict.fromkeys(several(given)))
+    found = codes.of(spelled(values))
+    if found.min(initial=0) >= 0 and (known := typed.take(found)).tolist() == values:
+        return known, found
+    return pd.Series(values).array, found
 
 
 def id_types(ratings: Any, store: RatingsStore) -> IdTypes:
@@ -57,11 +122,10 @@ def id_types(ratings: Any, store: RatingsStore) -> IdTypes:
     if not hasattr(ratings := as_frame(ratings), "dtypes"):
         return IdTypes()
     types = {}
-    for role, texts in ("user", store.user_ids()), ("item", store.item_ids()):
-        with suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
-            kind = _type_of(column_of(ratings, store.summary.columns[role]))
-            kind.series(texts)  # raises if they cannot be restored
-            types[role] = kind
+    items = store.catalogue()["item"].combine_chunks()
+    for role, texts in ("user", store.user_ids()), ("item", items):
+        with suppress(*_NOT_RESTORED):
+            types[role] = _type_of(column_of(ratings, store.summary.columns[role])).holding(texts)
     return IdTypes(**types)
 
 
@@ -79,14 +143,18 @@ def several(given: Any) -> list[Any]:
 
 def id_texts(ids: "pd.Series | list[Any]") -> pa.Array:
     """Ids as the readers spell them. Plain text and integers need no import of pandas."""
-    may_mix = isinstance(ids, list) or ids.dtype == object
-    if may_mix and (not len(ids) or any(isinstance(own, str | Integral | None) for own in ids)):
+    if (isinstance(ids, list) or ids.dtype == object) and _are_plain(ids):
         return pa.array(map(_spelled, ids), pa.string())
     import pandas as pd
 
     from dlsrank.readers.tables import open_table
 
     return open_table(pd.DataFrame({"id": ids}).reset_index(drop=True)).read(text=["id"])[0]
+
+
+def spelled(ids: list[Any]) -> list[str]:
+    """`id_texts` as a list, which is quicker for a few."""
+    return list(map(_spelled, ids) if _are_plain(ids) else id_texts(ids).to_pylist())
 
 
 def codes_among(ids: pa.Array, known: pa.Array) -> Array:
@@ -101,6 +169,10 @@ def codes_among(ids: pa.Array, known: pa.Array) -> Array:
             codes, pc.index_in(pc.if_else(pc.equal(whole, ids), pointed, whole), known)
         )
     return np.asarray(codes.fill_null(-1))
+
+
+def _are_plain(ids: Any) -> bool:
+    return not len(ids) or any(isinstance(own, str | Integral | None) for own in ids)
 
 
 def _spelled(value: object) -> str:

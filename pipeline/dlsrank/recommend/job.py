@@ -1,13 +1,14 @@
 """The main job: ingest, measure on held-out ratings, train on all, and write everyone's list."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
-from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from dlsrank.arrays import Booleans
 from dlsrank.cluster.checks import check_shared
@@ -23,33 +24,30 @@ from dlsrank.measures.conventions import list_names
 from dlsrank.progress import muted, say, stage, timed_stages
 from dlsrank.recommend import overview
 from dlsrank.recommend.aim import Aim, By
-from dlsrank.recommend.bulk import all_lists, fallback_list
+from dlsrank.recommend.bulk import ranked_lists
 from dlsrank.recommend.fitting import fit_scorer
-from dlsrank.recommend.ids import IdTypes, id_texts, id_types, several
+from dlsrank.recommend.ids import Codes, IdTypes, id_types, several, spelled
 from dlsrank.recommend.learning import survey
+from dlsrank.recommend.lists import fallback_list, list_table, user_tables, write_tables
 from dlsrank.recommend.measuring import BASELINES, OURS, measure
-from dlsrank.recommend.model import (
-    METRICS,
-    MODEL_NAME,
-    Items,
-    TrainedModel,
-    allowed_items,
-    check_top,
-    item_texts,
-)
+from dlsrank.recommend.model import FALLBACK, LISTS, METRICS, MODEL_NAME, TrainedModel
+from dlsrank.recommend.origin import Origin
+from dlsrank.recommend.rules import Items, MaxPer, Rules, Values, check_top
 from dlsrank.recommend.source import Cut, Source
+from dlsrank.recommend.stored import chunks_of
+from dlsrank.recommend.user_events import UserEvents
 from dlsrank.report.page import render_report
 from dlsrank.storage import paths
-from dlsrank.storage.files import table_writer, write_table
+from dlsrank.storage.files import write_table
 from dlsrank.storage.folders import OutputFolder, output_folder
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.store import move_store, open_store
 from dlsrank.storage.workspace import Workspace
 
-LISTS, FALLBACK = "recommendations.parquet", "fallback.parquet"
 REPORT = "report.html"
 PREVIOUS = "previous"
+_MANY_REPEATS = 0.1  # as a share of the events
 
 
 class RunKeywords(IngestKeywords, total=False):
@@ -67,6 +65,7 @@ class RunKeywords(IngestKeywords, total=False):
     show_user: Any
     date: Date | None
     include_seen: bool
+    max_per: MaxPer
 
 
 @dataclass(frozen=True)
@@ -85,6 +84,7 @@ class RunSettings:
     show_user: Any = ()  # one id, or several
     date: Date | None = None
     include_seen: bool = False
+    max_per: MaxPer = None
 
     def __post_init__(self) -> None:
         check_top(self.top)
@@ -123,10 +123,10 @@ def run_job(
     If that lists any `unmet` requirement, only the figures and the report were replaced.
     """
     # Files of items are read first, so that a mistyped path is refused before the long work.
-    exclude, only = item_texts(settings.exclude_items, "--exclude-items"), settings.only_items
-    only = None if only is None else item_texts(only, "--only-items")
+    rules = Rules.of(settings.exclude_items, settings.only_items, settings.max_per)
     measuring = settings.holdout, settings.date, settings.metric_names
-    identity = [fingerprint(ratings, options), settings.aim, *measuring, exclude, only]
+    listing = settings.top, rules.max_per, [own is not None and own.tolist() for own in rules[:2]]
+    identity = [fingerprint(ratings, options), settings.aim, *measuring, *listing]
     names = LISTS, FALLBACK, MODEL_NAME, METRICS, REPORT
     with (
         output_folder(out, "run", names, overwrite=overwrite, identity=identity) as folder,
@@ -134,8 +134,9 @@ def run_job(
     ):
         check_shared((work := folder.workspace).root)
         store = as_store_in(work, ratings, options)
-        allowed, aim = allowed_items(store.catalogue(), exclude, only), settled(settings.aim, store)
-        shown = [store.user_code(own.as_py()) for own in id_texts(several(settings.show_user))]
+        allowed, aim = _allowed(store, rules), settled(settings.aim, store)
+        shown = [store.user_code(own) for own in spelled(several(settings.show_user))]
+        _advise(store, aim)
         measured: dict[str, Any] = {}
         if settings.holdout:
             holdout = _holdout(store, settings, aim)
@@ -145,10 +146,11 @@ def run_job(
         figures, failures, model = means.get(OURS, {}), _failures(settings, means, folder), None
         result = {**figures, "data": overview.data_shape(store), "holdout": None, **measured}
         if not failures:
-            labels = {"figures": figures, "id_types": id_types(ratings, store)}
-            model, saved = _trained(store, aim, allowed, labels, work)
+            extras = {"rules": rules, "allowed": allowed, "figures": figures}
+            train = partial(train_model, ratings, options, store, aim, top=settings.top)
+            model, saved = _trained(train, extras, work)
             if not settings.model_only:
-                _write_lists(model, settings.top, folder)
+                _write_lists(model, folder)
             result["examples"] = overview.examples(model, dict.fromkeys(shown))
         lists = None if failures or settings.model_only else folder.staged(LISTS)
         result |= {"unmet": failures, "seconds": seconds}
@@ -172,28 +174,55 @@ def settled(aim: Aim, store: RatingsStore) -> Aim:
     return replace(aim, by="date") if is_dated else aim
 
 
-def train_model(store: RatingsStore, aim: Aim, allowed: Booleans, folder: str) -> TrainedModel:
-    """Learn from all ratings. The users' events are still read from `store`."""
-    source = Source.of_store(store, aim)
-    chunks = [partial(store.events, index) for index in range(store.n_chunks)]
-    users = store.user_ids(), store.first_users, chunks
-    scorer = fit_scorer(source, aim, folder)
-    return TrainedModel(scorer, store.catalogue(), allowed, *users, source.least_liked)
+def train_model(
+    ratings: Any, options: IngestOptions, store: RatingsStore, aim: Aim, folder: str, top: int = 10
+) -> TrainedModel:
+    """Learn from all `ratings`, which are in `store`. The users' events are still read from it."""
+    source, catalogue = Source.of_store(store, aim), store.catalogue()
+    return TrainedModel(
+        fit_scorer(source, aim, folder),
+        catalogue,
+        np.ones(len(catalogue), bool),
+        store.user_ids(),
+        UserEvents(store.first_users, chunks_of(store), store.summed),
+        source.least_liked,
+        replace(Origin.of(store, options, len(catalogue)), top=top),
+        id_types=id_types(ratings, store),
+    )
+
+
+def _allowed(store: RatingsStore, rules: Rules) -> Booleans:
+    """Rules that do not suit the catalogue are refused here, before the long work."""
+    catalogue = store.catalogue()
+    if rules.max_per:
+        Values.of(catalogue, rules.max_per)
+    return rules.allowed(Codes(catalogue["item"].combine_chunks()))
+
+
+def _advise(store: RatingsStore, aim: Aim) -> None:
+    share = store.summary.repeats / store.summary.events
+    if store.summed and share >= _MANY_REPEATS and not aim.include_seen:
+        say(
+            f"In {share:.0%} of the events a user comes back to an item, but lists hold only items "
+            "that are new to their user. To list both kinds, pass --include-seen."
+        )
+    if store.has_times and aim.by == "random":
+        say("This predicts users' other items, from any time. --by date predicts what comes next.")
 
 
 def _trained(
-    store: RatingsStore, aim: Aim, allowed: Booleans, labels: dict[str, Any], work: Workspace
+    train: Callable[[str], TrainedModel], extras: dict[str, Any], work: Workspace
 ) -> tuple[TrainedModel, str]:
-    """The model, with ids as text, and where it is saved. `labels` are further fields to save."""
+    """The model with these `extras` and with ids as text, and where it is saved."""
     fresh: list[TrainedModel] = []
 
-    def train(url: str) -> None:
-        fresh.append(train_model(store, aim, allowed, work.url("final")))
+    def train_and_save(url: str) -> None:
+        fresh.append(replace(train(work.url("final")), **extras))
         with stage("Saving"):
-            replace(fresh[0], **labels).save(url, overwrite=True)
+            fresh[0].save(url, overwrite=True)
 
-    url = work.cached_store("Training", train).url
-    return fresh[0] if fresh else replace(TrainedModel.open(url), id_types=IdTypes()), url
+    url = work.cached_store("Training", train_and_save).url
+    return replace(fresh[0] if fresh else TrainedModel.open(url), id_types=IdTypes()), url
 
 
 def _trial_store(
@@ -257,14 +286,12 @@ def _failures(settings: RunSettings, means: dict[str, Any], folder: OutputFolder
     return unmet(requirements, means.get(OURS, {}), means)
 
 
-def _write_lists(model: TrainedModel, top: int, folder: OutputFolder) -> None:
+def _write_lists(model: TrainedModel, folder: OutputFolder) -> None:
+    listing, users = model.listing(model.origin.top), np.arange(len(model.user_ids))
     with stage("Lists"):
-        tables = all_lists(model, top, for_workers(folder.workspace.url("scorer")))
-        first = next(tables)
-        with table_writer(folder.staged(LISTS), first.schema) as write:
-            for table in chain([first], tables):
-                write(table)
-        write_table(folder.staged(FALLBACK), fallback_list(model, top))
+        blocks = ranked_lists(model, listing, users, for_workers(folder.workspace.url("scorer")))
+        write_tables(folder.staged(LISTS), user_tables(model, blocks))
+        write_table(folder.staged(FALLBACK), list_table(model, fallback_list(model, listing)))
 
 
 def _write_report(

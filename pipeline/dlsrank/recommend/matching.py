@@ -5,17 +5,22 @@ items equally well matches neither, and of two entries that disagree about one i
 fit counts.
 """
 
+import math
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import NamedTuple
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Floats, Integers
-from dlsrank.readers.exports import Entry, Export
+from dlsrank.readers.exports import Entry, Export, read_export
+from dlsrank.readers.options import TableOptions
+from dlsrank.recommend.ids import Codes, several, spelled
 
 _YEAR = r"\s*\((?P<year>\d{4})(?:[-–]\d{0,4})?\)\s*$"
 _ARTICLE = r"(?:the|an?|l[aeo]s?|l'|il|el|un[ae]?|der|die|das|de[nt]|het|os?)"
@@ -43,6 +48,47 @@ class _Fit(IntEnum):
     ALIAS = 2  # Seven (a.k.a. Se7en)
     LOOSE = 3  # without its article, and with numerals as digits
     PART = 4  # one side of a colon or a dash
+
+
+def matched(
+    source: Any, options: TableOptions | None, catalogue: pa.Table, items: Codes
+) -> tuple[Export, Matches]:
+    """Read a basket or an export, and find its items.
+
+    A basket's ids are only looked up, since searching the titles takes far longer than its list.
+    """
+    is_frame = hasattr(source, "columns") or hasattr(source, "column_names")
+    if not (is_frame or isinstance(source, str | os.PathLike)):
+        return _by_id(several(source), None, items)
+    is_pandas = hasattr(source, "to_numpy") and hasattr(source, "iloc")
+    if is_pandas and sorted(map(str, source.columns.tolist())) in (["item"], ["item", "rating"]):
+        ids = source["item"].tolist()
+        ratings = source["rating"].tolist() if source.shape[1] > 1 else None
+        is_plain = all(isinstance(own, str | int) for own in ids)
+        if is_plain and (ratings is None or _are_ratings(ids, ratings)):
+            export, matches = _by_id(ids, ratings, items)
+            if 2 * len(matches.unmatched) <= len(export.entries) > 0:  # else they may be titles
+                return export, matches
+    export = read_export(source, options)
+    return export, match_export(export, catalogue)
+
+
+def _are_ratings(ids: list[Any], ratings: list[Any]) -> bool:
+    """Whether each item has just one, and that is a finite number."""
+    are_numbers = all(type(own) in (int, float) and math.isfinite(own) for own in ratings)
+    return are_numbers and len(set(map(str, ids))) == len(ids)
+
+
+def _by_id(ids: list[Any], ratings: list[float] | None, items: Codes) -> tuple[Export, Matches]:
+    texts = spelled(ids)
+    entries = [
+        Entry(text, rating=own) for text, own in zip(texts, ratings or repeat(None), strict=False)
+    ]
+    found = list(zip(items.of(texts).tolist(), entries, strict=True))
+    rated = {row: own.rating for row, own in found if row >= 0 and own.rating is not None}
+    watched = sorted({row for row, _ in found if row >= 0} - rated.keys())
+    unmatched = [entry for row, entry in found if row < 0]
+    return Export("plain", None, entries), Matches(rated, watched, unmatched)
 
 
 def match_export(export: Export, catalogue: pa.Table) -> Matches:

@@ -14,11 +14,13 @@ from dlsrank.progress import say, stage
 from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.fitting import fit_scorer
 from dlsrank.recommend.model import METRICS, TrainedModel
+from dlsrank.recommend.origin import Origin
 from dlsrank.recommend.source import Source
+from dlsrank.recommend.user_events import UserEvents
 from dlsrank.storage import paths
 from dlsrank.storage.events import CodedRatings, RatingsChunk
 from dlsrank.storage.parts import Part
-from dlsrank.storage.ratings import chunk_name, with_nulls
+from dlsrank.storage.ratings import RatingsSummary, chunk_name, with_nulls
 from dlsrank.storage.store import Store
 from dlsrank.storage.workspace import scratch
 
@@ -48,8 +50,13 @@ def learned_again(store: Store) -> TrainedModel:
     counts = np.concatenate([chunk.counts for chunk in chunks])
     with scratch() as folder, stage("Learning again"):
         scorer = fit_scorer(Source.of(events, False, counts, catalogue, least_liked), aim, folder)
-    users, allowed = (user_ids, first_users, loaders), parts["index"].array("allowed")[:-1]
-    return TrainedModel(scorer, catalogue, allowed, *users, least_liked, attributes["figures"])
+    is_implicit, is_timed = bool((ratings == 1).all()), chunks[0].times is not None
+    log = RatingsSummary("", {}, len(ratings), implicit=is_implicit, has_times=is_timed)
+    return TrainedModel(
+        *(scorer, catalogue, parts["index"].array("allowed")[:-1], user_ids),
+        *(UserEvents(first_users, loaders, summed=False), least_liked, Origin(log, len(catalogue))),
+        figures=attributes["figures"],
+    )
 
 
 def _events(part: Part, first_user: int, user_ids: pa.Array) -> RatingsChunk:

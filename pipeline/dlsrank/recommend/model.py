@@ -1,133 +1,242 @@
 """A trained recommender and its store: the scorer, the catalogue and every user's events."""
 
 import os
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from numbers import Integral
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.errors import InputError
-from dlsrank.progress import say
 from dlsrank.recommend.aim import Aim
-from dlsrank.recommend.histories import Histories, of_users
-from dlsrank.recommend.ids import IdTypes, codes_among, id_texts, several
+from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.ids import Codes, IdType, IdTypes
+from dlsrank.recommend.links import Links
+from dlsrank.recommend.origin import Origin
+from dlsrank.recommend.rules import Items, Listing, MaxPer, Rules, Values, check_top, strictest
 from dlsrank.recommend.scorer import Scorer
-from dlsrank.recommend.stored import read_events, read_scorer, write_events, write_scorer
+from dlsrank.recommend.stored import (
+    StoredChunk,
+    current_parts,
+    read_added,
+    read_scorer,
+    scorer_records,
+    write_chunk,
+    write_record,
+)
+from dlsrank.recommend.user_events import UserEvents
 from dlsrank.storage import paths
-from dlsrank.storage.events import RatingsChunk
-from dlsrank.storage.parts import Part
+from dlsrank.storage.events import CodedRatings
 from dlsrank.storage.paths import Location
-from dlsrank.storage.ratings import catalogue_arrays, catalogue_column, chunk_name
-from dlsrank.storage.records import from_stored, to_stored
-from dlsrank.storage.store import create_store, is_store, open_store
-
-if TYPE_CHECKING:
-    from dlsrank.cluster.dataset import Dataset
-
-# Some ids, one number, or the path of a file that lists them.
-Items: TypeAlias = Iterable[Any] | int | Location
+from dlsrank.storage.ratings import catalogue_arrays, catalogue_column, chunk_name, event_arrays
+from dlsrank.storage.records import from_stored
+from dlsrank.storage.store import (
+    Store,
+    StoreExtender,
+    StoreWriter,
+    create_store,
+    is_store,
+    open_store,
+)
 
 KIND = "recommender"
 MODEL_NAME, METRICS = "model.zarr", "metrics.json"
+LISTS, FALLBACK = "recommendations.parquet", "fallback.parquet"
+_RECORDS = {"origin": Origin, "rules": Rules, "id_types": IdTypes}
 
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """`catalogue` has `item`, and whatever else is known. Lists hold only its `allowed` rows.
+    """`catalogue` has `item`, and whatever else is known. The `rules` leave its `allowed` rows.
 
-    Each of `chunks` reads the events of the users from its entry in `first_users` on.
     `least_liked` is `aim.relevant`, or its default for these ratings.
     `figures` are the held-out means of the run that trained it, if it measured any.
+    It never changes, so many threads may use it. What requests need is worked out once.
     """
 
     scorer: Scorer
     catalogue: pa.Table
     allowed: Booleans
     user_ids: pa.Array
-    first_users: list[int]
-    chunks: Sequence[Callable[[], RatingsChunk]]
+    events: UserEvents
     least_liked: float
+    origin: Origin
+    rules: Rules = field(default_factory=Rules)
     figures: dict[str, float | None] = field(default_factory=dict)
     id_types: IdTypes = field(default_factory=IdTypes)
+    is_in_memory: bool = False
 
     @classmethod
     def open(cls, location: Location) -> "TrainedModel":
         """Open a model store, or the one in a folder that `run` wrote. Events load on demand."""
-        inside = paths.join(location, MODEL_NAME)
-        if paths.exists(location) and not is_store(location):
-            if not paths.exists(inside):
-                raise InputError(f"{location} holds no model. Give the folder that `run` wrote.")
-            location = inside
-        store = open_store(location, KIND)
-        if store.format == 1:
+        if (store := open_store(model_location(location), KIND)).format == 1:
             from dlsrank.recommend.migration import learned_again
 
             return learned_again(store)
-        attributes, parts = store.attributes, store.parts
-        names, first_users = attributes["catalogue"], attributes["first_users"]
+        return cls.of_store(store)
+
+    @classmethod
+    def of_store(cls, store: Store) -> Self:
+        attributes, parts = store.attributes, current_parts(store)
+        names, firsts, records = (
+            attributes[key] for key in ("catalogue", "first_users", "records")
+        )
         columns = [catalogue_column(parts["catalogue"], place) for place in range(len(names))]
-        items = pa.table(columns, names), parts["index"].array("allowed")
-        user_ids = pa.array(parts["index"].array("user_ids"), pa.string())
-        chunks = [
-            partial(read_events, parts[chunk_name(index)], first)
-            for index, first in enumerate(first_users[:-1])
-        ]
-        types = from_stored(IdTypes, attributes["id_types"], parts["id_types"].read())
-        rest = attributes["least_liked"], attributes["figures"], types
-        return cls(read_scorer(store), *items, user_ids, first_users, chunks, *rest)
+        own: dict[str, Any] = {
+            name: from_stored(kind, records[name], parts[name].read())
+            for name, kind in _RECORDS.items()
+        }
+        added = [store.parts[name] for name in sorted(store.parts) if name.startswith("added")]
+        ids = [part.array("user_ids") for part in (parts["users"], *added)]
+        keys = np.concatenate(
+            [np.empty(0, np.uint64), *(part.array("user_keys") for part in added)]
+        )
+        chunks = [StoredChunk(parts[chunk_name(i)], first) for i, first in enumerate(firsts[:-1])]
+        events = UserEvents(firsts, chunks, own["origin"].log.summed)
+        return cls(
+            read_scorer(records, parts, attributes["items"]),
+            pa.table(columns, names),
+            parts["allowed"].array("allowed"),
+            pa.array(np.concatenate(ids), pa.string()),
+            events.extended(list(map(read_added, added)), keys),
+            attributes["least_liked"],
+            figures=attributes["figures"],
+            **own,
+        )
 
     def save(self, location: Location, *, overwrite: bool = False) -> None:
+        from dlsrank.cluster.tasks import compute, task  # one person's list must not import Dask
+
+        events, trained = self.events, self.events.first_users[-1]
         with create_store(location, KIND, overwrite=overwrite) as writer:
+            writer.add("users", {"user_ids": np.asarray(self.user_ids[:trained])})
             writer.add("catalogue", catalogue_arrays(self.catalogue))
-            writer.add("index", {"allowed": self.allowed, "user_ids": np.asarray(self.user_ids)})
-            types, arrays = to_stored(self.id_types)
-            writer.add("id_types", arrays)
-            attributes = {
-                "users": len(self.user_ids),
-                "items": len(self.catalogue),
-                "catalogue": self.catalogue.column_names,
-                "least_liked": self.least_liked,
-                "figures": self.figures,
-                "first_users": self.first_users,
-                "id_types": types,
-                **write_scorer(writer, self.scorer),
-            }
-            urls = (writer.part_url(chunk_name(index)) for index in range(len(self.chunks)))
-            writer.commit(attributes, self.events().apply("histories", _write_chunk, each=urls))
+            if events.added is not None:
+                self._write_added(writer, "added", events.added, trained)
+            records = {name: write_record(writer, name, own) for name, own in self._records.items()}
+            writer.add("allowed", {"allowed": self.allowed})
+            chunks = compute(
+                task("histories", write_chunk, load, writer.part_url(chunk_name(index)))
+                for index, load in enumerate(events.chunks)
+            )
+            writer.commit(self._attributes(records), chunks)
+
+    def save_changes(self, writer: StoreExtender, before: Self, batch: CodedRatings) -> None:
+        """Add what `batch` has changed to the store that holds the model as it was `before`."""
+        ending, records = f".{len(self.origin.batches):06d}", writer.store.attributes["records"]
+        self._write_added(writer, f"added{ending}", batch, len(before.user_ids))
+        if self.catalogue is not before.catalogue:
+            writer.add(f"catalogue{ending}", catalogue_arrays(self.catalogue))
+            writer.add(f"allowed{ending}", {"allowed": self.allowed})
+        changed = {
+            name: write_record(writer, name + ending, own)
+            for name, own in self._records.items()
+            if own is not before._records[name]
+        }
+        writer.commit(self._attributes(records | changed))
+
+    def _write_added(self, writer: StoreWriter, name: str, rows: CodedRatings, first: int) -> None:
+        """With the users from the code `first` on."""
+        keys = self.events.new_keys[first - self.events.first_users[-1] :]
+        users = {"user_ids": np.asarray(self.user_ids[first:]), "user_keys": keys}
+        writer.add(name, {"users": rows.users, **event_arrays(rows), **users})
+
+    @property
+    def _records(self) -> dict[str, object]:
+        return scorer_records(self.scorer) | {name: getattr(self, name) for name in _RECORDS}
+
+    def _attributes(self, records: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "users": len(self.user_ids),
+            "items": len(self.catalogue),
+            "catalogue": self.catalogue.column_names,
+            "least_liked": self.least_liked,
+            "figures": self.figures,
+            "first_users": self.events.first_users,
+            "records": records,
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached."""
+        return {own.name: getattr(self, own.name) for own in fields(self)}
+
+    def in_memory(self) -> Self:
+        """A copy that no longer needs the store it came from."""
+        return replace(self, events=self.events.in_memory(), is_in_memory=True)
 
     @property
     def aim(self) -> Aim:
         return self.scorer.facts.aim
 
-    def events(self) -> "Dataset[RatingsChunk]":
-        """A partition per chunk of users."""
-        from dlsrank.cluster.dataset import Chunk, Dataset  # one person's list must not import Dask
+    def listing(
+        self, top: int, exclude: Items = (), only: Items | None = None, max_per: MaxPer = None
+    ) -> Listing:
+        """A request's rules, which hold beside the model's own."""
+        check_top(top)
+        rules = Rules.of(exclude, only, max_per)
+        allowed = rules.allowed(self.items, self.allowed)
+        if not (limits := strictest([*self.rules.max_per.items(), *rules.max_per.items()])):
+            return Listing(top, allowed)
+        if (columns := tuple(limits)) not in self._values:
+            self._values[columns] = Values.of(self.catalogue, columns)
+        return Listing(top, allowed, self._values[columns], tuple(limits.values()))
 
-        return Dataset.from_chunks(map(Chunk, self.chunks, np.diff(self.first_users).tolist()))
+    @cached_property
+    def _values(self) -> dict[tuple[str, ...], Values]:
+        return {}
 
-    def in_memory(self) -> Self:
-        """A copy that no longer needs the store it came from."""
-        return replace(self, chunks=[partial(RatingsChunk, *read()) for read in self.chunks])
+    @cached_property
+    def basket_scorer(self) -> Scorer:
+        """It never lists a history's own items, since someone who holds a basket has those."""
+        return _aimed(self.scorer, include_seen=False)
 
-    def user_codes(self, ids: pa.Array) -> Integers:
-        """-1 for a user who is unknown."""
-        return codes_among(ids, self.user_ids)
+    @cached_property
+    def item_scorer(self) -> Scorer:
+        """For what goes with an item, in which the season's best sellers have little say."""
+        return _aimed(self.basket_scorer, by="time" if self.aim.by == "date" else self.aim.by)
+
+    @cached_property
+    def newcomer_ranking(self) -> Links:
+        size = len(self.catalogue)
+        return self.scorer.recommend_to_newcomer(size, np.ones(size, bool))
+
+    @cached_property
+    def users(self) -> Codes:
+        return Codes(self.user_ids, self.is_in_memory)
+
+    @cached_property
+    def items(self) -> Codes:
+        return Codes(self.catalogue["item"].combine_chunks(), self.is_in_memory)
+
+    @cached_property
+    def typed_users(self) -> Any:
+        """The ids by code, as a pandas array. So are `typed_items` and `titles`."""
+        return self.id_types.user.series(self.user_ids).array
+
+    @cached_property
+    def typed_items(self) -> Any:
+        return self.id_types.item.series(self.items.known).array
+
+    @cached_property
+    def titles(self) -> Any:
+        is_titled = "title" in self.catalogue.column_names
+        return IdType().series(self.catalogue["title"]).array if is_titled else None
+
+    @cached_property
+    def shown(self) -> pa.Table:
+        """Each `item` and, if any are known, its `title`."""
+        names = [name for name in ("item", "title") if name in self.catalogue.column_names]
+        return self.catalogue.select(names).combine_chunks()
 
     def item_codes(self, ids: pa.Array) -> Integers:
         """The scorer's last code for an item that is unknown."""
-        return codes_among(ids, self.catalogue["item"]) % self.scorer.facts.size
+        return self.items.of(ids) % self.scorer.facts.size
 
     def history(self, user_code: int) -> Histories:
-        index = bisect_right(self.first_users, user_code) - 1
-        events = of_users(self.chunks[index](), np.array([user_code - self.first_users[index]]))
-        return self.scorer.facts.reading.histories(events)
+        (group,) = self.events.groups(np.array([user_code]))
+        return replace(self.scorer.facts.reading.histories(group.read()), learned=group.learned)
 
     def liked(self, ratings: Floats) -> Booleans:
         """On a scale with positive values, 0 or less is never liked: it may be a return."""
@@ -135,9 +244,8 @@ class TrainedModel:
         return np.asarray(positive & (ratings >= self.least_liked))
 
     def names(self, items: Integers) -> pa.Table:
-        """The `item` and, if any are known, the `title` of these codes."""
-        shown = [name for name in ("item", "title") if name in self.catalogue.column_names]
-        names = self.catalogue.select(shown).take(items)
+        """The `shown` rows of these codes, with ids in their own type."""
+        names = self.shown.take(items)
         return names.set_column(0, "item", self.id_types.item.cast(names["item"]))
 
 
@@ -150,72 +258,23 @@ class Fitted(Protocol):
 AnyModel: TypeAlias = Location | Fitted | TrainedModel
 
 
-def open_model(
-    model: AnyModel, top: int = 1, exclude: Items = (), only: Items | None = None
-) -> TrainedModel:
-    """The model, ready to give lists of `top` items that leave out `exclude` and keep to `only`."""
-    check_top(top)
+def open_model(model: AnyModel) -> TrainedModel:
     if isinstance(model, str | os.PathLike):
-        model = TrainedModel.open(model)
-    elif not isinstance(model := getattr(model, "model_", model), TrainedModel):
+        return TrainedModel.open(model)
+    if not isinstance(model := getattr(model, "model_", model), TrainedModel):
         raise InputError("model must be a fitted Recommender, or the path of a model or a run.")
-    return replace(model, allowed=model.allowed & allowed_items(model.catalogue, exclude, only))
+    return model
 
 
-def check_top(top: int) -> None:
-    if not isinstance(top, Integral):
-        raise InputError(f"--top must be a whole number, not {top!r}.")
-    if top < 1:
-        raise InputError(f"--top must be at least 1, not {top}.")
+def model_location(location: Location) -> Location:
+    """Of the store, which may lie in the folder of a run."""
+    if is_store(location) or not paths.exists(location):
+        return location
+    if not paths.exists(inside := paths.join(location, MODEL_NAME)):
+        raise InputError(f"{location} holds no model. Give the folder that `run` wrote.")
+    return inside
 
 
-def item_texts(items: Items, option: str) -> list[str]:
-    if len(getattr(items, "shape", ())) == 2:
-        raise InputError(f"{option} takes a list of item ids. Give one column of the table.")
-    if not isinstance(items, str | os.PathLike):
-        return list(id_texts(several(items)).to_pylist())
-    from dlsrank.readers.scores import read_ids
-
-    try:
-        return read_ids(items)
-    except InputError as error:
-        hint = f"{error} To give one id in place of a file, put it in a list."
-        raise InputError(error.message, python=hint) from None
-
-
-def allowed_items(catalogue: pa.Table, exclude: Items = (), only: Items | None = None) -> Booleans:
-    """A mask of the catalogue's rows."""
-
-    def among(ids: Items, option: str, verb: str) -> Booleans:
-        texts = pa.array(item_texts(ids, option), pa.string())
-        codes = codes_among(texts, catalogue["item"])
-        if unknown := texts.filter(codes < 0).to_pylist():
-            if len(unknown) == len(texts):
-                _check_not_rows(texts, catalogue["item"], option)
-            say(f"Nobody rated {len(unknown):,} of the items to {verb}, such as {unknown[0]!r}.")
-        return np.isin(np.arange(len(catalogue)), codes)
-
-    allowed = ~among(exclude, "--exclude-items", "exclude")
-    if only is not None:
-        allowed &= among(only, "--only-items", "list")
-    if not allowed.any():
-        raise InputError(
-            "--exclude-items and --only-items leave no item to recommend. Spell the ids "
-            f"as in the ratings, like {catalogue['item'][0].as_py()!r}."
-        )
-    return allowed
-
-
-def _check_not_rows(texts: pa.Array, items: pa.ChunkedArray, option: str) -> None:
-    """Refuse lines like `7,recalled`: read as one id, they would fail to exclude the item 7."""
-    cells = pc.split_pattern_regex(texts, r"\s*[,;|\t]\s*|::")
-    rows = pc.list_parent_indices(cells).filter(pc.is_in(cells.flatten(), items))
-    if len(rows):
-        raise InputError(
-            f"{option} matches no item, but has ids within lines like {texts[rows[0].as_py()]}. "
-            "Give one id per line, or a header that names their column item."
-        )
-
-
-def _write_chunk(chunk: "Dataset[RatingsChunk]", url: str) -> Part:
-    return write_events(next(chunk.blocks()), url)
+def _aimed(scorer: Scorer, **changes: Any) -> Scorer:
+    facts = scorer.facts._replace(aim=replace(scorer.facts.aim, **changes))
+    return scorer._replace(signals=replace(scorer.signals, facts=facts))

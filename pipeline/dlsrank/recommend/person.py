@@ -1,19 +1,23 @@
 """One person's list, with its reasons. Nothing here imports Dask, so that it answers quickly."""
 
+import os
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from dlsrank.arrays import Booleans
+from dlsrank.arrays import Booleans, Integers
 from dlsrank.errors import InputError
 from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.progress import say
 from dlsrank.readers.options import TableOptions
 from dlsrank.recommend.histories import Histories, of_one_person
-from dlsrank.recommend.ids import id_texts
-from dlsrank.recommend.model import AnyModel, Items, TrainedModel, open_model
+from dlsrank.recommend.ids import spelled
+from dlsrank.recommend.lists import fallback_list, person_list
+from dlsrank.recommend.model import AnyModel, TrainedModel, open_model
+from dlsrank.recommend.rules import Items, Listing, MaxPer
+from dlsrank.recommend.scorer import Scorer
 from dlsrank.redaction import redacted
 
 if TYPE_CHECKING:
@@ -32,17 +36,20 @@ class Recommendation:
     items : list of dict
         Each has `rank`, `item`, `title`, `score`, and in `because` the liked items that led to it.
     ratings : int
-        How many of the person's ratings were used. With none, this is the list for new users.
+        How many of the person's ratings were used.
     watched : int
         How many more items were left out as seen, though they have no rating that can be used.
     unmatched : list of str
         The entries that were not found, or that contradict each other.
+    fallback : bool
+        Whether this is the list for new users, since nothing that the person likes is known.
     """
 
     items: list[dict[str, Any]]
     ratings: int
     watched: int = 0
     unmatched: list[str] = field(default_factory=list)
+    fallback: bool = False
 
 
 def recommend_to_user(
@@ -52,6 +59,8 @@ def recommend_to_user(
     *,
     exclude_items: Items = (),
     only_items: Items | None = None,
+    max_per: MaxPer = None,
+    reasons: bool = True,
 ) -> Recommendation:
     """One user's list with its reasons, as `dlsrank recommend --user` gives it.
 
@@ -65,6 +74,10 @@ def recommend_to_user(
         The length of the list.
     exclude_items, only_items : list of ids or path, optional
         Items never to list, and the only items to list.
+    max_per : dict, optional
+        Like ``{"brand": 2}``: how many items in a list may share a value of a catalogue's column.
+    reasons : bool
+        Whether to fill in `because`, which takes longer than the list itself.
 
     Returns
     -------
@@ -78,12 +91,14 @@ def recommend_to_user(
     >>> [entry["item"] for entry in recommend_to_user(model, 1).items]
     [9]
     """
-    model = open_model(model, top, exclude_items, only_items)
-    (code,) = model.user_codes(id_texts([user]))
+    model = open_model(model)
+    listing = model.listing(top, exclude_items, only_items, max_per)
+    (code,) = model.users.of(spelled([user]))
     if code < 0:
-        return Recommendation(_fallback(model, top, model.allowed), 0)
+        return Recommendation(_entries(model, listing), 0, fallback=True)
     history = model.history(code)
-    return Recommendation(explained(model, history, top, model.allowed), len(history.ratings))
+    entries = _entries(model, listing, (model.scorer, history), reasons)
+    return Recommendation(entries, len(history.ratings))
 
 
 def recommend_from_export(
@@ -94,21 +109,27 @@ def recommend_from_export(
     *,
     exclude_items: Items = (),
     only_items: Items | None = None,
+    max_per: MaxPer = None,
+    reasons: bool = True,
     **keywords: Unpack[TableKeywords],
 ) -> Recommendation:
-    """A list for someone new, from their own ratings, as `dlsrank recommend --ratings` gives it.
+    """A list for a basket, or for someone new from their own ratings. It holds none of those items.
 
     Parameters
     ----------
     model : path or Recommender
         The folder that `run` wrote, a saved model, or a fitted `Recommender`.
-    source : path or dataframe
-        A MovieLens, IMDb or Letterboxd export, or a table of items and ratings on the model's
-        scale. Items with no column of ratings are all liked.
+    source : list of ids, path or dataframe
+        A basket of items, a MovieLens, IMDb or Letterboxd export, or a table of items and ratings
+        on the model's scale. Items with no column of ratings are all liked.
     top : int
         The length of the list.
     exclude_items, only_items : list of ids or path, optional
         Items never to list, and the only items to list.
+    max_per : dict, optional
+        Like ``{"brand": 2}``: how many items in a list may share a value of a catalogue's column.
+    reasons : bool
+        Whether to fill in `because`, which takes longer than the list itself.
     options : TableOptions, optional
         The reading options as one object.
     **keywords
@@ -123,17 +144,19 @@ def recommend_from_export(
     >>> import dlsrank, pandas as pd
     >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
     >>> model = dlsrank.Recommender().fit(likes)
-    >>> recommend_from_export(model, pd.DataFrame({"item": [8, 9]})).items[0]["item"]
+    >>> recommend_from_export(model, [8, 9]).items[0]["item"]
     7
     """
-    from dlsrank.readers.exports import read_export
-    from dlsrank.recommend.matching import match_export
+    from dlsrank.recommend.matching import matched
 
-    name = "the table" if hasattr(source, "columns") else redacted(source)
-    export = read_export(source, *with_keywords(keywords, options or TableOptions()))
-    model = open_model(model, top, exclude_items, only_items)
-    matches = match_export(export, model.catalogue)
-    if not matches.rated and not matches.watched:
+    if keywords:
+        (options,) = with_keywords(keywords, options or TableOptions())
+    model = open_model(model)
+    listing = model.listing(top, exclude_items, only_items, max_per)
+    name = redacted(source) if isinstance(source, str | os.PathLike) else "the table"
+    export, matches = matched(source, options, model.catalogue, model.items)
+    is_basket = not export.scale and (export.counts or not export.ratings)
+    if not (is_basket or matches.rated or matches.watched):
         raise InputError(
             f"None of the {len(export.entries):,} entries of {name} is among the model's items. "
             "Exports match by title or IMDb id, so train on a folder with movies.csv and links.csv."
@@ -143,17 +166,16 @@ def recommend_from_export(
         rated = _on_model_scale(model, export, matches.rated, name)
     else:  # with no ratings, every item is liked
         rated = dict.fromkeys(matches.watched, scale.ratings[-1])
-    seen, items, allowed = [*matches.rated, *matches.watched], sorted(rated), model.allowed.copy()
-    allowed[seen] = False
-    history = of_one_person(
-        np.array(items), np.array([rated[item] for item in items], float), scale
-    )
-    return Recommendation(
-        explained(model, history, top, allowed) if items else _fallback(model, top, allowed),
-        len(items),
-        len(seen) - len(items),
-        [entry.label for entry in matches.unmatched],
-    )
+    items, asking = sorted(rated), None
+    if unused := list({*matches.rated, *matches.watched} - rated.keys()):
+        listing = listing._replace(allowed=listing.allowed.copy())
+        listing.allowed[unused] = False
+    if items:
+        ratings = np.array([rated[item] for item in items], float)
+        asking = model.basket_scorer, of_one_person(np.array(items), ratings, scale)
+    entries, unmatched = _entries(model, listing, asking, reasons), matches.unmatched
+    labels = [entry.label for entry in unmatched]
+    return Recommendation(entries, len(items), len(unused), labels, fallback=not items)
 
 
 def favourites(model: TrainedModel, history: Histories, count: int) -> list[dict[str, Any]]:
@@ -169,13 +191,28 @@ def explained(
     model: TrainedModel, history: Histories, top: int, allowed: Booleans
 ) -> list[dict[str, Any]]:
     """The `items` of a `Recommendation`, for one person's history."""
-    _, items, scores = model.scorer.recommend(history, top, allowed)
-    liked = history.where(model.liked(history.ratings)).latest(_MOST_CAUSES)
-    reasons = model.scorer.reasons(liked, items, _REASONS)
-    named = iter(_named(model, liked.rated.items[reasons.items]))
-    rows = zip(_named(model, items), scores.tolist(), reasons.counts, strict=True)
+    scorer = model.scorer if history.learned else model.basket_scorer
+    return _entries(model, model.listing(top)._replace(allowed=allowed), (scorer, history), True)
+
+
+def _entries(
+    model: TrainedModel,
+    listing: Listing,
+    asking: tuple[Scorer, Histories] | None = None,
+    with_reasons: bool = False,
+) -> list[dict[str, Any]]:
+    """With nobody `asking`, those of the list for new users."""
+    _, items, scores = person_list(*asking, listing) if asking else fallback_list(model, listing)
+    causes, counts = items[:0], [0] * len(items)
+    if asking and with_reasons:
+        scorer, history = asking
+        liked = history.where(model.liked(history.ratings)).latest(_MOST_CAUSES)
+        reasons = scorer.reasons(liked, items, _REASONS)
+        causes, counts = liked.rated.items[reasons.items], reasons.counts.tolist()
+    names = _named(model, np.concatenate([items, causes]))
+    rows, because = zip(names, scores.tolist(), counts, strict=False), iter(names[len(items) :])
     return [
-        _entry(name, rank, score, list(islice(named, count)))
+        {"rank": rank, **name, "score": score, "because": list(islice(because, count))}
         for rank, (name, score, count) in enumerate(rows, 1)
     ]
 
@@ -217,15 +254,7 @@ def _on_model_scale(
     return {item: value for item, value, keep in zip(rated, ratings, kept, strict=True) if keep}
 
 
-def _fallback(model: TrainedModel, top: int, allowed: Booleans) -> list[dict[str, Any]]:
-    _, items, scores = model.scorer.recommend_to_newcomer(top, allowed)
-    rows = zip(_named(model, items), scores.tolist(), strict=True)
-    return [_entry(name, rank, score, []) for rank, (name, score) in enumerate(rows, 1)]
-
-
-def _named(model: TrainedModel, items: Any) -> list[dict[str, Any]]:
-    return [{"title": None} | name for name in model.names(items).to_pylist()]
-
-
-def _entry(name: dict[str, Any], rank: int, score: float, because: list[Any]) -> dict[str, Any]:
-    return {"rank": rank, **name, "score": score, "because": because}
+def _named(model: TrainedModel, items: Integers) -> list[dict[str, Any]]:
+    ids, *titles = (column.to_pylist() for column in model.names(items).columns)
+    rows = zip(ids, titles[0] if titles else [None] * len(ids), strict=True)
+    return [{"title": title, "item": item} for item, title in rows]

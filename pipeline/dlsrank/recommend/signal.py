@@ -74,6 +74,18 @@ class Training(Protocol):
         """A heavy step that cannot be divided, on a worker."""
 
 
+class Change(NamedTuple):
+    """The pairs of a user and an item that a batch of events has touched, `before` and `after` it.
+
+    `facts` are up to date, and their `last_time` has moved on by the `elapsed` seconds.
+    """
+
+    facts: Facts
+    before: Histories
+    after: Histories
+    elapsed: float
+
+
 # From a shard, some of its rows and their pieces: what each row weighs, and its span.
 SpansOf = Callable[[Shard, Integers, Integers], tuple[Floats | float, Spans]]
 
@@ -105,7 +117,11 @@ class Columns(NamedTuple):
 
 
 class Signal(Protocol):
-    """A record, as `storage.records` stores them."""
+    """A record, as `storage.records` stores them.
+
+    One that is a sum over events may also have `updated(change: Change) -> Self`, for `update`.
+    When that runs out of spare codes, it lengthens each field that has a row per code.
+    """
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:

@@ -7,7 +7,7 @@ and a part's handle carries the CRC-32 of each of its files.
 import json
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,6 +68,16 @@ class Part:
         stored = zarr.open_array(MemoryStore(buffers, read_only=True), mode="r", zarr_format=3)
         values = np.asarray(stored[...])
         return values.astype(object) if values.dtype.kind == "T" else values
+
+    def copied(self, url: str, names: Collection[str]) -> "Part":
+        """A new part with those of the named arrays that this one has. Nothing is unpacked."""
+        paths.write_bytes(f"{url}/{METADATA}", json.dumps(GROUP_METADATA).encode())
+        files = {
+            file: crc for file, crc in self.checksums.items() if file.partition("/")[0] in names
+        }
+        for file in files:
+            paths.write_bytes(f"{url}/{file}", self._checked(file))
+        return Part(url, files)
 
     def verify(self) -> None:
         for file in self.checksums:

@@ -99,6 +99,11 @@ class RatingsStore:
             blocks.insert(0, CodedRatings(users, items, ratings, times, kinds))
         return concatenate(blocks).ordered(self.summed).as_chunk(first, keys)
 
+    def sole_part(self, index: int) -> Part | None:
+        """The part that holds all of a chunk's events, unless some were appended."""
+        is_extended = any(index in chunks for chunks in self.layout.added.values())
+        return None if is_extended or self.format == 1 else self._parts[chunk_name(index)]
+
     def chunk_of(self, user_code: int) -> int:
         return bisect_right(self.first_users, user_code) - 1
 

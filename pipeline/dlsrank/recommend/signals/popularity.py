@@ -10,7 +10,7 @@ import numpy as np
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.signal import Columns, Facts, Training, by_item, by_user, leading
+from dlsrank.recommend.signal import Change, Columns, Facts, Training, by_item, by_user, leading
 
 _SHARE = 0.05
 
@@ -24,7 +24,14 @@ class Popularity(NamedTuple):
 
     @classmethod
     def learn(cls, training: Training) -> Self:
-        counts, appeal = training.facts.counts, training.facts.appeal
+        return cls._of(training.facts)
+
+    def updated(self, change: Change) -> Self:
+        return self._of(change.facts)
+
+    @classmethod
+    def _of(cls, facts: Facts) -> Self:
+        counts, appeal = facts.counts, facts.appeal
         levels = np.log((counts + 1) / counts.sum(), dtype=np.float32)
         appeal = (appeal + appeal[counts > 0].min() / 2).astype(np.float32)
         return cls(levels, appeal, np.argsort(-appeal, kind="stable").astype(np.int32))

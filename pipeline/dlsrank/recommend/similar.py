@@ -1,0 +1,151 @@
+"""The items that go with an item. Nothing here imports Dask, so that it answers quickly."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+import pyarrow as pa
+
+from dlsrank.arrays import Integers
+from dlsrank.errors import InputError
+from dlsrank.progress import stage, update
+from dlsrank.recommend.ids import distinct_ids
+from dlsrank.recommend.lists import (
+    fallback_list,
+    known,
+    list_frame,
+    list_table,
+    similar_lists,
+    write_tables,
+)
+from dlsrank.recommend.model import AnyModel, TrainedModel, open_model
+from dlsrank.recommend.rules import Items, Listing, MaxPer
+from dlsrank.storage.files import check_output_file
+from dlsrank.storage.paths import Location
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_BLOCK_ROWS = 100_000
+
+
+@overload
+def similar(
+    model: AnyModel,
+    item: Any = None,
+    top: int = 10,
+    *,
+    exclude_items: Items = (),
+    only_items: Items | None = None,
+    max_per: MaxPer = None,
+) -> "pd.DataFrame": ...
+
+
+@overload
+def similar(
+    model: AnyModel,
+    item: Any = None,
+    top: int = 10,
+    *,
+    out: Location,
+    overwrite: bool = False,
+    exclude_items: Items = (),
+    only_items: Items | None = None,
+    max_per: MaxPer = None,
+) -> dict[str, int]: ...
+
+
+def similar(
+    model: AnyModel,
+    item: Any = None,
+    top: int = 10,
+    *,
+    out: Location | None = None,
+    overwrite: bool = False,
+    exclude_items: Items = (),
+    only_items: Items | None = None,
+    max_per: MaxPer = None,
+) -> Any:
+    """The items that go with one item, or with each, as `dlsrank similar` gives them.
+
+    Parameters
+    ----------
+    model : path or Recommender
+        The folder that `run` wrote, a saved model, or a fitted `Recommender`.
+    item : id, list or series, optional
+        By default every item, including those that nobody has had.
+    top : int
+        The length of each list.
+    out : path, optional
+        A .parquet or .csv file to write the lists to, with ids as text.
+    overwrite : bool
+        Whether to replace `out`.
+    exclude_items, only_items : list of ids or path, optional
+        Items never to list, and the only items to list.
+    max_per : dict, optional
+        Like ``{"brand": 2}``: how many items in a list may share a value of a catalogue's column.
+
+    Returns
+    -------
+    pandas dataframe, or with `out` a dict
+        `item`, `similar`, `rank` from 1, `score`, and the similar item's `title` if known. An
+        unknown item gets the list for new users, and if items were given, `fallback` marks its
+        rows. The dict has the numbers of `items` and `rows` that were written.
+
+    Examples
+    --------
+    >>> import dlsrank, pandas as pd
+    >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+    >>> similar(dlsrank.Recommender().fit(likes), 7)["similar"].tolist()
+    [8, 9]
+    """
+    if out is not None:
+        check_output_file(out, overwrite)
+    model = open_model(model)
+    listing = model.listing(top, exclude_items, only_items, max_per)
+    if len(getattr(item, "shape", ())) == 2:
+        raise InputError("--item takes one id or several. Give one column of the table.")
+    if item is None:
+        asked, codes = model.typed_items, np.arange(len(model.catalogue))
+    else:
+        asked, codes = distinct_ids(item, model.items, model.typed_items)
+    if out is None:
+        lists = similar_lists(model, known(codes), listing)
+        frame = list_frame(model, ("item", "similar"), asked, codes, lists, listing)
+        return frame.drop(columns="fallback") if item is None else frame
+    if not len(codes) or codes.min() < 0:  # a file could not mark them
+        raise InputError("Only the model's own items can be written to --out. Check --item.")
+    with stage("Similar items"):
+        rows = write_tables(out, _tables(model, codes, listing), overwrite)
+    return {"items": len(codes), "rows": rows}
+
+
+def similar_entries(
+    location: Location,
+    item: str,
+    top: int,
+    exclude_items: Items,
+    only_items: Items | None,
+    max_per: MaxPer,
+) -> tuple[list[dict[str, Any]], bool]:
+    """The rows of one item's list, with ids as text, and whether the item is known."""
+    model = open_model(location)
+    listing, codes = model.listing(top, exclude_items, only_items, max_per), model.items.of([item])
+    is_known = bool(codes[0] >= 0)
+    lists = similar_lists(model, codes, listing) if is_known else fallback_list(model, listing)
+    return [
+        {"item": item} | row for row in _as_similar(list_table(model, lists)).to_pylist()
+    ], is_known
+
+
+def _tables(model: TrainedModel, items: Integers, listing: Listing) -> Iterator[pa.Table]:
+    step = max(1, _BLOCK_ROWS // listing.top)
+    for start in range(0, len(items), step):
+        lists = similar_lists(model, block := items[start : start + step], listing)
+        ids = model.catalogue["item"].take(lists.repeated(block))
+        yield _as_similar(list_table(model, lists)).add_column(0, "item", ids)
+        update(f"{start + len(block):,} of {len(items):,} items")
+
+
+def _as_similar(table: pa.Table) -> pa.Table:
+    return table.rename_columns(["similar", *table.column_names[1:]])

@@ -1,0 +1,160 @@
+"""`update` on a saved model, and on the lists that `run` wrote beside it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from dlsrank.arrays import Integers
+from dlsrank.cluster.handover import for_workers
+from dlsrank.datasets.options import IngestOptions
+from dlsrank.errors import InputError
+from dlsrank.keywords import IngestKeywords, with_keywords
+from dlsrank.progress import stage
+from dlsrank.recommend.bulk import ranked_lists
+from dlsrank.recommend.links import Links
+from dlsrank.recommend.lists import fallback_list, list_table, stacked, user_tables, write_tables
+from dlsrank.recommend.model import FALLBACK, KIND, LISTS, MODEL_NAME, TrainedModel, model_location
+from dlsrank.recommend.updating import Update, read_events, with_batch
+from dlsrank.storage import claims, paths
+from dlsrank.storage.files import write_table
+from dlsrank.storage.folders import results_record
+from dlsrank.storage.paths import Location
+from dlsrank.storage.store import extend_store
+from dlsrank.storage.workspace import scratch
+
+_BLOCK_ROWS = 500_000
+
+
+def update(
+    model: Location,
+    events: Any,
+    options: IngestOptions | None = None,
+    *,
+    all_lists: bool = False,
+    **keywords: Unpack[IngestKeywords],
+) -> Update:
+    """Add events to a saved model and refresh their users' lists, as `dlsrank update` does.
+
+    Nothing is trained. Those who have the model open go on reading what they opened, and the same
+    batch, given twice, counts once.
+
+    Parameters
+    ----------
+    model : path
+        The folder that `run` wrote, or a saved model. For one in memory, use `Recommender.update`.
+    events : path or dataframe
+        The new events, in any form that `run` takes. They are read as the model's own log was.
+    options : IngestOptions, optional
+        The reading options as one object.
+    all_lists : bool
+        Whether to refresh every user's list, so that all follow the new trends.
+    **keywords
+        Reading options that differ from the log's, and `items` for a catalogue of new items.
+
+    Returns
+    -------
+    Update
+        What was added, and how much has come since the training.
+
+    Examples
+    --------
+    >>> import dlsrank, pandas as pd
+    >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+    >>> dlsrank.Recommender().fit(likes).save("shop.zarr")
+    >>> update("shop.zarr", pd.DataFrame({"user": [3], "item": [7]})).new_users
+    1
+    """
+    (options,) = with_keywords(keywords, options or IngestOptions())
+    if hasattr(model, "fit"):
+        raise InputError("model must be a path. To update a Recommender, call its own update.")
+    url = paths.absolute(model_location(model))
+    with ExitStack() as stack:
+        has_lists = url.endswith(f"/{MODEL_NAME}") and _claim_run(paths.parent(url), stack)
+        writer = stack.enter_context(extend_store(url, KIND))
+        if writer.store.format == 1:
+            raise InputError(
+                f"{model} was written by dlsrank 0.1, and cannot be updated. Repeat `dlsrank run`, "
+                "or use Recommender.load(old).save(new)."
+            )
+        work = stack.enter_context(scratch(url))
+        with stage("Events"):
+            before = TrainedModel.of_store(writer.store)
+            after = with_batch(before, batch := read_events(before, events, options, work))
+        # The lists take their places just after the model has. If a job is killed in between, they
+        # are made up for when it is repeated.
+        if has_lists and (all_lists or batch.digest in after.origin.batches[-1:]):
+            users = np.arange(len(after.user_ids)) if all_lists else np.unique(batch.rows.users)
+            with stage("Lists"):
+                _stage_lists(after, users, paths.parent(url), work, stack)
+        if after is not before:
+            after.save_changes(writer, before, batch.rows)
+    return Update.between(before, after, batch)
+
+
+def _claim_run(folder: str, stack: ExitStack) -> bool:
+    """Keep `run` out of its folder. Returns whether that holds lists."""
+    if results_record(folder)["command"] != "run":
+        return False
+    stack.enter_context(claims.claimed(folder))
+    if not (record := results_record(folder))["whole"]:
+        raise InputError(f"`dlsrank run` stopped while it was replacing {folder}. Run it again.")
+    return LISTS in record["names"]
+
+
+def _stage_lists(
+    model: TrainedModel, users: Integers, folder: str, work: str, stack: ExitStack
+) -> None:
+    """Write both files of lists. They replace the earlier ones when `stack` closes."""
+    listing, location = model.listing(model.origin.top), f"{folder}/{LISTS}"
+    blocks = ranked_lists(model, listing, users, for_workers(f"{work}/scorer"))
+    if len(users) < len(model.user_ids):
+        blocks = _among_earlier(model, location, users, stacked(own for _, own in blocks))
+    write_tables(stack.enter_context(claims.replacing(location)), user_tables(model, blocks))
+    fallback = stack.enter_context(claims.replacing(f"{folder}/{FALLBACK}"))
+    write_table(fallback, list_table(model, fallback_list(model, listing)))
+
+
+def _among_earlier(
+    model: TrainedModel, location: str, users: Integers, lists: Links
+) -> Iterator[tuple[Integers, Links]]:
+    """These users' lists, and everyone else's from the file, in the order of users."""
+    done = 0
+    for others, earlier in _stored_lists(model, location):
+        stop = int(users.searchsorted(others[-1], "right"))
+        kept = np.flatnonzero(np.isin(others, users, invert=True))
+        owners = np.concatenate([others[kept], users[done:stop]])
+        order = owners.argsort(kind="stable")
+        yield (
+            owners[order],
+            Links.stacked([earlier.rows(kept), lists.between(done, stop)]).rows(order),
+        )
+        done = stop
+    yield users[done:], lists.between(done, len(users))
+
+
+def _stored_lists(model: TrainedModel, location: str) -> Iterator[tuple[Integers, Links]]:
+    """Some users and their whole lists at a time."""
+    names, rest = ["user", "item", "score"], [np.empty(0, own) for own in ("i", "i", "f")]
+    with paths.opened(location, "rb") as file:
+        table = pq.ParquetFile(file, read_dictionary=names[:2])
+        left = table.metadata.num_rows
+        for rows in table.iter_batches(_BLOCK_ROWS, columns=names):
+            codes = [
+                known.of(ids.dictionary)[np.asarray(ids.indices)]
+                for known, ids in zip((model.users, model.items), rows.columns, strict=False)
+            ]
+            columns = [np.append(*pair) for pair in zip(rest, [*codes, rows["score"]], strict=True)]
+            users, items, scores = columns
+            if min(users.min(), items.min()) < 0 or (np.diff(users) < 0).any():
+                raise InputError(
+                    f"{location} is not as `run` wrote it. Pass --all-lists to replace it."
+                )
+            left -= len(rows)
+            stop = users.searchsorted(users[-1]) if left else len(users)  # its list may go on
+            if stop:
+                owners, counts = np.unique(users[:stop], return_counts=True)
+                yield owners, Links.of(counts, items[:stop], scores[:stop])
+            rest = [column[stop:] for column in columns]
