@@ -3,25 +3,35 @@
 python benchmarks/shop.py DATA [ROW ...] [--rows 25000000] [--release PIPELINE]
 
 DATA is a folder with online-retail/events.csv.xz, beauty/events.csv.gz, beauty/items.csv and
-ml-latest-small. With no ROW, all are run. Nothing is tuned on the events that it is judged on.
+ml-latest-small. PIPELINE is that folder of release 0.1.0. With no ROW, all are run.
+Nothing is tuned on the events that it is judged on.
 """
 
 import argparse
+import os
+import subprocess
 import sys
-from functools import cache
+import tempfile
+import time
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
+from pyarrow import csv
 from scipy import sparse
 
 from dlsrank import Recommender
-from harness import print_table
+from harness import dlsrank, print_table
 
 TOP = 10
+RELEASE_MILLISECONDS = 13.0
 TUNING_DATE, DATE = pd.Timestamp("2011-10-01"), pd.Timestamp("2011-11-01")
-ALS_SETTINGS = list(product((32, 64, 128), (10, 100, 300), (1, 4)))
+WEEK = pd.Timedelta(days=7)
+ORDERINGS = list(product(("orders", "quantity"), ("latest", "quantity", "buyers")))
+ALS_SETTINGS = list(product((8, 16, 32, 64), (1, 10, 100), (0, 1, 4)))
 
 
 @cache
@@ -85,15 +95,25 @@ def als_ndcg(train, truth, settings):
     return ndcg(as_lists(users[rows], items.to_numpy()[best]), truth)
 
 
+def most_bought_ndcg(train, truth, ordering):
+    """Each customer's own items in this ordering, and then the best sellers."""
+    own = train.groupby(["user", "item"], as_index=False).agg(
+        orders=("time", "nunique"), quantity=("quantity", "sum"), latest=("time", "max")
+    )
+    own["buyers"] = own.item.map(buyers := own.item.value_counts())
+    own = own.sort_values(list(dict.fromkeys(ordering)), ascending=False)[["user", "item"]]
+    users = truth.user.unique()
+    sellers = as_lists(users, np.tile(buyers.index[:TOP], (len(users), 1)))
+    return ndcg(pd.concat([own, sellers]).drop_duplicates(), truth)
+
+
 def buy_again(arguments):
     train, truth = cut(retail(arguments.data), DATE)
+    inner = cut(train, TUNING_DATE)
+    best = max(ORDERINGS, key=lambda ordering: most_bought_ndcg(*inner, ordering))
+    peer = f"Most bought, by {' and '.join(best)}", most_bought_ndcg(train, truth, best)
     ours = Recommender(include_seen=True).fit(train).recommend(truth.user)
-    # Each customer's items by their number of orders, the latest first, and then the best sellers.
-    own = train.groupby(["user", "item"]).time.agg(["nunique", "max"])
-    own = own.sort_values(["nunique", "max"], ascending=False).index.to_frame(index=False)
-    users, sellers = truth.user.unique(), own.item.value_counts().index[:TOP].to_numpy()
-    peer = pd.concat([own, as_lists(users, np.tile(sellers, (len(users), 1)))]).drop_duplicates()
-    yield "Buying again, NDCG@10", ndcg(ours, truth), "Most bought", ndcg(peer, truth), ">=", 1.06
+    yield "Buying again, NDCG@10", ndcg(ours, truth), *peer, ">=", 1.06
 
 
 def new_to_them(arguments):
@@ -126,7 +146,94 @@ def new_items(arguments):
     yield "Withheld items, NDCG@10", ndcg(ours, truth), "Tag similarity", max(peers), ">=", 1.0
 
 
-ROWS = {row.__name__.replace("_", "-"): row for row in (buy_again, new_to_them, new_items)}
+def update_quality(arguments):
+    """A week of daily updates, judged on the week after. Figures are gains over the stale model."""
+    events = retail(arguments.data)
+    events = events[events.time < DATE + 2 * WEEK]
+    for include_seen, kind in (True, "all"), (False, "new"):
+        known, truth = cut(events, DATE + WEEK, new_only=not include_seen)
+        model, retrained = (
+            Recommender("date", include_seen=include_seen).fit(own)
+            for own in (known[known.time < DATE], known)
+        )
+        stale, recent = ndcg(model.recommend(truth.user), truth), known[known.time >= DATE]
+        for _, day in recent.groupby(recent.time.dt.date):
+            model.update(day)
+        ours, best = (ndcg(own.recommend(truth.user), truth) - stale for own in (model, retrained))
+        yield f"`update`, gain on {stale:.4f} for {kind} items", ours, "Retrained", best, ">=", 0.5
+
+
+def update_time(arguments):
+    """On a late day of synthetic ratings. Both commands write lists, and neither measures."""
+    with tempfile.TemporaryDirectory() as folder:
+        whole, log, day, out = (
+            f"{folder}/{n}" for n in ("all.parquet", "log.csv", "day.csv", "out")
+        )
+        dlsrank("synth", "ratings", "--rows", arguments.rows, "--out", whole, "--quiet")
+        table = pq.read_table(whole)
+        times = np.asarray(table.column(3))
+        is_late = times > np.quantile(times, 0.99, method="lower")
+        is_day = is_late & (times <= times[is_late].min() + 86_400)
+        csv.write_csv(table.filter(~is_late), log)
+        csv.write_csv(table.filter(is_day), day)
+        del table, times
+        run = dlsrank("run", log, "--out", out, "--holdout", 0, "--quiet")
+        ours = dlsrank("update", out, day, "--quiet")
+    work = f"`update` with {is_day.sum():,} ratings, seconds"
+    yield work, ours.seconds, "`run --holdout 0`", run.seconds, "<=", 0.1
+
+
+def milliseconds(ask, requests):
+    """The median, once each request has been made before."""
+
+    def timed(request):
+        started = time.perf_counter()
+        ask(request)
+        return 1000 * (time.perf_counter() - started)
+
+    return float(np.median([timed(request) for request in 2 * requests][len(requests) :]))
+
+
+def films(data):
+    """Ratings, a model of them, and some of their users."""
+    ratings = pd.read_csv(
+        data / "ml-latest-small/ratings.csv", dtype={"userId": str, "movieId": str}
+    )
+    model = Recommender().fit(data / "ml-latest-small")
+    return ratings, model, ratings.userId.unique()[::3].tolist()
+
+
+def user_milliseconds(model, users):
+    return milliseconds(lambda user: model.recommend([user]), users)
+
+
+def latency(arguments):
+    ratings, model, users = films(arguments.data)
+    peer = "0.1.0, as once measured", RELEASE_MILLISECONDS
+    if arguments.release:
+        script = "from shop import *; print(user_milliseconds(*films(Path(sys.argv[1]))[1:]))"
+        paths = os.pathsep.join(map(str, [arguments.release, Path(__file__).parent]))
+        command = [sys.executable, "-c", script, arguments.data]
+        peer = (
+            "0.1.0",
+            float(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths})),
+        )
+    baskets = ratings.groupby("userId").movieId.agg(lambda own: own[:3].tolist())[users].tolist()
+    ours = user_milliseconds(model, users)
+    yield "A user's list, ms", ours, *peer, "<=", 0.1
+    for reasons, work in (False, "A basket's list, ms"), (True, "The same with reasons, ms"):
+        ask = partial(model.recommend_from, reasons=reasons)
+        yield work, milliseconds(ask, baskets), *peer, "<=", 0.1
+    counts, ids, _ = matrix(ratings.userId, ratings.movieId)
+    als, rows = fitted_als(counts), ids.get_indexer(users).tolist()
+    theirs = milliseconds(lambda row: als.recommend(row, counts[row], N=TOP), rows)
+    yield "A user's list, ms", ours, "`implicit` ALS, as codes", theirs, None, None
+
+
+ROWS = {
+    row.__name__.replace("_", "-"): row
+    for row in (buy_again, new_to_them, new_items, update_quality, update_time, latency)
+}
 
 
 def main():
@@ -136,6 +243,8 @@ def main():
     parser.add_argument(
         "--als", type=int, nargs=3, help="its factors, ridge and alpha, to skip tuning"
     )
+    parser.add_argument("--rows", type=int, default=25_000_000, help="of ratings, for update-time")
+    parser.add_argument("--release", type=Path, help="the pipeline folder of release 0.1.0")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(ROWS):
         parser.error(f"{unknown.pop()} is none of {', '.join(ROWS)}")
@@ -144,7 +253,7 @@ def main():
         for work, ours, peer, theirs, sign, bound in ROWS[name](arguments):
             ratio = ours / theirs
             rows.append((work, ours, peer, theirs, ratio, f"{sign} {bound}" if sign else ""))
-            is_met &= not sign or (ratio >= bound if sign == ">=" else ratio <= bound)
+            is_met &= not sign or (ours >= bound * theirs if sign == ">=" else ratio <= bound)
     print_table(["", "dlsrank", "Peer", "Its figure", "Ratio", "Target"], rows)
     if not is_met:
         sys.exit("Missed a target.")

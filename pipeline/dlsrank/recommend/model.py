@@ -15,8 +15,10 @@ from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.ids import Codes, IdType, IdTypes
 from dlsrank.recommend.links import Links
 from dlsrank.recommend.origin import Origin
+from dlsrank.recommend.ranker import SharedRanker
 from dlsrank.recommend.rules import Items, Listing, MaxPer, Rules, Values, check_top, strictest
-from dlsrank.recommend.scorer import Scorer
+from dlsrank.recommend.scorer import Scorer, Signals
+from dlsrank.recommend.signal import Columns
 from dlsrank.recommend.stored import (
     StoredChunk,
     current_parts,
@@ -44,6 +46,7 @@ from dlsrank.storage.store import (
 KIND = "recommender"
 MODEL_NAME, METRICS = "model.zarr", "metrics.json"
 LISTS, FALLBACK = "recommendations.parquet", "fallback.parquet"
+_FILLING = 0.01  # of their usual say, for what is the same in all similar items' lists
 _RECORDS = {"origin": Origin, "rules": Rules, "id_types": IdTypes}
 
 
@@ -190,12 +193,15 @@ class TrainedModel:
     @cached_property
     def basket_scorer(self) -> Scorer:
         """It never lists a history's own items, since someone who holds a basket has those."""
-        return _aimed(self.scorer, include_seen=False)
+        signals, aim = self.scorer.signals, replace(self.aim, include_seen=False)
+        return self.scorer._replace(signals=replace(signals, facts=signals.facts._replace(aim=aim)))
 
     @cached_property
     def item_scorer(self) -> Scorer:
-        """For what goes with an item, in which the season's best sellers have little say."""
-        return _aimed(self.basket_scorer, by="time" if self.aim.by == "date" else self.aim.by)
+        """For what goes with an item. What everyone has only fills its lists."""
+        signals, names = self.basket_scorer.signals, self.scorer.lists.names
+        personal = _PersonalSignals(signals.facts, signals.n_items, signals.by_name)
+        return self.scorer._replace(signals=personal, lists=SharedRanker.untrained(names))
 
     @cached_property
     def newcomer_ranking(self) -> Links:
@@ -275,6 +281,9 @@ def model_location(location: Location) -> Location:
     return inside
 
 
-def _aimed(scorer: Scorer, **changes: Any) -> Scorer:
-    facts = scorer.facts._replace(aim=replace(scorer.facts.aim, **changes))
-    return scorer._replace(signals=replace(scorer.signals, facts=facts))
+class _PersonalSignals(Signals):
+    def list_columns(self, users: Histories) -> list[Columns]:
+        columns = super().list_columns(users)
+        return [
+            own if own.personal else own._replace(share=own.share * _FILLING) for own in columns
+        ]

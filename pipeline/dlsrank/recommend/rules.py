@@ -163,8 +163,10 @@ def strictest(limits: Iterable[tuple[str, int]]) -> dict[str, int]:
 def _limits(given: MaxPer) -> dict[str, int]:
     if not given:
         return {}
-    is_named = isinstance(given, Mapping)
-    pairs = given.items() if is_named else (str(own).rpartition("=")[::2] for own in several(given))  # type: ignore[union-attr]
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    else:
+        pairs = [str(own).rpartition("=")[::2] for own in several(given)]
     limits = [(str(name).strip(), str(limit).strip()) for name, limit in pairs]
     if not all(name and limit.isdecimal() and int(limit) for name, limit in limits):
         raise InputError(

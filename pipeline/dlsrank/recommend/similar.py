@@ -105,6 +105,7 @@ def similar(
     listing = model.listing(top, exclude_items, only_items, max_per)
     if len(getattr(item, "shape", ())) == 2:
         raise InputError("--item takes one id or several. Give one column of the table.")
+    codes: Integers
     if item is None:
         asked, codes = model.typed_items, np.arange(len(model.catalogue))
     else:

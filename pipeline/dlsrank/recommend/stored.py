@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,8 @@ _RANKERS = ("lists", "ratings")
 _EVENTS = ("offsets", "items", "ratings", "times", "user_keys")
 
 
-class StoredChunk(NamedTuple):
+@dataclass(frozen=True)
+class StoredChunk:
     """Reads a chunk from a part of a model or of a ratings store, in the part's small types."""
 
     part: Part

@@ -26,7 +26,7 @@ from dlsrank.recommend.ids import Codes, IdType, IdTypes
 from dlsrank.recommend.links import Links
 from dlsrank.recommend.model import TrainedModel
 from dlsrank.recommend.scorer import Signals
-from dlsrank.recommend.signal import Change, Signal, Training
+from dlsrank.recommend.signal import Change, Facts, Signal, Training
 from dlsrank.recommend.user_events import Group, joined, rows_of
 from dlsrank.storage.events import CodedRatings, RatingsChunk
 from dlsrank.storage.ratings import RatingsStore
@@ -114,7 +114,8 @@ def read_events(model: TrainedModel, source: Any, options: IngestOptions, folder
     rows = _all_rows(store)
     times = rows.times if origin.log.has_times else None
     rows = CodedRatings(users[rows.users], items[rows.items], rows.ratings, times)
-    if origin.min_rating is not None:  # a rating that is too low still shows what was seen
+    if origin.min_rating is not None and rows.ratings is not None:
+        # a rating that is too low still shows what was seen
         rows = rows._replace(
             ratings=np.where(rows.ratings < origin.min_rating, np.nan, rows.ratings)
         )
@@ -206,7 +207,7 @@ def _joined_groups(pieces: list[RatingsChunk], like: CodedRatings) -> CodedRatin
 
 
 def _hashes(rows: CodedRatings) -> Array:
-    keys = rows.users.astype(np.uint64) << 32 | rows.items.astype(np.uint64)
+    keys: Array = rows.users.astype(np.uint64) << 32 | rows.items.astype(np.uint64)
     for column in rows.ratings, rows.times:
         keys = keys if column is None else scramble(keys) ^ column.view(np.uint64)
     return keys
@@ -271,7 +272,7 @@ def _grown(signals: Signals, size: int) -> Signals:
         return cast(Signal, type(signal)(*(longer(getattr(signal, name)) for name in names)))
 
     reading = facts.reading._replace(item_keys=longer(facts.reading.item_keys))
-    wider = facts._make(map(longer, facts))._replace(reading=reading)
+    wider = Facts(*map(longer, facts))._replace(reading=reading)
     return Signals(
         wider, signals.n_items, {name: grown(own) for name, own in signals.by_name.items()}
     )
