@@ -31,6 +31,7 @@ def entries(links):
 
 def assert_strongest(found, sums, kept, discounts, banned):
     """Any of the items that tie for the last place may be kept."""
+    sums = np.pad(sums, [(0, 0), (0, len(discounts) - sums.shape[1])])
     keys = np.where(
         dense(banned.weighted(1 + 0 * banned.weights), len(discounts)), 0, sums * discounts
     )
@@ -43,7 +44,8 @@ def assert_strongest(found, sums, kept, discounts, banned):
 
 
 def limits(random, rows, size):
-    discounts = random.choice(np.float32([0, 0.5, 1, 1, 2]), size)
+    """Sums are collected in another way where most items of the catalogue have none."""
+    discounts = random.choice(np.float32([0, 0.5, 1, 1, 2]), size + random.choice([0, 50, 2000]))
     return random.integers(0, size + 2, rows), discounts, drawn(random, rows, 1 + size // 3)
 
 

@@ -147,19 +147,26 @@ def test_a_list_of_any_length_is_full_and_starts_the_same(ratings, recommender, 
     assert everything.item[:10].tolist() == lists.item[lists.user == "003"].tolist()
 
 
-@pytest.mark.parametrize("top", [1, 40, 150, 151])
-def test_a_longer_list_starts_with_the_shorter(recommender, top):
+@pytest.fixture
+def few_candidates(monkeypatch):
+    """As in a large catalogue, most items are no user's candidates."""
+    for module in "candidates", "scorer":
+        monkeypatch.setattr(f"dlsrank.recommend.{module}.CANDIDATES", 20)
+
+
+@pytest.mark.parametrize("top", [1, 20, 21, 70])
+def test_a_longer_list_starts_with_the_shorter(recommender, few_candidates, top):
     users = ["003", "120", "121", "new"]
     longer, shorter = (recommender.recommend(users, count) for count in (1000, top))
     pd.testing.assert_frame_equal(longer[longer["rank"] <= top].reset_index(drop=True), shorter)
 
 
-def test_rules_change_no_other_items_score_or_order(ratings, recommender):
+def test_rules_change_no_other_items_score_or_order(ratings, recommender, few_candidates):
     users, banned = ratings.user.unique()[::5], ratings.item.unique()[::3]
-    free = recommender.recommend(users, 40)
+    free = recommender.recommend(users, 20)
     expected = free[~free.item.isin(banned)].drop(columns="rank").reset_index(drop=True)
-    ruled = recommender.recommend(users, 40, exclude_items=banned)
-    assert (ruled.groupby("user").size() == 40).all() and not ruled.item.isin(banned).any()
+    ruled = recommender.recommend(users, 20, exclude_items=banned)
+    assert (ruled.groupby("user").size() == 20).all() and not ruled.item.isin(banned).any()
     found = ruled.merge(free[["user", "item"]]).drop(columns="rank")
     pd.testing.assert_frame_equal(found, expected, atol=1e-5)
 

@@ -112,6 +112,21 @@ def test_the_ranker_reaches_the_optimum(monkeypatch, machines):
     assert loss_of(terms, found) < 0.8 * loss_of(terms, guess)
 
 
+def test_inputs_are_found_by_name_and_a_missing_one_is_as_usual():
+    """A signal may accept the events of a fold and decline all of them, or the other way round."""
+    rows = examples(40)
+    ranker = ranker_training.fit_ranker(Dataset.in_memory([rows]), NAMES, 0.05, 0)
+    lead, activity, other = rows.features.T
+
+    def score(**inputs):
+        values = np.array(list(inputs.values()), np.float32)
+        return ranker.score(Inputs(list(inputs), values, np.zeros(len(inputs))))
+
+    given = {"lead": lead, "activity": activity}
+    assert_allclose(score(**given, new=lead, other=other), score(**given, other=other), atol=1e-4)
+    assert_allclose(score(**given), score(**given, other=0 * other + ranker.means[2]), atol=1e-4)
+
+
 def test_with_too_few_users_the_first_guess_stands():
     rows = examples(5)
     ranker = ranker_training.fit_ranker(Dataset.in_memory([rows]), NAMES, 0.05, 0)

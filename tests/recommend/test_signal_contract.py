@@ -135,9 +135,13 @@ def test_signals_decline_data_that_cannot_feed_them(worlds):
     names = {kind: set(world.signals.by_name) for kind, world in worlds.items()}
     assert not names["likes"] & {"taste", "tags", "cooccurrence", "transitions", "trend", "repeats"}
     assert not names["stars"] & {"transitions", "trend", "repeats"}
+
+
+def test_no_two_inputs_share_a_name(worlds):
     for world in worlds.values():
-        for inputs in world.signals.input_names().values():
-            assert len(set(inputs)) == len(inputs)
+        users, own = world.users, world.signals
+        for inputs in own.list_inputs(users)[1], own.rating_inputs(users, users.rated):
+            assert len(set(inputs.names)) == len(inputs.names)
 
 
 NEW_SIGNAL = """

@@ -103,7 +103,14 @@ def test_local_ridge_regresses_each_item_on_its_neighbours(worlds, kind):
     weights = dense(world.signals.by_name["local_ridge"].weights, len(tilts))
     assert_near(weights, expected.clip(0) * np.outer(tilts, 1 / tilts), 0.03)
     assert_near(values(world, "local_ridge", "local ridge"), gains @ weights, 1e-5)
-    assert_near(values(world, "local_ridge", "second hop"), gains @ weights @ weights, 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["likes", "clicks"])
+def test_the_second_hop_passes_the_first_ones_scores_on(worlds, kind):
+    world = worlds[kind]
+    weights = dense(world.signals.by_name["local_ridge"].weights, world.facts.size)
+    expected = dense(world.users.rated, len(weights)) @ weights @ weights
+    assert_near(values(world, "local_ridge", "second hop"), expected, 1e-5)
 
 
 def test_a_local_solve_takes_an_entry_from_either_items_row():
