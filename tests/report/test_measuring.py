@@ -38,7 +38,7 @@ def shop(tmp_path_factory):
     store, aim = as_store(events, folder / "events.zarr"), Aim("date", include_seen=True)
     source = Source.of_store(store, aim).without(Cut(Holdout(date=DATE)))
     signals = learn_signals(source, aim, survey(source), f"{folder}/signals")
-    scorer = Scorer(signals, *map(SharedRanker.untrained, signals.input_names().values()))
+    scorer = Scorer(signals, SharedRanker.untrained([]), SharedRanker.untrained([]))
     # Items go by their codes, which break the baselines' ties.
     codes = {int(own): code for code, own in enumerate(store.catalogue()["item"].to_pylist())}
     events["item"] = events.item.map(codes)

@@ -18,7 +18,7 @@ from dlsrank.solvers.ranks import ranks_within
 from dlsrank.storage.events import RatingsChunk
 
 SEEN_LABEL = 0.1  # of a candidate that the user went on to rate, but not highly
-SURE_PLACES = 8  # further down, a candidate with no label is drawn with a chance of this / place
+SURE_PLACES = 12  # further down, a candidate with no label is drawn with a chance of this / place
 TILT, NORM = 0.5, 0.5
 SOONER = 0.5
 _MOST_RATED = 100  # rows per user for the rating ranker

@@ -23,11 +23,10 @@ _SPARE_SHARE, _LEAST_SPARE = 0.04, 32
 
 
 class Cut(NamedTuple):
-    """A holdout among a share of the `users`. The `hidden` items are not learned from at all."""
+    """A holdout among a share of the `users`."""
 
     holdout: Holdout
     users: float = 1.0
-    hidden: Integers | None = None
 
     def split(
         self, events: RatingsChunk, item_keys: Array, summed: bool
@@ -46,10 +45,7 @@ class Cut(NamedTuple):
                 draws = scramble(some.user_keys.repeat(some.counts) + turns.astype(np.uint64))
                 some = some._replace(times=(draws >> 32).astype(float))
             parts[rows] = assign_parts(some, item_keys, self.holdout, summed)
-        kept = parts == TRAIN
-        if self.hidden is not None:
-            kept &= ~np.isin(events.items, self.hidden, kind="table")
-        return events.take(kept), events.take((parts == TEST) & rows)
+        return events.take(parts == TRAIN), events.take((parts == TEST) & rows)
 
 
 class Cuts(NamedTuple):

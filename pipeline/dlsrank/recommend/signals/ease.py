@@ -18,10 +18,11 @@ from dlsrank.recommend.links import Links, Spans, strongest_sums
 from dlsrank.recommend.shards import Shard
 from dlsrank.recommend.signal import Columns, Facts, Request, Training
 
-LARGEST_HEAD = 2048
+LARGEST_HEAD = 2304
 _LEAST_COVER = 0.6
 _SHARE = 3.0
 _TRIAL_HEAD, _TRIAL_EVERY = 256, 5
+_WHOLE_HEAD = 1.4  # times the ridge that suits the trial, which has fewer items and users
 _BLOCK_ROWS = 256
 _ROUNDINGS = (0.0, 1e-4, 1e-2)  # shares of the diagonal that float32 sums may have lost
 _WORST_CANCELLATION = 1e5  # past this, float32 leaves a weight under two digits
@@ -44,7 +45,7 @@ class Ease(NamedTuple):
     def learn(cls, training: Training) -> Self | None:
         counts = training.facts.counts
         # The cubic cost is kept in step with the data's size.
-        size = min(LARGEST_HEAD, np.count_nonzero(counts), int(6 * np.sqrt(counts.sum())))
+        size = min(LARGEST_HEAD, np.count_nonzero(counts), int(8 * np.sqrt(counts.sum())))
         head = np.argsort(-counts, kind="stable")[:size].astype(np.int32)
         if counts[head].sum() < _LEAST_COVER * counts.sum():
             return None
@@ -102,7 +103,7 @@ def _gram(rated: Links, weights: Floats, size: int) -> Floats:
 
 def _fitted(gram: Floats, trial: Floats, mean_weight: float) -> tuple[Integers, float]:
     gram, trial = gram / np.float32(mean_weight), trial / np.float32(mean_weight)
-    weights = regressions(gram, choose_ridge(gram, trial))
+    weights = regressions(gram, _WHOLE_HEAD * choose_ridge(gram, trial))
     unit = float(max(weights.max(), -weights.min())) / np.iinfo(np.int16).max or 1.0
     steps = np.zeros((len(gram), len(gram) + 1), np.int16)
     weights /= unit
