@@ -29,7 +29,7 @@ class Cell(NamedTuple):
     kind: str = ""
 
 
-class Table(NamedTuple):
+class Grid(NamedTuple):
     """The first cell of each row names it."""
 
     columns: Sequence[str]

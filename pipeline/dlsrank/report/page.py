@@ -5,7 +5,7 @@ from typing import Any
 
 from dlsrank.report import figures
 from dlsrank.report.charts import bars, defined, log_lines
-from dlsrank.report.figures import Cell, Outcome, Table, difference_cell, title, value_cell
+from dlsrank.report.figures import Cell, Grid, Outcome, difference_cell, title, value_cell
 from dlsrank.report.rendering import render
 
 Section = Mapping[str, Any]
@@ -105,15 +105,15 @@ def _lead_cell(section: Section, metric: str) -> Cell:
     return difference_cell(section["differences"][rival][metric], judged) if rival else Cell("")
 
 
-def _quality(run: Section, metrics: Sequence[str]) -> Table:
+def _quality(run: Section, metrics: Sequence[str]) -> Grid:
     methods = run["methods"]
     names = sorted(methods, key=lambda n: (n != _OURS, -(methods[n][metrics[0]]["mean"] or 0)))
     rows = figures.method_rows({_words(name): methods[name] for name in names}, metrics)
     leads = [Cell("Lead over the best baseline"), *(_lead_cell(run, name) for name in metrics)]
-    return Table(["", *map(title, metrics)], [*rows, leads])
+    return Grid(["", *map(title, metrics)], [*rows, leads])
 
 
-def _activity(groups: Sequence[Section]) -> Table | None:
+def _activity(groups: Sequence[Section]) -> Grid | None:
     def name(least: int | None, most: int | None) -> str:
         if least is None or most is None:
             return f"Up to {most:,}" if least is None else f"{least:,} or more"
@@ -126,7 +126,7 @@ def _activity(groups: Sequence[Section]) -> Table | None:
     return _breakdown("Items in history", names, groups, _NDCG)
 
 
-def _popularity(bands: Sequence[Section]) -> Table | None:
+def _popularity(bands: Sequence[Section]) -> Grid | None:
     names = (
         Cell(_BANDS[own["band"]], f"{own['items']:,} items, {own['share_of_lists']:.0%} of lists")
         for own in bands
@@ -136,16 +136,16 @@ def _popularity(bands: Sequence[Section]) -> Table | None:
 
 def _breakdown(
     heading: str, names: Iterable[Cell], groups: Sequence[Section], metric: str
-) -> Table | None:
+) -> Grid | None:
     rows = []
     for name, group in zip(names, groups, strict=True):
         rival = _standing(group, metric)[1] or _OURS
         ours, theirs = (value_cell(group["methods"][own][metric]["mean"]) for own in (_OURS, rival))
         rows.append([name, ours, theirs._replace(note=_words(rival)), _lead_cell(group, metric)])
-    return Table([heading, _OURS, "Best baseline", "Lead"], rows) if rows else None
+    return Grid([heading, _OURS, "Best baseline", "Lead"], rows) if rows else None
 
 
-def _changes(run: Section, metrics: Sequence[str]) -> Table:
+def _changes(run: Section, metrics: Sequence[str]) -> Grid:
     previous, size = run["previous"], "events" if run["data"].get("summed") else "ratings"
     pairs = [
         (name.capitalize(), previous["data"].get(name), run["data"][name], ",d")
@@ -162,7 +162,7 @@ def _changes(run: Section, metrics: Sequence[str]) -> Table:
         for name, old, new, form in pairs
         if defined(old)
     ]
-    return Table(["", "Before", "Now", "Change"], rows)
+    return Grid(["", "Before", "Now", "Change"], rows)
 
 
 def _words(name: str) -> str:
