@@ -104,7 +104,8 @@ def test_recommend_names_what_is_missing(cli, results, tmp_path):
 
 
 def test_recommend_imports_neither_dask_nor_scikit_learn():
-    script = "import sys, dlsrank.cli.app, dlsrank.recommend.person; print(*sys.modules)"
+    script = "import sys, dlsrank.cli.app, dlsrank.recommend.person, dlsrank.recommend.matching"
+    script += ", dlsrank.recommend.similar; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"dask", "sklearn", "matplotlib"} & set(modules)
 

@@ -2,7 +2,6 @@
 
 import pickle
 import shutil
-import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -108,14 +107,6 @@ def test_the_similar_command(cli, shop, model, tmp_path):
     )
 
 
-def test_similar_imports_neither_dask_nor_scikit_learn():
-    script = (
-        "import sys, dlsrank.recommend.similar, dlsrank.recommend.matching; print(*sys.modules)"
-    )
-    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"dask", "sklearn"} & set(modules)
-
-
 def test_a_user_may_buy_again_but_a_basket_is_not_repeated(cli, shop, model, orders):
     assert set(model.recommend(1).item) & set(orders.what[orders.who == 1])
     found = basket_items(model, [1, 5, 999])
@@ -123,6 +114,8 @@ def test_a_user_may_buy_again_but_a_basket_is_not_repeated(cli, shop, model, ord
     for frame in {"item": [1, 5]}, {"sku": ["1", "5"]}:
         assert basket_items(model, pd.DataFrame(frame)) == found
     assert basket_items(model, [5, 1], reasons=False) == found
+    with pytest.raises(InputError, match="list of item ids"):
+        model.recommend_from({1: 5})
     answer = cli("recommend", shop, "--item", 1, "--item", 5, "--item", "x", "--json").json
     assert [int(entry["item"]) for entry in answer["items"]] == found
     assert (answer["unmatched"], answer["fallback"]) == (["x"], False)
@@ -303,3 +296,5 @@ def test_the_latest_rating_counts_after_an_update(results):
     rows = {"user": "120", "item": ["40", "41"], "rating": [1.0, 4.0], "time": 2_000_000_000}
     model.update(pd.DataFrame(rows)).update(pd.DataFrame(rows).assign(rating=2.0, time=1))
     assert sorted(model.model_.history(120).ratings) == [1, 4]
+    with pytest.raises(InputError, match="model's scale"):
+        model.update(pd.DataFrame(rows).assign(rating=[7, 9]))

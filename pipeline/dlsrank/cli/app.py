@@ -1,5 +1,7 @@
 """The program's entry point, and the one place that turns a failure into a message."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -53,6 +55,10 @@ def _program(
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:  # run as a program, not called from other code
         stop_when_asked()
+        # Searching the libraries' objects for garbage, as they load and again at the exit, would
+        # take a third of a short command's time.
+        gc.set_threshold(20_000)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="dlsrank")
     except DlsrankError as error:

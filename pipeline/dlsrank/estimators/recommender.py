@@ -255,7 +255,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         top, exclude_items, only_items, max_per
             As for `recommend`.
         reasons : bool
-            Whether to give each item's reasons, which take longer than the list itself.
+            Whether to give each item's reasons, which add over half to the time.
         **keywords
             The options that read a file, such as `encoding` and `delimiter`.
 

@@ -8,7 +8,7 @@ fit counts.
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Floats, Integers
+from dlsrank.errors import InputError
 from dlsrank.readers.exports import Entry, Export, read_export
 from dlsrank.readers.options import TableOptions
 from dlsrank.recommend.ids import Codes, several, spelled
@@ -57,6 +58,8 @@ def matched(
 
     A basket's ids are only looked up, since searching the titles takes far longer than its list.
     """
+    if source is None or isinstance(source, Mapping):
+        raise InputError("Give a list of item ids, a table of items and ratings, or a file.")
     is_frame = hasattr(source, "columns") or hasattr(source, "column_names")
     if not (is_frame or isinstance(source, str | os.PathLike)):
         return _by_id(several(source), None, items)

@@ -77,7 +77,7 @@ def recommend_to_user(
     max_per : dict, optional
         Like ``{"brand": 2}``: how many items in a list may share a value of a catalogue's column.
     reasons : bool
-        Whether to fill in `because`, which takes longer than the list itself.
+        Whether to fill in `because`, which adds over half to the time.
 
     Returns
     -------
@@ -129,7 +129,7 @@ def recommend_from_export(
     max_per : dict, optional
         Like ``{"brand": 2}``: how many items in a list may share a value of a catalogue's column.
     reasons : bool
-        Whether to fill in `because`, which takes longer than the list itself.
+        Whether to fill in `because`, which adds over half to the time.
     options : TableOptions, optional
         The reading options as one object.
     **keywords

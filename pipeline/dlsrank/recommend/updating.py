@@ -29,7 +29,7 @@ from dlsrank.recommend.scorer import Signals
 from dlsrank.recommend.signal import Change, Facts, Signal, Training
 from dlsrank.recommend.user_events import Group, joined, rows_of
 from dlsrank.storage.events import CodedRatings, RatingsChunk
-from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.ratings import RatingsStore, RatingsSummary
 
 _SPARE_SHARE = 0.1
 _LATEST = 0.98  # the quantile of a batch's times that counts as now, since a few may be mistyped
@@ -105,6 +105,7 @@ def read_events(model: TrainedModel, source: Any, options: IngestOptions, folder
     store = read_batch(source, _as_the_log(model, source, options), origin.log, "The model", folder)
     for note in store.summary.lines():
         say(note)
+    _check_scale(model, store.summary)
     users, new_users = _coded(store.user_ids(), model.users, model.id_types.user)
     items, new_items = _coded(store.item_ids(), model.items, model.id_types.item)
     catalogue = model.catalogue
@@ -167,6 +168,16 @@ def _as_the_log(model: TrainedModel, source: Any, options: IngestOptions) -> Ing
     except InputError:
         return options
     return replace(options, read=read)
+
+
+def _check_scale(model: TrainedModel, batch: RatingsSummary) -> None:
+    """Marks out of 10 among stars would all count as the best, and could not be taken back."""
+    low, high = model.scorer.facts.reading.scale.ratings[[0, -1]].tolist()
+    if not model.origin.log.summed and low < high and batch.mean > high + (high - low) / 4:
+        raise InputError(
+            f"The ratings in {batch.source} average {batch.mean:g}, and the model's run from "
+            f"{low:g} to {high:g}. Put them on the model's scale, or train again on all ratings."
+        )
 
 
 def _coded(ids: pa.Array, known: Codes, kind: IdType) -> tuple[Integers, pa.Array]:
