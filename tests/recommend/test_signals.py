@@ -196,12 +196,17 @@ def test_transitions_go_forward_in_time_and_never_within_an_instant(worlds, kind
     assert_near(values(world, "transitions", "next but one"), scores @ expected, 1e-5)
 
 
-def test_tags_are_cosines_in_which_rare_tags_weigh_more(worlds):
+def test_tags_agree_by_their_lift_and_rarity(worlds):
     world = worlds["stars"]
     ids = np.array(world.ids, int)
     tags = np.hstack([np.eye(3)[ids % 3], np.eye(7)[ids % 7]])
-    tags *= np.log((len(ids) + 1) / tags.sum(axis=0))
-    tags /= np.linalg.norm(tags, axis=1, keepdims=True)
+    had = [np.flatnonzero(row) for row in dense(world.users.rated, len(ids))]
+    entries = [(item, np.setdiff1d(own, item)) for own in had if len(own) > 1 for item in own]
+    shared = sum(tags[item] * tags[others].mean(axis=0) for item, others in entries)
+    held = sum(tags[item] for item, _ in entries)
+    lifts = (shared * (len(entries) + 1) / (held + 1) + 5) / (held + 5)
+    tags *= np.log(lifts).clip(0) + 0.1 * np.log((len(ids) + 1) / tags.sum(axis=0))
+    tags /= np.linalg.norm(tags, axis=1, keepdims=True) ** 0.5
     profiles = dense(world.users.rated, len(ids)) @ tags
     expected = profiles @ tags.T / np.linalg.norm(profiles, axis=1, keepdims=True)
     found = values(world, "tags", "tags")

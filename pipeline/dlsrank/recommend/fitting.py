@@ -43,6 +43,8 @@ def fit_scorer(source: Source, aim: Aim, folder: str) -> Scorer:
         source, least_liked=aim.least_liked(low, high, surveyed.mean, source.cuts.summed)
     )
     cuts = _label_cuts(source, aim, surveyed)
+    if is_small or not _is_negligible(cuts[0]):
+        cuts = [cut._replace(hidden=source.stand_ins) for cut in cuts]
     fit = _fit_side_by_side if is_small else _fit_in_turn
     return fit(source, cuts, partial(_learned, aim, surveyed, folder), aim, folder)
 
@@ -67,11 +69,16 @@ def _fit_in_turn(source: Source, cuts: list[Cut], learn: _Learn, aim: Aim, folde
         rankers = [_ranker_of(drawn, ranker, aim.seed) for ranker in RIDGES]
     del drawn
     handover.clear()
-    if aim.by != "random" or cuts[-1].users * cuts[-1].holdout.test > _NEGLIGIBLE:
+    if not _is_negligible(cuts[0]):
         del signals
         with stage("Signals"):
             signals = learn(source)
     return Scorer(signals, *rankers)
+
+
+def _is_negligible(cut: Cut) -> bool:
+    """Whether the signals can do without these labels. They always need the latest events."""
+    return not cut.holdout.needs_times and cut.users * cut.holdout.test <= _NEGLIGIBLE
 
 
 def _label_cuts(source: Source, aim: Aim, surveyed: Survey) -> list[Cut]:

@@ -20,13 +20,15 @@ from dlsrank.storage.ratings import RatingsStore
 
 # Codes are kept free for the items that `update` meets before the next training.
 _SPARE_SHARE, _LEAST_SPARE = 0.04, 32
+_LEAST_STAND_INS, _MOST_STAND_INS = 0.01, 0.1  # shares of the items
 
 
 class Cut(NamedTuple):
-    """A holdout among a share of the `users`."""
+    """A holdout among a share of the `users`. The `hidden` items are not learned from at all."""
 
     holdout: Holdout
     users: float = 1.0
+    hidden: Integers | None = None
 
     def split(
         self, events: RatingsChunk, item_keys: Array, summed: bool
@@ -45,7 +47,10 @@ class Cut(NamedTuple):
                 draws = scramble(some.user_keys.repeat(some.counts) + turns.astype(np.uint64))
                 some = some._replace(times=(draws >> 32).astype(float))
             parts[rows] = assign_parts(some, item_keys, self.holdout, summed)
-        return events.take(parts == TRAIN), events.take((parts == TEST) & rows)
+        kept = parts == TRAIN
+        if self.hidden is not None:
+            kept &= ~np.isin(events.items, self.hidden, kind="table")
+        return events.take(kept), events.take((parts == TEST) & rows)
 
 
 class Cuts(NamedTuple):
@@ -67,7 +72,8 @@ class Source:
     """`events` has a partition per chunk of users, and `user_counts` are their distinct items.
 
     `item_keys` has an entry per code: first the `n_items` of the catalogue, then some spare ones,
-    and last the code of any unknown item.
+    and last the code of any unknown item. `stand_ins` are some rare items. If they are hidden, they
+    show the ranker how to treat the catalogue's items that nobody has had.
     """
 
     events: Dataset[RatingsChunk]
@@ -77,6 +83,7 @@ class Source:
     n_items: int
     tags: Links | None
     least_liked: float
+    stand_ins: Integers | None = None
 
     @classmethod
     def of(
@@ -98,7 +105,13 @@ class Source:
         facts = store.summary
         least_liked = aim.least_liked(facts.minimum, facts.maximum, facts.mean, store.summed)
         events, counts = event_dataset(store), store.user_counts()
-        return cls.of(events, store.summed, counts, store.catalogue(), least_liked)
+        source = cls.of(events, store.summed, counts, store.catalogue(), least_liked)
+        share = min(1 - store.n_items / source.n_items, _MOST_STAND_INS)
+        if source.tags is None or share < _LEAST_STAND_INS:
+            return source
+        users, draws = store.item_counts(), seeded(source.item_keys[: store.n_items], aim.seed)
+        is_drawn = (users <= np.median(users)) & (draws / 2**64 < 2 * share)
+        return replace(source, stand_ins=np.flatnonzero(is_drawn))
 
     def held_count(self) -> int:
         """How many events the last cut holds out."""

@@ -1,9 +1,12 @@
-"""Content: the cosine between an item's tags and a history's, with rare tags weighing more (IDF).
+"""Content: how far an item's tags agree with those of a history.
 
-It is the only signal for an item that nobody has had, so such items are proposed on their own.
+A tag weighs by its lift: how much more often two items of one user share it than any two do.
+Its rarity (IDF) adds a little, for tags with few users.
+
+This is the only signal for an item that nobody has had, so such items are proposed on their own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,18 +15,22 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.compiled import compiled
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.links import Links
+from dlsrank.recommend.shards import Shard
 from dlsrank.recommend.signal import Columns, Facts, Request, Training
 
 _USER_TAGS, _PROPOSING_TAGS = 256, 16
 _ITEMS_PER_TAG, _NEW_ITEMS_PER_TAG = 64, 512
-_SHARE = 0.1
+_PRIOR, _RARITY, _SAMPLED_ENTRIES = 5, 0.1, 200_000
+_FEW_NEW = 0.01  # a share of the items, under which new ones are proposed among the others
+_SHARE, _NEW_SHARE = 0.1, 0.2
 
 
 class Tags(NamedTuple):
-    """`by_item` has rows of length 1. `holders` links each tag to some of its items."""
+    """`by_item` has the weighted tags. Each tag links to some `holders` and `new_holders`."""
 
     by_item: Links
     holders: Links
+    new_holders: Links
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
@@ -31,32 +38,44 @@ class Tags(NamedTuple):
         if tags is None or not len(tags.items):
             return None
         rarity = np.log((np.count_nonzero(tags.counts) + 1) / np.bincount(tags.items).clip(1))
-        tags = _unit(tags.weighted(rarity[tags.items]))
+        shared, held, entries = training.total("tag lifts", _sharing, tags, len(rarity))
+        chances = (held + 1) / (entries + 1)
+        lifts = np.log((shared / chances + _PRIOR) / (held + _PRIOR)).clip(0)
+        # Items with many telling tags keep part of that advantage.
+        tags = _shortened(tags.weighted((lifts + _RARITY * rarity)[tags.items]), 0.5)
         holders, is_new = tags.transposed(len(rarity)), facts.counts == 0
         known = holders.strongest(_ITEMS_PER_TAG, np.sqrt(facts.appeal, dtype=np.float32))
         new = holders.strongest(_NEW_ITEMS_PER_TAG, is_new.astype(np.float32))
-        return cls(tags, Links.joined([known, new]))
+        if np.count_nonzero(tags.counts * is_new) < _FEW_NEW * np.count_nonzero(tags.counts):
+            known, new = Links.joined([known, new]), new.where(new.items < 0)
+        return cls(tags, known, new)
 
     def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
         names, histories = ["tags"], [users.rated]
         if facts.sequential:
-            names, histories = (
-                ["tags, recent", "tags, last", *names],
-                [*users.recent(2, 0.25), *histories],
-            )
+            names = ["tags, recent", "tags, last", *names]
+            histories = [*users.recent(2, 0.25), *histories]
         every = np.ones(self.holders.n_rows, np.float32)
-        profiles = [_unit(own.times(self.by_item, _USER_TAGS, every)) for own in histories]
+        profiles = [_shortened(own.times(self.by_item, _USER_TAGS, every), 1) for own in histories]
+        main = profiles[0].strongest(_PROPOSING_TAGS, every)
 
-        def best(request: Request) -> Links:
-            return profiles[0].strongest(_PROPOSING_TAGS, every).times(self.holders, *request)
+        def best(holders: Links) -> Callable[[Request], Links]:
+            return lambda request: main.times(holders, *request)
 
-        def at(items: Links) -> Floats:
-            found, room = np.empty((len(names), len(items.items)), np.float32), 0 * every
-            for profile, cosines in zip(profiles, found, strict=True):
-                _cosines(*profile, *self.by_item, items.offsets, items.items, room, cosines)
+        def agreements(items: Links, among: list[Links] = profiles) -> Floats:
+            found, room = np.empty((len(among), len(items.items)), np.float32), 0 * every
+            for profile, row in zip(among, found, strict=True):
+                _agreements(*profile, *self.by_item, items.offsets, items.items, room, row)
             return found
 
-        yield Columns(tuple(names), at, "plain", best, _SHARE)
+        def of_new(items: Links) -> Floats:
+            return np.asarray(agreements(items, profiles[:1]) * (facts.counts[items.items] == 0))
+
+        yield Columns(tuple(names), agreements, "plain", best(self.holders), _SHARE)
+        if len(self.new_holders.items):
+            yield Columns(
+                ("tags of a new item",), of_new, "plain", best(self.new_holders), _NEW_SHARE
+            )
 
     def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
         yield from ()
@@ -65,12 +84,28 @@ class Tags(NamedTuple):
 SIGNAL = Tags
 
 
-def _unit(rows: Links) -> Links:
-    return rows.weighted(rows.weights * rows.repeated((rows.sums(rows.weights**2) + 1e-12) ** -0.5))
+def _sharing(shard: Shard, tags: Links, size: int) -> tuple[Floats, Floats, int]:
+    """Over some entries: for each tag, the shares of their users' other items that have it too.
+
+    Also how many of the entries have each tag, and their number.
+    """
+    rated = shard.by_piece
+    every = -(-len(rated.items) // _SAMPLED_ENTRIES) or 1
+    rated = rated.rows(np.flatnonzero(rated.counts > 1)[::every])
+    own = rated.weighted(np.ones(len(rated.items))).times(tags, size, np.ones(size, np.float32))
+    others = own.weights * (own.weights - 1) / own.repeated(rated.counts - 1)
+    shared, held = (np.bincount(own.items, values, size) for values in (others, own.weights))
+    return shared.astype(float), held.astype(float), len(rated.items)
+
+
+def _shortened(rows: Links, power: float) -> Links:
+    """Each row divided by this power of its length."""
+    squares = rows.sums(rows.weights**2) + 1e-12
+    return rows.weighted(rows.weights * rows.repeated(squares ** (-power / 2)))
 
 
 @compiled
-def _cosines(
+def _agreements(
     offsets: Integers,
     tags: Integers,
     weights: Floats,
