@@ -1,10 +1,12 @@
 """Metrics in memory beside SciPy, pytrec_eval and ranx, and `evaluate` on rows larger than memory.
 
-python benchmarks/metrics.py [misranking] [ndcg] [out-of-core] [--scale 0.1]
+python benchmarks/metrics.py [misranking] [ndcg] [out-of-core] [runs] [start] [--scale 0.1]
 """
 
 import argparse
 import json
+import os
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -12,12 +14,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 import pyarrow.parquet
 
 from dlsrank import metrics
-from harness import best_seconds, dlsrank, print_table
+from harness import best_seconds, dlsrank, measure, print_table
 
 ROW_GROUP = 1_000_000
+RUN_DEPTH, JUDGED = 1000, 40
+RUN_METRICS = ["ndcg@10", "map", "mrr", "recall@10", "precision@10", "bpref"]
+RANX = f"""
+import json, sys, ranx
+qrels = ranx.Qrels.from_file(sys.argv[1], kind="trec")
+runs = [ranx.Run.from_file(path, kind="trec") for path in sys.argv[2:]]
+print(json.dumps(ranx.compare(qrels, runs, {RUN_METRICS}, stat_test="student").results))
+"""
 
 
 def misranking(scale):
@@ -110,8 +122,71 @@ def _write_scored(path, rows):
             writer.write(pa.table([label, label + noise, tied], schema=schema))
 
 
+def runs(scale):
+    """Two TREC runs compared from files, each tool as a command that has compiled its loops."""
+    with tempfile.TemporaryDirectory() as folder:
+        for queries in 100, int(10_000 * scale):
+            qrels, *files = _write_trec(Path(folder), queries)
+            ours = dlsrank("evaluate", *files, "--truth", qrels, "--json", "--quiet")
+            theirs = measure(sys.executable, "-W", "ignore", "-c", RANX, qrels, *files)
+    found, expected = json.loads(ours.output), json.loads(theirs.output)["new"]
+    gap = max(abs(found[name] - expected[name]) for name in RUN_METRICS)
+    rows = [
+        (name, own.seconds, own.peak_gb, own.seconds / ours.seconds)
+        for name, own in {"dlsrank": ours, "ranx": theirs}.items()
+    ]
+    title = f"Two runs of {queries * RUN_DEPTH:,} lines"
+    print_table([title, "seconds", "peak GB", "times dlsrank's (target 5)"], rows)
+    print(f"The largest difference in a figure is {gap:.1g}.")
+
+
+def _write_trec(folder, queries):
+    """Shaped like MS MARCO's: each query has documents of its own, of which a few are judged."""
+    rng, paths = np.random.default_rng(0), [folder / name for name in ("qrels", "new", "old")]
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=" ", quoting_style="none")
+
+    def append(path, *columns):
+        cells = [
+            pa.repeat(own, len(columns[0])) if isinstance(own, str) else own for own in columns
+        ]
+        with path.open("ab") as file:
+            pyarrow.csv.write_csv(pa.table(cells, list("abcdef"[: len(cells)])), file, options)
+
+    def named(documents):
+        return pc.binary_join_element_wise("doc", pa.array(documents.ravel()).cast("string"), "-")
+
+    for path in paths:
+        path.unlink(missing_ok=True)
+    for ids in np.array_split(np.arange(queries), max(queries // 500, 1)):
+        shape, ranks = (len(ids), RUN_DEPTH), np.tile(np.arange(1, RUN_DEPTH + 1), len(ids))
+        documents = rng.integers(1, 17_000, shape).cumsum(axis=1)
+        grades = rng.integers(0, 4, shape) * (np.arange(RUN_DEPTH) < JUDGED)
+        judged = named(documents[:, :JUDGED]), grades[:, :JUDGED].ravel()
+        append(paths[0], ids.repeat(JUDGED), "0", *judged)
+        for path, noise in zip(paths[1:], (1.0, 1.2), strict=True):
+            scores = grades + noise * rng.normal(size=shape)
+            order = np.argsort(-scores, axis=1)
+            listed, scores = (np.take_along_axis(own, order, 1) for own in (documents, scores))
+            line = "Q0", named(listed), ranks, scores.ravel().round(8), path.name
+            append(path, ids.repeat(RUN_DEPTH), *line)
+    return paths
+
+
+def start(_):
+    """A small evaluation, with and without numba's cache."""
+    rng = np.random.default_rng(0)
+    rows = {"q": np.arange(600) // 10, "label": rng.integers(0, 3, 600), "score": rng.random(600)}
+    with tempfile.TemporaryDirectory() as folder:
+        pd.DataFrame(rows).to_csv(path := Path(folder) / "scored.csv", index=False)
+        os.environ["NUMBA_CACHE_DIR"] = folder
+        times = [dlsrank("evaluate", path, "--group", "q", "--quiet").seconds for _ in range(2)]
+        del os.environ["NUMBA_CACHE_DIR"]
+    print_table(["rows", "first time s", "second time s"], [(600, *times)])
+
+
 if __name__ == "__main__":
     parts = {"misranking": misranking, "ndcg": ndcg, "out-of-core": out_of_core}
+    parts |= {"runs": runs, "start": start}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--scale", type=float, default=1.0, help="a share of the full sizes")

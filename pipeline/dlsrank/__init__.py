@@ -37,6 +37,7 @@ _HOMES = {
     "synth_ratings": "datasets.synth_ratings:synth_ratings",
     "synth_table": "datasets.synth_table:synth_table",
     "update": "recommend.update:update",
+    "write_report": "report.comparison:write_report",
     "Recommendation": "recommend.person:Recommendation",
 }
 _MODULES = ("errors", "kernels", "metrics", "prepare")

@@ -20,6 +20,7 @@ from dlsrank.recommend.bulk import rerank
 from dlsrank.recommend.person import Recommendation, recommend_from_export, recommend_to_user
 from dlsrank.recommend.similar import similar
 from dlsrank.recommend.update import update
+from dlsrank.report.comparison import write_report
 from dlsrank.reviewers.study import study_reviewers
 from dlsrank.reviewers.tables import submatrix
 from dlsrank.training.jobs import fit
@@ -61,4 +62,5 @@ __all__ = [
     "synth_ratings",
     "synth_table",
     "update",
+    "write_report",
 ]

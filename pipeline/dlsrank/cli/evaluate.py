@@ -1,36 +1,21 @@
 """The command evaluate."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal
+from pathlib import PurePath
+from typing import Annotated, Literal
 
 import typer
 
 import dlsrank
 from dlsrank.cli.common import Job, option, with_option_groups
+from dlsrank.cli.evaluation_tables import print_evaluation
 from dlsrank.cli.reading_options import LogFlags, TableFlags
-from dlsrank.cli.terminal import print_json, print_table, print_text
+from dlsrank.cli.terminal import print_json
 from dlsrank.errors import InputError, RequirementError
 
-if TYPE_CHECKING:
-    from dlsrank.evaluation.summary import Evaluation
-
 commands = typer.Typer()
-_ROWS, _LISTS, _METRICS = "Scored rows", "Lists", "Metrics"
-_GAINS = {"exponential": "2^label - 1", "linear": "the label", "binary": "1 if relevant"}
-_COUNTS = {
-    "rows": "Rows",
-    "groups": "Groups",
-    "users": "Users in the truth",
-    "skipped_groups": "Groups skipped by list metrics, with nothing relevant",
-    "groups_without_pairs": "Groups skipped by pair metrics, with all labels equal",
-    "skipped_users": "Users skipped, with nothing relevant",
-    "users_without_list": "Users without a list, who score 0",
-    "lists_without_truth": "Lists ignored, whose users are not in the truth",
-    "repeated_items": "Repeated items dropped from lists",
-    "seen_items": "Training items dropped from lists",
-    "truth_in_train": "Training items dropped from the truth",
-    "catalogue": "Items in the catalogue",
-}
+_ROWS, _LISTS, _METRICS, _FAILURES = "Scored rows", "Lists", "Metrics", "Where it fails"
+_OF_LISTS = "train", "include_seen", "item", "rank", "missing_lists"
 
 
 @dataclass(frozen=True)
@@ -46,7 +31,8 @@ class Inputs:
         str | None, option("The query column, or the lists' user column.", _ROWS, metavar="COL")
     ] = None
     truth: Annotated[
-        str | None, option("Held-out ratings to judge lists by.", _LISTS, metavar="RATINGS")
+        str | None,
+        option("Held-out ratings or qrels to judge lists by.", _LISTS, metavar="RATINGS"),
     ] = None
     train: Annotated[
         str | None, option("The ratings that the lists were made from.", _LISTS, metavar="RATINGS")
@@ -56,6 +42,10 @@ class Inputs:
     ] = False
     item: Annotated[str | None, option("The lists' item column.", _LISTS, metavar="COL")] = None
     rank: Annotated[str | None, option("The lists' position column.", _LISTS, metavar="COL")] = None
+    missing_lists: Annotated[
+        Literal["zero", "skip"] | None,
+        option("For a user with no list. By default zero, and skip for qrels.", _LISTS),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -64,9 +54,15 @@ class Metrics:
         list[int] | None,
         option("A cut-off, 10 by default. Repeatable.", _METRICS, "--k", "-k", "--top", min=1),
     ] = None
+    metric: Annotated[
+        list[str] | None,
+        option("One more metric, like map or bpref. Repeatable.", _METRICS, metavar="NAME"),
+    ] = None
     gain: Annotated[
         Literal["exponential", "linear", "binary"] | None,
-        option("NDCG's gain. By default exponential, and binary for lists.", _METRICS),
+        option(
+            "NDCG's gain. By default exponential; binary for lists, linear for qrels.", _METRICS
+        ),
     ] = None
     relevant: Annotated[
         float | None,
@@ -78,10 +74,12 @@ class Metrics:
         ),
     ] = None
     empty_queries: Annotated[
-        Literal["skip", "zero", "one"], option("For a group with nothing relevant.", _METRICS)
-    ] = "skip"
+        Literal["skip", "zero", "one"] | None,
+        option("For a group with nothing relevant. By default skip, and zero for qrels.", _METRICS),
+    ] = None
     require: Annotated[
-        list[str] | None, option("Exit with 3 unless this holds, like 'ndcg@10>=0.3'.", _METRICS)
+        list[str] | None,
+        option("Exit with 3 unless this holds, like 'ndcg@10>=0.3' or 'map>old.run'.", _METRICS),
     ] = None
     per_group: Annotated[
         str | None,
@@ -89,90 +87,103 @@ class Metrics:
     ] = None
 
 
+@dataclass(frozen=True)
+class Failures:
+    slice: Annotated[
+        str | None, option("Also measure each value of this column.", _FAILURES, metavar="COL")
+    ] = None
+    worst: Annotated[
+        int | None,
+        option("Name this many groups where the first ranking does worst.", _FAILURES, min=0),
+    ] = None
+
+
 @commands.command()
 @with_option_groups
 def evaluate(
-    file: Annotated[str, typer.Argument(help="Scored rows, a table, or recommendation lists.")],
+    files: Annotated[
+        list[str],
+        typer.Argument(help="Scored rows or a table, or one or more files of lists to compare."),
+    ],
     inputs: Inputs,
     metrics: Metrics,
+    failures: Failures,
     reading: LogFlags,
     job: Job,
+    report: Annotated[
+        str | None, option("Write the figures as an offline page.", _METRICS, metavar="FILE")
+    ] = None,
 ) -> None:
-    """Measure any tool's scores or lists exactly, on data larger than memory."""
+    """Measure and compare any tools' scores or lists exactly, on data larger than memory."""
     from dlsrank.evaluation.requirements import Requirement, unmet
-    from dlsrank.measures.conventions import split_name
+    from dlsrank.measures.conventions import WHOLE, split_name
+    from dlsrank.report.comparison import check_page, write_report
 
-    _check_form(inputs, reading)
-    given = {name: value for name, value in vars(metrics).items() if value is not None}
-    rankings = [*(inputs.score or []), *(inputs.scores or [])]
-    requirements = [Requirement.parse(text, rankings[1:]) for text in given.pop("require", [])]
-    required = (split_name(requirement.metric)[1] for requirement in requirements)
+    _check_form(files, inputs, reading)
+    given = {name: own for name, own in (vars(metrics) | vars(failures)).items() if own is not None}
+    rankings = list(files) if inputs.truth else [*(inputs.score or []), *(inputs.scores or [])]
+    bounds = None if inputs.truth else rankings[1:]
+    requirements = [Requirement.of(text, bounds) for text in given.pop("require", [])]
+    places = {
+        own.reference: _place(own.reference, rankings) for own in requirements if own.reference
+    }
+    required = {own.metric: split_name(own.metric)[1] for own in requirements}
     given |= {"group": inputs.group, "overwrite": job.overwrite}
-    given["k"] = [*(metrics.k or [10]), *filter(None, required)]
+    given["k"] = [*(metrics.k or [10]), *(k for k in required.values() if 0 < k < WHOLE)]
+    given["metric"] = [*(metrics.metric or []), *required]
     options = reading.options(metrics.per_group or "evaluate")
     given["reading"] = options.read if inputs.truth is None else options
+    if report:
+        check_page(report, job.overwrite)
     with job.running():
         if inputs.truth is None:
             given |= {"score": inputs.score or [], "scores": inputs.scores or []}
-            result = dlsrank.evaluate(file, inputs.label, **given)
+            result = dlsrank.evaluate(files[0], inputs.label, **given)
         else:
-            given |= {"item": inputs.item, "rank": inputs.rank, "score": next(iter(rankings), None)}
-            given["include_seen"] = inputs.include_seen
-            result = dlsrank.evaluate_lists(file, inputs.truth, inputs.train, **given)
+            given |= {name: getattr(inputs, name) for name in _OF_LISTS}
+            result = dlsrank.evaluate_lists(
+                rankings, inputs.truth, score=next(iter(inputs.score or []), None), **given
+            )
+    means = [result.means(ranking) for ranking in result.estimates]
+    missed = unmet(requirements, means[0], {name: means[own] for name, own in places.items()})
+    if report:
+        write_report(result, report, overwrite=job.overwrite)
     if job.json:
         print_json(result.to_dict())
     else:
-        _print(result)
-    others = dict(zip(rankings, map(result.means, result.estimates), strict=False))
-    if failures := unmet(requirements, result.means(), others):
-        raise RequirementError(f"Not met: {'; '.join(failures)}")
+        print_evaluation(result)
+    if missed:
+        raise RequirementError(f"Not met: {'; '.join(missed)}")
 
 
-def _check_form(inputs: Inputs, reading: LogFlags) -> None:
+def _place(reference: str, rankings: list[str]) -> int:
+    """Of the ranking that a requirement names. A file that is not yet among them is added."""
+    paths = [PurePath(own) for own in rankings]
+    if PurePath(reference) in paths:
+        return paths.index(PurePath(reference))
+    # The first is never meant: new/lists.csv may well be held to lists.csv.
+    alike = [at for at, own in enumerate(paths) if at and reference in (own.name, own.stem)]
+    if len(alike) == 1:
+        return alike[0]
+    rankings.append(reference)
+    return len(rankings) - 1
+
+
+def _check_form(files: list[str], inputs: Inputs, reading: LogFlags) -> None:
     """An option of the other form would otherwise be ignored in silence."""
     if inputs.truth:
         if inputs.label or inputs.scores or len(inputs.score or []) > 1:
             raise InputError("Lists take no --label, no --scores and one --score at most.")
         return
+    if len(files) > 1:
+        raise InputError(
+            "Several files are compared as lists, which need --truth. Scored rows are compared "
+            "with --score or --scores. For one table in several files, give a folder or a quoted "
+            "pattern."
+        )
     ratings_only = vars(reading).keys() - vars(TableFlags()).keys()
-    stray = [name for name in ("train", "include_seen", "item", "rank") if getattr(inputs, name)]
+    stray = [name for name in _OF_LISTS if getattr(inputs, name)]
     stray += [name for name in ratings_only if getattr(reading, name) != getattr(LogFlags(), name)]
     if stray:
         flag = min(stray).replace("_", "-")
         raise InputError(f"--{flag} is for lists. Add --truth RATINGS, or leave it out.")
-
-
-def _print(result: "Evaluation") -> None:
-    shown = [name for name, mean in result.means().items() if name != "auc" or mean >= 0]
-    intervals = any(own.groups > 1 for row in result.estimates.values() for own in row.values())
-    columns = ["metric"]
-    rows: list[list[object]] = [[name] for name in shown]
-    for ranking, estimates in result.estimates.items():
-        columns += [ranking, "95% interval"] if intervals else [ranking]
-        for row, name in zip(rows, shown, strict=True):
-            mean, low, high, _ = estimates[name]
-            row += [mean, _interval(low, high)] if intervals else [mean]
-    print_table(columns, rows)
-    for ranking, others in result.differences.items():
-        for other, differences in others.items():
-            print_text("")
-            print_table(
-                ["metric", f"{ranking} - {other}", "95% interval", "p (paired t-test)"],
-                [
-                    (name, own.mean, _interval(own.low, own.high), own.p_value)
-                    for name, own in differences.items()
-                ],
-            )
-    counts = [f"{_COUNTS[name]}: {count:,}" for name, count in result.counts.items() if count]
-    print_text("\n".join(["", *counts, _conventions(result), *result.notes]))
-
-
-def _interval(low: float, high: float) -> str | None:
-    return f"{low:.4f} to {high:.4f}" if low <= high else None
-
-
-def _conventions(result: "Evaluation") -> str:
-    gain, least, empty = (result.conventions[key] for key in ("gain", "relevant", "empty_queries"))
-    relevant = "above 0" if least is None else f"{least:g} or more"
-    label = f"Label: {result.conventions['label']}. " if "label" in result.conventions else ""
-    return f"{label}Gain: {gain} ({_GAINS[gain]}). Relevant: {relevant}. Empty queries: {empty}."

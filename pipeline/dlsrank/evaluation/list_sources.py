@@ -1,141 +1,144 @@
-"""Lists, truth and training ratings as one stream of rows, with ids turned into codes."""
+"""Lists, truth and training ratings as rows of one kind, to be brought together by user."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from dlsrank.arrays import Floats, Integers
-from dlsrank.blocks import rebatch
-from dlsrank.cluster.collections import check_settled_order
-from dlsrank.datasets.vocabulary import Vocabulary
+from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.evaluation import partitions
-from dlsrank.progress import update
-from dlsrank.readers.names import USUAL, first_named, plain
-from dlsrank.readers.options import RatingsOptions
-from dlsrank.readers.raw import listed
+from dlsrank.evaluation.spelling import Style, respelled, style_of
+from dlsrank.readers.lists import ListColumns, ListFile
+from dlsrank.readers.names import same_column
+from dlsrank.readers.partitions import spilled_in_pieces
+from dlsrank.readers.raw import shown
 from dlsrank.readers.tables import TableReader, open_table
-from dlsrank.storage.ratings import RatingsStore
+from dlsrank.readers.trec import Qrels, open_qrels
 
-LISTED, TRUE, SEEN = range(3)
+if TYPE_CHECKING:
+    from dlsrank.storage.ratings import RatingsStore
 
-_USER = (*USUAL["user"], "qid", "query", "queryid")
-_ITEM = (*USUAL["item"], "docid", "doc", "docno")
-_RANK = ("rank", "position", "pos", "ranking", "order")
-_SCORE = ("score", "prediction", "pred", "predictedrating", "est", "estimate", "rating")
+# A row's `source` is one of these, or the number of its file of lists.
+TRUE, SEEN, SLICED = -1, -2, -3
+SCHEMA = pa.schema(
+    {"source": pa.int16(), "user": pa.string(), "item": pa.string(), "value": pa.float64()}
+)
+Styles = tuple[Style, Style]  # of the users' ids and of the items'
 
 
-class ListFile(NamedTuple):
-    """Lists are ordered by `rank` if there is one, else by `score`, else as their rows come."""
+class Truth(NamedTuple):
+    """Either `qrels` or a `store` of ratings."""
 
-    reader: TableReader
-    user: str
-    item: str
-    rank: str | None
-    score: str | None
+    qrels: Qrels | None
+    store: "RatingsStore | None"
+    styles: Styles
 
     @classmethod
-    def open(cls, source: Any, options: RatingsOptions, *given: str | None) -> Self:
-        """`given` are the columns of users, items, ranks and scores, or None to find one."""
-        user, item, rank, score = given
-        reader = open_table(source, options)
-        # Lists often name their columns as the ratings do.
-        users, items = plain(options.user_column or "user"), plain(options.item_column or "item")
-        user = _id_column(reader, user, "--group", (users, *_USER), 0)
-        item = _id_column(reader, item, "--item", (items, *_ITEM), 1)
-        if rank and score:
-            raise InputError("Lists have one order. Give --rank or --score, not both.")
-        rank = reader.column(rank, "--rank") if rank else None
-        score = reader.column(score, "--score") if score else None
-        if not (rank or score):
-            rank = first_named(reader.columns, _RANK)
-            score = None if rank else first_named(reader.columns, _SCORE)
-        if not (rank or score) and (others := [c for c in reader.numeric if c not in (user, item)]):
-            raise InputError(
-                f"{reader.name}: it is unclear whether {listed(others)} orders the lists. Name the "
-                "column with --rank (lowest first) or --score (highest first)."
-            )
-        if not (rank or score):
-            check_settled_order(source, "the lists", "Give them a column of ranks or scores")
-        return cls(reader, user, item, rank, score)
+    def open(cls, source: Any, reading: IngestOptions, beside_run: bool, url: str) -> Self:
+        """Whoever names the columns of users or items has ratings."""
+        read = reading.read
+        is_named = read.user_column or read.item_column or read.rating_column
+        if not is_named and (qrels := open_qrels(source, read, beside_run)):
+            if reading.filters != Filters():
+                raise InputError(f"{qrels.reader.name} holds qrels, which take no filters.")
+            head = next(qrels.reader.batches(text=[qrels.query, qrels.document]), None)
+            if head is None:
+                raise InputError(f"{qrels.reader.name} has no rows. Check that it was saved whole.")
+            return cls(qrels, None, (style_of(head[0]), style_of(head[1])))
+        store = ratings_store(source, url, reading)
+        return cls(None, store, (style_of(store.user_ids()), style_of(store.item_ids())))
 
-    @property
-    def notes(self) -> list[str]:
-        order = f"rank = {self.rank}" if self.rank else f"score = {self.score or 'row order'}"
-        mapping = f"{self.reader.name}: user = {self.user}, item = {self.item}, {order}"
-        return [mapping, *self.reader.notes]
-
-    def blocks(self) -> Iterator[tuple[pa.ChunkedArray, pa.ChunkedArray, Floats]]:
-        """Users, items, and scores of which the highest comes first."""
-        order = [column for column in (self.rank, self.score) if column]
-        ids, first = [self.user, self.item], 0
-        batches = self.reader.batches(order, ids, required=order + ids)
-        for table in rebatch(batches, partitions.CHUNK_ROWS):
-            *_, users, items = table.columns
-            values = np.array(table[0]) if order else first + np.arange(len(table), dtype=float)
-            yield users, items, values if self.score else -values
-            first += len(table)
+    def rows(self, url: str) -> Dataset[pa.Table]:
+        if self.store is not None:
+            return rating_rows(TRUE, self.store, self.styles)
+        assert self.qrels is not None
+        reader, query, document, grade = self.qrels
+        return list_rows(TRUE, reader, ListColumns(query, document, None, grade), self.styles, url)
 
 
-class CodedRows:
-    """Rows of the users in `truth`, under its user codes. The counts are whole after `stream`."""
+def ratings_store(source: Any, url: str, reading: IngestOptions) -> "RatingsStore":
+    from dlsrank.datasets.ingest import as_store  # slow to import, and qrels do without it
 
-    def __init__(self, truth: RatingsStore) -> None:
-        self.truth = truth
-        self.sizes = np.zeros(truth.n_users, np.int64)  # rows by user
-        self.n_items = self.strangers = 0
-        self._users, self._items = Vocabulary(), Vocabulary()
-        self._users.encode(pa.chunked_array([truth.user_ids()]))
-
-    def stream(
-        self, lists: ListFile, train: RatingsStore | None, include_seen: bool
-    ) -> Iterator[pa.Table]:
-        for user_ids, item_ids, scores in lists.blocks():
-            users = self._users.encode(user_ids)
-            self.strangers = max(self.strangers, int(users.max()) + 1 - self.truth.n_users)
-            known = users < self.truth.n_users
-            if known.any():
-                items = self.item_codes(item_ids.filter(known))
-                yield self._rows(LISTED, users[known], items, scores[known])
-        yield from self._ratings(TRUE, self.truth)
-        if train is not None and include_seen:  # it only adds to the catalogue
-            self.item_codes(pa.chunked_array([train.item_ids()]))
-        elif train is not None:
-            yield from self._ratings(SEEN, train)
-
-    def _ratings(self, kind: int, store: RatingsStore) -> Iterator[pa.Table]:
-        user_codes = self._users.encode(pa.chunked_array([store.user_ids()]))
-        item_codes = self.item_codes(pa.chunked_array([store.item_ids()]))
-        for events in map(store.events, range(store.n_chunks)):
-            chunk = (events if kind == SEEN else events.rated()).merged(store.summed)
-            chunk = chunk.take(user_codes[chunk.users] < self.truth.n_users)
-            yield self._rows(kind, user_codes[chunk.users], item_codes[chunk.items], chunk.ratings)
-
-    def item_codes(self, ids: pa.ChunkedArray) -> Integers:
-        """Every item that gets a code is in the catalogue."""
-        codes = self._items.encode(ids)
-        self.n_items = max(self.n_items, int(codes.max()) + 1)
-        return codes
-
-    def _rows(self, kind: int, users: Integers, items: Integers, values: Floats) -> pa.Table:
-        self.sizes += np.bincount(users, minlength=len(self.sizes))
-        update(f"{self.sizes.sum():,} rows")
-        kinds = np.full(len(users), kind, np.int8)
-        return pa.table({"kind": kinds, "user": users, "item": items, "value": values})
+    return as_store(source, url, reading)
 
 
-def _id_column(
-    reader: TableReader, given: str | None, option: str, usual: tuple[str, ...], position: int
-) -> str:
-    if given:
-        return reader.column(given, option)
-    if not reader.has_header and len(reader.columns) > 1:
-        return reader.columns[position]
-    if (column := first_named(reader.columns, usual)) is None:
-        raise InputError(
-            f"{reader.name}: no column is clearly the lists' {('user', 'item')[position]}. "
-            f"Its columns are {listed(reader.columns)}; choose one with {option}."
-        )
-    return column
+def list_rows(
+    source: int, reader: TableReader, columns: ListColumns, styles: Styles, url: str
+) -> Dataset[pa.Table]:
+    """The workers read a large file, unless the order of its rows is that of the lists."""
+    read, rows = partial(_listed, source, columns, styles), None
+    if columns.order and not columns.nested:
+        rows = spilled_in_pieces(reader, columns.order, read, partitions.CHUNK_ROWS, url)
+    return partitions.gathered(read(reader), url) if rows is None else rows
+
+
+def rating_rows(
+    source: int, store: "RatingsStore", styles: Styles, among: pa.Array | None = None
+) -> Dataset[pa.Table]:
+    """A row per user and item, lazily, and only for the users `among` some if those are given."""
+    users, items = map(respelled, (store.user_ids(), store.item_ids()), styles)
+    if among is not None:
+        users = pc.if_else(pc.is_in(users, among), users, None)
+    counts, bounds, chunks = store.user_counts(), store.first_users, []
+    for index in range(store.n_chunks):
+        own = np.arange(bounds[index], bounds[index + 1])
+        step = partial(_rated, source, store.summed, users.take(own), items)
+        chunks.append(Chunk(partial(store.events, index), int(counts[own].sum()), (step,)))
+    return Dataset.from_chunks(chunks)
+
+
+def slice_rows(
+    column: str, given: Any, truth: Truth, files: Sequence[ListFile], read: Any, url: str
+) -> tuple[Dataset[pa.Table], Literal["rows", "users"]]:
+    """The `slice` of each row of the truth, or else of each user in the first lists with one."""
+    from dlsrank.readers.ratings import open_ratings
+
+    tables = [(own.reader, [own.columns.user]) for own in files]
+    if truth.qrels:
+        tables.insert(0, (truth.qrels.reader, [truth.qrels.query, truth.qrels.document]))
+    else:
+        with suppress(InputError):  # a store has no other columns
+            roles = open_ratings(given, read).roles
+            reader = open_table(given, replace(read, bad_rows_file=None))
+            tables.insert(0, (reader, [roles["user"], roles["item"]]))
+    for reader, ids in tables:
+        if name := same_column(reader.columns, column):
+            batches = reader.batches(text=[*ids, name])
+            rows = partitions.gathered(_sliced(batches, truth.styles), url)
+            return rows, "rows" if len(ids) == 2 else "users"
+    raise InputError(f"--slice {shown(column)} is a column of neither the truth nor the lists.")
+
+
+def _listed(
+    source: int, columns: ListColumns, styles: Styles, reader: TableReader
+) -> Iterator[pa.Table]:
+    for users, items, values in (table.columns for table in columns.tables(reader)):
+        yield _rows(source, respelled(users, styles[0]), respelled(items, styles[1]), values)
+
+
+def _rated(
+    source: int, summed: bool, users: pa.Array, items: pa.Array, events: Any
+) -> Iterator[pa.Table]:
+    pairs = (events if source == SEEN else events.rated()).merged(summed)
+    pairs = pairs.take(np.asarray(users.is_valid()).repeat(pairs.counts))
+    ids = users.take(pairs.users - pairs.first_user), items.take(pairs.items)
+    yield _rows(source, *ids, pairs.ratings)
+
+
+def _sliced(batches: Iterable[pa.RecordBatch], styles: Styles) -> Iterator[pa.Table]:
+    for batch in batches:
+        users, *items, values = batch.filter(batch[0].is_valid()).columns
+        items = items[0].fill_null("") if items else pa.repeat("", len(users))
+        rows = _rows(SLICED, respelled(users, styles[0]), items, np.zeros(len(users)))
+        yield rows.append_column("slice", values.fill_null(""))
+
+
+def _rows(source: int, users: Any, items: Any, values: Any) -> pa.Table:
+    return pa.table([np.full(len(users), source, np.int16), users, items, values], schema=SCHEMA)

@@ -1,40 +1,55 @@
-"""`evaluate` for any tool's recommendation lists, against ratings that it did not see."""
+"""`evaluate` for any tools' lists, against ratings or judgements that they did not see."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, NamedTuple, Unpack
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
-from dlsrank.arrays import Array, Floats, Integers
+from dlsrank.arrays import Floats
+from dlsrank.cluster.collections import check_settled_order
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.cluster.tasks import shared
-from dlsrank.datasets.ingest import AS_GIVEN, as_store
+from dlsrank.cluster.tasks import combined, shared
 from dlsrank.datasets.options import Filters, IngestOptions
-from dlsrank.evaluation.list_sources import LISTED, SEEN, TRUE, CodedRows, ListFile
-from dlsrank.evaluation.partitions import gathered, pack
-from dlsrank.evaluation.summary import Evaluation, Summary
+from dlsrank.errors import InputError
+from dlsrank.evaluation import list_sources, partitions
+from dlsrank.evaluation.judging import Audience, Judged, Judging, judge
+from dlsrank.evaluation.list_sources import SEEN, TRUE, Truth
+from dlsrank.evaluation.sources import name_of
+from dlsrank.evaluation.spelling import respelled, unmatched
+from dlsrank.evaluation.summary import Evaluation, Worst, in_natural_order
 from dlsrank.keywords import ConventionKeywords, IngestKeywords, with_keywords
-from dlsrank.measures.conventions import Conventions, high_rating, list_names, split_name
-from dlsrank.measures.lists import lists_by_user, miss_chances
+from dlsrank.measures.conventions import (
+    ITEM_METRICS,
+    Conventions,
+    full_names,
+    high_rating,
+    list_names,
+    split_name,
+)
 from dlsrank.measures.uncertainty import Estimate
 from dlsrank.progress import stage
+from dlsrank.readers.lists import ListFile
 from dlsrank.readers.tables import files_of
 from dlsrank.storage.files import check_output_file
 from dlsrank.storage.paths import Location
-from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.workspace import scratch
 
-_RANKING = "lists"
+if TYPE_CHECKING:
+    from dlsrank.storage.ratings import RatingsStore
 
-
-class _Judged(NamedTuple):
-    summary: Summary
-    missed: dict[int, tuple[Array, Floats]]  # by cut-off: items, and their chance of no place
-    counts: dict[str, int]
+_TREC = Conventions("linear", 1, "zero")
+_TREC_METRICS = "ndcg", "map", "mrr", "recall", "r_precision", "bpref"
+_TREC_WORST = 5
+_HIGHEST_JUDGEMENT = 4  # a scale that goes higher is one of ratings
+_COUNTS = (
+    *("users", "skipped_users", "users_without_list", "repeated_items", "seen_items"),
+    *("truth_in_train", "repeated_truth", "lists_without_truth"),
+)
+_FAN_IN = 8
 
 
 class _Keywords(ConventionKeywords, IngestKeywords):
@@ -51,30 +66,44 @@ def evaluate_lists(
     rank: str | None = None,
     score: str | None = None,
     k: int | Sequence[int] = 10,
+    metric: str | Sequence[str] = (),
+    slice: str | None = None,
+    worst: int | None = None,
+    missing_lists: Literal["zero", "skip"] | None = None,
     include_seen: bool = False,
     conventions: Conventions | None = None,
     per_group: Location | None = None,
     overwrite: bool = False,
-    reading: IngestOptions = AS_GIVEN,
+    reading: IngestOptions | None = None,
     **keywords: Unpack[_Keywords],
 ) -> Evaluation:
     """Measure any tool's recommendation lists against ratings that it did not see.
 
-    Each figure is a mean over the users in `truth`. Memory holds only the distinct ids.
+    Each figure is a mean over the users in `truth`. If that holds qrels, trec_eval's conventions
+    are the defaults. Memory holds at most the distinct ids.
 
     Parameters
     ----------
-    lists : path, URL, or pandas or Dask dataframe
-        A row per user and recommended item.
+    lists : path, URL or dataframe, or a list or dict of those
+        A row per user and recommended item, a row per user with a list of items, or a TREC run.
+        Several are compared, under a dict's keys or their paths.
     truth : path, URL, store or dataframe
-        The held-out ratings. By default one that is high on its scale is relevant, and gains 1.
-        In a summed log, a pair is relevant if its sum is above 0.
+        The held-out ratings, or qrels. By default a rating that is high on its scale is relevant,
+        and gains 1. In a summed log, a pair is relevant if its sum is above 0.
     train : path, URL, store or dataframe, optional
         What a user has had here is dropped from their list and from their truth.
     group, item, rank, score : str, optional
         The lists' columns of users, items, and ranks or scores, where their names do not tell.
     k : int or list of int
         The cut-offs.
+    metric : str or list of str, optional
+        More metrics than the usual ones, like "map" or "bpref".
+    slice : str, optional
+        A column of the truth or of the lists. The result's `slices` has figures for each value.
+    worst : int, optional
+        How many of the worst-served users to name. By default none, or five queries of qrels.
+    missing_lists : {"zero", "skip"}, optional
+        Whether a user without a list scores 0, or is left out, which is the default with qrels.
     include_seen : bool
         Keep what a user has had in `train`, so that having it again is a hit.
     conventions, reading : optional
@@ -100,44 +129,90 @@ def evaluate_lists(
     >>> dlsrank.evaluate_lists(lists, truth)["mrr@10"]
     0.5
     """
-    conventions, reading = with_keywords(keywords, conventions or Conventions("binary"), reading)
-    names = list_names(k)
+    _, reading = with_keywords(keywords, Conventions(), reading or IngestOptions())
+    named, more = _by_name(lists), full_names(metric)
+    if missing_lists not in (None, "zero", "skip"):
+        raise InputError(f"--missing-lists is zero or skip, not {missing_lists!r}.")
     if per_group:
-        check_output_file(per_group, overwrite, files_of(lists, truth, train))
-    source = ListFile.open(lists, _named(reading, "lists").read, group, item, rank, score)
+        check_output_file(per_group, overwrite, files_of(*named.values(), truth, train))
+    files = [
+        _open(source, _named(reading, f"lists{number or ''}"), group, item, rank, score)
+        for number, source in enumerate(named.values())
+    ]
     with scratch(per_group) as folder:
-        true = as_store(truth, f"{folder}/truth", reading)
-        unfiltered = replace(_named(reading, "train"), filters=Filters())
-        seen = None if train is None else as_store(train, f"{folder}/train", unfiltered)
-        conventions = _settled(conventions, true, seen)
-        scale = np.maximum([true.summary.minimum, true.summary.maximum], conventions.relevant or 0)
-        objection = conventions.objection("ndcg@1", scale)
-        sensible = [name for name in names if not conventions.objection(name, scale)]
+        true = Truth.open(truth, reading, any(own.is_run for own in files), f"{folder}/truth")
+        trec, seen = true.qrels is not None, None
+        if train is not None:
+            unfiltered = replace(_named(reading, "train"), filters=Filters())
+            seen = list_sources.ratings_store(train, f"{folder}/train", unfiltered)
+        base = conventions or (_TREC if trec else Conventions("binary"))
+        conventions = _settled(with_keywords(keywords, base, reading)[0], true.store, seen)
+        audience = _audience(seen or true.store, true)
+        names = _names(k, more, trec, audience is not None)
         with stage("Read"):
-            rows = CodedRows(true)
-            if reading.read.items is not None:
-                rows.item_codes(true.catalogue()["item"])
-            coded = gathered(rows.stream(source, seen, include_seen), f"{folder}/rows")
+            rows, sliced = [true.rows(f"{folder}/qrels")], None
+            for number, (reader, columns, _) in enumerate(files):
+                url = f"{folder}/lists-{number}"
+                rows.append(list_sources.list_rows(number, reader, columns, true.styles, url))
+            if seen is not None and not include_seen:
+                among = true.store.user_ids() if true.store else None
+                rows.append(list_sources.rating_rows(SEEN, seen, true.styles, among))
+            if slice is not None:
+                where = truth, true, files, reading.read, f"{folder}/slices"
+                values, sliced = list_sources.slice_rows(slice, *where)
+                rows.append(values)
+        grades = _grades(true, rows[0])
+        sensible = [name for name in names if not conventions.objection(name, grades)]
+        skips = missing_lists == "skip" if missing_lists else trec
+        wanted = Worst(sensible[0], _TREC_WORST * trec if worst is None else worst)
+        how = Judging(list(named), sensible, conventions, trec, skips, audience, wanted, sliced)
         with stage("Measure"):
-            edges = np.flatnonzero(np.diff(pack(rows.sizes))) + 1
-            count, bucket_of = len(edges) + 1, partial(_bucket_of, edges)
-            users = coded.shuffle("shuffle users", bucket_of, count, f"{folder}/users")
-            urls = (f"{folder}/{index}" if per_group else None for index in range(count))
-            ids = shared("users", true.user_ids())
-            parts = users.nonempty().apply("measure", _judge, ids, sensible, conventions, each=urls)
-        summary = Summary.merge([part.summary for part in parts])
+            judged = _judged(rows, how, folder, bool(per_group))
+        notes = [
+            *_unmatched(judged, files, how),
+            *filter(None, [conventions.objection("ndcg", grades)]),
+        ]
         if per_group:
-            summary.write_details(per_group, "user", overwrite)
-    counts = {"users": summary.groups, "skipped_users": summary.skipped(_RANKING, sensible[-1])}
-    counts |= {name: sum(part.counts[name] for part in parts) for name in parts[0].counts}
-    counts |= {"lists_without_truth": rows.strangers, "catalogue": rows.n_items}
-    return Evaluation(
-        {_RANKING: summary.estimates(_RANKING, names) | _coverage(parts, rows.n_items)},
-        {},
-        counts,
-        asdict(conventions),
-        [*source.notes, *filter(None, [objection]), *_warnings(counts)],
+            judged.summary.write_details(per_group, "user", overwrite)
+        catalogue = _catalogue_size(judged, true, seen, reading) if how.exposed else 0
+    if true.qrels:
+        notes = [*true.qrels.reader.notes, *notes]
+    elif seen is None:
+        notes.append("Novelty and popularity bias go by the truth's users, as there is no --train.")
+    stated = asdict(conventions) | {
+        "missing_lists": "skip" if skips else "zero",
+        "ties": "by id" if trec else "averaged",
+        "qrels": trec,
+    }
+    slices = {
+        value: _evaluation(judged.slices[value], how, names, catalogue, stated)
+        for value in in_natural_order(judged.slices)
+    }
+    return replace(
+        _evaluation(judged, how, names, catalogue, stated),
+        notes=[*chain.from_iterable(own.notes for own in files), *notes],
+        slices=slices,
+        worst=judged.summary.worst_groups(wanted),
     )
+
+
+def _by_name(lists: Any) -> Mapping[str, Any]:
+    if isinstance(lists, Mapping):
+        sources, named = list(lists), {str(name): source for name, source in lists.items()}
+    else:
+        sources = list(lists) if isinstance(lists, list | tuple) else [lists]
+        named = {name_of(own, f"lists {number}"): own for number, own in enumerate(sources, 1)}
+        named = {"lists": sources[0]} if len(sources) == 1 else named
+    if len(named) < len(sources) or not named:
+        raise InputError("Give one or more lists to measure, and each of them once.")
+    return named
+
+
+def _open(source: Any, reading: IngestOptions, *columns: str | None) -> ListFile:
+    file = ListFile.open(source, reading.read, *columns)
+    if not (file.columns.order or file.columns.nested):
+        check_settled_order(source, "the lists", "Give them a column of ranks or scores")
+    return file
 
 
 def _named(reading: IngestOptions, name: str) -> IngestOptions:
@@ -147,68 +222,99 @@ def _named(reading: IngestOptions, name: str) -> IngestOptions:
     return replace(reading, read=replace(reading.read, bad_rows_file=own))
 
 
+def _names(k: int | Sequence[int], more: list[str], trec: bool, has_items: bool) -> list[str]:
+    usual = list_names(k)
+    for name in more:
+        metric, cutoff = split_name(name)
+        if not cutoff:
+            raise InputError(f"{name} judges scored rows, and not lists. Choose another metric.")
+        if metric in ITEM_METRICS and not has_items:
+            raise InputError(f"Qrels do not tell which items there are, so {name} needs --train.")
+    cutoffs = dict.fromkeys(split_name(name)[1] for name in usual)
+    of_items = [f"{metric}@{own}" for own in cutoffs for metric in ITEM_METRICS if has_items]
+    return list(dict.fromkeys([*usual, *(_TREC_METRICS if trec else ()), *more, *of_items]))
+
+
 def _settled(
-    conventions: Conventions, true: RatingsStore, seen: RatingsStore | None
+    conventions: Conventions, true: "RatingsStore | None", seen: "RatingsStore | None"
 ) -> Conventions:
-    """Ratings get a threshold from their scale. A log needs none, as any sum above 0 is liked."""
-    if conventions.relevant is not None or true.summed or true.implicit:
+    """Ratings get a threshold from their scale. A log needs none, and nor do graded judgements."""
+    if conventions.relevant is not None or true is None or true.summed or true.implicit:
         return conventions
     rated = [true] if seen is None or seen.summed or seen.implicit else [true, seen]
     ends = [end for store in rated for end in (store.summary.minimum, store.summary.maximum)]
+    if conventions.gain != "binary" and max(ends) <= _HIGHEST_JUDGEMENT:
+        return conventions
     return replace(conventions, relevant=high_rating(min(ends), max(ends), rated[-1].summary.mean))
 
 
-def _bucket_of(edges: Integers, table: pa.Table) -> Integers:
-    return np.searchsorted(edges, np.asarray(table["user"]), side="right")
+def _grades(true: Truth, rows: Dataset[pa.Table]) -> Floats:
+    """The least and the greatest label that gains anything."""
+    if true.store is not None:
+        return np.array([0, max(true.store.summary.maximum, 0)])
+    if not rows.size:
+        raise InputError("No row of the qrels can be read. Check the file.")
+    return np.array([0, max(rows.reduce("check grades", _highest, combine=max), 0)])
 
 
-def _judge(
-    partition: Dataset[pa.Table],
-    url: str | None,
-    user_ids: pa.Array,
-    names: Sequence[str],
-    conventions: Conventions,
-) -> _Judged:
-    rows = partition.read().to_pandas()
-    rows["pair"] = rows["user"].to_numpy(np.int64) << 32 | rows["item"].to_numpy()
-    given, true, seen = (rows[rows["kind"] == kind] for kind in (LISTED, TRUE, SEEN))
-    distinct = given.sort_values("value", ascending=False).drop_duplicates("pair")
-    listed = distinct[~distinct["pair"].isin(seen["pair"])]
-    leaked = true["pair"].isin(seen["pair"])
-    # A rating that was trained on stays as an irrelevant one, so that its user is still counted.
-    true = true.assign(value=true["value"].mask(leaked, np.finfo(float).min))
-    values = lists_by_user(_columns(listed), _columns(true), names, conventions)
-    users = values.pop("group")
-    counts = {
-        "users_without_list": int((~pd.Index(users).isin(given["user"])).sum()),
-        "repeated_items": len(given) - len(distinct),
-        "seen_items": len(distinct) - len(listed),
-        "truth_in_train": int(leaked.sum()),
-    }
-    return _Judged(
-        Summary.of(user_ids.take(users), {_RANKING: values}, url),
-        {k: miss_chances(_columns(listed), k) for k in {split_name(name)[1] for name in names}},
-        counts,
+def _highest(table: pa.Table) -> float:
+    return float(np.max(table["value"].to_numpy()))
+
+
+def _audience(store: "RatingsStore | None", true: Truth) -> Audience | None:
+    if store is None:
+        return None
+    items = respelled(store.item_ids(), true.styles[1])
+    return Audience(items, store.item_counts().astype(float), store.n_users)
+
+
+def _judged(parts: Sequence[Dataset[pa.Table]], how: Judging, url: str, detailed: bool) -> Judged:
+    rows: Dataset[pa.Table] = Dataset.from_chunks(chain.from_iterable(own.chunks for own in parts))
+    count = partitions.chunks_for(2 * rows.size)  # a row with two ids is twice the usual size
+    bucket_of = partial(partitions.bucket_of, "user", count)
+    users = rows.shuffle("shuffle users", bucket_of, count, f"{url}/users").nonempty()
+    urls = (f"{url}/{index}" if detailed else None for index in range(count))
+    tasks = users.tasks("measure", judge, shared("settings", how), each=urls)
+    judged: Judged = combined("measure", tasks, Judged.merge, _FAN_IN)
+    return judged
+
+
+def _unmatched(judged: Judged, files: Sequence[ListFile], how: Judging) -> Iterator[str]:
+    for source, (ranking, file) in enumerate(zip(how.rankings, files, strict=True)):
+        for role in "user", "item":
+            if not judged.counts[ranking, f"shared {role}"] and (source, role) in judged.samples:
+                ids = judged.samples[source, role], judged.samples[TRUE, role]
+                yield unmatched(file.reader.name, role, *ids)
+                break
+
+
+def _catalogue_size(
+    judged: Judged, true: Truth, seen: "RatingsStore | None", reading: IngestOptions
+) -> int:
+    stores = [store for store in (true.store, seen) if store is not None]
+    known = [store.item_ids() for store in stores]
+    if reading.read.items is not None:
+        known.append(stores[0].catalogue()["item"].combine_chunks())
+    ids = [judged.items, *(respelled(own, true.styles[1]) for own in known)]
+    return len(pa.chunked_array(ids).unique())
+
+
+def _evaluation(
+    judged: Judged, how: Judging, names: Sequence[str], catalogue: int, stated: dict[str, Any]
+) -> Evaluation:
+    """Coverage and evenness belong to the lists together, so they have no interval."""
+    summary = judged.summary
+    estimates = {ranking: summary.estimates(ranking, names) for ranking in how.rankings}
+    for (ranking, k), exposure in judged.exposures.items():
+        figures = {
+            "coverage": exposure.coverage(catalogue),
+            "evenness": exposure.evenness(catalogue),
+        }
+        for metric, figure in figures.items():
+            if (name := f"{metric}@{k}") in names:
+                estimates[ranking][name] = Estimate(figure, np.nan, np.nan, summary.groups)
+    counts = {own: {name: judged.counts[own, name] for name in _COUNTS} for own in how.rankings}
+    first = counts[how.rankings[0]] | {"catalogue": catalogue}
+    return Evaluation(
+        estimates, summary.comparisons(), first, stated, headline=how.worst.metric, lists=counts
     )
-
-
-def _columns(rows: pd.DataFrame) -> tuple[Array, Array, Array]:
-    return rows["user"].to_numpy(), rows["item"].to_numpy(), rows["value"].to_numpy(copy=True)
-
-
-def _coverage(parts: Sequence[_Judged], catalogue: int) -> dict[str, Estimate]:
-    """Coverage belongs to the lists together, so it has no interval."""
-    estimates = {}
-    for k in sorted(parts[0].missed):
-        missed = np.ones(catalogue)
-        for items, chances in (part.missed[k] for part in parts):
-            missed[items] *= chances
-        users = sum(part.summary.groups for part in parts)
-        estimates[f"coverage@{k}"] = Estimate(float(np.mean(1 - missed)), np.nan, np.nan, users)
-    return estimates
-
-
-def _warnings(counts: dict[str, int]) -> list[str]:
-    if counts["users_without_list"] == counts["users"]:
-        return ["No user in the truth has a list. Ids are text: check that both spell them alike."]
-    return []

@@ -24,3 +24,9 @@ def chunks_for(rows: int) -> int:
 def pack(sizes: Integers) -> Integers:
     """A bucket for each of some groups. Consecutive ones share, up to about a chunk's rows."""
     return (np.cumsum(sizes) - sizes) // CHUNK_ROWS
+
+
+def bucket_of(column: str, count: int, table: pa.Table) -> Integers:
+    from dlsrank.hashing import text_keys  # it needs numba, which one bucket does without
+
+    return text_keys(table[column]) % count

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Self, TypeAlias
 
 from dlsrank.errors import InputError
-from dlsrank.measures.conventions import split_name
+from dlsrank.measures.conventions import ITEM_METRICS, WHOLE, full_names, split_name
 
 Figures: TypeAlias = Mapping[str, float | None]
 
@@ -32,16 +32,29 @@ class Requirement:
 
     @classmethod
     def parse(cls, text: str, references: Collection[str] = ()) -> Self:
-        """Read a condition whose bound may name one of `references`."""
+        """Read a condition on a run, whose bound may name one of `references`."""
+        found = cls.of(text, references)
+        metric, k = split_name(found.metric)
+        if k == WHOLE or (metric in ITEM_METRICS and metric != "coverage"):
+            raise InputError(
+                f"A run does not measure {found.metric}. Require a figure with a cut-off, like "
+                "ndcg@10, or measure the lists with evaluate."
+            )
+        return found
+
+    @classmethod
+    def of(cls, text: str, references: Collection[str] | None) -> Self:
+        """Read a condition on any metric. Without `references`, the bound may name anything."""
         found = _SYNTAX.fullmatch(text)
-        if not found or (found["reference"] and found["reference"] not in references):
-            others = f" The bound may also be one of: {', '.join(references)}." * bool(references)
+        if not found or (references is not None and found["reference"] not in (None, *references)):
+            others = f" The bound may also be one of: {', '.join(references or ())}." * bool(
+                references
+            )
             raise InputError(
                 f"Cannot read the requirement {text!r}. Write it like 'ndcg@10>=0.3' or "
                 f"'misranking<0.2', in quotes so that the shell keeps the sign.{others}"
             )
-        metric, k = split_name(found["metric"].lower())
-        name = f"{metric}@{k}" if k else metric
+        (name,) = full_names(found["metric"])
         factor = float(found["bound"] or found["factor"] or 1)
         return cls(text, name, found["comparison"], factor, found["reference"])
 

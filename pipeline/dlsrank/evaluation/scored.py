@@ -9,20 +9,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dlsrank.arrays import Floats, Integers
+from dlsrank.arrays import Array, Floats
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.errors import InputError
 from dlsrank.evaluation.large_group import measure_large_group
-from dlsrank.evaluation.partitions import chunks_for, gathered, pack
-from dlsrank.evaluation.summary import Summary
-from dlsrank.hashing import text_keys
-from dlsrank.measures.conventions import Conventions, outline
+from dlsrank.evaluation.partitions import bucket_of, chunks_for, gathered, pack
+from dlsrank.evaluation.summary import Summary, Values, Worst, check_slices
+from dlsrank.measures.conventions import WHOLE, Conventions, depth_of, outline
 from dlsrank.measures.inputs import as_groups
 from dlsrank.measures.rows import measure
 from dlsrank.progress import update
 from dlsrank.storage.workspace import scratch
 
 _MOST_CHUNKS = 2  # a task loads at most this many chunks' worth of rows
+_WITHIN = "\x1f"  # between the ids of a slice and of a group
 
 
 class ScoredColumns(NamedTuple):
@@ -32,6 +32,7 @@ class ScoredColumns(NamedTuple):
     label: str
     scores: Sequence[str]
     group: str | None
+    slice: str | None = None
 
     @property
     def score_names(self) -> dict[str, str]:
@@ -39,7 +40,8 @@ class ScoredColumns(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return ["label", *self.score_names.values(), *["group"] * (self.group is not None)]
+        texts = (name for name in ("group", "slice") if getattr(self, name) is not None)
+        return ["label", *self.score_names.values(), *texts]
 
 
 class Request(NamedTuple):
@@ -49,6 +51,8 @@ class Request(NamedTuple):
     names: Sequence[str]
     conventions: Conventions
     detailed: bool = False
+    worst: Worst | None = None
+    sliced: bool = False  # whether each group's id starts with that of a slice
 
 
 def checked(
@@ -72,9 +76,37 @@ def summarize(rows: Dataset[pa.Table], request: Request, folder: str) -> Summary
     if request.columns.group is None:
         return _measure_together(rows, "", request, f"{folder}/all")
     count = chunks_for(rows.size)
-    groups = rows.shuffle("shuffle groups", partial(_bucket_of, count), count, f"{folder}/groups")
+    groups = rows.shuffle(
+        "shuffle groups", partial(bucket_of, "group", count), count, f"{folder}/groups"
+    )
     urls = (f"{folder}/bucket-{index}" for index in range(count))
     return Summary.merge(groups.nonempty().apply("measure", _measure_bucket, request, each=urls))
+
+
+def summarize_slices(rows: Dataset[pa.Table], request: Request, folder: str) -> dict[str, Summary]:
+    """Each slice is measured as if its rows were all there are."""
+    columns = request.columns._replace(group="group")
+    own = request._replace(columns=columns, detailed=False, worst=None, sliced=True)
+    return summarize(rows.map(_grouped_by_slice), own, folder).slices
+
+
+def _grouped_by_slice(table: pa.Table) -> pa.Table:
+    groups = table["group"] if "group" in table.column_names else ""
+    ids = pc.binary_join_element_wise(table["slice"].fill_null(""), groups, _WITHIN)
+    numbers = [name for name in table.column_names if name not in ("group", "slice")]
+    return table.select(numbers).append_column("group", ids)
+
+
+def _summary(ids: Array, values: Values, request: Request, url: str) -> Summary:
+    summary = Summary.of(ids, values, url if request.detailed else None, request.worst)
+    if request.sliced:
+        slices = as_groups([own.partition(_WITHIN)[0] for own in ids], len(ids))
+        check_slices(slices.ids)
+        for code, value in enumerate(slices.ids):
+            rows = np.flatnonzero(slices.codes == code)
+            part = {r: {name: v[rows] for name, v in own.items()} for r, own in values.items()}
+            summary.slices[value] = Summary.of(rows, part, None)
+    return summary
 
 
 def _measure_bucket(rows: Dataset[pa.Table], url: str, request: Request) -> Summary:
@@ -103,12 +135,17 @@ def _measure_together(rows: Dataset[pa.Table], name: str, request: Request, url:
     """Measure rows that either fit in memory or are all the one group of this name."""
     if _fits(rows):
         return rows.repartition(1).apply("measure", _measure_table, request, url)[0]
+    if depth_of(request.names) == WHOLE:
+        raise InputError(
+            f"A group of {rows.size:,} rows is too large for a metric without a cut-off. Give one, "
+            "as in map@1000, or name the groups' column with --group."
+        )
     values = {}
     for ranking, column in request.columns.score_names.items():
         with scratch(beside=url) as own:
             asked = request.names, request.conventions
             values[ranking] = measure_large_group(rows, column, *asked, own)
-    return Summary.of(np.array([name]), values, url if request.detailed else None)
+    return _summary(np.array([name], object), values, request, url)
 
 
 def _measure_table(rows: Dataset[pa.Table], request: Request, url: str) -> Summary:
@@ -122,15 +159,11 @@ def _measure_table(rows: Dataset[pa.Table], request: Request, url: str) -> Summa
         )
         for ranking, column in request.columns.score_names.items()
     }
-    return Summary.of(groups.ids, values, url if request.detailed else None)
+    return _summary(groups.ids, values, request, url)
 
 
 def _fits(rows: Dataset[pa.Table]) -> bool:
     return chunks_for(rows.size) <= _MOST_CHUNKS
-
-
-def _bucket_of(count: int, table: pa.Table) -> Integers:
-    return text_keys(table["group"]) % count
 
 
 def _outline(table: pa.Table) -> Floats:

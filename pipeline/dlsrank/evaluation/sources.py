@@ -13,7 +13,6 @@ from dlsrank.blocks import rebatch
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.collections import check_settled_order
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.datasets.table import open_table_store
 from dlsrank.errors import InputError
 from dlsrank.evaluation import partitions
 from dlsrank.evaluation.scored import ScoredColumns, checked
@@ -21,7 +20,7 @@ from dlsrank.readers.names import first_named
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.partitions import spilled_in_pieces
 from dlsrank.readers.raw import listed
-from dlsrank.readers.scores import read_scores
+from dlsrank.readers.scores import open_scored, read_scores
 from dlsrank.readers.tables import TableReader, open_table, paths_of
 from dlsrank.redaction import redacted
 from dlsrank.storage.store import is_store
@@ -48,23 +47,28 @@ class ScoredTable(NamedTuple):
         score: Sequence[str],
         group: str | None,
         scores: Sequence[Any],
-        options: TableOptions | None,
+        options: TableOptions,
+        slice: str | None,
     ) -> "ScoredTable":
         for lazy in (source, *scores) if scores else ():
             check_settled_order(lazy, "a dataframe", "Put the scores in a column of the table")
         if isinstance(source, str | os.PathLike) and is_store(source):
             reader = _open_store(os.fspath(source))
         else:
-            reader = open_table(source, options)
+            reader = open_scored(source, options)
         label = reader.column(label, "--label") if label else reader.label
+        # `predict` keeps a nameless label beside its scores, under its position.
+        if len(reader.columns) == 2 and reader.columns[0].isdecimal() and reader.has("score"):
+            label = label or reader.columns[0]
         label = label or _usual(reader, "label")
+        slice = reader.column(slice, "--slice") if slice else None
         group = reader.column(group, "--group") if group else reader.group
         columns = [reader.column(given, "--score") for given in score]
         columns = columns if columns or scores else [_usual(reader, "score")]
-        names = [_name_of(own, f"scores {i}") for i, own in enumerate(scores, 1)]
+        names = [name_of(own, f"scores {i}") for i, own in enumerate(scores, 1)]
         if len({*columns, *names}) < len(columns) + len(names):
             raise InputError("The same scores are given twice. Name each column or file once.")
-        found = ScoredColumns(reader.name, label, [*columns, *names], group)
+        found = ScoredColumns(reader.name, label, [*columns, *names], group, slice)
         return cls(reader, found, dict(zip(names, scores, strict=True)))
 
     @property
@@ -79,7 +83,7 @@ class ScoredTable(NamedTuple):
         columns, url = self.columns, f"{folder}/rows"
         numeric = [columns.label, *(name for name in columns.scores if name not in self.outside)]
         text = [] if columns.group is None else [columns.group]
-        wanted = numeric, text, numeric + text  # every cell is required
+        wanted = numeric, [*text, *filter(None, [columns.slice])], numeric + text
         if not self.outside:
             read = partial(_checked, wanted, columns)
             rows = spilled_in_pieces(self.reader, numeric, read, partitions.CHUNK_ROWS, url)
@@ -106,7 +110,7 @@ class ScoredTable(NamedTuple):
             )
 
 
-def _name_of(source: Any, unnamed: str) -> str:
+def name_of(source: Any, unnamed: str) -> str:
     return redacted(", ".join(paths_of(source) or [unnamed]))
 
 
@@ -121,6 +125,8 @@ def _rebatched(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
 def _open_store(location: str) -> TableReader:
     """A table store as a lazy dataframe, with its rows in the order that `predict` scores them."""
     import dask.dataframe as dd
+
+    from dlsrank.datasets.table import open_table_store
 
     table = open_table_store(location)
     check_shared(location)

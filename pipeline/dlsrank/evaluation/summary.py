@@ -1,17 +1,51 @@
 """From each group's values to an evaluation: means, intervals and paired tests."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.measures.uncertainty import CONFIDENCE, Difference, Estimate, Moments
+from dlsrank.errors import InputError
+from dlsrank.measures.conventions import merit
+from dlsrank.measures.uncertainty import CONFIDENCE, Difference, Estimate, Moments, holm
 from dlsrank.storage.files import table_writer
 from dlsrank.storage.paths import Location
 from dlsrank.storage.spills import Spilled, spill
+
+Values: TypeAlias = Mapping[str, Mapping[str, Floats]]  # by ranking, metric and group
+
+MOST_SLICES = 100
+_TIE = 1e-12  # equal figures may differ in their rounding
+_RANGES = {"kendall_tau": (-1, 1), "novelty": (0, math.inf)}
+
+
+class PairedTest(NamedTuple):
+    """A `Difference`, with the groups in which the first ranking is better, equal and worse.
+
+    `p_adjusted` is corrected by Holm's method for all the pairs of rankings on this metric.
+    """
+
+    mean: float
+    low: float
+    high: float
+    groups: int
+    p_value: float
+    p_adjusted: float
+    wins: int
+    ties: int
+    losses: int
+
+
+class Worst(NamedTuple):
+    """For the `number` groups in which the first ranking does worst by `metric`."""
+
+    metric: str = ""
+    number: int = 0
 
 
 @dataclass(frozen=True)
@@ -20,13 +54,21 @@ class Evaluation:
 
     `estimates` is by ranking and then by metric. `differences[a][b]` is ranking a minus ranking b,
     for each b given after a. An undefined figure is NaN, and `notes` says why.
+
+    `slices` has an evaluation for each value of the column that was asked for. `worst` gives the
+    groups where the first ranking does worst by the `headline` metric, with each ranking's value.
+    `lists` has the `counts` of each file of lists.
     """
 
     estimates: dict[str, dict[str, Estimate]]
-    differences: dict[str, dict[str, dict[str, Difference]]]
+    differences: dict[str, dict[str, dict[str, PairedTest]]]
     counts: dict[str, int]
     conventions: dict[str, Any]
     notes: list[str] = field(default_factory=list)
+    headline: str = ""
+    slices: "dict[str, Evaluation]" = field(default_factory=dict)
+    worst: dict[str, dict[str, float]] = field(default_factory=dict)
+    lists: dict[str, dict[str, int]] = field(default_factory=dict)
 
     def __getitem__(self, metric: str) -> float:
         return self.means()[metric]
@@ -37,47 +79,69 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         """What `evaluate --json` prints."""
+        asked: dict[str, Any] = {
+            "lists": self.lists if len(self.lists) > 1 else {},
+            "slices": {value: own._figures() for value, own in self.slices.items()},
+            "worst": {"metric": self.headline, "groups": self.worst} if self.worst else {},
+        }
         return {
-            **self.means(),
-            **self.counts,
+            **self._figures(),
+            **{name: own for name, own in asked.items() if own},
             "conventions": self.conventions | {"confidence": CONFIDENCE},
-            "scores": as_dicts(self.estimates),
-            "differences": as_dicts(self.differences),
             "notes": self.notes,
         }
 
+    def _figures(self) -> dict[str, Any]:
+        details = {"scores": as_dicts(self.estimates), "differences": as_dicts(self.differences)}
+        return {**self.means(), **self.counts, **details}
+
 
 class Summary(NamedTuple):
-    """Some groups' values, reduced. Keys are (ranking, metric) or (ranking, other, metric)."""
+    """Some groups' values, reduced. Keys are (ranking, metric) or (ranking, other, metric).
+
+    `outcomes` counts wins and losses. `worst` holds each part's worst groups, with sort keys.
+    """
 
     groups: int
     moments: dict[tuple[str, ...], Moments]
     details: list[Spilled]
+    outcomes: dict[tuple[str, ...], Array]
+    worst: list[tuple[tuple[float, float, str], dict[str, float]]]
+    slices: "dict[str, Summary]"
 
     @classmethod
-    def of(cls, ids: Array, values: Mapping[str, Mapping[str, Floats]], url: str | None) -> Self:
+    def of(cls, ids: Any, values: Values, url: str | None, worst: Worst | None = None) -> Self:
         """Reduce values by ranking and metric, and keep them all at `url` if one is given."""
         moments: dict[tuple[str, ...], Moments] = {}
+        outcomes: dict[tuple[str, ...], Array] = {}
         rankings = list(values)
         for place, ranking in enumerate(rankings, start=1):
             for metric, own in values[ranking].items():
                 moments[ranking, metric] = Moments.of(own)
                 for other in rankings[place:]:
-                    moments[ranking, other, metric] = Moments.of(own - values[other][metric])
-        return cls(len(ids), moments, [*spill(url, _details(ids, values)).values()] if url else [])
+                    key, leads = (ranking, other, metric), own - values[other][metric]
+                    moments[key], leads = Moments.of(leads), merit(metric, leads)
+                    outcomes[key] = np.array([(leads > _TIE).sum(), (leads < -_TIE).sum()])
+        details = [*spill(url, _details(ids, values)).values()] if url else []
+        lowest = _lowest(ids, values, worst) if worst and worst.number > 0 else []
+        return cls(len(ids), moments, details, outcomes, lowest, {})
 
     @classmethod
     def merge(cls, parts: Sequence["Summary"]) -> Self:
-        keys = parts[0].moments
+        keys, pairs = parts[0].moments, parts[0].outcomes
         moments = {key: Moments.merge(part.moments[key] for part in parts) for key in keys}
         details = [spilled for part in parts for spilled in part.details]
-        return cls(sum(part.groups for part in parts), moments, details)
+        outcomes = {key: np.sum([p.outcomes[key] for p in parts], axis=0) for key in pairs}
+        worst = [group for part in parts for group in part.worst]
+        check_slices(values := {value for part in parts for value in part.slices})
+        slices = {v: Summary.merge([p.slices[v] for p in parts if v in p.slices]) for v in values}
+        return cls(sum(part.groups for part in parts), moments, details, outcomes, worst, slices)
 
     def estimates(self, ranking: str, metrics: Sequence[str]) -> dict[str, Estimate]:
         """A metric that was not measured is undefined."""
         return {
             metric: self.moments.get((ranking, metric), Moments(0, math.nan, 0.0)).estimate(
-                -1 if metric == "kendall_tau" else 0, 1
+                *_RANGES.get(metric.partition("@")[0], (0, 1))
             )
             for metric in metrics
         }
@@ -89,6 +153,23 @@ class Summary(NamedTuple):
                 by_metric = found.setdefault(ranking, {}).setdefault(other[0], {})
                 by_metric[metric] = moments.difference()
         return found
+
+    def comparisons(self) -> dict[str, dict[str, dict[str, PairedTest]]]:
+        found: dict[str, dict[str, dict[str, PairedTest]]] = {}
+        for metric in dict.fromkeys(key[-1] for key in self.outcomes):
+            tests = {
+                key: self.moments[key].difference() for key in self.outcomes if key[-1] == metric
+            }
+            adjusted = holm([own.p_value for own in tests.values()])
+            for (key, own), p_value in zip(tests.items(), adjusted, strict=True):
+                wins, losses = self.outcomes[key].tolist()
+                test = PairedTest(*own, p_value, wins, own.groups - wins - losses, losses)
+                found.setdefault(key[0], {}).setdefault(key[1], {})[metric] = test
+        return found
+
+    def worst_groups(self, wanted: Worst) -> dict[str, dict[str, float]]:
+        ordered = sorted(self.worst, key=lambda group: group[0])
+        return {key[-1]: values for key, values in ordered[: wanted.number]}
 
     def skipped(self, ranking: str, metric: str) -> int:
         return self.groups - self.moments[ranking, metric].size
@@ -102,7 +183,36 @@ class Summary(NamedTuple):
                 write(spilled.load().rename_columns(schema.names))
 
 
-def _details(ids: Array, values: Mapping[str, Mapping[str, Floats]]) -> pa.Table:
+def check_slices(values: Collection[str]) -> None:
+    if len(values) > MOST_SLICES:
+        raise InputError(
+            f"The --slice column has over {MOST_SLICES} values. Put them in fewer bands, or write "
+            "each group's figures with --per-group."
+        )
+
+
+def in_natural_order(values: Iterable[str]) -> list[str]:
+    """So that 9 comes before 10."""
+    return sorted(values, key=lambda own: re.sub(r"(?<![\d.])\d+", lambda n: n[0].zfill(20), own))
+
+
+def _lowest(ids: Any, values: Values, wanted: Worst) -> list[Any]:
+    """Of groups that are equally bad, those where another ranking does best come first."""
+    table = np.array([own[wanted.metric] for own in values.values()])
+    first, *_ = merits = merit(wanted.metric, table)
+    rows = np.flatnonzero(~np.isnan(first))
+    names = np.asarray(pa.array(ids, pa.string()).take(rows), str)
+    keys = first[rows], -np.nanmax(merits[:, rows], axis=0), names
+    return [
+        (
+            tuple(key[at].item() for key in keys),
+            dict(zip(values, table[:, rows[at]].tolist(), strict=True)),
+        )
+        for at in np.lexsort(keys[::-1])[: wanted.number]
+    ]
+
+
+def _details(ids: Any, values: Values) -> pa.Table:
     return pa.concat_tables(
         pa.table(
             {"group": pa.array(ids, pa.string()), "ranking": pa.repeat(ranking, len(ids))}
@@ -114,6 +224,6 @@ def _details(ids: Array, values: Mapping[str, Mapping[str, Floats]]) -> pa.Table
 
 def as_dicts(value: Any) -> Any:
     """Estimates or differences, however deep they lie in dicts, as JSON can hold them."""
-    if isinstance(value, Estimate | Difference):
+    if isinstance(value, Estimate | Difference | PairedTest):
         return value._asdict()
     return {key: as_dicts(item) for key, item in value.items()}

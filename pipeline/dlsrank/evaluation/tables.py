@@ -1,17 +1,24 @@
 """`evaluate` for scored rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Unpack
 
 from dlsrank.arrays import Floats
 from dlsrank.errors import InputError
-from dlsrank.evaluation.scored import Request, ScoredColumns, label_outline, summarize
+from dlsrank.evaluation.scored import (
+    Request,
+    ScoredColumns,
+    label_outline,
+    summarize,
+    summarize_slices,
+)
 from dlsrank.evaluation.sources import ScoredTable
-from dlsrank.evaluation.summary import Evaluation
+from dlsrank.evaluation.summary import Evaluation, Summary, Worst, in_natural_order
 from dlsrank.keywords import ConventionKeywords, TableKeywords, with_keywords
-from dlsrank.measures.conventions import Conventions, list_names
+from dlsrank.measures.conventions import Conventions, full_names, list_names
 from dlsrank.measures.pairs import PAIR_METRICS
+from dlsrank.measures.rows import listed_names
 from dlsrank.progress import stage
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.tables import files_of
@@ -32,6 +39,9 @@ def evaluate(
     *,
     scores: Any = (),
     k: int | Sequence[int] = 10,
+    metric: str | Sequence[str] = (),
+    slice: str | None = None,
+    worst: int = 0,
     conventions: Conventions | None = None,
     per_group: Location | None = None,
     overwrite: bool = False,
@@ -53,6 +63,12 @@ def evaluate(
         More rankings, each with one score per row of the table, in the table's order.
     k : int or list of int
         The cut-offs of the list metrics.
+    metric : str or list of str, optional
+        More metrics than the usual ones, like "map" or "r_precision".
+    slice : str, optional
+        A column. The result's `slices` has the figures of the rows with each of its values.
+    worst : int
+        How many groups to name in which the first ranking does worst.
     conventions, reading : optional
         The same settings as `keywords`, as objects.
     per_group : path, optional
@@ -78,15 +94,15 @@ def evaluate(
     conventions, reading = with_keywords(
         keywords, conventions or Conventions(), reading or TableOptions()
     )
-    names = [*PAIR_METRICS, *list_names(k)]
+    names = list(dict.fromkeys([*PAIR_METRICS, *list_names(k), *listed_names(full_names(metric))]))
     score = [score] if isinstance(score, str) else score
     scores = scores if isinstance(scores, list | tuple) else [scores]
     scores = [own.to_frame("score") if hasattr(own, "to_frame") else own for own in scores]
     if per_group:
         check_output_file(per_group, overwrite, files_of(table, *scores))
-    source = ScoredTable.open(table, label, score, group, scores, reading)
+    source = ScoredTable.open(table, label, score, group, scores, reading, slice)
     columns = source.columns
-    if per_group and columns.group is None:
+    if (per_group or worst) and columns.group is None:
         raise InputError("Figures for each group need groups. Name their column with --group.")
     with scratch(per_group) as folder:
         with stage("Read"):
@@ -95,22 +111,32 @@ def evaluate(
             raise InputError(f"{columns.source} has no rows. Check that it was saved whole.")
         labels = label_outline(rows)
         sensible = [name for name in names if not conventions.objection(name, labels)]
+        ndcg = list_names(k)[0]
+        wanted = Worst(ndcg if columns.group and ndcg in sensible else "misranking", worst)
+        request = Request(columns, sensible, conventions, bool(per_group), wanted)
         with stage("Measure"):
-            summary = summarize(
-                rows, Request(columns, sensible, conventions, bool(per_group)), folder
-            )
+            summary = summarize(rows, request, folder)
+            slices = summarize_slices(rows, request, f"{folder}/slices") if slice else {}
         if per_group:
             summary.write_details(per_group, "group", overwrite)
-    first = columns.scores[0]
-    counts = {"rows": rows.size, "groups": summary.groups}
-    counts["skipped_groups"] = summary.skipped(first, next(n for n in sensible if "@" in n))
-    counts["groups_without_pairs"] = summary.skipped(first, "misranking")
-    return Evaluation(
-        {ranking: summary.estimates(ranking, names) for ranking in columns.scores},
-        summary.differences() if columns.group else {},
-        counts,
-        asdict(conventions) | {"label": columns.label},
-        [*source.notes, *_notes(columns, labels, conventions)],
+
+    def figures(own: Summary) -> Evaluation:
+        first, listed = columns.scores[0], next(name for name in sensible if "@" in name)
+        counts = {"groups": own.groups, "skipped_groups": own.skipped(first, listed)}
+        return Evaluation(
+            {ranking: own.estimates(ranking, names) for ranking in columns.scores},
+            own.comparisons() if columns.group else {},
+            counts | {"groups_without_pairs": own.skipped(first, "misranking")},
+            asdict(conventions) | {"label": columns.label},
+            headline=wanted.metric,
+        )
+
+    return replace(
+        whole := figures(summary),
+        counts={"rows": rows.size} | whole.counts,
+        notes=[*source.notes, *_notes(columns, labels, conventions)],
+        slices={value: figures(slices[value]) for value in in_natural_order(slices)},
+        worst=summary.worst_groups(wanted),
     )
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -15,6 +15,10 @@ Gain = Literal["exponential", "linear", "binary"]
 EmptyQueries = Literal["skip", "zero", "one"]
 
 LIST_METRICS = ("ndcg", "map", "mrr", "precision", "recall", "hit_rate")
+WHOLE_METRICS = ("r_precision", "bpref")  # which take no cut-off
+ITEM_METRICS = ("coverage", "evenness", "novelty", "popularity_bias")  # which need items' ids
+LOWER_IS_BETTER = ("misranking", "popularity_bias")
+WHOLE = 2**62  # the cut-off of a metric that has none
 _HIGHEST_GRADE = 30  # labels past this are amounts, and 2^label would see only the largest
 
 
@@ -100,14 +104,28 @@ def list_names(cutoffs: int | Iterable[int]) -> list[str]:
 
 
 def split_name(name: str) -> tuple[str, int]:
-    """A metric and its cut-off, which is 0 for a pair metric."""
+    """A metric and its cut-off, which is 0 for a pair metric and `WHOLE` if it has none."""
     metric, _, cutoff = name.partition("@")
     if name in PAIR_METRICS:
         return name, 0
-    if metric in (*LIST_METRICS, "coverage") and cutoff.isdecimal() and int(cutoff) > 0:
+    if name in (*LIST_METRICS, *WHOLE_METRICS):
+        return name, WHOLE
+    cut = (*LIST_METRICS, "capped_map", *ITEM_METRICS)
+    if metric in cut and cutoff.isdecimal() and 0 < int(cutoff) < WHOLE:
         return metric, int(cutoff)
-    known = ", ".join([*PAIR_METRICS, *(f"{metric}@K" for metric in (*LIST_METRICS, "coverage"))])
+    known = ", ".join([*PAIR_METRICS, *WHOLE_METRICS, *(f"{metric}@K" for metric in cut)])
     raise InputError(f"Unknown metric {name!r}. Choose from {known}, with K at least 1.")
+
+
+def full_names(given: str | Iterable[str]) -> list[str]:
+    """Metrics as users type them, checked and spelled in one way."""
+    parts = (split_name(name.lower()) for name in ([given] if isinstance(given, str) else given))
+    return [metric if k in (0, WHOLE) else f"{metric}@{k}" for metric, k in parts]
+
+
+def merit(name: str, values: Any) -> Any:
+    """A metric's values, turned so that higher is better."""
+    return -values if name.partition("@")[0] in LOWER_IS_BETTER else values
 
 
 def depth_of(names: Iterable[str]) -> int:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
-from dlsrank.compiled import compiled
 from dlsrank.errors import TOO_MANY_DIGITS, InputError
+from dlsrank.measures.loops import loop
 
 
 class Groups(NamedTuple):
@@ -19,6 +19,10 @@ class Groups(NamedTuple):
         """The groups of the same rows in another order."""
         return self if len(self.ids) == 1 else Groups(self.codes[order], self.ids)
 
+    def only(self, rows: Array) -> "Groups":
+        """The groups of some of the rows. Every group stays, even if it is left with none."""
+        return Groups(self.codes[rows], self.ids)
+
     def arrange(self) -> tuple[Integers | slice, Integers]:
         """A stable index that puts each group's rows together, and the groups' bounds in it."""
         if (self.codes[1:] >= self.codes[:-1]).all():
@@ -26,7 +30,7 @@ class Groups(NamedTuple):
         return _counting_sort(self.codes, len(self.ids))
 
 
-@compiled
+@loop
 def _counting_sort(codes: Integers, count: int) -> tuple[Integers, Integers]:
     """A stable argsort of codes below `count`, and the bounds of each code's rows in it."""
     starts = np.zeros(count + 1, np.int64)

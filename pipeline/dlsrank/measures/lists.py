@@ -7,7 +7,8 @@ import numpy as np
 
 from dlsrank.arrays import Array, Floats
 from dlsrank.errors import InputError
-from dlsrank.measures.conventions import Conventions, depth_of, list_names
+from dlsrank.measures.conventions import WHOLE, Conventions, depth_of, list_names
+from dlsrank.measures.exposure import Exposure
 from dlsrank.measures.inputs import (
     Groups,
     as_column,
@@ -16,6 +17,7 @@ from dlsrank.measures.inputs import (
     as_scores,
     check_lengths,
 )
+from dlsrank.measures.rows import listed_names
 from dlsrank.measures.tie_blocks import TieBlocks, list_metrics, top_chances
 
 
@@ -36,7 +38,7 @@ def lists_by_user(
     names : list of str
         The metrics, like "ndcg@10".
     conventions : Conventions, optional
-        By default every relevant row gains 1. A row that is not relevant never gains.
+        By default every relevant row gains 1. With a graded gain, every label above 0 counts.
 
     Returns
     -------
@@ -53,20 +55,45 @@ def lists_by_user(
     scores, labels = as_scores(lists[2]), as_labels(truth[2])
     users, listed_users = _shared_codes(truth[0], lists[0], len(labels), len(scores), "users")
     items, listed_items = _shared_codes(truth[1], lists[1], len(labels), len(scores), "items")
-    hits = conventions.hits(labels)
-    conventions.check(names, labels[hits])
-    gains = np.where(hits, conventions.gains(labels), 0.0)
-
+    conventions.check(names, labels.clip(min=0))
     judged = listed_users >= 0
     readers = Groups(listed_users[judged], users.ids)
     listed_items = listed_items[judged]
     keys = np.where(listed_items < 0, -1, readers.codes * len(items.ids) + listed_items)
     match = _find(keys, users.codes * len(items.ids) + items.codes)
-    depth = depth_of(names)
-    found = np.append(gains, 0.0)[match], np.append(hits, False)[match]
-    ranked = TieBlocks.of(scores[judged], *found, readers, depth)
-    ideal = TieBlocks.of(labels, gains, hits, users, depth)
-    return {"group": users.ids} | list_metrics(ranked, ideal, names, conventions.empty_queries)
+    ranked = readers, scores[judged], np.append(labels, np.nan)[match]
+    return {"group": users.ids} | measure_lists(*ranked, users, labels, names, conventions)
+
+
+def measure_lists(
+    readers: Groups,
+    scores: Floats,
+    found: Floats,
+    users: Groups,
+    labels: Floats,
+    names: Sequence[str],
+    conventions: Conventions,
+) -> dict[str, Floats]:
+    """From the listed rows with the labels `found` for them, and all rows of the truth.
+
+    A label of NaN marks a row that nobody judged. Only bpref tells that from an irrelevant one.
+    """
+
+    def blocks(order: Floats, grades: Floats, groups: Groups, depth: int) -> TieBlocks:
+        hits = conventions.hits(grades)
+        gains = conventions.gains(grades if conventions.gain == "binary" else np.fmax(grades, 0))
+        return TieBlocks.of(order, gains, hits, groups, depth)
+
+    listed_names(names)
+    known, others = np.flatnonzero(~np.isnan(labels)), [name for name in names if name != "bpref"]
+    ideal = blocks(labels[known], labels[known], users.only(known), depth_of(names))
+    ranked = blocks(scores, found, readers, depth_of(others) or 1)
+    values = list_metrics(ranked, ideal, others, conventions.empty_queries)
+    if "bpref" in names:
+        known = np.flatnonzero(~np.isnan(found))
+        ranked = blocks(scores[known], found[known], readers.only(known), WHOLE)
+        values |= list_metrics(ranked, ideal, ["bpref"], conventions.empty_queries)
+    return {name: values[name] for name in names}
 
 
 def coverage(lists: tuple[Any, Any, Any], catalogue: int, k: int = 10) -> float:
@@ -91,18 +118,12 @@ def coverage(lists: tuple[Any, Any, Any], catalogue: int, k: int = 10) -> float:
     >>> coverage(([1, 1, 2], [7, 8, 7], [0.9, 0.5, 0.3]), catalogue=4, k=1)
     0.25
     """
-    _, missed = miss_chances(lists, k)
-    return float((1 - missed).sum() / catalogue) if catalogue else np.nan
-
-
-def miss_chances(lists: tuple[Any, Any, Any], k: int) -> tuple[Array, Floats]:
-    """The listed items, and each one's chance of being in nobody's first k."""
     scores = as_scores(lists[2])
     users = as_groups(lists[0], len(scores), "users")
     items = as_groups(lists[1], len(scores), "items")
-    missed = np.ones(len(items.ids))
-    np.multiply.at(missed, items.codes, 1 - top_chances(scores, users, k))
-    return items.ids, missed
+    return Exposure.of(items.codes, top_chances(scores, users, k), len(items.ids)).coverage(
+        catalogue
+    )
 
 
 def _shared_codes(

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
-from dlsrank.compiled import compiled
 from dlsrank.measures.inputs import Groups
+from dlsrank.measures.loops import loop
 
 PAIR_METRICS = ("misranking", "concordance", "kendall_tau", "auc")
 
@@ -90,7 +90,7 @@ def untie_labels(counts: Array) -> Array:
     return np.array([right, wrong, score_tied, -right - wrong, -score_tied], dtype=object)
 
 
-@compiled
+@loop
 def _pack(bits: Integers, mask: int) -> Integers:
     for row in range(len(bits)):
         ordered = bits[row] ^ ((bits[row] >> 63) & (2**63 - 1))  # negative floats count downwards
@@ -98,7 +98,7 @@ def _pack(bits: Integers, mask: int) -> Integers:
     return bits
 
 
-@compiled
+@loop
 def _rank_within_groups(
     ascending: Floats, codes: Integers, groups: int
 ) -> tuple[Integers, Integers]:
@@ -117,7 +117,7 @@ def _rank_within_groups(
     return ranks, ties
 
 
-@compiled
+@loop
 def _count_sorted(
     ranks: Integers, scores: Floats, starts: Integers, label_ties: Integers
 ) -> Integers:
@@ -140,7 +140,7 @@ def _count_sorted(
     return counts
 
 
-@compiled
+@loop
 def _inversions(ranks: Integers) -> int:
     """Pairs with the greater rank first, each counted at the highest bit in which they differ.
 

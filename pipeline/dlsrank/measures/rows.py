@@ -5,7 +5,7 @@ from typing import Any
 
 from dlsrank.arrays import Array, Floats
 from dlsrank.errors import InputError
-from dlsrank.measures.conventions import Conventions, depth_of, split_name
+from dlsrank.measures.conventions import ITEM_METRICS, Conventions, depth_of, split_name
 from dlsrank.measures.inputs import Groups, as_groups, as_labels, as_scores, check_lengths
 from dlsrank.measures.pairs import PAIR_METRICS, count_pairs, pair_metrics
 from dlsrank.measures.tie_blocks import TieBlocks, list_metrics
@@ -71,6 +71,8 @@ def rank_rows(
 
 def listed_names(names: Sequence[str]) -> list[str]:
     """The list metrics among the names."""
-    if any(split_name(name)[0] == "coverage" for name in names):
-        raise InputError("Coverage needs item ids. Evaluate lists against truth to measure it.")
+    for metric in (own for own, _ in map(split_name, names) if own in ITEM_METRICS):
+        raise InputError(
+            f"{metric.capitalize()} needs item ids. Evaluate lists against truth to measure it."
+        )
     return [name for name in names if name not in PAIR_METRICS]

@@ -5,15 +5,16 @@ that matters is one last block, so a list of any length is small, and lists of p
 """
 
 import heapq
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from dlsrank.arrays import Booleans, Floats, Integers
-from dlsrank.compiled import compiled
-from dlsrank.measures.conventions import EmptyQueries, split_name
+from dlsrank.measures.conventions import WHOLE, EmptyQueries, split_name
 from dlsrank.measures.inputs import Groups, as_groups
+from dlsrank.measures.loops import loop
 
 _EMPTY_VALUES = {"skip": np.nan, "zero": 0.0, "one": 1.0}
 
@@ -40,19 +41,30 @@ class TieBlocks(NamedTuple):
         _, starts = as_groups(None, len(scores)).arrange()
         return cls(*_condense(starts, scores, totals[0], totals[1], totals[2], depth))
 
+    @property
+    def owners(self) -> Integers:
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+    def sums(self, values: Floats) -> Floats:
+        """A value per block, summed over each group."""
+        return np.bincount(self.owners, values, len(self.starts) - 1).astype(np.float64)
+
 
 def list_metrics(
     ranked: TieBlocks, ideal: TieBlocks, names: Iterable[str], empty_queries: EmptyQueries
 ) -> dict[str, Floats]:
     """Each group's value of the named metrics. `ideal` is the same groups in order of label."""
-    owners = np.repeat(np.arange(len(ideal.starts) - 1), np.diff(ideal.starts))
-    relevant = np.bincount(owners, ideal.hits, len(ideal.starts) - 1).astype(np.float64)
-    fractions, values = {}, {}
+    relevant, fractions, values = ideal.sums(ideal.hits), {}, {}
     for name in names:
         metric, k = split_name(name)
-        if k not in fractions:
-            fractions[k] = _fractions(ranked, ideal, relevant, k)
-        found, possible = fractions[k][metric]
+        if metric == "r_precision":
+            found, possible = _walk(*ranked, relevant.astype(np.int64))[1], relevant
+        elif metric == "bpref":
+            found, possible = _preferences(ranked, ideal, relevant), relevant
+        else:
+            if k not in fractions:
+                fractions[k] = _fractions(ranked, ideal, relevant, k)
+            found, possible = fractions[k][metric]
         empty = np.full(len(found), _EMPTY_VALUES[empty_queries])
         values[name] = np.divide(found, possible, out=empty, where=possible > 0).clip(max=1)
     return values
@@ -70,21 +82,37 @@ def _fractions(
     ranked: TieBlocks, ideal: TieBlocks, relevant: Floats, k: int
 ) -> dict[str, tuple[Floats, Floats]]:
     """Each metric's numerator and denominator. A denominator of 0 marks an empty group."""
-    dcg, hits, precisions, reciprocal_rank, any_hit = _walk(*ranked, k)
-    judged = np.sign(relevant)
+    cutoffs, judged = np.full(len(relevant), k), np.sign(relevant)
+    dcg, hits, precisions, reciprocal_rank, any_hit = _walk(*ranked, cutoffs)
+    places = ranked.sums(ranked.sizes).clip(min=1) if k == WHOLE else k
     return {
-        "ndcg": (dcg, _walk(*ideal, k)[0]),
+        "ndcg": (dcg, _walk(*ideal, cutoffs)[0]),
         "map": (precisions, relevant),
+        "capped_map": (precisions, relevant.clip(max=k)),
         "mrr": (reciprocal_rank, judged),
-        "precision": (hits, k * judged),
+        "precision": (hits, places * judged),
         "recall": (hits, relevant),
         "hit_rate": (any_hit, judged),
     }
 
 
-@compiled
+def _preferences(ranked: TieBlocks, ideal: TieBlocks, relevant: Floats) -> Floats:
+    """The numerator of bpref, for lists that hold judged rows only.
+
+    Of the misses in its own block, a hit is equally likely to have any number above it.
+    """
+    owners, misses = ranked.owners, ranked.sizes - ranked.hits
+    before = np.append(0, misses.cumsum())
+    most = np.minimum(relevant, ideal.sums(ideal.sizes) - relevant)[owners]
+    above = np.minimum(before[:-1] - before[ranked.starts[owners]], most)
+    room = np.minimum(most - above, misses)
+    above += room * (misses + (1 - room) / 2) / (misses + 1)
+    return ranked.sums(ranked.hits * (1 - above / most.clip(min=1)))
+
+
+@loop
 def _walk(
-    starts: Integers, _scores: Floats, sizes: Floats, gains: Floats, hits: Floats, k: int
+    starts: Integers, _scores: Floats, sizes: Floats, gains: Floats, hits: Floats, k: Integers
 ) -> Floats:
     """Expected DCG, hits, summed precision at hits, reciprocal rank and chance of a hit, to k."""
     sums = np.zeros((5, len(starts) - 1))
@@ -92,13 +120,18 @@ def _walk(
         position, hits_before, missed = 0, 0.0, 1.0
         for block in range(starts[group], starts[group + 1]):
             size, found = sizes[block], hits[block]
-            for within in range(min(int(size), k - position)):
+            if position == k[group]:
+                break
+            if found == 0 and gains[block] == 0:
+                position = min(position + int(size), k[group])
+                continue
+            for within in range(min(int(size), k[group] - position)):
                 position += 1
                 # Given a hit here, the block's other hits are spread evenly over its other places.
                 hits_so_far = hits_before + 1 + within * (found - 1) / max(size - 1, 1)
                 first_hit = missed * min(found / (size - within), 1)
                 missed -= first_hit
-                sums[0, group] += gains[block] / size / np.log2(position + 1)
+                sums[0, group] += gains[block] / size / math.log2(position + 1)
                 sums[1, group] += found / size
                 sums[2, group] += found / size * hits_so_far / position
                 sums[3, group] += first_hit / position
@@ -107,7 +140,7 @@ def _walk(
     return sums
 
 
-@compiled
+@loop
 def _condense(
     starts: Integers, scores: Floats, sizes: Floats, gains: Floats, hits: Floats, depth: int
 ) -> tuple[Integers, Floats, Floats, Floats, Floats]:
@@ -117,13 +150,16 @@ def _condense(
     for group in range(len(starts) - 1):
         first, last, base = starts[group], starts[group + 1], bounds[group]
         levels = _highest(scores[first:last], depth)
-        count = len(levels)
+        count, level = len(levels), len(levels) - 1
         for row in range(first, last):
             if scores[row] < levels[0]:
                 block, count = base + len(levels), len(levels) + 1
                 blocks[0, block] = -np.inf
             else:
-                block = base + len(levels) - 1 - np.searchsorted(levels, scores[row])
+                level = max(level - 1, 0)  # where it is if the rows come in order
+                if levels[level] != scores[row]:
+                    level = np.searchsorted(levels, scores[row])
+                block = base + len(levels) - 1 - level
                 blocks[0, block] = scores[row]
             blocks[1, block] += sizes[row]
             blocks[2, block] += gains[row]
@@ -133,9 +169,14 @@ def _condense(
     return bounds, blocks[0, :end], blocks[1, :end], blocks[2, :end], blocks[3, :end]
 
 
-@compiled
+@loop
 def _highest(values: Floats, count: int) -> Floats:
     """The distinct values among the `count` highest, ascending."""
+    falling = 1
+    while falling < len(values) and values[falling] < values[falling - 1]:
+        falling += 1
+    if falling >= len(values):
+        return values[:count][::-1].copy()
     heap = [values[i] for i in range(min(count, len(values)))]
     heapq.heapify(heap)
     for value in values[count:]:
@@ -149,7 +190,7 @@ def _highest(values: Floats, count: int) -> Floats:
     return levels[:distinct]
 
 
-@compiled
+@loop
 def _top_chances(starts: Integers, scores: Floats, k: int) -> Floats:
     chances = np.zeros(len(scores))
     for group in range(len(starts) - 1):

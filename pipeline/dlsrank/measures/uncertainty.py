@@ -1,7 +1,7 @@
 """Means over groups, their confidence intervals, and paired tests."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -75,6 +75,14 @@ class Moments(NamedTuple):
             return Difference(*self.estimate(), float(self.mean == 0))
         statistic = abs(self.mean) / self.standard_error
         return Difference(*self.estimate(), float(2 * stdtr(self.size - 1, -statistic)))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Corrected so that the chance of any false finding stays at the level chosen. NaN stays."""
+    given = np.array(p_values, np.float64)
+    order = np.argsort(given)[: np.count_nonzero(~np.isnan(given))]
+    given[order] = np.maximum.accumulate(given[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return list(given.tolist())
 
 
 def estimate(values: Any) -> Estimate:

@@ -6,6 +6,7 @@ from dlsrank.measures.rows import by_group
 from dlsrank.measures.uncertainty import Difference, Estimate, estimate, paired_test
 from dlsrank.metrics.functions import (
     auc,
+    bpref,
     concordance,
     hit_rate,
     kendall_tau,
@@ -14,6 +15,7 @@ from dlsrank.metrics.functions import (
     misranking_risk,
     ndcg,
     precision,
+    r_precision,
     recall,
 )
 
@@ -22,6 +24,7 @@ __all__ = [
     "Difference",
     "Estimate",
     "auc",
+    "bpref",
     "by_group",
     "concordance",
     "coverage",
@@ -35,5 +38,6 @@ __all__ = [
     "ndcg",
     "paired_test",
     "precision",
+    "r_precision",
     "recall",
 ]

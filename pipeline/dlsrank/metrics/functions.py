@@ -117,7 +117,7 @@ def ndcg(
     scores: Any,
     groups: Any = None,
     *,
-    k: int = 10,
+    k: int | None = 10,
     gain: Gain = "exponential",
     relevant: float | None = None,
     empty_queries: EmptyQueries = "skip",
@@ -134,8 +134,8 @@ def ndcg(
         The true labels and the scores, matched by position. Higher is better in both.
     groups : array, series or list, optional
         Each row's group, such as its query. By default all rows are one group.
-    k : int
-        The cut-off.
+    k : int or None
+        The cut-off. With None, the whole list counts.
     gain : {"exponential", "linear", "binary"}
         What a row is worth.
     relevant : float, optional
@@ -153,7 +153,7 @@ def ndcg(
     >>> round(ndcg([2, 1, 0], [0.9, 0.1, 0.4], k=2), 3)
     0.826
     """
-    return _mean(f"ndcg@{k}", y, scores, groups, Conventions(gain, relevant, empty_queries))
+    return _mean(_named("ndcg", k), y, scores, groups, Conventions(gain, relevant, empty_queries))
 
 
 def mean_average_precision(
@@ -161,7 +161,7 @@ def mean_average_precision(
     scores: Any,
     groups: Any = None,
     *,
-    k: int = 10,
+    k: int | None = 10,
     relevant: float | None = None,
     empty_queries: EmptyQueries = "skip",
 ) -> float:
@@ -175,8 +175,8 @@ def mean_average_precision(
         The true labels and the scores, matched by position. Higher is better in both.
     groups : array, series or list, optional
         Each row's group, such as its query. By default all rows are one group.
-    k : int
-        The cut-off.
+    k : int or None
+        The cut-off. With None, the whole list counts.
     relevant : float, optional
         The least relevant label. By default, any label above 0 is relevant.
     empty_queries : {"skip", "zero", "one"}
@@ -192,7 +192,9 @@ def mean_average_precision(
     >>> round(mean_average_precision([1, 1, 0], [0.9, 0.1, 0.4]), 3)
     0.833
     """
-    return _mean(f"map@{k}", y, scores, groups, Conventions("binary", relevant, empty_queries))
+    return _mean(
+        _named("map", k), y, scores, groups, Conventions("binary", relevant, empty_queries)
+    )
 
 
 def mean_reciprocal_rank(
@@ -200,7 +202,7 @@ def mean_reciprocal_rank(
     scores: Any,
     groups: Any = None,
     *,
-    k: int = 10,
+    k: int | None = 10,
     relevant: float | None = None,
     empty_queries: EmptyQueries = "skip",
 ) -> float:
@@ -214,8 +216,8 @@ def mean_reciprocal_rank(
         The true labels and the scores, matched by position. Higher is better in both.
     groups : array, series or list, optional
         Each row's group, such as its query. By default all rows are one group.
-    k : int
-        The cut-off.
+    k : int or None
+        The cut-off. With None, the whole list counts.
     relevant : float, optional
         The least relevant label. By default, any label above 0 is relevant.
     empty_queries : {"skip", "zero", "one"}
@@ -231,7 +233,9 @@ def mean_reciprocal_rank(
     >>> round(mean_reciprocal_rank([0, 0, 1], [0.9, 0.1, 0.4]), 3)
     0.5
     """
-    return _mean(f"mrr@{k}", y, scores, groups, Conventions("binary", relevant, empty_queries))
+    return _mean(
+        _named("mrr", k), y, scores, groups, Conventions("binary", relevant, empty_queries)
+    )
 
 
 def precision(
@@ -239,7 +243,7 @@ def precision(
     scores: Any,
     groups: Any = None,
     *,
-    k: int = 10,
+    k: int | None = 10,
     relevant: float | None = None,
     empty_queries: EmptyQueries = "skip",
 ) -> float:
@@ -253,8 +257,8 @@ def precision(
         The true labels and the scores, matched by position. Higher is better in both.
     groups : array, series or list, optional
         Each row's group, such as its query. By default all rows are one group.
-    k : int
-        The cut-off.
+    k : int or None
+        The cut-off. With None, the whole list counts.
     relevant : float, optional
         The least relevant label. By default, any label above 0 is relevant.
     empty_queries : {"skip", "zero", "one"}
@@ -271,7 +275,7 @@ def precision(
     0.5
     """
     return _mean(
-        f"precision@{k}", y, scores, groups, Conventions("binary", relevant, empty_queries)
+        _named("precision", k), y, scores, groups, Conventions("binary", relevant, empty_queries)
     )
 
 
@@ -280,7 +284,7 @@ def recall(
     scores: Any,
     groups: Any = None,
     *,
-    k: int = 10,
+    k: int | None = 10,
     relevant: float | None = None,
     empty_queries: EmptyQueries = "skip",
 ) -> float:
@@ -294,8 +298,8 @@ def recall(
         The true labels and the scores, matched by position. Higher is better in both.
     groups : array, series or list, optional
         Each row's group, such as its query. By default all rows are one group.
-    k : int
-        The cut-off.
+    k : int or None
+        The cut-off. With None, the whole list counts.
     relevant : float, optional
         The least relevant label. By default, any label above 0 is relevant.
     empty_queries : {"skip", "zero", "one"}
@@ -311,7 +315,9 @@ def recall(
     >>> round(recall([1, 1, 0], [0.9, 0.1, 0.4], k=1), 3)
     0.5
     """
-    return _mean(f"recall@{k}", y, scores, groups, Conventions("binary", relevant, empty_queries))
+    return _mean(
+        _named("recall", k), y, scores, groups, Conventions("binary", relevant, empty_queries)
+    )
 
 
 def hit_rate(
@@ -319,7 +325,7 @@ def hit_rate(
     scores: Any,
     groups: Any = None,
     *,
-    k: int = 10,
+    k: int | None = 10,
     relevant: float | None = None,
     empty_queries: EmptyQueries = "skip",
 ) -> float:
@@ -333,8 +339,8 @@ def hit_rate(
         The true labels and the scores, matched by position. Higher is better in both.
     groups : array, series or list, optional
         Each row's group, such as its query. By default all rows are one group.
-    k : int
-        The cut-off.
+    k : int or None
+        The cut-off. With None, the whole list counts.
     relevant : float, optional
         The least relevant label. By default, any label above 0 is relevant.
     empty_queries : {"skip", "zero", "one"}
@@ -350,7 +356,73 @@ def hit_rate(
     >>> round(hit_rate([0, 1, 0], [0.9, 0.1, 0.4], k=2), 3)
     0.0
     """
-    return _mean(f"hit_rate@{k}", y, scores, groups, Conventions("binary", relevant, empty_queries))
+    return _mean(
+        _named("hit_rate", k), y, scores, groups, Conventions("binary", relevant, empty_queries)
+    )
+
+
+def r_precision(
+    y: Any,
+    scores: Any,
+    groups: Any = None,
+    *,
+    relevant: float | None = None,
+    empty_queries: EmptyQueries = "skip",
+) -> float:
+    """The share of relevant rows among the first R, where R is their number in the group.
+
+    Averaged over all orders of tied rows.
+
+    Parameters
+    ----------
+    y, scores, groups, relevant, empty_queries
+        As for `recall`.
+
+    Returns
+    -------
+    float
+        The mean over groups, or NaN if no group has a value.
+
+    Examples
+    --------
+    >>> r_precision([1, 0, 1, 0], [0.9, 0.6, 0.4, 0.1])
+    0.5
+    """
+    return _mean("r_precision", y, scores, groups, Conventions("binary", relevant, empty_queries))
+
+
+def bpref(
+    y: Any,
+    scores: Any,
+    groups: Any = None,
+    *,
+    relevant: float | None = None,
+    empty_queries: EmptyQueries = "skip",
+) -> float:
+    """The mean over the R relevant rows of 1 - min(n, R) / min(N, R).
+
+    Of the N irrelevant rows, n are above that row. Averaged over all orders of tied rows.
+
+    Parameters
+    ----------
+    y, scores, groups, relevant, empty_queries
+        As for `recall`.
+
+    Returns
+    -------
+    float
+        The mean over groups, or NaN if no group has a value.
+
+    Examples
+    --------
+    >>> bpref([1, 0, 1, 0], [0.9, 0.6, 0.4, 0.1])
+    0.75
+    """
+    return _mean("bpref", y, scores, groups, Conventions("binary", relevant, empty_queries))
+
+
+def _named(metric: str, k: int | None) -> str:
+    return metric if k is None else f"{metric}@{k}"
 
 
 def _mean(

@@ -13,15 +13,24 @@ from dlsrank.readers.names import USUAL, first_named, is_known
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.raw import listed
 from dlsrank.readers.records import UNIT_SEPARATOR
-from dlsrank.readers.tables import Source, open_table, paths_of
+from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
 
 _SCORE = ("score", "scores", "prediction", "predictions", "pred", "ypred")
+
+
+def open_scored(source: Source, options: TableOptions) -> TableReader:
+    """A first row that ends in "score" is a header, even if the other names are positions."""
+    table = open_table(source, options)
+    is_guessed = table.is_delimited and not table.has_header and options.header is None
+    if is_guessed and table.head(table.columns[-1:]).columns[0][:1].to_pylist() == ["score"]:
+        return open_table(source, replace(options, header=True))
+    return table
 
 
 def read_scores(source: Source, options: TableOptions | None = None) -> Iterator[Floats]:
     """The scores in order, in blocks. No row is set aside, as later scores would shift."""
     options = replace(options or TableOptions(), max_bad_rows=0)
-    table = open_table(source, options)
+    table = open_scored(source, options)
     if options.decimal == "," and options.delimiter is None and len(table.columns) <= 2:
         table = open_table(source, replace(options, delimiter=";"))
     columns = table.data_columns

@@ -1,1 +1,1 @@
-"""The page that a run leaves beside its lists."""
+"""Offline pages: of a run, and of an evaluation."""

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from dlsrank.measures.conventions import merit
 from dlsrank.report.charts import defined
 
 Figure: TypeAlias = Mapping[str, Any]  # an estimate or a difference, as JSON holds it
 Outcome: TypeAlias = Literal["better", "worse", "level"]
 
-_LOWER_IS_BETTER = {"misranking"}
 _METRICS = {
     "ndcg": ("NDCG", "Liked items in the list, worth more near the top. 1 is perfect."),
     "recall": ("Recall", "The share of liked items that are in the list."),
@@ -16,8 +16,17 @@ _METRICS = {
     "hit_rate": ("Hit rate", "The share of lists with a liked item."),
     "map": ("MAP", "Precision at each liked item, averaged over all of them."),
     "mrr": ("MRR", "One over the position of the first liked item."),
+    "capped_map": ("Capped MAP", "MAP, divided by no more liked items than the list has places."),
+    "r_precision": ("R-precision", "Precision at the number of liked items."),
+    "bpref": ("bpref", "How seldom an item judged irrelevant is above a relevant one."),
     "coverage": ("Coverage", "The share of the catalogue that is in any list."),
+    "evenness": ("Evenness", "1 if all items are shown equally often, near 0 if a few are."),
+    "novelty": ("Novelty", "How rare the listed items are, in bits."),
+    "popularity_bias": ("Popularity bias", "The share of users who have had a listed item."),
     "misranking": ("Misranking", "The share of pairs put in the wrong order. Lower is better."),
+    "concordance": ("Concordance", "The share of pairs in the right order, a tie counting half."),
+    "kendall_tau": ("Kendall's tau", "Agreement of the two orders, from -1 to 1."),
+    "auc": ("AUC", "Concordance, for labels with two values."),
 }
 
 
@@ -50,11 +59,6 @@ def in_order(metrics: Iterable[str]) -> list[str]:
     """The most telling first."""
     places = {kind: place for place, kind in enumerate(_METRICS)}
     return sorted(metrics, key=lambda name: places.get(name.partition("@")[0], len(places)))
-
-
-def merit(metric: str, value: float) -> float:
-    """Higher for a better value."""
-    return -value if metric in _LOWER_IS_BETTER else value
 
 
 def outcome(metric: str, difference: Figure) -> Outcome:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from dlsrank.measures.conventions import merit
 from dlsrank.report import figures
 from dlsrank.report.charts import bars, defined, log_lines
 from dlsrank.report.figures import Cell, Grid, Outcome, difference_cell, title, value_cell
@@ -94,7 +95,7 @@ def _standing(section: Section, metric: str) -> tuple[Outcome, str | None]:
 
     def lead(name: str) -> tuple[int, float]:
         place = ("worse", "level", "better").index(outcomes[name])
-        return place, figures.merit(metric, tests[name]["mean"])
+        return place, merit(metric, tests[name]["mean"])
 
     rival = min(tests, key=lead, default=None)
     return "level" if rival is None else outcomes[rival], rival

@@ -1,0 +1,67 @@
+"""An evaluation as tables in the terminal."""
+
+from typing import TYPE_CHECKING
+
+from dlsrank.cli.terminal import print_table, print_text
+
+if TYPE_CHECKING:
+    from dlsrank.evaluation.summary import Evaluation
+
+_SLICE_COLUMNS = 6
+
+
+def print_evaluation(result: "Evaluation") -> None:
+    from dlsrank.evaluation.wording import remarks, slice_name, units
+
+    shown = [name for name, mean in result.means().items() if name != "auc" or mean >= 0]
+    _print_means(result, shown)
+    _print_tests(result)
+    is_single = len(result.estimates) == 1
+    columns = [
+        (slice_name(value) + ("" if is_single else f": {ranking}"), own, ranking)
+        for value, own in result.slices.items()
+        for ranking in own.estimates
+    ]
+    for start in range(0, len(columns), _SLICE_COLUMNS):
+        part = columns[start : start + _SLICE_COLUMNS]
+        sizes = [units(result), *(next(iter(own.counts.values())) for _, own, _ in part)]
+        rows = ([name, *(own.means(ranking)[name] for _, own, ranking in part)] for name in shown)
+        print_text("")
+        print_table(["slice", *(name for name, _, _ in part)], [sizes, *rows])
+    if result.worst:
+        print_text("")
+        print_table(
+            [f"worst {units(result)} by {result.headline}", *result.estimates],
+            [[group, *values.values()] for group, values in result.worst.items()],
+        )
+    print_text("\n".join(["", *remarks(result)]))
+
+
+def _print_means(result: "Evaluation", shown: list[str]) -> None:
+    intervals = any(own.groups > 1 for row in result.estimates.values() for own in row.values())
+    columns = ["metric"]
+    rows: list[list[object]] = [[name] for name in shown]
+    for ranking, estimates in result.estimates.items():
+        columns += [ranking, "95% interval"] if intervals else [ranking]
+        for row, name in zip(rows, shown, strict=True):
+            mean, low, high, _ = estimates[name]
+            row += [mean, _interval(low, high)] if intervals else [mean]
+    print_table(columns, rows)
+
+
+def _print_tests(result: "Evaluation") -> None:
+    test = "p (paired t-test)" if len(result.estimates) == 2 else "p (corrected)"
+    for ranking, others in result.differences.items():
+        for other, tests in others.items():
+            print_text("")
+            print_table(
+                ["metric", f"{ranking} - {other}", "95% interval", test, "wins", "ties", "losses"],
+                [
+                    (name, own.mean, _interval(own.low, own.high), *own[-4:])
+                    for name, own in tests.items()
+                ],
+            )
+
+
+def _interval(low: float, high: float) -> str | None:
+    return f"{low:.4f} to {high:.4f}" if low <= high else None
