@@ -81,6 +81,7 @@ def test_a_slice_of_rows_is_those_rows(small_chunks, group):
     for value, own in rows.groupby(rows["size"].fillna("")):
         alone = dlsrank.evaluate(own, group=group).means()
         assert found.slices[value].means() == pytest.approx(alone, nan_ok=True)
+    assert len(dlsrank.evaluate(rows[:50], group=group, slice="q").slices) == 9
     with pytest.raises(InputError, match="over 100 values"):
         dlsrank.evaluate(rows.assign(size=range(300)), slice="size")
     with pytest.raises(InputError, match="too large for a metric without a cut-off"):

@@ -79,6 +79,7 @@ def test_the_output_states_the_conventions_and_options_change_them(files, cli):
     [
         ("query-id\tcorpus-id\tscore\n", "{}\t{}\t{}\n"),
         ("qid;docno;label\n", "{};{};{}\n"),
+        ("", "{};0;{};{}\n"),
         ("", "{} 4.5  {} {}\r\n"),
     ],
 )
@@ -98,6 +99,9 @@ def test_faults_are_named(files):
         evaluate_lists("run", "qrels", min_rating=1)
     with pytest.raises(InputError, match="needs train"):
         evaluate_lists("run", "qrels", metric="coverage@10")
+    Path("endless").write_text("query-id,corpus-id,score\n1,a,inf\n")
+    with pytest.raises(InputError, match="infinite"):
+        evaluate_lists("run", "endless")
     Path("run").write_text("1 Q0 a 1 0.5 x\n1 Q0 b 2 0.4\n1 Q0 c 3 0.3 x\n")
     with pytest.raises(InputError, match="run, line 2"):
         evaluate_lists("run", "qrels")

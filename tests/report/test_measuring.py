@@ -9,10 +9,10 @@ import pytest
 
 from dlsrank.datasets.holdout import Holdout
 from dlsrank.datasets.ingest import as_store
+from dlsrank.estimators.recommender import Recommender
 from dlsrank.evaluation.summary import Summary
 from dlsrank.recommend import baselines, breakdowns, overview
 from dlsrank.recommend.aim import Aim
-from dlsrank.recommend.job import train_model
 from dlsrank.recommend.learning import learn_signals, survey
 from dlsrank.recommend.measuring import measure
 from dlsrank.recommend.ranker import SharedRanker
@@ -128,15 +128,16 @@ def test_no_group_is_small_enough_to_describe_a_user():
 
 
 def test_the_most_recommended_items_are_counted_in_the_lists(shop, tmp_path):
-    model = train_model(shop.store, Aim(), np.ones(ITEMS, bool), str(tmp_path))
+    model = Recommender().fit(shop.train[["user", "item"]]).model_
     counts = np.where(np.arange(model.scorer.facts.size) == 2, 4, 20)
     signals = replace(model.scorer.signals, facts=model.scorer.facts._replace(counts=counts))
     model = replace(model, scorer=model.scorer._replace(signals=signals))
     items = model.catalogue["item"].to_pylist()[:4]
     pd.DataFrame({"item": np.repeat(items, [8, 40, 60, 4])}).to_parquet(tmp_path / "lists.parquet")
-    assert overview.finished({}, model, None, tmp_path / "lists.parquet")["most_recommended"] == [
-        {"item": items[1], "share_of_lists": 0.5, "share_of_users": 0.25},
-        {"item": items[0], "share_of_lists": 0.1, "share_of_users": 0.25},
+    found = overview.finished({}, model, None, tmp_path / "lists.parquet")["most_recommended"]
+    assert found == [
+        {"item": int(items[1]), "share_of_lists": 0.5, "share_of_users": 0.25},
+        {"item": int(items[0]), "share_of_lists": 0.1, "share_of_users": 0.25},
     ]
 
 

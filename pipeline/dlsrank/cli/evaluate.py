@@ -19,7 +19,7 @@ _OF_LISTS = "train", "include_seen", "item", "rank", "missing_lists"
 
 
 @dataclass(frozen=True)
-class Inputs:
+class InputFlags:
     label: Annotated[str | None, option("The label column.", _ROWS, metavar="COL")] = None
     score: Annotated[
         list[str] | None, option("A score column. Repeat to compare.", _ROWS, metavar="COL")
@@ -105,7 +105,7 @@ def evaluate(
         list[str],
         typer.Argument(help="Scored rows or a table, or one or more files of lists to compare."),
     ],
-    inputs: Inputs,
+    inputs: InputFlags,
     metrics: Metrics,
     failures: Failures,
     reading: LogFlags,
@@ -169,7 +169,7 @@ def _place(reference: str, rankings: list[str]) -> int:
     return len(rankings) - 1
 
 
-def _check_form(files: list[str], inputs: Inputs, reading: LogFlags) -> None:
+def _check_form(files: list[str], inputs: InputFlags, reading: LogFlags) -> None:
     """An option of the other form would otherwise be ignored in silence."""
     if inputs.truth:
         if inputs.label or inputs.scores or len(inputs.score or []) > 1:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dlsrank.cluster.collections import from_collections
 from dlsrank.evaluation import partitions
-from dlsrank.evaluation.scored import Request, ScoredColumns, checked, label_outline, summarize
+from dlsrank.evaluation.scored import Measurement, ScoredColumns, checked, label_outline, summarize
 from dlsrank.measures.conventions import Conventions
 from dlsrank.measures.inputs import as_column, as_numbers
 from dlsrank.storage.workspace import scratch
@@ -29,7 +29,7 @@ def mean_over_groups(
         if not rows.size:
             return math.nan
         conventions.check([name], label_outline(rows))
-        summary = summarize(rows, Request(columns, [name], conventions), folder)
+        summary = summarize(rows, Measurement(columns, [name], conventions), folder)
     return summary.moments["scores", name].mean
 
 

@@ -254,7 +254,9 @@ def _grades(true: Truth, rows: Dataset[pa.Table]) -> Floats:
         return np.array([0, max(true.store.summary.maximum, 0)])
     if not rows.size:
         raise InputError("No row of the qrels can be read. Check the file.")
-    return np.array([0, max(rows.reduce("check grades", _highest, combine=max), 0)])
+    if (highest := rows.reduce("check grades", _highest, combine=max)) == np.inf:
+        raise InputError("A grade in the qrels is infinite. Correct it, or drop the row.")
+    return np.array([0, max(highest, 0)])
 
 
 def _highest(table: pa.Table) -> float:

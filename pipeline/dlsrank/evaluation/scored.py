@@ -44,7 +44,7 @@ class ScoredColumns(NamedTuple):
         return ["label", *self.score_names.values(), *texts]
 
 
-class Request(NamedTuple):
+class Measurement(NamedTuple):
     """What to measure, and whether to keep each group's values."""
 
     columns: ScoredColumns
@@ -71,7 +71,7 @@ def label_outline(rows: Dataset[pa.Table]) -> Floats:
     return np.asarray(rows.reduce("check labels", _outline, combine=_merged_outline))
 
 
-def summarize(rows: Dataset[pa.Table], request: Request, folder: str) -> Summary:
+def summarize(rows: Dataset[pa.Table], request: Measurement, folder: str) -> Summary:
     """Bring each group's rows together, and measure them."""
     if request.columns.group is None:
         return _measure_together(rows, "", request, f"{folder}/all")
@@ -83,7 +83,9 @@ def summarize(rows: Dataset[pa.Table], request: Request, folder: str) -> Summary
     return Summary.merge(groups.nonempty().apply("measure", _measure_bucket, request, each=urls))
 
 
-def summarize_slices(rows: Dataset[pa.Table], request: Request, folder: str) -> dict[str, Summary]:
+def summarize_slices(
+    rows: Dataset[pa.Table], request: Measurement, folder: str
+) -> dict[str, Summary]:
     """Each slice is measured as if its rows were all there are."""
     columns = request.columns._replace(group="group")
     own = request._replace(columns=columns, detailed=False, worst=None, sliced=True)
@@ -97,7 +99,7 @@ def _grouped_by_slice(table: pa.Table) -> pa.Table:
     return table.select(numbers).append_column("group", ids)
 
 
-def _summary(ids: Array, values: Values, request: Request, url: str) -> Summary:
+def _summary(ids: Array, values: Values, request: Measurement, url: str) -> Summary:
     summary = Summary.of(ids, values, url if request.detailed else None, request.worst)
     if request.sliced:
         slices = as_groups([own.partition(_WITHIN)[0] for own in ids], len(ids))
@@ -109,7 +111,7 @@ def _summary(ids: Array, values: Values, request: Request, url: str) -> Summary:
     return summary
 
 
-def _measure_bucket(rows: Dataset[pa.Table], url: str, request: Request) -> Summary:
+def _measure_bucket(rows: Dataset[pa.Table], url: str, request: Measurement) -> Summary:
     """Measure whole groups. Large ones overfill a bucket, which is then taken in turns."""
     if _fits(rows):
         return _measure_table(rows, request, url)
@@ -131,7 +133,9 @@ def _turns(rows: Dataset[pa.Table]) -> list[list[str]]:
     return [[name] for name in sizes.index[large]] + [list(turn.index) for _, turn in turns]
 
 
-def _measure_together(rows: Dataset[pa.Table], name: str, request: Request, url: str) -> Summary:
+def _measure_together(
+    rows: Dataset[pa.Table], name: str, request: Measurement, url: str
+) -> Summary:
     """Measure rows that either fit in memory or are all the one group of this name."""
     if _fits(rows):
         return rows.repartition(1).apply("measure", _measure_table, request, url)[0]
@@ -148,7 +152,7 @@ def _measure_together(rows: Dataset[pa.Table], name: str, request: Request, url:
     return _summary(np.array([name], object), values, request, url)
 
 
-def _measure_table(rows: Dataset[pa.Table], request: Request, url: str) -> Summary:
+def _measure_table(rows: Dataset[pa.Table], request: Measurement, url: str) -> Summary:
     table = rows.read()
     labels = np.array(table["label"])
     ids = None if request.columns.group is None else table["group"].to_pandas()

@@ -89,7 +89,8 @@ class ScoredTable(NamedTuple):
             rows = spilled_in_pieces(self.reader, numeric, read, partitions.CHUNK_ROWS, url)
             if rows is not None:
                 return rows
-        tables = _rebatched(self.reader.batches(*wanted))
+        names = [f"column {place}" for place in range(len(numeric) + len(wanted[1]))]  # all differ
+        tables = _rebatched(own.rename_columns(names) for own in self.reader.batches(*wanted))
         for place, name in enumerate(self.outside, start=len(numeric)):
             tables = self._with_scores(tables, name, place)
         return partitions.gathered(checked(tables, columns), url)

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from dlsrank.arrays import Floats
 from dlsrank.errors import InputError
 from dlsrank.evaluation.scored import (
-    Request,
+    Measurement,
     ScoredColumns,
     label_outline,
     summarize,
@@ -113,7 +113,7 @@ def evaluate(
         sensible = [name for name in names if not conventions.objection(name, labels)]
         ndcg = list_names(k)[0]
         wanted = Worst(ndcg if columns.group and ndcg in sensible else "misranking", worst)
-        request = Request(columns, sensible, conventions, bool(per_group), wanted)
+        request = Measurement(columns, sensible, conventions, bool(per_group), wanted)
         with stage("Measure"):
             summary = summarize(rows, request, folder)
             slices = summarize_slices(rows, request, f"{folder}/slices") if slice else {}

@@ -43,7 +43,7 @@ def open_qrels(source: Source, options: TableOptions, beside_run: bool) -> Qrels
     it is taken only `beside_run`.
     """
     if reader := _open_if(source, options, _QRELS_IN_ROUNDS if beside_run else _QRELS):
-        return Qrels(reader, "1", "3", "4")
+        return Qrels(reader, *map(reader.column, "134"))
     if reader := open_run(source, options):
         raise InputError(f"{reader.name} is a TREC run. Give the run first, and qrels as --truth.")
     try:
@@ -61,12 +61,13 @@ def _open_if(source: Source, options: TableOptions, line: str) -> TableReader | 
         head = next(text_blocks(files[0], options.encoding), None) if files else None
     except InputError:  # it is not text
         return None
-    if head is None or options.header:
+    if head is None:
         return None
-    lines = [
-        own[0].split() for own in islice(re.finditer(r"(?m)^(?!#).*\S", head.text), _HEAD_LINES)
-    ]
-    fitting = sum(bool(re.fullmatch(line, " ".join(own), re.IGNORECASE)) for own in lines)
-    if fitting <= len(lines) / 2:
-        return None
-    return open_table(source, replace(options, delimiter=" ", header=False))
+    lines = [own[0] for own in islice(re.finditer(r"(?m)^(?!#).*\S", head.text), _HEAD_LINES)]
+    for delimiter in " ,;":  # a spreadsheet saves with the last two, and may add quotes
+        spaced = (" ".join(own.replace('"', "").replace(delimiter, " ").split()) for own in lines)
+        fits = [bool(re.fullmatch(line, own, re.IGNORECASE)) for own in spaced]
+        if sum(fits) > len(lines) / 2:
+            header = False if fits[0] else options.header
+            return open_table(source, replace(options, delimiter=delimiter, header=header))
+    return None
