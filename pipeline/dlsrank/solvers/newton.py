@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.solvers.cholesky import RidgeSolver
 from dlsrank.solvers.conjugate import conjugate_rounds, relative_size, start_from
 from dlsrank.solvers.losses import Loss, Sweep
-from dlsrank.solvers.risk import Risk
+from dlsrank.solvers.risk import Preconditioner, Risk
 
 _INNER_TOL = 0.1
 _MOST_INNER_ROUNDS = 100
@@ -68,7 +67,7 @@ def newton_rounds(risk: Risk, last: Step, tol: float) -> Iterator[Step]:
         yield last
 
 
-def _step(risk: Risk, last: Step, scores: Floats, system: RidgeSolver, tol: float) -> Step:
+def _step(risk: Risk, last: Step, scores: Floats, system: Preconditioner, tol: float) -> Step:
     loss = risk.loss._replace(width=last.width)
     gradient = risk.gradient(last.point, risk.terms.sweep(loss, scores))
     direction, rounds = _NewtonSystem(risk, loss, scores, gradient, system).solve()
@@ -103,7 +102,7 @@ class _NewtonSystem:
     objective_at_zero = 0.0
 
     def __init__(
-        self, risk: Risk, loss: Loss, scores: Floats, gradient: Floats, system: RidgeSolver
+        self, risk: Risk, loss: Loss, scores: Floats, gradient: Floats, system: Preconditioner
     ) -> None:
         self._risk, self._loss, self._scores = risk, loss, scores
         self._descent, self._system = -gradient, system

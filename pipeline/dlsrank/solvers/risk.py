@@ -55,6 +55,11 @@ class LossTerms(Protocol):
     def draw(self, loss: Loss, scores: Floats, rate: float, seed: tuple[int, ...]) -> Terms: ...
 
 
+class Preconditioner(Protocol):
+    def solve(self, values: Floats) -> Floats:
+        """Roughly the Hessian's inverse times `values`."""
+
+
 class HeldItems:
     """Items few enough for one machine to keep Ψ."""
 
@@ -132,7 +137,7 @@ class Risk:
     def gradient(self, point: Floats, sweep: Sweep) -> Floats:
         return self.pull(sweep.gradient) + 2 * self.penalties * point
 
-    def preconditioner(self, loss: Loss, scores: Floats) -> RidgeSolver:
+    def preconditioner(self, loss: Loss, scores: Floats) -> Preconditioner:
         """The Hessian of a sample of the terms, drawn by their curvature."""
         wanted = max(_TERMS_PER_CENTER * self.centers, _FREE_OPERATIONS // self.centers**2)
         rate = math.inf
