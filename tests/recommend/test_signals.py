@@ -126,7 +126,7 @@ def test_ease_regresses_each_item_on_all_the_others(learn_worlds, monkeypatch):
     world = learn_worlds("stars")["stars"]
     (gains, gram), known = weighted_gram(world), np.flatnonzero(world.facts.counts)
     sizes, expected = np.diag(gram) + 1, np.zeros_like(gains)
-    penalties = 50 * (sizes / np.average(sizes[known], weights=sizes[known])) ** 0.3
+    penalties = 70 * (sizes / np.average(sizes[known], weights=sizes[known])) ** 0.3
     for item in known:
         others = known[known != item]
         system = gram[np.ix_(others, others)] + np.diag(penalties[others])

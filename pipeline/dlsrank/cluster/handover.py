@@ -28,7 +28,7 @@ class Handover(NamedTuple):
             paths.remove(self.folder)
 
 
-IN_MEMORY = Handover(None)
+IN_MEMORY: Handover = Handover(None)
 
 
 def for_workers(folder: str) -> Handover:

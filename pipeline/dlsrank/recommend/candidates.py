@@ -1,11 +1,12 @@
 """From all signals to a batch of users' candidates, and to the table that a ranker reads."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Booleans, Floats
+from dlsrank.arrays import Floats, Integers
 from dlsrank.recommend.links import Links
 from dlsrank.recommend.signal import Columns, Request
 
@@ -54,36 +55,52 @@ def candidates(
 
 def list_inputs(columns: Sequence[Columns], items: Links) -> Inputs:
     """The first guess is the logarithm of the sum that chose the candidates."""
-    inputs, shares, forms = _evaluated(columns, items)
-    values, usual = inputs.values, np.flatnonzero((forms != "plain") | (shares > 0))
-    positive = np.maximum(values[usual], 0)
+    values, plan = _evaluated(columns, items)
+    compared = values[plan.compared]
+    positive = np.maximum(compared, 0)
     # Usual is the mean weighted by the values themselves, which poor candidates hardly move.
     counted = positive * items.weights
     units = items.repeated(1.5 * items.sums(counted) / (items.sums(counted * positive) + 1e-30))
     positive *= units
-    values[0] = np.log(_FLOOR + shares[usual] / shares.sum() @ positive)
-    scaled, relative = (forms[usual] == form for form in ("scaled", "relative"))
-    values[usual[scaled]] *= units[scaled]
-    values[usual[relative]] = np.log(_FLOOR + positive[relative])
-    return inputs
+    values[0] = np.log(_FLOOR + plan.shares[plan.compared] / plan.shares.sum() @ positive)
+    values[plan.compared[plan.scaled]] = compared[plan.scaled] * units[plan.scaled]
+    values[plan.compared[plan.relative]] = np.log(_FLOOR + positive[plan.relative])
+    return Inputs(plan.names, values, plan.foresight)
 
 
 def rating_inputs(columns: Sequence[Columns], items: Links) -> Inputs:
     """No value depends on the other items that are asked about."""
-    inputs, shares, _ = _evaluated(columns, items)
-    inputs.values[0] = shares[1:] @ inputs.values[1:]
-    return inputs
+    values, plan = _evaluated(columns, items)
+    values[0] = plan.shares[1:] @ values[1:]
+    return Inputs(plan.names, values, plan.foresight)
 
 
-def _evaluated(columns: Sequence[Columns], items: Links) -> tuple[Inputs, Floats, Booleans]:
-    """With the share and the form of each row."""
-    rows = [(LEAD, 0.0, 0.0, "plain")]
-    values = np.empty((1 + sum(len(own.names) for own in columns), len(items.items)), np.float32)
+class _Plan(NamedTuple):
+    """By row of the inputs. Some of the rows `compared` with the usual are scaled or relative."""
+
+    names: list[str]
+    shares: Floats
+    foresight: Floats
+    compared: Integers
+    scaled: Integers
+    relative: Integers
+
+
+def _evaluated(columns: Sequence[Columns], items: Links) -> tuple[Floats, _Plan]:
+    plan = _plan(tuple((own.names, own.form, own.share, own.foresight) for own in columns))
+    values, row = np.empty((len(plan.names), len(items.items)), np.float32), 1
     for own in columns:
-        values[len(rows) : len(rows) + len(own.names)] = own.at(items)
-        first, *others = own.names
-        rows += [(first, own.foresight, own.share, own.form)]
-        rows += [(name, 0.0, 0.0, own.form) for name in others]
-    names, foresight, shares, forms = zip(*rows, strict=True)
-    inputs = Inputs(list(names), values, np.array(foresight, np.float32))
-    return inputs, np.array(shares, np.float32), np.array(forms)
+        values[row : (row := row + len(own.names))] = own.at(items)
+    return values, plan
+
+
+@lru_cache(64)  # one request would spend a twentieth of its time here
+def _plan(columns: tuple[tuple[tuple[str, ...], str, float, float], ...]) -> _Plan:
+    rows = [(LEAD, "plain", 0.0, 0.0)]
+    for (first, *others), form, share, foresight in columns:
+        rows += [(first, form, share, foresight), *((name, form, 0.0, 0.0) for name in others)]
+    names, forms, *numbers = zip(*rows, strict=True)
+    shares, foresights = np.array(numbers, np.float32)
+    compared = np.flatnonzero((np.array(forms) != "plain") | (shares > 0))
+    kinds = (np.flatnonzero(np.array(forms)[compared] == form) for form in ("scaled", "relative"))
+    return _Plan(list(names), shares, foresights, compared, *kinds)

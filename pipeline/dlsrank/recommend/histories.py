@@ -103,11 +103,13 @@ class Reading(NamedTuple):
             pairs = pairs.take(counted)
         if self.summed and not (counted := events.ratings > 0).all():
             events = events.take(counted)
-        order, events = self._oldest_first(pairs), events if self.summed else pairs
+        order = self._oldest_first(pairs)
         ratings = pairs.ratings[order]
         gains, scores = self.scale.gains_and_scores(ratings)
         rated = Links(pairs.offsets, pairs.items[order].astype(np.int32, copy=False), gains)
         times = None if pairs.times is None else _dated(pairs.times[order])
+        if not self.summed:
+            return Histories(rated, ratings, scores, times, seen, rated, times)
         event_times = None if events.times is None else _dated(events.times)
         return Histories(rated, ratings, scores, times, seen, as_links(events), event_times)
 
@@ -151,8 +153,7 @@ def of_users(events: "RatingsChunk", users: Integers) -> "RatingsChunk":
 
 
 def as_links(rows: "RatingsChunk") -> Links:
-    items = np.require(rows.items, np.int32, ["C", "W"])
-    return Links(np.require(rows.offsets, np.int64, "W"), items, np.ones(len(items), np.float32))
+    return Links.of(rows.counts, rows.items)
 
 
 def _dated(times: Floats) -> Floats:

@@ -5,6 +5,7 @@ Each product keeps a bounded number of entries per row, so none grows with the c
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ class Links(NamedTuple):
     def of(cls, counts: Array, items: Array, weights: Array | float = 1.0) -> "Links":
         values = np.empty(len(items), np.float32)
         values[:] = weights
-        return cls(offsets_of(counts), np.require(items, np.int32, ["C", "W"]), values)
+        return cls(offsets_of(counts), np.array(items, np.int32), values)
 
     @classmethod
     def stacked(cls, parts: Sequence["Links"]) -> "Links":
@@ -61,11 +62,22 @@ class Links(NamedTuple):
         banned: "Links | None" = None,
     ) -> "Links":
         """The parts' sum, pruned by `strongest_sums`. `scales` has a factor per part and row."""
-        rows, every = parts[0].n_rows, cls.stacked(parts)
-        by_row = np.arange(every.n_rows).reshape(len(parts), rows).T.ravel()
-        factors = 1.0 if scales is None else scales.T.ravel()
-        summing = cls.of(np.full(rows, len(parts)), by_row, factors)
-        return summing.times(every, kept, discounts, banned)
+        rows, items, values = (
+            parts[0].n_rows,
+            *map(np.concatenate, list(zip(*parts, strict=True))[1:]),
+        )
+        firsts = accumulate((len(part.items) for part in parts), initial=0)
+        edges = np.array(
+            [part.offsets + first for part, first in zip(parts, firsts, strict=False)]
+        ).T
+        factors = np.ones((len(parts), rows), np.float32) if scales is None else scales
+        each = cls(
+            np.arange(rows + 1) * len(parts),
+            _NOTHING.items,
+            factors.T.astype(np.float32, "C").ravel(),
+        )
+        spans = Spans(edges[:-1].ravel(), edges[1:].ravel())
+        return strongest_sums(each, spans, items, values, kept, discounts, banned)
 
     @property
     def n_rows(self) -> int:
@@ -92,7 +104,7 @@ class Links(NamedTuple):
     def sums(self, values: Array) -> Floats:
         """A value per entry, summed over each row."""
         starts, ends = self.offsets[:-1], self.offsets[1:]
-        if (filled := starts < ends).all():
+        if np.count_nonzero(filled := starts < ends) == len(starts):
             return np.asarray(np.add.reduceat(values, starts, axis=-1, dtype=np.float32))
         sums = np.zeros((*values.shape[:-1], self.n_rows), np.float32)
         sums[..., filled] = np.add.reduceat(values, starts[filled], axis=-1, dtype=np.float32)
@@ -184,9 +196,12 @@ class Spans(NamedTuple):
     profile: Floats = _NONE
 
 
+_NOTHING = Links(np.zeros(1, np.int64), np.empty(0, np.int32), _NONE)
+
+
 def offsets_of(counts: Array) -> Integers:
     offsets = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=offsets[1:])
+    np.add.accumulate(counts, out=offsets[1:])
     return offsets
 
 
@@ -216,23 +231,20 @@ def strongest_sums(
     A row keeps the `kept` items, in no order, whose sums times their `discounts` are highest and
     above 0. It never keeps those in its row of `banned`.
     """
-    lows, highs = (np.asarray(ends, np.int64) for ends in spans[:2])
-    anchors = lows if spans.anchors is None else np.asarray(spans.anchors, np.int64)
-    work = offsets_of(highs - lows)[left.offsets]
-    most = np.minimum(work[1:] - work[:-1], kept)
-    room = int(most.sum())
-    found = Links(np.zeros_like(left.offsets), np.empty(room, np.int32), np.empty(room, np.float32))
-    if banned is None:
-        banned = Links(np.zeros_like(left.offsets), found.items, _NONE)
-    size = len(discounts)
-    met, (keys, met_sums) = np.empty(size, np.int32), np.empty((2, size), np.float32)
+    lows, highs = spans.lows.astype(np.int64, copy=False), spans.highs.astype(np.int64, copy=False)
+    anchors = lows if spans.anchors is None else spans.anchors.astype(np.int64, copy=False)
+    most, size = np.empty(len(left.offsets) - 1, np.int64), len(discounts)
+    most[:] = kept
+    room, banned = min(np.add.reduce(most), np.add.reduce(highs - lows)), banned or _NOTHING
+    offsets, found = np.zeros(len(left.offsets), np.int64), np.empty(room, np.int32)
+    weights, scratch = np.empty(room, np.float32), np.empty((3, size), np.float32)
+    met, key_bits = scratch.view(np.int32)[:2]
     _strongest_sums(
         *(left.offsets, left.weights, lows, highs, anchors, spans.profile, items, values),
         *(most, discounts, banned.offsets, banned.items, np.zeros(size, np.float32), met),
-        *(keys.view(np.int32), keys, met_sums, *found),
+        *(key_bits, scratch[1], scratch[2], offsets, found, weights),
     )
-    end = found.offsets[-1]
-    return Links(found.offsets, found.items[:end], found.weights[:end])
+    return Links(offsets, found[: offsets[-1]], weights[: offsets[-1]])
 
 
 @compiled
@@ -276,8 +288,9 @@ def _strongest_sums(
             else:
                 for other in range(low, high):
                     sums[np.uint32(items[other])] += weight * values[other]
-        for entry in range(banned_offsets[row], banned_offsets[row + 1]):
-            sums[banned[entry]] = 0
+        if len(banned):
+            for entry in range(banned_offsets[row], banned_offsets[row + 1]):
+                sums[banned[entry]] = 0
         # The sums are collected and cleared: all in turn, or if that is quicker by the same walk.
         is_dense, size = _DENSE * work > len(sums), np.uint64(0)
         if is_dense:

@@ -84,6 +84,7 @@ class Change(NamedTuple):
     before: Histories
     after: Histories
     elapsed: float
+    tags: Links | None = None  # if the catalogue has changed
 
 
 # From a shard, some of its rows and their pieces: what each row weighs, and its span.

@@ -95,9 +95,8 @@ class Source:
         least_liked: float,
     ) -> Self:
         spare = max(_LEAST_SPARE, int(_SPARE_SHARE * len(catalogue))) + 1
-        keys, tags = np.pad(text_keys(catalogue["item"]), (0, spare)), None
-        if (tokens := item_tags(catalogue)).nnz:
-            tags = Links.of(np.pad(np.diff(tokens.indptr), (0, spare)), tokens.indices)
+        keys = np.pad(text_keys(catalogue["item"]), (0, spare))
+        tags = tags_of(catalogue, len(keys))
         return cls(events, Cuts(summed), user_counts, keys, len(catalogue), tags, least_liked)
 
     @classmethod
@@ -121,6 +120,13 @@ class Source:
 
     def without(self, cut: Cut) -> Self:
         return replace(self, cuts=Cuts(self.cuts.summed, (*self.cuts.cuts, cut)))
+
+
+def tags_of(catalogue: pa.Table, size: int) -> Links | None:
+    """A row for each of `size` codes, unless no two items share anything."""
+    tokens = item_tags(catalogue)
+    counts = np.pad(np.diff(tokens.indptr), (0, size - len(catalogue)))
+    return Links.of(counts, tokens.indices) if tokens.nnz else None
 
 
 def _held_count(events: RatingsChunk, cuts: Cuts, item_keys: Array) -> int:

@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -16,7 +15,6 @@ from dlsrank.cluster.tasks import thread_count
 from dlsrank.datasets.appending import digest_of, joined_catalogue
 from dlsrank.datasets.ingest import read_batch
 from dlsrank.datasets.options import IngestOptions
-from dlsrank.datasets.tags import item_tags
 from dlsrank.errors import InputError
 from dlsrank.hashing import scramble, text_keys
 from dlsrank.progress import muted, say
@@ -26,7 +24,8 @@ from dlsrank.recommend.ids import Codes, IdType, IdTypes
 from dlsrank.recommend.links import Links
 from dlsrank.recommend.model import TrainedModel
 from dlsrank.recommend.scorer import Signals
-from dlsrank.recommend.signal import Change, Facts, Signal, Training
+from dlsrank.recommend.signal import Change, Facts, Signal
+from dlsrank.recommend.source import tags_of
 from dlsrank.recommend.user_events import Group, joined, rows_of
 from dlsrank.storage.events import CodedRatings, RatingsChunk
 from dlsrank.storage.ratings import RatingsStore, RatingsSummary
@@ -249,16 +248,13 @@ def _updated_signals(
         ),
         last_time=facts.last_time + elapsed,
     )
-    change = Change(facts, old, new, elapsed)
+    is_tagged_anew = "tags" in signals.by_name and batch.catalogue is not model.catalogue
+    tags = tags_of(batch.catalogue, facts.size) if is_tagged_anew else None
+    change = Change(facts, old, new, elapsed, tags)
     by_name = {
         name: own.updated(change) if hasattr(own, "updated") else own
         for name, own in signals.by_name.items()
     }
-    if "tags" in by_name and batch.catalogue is not model.catalogue:  # it reads no user's events
-        tokens = item_tags(batch.catalogue)
-        tags = Links.of(np.pad(np.diff(tokens.indptr), (0, facts.size - n_items)), tokens.indices)
-        training = SimpleNamespace(facts=facts, tags=tags)
-        by_name["tags"] = by_name["tags"].learn(cast(Training, training)) or by_name["tags"]
     return Signals(facts, n_items, by_name)
 
 

@@ -14,7 +14,7 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import ConvergenceError
 from dlsrank.recommend.factors import summed_rows
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.links import Links, Spans, strongest_sums
+from dlsrank.recommend.links import Links
 from dlsrank.recommend.shards import Shard
 from dlsrank.recommend.signal import Columns, Facts, Request, Training
 
@@ -62,11 +62,10 @@ class Ease(NamedTuple):
         scores = summed_rows(places.where(places.items < size), self.steps)
 
         def best(request: Request) -> Links:
-            starts, items = np.arange(len(scores)) * (size + 1), np.append(self.head, self.head[0])
-            spans, items = Spans(starts, starts + size), np.tile(items, len(scores))
-            return strongest_sums(
-                Links.identity(len(scores)), spans, items, scores.ravel(), *request
-            )
+            items = np.zeros(scores.shape, np.int32)
+            items[:, :-1] = self.head
+            offsets = np.arange(len(scores) + 1) * (size + 1)
+            return Links(offsets, items.ravel(), scores.ravel()).strongest(*request)
 
         def at(items: Links) -> Floats:
             return np.asarray(scores[items.owners, self.places[items.items]])

@@ -16,7 +16,7 @@ from dlsrank.compiled import compiled
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.links import Links
 from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Columns, Facts, Request, Training
+from dlsrank.recommend.signal import Change, Columns, Facts, Request, Training
 
 _USER_TAGS, _PROPOSING_TAGS = 256, 16
 _ITEMS_PER_TAG, _NEW_ITEMS_PER_TAG = 64, 512
@@ -31,14 +31,27 @@ class Tags(NamedTuple):
     by_item: Links
     holders: Links
     new_holders: Links
+    sample: Links  # of histories, in which the lifts are counted
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
         tags, facts = training.tags, training.facts
-        if tags is None or not len(tags.items):
+        if tags is None:
             return None
+        every = int(facts.counts.sum() // _SAMPLED_ENTRIES) + 1
+        return cls._of(tags, Links.stacked(training.total("tag sample", _sampled, every)), facts)
+
+    def updated(self, change: Change) -> Self:
+        return self if change.tags is None else self._of(change.tags, self.sample, change.facts)
+
+    @classmethod
+    def _of(cls, tags: Links, sample: Links, facts: Facts) -> Self:
         rarity = np.log((np.count_nonzero(tags.counts) + 1) / np.bincount(tags.items).clip(1))
-        shared, held, entries = training.total("tag lifts", _sharing, tags, len(rarity))
+        size, entries = len(rarity), len(sample.items)
+        own = sample.times(tags, size, np.ones(size, np.float32))
+        # For each entry with a tag: the share of its user's other items that have the tag too.
+        others = own.weights * (own.weights - 1) / own.repeated(sample.counts - 1)
+        shared, held = (np.bincount(own.items, values, size) for values in (others, own.weights))
         chances = (held + 1) / (entries + 1)
         lifts = np.log((shared / chances + _PRIOR) / (held + _PRIOR)).clip(0)
         # Items with many telling tags keep part of that advantage.
@@ -48,7 +61,7 @@ class Tags(NamedTuple):
         new = holders.strongest(_NEW_ITEMS_PER_TAG, is_new.astype(np.float32))
         if np.count_nonzero(tags.counts * is_new) < _FEW_NEW * np.count_nonzero(tags.counts):
             known, new = Links.joined([known, new]), new.where(new.items < 0)
-        return cls(tags, known, new)
+        return cls(tags, known, new, sample)
 
     def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
         names, histories = ["tags"], [users.rated]
@@ -84,18 +97,10 @@ class Tags(NamedTuple):
 SIGNAL = Tags
 
 
-def _sharing(shard: Shard, tags: Links, size: int) -> tuple[Floats, Floats, int]:
-    """Over some entries: for each tag, the shares of their users' other items that have it too.
-
-    Also how many of the entries have each tag, and their number.
-    """
+def _sampled(shard: Shard, every: int) -> list[Links]:
     rated = shard.by_piece
-    every = -(-len(rated.items) // _SAMPLED_ENTRIES) or 1
-    rated = rated.rows(np.flatnonzero(rated.counts > 1)[::every])
-    own = rated.weighted(np.ones(len(rated.items))).times(tags, size, np.ones(size, np.float32))
-    others = own.weights * (own.weights - 1) / own.repeated(rated.counts - 1)
-    shared, held = (np.bincount(own.items, values, size) for values in (others, own.weights))
-    return shared.astype(float), held.astype(float), len(rated.items)
+    some = rated.rows(np.flatnonzero(rated.counts > 1)[::every])
+    return [some.weighted(np.ones(len(some.items)))]
 
 
 def _shortened(rows: Links, power: float) -> Links:
