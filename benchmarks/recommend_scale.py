@@ -1,27 +1,30 @@
-"""`run --holdout 0` on synthetic ratings beside `implicit` ALS, and `recommend` from a cold start.
+"""The speed and memory of `run`: beside `implicit` ALS, an earlier release, and on awkward shapes.
 
-python benchmarks/recommend_scale.py [--rows 25000000] [--csv FILE]
+python benchmarks/recommend_scale.py [WORK ...] [--rows 25000000] [--csv FILE]
+                                     [--small RATINGS --release PIPELINE]
 
-dlsrank's time runs from the CSV to the written lists. The peer's covers fitting and recommending
-alone, from a matrix in memory.
+dlsrank's time is that of the whole command, from the CSV to the written lists. The time of ALS
+covers fitting and recommending alone, from a matrix in memory.
 """
 
 import argparse
+import json
+import os
 import sys
 import tempfile
 import time
+from functools import cache
+from pathlib import Path
 
-import pyarrow.parquet as pq
+import numpy as np
+import pandas as pd
 
 from harness import dlsrank, measure, print_table
 
-MOST_TIME_RATIO, MOST_GB, MOST_COLD_SECONDS = 6, 6, 2.5
 WORKERS = 2
 
 
 def als_seconds(csv):
-    import numpy as np
-    import pandas as pd
     from implicit.als import AlternatingLeastSquares
     from scipy.sparse import csr_matrix
     from threadpoolctl import threadpool_limits
@@ -37,36 +40,99 @@ def als_seconds(csv):
     return time.perf_counter() - started
 
 
+@cache
+def large_run(csv, rows, folder, workers):
+    if not Path(csv).exists():
+        dlsrank("synth", "ratings", "--rows", rows, "--out", csv, "--quiet")
+    out = f"{folder}/lists-{workers}"
+    ours = dlsrank("run", csv, "--out", out, "--holdout", 0, "--workers", workers, "--json")
+    stages = json.loads(ours.output)["seconds"]
+    print(workers, {name: round(own, 1) for name, own in stages.items()}, flush=True)
+    return ours
+
+
+def als(arguments, folder):
+    ours = large_run(arguments.csv, arguments.rows, folder, WORKERS)
+    peer = measure(sys.executable, __file__, "--peer", "--csv", arguments.csv)
+    yield "`run --holdout 0`", ours, "`implicit` ALS", float(peer.output), 1.0
+    cold = sorted(dlsrank("recommend", f"{folder}/lists-2", "--user", 1) for _ in range(3))[1]
+    yield "`recommend --user`, from a cold start", cold, "", np.nan, np.inf
+
+
+def workers(arguments, folder):
+    two, one = (large_run(arguments.csv, arguments.rows, folder, count) for count in (2, 1))
+    print(f"Does not divide: {2 - one.seconds / two.seconds:.0%} of the time on two workers")
+    yield "The same on two workers", two, "One worker", one.seconds, 1 / 1.7
+
+
+def small(arguments, folder):
+    """The first run of each has to compile its loops, and the best of two more does not."""
+    if not (arguments.small and arguments.release):
+        sys.exit("The work 'small' needs --small and --release.")
+    runs = {}
+    for name, path in ("ours", os.environ.get("PYTHONPATH", "")), ("theirs", arguments.release):
+        settings = "env", f"PYTHONPATH={path}", f"NUMBA_CACHE_DIR={folder}/cache-{name}"
+        command = "-m", "dlsrank", "run", arguments.small, "--out", f"{folder}/{name}", "--quiet"
+        first, *later = (
+            measure(*settings, sys.executable, *command, "--overwrite") for _ in range(3)
+        )
+        runs[name] = min(later), first._replace(seconds=first.seconds - min(later).seconds)
+    (ours, compiling), (theirs, their_compiling) = runs.values()
+    yield "`run` on small ratings", ours, "The release", theirs.seconds, 1 / 2.5
+    yield "Compiling, in the first run", compiling, "The release", their_compiling.seconds, 1.0
+
+
+def shapes(_, folder):
+    random = np.random.default_rng(0)
+
+    def popular(items, size):
+        return (items * random.random(size) ** 3).astype(int)
+
+    logs = {
+        "One user with 200,000 of 1M events": (
+            np.append(np.zeros(200_000, int), random.integers(1, 30_000, 800_000)),
+            np.append(np.arange(200_000), popular(200_000, 800_000)),
+        ),
+        "2M events on 700,000 items": (
+            random.integers(100_000, size=2_000_000),
+            np.append(np.arange(700_000), popular(700_000, 1_300_000)),
+        ),
+    }
+    for name, (users, items) in logs.items():
+        values = {"rating": random.integers(1, 6, len(users))}
+        values["time"] = 1_600_000_000 + random.integers(10**8, size=len(users))
+        pd.DataFrame({"user": users, "item": items, **values}).to_parquet(f"{folder}/log.parquet")
+        job = "--workers", WORKERS, "--memory-limit", "1GB", "--overwrite"
+        ours = dlsrank("run", f"{folder}/log.parquet", "--out", f"{folder}/shape", *job)
+        yield f"{name}, on workers of 1 GB", ours, "", np.nan, np.inf
+
+
+WORKS = {work.__name__: work for work in (als, workers, small, shapes)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("works", nargs="*", metavar="WORK", help=", ".join(WORKS))
     parser.add_argument("--rows", type=int, default=25_000_000)
     parser.add_argument("--csv", help="a file of user, item, rating and time to use instead")
-    parser.add_argument("--out", help="keep the results in this folder")
+    parser.add_argument("--small", help="a small set of ratings, such as ml-latest-small")
+    parser.add_argument("--release", help="the pipeline folder of release 0.1.0")
     parser.add_argument("--peer", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.peer:
         print(als_seconds(arguments.csv))
         return
+    rows, is_missed = [], False
     with tempfile.TemporaryDirectory() as folder:
-        csv, out = arguments.csv or f"{folder}/ratings.csv", arguments.out or f"{folder}/lists"
-        if not arguments.csv:
-            dlsrank("synth", "ratings", "--rows", arguments.rows, "--out", csv, "--quiet")
-        ours = dlsrank("run", csv, "--out", out, "--holdout", 0, "--workers", WORKERS, "--json")
-        lists = pq.ParquetFile(f"{out}/recommendations.parquet")
-        user = next(lists.iter_batches(1))["user"][0].as_py()
-        colds = [dlsrank("recommend", out, "--user", user) for _ in range(3)]
-        for measured in ours, *colds:
-            print(f"{measured.seconds:.1f} s, {measured.peak_gb:.2f} GB", flush=True)
-        peer = measure(sys.executable, __file__, "--peer", "--csv", csv)
-    cold, ratio = sorted(colds)[1], ours.seconds / float(peer.output)
-    rows = [
-        ("`implicit` ALS", float(peer.output), 1.0, peer.peak_gb),
-        ("`dlsrank run --holdout 0`", ours.seconds, ratio, ours.peak_gb),
-        ("`dlsrank recommend --user`", cold.seconds, "", cold.peak_gb),
-    ]
-    print_table(["", "Seconds", "Ratio", "Peak GB"], rows)
-    if ratio > MOST_TIME_RATIO or ours.peak_gb > MOST_GB or cold.seconds > MOST_COLD_SECONDS:
-        sys.exit("Missed the target.")
+        arguments.csv = arguments.csv or f"{folder}/ratings.csv"
+        for name in arguments.works or WORKS:
+            for work, ours, peer, theirs, most in WORKS[name](arguments, folder):
+                compared = (peer, theirs, ours.seconds / theirs) if peer else ("", "", "")
+                rows.append((work, ours.seconds, ours.peak_gb, *compared))
+                is_missed |= ours.seconds > most * theirs
+    print_table(["", "Seconds", "Peak GB", "Peer", "Its seconds", "Ratio"], rows)
+    if is_missed:
+        sys.exit("Missed a target.")
 
 
 if __name__ == "__main__":

@@ -104,7 +104,8 @@ def test_proposals_obey_the_request_and_agree_with_the_values(worlds, name, coun
             assert len(set(zip(found.owners, found.items, strict=True))) == len(found.items)
             assert_allclose(found.weights, np.atleast_2d(own.at(found))[0], rtol=1e-4, atol=1e-6)
             every = every_item(users.n_users, facts.size)
-            left = np.atleast_2d(own.at(every))[0] * discounts[every.items]
+            reachable = own.best(Request(facts.size, discounts, banned)).at(every, facts.size) > 0
+            left = np.atleast_2d(own.at(every))[0] * reachable
             left[Links.joined([banned, found]).at(every, facts.size) > 0] = 0
             for row, best in enumerate(left.reshape(users.n_users, -1).max(axis=1)):
                 weights = found.between(row, row + 1).weights
