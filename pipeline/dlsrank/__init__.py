@@ -20,6 +20,7 @@ _HOMES = {
     "fit": "training.jobs:fit",
     "info": "datasets.describe:describe",
     "ingest": "datasets.ingest:ingest",
+    "leaderboard": "leaderboards.board:leaderboard",
     "predict": "training.predicting:predict_table",
     "read_ratings": "datasets.frames:read_ratings",
     "recommend_from_export": "recommend.person:recommend_from_export",

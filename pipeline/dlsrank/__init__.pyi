@@ -16,6 +16,7 @@ from dlsrank.evaluation.tables import evaluate
 from dlsrank.experiments.figure1 import reproduce_figure1
 from dlsrank.experiments.table2 import reproduce_table2
 from dlsrank.experiments.table3 import reproduce_table3
+from dlsrank.leaderboards.board import leaderboard
 from dlsrank.recommend.bulk import rerank
 from dlsrank.recommend.person import Recommendation, recommend_from_export, recommend_to_user
 from dlsrank.recommend.similar import similar
@@ -43,6 +44,7 @@ __all__ = [
     "info",
     "ingest",
     "kernels",
+    "leaderboard",
     "metrics",
     "predict",
     "prepare",

@@ -8,6 +8,7 @@ TOO_MANY_DIGITS = (
     "holds whole numbers above 2^53 that would tie as float64 (subtract a common offset, or "
     "replace them by their ranks)"
 )
+NO_FEATURES = "To rank items from their comparisons alone, use `dlsrank leaderboard PAIRS`."
 
 
 # An option that stands on its own in a sentence, with any value that plainly belongs to it.

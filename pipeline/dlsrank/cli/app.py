@@ -10,11 +10,20 @@ import typer
 from typer.core import TyperGroup
 
 from dlsrank import __version__
-from dlsrank.cli import evaluate, ratings, recommend, reproduce, reviewers, spectrum, tables
+from dlsrank.cli import (
+    evaluate,
+    leaderboard,
+    ratings,
+    recommend,
+    reproduce,
+    reviewers,
+    spectrum,
+    tables,
+)
 from dlsrank.cli.interrupts import stop_when_asked
 from dlsrank.cli.synth import synth
 from dlsrank.cli.terminal import print_error, print_traceback
-from dlsrank.errors import DlsrankError, InputError
+from dlsrank.errors import NO_FEATURES, DlsrankError, InputError
 from dlsrank.redaction import redacted
 
 
@@ -26,13 +35,21 @@ class _Commands(TyperGroup):
         except Exception as error:
             if hasattr(error, "format_message") and hasattr(error, "message"):
                 error.message = redacted(error.message)
+                if _lacks_items(error):
+                    error.message = NO_FEATURES
             raise
+
+
+def _lacks_items(error: Any) -> bool:
+    """Whether this is `fit --pairs` with no table."""
+    parameter = getattr(error, "param", None)
+    return bool(parameter and parameter.name == "table" and error.ctx.params.get("pairs"))
 
 
 app = typer.Typer(
     cls=_Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
 )
-for topic in (recommend, reviewers, tables, evaluate, spectrum, ratings, reproduce):
+for topic in (recommend, reviewers, tables, leaderboard, evaluate, spectrum, ratings, reproduce):
     app.add_typer(topic.commands)
 app.add_typer(synth, name="synth")
 

@@ -47,12 +47,7 @@ def _pairs(help: str, metavar: str, **settings: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class PairFlags:
-    pairs: Annotated[str | None, _pairs("Learn from these comparisons of rows.", "PAIRS")] = None
-    loss: Annotated[
-        str | None,
-        _pairs("squared (the default on labels), logistic (on pairs), hinge or softmax.", "NAME"),
-    ] = None
+class ComparisonFlags:
     first: Annotated[str | None, _pairs("The first item, or the winner.", "COLUMN")] = None
     second: Annotated[str | None, _pairs("The second item, or the loser.", "COLUMN")] = None
     outcome: Annotated[
@@ -66,6 +61,15 @@ class PairFlags:
     ] = None
     scores: Annotated[
         str | None, _pairs("The columns of each item's score. The higher wins.", "A,B")
+    ] = None
+
+
+@dataclass(frozen=True)
+class PairFlags(ComparisonFlags):
+    pairs: Annotated[str | None, _pairs("Learn from these comparisons of rows.", "PAIRS")] = None
+    loss: Annotated[
+        str | None,
+        _pairs("squared (the default on labels), logistic (on pairs), hinge or softmax.", "NAME"),
     ] = None
     max_pairs: Annotated[
         int | None, _pairs("Sample the pairs that labels imply down to this many.", "N", min=1)

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
@@ -33,8 +34,12 @@ _DECIDED = (
 )
 _NEUTRAL = (
     "first/second left/right home/away home/visitor white/black red/blue a/b 1/2 0/1 one/two "
-    "i/j x/y u/v"
+    "i/j x/y u/v home/road host/guest team/opponent player/opponent"
 )
+_MARKS = "|".join(re.split("[ /]", f"{_DECIDED} {_NEUTRAL}"))
+_NOUNS = "item|player|team|club|model|system|fighter|agent|option|candidate|product"
+_ITEM = f"(?:{_MARKS})?(?:{_NOUNS})?(?:name|id)?(?:{_MARKS})?"
+_RECURRING = 0.95  # where this share of the ids recur, two that do not are likely a header
 _SCORES = ("score", "goal", "points", "pts", "runs")
 _OUTCOMES = (
     "outcome", "result", "winner", "preference", "preferred", "choice", "label", "sign", "margin",
@@ -76,38 +81,46 @@ class PairColumns:
     wins: str | None = None
     scores: str | None = None
 
+    def __post_init__(self) -> None:
+        for name, given in vars(self).items():
+            if isinstance(given, list | tuple):
+                object.__setattr__(self, name, ",".join(map(str, given)))
+
 
 class Comparisons:
-    """Only the head has been read. `lookup` finds the items of the table called `items`."""
+    """Only the head has been read. `lookup` finds the items of the table called `items`.
+
+    With no such table any id is an item, and `lookup` is given only the cells of the two sides.
+    """
 
     def __init__(
         self,
         source: Source,
         lookup: Lookup,
-        items: str,
+        items: str | None,
         given: PairColumns | None = None,
         options: TableOptions | None = None,
     ) -> None:
         given, self._lookup, self._items = given or PairColumns(), lookup, items
         self.reader = reader = self._opened(source, options or TableOptions())
-        self._sides, decided = self._find_sides(given)
-        free = [column for column in reader.data_columns if column not in self._sides]
+        self.sides, decided = self._find_sides(given)
+        free = [column for column in reader.data_columns if column not in self.sides]
         weight = reader.column(given.weight, "--weight") if given.weight else None
         unnamed = [c for c in free if c != weight and plain(c) not in (*_WEIGHTS, *_COUNTS)]
         self._reading = self._find_outcome(unnamed, given, decided)
         # Where wins are counted, a column named count is their total and not a weight.
         usual = _WEIGHTS if self._reading.tallied else (*_WEIGHTS, *_COUNTS, *["wins"] * decided)
         weight = weight or first_named([c for c in free if c not in self._reading.columns], usual)
-        self._weight = [weight] if weight else []
+        self._weight, self.has_shares = [weight] if weight else [], self._reading.shares
 
     def describe(self) -> str:
-        first, second = map(shown, self._sides)
+        first, second = map(shown, self.sides)
         weights = "".join(f", weighted by {shown(name)}" for name in self._weight)
         return f"{self.reader.name}: {first} against {second}{weights}; {self._reading.meaning}."
 
-    def blocks(self) -> Iterator[Pairs]:
-        for raw in self.reader.chunks([*self._sides, *self._weight, *self._reading.columns]):
-            ids = [texts(raw, *side) for side in zip(raw.columns, self._sides, strict=False)]
+    def blocks(self, most_copies: int = _MOST_COPIES) -> Iterator[Pairs]:
+        for raw in self.reader.chunks([*self.sides, *self._weight, *self._reading.columns]):
+            ids = [texts(raw, *side) for side in zip(raw.columns, self.sides, strict=False)]
             first, second = (self._places(raw, cells) for cells in ids)
             outcomes = self._reading.read(raw, ids, raw.columns[2 + len(self._weight) :])
             weights, tallied = self._weights(raw), self._reading.tallied
@@ -116,7 +129,7 @@ class Comparisons:
             if not tallied:
                 yield Pairs(first[kept], second[kept], outcomes[kept], weights[kept])
             for outcome, counts in zip(tallied, outcomes, strict=False):
-                copies = np.minimum(np.ceil(counts[kept]), _MOST_COPIES).astype(int)
+                copies = np.minimum(np.ceil(counts[kept]), most_copies).astype(int)
                 games = kept.repeat(copies)
                 shares = weights[games] * counts[games] / copies.repeat(copies)
                 yield Pairs(first[games], second[games], np.full(len(games), outcome), shares)
@@ -146,9 +159,21 @@ class Comparisons:
         if options.header is not None or not reader.files:
             return reader
         other = open_table(source, replace(options, header=not reader.has_header))
-        names = (reader if reader.has_header else other).columns
-        known = (self._lookup(pa.array(names[:2])) >= 0).sum()
+        headed = reader if reader.has_header else other
+        names = headed.columns
         named = bool(_matched(names, f"{_DECIDED} {_NEUTRAL}"))
+        if self._items is not None:
+            known = (self._lookup(pa.array(names[:2])) >= 0).sum()
+        else:
+            ids = _first_ids(headed, names[:2])
+            known = as_mask(pc.is_in(pa.array(names[:2]), ids)).sum()
+            counts = np.asarray(ids.value_counts().field("counts"))
+            recur = counts[counts > 1].sum() > _RECURRING * len(ids)
+            if recur and not (known or named or reader.has_header):
+                raise InputError(
+                    f"{reader.name}: {listed(names[:2])} in the first row may be items or the "
+                    "columns' names. Say which, with --header or --no-header."
+                )
         is_header = known <= named if reader.has_header else named and not known
         return reader if is_header == reader.has_header else other
 
@@ -166,8 +191,11 @@ class Comparisons:
             return sides, sides in decided
         neutral = [p for p in _matched(names, _NEUTRAL) if not _counts_wins(p[0])]
         named = [p for p in decided + neutral if not _is_score(p[0])]
+        if self._items is None and len(reader.data_columns) > 3:  # won and lost are then counts
+            counts = [name for name in reader.quantities if re.fullmatch(_LOSSES, plain(name))]
+            named = [p for p in named if p[1] not in counts]
         if named:
-            sides = max(named, key=self._names_items)
+            sides = max(named, key=self._names_items) if self._items else _likeliest(reader, named)
             return sides, sides in decided
         if len(reader.data_columns) not in (2, 3):
             raise InputError(
@@ -209,7 +237,7 @@ class Comparisons:
             outcome = next(iter(others), None)
         if outcome is None:
             return first_always_wins(first_named(free, _DRAWS))
-        return reading_for(reader, self._sides, outcome, given.outcomes, decided)
+        return reading_for(reader, self.sides, outcome, given.outcomes, decided)
 
     def _given(self, names: str, option: str, counts: tuple[int, ...]) -> list[str]:
         columns = [self.reader.column(name.strip(), option) for name in names.split(",")]
@@ -225,10 +253,10 @@ class Comparisons:
         def named(pattern: str) -> list[str]:
             return [column for column in free if re.fullmatch(pattern, plain(column))][:1]
 
-        marks = [[re.escape(plain(side)) for side in self._sides]]
+        marks = [[re.escape(plain(side)) for side in self.sides]]
         for ends in _NEUTRAL.split():
-            for pair in _matched(self._sides, ends):
-                marks.append(ends.split("/")[:: 1 if pair == self._sides else -1])
+            for pair in _matched(self.sides, ends):
+                marks.append(ends.split("/")[:: 1 if pair == self.sides else -1])
         patterns = [[f"{mark}{_WINS}|{_WINS}{mark}" for mark in pair] for pair in marks]
         for first, second in [*patterns, [_WINS, _LOSSES]]:
             if len(columns := named(first) + named(second)) == 2:
@@ -238,11 +266,39 @@ class Comparisons:
     def _scores(self, free: list[str]) -> list[str] | None:
         """Two columns like home_score and away_score, in the order of the sides."""
         for ends in _NEUTRAL.split():
-            pairs = _matched([*self._sides, *free], ends)
+            pairs = _matched([*self.sides, *free], ends)
             for scores in (pair for pair in pairs if _is_score(pair[0])):
-                if self._sides in pairs or self._sides[::-1] in pairs:
-                    return scores if self._sides in pairs else scores[::-1]
+                if self.sides in pairs or self.sides[::-1] in pairs:
+                    return scores if self.sides in pairs else scores[::-1]
         return None
+
+
+def _first_ids(reader: TableReader, sides: list[str]) -> pa.Array:
+    head = reader.head(sides)
+    return pa.concat_arrays([texts(head, *side) for side in zip(head.columns, sides, strict=True)])
+
+
+def _likeliest(reader: TableReader, candidates: list[list[str]]) -> list[str]:
+    """The two columns that are most like items: winner_name, and not winner_age."""
+
+    def likeness(sides: list[str]) -> tuple[bool, bool]:
+        name = plain(sides[0])
+        is_noun = bool(re.search(f"{_NOUNS}|name|id", name))
+        return bool(re.fullmatch(_ITEM, name)), is_noun or sides[0] not in reader.quantities
+
+    best = max(map(likeness, candidates))
+    alike = [sides for sides in candidates if likeness(sides) == best]
+    ids = next((sides for sides in alike if plain(sides[0]).endswith("id")), None)
+    if ids is None:
+        return alike[0]
+    # Names are easier to read than ids, but two items may share one, and one may have two.
+    codes = _first_ids(reader, ids)
+    for sides in (sides for sides in alike if sides != ids):
+        both = pa.table({"id": codes, "name": (names := _first_ids(reader, sides))})
+        pairings = len(both.group_by(["id", "name"]).aggregate([]))
+        if len(codes.unique()) == len(names.unique()) == pairings:
+            return sides
+    return ids
 
 
 def _matched(columns: list[str], patterns: str) -> list[list[str]]:

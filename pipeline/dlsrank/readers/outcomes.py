@@ -18,7 +18,8 @@ from dlsrank.readers.tables import TableReader
 _SPELLINGS = {
     1.0: "first a left win won w true yes > 1-0",
     -1.0: "second b right loss lose lost l false no < 0-1",
-    0.0: "draw drawn d tie tied t x equal same both neither tiebothbad bothbad = 1/2-1/2 ½-½",
+    0.0: "draw drawn d tie tied t x equal same both neither tiebothbad bothbad tiebothgood "
+    "bothgood = 1/2-1/2 ½-½",
 }
 _WORDS = {word: value for value, words in _SPELLINGS.items() for word in words.split()}
 _NAMING_A_SIDE = ("winner", "choice", "preferred")
@@ -42,6 +43,7 @@ class OutcomeReading(NamedTuple):
     meaning: str
     read: Callable[[RawRows, Cells, Cells], Floats]
     tallied: Sequence[float] = ()
+    shares: bool = False  # whether outcomes are parts of a win from -1 to 1, and not margins
 
 
 def signed_outcomes(values: Array) -> Floats:
@@ -103,7 +105,8 @@ def reading_for(
         return 2 * values - 1 if shares else values
 
     codes = "1 for a win and 0 for a loss" if shares else "above 0 for a win and 0 for a draw"
-    return OutcomeReading([column], f"{shown(column)} is {codes} (--outcomes changes that)", read)
+    meaning = f"{shown(column)} is {codes} (--outcomes changes that)"
+    return OutcomeReading([column], meaning, read, shares=shares)
 
 
 def _by_codes(column: str, given: str) -> OutcomeReading:
@@ -165,7 +168,7 @@ def _holds_shares(reader: TableReader, column: str) -> bool:
         if (values < 0).any():
             return False
         highest, whole = values.max(initial=0, keepdims=True), whole and not (values % 1).any()
-    if not _are_shares(highest) or (whole and plain(column) in _NAMING_A_SIDE):
+    if not _are_shares(highest) or (highest.size and whole and plain(column) in _NAMING_A_SIDE):
         raise InputError(
             f"{reader.name}: the numbers in {shown(column)} could be sides, points, counts or "
             f"margins. If they are codes, {_REMEDY}. {TWO_COLUMNS} Only if the first item never "

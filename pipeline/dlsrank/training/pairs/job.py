@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from dlsrank.arrays import Integers
 from dlsrank.datasets.table import Table
-from dlsrank.errors import InputError
+from dlsrank.errors import NO_FEATURES, InputError
 from dlsrank.hashing import text_keys
 from dlsrank.progress import say, stage
 from dlsrank.readers.cells import texts
@@ -71,16 +71,20 @@ def fit_pairs(
     given: dict[str, Any] = dict(keywords)
     columns = columns or PairColumns()
     for name in given.keys() & ComparisonKeywords.__annotations__.keys():
-        named: Any = ",".join(own) if isinstance(own := given.pop(name), list | tuple) else own
-        columns = replace(columns, **{name: named})
+        columns = replace(columns, **{name: given.pop(name)})
     roles, settings, options = model_options(given, out, roles, settings, options)
     pair_loss(loss, given_pairs=pairs is not None)
     check_replaceable(out, overwrite, "model")
     _check_options(pairs is not None, roles, columns, max_pairs)
     if pairs is not None:
         roles, columns = replace(roles, weight=None), replace(columns, weight=roles.weight)
-    source = open_source(items, roles, options)
     compared = None if pairs is None else open_table(pairs, options)
+    try:
+        source = open_source(items, roles, options)
+    except InputError as error:
+        if compared is None or "no feature columns" not in error.message:
+            raise
+        raise InputError(f"{error.message} {NO_FEATURES}") from None
     inputs = [source.fingerprint, compared and compared.fingerprint]
     with workspace(out, [inputs, roles, settings, loss, columns, max_pairs]) as work:
         if compared is None:
@@ -134,6 +138,8 @@ def _read_items(
     if isinstance(source, StoreSource):
         raise InputError(f"{source.location} is a store, which keeps no ids. Give the items' file.")
     reader, columns = source.reader, source.columns
+    if reader.fingerprint == pairs.fingerprint:
+        raise InputError(f"{reader.name} holds the pairs, not the items' features. {NO_FEATURES}")
     column, ids = _id_column(reader, columns, roles, pairs), []
 
     def blocks() -> Iterator[Rows]:
@@ -157,7 +163,9 @@ def _id_column(reader: TableReader, columns: Columns, roles: Roles, pairs: Table
     if not candidates:
         named = [name for name in reader.columns if ID_NAME.fullmatch(name)]
         like = f", like --id {shown(named[0])}" if named else ""
-        raise InputError(f"Say which column of {reader.name} holds the ids, with --id{like}.")
+        raise InputError(
+            f"Say which column of {reader.name} holds the ids, with --id{like}. {NO_FEATURES}"
+        )
     if len(candidates) == 1:
         return candidates[0]
     own, head = reader.head(candidates), pairs.head(pairs.columns)

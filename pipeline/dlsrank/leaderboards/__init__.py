@@ -1,0 +1,1 @@
+"""Bradley-Terry scores from comparisons alone, with their intervals."""

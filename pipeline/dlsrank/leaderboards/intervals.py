@@ -1,0 +1,122 @@
+"""Standard errors: the diagonal of the inverse Hessian, for scores centred in each group."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.cluster.dataset import Dataset
+from dlsrank.errors import ConvergenceError
+from dlsrank.leaderboards.games import Games
+from dlsrank.leaderboards.graph import Edges, GroupMeans, Jacobi, summed
+from dlsrank.leaderboards.scores import machines_for
+from dlsrank.progress import update
+from dlsrank.solvers.cholesky import RidgeSolver
+from dlsrank.solvers.conjugate import conjugate_rounds, start_from
+
+_DENSE_ITEMS = 2000
+_LEAST_DISPERSION = 0.05
+_BATCH, _MOST_BATCHES = 16, 16
+_SAMPLING_ERROR = 0.02  # of a standard error, as a root mean square over the items
+_TOL = 3e-3
+_MOST_ROUNDS = 10_000
+
+
+def standard_errors(games: Games, scores: Floats, ridge: float, seed: int) -> Floats:
+    size, centered = len(scores), GroupMeans(games.groups)
+    edges = machines_for(games).map(Edges.of, scores)
+    degrees = summed(edges, Edges.degrees, size)
+    # A draw lies nearer to what was expected than a win or a loss does, so games with draws vary
+    # less than the loss supposes. Fitting takes up to 1 per item from the sum of 4p(1 - p).
+    dispersion = max(1 - games.evenness / (2 * degrees.sum() + size), _LEAST_DISPERSION)
+    ridge *= dispersion
+    hessian = _Hessian(edges, ridge, Jacobi(degrees + ridge, centered))
+    variances = _inverted(hessian) if size <= _DENSE_ITEMS else _sampled(hessian, seed)
+    return np.sqrt(dispersion * np.maximum(variances, 0))
+
+
+@dataclass(frozen=True)
+class _Hessian:
+    edges: Dataset[Edges]
+    ridge: float
+    jacobi: Jacobi
+
+
+def _inverted(hessian: _Hessian) -> Floats:
+    diagonal, centered = hessian.jacobi
+    weights = summed(hessian.edges, Edges.matrix, len(diagonal))
+    # Each group's mean is held firmly, or its variance would swamp the others in rounding.
+    firmness = centered.means(diagonal)
+    matrix = np.equal.outer(centered.groups, centered.groups) * (firmness / centered.sizes)
+    matrix -= weights + weights.T
+    inverse = RidgeSolver(matrix + np.diag(diagonal), 0.0).solve(np.eye(len(diagonal)))
+    return np.asarray(inverse.diagonal() - 1 / (centered.sizes * (firmness + hessian.ridge)))
+
+
+def _sampled(hessian: _Hessian, seed: int) -> Floats:
+    """An item's variance given its opponents' scores is known. Only what they add is sampled.
+
+    If b has covariance H, then x = H⁻¹b has covariance H⁻¹, and the mean of xᵢ given the others
+    is xᵢ - bᵢ/Hᵢᵢ. Where items mix well that varies little, so one batch is enough.
+    """
+    diagonal, centered = hessian.jacobi
+    known = (1 - (2 - hessian.ridge / diagonal) / centered.sizes) / diagonal
+    squares, played = np.zeros(len(diagonal)), centered.sizes > 1
+    for batch in range(1, _MOST_BATCHES + 1):
+        update(f"batch {batch}")
+        noise = _noise(hessian, (seed, batch))
+        solved = _Solves(hessian, noise).solve()
+        squares += ((solved - noise / diagonal[:, None]) ** 2).mean(axis=1)
+        added = squares / batch
+        shares = added[played] / (known + added)[played]
+        if np.mean(shares**2) / (2 * batch * _BATCH) <= _SAMPLING_ERROR**2:
+            break
+    return np.asarray(known + added)
+
+
+def _noise(hessian: _Hessian, seed: tuple[int, int]) -> Floats:
+    """Centred columns whose covariance is the Hessian."""
+    shape = len(hessian.jacobi.diagonal), _BATCH
+    seeds = [(*seed, 1 + index) for index in range(len(hessian.edges.partitions))]
+    noise = np.sqrt(hessian.ridge) * np.random.default_rng(seed).standard_normal(shape)
+    noise += sum(hessian.edges.stream("noise", _machine_noise, shape, each=seeds))
+    return hessian.jacobi.centered(noise)
+
+
+def _machine_noise(
+    machine: Dataset[Edges], seed: tuple[int, ...], shape: tuple[int, int]
+) -> Floats:
+    random, noise = np.random.default_rng(seed), np.zeros(shape)
+    for edges in machine.blocks():
+        edges.add_noise(noise, random)
+    return noise
+
+
+@dataclass(frozen=True)
+class _Solves:
+    """HX = B as a `Quadratic`, so that one pass over the edges serves all the columns."""
+
+    hessian: _Hessian
+    wanted: Floats
+    objective_at_zero = 0.0
+
+    def solve(self) -> Floats:
+        start = start_from(self, np.zeros_like(self.wanted), _TOL)
+        for iterate in islice(conjugate_rounds(self, start, _TOL), _MOST_ROUNDS):
+            if iterate.converged:
+                return iterate.point
+        raise ConvergenceError("The intervals did not converge. Lower --prior.")
+
+    def measure(self, point: Floats, float64: bool) -> tuple[Floats, Floats, float]:
+        image = self.product(point, float64) if point.any() else point
+        return point, self.wanted - image, self.inner(point, 2 * image - 4 * self.wanted)
+
+    def product(self, direction: Floats, float64: bool) -> Floats:
+        return summed(self.hessian.edges, Edges.product, direction) + self.hessian.ridge * direction
+
+    def precondition(self, residual: Floats) -> Floats:
+        return self.hessian.jacobi.solve(residual)
+
+    def inner(self, direction: Floats, residual: Floats) -> float:
+        return float(np.vdot(direction, residual))
