@@ -184,6 +184,12 @@ def test_the_command_writes_its_table_and_plot_and_guards_them(cli, tmp_path):
     assert cli(*command, "--out", out, "--overwrite", "--elo").code == 0
 
 
+def test_weights_that_sum_to_one_are_pointed_out():
+    games = pd.DataFrame({"winner": ["a", "b"], "loser": ["b", "c"], "weight": 0.5})
+    with pytest.warns(UserWarning, match="scale the weights"):
+        dlsrank.leaderboard(games)
+
+
 def test_nothing_to_rank_is_an_error():
     games = pd.DataFrame({"winner": ["a", "b"], "loser": ["a", "c"], "weight": [1, 0]})
     for nothing in (games, games[:0]):

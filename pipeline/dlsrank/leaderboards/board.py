@@ -35,7 +35,7 @@ _MOST_PLOTTED = 500
 
 
 class LeaderboardWarning(UserWarning):
-    """Groups of items never met, or one item may have two spellings."""
+    """The ranks may mislead, as where groups of items never met."""
 
 
 class LeaderboardKeywords(TableKeywords, ComparisonKeywords, total=False):

@@ -1,4 +1,4 @@
-"""The items' ids: numbering them as they come, and naming those that need a user's attention."""
+"""The items' ids: numbering them as they come, and what a user should be warned of."""
 
 import unicodedata
 
@@ -38,7 +38,13 @@ class Entrants:
 
 
 def cautions(board: pd.DataFrame) -> list[str]:
-    return [note for note in (_groups_apart(board), _lookalikes(board["item"])) if note]
+    notes = [_groups_apart(board), _lookalikes(board["item"])]
+    if board["comparisons"].median() < 1:
+        notes.append(
+            "The weights leave most items less than one comparison, so the prior decides their "
+            "scores. A weight counts comparisons: scale the weights to a mean of 1."
+        )
+    return list(filter(None, notes))
 
 
 def _groups_apart(board: pd.DataFrame) -> str | None:
