@@ -14,6 +14,7 @@ _HOMES = {
     "PreferenceRanker": "estimators.preferences:PreferenceRanker",
     "Ranker": "estimators.ranker:Ranker",
     "Recommender": "estimators.recommender:Recommender",
+    "append": "datasets.ingest:append",
     "evaluate": "evaluation.tables:evaluate",
     "evaluate_lists": "evaluation.lists:evaluate_lists",
     "fetch": "datasets.fetch:fetch",

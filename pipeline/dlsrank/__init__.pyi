@@ -2,7 +2,7 @@ from dlsrank import errors, kernels, metrics, prepare
 from dlsrank.datasets.describe import describe as info
 from dlsrank.datasets.fetch import fetch
 from dlsrank.datasets.frames import read_ratings
-from dlsrank.datasets.ingest import ingest
+from dlsrank.datasets.ingest import append, ingest
 from dlsrank.datasets.split import split
 from dlsrank.datasets.synth_ratings import synth_ratings
 from dlsrank.datasets.synth_table import synth_table
@@ -36,6 +36,7 @@ __all__ = [
     "Ranker",
     "Recommendation",
     "Recommender",
+    "append",
     "errors",
     "evaluate",
     "evaluate_lists",

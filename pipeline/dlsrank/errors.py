@@ -14,11 +14,12 @@ NO_FEATURES = "To rank items from their comparisons alone, use `dlsrank leaderbo
 # An option that stands on its own in a sentence, with any value that plainly belongs to it.
 _OPTION = re.compile(
     r"""(?<![^\s(])--([a-z][a-z-]*[a-z])"""
-    r"""(?: (none|signed|utf-16-le|%\S*%\w|[,.](?=[\s)]|$)|A,B)"""
+    r"""(?: (none|signed|sum\b|latest|utf-16-le|%\S*%\w|[,.](?=[\s)]|$)|A,B)"""
     r"""| ('[^']*'|-?\d+(?:\.\d+)?|[A-Z]+)(?!\w))?"""
 )
 _IN_PYTHON = {
     "overwrite": "overwrite=True",
+    "all-lists": "all_lists=True",
     "header": "header=True",
     "no-header": "header=False",
     "day-first": "day_first=True",

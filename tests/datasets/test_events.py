@@ -11,7 +11,7 @@ import pytest
 from dlsrank.datasets import appending, store_builder
 from dlsrank.datasets.ingest import append, as_store, ingest
 from dlsrank.datasets.options import Filters, IngestOptions
-from dlsrank.datasets.spread import ValueCounts
+from dlsrank.datasets.spread import RatingCounts
 from dlsrank.datasets.vocabulary import natural_order, places_among
 from dlsrank.errors import InputError
 from dlsrank.readers import limits, partitions
@@ -92,10 +92,12 @@ def test_the_order_of_rows_never_changes_a_summed_store(tmp_path, monkeypatch, u
     log = random_log(len(unused)).drop(columns=unused)
     given = {} if "event" in unused else {"event_weights": WEIGHTS}
     first = built(log, tmp_path / "a", **given)
-    worth = log.get("quantity", 1) * log.get("event", log.user).map(WEIGHTS).fillna(1)
+    weights = log.get("event", log.user).map(WEIGHTS).fillna(1)
+    worth = log.get("quantity", 1) * weights
+    worth = worth.mask(weights < 0, -worth.abs())
     assert values(first) == pytest.approx(worth.groupby([log.user, log.item]).sum().to_dict())
     assert first.summary.repeats == log.duplicated(["user", "item"]).sum()
-    assert first.summary.returns == (0 if "quantity" in unused else (log.quantity < 0).sum())
+    assert first.summary.returns == ((worth < 0) & (weights > 0)).sum()
     monkeypatch.setattr(store_builder, "BLOCK_ROWS", 400)
     other = built(log.sample(frac=1, random_state=0), tmp_path / "b", **given)
     assert (other.fingerprint, other.summary) == (first.fingerprint, first.summary)
@@ -210,7 +212,7 @@ def test_the_summary_of_counts(cli, tmp_path):
 
 def test_many_values_are_rounded_but_for_the_ends_and_the_common():
     spread = np.r_[np.random.default_rng(0).uniform(-10, 10, 50_000), [1.23456] * 2000]
-    counts = ValueCounts.of(spread[::2]) + ValueCounts.of(spread[1::2])
+    counts = RatingCounts.of(spread[::2]) + RatingCounts.of(spread[1::2])
     assert len(counts.values) < 6000 and counts.counts.sum() == len(spread)
     assert counts.values[[0, -1]].tolist() == [spread.min(), spread.max()]
     assert counts.counts[counts.values == 1.23456] == 2000

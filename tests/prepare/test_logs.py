@@ -49,7 +49,8 @@ def test_a_matrix_asks_what_differing_repeats_mean():
 def test_a_lone_column_of_dates_is_the_time(kind):
     dates = pd.Series(["2020-01-01"] * 3 + ["2020-01-02"] * 3).astype(kind)
     frame = ORDERS.assign(InvoiceDate=dates)
-    assert prepare.split(frame, last=1)[1].index.tolist() == [3, 4, 5]
+    for own in (dd.from_pandas(frame, 1), ORDERS.assign(ordered=dates)):
+        assert list(prepare.split(own, last=1)[1].index) == [3, 4, 5]
     with pytest.raises(InputError, match="all hold times"):
         prepare.split(frame.assign(shipped_at=dates))
 

@@ -253,10 +253,10 @@ def test_no_rows_give_no_rows(step, events):
 
 
 @pytest.mark.parametrize("step", STEPS)
-def test_missing_ids_and_columns_are_refused(step, events):
-    holed = events.assign(userId=events.userId.where(events.row != 500))
+def test_missing_items_and_columns_are_refused(step, events):
+    holed = events.assign(movieId=events.movieId.where(events.row != 500))
     for frame in (holed, dd.from_pandas(holed, 2)):
-        with pytest.raises(InputError, match=r"no id in the column .userId"):
+        with pytest.raises(InputError, match=r"no id in the column .movieId"):
             local(step(frame))
     with pytest.raises(InputError, match="item_column"):
         step(events.rename(columns={"movieId": "code"}))

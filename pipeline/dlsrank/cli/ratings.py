@@ -31,12 +31,10 @@ def ingest(
 ) -> None:
     """Read ratings once into a store, which every command opens without parsing."""
     if append:
-        from dlsrank.datasets.ingest import append as append_to
-
         if job.overwrite:
             raise InputError("--append keeps the store, and --overwrite replaces it. Drop one.")
         with job.running():
-            added = append_to(out, ratings, reading.options(out))
+            added = dlsrank.append(out, ratings, reading.options(out))
         batch = {"batch": added.batch.to_dict(), "appended": added.is_new}
         job.report({"out": out, **added.store.summary.to_dict(), **batch}, "\n".join(added.lines()))
         return

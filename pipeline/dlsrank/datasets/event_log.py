@@ -15,7 +15,7 @@ from dlsrank.blocks import rebatch, take
 from dlsrank.cluster.dataset import Chunk, Dataset, add
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.datasets.sources import Reader
-from dlsrank.datasets.spread import ValueCounts
+from dlsrank.datasets.spread import RatingCounts
 from dlsrank.datasets.vocabulary import as_numbers, as_text
 from dlsrank.progress import update
 from dlsrank.readers.ratings import RatingsReader
@@ -42,7 +42,7 @@ class Log(NamedTuple):
     items: list[pa.Array]
     kinds: Counter[str]
     texts: Counter[str]  # how many blocks have text for their "users", and for their "items"
-    values: ValueCounts  # as they were written
+    values: RatingCounts  # as they were written
     dropped: Counter[str]
     times: int  # how many are known
     fractions: int  # how many of those are not whole seconds
@@ -61,10 +61,8 @@ def _spilled(
     options: IngestOptions, rows: int, held: int, batches: Iterable[pa.RecordBatch], url: str
 ) -> Log:
     """The first `held` rows may stay in memory."""
-    log, read = (
-        Log([], [], [], Counter(), Counter(), ValueCounts.of(np.empty(0)), Counter(), 0, 0),
-        0,
-    )
+    log = Log([], [], [], Counter(), Counter(), RatingCounts.of(np.empty(0)), Counter(), 0, 0)
+    read = 0
     for _, alike in groupby(_events(batches), _texts):
         for block in rebatch(alike, rows):
             update(f"{(read := read + len(block.users)):,} rows read")
@@ -109,7 +107,7 @@ def _sifted(block: Events, options: IngestOptions, step: int) -> tuple[Events, L
     if filters.until is not None:  # the future leaves no trace
         block = only_seen(~(times() < filters.until), "outside the dates")
         block = take(block, np.flatnonzero(~(times() >= filters.until)))
-    values = ValueCounts.of(block.ratings)
+    values = RatingCounts.of(block.ratings)
     if options.unrated is not None:
         block = only_seen(block.ratings.astype(float) == options.unrated, "not rated")
     if filters.since is not None:
@@ -121,11 +119,8 @@ def _sifted(block: Events, options: IngestOptions, step: int) -> tuple[Events, L
     if block.times is not None and block.times.dtype.kind == "f":
         n_times = int(np.isfinite(block.times).sum())
         n_fractions = int((np.floor(block.times) < block.times).sum())
-    users, items = (
-        as_text(block.users.take(np.arange(0, len(block.users), step))),
-        as_text(pc.unique(block.items)),
-    )
-    texts = Counter(_texts(block))
+    users = as_text(block.users.take(np.arange(0, len(block.users), step)))
+    items, texts = as_text(pc.unique(block.items)), Counter(_texts(block))
     return block, Log([], [users], [items], kinds, texts, values, dropped, n_times, n_fractions)
 
 

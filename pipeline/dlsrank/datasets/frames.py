@@ -15,13 +15,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from dask.dataframe.utils import make_meta, meta_nonempty
+from dask.dataframe.utils import make_meta
 from dask.delayed import Delayed
 
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import task
-from dlsrank.datasets.meaning import event_weights
+from dlsrank.datasets.meaning import event_weights, refuse_sentinel, weighed
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.datasets.repeats import differing_repeats, refuse_many
 from dlsrank.datasets.sources import existing_store
@@ -64,9 +64,9 @@ def read_ratings(
     source : path, list of paths, dataframe or Arrow table
         Text or Parquet as a file, glob, folder, zip or URL; a ratings store; ``"sample"``; a
         pandas, Dask or polars dataframe; or a SciPy sparse matrix of users by items.
-    unrated_value : float, optional
-        A rating that means "not rated". Its rows are left out, as are rows with an empty rating
-        or no user.
+    unrated_value : float or "none", optional
+        A rating that means "not rated", or "none" if every number is a rating. Its rows are left
+        out, as are rows with an empty rating or no user, and a summed log's rows with no item.
     **keywords
         Whatever cannot be told from the source: ``user_column``, ``item_column``,
         ``rating_column``, ``time_column``, ``event_column``, ``event_weights``, ``repeats``,
@@ -91,17 +91,17 @@ def read_ratings(
     0  007  tea     4.5 2020-12-31
     """
     (options,) = with_keywords(keywords, RatingsOptions())
-    unrated = IngestOptions(unrated_value=unrated_value).unrated
+    given = IngestOptions(options, unrated_value=unrated_value)
     # Dask would otherwise turn ids of any other Python type into text.
     with dask.config.set({"dataframe.convert-string": False}):
         if store := existing_store(source, replace(options, time_column=None)):
-            tasks, meta = _from_tables(*_stored(store, options, unrated))
+            tasks, meta = _from_tables(*_stored(store, options, given.unrated))
         elif paths_of(source):
             reader = open_ratings(source, options)
-            form = _Form.of(reader, options, unrated)
+            form = _Form.of(reader, given, is_file=True)
             tasks, meta = _from_tables(reader.dataset(), form)
         else:
-            tasks, meta = _from_frame(source, options, unrated)
+            tasks, meta = _from_frame(source, given)
         frame: dd.DataFrame = dd.from_delayed(tasks, meta, prefix="ratings", verify_meta=False)
     return frame
 
@@ -115,18 +115,26 @@ class _Form(NamedTuple):
     source: str = ""
 
     @classmethod
-    def of(cls, reader: RatingsReader, options: RatingsOptions, unrated: float | None) -> Self:
-        _check_unrated(unrated, reader.has_rating)
-        if reader.repeats is None and (head := next(filter(len, reader.events()), None)):
+    def of(cls, reader: RatingsReader, given: IngestOptions, is_file: bool) -> Self:
+        """Asks of the head what `ingest` asks of all rows. A dataframe's scale is trusted."""
+        _check_unrated(given.unrated, reader.has_rating)
+        is_rated = reader.has_rating and reader.repeats != "sum"
+        checks_scale = is_file and is_rated and given.unrated_value is None
+        if (checks_scale or reader.repeats is None) and (
+            head := next(filter(len, reader.events()), None)
+        ):
             head = head.filter(head["rating"].is_valid())
-            users, items = (np.asarray(ids.dictionary_encode().indices) for ids in head.columns[:2])
             values = np.asarray(head["rating"])
-            differing = differing_repeats(users, items, values)
-            refuse_many(differing, len(head), reader.name, reader.mapping["rating"])
+            if checks_scale:
+                refuse_sentinel(*np.unique(values, return_counts=True), reader.name)
+            if reader.repeats is None:
+                users, items = (np.asarray(c.dictionary_encode().indices) for c in head.columns[:2])
+                differing = differing_repeats(users, items, values)
+                refuse_many(differing, len(head), reader.name, reader.mapping["rating"])
         value = "count" if reader.repeats == "sum" else "rating"
         has_value = reader.has_rating or "event" in reader.roles
         names = ["user", "item", *[value] * has_value, *["time"] * reader.has_time]
-        return cls(names, unrated, options.event_weights, reader.name)
+        return cls(names, given.unrated, given.read.event_weights, reader.name)
 
     def finished(self, table: pa.Table) -> pa.Table:
         """The rated rows, with their events weighed and epoch seconds as datetimes."""
@@ -140,9 +148,9 @@ class _Form(NamedTuple):
         if "event" in cells:
             kinds = cells["event"].value_counts()
             counts = {own["values"]: own["counts"] for own in kinds.tolist()}
-            weights = pa.array(event_weights(counts, self.weights, self.source).values(), "float64")
-            codes = pc.index_in(cells["event"], kinds.field("values"))
-            worth = pc.multiply(worth, weights.take(codes))
+            weights = np.fromiter(event_weights(counts, self.weights, self.source).values(), float)
+            codes = np.asarray(pc.index_in(cells["event"], kinds.field("values")))
+            worth = weighed(np.asarray(worth), weights[codes])
         cells["rating"] = cells["count"] = worth
         if "time" in self.names:
             microseconds = pc.round(pc.multiply(table["time"], 10**6)).cast(pa.int64(), safe=False)
@@ -221,16 +229,12 @@ class _Progress(NamedTuple):
     bad_rows: BadRows
 
 
-def _from_frame(
-    source: Any, options: RatingsOptions, unrated: float | None
-) -> tuple[list[Delayed], pd.DataFrame]:
+def _from_frame(source: Any, given: IngestOptions) -> tuple[list[Delayed], pd.DataFrame]:
     parser = FrameParser(
         source.to_pandas() if isinstance(source, pa.Table | pa.RecordBatch) else source
     )
-    is_lazy = dask.is_dask_collection(parser.frame)
-    reader = open_ratings(meta_nonempty(make_meta(source)) if is_lazy else parser.frame, options)
-    if is_lazy and reader.assumed_order:  # only values tell a column of times from one of ratings
-        reader = open_ratings(source, options)
+    is_lazy, options = dask.is_dask_collection(parser.frame), given.read
+    reader = open_ratings(parser.frame, options)
     frame = parser.frame[[parser.labels[column] for column in reader.roles.values()]]
     empty, step = make_meta(frame), limits.PARTITION_ROWS
     if is_lazy:
@@ -240,7 +244,7 @@ def _from_frame(
     # Tasks get a reader of the columns alone, so that no task carries the whole frame.
     columns: dict[str, Any] = {f"{role}_column": reader.roles.get(role, "none") for role in ROLES}
     bare = open_ratings(empty, replace(options, items=None, title_column="none", **columns))
-    convert = partial(_converted, bare, _Form.of(reader, options, unrated))
+    convert = partial(_converted, bare, _Form.of(reader, given, is_file=False))
     times = TimeParser(options.time_format, options.day_first)
     progress: Any = _Progress(0, times, BadRows(options))
     tasks, meta = [], convert(empty, progress, False)[0]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dlsrank.arrays import Floats
 from dlsrank.errors import InputError
 from dlsrank.readers.names import EVENT_WEIGHTS, plain
 from dlsrank.readers.options import parsed_weights
@@ -45,6 +46,11 @@ def event_weights(
     return {name: float(weight or 0) for name, weight in weights.items()}
 
 
+def weighed(values: ArrayLike, weights: Floats) -> Floats:
+    """What events are worth. A refund counts against an item, whether its quantity is 2 or -2."""
+    return np.asarray(np.where(weights < 0, np.abs(values), values) * weights + 0.0)  # never -0
+
+
 def _key(name: str) -> str:
     return plain(name) or name
 
@@ -64,9 +70,13 @@ def refuse_sentinel(values: ArrayLike, counts: ArrayLike, source: str) -> None:
         if share < _COMMON_SHARE or counts[end] < _COMMON_COUNT:
             continue
         is_far = abs(value - scale[end]) > scale[-1] - scale[0]
-        # A real lowest mark is about as rare as the next one, where most marks are high.
+        # A real lowest mark is no commoner than the next ones, where most marks are high.
         is_high = np.average(scale, weights=counts[rest]) >= 0.6 * scale[-1]
-        is_spike = is_high and (share > 0.5 or (share > 0.1 and counts[0] > 3 * counts[1]))
+        low = counts[rest][scale <= max(scale[0], scale[-1] / 5)].sum()
+        is_more = counts[0] - low > 3 * np.sqrt(counts[0] + low)  # by more than chance
+        is_spike = is_high and (
+            is_more or share > 0.5 or (share > 0.1 and counts[0] > 3 * counts[1])
+        )
         if is_far or (scale[0] > 0 and (value < 0 or (value == 0 and is_spike))):
             raise InputError(
                 f"{source}: {share:.0%} of the ratings are {value:g}, while the rest lie from "

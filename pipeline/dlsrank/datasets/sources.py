@@ -1,6 +1,7 @@
 """Ratings that need no parsing: a store as a `Dataset`, or as a reader for `ingest`."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -40,7 +41,7 @@ class KnownRatings:
     notes: list[str] = field(default_factory=list)
     bad_rows: list[Any] = field(default_factory=list)
     skipped: int = 0
-    guests: int = 0
+    lacking: Counter[str] = field(default_factory=Counter)
 
 
 Reader: TypeAlias = RatingsReader | KnownRatings

@@ -15,7 +15,7 @@ PERCENTAGES = (25, 50, 75, 90, 99)
 
 
 @dataclass(frozen=True)
-class ValueCounts:
+class RatingCounts:
     """How often each value occurs, in ascending order.
 
     Of more than `MOST_EXACT`, all but the ends and the common ones are rounded to three digits.
@@ -26,26 +26,26 @@ class ValueCounts:
     exact: bool = True
 
     @classmethod
-    def of(cls, ratings: Floats) -> "ValueCounts":
+    def of(cls, ratings: Floats) -> "RatingCounts":
         values, counts = np.unique(ratings, return_counts=True)
         return cls(values[known := ~np.isnan(values)].astype(float), counts[known])._thinned()
 
-    def __add__(self, other: "ValueCounts") -> "ValueCounts":
+    def __add__(self, other: "RatingCounts") -> "RatingCounts":
         values, counts = np.r_[self.values, other.values], np.r_[self.counts, other.counts]
-        return ValueCounts(*_grouped(values, counts), self.exact and other.exact)._thinned()
+        return RatingCounts(*_grouped(values, counts), self.exact and other.exact)._thinned()
 
     def quantiles(self, shares: Floats) -> Floats:
         places = np.searchsorted(self.counts.cumsum(), shares * self.counts.sum())
         return np.asarray(self.values[places])
 
-    def _thinned(self) -> "ValueCounts":
+    def _thinned(self) -> "RatingCounts":
         if len(self.values) <= MOST_EXACT:
             return self
         scale = 10 ** (2 - np.floor(np.log10(np.maximum(np.abs(self.values), 1e-300))))
         rounded = np.clip(np.round(self.values * scale) / scale, *self.values[[0, -1]])
         stays = self.counts * 100 >= self.counts.sum()
         stays[[0, -1]] = True
-        return ValueCounts(*_grouped(np.where(stays, self.values, rounded), self.counts), False)
+        return RatingCounts(*_grouped(np.where(stays, self.values, rounded), self.counts), False)
 
 
 class Tally(NamedTuple):
@@ -53,7 +53,7 @@ class Tally(NamedTuple):
 
     user_counts: list[Integers]
     item_counts: Integers
-    values: ValueCounts
+    values: RatingCounts
     total: float
     events: int
     returns: int
@@ -68,7 +68,7 @@ class Tally(NamedTuple):
             signs = 1 if events.kinds is None else weights[events.kinds]  # a dislike is no return
             returns = int(np.count_nonzero(events.ratings * signs < 0))
         item_counts = np.bincount(pairs.items, minlength=summary.items)
-        values, total = ValueCounts.of(pairs.ratings), float(pairs.ratings.sum())
+        values, total = RatingCounts.of(pairs.ratings), float(pairs.ratings.sum())
         return cls([pairs.counts], item_counts, values, total, len(events.items), returns)
 
     @property

@@ -20,8 +20,9 @@ from dlsrank.cluster.dataset import Dataset, add
 from dlsrank.cluster.tasks import active_client, combined, in_line, shared
 from dlsrank.datasets.event_log import Events, Log, read_log
 from dlsrank.datasets.filters import RowFilter, find_core, rated_pairs, sorted_by_user
-from dlsrank.datasets.meaning import event_weights, refuse_sentinel
+from dlsrank.datasets.meaning import event_weights, refuse_sentinel, weighed
 from dlsrank.datasets.options import IngestOptions
+from dlsrank.datasets.repeats import refuse_many
 from dlsrank.datasets.sources import KnownRatings, Reader
 from dlsrank.datasets.spread import Tally
 from dlsrank.datasets.store_parts import commit, write_ids
@@ -31,7 +32,6 @@ from dlsrank.hashing import text_keys
 from dlsrank.progress import update
 from dlsrank.readers.catalogue import aligned
 from dlsrank.readers.options import RatingsOptions
-from dlsrank.readers.raw import shown
 from dlsrank.storage import paths
 from dlsrank.storage.events import CodedRatings
 from dlsrank.storage.parts import Part, write_part
@@ -53,7 +53,6 @@ CHUNK_RATINGS = 500_000
 FEW_CHUNKS, SMALL_CHUNK_RATINGS = 4, 20_000
 # Each block leaves a piece in each bucket. Past this many buckets, they grow instead.
 MANY_BUCKETS = 64
-MANY_DIFFERING = 0.02  # the share of rows above which the meaning of repeats is asked for
 _TOO_FEW = "too few ratings a user or item"
 
 
@@ -123,8 +122,9 @@ def _check_options(reader: Reader, options: IngestOptions) -> None:
 
 def _first_summary(reader: Reader, options: IngestOptions, log: Log) -> RatingsSummary:
     """What the first pass shows, with no figures yet. Refuses a log whose meaning is in doubt."""
-    unread = {"empty rating": reader.skipped, "guest, with no user": reader.guests}
-    dropped = Counter(unread | {"bad row": len(reader.bad_rows)}) + log.dropped
+    unread = {"empty rating": reader.skipped, "guest, with no user": reader.lacking["user"]}
+    unread |= {"no item": reader.lacking["item"], "bad row": len(reader.bad_rows)}
+    dropped = Counter(unread) + log.dropped
     size, summed = sum(chunk.size for chunk in log.chunks), reader.repeats == "sum"
     if options.filters.needs_times and reader.time_problem:
         raise missing_times(reader.name, reader.time_problem)
@@ -147,7 +147,7 @@ def _first_summary(reader: Reader, options: IngestOptions, log: Log) -> RatingsS
         whole_seconds=not log.fractions,
         summed=summed,
         event_weights=weights,
-        guests=reader.guests,
+        guests=reader.lacking["user"],
         unrated_value=unrated if options.unrated is None else options.unrated,
         dropped=dict(dropped),
     )
@@ -199,7 +199,7 @@ def _coded(
     if rows.kinds is None:
         return rows
     codes = pc.index_in(rows.kinds, kinds).to_numpy().astype(np.min_scalar_type(len(kinds)))
-    worth = rows.ratings if weights is None else rows.ratings * weights[codes] + 0.0  # never -0
+    worth = rows.ratings if weights is None else weighed(rows.ratings, weights[codes])
     return rows._replace(ratings=worth, kinds=codes)
 
 
@@ -221,13 +221,8 @@ def _numbered_from(rows: CodedRatings, first: int) -> CodedRatings:
 
 def _check_repeats(reader: Reader, counts: Counter[str]) -> None:
     differing, rows = counts["differing"], counts["rated"] + counts["under"]
-    if reader.repeats is None and differing > max(1, MANY_DIFFERING * rows):
-        raise InputError(
-            f"{reader.name}: {differing:,} of {rows:,} rows repeat a user and an item that have "
-            f"another value in {shown(reader.mapping['rating'])}. If the values add up, as "
-            "quantities and plays do, pass --repeats sum. If the newest replaces the others, as a "
-            "rating does, pass --repeats latest."
-        )
+    if reader.repeats is None:
+        refuse_many(differing, rows, reader.name, reader.mapping["rating"])
     if differing and reader.time_problem:
         raise InputError(
             f"{reader.time_problem} Times are needed to tell which rating of a repeated pair "

@@ -27,7 +27,7 @@ from dlsrank.prepare.columns import (
     union,
 )
 from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions
-from dlsrank.prepare.values import Values, Weights, find_log
+from dlsrank.prepare.values import Weights, Worth, find_log
 
 
 def encode(
@@ -66,8 +66,8 @@ def encode(
     >>> coded.user.tolist(), users.tolist()
     ([1, 0, 1], [7, 30])
     """
-    frame, columns = find_columns(frame, user=user_column, item=item_column)
-    meta, found = no_rows(frame), [None, None]
+    frame, user, item, _ = find_log(frame, (user_column, item_column, None, None), None)
+    meta, columns, found = no_rows(frame), [user, item], [None, None]
     if users is None or items is None:
         with as_dataset(frame, columns) as rows:
             found = distinct_ids(rows, columns)
@@ -172,7 +172,7 @@ def to_sparse(
     return matrix, users, items
 
 
-def _entries(partition: Dataset[Any], columns: list[Any], values: Values) -> _Entries:
+def _entries(partition: Dataset[Any], columns: list[Any], values: Worth) -> _Entries:
     (rows,), (user, item, *time) = partition.blocks(), columns
     users, items = distinct(rows[user]), distinct(rows[item])
     codes = [
@@ -200,7 +200,7 @@ def _matrix(
     found: Sequence[_Entries],
     users: pa.Array,
     items: pa.Array,
-    meaning: Values,
+    meaning: Worth,
     time_format: str | None,
 ) -> csr_matrix:
     rows = _recoded([(own.users, own.rows) for own in found], users)

@@ -10,17 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Array, Floats
+from dlsrank.cluster.collections import is_lazy
 from dlsrank.datasets.vocabulary import natural_order
 from dlsrank.errors import InputError
-from dlsrank.readers.cells import from_pandas, texts
+from dlsrank.readers.cells import decoded, from_pandas, texts
 from dlsrank.readers.columnar import as_frame
 from dlsrank.readers.names import EVENT, USUAL, VALUES, first_named, given_column, words
 from dlsrank.readers.raw import RawRows, listed, shown
-from dlsrank.readers.times import TimeParser
+from dlsrank.readers.times import DATES, TimeParser, form_of
 
 Frame = TypeVar("Frame")  # a pandas or a Dask dataframe
 FRAME_NAME = "The dataframe"
 _USUAL = USUAL | {"rating": VALUES, "event": EVENT}
+_SAMPLE_ROWS = 2000
 _DATED_NAMES = ("date", "dat", "time", "timestamp", "at")
 
 
@@ -66,21 +68,22 @@ def find_columns(
 
 
 def _lone_dates(frame: Any, labels: dict[str, Hashable]) -> str | None:
-    """The column of datetimes, or of text named like "InvoiceDate". Cells may be lazy."""
-    kinds = {
-        name: frame.dtypes[label].kind for name, label in labels.items() if label in frame.columns
-    }
-    dated = [
-        name
-        for name, kind in kinds.items()
-        if kind == "M" or (kind in "OU" and words(name).rpartition(" ")[2] in _DATED_NAMES)
-    ]
+    dated = [name for name, own in labels.items() if own in frame.columns and _is_dated(frame[own])]
     if len(dated) > 1:
         raise InputError(
             f"The columns {listed(dated)} all hold times. Choose the one that says when each row "
             "happened with time_column, or pass time_column='none'."
         )
     return next(iter(dated), None)
+
+
+def _is_dated(column: Any) -> bool:
+    """Lazy text is not read, so it needs a name like "InvoiceDate"."""
+    if column.dtype.kind not in "OU":
+        return bool(column.dtype.kind == "M")
+    if is_lazy(column):
+        return words(str(column.name)).rpartition(" ")[2] in _DATED_NAMES
+    return form_of(decoded(arrow(column.head(_SAMPLE_ROWS).dropna()))) == DATES
 
 
 def check_whole(least: int, **numbers: object) -> None:

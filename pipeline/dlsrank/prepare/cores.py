@@ -11,8 +11,9 @@ from dlsrank.cluster.collections import MEMORY_BYTES, is_lazy
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.filters import CodedRatings, RowFilter, find_core
 from dlsrank.datasets.options import IngestOptions
-from dlsrank.prepare.columns import Frame, Ids, check_whole, find_columns, id_texts, positions
+from dlsrank.prepare.columns import Frame, Ids, check_whole, id_texts, positions
 from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions
+from dlsrank.prepare.values import find_log
 from dlsrank.storage.workspace import scratch
 
 BLOCK_ROWS = 2_000_000
@@ -58,9 +59,9 @@ def k_core(
     [1, 1, 2, 2]
     """
     check_whole(1, min_user_ratings=min_user_ratings, min_item_ratings=min_item_ratings)
-    given = {"user": user_column, "item": item_column, "rating": rating_column}
-    frame, found = find_columns(frame, ["rating"], **given)
-    columns = [name for name in found if name is not None]
+    given = user_column, item_column, rating_column, None
+    frame, user, item, values = find_log(frame, given, None)
+    columns = [user, item, *values.needed]
     least = (min_user_ratings, min_item_ratings)
     with as_dataset(frame, columns) as rows, scratch() as url:
         memory = MEMORY_BYTES if is_lazy(frame) else np.inf

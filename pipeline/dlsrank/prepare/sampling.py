@@ -14,7 +14,7 @@ from dlsrank.errors import InputError
 from dlsrank.hashing import seeded, text_keys
 from dlsrank.prepare.columns import Frame, Ids, check_whole, distinct, in_type
 from dlsrank.prepare.partitions import by_user, map_partitions
-from dlsrank.prepare.values import Values, Weights, find_log
+from dlsrank.prepare.values import Weights, Worth, find_log
 
 _SUM = "label"  # the one name that no column of ids has
 
@@ -85,7 +85,7 @@ def negatives(
     return cast(Frame, labelled)
 
 
-def _summed(values: Values, rows: pd.DataFrame) -> pd.DataFrame:
+def _summed(values: Worth, rows: pd.DataFrame) -> pd.DataFrame:
     """A row per pair, with a number that adds up to over 0 if the pair is a positive."""
     worth = values.read(rows)
     users, items = (Ids.of(rows.iloc[:, place]).codes for place in (0, 1))

@@ -27,7 +27,7 @@ from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
 from dlsrank.prepare.columns import Frame, Ids, find_columns, seconds
 from dlsrank.prepare.partitions import by_user, map_partitions
-from dlsrank.prepare.values import Values, find_log
+from dlsrank.prepare.values import Worth, find_log
 from dlsrank.storage.ratings import RatingsChunk
 
 _PART = "__part__"
@@ -57,8 +57,8 @@ def split(
     """Divide ratings by the rule of ``dlsrank split``. On a Dask frame this is lazy.
 
     Every held-out user also has a training row. The parts are disjoint and together hold every
-    row, even when they are computed separately. Left out are the newcomers of a split at a date,
-    and rows with a missing rating that would be held out.
+    row, even when they are computed separately. Left out are rows with no user, the newcomers of
+    a split at a date, and rows with a missing rating that would be held out.
 
     A user's events at one instant stay on one side, except in a random split of ratings. All rows
     of a rated pair go where its latest goes, except at a `date`. Of a pandas frame, a warning says
@@ -140,7 +140,7 @@ def _first_clear_date(time: Hashable, rows: pd.DataFrame) -> pd.DataFrame:
 class _Rule:
     holdout: Holdout
     ids: tuple[Hashable, Hashable]
-    values: Values
+    values: Worth
     time: Hashable | None  # if the rule looks at it
     time_format: str | None
     date_is_number: bool

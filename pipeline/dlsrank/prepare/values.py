@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from dlsrank.arrays import Booleans, Floats
-from dlsrank.datasets.meaning import event_weights
+from dlsrank.cluster.collections import is_lazy
+from dlsrank.datasets.meaning import event_weights, weighed
 from dlsrank.errors import InputError
 from dlsrank.prepare.columns import FRAME_NAME, Ids, arrow, find_columns
 from dlsrank.readers.cells import parse_numbers
@@ -19,7 +20,7 @@ from dlsrank.readers.roles import repeats_of
 Weights = str | Mapping[str, float] | None
 
 
-class Values(NamedTuple):
+class Worth(NamedTuple):
     """The columns of values and of kinds of event, where the frame has them."""
 
     rating: Hashable | None
@@ -35,25 +36,33 @@ class Values(NamedTuple):
     def columns(self) -> list[Hashable]:
         return [name for name in (self.rating, self.event) if name is not None]
 
+    @property
+    def needed(self) -> list[Hashable]:
+        """The column without whose value a row is only seen. A view has none, and counts once."""
+        return self.columns if self.event is None else []
+
     def known(self, rows: pd.DataFrame) -> Booleans:
-        """Which rows have a value, if they need one. The others are only seen."""
-        return np.ones(len(rows), bool) if self.rating is None else rows[self.rating].notna().values
+        return np.asarray(rows[self.needed].notna().all(axis=1), bool)
 
     def read(self, rows: pd.DataFrame) -> Floats:
-        """Each row's value, or 1, times the weight of its kind. NaN where the value is missing."""
+        """Each row's value, or 1, times the weight of its kind. NaN where it is only seen."""
         values = np.ones(len(rows)) if self.rating is None else _numbers(rows[self.rating])
         if self.event is None:
             return values
         kinds = Ids.of(rows[self.event])
         counts = dict(zip(kinds.texts.to_pylist(), np.bincount(kinds.codes), strict=True))
         weights = event_weights(counts, self.weights, FRAME_NAME)
-        return np.asarray(values * np.fromiter(weights.values(), float)[kinds.codes])
+        factors = np.fromiter(weights.values(), float)[kinds.codes]
+        return weighed(np.nan_to_num(values, nan=1.0), factors)
 
 
 def find_log(
     frame: Any, columns: Sequence[Hashable | None], repeats: str | None, weights: Weights = None
-) -> tuple[Any, Hashable, Hashable, Values]:
-    """As `find_columns`, given the `columns` of the user, the item, the value and the event."""
+) -> tuple[Any, Hashable, Hashable, Worth]:
+    """As `find_columns`, given the `columns` of the user, the item, the value and the event.
+
+    The frame comes without its rows that have no user, or in a summed log no item.
+    """
     options = RatingsOptions(repeats=repeats, event_weights=weights)
     given = dict(zip(("user", "item", "rating", "event"), columns, strict=True))
     frame, (user, item, rating, event) = find_columns(frame, ("rating", "event"), **given)
@@ -63,7 +72,18 @@ def find_log(
         raise InputError("There are no kinds of event to weigh. Name them with event_column.")
     named = {"rating": rating, "event": event}
     roles = {role: str(column) for role, column in named.items() if column is not None}
-    return frame, user, item, Values(rating, event, weights, repeats_of(roles, options))
+    values = Worth(rating, event, weights, repeats_of(roles, options))
+    for ids in (user, item) if values.summed else (user,):
+        frame = _filled(frame, ids)
+    return frame, user, item, values
+
+
+def _filled(frame: Any, column: Hashable) -> Any:
+    ids = frame[column]
+    if isinstance(ids.dtype, np.dtype) and ids.dtype.kind in "iu":
+        return frame
+    is_filled = ids.notnull() & ~ids.isin([""]) if ids.dtype.kind in "OU" else ids.notnull()
+    return frame[is_filled] if is_lazy(frame) or not is_filled.all() else frame
 
 
 def _numbers(column: pd.Series) -> Floats:

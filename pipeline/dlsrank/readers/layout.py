@@ -18,11 +18,13 @@ from dlsrank.readers.text import TextBlock
 
 _HEAD_ROWS, _HEAD_CELLS = 200, 20_000
 _SPELLED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
+# A line that is no comment, with any further lines that its quoted cells run over.
+_RECORD = re.compile(r'(?m)^(?!# )(?:[^"\n]++|(?<![^\n,;\t| ])"(?:[^"]++|"")*+"(?=[\n,;\t| ])|")++')
 _MOVIELENS_ROW = re.compile(r"[^,;\t|]*::[^,;\t]*(::|$)")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     dialect: Dialect
     names: list[str]  # positions from 1 where the file gives none
     width: int  # cells in a row, counting any empty, nameless ones at its end
@@ -32,7 +34,9 @@ class Layout:
     notes: list[str]
 
 
-def find_layout(name: str, head: TextBlock, options: TableOptions, quoted: bool = True) -> Layout:
+def find_layout(
+    name: str, head: TextBlock, options: TableOptions, quoted: bool = True
+) -> TextLayout:
     dialect = _dialect(head.text, options.delimiter, quoted)
     text = dialect.prepared(head.text)
     rows = _head_rows(name, TextBlock(head.first_line, text), dialect)
@@ -57,7 +61,7 @@ def find_layout(name: str, head: TextBlock, options: TableOptions, quoted: bool 
         f"{shown(row.cells[0])}."
         for row in above[:1]
     ]
-    return Layout(
+    return TextLayout(
         dialect,
         [cell or _unnamed(position, taken) for position, cell in enumerate(names, 1)],
         width,
@@ -81,13 +85,12 @@ def _dialect(text: str, given: str | None, quoted: bool) -> Dialect:
 def _sniffed(text: str) -> str:
     if for_excel := re.match(r'"?sep=(.)"?\n', text):
         return for_excel[1]
-    found = re.finditer(r"(?m)^(?!# ).*\w.*", text)
-    lines = [line[0].strip(" ")[:2000] for line in islice(found, 60)]
+    # The sniffer is slow, so it sees the start of each line, with quoted text and padding cut out.
+    found = (record[0] for record in _RECORD.finditer(text) if re.search(r"\w", record[0]))
+    lines = [re.sub(r'"[^"]*"', "q", line).strip(" ")[:2000] for line in islice(found, 60)]
     if 2 * sum(bool(_MOVIELENS_ROW.match(line)) for line in lines) >= max(len(lines), 1):
         return "::"
-    # The sniffer is slow, so it sees the start of each line, with quoted text and padding cut out.
-    sample = re.sub(r'"[^"\n]*"', "q", "\n".join(lines))
-    sample = re.sub(r" *([,;\t|]) *|( ) +", r"\1\2", sample)
+    sample = re.sub(r" *([,;\t|]) *|( ) +", r"\1\2", "\n".join(lines))
     sample = re.sub(r"(?m)^((?:[^,;\t| \n]*+[,;\t| ]){40}).*", r"\1q", sample)
     # Titles are full of spaces, which separate cells only where nothing plainer does.
     is_marked = all(re.search("[;\t|]", line) for line in lines)

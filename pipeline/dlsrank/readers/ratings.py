@@ -1,5 +1,6 @@
 """Ratings from any source, as batches of user, item, rating, time and kind of event."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
@@ -72,7 +73,7 @@ class _Pass(NamedTuple):
 
     result: Any
     skipped: int
-    guests: int
+    lacking: Counter[str]
     times: list[TimeParser]
     titles: list[pa.Table]
 
@@ -98,7 +99,8 @@ class RatingsReader:
         self._start_pass()
 
     def _start_pass(self, times: TimeParser | None = None) -> None:
-        self.skipped = self.guests = 0
+        self.skipped = 0  # rows with an empty rating
+        self.lacking = Counter[str]()  # rows with no "user", and others with no "item"
         self._times = times or TimeParser(self._options.time_format, self._options.day_first)
         self._titles: list[pa.Table] = []
 
@@ -133,10 +135,10 @@ class RatingsReader:
     def batches(self) -> Iterator[pa.RecordBatch]:
         """In file order: user, item and event as strings, rating and epoch seconds as float64.
 
-        Rows with an empty rating are skipped. A row with no user is a bad row, unlike in `events`.
+        Rows with an empty rating are skipped. Unlike in `events`, a row that lacks an id is bad.
         """
         rows = 0
-        for batch in self._pass(None, skips_guests=False):
+        for batch in self._pass(None, needs_ids=True):
             if self.has_rating and batch["rating"].null_count:
                 batch = batch.filter(batch["rating"].is_valid())
             if len(batch):
@@ -145,7 +147,10 @@ class RatingsReader:
         self.require_rows(rows + self.skipped)
 
     def events(self) -> Iterator[pa.RecordBatch]:
-        """The rows of a log: like `batches`, with a null for an empty rating, and no guests."""
+        """The rows of a log: like `batches`, with a null for an empty rating.
+
+        Rows with no user are skipped. So are a summed log's with no item, such as a visit's start.
+        """
         return self._pass(None)
 
     def in_pieces(
@@ -172,7 +177,7 @@ class RatingsReader:
         if done is None or not all(map(self._times.agrees_with, done.times)):
             return None
         self._times = next((own for own in done.times if own.problem), self._times)
-        self.skipped, self.guests, self._titles = done.skipped, done.guests, done.titles
+        self.skipped, self.lacking, self._titles = done.skipped, done.lacking, done.titles
         result: Result = done.result
         return result
 
@@ -180,16 +185,16 @@ class RatingsReader:
         own = copy(self)
         own._table, own._keeps_integers = table, True
         result = read(own._pass(copy(self._times)), url)
-        return _Pass(result, own.skipped, own.guests, [own._times], own._titles)
+        return _Pass(result, own.skipped, own.lacking, [own._times], own._titles)
 
-    def _pass(
-        self, times: TimeParser | None, skips_guests: bool = True
-    ) -> Iterator[pa.RecordBatch]:
+    def _pass(self, times: TimeParser | None, needs_ids: bool = False) -> Iterator[pa.RecordBatch]:
         self._start_pass(times)
         for raw in self._table.chunks([*self.roles.values(), *self._details.values()]):
-            batch = self._table.sift(raw, self.converted(raw, self._times, skips_guests))
-            if raw.guests is not None:
-                self.guests += int(np.isin(raw.lines[raw.guests], [*raw.faults], invert=True).sum())
+            batch = self._table.sift(raw, self.converted(raw, self._times, needs_ids))
+            for role, rows in raw.lacking.items():
+                self.lacking[role] += int(
+                    np.isin(raw.lines[rows], [*raw.faults], invert=True).sum()
+                )
             self.skipped += batch["rating"].null_count if self.has_rating else 0
             if self._details:
                 self._keep_titles(batch)
@@ -202,10 +207,11 @@ class RatingsReader:
                 f"Every rating in {self.name} is empty. If each row is a liked item, pass "
                 "--rating-column none."
             )
-        if not rows and self.guests:
+        if not rows and self.lacking.total():
+            role = "item" if self.lacking["item"] else "user"
             raise InputError(
-                f"No row of {self.name} has a user in column {shown(self.roles['user'])}. Choose "
-                "another with --user-column."
+                f"No row of {self.name} has a{'n' * (role == 'item')} {role} in column "
+                f"{shown(self.roles[role])}. Choose another with --{role}-column."
             )
         if not rows:
             raise InputError(f"{self.name} holds no ratings. Check that it was saved whole.")
@@ -266,17 +272,17 @@ class RatingsReader:
         rows = pc.index_in(listed["item"], titles["item"])
         return listed.add_column(1, "title", titles["title"].take(rows))
 
-    def converted(
-        self, raw: RawRows, times: TimeParser, skips_guests: bool = True
-    ) -> pa.RecordBatch:
+    def converted(self, raw: RawRows, times: TimeParser, needs_ids: bool = False) -> pa.RecordBatch:
         """`raw` has the columns of `roles`, and perhaps the items' details after them."""
         cells = dict(zip([*self.roles, *self._details], raw.columns, strict=False))
         named: list[str] = [role for role in ("user", "item", "event") if role in cells]
         arrays = {role: self._ids(raw, cells[role], role) for role in named}
-        if skips_guests and arrays["user"].null_count:
-            raw.guests = np.asarray(arrays[named.pop(0)].is_null())
+        optional = [] if needs_ids else named[: 2 if self.repeats == "sum" else 1]
         for role in named:
-            raw.require(arrays[role], f"the {role} is empty")
+            if role in optional:
+                raw.allow(arrays[role], role)
+            else:
+                raw.require(arrays[role], f"the {role} is empty")
         if self.has_rating:
             column = self.roles["rating"]
             arrays["rating"] = numbers(raw, cells["rating"], column, self._options.decimal)
@@ -312,7 +318,7 @@ def _joined(combine: Callable[[Sequence[Any]], Any], passes: Sequence[_Pass]) ->
     return _Pass(
         combine([own.result for own in passes]),
         sum(own.skipped for own in passes),
-        sum(own.guests for own in passes),
+        sum((own.lacking for own in passes), Counter()),
         [times for own in passes for times in own.times],
         [catalogue.merged(titles)] if titles else [],
     )

@@ -37,7 +37,7 @@ class RawRows:
     block: TextBlock | None = None
     decimal: str | None = None  # the decimal mark that the head of the file shows
     faults: dict[int, str] = field(default_factory=dict)  # causes, by line
-    guests: Booleans | None = None  # the rows of a log that have no user
+    lacking: dict[str, Booleans] = field(default_factory=dict)  # rows to skip, by their empty id
 
     def flag(self, faulty: Booleans, cause: Callable[[int], str]) -> None:
         """Mark the rows where `faulty` holds as bad; `cause` is given the row's index."""
@@ -47,7 +47,17 @@ class RawRows:
     def require(self, values: pa.Array, cause: str) -> None:
         """Mark the rows that have no value as bad."""
         if values.null_count:
-            self.flag(np.asarray(values.is_null()), lambda _: cause)
+            self.flag(self._empty(values), lambda _: cause)
+
+    def allow(self, ids: pa.Array, role: str) -> None:
+        """Mark the rows that have no id as ones to skip."""
+        if ids.null_count:
+            self.lacking[role] = self._empty(ids)
+
+    def _empty(self, values: pa.Array) -> Booleans:
+        """Which rows have no value, and are not to be skipped already."""
+        is_skipped = np.any([*self.lacking.values()], axis=0)
+        return np.asarray(np.asarray(values.is_null()) & ~is_skipped)
 
     def place(self, line: int) -> str:
         return f"{self.name}, {'row' if self.block is None else 'line'} {line}"
@@ -80,7 +90,7 @@ class BadRows:
         self._options, self.rows = options, list(rows)
 
     def sift(self, raw: RawRows, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """The rows of `batch`, which was made from `raw`, that have no fault and are no guest's."""
+        """The rows of `batch`, which was made from `raw`, that have no fault and lack no id."""
         allowed = self._options.max_bad_rows
         for line, cause in sorted(raw.faults.items()):
             if len(self.rows) == allowed:
@@ -92,10 +102,10 @@ class BadRows:
                 )
                 raise InputError(f"{raw.place(line)}: {cause}. {remedy}")
             self.rows.append(BadRow(raw.name, line, cause, raw.text_of(line)))
-        if not raw.faults and raw.guests is None:
+        if not raw.faults and not raw.lacking:
             return batch
         is_bad = np.isin(raw.lines, list(raw.faults))
-        return batch.filter(~(is_bad if raw.guests is None else is_bad | raw.guests))
+        return batch.filter(~np.any([is_bad, *raw.lacking.values()], axis=0))
 
     def save(self) -> None:
         if not self.rows or (url := self._options.bad_rows_file) is None:

@@ -10,7 +10,8 @@ class RatingsSummary:
 
     `ratings` counts the pairs of a user and an item that have a value once repeats are merged, and
     the figures of the spread are of those values. `repeats` counts the further rows of such pairs,
-    `returns` the rows of a summed log whose value is negative, and `guests` the rows with no user.
+    `returns` the rows of a summed log whose count is negative and whose event's weight is not, and
+    `guests` the rows with no user.
     `histogram` rows are `[low, high, count]`, with `low == high` when the ratings take few values.
     `quantiles` gives the value at or under which each percentage lies.
     `implicit` means that the file had no values or kinds of event, so each row counts as 1.
