@@ -9,6 +9,7 @@ import pytrec_eval
 
 from dlsrank.errors import InputError
 from dlsrank.evaluation.lists import evaluate_lists
+from dlsrank.readers import limits
 
 MEASURES = {
     "ndcg@10": "ndcg_cut_10",
@@ -65,6 +66,17 @@ def test_each_query_has_trec_evals_figures(files, small_chunks, level):
     assert (found.counts["users_without_list"], found.counts["lists_without_truth"]) == (1, 1)
     lowest = theirs["ndcg_cut_10"].sort_values()[:5].tolist()
     assert [own["lists"] for own in found.worst.values()] == pytest.approx(lowest)
+
+
+def test_workers_read_a_large_run(files, small_chunks, monkeypatch):
+    monkeypatch.setattr(limits, "BLOCK_BYTES", 512)
+    Path("bad").write_text(Path("run").read_text() + "1 Q0 x 1 high mine\n")
+    found = evaluate_lists(["run", "bad"], "qrels", max_bad_rows=1)
+    expected = trec_eval(*files)["map"].mean()
+    assert [found.means(own)["map"] for own in ("run", "bad")] == pytest.approx([expected] * 2)
+    assert any("Set aside 1 bad row" in note for note in found.notes)
+    with pytest.raises(InputError, match=r"bad, line \d+: 'high'"):
+        evaluate_lists("bad", "qrels")
 
 
 def test_the_output_states_the_conventions_and_options_change_them(files, cli):

@@ -4,20 +4,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dlsrank.blocks import rebatch
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.evaluation import partitions
 from dlsrank.evaluation.spelling import Style, respelled, style_of
+from dlsrank.readers import limits
 from dlsrank.readers.lists import ListColumns, ListFile
 from dlsrank.readers.names import same_column
-from dlsrank.readers.partitions import spilled_in_pieces
+from dlsrank.readers.partitions import read_in_pieces, spilled_in_pieces
 from dlsrank.readers.raw import shown
 from dlsrank.readers.tables import TableReader, open_table
 from dlsrank.readers.trec import Qrels, open_qrels
@@ -60,7 +63,7 @@ class Truth(NamedTuple):
             return rating_rows(TRUE, self.store, self.styles)
         assert self.qrels is not None
         reader, query, document, grade = self.qrels
-        return list_rows(TRUE, reader, ListColumns(query, document, None, grade), self.styles, url)
+        return _list_rows(TRUE, reader, ListColumns(query, document, None, grade), self.styles, url)
 
 
 def ratings_store(source: Any, url: str, reading: IngestOptions) -> "RatingsStore":
@@ -69,7 +72,70 @@ def ratings_store(source: Any, url: str, reading: IngestOptions) -> "RatingsStor
     return as_store(source, url, reading)
 
 
-def list_rows(
+def by_user(
+    files: Sequence[ListFile], others: Sequence[Dataset[pa.Table]], styles: Styles, url: str
+) -> Dataset[pa.Table]:
+    """The lists and the other rows, in partitions that each hold all rows of some users.
+
+    Where the size of a large file tells its rows, they go straight to their buckets as it is read.
+    """
+    large = {source: size for source, own in enumerate(files) if (size := _large_size(own))}
+    parts = [
+        _list_rows(source, own.reader, own.columns, styles, f"{url}/lists-{source}")
+        for source, own in enumerate(files)
+        if source not in large
+    ]
+    rows = Dataset.from_chunks(chunk for part in (*others, *parts) for chunk in part.chunks)
+    count = partitions.chunks_for(2 * (rows.size + sum(large.values())))  # two ids double a row
+    count = max(count, 2) if large else count  # one bucket would keep its rows in memory
+    buckets = [_shuffled(rows, count, f"{url}/users")]
+    for source in large:
+        (reader, columns, _), own = files[source], f"{url}/lists-{source}"
+        read, settle = (
+            partial(_listed, source, columns, styles),
+            partial(reader.date_forms, columns.order),
+        )
+        buckets.append(
+            read_in_pieces(reader, own, partial(_scattered, read, count), _joined, settle)
+            or _shuffled(partitions.gathered(read(reader), own), count, f"{own}-users")
+        )
+    return _joined(buckets).nonempty()
+
+
+def _large_size(file: ListFile) -> int:
+    """About how many rows plain text has, if it is large and the workers can read it. Else 0."""
+    reader, columns, _ = file
+    size = sum(own.size or 0 for own in reader.files)
+    is_plain = reader.is_delimited and columns.order and not columns.nested
+    if not is_plain or size <= limits.PARTITION_BLOCKS * limits.BLOCK_BYTES:
+        return 0
+    if any(own.member or own.compression_ratio() for own in reader.files):
+        return 0
+    head = reader.head([columns.user])
+    return size * len(head.lines) // len(head.block.text) if head.block else 0
+
+
+def _shuffled(rows: Dataset[pa.Table], count: int, url: str) -> Dataset[pa.Table]:
+    return rows.shuffle("shuffle users", partial(partitions.bucket_of, "user", count), count, url)
+
+
+def _scattered(read: Any, count: int, reader: TableReader, url: str) -> Dataset[pa.Table]:
+    tables = rebatch(read(reader), partitions.CHUNK_ROWS)
+    shuffled = (
+        _shuffled(Dataset.in_memory([table]), count, f"{url}-{number}")
+        for number, table in enumerate(tables)
+    )
+    return _joined([Dataset([[]] * count), *shuffled])
+
+
+def _joined(parts: Sequence[Dataset[pa.Table]]) -> Dataset[pa.Table]:
+    """Bucket by bucket."""
+    return Dataset(
+        [[*chain(*own)] for own in zip(*(part.partitions for part in parts), strict=True)]
+    )
+
+
+def _list_rows(
     source: int, reader: TableReader, columns: ListColumns, styles: Styles, url: str
 ) -> Dataset[pa.Table]:
     """The workers read a large file, unless the order of its rows is that of the lists."""

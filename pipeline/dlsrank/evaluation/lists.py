@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -15,7 +14,7 @@ from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.tasks import combined, shared
 from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.errors import InputError
-from dlsrank.evaluation import list_sources, partitions
+from dlsrank.evaluation import list_sources
 from dlsrank.evaluation.judging import Audience, Judged, Judging, judge
 from dlsrank.evaluation.list_sources import SEEN, TRUE, Truth
 from dlsrank.evaluation.sources import name_of
@@ -151,9 +150,6 @@ def evaluate_lists(
         names = _names(k, more, trec, audience is not None)
         with stage("Read"):
             rows, sliced = [true.rows(f"{folder}/qrels")], None
-            for number, (reader, columns, _) in enumerate(files):
-                url = f"{folder}/lists-{number}"
-                rows.append(list_sources.list_rows(number, reader, columns, true.styles, url))
             if seen is not None and not include_seen:
                 among = true.store.user_ids() if true.store else None
                 rows.append(list_sources.rating_rows(SEEN, seen, true.styles, among))
@@ -161,13 +157,14 @@ def evaluate_lists(
                 where = truth, true, files, reading.read, f"{folder}/slices"
                 values, sliced = list_sources.slice_rows(slice, *where)
                 rows.append(values)
+            users = list_sources.by_user(files, rows, true.styles, folder)
         grades = _grades(true, rows[0])
         sensible = [name for name in names if not conventions.objection(name, grades)]
         skips = missing_lists == "skip" if missing_lists else trec
         wanted = Worst(sensible[0], _TREC_WORST * trec if worst is None else worst)
         how = Judging(list(named), sensible, conventions, trec, skips, audience, wanted, sliced)
         with stage("Measure"):
-            judged = _judged(rows, how, folder, bool(per_group))
+            judged = _judged(users, how, folder, bool(per_group))
         notes = [
             *_unmatched(judged, files, how),
             *filter(None, [conventions.objection("ndcg", grades)]),
@@ -270,12 +267,8 @@ def _audience(store: "RatingsStore | None", true: Truth) -> Audience | None:
     return Audience(items, store.item_counts().astype(float), store.n_users)
 
 
-def _judged(parts: Sequence[Dataset[pa.Table]], how: Judging, url: str, detailed: bool) -> Judged:
-    rows: Dataset[pa.Table] = Dataset.from_chunks(chain.from_iterable(own.chunks for own in parts))
-    count = partitions.chunks_for(2 * rows.size)  # a row with two ids is twice the usual size
-    bucket_of = partial(partitions.bucket_of, "user", count)
-    users = rows.shuffle("shuffle users", bucket_of, count, f"{url}/users").nonempty()
-    urls = (f"{url}/{index}" if detailed else None for index in range(count))
+def _judged(users: Dataset[pa.Table], how: Judging, url: str, detailed: bool) -> Judged:
+    urls = (f"{url}/{index}" if detailed else None for index in range(len(users.partitions)))
     tasks = users.tasks("measure", judge, shared("settings", how), each=urls)
     judged: Judged = combined("measure", tasks, Judged.merge, _FAN_IN)
     return judged
