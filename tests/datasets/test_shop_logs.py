@@ -77,3 +77,9 @@ def test_reviews_may_run_over_many_lines(delimiter, tmp_path):
     frame = pd.DataFrame({"user": list("abc"), "text": text, "item": "x", "rating": [1, 2, 3]})
     frame.to_csv(tmp_path / "reviews.csv", sep=delimiter, index=False)
     assert dlsrank.read_ratings(tmp_path / "reviews.csv").rating.compute().tolist() == [1, 2, 3]
+
+
+def test_ingest_replaces_its_own_csv_whatever_the_columns(tmp_path):
+    dlsrank.ingest(FRAME, out := tmp_path / "clean.csv")
+    dlsrank.ingest(FRAME[["user", "item"]], out, overwrite=True)
+    assert list(pd.read_csv(out)) == ["user", "item"]

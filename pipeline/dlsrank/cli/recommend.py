@@ -24,7 +24,7 @@ _LISTS, _MEASURING = "Lists", "Measuring"
 
 
 @dataclass(frozen=True)
-class Listing:
+class ListFlags:
     top: Annotated[int, option("Items in a list.", _LISTS, min=1)] = 10
     exclude_items: Annotated[
         str | None, option("Never list the items in this file.", _LISTS, metavar="FILE")
@@ -54,7 +54,7 @@ def run(
     out: Annotated[
         str, option("The folder for the lists, the model and the report.", metavar="DIR")
     ],
-    listing: Listing,
+    listing: ListFlags,
     reading: LogFlags,
     job: Job,
     model_only: Annotated[bool, option("Write no lists.", _LISTS, "--model-only")] = False,
@@ -128,7 +128,7 @@ def run(
 @with_option_groups
 def recommend(
     results: Results,
-    listing: Listing,
+    listing: ListFlags,
     flags: TableFlags,
     job: Job,
     user: Annotated[str | None, option("A user in the ratings.", metavar="ID")] = None,
@@ -166,7 +166,7 @@ def recommend(
 @with_option_groups
 def similar(
     results: Results,
-    listing: Listing,
+    listing: ListFlags,
     job: Job,
     item: Annotated[str | None, option("The item to find others for.", metavar="ID")] = None,
     out: Annotated[

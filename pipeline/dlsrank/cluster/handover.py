@@ -18,7 +18,7 @@ class Handover(NamedTuple):
     def __call__(self, value: object) -> Callable[[], Any]:
         if self.folder is None:
             return partial(identity, value)
-        return Mapped.of(value, f"{self.folder}/{uuid.uuid4().hex}")
+        return Mapped.of(value, f"{self.folder}/{uuid.uuid4().hex}").load
 
     def within(self, name: str) -> "Handover":
         return Handover(self.folder and f"{self.folder}/{name}")

@@ -9,7 +9,7 @@ from dlsrank.recommend.candidates import candidates, list_inputs
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.links import Links
 from dlsrank.recommend.scorer import Scorer
-from dlsrank.recommend.signal import Columns
+from dlsrank.recommend.signal import Features
 
 
 def lists_without_each(scorer: Scorer, users: Histories, top: int) -> dict[str, Links]:
@@ -40,5 +40,5 @@ def _usual(values: Floats, items: Links) -> Floats:
     return items.repeated(items.sums(values) / items.counts.clip(1))
 
 
-def _fixed(columns: Columns, values: Floats) -> Columns:
+def _fixed(columns: Features, values: Floats) -> Features:
     return columns._replace(at=lambda _: values)

@@ -8,7 +8,7 @@ import numpy as np
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.recommend.links import Links
-from dlsrank.recommend.signal import Columns, Request
+from dlsrank.recommend.signal import Features, Request
 
 CANDIDATES = 150
 LEAD = "lead"
@@ -18,7 +18,7 @@ _FLOOR = np.float32(0.03)  # of what is usual, so that a logarithm of 0 is not f
 class Inputs(NamedTuple):
     """`values` has a row per name and a column per item. The first row is the ranker's first guess.
 
-    `foresight` is each row's own, from `Columns`.
+    `foresight` is each row's own, from `Features`.
     """
 
     names: list[str]
@@ -26,7 +26,7 @@ class Inputs(NamedTuple):
     foresight: Floats
 
 
-def proposals(columns: Sequence[Columns], request: Request) -> Links:
+def proposals(columns: Sequence[Features], request: Request) -> Links:
     """The best items by the sum of the signals that propose any, each scaled to its share."""
     proposed = [(own.best(request), own.share) for own in columns if own.best]
     scales = [share / np.sqrt(own.sums(own.weights**2) + 1e-30) for own, share in proposed]
@@ -34,7 +34,7 @@ def proposals(columns: Sequence[Columns], request: Request) -> Links:
 
 
 def candidates(
-    columns: Sequence[Columns], banned: Links, listable: Floats, allowed: Floats | None
+    columns: Sequence[Features], banned: Links, listable: Floats, allowed: Floats | None
 ) -> Links:
     """Each user's candidates, of which those with weight 1 show what is usual for that user.
 
@@ -53,7 +53,7 @@ def candidates(
     return Links.joined([usual, more.weighted(np.zeros(len(more.items)))])
 
 
-def list_inputs(columns: Sequence[Columns], items: Links) -> Inputs:
+def list_inputs(columns: Sequence[Features], items: Links) -> Inputs:
     """The first guess is the logarithm of the sum that chose the candidates."""
     values, plan = _evaluated(columns, items)
     compared = values[plan.compared]
@@ -68,7 +68,7 @@ def list_inputs(columns: Sequence[Columns], items: Links) -> Inputs:
     return Inputs(plan.names, values, plan.foresight)
 
 
-def rating_inputs(columns: Sequence[Columns], items: Links) -> Inputs:
+def rating_inputs(columns: Sequence[Features], items: Links) -> Inputs:
     """No value depends on the other items that are asked about."""
     values, plan = _evaluated(columns, items)
     values[0] = plan.shares[1:] @ values[1:]
@@ -86,7 +86,7 @@ class _Plan(NamedTuple):
     relative: Integers
 
 
-def _evaluated(columns: Sequence[Columns], items: Links) -> tuple[Floats, _Plan]:
+def _evaluated(columns: Sequence[Features], items: Links) -> tuple[Floats, _Plan]:
     plan = _plan(tuple((own.names, own.form, own.share, own.foresight) for own in columns))
     values, row = np.empty((len(plan.names), len(items.items)), np.float32), 1
     for own in columns:

@@ -125,11 +125,11 @@ class Reading(NamedTuple):
         # One key sorts several times faster than three. Its seconds span the years 1697 to 2242.
         key = users << _TIME_BITS + _DRAW_BITS | (draws >> 64 - _DRAW_BITS).astype(np.int64)
         if pairs.times is None:
-            return key.argsort(kind="stable")
+            return np.argsort(key, kind="stable")
         times = _dated(pairs.times)
         seconds = (times + 2 ** (_TIME_BITS - 1)).clip(0, 2**_TIME_BITS - 1)
         key |= seconds.astype(np.int64) << _DRAW_BITS
-        order = key.argsort(kind="stable")
+        order = np.argsort(key, kind="stable")
         if (times != np.floor(times)).any():
             order = order[np.lexsort((times[order], users))]
         return order

@@ -117,7 +117,7 @@ class _Training:
         return total
 
     def by_items(
-        self, name: str, function: Callable[..., Links], costs: Floats, *arguments: object
+        self, name: str, function: Callable[..., Links], costs: Array, *arguments: object
     ) -> Callable[[], Links]:
         count = 1 if self._handover.folder is None and thread_count() == 1 else 2 * thread_count()
         bounds, sent = (

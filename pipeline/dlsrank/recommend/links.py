@@ -6,7 +6,7 @@ Each product keeps a bounded number of entries per row, so none grows with the c
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -214,7 +214,7 @@ def _ordinals(weights: Floats) -> Integers:
 def runs(starts: Integers, counts: Integers) -> Integers:
     """`counts[r]` consecutive numbers from each of `starts`."""
     offsets = offsets_of(counts)
-    return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(counts)
+    return np.asarray(np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(counts))
 
 
 def strongest_sums(
@@ -294,8 +294,8 @@ def _strongest_sums(
         # The sums are collected and cleared: all in turn, or if that is quicker by the same walk.
         is_dense, size = _DENSE * work > len(sums), np.uint64(0)
         if is_dense:
-            for size in range(np.uint64(len(sums))):
-                met_sums[size], keys[size], sums[size] = sums[size], sums[size] * discounts[size], 0
+            for slot in range(len(sums)):
+                met_sums[slot], keys[slot], sums[slot] = sums[slot], sums[slot] * discounts[slot], 0
             size = np.uint64(len(sums))
         for entry in range(offsets[row], offsets[row if is_dense else row + 1]):
             for other in range(np.uint64(lows[entry]), np.uint64(highs[entry])):
@@ -318,19 +318,19 @@ def _strongest_sums(
 
 
 @vectorized
-def _cut(bits: Integers, size: int, kept: int) -> tuple[int, int]:
+def _cut(bits: Integers, size: Any, kept: Any) -> tuple[Any, Any]:
     """A floor, and how many keys at it fill the `kept` places that those above it leave.
 
     Positive floats are ordered as their bits are. Bisection on those is faster than sorting.
     """
-    low, high, positive, taken = 0, np.int32(0), np.int32(0), 0
+    low = high = positive = taken = np.int32(0)
     for slot in range(size):
         high, positive = max(high, bits[slot]), np.int32(positive + np.int32(bits[slot] > 0))
     if positive <= kept:
         return 1, positive
     while high - low > 1 and taken < kept:
         # The floor is mostly within a factor of 16 of the top, so steps down from there are short.
-        middle, above = np.int32(max((low + high) // 2, high - 2**25)), np.int32(0)
+        middle, above = np.int32(max(low + (high - low) // 2, high - 2**25)), np.int32(0)
         for slot in range(size):
             above = np.int32(above + np.int32(bits[slot] > middle))
         if above > kept:

@@ -45,7 +45,7 @@ def learned_again(store: Store) -> TrainedModel:
     ]
     aim, ratings = _aim(store), np.concatenate([chunk.ratings for chunk in chunks])
     least_liked = aim.least_liked(ratings.min(), ratings.max(), ratings.mean(), summed=False)
-    loaders = list(map(IN_MEMORY, chunks))
+    loaders = [IN_MEMORY(chunk) for chunk in chunks]
     events = Dataset.from_chunks(map(Chunk, loaders, (len(chunk.items) for chunk in chunks)))
     counts = np.concatenate([chunk.counts for chunk in chunks])
     with scratch() as folder, stage("Learning again"):

@@ -18,7 +18,7 @@ from dlsrank.recommend.origin import Origin
 from dlsrank.recommend.ranker import SharedRanker
 from dlsrank.recommend.rules import Items, Listing, MaxPer, Rules, Values, check_top, strictest
 from dlsrank.recommend.scorer import Scorer, Signals
-from dlsrank.recommend.signal import Columns
+from dlsrank.recommend.signal import Features
 from dlsrank.recommend.stored import (
     StoredChunk,
     current_parts,
@@ -282,7 +282,7 @@ def model_location(location: Location) -> Location:
 
 
 class _PersonalSignals(Signals):
-    def list_columns(self, users: Histories) -> list[Columns]:
+    def list_columns(self, users: Histories) -> list[Features]:
         columns = super().list_columns(users)
         return [
             own if own.personal else own._replace(share=own.share * _FILLING) for own in columns

@@ -46,7 +46,8 @@ class SharedRanker:
 
     def points(self, features: Floats) -> Floats:
         """From a row of inputs per item."""
-        points = (features - self.means.astype(np.float32)) / self.spreads.astype(np.float32)
+        points: Floats = np.subtract(features, self.means.astype(np.float32))
+        points /= self.spreads.astype(np.float32)
         roots = np.square(points * np.float32(1 / _SQUASH))
         roots += 1
         points /= np.sqrt(np.sqrt(roots, out=roots), out=roots)
@@ -54,7 +55,7 @@ class SharedRanker:
 
     def score(self, inputs: Inputs) -> Floats:
         values, names = inputs.values, inputs.names
-        scores = self.slope * values[0].astype(np.float64)
+        scores: Floats = self.slope * values[0].astype(np.float64)
         if len(self.centers):
             features = values if names == self.names else self._own_rows(inputs)
             shortfall = (self.least_activity - values[names.index("activity")]).clip(min=0)

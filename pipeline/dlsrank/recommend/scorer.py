@@ -21,7 +21,7 @@ from dlsrank.recommend.candidates import (
 from dlsrank.recommend.histories import Histories, of_one_person
 from dlsrank.recommend.links import Links
 from dlsrank.recommend.ranker import SharedRanker
-from dlsrank.recommend.signal import Columns, Facts, Request, Signal
+from dlsrank.recommend.signal import Facts, Features, Request, Signal
 
 LONGEST_HISTORY = 2048
 _STEP = 1e-3  # between the scores of items that follow the candidates
@@ -39,7 +39,7 @@ class Signals:
     def listable(self) -> Floats:
         return (np.arange(self.facts.size) < self.n_items).astype(np.float32)
 
-    def list_columns(self, users: Histories) -> list[Columns]:
+    def list_columns(self, users: Histories) -> list[Features]:
         users = users.latest(LONGEST_HISTORY)
         return [c for own in self.by_name.values() for c in own.for_lists(users, self.facts)]
 
@@ -94,7 +94,7 @@ class Scorer(NamedTuple):
         """By how well users rate the items in general."""
         scale, wanted = self.facts.reading.scale, Links.of(np.array([len(items)]), items)
         inputs = self.signals.rating_inputs(of_one_person(items[:0], np.empty(0), scale), wanted)
-        return inputs.values[0] + 1e-3 * self.facts.appeal[items].astype(np.float64)
+        return np.asarray(inputs.values[0] + 1e-3 * self.facts.appeal[items].astype(np.float64))
 
     def recommend_to_newcomer(self, top: int, allowed: Booleans) -> Links:
         """The items that most users have, and like."""
@@ -119,7 +119,7 @@ class Scorer(NamedTuple):
         return rows.where(pulls > 0).highest(count, np.ones(size, bool))
 
 
-def _following(columns: list[Columns], taken: Links, count: int, discounts: Floats) -> Links:
+def _following(columns: list[Features], taken: Links, count: int, discounts: Floats) -> Links:
     """The next best items. They are proposed in fixed rounds, so that `count` changes no order."""
     rounds: list[Links] = []
     while (done := CANDIDATES * (2 ** len(rounds) - 1)) < min(count, len(discounts)):

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from dlsrank.arrays import Floats, Integers
+from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.errors import StoreError
 from dlsrank.recommend import signals
 from dlsrank.recommend.aim import Aim
@@ -61,7 +61,7 @@ class Training(Protocol):
         """The sum of `function(shard, *arguments)` over all shards of users."""
 
     def by_items(
-        self, name: str, function: Callable[..., Links], costs: Floats, *arguments: object
+        self, name: str, function: Callable[..., Links], costs: Array, *arguments: object
     ) -> Callable[[], Links]:
         """The rows of `function(start, stop, *arguments)`, for runs of items. Call it for them."""
 
@@ -99,7 +99,7 @@ class Request(NamedTuple):
     banned: Links
 
 
-class Columns(NamedTuple):
+class Features(NamedTuple):
     """Some inputs of the rankers for a batch of users, which are worked out together.
 
     `at` gives a row of values per name, for each user's items. `best` proposes candidates by the
@@ -128,10 +128,10 @@ class Signal(Protocol):
     def learn(cls, training: Training) -> Self | None:
         """Sum over the users and finish, or give `None` if the data cannot feed this signal."""
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterable[Columns]:
+    def for_lists(self, users: Histories, facts: Facts) -> Iterable[Features]:
         """What tells whether a user will choose an item, and like it."""
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterable[Columns]:
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterable[Features]:
         """What tells how a user would rate it."""
 
 
@@ -148,7 +148,7 @@ def signal_type(name: str) -> type[Signal]:
 
 def linked(
     name: str, weights: Links, links: Links, size: int, share: float = 0.0, foresight: float = 0.0
-) -> Columns:
+) -> Features:
     """Σ weight_i links_ij over a user's entries i, for any of `size` items j."""
 
     def best(request: Request) -> Links:
@@ -157,21 +157,21 @@ def linked(
         return proposing.times(links, *request)
 
     at = partial(weights.times_at, links, size=size)
-    return Columns((name,), at, "relative", best if share else None, share, foresight)
+    return Features((name,), at, "relative", best if share else None, share, foresight)
 
 
-def by_item(name: str, values: Floats) -> Columns:
-    return Columns((name,), lambda items: values[items.items], personal=False)
+def by_item(name: str, values: Floats) -> Features:
+    return Features((name,), lambda items: values[items.items], personal=False)
 
 
-def by_user(name: str, values: Floats) -> Columns:
-    return Columns((name,), lambda items: items.repeated(values))
+def by_user(name: str, values: Floats) -> Features:
+    return Features((name,), lambda items: items.repeated(values))
 
 
-def leading(name: str, values: Floats, order: Integers, share: float) -> Columns:
+def leading(name: str, values: Floats, order: Integers, share: float) -> Features:
     """Values above 0 that are the same for all users. `order` runs from the highest down."""
     best = partial(best_overall, values, order)
-    return Columns((name,), lambda items: values[items.items], "relative", best, share, 0.0, False)
+    return Features((name,), lambda items: values[items.items], "relative", best, share, 0.0, False)
 
 
 def best_overall(values: Floats, order: Integers, request: Request) -> Links:

@@ -34,7 +34,7 @@ class Cut(NamedTuple):
         self, events: RatingsChunk, item_keys: Array, summed: bool
     ) -> tuple[RatingsChunk, RatingsChunk]:
         """The events that are kept, and those that are held out."""
-        parts = np.full(len(events.items), TRAIN, np.int8)
+        parts: Integers = np.full(len(events.items), TRAIN, np.int8)
         drawn = seeded(events.user_keys, self.holdout.seed, 1) / 2**64 < self.users
         rows, some = drawn.repeat(events.counts), events
         if self.holdout.date is not None:  # nobody's later events may be learned from

@@ -17,6 +17,7 @@ from dlsrank.storage.paths import Location
 
 _ENDINGS = (".parquet", ".csv")
 _SIGNATURE = {b"writer": b"dlsrank"}
+_CLEAN_LOG = {"user", "item", "rating", "count", "time", "title"}  # `ingest` writes some of these
 _FORMULA_START = r"^([=+\-@\t\r])"
 
 
@@ -90,6 +91,8 @@ def _is_ours(location: Location, columns: Sequence[str]) -> bool:
             return _SIGNATURE.items() <= (pyarrow.parquet.read_schema(file).metadata or {}).items()
         if header := re.fullmatch(r'"(.*)"\n', file.readline().decode(errors="replace")):
             names = header[1].split('","')
+            if {*names, *columns} <= _CLEAN_LOG:
+                return True
             return not columns or names[-1] == columns[-1] or names[:3] == list(columns[:3])
     return False
 

@@ -16,7 +16,7 @@ _ALIGNMENT = 64
 
 
 class Mapped(NamedTuple):
-    """A small handle. Call it for the value."""
+    """A small handle, from which any worker can `load` the value."""
 
     url: str
     recipe: bytes
@@ -37,7 +37,7 @@ class Mapped(NamedTuple):
         spans = zip(pairwise(starts), map(len, contents), strict=True)
         return cls(url, recipe, [(start, start + size) for (start, _), size in spans])
 
-    def __call__(self) -> Any:
+    def load(self) -> Any:
         content: Any = b""
         if self.spans and paths.is_local(self.url):
             with Path(paths.locate(self.url)[1]).open("rb") as file:

@@ -262,7 +262,7 @@ def missing_times(source: str, problem: str | None) -> InputError:
     return InputError(problem or f"{source} has no times. {remedy}")
 
 
-def even_bounds(counts: Integers, pieces: int) -> list[int]:
+def even_bounds(counts: Array, pieces: int) -> list[int]:
     """Cut users into at most `pieces` runs, none empty, with about equal sums of `counts`."""
     middles = np.cumsum(counts) - counts / 2
     cuts = np.searchsorted(middles, np.arange(1, pieces) * counts.sum() / pieces)

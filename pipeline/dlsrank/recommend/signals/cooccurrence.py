@@ -9,7 +9,7 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.links import Links, Spans
 from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Columns, Facts, Training, entries_per_item, linked
+from dlsrank.recommend.signal import Facts, Features, Training, entries_per_item, linked
 
 WINDOW = 16
 _KEPT = 16, 128, 4_000_000
@@ -31,12 +31,12 @@ class Cooccurrence(NamedTuple):
         sums = training.cooccurrences("windows", around, kept, shrunk**-0.25)
         return cls(sums().scaled(shrunk**-0.75, shrunk**-0.25))
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
         yield linked("co-occurrence", users.rated, self.links, facts.size)
         if facts.sequential:
-            yield linked("co-occurrence, recent", *users.recent(2), self.links, facts.size, 1.0)
+            yield linked("co-occurrence, recent", users.recent(2)[0], self.links, facts.size, 1.0)
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
         rated = users.rated
         gaps = rated.weighted(users.scores - rated.repeated(rated.means(users.scores)))
 
@@ -45,7 +45,7 @@ class Cooccurrence(NamedTuple):
             pull, excess = (own.times_at(self.links, items, facts.size) for own in (rated, gaps))
             return excess / (pull + 0.1)
 
-        yield Columns(("ratings nearby",), at)
+        yield Features(("ratings nearby",), at)
 
 
 SIGNAL = Cooccurrence

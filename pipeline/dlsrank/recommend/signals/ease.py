@@ -16,7 +16,7 @@ from dlsrank.recommend.factors import summed_rows
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.links import Links
 from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Columns, Facts, Request, Training
+from dlsrank.recommend.signal import Facts, Features, Request, Training
 
 LARGEST_HEAD = 2304
 _LEAST_COVER = 0.6
@@ -45,7 +45,7 @@ class Ease(NamedTuple):
     def learn(cls, training: Training) -> Self | None:
         counts = training.facts.counts
         # The cubic cost is kept in step with the data's size.
-        size = min(LARGEST_HEAD, np.count_nonzero(counts), int(8 * np.sqrt(counts.sum())))
+        size = min(LARGEST_HEAD, int(np.count_nonzero(counts)), int(8 * np.sqrt(counts.sum())))
         head = np.argsort(-counts, kind="stable")[:size].astype(np.int32)
         if counts[head].sum() < _LEAST_COVER * counts.sum():
             return None
@@ -54,7 +54,7 @@ class Ease(NamedTuple):
         gram, trial, weight = training.total("gram", _grams, places, size)
         return cls(head, places, *training.run("ease", _fitted, gram, trial, weight / counts.sum()))
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
         rated, size = users.rated, len(self.head)
         places = Links(
             rated.offsets, self.places[rated.items], rated.weights * np.float32(self.unit)
@@ -70,9 +70,9 @@ class Ease(NamedTuple):
         def at(items: Links) -> Floats:
             return np.asarray(scores[items.owners, self.places[items.items]])
 
-        yield Columns(("ease",), at, "scaled", best, _SHARE)
+        yield Features(("ease",), at, "scaled", best, _SHARE)
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
         return (own._replace(share=0.0) for own in self.for_lists(users, facts))
 
 

@@ -10,7 +10,7 @@ from dlsrank.arrays import Floats
 from dlsrank.recommend.factors import dots, factorize, summed_rows, there_and_back, unit
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.links import Links
-from dlsrank.recommend.signal import Columns, Facts, Training, entries_per_item
+from dlsrank.recommend.signal import Facts, Features, Training, entries_per_item
 from dlsrank.recommend.signals.cooccurrence import around
 
 _KEPT = 16, 128, 4_000_000
@@ -31,12 +31,12 @@ class Embeddings(NamedTuple):
         sums = training.cooccurrences("contexts", around, kept, discounts.astype(np.float32))
         return cls(training.run("embeddings", _embedded, sums, facts.aim.seed))
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
         histories = [users.rated, *(users.recent(0.25, 2) if facts.sequential else ())]
         vectors = unit(np.array([summed_rows(own, self.table) for own in histories]))
-        yield Columns(_NAMES[: len(histories)], partial(dots, vectors, self.table))
+        yield Features(_NAMES[: len(histories)], partial(dots, vectors, self.table))
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
         yield from ()
 
 

@@ -12,14 +12,14 @@ from typing import Self
 
 import numpy as np
 
-from dlsrank.arrays import Floats, Integers
+from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.compiled import compiled
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.links import Links, Spans
 from dlsrank.recommend.prefetch import prefetch
 from dlsrank.recommend.ridge import solve_ridge
 from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Columns, Facts, Training, entries_per_item, linked
+from dlsrank.recommend.signal import Facts, Features, Training, entries_per_item, linked
 
 RIDGE = 20.0
 _GRAM = 16, 400, 12_000_000  # entries kept: per user of an item, for an item, and in all
@@ -53,7 +53,7 @@ class LocalRidge:
         solved = training.by_items("local solves", _regressions, sizes, *system)
         return cls(training.run("transpose", _by_source, solved, counts))
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
         size = facts.size
         near = linked("local ridge", users.rated, self.weights, size, 1.0)
         yield near
@@ -71,12 +71,12 @@ class LocalRidge:
                     np.sqrt(users.rated.times_at(self.squares, items, size)) / (sums + 2e-3),
                 ]
 
-            yield Columns(("local ridge, unscaled", "strongest links"), strengths)
+            yield Features(("local ridge, unscaled", "strongest links"), strengths)
         if facts.sequential:
             for name, recent in zip(("last", "recent"), users.recent(0.25, 2), strict=True):
                 yield linked(f"local ridge, {name}", recent, self.weights, size)
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
         # Where all ratings are equal there is no taste, and only this tells items apart.
         if not facts.reading.scale.varies:
             yield linked("local ridge", users.rated, self.weights, facts.size, 1.0)
@@ -85,7 +85,7 @@ class LocalRidge:
 SIGNAL = LocalRidge
 
 
-def _squares(shard: Shard, size: int) -> tuple[Floats, float]:
+def _squares(shard: Shard, size: int) -> tuple[Array, float]:
     """The diagonal of G, and the sum of the ratings' weights."""
     rated = shard.by_piece
     weights = rated.repeated(shard.piece_weights)

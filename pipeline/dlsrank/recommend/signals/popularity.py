@@ -10,7 +10,7 @@ import numpy as np
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.signal import Change, Columns, Facts, Training, by_item, by_user, leading
+from dlsrank.recommend.signal import Change, Facts, Features, Training, by_item, by_user, leading
 
 _SHARE = 0.05
 
@@ -36,13 +36,13 @@ class Popularity(NamedTuple):
         appeal = (appeal + appeal[counts > 0].min() / 2).astype(np.float32)
         return cls(levels, appeal, np.argsort(-appeal, kind="stable").astype(np.int32))
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
         rated = users.rated
         yield leading("appeal", self.appeal, self.order, _SHARE)
         yield by_user("mainstream", rated.sums(self.levels[rated.items]) / rated.counts.clip(1))
         yield from self.for_ratings(users, facts)
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
         yield by_item("popularity", self.levels)
         yield by_user("activity", np.log(users.rated.counts.clip(1)))
 

@@ -10,7 +10,7 @@ from dlsrank.arrays import Floats
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.links import Links
 from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Columns, Facts, Request, Training, by_item, by_user
+from dlsrank.recommend.signal import Facts, Features, Request, Training, by_item, by_user
 
 _SPANS = 0.3, 0.08, 0.02  # shares of the data's length
 _SHARE = 4.0
@@ -32,7 +32,7 @@ class Repeats(NamedTuple):
         rates = (repeats + _PRIOR_USERS * usual) / (facts.counts + _PRIOR_USERS)
         return cls(np.log(rates / usual, dtype=np.float32))
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
         events, size, times = users.events, facts.size, users.event_times
         times = np.full(len(events.items), facts.last_time) if times is None else times
         latest = np.full(events.n_rows, facts.first_time)
@@ -42,18 +42,18 @@ class Repeats(NamedTuple):
             decayed = events.weighted(np.exp(-ages / span))
             best = partial(_most_had, decayed) if share else None
             at = partial(decayed.at, size=size)
-            yield Columns((f"repeats over {span:.0%}",), at, "relative", best, share)
+            yield Features((f"repeats over {span:.0%}",), at, "relative", best, share)
 
         def counts(items: Links) -> Floats:
             weights = events, users.rated
             return np.log1p([own.at(items, size) for own in weights])
 
-        yield Columns(("times had", "amount had"), counts)
+        yield Features(("times had", "amount had"), counts)
         yield by_item("returning users", self.returning)
         yield by_user("habit", np.log(events.counts.clip(1) / users.seen.counts.clip(1)))
         yield by_user("absence", np.sqrt((facts.last_time - latest).clip(0) / facts.duration))
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
         yield from ()
 
 

@@ -16,7 +16,7 @@ from dlsrank.compiled import compiled
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.links import Links
 from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Change, Columns, Facts, Request, Training
+from dlsrank.recommend.signal import Change, Facts, Features, Request, Training
 
 _USER_TAGS, _PROPOSING_TAGS = 256, 16
 _ITEMS_PER_TAG, _NEW_ITEMS_PER_TAG = 64, 512
@@ -63,7 +63,7 @@ class Tags(NamedTuple):
             known, new = Links.joined([known, new]), new.where(new.items < 0)
         return cls(tags, known, new, sample)
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
         names, histories = ["tags"], [users.rated]
         if facts.sequential:
             names = ["tags, recent", "tags, last", *names]
@@ -84,13 +84,13 @@ class Tags(NamedTuple):
         def of_new(items: Links) -> Floats:
             return np.asarray(agreements(items, profiles[:1]) * (facts.counts[items.items] == 0))
 
-        yield Columns(tuple(names), agreements, "plain", best(self.holders), _SHARE)
+        yield Features(tuple(names), agreements, "plain", best(self.holders), _SHARE)
         if len(self.new_holders.items):
-            yield Columns(
+            yield Features(
                 ("tags of a new item",), of_new, "plain", best(self.new_holders), _NEW_SHARE
             )
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
         yield from ()
 
 

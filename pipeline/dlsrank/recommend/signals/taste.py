@@ -20,7 +20,7 @@ from dlsrank.recommend.links import Links
 from dlsrank.recommend.prefetch import prefetch
 from dlsrank.recommend.ridge import solve_ridge
 from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Columns, Facts, Training, by_item, by_user
+from dlsrank.recommend.signal import Facts, Features, Training, by_item, by_user
 from dlsrank.solvers.cholesky import RidgeSolver
 
 RIDGES = np.array([1.5, 0.3], np.float32)  # the rating ranker weighs the two fits
@@ -61,13 +61,13 @@ class Taste(NamedTuple):
         factors = np.column_stack([audience, opinions, np.float32(_BIAS_SHARE**0.5) * biases])
         return cls(factors, np.concatenate([first, second]), len(first), biases, expected)
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
         return self._columns(users, facts, for_ratings=False)
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
         return self._columns(users, facts, for_ratings=True)
 
-    def _columns(self, users: Histories, facts: Facts, for_ratings: bool) -> Iterator[Columns]:
+    def _columns(self, users: Histories, facts: Facts, for_ratings: bool) -> Iterator[Features]:
         rated, cut, ridges = users.rated, self.audience_rank, RIDGES[: 1 + for_ratings]
         standing, levels, spreads = standings(users)
         residuals = standing - self.biases[rated.items]
@@ -83,10 +83,10 @@ class Taste(NamedTuple):
             weights = np.zeros((len(ridges) + 1, users.n_users, width), np.float32)
             centres = np.zeros((users.n_users, width), np.float32)
             near = np.zeros((2, len(items.items) * for_ratings), np.float32)
-            room = (np.empty((rows, width), np.float32) for rows in (longest, 3, 3))
+            rows, vectors, room = (np.empty((n, width), np.float32) for n in (longest, 3, 3))
             _fit_users(
                 *(rated.offsets, rated.items, surprises, own, self.factors, self.strengths, cut),
-                *(ridges, *room, np.empty(longest, np.float32), weights, centres),
+                *(ridges, rows, vectors, room, np.empty(longest, np.float32), weights, centres),
                 *(items.offsets, items.items, near),
             )
             weights[-1, :, cut:-1] = weights[0, :, cut:-1]
@@ -98,7 +98,7 @@ class Taste(NamedTuple):
             return [taste, opinion, predicted, *([fits[1] - fits[0], *near] * for_ratings)]
 
         names = (*_NAMES, "nearest", "neighbours' surprise") if for_ratings else _NAMES[:3]
-        yield Columns(names, at, share=float(for_ratings))
+        yield Features(names, at, share=float(for_ratings))
         yield by_item("bias", self.biases)
         yield by_item("expected bias", self.expected)
         if not for_ratings:

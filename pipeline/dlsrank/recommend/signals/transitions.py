@@ -12,7 +12,7 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.links import Links, Spans
 from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Columns, Facts, Training, by_item, entries_per_item, linked
+from dlsrank.recommend.signal import Facts, Features, Training, by_item, entries_per_item, linked
 
 WINDOW = 16
 _KEPT = 16, 128, 4_000_000
@@ -40,7 +40,7 @@ class Transitions(NamedTuple):
         lateness = np.log(late / usual + _PRIOR_USERS / 2 / shrunk, dtype=np.float32)
         return cls(sums().scaled(shrunk**-0.5, shrunk**-0.5), lateness)
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
         size, (last, recent, lately) = facts.size, users.recent(0.25, 2, 8)
         yield linked("next after the last", last, self.links, size)
         yield linked("next after the recent", recent, self.links, size, 1.0)
@@ -49,7 +49,7 @@ class Transitions(NamedTuple):
         yield linked("next but one", first_hop, self.links, size, 1.0)
         yield by_item("lateness", self.lateness)
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
         yield from ()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from dlsrank.arrays import Floats, Integers
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Change, Columns, Facts, Training, leading
+from dlsrank.recommend.signal import Change, Facts, Features, Training, leading
 
 SPANS = 0.01, 0.04, 0.16
 _NAMES = tuple(f"trend over {span:.0%}" for span in SPANS)
@@ -48,13 +48,13 @@ class Trend(NamedTuple):
         order = np.argsort(-recent, kind="stable").astype(np.int32)
         return cls(recent, order, ratios.astype(np.float32), decayed.T.astype(np.float32))
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
         # After a date, all users meet the same season. A user's own next event may lie years back.
         share = 1.0 if facts.aim.by == "date" else 0.05
         yield leading("recent popularity", self.recent, self.order, share)
-        yield Columns(_NAMES, lambda items: self.ratios[:, items.items], personal=False)
+        yield Features(_NAMES, lambda items: self.ratios[:, items.items], personal=False)
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Columns]:
+    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
         yield from ()
 
 
