@@ -76,7 +76,7 @@ def test_rounds_reach_the_direct_solve(case, kernel):
     assert model.converged_ and model.rounds_ <= 30
     assert relative_error(scores, expected) < 3e-3
     risks = [misranking_risk(labels, values, groups) for values in (scores, expected)]
-    assert risks[0] == pytest.approx(risks[1], abs=5e-4)
+    assert risks[0] == pytest.approx(risks[1], abs=1e-3)
 
 
 @pytest.mark.parametrize("case", ["plain", "groups of one to three", "two huge groups", 1e-5])

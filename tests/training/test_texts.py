@@ -52,14 +52,14 @@ def test_thousands_of_common_texts_are_refused_and_not_taken_for_ids(order, monk
     monkeypatch.setattr(limits, "BATCH_CELLS", 20_000)
     codes = np.arange(50_000) // 10 if order == "sorted" else np.arange(50_000) % 5000
     with pytest.raises(InputError, match="player has 5,000 values"):
-        Ranker().fit(named(codes).assign(size=codes % 3), codes)
+        Ranker(centers=100).fit(named(codes).assign(size=codes % 3), codes)
 
 
 def test_text_columns_too_wide_together_are_refused():
     codes = np.arange(1000) % 500
     frame = pd.DataFrame({f"c{index}": codes for index in range(41)}).map("v{}".format)
     with pytest.raises(InputError, match="20,500 values in all"):
-        Ranker().fit(frame, codes)
+        Ranker(centers=500).fit(frame, codes)
 
 
 def test_the_first_rows_do_not_decide_what_is_an_id(monkeypatch):

@@ -44,6 +44,8 @@ def fit(
     else:
         shown = {k: f"{v:.4g}" if isinstance(v, float) else str(v) for k, v in summary.items()}
         print_table(["setting", "value"], shown.items())
+        shares = model.details["importances"].items()
+        print_table(["feature", "importance"], ((name, f"{own:.1%}") for name, own in shares))
         print_text(f"Saved the model in {out}")
 
 
@@ -78,7 +80,7 @@ def synth_table(
 
 
 def _summary(model: "Model") -> dict[str, object]:
-    settings = model.settings
+    settings, planes = model.settings, model.neighbors.planes if model.neighbors else []
     return {
         "method": settings.method,
         "kernel": model.kernel.name,
@@ -86,6 +88,8 @@ def _summary(model: "Model") -> dict[str, object]:
         "regularization": settings.regularization,
         "scale": model.preprocessing.describe(),
         "centers": settings.centers,
+        "neighbors": "; ".join(", ".join(map(model.name_of, plane)) for plane in planes) or None,
+        "local_solves": len(model.local_solves.middles) if model.local_solves else 0,
         "machines": settings.machines,
         "rounds": settings.rounds,
         "residual": model.history[-1]["residual"],

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 import dask
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state
@@ -24,6 +25,7 @@ from dlsrank.errors import InputError
 from dlsrank.estimators.inputs import (
     FeatureReader,
     as_matrix,
+    as_sparse,
     frame_blocks,
     is_frame,
     labelled,
@@ -94,6 +96,11 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         [1, 0]
         """
         check_is_fitted(self)
+        if scipy.sparse.issparse(X) and (slopes := self.model_.slopes) is not None:
+            matrix = as_sparse(X)
+            _check_positional(self.model_, type(self).__name__, matrix.shape[1])
+            filled = np.nan_to_num(matrix.data), matrix.indices, matrix.indptr
+            return scipy.sparse.csr_array(filled, matrix.shape) @ slopes + self.model_.offset
         if not is_lazy(X):
             blocks = feature_blocks(self.model_, type(self).__name__, X)
             return np.concatenate([np.empty(0), *score_blocks(self.model_, blocks)])
@@ -110,6 +117,14 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         check_settled_order(X, "X", "Pass the dataframe that it came from")
         whole_rows = X.rechunk({1: -1})
         return whole_rows.map_blocks(_score_block, *arguments, drop_axis=1, meta=np.empty(0))
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each feature's share of how far the scores move when features are shuffled in turn."""
+        check_is_fitted(self)
+        if "importances" not in self.model_.extras:
+            raise AttributeError("Models of Opera or of release 0.1.0 keep no importances.")
+        return self.model_.extras["importances"]
 
     def save(self, location: Location, *, overwrite: bool = False) -> None:
         """Write a versioned zarr store, which `load` and `dlsrank predict` read.

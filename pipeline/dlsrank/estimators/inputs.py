@@ -57,6 +57,16 @@ def as_matrix(data: Any) -> Any:
     return data
 
 
+def as_sparse(data: Any) -> Any:
+    """A SciPy sparse matrix of any width as a checked CSR array. NaN marks a missing value."""
+    matrix = check_array(data, "csr", dtype=np.float64, ensure_all_finite=False, input_name="X")
+    matrix = scipy.sparse.csr_array(matrix)
+    if len(infinite := np.flatnonzero(np.isinf(matrix.data))):
+        row = int(matrix.indptr.searchsorted(infinite[0], "right")) - 1
+        check_features(matrix[row : row + 1].toarray(), (), "X", row)
+    return matrix
+
+
 def matrix_blocks(data: Any, rows: int | None = None) -> Iterator[Floats]:
     """Dense blocks of at most `rows` rows of an array in memory."""
     matrix = as_matrix(data)
@@ -98,7 +108,7 @@ def labelled(features: FeatureReader, columns: dict[str, Any], place: str) -> It
     }
     done = 0
     for block in features(columns["X"]):
-        span = slice(done, done + len(block))
+        span = slice(done, done + block.shape[0])
         _check_lengths(given, span.stop, exactly=False)
         beside: Any = [None if values is None else values[span] for values in given.values()]
         yield checked_rows(block, beside[0], beside[1], beside[2], place, done)

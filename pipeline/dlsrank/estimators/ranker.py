@@ -9,9 +9,11 @@ import numpy as np
 from dlsrank.cluster.collections import computed
 from dlsrank.errors import InputError
 from dlsrank.estimators.base import KernelEstimator
+from dlsrank.estimators.inputs import as_sparse, labelled
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
 from dlsrank.training.pairs.preferences import fit_implied_pairs
+from dlsrank.training.sparse import fit_sparse, may_stay_sparse
 
 
 @dataclass(repr=False, eq=False)
@@ -20,6 +22,7 @@ class Ranker(KernelEstimator):
 
     With no Dask client it uses threads; with an active one it uses that cluster. Settings left as
     "auto" are chosen on held-out training rows, and those that you give are never searched.
+    With none given, held-out rows may also add neighbour features or local solves.
 
     Parameters
     ----------
@@ -39,6 +42,7 @@ class Ranker(KernelEstimator):
     ----------
     history_ : a dataframe with a row per round: objective, residual, seconds and bytes
     converged_ : whether the residual reached `tol`
+    feature_importances_ : a share for each feature, in the input's order. They sum to 1
     method_, kernel_, bandwidth_, regularization_, machines_, rounds_, centers_ : what was used
 
     Examples
@@ -90,7 +94,15 @@ class Ranker(KernelEstimator):
         """
         settings = self._settings()
         ids = () if self.group_column is None else (self.group_column,)
-        with self._table(X, y, self._groups(X, groups), sample_weight, ids, settings) as table:
+        groups = self._groups(X, groups)
+        if self.loss == "squared" and y is not None and may_stay_sparse(X, settings):
+            y, groups, sample_weight = computed(y=y, groups=groups, sample_weight=sample_weight)
+            given = {"X": X, "y": y, "groups": groups, "sample_weight": sample_weight}
+            (rows,) = labelled(lambda own: iter([as_sparse(own)]), given, "The input")
+            if model := fit_sparse(rows, settings):
+                self._dates = {}
+                return self._fitted(model)
+        with self._table(X, y, groups, sample_weight, ids, settings) as table:
             return self._fitted(fit_implied_pairs(table, self.loss, settings))
 
     def score(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> float:

@@ -8,6 +8,8 @@ import numpy as np
 
 from dlsrank.arrays import Floats
 
+_SURE = 0.85  # the share of the tolerance that a round must be expected to reach
+
 
 class Quadratic(Protocol):
     """An objective J(x) = J(0) + 2 xᵀAx - 4 bᵀx, with A positive definite.
@@ -43,6 +45,8 @@ class Iterate(NamedTuple):
     direction: Floats
     preconditioned_norm: float
     float64: bool
+    length: float = 0.0  # of the last step,
+    contraction: float = 1.0  # and the share of the residual that it left
 
     @property
     def notes(self) -> dict[str, object]:
@@ -71,7 +75,12 @@ def conjugate_rounds(problem: Quadratic, iterate: Iterate, tol: float) -> Iterat
     One is also taken on a breakdown, and the rounds restart from it, in float64 from then on.
     """
     while not iterate.converged:
-        iterate = _step(problem, iterate)
+        if not iterate.float64 and iterate.relative_residual * iterate.contraction <= _SURE * tol:
+            # Lengths settle, so the last round needs no product of its own before it is measured.
+            point = iterate.point + iterate.length * iterate.direction
+            iterate = iterate._replace(round=iterate.round + 1, point=point, relative_residual=0.0)
+        else:
+            iterate = _step(problem, iterate)
         if iterate.relative_residual <= tol or not iterate.preconditioned_norm > 0:
             iterate = _measured(problem, iterate.point, iterate.round, tol, float64=True)
         yield iterate
@@ -107,4 +116,6 @@ def _step(problem: Quadratic, last: Iterate) -> Iterate:
         residual=residual,
         direction=preconditioned + preconditioned_norm / last.preconditioned_norm * last.direction,
         preconditioned_norm=preconditioned_norm,
+        length=length,
+        contraction=math.sqrt(abs(preconditioned_norm) / last.preconditioned_norm),
     )

@@ -12,6 +12,7 @@ from dlsrank.progress import say
 from dlsrank.readers.raw import listed
 
 _COMMONEST = 500  # the texts that are kept of a column with a long tail
+_MOST_BESIDE_MEANS, _KEPT_BESIDE_MEANS = 48, 24  # texts, where out-of-fold means can be had
 _MOST_TEXTS, _MOST_TEXTS_IN_ALL = 2000, 8000
 _RARER = 5  # a long tail's texts are this many times rarer than the commonest
 _MOST_COUNTED = 2**14
@@ -65,6 +66,7 @@ class ColumnStats(NamedTuple):
     gaps: Array  # whether a column has an empty cell
     texts: dict[int, ValueCounts]
     names: Sequence[str]
+    averaged: Sequence[int] = ()  # the text columns that are left to out-of-fold means
 
     @classmethod
     def of(
@@ -89,6 +91,7 @@ class ColumnStats(NamedTuple):
             column: counted
             for column, counted in self.texts.items()
             if 1 < counted.distinct <= _MOST_TEXTS and (alone or not counted.long_tailed)
+            if column not in self.averaged
         }
 
     @property
@@ -99,8 +102,13 @@ class ColumnStats(NamedTuple):
     @property
     def pooled_texts(self) -> dict[str, ValueCounts]:
         """The text columns whose rarer values all count as one, by name."""
-        others = sorted(self.texts.keys() - self.whole_texts.keys())
+        others = sorted(self.texts.keys() - self.whole_texts.keys() - set(self.averaged))
         return {self.names[c]: self.texts[c] for c in others if self.texts[c].distinct > 1}
+
+    def with_means(self) -> "ColumnStats":
+        """For a fit in which out-of-fold means can stand in for most of the 0/1 columns."""
+        most = _MOST_TEXTS if len(self.gaps) == 1 else _MOST_BESIDE_MEANS
+        return self._replace(averaged=[c for c, own in self.texts.items() if own.distinct > most])
 
     @property
     def notes(self) -> list[str]:
@@ -119,13 +127,13 @@ class ColumnStats(NamedTuple):
             if counted.scattered and not counted.long_tailed:
                 raise InputError(
                     f"The text column {name} has {counted.distinct:,} values, about equally "
-                    f"common, and a feature can have {_MOST_TEXTS:,}. Merge them into fewer, "
+                    f"common, and a feature can have {_MOST_TEXTS:,}, except in a fit to labels "
+                    "with no settings or weights. Merge them into fewer, "
                     "replace them by numbers that describe them, or leave them out: "
                     f"{_LEAVE_OUT}."
                 )
-        kept = {
-            c: counted.keys[: None if c in whole else _COMMONEST] for c, counted in varied.items()
-        }
+        most = dict.fromkeys(self.averaged, _KEPT_BESIDE_MEANS) | dict.fromkeys(whole, _MOST_TEXTS)
+        kept = {c: counted.keys[: most.get(c, _COMMONEST)] for c, counted in varied.items()}
         if (count := sum(map(len, kept.values()))) > _MOST_TEXTS_IN_ALL:
             widest = [self.names[c] for c in sorted(kept, key=lambda c: -len(kept[c]))]
             raise InputError(

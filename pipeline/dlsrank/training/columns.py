@@ -79,7 +79,8 @@ def check_dense_width(width: int, name: str) -> None:
     if width > MOST_FEATURES:
         raise InputError(
             f"{name} has {width:,} features, and rows are held dense, up to {MOST_FEATURES:,}. "
-            "Reduce them first, by a truncated SVD for example."
+            "Reduce them first, by a truncated SVD for example. Only a linear `Ranker` with the "
+            "squared loss takes more, as a SciPy sparse matrix."
         )
 
 

@@ -2,29 +2,56 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
+from dlsrank.arrays import Floats
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
+from dlsrank.kernels import Linear
 from dlsrank.progress import stage
-from dlsrank.storage.workspace import Workspace
+from dlsrank.rows import Rows
+from dlsrank.storage.workspace import Workspace, scratch
 from dlsrank.training import plan
 from dlsrank.training.column_stats import ColumnStats
+from dlsrank.training.fingerprints import column_keys, row_keys
 from dlsrank.training.history import RoundHistory
+from dlsrank.training.importance import importances
+from dlsrank.training.local_solves import LocalSolves
 from dlsrank.training.methods import RankingProblem, Solution, solve_exact, solve_nystrom, steadied
 from dlsrank.training.model import Model
-from dlsrank.training.preprocessing import (
-    Preprocessing,
-    RowTransform,
-    learn_preprocessing,
-    learn_targets,
-)
+from dlsrank.training.neighbor_features import OutOfFold
+from dlsrank.training.preprocessing import RowTransform, learn_preprocessing, learn_targets
 from dlsrank.training.rarity import subsample
 from dlsrank.training.sampling import Sample, draw_sample
-from dlsrank.training.search import MOST_CENTERS, SEARCH_ROWS, Choice, choose
+from dlsrank.training.search import MOST_CENTERS, SEARCH_ROWS, Additions, Choice, choose
 from dlsrank.training.settings import AUTO, Settings
+
+SUPPORT_ROWS = 2**17  # the most that a model keeps, for neighbour features and local solves
+_ROWS_FOR_NEIGHBORS, _ROWS_FOR_LOCAL_SOLVES = 1000, 4000
+_MOST_ROWS_PER_CASE = 3
+
+
+class Choices(NamedTuple):
+    """All that is settled before the rounds, whatever the loss. No rows here are prepared."""
+
+    settings: Settings
+    transform: RowTransform
+    sample: Sample
+    neighbors: OutOfFold | None = None
+    local_ridge: float | None = None
+    support: Callable[[], Rows] | None = None  # a larger sample, if there are local solves
+
+    def widened(self, rows: Rows) -> Rows:
+        """Rows of a sample, with any neighbour features, as `transform` takes them."""
+        return self.neighbors.of_rows(rows) if self.neighbors else rows
+
+    def problem(self, table: Table, asked: Settings) -> RankingProblem:
+        """`table` has any neighbour features."""
+        sample = self.sample._replace(rows=self.transform(self.widened(self.sample.rows)))
+        return RankingProblem(table, self.settings, self.transform, sample, asked.machines != AUTO)
 
 
 def fit_model(table: Table, settings: Settings, workspace: Workspace | None = None) -> Model:
@@ -32,88 +59,148 @@ def fit_model(table: Table, settings: Settings, workspace: Workspace | None = No
 
     With a `workspace`, the choices and the rounds are checkpointed, and resumed if they are there.
     """
-    job = settle(table, settings, workspace)
+    chosen = make_choices(table, settings, workspace, Additions.LOCAL_SOLVES)
 
-    def solve(history: RoundHistory) -> Solution:
+    def solve(widened: Table, history: RoundHistory) -> Solution:
+        job = chosen.problem(widened, settings)
         if settings.method == "dlsrank-c" and settings.regularization == AUTO:
-            steady = steadied(job)
-            history.restart_clock()
-            return solve_exact(steady, history)
+            job = steadied(job)
+        history.restart_clock()
         return (solve_exact if job.settings.centers == "all" else solve_nystrom)(job, history)
 
-    return train(table, job.sample.stats, job.transform.preprocessing, solve, workspace)
+    return train(table, chosen, solve, workspace, chosen.transform.targets.of)
 
 
 def train(
     table: Table,
-    stats: ColumnStats,
-    preprocessing: Preprocessing,
-    solve: Callable[[RoundHistory], Solution],
+    chosen: Choices,
+    solve: Callable[[Table, RoundHistory], Solution],
     workspace: Workspace | None,
+    targets: Callable[[Rows], Floats],
 ) -> Model:
-    """The end of every fit whose settings are chosen: run its rounds, and make the model."""
-    with stage("Training"):
-        solution = solve(history := RoundHistory(workspace))
+    """The end of every fit: run its rounds, mend what they leave of `targets`, and make the model.
+
+    `solve` gets the table with any neighbour features.
+    """
+    with stage("Training"), scratch() as folder:
+        url, near = (workspace or Workspace(folder)).url("neighbors"), chosen.neighbors
+        widened = near.of_table(table, url) if near else table
+        solution = solve(widened, history := RoundHistory(workspace))
     if not np.isfinite(solution.coefficients).all():
         raise InputError("The numbers overflowed. Rescale the labels, weights or features.")
-    notes = {"notes": stats.notes} if stats.notes else {}
-    return Model(
+    if isinstance(solution.settings.kernel, Linear) and solution.settings.centers != "all":
+        slopes = solution.coefficients @ solution.centers  # one centre does for all
+        solution = solution._replace(centers=slopes[None], coefficients=np.ones(1))
+    notes = chosen.sample.stats.notes
+    model = Model(
         solution.settings,
-        preprocessing,
+        chosen.transform.preprocessing,
         solution.centers,
         solution.coefficients,
         history.rows,
         solution.converged,
         list(table.feature_names),
         list(table.categorical),
-        {"rows": table.size, "width": table.width} | notes,
+        {"rows": table.size, "width": table.width} | ({"notes": notes} if notes else {}),
         solution.offset,
+        neighbors=near.neighbors if near else None,
     )
+    if chosen.local_ridge and chosen.support:
+        with stage("Solving locally"):
+            rows = chosen.support()
+            points = model.preprocessing.points(chosen.widened(rows).features)
+            residuals = targets(rows) - model.basis.apply(points, model.coefficients)
+            rows = rows._replace(features=points, labels=residuals)
+            model = replace(model, local_solves=LocalSolves.of(rows, chosen.local_ridge))
+    return model.with_importances(importances(model, chosen.sample.rows))
 
 
-def settle(
+def settle(table: Table, asked: Settings) -> RankingProblem:
+    """The problem that the published methods solve, with what is open chosen as `fit` would."""
+    return make_choices(table, asked).problem(table, asked)
+
+
+def make_choices(
     table: Table,
     asked: Settings,
     workspace: Workspace | None = None,
+    additions: Additions = Additions.NONE,
     stats: ColumnStats | None = None,
-) -> RankingProblem:
-    """Learn the preprocessing, and choose the kernel, the regularization and the centres.
+) -> Choices:
+    """Learn the preprocessing, and choose the kernel, λ, the centres and any `additions`.
 
     A table that stands in for a larger one comes with that one's `stats`.
     """
     settings = plan.plan(table, asked)
     with stage("Choosing settings"):
         sample = draw_sample(table, plan.sample_rows(table, settings, table.width), settings.seed)
-        scale, stats = settings.scale == AUTO, stats or sample.stats
+        additions, stats = min(additions, _possible(asked, sample)), stats or sample.stats
+        scale, stats = settings.scale == AUTO, stats.with_means() if additions else stats
         preprocessing = learn_preprocessing(sample.rows.features, stats, scale)
-        if preprocessing.width > table.width:
-            plan.plan(table, asked, preprocessing.width)
+        if (width := preprocessing.width) > table.width:
+            plan.plan(table, asked, width)
         plan.check_centers(stats, settings)
         transform = RowTransform(preprocessing, learn_targets(sample.rows, sample.extremes, scale))
-        room = plan.sample_rows(table, settings, preprocessing.width)
-        if preprocessing.width > table.width and sample.rows.size > room:
+        if width > table.width and sample.rows.size > (
+            room := plan.sample_rows(table, settings, width)
+        ):
             sample = sample._replace(rows=subsample(sample.rows, room), complete=False)
-        sample = sample._replace(rows=transform(sample.rows))
-        choice = _choice(sample, settings, workspace)
-    if choice.metric.size:
-        stretched = sample.rows._replace(features=sample.rows.features @ choice.metric)
-        sample = sample._replace(rows=stretched)
-    transform = replace(transform, preprocessing=preprocessing._replace(metric=choice.metric))
-    centers = settings.centers
-    if centers == AUTO:  # a table far larger than its sample can use more than the sample could
+        sample = sample._replace(stats=stats)
+        support = cache(partial(_support, table, sample, width, settings.seed))
+        # The plan's exact basis was not asked for, so it does not rule out the linear kernel.
+        searched = asked if asked.kernel == AUTO else settings
+        most = plan.most_centers(settings)
+        search = partial(choose, sample, transform, searched, most, additions, support)
+        choice = workspace.cached("Search", Choice, search) if workspace else search()
+    near, targets = choice.neighbors, transform.targets
+    if near:
+        preprocessing = preprocessing.after(table.width + np.arange(near.width))
+    if choice.plain_labels:
+        targets = learn_targets(sample.rows, sample.extremes, rank=False)
+    return Choices(
+        _with_choice(table, asked, settings, choice, stats, preprocessing.width),
+        RowTransform(preprocessing._replace(metric=choice.metric), targets),
+        sample,
+        OutOfFold(near, sample.weighted) if near else None,
+        choice.local_ridge,
+        support,
+    )
+
+
+def _with_choice(
+    table: Table, asked: Settings, planned: Settings, choice: Choice, stats: ColumnStats, width: int
+) -> Settings:
+    if isinstance(choice.kernel, Linear):
+        planned = plan.plan(table, replace(asked, kernel=choice.kernel, bandwidth=AUTO), width)
+    if (centers := planned.centers) == AUTO:
+        # A table far larger than its sample can use more centres than the sample could.
         centers = min(choice.centers * (2 if table.size > 2 * SEARCH_ROWS else 1), MOST_CENTERS)
         centers = max(centers, 2 * stats.most_texts)
-        plan.plan(table, replace(settings, centers=centers), preprocessing.width)
-    settings = replace(
-        settings,
+        plan.plan(table, replace(planned, centers=centers), width)
+    return replace(
+        planned,
         kernel=choice.kernel,
         bandwidth=choice.kernel.describe().get("bandwidth", AUTO),
         regularization=choice.penalty,
         centers=centers,
     )
-    return RankingProblem(table, settings, transform, sample, machines_given=asked.machines != AUTO)
 
 
-def _choice(sample: Sample, settings: Settings, workspace: Workspace | None) -> Choice:
-    search = partial(choose, sample, settings, plan.most_centers(settings))
-    return workspace.cached("Search", Choice, search) if workspace else search()
+def _possible(asked: Settings, sample: Sample) -> Additions:
+    """Any setting of the model that is given asks for the published methods alone."""
+    given = {getattr(asked, name) for name in ("method", "kernel", "bandwidth", "regularization")}
+    size, features = sample.rows.size, sample.rows.features
+    if given | {asked.centers, asked.scale} != {AUTO} or size < _ROWS_FOR_NEIGHBORS:
+        return Additions.NONE
+    if sample.weighted and sample.rows.groups is None:  # a case is then held out with all its rows
+        cases = len(np.unique(row_keys(features, None, column_keys(features))))
+        if cases < max(_ROWS_FOR_NEIGHBORS, size / _MOST_ROWS_PER_CASE):
+            return Additions.NONE
+    return Additions.LOCAL_SOLVES if size > _ROWS_FOR_LOCAL_SOLVES else Additions.NEIGHBORS
+
+
+def _support(table: Table, sample: Sample, width: int, seed: int) -> Rows:
+    size = min(SUPPORT_ROWS, plan.rows_that_fit(max(width, table.width)), table.size)
+    if sample.rows.size >= size:
+        return subsample(sample.rows, SUPPORT_ROWS)
+    return draw_sample(table, size, seed).rows

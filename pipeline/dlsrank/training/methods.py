@@ -6,13 +6,15 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from dlsrank.arrays import Floats
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.memory import fits_a_worker
 from dlsrank.cluster.tasks import identity, in_line
 from dlsrank.datasets.table import Table
 from dlsrank.errors import ConvergenceError, InputError
-from dlsrank.kernels import Kernel
+from dlsrank.kernels import DistanceKernel, Kernel
 from dlsrank.rows import Rows
 from dlsrank.solvers import exact
 from dlsrank.solvers.conjugate import Iterate, Quadratic, conjugate_rounds, start_from
@@ -26,7 +28,7 @@ from dlsrank.training.machines.nystrom import StreamingMachines
 from dlsrank.training.plan import preconditioner_rows
 from dlsrank.training.preprocessing import RowTransform
 from dlsrank.training.rarity import subsample
-from dlsrank.training.sampling import Sample, in_random_order
+from dlsrank.training.sampling import Sample, in_own_order, in_random_order
 from dlsrank.training.settings import AUTO, Settings
 from dlsrank.training.validation import spread_centers
 
@@ -34,6 +36,7 @@ _MOST_RAISES = 20
 _PROBE_ROWS = _ROWS_TO_SUM = 8192
 _MOST_CENTERS_ON_WORKERS = 3000  # beyond, the sums are too large to be worth sending
 _SAMPLE_COPIES = 5
+_SCORING_CENTERS, _SCORING_ROWS, _EVEN_SHARE = 64, 2**13, 0.1
 # Rounding in the sums, as a share of λ, that does not show in a solution or in a preconditioner.
 _DIRECT_ROUNDING, _PRECONDITIONER_ROUNDING = 1e-4, 0.1
 
@@ -111,11 +114,12 @@ def solve_nystrom(job: RankingProblem, history: RoundHistory) -> Solution:
     wanted = preconditioner_rows(table, len(whitening))
     small = job.sample.complete and wanted == table.size
     direct = small or settings.method == "lsrank"
-    rounding = job.penalty * (_DIRECT_ROUNDING if direct else _PRECONDITIONER_ROUNDING)
+    no_rounds = settings.method == "lsrank"
+    rounding = job.penalty * (_DIRECT_ROUNDING if no_rounds else _PRECONDITIONER_ROUNDING)
     if direct and not small:
         moments, means = _moments(machines, whitening, rounding)
     else:
-        rows, square = subsample(sample, wanted), whitening.factor.nbytes
+        rows, square = _telling_rows(sample, wanted, job.kernel, centers), whitening.factor.nbytes
         size = _SAMPLE_COPIES * (rows.features.nbytes + centers.nbytes + square)
         spread = len(whitening) <= _MOST_CENTERS_ON_WORKERS and fits_a_worker(size)
         with nullcontext() if spread else in_line():
@@ -131,12 +135,36 @@ def solve_nystrom(job: RankingProblem, history: RoundHistory) -> Solution:
     float64 = direct or not problem.float32_is_safe(sample.take(slice(_PROBE_ROWS)), point)
     start = start_from(problem, point, settings.tol, float64)
     last = _conjugate(problem, start, machines.meter, job, history)
-    method = settings.method if settings.method != AUTO else "lsrank" if direct else "dlsrank-cg"
+    if (method := settings.method) == AUTO:
+        method = "lsrank" if direct and not last.round else "dlsrank-cg"
     settings = replace(
         settings, method=method, machines=count, rounds=last.round, centers=len(whitening)
     )
     coefficients = whitening.coefficients(last.point)
     return Solution(settings, whitening.basis.centers, coefficients, last.converged)
+
+
+def _telling_rows(sample: Rows, count: int, kernel: Kernel, centers: Floats) -> Rows:
+    """Rows that a few centres explain badly are drawn more often, and weigh less for it.
+
+    They decide the system's smallest directions, which are the last that the rounds get right.
+    """
+    if (
+        sample.groups is not None
+        or 2 * count > sample.size
+        or not isinstance(kernel, DistanceKernel)
+    ):
+        return subsample(sample, count)
+    few = Whitening(kernel, centers[-_SCORING_CENTERS:])
+    blocks = np.array_split(sample.features, -(-sample.size // _SCORING_ROWS))
+    explained = np.concatenate([(few.features(block) ** 2).sum(axis=1) for block in blocks])
+    left = (1 - explained / few.factor[0, 0] ** 2).clip(min=1e-12)
+    chances = count * ((1 - _EVEN_SHARE) * left / left.sum() + _EVEN_SHARE / sample.size)
+    if sample.priorities is not None:
+        chances[sample.priorities < np.inf] = 1
+    chances = chances.clip(max=1)
+    drawn = np.random.default_rng(0).random(sample.size) < chances
+    return sample._replace(weights=sample.centering.weights / chances).take(drawn)
 
 
 def _machines_for(sample: Rows) -> StreamingMachines:
@@ -181,4 +209,5 @@ def _dealt(job: RankingProblem) -> Dataset[Rows]:
 
 
 def _deal(everything: Dataset[Rows], count: int, seed: int) -> list[Chunk]:
-    return Dataset.in_memory(in_random_order(everything.read(), seed).cut(count)).chunks
+    rows = in_random_order(in_own_order(everything.read()), seed)
+    return Dataset.in_memory(rows.cut(count)).chunks

@@ -1,23 +1,43 @@
 """Learning the distance: directions in which a fitted function changes fast are stretched."""
 
 import numpy as np
-from scipy.spatial.distance import cdist, pdist
+from scipy.spatial.distance import cdist
 
 from dlsrank.arrays import Floats
 from dlsrank.kernels import Basis, DistanceKernel
 from dlsrank.rows import Rows
 from dlsrank.training.rarity import is_rare
 
-DISTANCE_ROWS = 500
-_GRADIENT_ROWS, _RARE_ROWS = 2000, 200
-_RARE_SHARE = 0.02  # of the ordinary rows' weight
+DISTANCE_ROWS, _DISTANCES_FROM = 500, 64
+_GRADIENT_ROWS, _RARE_ROWS = 1000, 200
+_ROUNDING = 1e-13
+_RARE_SHARE = 0.08  # of the ordinary rows' weight
 _LEAST_SHARE = 1e-4  # of the mean eigenvalue, so that no direction is lost for good
 
 
 def median_distance(points: Floats) -> float:
     """Between distinct points among the first few, which should be in random order."""
-    distances = pdist(points[:DISTANCE_ROWS])
-    return float(np.median(distances[distances > 0])) if distances.any() else 1.0
+    few = points[:DISTANCE_ROWS]
+    squares = squared_distances(few[:_DISTANCES_FROM], few)
+    return float(np.sqrt(np.median(squares[squares > 0]))) if squares.any() else 1.0
+
+
+def squared_distances(points: Floats, others: Floats) -> Floats:
+    """By one matrix product. What rounding cannot tell from 0 is 0."""
+    points, others = points - points[0], others - points[0]
+    lengths = np.add.outer(*(np.einsum("ij,ij->i", own, own) for own in (points, others)))
+    squares = points @ (-2 * others.T)
+    squares += lengths
+    squares[squares < _ROUNDING * lengths] = 0
+    return np.asarray(squares)
+
+
+def gradients_at(basis: Basis, coefficients: Floats, points: Floats) -> Floats:
+    """Of f, (n, p), for a kernel of distances."""
+    assert isinstance(basis.kernel, DistanceKernel)
+    pulls = basis.kernel.slope(squared_distances(points, basis.centers))
+    pulls *= 2 * coefficients
+    return np.asarray(pulls.sum(axis=1)[:, None] * points - pulls @ basis.centers)
 
 
 def stretch_for(basis: Basis, coefficients: Floats, rows: Rows) -> Floats:
@@ -25,10 +45,8 @@ def stretch_for(basis: Basis, coefficients: Floats, rows: Rows) -> Floats:
 
     It is scaled to keep the median distance, so that the bandwidth keeps its meaning.
     """
-    assert isinstance(basis.kernel, DistanceKernel)
-    points = rows.features[:_GRADIENT_ROWS]
-    pulls = basis.kernel.slope(cdist(points, basis.centers, "sqeuclidean")) * coefficients
-    gradients = pulls.sum(axis=1)[:, None] * points - pulls @ basis.centers
+    points = rows.features[:: -(-rows.size // _GRADIENT_ROWS)]
+    gradients = gradients_at(basis, coefficients, points)
     outer = gradients.T @ gradients
     if rows.priorities is not None and (rare := is_rare(rows.priorities)).any() and not rare.all():
         # A rare flag moves f by a leap that no gradient shows, and would be shrunk to nothing.
@@ -44,6 +62,8 @@ def stretch_for(basis: Basis, coefficients: Floats, rows: Rows) -> Floats:
 
 def average_metric(metrics: list[Floats]) -> Floats:
     """The matrix whose squared distances are the mean of these matrices'."""
+    if len(metrics) == 1 or not metrics[0].size:
+        return metrics[0]
     return _power(np.mean([metric @ metric.T for metric in metrics], axis=0), 1 / 2)
 
 

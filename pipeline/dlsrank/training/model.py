@@ -1,21 +1,24 @@
 """A trained ranker, f(x) = Σ β_j K(x, z_j) after preprocessing, and its store."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.kernels import Basis, Kernel
+from dlsrank.kernels import Basis, Kernel, Linear
 from dlsrank.rows import chunk_rows
 from dlsrank.storage.paths import Location
 from dlsrank.storage.records import StoredAs, from_stored, to_stored
 from dlsrank.storage.store import create_store, open_store
+from dlsrank.training.local_solves import LocalSolves
+from dlsrank.training.neighbors import Neighbors
 from dlsrank.training.preprocessing import Preprocessing
 from dlsrank.training.settings import Settings
 
 _BLOCK_ROWS = 2**13
+_NAMED_FEATURES = 10
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Model:
     details: dict[str, Any] = field(default_factory=dict)  # whatever else its maker wants kept
     offset: float = 0.0
     extras: dict[str, Array] = field(default_factory=dict)  # and arrays that it wants kept
+    neighbors: Neighbors | None = None  # whose means follow the features
+    local_solves: LocalSolves | None = None  # whose corrections are added to f
 
     @property
     def kernel(self) -> Kernel:
@@ -41,14 +46,41 @@ class Model:
     def basis(self) -> Basis:
         return Basis(self.kernel, self.centers)
 
+    @property
+    def slopes(self) -> Floats | None:
+        """w, if the score is w·x of the table's own columns, with an empty cell as 0."""
+        own, width = self.preprocessing, self.details["width"]
+        plain = len(own.numeric) == own.width == width and not (
+            own.spreads.size or own.medians.any()
+        )
+        return (
+            self.coefficients @ self.centers if plain and isinstance(self.kernel, Linear) else None
+        )
+
     def predict(self, features: Floats) -> Floats:
         """A score for each row of `features` (n, p). Only differences of scores have meaning."""
         scores = np.empty(len(features))
         step = min(_BLOCK_ROWS, chunk_rows(self.preprocessing.width))
         for start in range(0, len(features), step):
-            points = self.preprocessing.points(features[start : start + step])
+            points = self.preprocessing.points(self.with_neighbors(features[start : start + step]))
             scores[start : start + step] = self.basis.apply(points, self.coefficients)
+            if self.local_solves:
+                scores[start : start + step] += self.local_solves.corrections(points)
         return scores + self.offset
+
+    def with_neighbors(self, features: Floats) -> Floats:
+        return np.hstack([features, self.neighbors.means(features)]) if self.neighbors else features
+
+    def with_importances(self, moves: Floats) -> "Model":
+        """As shares. The largest also go among the details, which `info` shows."""
+        shares = moves / moves.sum() if moves.any() else np.full(len(moves), 1 / len(moves))
+        top = np.argsort(-shares, kind="stable")[:_NAMED_FEATURES].tolist()
+        named = {self.name_of(column): round(float(shares[column]), 4) for column in top}
+        details, extras = self.details | {"importances": named}, {"importances": shares}
+        return replace(self, details=details, extras=self.extras | extras)
+
+    def name_of(self, column: int) -> str:
+        return self.feature_names[column] if self.feature_names else f"column {column + 1}"
 
     def shortfall(self) -> str | None:
         """What to warn of, if a method that aims at the tolerance fell short of it."""
@@ -73,4 +105,5 @@ def save_model(
 
 def load_model(location: Location) -> Model:
     store = open_store(location, "model")
-    return from_stored(Model, store.attributes, store.parts["model"].read())
+    attributes = {"neighbors": None, "local_solves": None} | store.attributes  # as in format 1
+    return from_stored(Model, attributes, store.parts["model"].read())

@@ -21,7 +21,8 @@ _CENTERS_FOR_EXACT = 1000
 _SAMPLE_BYTES = 2**28
 # Up to this many rows per centre, summing ΦᵀWΦ outright is cheaper than rounds.
 _DIRECT_ROWS_PER_CENTER = 16
-_LEAST_ROWS_PER_CENTER, _MOST_ROWS_PER_CENTER, _LEAST_SAMPLE = 12, 48, 1000
+_LEAST_ROWS_PER_CENTER, _MOST_ROWS_PER_CENTER, _LEAST_SAMPLE = 8, 48, 2000
+_POOL_ROWS_PER_CENTER = 33  # from which the preconditioner's rows are picked
 _SQUARE_MATRICES = 5  # K_zz's factor, the sums, a block's share of them, and two working copies
 _SAMPLE_COPIES = 3
 _CENTER_COPIES = 4  # a basis holds its centres twice, and copies them as it packs them
@@ -98,7 +99,8 @@ def preconditioner_rows(table: Table, centers: int) -> int:
 
 def sample_rows(table: Table, settings: Settings, width: int) -> int:
     centers = most_centers(settings)
-    wanted = max(SEARCH_ROWS, preconditioner_rows(table, centers))
+    pool = 0 if table.grouped else _POOL_ROWS_PER_CENTER * centers
+    wanted = max(SEARCH_ROWS, pool, preconditioner_rows(table, centers))
     return min(wanted, max(rows_that_fit(width), 2 * centers))
 
 

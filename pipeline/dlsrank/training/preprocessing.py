@@ -16,7 +16,7 @@ _WIDEST_STEP = 10  # between grades, in the narrowest steps
 _LABEL_KNOTS = 1024
 _LEAST_DEVIATION = 0.25
 _LIGHT_TAIL = 3  # interquartile ranges; a normal column's rows lie within 2.5, but for 1 in 1,000
-_NEARLY_LINEAR = 10
+_NEARLY_LINEAR, _LINEAR = 10, 1e6
 _BLOCK_CELLS = 2**22
 
 
@@ -32,6 +32,12 @@ class Preprocessing(NamedTuple):
     means: Floats
     deviations: Floats
     metric: Floats  # a last matrix to multiply by
+
+    @classmethod
+    def unchanged(cls, width: int) -> "Preprocessing":
+        """Takes an empty cell as 0, and does nothing else."""
+        no_columns, off = np.empty(0, int), np.empty(0)
+        return cls(np.arange(width), np.zeros(width), no_columns, no_columns, *[off] * 5)
 
     def points(self, features: Floats) -> Floats:
         points = features.take(self.numeric, axis=1).astype(np.float64, copy=False)
@@ -52,6 +58,26 @@ class Preprocessing(NamedTuple):
         """Of the points, which text columns can make far wider than the table."""
         return len(self.numeric) + len(self.flagged) + len(self.category_keys)
 
+    @property
+    def sources(self) -> Integers:
+        """The table's column behind each of the points'."""
+        return np.concatenate([self.numeric, self.numeric[self.flagged], self.category_columns])
+
+    def after(self, columns: Integers) -> "Preprocessing":
+        """With these further columns, which need no scaling, as the first of the points."""
+
+        def before(value: float, values: Floats) -> Floats:
+            return np.append(np.full(len(columns), value), values)
+
+        return self._replace(
+            numeric=np.append(columns, self.numeric),
+            medians=before(0, self.medians),
+            flagged=self.flagged + len(columns),
+            spreads=before(_LINEAR, self.spreads),
+            means=before(0, self.means),
+            deviations=before(1 / _LINEAR, self.deviations),
+        )
+
     def describe(self) -> str:
         scaling = "asinh" if self.spreads.size else "none"
         return f"{scaling}, learned metric" if self.metric.size else scaling
@@ -70,6 +96,9 @@ class Targets(NamedTuple):
         if rows.groups is None:
             return np.asarray(np.interp(rows.labels, self.knots, self.ranks))
         return ranks_within(rows.labels, group_edges(rows.groups, rows.size)) - 0.5
+
+
+PLAIN_LABELS = Targets(0.0, np.empty(0), np.empty(0))
 
 
 @dataclass(frozen=True)

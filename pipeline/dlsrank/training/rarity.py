@@ -84,12 +84,12 @@ def with_priorities(rows: Rows, rarities: list[Rarity], stats: ColumnStats, seed
         repeated = np.ones(len(places), bool)
         repeated[np.unique(values[shuffled], return_index=True)[1]] = False
         places = places[shuffled][np.argsort(repeated, kind="stable")][: rarity.quota]
-        unranked = priorities[places] == np.inf
-        priorities[places[unranked]] = 1 + np.flatnonzero(unranked)
+        priorities[places] = np.minimum(priorities[places], 1 + np.arange(len(places)))
+    first = priorities == 1
     for column in stats.whole_texts:
         keys = rows.features[order, column]
         keys, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
-        ranked = np.isin(keys, rows.features[priorities == 1, column])
+        ranked = np.isin(keys, rows.features[first, column])
         lacking = (counts < _RARE * rows.size) & ~ranked
         priorities[order[firsts[lacking]]] = 1
     return rows._replace(priorities=priorities) if priorities.min() < np.inf else rows

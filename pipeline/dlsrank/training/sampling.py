@@ -15,11 +15,13 @@ from dlsrank.errors import InputError
 from dlsrank.hashing import scramble, seeded
 from dlsrank.rows import Centering, Rows, group_edges, join_rows
 from dlsrank.training.column_stats import ColumnStats
+from dlsrank.training.fingerprints import column_keys, row_keys
 from dlsrank.training.rarity import Rarity, find_rarities, rare_first, with_priorities
 
 _MOST_UNIT_ROWS = 512
 _LEAST_UNITS = 10
 _FEW = 100
+_LEVELS = 2**12 * np.pi
 _RARE_SHARE = 0.25  # of the sample, that the rare rows of the label or of the features may add
 _BYTES_AT_ONCE = 2**25
 
@@ -37,12 +39,20 @@ class Sample(NamedTuple):
     complete: bool  # whether it has the whole table's objective
     stats: ColumnStats
     weighted: bool  # whether the table has weights of its own
+    table_size: int
 
 
 class _Drawn(NamedTuple):
     rows: Rows
     places: Integers
     draws: Floats  # uniform from 0 to 1, and shared by a group's rows. The lowest are taken
+
+
+class _Lottery(NamedTuple):
+    """Rows are drawn by their values, unless they repeat so often that heaps would come."""
+
+    seed: int
+    by_place: bool
 
 
 class _Totals(NamedTuple):
@@ -59,26 +69,28 @@ class _Totals(NamedTuple):
 
 
 def draw_sample(table: Table, size: int, seed: int) -> Sample:
-    """About `size` rows. They depend neither on the chunks nor on the order of groups."""
-    (rows, _, _), seen, rarities, weighted = _survey(table, size, seed)
-    _check_something_to_learn(seen, table)
+    """About `size` rows. They depend neither on the chunks nor on the order of rows or columns."""
+    (rows, _, _), seen, rarities, weighted = _survey(
+        table, size, _Lottery(seed, size >= table.size)
+    )
+    extremes = seen.lowest, seen.highest
+    check_something_to_learn(extremes, seen.varied or not table.grouped, table.size)
     # Repeats belong on both sides of a split, as they will be in use, unless the rows are so few
     # that a copy would pass for evidence.
-    rows = merge_repeats(rows) if (few := rows.size <= _FEW) else _in_own_order(rows)
+    rows = merge_repeats(rows) if (few := rows.size <= _FEW) else in_own_order(rows)
     rows, complete = in_random_order(rows, seed), size >= table.size
     if rows.groups is not None:
         unit_rows = int(np.clip(rows.size // _LEAST_UNITS, 2, _MOST_UNIT_ROWS))
-        units = _unit_keys(rows.groups, unit_rows)
+        units = _unit_keys(rows.groups, unit_rows, np.arange(rows.size, dtype=np.uint64))
         complete &= len(np.unique(units)) == len(np.unique(rows.groups))
         rows = rows._replace(groups=units).take(np.argsort(seeded(units, seed, 1), kind="stable"))
     rows = rows if few else with_priorities(rows, rarities, seen.stats, seed)
-    extremes = seen.lowest, seen.highest
-    return Sample(rows, seen.total, extremes, complete, seen.stats, weighted or few)
+    return Sample(rows, seen.total, extremes, complete, seen.stats, weighted or few, table.size)
 
 
 def rare_rows(table: Table, size: int, seed: int) -> tuple[Integers, Floats, ColumnStats]:
     """The places of the rare rows in a sample of this size, in order, and their priorities."""
-    (rows, places, _), seen, rarities, _ = _survey(table, size, seed)
+    (rows, places, _), seen, rarities, _ = _survey(table, size, _Lottery(seed, by_place=True))
     priorities = with_priorities(rows, rarities, seen.stats, seed).priorities
     priorities = np.full(rows.size, np.inf) if priorities is None else priorities
     rare = np.flatnonzero(priorities < np.inf)
@@ -88,7 +100,7 @@ def rare_rows(table: Table, size: int, seed: int) -> tuple[Integers, Floats, Col
 
 def merge_repeats(rows: Rows, whatever_the_label: bool = False) -> Rows:
     """Equal rows as one, with their total weight and mean label. The minimiser stays the same."""
-    rows = _in_own_order(rows)
+    rows = in_own_order(rows)
     before, after = rows.features[:-1], rows.features[1:]
     same = ((before == after) | (np.isnan(before) & np.isnan(after))).all(axis=1)
     same &= whatever_the_label | (rows.labels[:-1] == rows.labels[1:])
@@ -123,13 +135,29 @@ def distinct_points(
     return features[list(points.values())]
 
 
-def _in_own_order(rows: Rows) -> Rows:
+def group_keys(groups: Integers, sampled: bool) -> Array:
+    """32 random bits for each group, which its pieces in a sample share."""
+    return np.asarray((groups if sampled else scramble(groups.astype(np.uint64))) >> 32)
+
+
+def in_own_order(rows: Rows) -> Rows:
     """An order that depends on the rows' values alone, with equal features adjacent."""
-    groups = np.zeros(rows.size, np.int8) if rows.groups is None else rows.groups
-    return rows.take(np.lexsort((rows.labels, _projection(rows.features), groups)))
+    features = rows.features
+    lowest, highest = np.fmin.reduce(features), np.fmax.reduce(features)
+    rough = features - lowest  # so that other units, or a last digit, seldom change the order
+    rough *= _LEVELS / np.where(highest > lowest, highest - lowest, 1)
+    keys = row_keys(np.rint(rough, out=rough), None, column_keys(rough))
+    if rows.groups is None and np.diff(np.sort(keys)).all():
+        return rows.take(keys.argsort())
+    # Only the columns' places tell apart rows that mirror each other, as those of np.eye do.
+    salts = np.arange(features.shape[1], dtype=np.uint64), column_keys(features)
+    columns = rows.weights, rows.labels, *(row_keys(features, None, own) for own in salts), keys
+    return rows.take(np.lexsort([own for own in (*columns, rows.groups) if own is not None]))
 
 
-def _survey(table: Table, size: int, seed: int) -> tuple[_Drawn, _Totals, list[Rarity], bool]:
+def _survey(
+    table: Table, size: int, lottery: _Lottery
+) -> tuple[_Drawn, _Totals, list[Rarity], bool]:
     """One pass, and only if that shows rare cells to be missing, another to look for them."""
     if table.url:
         check_shared(table.url)
@@ -140,25 +168,27 @@ def _survey(table: Table, size: int, seed: int) -> tuple[_Drawn, _Totals, list[R
     parts, seen = [], None
     # Sampling rows that are already here takes less time than sending them to a cluster.
     with in_line() if chunks.in_this_process and active_client() else nullcontext():
-        for part, more in run("sample rows", _draw, seed, fraction, *named, each=chunks.starts):
+        for part, more in run("sample rows", _draw, lottery, fraction, *named, each=chunks.starts):
             parts.append(part)
             seen = more if seen is None else seen.plus(more)
     assert seen is not None
     drawn, weighted = _joined(parts), parts[0].rows.weights is not None
     del parts
+    if not (lottery.by_place or table.grouped) and 4 * len(np.unique(drawn.draws)) < 3 * size:
+        return _survey(table, size, lottery._replace(by_place=True))  # the chunks repeat each other
     room = int(_RARE_SHARE * len(np.unique(drawn.draws)))
     rarities = find_rarities(drawn.rows, seen.stats, (seen.lowest, seen.highest), room)
     if fraction < 1 and (scarce := [rarity for rarity in rarities if rarity.scarce]):
-        drawn = _with_rare(drawn, chunks, scarce, seed, fraction)
+        drawn = _with_rare(drawn, chunks, scarce, lottery, fraction)
     return drawn, seen, rarities, weighted
 
 
 def _with_rare(
-    drawn: _Drawn, chunks: Dataset[Rows], rarities: list[Rarity], seed: int, fraction: float
+    drawn: _Drawn, chunks: Dataset[Rows], rarities: list[Rarity], lottery: _Lottery, fraction: float
 ) -> _Drawn:
     """Each row's weight is divided by how many times more likely it was to be drawn than most."""
     found: list[Floats] = [np.empty((0, 3))] * len(rarities)
-    for more in chunks.stream("find rare rows", _rare_cells, seed, rarities, each=chunks.starts):
+    for more in chunks.stream("find rare rows", _rare_cells, lottery, rarities, each=chunks.starts):
         found = [
             r.lowest_draws(np.vstack(cells))[0]
             for r, *cells in zip(rarities, found, more, strict=True)
@@ -175,7 +205,7 @@ def _with_rare(
         return drawn
     by_start = dict(zip(chunks.starts, chunks.chunks, strict=True))
     holders = Dataset.from_chunks(by_start[start] for start in sorted(wanted))
-    added = holders.stream("add rare rows", _fetch, seed, each=sorted(wanted.items()))
+    added = holders.stream("add rare rows", _fetch, lottery, each=sorted(wanted.items()))
     rows, places, draws = _joined([drawn, *added])
     shares = fraction / np.array([chances.get(own, fraction) for own in draws.tolist()])
     return _Drawn(rows._replace(weights=rows.centering.weights * shares), places, draws)
@@ -189,24 +219,24 @@ def _joined(parts: Iterable[_Drawn]) -> _Drawn:
 def _draw(
     chunk: Dataset[Rows],
     start: int,
-    seed: int,
+    lottery: _Lottery,
     fraction: float,
     categorical: list[int],
     names: list[str],
 ) -> tuple[_Drawn, _Totals]:
-    rows, draws = _with_draws(chunk, start, seed)
-    differs = rows.labels[1:] != rows.labels[:-1]
-    differs[group_edges(rows.groups, rows.size)[1:-1] - 1] = False
+    rows, draws = _with_draws(chunk, start, lottery)
     stats = ColumnStats.of(rows.features, categorical, names)
-    seen = _Totals(rows.centering.total, rows.labels.min(), rows.labels.max(), differs.any(), stats)
+    seen = _Totals(
+        rows.centering.total, rows.labels.min(), rows.labels.max(), labels_vary(rows), stats
+    )
     return _taken(rows, start, draws, draws <= fraction), seen
 
 
 def _rare_cells(
-    chunk: Dataset[Rows], start: int, seed: int, rarities: list[Rarity]
+    chunk: Dataset[Rows], start: int, lottery: _Lottery, rarities: list[Rarity]
 ) -> list[Floats]:
     """For each column, rows of (value, draws, the chunk's start)."""
-    rows, draws = _with_draws(chunk, start, seed)
+    rows, draws = _with_draws(chunk, start, lottery)
     found = []
     for rarity in rarities:
         places, values = rarity.cells(rows)
@@ -215,19 +245,25 @@ def _rare_cells(
     return found
 
 
-def _fetch(chunk: Dataset[Rows], asked: tuple[int, list[float]], seed: int) -> _Drawn:
+def _fetch(chunk: Dataset[Rows], asked: tuple[int, list[float]], lottery: _Lottery) -> _Drawn:
     start, wanted = asked
-    rows, draws = _with_draws(chunk, start, seed)
+    rows, draws = _with_draws(chunk, start, lottery)
     return _taken(rows, start, draws, np.isin(draws, wanted))
 
 
-def _with_draws(chunk: Dataset[Rows], start: int, seed: int) -> tuple[Rows, Floats]:
+def _with_draws(chunk: Dataset[Rows], start: int, lottery: _Lottery) -> tuple[Rows, Floats]:
     rows = chunk.read()
-    if rows.groups is None:
-        keys = np.arange(start, start + rows.size).astype(np.uint64)
-    else:
-        keys = _unit_keys(rows.groups, _MOST_UNIT_ROWS)
-    return rows, seeded(keys, seed) / 2.0**64
+    keys = np.arange(start, start + rows.size).astype(np.uint64)
+    whole_groups = np.diff(group_edges(rows.groups, rows.size)).max() <= _MOST_UNIT_ROWS
+    if not lottery.by_place and (rows.groups is None or not whole_groups):
+        ordered = np.sort(of_values := row_keys(rows.features, rows.labels))
+        run = max(8, rows.size // 1000)
+        common = (ordered[run:] == ordered[:-run]).any()
+        if not common and 10 * (ordered[1:] == ordered[:-1]).sum() < rows.size:
+            keys = of_values
+    if rows.groups is not None:
+        keys = _unit_keys(rows.groups, _MOST_UNIT_ROWS, keys)
+    return rows, seeded(keys, lottery.seed) / 2.0**64
 
 
 def _taken(rows: Rows, start: int, draws: Floats, chosen: Array) -> _Drawn:
@@ -236,32 +272,27 @@ def _taken(rows: Rows, start: int, draws: Floats, chosen: Array) -> _Drawn:
     return _Drawn(rows, start + places, draws[places])
 
 
-def _unit_keys(groups: Integers, most_rows: int) -> Array:
-    """A key for each row, shared by a group, or by every k-th row of one that is too large."""
-    edges = group_edges(groups, len(groups))
-    sizes = np.diff(edges)
-    places = np.arange(len(groups)) - np.repeat(edges[:-1], sizes)
-    units = places % np.repeat(-(-sizes // most_rows), sizes)
-    return np.asarray(scramble(groups.astype(np.uint64)) + units.astype(np.uint64))
+def _unit_keys(groups: Integers, most_rows: int, own: Array) -> Array:
+    """A key for each row, shared by a group. One that is too large is dealt by the rows' `own`."""
+    sizes = np.diff(group_edges(groups, len(groups)))
+    units = own % np.repeat(-(-sizes // most_rows), sizes).astype(np.uint64)
+    return np.asarray(scramble(groups.astype(np.uint64)) + units)
 
 
-def _projection(features: Floats) -> Floats:
-    """One number per row, equal for equal rows and almost never for others."""
-    lowest, highest = np.fmin.reduce(features), np.fmax.reduce(features)
-    unit = features - lowest
-    unit /= np.where(highest > lowest, highest - lowest, 1)
-    unit[np.isnan(unit)] = -1
-    unit *= np.random.default_rng(0).normal(size=features.shape[1])
-    return np.asarray(unit.sum(axis=1))
+def labels_vary(rows: Rows) -> bool:
+    """Within any group."""
+    differs = rows.labels[1:] != rows.labels[:-1]
+    differs[group_edges(rows.groups, rows.size)[1:-1] - 1] = False
+    return bool(differs.any())
 
 
-def _check_something_to_learn(seen: _Totals, table: Table) -> None:
-    if seen.lowest == seen.highest:
+def check_something_to_learn(extremes: tuple[float, float], varied: bool, size: int) -> None:
+    if extremes[0] == extremes[1]:
         raise InputError(
-            f"All labels equal {seen.lowest:g}, in {table.size} sample(s): with one class of label "
+            f"All labels equal {extremes[0]:g}, in {size} sample(s): with one class of label "
             "there is no order to learn. Check the label column."
         )
-    if table.grouped and not seen.varied:
+    if not varied:
         raise InputError(
             "The labels are equal within every group, so there is no order to learn. "
             "Check the label and group columns."

@@ -1,41 +1,68 @@
-"""Choosing the settings that were left as "auto", one at a time, by held-out error."""
+"""Choosing what was left as "auto", by held-out error.
 
+Candidates meet on a small sample with few centres, and only the finalists get all the rows.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from dlsrank.arrays import Floats
 from dlsrank.kernels import DistanceKernel, Kernel, Linear, make_kernel
 from dlsrank.progress import update
 from dlsrank.rows import Rows
-from dlsrank.training.line_search import DOWN, UP, line_search
-from dlsrank.training.metric import average_metric, median_distance, stretch_for
-from dlsrank.training.rarity import subsample
+from dlsrank.training.fingerprints import column_keys
+from dlsrank.training.local_solves import try_local_solves
+from dlsrank.training.metric import average_metric, median_distance
+from dlsrank.training.neighbor_features import OutOfFold, folds_to_average
+from dlsrank.training.neighbors import Neighbors, find_planes
+from dlsrank.training.preprocessing import RowTransform
+from dlsrank.training.rarity import PARTS, is_rare, subsample
 from dlsrank.training.sampling import Sample, in_random_order, merge_repeats
-from dlsrank.training.settings import AUTO, Settings
-from dlsrank.training.validation import FIRST_STEP, Candidate, Fold, fit_candidate, make_folds
+from dlsrank.training.settings import AUTO, PUBLISHED, Settings
+from dlsrank.training.validation import Candidate, Trial, count_folds, run_trials, stretched
 
 SEARCH_ROWS = 40_000
-MOST_CENTERS = 4000
+MOST_CENTERS = 3000
 
-_FIRST_KERNEL, _OTHER_KERNELS = "matern", ("laplacian", "gaussian")
+_FIRST_KERNEL = "matern"
+_WIDTHS = {"matern": 2.0, "laplacian": 2.0, "gaussian": 1.0}  # to start from, in median distances
 _LEAST_ROWS = 10
 _UNTESTED_PENALTY = 1e-3
-_MOST_TRIED_CENTERS = 2000
+_TRIAL_ROWS, _TRIAL_CENTERS, _FINAL_CENTERS = 10_000, 300, 700
+_FOLDED_ROWS = 3600  # beyond two folds, this many rows in all of them
 _ROWS_FOR_ONE_FOLD = 2500
+_DECADES = range(-20, 5, 2)  # of λ, as steps
 _MOST_METRIC_STEPS = 8
-_MOST_METRIC_FEATURES = 1000
-_MOST_DOUBLINGS = 5
-_MARGIN = 0.001  # the share of the error that a change must save
-_COSTLY_MARGIN = 0.004  # and that twice the centres must
+_MOST_METRIC_FEATURES, _MOST_LINEAR_FEATURES = 1000, 2500
+_MOST_DOUBLINGS = 4
+_CLEARLY = 2.0  # standard errors, for a change that makes the model dearer or less robust
+_NEIGHBOR_SCALE = 0.05  # of the median distance
+_COSTLY_MARGINS = (0.005, 0.05)  # if the last doubling of the centres saved so much, double again
+_NEIGHBOR_MARGIN = 0.01  # the share of the error that neighbour features must save
+_NO_METRIC = np.empty(0)
+
+
+class Additions(IntEnum):
+    """What a search may add to the published methods. Each includes those before it."""
+
+    NONE = 0
+    NEIGHBORS = 1
+    LOCAL_SOLVES = 2
 
 
 class Choice(NamedTuple):
     kernel: Kernel
     penalty: float
-    centers: int  # as many as lowered the held-out error
-    metric: Floats
+    centers: int  # as many as lower the held-out error
+    metric: Floats  # for any neighbour features, followed by the prepared columns
+    plain_labels: bool = False  # whether they do better as they are than as ranks
+    neighbors: Neighbors | None = None
+    local_ridge: float | None = None
 
 
 def untuned_kernel(asked: Settings, points: Floats) -> Kernel:
@@ -50,34 +77,24 @@ def needs_search(settings: Settings) -> bool:
     return settings.regularization == AUTO or settings.kernel == AUTO or _open_widths(settings)
 
 
-def choose(drawn: Sample, settings: Settings, most_centers: int) -> Choice:
-    """The sample's rows are prepared."""
-    sample = drawn.rows
-    if drawn.weighted and sample.groups is None:
-        # Rows that count clicks and non-clicks for one case would mislead from opposite folds.
-        sample = in_random_order(merge_repeats(sample, whatever_the_label=True), settings.seed)
-    search = _Search(subsample(sample, SEARCH_ROWS), settings)
-    kernel = untuned_kernel(settings, sample.features)
-    metric_open = settings.scale == AUTO and isinstance(kernel, DistanceKernel)
-    count_open = settings.centers == AUTO
-    if sample.size < _LEAST_ROWS or not (needs_search(settings) or metric_open or count_open):
-        return Choice(kernel, search.penalty or _UNTESTED_PENALTY, most_centers, np.empty(0))
-
-    best = search.first_trial(kernel, drawn.stats.most_texts, most_centers)
-    if metric_open and sample.features.shape[1] <= _MOST_METRIC_FEATURES:
-        best = search.learn_metric(best)
-    best = search.walk_bandwidth(best)
-    if settings.kernel == AUTO:
-        best = search.try_other_kernels(best)
-    metrics = [fold.metric for fold in best.folds if fold.metric is not None]
-    metric = average_metric(metrics) if metrics else np.empty(0)
-    centers = most_centers
-    if search.penalty is None or count_open:
-        best, centers = search.add_centers(best, most_centers)
-
-    # The best ridge, λn, stays about the same as rows are added.
-    share = best.folds[0].train.centering.total / drawn.table_total
-    return Choice(best.kernel, search.penalty or best.penalty * share, centers, metric)
+def choose(
+    sample: Sample,
+    transform: RowTransform,
+    settings: Settings,
+    most_centers: int,
+    additions: Additions,
+    support: Callable[[], Rows],
+) -> Choice:
+    """No rows are prepared yet. `support` gives those that neighbour features may average."""
+    if sample.rows.size >= _LEAST_ROWS and (
+        needs_search(settings) or AUTO in (settings.scale, settings.centers)
+    ):
+        search = _Search(sample, transform, settings, most_centers)
+        if search.rows.size >= _LEAST_ROWS:
+            return search.choose(additions, support)
+    points = transform.preprocessing.points(sample.rows.features[:_FINAL_CENTERS])
+    penalty = _UNTESTED_PENALTY if settings.regularization == AUTO else settings.regularization
+    return Choice(untuned_kernel(settings, points), float(penalty), most_centers, _NO_METRIC)
 
 
 def _open_widths(settings: Settings) -> bool:
@@ -85,66 +102,225 @@ def _open_widths(settings: Settings) -> bool:
     return named and settings.bandwidth == AUTO
 
 
+class _Entry(NamedTuple):
+    """A candidate, and how its rows were made."""
+
+    candidate: Candidate
+    plain_labels: bool = False
+    neighbors: OutOfFold | None = None
+    local_ridge: float | None = None
+    local_share: float = 1.0  # of the error, that local solves would leave
+
+
 class _Search:
-    def __init__(self, rows: Rows, settings: Settings) -> None:
-        self._rows, self._settings = rows, settings
-        self.penalty = None if settings.regularization == AUTO else float(settings.regularization)
+    def __init__(
+        self, sample: Sample, transform: RowTransform, settings: Settings, most_centers: int
+    ) -> None:
+        self._sample, self._transform, self._settings = sample, transform, settings
+        self._most_centers = most_centers
+        self._penalty = None if settings.regularization == AUTO else float(settings.regularization)
+        self.rows = self._arranged(sample.rows)
+        ranked = sample.rows._replace(labels=transform.targets.of(sample.rows))
+        self._targets = self._arranged(ranked).labels
+        self._points = transform.preprocessing.points(self.rows.features)
+        # A walk stops at a gain of this many standard errors. One on a few rare rows is never more.
+        priorities = self.rows.priorities
+        self._noise = 0.0 if priorities is not None and is_rare(priorities).any() else 1.0
 
-    def first_trial(self, kernel: Kernel, least_centers: int, most_centers: int) -> Candidate:
-        usual = int(np.clip(self._rows.size // 16, 250, 1000))
-        centers = min(most_centers, max(usual, least_centers))
-        return fit_candidate(kernel, centers, make_folds(self._rows), FIRST_STEP, self.penalty)
+    def choose(self, additions: Additions, support: Callable[[], Rows]) -> Choice:
+        settings, base = self._settings, _Entry(self._first())
+        if not self._noise:  # ranks can hide that a few rare rows have far higher labels
+            plain = self._with_labels(base)
+            base = plain if 2 * plain.candidate.loss < base.candidate.loss else base
+        best = base.candidate
+        learns_metric = settings.scale == AUTO and isinstance(best.trial.kernel, DistanceKernel)
+        if learns_metric := learns_metric and self._points.shape[1] <= _MOST_METRIC_FEATURES:
+            best = self._with_metric(best, _MOST_METRIC_STEPS)
+        base = self._with_labels(base._replace(candidate=self._with_kernel(best)))
+        first = base
+        if additions == Additions.LOCAL_SOLVES:
+            first = self._with_local_solves(base)
+        if additions and (near := self._with_neighbors(base)):
+            if learns_metric:
+                near = near._replace(candidate=self._with_metric(near.candidate, 1))
+            # Both feed on fine structure, so either leaves the other little to gain.
+            if (
+                not first.local_ridge
+                or near.candidate.loss < base.candidate.loss * first.local_share
+            ):
+                first = near
+        finalists = [first, *self._linear(base, first)]
+        if self._penalty is None or settings.centers == AUTO:
+            finalists = self._on_all_rows(finalists)
+        # A kernel gains more than a line does from rows that the search has not seen, so wins ties.
+        winner = finalists[-1 if finalists[-1].candidate.beats(finalists[0].candidate) else 0]
+        if winner.local_ridge:  # only if they do more than more centres would, which cost less
+            best = winner.candidate
+            share, ridge = try_local_solves(best.fits[0], best.trial.rows)
+            winner = winner._replace(
+                local_ridge=ridge if share < best.loss / best.halved_loss else None
+            )
+        return self._choice(winner, base.candidate, support)
 
-    def learn_metric(self, best: Candidate) -> Candidate:
-        for _ in range(_MOST_METRIC_STEPS if best.fits else 0):
-            folds = [
-                fold.stretched(stretch_for(*fit, fold.train))
-                for fold, fit in zip(best.folds, best.fits, strict=True)
-            ]
-            trial = self._trial(best, "a learned metric", folds=folds)
-            if not trial.beats(best, _MARGIN):
+    def _arranged(self, rows: Rows) -> Rows:
+        """In an order that their labels have no part in."""
+        if self._sample.weighted and rows.groups is None:
+            # Rows that count clicks and non-clicks for one case would mislead from opposite folds.
+            merged = merge_repeats(rows, whatever_the_label=True)
+            rows = in_random_order(merged, self._settings.seed)
+        return subsample(rows, SEARCH_ROWS)
+
+    def _prepared(
+        self, count: int, plain_labels: bool = False, neighbors: OutOfFold | None = None
+    ) -> Rows:
+        """About `count` rows."""
+        rows = subsample(self.rows._replace(labels=np.arange(self.rows.size, dtype=float)), count)
+        places = rows.labels.astype(int)
+        points, labels = self._points[places], self.rows.labels[places]
+        if neighbors:
+            points = np.hstack([neighbors.means(rows._replace(labels=labels)), points])
+        labels = labels - self._transform.targets.offset if plain_labels else self._targets[places]
+        return rows._replace(features=points, labels=labels)
+
+    def _kernel(self, name: str | Kernel) -> Kernel:
+        kernel = untuned_kernel(replace(self._settings, kernel=name), self._points)
+        widened = _open_widths(self._settings) and kernel.name in _WIDTHS
+        return _scaled(kernel, _WIDTHS[kernel.name]) if widened else kernel
+
+    def _first(self) -> Candidate:
+        rows, kernel = self._prepared(_TRIAL_ROWS), self._kernel(self._settings.kernel)
+        usual = min(_TRIAL_CENTERS, max(rows.size // 5, _TRIAL_CENTERS // 2))
+        centers = min(self._most_centers, max(usual, self._sample.stats.most_texts))
+        metrics = [_NO_METRIC] * min(count_folds(rows), max(2, _FOLDED_ROWS // rows.size))
+        return run_trials([Trial(rows, kernel, centers, metrics, _DECADES, self._penalty)])[0]
+
+    def _with_metric(self, best: Candidate, steps: int) -> Candidate:
+        for _ in range(steps):
+            (new,) = _tried(best, "a metric", _near(best, 2)._replace(metrics=best.fits))
+            best, old = new if new.beats(best, 0.0) else best, best
+            if not new.beats(old, self._noise):
                 break
-            best = trial
         return best
 
-    def walk_bandwidth(self, best: Candidate) -> Candidate:
-        def neighbor(near: Candidate, direction: int) -> Candidate:
-            bandwidth = 2.0**direction * near.kernel.describe()["bandwidth"]
-            kernel = replace(near.kernel, bandwidth=bandwidth)  # type: ignore[call-arg]
-            return self._trial(near, f"bandwidth {bandwidth:.3g}", kernel)
+    def _with_kernel(self, best: Candidate) -> Candidate:
+        """Try the other kernels and the next bandwidths, and go on from any clear winner."""
+        names = list(_WIDTHS) if self._settings.kernel == AUTO else []
+        kernels, seen = list(map(self._kernel, names)), {best.trial.kernel}
+        for _ in range(1 + _MOST_DOUBLINGS):
+            if _open_widths(self._settings):
+                kernels += [_scaled(best.trial.kernel, factor) for factor in (2, 0.5)]
+            trials = [_near(best, 6)._replace(kernel=own) for own in kernels if own not in seen]
+            seen, kernels = seen | set(kernels), []
+            new = min(_tried(best, "kernels", *trials), key=lambda own: own.loss, default=best)
+            if not new.beats(best, self._noise):
+                break
+            best = new
+        return best
 
-        room = dict.fromkeys((UP, DOWN), _MOST_DOUBLINGS if _open_widths(self._settings) else 0)
-        return line_search(best, neighbor, lambda new, old, _: new.beats(old, _MARGIN), room)
+    def _with_labels(self, entry: _Entry) -> _Entry:
+        """Ranks bend a label that is a plain sum of its causes, which costs if noise is low."""
+        best = entry.candidate
+        if entry.plain_labels or self._penalty or not self._transform.targets.knots.size:
+            return entry
+        rows = self._prepared(_TRIAL_ROWS, plain_labels=True)
+        (new,) = _tried(
+            best, "the labels as they are", best.trial._replace(rows=rows, steps=_DECADES)
+        )
+        return _Entry(new, True) if new.beats(best, _CLEARLY * self._noise) else entry
 
-    def try_other_kernels(self, best: Candidate) -> Candidate:
-        asked = (replace(self._settings, kernel=name) for name in _OTHER_KERNELS)
-        kernels = (untuned_kernel(settings, self._rows.features) for settings in asked)
-        others = (self._trial(best, kernel.name, kernel) for kernel in kernels)
-        rival = self.walk_bandwidth(min(others, key=lambda trial: trial.loss))
-        return rival if rival.beats(best, 0.0) else best
+    def _linear(self, base: _Entry, rival: _Entry) -> list[_Entry]:
+        """As a finalist, if it is ahead."""
+        asked, best = self._settings, rival.candidate
+        left_open = {asked.kernel, asked.bandwidth, asked.centers} == {AUTO}
+        too_wide = self._points.shape[1] > _MOST_LINEAR_FEATURES
+        if not left_open or too_wide or asked.method in PUBLISHED or rival.local_ridge:
+            return []
+        metrics, steps = [_NO_METRIC] * len(best.fits), _DECADES[2:-1]
+        trial = base.candidate.trial._replace(kernel=Linear(), metrics=metrics, steps=steps)
+        (new,) = _tried(best, "the linear kernel", trial)
+        return [self._with_labels(base._replace(candidate=new))] if new.beats(best, 0.0) else []
 
-    def add_centers(self, best: Candidate, most_centers: int) -> tuple[Candidate, int]:
-        """Double the centres while that pays. The last doubling is too costly to try."""
-        limit = min(most_centers, _MOST_TRIED_CENTERS, best.folds[0].train.size)
-        if len(best.folds) > 1 and best.folds[0].held_out.size >= _ROWS_FOR_ONE_FOLD:
-            best = self._trial(best, "one fold", folds=best.folds[:1])
-        while best.centers < limit:
-            centers = min(2 * best.centers, limit)
-            trial = self._trial(best, f"{centers} centres", centers=centers)
-            if not trial.beats(best, _COSTLY_MARGIN):
-                best = trial if trial.beats(best, 0.0) else best
-                return best, best.centers
-            best = trial
-        return best, min(2 * best.centers, most_centers)
+    def _with_local_solves(self, base: _Entry) -> _Entry:
+        update("trying local solves")
+        rows = self._prepared(self.rows.size, base.plain_labels)
+        share, ridge = try_local_solves(base.candidate.fits[0], rows)
+        return base._replace(local_ridge=ridge, local_share=share)
 
-    def _trial(
-        self,
-        near: Candidate,
-        change: str,
-        kernel: Kernel | None = None,
-        folds: list[Fold] | None = None,
-        centers: int | None = None,
-    ) -> Candidate:
-        update(f"held-out error {near.loss:.4f}, trying {change}")
-        candidate = (kernel or near.kernel, centers or near.centers, folds or near.folds)
-        return fit_candidate(*candidate, near.step, self.penalty)
+    def _with_neighbors(self, base: _Entry) -> _Entry | None:
+        best, stats, weighted = base.candidate, self._sample.stats, self._sample.weighted
+        rows = self.rows._replace(labels=self._targets)
+        residuals = self._residuals(base, self._points, self.rows.labels, self._targets)
+        folds, texts = folds_to_average(self.rows, weighted), list(stats.texts)
+        varied = np.flatnonzero((stats.lowest < stats.highest)[:_MOST_METRIC_FEATURES])
+        columns = varied[column_keys(rows.features[:_FINAL_CENTERS])[varied].argsort()].tolist()
+        planes = find_planes(rows, residuals, folds, texts, columns)
+        planes += [[own] for own in columns if own in stats.averaged and [own] not in planes]
+        if not planes:
+            return None
+        near = OutOfFold(Neighbors.of(planes, texts, rows, residuals, folds), weighted)
+        scale = _NEIGHBOR_SCALE * median_distance(
+            stretched(self._points[:500], best.fits[0].metric)
+        )
+        stretch, plain = scale * np.eye(near.neighbors.width), np.eye(self._points.shape[1])
+        metrics = [block_diag(stretch, f.metric if f.metric.size else plain) for f in best.fits]
+        wider = self._prepared(_TRIAL_ROWS, base.plain_labels, near)
+        (new,) = _tried(best, "neighbours", _near(best, 6)._replace(rows=wider, metrics=metrics))
+        # A sample has few rows of each text, and so understates what their means are worth.
+        unseen = stats.averaged and self._sample.table_size > 2 * SEARCH_ROWS
+        kept = (
+            not best.beats(new, _CLEARLY) if unseen else new.beats(best, _CLEARLY, _NEIGHBOR_MARGIN)
+        )
+        return base._replace(candidate=new, neighbors=near) if kept else None
+
+    def _residuals(self, base: _Entry, points: Floats, labels: Floats, targets: Floats) -> Floats:
+        return (labels if base.plain_labels else targets) - base.candidate.fits[0].scores(points)
+
+    def _on_all_rows(self, entries: list[_Entry]) -> list[_Entry]:
+        trials = []
+        for best, plain_labels, neighbors, *_ in entries:
+            rows, trial = self._prepared(self.rows.size, plain_labels, neighbors), best.trial
+            metrics = [fit.metric for fit in best.fits]
+            if rows.size >= PARTS * _ROWS_FOR_ONE_FOLD:
+                metrics = [average_metric(metrics)]
+            centers = min(self._most_centers, max(trial.centers, _FINAL_CENTERS))
+            steps = range(max(best.step - 3, _DECADES[0]), best.step + 2)
+            trials.append(Trial(rows, trial.kernel, centers, metrics, steps, self._penalty, True))
+        larger = _tried(entries[0].candidate, "all the rows", *trials)
+        return [entry._replace(candidate=own) for entry, own in zip(entries, larger, strict=True)]
+
+    def _choice(self, winner: _Entry, base: Candidate, support: Callable[[], Rows]) -> Choice:
+        best, neighbors = winner.candidate, winner.neighbors and winner.neighbors.neighbors
+        if neighbors and self.rows.size < self._sample.table_size:
+            rows = support()
+            prepared, folds = self._transform(rows), folds_to_average(rows, self._sample.weighted)
+            entry, targets = winner._replace(candidate=base), prepared.labels
+            residuals = self._residuals(entry, prepared.features, rows.labels, targets)
+            rows = rows._replace(labels=targets)
+            neighbors = Neighbors.of(neighbors.planes, neighbors.texts, rows, residuals, folds)
+        doublings = sum(best.loss < best.halved_loss * (1 - own) for own in _COSTLY_MARGINS)
+        centers = best.trial.centers * 2 ** (0 if winner.local_ridge else doublings)
+        # The best ridge, λn, stays about the same as rows are added.
+        share = (1 - 1 / PARTS) * best.trial.rows.centering.total / self._sample.table_total
+        return Choice(
+            best.trial.kernel,
+            self._penalty or best.penalty * share,
+            min(centers, self._most_centers),
+            average_metric([fit.metric for fit in best.fits]),
+            winner.plain_labels,
+            neighbors,
+            winner.local_ridge,
+        )
+
+
+def _tried(near: Candidate, change: str, *trials: Trial) -> list[Candidate]:
+    update(f"held-out error {near.loss:.4f}, trying {change}")
+    return run_trials(trials) if trials else []
+
+
+def _near(best: Candidate, reach: int) -> Trial:
+    """Its trial again, on the decades of λ within so many steps of its own."""
+    return best.trial._replace(steps=[own for own in _DECADES if abs(own - best.step) <= reach])
+
+
+def _scaled(kernel: Kernel, factor: float) -> Kernel:
+    return replace(kernel, bandwidth=factor * kernel.describe()["bandwidth"])  # type: ignore[call-arg]

@@ -29,7 +29,7 @@ def tuning_sample(
     sample = draw_sample(table, min(_TUNING_ROWS, rows_that_fit(table.width)), seed)
     rows = subsample(sample.rows, sample.rows.size)
     share = rows.centering.total / sample.table_total
-    return TuningSample(rows.features, rows.priorities, sample.stats, folds_of(rows), share)
+    return TuningSample(sample._replace(rows=rows), folds_of(rows), share)
 
 
 def folds_by_rows(terms_of: Callable[[Rows], Terms], rows: Rows) -> list[TermFold]:

@@ -40,7 +40,7 @@ def _folds(rows: Rows) -> list[TermFold]:
     terms = _terms(rows._replace(groups=parts) if rows.groups is None else rows)
     if len(filled := np.unique(parts[terms.labels > 0])) < 2:
         return []
-    judges = np.count_nonzero(terms.labels[parts == filled[0]])
+    judges = int(np.count_nonzero(terms.labels[parts == filled[0]]))
     return [
         TermFold(*(terms._replace(labels=terms.labels * side) for side in (parts != k, parts == k)))
         for k in filled[: fold_count(len(filled), judges)]

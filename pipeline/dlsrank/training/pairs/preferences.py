@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from dlsrank.arrays import Array, Integers
+from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
@@ -26,7 +26,7 @@ from dlsrank.training.pairs.solving import LossProblem, TuningSample, fit_proble
 from dlsrank.training.pairs.tuning import term_folds
 from dlsrank.training.plan import rows_that_fit
 from dlsrank.training.rarity import PARTS
-from dlsrank.training.sampling import rare_rows
+from dlsrank.training.sampling import Sample, rare_rows
 from dlsrank.training.settings import AUTO, Settings
 
 _TUNING_PAIRS, _RARE_PAIRS = 20_000, 500
@@ -78,9 +78,11 @@ def fit_given_pairs(
     first, second = np.searchsorted(places, sampled)[terms.items].reshape(2, -1)
     terms = terms._replace(first=first, second=second)
     folds = term_folds(_parts(terms, settings.seed), priorities)
-    tuning = TuningSample(features_at(items, places), priorities, stats, folds, rate)
+    rows = Rows(features_at(items, places), np.zeros(len(places)), priorities=priorities)
+    sample = Sample(rows, items.size, (0.0, 0.0), False, stats, False, items.size)
+    tuning = TuningSample(sample, folds, rate)
     names = items.feature_names, items.categorical
-    proxy = None if few else Table.of(_as_groups(tuning, terms, form), *names)
+    proxy = None if few else Table.of(_as_groups(rows.features, terms, form), *names)
     model = fit_problem(LossProblem(items, given, proxy, tuning, form), settings, workspace)
     return _noting(model, loss=loss, pairs=size)
 
@@ -146,7 +148,7 @@ def _unordered_keys(terms: Terms) -> Array:
     return np.asarray(low << 32 | high)
 
 
-def _as_groups(tuning: TuningSample, terms: Terms, loss: Loss) -> Rows:
+def _as_groups(features: Floats, terms: Terms, loss: Loss) -> Rows:
     """Each two items that met as a group, whose labels differ by their mean outcome."""
     keys, meeting = np.unique(_unordered_keys(terms), return_inverse=True)
     outcomes = terms.targets if loss.form == SQUARED else np.sign(terms.targets)
@@ -156,4 +158,4 @@ def _as_groups(tuning: TuningSample, terms: Terms, loss: Loss) -> Rows:
     means = means if means.any() else means + 1  # all is drawn, so any kernel gives scores of 0
     members = np.column_stack([keys >> 32, keys & 0xFFFFFFFF]).ravel()
     labels = np.column_stack([means, -means]).ravel() / 2
-    return Rows(tuning.features[members], labels, np.repeat(keys, 2), np.repeat(weights, 2))
+    return Rows(features[members], labels, np.repeat(keys, 2), np.repeat(weights, 2))

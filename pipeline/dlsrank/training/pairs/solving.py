@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +13,15 @@ from dlsrank.arrays import Floats
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.progress import stage
-from dlsrank.solvers.losses import LOSSES, Loss
+from dlsrank.rows import Rows
+from dlsrank.solvers.losses import LOSSES, SQUARED, Loss
 from dlsrank.solvers.newton import first_step, newton_rounds
 from dlsrank.solvers.risk import HeldItems, Items, LossTerms, Risk
 from dlsrank.solvers.softmax import SoftmaxTerms
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
-from dlsrank.training.column_stats import ColumnStats
-from dlsrank.training.fit import settle, train
+from dlsrank.training.fit import Choices, make_choices, train
 from dlsrank.training.history import RoundHistory
 from dlsrank.training.machines.meter import Meter
 from dlsrank.training.machines.pairs import ItemMachines, TermMachines, TermTable, features_at
@@ -28,9 +29,14 @@ from dlsrank.training.methods import Solution
 from dlsrank.training.metric import DISTANCE_ROWS
 from dlsrank.training.model import Model
 from dlsrank.training.pairs.tuning import TermFold, tune_penalty
-from dlsrank.training.preprocessing import Preprocessing, learn_preprocessing
-from dlsrank.training.sampling import distinct_points
-from dlsrank.training.search import needs_search, untuned_kernel
+from dlsrank.training.preprocessing import (
+    PLAIN_LABELS,
+    Preprocessing,
+    RowTransform,
+    learn_preprocessing,
+)
+from dlsrank.training.sampling import Sample, distinct_points
+from dlsrank.training.search import Additions, needs_search, untuned_kernel
 from dlsrank.training.settings import AUTO, Settings
 
 _METHOD = "dlsrank-cg"
@@ -45,11 +51,9 @@ _MOST_MACHINES = 32
 
 
 class TuningSample(NamedTuple):
-    """A sample to choose settings on: its items' features, and folds of its terms."""
+    """A sample to choose λ on: its items, and folds of its terms."""
 
-    features: Floats
-    priorities: Floats | None  # as in `Rows`
-    stats: ColumnStats  # of all the items
+    items: Sample
     folds: list[TermFold]
     share: float  # of all the terms' weight
 
@@ -77,12 +81,19 @@ def loss_named(name: str, *allowed: str) -> Loss:
 
 def fit_problem(problem: LossProblem, asked: Settings, workspace: Workspace | None = None) -> Model:
     """Minimise the mean loss plus λ|f|², on the active Dask client or else on threads."""
-    settings, preprocessing = _settled(problem, asked, workspace)
+    chosen = _choices(problem, asked, workspace)
+    settings, preprocessing = chosen.settings, chosen.transform.preprocessing
+    sample = chosen.widened(problem.tuning.items.rows)
+    if problem.proxy is not None and asked.regularization == AUTO:
+        with stage("Choosing the regularization"), _blas_threads(_TUNING_CENTERS):
+            penalty = _penalty(problem, sample, settings, preprocessing)
+        settings = replace(settings, regularization=penalty)
 
-    def solve(history: RoundHistory) -> Solution:
+    def solve(table: Table, history: RoundHistory) -> Solution:
         with _blas_threads(int(settings.centers)):
-            meter, whitening = Meter(), _whitening(problem, settings, preprocessing)
-            items, terms, count = _machines(problem, asked, preprocessing, whitening, meter)
+            meter, whitening = Meter(), _whitening(table, sample, settings, preprocessing)
+            sides = table, problem.terms
+            items, terms, count = _machines(*sides, asked, preprocessing, whitening, meter)
             shape = (float(settings.regularization), len(whitening), problem.offset, settings.seed)
             risk = Risk(items, terms, problem.loss, *shape)
             rounds_after = partial(newton_rounds, risk, tol=asked.tol)
@@ -93,42 +104,47 @@ def fit_problem(problem: LossProblem, asked: Settings, workspace: Workspace | No
         fitted = whitening.basis.centers, whitening.coefficients(point)
         return Solution(used, *fitted, last.converged, float(offset.sum()))
 
-    return train(problem.items, problem.tuning.stats, preprocessing, solve, workspace)
+    return train(problem.items, chosen, solve, workspace, attrgetter("labels"))
 
 
-def _settled(
-    problem: LossProblem, asked: Settings, workspace: Workspace | None
-) -> tuple[Settings, Preprocessing]:
+def _choices(problem: LossProblem, asked: Settings, workspace: Workspace | None) -> Choices:
     if asked.method not in (AUTO, _METHOD):
         raise InputError(f"{asked.method} solves least squares on labels alone. Leave method out.")
-    size, centers, stats = problem.items.size, asked.centers, problem.tuning.stats
+    size, centers, sample = problem.items.size, asked.centers, problem.tuning.items
     if centers == "all" or (centers == AUTO and size <= _EXACT_ITEMS):
         centers = size
     elif centers == AUTO and problem.proxy is None:
-        centers = max(_EXACT_ITEMS, 2 * stats.most_texts)
+        centers = max(_EXACT_ITEMS, 2 * sample.stats.most_texts)
     counted = replace(asked, method=AUTO, machines=AUTO, centers=centers)
     if centers != AUTO:
         plan.plan(problem.items, counted)  # refuses what memory cannot hold
-        plan.check_centers(stats, counted)
+        plan.check_centers(sample.stats, counted)
     all_given = centers != AUTO and asked.scale is None and not needs_search(asked)
     if problem.proxy is None or all_given:
-        features = problem.tuning.features
-        preprocessing = learn_preprocessing(features, stats, asked.scale == AUTO)
+        features = sample.rows.features
+        preprocessing = learn_preprocessing(features, sample.stats, asked.scale == AUTO)
         plan.plan(problem.items, counted, preprocessing.width)
         kernel = untuned_kernel(asked, preprocessing.points(features[:DISTANCE_ROWS]))
         bandwidth = kernel.describe().get("bandwidth", AUTO)
-        return replace(counted, method=_METHOD, kernel=kernel, bandwidth=bandwidth), preprocessing
-    job = settle(problem.proxy, counted, workspace, stats)
+        settings = replace(counted, method=_METHOD, kernel=kernel, bandwidth=bandwidth)
+        return Choices(settings, RowTransform(preprocessing, PLAIN_LABELS), sample)
+    searched = replace(counted, centers=AUTO) if asked.centers == AUTO else counted
+    chosen = make_choices(
+        problem.proxy, searched, workspace, _additions(problem, asked), sample.stats
+    )
     if centers == AUTO:
-        chosen = _EXACT_ITEMS if job.settings.centers == "all" else int(job.settings.centers)
-        centers = max(min(chosen, _MOST_AUTO_CENTERS), 2 * stats.most_texts)
-    settings = replace(job.settings, method=_METHOD, centers=centers)
-    preprocessing = job.transform.preprocessing
-    del job  # and with it, its sample
-    if asked.regularization == AUTO:
-        with stage("Choosing the regularization"), _blas_threads(_TUNING_CENTERS):
-            settings = replace(settings, regularization=_penalty(problem, settings, preprocessing))
-    return settings, preprocessing
+        count = chosen.settings.centers
+        count = _EXACT_ITEMS if count == "all" else min(int(count), _MOST_AUTO_CENTERS)
+        centers = max(count, 2 * sample.stats.most_texts)
+    return chosen._replace(settings=replace(chosen.settings, method=_METHOD, centers=centers))
+
+
+def _additions(problem: LossProblem, asked: Settings) -> Additions:
+    """Neighbour features need labels, and local solves need residuals of least squares."""
+    if problem.proxy is not problem.items or asked.method != AUTO:
+        return Additions.NONE
+    mendable = problem.loss.form == SQUARED and problem.offset
+    return Additions.LOCAL_SOLVES if mendable else Additions.NEIGHBORS
 
 
 def _blas_threads(centers: int) -> AbstractContextManager[object]:
@@ -136,27 +152,31 @@ def _blas_threads(centers: int) -> AbstractContextManager[object]:
     return threadpool_limits(1) if centers <= _THREADED_CENTERS else nullcontext()
 
 
-def _penalty(problem: LossProblem, settings: Settings, preprocessing: Preprocessing) -> float:
+def _penalty(
+    problem: LossProblem, sample: Rows, settings: Settings, preprocessing: Preprocessing
+) -> float:
     tuning = problem.tuning
     guess = float(settings.regularization) / problem.loss.width
     if problem.proxy is problem.items:  # then the proxy's λ is already for all the terms
         guess /= tuning.share
     if not tuning.folds:
         return guess * tuning.share
-    points = preprocessing.points(tuning.features)
-    count = min(int(settings.centers), max(_TUNING_CENTERS, tuning.stats.most_texts))
-    whitening = _spanning(points, tuning.priorities, count, settings)
+    points = preprocessing.points(sample.features)
+    count = min(int(settings.centers), max(_TUNING_CENTERS, tuning.items.stats.most_texts))
+    whitening = _spanning(points, sample.priorities, count, settings)
     shape = (guess, len(whitening), problem.offset, settings.seed)
     risk = Risk(HeldItems(whitening, points), tuning.folds[0].train, problem.loss, *shape)
     return tune_penalty(risk, tuning.folds) * tuning.share
 
 
-def _whitening(problem: LossProblem, settings: Settings, preprocessing: Preprocessing) -> Whitening:
-    count, size = int(settings.centers), problem.items.size
-    features, priorities = problem.tuning.features, problem.tuning.priorities
+def _whitening(
+    table: Table, sample: Rows, settings: Settings, preprocessing: Preprocessing
+) -> Whitening:
+    count, size = int(settings.centers), table.size
+    features, priorities = sample.features, sample.priorities
     if count >= min(size, len(features)):
         order = np.random.default_rng(settings.seed).permutation(size)
-        unpaired = features_at(problem.items, np.sort(order[:count]))
+        unpaired = features_at(table, np.sort(order[:count]))
         if count >= size:
             features, priorities = unpaired, None
         else:
@@ -174,14 +194,14 @@ def _spanning(
 
 
 def _machines(
-    problem: LossProblem,
+    table: Table,
+    terms: TermTable | SoftmaxTerms,
     asked: Settings,
     preprocessing: Preprocessing,
     whitening: Whitening,
     meter: Meter,
 ) -> tuple[Items, LossTerms, int]:
     """A side that one machine does faster than a graph can be sent stays in this process."""
-    table, terms = problem.items, problem.terms
     given = None if asked.machines == AUTO else int(asked.machines)
     items: Items
     entries = table.size * max(len(whitening), preprocessing.width)
