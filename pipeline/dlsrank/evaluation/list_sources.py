@@ -21,6 +21,7 @@ from dlsrank.readers import limits
 from dlsrank.readers.lists import ListColumns, ListFile
 from dlsrank.readers.names import same_column
 from dlsrank.readers.partitions import read_in_pieces, spilled_in_pieces
+from dlsrank.readers.ratings import open_ratings
 from dlsrank.readers.raw import shown
 from dlsrank.readers.tables import TableReader, open_table
 from dlsrank.readers.trec import Qrels, open_qrels
@@ -164,8 +165,6 @@ def slice_rows(
     column: str, given: Any, truth: Truth, files: Sequence[ListFile], read: Any, url: str
 ) -> tuple[Dataset[pa.Table], Literal["rows", "users"]]:
     """The `slice` of each row of the truth, or else of each user in the first lists with one."""
-    from dlsrank.readers.ratings import open_ratings
-
     tables = [(own.reader, [own.columns.user]) for own in files]
     if truth.qrels:
         tables.insert(0, (truth.qrels.reader, [truth.qrels.query, truth.qrels.document]))

@@ -1,6 +1,7 @@
 """`evaluate` for any tools' lists, against ratings or judgements that they did not see."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, Unpack
@@ -32,6 +33,7 @@ from dlsrank.measures.conventions import (
 from dlsrank.measures.uncertainty import Estimate
 from dlsrank.progress import stage
 from dlsrank.readers.lists import ListFile
+from dlsrank.readers.ratings import open_ratings
 from dlsrank.readers.tables import files_of
 from dlsrank.storage.files import check_output_file
 from dlsrank.storage.paths import Location
@@ -128,7 +130,11 @@ def evaluate_lists(
     >>> dlsrank.evaluate_lists(lists, truth)["mrr@10"]
     0.5
     """
-    _, reading = with_keywords(keywords, Conventions(), reading or IngestOptions())
+    usual, reading = with_keywords(
+        keywords, conventions or Conventions("binary"), reading or IngestOptions()
+    )
+    if usual.gain != "binary" and reading.unrated_value is None and _holds_grades(truth, reading):
+        reading = replace(reading, unrated_value="none")  # 0 is the commonest grade
     named, more = _by_name(lists), full_names(metric)
     if missing_lists not in (None, "zero", "skip"):
         raise InputError(f"--missing-lists is zero or skip, not {missing_lists!r}.")
@@ -144,8 +150,9 @@ def evaluate_lists(
         if train is not None:
             unfiltered = replace(_named(reading, "train"), filters=Filters())
             seen = list_sources.ratings_store(train, f"{folder}/train", unfiltered)
-        base = conventions or (_TREC if trec else Conventions("binary"))
-        conventions = _settled(with_keywords(keywords, base, reading)[0], true.store, seen)
+        if trec:
+            usual = with_keywords(keywords, conventions or _TREC, reading)[0]
+        conventions = _settled(usual, true.store, seen)
         audience = _audience(seen or true.store, true)
         names = _names(k, more, trec, audience is not None)
         with stage("Read"):
@@ -230,6 +237,13 @@ def _names(k: int | Sequence[int], more: list[str], trec: bool, has_items: bool)
     cutoffs = dict.fromkeys(split_name(name)[1] for name in usual)
     of_items = [f"{metric}@{own}" for own in cutoffs for metric in ITEM_METRICS if has_items]
     return list(dict.fromkeys([*usual, *(_TREC_METRICS if trec else ()), *more, *of_items]))
+
+
+def _holds_grades(truth: Any, reading: IngestOptions) -> bool:
+    with suppress(InputError):  # the reader will say so
+        if (reader := open_ratings(truth, reading.read)).has_rating:
+            return bool(np.max(np.abs(next(reader.batches())["rating"])) <= _HIGHEST_JUDGEMENT)
+    return False
 
 
 def _settled(
