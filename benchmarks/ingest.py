@@ -11,8 +11,9 @@ import argparse
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
 from pathlib import Path
+
+import numpy as np
 
 from harness import dlsrank, measure, print_table
 
@@ -23,7 +24,7 @@ WARM_UP_ROWS = 3_000_000  # enough to reach the workers, which then import and l
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=25_000_000)
-    parser.add_argument("--larger", type=int, default=10, help="times the rows; 0 leaves this out")
+    parser.add_argument("--larger", type=int, default=10, help="times the rows, from 0 to 10")
     parser.add_argument("--threads", action="store_true", help="threads in place of processes")
     parser.add_argument("--folder", help="where the files go")
     parser.add_argument("--call", nargs="+", help=argparse.SUPPRESS)
@@ -54,10 +55,10 @@ def compare(given, folder):
         if not is_met or (target and run.peak_gb > MOST_GB):
             missed.append(f"{size:,} rows, {order}, {work}")
 
-    csv, seconds = synthetic(folder / "ratings.csv", given.rows), {}
-    for order in ("by user", "shuffled"):
-        if order == "shuffled":
-            measure(sys.executable, __file__, "--call", "shuffle", csv)
+    files, seconds = {"by user": synthetic(folder / "ratings.csv", given.rows)}, {}
+    files["shuffled"] = folder / "shuffled.csv"
+    measure(sys.executable, __file__, "--call", "shuffle", *files.values())
+    for order, csv in files.items():
         peer, two, one = timed("time_read_csv", csv), ingested(csv, 2), ingested(csv, 1)
         ratio, gain, seconds[order] = (
             two.seconds / peer.seconds,
@@ -73,11 +74,7 @@ def compare(given, folder):
     command = dlsrank("ingest", csv, "--out", store, "--overwrite", "--quiet", *workers)
     size = given.rows * given.larger
     for order in seconds if size else ():
-        if order == "shuffled":
-            measure(sys.executable, __file__, "--call", "shuffle", csv)
-        else:
-            synthetic(csv, size)
-        two = ingested(csv, 2)
+        two = ingested(enlarged(files[order], given.larger, order == "shuffled"), 2)
         growth = two.seconds / given.larger / seconds[order]
         target = f"at most {MOST_GROWTH:.2f} times the time per row"
         note(size, order, "two workers", two, growth, target, growth <= MOST_GROWTH)
@@ -90,26 +87,27 @@ def synthetic(csv, rows):
     return csv
 
 
-def shuffle(csv):
-    """Deal the lines to piles that fit in memory, and then shuffle each pile."""
-    import numpy as np
+def shuffle(csv, shuffled):
+    header, *lines = Path(csv).read_bytes().splitlines(keepends=True)
+    lines = np.array(lines, object)[np.random.default_rng(0).permutation(len(lines))]
+    Path(shuffled).write_bytes(header + b"".join(lines))
 
-    rng, path = np.random.default_rng(0), Path(csv)
-    with ExitStack() as stack:
-        count = 1 + path.stat().st_size // 2**27
-        piles = [stack.enter_context(tempfile.TemporaryFile(dir=path.parent)) for _ in range(count)]
-        with path.open("rb") as file:
-            header = file.readline()
-            while lines := file.readlines(2**24):
-                lines = np.array(lines, object)[rng.permutation(len(lines))]
-                for pile, own in zip(piles, np.array_split(lines, count), strict=True):
-                    pile.writelines(own)
-        with path.open("wb") as file:
-            file.write(header)
-            for pile in piles:
-                pile.seek(0)
-                lines = np.array(pile.readlines(), object)
-                file.writelines(lines[rng.permutation(len(lines))])
+
+def enlarged(csv, times, is_mixed):
+    """Every line that many times, for users whose ids start 10, 11 and so on."""
+    with (larger := csv.with_name("larger.csv")).open("wb") as out:
+        for copy in range(times):
+            with csv.open("rb") as file:
+                header = file.readline()
+                out.write(b"" if copy else header)
+                while lines := file.read(2**24) + file.readline():
+                    text = np.frombuffer(
+                        bytearray(b"1?" + lines.replace(b"\n", b"\n1?")[:-2]), "u1"
+                    )
+                    marks = np.flatnonzero(text == ord("?"))
+                    text[marks] = ord("0") + (copy + is_mixed * np.arange(len(marks))) % times
+                    out.write(text)
+    return larger
 
 
 def time_read_csv(csv):
