@@ -1,7 +1,9 @@
 """The program's entry point, and the one place that turns a failure into a message."""
 
 import atexit
+import ctypes
 import gc
+import platform
 import sys
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -25,6 +27,8 @@ from dlsrank.cli.synth import synth
 from dlsrank.cli.terminal import print_error, print_traceback
 from dlsrank.errors import NO_FEATURES, DlsrankError, InputError
 from dlsrank.redaction import redacted
+
+_ALLOCATOR = {-1: 2**27, -2: 2**26, -3: 2**25}  # the trim threshold, top pad and mmap threshold
 
 
 class _Commands(TyperGroup):
@@ -69,6 +73,13 @@ def _program(
     """Learn and judge rankings, on data larger than memory. Start with: dlsrank run sample --out lists"""  # noqa: E501
 
 
+def _keep_freed_memory() -> None:
+    """glibc returns large freed arrays to the system at once, so the next ones fault in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, size in _ALLOCATOR.items():
+            ctypes.CDLL(None).mallopt(setting, size)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:  # run as a program, not called from other code
         stop_when_asked()
@@ -76,6 +87,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # take a third of a short command's time.
         gc.set_threshold(20_000)
         atexit.register(gc.freeze)
+        _keep_freed_memory()
     try:
         app(arguments, prog_name="dlsrank")
     except DlsrankError as error:

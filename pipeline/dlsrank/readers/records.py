@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from dlsrank.readers import limits
 from dlsrank.readers.text import TextBlock
 
@@ -34,6 +36,10 @@ class Dialect(NamedTuple):
     def prepared(self, text: str) -> str:
         if self.delimiter == " ":
             text = text.replace("\t", " ")
+            # Searching a string for two characters is ten times slower than this.
+            blank = np.frombuffer(text.encode(), np.uint8) <= ord(" ")
+            if not (blank[1:] & blank[:-1]).any():
+                return text.removeprefix(" ")
             while "  " in text:
                 text = text.replace("  ", " ")
             return text.replace(" \n", "\n").replace("\n ", "\n").removeprefix(" ")
