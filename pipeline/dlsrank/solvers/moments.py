@@ -11,7 +11,7 @@ from dlsrank.rows import Rows
 from dlsrank.solvers.cholesky import RidgeSolver
 from dlsrank.solvers.whitening import Whitening
 
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS, _BLOCK_COLUMNS = 4096, 256
 
 
 class Scatter(NamedTuple):
@@ -23,7 +23,7 @@ class Scatter(NamedTuple):
 
 
 def scatter(basis: Basis, rows: Rows, transform: Floats | None = None) -> Scatter:
-    """One machine's share, from blocks of Φ, each multiplied by `transform` if there is one."""
+    """One machine's share, from blocks of Φ, each times any upper triangular `transform`."""
     matrix = np.zeros((len(basis) + 1,) * 2)
     room = np.empty((min(rows.size, _BLOCK_ROWS), len(basis) + 1))
     # A block's first and last groups may go on in its neighbours. Their means stand in for them.
@@ -32,7 +32,9 @@ def scatter(basis: Basis, rows: Rows, transform: Floats | None = None) -> Scatte
         block = rows.take(slice(start, start + _BLOCK_ROWS))
         values = basis.matrix(block.features, out=room[: block.size])
         if transform is not None:
-            values[:, :-1] = values[:, :-1] @ transform
+            for stop in range(len(basis), 0, -_BLOCK_COLUMNS):  # which skips the triangle of zeros
+                own = slice(max(stop - _BLOCK_COLUMNS, 0), stop)
+                values[:, own] = values[:, :stop] @ transform[:stop, own]
         values[:, -1] = block.labels
         means, totals = block.centering.root_in_place(values)
         matrix += values.T @ values

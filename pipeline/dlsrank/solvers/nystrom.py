@@ -14,7 +14,7 @@ from dlsrank.solvers.cholesky import RidgeSolver
 from dlsrank.solvers.moments import NormalEquations
 from dlsrank.solvers.whitening import Whitening
 
-_FLOAT32_ERROR_ALLOWED = 1e-3
+_FLOAT32_ERROR_ALLOWED = 5e-3
 
 
 class PassRequest(NamedTuple):

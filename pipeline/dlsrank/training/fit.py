@@ -26,7 +26,7 @@ from dlsrank.training.neighbor_features import OutOfFold
 from dlsrank.training.preprocessing import RowTransform, learn_preprocessing, learn_targets
 from dlsrank.training.rarity import subsample
 from dlsrank.training.sampling import Sample, draw_sample
-from dlsrank.training.search import MOST_CENTERS, SEARCH_ROWS, Additions, Choice, choose
+from dlsrank.training.search import Additions, Choice, choose
 from dlsrank.training.settings import AUTO, Settings
 
 SUPPORT_ROWS = 2**17  # the most that a model keeps, for neighbour features and local solves
@@ -173,9 +173,7 @@ def _with_choice(
     if isinstance(choice.kernel, Linear):
         planned = plan.plan(table, replace(asked, kernel=choice.kernel, bandwidth=AUTO), width)
     if (centers := planned.centers) == AUTO:
-        # A table far larger than its sample can use more centres than the sample could.
-        centers = min(choice.centers * (2 if table.size > 2 * SEARCH_ROWS else 1), MOST_CENTERS)
-        centers = max(centers, 2 * stats.most_texts)
+        centers = max(choice.centers, 2 * stats.most_texts)
         plan.plan(table, replace(planned, centers=centers), width)
     return replace(
         planned,

@@ -27,7 +27,7 @@ from dlsrank.training.settings import AUTO, PUBLISHED, Settings
 from dlsrank.training.validation import Candidate, Trial, count_folds, run_trials, stretched
 
 SEARCH_ROWS = 40_000
-MOST_CENTERS = 3000
+MOST_CENTERS = 2800
 
 _FIRST_KERNEL = "matern"
 _WIDTHS = {"matern": 2.0, "laplacian": 2.0, "gaussian": 1.0}  # to start from, in median distances
@@ -43,6 +43,8 @@ _MOST_DOUBLINGS = 4
 _CLEARLY = 2.0  # standard errors, for a change that makes the model dearer or less robust
 _NEIGHBOR_SCALE = 0.05  # of the median distance
 _COSTLY_MARGINS = (0.005, 0.05)  # if the last doubling of the centres saved so much, double again
+_KERNEL_MARGIN = 0.01  # smoother kernels often gain a hair, and then need float64 for every round
+_STRONG_SHARE, _BLENDING = 0.8, 0.9  # where single cells leave less, blending them gains as well
 _NEIGHBOR_MARGIN = 0.01  # the share of the error that neighbour features must save
 _NO_METRIC = np.empty(0)
 
@@ -117,7 +119,7 @@ class _Search:
         self, sample: Sample, transform: RowTransform, settings: Settings, most_centers: int
     ) -> None:
         self._sample, self._transform, self._settings = sample, transform, settings
-        self._most_centers = most_centers
+        self._most_centers, self._outgrown = most_centers, sample.table_size > 2 * SEARCH_ROWS
         self._penalty = None if settings.regularization == AUTO else float(settings.regularization)
         self.rows = self._arranged(sample.rows)
         ranked = sample.rows._replace(labels=transform.targets.of(sample.rows))
@@ -212,7 +214,7 @@ class _Search:
             trials = [_near(best, 6)._replace(kernel=own) for own in kernels if own not in seen]
             seen, kernels = seen | set(kernels), []
             new = min(_tried(best, "kernels", *trials), key=lambda own: own.loss, default=best)
-            if not new.beats(best, self._noise):
+            if not new.beats(best, self._noise, _KERNEL_MARGIN):
                 break
             best = new
         return best
@@ -244,6 +246,7 @@ class _Search:
         update("trying local solves")
         rows = self._prepared(self.rows.size, base.plain_labels)
         share, ridge = try_local_solves(base.candidate.fits[0], rows)
+        share *= _BLENDING if share < _STRONG_SHARE else 1
         return base._replace(local_ridge=ridge, local_share=share)
 
     def _with_neighbors(self, base: _Entry) -> _Entry | None:
@@ -266,7 +269,7 @@ class _Search:
         wider = self._prepared(_TRIAL_ROWS, base.plain_labels, near)
         (new,) = _tried(best, "neighbours", _near(best, 6)._replace(rows=wider, metrics=metrics))
         # A sample has few rows of each text, and so understates what their means are worth.
-        unseen = stats.averaged and self._sample.table_size > 2 * SEARCH_ROWS
+        unseen = stats.averaged and self._outgrown
         kept = (
             not best.beats(new, _CLEARLY) if unseen else new.beats(best, _CLEARLY, _NEIGHBOR_MARGIN)
         )
@@ -298,13 +301,14 @@ class _Search:
             rows = rows._replace(labels=targets)
             neighbors = Neighbors.of(neighbors.planes, neighbors.texts, rows, residuals, folds)
         doublings = sum(best.loss < best.halved_loss * (1 - own) for own in _COSTLY_MARGINS)
-        centers = best.trial.centers * 2 ** (0 if winner.local_ridge else doublings)
+        # A table far larger than its sample can use more centres than the sample could.
+        doublings = max(0 if winner.local_ridge else doublings, self._outgrown)
         # The best ridge, λn, stays about the same as rows are added.
         share = (1 - 1 / PARTS) * best.trial.rows.centering.total / self._sample.table_total
         return Choice(
             best.trial.kernel,
             self._penalty or best.penalty * share,
-            min(centers, self._most_centers),
+            min(best.trial.centers * 2**doublings, self._most_centers),
             average_metric([fit.metric for fit in best.fits]),
             winner.plain_labels,
             neighbors,
