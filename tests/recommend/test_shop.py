@@ -298,3 +298,62 @@ def test_the_latest_rating_counts_after_an_update(results):
     assert sorted(model.model_.history(120).ratings) == [1, 4]
     with pytest.raises(InputError, match="model's scale"):
         model.update(pd.DataFrame(rows).assign(rating=[7, 9]))
+
+
+def sums_of(model, user):
+    trained = model.model_
+    history = trained.history(trained.users.of([str(user)])[0])
+    ids = [int(own["item"]) for own in trained.named(history.rated.items)]
+    return dict(zip(ids, history.ratings, strict=True))
+
+
+def test_exports_that_overlap_count_each_event_once(own, orders):
+    again = lines((1, 2, 9, NOW))  # a second line like the first of TODAY
+    dlsrank.update(own, TODAY)
+    whole = pd.concat([orders, TODAY, again, lines((2, 7, 1, NOW))])
+    done = dlsrank.update(own, whole)
+    assert (done.events, done.users, done.events_since) == (2, 2, 7)
+    updated, sums = Recommender.load(own), whole.groupby(["who", "what"]).units.sum()
+    assert all(sums_of(updated, user) == sums[user].to_dict() for user in (1, 2, 3))
+
+
+def test_a_catalogue_counts_though_no_event_is_new(cli, own, tmp_path):
+    dlsrank.update(own, TODAY)
+    items = pd.DataFrame({"what": ["n0"], "aisle": "aisle1"})
+    done = dlsrank.update(own, TODAY, items=items)
+    assert (done.events, done.new_items) == (0, 1)
+    assert not dlsrank.update(own, TODAY, items=items).is_new
+    for closed in TODAY[:0], TODAY.assign(who=None):
+        closed.to_csv(tmp_path / "closed.csv", index=False)
+        assert not cli("update", own, tmp_path / "closed.csv", "--json").json["is_new"]
+    done = dlsrank.update(own, tmp_path / "closed.csv", items=items.assign(what="n1"))
+    assert (done.new_items, done.events_since) == (1, 5)
+    assert Recommender.load(own).similar("n1", 1).similar.tolist() == ["n0"]
+    assert len(pd.read_parquet(own / "recommendations.parquet")) == 81 * 5
+
+
+def test_a_batch_without_times_counts_once_however_it_is_saved(tmp_path):
+    (tmp_path / "log.csv").write_text("a;b;n\n1;7;1\n1;8;1\n2;8;2\n2;9;1\n")
+    columns = {"user_column": "a", "item_column": "b", "rating_column": "n"}
+    fitted = Recommender().fit(tmp_path / "log.csv", delimiter=";", repeats="sum", **columns)
+    (tmp_path / "day.csv").write_text("n,b,a\n3,7,1.0\n3,7,1.0\n1,9,3.0\n")
+    fitted.update(tmp_path / "day.csv").update(pd.read_csv(tmp_path / "day.csv")[::-1])
+    assert not fitted.update_.is_new and sums_of(fitted, 1) == {7: 7, 8: 1}
+
+
+def test_a_user_with_only_dislikes_gets_nothing_of_their_kind(results):
+    model = Recommender.load(results)
+    rows = {"user": ["a"] * 3 + ["b"] * 3, "item": [40, 44, 48, 41, 45, 49], "time": 10**9}
+    model.update(pd.DataFrame(rows).assign(rating=1.0))
+    lists = model.recommend(["a", "001", "b"], 5, exclude_items=rows["item"])
+    one, _, other = np.reshape(lists.item.tolist(), (3, 5)).tolist()
+    assert one == other and len({int(item) % 4 for item in one}) > 1
+    alone = dlsrank.recommend_to_user(model, "a", 200).items
+    assert [entry["item"] for entry in alone] == model.recommend("a", 200).item.tolist()
+    assert not {"40", "44", "48"} & {entry["item"] for entry in alone}
+
+
+def test_the_words_suit_the_data(cli, shop, results):
+    bought, rated = cli("recommend", shop, "--user", 1), cli("recommend", results, "--user", "001")
+    assert "because of" in bought.out and "Items used" in bought.out
+    assert "because you rated" in rated.out and "Ratings used" in rated.out

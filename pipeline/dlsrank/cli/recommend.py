@@ -159,7 +159,8 @@ def recommend(
     if job.json:
         print_json({"user": user, **asdict(found)})
     else:
-        _print_recommendation(found)
+        log = model.origin.log
+        _print_recommendation(found, is_rated=not (item or log.summed or log.implicit))
 
 
 @commands.command()
@@ -259,7 +260,7 @@ def _print_run(result: dict[str, Any], out: str, model_only: bool) -> None:
     print_text(f"Report: {out.rstrip('/')}/report.html")
 
 
-def _print_recommendation(found: "Recommendation") -> None:
+def _print_recommendation(found: "Recommendation", is_rated: bool) -> None:
     def name(entry: dict[str, Any]) -> str:
         return str(entry["title"] or entry["item"])
 
@@ -269,9 +270,10 @@ def _print_recommendation(found: "Recommendation") -> None:
         [*(entry[column] for column in columns), "; ".join(map(name, entry["because"]))]
         for entry in found.items
     )
-    print_table([*columns, "because you rated"], rows)
+    print_table([*columns, "because you rated" if is_rated else "because of"], rows)
     if found.ratings or found.watched:
-        watched = f"; left out {found.watched:,} more as watched" if found.watched else ""
-        print_text(f"Ratings used: {found.ratings:,}{watched}.")
+        used, had = ("Ratings", "watched") if is_rated else ("Items", "seen")
+        left_out = f"; left out {found.watched:,} more as {had}" if found.watched else ""
+        print_text(f"{used} used: {found.ratings:,}{left_out}.")
     if found.unmatched:
         print_text(f"Not matched ({len(found.unmatched):,}): {'; '.join(found.unmatched)}")

@@ -17,6 +17,7 @@ from dlsrank.keywords import IngestKeywords, TableKeywords, with_keywords
 from dlsrank.progress import say
 from dlsrank.readers.ratings import RatingsOptions
 from dlsrank.recommend.aim import Aim, By
+from dlsrank.recommend.batch import read_events
 from dlsrank.recommend.bulk import PairKeywords, pair_options
 from dlsrank.recommend.frames import lists_frame, scores_frame
 from dlsrank.recommend.job import RunKeywords, RunSettings, run_job, settled, train_model
@@ -24,7 +25,7 @@ from dlsrank.recommend.model import TrainedModel
 from dlsrank.recommend.person import Recommendation, recommend_from_export
 from dlsrank.recommend.rules import Items, MaxPer
 from dlsrank.recommend.similar import similar
-from dlsrank.recommend.updating import Update, read_events, with_batch
+from dlsrank.recommend.updating import Update, with_batch
 from dlsrank.storage.paths import Location
 from dlsrank.storage.workspace import scratch
 
@@ -47,7 +48,7 @@ def run(
     Parameters
     ----------
     ratings : path or dataframe
-        A file, folder, store, pandas or Dask dataframe, or "sample".
+        Ratings or events: a file, folder, store, pandas or Dask dataframe, or "sample".
     out : path
         The folder for the lists, the model, the figures and the report.
     options : IngestOptions, optional
@@ -88,21 +89,22 @@ class _NotFittedError(InputError, NotFittedError):  # type: ignore[misc]
 
 
 class Recommender(BaseEstimator):  # type: ignore[misc]
-    """Lists and scores for every user, learned from ratings or from likes alone.
+    """Lists and scores for every user, learned from ratings, purchases, plays or clicks.
 
     Tasks run on the active Dask client, or else on threads. A request for a few lists needs none,
     and many threads may make them at once. Ids come back in the type that the training dataframe
-    had, and as text if the ratings came from a file.
+    had, and as text if the data came from a file.
 
     Parameters
     ----------
     by : "random", "time" or "date"
-        Learn to predict a random share of each user's ratings, their next ones, or what everyone
+        Learn to predict a random share of each user's items, their next ones, or what everyone
         does after the data ends.
     relevant : float, optional
-        The least rating that counts as liked. By default three quarters of the way up the scale.
+        The least rating that counts as liked. By default three quarters of the way up the scale,
+        and in a summed log any sum above 0.
     random_state : int
-        The seed. The same ratings and seed give the same lists.
+        The seed. The same data and seed give the same lists.
     include_seen : bool
         Lists may hold items that the user has had. With times, "random" then becomes "date".
 
@@ -128,7 +130,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
     def fit(
         self, ratings: Any, options: IngestOptions | None = None, **keywords: Unpack[IngestKeywords]
     ) -> Self:
-        """Learn from ratings. The model keeps them all in memory, at up to 20 bytes per rating.
+        """Learn from ratings or a log of events. All rows stay in memory, at up to 20 bytes each.
 
         Parameters
         ----------
@@ -138,7 +140,8 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         options : IngestOptions, optional
             The reading options and filters as one object.
         **keywords
-            The options that read and filter ratings, such as `user_column` and `since`.
+            The options that read and filter the rows, such as `user_column`, `event_weights` and
+            `since`, and `items` for a catalogue.
 
         Returns
         -------
@@ -255,7 +258,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         top, exclude_items, only_items, max_per
             As for `recommend`.
         reasons : bool
-            Whether to give each item's reasons, which add over half to the time.
+            Whether to give each item's reasons, which add about half to the time.
         **keywords
             The options that read a file, such as `encoding` and `delimiter`.
 
@@ -355,8 +358,8 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         (options,) = with_keywords(keywords, options or IngestOptions())
         with _UPDATING, scratch() as folder:
             batch = read_events(before := self._model, events, options, folder)
-            self.model_ = with_batch(before, batch)
-            self.update_ = Update.between(before, self.model_, batch)
+            self.model_, added = with_batch(before, batch)
+            self.update_ = Update.between(before, self.model_, added)
         for line in self.update_.lines():
             say(line)
         return self
@@ -410,7 +413,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         Parameters
         ----------
         location : path
-            Where to write it. The store holds every user's ratings.
+            Where to write it. The store holds every user's ratings or events.
         overwrite : bool
             Whether to replace a store that is there.
 

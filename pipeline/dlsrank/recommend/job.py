@@ -206,7 +206,7 @@ def _advise(store: RatingsStore, aim: Aim) -> None:
             f"In {share:.0%} of the events a user comes back to an item, but lists hold only items "
             "that are new to their user. To list both kinds, pass --include-seen."
         )
-    if store.has_times and aim.by == "random":
+    if (store.summed or store.implicit) and store.has_times and aim.by == "random":
         say("This predicts users' other items, from any time. --by date predicts what comes next.")
 
 

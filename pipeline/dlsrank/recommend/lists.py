@@ -34,9 +34,8 @@ def group_lists(group: Group, scorer: Scorer, listing: Listing) -> Links:
     def ask(start: int, rows: Integers, top: int, allowed: Booleans) -> Links:
         own = events if len(rows) == events.n_users else of_users(events, start + rows)
         users = scorer.facts.reading.histories(own)
-        return scorer.recommend(
-            users if group.learned else replace(users, learned=False), top, allowed
-        )
+        users = users if group.learned else replace(users, learned=False)
+        return scorer.recommend(_steering(users, listing.neutral), top, allowed)
 
     return stacked(
         listing.lists(partial(ask, start), min(BATCH_USERS, events.n_users - start))
@@ -45,7 +44,15 @@ def group_lists(group: Group, scorer: Scorer, listing: Listing) -> Links:
 
 
 def person_list(scorer: Scorer, history: Histories, listing: Listing) -> Links:
+    history = _steering(history, listing.neutral)
     return listing.lists(lambda _, top, allowed: scorer.recommend(history, top, allowed), 1)
+
+
+def _steering(users: Histories, neutral: float) -> Histories:
+    """Dislikes with no like beside them would bring up similar items. They count only as seen."""
+    if (is_liked := users.ratings >= neutral).all() or (likes := users.rated.sums(is_liked)).all():
+        return users
+    return users.where(users.rated.repeated(likes > 0))
 
 
 def fallback_list(model: TrainedModel, listing: Listing) -> Links:

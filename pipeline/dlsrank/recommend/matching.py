@@ -64,9 +64,10 @@ def matched(
     if not (is_frame or isinstance(source, str | os.PathLike)):
         return _by_id(several(source), None, items)
     is_pandas = hasattr(source, "to_numpy") and hasattr(source, "iloc")
-    if is_pandas and sorted(map(str, source.columns.tolist())) in (["item"], ["item", "rating"]):
-        ids = source["item"].tolist()
-        ratings = source["rating"].tolist() if source.shape[1] > 1 else None
+    names = list(map(str, source.columns.array)) if is_pandas else []
+    if sorted(names) in (["item"], ["item", "rating"]):
+        cells = dict(zip(names, source.to_numpy(object).T.tolist(), strict=True))
+        ids, ratings = cells["item"], cells.get("rating")
         is_plain = all(isinstance(own, str | int) for own in ids)
         if is_plain and (ratings is None or _are_ratings(ids, ratings)):
             export, matches = _by_id(ids, ratings, items)

@@ -17,7 +17,7 @@ from dlsrank.recommend.links import Links
 from dlsrank.recommend.origin import Origin
 from dlsrank.recommend.ranker import SharedRanker
 from dlsrank.recommend.rules import Items, Listing, MaxPer, Rules, Values, check_top, strictest
-from dlsrank.recommend.scorer import Scorer, Signals
+from dlsrank.recommend.scorer import Scorer, Signals, best_of
 from dlsrank.recommend.signal import Features
 from dlsrank.recommend.stored import (
     StoredChunk,
@@ -181,10 +181,10 @@ class TrainedModel:
         rules = Rules.of(exclude, only, max_per)
         allowed = rules.allowed(self.items, self.allowed)
         if not (limits := strictest([*self.rules.max_per.items(), *rules.max_per.items()])):
-            return Listing(top, allowed)
+            return Listing(top, allowed, self.neutral)
         if (columns := tuple(limits)) not in self._values:
             self._values[columns] = Values.of(self.catalogue, columns)
-        return Listing(top, allowed, self._values[columns], tuple(limits.values()))
+        return Listing(top, allowed, self.neutral, self._values[columns], tuple(limits.values()))
 
     @cached_property
     def _values(self) -> dict[tuple[str, ...], Values]:
@@ -205,8 +205,9 @@ class TrainedModel:
 
     @cached_property
     def newcomer_ranking(self) -> Links:
+        """All items, by how many users have and like them."""
         size = len(self.catalogue)
-        return self.scorer.recommend_to_newcomer(size, np.ones(size, bool))
+        return best_of(self.scorer.facts.appeal, size, np.ones(size, bool))
 
     @cached_property
     def users(self) -> Codes:
@@ -249,10 +250,29 @@ class TrainedModel:
         positive = (ratings > 0) | (self.scorer.facts.reading.scale.ratings[-1] <= 0)
         return np.asarray(positive & (ratings >= self.least_liked))
 
+    @cached_property
+    def neutral(self) -> float:
+        """A rating under this is a dislike. Among counts none is, however far under the middle."""
+        middle = float(self.scorer.facts.reading.scale.ratings[[0, -1]].mean())
+        return middle if self.least_liked > middle and not self.origin.log.summed else -np.inf
+
     def names(self, items: Integers) -> pa.Table:
         """The `shown` rows of these codes, with ids in their own type."""
         names = self.shown.take(items)
         return names.set_column(0, "item", self.id_types.item.cast(names["item"]))
+
+    def named(self, items: Integers) -> list[dict[str, Any]]:
+        """`names` as dicts, each with a `title`."""
+        codes, names = items.tolist(), self._names
+        if lacking := [code for code in codes if code not in names]:
+            rows = self.names(np.array(lacking)).to_pylist()
+            names.update(zip(lacking, ({"title": None} | row for row in rows), strict=True))
+        return [names[code].copy() for code in codes]
+
+    @cached_property
+    def _names(self) -> dict[int, dict[str, Any]]:
+        """Those asked for so far. Taking them from Arrow costs a tenth of a request's time."""
+        return {}
 
 
 class Fitted(Protocol):

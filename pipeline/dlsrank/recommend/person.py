@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from dlsrank.arrays import Booleans, Integers
+from dlsrank.arrays import Booleans
 from dlsrank.errors import InputError
 from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.progress import say
@@ -36,7 +36,7 @@ class Recommendation:
     items : list of dict
         Each has `rank`, `item`, `title`, `score`, and in `because` the liked items that led to it.
     ratings : int
-        How many of the person's ratings were used.
+        How many of the person's items were used.
     watched : int
         How many more items were left out as seen, though they have no rating that can be used.
     unmatched : list of str
@@ -77,7 +77,7 @@ def recommend_to_user(
     max_per : dict, optional
         Like ``{"brand": 2}``: how many items in a list may share a value of a catalogue's column.
     reasons : bool
-        Whether to fill in `because`, which adds over half to the time.
+        Whether to fill in `because`, which adds about half to the time.
 
     Returns
     -------
@@ -129,7 +129,7 @@ def recommend_from_export(
     max_per : dict, optional
         Like ``{"brand": 2}``: how many items in a list may share a value of a catalogue's column.
     reasons : bool
-        Whether to fill in `because`, which adds over half to the time.
+        Whether to fill in `because`, which adds about half to the time.
     options : TableOptions, optional
         The reading options as one object.
     **keywords
@@ -183,7 +183,7 @@ def favourites(model: TrainedModel, history: Histories, count: int) -> list[dict
     items = history.rated.items
     rows = np.lexsort((-model.scorer.facts.counts[items], -history.ratings))[:count]
     rows = rows[model.liked(history.ratings[rows])]
-    rated = zip(_named(model, items[rows]), history.ratings[rows].tolist(), strict=True)
+    rated = zip(model.named(items[rows]), history.ratings[rows].tolist(), strict=True)
     return [name | {"rating": rating} for name, rating in rated]
 
 
@@ -209,7 +209,7 @@ def _entries(
         liked = history.where(model.liked(history.ratings)).latest(_MOST_CAUSES)
         reasons = scorer.reasons(liked, items, _REASONS)
         causes, counts = liked.rated.items[reasons.items], reasons.counts.tolist()
-    names = _named(model, np.concatenate([items, causes]))
+    names = model.named(np.concatenate([items, causes]))
     rows, because = zip(names, scores.tolist(), counts, strict=False), iter(names[len(items) :])
     return [
         {"rank": rank, **name, "score": score, "because": list(islice(because, count))}
@@ -226,7 +226,7 @@ def _on_model_scale(
     beside them would bring up similar items.
     """
     low, high = model.scorer.facts.reading.scale.ratings[[0, -1]].tolist()
-    given, middle, margin = np.array(list(rated.values())), (low + high) / 2, (high - low) / 4
+    given, margin = np.array(list(rated.values())), (high - low) / 4
     if export.scale:
         ratings, disliked = (
             np.interp(given, export.scale, (low, high)),
@@ -238,8 +238,7 @@ def _on_model_scale(
                 f"The ratings in {name} run from {given.min():g} to {given.max():g}, and the "
                 f"model's from {low:g} to {high:g}. Put them on the model's scale."
             )
-        # On a scale of counts, even values far under the middle are liked, so none is a dislike.
-        ratings, disliked = given, (given < middle) & (model.least_liked > middle)
+        ratings, disliked = given, given < model.neutral
     elif export.ratings == {1} and not export.counts:
         raise InputError(
             f"Every rating in {name} is 1, which may be a like or one star, and the model has no "
@@ -252,9 +251,3 @@ def _on_model_scale(
         return {}
     kept = ~(disliked & model.liked(ratings))
     return {item: value for item, value, keep in zip(rated, ratings, kept, strict=True) if keep}
-
-
-def _named(model: TrainedModel, items: Integers) -> list[dict[str, Any]]:
-    ids, *titles = (column.to_pylist() for column in model.names(items).columns)
-    rows = zip(ids, titles[0] if titles else [None] * len(ids), strict=True)
-    return [{"title": title, "item": item} for item, title in rows]

@@ -89,10 +89,14 @@ class Values(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """Lists of `top` items that are `allowed`. `limits` has the cap on each column of `values`."""
+    """Lists of `top` items that are `allowed`. `limits` has the cap on each column of `values`.
+
+    A rating under `neutral` is a dislike.
+    """
 
     top: int
     allowed: Booleans
+    neutral: float
     values: Values | None = None
     limits: tuple[int, ...] = ()
 
@@ -194,7 +198,7 @@ def _found(texts: Array, items: Codes, option: str, verb: str) -> Integers:
     if len(unknown := texts[codes < 0]):
         if len(unknown) == len(texts):
             _check_not_rows(texts, items, option)
-        say(f"Nobody rated {len(unknown):,} of the items to {verb}, such as {unknown[0]!r}.")
+        say(f"Unknown items to {verb}: {len(unknown):,}, such as {unknown[0]!r}.")
     return codes[codes >= 0]
 
 

@@ -13,11 +13,12 @@ from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import stage
+from dlsrank.recommend.batch import read_events
 from dlsrank.recommend.bulk import ranked_lists
 from dlsrank.recommend.links import Links
 from dlsrank.recommend.lists import fallback_list, list_table, stacked, user_tables, write_tables
 from dlsrank.recommend.model import FALLBACK, KIND, LISTS, MODEL_NAME, TrainedModel, model_location
-from dlsrank.recommend.updating import Update, read_events, with_batch
+from dlsrank.recommend.updating import Update, with_batch
 from dlsrank.storage import claims, paths
 from dlsrank.storage.files import write_table
 from dlsrank.storage.folders import results_record
@@ -38,8 +39,8 @@ def update(
 ) -> Update:
     """Add events to a saved model and refresh their users' lists, as `dlsrank update` does.
 
-    Nothing is trained. Those who have the model open go on reading what they opened, and the same
-    batch, given twice, counts once.
+    Nothing is trained. Those who have the model open go on reading what they opened, and events
+    that it has already are not counted again.
 
     Parameters
     ----------
@@ -82,7 +83,7 @@ def update(
         work = stack.enter_context(scratch(url))
         with stage("Events"):
             before = TrainedModel.of_store(writer.store)
-            after = with_batch(before, batch := read_events(before, events, options, work))
+            after, added = with_batch(before, batch := read_events(before, events, options, work))
         # The lists take their places just after the model has. If a job is killed in between, they
         # are made up for when it is repeated.
         if has_lists and (all_lists or batch.digest in after.origin.batches[-1:]):
@@ -90,8 +91,8 @@ def update(
             with stage("Lists"):
                 _stage_lists(after, users, paths.parent(url), work, stack)
         if after is not before:
-            after.save_changes(writer, before, batch.rows)
-    return Update.between(before, after, batch)
+            after.save_changes(writer, before, added)
+    return Update.between(before, after, added)
 
 
 def _claim_run(folder: str, stack: ExitStack) -> bool:

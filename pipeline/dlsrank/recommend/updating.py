@@ -3,24 +3,19 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from dlsrank.arrays import Array, Integers
-from dlsrank.blocks import concatenate
+from dlsrank.arrays import Array, Booleans
+from dlsrank.blocks import concatenate, take
 from dlsrank.cluster.tasks import thread_count
-from dlsrank.datasets.appending import digest_of, joined_catalogue
-from dlsrank.datasets.ingest import read_batch
-from dlsrank.datasets.options import IngestOptions
-from dlsrank.errors import InputError
-from dlsrank.hashing import scramble, text_keys
+from dlsrank.hashing import text_keys
 from dlsrank.progress import muted, say
-from dlsrank.readers.ratings import open_ratings
+from dlsrank.recommend.batch import Batch, row_keys
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.ids import Codes, IdType, IdTypes
+from dlsrank.recommend.ids import Codes, IdTypes
 from dlsrank.recommend.links import Links
 from dlsrank.recommend.model import TrainedModel
 from dlsrank.recommend.scorer import Signals
@@ -28,19 +23,10 @@ from dlsrank.recommend.signal import Change, Facts, Signal
 from dlsrank.recommend.source import tags_of
 from dlsrank.recommend.user_events import Group, joined, rows_of
 from dlsrank.storage.events import CodedRatings, RatingsChunk
-from dlsrank.storage.ratings import RatingsStore, RatingsSummary
+from dlsrank.storage.ratings import RatingsSummary
 
 _SPARE_SHARE = 0.1
 _LATEST = 0.98  # the quantile of a batch's times that counts as now, since a few may be mistyped
-
-
-class Batch(NamedTuple):
-    """The events in order, with the codes of a model that has these `new_users` and `catalogue`."""
-
-    rows: CodedRatings
-    digest: str
-    new_users: pa.Array
-    catalogue: pa.Table
 
 
 @dataclass(frozen=True)
@@ -50,7 +36,7 @@ class Update:
     Attributes
     ----------
     is_new : bool
-        False if the model held this batch already. Then nothing was added.
+        False if the model held these events and this catalogue already. Then nothing changed.
     events, users, new_users, new_items : int
         The events that were added, their users, and the users and items that the model lacked.
     events_since, users_since, items_since : int
@@ -70,12 +56,12 @@ class Update:
     events_trained: int
 
     @classmethod
-    def between(cls, before: TrainedModel, after: TrainedModel, batch: Batch) -> "Update":
-        is_new, added, origin = after is not before, after.events.added, after.origin
+    def between(cls, before: TrainedModel, after: TrainedModel, rows: CodedRatings) -> "Update":
+        added, origin = after.events.added, after.origin
         return cls(
-            is_new,
-            events=is_new * len(batch.rows.users),
-            users=is_new * len(np.unique(batch.rows.users)),
+            is_new=after is not before,
+            events=len(rows.users),
+            users=len(np.unique(rows.users)),
             new_users=len(after.user_ids) - len(before.user_ids),
             new_items=len(after.catalogue) - len(before.catalogue),
             events_since=0 if added is None else len(added.users),
@@ -91,110 +77,47 @@ class Update:
             f"New users: {self.new_users:,}. New items: {self.new_items:,}."
         )
         return [
-            added if self.is_new else "The model has these events already, so none was added.",
+            added if self.is_new else "Nothing was added: the model has all of this already.",
             f"Since the training on {self.events_trained:,} events, {self.events_since:,} have "
             f"come ({self.events_since / self.events_trained:.1%}). "
             f"New users: {self.users_since:,}. New items: {self.items_since:,}.",
         ]
 
 
-def read_events(model: TrainedModel, source: Any, options: IngestOptions, folder: str) -> Batch:
-    """Read a batch as the model's log was read. `folder` is for temporary files."""
-    origin, lists_items = model.origin, options.read.items is not None
-    store = read_batch(source, _as_the_log(model, source, options), origin.log, "The model", folder)
-    for note in store.summary.lines():
-        say(note)
-    _check_scale(model, store.summary)
-    users, new_users = _coded(store.user_ids(), model.users, model.id_types.user)
-    items, new_items = _coded(store.item_ids(), model.items, model.id_types.item)
-    catalogue = model.catalogue
-    if len(new_items) or lists_items:
-        ids = pa.concat_arrays([model.items.known, new_items])
-        catalogue = joined_catalogue(catalogue, store.catalogue(), ids, lists_items) or catalogue
-    rows = _all_rows(store)
-    times = rows.times if origin.log.has_times else None
-    rows = CodedRatings(users[rows.users], items[rows.items], rows.ratings, times)
-    if origin.min_rating is not None and rows.ratings is not None:
-        # a rating that is too low still shows what was seen
-        rows = rows._replace(
-            ratings=np.where(rows.ratings < origin.min_rating, np.nan, rows.ratings)
-        )
-    return Batch(rows.ordered(origin.log.summed), digest_of(store), new_users, catalogue)
-
-
-def with_batch(model: TrainedModel, batch: Batch) -> TrainedModel:
-    """The very same model, if it holds this batch already."""
-    if batch.digest in model.origin.batches:
-        return model
-    rows, keys, log = batch.rows, text_keys(batch.new_users), model.origin.log
+def with_batch(model: TrainedModel, batch: Batch) -> tuple[TrainedModel, CodedRatings]:
+    """The model, and the events that it lacked. It is the very same one if nothing is new."""
+    keys, log = text_keys(batch.new_users), model.origin.log
+    rows = take(batch.rows, np.arange(0)) if batch.digest in model.origin.batches else batch.rows
     events, users = model.events.extended([], keys), np.unique(rows.users)
-    own = rows_of(rows, users)
-    assert own is not None
     with ThreadPoolExecutor(thread_count()) as pool:
         pieces = list(pool.map(partial(_earlier, rows), events.groups(users)))
+    own = rows._replace(users=users.searchsorted(rows.users).astype(np.int32))
     before = _joined_groups(pieces, own)
-    # Without times, only the whole log can be told from people who come back.
-    if log.has_times or len(rows.users) >= log.events:
-        held = int(np.isin(_hashes(own), _hashes(before)).sum())
-        if held == len(rows.users):
-            return model
-        if held and log.summed and log.has_times:
-            say(
-                f"{held:,} of these events equal earlier ones, and count again. Do batches overlap?"
-            )
-    earlier = before.as_chunk(0, np.concatenate([piece.user_keys for piece in pieces]))
-    signals = _updated_signals(model, batch, earlier, joined(earlier, own, log.summed))
+    is_new = ~_are_held(own, before, log)
+    if not is_new.any() and batch.catalogue is model.catalogue:
+        return model, rows.where(is_new)
+    if is_new.any() and not is_new.all():
+        say(f"The model has {np.count_nonzero(~is_new):,} of these events, so they are skipped.")
+    batch = batch._replace(rows=rows.where(is_new))
+    earlier = before.as_chunk(0, np.concatenate([keys[:0], *(own.user_keys for own in pieces)]))
+    later = joined(earlier, own.where(is_new), log.summed)
     model_now = replace(
         model,
-        scorer=model.scorer._replace(signals=signals),
+        scorer=model.scorer._replace(signals=_updated_signals(model, batch, earlier, later)),
         user_ids=pa.concat_arrays([model.user_ids, batch.new_users]),
-        events=model.events.extended([rows], keys),
+        events=model.events.extended([batch.rows], keys),
         origin=replace(model.origin, batches=[*model.origin.batches, batch.digest]),
     )
-    return _with_ids(model_now, batch)
+    return _with_ids(model_now, batch), batch.rows
 
 
-def _as_the_log(model: TrainedModel, source: Any, options: IngestOptions) -> IngestOptions:
-    """With the log's columns and formats, unless others are given or the batch is laid out anew."""
-    given = {
-        name: own
-        for name, own in model.origin.reading.items()
-        if getattr(options.read, name) is None
-    }
-    read = replace(options.read, **given)
-    try:
-        open_ratings(source, replace(read, event_weights=model.origin.log.event_weights or None))
-    except InputError:
-        return options
-    return replace(options, read=read)
-
-
-def _check_scale(model: TrainedModel, batch: RatingsSummary) -> None:
-    """Marks out of 10 among stars would all count as the best, and could not be taken back."""
-    low, high = model.scorer.facts.reading.scale.ratings[[0, -1]].tolist()
-    if not model.origin.log.summed and low < high and batch.mean > high + (high - low) / 4:
-        raise InputError(
-            f"The ratings in {batch.source} average {batch.mean:g}, and the model's run from "
-            f"{low:g} to {high:g}. Put them on the model's scale, or train again on all ratings."
-        )
-
-
-def _coded(ids: pa.Array, known: Codes, kind: IdType) -> tuple[Integers, pa.Array]:
-    """The code of each of `ids`, and those that are new."""
-    codes = np.array(known.of(ids))
-    new = ids.filter(codes < 0)
-    if kind.values != "string":  # as the numbers of a dataframe are spelled
-        new = pc.replace_substring_regex(new, r"^(-?\d+)\.0$", r"\1")
-    new = new.dictionary_encode()
-    codes[codes < 0] = len(known.known) + np.asarray(new.indices)
-    return codes, new.dictionary
-
-
-def _all_rows(store: RatingsStore) -> CodedRatings:
-    chunks = map(store.events, range(store.n_chunks))
-    return concatenate(
-        [CodedRatings(own.users, own.items, own.ratings, own.times) for own in chunks]
-    )
+def _are_held(rows: CodedRatings, earlier: CodedRatings, log: RatingsSummary) -> Booleans:
+    """Which of `rows` the model has, as when exports overlap."""
+    is_held = np.isin(row_keys(rows), row_keys(earlier))
+    if rows.times is not None:
+        return is_held if is_held.all() else np.asarray(is_held & np.isfinite(rows.times))
+    # Without times, only the whole log can be told from people who come back.
+    return np.full(len(is_held), len(is_held) >= log.events and is_held.all())
 
 
 def _earlier(rows: CodedRatings, group: Group) -> RatingsChunk:
@@ -214,13 +137,6 @@ def _joined_groups(pieces: list[RatingsChunk], like: CodedRatings) -> CodedRatin
             blocks.append(CodedRatings(own.users + first, own.items, own.ratings, own.times))
         first += own.n_users
     return concatenate(blocks)
-
-
-def _hashes(rows: CodedRatings) -> Array:
-    keys: Array = rows.users.astype(np.uint64) << 32 | rows.items.astype(np.uint64)
-    for column in rows.ratings, rows.times:
-        keys = keys if column is None else scramble(keys) ^ column.view(np.uint64)
-    return keys
 
 
 def _updated_signals(
