@@ -93,6 +93,12 @@ def test_similar_items_share_an_aisle_and_leave_out_the_item(model):
     assert asked.similar[:3].tolist() == table.similar[table.item == 9].tolist()
 
 
+def test_a_new_items_twin_comes_before_other_new_items(model, catalogue):
+    twins = catalogue[10:18].assign(what=range(110, 118))
+    found = copy_of(model).update(TODAY, items=twins).similar(twins.what, top=1)
+    assert (found.similar == found.item - 100).mean() > 0.7
+
+
 def test_the_similar_command(cli, shop, model, tmp_path):
     expected = model.similar(9).similar.astype(str).tolist()
     assert [
@@ -276,9 +282,13 @@ def test_an_update_that_fails_changes_nothing(shop, own, monkeypatch):
 def test_lists_are_made_up_for_after_a_kill(shop, own):
     dlsrank.update(own / "model.zarr", TODAY)
     expected = written(own)
-    shutil.copy(shop / "recommendations.parquet", own)
+    for name in "recommendations.parquet", "fallback.parquet":  # as a kill leaves them
+        (own / f".{name}.partial").mkdir(0o700)
+        shutil.move(own / name, own / f".{name}.partial")
+        shutil.copy(shop / name, own)
     assert not dlsrank.update(own, TODAY).is_new
     assert_frame_equal(written(own), expected)
+    assert not [*own.glob("*.partial")]
 
 
 def test_a_batch_is_read_as_the_log_was():

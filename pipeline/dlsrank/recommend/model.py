@@ -303,7 +303,11 @@ def model_location(location: Location) -> Location:
 
 class _PersonalSignals(Signals):
     def list_columns(self, users: Histories) -> list[Features]:
-        columns = super().list_columns(users)
-        return [
-            own if own.personal else own._replace(share=own.share * _FILLING) for own in columns
-        ]
+        return [_for_similar(own) for own in super().list_columns(users)]
+
+
+def _for_similar(column: Features) -> Features:
+    """New items are proposed on their own, but must then fit an item's tags as well as others."""
+    if column.names == ("tags of a new item",):
+        return column._replace(at=lambda items: np.zeros(len(items.items), np.float32))
+    return column if column.personal else column._replace(share=column.share * _FILLING)

@@ -20,7 +20,6 @@ from dlsrank.recommend.lists import fallback_list, list_table, stacked, user_tab
 from dlsrank.recommend.model import FALLBACK, KIND, LISTS, MODEL_NAME, TrainedModel, model_location
 from dlsrank.recommend.updating import Update, with_batch
 from dlsrank.storage import claims, paths
-from dlsrank.storage.files import write_table
 from dlsrank.storage.folders import results_record
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import extend_store
@@ -113,9 +112,10 @@ def _stage_lists(
     blocks = ranked_lists(model, listing, users, for_workers(f"{work}/scorer"))
     if len(users) < len(model.user_ids):
         blocks = _among_earlier(model, location, users, stacked(own for _, own in blocks))
-    write_tables(stack.enter_context(claims.replacing(location)), user_tables(model, blocks))
-    fallback = stack.enter_context(claims.replacing(f"{folder}/{FALLBACK}"))
-    write_table(fallback, list_table(model, fallback_list(model, listing)))
+    fallback = list_table(model, fallback_list(model, listing))
+    for name, tables in (LISTS, user_tables(model, blocks)), (FALLBACK, iter([fallback])):
+        staged = stack.enter_context(claims.replacing(f"{folder}/{name}"))
+        write_tables(staged, tables, overwrite=True)  # a killed job may have left its own
 
 
 def _among_earlier(
