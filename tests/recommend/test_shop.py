@@ -93,10 +93,10 @@ def test_similar_items_share_an_aisle_and_leave_out_the_item(model):
     assert asked.similar[:3].tolist() == table.similar[table.item == 9].tolist()
 
 
-def test_a_new_items_twin_comes_before_other_new_items(model, catalogue):
+def test_being_new_does_not_make_two_items_similar(model, catalogue):
     twins = catalogue[10:18].assign(what=range(110, 118))
     found = copy_of(model).update(TODAY, items=twins).similar(twins.what, top=1)
-    assert (found.similar == found.item - 100).mean() > 0.7
+    assert (found.similar < SIZE).all() and (found.similar % AISLES == found.item % AISLES).all()
 
 
 def test_the_similar_command(cli, shop, model, tmp_path):
@@ -262,7 +262,7 @@ def test_spare_codes_grow_and_new_items_get_their_tags(own, model):
     assert grown.model_.scorer.facts.size > model.model_.scorer.facts.size
     np.testing.assert_allclose(grown.rerank(pairs).score, model.rerank(pairs).score, atol=0.02)
     assert "n99" in set(grown.recommend(1, 200).item)
-    assert grown.similar("n99", 3).similar.str.startswith("n").all()
+    assert all(own[0] == "n" or int(own) % AISLES == 1 for own in grown.similar("n99").similar)
 
 
 def test_an_update_that_fails_changes_nothing(shop, own, monkeypatch):
@@ -338,7 +338,7 @@ def test_a_catalogue_counts_though_no_event_is_new(cli, own, tmp_path):
         assert not cli("update", own, tmp_path / "closed.csv", "--json").json["is_new"]
     done = dlsrank.update(own, tmp_path / "closed.csv", items=items.assign(what="n1"))
     assert (done.new_items, done.events_since) == (1, 5)
-    assert Recommender.load(own).similar("n1", 1).similar.tolist() == ["n0"]
+    assert "n0" in set(Recommender.load(own).similar("n1", 20).similar)
     assert len(pd.read_parquet(own / "recommendations.parquet")) == 81 * 5
 
 

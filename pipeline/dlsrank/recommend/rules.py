@@ -198,7 +198,7 @@ def _found(texts: Array, items: Codes, option: str, verb: str) -> Integers:
     if len(unknown := texts[codes < 0]):
         if len(unknown) == len(texts):
             _check_not_rows(texts, items, option)
-        say(f"Unknown items to {verb}: {len(unknown):,}, such as {unknown[0]!r}.")
+        say(f"The model lacks {len(unknown):,} of the items to {verb}, such as {unknown[0]!r}.")
     return codes[codes >= 0]
 
 
