@@ -367,3 +367,12 @@ def test_the_words_suit_the_data(cli, shop, results):
     bought, rated = cli("recommend", shop, "--user", 1), cli("recommend", results, "--user", "001")
     assert "because of" in bought.out and "Items used" in bought.out
     assert "because you rated" in rated.out and "Ratings used" in rated.out
+
+
+@pytest.mark.parametrize(
+    ("first", "date"), [("25/01/2020", "2020-03-02"), ("01/25/2020", "2020-02-03")]
+)
+def test_a_batch_has_the_logs_order_of_day_and_month(first, date):
+    log = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9], "time": first})
+    fitted = Recommender().fit(log).update(log[:1].assign(time="02/03/2020"))
+    assert fitted.model_.events.added.times.tolist() == [pd.Timestamp(date).timestamp()]

@@ -76,6 +76,8 @@ def batch_options(summary: RatingsSummary, holder: str, options: IngestOptions) 
     if unrated is None:  # one batch is too little to question the scale
         unrated = "none" if summary.unrated_value is None else summary.unrated_value
     read = replace(options.read, repeats=repeats, event_weights=summary.event_weights | weights)
+    if read.day_first is None:
+        read = replace(read, day_first=summary.day_first)
     return IngestOptions(read, filters, unrated)
 
 

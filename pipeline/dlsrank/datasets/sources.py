@@ -37,6 +37,7 @@ class KnownRatings:
     lists_other_items: bool = True
     digests: list[str] = field(default_factory=list)  # of the batches that the events came in
     time_problem: str | None = None
+    day_first: bool | None = None
     mapping: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     bad_rows: list[Any] = field(default_factory=list)
@@ -85,6 +86,7 @@ def stored_ratings(store: RatingsStore, options: RatingsOptions) -> KnownRatings
         lists_other_items=listed is not None or len(catalogue) > store.n_items,
         digests=store.layout.batches,
         time_problem=summary.time_problem,
+        day_first=summary.day_first,
         mapping=summary.columns,
     )
 

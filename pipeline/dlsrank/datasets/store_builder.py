@@ -144,6 +144,7 @@ def _first_summary(reader: Reader, options: IngestOptions, log: Log) -> RatingsS
         implicit=not (reader.has_rating or weights),
         has_times=reader.time_problem is None and log.times > 0,
         time_problem=reader.time_problem,
+        day_first=reader.day_first,
         whole_seconds=not log.fractions,
         summed=summed,
         event_weights=weights,

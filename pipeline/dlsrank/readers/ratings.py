@@ -118,6 +118,10 @@ class RatingsReader:
         return self._times.problem
 
     @property
+    def day_first(self) -> bool | None:
+        return self._times.day_first
+
+    @property
     def notes(self) -> list[str]:
         notes = self._table.notes + self._catalogue_notes
         if self.assumed_order:

@@ -49,6 +49,11 @@ class TimeParser:
     _is_first: bool = True
     problem: str | None = None
 
+    @property
+    def day_first(self) -> bool | None:
+        """The order of day and month, if it was given or the cells have shown it."""
+        return self._day_first
+
     def agrees_with(self, other: "TimeParser") -> bool:
         """Whether both have learned the same of how to read the times."""
         return replace(self, problem=other.problem) == other

@@ -7,7 +7,7 @@ from dlsrank.datasets.options import IngestOptions
 from dlsrank.storage.ratings import RatingsStore, RatingsSummary
 
 # The summary's other fields quote rows, or describe values that an update outdates.
-_MEANING = "implicit", "has_times", "summed", "event_weights", "unrated_value"
+_MEANING = "implicit", "has_times", "summed", "event_weights", "unrated_value", "day_first"
 _COUNTS = "ratings", "repeats"
 # These belong to one command, or are in the summary.
 _NOT_KEPT = "items", "title_column", "max_bad_rows", "bad_rows_file", "event_weights", "repeats"

@@ -96,10 +96,6 @@ class Scorer(NamedTuple):
         inputs = self.signals.rating_inputs(of_one_person(items[:0], np.empty(0), scale), wanted)
         return np.asarray(inputs.values[0] + 1e-3 * self.facts.appeal[items].astype(np.float64))
 
-    def recommend_to_newcomer(self, top: int, allowed: Booleans) -> Links:
-        """The items that most users have, and like."""
-        return best_of(self.facts.appeal, top, allowed)
-
     def pulls(self, user: Histories, items: Integers) -> Floats:
         """How much each entry of one user's history, in the rows, brings up each item."""
         wanted, size = Links.of(np.array([len(items)]), items), len(user.ratings)

@@ -16,6 +16,7 @@ class RatingsSummary:
     `quantiles` gives the value at or under which each percentage lies.
     `implicit` means that the file had no values or kinds of event, so each row counts as 1.
     `whole_seconds` means that no time has a fraction, so that outputs hold times as integers.
+    `day_first` is the order in dates like 01/02/2020, which a later batch may not show.
     """
 
     source: str
@@ -41,6 +42,7 @@ class RatingsSummary:
     returns: int = 0
     guests: int = 0
     unrated_value: float | None = None
+    day_first: bool | None = None
 
     @property
     def events(self) -> int:
