@@ -37,7 +37,7 @@ _TRIAL_ROWS, _TRIAL_CENTERS, _FINAL_CENTERS = 10_000, 300, 700
 _FOLDED_ROWS = 3600  # beyond two folds, this many rows in all of them
 _ROWS_FOR_ONE_FOLD = 2500
 _DECADES = range(-20, 5, 2)  # of λ, as steps
-_MOST_METRIC_STEPS = 8
+_MOST_METRIC_STEPS, _LATE_METRIC_STEPS = 8, 3
 _MOST_METRIC_FEATURES, _MOST_LINEAR_FEATURES = 1000, 2500
 _MOST_DOUBLINGS = 4
 _CLEARLY = 2.0  # standard errors, for a change that makes the model dearer or less robust
@@ -162,6 +162,10 @@ class _Search:
             winner = winner._replace(
                 local_ridge=ridge if share < best.loss / best.halved_loss else None
             )
+        best = winner.candidate
+        if not winner.local_ridge and best.loss < best.halved_loss * (1 - _COSTLY_MARGINS[-1]):
+            linear = isinstance(best.trial.kernel, Linear)
+            winner = winner._replace(candidate=self._refined(best, learns_metric and not linear))
         return self._choice(winner, base.candidate, support)
 
     def _arranged(self, rows: Rows) -> Rows:
@@ -290,6 +294,16 @@ class _Search:
             trials.append(Trial(rows, trial.kernel, centers, metrics, steps, self._penalty, True))
         larger = _tried(entries[0].candidate, "all the rows", *trials)
         return [entry._replace(candidate=own) for entry, own in zip(entries, larger, strict=True)]
+
+    def _refined(self, best: Candidate, learns_metric: bool) -> Candidate:
+        """Where centres are scarce, the first trials had too few to show the kernel and metric."""
+        steps = _LATE_METRIC_STEPS * learns_metric
+        best = self._with_metric(best, steps)
+        if self._settings.kernel != AUTO or best.trial.kernel.name != _FIRST_KERNEL:
+            return best
+        smooth = _near(best, 4)._replace(kernel=self._kernel("gaussian"))
+        (new,) = _tried(best, "a smoother kernel", smooth)
+        return self._with_metric(new, steps) if new.beats(best, 1.0, _KERNEL_MARGIN) else best
 
     def _choice(self, winner: _Entry, base: Candidate, support: Callable[[], Rows]) -> Choice:
         best, neighbors = winner.candidate, winner.neighbors and winner.neighbors.neighbors
