@@ -17,12 +17,12 @@ from dlsrank.solvers.cholesky import RidgeSolver
 from dlsrank.training.metric import median_distance, squared_distances, stretch_for
 from dlsrank.training.validation import FoldFit, fold_at, saves, stretched, tasks_on
 
-_CELL_ROWS, _FITTED_ROWS = 600, 900
+_CELL_ROWS, _FITTED_ROWS = 300, 700
 _DIRECTIONS, _DIRECTION_ROWS = 24, 4000
 _BLENDED_CELLS = 3
 _CELLS_PER_TASK = 3
 _KERNEL = Laplacian(1.0)
-_TRIED_CELLS = 6
+_TRIED_CELLS = 12
 _RIDGES = (0.03, 0.5)
 _METRIC_STEPS = 1
 _LEAST_GAIN, _DEVIATIONS = 0.02, 2.0
