@@ -103,11 +103,12 @@ class Reading(NamedTuple):
             pairs = pairs.take(counted)
         if self.summed and not (counted := events.ratings > 0).all():
             events = events.take(counted)
-        order = self._oldest_first(pairs)
+        times = None if pairs.times is None else _dated(pairs.times)
+        order = self._oldest_first(pairs, times)
         ratings = pairs.ratings[order]
         gains, scores = self.scale.gains_and_scores(ratings)
         rated = Links(pairs.offsets, pairs.items[order].astype(np.int32, copy=False), gains)
-        times = None if pairs.times is None else _dated(pairs.times[order])
+        times = None if times is None else times[order]
         if not self.summed:
             return Histories(rated, ratings, scores, times, seen, rated, times)
         event_times = None if events.times is None else _dated(events.times)
@@ -119,15 +120,14 @@ class Reading(NamedTuple):
             run = slice(start, start + BATCH_USERS)
             yield run, self.histories(of_users(events, users[run]))
 
-    def _oldest_first(self, pairs: "RatingsChunk") -> Integers:
+    def _oldest_first(self, pairs: "RatingsChunk", times: Floats | None) -> Integers:
         users = np.arange(pairs.n_users).repeat(pairs.counts)
         draws = scramble(pairs.user_keys[users] ^ self.item_keys[pairs.items])
         # One key sorts several times faster than three. Its seconds span the years 1697 to 2242.
         key = users << _TIME_BITS + _DRAW_BITS | (draws >> 64 - _DRAW_BITS).astype(np.int64)
-        if pairs.times is None:
+        if times is None:
             return np.argsort(key, kind="stable")
-        times = _dated(pairs.times)
-        seconds = (times + 2 ** (_TIME_BITS - 1)).clip(0, 2**_TIME_BITS - 1)
+        seconds = np.minimum(times + 2 ** (_TIME_BITS - 1), 2**_TIME_BITS - 1)
         key |= seconds.astype(np.int64) << _DRAW_BITS
         order = np.argsort(key, kind="stable")
         if (times != np.floor(times)).any():

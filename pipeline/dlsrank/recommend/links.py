@@ -153,6 +153,10 @@ class Links(NamedTuple):
 
     def highest(self, count: int, allowed: Booleans) -> "Links":
         """The front of each row's `descending` order, among `allowed` items."""
+        if self.n_rows == 1:  # one request, which would spend most of its time on the table
+            front = (-self.weights).argsort(kind="stable")
+            front = front[allowed[self.items[front]]][:count]
+            return Links(np.array([0, len(front)]), self.items[front], self.weights[front])
         places, last = self.places, np.iinfo(np.int64).max
         table = np.full((self.n_rows, self.counts.max(initial=0)), last)
         keys = places - (_ordinals(self.weights).astype(np.int64) << 32)

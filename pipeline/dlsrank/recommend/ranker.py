@@ -58,7 +58,7 @@ class SharedRanker:
         scores: Floats = self.slope * values[0].astype(np.float64)
         if len(self.centers):
             features = values if names == self.names else self._own_rows(inputs)
-            shortfall = (self.least_activity - values[names.index("activity")]).clip(min=0)
+            shortfall = np.maximum(self.least_activity - values[names.index("activity")], 0)
             corrections = self._basis.apply(self.points(features.T), self.coefficients)
             scores += np.exp(-2 * shortfall) * corrections + inputs.foresight @ values
         return scores

@@ -39,12 +39,12 @@ class Popularity(NamedTuple):
     def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
         rated = users.rated
         yield leading("appeal", self.appeal, self.order, _SHARE)
-        yield by_user("mainstream", rated.sums(self.levels[rated.items]) / rated.counts.clip(1))
+        yield by_user("mainstream", rated.means(self.levels[rated.items]))
         yield from self.for_ratings(users, facts)
 
     def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
         yield by_item("popularity", self.levels)
-        yield by_user("activity", np.log(users.rated.counts.clip(1)))
+        yield by_user("activity", np.log(np.maximum(users.rated.counts, 1)))
 
 
 SIGNAL = Popularity
