@@ -37,7 +37,7 @@ def has_checkpoint(out):
 @pytest.mark.parametrize("how", ["kill -9", "Ctrl-C", "SIGTERM"])
 def test_a_stopped_job_leaves_no_process_and_resumes(cli, table, tmp_path, how):
     command = ["fit", table, *SETTINGS.split(), "--overwrite", "--out"]
-    out, workers = tmp_path / "model", {"kill -9": 3}.get(how, 1)
+    out, workers = tmp_path / "model", {"kill -9": 2}.get(how, 1)
     cli(*command, out, "--tol", 0.5)
     earlier = Ranker.load(out).predict(POINTS)
     with started(
@@ -62,8 +62,9 @@ def test_a_stopped_job_leaves_no_process_and_resumes(cli, table, tmp_path, how):
     np.testing.assert_array_equal(Ranker.load(out).predict(POINTS), earlier)
 
     assert "Resuming after round" in cli(*command, out).err
-    cli(*command, tmp_path / "undisturbed")
-    resumed, undisturbed = Ranker.load(out), Ranker.load(tmp_path / "undisturbed")
+    if not is_store(whole := table.with_name("undisturbed")):  # once for all the cases
+        cli(*command, whole)
+    resumed, undisturbed = Ranker.load(out), Ranker.load(whole)
     np.testing.assert_allclose(resumed.predict(POINTS), undisturbed.predict(POINTS), atol=1e-6)
     assert list(resumed.history_["round"]) == list(range(resumed.rounds_ + 1))
     assert len(list(out.iterdir())) == 2

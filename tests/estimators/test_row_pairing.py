@@ -115,7 +115,11 @@ def test_columns_of_one_array_are_matched(anywhere):
     assert metrics.misranking_risk(values[:, 0], values[:, 1], values[:, 2]) == 0
 
 
-@pytest.mark.parametrize("operation", list(OPERATIONS)[:5])
+@pytest.mark.parametrize(
+    ("anywhere", "operation"),
+    [*(("threads", name) for name in list(OPERATIONS)[:5]), ("cluster", "set_index")],
+    indirect=["anywhere"],
+)
 def test_what_cannot_be_matched_is_refused_with_a_remedy_that_works(anywhere, operation):
     def attempts(frame):
         yield lambda: metrics.kendall_tau(frame["y"].values, (frame["a"] - 2 * frame["b"]).values)

@@ -25,7 +25,7 @@ from dlsrank.storage.events import RatingsChunk
 
 LABEL_SHARES, DATE_SHARE = (0.1, 0.2), 0.15
 _WANTED_LABELS, _LEAST_USERS = 60_000, 6000
-MOST_FOLDS = 2
+MOST_FOLDS, _RATINGS_PER_FOLD = 4, 15_000  # in less data than this, more folds tell nothing new
 _NEGLIGIBLE = 0.01  # a share of the events that the signals can do without
 _MOST_NEXT_USERS = 25_000
 RIDGES = {"lists": 0.25, "ratings": 0.4}
@@ -85,11 +85,12 @@ def _label_cuts(source: Source, aim: Aim, surveyed: Survey) -> list[Cut]:
     """Which events become labels. Where one cut gives too few, there are several, or folds."""
     counts, seed = source.user_counts[source.user_counts > 1], aim.seed + 2**32
     # The less is held out, the more an example is like a whole history. Small data needs more.
-    share = float(np.clip(_WANTED_LABELS / MOST_FOLDS / max(counts.sum(), 1), *LABEL_SHARES))
+    share = float(np.clip(_WANTED_LABELS / 2 / max(counts.sum(), 1), *LABEL_SHARES))
     labels = share * counts
     labelled = max(float(labels.clip(max=1).sum()), 1.0)
     wanted = max(_LEAST_USERS / labelled, _WANTED_LABELS / max(float(labels.sum()), 1.0))
-    folds = range(1, 1 + min(max(round(wanted), 1), MOST_FOLDS))
+    most = min(MOST_FOLDS, max(2, counts.sum() // _RATINGS_PER_FOLD))
+    folds = range(1, 1 + min(max(round(wanted), 1), most))
     if aim.by == "random" and not aim.include_seen:
         return [Cut(Holdout(test=share, seed=seed * fold), wanted) for fold in folds]
     is_dated = aim.by == "date" and len(surveyed.times)
