@@ -100,6 +100,15 @@ def test_too_few_rounds_are_reported():
         assert not PreferenceRanker(rounds=1, **QUICK).fit(X, WON, pairs=PAIRS).converged_
 
 
+@pytest.mark.parametrize(("outcome", "chance"), [(0.7, 0.7), (0.2, 0.2), (-0.2, 0.0), (-5, 0.0)])
+def test_a_share_counts_as_that_much_of_a_win_and_a_margin_as_one(outcome, chance):
+    items, pair = pd.DataFrame({"pace": [0.0, 5.0]}), [[0, 1]]
+    table = pd.DataFrame({"first": [0], "second": [1], "outcome": [outcome]})
+    for given in ({"y": [outcome], "pairs": pair}, {"pairs": table}):
+        ranker = PreferenceRanker(**QUICK).fit(items, **given)
+        assert ranker.predict_pair_proba(items, pair)[0] == pytest.approx(chance, abs=0.01)
+
+
 def test_zeros_and_ones_are_told_from_wins_and_losses():
     expected = PreferenceRanker(**QUICK).fit(X, WON, pairs=PAIRS).predict(X)
     assert_array_equal(PreferenceRanker(**QUICK).fit(X, WON > 0, pairs=PAIRS).predict(X), expected)

@@ -19,14 +19,14 @@ from dlsrank.estimators.base import KernelEstimator, feature_reader, staged
 from dlsrank.estimators.inputs import FeatureReader, as_numbers, is_frame, open_frame, read_together
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
-from dlsrank.readers.comparisons import Comparisons, PairColumns
+from dlsrank.readers.comparisons import Comparisons, PairColumns, Pairs
 from dlsrank.readers.outcomes import signed_outcomes
 from dlsrank.readers.tables import paths_of
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import Terms
 from dlsrank.training.columns import ID_NAME, Roles, choose_columns
 from dlsrank.training.pairs.job import lookup_for
-from dlsrank.training.pairs.preferences import fit_given_pairs, fit_implied_pairs
+from dlsrank.training.pairs.preferences import as_terms, fit_given_pairs, fit_implied_pairs
 
 
 @dataclass(repr=False, eq=False)
@@ -37,7 +37,7 @@ class PreferenceRanker(KernelEstimator):
 
     Parameters
     ----------
-    loss : "logistic" or "hinge", which see an outcome's sign, or "squared", which fits its size.
+    loss : "logistic" or "hinge", which see who won, or "squared", which fits the margin's size.
         With labels also "softmax", as for `Ranker`
     kernel, bandwidth, regularization, centers, scale, machines, random_state : as for `Ranker`
     rounds : a limit on the Newton steps, or "auto"
@@ -129,7 +129,7 @@ class PreferenceRanker(KernelEstimator):
             if (names := given["ids"]) is not None:
                 kept = blocks.map(attrgetter("ids"))  # Dask's may come in a new order if read again
                 names = pa.concat_arrays(list(kept.blocks())) if is_lazy(X) else _id_texts(names)
-            terms = _terms(items.size, names, pairs, y, sample_weight)
+            terms = _terms(items.size, names, pairs, y, sample_weight, self.loss)
             return self._fitted(fit_given_pairs(items, terms, self.loss, settings))
 
     def predict_pairs(self, X: Any, pairs: Any) -> Floats:
@@ -218,7 +218,7 @@ class PreferenceRanker(KernelEstimator):
     ) -> Iterator[tuple[Floats, Terms]]:
         scores, ids = computed(X=self.predict(X), ids=self._ids(X, pairs))
         scores, ids = np.asarray(scores), None if ids is None else _id_texts(ids)
-        for terms in _terms(len(scores), ids, pairs, y, None, columns):
+        for terms in _terms(len(scores), ids, pairs, y, None, self.loss, columns):
             yield scores[terms.first] - scores[terms.second], terms
 
     def _ids(self, X: Any, pairs: Any) -> Any:
@@ -269,17 +269,19 @@ def _terms(
     pairs: Any,
     y: Any,
     weights: Any,
+    loss: str,
     columns: PairColumns | None = None,
 ) -> Iterator[Terms]:
     """The pairs among `count` items. Items with no `ids` go by their positions."""
     if not _is_table(pairs):
         pairs, y, weights = computed(pairs=pairs, y=y, sample_weight=weights)
-        yield _listed_terms(_positions(pairs, count), y, weights)
+        yield _listed_terms(_positions(pairs, count), y, weights, loss)
     elif y is not None or weights is not None:
         raise InputError("A table of pairs holds its own outcome and weight, as columns.")
     else:
         ids = pa.array(np.arange(count)).cast(pa.string()) if ids is None else ids
-        yield from map(Terms._make, Comparisons(pairs, lookup_for(ids, "X"), "X", columns).blocks())
+        comparisons = Comparisons(pairs, lookup_for(ids, "X"), "X", columns)
+        yield from (as_terms(own, comparisons.has_shares, loss) for own in comparisons.blocks())
 
 
 def _check_index_holds_ids(X: Any) -> None:
@@ -310,12 +312,14 @@ def _positions(pairs: Any, count: int) -> Integers:
     return np.ascontiguousarray(places.T, np.int32)
 
 
-def _listed_terms(positions: Integers, y: Any, weights: Any) -> Terms:
+def _listed_terms(positions: Integers, y: Any, weights: Any, loss: str) -> Terms:
     count = positions.shape[1]
     outcomes, amounts = _per_pair(y, "y", count), _per_pair(weights, "sample_weight", count)
     if (amounts < 0).any():
         raise InputError("sample_weight must not be negative.")
-    return Terms(positions[0], positions[1], signed_outcomes(outcomes), amounts)
+    signed = signed_outcomes(outcomes)
+    are_shares = not np.array_equal(signed, outcomes)
+    return as_terms(Pairs(positions[0], positions[1], signed, amounts), are_shares, loss)
 
 
 def _per_pair(values: Any, name: str, count: int) -> Floats:

@@ -23,12 +23,13 @@ class Loss(NamedTuple):
     """What a margin F costs against a target a.
 
         squared    (a - F)²
-        logistic   log(1 + exp(-sF)), with s the sign of a
-        hinge      max(0, 1 - sF)
+        logistic   log(1 + exp(-aF))
+        hinge      max(0, 1 - aF)
         pinball    max(τ(a - F), (τ - 1)(a - F)), with τ the `quantile`
 
-    Where s is 0, a draw, it is half a win each way. Hinge and pinball have no curvature, so their
-    derivatives are those of the loss with each kink rounded off over `width`. The softmax
+    For the logistic and the hinge, a is 1 for a win and -1 for a loss. Between those it counts as
+    (1 + a)/2 of a win and the rest as a loss, so a draw is 0. Hinge and pinball have no curvature,
+    so their derivatives are those of the loss with each kink rounded off over `width`. The softmax
     loss is one on whole lists, which `solvers.softmax` defines.
     """
 
@@ -122,7 +123,7 @@ def _term(loss: Loss, margin: float, target: float) -> tuple[float, float, float
     if loss.form == PINBALL:
         value, slack, slope, curvature = _kink(margin - target, loss.width)
         return value + loss.quantile * (target - margin), slack, slope - loss.quantile, curvature
-    won = 0.5 + 0.5 * (target > 0) - 0.5 * (target < 0)
+    won = (1 + target) / 2
     lost = 1 - won
     if loss.form == LOGISTIC:
         odds = math.exp(-abs(margin))

@@ -20,14 +20,18 @@ from dlsrank.readers.comparisons import Comparisons, Lookup, PairColumns
 from dlsrank.readers.raw import shown
 from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table
 from dlsrank.rows import Rows
-from dlsrank.solvers.losses import Terms
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import check_replaceable
 from dlsrank.storage.workspace import Workspace, workspace
 from dlsrank.training.columns import ID_NAME, Columns, Roles, read_features
 from dlsrank.training.model import Model, save_model
 from dlsrank.training.options import ComparisonKeywords, FitKeywords, model_options
-from dlsrank.training.pairs.preferences import fit_given_pairs, fit_implied_pairs, pair_loss
+from dlsrank.training.pairs.preferences import (
+    as_terms,
+    fit_given_pairs,
+    fit_implied_pairs,
+    pair_loss,
+)
 from dlsrank.training.settings import Settings
 from dlsrank.training.sources import FileSource, StoreSource, open_source
 from dlsrank.training.staging import stage_table
@@ -93,7 +97,7 @@ def fit_pairs(
             table, lookup, name = _read_items(source, roles, compared, work)
             comparisons = Comparisons(pairs, lookup, name, columns, options)
             say(comparisons.describe())
-            terms = map(Terms._make, comparisons.blocks())
+            terms = (as_terms(own, comparisons.has_shares, loss) for own in comparisons.blocks())
             model = fit_given_pairs(table, terms, loss, settings, work)
             for note in comparisons.reader.notes:
                 say(note)

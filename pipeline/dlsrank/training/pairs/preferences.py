@@ -13,6 +13,7 @@ from dlsrank.errors import InputError
 from dlsrank.fields import join_rows
 from dlsrank.hashing import seeded
 from dlsrank.progress import say
+from dlsrank.readers.comparisons import Pairs
 from dlsrank.rows import Rows
 from dlsrank.solvers.implied import implied_pairs
 from dlsrank.solvers.losses import SOFTMAX, SQUARED, Loss, Terms
@@ -44,6 +45,13 @@ def pair_loss(name: str, given_pairs: bool) -> Loss:
             "so ask for that."
         )
     return loss
+
+
+def as_terms(pairs: Pairs, are_shares: bool, loss: str) -> Terms:
+    """A share of a win counts as that share. Only the squared loss sees the size of a margin."""
+    terms = Terms._make(pairs)
+    sized = are_shares or loss == "squared"
+    return terms if sized else terms._replace(targets=np.sign(terms.targets))
 
 
 def fit_given_pairs(
@@ -82,7 +90,7 @@ def fit_given_pairs(
     sample = Sample(rows, items.size, (0.0, 0.0), False, stats, False, items.size)
     tuning = TuningSample(sample, folds, rate)
     names = items.feature_names, items.categorical
-    proxy = None if few else Table.of(_as_groups(rows.features, terms, form), *names)
+    proxy = None if few else Table.of(_as_groups(rows.features, terms), *names)
     model = fit_problem(LossProblem(items, given, proxy, tuning, form), settings, workspace)
     return _noting(model, loss=loss, pairs=size)
 
@@ -148,11 +156,10 @@ def _unordered_keys(terms: Terms) -> Array:
     return np.asarray(low << 32 | high)
 
 
-def _as_groups(features: Floats, terms: Terms, loss: Loss) -> Rows:
+def _as_groups(features: Floats, terms: Terms) -> Rows:
     """Each two items that met as a group, whose labels differ by their mean outcome."""
     keys, meeting = np.unique(_unordered_keys(terms), return_inverse=True)
-    outcomes = terms.targets if loss.form == SQUARED else np.sign(terms.targets)
-    outcomes = np.where(terms.first == keys[meeting] >> 32, outcomes, -outcomes)
+    outcomes = np.where(terms.first == keys[meeting] >> 32, terms.targets, -terms.targets)
     weights = np.bincount(meeting, terms.weights)
     means = np.bincount(meeting, terms.weights * outcomes) / weights
     means = means if means.any() else means + 1  # all is drawn, so any kernel gives scores of 0

@@ -43,7 +43,8 @@ def fit_regression(
         form = form._replace(width=_spread(labels))
 
     def terms_of(rows: Rows) -> Terms:
-        targets = rows.labels.astype(np.float64) - (threshold if form.form == HINGE else base)
+        values = rows.labels.astype(np.float64)
+        targets = np.sign(values - threshold) if form.form == HINGE else values - base
         return Terms(np.arange(rows.size, dtype=np.int32), None, targets, rows.centering.weights)
 
     tuning = tuning_sample(table, settings.seed, partial(folds_by_rows, terms_of))
