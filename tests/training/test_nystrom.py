@@ -73,10 +73,12 @@ def test_rounds_reach_the_direct_solve(case, kernel):
     model = Ranker("dlsrank-cg", kernel, bandwidth, penalty, centers=CENTERS, scale=None)
     scores = model.fit(points, labels, groups).predict(points)
     expected = direct_scores(model, points, labels, groups)
-    assert model.converged_ and model.rounds_ <= 30
+    assert model.converged_ and model.rounds_ <= 20
     assert relative_error(scores, expected) < 3e-3
-    risks = [misranking_risk(labels, values, groups) for values in (scores, expected)]
-    assert risks[0] == pytest.approx(risks[1], abs=1e-3)
+    # Rows that are far from every centre all score about 0, and rounding decides their order.
+    far = abs(expected) < 1e-6 * expected.std()
+    risks = [misranking_risk(labels, np.where(far, 0, own), groups) for own in (scores, expected)]
+    assert risks[0] == pytest.approx(risks[1], abs=5e-4)
 
 
 @pytest.mark.parametrize("case", ["plain", "groups of one to three", "two huge groups", 1e-5])

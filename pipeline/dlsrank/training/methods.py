@@ -21,6 +21,7 @@ from dlsrank.solvers.conjugate import Iterate, Quadratic, conjugate_rounds, star
 from dlsrank.solvers.moments import NormalEquations, transform_for
 from dlsrank.solvers.nystrom import NystromProblem, preconditioner
 from dlsrank.solvers.whitening import Whitening
+from dlsrank.training.fingerprints import row_keys
 from dlsrank.training.history import RoundHistory
 from dlsrank.training.machines.exact import ExactMachines
 from dlsrank.training.machines.meter import Meter
@@ -159,7 +160,12 @@ def _telling_rows(sample: Rows, count: int, kernel: Kernel, centers: Floats) -> 
     blocks = np.array_split(sample.features, -(-sample.size // _SCORING_ROWS))
     explained = np.concatenate([(few.features(block) ** 2).sum(axis=1) for block in blocks])
     left = (1 - explained / few.factor[0, 0] ** 2).clip(min=1e-12)
-    chances = count * ((1 - _EVEN_SHARE) * left / left.sum() + _EVEN_SHARE / sample.size)
+    # A centre explains its own copies, and yet the system needs them as much as other rows.
+    salts = np.arange(centers.shape[1], dtype=np.uint64)
+    keys, known = (row_keys(own, None, salts) for own in (sample.features, few.basis.centers))
+    left[np.isin(keys, known)] = left.mean()
+    even = max(_EVEN_SHARE, len(few) / len(centers))  # for the directions that the few span
+    chances = count * ((1 - even) * left / left.sum() + even / sample.size)
     if sample.priorities is not None:
         chances[sample.priorities < np.inf] = 1
     chances = chances.clip(max=1)
