@@ -1,4 +1,4 @@
-"""The walk by which λ and the bandwidth are chosen, for every loss."""
+"""The walk by which λ is chosen where each trial is a solve by rounds."""
 
 from collections.abc import Callable, Mapping
 from typing import TypeVar

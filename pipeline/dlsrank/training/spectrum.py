@@ -1,10 +1,9 @@
 """`dlsrank spectrum`: how many directions a kernel has on a table, and what that asks of a fit."""
 
-import io
 import math
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -16,8 +15,8 @@ from dlsrank.kernels import Kernel, Spectra, effective_dimension, spectra
 from dlsrank.progress import say, stage
 from dlsrank.readers.names import first_named
 from dlsrank.readers.tables import Source, TableOptions
-from dlsrank.storage import paths
 from dlsrank.storage.paths import Location
+from dlsrank.storage.plots import check_plot, save_plot
 from dlsrank.storage.workspace import Workspace, scratch
 from dlsrank.training.column_stats import ColumnStats
 from dlsrank.training.columns import Roles, read_features
@@ -29,12 +28,14 @@ from dlsrank.training.search import untuned_kernel
 from dlsrank.training.settings import AUTO, Settings
 from dlsrank.training.sources import FileSource, StoreSource, open_source
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 SAMPLE_ROWS = 2000
 _MOST_SAMPLE_ROWS = 10_000
 _PENALTIES = [10.0**-power for power in range(1, 8)]
 _CENTERS_PER_DIMENSION, _ROWS_PER_DIMENSION = 3, 10
 _SATURATED = 0.25  # of the sample: past this, more rows would show more dimensions
-_PLOT_FORMATS = ("png", "svg", "pdf")
 
 
 class Dimensions(NamedTuple):
@@ -109,7 +110,7 @@ def table_spectrum(
     if not 2 <= sample <= _MOST_SAMPLE_ROWS:
         raise InputError(f"--sample must be from 2 to {_MOST_SAMPLE_ROWS:,}: the cost is its cube.")
     if (plot := plot or out) is not None:
-        _check_plot(plot, overwrite)
+        check_plot(plot, overwrite)
     roles, settings, options = model_options(keywords, plot, roles, settings, options)
     opened = open_source(source, roles, options)
     points, rows, settings = _sampled_points(opened, settings, sample)
@@ -121,7 +122,7 @@ def table_spectrum(
     dimensions = [_dimensions(values, strength, rows) for strength in penalties]
     result = Spectrum(rows, len(points), kernel, penalty, values, dimensions)
     if plot is not None:
-        paths.write_bytes(plot, _drawn(result, _format(plot)))
+        save_plot(plot, _drawn(result))
     return result
 
 
@@ -186,18 +187,7 @@ def _dimensions(values: Spectra, penalty: float, rows: int) -> Dimensions:
     return Dimensions(penalty, plain, centered, pair, centers, machine, saturated)
 
 
-def _format(plot: Location) -> str:
-    return str(plot).rpartition(".")[2].lower()
-
-
-def _check_plot(plot: Location, overwrite: bool) -> None:
-    if _format(plot) not in _PLOT_FORMATS:
-        raise InputError(f"{plot} must end in .png, .svg or .pdf, which chooses the format.")
-    if paths.exists(plot) and not overwrite:
-        raise InputError(f"{plot} already exists. Pass --overwrite to replace it.")
-
-
-def _drawn(result: Spectrum, format: str) -> bytes:
+def _drawn(result: Spectrum) -> "Figure":
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(10, 4), layout="constrained")
@@ -214,5 +204,4 @@ def _drawn(result: Spectrum, format: str) -> bytes:
     left.legend(title="kernel")
     right.set(xlabel="regularization λ", ylabel="effective dimension N(λ)")
     figure.suptitle(f"{result.kernel.name} kernel, on {result.sampled:,} of {result.rows:,} rows")
-    figure.savefig(content := io.BytesIO(), format=format, dpi=120)
-    return content.getvalue()
+    return figure

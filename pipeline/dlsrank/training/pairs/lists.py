@@ -43,5 +43,5 @@ def _folds(rows: Rows) -> list[TermFold]:
     judges = int(np.count_nonzero(terms.labels[parts == filled[0]]))
     return [
         TermFold(*(terms._replace(labels=terms.labels * side) for side in (parts != k, parts == k)))
-        for k in filled[: fold_count(len(filled), judges)]
+        for k in filled[: fold_count(len(filled), judges)].tolist()
     ]
