@@ -27,7 +27,7 @@ from dlsrank.training.settings import AUTO, PUBLISHED, Settings
 from dlsrank.training.validation import Candidate, Trial, count_folds, run_trials, stretched
 
 SEARCH_ROWS = 40_000
-MOST_CENTERS = 2800
+MOST_CENTERS = 4000
 
 _FIRST_KERNEL = "matern"
 _WIDTHS = {"matern": 2.0, "laplacian": 2.0, "gaussian": 1.0}  # to start from, in median distances
@@ -166,6 +166,9 @@ class _Search:
         if not winner.local_ridge and best.loss < best.halved_loss * (1 - _COSTLY_MARGINS[-1]):
             linear = isinstance(best.trial.kernel, Linear)
             winner = winner._replace(candidate=self._refined(best, learns_metric and not linear))
+            if not winner.neighbors:  # whose residuals are those of the first labels
+                steps = range(winner.candidate.step - 2, winner.candidate.step + 3)
+                winner = self._with_labels(winner, self.rows.size, steps)
         return self._choice(winner, base.candidate, support)
 
     def _arranged(self, rows: Rows) -> Rows:
@@ -223,15 +226,15 @@ class _Search:
             best = new
         return best
 
-    def _with_labels(self, entry: _Entry) -> _Entry:
+    def _with_labels(
+        self, entry: _Entry, count: int | None = None, steps: range = _DECADES
+    ) -> _Entry:
         """Ranks bend a label that is a plain sum of its causes, which costs if noise is low."""
         best = entry.candidate
         if entry.plain_labels or self._penalty or not self._transform.targets.knots.size:
             return entry
-        rows = self._prepared(_TRIAL_ROWS, plain_labels=True)
-        (new,) = _tried(
-            best, "the labels as they are", best.trial._replace(rows=rows, steps=_DECADES)
-        )
+        rows = self._prepared(count or _TRIAL_ROWS, plain_labels=True)
+        (new,) = _tried(best, "the labels as they are", best.trial._replace(rows=rows, steps=steps))
         return _Entry(new, True) if new.beats(best, _CLEARLY * self._noise) else entry
 
     def _linear(self, base: _Entry, rival: _Entry) -> list[_Entry]:
@@ -316,7 +319,7 @@ class _Search:
             neighbors = Neighbors.of(neighbors.planes, neighbors.texts, rows, residuals, folds)
         doublings = sum(best.loss < best.halved_loss * (1 - own) for own in _COSTLY_MARGINS)
         # A table far larger than its sample can use more centres than the sample could.
-        doublings = max(0 if winner.local_ridge else doublings, self._outgrown)
+        doublings = (0 if winner.local_ridge else doublings) + self._outgrown
         # The best ridge, λn, stays about the same as rows are added.
         share = (1 - 1 / PARTS) * best.trial.rows.centering.total / self._sample.table_total
         return Choice(
