@@ -42,6 +42,13 @@ def test_neighbours_find_the_map_and_are_saved(estimator, tmp_path):
     assert_allclose(estimator.load(tmp_path / "model").predict(new), model.predict(new))
 
 
+def test_a_table_given_twice_does_as_well_as_once():
+    (frame, prices), (new, truth) = districts(1500), districts(1000, 1)
+    models = (Ranker().fit(pd.concat([frame] * times), np.tile(prices, times)) for times in (1, 2))
+    once, twice = (misranking_risk(truth, model.predict(new)) for model in models)
+    assert twice < 1.05 * once
+
+
 def test_any_setting_asks_for_the_published_method_alone():
     model = Ranker(kernel="matern").fit(*districts(3000)).model_
     assert model.neighbors is None and model.local_solves is None

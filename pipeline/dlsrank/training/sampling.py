@@ -38,7 +38,7 @@ class Sample(NamedTuple):
     extremes: tuple[float, float]  # its lowest and highest label
     complete: bool  # whether it has the whole table's objective
     stats: ColumnStats
-    weighted: bool  # whether the table has weights of its own
+    weighted: bool  # whether rows with equal features are one case, as in a table with weights
     table_size: int
 
 
