@@ -12,15 +12,14 @@ from dlsrank.recommend.candidates import Inputs
 from dlsrank.recommend.histories import as_links, of_users
 from dlsrank.recommend.links import Links
 from dlsrank.recommend.scorer import Signals
+from dlsrank.recommend.signal import Facts
 from dlsrank.recommend.source import Cuts
 from dlsrank.rows import Rows, join_rows
 from dlsrank.solvers.ranks import ranks_within
 from dlsrank.storage.events import RatingsChunk
 
-SEEN_LABEL = 0.1  # of a candidate that the user went on to rate, but not highly
-SURE_PLACES = 12  # further down, a candidate with no label is drawn with a chance of this / place
-TILT, NORM = 0.5, 0.5
-SOONER = 0.5
+_SEEN_LABEL = 0.1  # of a candidate that the user went on to rate, but not highly
+_SURE_PLACES = 12  # further down, a candidate with no label is drawn with a chance of this / place
 _MOST_RATED = 100  # rows per user for the rating ranker
 
 
@@ -35,40 +34,39 @@ def draw_examples(
     chunk: Dataset[RatingsChunk], cuts: Cuts, load: Callable[[], Signals], least_liked: float
 ) -> Examples:
     """For the users of a chunk who have held-out events. `load` must be of the same `cuts`."""
-    signals, drawn = load(), Examples({"lists": [], "ratings": []}, {})
-    if not signals.by_name:
-        return drawn
-    reading = signals.facts.reading
-    kept, held = cuts.split(next(chunk.blocks()), reading.item_keys)
+    signals, names = load(), {}
+    facts, rows = signals.facts, dict[str, list[Rows]](lists=[], ratings=[])
+    kept, held = cuts.split(next(chunk.blocks()), facts.reading.item_keys)
     held = held.merged(cuts.summed)
-    labelled = np.flatnonzero((held.counts > 0) & (kept.counts > 0))
-    for batch, users in reading.batches(kept, labelled):
+    labelled = np.flatnonzero((held.counts > 0) & (kept.counts > 0) & bool(signals.by_name))
+    for batch, users in facts.reading.batches(kept, labelled):
         truth = as_links(later := of_users(held, labelled[batch]))
         items, inputs = signals.list_inputs(users)
-        labels = np.where(later.ratings >= least_liked, 1, 0 if cuts.summed else SEEN_LABEL)
-        if signals.facts.aim.by == "time" and later.times is not None:
-            turns = np.rint(
-                ranks_within(later.times, later.offsets) * truth.repeated(truth.counts) + 0.5
-            )
-            labels = labels * turns**-SOONER
-        labels = truth.weighted(labels).at(items, signals.facts.size)
-        draws = scramble(items.repeated(later.user_keys) ^ reading.item_keys[items.items]) / 2**64
-        drawn.names["lists"] = inputs.names
-        drawn.rows["lists"].append(_list_rows(items, inputs, labels, draws, batch.start))
-        if reading.scale.varies:
-            draws = (
-                scramble(truth.repeated(later.user_keys) ^ reading.item_keys[truth.items]) / 2**64
-            )
-            some = (draws * truth.repeated(truth.counts) < _MOST_RATED) & ~np.isnan(later.ratings)
-            rated = truth.where(some)
+        labels = truth.weighted(_labels(later, facts, least_liked)).at(items, facts.size)
+        draws, names["lists"] = _draws(items, later, facts), inputs.names
+        rows["lists"].append(_list_rows(items, inputs, labels, draws, batch.start))
+        if facts.reading.scale.varies:
+            some = _draws(truth, later, facts) * truth.repeated(truth.counts) < _MOST_RATED
+            rated = truth.where(some := some & ~np.isnan(later.ratings))
             inputs = signals.rating_inputs(users, rated)
-            drawn.names["ratings"] = inputs.names
-            drawn.rows["ratings"].append(
-                _rating_rows(rated, inputs, later.ratings[some], batch.start)
-            )
-    return drawn._replace(
-        rows={name: [join_rows(own)] if own else [] for name, own in drawn.rows.items()}
-    )
+            names["ratings"] = inputs.names
+            rows["ratings"].append(_rating_rows(rated, inputs, later.ratings[some], batch.start))
+    return Examples({name: [join_rows(own)] if own else [] for name, own in rows.items()}, names)
+
+
+def _labels(later: RatingsChunk, facts: Facts, least_liked: float) -> Floats:
+    """Where the aim is each user's next items, the sooner ones count more."""
+    labels = np.where(later.ratings >= least_liked, 1.0, 0 if facts.reading.summed else _SEEN_LABEL)
+    if facts.aim.by != "time" or later.times is None:
+        return labels
+    turns = ranks_within(later.times, later.offsets) * later.counts.repeat(later.counts)
+    return np.asarray(labels * np.rint(turns + 0.5) ** -0.5)
+
+
+def _draws(entries: Links, users: RatingsChunk, facts: Facts) -> Floats:
+    """From 0 to 1, by the ids of each entry's user and item alone."""
+    keys = entries.repeated(users.user_keys) ^ facts.reading.item_keys[entries.items]
+    return scramble(keys) / 2**64
 
 
 def _list_rows(items: Links, inputs: Inputs, labels: Floats, draws: Floats, first: int) -> Rows:
@@ -76,10 +74,10 @@ def _list_rows(items: Links, inputs: Inputs, labels: Floats, draws: Floats, firs
     ranked = Links(items.offsets, np.arange(len(labels), dtype=np.int32), inputs.values[0])
     places = np.empty(len(labels))
     places[ranked.descending().items] = items.places
-    chances = np.where(labels > 0, 1, np.minimum(1, SURE_PLACES / (places + 1)))
+    chances = np.where(labels > 0, 1, np.minimum(1, _SURE_PLACES / (places + 1)))
     totals = items.repeated(items.sums(labels))
-    weights = (1 + places / 10) ** -TILT / chances
-    rows = Rows(inputs.values.T, labels / totals.clip(1) ** NORM, items.owners + first, weights)
+    weights = (1 + places / 10) ** -0.5 / chances
+    rows = Rows(inputs.values.T, labels / totals.clip(1) ** 0.5, items.owners + first, weights)
     return rows.take(np.flatnonzero((draws < chances) & (totals > 0)))
 
 

@@ -39,34 +39,35 @@ def fit_scorer(source: Source, aim: Aim, folder: str) -> Scorer:
     surveyed = survey(source)
     # The store's own range would let held-out ratings decide which labels count as liked.
     low, high = surveyed.scale.ratings[[0, -1]].tolist()
-    source = replace(
-        source, least_liked=aim.least_liked(low, high, surveyed.mean, source.cuts.summed)
-    )
+    least_liked = aim.least_liked(low, high, surveyed.mean, source.cuts.summed)
+    source = replace(source, least_liked=least_liked)
     cuts = _label_cuts(source, aim, surveyed)
     if is_small or not _is_negligible(cuts[0]):
         cuts = [cut._replace(hidden=source.stand_ins) for cut in cuts]
-    fit = _fit_side_by_side if is_small else _fit_in_turn
-    return fit(source, cuts, partial(_learned, aim, surveyed, folder), aim, folder)
+    learn = partial(_learned, aim, surveyed, folder)
+    if is_small:
+        return _fit_side_by_side(source, cuts, learn, aim.seed)
+    return _fit_in_turn(source, cuts, learn, aim.seed, folder)
 
 
-def _fit_side_by_side(source: Source, cuts: list[Cut], learn: _Learn, aim: Aim, _: str) -> Scorer:
+def _fit_side_by_side(source: Source, cuts: list[Cut], learn: _Learn, seed: int) -> Scorer:
     """Where the events are too few to divide, each whole step is one task."""
     events, rest = source.events.repartition(1), replace(source, events=Dataset([]))
     folds = [events.tasks("fold", _learn_and_draw, rest.without(cut), learn)[0] for cut in cuts]
-    fits = [task(f"rank {ranker}", _ranker_of_folds, folds, ranker, aim.seed) for ranker in RIDGES]
+    fits = [task(f"rank {ranker}", _ranker_of_folds, folds, ranker, seed) for ranker in RIDGES]
     # On two cores, the signals are learned while the rankers are fitted.
     (signals,) = events.tasks("signals", _learn_after, rest, learn, folds[0])
     return Scorer(*compute([signals, *fits]))
 
 
-def _fit_in_turn(source: Source, cuts: list[Cut], learn: _Learn, aim: Aim, folder: str) -> Scorer:
+def _fit_in_turn(source: Source, cuts: list[Cut], learn: _Learn, seed: int, folder: str) -> Scorer:
     handover, drawn = for_workers(f"{folder}/examples"), []
     for fold in map(source.without, cuts):
         with stage("Signals without labels"):
             signals = learn(fold)
         drawn += hold(_drawing(fold, handover(signals)))
     with stage("Rankers"):
-        rankers = [_ranker_of(drawn, ranker, aim.seed) for ranker in RIDGES]
+        rankers = [_ranker_of(drawn, ranker, seed) for ranker in RIDGES]
     del drawn
     handover.clear()
     if not _is_negligible(cuts[0]):

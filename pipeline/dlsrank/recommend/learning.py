@@ -52,7 +52,7 @@ def shard_count(source: Source) -> int:
 
 def survey(source: Source) -> Survey:
     chunks = source.events.chunks
-    some = Dataset.from_chunks(chunks[:: math.ceil(len(chunks) / _SURVEYED_CHUNKS)])
+    some = Dataset.from_chunks(chunks[at] for at in _spread(len(chunks), _SURVEYED_CHUNKS))
     ratings, times = zip(*some.apply("survey", _sample, source.cuts, source.item_keys), strict=True)
     if not len(sample := np.concatenate(ratings)):
         raise InputError(
@@ -87,10 +87,8 @@ class _Training:
 
     def __init__(self, source: Source, aim: Aim, surveyed: Survey, handover: Handover) -> None:
         self._handover, self.tags, count = handover, source.tags, shard_count(source)
-        reading, times = (
-            Reading(surveyed.scale, source.cuts.summed, source.item_keys),
-            surveyed.times,
-        )
+        reading = Reading(surveyed.scale, source.cuts.summed, source.item_keys)
+        times = surveyed.times
         for cut in source.cuts.cuts:
             times = times if cut.holdout.date is None else times[times < cut.holdout.dates[0]]
         # A few mistyped dates must not stretch the spans that are measured in this length.
@@ -99,34 +97,27 @@ class _Training:
         pairs = max(_PAIRS, _PAIRS_PER_RATING * source.events.size)
         most = 2**31 if count == 1 else max(64, _OCCURRENCES // count)
         how = source.cuts, facts, longest_piece(source.user_counts, pairs), most, handover
-        self._shards = Dataset.from_chunks(
-            source.events.repartition(count).apply("shard", _shard, *how)
-        )
+        shards = source.events.repartition(count).apply("shard", _shard, *how)
+        self._shards = Dataset.from_chunks(shards)
         counts, gains, users = self.total("counts", _tallies, len(source.item_keys))
-        self.facts = facts._replace(
-            counts=counts, appeal=(gains / max(users, 1)).astype(np.float32)
-        )
+        appeal = (gains / max(users, 1)).astype(np.float32)
+        self.facts = facts._replace(counts=counts, appeal=appeal)
 
     def total(self, name: str, function: Callable[..., Any], *arguments: object) -> Any:
         handover = self._handover.within("sums")
-        how = function, handover(arguments), handover
-        total = self._shards.reduce(
-            name, _on_shard, *how, combine=partial(_added, handover), fan_in=8
-        )()
+        how, added = (function, handover(arguments), handover), partial(_added, handover)
+        total = self._shards.reduce(name, _on_shard, *how, combine=added, fan_in=8)()
         handover.clear()
         return total
 
     def by_items(
         self, name: str, function: Callable[..., Links], costs: Array, *arguments: object
     ) -> Callable[[], Links]:
-        count = 1 if self._handover.folder is None and thread_count() == 1 else 2 * thread_count()
-        bounds, sent = (
-            even_bounds(costs + 1e-3, max(count, self._least_runs)),
-            self._handover(arguments),
-        )
-        runs = (
-            task(name, _on_items, function, *run, sent, self._handover) for run in pairwise(bounds)
-        )
+        # Large data has four runs at least, so that a run's links take little memory.
+        is_alone = len(self._shards.chunks) == thread_count() == 1
+        bounds = even_bounds(costs + 1e-3, 1 if is_alone else max(4, 2 * thread_count()))
+        sent, handover = self._handover(arguments), self._handover
+        runs = (task(name, _on_items, function, *run, sent, handover) for run in pairwise(bounds))
         return partial(_stacked, compute(runs))
 
     def cooccurrences(
@@ -140,26 +131,19 @@ class _Training:
         sent = self._handover(arguments)
         return compute([task(name, _on_arguments, function, sent, self._handover)])[0]()
 
-    @property
-    def _least_runs(self) -> int:
-        """So that a run's links take little memory."""
-        return 1 if len(self._shards.chunks) == 1 else 4
-
 
 def _sample(chunk: Dataset[RatingsChunk], cuts: Cuts, item_keys: Array) -> tuple[Floats, Floats]:
-    """Evenly spaced order statistics, the least and the greatest among them."""
     events = cuts.split(next(chunk.blocks()), item_keys)[0]
     ratings = events.merged(cuts.summed).ratings
-    times = np.empty(0) if events.times is None else events.times
-    ordered = (
-        np.sort(ratings[ratings > (0 if cuts.summed else -np.inf)]),
-        np.sort(times[np.isfinite(times)]),
-    )
-    ratings, times = (
-        own[np.linspace(0, len(own) - 1, min(_SURVEYED_ROWS, len(own))).astype(int)]
-        for own in ordered
-    )
+    ratings = ratings[ratings > (0 if cuts.summed else -np.inf)]
+    times = np.empty(0) if events.times is None else events.times[np.isfinite(events.times)]
+    ratings, times = (np.sort(own)[_spread(len(own), _SURVEYED_ROWS)] for own in (ratings, times))
     return ratings, times
+
+
+def _spread(size: int, most: int) -> Integers:
+    """Evenly spaced places, the first and the last among them."""
+    return np.linspace(0, size - 1, min(most, size)).astype(int)
 
 
 def _shard(

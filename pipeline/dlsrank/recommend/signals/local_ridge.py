@@ -66,10 +66,8 @@ class LocalRidge:
             def strengths(items: Links) -> list[Floats]:
                 """The score itself, and how much of it is owed to a few strong links."""
                 sums = near.at(items).clip(0) + 1e-3
-                return [
-                    np.log(sums),
-                    np.sqrt(users.rated.times_at(self.squares, items, size)) / (sums + 2e-3),
-                ]
+                squares = users.rated.times_at(self.squares, items, size)
+                return [np.log(sums), np.sqrt(squares) / (sums + 2e-3)]
 
             yield Features(("local ridge, unscaled", "strongest links"), strengths)
         if facts.sequential:
