@@ -8,7 +8,7 @@ import pytest
 
 from dlsrank import Ranker, Recommender
 from dlsrank.datasets.table import open_table_store
-from dlsrank.storage.store import FORMAT_VERSION, open_store
+from dlsrank.storage.store import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 
@@ -38,8 +38,6 @@ def test_model(samples):
 @pytest.mark.parametrize("number", range(2, FORMAT_VERSION + 1))
 def test_recommender(number):
     samples = HERE / f"format-{number}"
-    if "signals" not in open_store(samples / "recommender.zarr").attributes:
-        pytest.skip("write_samples.sh has yet to write this format's sample")
     lists = Recommender.load(samples / "recommender.zarr").recommend(top=3)
     written = pd.read_parquet(samples / "recommendations.parquet")
     pd.testing.assert_frame_equal(lists.drop(columns="score"), written.drop(columns="score"))
