@@ -11,19 +11,6 @@ from dlsrank.arrays import Array, Integers
 from dlsrank.compiled import compiled
 
 
-class Vocabulary:
-    """Codes for ids, in order of first appearance."""
-
-    def __init__(self) -> None:
-        self._ids = pa.array([], pa.string())
-
-    def encode(self, ids: pa.ChunkedArray) -> Array:
-        encoded = pc.dictionary_encode(pa.chunked_array([self._ids, *ids.chunks]))
-        codes = np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])
-        codes, self._ids = codes[len(self._ids) :], encoded.chunks[-1].dictionary
-        return codes
-
-
 def as_numbers(ids: pa.Array) -> Any:
     """Ids as a NumPy array if each is a small number or its plain spelling, and else as text.
 

@@ -141,7 +141,7 @@ def _answers(
     lists = {method: [Links.identity(0)] for method in (OURS, *baselines.names)}
     for batch, histories in scorer.facts.reading.batches(kept, np.arange(kept.n_users)):
         lists[OURS].append(scorer.recommend(histories, depth, listable > 0))
-        rated.append(scorer.rate(histories, wanted.rows(np.arange(kept.n_users)[batch])))
+        rated.append(scorer.rate(histories, wanted.between(batch.start, batch.stop)))
         request = Request(depth, listable, scorer.signals.banned(histories))
         for method, own in baselines.lists(histories, request).items():
             lists[method].append(own)
