@@ -11,7 +11,7 @@ from dlsrank.kernels import Gaussian
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
 from dlsrank.training.settings import Settings
-from dlsrank.training.validation import Fold, RidgePath, make_folds
+from dlsrank.training.validation import Fold, RidgePath, make_folds, spread_centers
 
 AS_PUBLISHED = Settings(kernel=Gaussian.name, centers="all", scale=None)
 _CENTERS = 500
@@ -43,7 +43,8 @@ def describe_choices(results: pd.DataFrame) -> str:
 
 
 def _risks(fold: Fold, bandwidth: float) -> list[float]:
-    path = RidgePath(Gaussian(bandwidth), fold, _CENTERS, _ROUNDING_ALLOWED)
+    centers = spread_centers(fold.train, _CENTERS)
+    path = RidgePath(Gaussian(bandwidth), fold.train, centers, _ROUNDING_ALLOWED)
     coefficients = np.array([path.coefficients(penalty) for penalty in PENALTIES])
     scores = path.basis.apply(fold.held_out.features, coefficients)
     return [misranking_risk(fold.held_out.labels, own) for own in scores]

@@ -44,6 +44,7 @@ class Choices(NamedTuple):
     neighbors: OutOfFold | None = None
     local_ridge: float | None = None
     support: Callable[[], Rows] | None = None  # a larger sample, if there are local solves
+    moved_centers: Floats | None = None
 
     def widened(self, rows: Rows) -> Rows:
         """Rows of a sample, with any neighbour features, as `transform` takes them."""
@@ -52,7 +53,8 @@ class Choices(NamedTuple):
     def problem(self, table: Table, asked: Settings) -> RankingProblem:
         """`table` has any neighbour features."""
         sample = self.sample._replace(rows=self.transform(self.widened(self.sample.rows)))
-        return RankingProblem(table, self.settings, self.transform, sample, asked.machines != AUTO)
+        given, moved = asked.machines != AUTO, self.moved_centers
+        return RankingProblem(table, self.settings, self.transform, sample, given, moved)
 
 
 def fit_model(table: Table, settings: Settings, workspace: Workspace | None = None) -> Model:
@@ -166,6 +168,7 @@ def make_choices(
         OutOfFold(near, sample.weighted) if near else None,
         choice.local_ridge,
         support,
+        choice.moved_centers,
     )
 
 

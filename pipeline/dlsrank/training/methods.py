@@ -50,6 +50,7 @@ class RankingProblem(NamedTuple):
     transform: RowTransform
     sample: Sample
     machines_given: bool
+    moved_centers: Floats | None = None
 
     @property
     def kernel(self) -> Kernel:
@@ -107,7 +108,7 @@ def steadied(job: RankingProblem) -> RankingProblem:
 def solve_nystrom(job: RankingProblem, history: RoundHistory) -> Solution:
     """`lsrank` is the case where the preconditioner sums all rows, which leaves no round to run."""
     table, settings, sample = job.table, job.settings, job.sample.rows
-    centers = spread_centers(sample, int(settings.centers))
+    centers = spread_centers(sample, int(settings.centers), job.moved_centers)
     whitening = Whitening(job.kernel, centers)
     count = len(table.rows.partitions) if settings.machines == AUTO else int(settings.machines)
     machines = StreamingMachines(table, job.transform, sample.features.shape[1], count)

@@ -1,5 +1,7 @@
 """Learning the distance: directions in which a fitted function changes fast are stretched."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.spatial.distance import cdist
 
@@ -76,6 +78,11 @@ def _secants(basis: Basis, coefficients: Floats, points: Floats, others: Floats)
     return np.asarray((points - nearest) * (rises / distances.min(axis=1))[:, None])
 
 
-def _power(matrix: Floats, exponent: float) -> Floats:
+def on_eigenvalues(function: Callable[[Floats], Floats], matrix: Floats) -> Floats:
+    """The function of a symmetric matrix."""
     values, vectors = np.linalg.eigh(matrix)
-    return np.asarray((vectors * values.clip(min=0) ** exponent) @ vectors.T)
+    return np.asarray((vectors * function(values)) @ vectors.T)
+
+
+def _power(matrix: Floats, exponent: float) -> Floats:
+    return on_eigenvalues(lambda values: values.clip(min=0) ** exponent, matrix)

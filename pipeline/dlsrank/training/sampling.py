@@ -123,9 +123,19 @@ def in_random_order(rows: Rows, seed: int) -> Rows:
 
 
 def distinct_points(
-    features: Floats, priorities: Floats | None, count: int, seed: int = 0
+    features: Floats,
+    priorities: Floats | None,
+    count: int,
+    seed: int = 0,
+    first: Floats | None = None,
 ) -> Floats:
-    """`count` distinct rows, or all there are, from all over a sample and from its rare rows."""
+    """`count` distinct rows, or all there are, from all over a sample and from its rare rows.
+
+    Any `first` points are among the `count`, and come first.
+    """
+    if first is not None:
+        rest = distinct_points(features, priorities, max(count - len(first), 1), seed)
+        return np.concatenate([first, rest])[:count]
     points: dict[bytes, int] = {}
     order = np.random.default_rng(seed).permutation(len(features))
     for row in rare_first(order, priorities, count):

@@ -24,7 +24,14 @@ from dlsrank.training.preprocessing import RowTransform
 from dlsrank.training.rarity import PARTS, is_rare, subsample
 from dlsrank.training.sampling import Sample, in_random_order, merge_repeats
 from dlsrank.training.settings import AUTO, PUBLISHED, Settings
-from dlsrank.training.validation import Candidate, Trial, count_folds, run_trials, stretched
+from dlsrank.training.validation import (
+    Candidate,
+    Trial,
+    count_folds,
+    run_trials,
+    stretched,
+    with_moved_centers,
+)
 
 SEARCH_ROWS = 40_000
 MOST_CENTERS = 4000
@@ -39,10 +46,13 @@ _ROWS_FOR_ONE_FOLD = 2500
 _DECADES = range(-20, 5, 2)  # of λ, as steps
 _MOST_METRIC_STEPS, _LATE_METRIC_STEPS = 8, 3
 _MOST_METRIC_FEATURES, _MOST_LINEAR_FEATURES = 1000, 2500
+_MOST_MOVED_FEATURES = 256
+_DOUBLINGS_IN_A_MOVE = 3  # about the most that moving the centres is worth
 _MOST_DOUBLINGS = 4
 _CLEARLY = 2.0  # standard errors, for a change that makes the model dearer or less robust
 _NEIGHBOR_SCALE = 0.05  # of the median distance
 _COSTLY_MARGINS = (0.005, 0.05)  # if the last doubling of the centres saved so much, double again
+_MOVED_MARGINS = (0.02, 0.05)  # the same after a move, when further doublings fade faster
 _KERNEL_MARGIN = 0.01  # smoother kernels often gain a hair, and then need float64 for every round
 _STRONG_SHARE, _BLENDING = 0.8, 0.9  # where single cells leave less, blending them gains as well
 _NEIGHBOR_MARGIN = 0.01  # the share of the error that neighbour features must save
@@ -65,6 +75,7 @@ class Choice(NamedTuple):
     plain_labels: bool = False  # whether they do better as they are than as ranks
     neighbors: Neighbors | None = None
     local_ridge: float | None = None
+    moved_centers: Floats | None = None  # the first of the `centers`, after the `metric`
 
 
 def untuned_kernel(asked: Settings, points: Floats) -> Kernel:
@@ -156,20 +167,24 @@ class _Search:
             finalists = self._on_all_rows(finalists)
         # A kernel gains more than a line does from rows that the search has not seen, so wins ties.
         winner = finalists[-1 if finalists[-1].candidate.beats(finalists[0].candidate) else 0]
-        if winner.local_ridge:  # only if they do more than more centres would, which cost less
-            best = winner.candidate
-            share, ridge = try_local_solves(best.fits[0], best.trial.rows)
-            winner = winner._replace(
-                local_ridge=ridge if share < best.loss / best.halved_loss else None
-            )
-        best = winner.candidate
-        if not winner.local_ridge and best.loss < best.halved_loss * (1 - _COSTLY_MARGINS[-1]):
-            linear = isinstance(best.trial.kernel, Linear)
-            winner = winner._replace(candidate=self._refined(best, learns_metric and not linear))
-            if not winner.neighbors:  # whose residuals are those of the first labels
-                steps = range(winner.candidate.step - 2, winner.candidate.step + 3)
-                winner = self._with_labels(winner, self.rows.size, steps)
+        learns_metric = learns_metric and not isinstance(winner.candidate.trial.kernel, Linear)
+        winner = self._with_finer_detail(winner, learns_metric, learns_metric and bool(additions))
         return self._choice(winner, base.candidate, support)
+
+    def _with_finer_detail(self, entry: _Entry, learns_metric: bool, may_move: bool) -> _Entry:
+        """From local solves, moved centres or more centres, whichever leaves least."""
+        best, share, ridge = entry.candidate, 1.0, None
+        if entry.local_ridge:
+            share, ridge = try_local_solves(best.fits[0], best.trial.rows)
+        doubled = best.loss / best.halved_loss if best.halved_loss else 1.0
+        scarce, entry = doubled < 1 - _COSTLY_MARGINS[-1], entry._replace(local_ridge=None)
+        if may_move and scarce and share > doubled**_DOUBLINGS_IN_A_MOVE:
+            moved = self._with_moved_centers(entry)
+            if moved and moved.candidate.loss < _blended(share) * best.loss:
+                return moved
+        if share < doubled:  # more centres cost less, and so win ties
+            return entry._replace(local_ridge=ridge)
+        return self._refined(entry, learns_metric) if scarce else entry
 
     def _arranged(self, rows: Rows) -> Rows:
         """In an order that their labels have no part in."""
@@ -231,11 +246,15 @@ class _Search:
     ) -> _Entry:
         """Ranks bend a label that is a plain sum of its causes, which costs if noise is low."""
         best = entry.candidate
-        if entry.plain_labels or self._penalty or not self._transform.targets.knots.size:
+        if not self._may_be_plain(entry):
             return entry
         rows = self._prepared(count or _TRIAL_ROWS, plain_labels=True)
         (new,) = _tried(best, "the labels as they are", best.trial._replace(rows=rows, steps=steps))
         return _Entry(new, True) if new.beats(best, _CLEARLY * self._noise) else entry
+
+    def _may_be_plain(self, entry: _Entry) -> bool:
+        ranked = not entry.plain_labels and self._transform.targets.knots.size > 0
+        return ranked and not self._penalty
 
     def _linear(self, base: _Entry, rival: _Entry) -> list[_Entry]:
         """As a finalist, if it is ahead."""
@@ -253,8 +272,7 @@ class _Search:
         update("trying local solves")
         rows = self._prepared(self.rows.size, base.plain_labels)
         share, ridge = try_local_solves(base.candidate.fits[0], rows)
-        share *= _BLENDING if share < _STRONG_SHARE else 1
-        return base._replace(local_ridge=ridge, local_share=share)
+        return base._replace(local_ridge=ridge, local_share=_blended(share))
 
     def _with_neighbors(self, base: _Entry) -> _Entry | None:
         best, stats, weighted = base.candidate, self._sample.stats, self._sample.weighted
@@ -298,15 +316,37 @@ class _Search:
         larger = _tried(entries[0].candidate, "all the rows", *trials)
         return [entry._replace(candidate=own) for entry, own in zip(entries, larger, strict=True)]
 
-    def _refined(self, best: Candidate, learns_metric: bool) -> Candidate:
+    def _with_moved_centers(self, entry: _Entry) -> _Entry | None:
+        """Half of the centres move. The other half, which are rows, show whether more would pay."""
+        best, trial = entry.candidate, entry.candidate.trial
+        if len(best.fits) > 1 or trial.rows.features.shape[1] > _MOST_MOVED_FEATURES:
+            return None
+        update(f"held-out error {best.loss:.4f}, moving the centres")
+        trial = _near(best, 6)._replace(centers=trial.centers // 2, also_halved=False)
+        trials = [trial]
+        if self._may_be_plain(entry) and not entry.neighbors:
+            trials.append(trial._replace(rows=self._prepared(self.rows.size, plain_labels=True)))
+        halves = run_trials(with_moved_centers(trials, best.penalty))
+        plain = halves[-1].beats(halves[0], _CLEARLY * self._noise)
+        half = halves[plain]
+        (new,) = run_trials([_near(half, 2)._replace(centers=best.trial.centers)])
+        if not new.beats(best, _CLEARLY):
+            return None
+        new = new._replace(halved_loss=half.loss)
+        return entry._replace(candidate=new, plain_labels=entry.plain_labels or plain)
+
+    def _refined(self, entry: _Entry, learns_metric: bool) -> _Entry:
         """Where centres are scarce, the first trials had too few to show the kernel and metric."""
         steps = _LATE_METRIC_STEPS * learns_metric
-        best = self._with_metric(best, steps)
-        if self._settings.kernel != AUTO or best.trial.kernel.name != _FIRST_KERNEL:
-            return best
-        smooth = _near(best, 4)._replace(kernel=self._kernel("gaussian"))
-        (new,) = _tried(best, "a smoother kernel", smooth)
-        return self._with_metric(new, steps) if new.beats(best, 1.0, _KERNEL_MARGIN) else best
+        best = self._with_metric(entry.candidate, steps)
+        if self._settings.kernel == AUTO and best.trial.kernel.name == _FIRST_KERNEL:
+            smooth = _near(best, 4)._replace(kernel=self._kernel("gaussian"))
+            (new,) = _tried(best, "a smoother kernel", smooth)
+            best = self._with_metric(new, steps) if new.beats(best, 1.0, _KERNEL_MARGIN) else best
+        entry = entry._replace(candidate=best)
+        if entry.neighbors:  # whose residuals are those of the first labels
+            return entry
+        return self._with_labels(entry, self.rows.size, range(best.step - 2, best.step + 3))
 
     def _choice(self, winner: _Entry, base: Candidate, support: Callable[[], Rows]) -> Choice:
         best, neighbors = winner.candidate, winner.neighbors and winner.neighbors.neighbors
@@ -317,7 +357,8 @@ class _Search:
             residuals = self._residuals(entry, prepared.features, rows.labels, targets)
             rows = rows._replace(labels=targets)
             neighbors = Neighbors.of(neighbors.planes, neighbors.texts, rows, residuals, folds)
-        doublings = sum(best.loss < best.halved_loss * (1 - own) for own in _COSTLY_MARGINS)
+        margins = _COSTLY_MARGINS if best.trial.moved is None else _MOVED_MARGINS
+        doublings = sum(best.loss < best.halved_loss * (1 - own) for own in margins)
         # A table far larger than its sample can use more centres than the sample could.
         doublings = (0 if winner.local_ridge else doublings) + self._outgrown
         # The best ridge, λn, stays about the same as rows are added.
@@ -330,12 +371,17 @@ class _Search:
             winner.plain_labels,
             neighbors,
             winner.local_ridge,
+            best.trial.moved,
         )
 
 
 def _tried(near: Candidate, change: str, *trials: Trial) -> list[Candidate]:
     update(f"held-out error {near.loss:.4f}, trying {change}")
     return run_trials(trials) if trials else []
+
+
+def _blended(share: float) -> float:
+    return share * _BLENDING if share < _STRONG_SHARE else share
 
 
 def _near(best: Candidate, reach: int) -> Trial:

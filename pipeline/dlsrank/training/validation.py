@@ -11,12 +11,13 @@ import numpy as np
 from dlsrank.arrays import Floats
 from dlsrank.cluster.tasks import active_client, compute, in_line, task
 from dlsrank.errors import ConvergenceError
-from dlsrank.kernels import Basis, Kernel
+from dlsrank.kernels import Basis, DistanceKernel, Kernel
 from dlsrank.rows import Rows, join_rows
 from dlsrank.solvers.moments import NormalEquations, scatter, transform_for
 from dlsrank.solvers.ranks import ranks_within
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.metric import stretch_for
+from dlsrank.training.moving_centers import move_centers
 from dlsrank.training.rarity import PARTS, upweighted
 from dlsrank.training.sampling import distinct_points
 
@@ -73,6 +74,7 @@ class Trial(NamedTuple):
     steps: Sequence[int]
     penalty: float | None
     also_halved: bool = False
+    moved: Floats | None = None  # the first of the centres, as the one fold's metric sees them
 
 
 class Candidate(NamedTuple):
@@ -118,11 +120,13 @@ def saves(new: Floats, old: Floats, margin: float, deviations: float) -> bool:
 class RidgePath:
     """A fold's sums for one kernel, after which each λ costs one small solve."""
 
-    def __init__(self, kernel: Kernel, fold: Fold, centers: int, rounding_allowed: float) -> None:
-        self._whitening = Whitening(kernel, spread_centers(fold.train, centers))
+    def __init__(
+        self, kernel: Kernel, rows: Rows, centers: Floats, rounding_allowed: float
+    ) -> None:
+        self._whitening = Whitening(kernel, centers)
         self.basis = self._whitening.basis
         transform = transform_for(self._whitening, rounding_allowed)
-        total = scatter(self.basis, fold.train, transform)
+        total = scatter(self.basis, rows, transform)
         self.sums = NormalEquations.of(total, self._whitening, transform is not None)
 
     def coefficients(self, penalty: float, halved: bool = False) -> Floats:
@@ -144,6 +148,12 @@ def run_trials(trials: Sequence[Trial]) -> list[Candidate]:
     return [_best_of(trial, [next(paths) for _ in trial.metrics]) for trial in trials]
 
 
+def with_moved_centers(trials: Sequence[Trial], penalty: float) -> list[Trial]:
+    """Side by side. Each has one fold, whose held-out rows have no say in where the centres go."""
+    with tasks_on(trials[0].rows):
+        return compute(task("move centres", _moved, trial, penalty) for trial in trials)
+
+
 def tasks_on(rows: Rows) -> AbstractContextManager[None]:
     """Rows that take longer to send to a cluster than to work on stay in this process."""
     worth_it = rows.size >= _LEAST_ROWS_TO_SEND and rows.features.nbytes <= _MOST_BYTES_TO_SEND
@@ -154,9 +164,9 @@ def stretched(points: Floats, metric: Floats) -> Floats:
     return points @ metric if metric.size else points
 
 
-def spread_centers(rows: Rows, count: int) -> Floats:
-    """Distinct points from all over a sample, not only from its first few groups."""
-    return distinct_points(rows.features, rows.priorities, count)
+def spread_centers(rows: Rows, count: int, moved: Floats | None = None) -> Floats:
+    """Any `moved` centres, then points from all over a sample, not only its first few groups."""
+    return distinct_points(rows.features, rows.priorities, count, first=moved)
 
 
 class _Path(NamedTuple):
@@ -178,7 +188,8 @@ def _path(trial: Trial, k: int) -> _Path:
         metric = fit.metric @ stretch if fit.metric.size else stretch
     assert not isinstance(metric, FoldFit)
     train = train._replace(features=stretched(train.features, metric))
-    path = RidgePath(trial.kernel, Fold(train, held_out), trial.centers, _ROUNDING_ALLOWED)
+    centers = spread_centers(train, trial.centers, trial.moved)
+    path = RidgePath(trial.kernel, train, centers, _ROUNDING_ALLOWED)
     variance = float(np.trace(path.sums.gram)) or 1.0
     steps = np.array(trial.steps)
     penalties = np.array([trial.penalty]) if trial.penalty else variance * 10.0 ** (steps / 2)
@@ -194,6 +205,15 @@ def _path(trial: Trial, k: int) -> _Path:
     errors = errors.T**2
     fit, halved = FoldFit(metric, path.basis, coefficients[0]), errors[-1 - count : -1].sum(axis=1)
     return _Path(fit, penalties, scores[:count], errors[:count], halved, errors[-1].sum())
+
+
+def _moved(trial: Trial, penalty: float) -> Trial:
+    (metric,), train = trial.metrics, fold_at(trial.rows, 0).train
+    assert isinstance(trial.kernel, DistanceKernel) and not isinstance(metric, FoldFit)
+    train = train._replace(features=stretched(train.features, metric))
+    moved = move_centers(trial.kernel, spread_centers(train, trial.centers), train, penalty)
+    metric = metric @ moved.stretch if metric.size else moved.stretch
+    return trial._replace(metrics=[metric], moved=moved.centers)
 
 
 def _best_of(trial: Trial, paths: list[_Path]) -> Candidate:

@@ -86,12 +86,12 @@ def fit_problem(problem: LossProblem, asked: Settings, workspace: Workspace | No
     sample = chosen.widened(problem.tuning.items.rows)
     if problem.proxy is not None and asked.regularization == AUTO:
         with stage("Choosing the regularization"), _blas_threads(_TUNING_CENTERS):
-            penalty = _penalty(problem, sample, settings, preprocessing)
+            penalty = _penalty(problem, sample, chosen)
         settings = replace(settings, regularization=penalty)
 
     def solve(table: Table, history: RoundHistory) -> Solution:
         with _blas_threads(int(settings.centers)):
-            meter, whitening = Meter(), _whitening(table, sample, settings, preprocessing)
+            meter, whitening = Meter(), _whitening(table, sample, chosen)
             sides = table, problem.terms
             items, terms, count = _machines(*sides, asked, preprocessing, whitening, meter)
             shape = (float(settings.regularization), len(whitening), problem.offset, settings.seed)
@@ -152,26 +152,23 @@ def _blas_threads(centers: int) -> AbstractContextManager[object]:
     return threadpool_limits(1) if centers <= _THREADED_CENTERS else nullcontext()
 
 
-def _penalty(
-    problem: LossProblem, sample: Rows, settings: Settings, preprocessing: Preprocessing
-) -> float:
-    tuning = problem.tuning
+def _penalty(problem: LossProblem, sample: Rows, chosen: Choices) -> float:
+    tuning, settings = problem.tuning, chosen.settings
     guess = float(settings.regularization) / problem.loss.width
     if problem.proxy is problem.items:  # then the proxy's λ is already for all the terms
         guess /= tuning.share
     if not tuning.folds:
         return guess * tuning.share
-    points = preprocessing.points(sample.features)
+    points = chosen.transform.preprocessing.points(sample.features)
     count = min(int(settings.centers), max(_TUNING_CENTERS, tuning.items.stats.most_texts))
-    whitening = _spanning(points, sample.priorities, count, settings)
+    whitening = _spanning(points, sample.priorities, count, chosen)
     shape = (guess, len(whitening), problem.offset, settings.seed)
     risk = Risk(HeldItems(whitening, points), tuning.folds[0].train, problem.loss, *shape)
     return tune_penalty(risk, tuning.folds) * tuning.share
 
 
-def _whitening(
-    table: Table, sample: Rows, settings: Settings, preprocessing: Preprocessing
-) -> Whitening:
+def _whitening(table: Table, sample: Rows, chosen: Choices) -> Whitening:
+    settings, preprocessing = chosen.settings, chosen.transform.preprocessing
     count, size = int(settings.centers), table.size
     features, priorities = sample.features, sample.priorities
     if count >= min(size, len(features)):
@@ -183,14 +180,13 @@ def _whitening(
             features = np.concatenate([features, unpaired])
             if priorities is not None:
                 priorities = np.append(priorities, np.full(count, np.inf))
-    return _spanning(preprocessing.points(features), priorities, count, settings)
+    return _spanning(preprocessing.points(features), priorities, count, chosen)
 
 
-def _spanning(
-    points: Floats, priorities: Floats | None, count: int, settings: Settings
-) -> Whitening:
-    assert not isinstance(settings.kernel, str)
-    return Whitening(settings.kernel, distinct_points(points, priorities, count, settings.seed))
+def _spanning(points: Floats, priorities: Floats | None, count: int, chosen: Choices) -> Whitening:
+    kernel, seed = chosen.settings.kernel, chosen.settings.seed
+    assert not isinstance(kernel, str)
+    return Whitening(kernel, distinct_points(points, priorities, count, seed, chosen.moved_centers))
 
 
 def _machines(
