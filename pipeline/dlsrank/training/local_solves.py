@@ -22,7 +22,7 @@ _DIRECTIONS, _DIRECTION_ROWS = 24, 4000
 _BLENDED_CELLS = 3
 _CELLS_PER_TASK = 3
 _KERNEL = Laplacian(1.0)
-_TRIED_CELLS = 12
+FEW_CELLS, MANY_CELLS = 12, 48  # to try
 _RIDGES = (0.03, 0.5)
 _METRIC_STEPS = 1
 _LEAST_GAIN, _DEVIATIONS = 0.02, 2.0
@@ -72,8 +72,10 @@ class LocalSolves:
         return np.asarray(np.average(values.reshape(pulls.shape), axis=1, weights=pulls))
 
 
-def try_local_solves(fit: FoldFit, everything: Rows) -> tuple[float, float | None]:
-    """The share of the held-out error that they leave in a few cells, and a ridge that pays."""
+def try_local_solves(
+    fit: FoldFit, everything: Rows, count: int = FEW_CELLS
+) -> tuple[float, float | None]:
+    """The share of the held-out error that they leave in `count` cells, and a ridge that pays."""
     sides = []
     for rows in fold_at(everything, 0):
         points = stretched(rows.features, fit.metric)
@@ -82,7 +84,7 @@ def try_local_solves(fit: FoldFit, everything: Rows) -> tuple[float, float | Non
     (directions, train), held_out = _projected(sides[0]), sides[1]
     middles, points = _middles(train.features), held_out.features @ directions
     homes = squared_distances(middles, points).argmin(axis=0)
-    tried = np.unique(np.linspace(0, len(middles) - 1, _TRIED_CELLS).round().astype(int))
+    tried = np.unique(np.linspace(0, len(middles) - 1, count).round().astype(int))
     errors = np.tile(held_out.centering.deviations(held_out.labels), (1 + len(_RIDGES), 1))
     for index, cells in zip(tried, _solved(train, middles[tried], _RIDGES, 0), strict=True):
         own = homes == index

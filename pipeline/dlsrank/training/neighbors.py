@@ -130,6 +130,7 @@ def find_planes(
     kept = np.random.default_rng(0).permutation(rows.size)[: 2**_SCREENED_BITS]
     labels, left = (centering.deviations(values)[kept] for values in (rows.labels, residuals))
     rows, folds = Rows(rows.features[kept], labels, None, centering.weights[kept]), folds[kept]
+    roots = np.sqrt(rows.centering.weights)
     places = {
         column: _placed(values, None if column in texts else _knots(values))
         for column in columns
@@ -137,6 +138,7 @@ def find_planes(
     }
 
     def scored(planes: Sequence[tuple[int, ...]], values: Floats) -> dict[tuple[int, ...], float]:
+        values = values * roots  # so that a pair of rows counts by its weights
         values = values.clip(-3 * values.std(), 3 * values.std())
         return {own: _agreement(_codes(own, texts, places, 0), values, folds) for own in planes}
 
@@ -156,7 +158,7 @@ def find_planes(
             scores |= scored([plane for plane in wider if plane not in scores], left)
         planes.append(list(*best(scores, 1)))
         guess = Neighbors.of(planes[-1:], texts, rows, left, folds).means(rows.features, folds)
-        left = left - guess @ np.linalg.lstsq(guess, left)[0]
+        left = left - guess @ np.linalg.lstsq(guess * roots[:, None], left * roots)[0]
         rivals = [plane for plane in best(scores, _RIVALS) if list(plane) not in planes]
         scores = dict.fromkeys(scores, 0.0) | scored(rivals, left)
     return planes

@@ -16,7 +16,7 @@ from dlsrank.kernels import DistanceKernel, Kernel, Linear, make_kernel
 from dlsrank.progress import update
 from dlsrank.rows import Rows
 from dlsrank.training.fingerprints import column_keys
-from dlsrank.training.local_solves import try_local_solves
+from dlsrank.training.local_solves import FEW_CELLS, MANY_CELLS, try_local_solves
 from dlsrank.training.metric import average_metric, median_distance
 from dlsrank.training.neighbor_features import OutOfFold, folds_to_average
 from dlsrank.training.neighbors import Neighbors, find_planes
@@ -55,6 +55,7 @@ _COSTLY_MARGINS = (0.005, 0.05)  # if the last doubling of the centres saved so 
 _MOVED_MARGINS = (0.02, 0.05)  # the same after a move, when further doublings fade faster
 _KERNEL_MARGIN = 0.01  # smoother kernels often gain a hair, and then need float64 for every round
 _STRONG_SHARE, _BLENDING = 0.8, 0.9  # where single cells leave less, blending them gains as well
+_CLOSE = 1.25  # a few cells can flatter local solves by this much
 _NEIGHBOR_MARGIN = 0.01  # the share of the error that neighbour features must save
 _NO_METRIC = np.empty(0)
 
@@ -157,10 +158,10 @@ class _Search:
             if learns_metric:
                 near = near._replace(candidate=self._with_metric(near.candidate, 1))
             # Both feed on fine structure, so either leaves the other little to gain.
-            if (
-                not first.local_ridge
-                or near.candidate.loss < base.candidate.loss * first.local_share
-            ):
+            share = near.candidate.loss / (base.candidate.loss or 1.0)
+            if first.local_ridge and first.local_share <= share < _CLOSE * first.local_share:
+                first = self._with_local_solves(base, MANY_CELLS)
+            if not first.local_ridge or share < first.local_share:
                 first = near
         finalists = [first, *self._linear(base, first)]
         if self._penalty is None or settings.centers == AUTO:
@@ -174,11 +175,14 @@ class _Search:
     def _with_finer_detail(self, entry: _Entry, learns_metric: bool, may_move: bool) -> _Entry:
         """From local solves, moved centres or more centres, whichever leaves least."""
         best, share, ridge = entry.candidate, 1.0, None
+        doubled = best.loss / best.halved_loss if best.halved_loss else 1.0
+        scarce, at_best = doubled < 1 - _COSTLY_MARGINS[-1], doubled**_DOUBLINGS_IN_A_MOVE
         if entry.local_ridge:
             share, ridge = try_local_solves(best.fits[0], best.trial.rows)
-        doubled = best.loss / best.halved_loss if best.halved_loss else 1.0
-        scarce, entry = doubled < 1 - _COSTLY_MARGINS[-1], entry._replace(local_ridge=None)
-        if may_move and scarce and share > doubled**_DOUBLINGS_IN_A_MOVE:
+            if share > at_best and entry.local_share < _STRONG_SHARE:  # the two trials disagree
+                share, ridge = try_local_solves(best.fits[0], best.trial.rows, MANY_CELLS)
+        entry = entry._replace(local_ridge=None)
+        if may_move and scarce and share > at_best:
             moved = self._with_moved_centers(entry)
             if moved and moved.candidate.loss < _blended(share) * best.loss:
                 return moved
@@ -268,10 +272,10 @@ class _Search:
         (new,) = _tried(best, "the linear kernel", trial)
         return [self._with_labels(base._replace(candidate=new))] if new.beats(best, 0.0) else []
 
-    def _with_local_solves(self, base: _Entry) -> _Entry:
+    def _with_local_solves(self, base: _Entry, cells: int = FEW_CELLS) -> _Entry:
         update("trying local solves")
         rows = self._prepared(self.rows.size, base.plain_labels)
-        share, ridge = try_local_solves(base.candidate.fits[0], rows)
+        share, ridge = try_local_solves(base.candidate.fits[0], rows, cells)
         return base._replace(local_ridge=ridge, local_share=_blended(share))
 
     def _with_neighbors(self, base: _Entry) -> _Entry | None:
