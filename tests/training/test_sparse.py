@@ -3,12 +3,14 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
+from sklearn.datasets import dump_svmlight_file
 from sklearn.linear_model import Ridge
 
-from dlsrank import Ranker
+from dlsrank import Ranker, fit, predict
 from dlsrank.errors import InputError
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
@@ -69,8 +71,40 @@ def test_bad_input_is_refused_by_name():
     matrix, labels = linear_task(20, 30_000)
     with pytest.raises(InputError, match="All labels equal"):
         Ranker().fit(matrix, 0 * labels)
-    with pytest.raises(InputError, match="Only a linear"):
+    with pytest.raises(InputError, match="Only the linear"):
         Ranker(kernel="gaussian").fit(matrix, labels)
     matrix.data[matrix.indptr[3]] = np.inf
     with pytest.raises(InputError, match=r"row 4: .* is infinite"):
         Ranker().fit(matrix, labels)
+
+
+@pytest.mark.parametrize("width", [1500, 30_000])
+def test_svmlight_files_give_the_model_of_their_matrix(width, tmp_path):
+    matrix, labels = linear_task(1500, width, per_row=40)
+    matrix = scipy.sparse.csr_matrix(matrix[:, matrix.sum(axis=0) > 0])
+    matrix.indices, matrix.indptr = matrix.indices.astype("i4"), matrix.indptr.astype("i4")
+    groups, given = np.arange(1500) // 10, {"kernel": "linear", "regularization": 0.01, "tol": 1e-6}
+    for name, own in (("a", slice(700)), ("b", slice(700, None))):
+        dump_svmlight_file(
+            matrix[own], labels[own], str(tmp_path / f"{name}.svm"), query_id=groups[own]
+        )
+    with (tmp_path / "a.svm").open("a") as file:
+        file.write("1 qid:3 5:broken\n")
+    model = fit(tmp_path / "*.svm", tmp_path / "model", max_bad_rows=1, **given)
+    expected = Ranker(**given).fit(matrix, labels, groups).predict(matrix)
+    assert model.settings.method == "dlsrank-cg" and len(model.feature_names) == matrix.shape[1]
+    with (tmp_path / "b.svm").open("a") as file:
+        file.write("1 qid:999 7:nan 9999999:5\n")  # an empty cell and a new feature count as 0
+    predict(tmp_path / "model", tmp_path / "b.svm", tmp_path / "scores.csv")
+    assert_allclose(pd.read_csv(tmp_path / "scores.csv")["score"], [*expected[700:], 0], atol=1e-4)
+
+
+def test_a_wide_svmlight_file_says_what_it_cannot_have(tmp_path):
+    file = tmp_path / "wide.svm"
+    wide = "".join(f"{row} {row}:1 {row + 11_000}:2\n" for row in range(11_000))
+    file.write_text(wide)
+    with pytest.raises(InputError, match=r"22,000 features.*Only the linear kernel"):
+        fit(file, tmp_path / "model", kernel="gaussian")
+    file.write_text(wide + "1 4:inf\n")
+    with pytest.raises(InputError, match="data row 11001: feature f4 is infinite"):
+        fit(file, tmp_path / "model")

@@ -96,11 +96,10 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         [1, 0]
         """
         check_is_fitted(self)
-        if scipy.sparse.issparse(X) and (slopes := self.model_.slopes) is not None:
+        if scipy.sparse.issparse(X) and self.model_.slopes is not None:
             matrix = as_sparse(X)
             _check_positional(self.model_, type(self).__name__, matrix.shape[1])
-            filled = np.nan_to_num(matrix.data), matrix.indices, matrix.indptr
-            return scipy.sparse.csr_array(filled, matrix.shape) @ slopes + self.model_.offset
+            return self.model_.predict(matrix)
         if not is_lazy(X):
             blocks = feature_blocks(self.model_, type(self).__name__, X)
             return np.concatenate([np.empty(0), *score_blocks(self.model_, blocks)])

@@ -23,6 +23,7 @@ from dlsrank.training.columns import (
     Columns,
     check_dense_width,
     check_features,
+    check_sparse_features,
     checked_rows,
     read_features,
 )
@@ -61,9 +62,7 @@ def as_sparse(data: Any) -> Any:
     """A SciPy sparse matrix of any width as a checked CSR array. NaN marks a missing value."""
     matrix = check_array(data, "csr", dtype=np.float64, ensure_all_finite=False, input_name="X")
     matrix = scipy.sparse.csr_array(matrix)
-    if len(infinite := np.flatnonzero(np.isinf(matrix.data))):
-        row = int(matrix.indptr.searchsorted(infinite[0], "right")) - 1
-        check_features(matrix[row : row + 1].toarray(), (), "X", row)
+    check_sparse_features(matrix, (), "X", 0)
     return matrix
 
 

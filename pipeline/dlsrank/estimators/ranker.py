@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import scipy.sparse
 
 from dlsrank.cluster.collections import computed
 from dlsrank.errors import InputError
@@ -95,7 +96,8 @@ class Ranker(KernelEstimator):
         settings = self._settings()
         ids = () if self.group_column is None else (self.group_column,)
         groups = self._groups(X, groups)
-        if self.loss == "squared" and y is not None and may_stay_sparse(X, settings):
+        sparse = scipy.sparse.issparse(X) and X.ndim == 2 and self.loss == "squared"
+        if sparse and y is not None and may_stay_sparse(X.shape, X.nnz, settings):
             y, groups, sample_weight = computed(y=y, groups=groups, sample_weight=sample_weight)
             given = {"X": X, "y": y, "groups": groups, "sample_weight": sample_weight}
             (rows,) = labelled(lambda own: iter([as_sparse(own)]), given, "The input")

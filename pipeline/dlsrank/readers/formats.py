@@ -83,6 +83,11 @@ class TableFiles:
             opened.raw_rows(self.spelled(opened, columns)) for opened in self
         )
 
+    def sparse_counts(self) -> tuple[int, int]:
+        """The rows and the filled cells of the SVMlight files."""
+        parsers = [own.parser for own in self if isinstance(own.parser, SvmlightParser)]
+        return sum(own.size for own in parsers), sum(own.cells for own in parsers)
+
     def __iter__(self) -> Iterator[TableFile]:
         """Files are opened when they are first reached."""
         for index in range(max(1, len(self.files))):

@@ -4,6 +4,7 @@ from dlsrank.errors import InputError
 
 LINE_CHARACTERS = 8_000_000
 COLUMNS = 20_000
+SPARSE_FEATURES = 2_000_000
 FEATURE_INDEX = 10_000_000
 
 # A compressed file may unpack to the allowance plus this many times the bytes read so far.

@@ -19,6 +19,8 @@ from dlsrank.readers.raw import RawRows, shown
 from dlsrank.readers.text import TextBlock, text_blocks
 
 LABEL, GROUP, DOCUMENT = "label", "qid", "docid"
+# Not among the `columns`. Asked for, it gives each row's features as the line lists them.
+CELLS, CELLS_TYPE = "index:value", pa.list_(pa.struct({"index": pa.int64(), "value": pa.float64()}))
 FEATURE = re.compile(r"f(0|[1-9]\d{0,8})")
 
 _NUMBER = r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf|infinity))"
@@ -35,7 +37,7 @@ def is_svmlight(head: TextBlock) -> bool:
 
 def is_optional(column: str) -> bool:
     """Whether a file that never mentions the column has it all the same, as zeros or nulls."""
-    return column == DOCUMENT or bool(FEATURE.fullmatch(column))
+    return column in (DOCUMENT, CELLS) or bool(FEATURE.fullmatch(column))
 
 
 class _Rows(NamedTuple):
@@ -59,11 +61,16 @@ class SvmlightParser:
         self.name = file.name
         self.notes: list[str] = []
         features: set[int] = set()
-        named = {LABEL}
+        named, self.size, self.cells = {LABEL}, 0, 0
         for block in text_blocks(file, self._encoding):
             parsed = self._parse(block)
             features.update(pc.unique(parsed.indices).to_pylist())
-            limits.check_width(self.name, len(features))
+            if len(features) > limits.SPARSE_FEATURES:
+                raise InputError(
+                    f"{self.name} has more than {limits.SPARSE_FEATURES:,} features, which is the "
+                    "limit. Leave out the rarest, or hash them."
+                )
+            self.size, self.cells = self.size + len(parsed.lines), self.cells + len(parsed.values)
             named |= {name for name, cells in parsed.named.items() if cells.null_count < len(cells)}
         self.columns = [name for name in (LABEL, GROUP) if name in named]
         self.columns += [f"f{index}" for index in sorted(features)]
@@ -71,17 +78,19 @@ class SvmlightParser:
 
     def raw_rows(self, columns: Sequence[str]) -> Iterator[RawRows]:
         wanted = np.unique([int(name[1:]) for name in columns if FEATURE.fullmatch(name)])
+        limits.check_width(self.name, len(wanted))
         slots = {f"f{index}": slot for slot, index in enumerate(wanted)}
         step = max(1, limits.BATCH_CELLS // max(1, len(wanted)))
         for block in text_blocks(self._file, self._encoding):
             parsed = self._parse(block)
+            named = parsed.named | ({CELLS: _listed(parsed)} if CELLS in columns else {})
             for start in range(0, len(parsed.lines), step):
                 lines = parsed.lines[start : start + step]
                 dense = _dense(parsed, wanted, start, len(lines))
                 cells = [
                     pa.array(dense[slots[name]])
                     if name in slots
-                    else parsed.named[name][start : start + step]
+                    else named[name][start : start + step]
                     for name in columns
                 ]
                 faults = {n: parsed.faults[n] for n in parsed.faults.keys() & set(lines.tolist())}
@@ -125,6 +134,11 @@ class SvmlightParser:
 def _repeated(rows: Integers, indices: Integers) -> list[tuple[int, int]]:
     keys = np.sort(rows * (limits.FEATURE_INDEX + 1) + indices, kind="stable")
     return [divmod(int(key), limits.FEATURE_INDEX + 1) for key in keys[1:][np.diff(keys) == 0]]
+
+
+def _listed(parsed: _Rows) -> pa.Array:
+    cells = pa.StructArray.from_arrays([parsed.indices, parsed.values], ["index", "value"])
+    return pa.ListArray.from_arrays(parsed.rows.searchsorted(range(len(parsed.lines) + 1)), cells)
 
 
 def _dense(parsed: _Rows, wanted: Integers, start: int, count: int) -> Floats:

@@ -95,9 +95,9 @@ class TableReader:
         self._forms: dict[str, str] = {}
         # Lets a model overrule that, given the column's name, its first cells and their form.
         self.trained_form: Callable[[str, pa.Array, str], str] = lambda _name, _cells, form: form
-        self._types: dict[str, pa.DataType] = {}
         self.table_files = TableFiles(name, files, options, frame)
-        first, self._is_sparse = self.table_files.first, self.table_files.is_sparse
+        first, self.is_sparse = self.table_files.first, self.table_files.is_sparse
+        self._types = {svmlight.CELLS: svmlight.CELLS_TYPE} if self.is_sparse else {}
         self.columns, self.has_header = first.columns, first.parser.has_header
         self.is_delimited = isinstance(first.parser, DelimitedParser)
         self.is_untyped = self.is_delimited or isinstance(first.parser, WorkbookParser)
@@ -105,9 +105,9 @@ class TableReader:
         self._not_features = [*getattr(first.parser, "index", []), *first.side_columns.values()]
         self.width = len(self.columns) - len(first.side_columns)
         self.group, self.weight = map(first.side_columns.get, (svmlight.GROUP, WEIGHT))
-        self.label = svmlight.LABEL if self._is_sparse else None
-        self.ids = [svmlight.DOCUMENT] if self._is_sparse and self.has(svmlight.DOCUMENT) else []
-        if self._is_sparse:
+        self.label = svmlight.LABEL if self.is_sparse else None
+        self.ids = [svmlight.DOCUMENT] if self.is_sparse and self.has(svmlight.DOCUMENT) else []
+        if self.is_sparse:
             self.group = svmlight.GROUP if self.has(svmlight.GROUP) else self.group
             named = {name for opened in self.table_files for name in opened.columns}
             features = sorted(filter(svmlight.FEATURE.fullmatch, named), key=lambda f: int(f[1:]))
@@ -151,7 +151,7 @@ class TableReader:
     @cached_property
     def quantities(self) -> list[str]:
         """The columns that look like numbers or dates in the first block."""
-        if self._is_sparse:
+        if self.is_sparse:
             return [name for name in self.columns if name not in (self.group, *self.ids)]
         head = self.head(self.columns)
         return [
@@ -189,7 +189,7 @@ class TableReader:
 
     def keep_types(self, columns: Sequence[str]) -> list[str]:
         """Have `batches` keep these columns' types. Returns those that will not become text."""
-        for name in () if self.is_delimited or self._is_sparse else columns:
+        for name in () if self.is_delimited or self.is_sparse else columns:
             files = self.table_files
             kinds = {opened.type_of(*files.spelled(opened, [name])) for opened in files}
             with suppress(pa.ArrowException):  # types that have nothing in common become text
@@ -199,7 +199,7 @@ class TableReader:
         return list(self._types)
 
     def has(self, name: str) -> bool:
-        return name in self.columns or bool(self._is_sparse and svmlight.FEATURE.fullmatch(name))
+        return bool(self.is_sparse and svmlight.FEATURE.fullmatch(name)) or name in self.columns
 
     def column(self, given: str, option: str = "the option") -> str:
         """The column that a user gives by name, in any case, or by position from 1."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from dlsrank.arrays import Array, Floats
 from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
+from dlsrank.readers import svmlight
 from dlsrank.readers.cells import matches
 from dlsrank.readers.names import same_column
 from dlsrank.readers.raw import shown
@@ -46,6 +48,7 @@ class Columns:
     group: str | None = None
     weight: str | None = None
     id_like: Sequence[str] = ()
+    sparse: bool = False  # whether blocks of features come as CSR arrays
 
 
 def choose_columns(reader: TableReader, roles: Roles) -> Columns:
@@ -69,7 +72,8 @@ def choose_columns(reader: TableReader, roles: Roles) -> Columns:
             f"{reader.name} has no feature columns.{ids} Name some with --feature, "
             "or in Python make 0/1 columns of them with pandas.get_dummies."
         )
-    check_dense_width(len(features), reader.name)
+    if not reader.is_sparse:
+        check_dense_width(len(features), reader.name)
     numeric = set(reader.quantities)
     categorical = [index for index, name in enumerate(features) if name not in numeric]
     return Columns(features, categorical, label, group, weight, id_like)
@@ -79,8 +83,8 @@ def check_dense_width(width: int, name: str) -> None:
     if width > MOST_FEATURES:
         raise InputError(
             f"{name} has {width:,} features, and rows are held dense, up to {MOST_FEATURES:,}. "
-            "Reduce them first, by a truncated SVD for example. Only a linear `Ranker` with the "
-            "squared loss takes more, as a SciPy sparse matrix."
+            "Reduce them first, by a truncated SVD for example. Only the linear kernel with the "
+            "squared loss takes more, from an SVMlight file or a SciPy sparse matrix with no NaN."
         )
 
 
@@ -102,6 +106,9 @@ def read_features(
 
     A text becomes a 32-bit key, so one pass suffices however many texts there are.
     """
+    if columns.sparse:
+        yield from _sparse_features(reader, columns.features, numeric, text)
+        return
     texts = list(columns.categorical)
     quantities = sorted(set(range(len(columns.features))) - set(texts))
     numbers, words = ([columns.features[index] for index in kind] for kind in (quantities, texts))
@@ -114,6 +121,30 @@ def read_features(
             features[index] = _category_keys(values)
         check_features(features.T, columns.features, reader.name, rows_read)
         yield np.ascontiguousarray(features.T), cells[len(numbers) : len(cells) - len(texts)]
+        rows_read += len(batch)
+
+
+def can_be_sparse(reader: TableReader, features: Sequence[str]) -> bool:
+    in_svmlight = (isinstance(own.parser, svmlight.SvmlightParser) for own in reader.table_files)
+    return all(in_svmlight) and all(map(svmlight.FEATURE.fullmatch, features))
+
+
+def _sparse_features(
+    reader: TableReader, names: Sequence[str], numeric: Sequence[str], text: Sequence[str]
+) -> Iterator[tuple[Any, list[pa.Array]]]:
+    import scipy.sparse  # slow to import
+
+    wanted, rows_read = pa.array([int(name[1:]) for name in names]), 0
+    for batch in reader.batches(numeric, [*text, svmlight.CELLS]):
+        *others, lists = batch.columns
+        indices, values = lists.flatten().flatten()
+        places = pc.index_in(indices, wanted)
+        rows = np.repeat(np.arange(len(batch), dtype=np.int32), lists.value_lengths())
+        kept = np.asarray(places.is_valid())
+        cells = np.asarray(values)[kept], (rows[kept], np.asarray(places.drop_null()))
+        matrix = scipy.sparse.csr_array(cells, (len(batch), len(names)))
+        check_sparse_features(matrix, names, reader.name, rows_read)
+        yield matrix, others
         rows_read += len(batch)
 
 
@@ -166,6 +197,12 @@ def check_features(features: Floats, names: Sequence[str], source: str, first_ro
             f"{source}, data row {first_row + row + 1}: feature {name} is infinite. "
             "Make it a number, or leave the cell empty."
         )
+
+
+def check_sparse_features(matrix: Any, names: Sequence[str], source: str, first_row: int) -> None:
+    if len(infinite := np.flatnonzero(np.isinf(matrix.data))):
+        row = int(matrix.indptr.searchsorted(infinite[0], "right")) - 1
+        check_features(matrix[row : row + 1].toarray(), names, source, first_row + row)
 
 
 def _category_keys(texts: pa.Array) -> Array:

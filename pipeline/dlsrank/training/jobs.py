@@ -9,13 +9,14 @@ from dlsrank.readers.raw import listed
 from dlsrank.readers.tables import Source, TableOptions
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import check_replaceable
-from dlsrank.storage.workspace import workspace
+from dlsrank.storage.workspace import Workspace, workspace
 from dlsrank.training.columns import Roles
 from dlsrank.training.fit import fit_model
 from dlsrank.training.model import Model, save_model
 from dlsrank.training.options import ComparisonKeywords, FitKeywords, ModelKeywords, model_options
 from dlsrank.training.settings import Settings
-from dlsrank.training.sources import open_source
+from dlsrank.training.sources import FileSource, StoreSource, open_source
+from dlsrank.training.sparse import fit_sparse
 
 
 class FitWarning(UserWarning):
@@ -114,12 +115,26 @@ def fit_table(
     check_replaceable(out, overwrite, "model")
     opened = open_source(source, roles, options)
     with workspace(out, [opened.fingerprint, roles, settings]) as work:
-        table = opened.table(work, settings)
-        texts = [table.feature_names[index] for index in table.categorical]
-        encoded = f", of which these are texts: {', '.join(texts)}" if texts else ""
-        named = f" ({listed(table.feature_names)})" if table.feature_names else ""
-        say(f"{table.size:,} rows and {table.width:,} features{named}{encoded}")
-        model = fit_model(table, settings, work)
+        model = _sparse_model(opened, settings) or _dense_model(opened, settings, work)
         model = replace(model, details=model.details | opened.describe())
         save_model(model, out, overwrite=overwrite, held=True)
     return model
+
+
+def _sparse_model(opened: FileSource | StoreSource, settings: Settings) -> Model | None:
+    if not isinstance(opened, FileSource) or (rows := opened.sparse_rows(settings)) is None:
+        return None
+    if model := fit_sparse(rows, settings, opened.columns.features):
+        say(f"{rows.size:,} rows and {len(model.feature_names):,} features, kept sparse")
+        for note in opened.reader.notes:
+            say(note)
+    return model
+
+
+def _dense_model(opened: FileSource | StoreSource, settings: Settings, work: Workspace) -> Model:
+    table = opened.table(work, settings)
+    texts = [table.feature_names[index] for index in table.categorical]
+    encoded = f", of which these are texts: {', '.join(texts)}" if texts else ""
+    named = f" ({listed(table.feature_names)})" if table.feature_names else ""
+    say(f"{table.size:,} rows and {table.width:,} features{named}{encoded}")
+    return fit_model(table, settings, work)

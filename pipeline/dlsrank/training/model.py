@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
+import scipy.sparse
 
 from dlsrank.arrays import Array, Floats
 from dlsrank.kernels import Basis, Kernel, Linear
@@ -46,7 +47,7 @@ class Model:
     def basis(self) -> Basis:
         return Basis(self.kernel, self.centers)
 
-    @property
+    @cached_property
     def slopes(self) -> Floats | None:
         """w, if the score is w·x of the table's own columns, with an empty cell as 0."""
         own, width = self.preprocessing, self.details["width"]
@@ -58,7 +59,14 @@ class Model:
         )
 
     def predict(self, features: Floats) -> Floats:
-        """A score for each row of `features` (n, p). Only differences of scores have meaning."""
+        """A score for each row of `features` (n, p). Only differences of scores have meaning.
+
+        A model that has `slopes` also takes a CSR array.
+        """
+        if scipy.sparse.issparse(features):
+            filled: Any = features.copy()
+            np.nan_to_num(filled.data, copy=False)
+            return np.asarray(filled @ self.slopes + self.offset)
         scores = np.empty(len(features))
         step = min(_BLOCK_ROWS, chunk_rows(self.preprocessing.width))
         for start in range(0, len(features), step):

@@ -23,7 +23,13 @@ from dlsrank.storage.files import check_output_file, table_writer
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import open_store
 from dlsrank.storage.tables import stored_chunks
-from dlsrank.training.columns import ID_NAME, Columns, matching_columns, read_features
+from dlsrank.training.columns import (
+    ID_NAME,
+    Columns,
+    can_be_sparse,
+    matching_columns,
+    read_features,
+)
 from dlsrank.training.model import Model, load_model
 from dlsrank.training.options import keeping_bad_rows
 from dlsrank.training.sources import store_named
@@ -113,7 +119,8 @@ def model_columns(model: Model, reader: TableReader) -> Columns:
     names = matching_columns(reader, model.feature_names or reader.columns[: reader.width])
     places = {name: index for index, name in enumerate(names)}
     reader.trained_form = partial(_trained_form, model, reader.name, places)
-    return Columns(names, model.categorical)
+    sparse = can_be_sparse(reader, names) and model.slopes is not None
+    return Columns(names, model.categorical, sparse=sparse)
 
 
 def _trained_form(
@@ -156,7 +163,7 @@ def _scored_tables(model: Model, blocks: Iterator[Block]) -> Iterator[pa.Table]:
 
     def pieces() -> Iterator[Floats]:
         for features, columns in blocks:
-            for start in range(0, len(features), _TASK_ROWS):
+            for start in range(0, features.shape[0], _TASK_ROWS):
                 span = slice(start, start + _TASK_ROWS)
                 carried.append({name: cells[span] for name, cells in columns.items()})
                 yield features[span]
@@ -206,4 +213,5 @@ def _prose(reader: TableReader | None) -> list[str]:
     """Carried text that is neither a number nor an id, which keeps its spelling."""
     if reader is None:
         return []
-    return [n for n in reader.columns if n not in reader.quantities and not ID_NAME.fullmatch(n)]
+    numbers = set(reader.quantities)
+    return [name for name in reader.columns if name not in numbers and not ID_NAME.fullmatch(name)]

@@ -1,21 +1,37 @@
 """A table as users name it: files or a dataframe, which have to be read, or else a store."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
+import scipy.sparse
+
+from dlsrank.cluster.memory import check_memory
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.progress import say, stage
 from dlsrank.readers.partitions import spilled_in_pieces
 from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table, paths_of
-from dlsrank.rows import Rows, chunk_rows
+from dlsrank.rows import Rows, chunk_rows, join_rows
 from dlsrank.storage import paths
 from dlsrank.storage.store import is_store, open_store
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
-from dlsrank.training.columns import Columns, Roles, choose_columns, read_rows
+from dlsrank.training.columns import (
+    MOST_FEATURES,
+    Columns,
+    Roles,
+    can_be_sparse,
+    check_dense_width,
+    choose_columns,
+    read_rows,
+)
 from dlsrank.training.settings import Settings
+from dlsrank.training.sparse import may_stay_sparse
 from dlsrank.training.staging import TABLE_STAGE, stage_spilled, stage_table
+
+_MOST_HELD_CELLS = 2**24  # beyond, a file that can be read dense is streamed
+_BYTES_PER_CELL = 90  # at the peak of a sparse fit
 
 
 class FileSource:
@@ -31,6 +47,7 @@ class FileSource:
     def table(self, work: Workspace, settings: Settings | None = None) -> Table:
         """Given `settings`, reading stops as soon as a fit with them could not get its memory."""
         columns, url, rows = self.columns, work.url("read"), None
+        check_dense_width(len(columns.features), self.reader.name)
         read = partial(_rows, columns, settings)
         with stage("Reading"):
             if not work.finished(TABLE_STAGE):
@@ -46,6 +63,23 @@ class FileSource:
             say(note)
         return table
 
+    def sparse_rows(self, settings: Settings) -> Rows | None:
+        """All the rows, if this is SVMlight and they are better kept sparse in this process."""
+        reader, width = self.reader, len(self.columns.features)
+        if not can_be_sparse(reader, self.columns.features):
+            return None
+        size, cells = reader.table_files.sparse_counts()
+        streams = width <= MOST_FEATURES and cells > _MOST_HELD_CELLS
+        if streams or not may_stay_sparse((size, width), cells, settings):
+            return None
+        what = f"Holding the {cells:,} filled cells of {reader.name}"
+        check_memory(_BYTES_PER_CELL * cells, 0, what, "Train on fewer rows.")
+        with stage("Reading"):
+            blocks = list(read_rows(reader, replace(self.columns, sparse=True)))
+        matrix = scipy.sparse.vstack([own.features for own in blocks], "csr")
+        rows = join_rows([own._replace(features=own.labels) for own in blocks])
+        return rows._replace(features=matrix)
+
     def describe(self) -> dict[str, object]:
         """What `predict` needs to know of the training table."""
         unnamed = not self.reader.has_header and self.reader.label is None
@@ -54,7 +88,7 @@ class FileSource:
             "group": self.columns.group,
             "left_out": list(self.columns.id_like),
             "unnamed_columns": self.reader.width if unnamed else None,
-            "dates": dates_in(self.reader, self.columns),
+            "dates": {} if self.reader.is_sparse else dates_in(self.reader, self.columns),
         }
 
 

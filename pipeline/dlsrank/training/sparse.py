@@ -1,6 +1,7 @@
-"""A linear ranker on a wide SciPy sparse matrix, which is never made dense."""
+"""A linear ranker on wide sparse rows, which are never made dense."""
 
 from collections import deque
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -42,18 +43,16 @@ _MOST_MOVES, _MOST_TRIED_ROUNDS, _TRIED_TOL = 8, 200, 2e-3
 _LEAST_GAIN = 0.002
 
 
-def may_stay_sparse(matrix: Any, settings: Settings) -> bool:
+def may_stay_sparse(shape: tuple[int, int], cells: int, settings: Settings) -> bool:
     """Whether dense rows would cost far more, and the settings allow a linear model."""
-    if not scipy.sparse.issparse(matrix) or matrix.ndim != 2:
-        return False
-    rows, width = matrix.shape
-    cheaper = width > _LEAST_FEATURES and matrix.nnz <= _MOST_DENSITY * rows * width
+    rows, width = shape
+    cheaper = width > _LEAST_FEATURES and cells <= _MOST_DENSITY * rows * width
     given = {settings.kernel, settings.bandwidth, settings.centers} != {AUTO}
     allowed = (is_linear(settings) or not given) and settings.method in (AUTO, "dlsrank-cg")
     return allowed and (cheaper or width > MOST_FEATURES)
 
 
-def fit_sparse(rows: Rows, asked: Settings) -> Model | None:
+def fit_sparse(rows: Rows, asked: Settings, names: Sequence[str] = ()) -> Model | None:
     """The features are a CSR array. None if they are better made dense, for another kernel."""
     matrix: Any = rows.features
     width, scales = matrix.shape[1], np.ones(matrix.shape[1])
@@ -89,7 +88,7 @@ def fit_sparse(rows: Rows, asked: Settings) -> Model | None:
     used = replace(used, regularization=penalty, machines=len(chunks), rounds=last.round)
     fitted = (scales * last.point)[None], np.ones(1), history.rows, last.converged
     details = {"rows": rows.size, "width": width}
-    model = Model(used, Preprocessing.unchanged(width), *fitted, details=details)
+    model = Model(used, Preprocessing.unchanged(width), *fitted, list(names), details=details)
     return model.with_importances(moments.variances * last.point**2)
 
 
