@@ -74,7 +74,7 @@ def test_sampled_intervals_are_near_the_exact_ones_where_only_neighbours_meet(mo
     _, games = simulated(0, 100, 2000, draws=0.2, reach=6)
     games.loc[len(games)] = [100, 101, 1.0]
     exact = by_item(games)
-    monkeypatch.setattr(intervals, "_DENSE_ITEMS", 0)
+    monkeypatch.setattr(intervals, "_EXACT_ITEMS", 0)
     ratios = width_ratios(by_item(games), exact)
     assert ratios.between(0.85, 1.15).all() and ratios.mean() == pytest.approx(1, abs=0.03)
 
@@ -84,7 +84,7 @@ def test_spilled_chunks_on_a_cluster_give_the_same_board(client, monkeypatch):
     whole = by_item(games)
     monkeypatch.setattr(tallying, "_CHUNK_TERMS", 600)
     monkeypatch.setattr(tallying, "_CHUNK_BYTES", 0)
-    monkeypatch.setattr(intervals, "_DENSE_ITEMS", 0)
+    monkeypatch.setattr(intervals, "_EXACT_ITEMS", 0)
     parts, exact = by_item(games), whole.columns.drop(["low", "high"])
     pd.testing.assert_frame_equal(parts[exact], whole[exact], atol=1e-5)
     assert width_ratios(parts, whole).between(0.95, 1.05).all()

@@ -73,7 +73,7 @@ def leaderboard(
     top : int
         How many items the plot shows, up to 500.
     seed : int
-        Seeds the intervals of more than 2,000 items, which are sampled.
+        Seeds the intervals of more than 500 items, which are sampled.
     overwrite : bool
         Replace earlier results at `out` and `plot`.
     **keywords
@@ -84,7 +84,7 @@ def leaderboard(
     pandas.DataFrame
         Best first: `item`, `rank`, `score`, the 95% interval from `low` to `high`, `comparisons`,
         `wins`, `draws`, `losses` and `group`. Groups never met, so each is ranked on its own, and
-        a warning names them.
+        a warning names them. The board is in memory, even if `pairs` is a Dask frame.
 
     Examples
     --------

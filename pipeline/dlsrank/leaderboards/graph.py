@@ -29,10 +29,6 @@ class Edges(NamedTuple):
         ends = (np.bincount(end, self.weights, size) for end in (self.first, self.second))
         return np.asarray(add(list(ends)))
 
-    def matrix(self, size: int) -> Floats:
-        """The weights between each two items, one way round."""
-        return np.asarray(coo_array((self.weights, self[:2]), (size, size)).toarray())
-
     def product(self, columns: Floats) -> Floats:
         """The Laplacian times each column."""
         return _product(*_writable(*self, columns))
@@ -57,11 +53,8 @@ class GroupMeans:
         self.groups, self.sizes = groups, np.bincount(groups)[groups]
         self._means = coo_array((1 / self.sizes, (groups, np.arange(len(groups))))).tocsr()
 
-    def means(self, values: Floats) -> Floats:
-        return np.asarray((self._means @ values)[self.groups])
-
     def __call__(self, values: Floats) -> Floats:
-        return values - self.means(values)
+        return np.asarray(values - (self._means @ values)[self.groups])
 
 
 class Jacobi(NamedTuple):

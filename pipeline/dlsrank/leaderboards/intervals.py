@@ -12,10 +12,9 @@ from dlsrank.leaderboards.games import Games
 from dlsrank.leaderboards.graph import Edges, GroupMeans, Jacobi, summed
 from dlsrank.leaderboards.scores import machines_for
 from dlsrank.progress import update
-from dlsrank.solvers.cholesky import RidgeSolver
 from dlsrank.solvers.conjugate import conjugate_rounds, start_from
 
-_DENSE_ITEMS = 2000
+_EXACT_ITEMS, _EXACT_BATCH, _EXACT_TOL = 500, 64, 1e-6
 _LEAST_DISPERSION = 0.05
 _BATCH, _MOST_BATCHES = 16, 16
 _SAMPLING_ERROR = 0.02  # of a standard error, as a root mean square over the items
@@ -32,7 +31,7 @@ def standard_errors(games: Games, scores: Floats, ridge: float, seed: int) -> Fl
     dispersion = max(1 - games.evenness / (2 * degrees.sum() + size), _LEAST_DISPERSION)
     ridge *= dispersion
     hessian = _Hessian(edges, ridge, Jacobi(degrees + ridge, centered))
-    variances = _inverted(hessian) if size <= _DENSE_ITEMS else _sampled(hessian, seed)
+    variances = _solved(hessian) if size <= _EXACT_ITEMS else _sampled(hessian, seed)
     return np.sqrt(dispersion * np.maximum(variances, 0))
 
 
@@ -43,15 +42,14 @@ class _Hessian:
     jacobi: Jacobi
 
 
-def _inverted(hessian: _Hessian) -> Floats:
-    diagonal, centered = hessian.jacobi
-    weights = summed(hessian.edges, Edges.matrix, len(diagonal))
-    # Each group's mean is held firmly, or its variance would swamp the others in rounding.
-    firmness = centered.means(diagonal)
-    matrix = np.equal.outer(centered.groups, centered.groups) * (firmness / centered.sizes)
-    matrix -= weights + weights.T
-    inverse = RidgeSolver(matrix + np.diag(diagonal), 0.0).solve(np.eye(len(diagonal)))
-    return np.asarray(inverse.diagonal() - 1 / (centered.sizes * (firmness + hessian.ridge)))
+def _solved(hessian: _Hessian) -> Floats:
+    """An item's variance is its own entry in the solution for its centred unit vector."""
+    size, variances = len(hessian.jacobi.diagonal), []
+    for first in range(0, size, _EXACT_BATCH):
+        units = np.eye(size, min(_EXACT_BATCH, size - first), -first)
+        solved = _Solves(hessian, hessian.jacobi.centered(units)).solve(_EXACT_TOL)
+        variances.append(solved.diagonal(-first))
+    return np.concatenate(variances)
 
 
 def _sampled(hessian: _Hessian, seed: int) -> Floats:
@@ -66,7 +64,7 @@ def _sampled(hessian: _Hessian, seed: int) -> Floats:
     for batch in range(1, _MOST_BATCHES + 1):
         update(f"batch {batch}")
         noise = _noise(hessian, (seed, batch))
-        solved = _Solves(hessian, noise).solve()
+        solved = _Solves(hessian, noise).solve(_TOL)
         squares += ((solved - noise / diagonal[:, None]) ** 2).mean(axis=1)
         added = squares / batch
         shares = added[played] / (known + added)[played]
@@ -101,9 +99,9 @@ class _Solves:
     wanted: Floats
     objective_at_zero = 0.0
 
-    def solve(self) -> Floats:
-        start = start_from(self, np.zeros_like(self.wanted), _TOL)
-        for iterate in islice(conjugate_rounds(self, start, _TOL), _MOST_ROUNDS):
+    def solve(self, tol: float) -> Floats:
+        start = start_from(self, np.zeros_like(self.wanted), tol)
+        for iterate in islice(conjugate_rounds(self, start, tol), _MOST_ROUNDS):
             if iterate.converged:
                 return iterate.point
         raise ConvergenceError("The intervals did not converge. Lower --prior.")
