@@ -169,10 +169,12 @@ class _Search:
         # A kernel gains more than a line does from rows that the search has not seen, so wins ties.
         winner = finalists[-1 if finalists[-1].candidate.beats(finalists[0].candidate) else 0]
         learns_metric = learns_metric and not isinstance(winner.candidate.trial.kernel, Linear)
-        winner = self._with_finer_detail(winner, learns_metric, learns_metric and bool(additions))
+        winner = self._with_finer_detail(winner, base, learns_metric, bool(additions))
         return self._choice(winner, base.candidate, support)
 
-    def _with_finer_detail(self, entry: _Entry, learns_metric: bool, may_move: bool) -> _Entry:
+    def _with_finer_detail(
+        self, entry: _Entry, base: _Entry, learns_metric: bool, may_move: bool
+    ) -> _Entry:
         """From local solves, moved centres or more centres, whichever leaves least."""
         best, share, ridge = entry.candidate, 1.0, None
         doubled = best.loss / best.halved_loss if best.halved_loss else 1.0
@@ -182,8 +184,10 @@ class _Search:
             if share > at_best and entry.local_share < _STRONG_SHARE:  # the two trials disagree
                 share, ridge = try_local_solves(best.fits[0], best.trial.rows, MANY_CELLS)
         entry = entry._replace(local_ridge=None)
-        if may_move and scarce and share > at_best:
-            moved = self._with_moved_centers(entry)
+        # A move costs a few seconds, which fewer centres soon repay on a large table.
+        pays = scarce or (self._outgrown and doubled < 1 - _COSTLY_MARGINS[0])
+        if may_move and learns_metric and pays and share > at_best:
+            moved = self._with_moved_centers(entry, base)
             if moved and moved.candidate.loss < _blended(share) * best.loss:
                 return moved
         if share < doubled:  # more centres cost less, and so win ties
@@ -320,24 +324,31 @@ class _Search:
         larger = _tried(entries[0].candidate, "all the rows", *trials)
         return [entry._replace(candidate=own) for entry, own in zip(entries, larger, strict=True)]
 
-    def _with_moved_centers(self, entry: _Entry) -> _Entry | None:
+    def _with_moved_centers(self, entry: _Entry, base: _Entry) -> _Entry | None:
         """Half of the centres move. The other half, which are rows, show whether more would pay."""
-        best, trial = entry.candidate, entry.candidate.trial
-        if len(best.fits) > 1 or trial.rows.features.shape[1] > _MOST_MOVED_FEATURES:
+        best, rivals = entry.candidate, [entry]
+        if len(best.fits) > 1 or best.trial.rows.features.shape[1] > _MOST_MOVED_FEATURES:
             return None
+        if entry.neighbors and not self._sample.stats.averaged:  # a move may do their work
+            rivals.insert(0, base)
+        elif not entry.neighbors and self._may_be_plain(entry):
+            rivals.append(entry._replace(plain_labels=True))
         update(f"held-out error {best.loss:.4f}, moving the centres")
-        trial = _near(best, 6)._replace(centers=trial.centers // 2, also_halved=False)
-        trials = [trial]
-        if self._may_be_plain(entry) and not entry.neighbors:
-            trials.append(trial._replace(rows=self._prepared(self.rows.size, plain_labels=True)))
+        trials = [
+            _near(best, 6)._replace(
+                rows=self._prepared(self.rows.size, own.plain_labels, own.neighbors),
+                centers=best.trial.centers // 2,
+                metrics=[average_metric([fit.metric for fit in own.candidate.fits])],
+                also_halved=False,
+            )
+            for own in rivals
+        ]
         halves = run_trials(with_moved_centers(trials, best.penalty))
-        plain = halves[-1].beats(halves[0], _CLEARLY * self._noise)
-        half = halves[plain]
-        (new,) = run_trials([_near(half, 2)._replace(centers=best.trial.centers)])
+        kept = int(halves[-1].beats(halves[0], _CLEARLY * self._noise))
+        (new,) = run_trials([_near(halves[kept], 2)._replace(centers=best.trial.centers)])
         if not new.beats(best, _CLEARLY):
             return None
-        new = new._replace(halved_loss=half.loss)
-        return entry._replace(candidate=new, plain_labels=entry.plain_labels or plain)
+        return rivals[kept]._replace(candidate=new._replace(halved_loss=halves[kept].loss))
 
     def _refined(self, entry: _Entry, learns_metric: bool) -> _Entry:
         """Where centres are scarce, the first trials had too few to show the kernel and metric."""
