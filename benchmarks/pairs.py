@@ -30,7 +30,12 @@ def quality(options):
     loaded = load_svmlight_files(files, query_id=True)
     parts = [(loaded[i].toarray(), loaded[i + 1], loaded[i + 2]) for i in range(0, 15, 3)]
     results = []
-    for model in (Ranker(), PreferenceRanker("logistic"), PreferenceRanker("hinge")):
+    for model in (
+        Ranker(),
+        Ranker(loss="softmax"),
+        PreferenceRanker("logistic"),
+        PreferenceRanker("hinge"),
+    ):
         figures, started = [], time.perf_counter()
         for fold in range(options.folds):
             *train, _, (features, labels, queries) = parts[fold:] + parts[:fold]

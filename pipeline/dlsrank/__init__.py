@@ -4,7 +4,7 @@ from importlib import import_module
 from pkgutil import resolve_name
 from typing import Any
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 
 # Loaded on first use, so that `dlsrank --help` does not wait for scikit-learn and Dask.
 # Editors and type checkers find the same names in `__init__.pyi`.

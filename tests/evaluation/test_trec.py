@@ -132,3 +132,16 @@ def test_with_a_graded_gain_every_grade_above_zero_counts(files):
     found = evaluate_lists(lists, truth, gain="linear", empty_queries="zero", metric="map")
     theirs = trec_eval(run, qrels).mean()
     assert (found["ndcg@10"], found["map"]) == pytest.approx((theirs["ndcg_cut_10"], theirs["map"]))
+
+
+def test_a_run_cannot_meet_a_bound_by_leaving_out_its_hard_queries(files, cli):
+    hardest = trec_eval(*files)["map"][lambda own: own > 0].idxmin()
+    lines = Path("run").read_text().splitlines(keepends=True)
+    Path("fewer").write_text("".join(own for own in lines if own.split()[0] != hardest))
+    Path("same").write_text("".join(lines))
+    gate = "--truth", "qrels", "--require", "map>=run"
+    assert cli("evaluate", "same", *gate).code == 0
+    outcome = cli("evaluate", "fewer", *gate)
+    assert outcome.code == 3 and "--missing-lists zero" in outcome.err
+    outcome = cli("evaluate", "fewer", *gate, "--missing-lists", "zero")
+    assert outcome.code == 3 and "against" in outcome.err

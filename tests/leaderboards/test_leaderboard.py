@@ -203,3 +203,8 @@ def test_fit_without_features_points_here(cli, tmp_path):
     for items in ([], [games], [ids], [ids, "--id", "id"]):
         outcome = cli("fit", *items, "--pairs", games, "--out", tmp_path / "model")
         assert outcome.code == 2 and "leaderboard" in outcome.err
+
+
+def test_an_item_that_has_not_played_yet_is_left_out():
+    games = pd.DataFrame({"a": ["x", "x"], "b": ["y", "z"], "won": [3, 0], "lost": [1, 0]})
+    assert dlsrank.leaderboard(games, wins=["won", "lost"])["item"].tolist() == ["x", "y"]

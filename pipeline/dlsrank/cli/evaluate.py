@@ -115,7 +115,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Measure and compare any tools' scores or lists exactly, on data larger than memory."""
-    from dlsrank.evaluation.requirements import Requirement, unmet
+    from dlsrank.evaluation.requirements import Requirement, unmet_by_first
     from dlsrank.measures.conventions import WHOLE, split_name
     from dlsrank.report.comparison import check_page, write_report
 
@@ -144,8 +144,8 @@ def evaluate(
             result = dlsrank.evaluate_lists(
                 rankings, inputs.truth, score=next(iter(inputs.score or []), None), **given
             )
-    means = [result.means(ranking) for ranking in result.estimates]
-    missed = unmet(requirements, means[0], {name: means[own] for name, own in places.items()})
+    names = list(result.estimates)
+    missed = unmet_by_first(requirements, result, {name: names[at] for name, at in places.items()})
     if report:
         write_report(result, report, overwrite=job.overwrite)
     if job.json:

@@ -8,10 +8,14 @@ from dataclasses import dataclass
 from typing import Self, TypeAlias
 
 from dlsrank.errors import InputError
+from dlsrank.evaluation.summary import Evaluation
 from dlsrank.measures.conventions import ITEM_METRICS, WHOLE, full_names, split_name
 
 Figures: TypeAlias = Mapping[str, float | None]
 
+_OTHER_QUERIES = (
+    "the two answer different queries. Pass --missing-lists zero, to score a missing one as 0"
+)
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _SYNTAX = re.compile(
@@ -81,6 +85,26 @@ def unmet(
     """One line for each requirement that fails."""
     failures = (requirement.failure(figures, references or {}) for requirement in requirements)
     return [failure for failure in failures if failure]
+
+
+def unmet_by_first(
+    requirements: Iterable[Requirement], result: Evaluation, rankings: Mapping[str, str]
+) -> list[str]:
+    """`rankings` has the name in `result` of each reference."""
+    first, lines = next(iter(result.estimates)), []
+    references = {name: result.means(ranking) for name, ranking in rankings.items()}
+    for own in requirements:
+        other = rankings.get(own.reference or "", first)
+        # Or a run could pass by leaving out its hard queries.
+        if other != first and result.conventions.get("missing_lists") == "skip":
+            paired = result.differences.get(first, {}).get(other, {}).get(own.metric)
+            sizes = [result.estimates[name][own.metric].groups for name in (first, other)]
+            lacking = any(result.lists[name]["users_without_list"] for name in (first, other))
+            if paired and lacking and paired.groups < max(sizes):
+                lines.append(f"{own.text}: {_OTHER_QUERIES}")
+                continue
+        lines += unmet([own], result.means(), references)
+    return lines
 
 
 def _defined(figures: Figures, metric: str) -> float | None:

@@ -117,7 +117,8 @@ def leaderboard(
             errors = standard_errors(games, scores, prior**-2, seed)
     if elo:
         scores, errors = _ELO_MEAN + _ELO_UNIT * scores, _ELO_UNIT * errors
-    board = _ranked(_as_given(entrants.ids, comparisons), games, scores, errors)
+    ids = entrants.ids[: len(scores)]  # any later ones came only in rows that held no game
+    board = _ranked(_as_given(ids, comparisons), games, scores, errors)
     if out is not None:
         write_table(out, board, overwrite=overwrite)
     if plot is not None:
