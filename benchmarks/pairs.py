@@ -42,7 +42,7 @@ def quality(options):
             model.fit(*map(np.concatenate, zip(*train, strict=True)))
             figures.append(ndcg(labels, model.predict(features), queries))
         seconds = (time.perf_counter() - started) / options.folds
-        results.append([getattr(model, "loss", "Ranker"), np.mean(figures), seconds])
+        results.append([f"{type(model).__name__}, {model.loss}", np.mean(figures), seconds])
     print_table(["model", "NDCG@10", "seconds a fold"], results)
 
 

@@ -71,7 +71,7 @@ def test_bad_input_is_refused_by_name():
     matrix, labels = linear_task(20, 30_000)
     with pytest.raises(InputError, match="All labels equal"):
         Ranker().fit(matrix, 0 * labels)
-    with pytest.raises(InputError, match="Only the linear"):
+    with pytest.raises(InputError, match="Only a fit"):
         Ranker(kernel="gaussian").fit(matrix, labels)
     matrix.data[matrix.indptr[3]] = np.inf
     with pytest.raises(InputError, match=r"row 4: .* is infinite"):
@@ -103,8 +103,23 @@ def test_a_wide_svmlight_file_says_what_it_cannot_have(tmp_path):
     file = tmp_path / "wide.svm"
     wide = "".join(f"{row} {row}:1 {row + 11_000}:2\n" for row in range(11_000))
     file.write_text(wide)
-    with pytest.raises(InputError, match=r"22,000 features.*Only the linear kernel"):
+    with pytest.raises(InputError, match=r"22,000 features.*Only a fit"):
         fit(file, tmp_path / "model", kernel="gaussian")
     file.write_text(wide + "1 4:inf\n")
     with pytest.raises(InputError, match="data row 11001: feature f4 is infinite"):
         fit(file, tmp_path / "model")
+
+
+def test_a_column_far_from_zero_keeps_its_say():
+    matrix, labels = linear_task(600, 1100, per_row=3)
+    years = 2000.0 + np.arange(600) % 21
+    constant = np.full(600, 0.1)
+    matrix = scipy.sparse.hstack([matrix, np.column_stack([constant, years])], "csr")
+    given, labels = matrix.copy(), labels + years
+    model = Ranker().fit(matrix[:400], labels[:400])
+    assert misranking_risk(labels[400:], model.predict(matrix[400:])) < 0.1
+    assert model.model_.slopes[-2] == 0 and model.feature_importances_[-1] > 0.8
+    gappy = scipy.sparse.hstack([given[:, :-1], (years * (np.arange(600) % 10 > 0))[:, None]])
+    assert fit_sparse(Rows(scipy.sparse.csr_array(gappy), labels), Settings()) is None
+    Ranker().fit(matrix, labels)
+    assert (matrix != given).nnz == 0

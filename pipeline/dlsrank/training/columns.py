@@ -83,8 +83,9 @@ def check_dense_width(width: int, name: str) -> None:
     if width > MOST_FEATURES:
         raise InputError(
             f"{name} has {width:,} features, and rows are held dense, up to {MOST_FEATURES:,}. "
-            "Reduce them first, by a truncated SVD for example. Only the linear kernel with the "
-            "squared loss takes more, from an SVMlight file or a SciPy sparse matrix with no NaN."
+            "Reduce them first, by a truncated SVD for example. Only a fit with the linear kernel, "
+            "the squared loss and the default method takes more, from a SciPy sparse matrix or "
+            "from SVMlight files whose label and groups are their own."
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from dlsrank.arrays import Floats
+from dlsrank.arrays import Booleans, Floats
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import in_line, shared
 from dlsrank.datasets.table import in_chunks
@@ -41,6 +41,7 @@ _PROBE_ROWS = 1500
 _LEAST_ROWS = 10
 _MOST_MOVES, _MOST_TRIED_ROUNDS, _TRIED_TOL = 8, 200, 2e-3
 _LEAST_GAIN = 0.002
+_LEAST_SPREAD, _COMMON_SHARE = 0.05, 0.1  # of a column's mean, and of the rows
 
 
 def may_stay_sparse(shape: tuple[int, int], cells: int, settings: Settings) -> bool:
@@ -56,20 +57,30 @@ def fit_sparse(rows: Rows, asked: Settings, names: Sequence[str] = ()) -> Model 
     """The features are a CSR array. None if they are better made dense, for another kernel."""
     matrix: Any = rows.features
     width, scales = matrix.shape[1], np.ones(matrix.shape[1])
-    if not rows.size or np.isnan(matrix.data).any():  # which dense rows can mark, or else refuse
+    may_be_dense = width <= MOST_FEATURES
+    if not rows.size or (may_be_dense and np.isnan(matrix.data).any()):  # which dense rows mark
         return None
-    if asked.scale == AUTO:  # to a root mean square of 1 over the cells that are not zero
-        counts, squares = (np.bincount(matrix.indices, own, width) for own in _powers(matrix.data))
-        np.sqrt(np.divide(counts, squares, out=scales, where=squares > 0), out=scales)
     rows = _shuffled(rows, asked.seed)
-    rows = rows._replace(features=rows.features @ scipy.sparse.diags_array(scales))
+    matrix, may_curve = rows.features, may_be_dense and not is_linear(asked)
+    matrix.sum_duplicates()
+    np.nan_to_num(matrix.data, copy=False)
+    if asked.scale == AUTO:
+        counts = _center_full_columns(matrix)
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums, squares = (np.bincount(matrix.indices, matrix.data**k, width) for k in (1, 2))
+            # Like years, with gaps: a slope that follows the years puts the gaps out of range.
+            narrow = counts * squares - sums**2 < (_LEAST_SPREAD * sums) ** 2
+        if may_curve and _has_varied(matrix, narrow & (counts > _COMMON_SHARE * rows.size)):
+            return None
+        np.sqrt(np.divide(counts, squares, out=scales, where=squares > 0), out=scales)
+        matrix.data *= scales[matrix.indices]  # to a root mean square of 1 over the filled cells
     extremes = rows.labels.min(), rows.labels.max()
     check_something_to_learn(extremes, labels_vary(rows), rows.size)
     ways = [learn_targets(rows, extremes, asked.scale == AUTO)]
     ways += [learn_targets(rows, extremes, rank=False)] if ways[0].knots.size else []
     labelled = [rows._replace(labels=way.of(rows)) for way in ways]
     with stage("Choosing settings"):
-        if not is_linear(asked) and width <= MOST_FEATURES and _is_curved(labelled[0]):
+        if may_curve and _is_curved(labelled[0]):
             return None
         rows, penalty = _tuned(labelled, asked, matrix.nnz)
 
@@ -92,8 +103,19 @@ def fit_sparse(rows: Rows, asked: Settings, names: Sequence[str] = ()) -> Model 
     return model.with_importances(moments.variances * last.point**2)
 
 
-def _powers(values: Floats) -> tuple[Floats, Floats]:
-    return 1.0 * (values != 0), values.astype(np.float64) ** 2
+def _center_full_columns(matrix: Any) -> Floats:
+    """In place. An offset changes no order, but would swamp the scale. Counts the filled cells."""
+    counts = np.bincount(matrix.indices, matrix.data != 0, matrix.shape[1])
+    medians, full = np.zeros(len(counts)), counts == matrix.shape[0]
+    medians[full] = np.median(matrix[:, full].toarray(), axis=0)
+    matrix.data -= medians[matrix.indices]
+    return np.asarray(counts)
+
+
+def _has_varied(matrix: Any, columns: Booleans) -> bool:
+    """Whether the filled cells of any of these columns differ."""
+    own = matrix[:, columns].tocsc()
+    return any(len(np.unique(cells[cells != 0])) > 1 for cells in np.split(own.data, own.indptr))
 
 
 def _shuffled(rows: Rows, seed: int) -> Rows:
