@@ -346,7 +346,8 @@ class _Search:
         halves = run_trials(with_moved_centers(trials, best.penalty))
         kept = int(halves[-1].beats(halves[0], _CLEARLY * self._noise))
         (new,) = run_trials([_near(halves[kept], 2)._replace(centers=best.trial.centers)])
-        if not new.beats(best, _CLEARLY):
+        # On a large table a move makes the model cheaper, so a smaller gain will do.
+        if not new.beats(best, 1.0 if self._outgrown else _CLEARLY):
             return None
         return rivals[kept]._replace(candidate=new._replace(halved_loss=halves[kept].loss))
 
