@@ -9,6 +9,9 @@ from dlsrank.datasets.synth_table import synthetic_rows
 from dlsrank.kernels import Basis, Gaussian, Laplacian, Matern
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
+from dlsrank.solvers.moments import NormalEquations
+from dlsrank.solvers.nystrom import preconditioner
+from dlsrank.solvers.whitening import Whitening
 from dlsrank.training import moving_centers, search
 from dlsrank.training.moving_centers import gradients, move_centers
 
@@ -44,6 +47,16 @@ def test_a_centre_finds_the_bump_that_made_the_labels():
     centers, stretch = move_centers(Gaussian(1.0), np.zeros((1, 2)), Rows(points, labels), 1e-9)
     assert_allclose(centers @ np.linalg.inv(stretch), [[0.8, -0.5]], atol=0.05)
     assert_allclose(stretch @ stretch.T, 4 * np.eye(2), atol=0.5)
+
+
+@pytest.mark.parametrize("moved", [0, 5])
+def test_only_the_centres_that_are_rows_join_the_preconditioner(moved):
+    centers = np.random.default_rng(0).normal(size=(12, 3))
+    whitening = Whitening(Laplacian(2.0), centers)
+    system = preconditioner(NormalEquations(np.eye(12), np.zeros(12)), whitening, 10, 0.2, moved)
+    values = PROFILES[Laplacian(2.0)](cdist(whitening.basis.centers, centers[moved:]))
+    spread = np.cov(np.linalg.solve(whitening.factor, values), bias=True) * (12 - moved) / 10
+    assert_allclose(system.solve(1.1 * np.eye(12) + spread), np.eye(12), atol=1e-6)
 
 
 @pytest.mark.parametrize("estimator", [Ranker, KernelRegressor])

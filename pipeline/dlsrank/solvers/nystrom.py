@@ -57,16 +57,19 @@ def pass_over(rows: Rows, request: PassRequest) -> Sums:
 
 
 def preconditioner(
-    moments: NormalEquations, whitening: Whitening, rows: int, penalty: float
+    moments: NormalEquations, whitening: Whitening, rows: int, penalty: float, moved: int
 ) -> RidgeSolver:
     """The system of a sample, from its `moments`, to stand in for that of all the `rows`.
 
     The centres' own rows join at the weight they have among all rows. Otherwise a centre far from
-    the sample seems to have no data, which doubles the rounds on heavy tails.
+    the sample seems to have no data, which doubles the rounds on heavy tails. The first `moved`
+    centres are no rows of the table, and stay out.
     """
-    mean = whitening.factor.mean(axis=0)  # whitened, the centres' rows are L's
-    gram = lapack.dlauum(whitening.factor, lower=1)[0]
-    gram = blas.dsyr(-len(whitening), mean, lower=1, a=gram, overwrite_a=1)
+    are_rows = whitening.kept >= moved
+    own = whitening.factor * are_rows[:, None]  # whitened, the centres' rows are L's
+    total = own.sum(axis=0)
+    gram = lapack.dlauum(own, lower=1, overwrite_c=1)[0]
+    gram = blas.dsyr(-1 / max(are_rows.sum(), 1), total, lower=1, a=gram, overwrite_a=1)
     gram /= rows
     gram += moments.gram
     return RidgeSolver(gram, penalty / 2)

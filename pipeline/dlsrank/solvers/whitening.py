@@ -24,7 +24,7 @@ class Whitening:
         matrix /= lengths
         matrix /= lengths[:, None]
         factor, pivots, rank, _ = lapack.dpstrf(matrix.T, tol=dependent, lower=1, overwrite_a=1)
-        kept = pivots[:rank] - 1
+        self.kept = kept = pivots[:rank] - 1  # the places of the basis's centres among those given
         self.basis = Basis(kernel, centers[kept])
         self.factor = np.triu(factor[:rank, :rank].T).T
         self.factor *= lengths[kept, None]

@@ -129,7 +129,8 @@ def solve_nystrom(job: RankingProblem, history: RoundHistory) -> Solution:
     if direct:
         system = moments.system(job.penalty)
     else:
-        system = preconditioner(moments, whitening, table.size, job.penalty)
+        moved = 0 if job.moved_centers is None else len(job.moved_centers)
+        system = preconditioner(moments, whitening, table.size, job.penalty, moved)
 
     column_means = None if table.grouped else means
     problem = NystromProblem(machines.ask, whitening, system, job.penalty, column_means)
