@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeGuard
 
@@ -15,9 +14,9 @@ import dask.threaded
 from dask.base import get_scheduler
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
-from threadpoolctl import ThreadpoolController
 
 from dlsrank import __version__
+from dlsrank.cluster.blas import one_blas_thread
 from dlsrank.cluster.roster import roster_of
 from dlsrank.cluster.watch import gather
 from dlsrank.errors import DlsrankError
@@ -64,8 +63,7 @@ def compute(tasks: Iterable[Delayed]) -> list[Any]:
         return gather(client, futures, roster.admit)
     if _in_task.get():  # older Dask warns in a worker if this scheduler is given by name
         return list(dask.compute(*tasks, scheduler=dask.get, optimize_graph=False))
-    # BLAS threads inside Dask's threads halve the speed of both.
-    with _thread_pools().limit(limits=1):
+    with one_blas_thread():
         return list(dask.compute(*tasks, scheduler=_scheduler(), optimize_graph=False))
 
 
@@ -103,6 +101,13 @@ def in_line() -> Iterator[None]:
         yield
     finally:
         _in_task.reset(token)
+
+
+@contextmanager
+def as_task() -> Iterator[None]:
+    """For work on a partition of a lazy result, which the user computes among other tasks."""
+    with in_line(), muted(), one_blas_thread():
+        yield
 
 
 def thread_count() -> int:
@@ -154,10 +159,3 @@ def _large_graphs() -> Iterator[None]:
         # Dask's advice, to scatter, would lose the data when a worker dies.
         warnings.filterwarnings("ignore", "Sending large graph")
         yield
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401 - numba calls SciPy's BLAS, and only loaded ones are limited
-
-    return ThreadpoolController()

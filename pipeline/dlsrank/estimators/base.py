@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from dlsrank.arrays import Array, Floats
 from dlsrank.cluster.collections import check_settled_order, is_lazy
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.cluster.tasks import in_line
+from dlsrank.cluster.tasks import as_task
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.estimators.inputs import (
@@ -294,7 +294,7 @@ def _check_positional(model: Model, estimator: str, width: int) -> None:
 
 
 def _score_block(block: Any, model: Model, estimator: str) -> Floats:
-    with in_line():
+    with as_task():
         blocks = feature_blocks(model, estimator, block) if block.shape[0] else ()
         return np.concatenate([np.empty(0), *map(model.predict, blocks)])
 

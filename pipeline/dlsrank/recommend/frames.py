@@ -9,9 +9,8 @@ import pandas as pd
 import pyarrow as pa
 
 from dlsrank.cluster.collections import is_lazy, no_rows
-from dlsrank.cluster.tasks import in_line, shared
+from dlsrank.cluster.tasks import as_task, shared
 from dlsrank.errors import InputError
-from dlsrank.progress import muted
 from dlsrank.readers.columnar import as_frame
 from dlsrank.readers.names import USUAL, first_named
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
@@ -66,7 +65,7 @@ def _per_partition(
 
 
 def _in_task(frame: Any, function: Callable[..., pd.DataFrame], *arguments: object) -> pd.DataFrame:
-    with in_line(), muted():
+    with as_task():
         return function(frame, *arguments)
 
 

@@ -7,9 +7,9 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from dlsrank.arrays import Floats
+from dlsrank.cluster.blas import one_blas_thread
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.progress import stage
@@ -149,7 +149,7 @@ def _additions(problem: LossProblem, asked: Settings) -> Additions:
 
 def _blas_threads(centers: int) -> AbstractContextManager[object]:
     """NumPy and SciPy each have a BLAS, whose idle threads slow the other on small work."""
-    return threadpool_limits(1) if centers <= _THREADED_CENTERS else nullcontext()
+    return one_blas_thread() if centers <= _THREADED_CENTERS else nullcontext()
 
 
 def _penalty(problem: LossProblem, sample: Rows, chosen: Choices) -> float:
