@@ -19,7 +19,7 @@ from harness import best_seconds, dlsrank, print_table
 
 
 def deliveries(rows):
-    """Skewed, counted, cyclic and missing values, unlike those that any constant was chosen on."""
+    """Skewed, counted, cyclic and missing values, with a label that multiplies its causes."""
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(rows, 6)), columns=[f"x{i}" for i in range(6)])
     frame = frame.assign(
