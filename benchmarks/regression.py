@@ -4,6 +4,7 @@ python benchmarks/regression.py COMMIT FOLDER [CASE ...] [--repeats 3] [--rating
 
 FOLDER gets that commit's source and the inputs, which are kept for the next run. The two take
 turns, and the best time of each counts. It fails if any case is over 5% slower than it was.
+Each side reads the stores that it wrote in earlier cases, since their formats may differ.
 """
 
 import argparse
@@ -31,7 +32,8 @@ COMMANDS = {
     "run-sample": "run sample --out {side}-sample --overwrite",
     "reviewers": "reviewers sample --out {side}-study --overwrite",
     "table2": "reproduce table2 --quick --out {side}-table2 --overwrite",
-    "fit-store": f"fit table.zarr {KERNEL} {WORKERS} --out {{side}}-model.zarr --overwrite",
+    "synth": "synth table --rows 2000000 --out {side}-table.zarr --overwrite",
+    "fit-store": f"fit {{side}}-table.zarr {KERNEL} {WORKERS} --out {{side}}-model --overwrite",
     "fit-pairs": f"fit items.csv --pairs pairs.csv {WORKERS} --out {{side}}-pairs.zarr --overwrite",
     "evaluate": f"evaluate scored.parquet {WORKERS}",
 }
@@ -80,7 +82,6 @@ def make_inputs(ratings):
         dlsrank("synth", "ratings", "--rows", ratings, "--out", "ratings.csv", "--quiet")
     if Path("pairs.csv").exists():
         return
-    dlsrank("synth", "table", "--rows", 2_000_000, "--out", "table.zarr", "--overwrite", "--quiet")
     labels, noise = random.normal(size=(2, 10**7))
     pd.DataFrame({"label": labels, "score": labels + noise}).to_parquet("scored.parquet")
     items, pairs = random.normal(size=(20_000, 8)), random.integers(20_000, size=(2 * 10**6, 2))
