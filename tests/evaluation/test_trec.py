@@ -145,3 +145,6 @@ def test_a_run_cannot_meet_a_bound_by_leaving_out_its_hard_queries(files, cli):
     assert outcome.code == 3 and "--missing-lists zero" in outcome.err
     outcome = cli("evaluate", "fewer", *gate, "--missing-lists", "zero")
     assert outcome.code == 3 and "against" in outcome.err
+    Path("train.csv").write_text("user,item\nx,a\ny,b\n")
+    outcome = cli("evaluate", "run", *gate[:3], "coverage@10>=fewer", "--train", "train.csv")
+    assert outcome.code == 3 and "--missing-lists zero" in outcome.err

@@ -119,7 +119,29 @@ def test_a_column_far_from_zero_keeps_its_say():
     model = Ranker().fit(matrix[:400], labels[:400])
     assert misranking_risk(labels[400:], model.predict(matrix[400:])) < 0.1
     assert model.model_.slopes[-2] == 0 and model.feature_importances_[-1] > 0.8
-    gappy = scipy.sparse.hstack([given[:, :-1], (years * (np.arange(600) % 10 > 0))[:, None]])
-    assert fit_sparse(Rows(scipy.sparse.csr_array(gappy), labels), Settings()) is None
     Ranker().fit(matrix, labels)
     assert (matrix != given).nnz == 0
+
+
+@pytest.mark.parametrize(
+    ("gap", "every", "width"), [(0, 500, 1100), (0, 3, 1100), (np.nan, 9, 21_000)]
+)
+def test_gaps_in_such_a_column_get_a_score_of_their_own(gap, every, width, tmp_path):
+    matrix, _ = linear_task(600, width, per_row=1)
+    years, missing = 2000.0 + np.arange(600) % 20, np.arange(600) % every == 0
+    labels = np.where(missing, 2004.5, years)
+    matrix = scipy.sparse.hstack([matrix, np.where(missing, gap, years)[:, None]], "csr")
+    Ranker().fit(matrix[:400], labels[:400]).save(tmp_path / "model")
+    model = Ranker.load(tmp_path / "model")
+    scores = model.predict(matrix[400:])
+    assert misranking_risk(labels[400:], scores) < 0.01 and model.feature_importances_[-1] > 0.9
+    np.testing.assert_allclose(model.model_.predict(matrix[400:450].toarray()), scores[:50])
+
+
+def test_a_stray_value_in_a_column_of_ones_changes_nothing_much():
+    matrix, labels = linear_task(600, 1100, per_row=3)
+    flags, scores = np.arange(600) % 2.0, []
+    for flags[1] in (1, 2):
+        wider = scipy.sparse.hstack([matrix, flags[:, None]], "csr")
+        scores.append(Ranker().fit(wider, labels).predict(wider))
+    np.testing.assert_allclose(*scores, atol=0.05 * scores[0].std())

@@ -97,10 +97,12 @@ def unmet_by_first(
         other = rankings.get(own.reference or "", first)
         # Or a run could pass by leaving out its hard queries.
         if other != first and result.conventions.get("missing_lists") == "skip":
-            paired = result.differences.get(first, {}).get(other, {}).get(own.metric)
-            sizes = [result.estimates[name][own.metric].groups for name in (first, other)]
+            pairs = result.differences.get(first, {}).get(other, {})
+            # A figure of all the lists together, like coverage, has no queries of its own to count.
+            metric = own.metric if own.metric in pairs else next(iter(pairs), own.metric)
+            sizes = [result.estimates[name][metric].groups for name in (first, other)]
             lacking = any(result.lists[name]["users_without_list"] for name in (first, other))
-            if paired and lacking and paired.groups < max(sizes):
+            if lacking and metric in pairs and pairs[metric].groups < max(sizes):
                 lines.append(f"{own.text}: {_OTHER_QUERIES}")
                 continue
         lines += unmet([own], result.means(), references)

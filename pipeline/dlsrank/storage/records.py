@@ -51,7 +51,9 @@ def _stored(value: Any, hint: Any, name: str, arrays: dict[str, Array]) -> Any:
         return value.describe()
     if fields := _fields(kind, name):
         own = {field: _stored(getattr(value, field), *how, arrays) for field, how in fields.items()}
-        return {field: kept for field, kept in own.items() if kept is not _IN_ARRAYS} or _IN_ARRAYS
+        attributes = {field: kept for field, kept in own.items() if kept is not _IN_ARRAYS}
+        # A record that may be `None` must show that it is there, even if it has only arrays.
+        return attributes if attributes or NoneType in get_args(hint) else _IN_ARRAYS
     if as_array:
         arrays[name] = np.atleast_1d(value)
         return _IN_ARRAYS

@@ -17,6 +17,7 @@ from dlsrank.training.local_solves import LocalSolves
 from dlsrank.training.neighbors import Neighbors
 from dlsrank.training.preprocessing import Preprocessing
 from dlsrank.training.settings import Settings
+from dlsrank.training.sparse_scaling import Gaps
 
 _BLOCK_ROWS = 2**13
 _NAMED_FEATURES = 10
@@ -37,6 +38,7 @@ class Model:
     extras: dict[str, Array] = field(default_factory=dict)  # and arrays that it wants kept
     neighbors: Neighbors | None = None  # whose means follow the features
     local_solves: LocalSolves | None = None  # whose corrections are added to f
+    gaps: Gaps | None = None  # whose scores are added too
 
     @property
     def kernel(self) -> Kernel:
@@ -49,7 +51,7 @@ class Model:
 
     @cached_property
     def slopes(self) -> Floats | None:
-        """w, if the score is w·x of the table's own columns, with an empty cell as 0."""
+        """w, if the score is w·x plus any `gaps`. x is the table's own row, with 0 for NaN."""
         own, width = self.preprocessing, self.details["width"]
         plain = len(own.numeric) == own.width == width and not (
             own.spreads.size or own.medians.any()
@@ -63,10 +65,11 @@ class Model:
 
         A model that has `slopes` also takes a CSR array.
         """
+        offset = self.offset + (self.gaps.of(features) if self.gaps else 0.0)
         if scipy.sparse.issparse(features):
             filled: Any = features.copy()
             np.nan_to_num(filled.data, copy=False)
-            return np.asarray(filled @ self.slopes + self.offset)
+            return np.asarray(filled @ self.slopes + offset)
         scores = np.empty(len(features))
         step = min(_BLOCK_ROWS, chunk_rows(self.preprocessing.width))
         for start in range(0, len(features), step):
@@ -74,7 +77,7 @@ class Model:
             scores[start : start + step] = self.basis.apply(points, self.coefficients)
             if self.local_solves:
                 scores[start : start + step] += self.local_solves.corrections(points)
-        return scores + self.offset
+        return scores + offset
 
     def with_neighbors(self, features: Floats) -> Floats:
         return np.hstack([features, self.neighbors.means(features)]) if self.neighbors else features
@@ -113,5 +116,6 @@ def save_model(
 
 def load_model(location: Location) -> Model:
     store = open_store(location, "model")
-    attributes = {"neighbors": None, "local_solves": None} | store.attributes  # as in format 1
+    optional = dict.fromkeys(["neighbors", "local_solves", "gaps"])  # which format 1 lacks
+    attributes = optional | store.attributes
     return from_stored(Model, attributes, store.parts["model"].read())

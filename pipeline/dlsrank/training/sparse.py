@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from dlsrank.arrays import Booleans, Floats
+from dlsrank.arrays import Floats
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import in_line, shared
 from dlsrank.datasets.table import in_chunks
@@ -33,6 +33,7 @@ from dlsrank.training.preprocessing import Preprocessing, learn_targets
 from dlsrank.training.rarity import PARTS
 from dlsrank.training.sampling import check_something_to_learn, labels_vary
 from dlsrank.training.settings import AUTO, Settings
+from dlsrank.training.sparse_scaling import SparseScaling, scale_sparse
 from dlsrank.training.validation import rank_errors, saves
 
 _LEAST_FEATURES, _MOST_DENSITY = 1000, 0.1
@@ -41,7 +42,6 @@ _PROBE_ROWS = 1500
 _LEAST_ROWS = 10
 _MOST_MOVES, _MOST_TRIED_ROUNDS, _TRIED_TOL = 8, 200, 2e-3
 _LEAST_GAIN = 0.002
-_LEAST_SPREAD, _COMMON_SHARE = 0.05, 0.1  # of a column's mean, and of the rows
 
 
 def may_stay_sparse(shape: tuple[int, int], cells: int, settings: Settings) -> bool:
@@ -56,7 +56,7 @@ def may_stay_sparse(shape: tuple[int, int], cells: int, settings: Settings) -> b
 def fit_sparse(rows: Rows, asked: Settings, names: Sequence[str] = ()) -> Model | None:
     """The features are a CSR array. None if they are better made dense, for another kernel."""
     matrix: Any = rows.features
-    width, scales = matrix.shape[1], np.ones(matrix.shape[1])
+    width = matrix.shape[1]
     may_be_dense = width <= MOST_FEATURES
     if not rows.size or (may_be_dense and np.isnan(matrix.data).any()):  # which dense rows mark
         return None
@@ -64,16 +64,12 @@ def fit_sparse(rows: Rows, asked: Settings, names: Sequence[str] = ()) -> Model 
     matrix, may_curve = rows.features, may_be_dense and not is_linear(asked)
     matrix.sum_duplicates()
     np.nan_to_num(matrix.data, copy=False)
+    scaling = SparseScaling(np.ones(width))
     if asked.scale == AUTO:
-        counts = _center_full_columns(matrix)
-        with np.errstate(over="ignore", invalid="ignore"):
-            sums, squares = (np.bincount(matrix.indices, matrix.data**k, width) for k in (1, 2))
-            # Like years, with gaps: a slope that follows the years puts the gaps out of range.
-            narrow = counts * squares - sums**2 < (_LEAST_SPREAD * sums) ** 2
-        if may_curve and _has_varied(matrix, narrow & (counts > _COMMON_SHARE * rows.size)):
-            return None
-        np.sqrt(np.divide(counts, squares, out=scales, where=squares > 0), out=scales)
-        matrix.data *= scales[matrix.indices]  # to a root mean square of 1 over the filled cells
+        matrix, scaling = scale_sparse(matrix)
+        rows = rows._replace(features=matrix)
+        # Dense rows are scaled by their quartiles, which so many gaps would pull apart.
+        may_curve &= bool((matrix[:, width:].sum(axis=0) > 0.75 * rows.size).all())
     extremes = rows.labels.min(), rows.labels.max()
     check_something_to_learn(extremes, labels_vary(rows), rows.size)
     ways = [learn_targets(rows, extremes, asked.scale == AUTO)]
@@ -91,31 +87,17 @@ def fit_sparse(rows: Rows, asked: Settings, names: Sequence[str] = ()) -> Model 
         with in_line() if len(chunks) == 1 else nullcontext():
             machines = Dataset.from_chunks(chunks).persist("send chunks")
             problem = SparseProblem(partial(_ask, machines, meter), moments, penalty)
-            start = start_from(problem, np.zeros(width), asked.tol)
+            start = start_from(problem, np.zeros(matrix.shape[1]), asked.tol)
             rounds_after = partial(conjugate_rounds, problem, tol=asked.tol)
             words = "dlsrank-cg", "Raise tol or the regularization."
             last = history.converge(start, rounds_after, meter, asked, *words)
     used = replace(asked, method="dlsrank-cg", kernel=Linear(), bandwidth=AUTO, centers=width)
     used = replace(used, regularization=penalty, machines=len(chunks), rounds=last.round)
-    fitted = (scales * last.point)[None], np.ones(1), history.rows, last.converged
+    slopes, gaps = scaling.undone(last.point)
+    fitted = slopes[None], np.ones(1), history.rows, last.converged, list(names)
     details = {"rows": rows.size, "width": width}
-    model = Model(used, Preprocessing.unchanged(width), *fitted, list(names), details=details)
-    return model.with_importances(moments.variances * last.point**2)
-
-
-def _center_full_columns(matrix: Any) -> Floats:
-    """In place. An offset changes no order, but would swamp the scale. Counts the filled cells."""
-    counts = np.bincount(matrix.indices, matrix.data != 0, matrix.shape[1])
-    medians, full = np.zeros(len(counts)), counts == matrix.shape[0]
-    medians[full] = np.median(matrix[:, full].toarray(), axis=0)
-    matrix.data -= medians[matrix.indices]
-    return np.asarray(counts)
-
-
-def _has_varied(matrix: Any, columns: Booleans) -> bool:
-    """Whether the filled cells of any of these columns differ."""
-    own = matrix[:, columns].tocsc()
-    return any(len(np.unique(cells[cells != 0])) > 1 for cells in np.split(own.data, own.indptr))
+    model = Model(used, Preprocessing.unchanged(width), *fitted, details=details, gaps=gaps)
+    return model.with_importances(scaling.by_column(moments.variances * last.point**2))
 
 
 def _shuffled(rows: Rows, seed: int) -> Rows:
