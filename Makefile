@@ -7,9 +7,11 @@ demo: .venv/.sample
 	$(BIN)/dlsrank run sample --out data/demo/lists --overwrite
 	$(BIN)/dlsrank reviewers sample --out data/demo/reviewers --overwrite
 
-# Two processes fill two cores, and BLAS threads on top would only spin.
+# Two processes fill two cores, and BLAS threads on top would only spin. The tests start many
+# more, which must not each compile the source again.
 test: .venv/.test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+		$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.test
 	$(BIN)/ruff check .

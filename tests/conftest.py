@@ -9,6 +9,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Tests that start processes come late, when the loops that each would compile are cached."""
+    late = {"cli": 1, "cluster": 2, "released": 3, "tests": 4}
+    items.sort(key=lambda item: late.get(item.path.parent.name, 0))
+
+
 def pytest_collection_finish():
     """Spare the garbage collector from searching every imported library, again and again."""
     gc.freeze()
