@@ -141,7 +141,8 @@ def test_gaps_in_such_a_column_get_a_score_of_their_own(gap, every, width, tmp_p
 def test_a_stray_value_in_a_column_of_ones_changes_nothing_much():
     matrix, labels = linear_task(600, 1100, per_row=3)
     flags, scores = np.arange(600) % 2.0, []
-    for flags[1] in (1, 2):
+    for value in (1, 2):
+        flags[1] = value
         wider = scipy.sparse.hstack([matrix, flags[:, None]], "csr")
         scores.append(Ranker().fit(wider, labels).predict(wider))
     np.testing.assert_allclose(*scores, atol=0.05 * scores[0].std())

@@ -91,22 +91,27 @@ def unmet_by_first(
     requirements: Iterable[Requirement], result: Evaluation, rankings: Mapping[str, str]
 ) -> list[str]:
     """`rankings` has the name in `result` of each reference."""
-    first, lines = next(iter(result.estimates)), []
+    first, figures, lines = next(iter(result.estimates)), result.means(), []
     references = {name: result.means(ranking) for name, ranking in rankings.items()}
     for own in requirements:
         other = rankings.get(own.reference or "", first)
         # Or a run could pass by leaving out its hard queries.
-        if other != first and result.conventions.get("missing_lists") == "skip":
-            pairs = result.differences.get(first, {}).get(other, {})
-            # A figure of all the lists together, like coverage, has no queries of its own to count.
-            metric = own.metric if own.metric in pairs else next(iter(pairs), own.metric)
-            sizes = [result.estimates[name][metric].groups for name in (first, other)]
-            lacking = any(result.lists[name]["users_without_list"] for name in (first, other))
-            if lacking and metric in pairs and pairs[metric].groups < max(sizes):
-                lines.append(f"{own.text}: {_OTHER_QUERIES}")
-                continue
-        lines += unmet([own], result.means(), references)
+        if _answer_different_queries(result, first, other, own.metric):
+            lines.append(f"{own.text}: {_OTHER_QUERIES}")
+        elif failure := own.failure(figures, references):
+            lines.append(failure)
     return lines
+
+
+def _answer_different_queries(result: Evaluation, first: str, other: str, metric: str) -> bool:
+    pairs = result.differences.get(first, {}).get(other, {})
+    if not pairs or result.conventions.get("missing_lists") != "skip":
+        return False
+    # A figure of all the lists together, like coverage, has no queries of its own to count.
+    counted = metric if metric in pairs else next(iter(pairs))
+    sizes = [result.estimates[name][counted].groups for name in (first, other)]
+    lacking = any(result.lists[name]["users_without_list"] for name in (first, other))
+    return lacking and pairs[counted].groups < max(sizes)
 
 
 def _defined(figures: Figures, metric: str) -> float | None:

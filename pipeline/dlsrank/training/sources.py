@@ -88,7 +88,7 @@ class FileSource:
             "group": self.columns.group,
             "left_out": list(self.columns.id_like),
             "unnamed_columns": self.reader.width if unnamed else None,
-            "dates": {} if self.reader.is_sparse else dates_in(self.reader, self.columns),
+            "dates": dates_in(self.reader, self.columns),
         }
 
 
@@ -126,6 +126,8 @@ def store_named(source: Source) -> str | None:
 
 def dates_in(reader: TableReader, columns: Columns) -> dict[str, str]:
     """Which features were read as dates, and how. A model keeps this as its detail `dates`."""
+    if reader.is_sparse:  # SVMlight holds only numbers, and may be too wide to read by column
+        return {}
     return reader.date_forms(_quantities(columns))
 
 

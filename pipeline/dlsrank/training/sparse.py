@@ -42,6 +42,7 @@ _PROBE_ROWS = 1500
 _LEAST_ROWS = 10
 _MOST_MOVES, _MOST_TRIED_ROUNDS, _TRIED_TOL = 8, 200, 2e-3
 _LEAST_GAIN = 0.002
+_FILLED_FOR_DENSE = 0.75  # dense rows are scaled by quartiles, which more gaps would pull apart
 
 
 def may_stay_sparse(shape: tuple[int, int], cells: int, settings: Settings) -> bool:
@@ -68,8 +69,7 @@ def fit_sparse(rows: Rows, asked: Settings, names: Sequence[str] = ()) -> Model 
     if asked.scale == AUTO:
         matrix, scaling = scale_sparse(matrix)
         rows = rows._replace(features=matrix)
-        # Dense rows are scaled by their quartiles, which so many gaps would pull apart.
-        may_curve &= bool((matrix[:, width:].sum(axis=0) > 0.75 * rows.size).all())
+        may_curve &= bool((matrix[:, width:].sum(axis=0) > _FILLED_FOR_DENSE * rows.size).all())
     extremes = rows.labels.min(), rows.labels.max()
     check_something_to_learn(extremes, labels_vary(rows), rows.size)
     ways = [learn_targets(rows, extremes, asked.scale == AUTO)]
