@@ -178,7 +178,7 @@ class Summary(NamedTuple):
         """A row for each group and ranking, with an empty cell where the group was skipped."""
         schema = self.details[0].schema
         schema = schema.set(0, schema[0].with_name(id_name))
-        with table_writer(out, schema, overwrite=overwrite, prose=["ranking"]) as write:
+        with table_writer(out, schema, overwrite=overwrite) as write:
             for spilled in self.details:
                 write(spilled.load().rename_columns(schema.names))
 
