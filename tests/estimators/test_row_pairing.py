@@ -1,8 +1,5 @@
 """Columns of one Dask dataframe stay matched, whatever was done to it, or are refused."""
 
-from contextlib import nullcontext
-from functools import cached_property
-
 import dask
 import dask.dataframe as dd
 import numpy as np
@@ -49,15 +46,9 @@ def shuffled(seed):
 
 
 @pytest.fixture(params=["threads", "cluster"])
-def anywhere(request, monkeypatch):
+def anywhere(request):
     if request.param == "cluster":
         request.getfixturevalue("client")
-        # On Python 3.11 all expressions share these properties' locks. Dask computes a sort's
-        # divisions while it holds them, and a scheduler in this process may wait for them.
-        for name in ("npartitions", "divisions"):
-            for owner in type(dd.from_pandas(KEYS).expr).__mro__:
-                if isinstance(cached := vars(owner).get(name), cached_property):
-                    monkeypatch.setattr(cached, "lock", nullcontext(), raising=False)
 
 
 @pytest.mark.parametrize(

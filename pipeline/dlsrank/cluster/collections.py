@@ -3,6 +3,9 @@
 After a shuffle, as in `merge` or `set_index`, Dask orders a partition's rows as they happen to
 arrive. It also optimises each selection of columns into a shuffle of its own. So columns line up
 only if they are computed in one graph, from the very same shuffles. Any others are refused.
+
+Every use of a collection starts here: `partitions` and the readers built on it to read the rows,
+`intact` before a lazy step, and `with_columns` for a lazy result that is assigned to its frame.
 """
 
 import re
@@ -19,7 +22,7 @@ from dask.delayed import Delayed
 from dlsrank.arrays import Integers
 from dlsrank.blocks import Block
 from dlsrank.cluster.dataset import Chunk, Dataset
-from dlsrank.cluster.tasks import compute, stream, task
+from dlsrank.cluster.tasks import compute, identity, stream, task
 from dlsrank.errors import InputError
 from dlsrank.storage.workspace import scratch
 
@@ -47,6 +50,44 @@ def no_rows(frame: Any) -> pd.DataFrame:
     from dask.dataframe.utils import make_meta  # slow to import
 
     return make_meta(frame) if is_lazy(frame) else frame.iloc[:0]
+
+
+def partitions(frame: Any) -> list[Delayed]:
+    """A task for each partition, in which all columns come from the same shuffles."""
+    return _delayed(frame, bool(_reordering_tasks(frame)))
+
+
+def intact(frame: Any) -> Any:
+    """The frame, for a lazy step that takes its partitions whole.
+
+    If Dask's optimiser would tear its rows apart, it comes as a graph that is not optimised.
+    """
+    if not is_lazy(frame) or not _is_torn(frame):
+        return frame
+    from dask.dataframe import from_delayed
+
+    divisions = frame.divisions if frame.known_divisions else None
+    with dask.config.set({"dataframe.convert-string": False}):
+        return from_delayed(partitions(frame), no_rows(frame), divisions, "rows", verify_meta=False)
+
+
+def with_columns(frame: Any, function: Callable[..., Any], *arguments: Any, meta: Any) -> Any:
+    """`function(partition, *arguments)`, lazily. Its columns can be assigned to the frame.
+
+    For that, the function returns the partition with the new columns. `meta` describes its result.
+    """
+    # Dask takes a step to use only the columns that it returns. One that returns all the columns
+    # of the last shuffle keeps Dask from giving any selection of them a shuffle of its own.
+    source = _expressions().last_regrouping(frame)
+    anchor = None if source is None else source.map_partitions(identity, meta=no_rows(source))
+    how = {"meta": meta, "align_dataframes": False, "token": "add columns"}
+    result = frame.map_partitions(_anchored, anchor, function, *arguments, **how)
+    if _is_torn(result):
+        raise InputError(
+            "Dask would give the columns of this dataframe separate shuffles, and so mix up its "
+            f"rows. To prevent that, {_PERSIST}."
+        )
+    return result
 
 
 def from_collections(
@@ -82,7 +123,7 @@ def read_in_order(
             )
             yield from kept.blocks()
         return
-    first, *others = frame.to_delayed()
+    first, *others = _delayed(frame, shuffled=False)
     for partition in chain(compute([first]), stream(others)):
         yield from convert({name: partition}, "")
 
@@ -93,8 +134,8 @@ def computed(**columns: Any) -> list[Any]:
         return list(columns.values())
     lazy = {name: values for name, values in columns.items() if is_lazy(values)}
     _partitions_of(columns)  # those in memory must be able to match the others
-    partitions = _with_rows_together(lazy, lambda data: data.apply("read rows", _only), True)
-    whole = {name: _concatenated([own[name] for own, _ in partitions]) for name in lazy}
+    parts = _with_rows_together(lazy, lambda data: data.apply("read rows", _only), True)
+    whole = {name: _concatenated([own[name] for own, _ in parts]) for name in lazy}
     return list((columns | whole).values())
 
 
@@ -140,7 +181,28 @@ def _partitions_of(columns: NamedColumns) -> tuple[dict[str, list[Delayed]], boo
     return {name: _delayed(values, shuffled) for name, values in lazy.items()}, shuffled
 
 
+def _expressions() -> Any:
+    """`cluster.expressions`, which is slow to import, with Dask made safe to plan a graph."""
+    from dlsrank.cluster import expressions
+
+    expressions.lift_locks()
+    return expressions
+
+
+def _is_torn(frame: Any) -> bool:
+    """Whether Dask's optimiser would take the frame's columns from separate copies of a shuffle."""
+    if not _expressions().may_repeat_shuffle(frame):  # asked first, as listing tasks may run some
+        return False
+    return len(_reordering_tasks(frame.simplify())) > len(_reordering_tasks(frame))
+
+
+def _anchored(rows: Any, _anchor: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(rows, *arguments)
+
+
 def _reordering_tasks(values: Any) -> set[str]:
+    if hasattr(type(values), "divisions"):  # a Dask dataframe, series or index
+        _expressions()
     keys = values.__dask_graph__() if is_lazy(values) else ()
     names = {str(key[0] if isinstance(key, tuple) else key) for key in keys}
     return set(filter(_REORDERING.search, names))

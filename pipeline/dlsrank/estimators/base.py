@@ -17,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.cluster.collections import check_settled_order, is_lazy
+from dlsrank.cluster.collections import check_settled_order, is_lazy, with_columns
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.tasks import as_task
 from dlsrank.datasets.table import Table
@@ -109,10 +109,8 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         else:
             _check_positional(self.model_, type(self).__name__, as_matrix(X).shape[1])
         if is_frame(X):
-            # Dask sees which columns a step uses only by those that it returns. If it took X for
-            # unused, it would give the frame's other columns a shuffle of their own.
             meta = [*X.dtypes.items(), (_SCORE, float)]
-            return X.map_partitions(_with_scores, *arguments, meta=meta)[_SCORE].rename("score")
+            return with_columns(X, _with_scores, *arguments, meta=meta)[_SCORE].rename("score")
         check_settled_order(X, "X", "Pass the dataframe that it came from")
         whole_rows = X.rechunk({1: -1})
         return whole_rows.map_blocks(_score_block, *arguments, drop_axis=1, meta=np.empty(0))

@@ -9,7 +9,7 @@ import dask
 import numpy as np
 import pandas as pd
 
-from dlsrank.cluster.collections import is_lazy, no_rows
+from dlsrank.cluster.collections import intact, is_lazy, no_rows, partitions
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import active_client, in_line
 from dlsrank.hashing import text_keys
@@ -35,7 +35,7 @@ def map_partitions(
         return function(frame, *others)
     meta = function(*map(no_rows, (frame, *others))) if meta is None else meta
     how = {"enforce_metadata": False, "align_dataframes": False, "clear_divisions": new_index}
-    return frame.map_partitions(function, *others, meta=meta, token=name, **how)
+    return intact(frame).map_partitions(function, *others, meta=meta, token=name, **how)
 
 
 def by_user(frame: Any, user: Hashable) -> Any:
@@ -43,7 +43,7 @@ def by_user(frame: Any, user: Hashable) -> Any:
 
     `Dataset.shuffle` computes at once, so this lazy step uses Dask's own shuffle.
     """
-    if not is_lazy(frame) or frame.npartitions == 1:
+    if not is_lazy(frame := intact(frame)) or frame.npartitions == 1:
         return frame
     meta = no_rows(frame)
     keyed = frame.map_partitions(
@@ -76,7 +76,7 @@ def _restored(categorical: dict[Hashable, Any], rows: pd.DataFrame) -> pd.DataFr
 def as_dataset(frame: Any, columns: Sequence[Hashable]) -> Iterator[Dataset[pd.DataFrame]]:
     """These columns, with a block per partition. Tasks on a pandas frame run in this process."""
     if is_lazy(frame):
-        yield Dataset.from_chunks(Chunk(own, 0) for own in frame[list(columns)].to_delayed())
+        yield Dataset.from_chunks(Chunk(own, 0) for own in partitions(frame[list(columns)]))
         return
     with in_line():
         yield Dataset.in_memory([frame[list(columns)]])

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dlsrank.cluster.collections import is_lazy, no_rows
+from dlsrank.cluster.collections import intact, is_lazy, no_rows, with_columns
 from dlsrank.cluster.tasks import as_task, shared
 from dlsrank.errors import InputError
 from dlsrank.readers.columnar import as_frame
@@ -37,7 +37,7 @@ def lists_frame(model: TrainedModel, users: Any, listing: Listing, user_column: 
     ):
         return _lists(users, model, listing)
     # A user may be in several partitions. The distinct ids fit in one, as the model's own do.
-    distinct = users.drop_duplicates(split_out=1).repartition(npartitions=users.npartitions)
+    distinct = intact(users).drop_duplicates(split_out=1).repartition(npartitions=users.npartitions)
     return _per_partition(distinct, _lists, model, listing)
 
 
@@ -51,8 +51,6 @@ def scores_frame(model: TrainedModel, pairs: Any, options: RatingsOptions) -> An
         return pa.concat_tables(scored_pairs(model, batches, Counter())).to_pandas()
     if options.max_bad_rows:
         raise InputError(f"max_bad_rows cannot be counted lazily. {_DROP}")
-    # Dask takes a step to use only the columns that it returns. Without all of them here, the
-    # other columns of a merged frame would get a shuffle of their own, and not line up.
     return _per_partition(pairs, _with_scores, model, options)[[*_SCORED]].rename(columns=_SCORED)
 
 
@@ -61,7 +59,7 @@ def _per_partition(
 ) -> Any:
     meta = _in_task(no_rows(frame), function, model, setting)
     sent = shared("recommender", model)
-    return frame.map_partitions(_in_task, function, sent, setting, meta=meta)
+    return with_columns(frame, _in_task, function, sent, setting, meta=meta)
 
 
 def _in_task(frame: Any, function: Callable[..., pd.DataFrame], *arguments: object) -> pd.DataFrame:

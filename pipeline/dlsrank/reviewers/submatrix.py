@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from dask.dataframe.utils import make_meta
 
+from dlsrank.cluster.collections import intact
 from dlsrank.errors import InputError
 from dlsrank.prepare.partitions import map_partitions
 
@@ -236,6 +237,7 @@ def column_names(references: Iterable[Hashable]) -> list[str]:
 
 def _by_film(ratings: Any) -> Any:
     """Put all of a film's ratings in one partition."""
+    ratings = intact(ratings)
     # Dask's default shuffle on a cluster buffers up to 1 GiB per worker.
     return ratings.shuffle("item", shuffle_method="tasks") if _is_split(ratings) else ratings
 
