@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import dlsrank
-from dlsrank import Recommender
+from dlsrank import Recommender, prepare
 from dlsrank.errors import InputError
 from recommenders import measured_scorer
 
@@ -32,22 +32,67 @@ def few(shop):
 
 
 @pytest.mark.parametrize(
-    "settings",
-    [{"include_seen": True}, {"min_item_ratings": 11, "min_user_ratings": 5, "min_rating": 2}],
-    ids=["buying again", "filters"],
+    ("value", "settings"),
+    [
+        ("quantity", {"include_seen": True, "items": pd.DataFrame({"item": range(47), "a": "b"})}),
+        ("quantity", {"min_item_ratings": 11, "min_user_ratings": 5, "min_rating": 2}),
+        ("rating", {"repeats": "latest", "unrated_value": "none", "date": None, "by": "date"}),
+    ],
+    ids=["buying again", "filters", "by date"],
 )
-def test_the_future_does_not_change_what_is_measured(shop, tmp_path, settings):
-    later, random = shop[shop.time >= DATE], np.random.default_rng(0)
-    other = later.assign(
-        item=random.integers(20, size=len(later)), quantity=later.quantity * 9 - 10
+def test_the_future_does_not_change_the_trial_model(shop, tmp_path, value, settings):
+    """Later rows bring new users and items, other titles, and values off the earlier scale."""
+    shop = shop.assign(title="Kind " + (shop.item % 3).astype(str)).sort_values("time")
+    shop, random = shop.rename(columns={"quantity": value}), np.random.default_rng(0)
+    date = shop.time.iloc[int(0.8 * len(shop))]
+    past, later = shop[shop.time < date], shop[shop.time >= date]
+    altered = later.assign(
+        user=later.user - random.integers(50, size=len(later)),
+        item=random.choice([*range(4), *range(-9, 0), 46, 99], len(later)),
+        title="Renamed",
+        **{value: later[value] * 9 - 10},
     )
-    sooner = other[::2].assign(time=pd.Timestamp(DATE))
-    altered = pd.concat([shop[shop.time < DATE], other, sooner])
-    found = [measured_scorer(own, tmp_path, date=DATE, **settings) for own in (shop, altered)]
-    assert len(found[0]["lists"][1]["centers"])
-    learned, pairs = found[0]["facts"][1]["counts"].sum(), shop[shop.time < DATE][["user", "item"]]
-    assert (learned < len(pairs.drop_duplicates())) == ("min_rating" in settings)
-    np.testing.assert_equal(*found)
+    settings = {"date": date} | settings
+    found = measured_scorer(pd.concat([past, altered]), tmp_path, **settings)
+    assert len(found["lists"][1]["centers"]) and "tags" in found
+    learned, pairs = found["facts"][1]["counts"].sum(), len(past.groupby(["user", "item"]))
+    assert (learned < pairs) == ("min_rating" in settings)
+    then = {name: own for name, own in settings.items() if name != "date"}
+    expected = measured_scorer(past, tmp_path, **then | {"by": "date", "holdout": 0})
+    np.testing.assert_equal(found, expected)
+
+
+@pytest.mark.parametrize("date", [DATE, None])
+def test_the_figures_are_those_of_the_lists_that_would_be_served(shop, tmp_path, date):
+    """Titles are in the log, some items are first had late, and some users only dislike."""
+    stars = shop[shop.user < 17_875].drop_duplicates(["user", "item"])
+    is_late, rows = stars.time >= DATE, np.arange(len(stars))
+    stars = stars.assign(
+        item=stars.item.mask(is_late & (rows % 2 == 0), 99 + 3 * rows + stars.item % 3),
+        quantity=np.where((stars.user % 5 == 0) & ~is_late, 1, stars.quantity + 2),
+    ).rename(columns={"quantity": "rating"})
+    stars["title"] = "Kind" + (stars.item % 3).astype(str)
+    rules = {"only_items": range(3, 900), "exclude_items": range(9), "max_per": "title=3"}
+    figures = dlsrank.run(stars, tmp_path / "now", date=date, **rules)
+    assert figures["holdout"]["rules"]["max_per"] == {"title": 3}
+    assert "at most 3 of one <bdi>title" in (tmp_path / "now/report.html").read_text()
+    train, test = prepare.split(stars, date=date)
+    if date is None:  # items that only the held-out ratings tell of cannot be listed
+        assert figures["by_popularity"][-1]["band"] == "new"
+        assert figures["by_popularity"][-1]["share_of_lists"] == 0
+        return
+    dlsrank.run(train, tmp_path / "then", by="date", holdout=0, **rules)
+    served = dlsrank.evaluate_lists(tmp_path / "then/recommendations.parquet", test, train)
+    for name in "ndcg@10", "recall@10", "mrr@10":
+        assert figures[name] == pytest.approx(served[name])
+    by_users = train.groupby("item").size().sort_index().sort_values(ascending=False, kind="stable")
+    popular = pd.DataFrame({"user": train.user.unique()}).merge(by_users.reset_index(), "cross")
+    is_seen = popular.merge(train, "left", ["user", "item"]).rating.notna()
+    popular = popular[~is_seen & (popular.item >= 9)][["user", "item"]]
+    popular = popular.groupby(["user", popular.item % 3]).head(3)
+    assert figures["methods"]["popularity"]["ndcg@10"]["mean"] == pytest.approx(
+        dlsrank.evaluate_lists(popular, test, train)["ndcg@10"]
+    )
 
 
 def test_a_date_is_measured_as_by_hand_and_the_lists_learn_from_all(shop, tmp_path):

@@ -14,8 +14,9 @@ from dlsrank.evaluation.summary import Summary
 from dlsrank.recommend import baselines, breakdowns, overview
 from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.learning import learn_signals, survey
-from dlsrank.recommend.measuring import measure
+from dlsrank.recommend.measuring import HeldOut, measure
 from dlsrank.recommend.ranker import SharedRanker
+from dlsrank.recommend.rules import Listing
 from dlsrank.recommend.scorer import Scorer
 from dlsrank.recommend.source import Cut, Source
 
@@ -42,6 +43,8 @@ def shop(tmp_path_factory):
     # Items go by their codes, which break the baselines' ties.
     codes = {int(own): code for code, own in enumerate(store.catalogue()["item"].to_pylist())}
     events["item"] = events.item.map(codes)
+    names = ["misranking", "ndcg@10", "coverage@10"]
+    listing = Listing(10, np.ones(ITEMS, bool), -np.inf)
     train = events[events.time < DATE]
     return SimpleNamespace(
         store=store,
@@ -50,7 +53,7 @@ def shop(tmp_path_factory):
         train=train,
         bought=table(train),
         liked=table(events[events.time >= DATE]) > 0,
-        figures=measure(source, scorer, ["misranking", "ndcg@10", "coverage@10"], f"{folder}/m"),
+        figures=measure(source, scorer, listing, HeldOut(source), names, f"{folder}/m"),
     )
 
 

@@ -1,15 +1,15 @@
 """Filters beside a split at a date. They cut first, so the future never decides what is learned."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from dlsrank.arrays import Booleans
+from dlsrank.arrays import Array, Booleans
 from dlsrank.datasets.filters import CodedRatings, find_core
 from dlsrank.datasets.holdout import TEST, TRAIN, VALIDATION, Holdout, parts_at_dates
 from dlsrank.datasets.ingest import as_store_in
-from dlsrank.datasets.options import Filters, IngestOptions
+from dlsrank.datasets.options import Filters, IngestOptions, epoch_seconds
 from dlsrank.datasets.sources import event_dataset
 from dlsrank.errors import InputError
 from dlsrank.progress import say
@@ -31,6 +31,28 @@ def store_to_split(
         return store
     say("The filters apply after the cut, and count only the ratings that are trained on.")
     return _Filtered(store, filters, holdout)
+
+
+def store_before(
+    work: Workspace, source: Any, options: IngestOptions, whole: RatingsStore, date: float
+) -> RatingsStore:
+    """The store that `source` would have given at `date`, with its own ids, titles and scale.
+
+    What the values mean is settled by the `whole` log, so the past raises no question of its own.
+    """
+    filters: Filters = _Past(**asdict(options.filters) | {"until": date})
+    if (until := epoch_seconds(options.filters.until, "--until")) is not None:
+        filters = replace(options.filters, until=min(until, date))
+    read = replace(options.read, repeats="sum" if whole.summed else "latest")
+    unrated = "none" if options.unrated is None else options.unrated
+    return as_store_in(work, source, IngestOptions(read, filters, unrated))
+
+
+class _Past(Filters):
+    """As in a split at a date, a row with no time counts as the oldest."""
+
+    def misses_until(self, times: Array) -> Booleans:
+        return np.asarray(times >= self.until)
 
 
 class _Filtered(RatingsStore):

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from dlsrank.arrays import Array, Booleans
 from dlsrank.blocks import rebatch, take
 from dlsrank.cluster.dataset import Chunk, Dataset, add
-from dlsrank.datasets.options import IngestOptions
+from dlsrank.datasets.options import IngestOptions, epoch_seconds
 from dlsrank.datasets.sources import Reader
 from dlsrank.datasets.spread import RatingCounts
 from dlsrank.datasets.vocabulary import as_numbers, as_text
@@ -51,6 +51,7 @@ class Log(NamedTuple):
 def read_log(reader: Reader, options: IngestOptions, rows: int, url: str) -> Log:
     """In blocks of at most `rows` rows, which stay in memory if they are few."""
     if isinstance(reader, RatingsReader):
+        reader.titles_until = epoch_seconds(options.filters.until, "--until")
         log = reader.in_pieces(url, partial(_spilled, options, rows, 0), _joined)
         if log is not None:
             return log
@@ -105,7 +106,7 @@ def _sifted(block: Events, options: IngestOptions, step: int) -> tuple[Events, L
         return block._replace(ratings=np.where(rows, np.nan, block.ratings.astype(float)))
 
     if filters.until is not None:  # the future leaves no trace
-        block = only_seen(~(times() < filters.until), "outside the dates")
+        block = only_seen(filters.misses_until(times()), "outside the dates")
         block = take(block, np.flatnonzero(~(times() >= filters.until)))
     values = RatingCounts.of(block.ratings)
     if options.unrated is not None:

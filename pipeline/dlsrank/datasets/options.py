@@ -6,6 +6,9 @@ from datetime import UTC, date, datetime
 from numbers import Real
 from typing import TypeAlias
 
+import numpy as np
+
+from dlsrank.arrays import Array, Booleans
 from dlsrank.errors import InputError
 from dlsrank.readers.options import RatingsOptions
 
@@ -44,6 +47,10 @@ class Filters:
     @property
     def needs_times(self) -> bool:
         return self.since is not None or self.until is not None
+
+    def misses_until(self, times: Array) -> Booleans:
+        """The rows that are not known to be early enough."""
+        return np.asarray(~(times < self.until))
 
 
 @dataclass(frozen=True)

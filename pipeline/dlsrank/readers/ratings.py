@@ -96,6 +96,7 @@ class RatingsReader:
         self._details = {} if is_beside else item_details(table, self.roles, options)
         self._catalogue_notes: list[str] = []
         self._keeps_integers = False
+        self.titles_until: float | None = None  # rows from this time on give no titles
         self._start_pass()
 
     def _start_pass(self, times: TimeParser | None = None) -> None:
@@ -312,6 +313,8 @@ class RatingsReader:
 
     def _keep_titles(self, batch: pa.RecordBatch) -> None:
         """Repeated items are merged whenever the list triples, so memory follows the items."""
+        if self.titles_until is not None:
+            batch = batch.filter(~(np.asarray(batch["time"], float) >= self.titles_until))
         self._titles.append(catalogue.merged([pa.table(batch.select(["item", *self._details]))]))
         if sum(map(len, self._titles)) > 3 * len(self._titles[0]):
             self._titles = [catalogue.merged(self._titles)]

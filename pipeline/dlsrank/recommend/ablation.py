@@ -1,39 +1,55 @@
 """Lists as they would be if one signal told nothing, which shows what that signal adds."""
 
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from dlsrank.arrays import Floats
-from dlsrank.recommend.candidates import candidates, list_inputs
+from dlsrank.arrays import Booleans, Floats
+from dlsrank.recommend.candidates import list_inputs
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.links import Links
-from dlsrank.recommend.scorer import Scorer
+from dlsrank.recommend.lists import Batch
+from dlsrank.recommend.scorer import Scorer, Signals
 from dlsrank.recommend.signal import Features
 
 
-def lists_without_each(scorer: Scorer, users: Histories, top: int) -> dict[str, Links]:
+class _Candidates(NamedTuple):
+    """`columns` has each input's signal, its features, and their values for the `items`."""
+
+    items: Links
+    columns: list[tuple[str, Features, Floats]]
+
+    @classmethod
+    def of(cls, signals: Signals, users: Histories, allowed: Booleans) -> Self:
+        columns = [
+            (name, own)
+            for name, signal in signals.by_name.items()
+            for own in replace(signals, by_name={name: signal}).list_columns(users)
+        ]
+        items = signals.candidates([own for _, own in columns], signals.banned(users), allowed)
+        return cls(items, [(name, own, np.asarray(own.at(items))) for name, own in columns])
+
+
+def lists_without_each(scorer: Scorer, batch: Batch) -> dict[str, Links]:
     """By signal, with its inputs at their means over each user's candidates, which stay the same.
 
-    Every input is worked out once.
+    Every input is worked out once, unless a cap on the lists calls for further candidates.
     """
-    signals = scorer.signals
-    columns = [
-        (name, own)
-        for name, signal in signals.by_name.items()
-        for own in replace(signals, by_name={name: signal}).list_columns(users)
-    ]
-    items = candidates([own for _, own in columns], signals.banned(users), signals.listable, None)
-    values = [np.asarray(own.at(items)) for _, own in columns]
-    lists = {}
-    for without in dict(columns):
+    first = _Candidates.of(scorer.signals, batch.steering, batch.listing.allowed)
+
+    def recommend(without: str, users: Histories, top: int, allowed: Booleans) -> Links:
+        is_first = users is batch.steering and allowed is batch.listing.allowed
+        items, columns = first if is_first else _Candidates.of(scorer.signals, users, allowed)
         fixed = [
             _fixed(own, _usual(given, items) if name == without else given)
-            for (name, own), given in zip(columns, values, strict=True)
+            for name, own, given in columns
         ]
-        scores = scorer.lists.score(list_inputs(fixed, items))
-        lists[without] = items.weighted(scores).highest(top, signals.listable > 0)
-    return lists
+        return items.weighted(scorer.lists.score(list_inputs(fixed, items))).highest(top, allowed)
+
+    names = dict.fromkeys(name for name, _, _ in first.columns)
+    return {name: batch.lists(partial(recommend, name)) for name in names}
 
 
 def _usual(values: Floats, items: Links) -> Floats:

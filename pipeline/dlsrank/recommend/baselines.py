@@ -4,13 +4,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dlsrank.arrays import Floats, Integers
+from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.cluster.tasks import shared
 from dlsrank.recommend.aim import Aim
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.learning import survey, training_on
 from dlsrank.recommend.links import Links, Spans
-from dlsrank.recommend.scorer import LONGEST_HISTORY
+from dlsrank.recommend.scorer import LONGEST_HISTORY, Signals
 from dlsrank.recommend.shards import Shard
 from dlsrank.recommend.signal import Facts, Request, Training, best_overall, entries_per_item
 from dlsrank.recommend.source import Cuts, Source
@@ -67,20 +67,22 @@ class Baselines(NamedTuple):
         present = {*self.overall, "item_neighbours", *["most_bought"] * self.repeats}
         return [name for name in BASELINES if name in present]
 
-    def lists(self, users: Histories, request: Request) -> dict[str, Links]:
+    def recommend(
+        self, name: str, signals: Signals, users: Histories, top: int, allowed: Booleans
+    ) -> Links:
         """Best first. Popular items fill a personal list that would be short."""
-        lists = {name: own.lists(request) for name, own in self.overall.items()}
-        popular, rated = self.overall["popularity"], users.latest(LONGEST_HISTORY).rated
-        personal = {"item_neighbours": rated.times(self.neighbours, *request)}
-        if self.repeats:
+        request = Request(top, signals.discounts(allowed), signals.banned(users))
+        if name in self.overall:
+            return self.overall[name].lists(request)
+        popular = self.overall["popularity"]
+        if name == "most_bought":
             ties = 1e-3 * popular.ranks[users.events.items]
-            personal["most_bought"] = users.events.weighted(1 + ties).strongest(*request)
-        for name, own in personal.items():
-            rest = lists["popularity"]
-            rest = rest.where(own.at(rest, len(popular.ranks)) == 0)
-            filled = Links.joined([own.descending(), rest])
-            lists[name] = filled.where(filled.places < request.count)
-        return lists
+            own = users.events.weighted(1 + ties).strongest(*request)
+        else:
+            own = users.latest(LONGEST_HISTORY).rated.times(self.neighbours, *request)
+        rest = popular.lists(request)
+        filled = Links.joined([own.descending(), rest.where(own.at(rest, len(popular.ranks)) == 0)])
+        return filled.where(filled.places < top)
 
 
 def _item_sums(

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -13,29 +12,23 @@ import numpy as np
 from dlsrank.arrays import Booleans
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.handover import for_workers
-from dlsrank.datasets.dated_filters import store_to_split
-from dlsrank.datasets.holdout import Holdout, shortfall
 from dlsrank.datasets.ingest import as_store_in, fingerprint
-from dlsrank.datasets.options import Date, Filters, IngestOptions, epoch_seconds
+from dlsrank.datasets.options import Date, IngestOptions, epoch_seconds
 from dlsrank.errors import InputError
 from dlsrank.evaluation.requirements import Requirement, unmet
 from dlsrank.keywords import IngestKeywords
 from dlsrank.measures.conventions import list_names
-from dlsrank.progress import muted, say, stage, timed_stages
+from dlsrank.progress import say, stage, timed_stages
 from dlsrank.recommend import overview
 from dlsrank.recommend.aim import Aim, By
 from dlsrank.recommend.bulk import ranked_lists
-from dlsrank.recommend.fitting import fit_scorer
 from dlsrank.recommend.ids import Codes, IdTypes, id_types, several, spelled
-from dlsrank.recommend.learning import survey
 from dlsrank.recommend.lists import fallback_list, list_table, user_tables, write_tables
-from dlsrank.recommend.measuring import BASELINES, OURS, measure
+from dlsrank.recommend.measuring import BASELINES, OURS
 from dlsrank.recommend.model import FALLBACK, LISTS, METRICS, MODEL_NAME, TrainedModel
-from dlsrank.recommend.origin import Origin
 from dlsrank.recommend.rules import Items, MaxPer, Rules, Values, check_top
-from dlsrank.recommend.source import Cut, Source
-from dlsrank.recommend.stored import chunks_of
-from dlsrank.recommend.user_events import UserEvents
+from dlsrank.recommend.source import Source
+from dlsrank.recommend.trial import Trial, learned_model
 from dlsrank.report.page import render_report
 from dlsrank.storage import paths
 from dlsrank.storage.files import write_table
@@ -139,9 +132,8 @@ def run_job(
         _advise(store, aim)
         measured: dict[str, Any] = {}
         if settings.holdout:
-            holdout = _holdout(store, settings, aim)
-            trial = _trial_store(ratings, options, holdout, work) or store
-            measured = _measured(trial, holdout, settings, aim, work)
+            trial = Trial(ratings, options, store, aim, rules, settings.holdout, settings.date)
+            measured = trial.figures(settings.metric_names, work)
         means = {name: _means(own) for name, own in measured.get("methods", {}).items()}
         figures, failures, model = means.get(OURS, {}), _failures(settings, means, folder), None
         result = {**figures, "data": overview.data_shape(store), "holdout": None, **measured}
@@ -178,17 +170,8 @@ def train_model(
     ratings: Any, options: IngestOptions, store: RatingsStore, aim: Aim, folder: str, top: int = 10
 ) -> TrainedModel:
     """Learn from all `ratings`, which are in `store`. The users' events are still read from it."""
-    source, catalogue = Source.of_store(store, aim), store.catalogue()
-    return TrainedModel(
-        fit_scorer(source, aim, folder),
-        catalogue,
-        np.ones(len(catalogue), bool),
-        store.user_ids(),
-        UserEvents(store.first_users, chunks_of(store), store.summed),
-        source.least_liked,
-        replace(Origin.of(store, options, len(catalogue)), top=top),
-        id_types=id_types(ratings, store),
-    )
+    model = learned_model(store, Source.of_store(store, aim), options, aim, folder)
+    return replace(model, origin=replace(model.origin, top=top), id_types=id_types(ratings, store))
 
 
 def _allowed(store: RatingsStore, rules: Rules) -> Booleans:
@@ -225,55 +208,6 @@ def _trained(
     return replace(fresh[0] if fresh else TrainedModel.open(url), id_types=IdTypes()), url
 
 
-def _trial_store(
-    ratings: Any, options: IngestOptions, holdout: Holdout, work: Workspace
-) -> RatingsStore | None:
-    """The ratings filtered by what came before the date alone, if that makes a difference."""
-    filters = options.filters
-    if holdout.date is None or filters == Filters(since=filters.since, until=filters.until):
-        return None
-    with muted():
-        return store_to_split(work.within("trial"), ratings, options, holdout)
-
-
-def _holdout(store: RatingsStore, settings: RunSettings, aim: Aim) -> Holdout:
-    if aim.by != "date":
-        return Holdout("time" if aim.include_seen else aim.by, settings.holdout, seed=aim.seed)
-    if settings.date is not None:
-        return Holdout(date=settings.date)
-    return Holdout(date=survey(Source.of_store(store, aim)).date_before(settings.holdout))
-
-
-def _measured(
-    store: RatingsStore, holdout: Holdout, settings: RunSettings, aim: Aim, workspace: Workspace
-) -> dict[str, Any]:
-    source = Source.of_store(store, aim).without(Cut(holdout))
-    if workspace.finished("Measuring") is None:
-        tested = source.held_count()
-        if problem := shortfall(
-            holdout, tested, store.summary.events, store.n_users, store.has_times
-        ):
-            if not tested and holdout.date is not None:
-                raise InputError(problem)
-            say(problem)
-        with stage("Training (holdout)"):
-            scorer = fit_scorer(source, aim, workspace.url("trial-signals"))
-
-    def work() -> dict[str, Any]:
-        figures = measure(source, scorer, settings.metric_names, workspace.url("trial-scorer"))
-        described = {
-            "by": aim.by,
-            "share": settings.holdout if settings.date is None else None,
-            "date": None if holdout.date is None else _iso(holdout.dates[1]),
-            "ratings": figures.pop("ratings"),
-            "relevant": aim.relevant if store.implicit or store.summed else source.least_liked,
-            "include_seen": aim.include_seen,
-        }
-        return {"holdout": described, **figures, "convergence": overview.convergence(scorer)}
-
-    return workspace.cached("Measuring", dict, work)
-
-
 def _failures(settings: RunSettings, means: dict[str, Any], folder: OutputFolder) -> list[str]:
     """The previous run is the one whose lists are in the folder, never one that failed."""
     requirements = settings.requirements
@@ -305,11 +239,6 @@ def _write_report(
     paths.write_bytes(folder.staged(METRICS), json.dumps(result, indent=2).encode())
     paths.write_bytes(folder.staged(REPORT), render_report(result).encode())
     return result
-
-
-def _iso(seconds: float) -> str:
-    moment = datetime(1970, 1, 1) + timedelta(seconds=seconds)
-    return moment.isoformat(" ", "seconds").removesuffix(" 00:00:00")
 
 
 def _means(figures: dict[str, Any]) -> dict[str, float | None]:

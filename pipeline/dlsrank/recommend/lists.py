@@ -3,44 +3,75 @@
 Each makes some histories, and asks the scorer under the rules of a `Listing`. None needs Dask.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Booleans, Integers
-from dlsrank.recommend.histories import BATCH_USERS, Histories, of_one_person, of_users
+from dlsrank.recommend.histories import BATCH_USERS, Histories, Reading, of_one_person, of_users
 from dlsrank.recommend.links import Links
 from dlsrank.recommend.model import TrainedModel
 from dlsrank.recommend.rules import Listing
 from dlsrank.recommend.scorer import Scorer
 from dlsrank.recommend.user_events import Group
+from dlsrank.storage.events import RatingsChunk
 from dlsrank.storage.files import table_writer
 from dlsrank.storage.paths import Location
 
 if TYPE_CHECKING:
     import pandas as pd
 
+# From some users, a length and the allowed items: their lists, best first.
+Recommend: TypeAlias = Callable[[Histories, int, Booleans], Links]
+
 _NO_LISTS = Links.identity(0)
 
 
+@dataclass(frozen=True)
+class Batch:
+    """Some known users. Lists that are served and lists that are measured are both made here."""
+
+    events: RatingsChunk
+    reading: Reading
+    listing: Listing
+    learned: bool
+
+    @classmethod
+    def each(
+        cls, events: RatingsChunk, reading: Reading, listing: Listing, learned: bool = True
+    ) -> Iterator[Self]:
+        for start in range(0, size := events.n_users, BATCH_USERS):
+            users = np.arange(start, min(start + BATCH_USERS, size))
+            own = events if len(users) == size else of_users(events, users)
+            yield cls(own, reading, listing, learned)
+
+    @cached_property
+    def histories(self) -> Histories:
+        users = self.reading.histories(self.events)
+        return users if self.learned else replace(users, learned=False)
+
+    @cached_property
+    def steering(self) -> Histories:
+        """The histories that lists are made from."""
+        return _steering(self.histories, self.listing.neutral)
+
+    def lists(self, recommend: Recommend) -> Links:
+        def ask(rows: Integers, top: int, allowed: Booleans) -> Links:
+            is_whole = len(rows) == self.events.n_users
+            own = self if is_whole else replace(self, events=of_users(self.events, rows))
+            return recommend(own.steering, top, allowed)
+
+        return self.listing.lists(ask, self.events.n_users)
+
+
 def group_lists(group: Group, scorer: Scorer, listing: Listing) -> Links:
-    events = group.read()
-
-    def ask(start: int, rows: Integers, top: int, allowed: Booleans) -> Links:
-        own = events if len(rows) == events.n_users else of_users(events, start + rows)
-        users = scorer.facts.reading.histories(own)
-        users = users if group.learned else replace(users, learned=False)
-        return scorer.recommend(_steering(users, listing.neutral), top, allowed)
-
-    return stacked(
-        listing.lists(partial(ask, start), min(BATCH_USERS, events.n_users - start))
-        for start in range(0, events.n_users, BATCH_USERS)
-    )
+    batches = Batch.each(group.read(), scorer.facts.reading, listing, group.learned)
+    return stacked(batch.lists(scorer.recommend) for batch in batches)
 
 
 def person_list(scorer: Scorer, history: Histories, listing: Listing) -> Links:

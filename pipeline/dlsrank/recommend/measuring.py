@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Booleans, Floats, Integers
+from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.cluster.dataset import add
 from dlsrank.cluster.handover import for_workers
 from dlsrank.cluster.tasks import shared
@@ -22,12 +23,13 @@ from dlsrank.recommend.baselines import BASELINES, Baselines
 from dlsrank.recommend.breakdowns import ACTIVITY_STEPS, BANDS, OURS
 from dlsrank.recommend.histories import as_links, of_users
 from dlsrank.recommend.links import Links
+from dlsrank.recommend.lists import Batch, stacked
+from dlsrank.recommend.rules import Listing
 from dlsrank.recommend.scorer import Scorer
-from dlsrank.recommend.signal import Request
 from dlsrank.recommend.source import Cuts, Source
 from dlsrank.storage.events import RatingsChunk
 
-__all__ = ["BASELINES", "OURS", "measure"]
+__all__ = ["BASELINES", "OURS", "HeldOut", "list_depth", "measure"]
 
 _TOP = 10
 _NDCG, _RECALL = f"ndcg@{_TOP}", f"recall@{_TOP}"
@@ -35,15 +37,28 @@ _NDCG, _RECALL = f"ndcg@{_TOP}", f"recall@{_TOP}"
 _SAMPLE_USERS, _SAMPLE_SHARE, _LARGEST_SAMPLE = 150, 0.05, 3000
 
 
+class HeldOut(NamedTuple):
+    """The last cut of `source` holds what is looked for.
+
+    If the scorer learned from another store, `codes` has its code for each item here, or -1.
+    """
+
+    source: Source
+    codes: Integers | None = None
+
+
 class _Trial(NamedTuple):
     """What each chunk is judged with. `sampled` is the share of users for the signals' figures."""
 
     scorer: Scorer
+    listing: Listing
     baselines: Baselines
     bands: Integers
     names: Sequence[str]
     least_liked: float
     sampled: float
+    item_keys: Array
+    codes: Integers | None
 
 
 class _Tally(NamedTuple):
@@ -61,20 +76,37 @@ class _Tally(NamedTuple):
     ratings: int
 
 
-def measure(source: Source, scorer: Scorer, names: Sequence[str], folder: str) -> dict[str, Any]:
-    """Judge on the source's last cut. Returns sections of metrics.json, and the held `ratings`."""
+def list_depth(names: Sequence[str]) -> int:
+    """How long lists must be for these figures."""
+    return max(depth_of(names), _TOP)
+
+
+def measure(
+    source: Source,
+    scorer: Scorer,
+    listing: Listing,
+    held: HeldOut,
+    names: Sequence[str],
+    folder: str,
+) -> dict[str, Any]:
+    """Judge a scorer that learned from `source`. Every method's lists obey the `listing`.
+
+    Returns sections of metrics.json, and the held `ratings`.
+    """
     facts, users, handover = scorer.facts, len(source.user_counts), for_workers(folder)
     baselines = Baselines.learn(source, facts, f"{folder}/baselines")
     bands = breakdowns.popularity_bands(facts.counts)
     sampled = min(_SAMPLE_USERS + _SAMPLE_SHARE * users, _LARGEST_SAMPLE) / users
-    trial = _Trial(scorer, baselines, bands, names, source.least_liked, sampled)
-    how = source.cuts, shared("scorer", handover(trial))
-    tally = source.events.reduce("measure", _tally, *how, combine=_merged)
+    judging = names, source.least_liked, sampled, held.source.item_keys, held.codes
+    trial = _Trial(scorer, listing, baselines, bands, *judging)
+    how = held.source.cuts, shared("scorer", handover(trial))
+    tally = held.source.events.reduce("measure", _tally, *how, combine=_merged)
     handover.clear()
     figures = breakdowns.compared(tally.overall, [n for n in names if not _is_coverage(n)])
     for (method, name), items in tally.listed.items():
         figures["methods"][method][name] = {"mean": len(items) / source.n_items}
     sizes = np.bincount(bands[: source.n_items], minlength=len(BANDS))
+    sizes[-1] += 0 if held.codes is None else np.count_nonzero(held.codes < 0)
     return figures | {
         "by_activity": breakdowns.by_activity(tally.steps, _NDCG),
         "by_popularity": breakdowns.by_popularity(tally.bands, _RECALL, sizes, tally.places),
@@ -99,11 +131,14 @@ def _merged(tallies: Sequence[_Tally]) -> _Tally:
 def _tally(events: RatingsChunk, cuts: Cuts, load: Callable[[], _Trial]) -> _Tally:
     trial = load()
     facts, names = trial.scorer.facts, trial.names
-    kept, held = cuts.split(events, facts.reading.item_keys)
-    size, users = len(held.items), np.flatnonzero(kept.counts)
+    kept, held = cuts.split(events, trial.item_keys)
+    size, users = len(held.items), np.flatnonzero(kept.rated().counts)
     kept, held = of_users(kept, users), of_users(held, users).merged(cuts.summed)
-    if not facts.aim.include_seen:  # what cannot be listed is not looked for
-        held = held.take(as_links(kept).at(as_links(held), facts.size) == 0)
+    if not facts.aim.include_seen:  # what a user has had is not looked for
+        held = held.take(as_links(kept).at(as_links(held), len(trial.item_keys)) == 0)
+    if (codes := trial.codes) is not None:
+        kept = kept._replace(items=codes[kept.items]).take(codes[kept.items] >= 0)
+        held = held._replace(items=codes[held.items] % facts.size)  # the last code is never listed
     liked = as_links(held).where(held.ratings >= trial.least_liked)
     lists, scores = _answers(trial, kept, held)
     of_lists = [name for name in names if name not in PAIR_METRICS and not _is_coverage(name)]
@@ -135,19 +170,20 @@ def _answers(
     trial: _Trial, kept: RatingsChunk, held: RatingsChunk
 ) -> tuple[dict[str, Links], dict[str, Floats]]:
     """Each method's lists, and the scores of the held items from those that order given items."""
-    scorer, baselines, depth = trial.scorer, trial.baselines, max(depth_of(trial.names), _TOP)
-    listable, wanted = scorer.signals.listable, as_links(held)
+    scorer, baselines, wanted, done = trial.scorer, trial.baselines, as_links(held), 0
+    methods = {OURS: scorer.recommend} | {
+        name: partial(baselines.recommend, name, scorer.signals) for name in baselines.names
+    }
     rated: list[Floats] = [np.empty(0)]
-    lists = {method: [Links.identity(0)] for method in (OURS, *baselines.names)}
-    for batch, histories in scorer.facts.reading.batches(kept, np.arange(kept.n_users)):
-        lists[OURS].append(scorer.recommend(histories, depth, listable > 0))
-        rated.append(scorer.rate(histories, wanted.between(batch.start, batch.stop)))
-        request = Request(depth, listable, scorer.signals.banned(histories))
-        for method, own in baselines.lists(histories, request).items():
-            lists[method].append(own)
+    lists: dict[str, list[Links]] = {method: [] for method in methods}
+    for batch in Batch.each(kept, scorer.facts.reading, trial.listing):
+        for method, recommend in methods.items():
+            lists[method].append(batch.lists(recommend))
+        own = wanted.between(done, done := done + batch.events.n_users)
+        rated.append(scorer.rate(batch.histories, own))
     scores = {name: own.values[held.items] for name, own in baselines.overall.items()}
-    stacked = {method: Links.stacked(parts) for method, parts in lists.items()}
-    return stacked, scores | {OURS: np.concatenate(rated)}
+    whole = {method: stacked(parts) for method, parts in lists.items()}
+    return whole, scores | {OURS: np.concatenate(rated)}
 
 
 def _signals(trial: _Trial, kept: RatingsChunk, liked: Links, ndcg: Floats) -> Summary:
@@ -155,8 +191,8 @@ def _signals(trial: _Trial, kept: RatingsChunk, liked: Links, ndcg: Floats) -> S
     facts = trial.scorer.facts
     drawn = seeded(kept.user_keys, facts.aim.seed, 2) / 2**64 < trial.sampled
     users, lists = np.flatnonzero(drawn & (liked.counts > 0)), defaultdict(list)
-    for _, histories in facts.reading.batches(kept, users):
-        for name, own in lists_without_each(trial.scorer, histories, _TOP).items():
+    for batch in Batch.each(of_users(kept, users), facts.reading, trial.listing._replace(top=_TOP)):
+        for name, own in lists_without_each(trial.scorer, batch).items():
             lists[name].append(own)
     values = {
         name: _list_values(Links.stacked(parts), liked.rows(users), [_NDCG], facts.size)

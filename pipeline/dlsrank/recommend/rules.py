@@ -43,6 +43,20 @@ class Rules(NamedTuple):
         kept = None if only is None else _item_texts(only, "--only-items")
         return cls(_item_texts(exclude, "--exclude-items"), kept, _limits(max_per))
 
+    def admit(self, ids: pa.Array) -> Booleans:
+        """Whether each of these items may be listed. Unlike `allowed`, it checks no spelling."""
+        exclude, only = (
+            np.asarray(pc.is_in(ids, pa.array(own, ids.type)))
+            for own in (self.exclude, [] if self.only is None else self.only)
+        )
+        return np.asarray(~exclude & (only | (self.only is None)))
+
+    def described(self) -> dict[str, Any]:
+        """The rules that were given, with the numbers of items in place of their ids."""
+        only = {} if self.only is None else {"only_items": len(set(self.only))}
+        others = {"exclude_items": len(set(self.exclude)), "max_per": self.max_per}
+        return only | {name: own for name, own in others.items() if own}
+
     def allowed(self, items: Codes, among: Booleans | None = None) -> Booleans:
         """A mask of the catalogue's rows. `among` is what earlier rules allow."""
         if among is not None and self.only is None and not len(self.exclude):
@@ -116,6 +130,7 @@ class Listing(NamedTuple):
                 allowed = allowed & (by_item.sums(np.isin(by_item.items, [*full])) == 0)
             if not allowed.any():
                 continue
+            rows.sort()  # asked for all rows, `ask` may answer in the batch's order
             found = ask(np.array(rows), depth, allowed)
             for place, row in enumerate(rows):
                 offered = found.between(place, place + 1)

@@ -50,6 +50,17 @@ class Signals:
             return seen
         return seen.where(users.rated.at(seen, self.facts.size) == 0)
 
+    def discounts(self, allowed: Booleans) -> Floats:
+        """For each code, 1 if its item is `allowed`."""
+        discounts = np.zeros(self.facts.size, np.float32)
+        discounts[: len(allowed)] = allowed
+        return discounts
+
+    def candidates(self, columns: list[Features], banned: Links, allowed: Booleans) -> Links:
+        is_limited = np.count_nonzero(allowed) < self.n_items
+        limits = self.discounts(allowed) if is_limited else None
+        return candidates(columns, banned, self.listable, limits)
+
     def list_inputs(self, users: Histories) -> tuple[Links, Inputs]:
         columns = self.list_columns(users)
         items = candidates(columns, self.banned(users), self.listable, None)
@@ -74,16 +85,15 @@ class Scorer(NamedTuple):
 
     def recommend(self, users: Histories, top: int, allowed: Booleans) -> Links:
         """Best first, and short only if too few items are left. A longer list starts the same."""
-        signals, discounts = self.signals, np.zeros(self.facts.size, np.float32)
-        discounts[: len(allowed)] = allowed
+        signals = self.signals
         columns, banned = signals.list_columns(users), signals.banned(users)
-        is_limited = np.count_nonzero(allowed) < signals.n_items
-        items = candidates(columns, banned, signals.listable, discounts if is_limited else None)
+        items = signals.candidates(columns, banned, allowed)
         ranked = items.weighted(self.lists.score(list_inputs(columns, items)))
         ranked = ranked.highest(min(top, CANDIDATES), allowed)
         if top <= CANDIDATES:
             return ranked
-        more = _following(columns, Links.joined([banned, ranked]), top - CANDIDATES, discounts)
+        taken, discounts = Links.joined([banned, ranked]), signals.discounts(allowed)
+        more = _following(columns, taken, top - CANDIDATES, discounts)
         lowest = ranked.weights[ranked.offsets[1:][more.owners] - 1]
         return Links.joined([ranked, more.weighted(lowest - _STEP * (1 + more.places))])
 
