@@ -142,3 +142,10 @@ def test_groups_beside_a_file_serve_fit_predict_and_evaluate(cli):
     expected = Ranker(**QUICK).fit(values[:, 1:], values[:, 0], groups).predict(values[:, 1:])
     assert_array_equal(pd.read_csv("s.csv")["qid"], groups)
     assert_allclose(scored("m", "bare.tsv")["score"], expected, atol=1e-6)
+
+
+def test_columns_called_score_are_all_kept(offers):
+    predict_table(fitted(offers), offers.assign(score="high", input_score="low"), "s.csv")
+    written = pd.read_csv("s.csv")
+    assert list(written.iloc[0][["input_input_score", "input_score"]]) == ["high", "low"]
+    assert written["score"].dtype == float

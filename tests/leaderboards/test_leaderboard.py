@@ -208,3 +208,21 @@ def test_fit_without_features_points_here(cli, tmp_path):
 def test_an_item_that_has_not_played_yet_is_left_out():
     games = pd.DataFrame({"a": ["x", "x"], "b": ["y", "z"], "won": [3, 0], "lost": [1, 0]})
     assert dlsrank.leaderboard(games, wins=["won", "lost"])["item"].tolist() == ["x", "y"]
+
+
+def test_a_namesake_who_comes_late_is_not_merged(tmp_path):
+    header = "winner_id,winner_name,loser_id,loser_name\n"
+    (tmp_path / "a.csv").write_text(header + "1,Lee,2,Kim\n")
+    (tmp_path / "b.csv").write_text(header + "2,Kim,3,Lee\n")
+    assert dlsrank.leaderboard(tmp_path / "*.csv")["item"].tolist() == ["1", "2", "3"]
+
+
+def test_games_that_are_listed_from_both_sides_count_once():
+    random = np.random.default_rng(0)
+    home, results = random.integers(8, size=60), random.choice([0, 0.5, 1], 60)
+    once = pd.DataFrame(
+        {"home": home, "away": (home + random.integers(1, 8, 60)) % 8, "result": results}
+    )
+    mirrored = once.assign(home=once["away"], away=home, result=1 - results)
+    twice = dlsrank.leaderboard(pd.concat([once, mirrored], ignore_index=True))
+    pd.testing.assert_frame_equal(twice, dlsrank.leaderboard(once), atol=1e-4)

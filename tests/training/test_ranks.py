@@ -19,3 +19,14 @@ def test_ranks_within_groups_are_those_of_pandas():
     groups = pd.Series(VALUES).groupby(np.repeat(np.arange(4), sizes))
     expected = (groups.rank() - 0.5) / groups.transform("size")
     assert_allclose(ranks_within(VALUES, np.cumsum([0, *sizes])), expected)
+
+
+def test_a_value_of_weight_two_ranks_as_two_values():
+    counts, edges = np.random.default_rng(1).integers(1, 4, 60), np.array([0, 20, 60])
+    ends = np.append(0, counts.cumsum())
+    repeated = ranks_within(VALUES.repeat(counts), ends[edges])
+    assert_allclose(ranks_within(VALUES, edges, counts).repeat(counts), repeated)
+    expected = (rankdata(VALUES.repeat(counts)) - 0.5) / counts.sum()
+    assert_allclose(
+        np.interp(VALUES.repeat(counts), *rank_curve(VALUES, 60, None, counts)), expected
+    )

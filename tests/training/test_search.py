@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from dlsrank import KernelRegressor, Ranker
+from dlsrank import KernelRegressor, Ranker, info
 from dlsrank.datasets.table import Table
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
@@ -40,6 +40,8 @@ def test_neighbours_find_the_map_and_are_saved(estimator, tmp_path):
     assert list(model.feature_importances_.argsort()[:2]) == [3, 1]
     model.save(tmp_path / "model")
     assert_allclose(estimator.load(tmp_path / "model").predict(new), model.predict(new))
+    held = {"centers": len(model.model_.centers), "neighbors": 3000, "local_solves": 0}
+    assert info(tmp_path / "model")["training_rows_held"] == held
 
 
 def test_a_table_given_twice_does_as_well_as_once():
@@ -116,6 +118,7 @@ def test_local_solves_mend_what_few_centres_miss(grouped, tmp_path):
     model.save(tmp_path / "model")
     scores = Ranker.load(tmp_path / "model").predict(points[4500:])
     assert_allclose(scores, model.predict(points[4500:]))
+    assert info(tmp_path / "model")["training_rows_held"]["local_solves"] == 4500
     alone = model.model_.basis.apply(
         model.model_.preprocessing.points(points[4500:]), model.model_.coefficients
     )

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import dump_svmlight_file
 from sklearn.linear_model import Ridge
 
-from dlsrank import Ranker, fit, predict
+from dlsrank import PreferenceRanker, Ranker, fit, predict
 from dlsrank.errors import InputError
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
@@ -105,6 +105,8 @@ def test_a_wide_svmlight_file_says_what_it_cannot_have(tmp_path):
     file.write_text(wide)
     with pytest.raises(InputError, match=r"22,000 features.*Only a fit"):
         fit(file, tmp_path / "model", kernel="gaussian")
+    named = fit(file, tmp_path / "named", loss="squared", regularization=0.1)
+    assert len(named.slopes) == 22_000
     file.write_text(wide + "1 4:inf\n")
     with pytest.raises(InputError, match="data row 11001: feature f4 is infinite"):
         fit(file, tmp_path / "model")
@@ -146,3 +148,9 @@ def test_a_stray_value_in_a_column_of_ones_changes_nothing_much():
         wider = scipy.sparse.hstack([matrix, flags[:, None]], "csr")
         scores.append(Ranker().fit(wider, labels).predict(wider))
     np.testing.assert_allclose(*scores, atol=0.05 * scores[0].std())
+
+
+def test_the_squared_loss_of_preference_ranker_stays_sparse_too():
+    matrix, labels = linear_task(100, 30_000)
+    scores = PreferenceRanker(loss="squared").fit(matrix, labels).predict(matrix)
+    assert_allclose(scores, Ranker().fit(matrix, labels).predict(matrix))

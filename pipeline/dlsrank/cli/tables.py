@@ -87,6 +87,7 @@ def _summary(model: "Model") -> dict[str, object]:
         "bandwidth": getattr(model.kernel, "bandwidth", None),
         "regularization": settings.regularization,
         "scale": model.preprocessing.describe(),
+        "labels": model.details.get("labels"),
         "centers": settings.centers,
         "neighbors": "; ".join(", ".join(map(model.name_of, plane)) for plane in planes) or None,
         "local_solves": len(model.local_solves.middles) if model.local_solves else 0,

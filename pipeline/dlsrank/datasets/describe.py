@@ -6,7 +6,7 @@ from dlsrank.errors import StoreError
 from dlsrank.storage import paths
 from dlsrank.storage.folders import results_record
 from dlsrank.storage.paths import Location
-from dlsrank.storage.store import is_store, open_store
+from dlsrank.storage.store import Store, is_store, open_store
 
 
 def describe(location: Location) -> dict[str, Any]:
@@ -35,7 +35,24 @@ def describe(location: Location) -> dict[str, Any]:
         return results
     store = open_store(location)
     store.verify()
-    return {**store.attributes, "kind": store.kind, "whole": True}
+    held = {"training_rows_held": _rows_held(store)} if store.kind == "model" else {}
+    return {**held, **store.attributes, "kind": store.kind, "whole": True}
+
+
+def _rows_held(store: Store) -> dict[str, int]:
+    """How many training rows can be read back from each piece of a model, at most."""
+    part, settings = store.parts["model"], store.attributes["settings"]
+
+    def count(*names: str) -> int:
+        return max((len(part.array(name)) for name in names if name in part.names), default=0)
+
+    centers = count("centers", "spanned", "opening")  # the last two are Opera's
+    is_linear = settings["kernel"]["name"] == "linear" and isinstance(settings["centers"], int)
+    return {
+        "centers": 0 if is_linear and centers == 1 else centers,  # that one holds the slopes
+        "neighbors": count("neighbors-sites"),
+        "local_solves": count("local_solves-points"),
+    }
 
 
 def _results(location: Location) -> dict[str, Any] | None:

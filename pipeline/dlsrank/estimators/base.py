@@ -17,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.cluster.collections import check_settled_order, is_lazy, with_columns
+from dlsrank.cluster.collections import check_settled_order, computed, is_lazy, with_columns
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.tasks import as_task
 from dlsrank.datasets.table import Table
@@ -38,11 +38,13 @@ from dlsrank.rows import Rows, chunk_rows
 from dlsrank.storage.paths import Location
 from dlsrank.storage.workspace import Workspace, scratch
 from dlsrank.training import plan
-from dlsrank.training.columns import Columns, Roles, choose_columns, read_features
+from dlsrank.training.columns import Columns, Roles, choose_columns, forgotten_groups, read_features
 from dlsrank.training.model import Model, load_model, save_model
+from dlsrank.training.pairs.preferences import fit_implied_pairs
 from dlsrank.training.predicting import model_columns, score_blocks
 from dlsrank.training.settings import Settings
 from dlsrank.training.sources import dates_in
+from dlsrank.training.sparse import fit_sparse, may_stay_sparse
 from dlsrank.training.staging import stage_dataset, stage_table
 
 if TYPE_CHECKING:
@@ -187,6 +189,34 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         names = {field.name for field in fields(Settings)} & set(parameters)
         return Settings(**{name: parameters[name] for name in names}, seed=seed)
 
+    def _learn_order(
+        self,
+        X: Any,
+        y: Any,
+        groups: Any,
+        weights: Any,
+        ids: tuple[str, ...],
+        loss: str,
+        max_pairs: int | None = None,
+    ) -> Model:
+        """Of the rows in each group, by their labels."""
+        settings = self._settings()
+        check_groups(X, groups)
+        sparse = scipy.sparse.issparse(X) and X.ndim == 2 and loss == "squared"
+        if sparse and y is not None and may_stay_sparse(X.shape, X.nnz, settings):
+            y, groups, weights = computed(y=y, groups=groups, sample_weight=weights)
+            given = {"X": X, "y": y, "groups": groups, "sample_weight": weights}
+            (rows,) = labelled(lambda own: iter([as_sparse(own)]), given, "The input")
+            if model := fit_sparse(rows, settings):
+                self._dates = {}
+                return model
+        with self._table(X, y, groups, weights, ids, settings) as table:
+            model = fit_implied_pairs(table, loss, settings, max_pairs)
+        if groups is not None or not is_frame(X):
+            return model
+        names = [name for name in map(str, X.columns) if name not in ids]
+        return model.warning_of(forgotten_groups(names, model.feature_names, "pass it as groups"))
+
     @contextmanager
     def _table(
         self,
@@ -229,6 +259,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         self.converged_, self.n_features_in_ = model.converged, model.details["width"]
         for name in ("method", "kernel", "regularization", "machines", "rounds", "centers"):
             setattr(self, f"{name}_", getattr(model.settings, name))
+        self.label_use_ = model.details.get("labels")
         self.bandwidth_ = getattr(model.kernel, "bandwidth", None)
         self.__dict__.pop("feature_names_in_", None)
         if model.feature_names:
@@ -238,9 +269,29 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         return self
 
 
+def check_groups(X: Any, groups: Any) -> None:
+    """Refuse the groups' sizes, which LightGBM and XGBoost take, in place of each row's group."""
+    if groups is None or is_lazy(X) or is_lazy(groups):
+        return
+    sizes, rows = np.asarray(groups), X.shape[0] if hasattr(X, "shape") else len(X)
+    if sizes.ndim == 1 and sizes.dtype.kind in "iuf" and len(sizes) < rows == sizes.sum():
+        raise InputError(
+            f"groups holds the sizes of {len(sizes):,} groups, but must give each row's group. "
+            "Pass numpy.repeat(range(len(sizes)), sizes)."
+        )
+
+
+def _check_not_records(X: Any) -> None:
+    if type(X[0] if isinstance(X, list | tuple) and X else X) is dict:
+        raise InputError(
+            "X must be an array or a dataframe, not dicts. Pass pandas.DataFrame of a list of rows."
+        )
+
+
 def feature_reader(X: Any, ids: tuple[str, ...]) -> tuple[Columns, FeatureReader, dict[str, str]]:
     """Which columns of X to train on, how to read them, and which are dates."""
     if not is_frame(X):
+        _check_not_records(X)
         if is_lazy(X):
             as_matrix(X)
         return Columns([], []), matrix_blocks, {}
@@ -276,6 +327,7 @@ def feature_blocks(model: Model, estimator: str, X: Any) -> Iterator[Floats]:
         for features, _ in read_features(reader, model_columns(model, reader)):
             yield from np.split(features, range(rows, len(features), rows))
         return
+    _check_not_records(X)
     matrix = as_matrix(X)
     _check_positional(model, estimator, matrix.shape[1])
     yield from matrix_blocks(matrix, rows)

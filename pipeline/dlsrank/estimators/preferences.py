@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from dlsrank.arrays import Floats, Integers
 from dlsrank.cluster.collections import check_settled_order, computed, is_lazy
 from dlsrank.errors import InputError
-from dlsrank.estimators.base import KernelEstimator, feature_reader, staged
+from dlsrank.estimators.base import KernelEstimator, check_groups, feature_reader, staged
 from dlsrank.estimators.inputs import FeatureReader, as_numbers, is_frame, open_frame, read_together
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
@@ -26,7 +26,7 @@ from dlsrank.rows import Rows
 from dlsrank.solvers.losses import Terms
 from dlsrank.training.columns import ID_NAME, Roles, choose_columns
 from dlsrank.training.pairs.job import lookup_for
-from dlsrank.training.pairs.preferences import as_terms, fit_given_pairs, fit_implied_pairs
+from dlsrank.training.pairs.preferences import as_terms, fit_given_pairs
 
 
 @dataclass(repr=False, eq=False)
@@ -111,16 +111,16 @@ class PreferenceRanker(KernelEstimator):
         >>> ranker.converged_
         True
         """
-        settings, budget = self._settings(), self._budget()
+        budget = self._budget()
         ids = () if self.id_column is None else (self.id_column,)
         if pairs is None:
-            with self._table(X, y, groups, sample_weight, ids, settings) as table:
-                return self._fitted(fit_implied_pairs(table, self.loss, settings, budget))
+            model = self._learn_order(X, y, groups, sample_weight, ids, self.loss, budget)
+            return self._fitted(model)
         if groups is not None:
             raise InputError(
                 "groups limit the pairs that labels imply. With pairs, leave them out."
             )
-        given = {"X": X, "ids": self._ids(X, pairs)}
+        settings, given = self._settings(), {"X": X, "ids": self._ids(X, pairs)}
         columns, features, self._dates = feature_reader(X, ids)
         with (
             read_together(given, partial(_identified, features), _by_position(X, pairs)) as blocks,
@@ -199,6 +199,7 @@ class PreferenceRanker(KernelEstimator):
         1.0
         """
         if pairs is None:
+            check_groups(X, groups)
             return 1 - misranking_risk(y, self.predict(X), groups)
         right = decided = 0.0
         for margins, terms in self._margins(X, pairs, y):

@@ -5,16 +5,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse
 
 from dlsrank.cluster.collections import computed
 from dlsrank.errors import InputError
-from dlsrank.estimators.base import KernelEstimator
-from dlsrank.estimators.inputs import as_sparse, labelled
+from dlsrank.estimators.base import KernelEstimator, check_groups
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
-from dlsrank.training.pairs.preferences import fit_implied_pairs
-from dlsrank.training.sparse import fit_sparse, may_stay_sparse
 
 
 @dataclass(repr=False, eq=False)
@@ -32,7 +28,8 @@ class Ranker(KernelEstimator):
     bandwidth, regularization : the paper's d and λ, or "auto"
     machines, rounds : the paper's m and l, or "auto". For `dlsrank-cg`, `rounds` is a limit
     centers : a count for a Nyström basis, "all" for the exact basis, or "auto"
-    scale : "auto" to scale the features, learn a metric and rank the labels; `None` for none
+    scale : "auto" to scale the features, learn a metric and rank the labels, unless they are
+        grades or amounts among zeros; `None` for none
     tol : the relative residual at which the rounds stop
     random_state : the seed
     group_column : a dataframe column that holds the groups, which any cross-validation then keeps
@@ -42,6 +39,7 @@ class Ranker(KernelEstimator):
     Attributes
     ----------
     history_ : a dataframe with a row per round: objective, residual, seconds and bytes
+    label_use_ : how the labels were taken, like "as ranks" or "as they are"
     converged_ : whether the residual reached `tol`
     feature_importances_ : a share for each feature, in the input's order. They sum to 1
     method_, kernel_, bandwidth_, regularization_, machines_, rounds_, centers_ : what was used
@@ -93,19 +91,9 @@ class Ranker(KernelEstimator):
         >>> Ranker().fit(X, y, groups=["a", "a", "b", "b"]).converged_
         True
         """
-        settings = self._settings()
         ids = () if self.group_column is None else (self.group_column,)
         groups = self._groups(X, groups)
-        sparse = scipy.sparse.issparse(X) and X.ndim == 2 and self.loss == "squared"
-        if sparse and y is not None and may_stay_sparse(X.shape, X.nnz, settings):
-            y, groups, sample_weight = computed(y=y, groups=groups, sample_weight=sample_weight)
-            given = {"X": X, "y": y, "groups": groups, "sample_weight": sample_weight}
-            (rows,) = labelled(lambda own: iter([as_sparse(own)]), given, "The input")
-            if model := fit_sparse(rows, settings):
-                self._dates = {}
-                return self._fitted(model)
-        with self._table(X, y, groups, sample_weight, ids, settings) as table:
-            return self._fitted(fit_implied_pairs(table, self.loss, settings))
+        return self._fitted(self._learn_order(X, y, groups, sample_weight, ids, self.loss))
 
     def score(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> float:
         """The share of pairs that are ordered correctly: 1 less the misranking risk.
@@ -129,6 +117,7 @@ class Ranker(KernelEstimator):
         """
         if sample_weight is not None:  # a `Pipeline` needs the parameter to exist
             warnings.warn("score counts every pair once, whatever its weight.", stacklevel=2)
+        check_groups(X, groups)
         return 1 - misranking_risk(y, self.predict(X), self._groups(X, groups))
 
     def _groups(self, X: Any, groups: Any) -> Any:

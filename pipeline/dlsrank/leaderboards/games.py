@@ -11,6 +11,7 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.blocks import rebatch
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.errors import InputError
+from dlsrank.hashing import scramble
 from dlsrank.progress import say, update
 from dlsrank.readers.comparisons import Pairs
 from dlsrank.readers.raw import counted
@@ -18,6 +19,7 @@ from dlsrank.solvers.losses import Terms
 
 _CHUNK_TERMS = 2**19
 _CHUNK_BYTES = 24 * _CHUNK_TERMS
+_LEAST_MIRRORED = 10  # pairs of items; among fewer, rows may mirror each other by chance
 
 
 class Games(NamedTuple):
@@ -37,10 +39,10 @@ def tally(blocks: Iterable[Pairs], url: str) -> Games:
     """Outcomes run from -1 to 1. Terms that fill more than one chunk are spilled at `url`."""
     records: Floats = np.zeros((3, 0))
     groups: Integers = np.arange(0)
-    evenness, rows, alone = 0.0, 0, 0
+    evenness, rows, alone, lopsided, met = 0.0, 0, 0, 0.0, 0
 
     def tallied() -> Iterator[Terms]:
-        nonlocal records, groups, evenness, rows, alone
+        nonlocal records, groups, evenness, rows, alone, lopsided, met
         for pairs in rebatch(blocks, _CHUNK_TERMS):
             size = max(len(groups), pairs.first.max() + 1, pairs.second.max() + 1)
             same = pairs.first == pairs.second
@@ -49,6 +51,8 @@ def tally(blocks: Iterable[Pairs], url: str) -> Games:
             terms = _wins(pairs, size)
             groups = _joined(np.append(groups, np.arange(len(groups), size)), terms)
             evenness += float(pairs.weights @ (1 - pairs.outcomes**2))
+            lopsided += _lopsidedness(pairs)
+            met = met if met >= _LEAST_MIRRORED else _pairs_met(terms)
             rows, alone = rows + len(same), alone + int(same.sum())
             update(counted(rows, "row"))
             yield terms
@@ -58,7 +62,32 @@ def tally(blocks: Iterable[Pairs], url: str) -> Games:
         raise InputError("There is no comparison of two different items, with a weight above zero.")
     if alone:
         say(f"Left out {counted(alone, 'row')} in which an item met itself.")
+    if met >= _LEAST_MIRRORED and abs(lopsided) < 1e-12 * records.sum():
+        say("Every game is listed twice, once from each side, and was counted once.")
+        return Games(terms.map(_halved), records / 2, groups, evenness / 2)
     return Games(terms, records, groups, evenness)
+
+
+def _lopsidedness(pairs: Pairs) -> float:
+    """A checksum in which a game cancels the same game as its other side saw it."""
+
+    def marks(first: Integers, second: Integers, outcomes: Floats) -> Floats:
+        keys = scramble(first.astype(np.uint64) << 32 | second.astype(np.uint64))
+        keys += np.rint(1e6 * (1 + outcomes)).astype(np.uint64)
+        return np.asarray(scramble(keys) / 2.0**64)
+
+    first, second, outcomes, weights = pairs
+    return float(weights @ (marks(first, second, outcomes) - marks(second, first, -outcomes)))
+
+
+def _pairs_met(terms: Terms) -> int:
+    """Among the first few terms."""
+    ends = np.sort(terms.take(slice(2 * _LEAST_MIRRORED)).items.reshape(2, -1), axis=0)
+    return int(np.unique(ends, axis=1).shape[1])
+
+
+def _halved(terms: Terms) -> Terms:
+    return terms._replace(weights=terms.weights / 2)
 
 
 def _records(pairs: Pairs, size: int) -> Floats:

@@ -88,7 +88,7 @@ class PairColumns:
 
 
 class Comparisons:
-    """Only the head has been read. `lookup` finds the items of the table called `items`.
+    """No outcome has been read yet. `lookup` finds the items of the table called `items`.
 
     With no such table any id is an item, and `lookup` is given only the cells of the two sides.
     """
@@ -292,13 +292,19 @@ def _likeliest(reader: TableReader, candidates: list[list[str]]) -> list[str]:
     if ids is None:
         return alike[0]
     # Names are easier to read than ids, but two items may share one, and one may have two.
-    codes = _first_ids(reader, ids)
-    for sides in (sides for sides in alike if sides != ids):
-        both = pa.table({"id": codes, "name": (names := _first_ids(reader, sides))})
-        pairings = len(both.group_by(["id", "name"]).aggregate([]))
-        if len(codes.unique()) == len(names.unique()) == pairings:
-            return sides
-    return ids
+    return next((own for own in alike if own != ids and _one_to_one(reader, ids, own)), ids)
+
+
+def _one_to_one(reader: TableReader, ids: list[str], names: list[str]) -> bool:
+    """In all the rows, since a namesake may come late."""
+    seen = []
+    for raw in reader.table_files.raw_rows(columns := [*ids, *names]):
+        cells = [texts(raw, *column) for column in zip(raw.columns, columns, strict=True)]
+        seen += [pa.table({"id": cells[side], "name": cells[2 + side]}) for side in (0, 1)]
+        seen = [pairings := pa.concat_tables(seen).group_by(["id", "name"]).aggregate([])]
+        if any(len(column.unique()) < len(pairings) for column in pairings.columns):
+            return False
+    return True
 
 
 def _matched(columns: list[str], patterns: str) -> list[list[str]]:

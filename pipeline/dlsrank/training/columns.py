@@ -14,7 +14,7 @@ from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
 from dlsrank.readers import svmlight
 from dlsrank.readers.cells import matches
-from dlsrank.readers.names import same_column
+from dlsrank.readers.names import plain, same_column
 from dlsrank.readers.raw import shown
 from dlsrank.readers.tables import TableReader
 from dlsrank.rows import Rows
@@ -25,6 +25,10 @@ _ROWS_TO_JUDGE = 10_000
 _FEW_REPEATS = 3
 _MEASUREMENT = r"(?i)^(\d+:\d\d(:[\d.]+)?( ?[ap]m)?|[-+]?(\d+ |\d*[.,]\d+ ?)[^\d\s]{1,6})$"
 ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|docid|qid|user|item|index)|.*[a-z](Id|ID)")
+# Plain names: of a list's id; of what is one if it holds many numbers; and of what may be one.
+_LIST_ID = re.compile("(q|query|group|session|search|srch|request|impression|list|slate|race)id")
+_LIST, _FEW_LISTS = ("group", "query"), 10
+_MAYBE_LIST = (*_LIST, "session", "user", "userid")
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,17 @@ def choose_columns(reader: TableReader, roles: Roles) -> Columns:
     numeric = set(reader.quantities)
     categorical = [index for index, name in enumerate(features) if name not in numeric]
     return Columns(features, categorical, label, group, weight, id_like)
+
+
+def forgotten_groups(names: Sequence[str], features: Sequence[str], advice: str) -> list[str]:
+    """What to tell a user who ranks by labels and named no group."""
+    fates = dict.fromkeys(names, "was left out") | dict.fromkeys(features, "is a feature")
+    return [
+        f"{name} is named like a group, but {fate}, and all rows are compared with each other. "
+        f"To compare only rows that share it, {advice}."
+        for name, fate in fates.items()
+        if _LIST_ID.fullmatch(key := plain(name)) or key in _MAYBE_LIST
+    ]
 
 
 def check_dense_width(width: int, name: str) -> None:
@@ -213,12 +228,19 @@ def _category_keys(texts: pa.Array) -> Array:
 
 
 def _id_like(reader: TableReader, names: list[str]) -> set[str]:
-    """Texts that hardly repeat, and columns named like ids whose values are very many.
+    """Ids of lists, texts that hardly repeat, and columns named like ids with very many values.
 
     The first rows are trusted only where they agree with the name. Otherwise all are counted.
     """
     numeric = set(reader.numeric)
-    suspects = [name for name in names if name not in numeric or ID_NAME.fullmatch(name)]
+    lists = {name for name in names if _LIST_ID.fullmatch(plain(name))}
+    numbered = {name for name in names if name in numeric and plain(name) in _LIST}
+    suspects = [
+        name
+        for name in names
+        if name not in lists
+        and (name not in numeric or name in numbered or ID_NAME.fullmatch(name))
+    ]
     counts_of: dict[str, ValueCounts] = {}
     doubtful, rows = set(suspects), 0
     for batch in reader.batches(text=suspects) if suspects else ():
@@ -234,7 +256,10 @@ def _id_like(reader: TableReader, names: list[str]) -> set[str]:
                 break
     found = [name for name, counted in counts_of.items() if _is_id(name, counted)]
     _check_not_measurements(reader, [name for name in found if not ID_NAME.fullmatch(name)])
-    return set(found)
+    lists |= {
+        name for name, own in counts_of.items() if name in numbered and own.distinct > _FEW_LISTS
+    }
+    return lists.union(set(found) - numbered)
 
 
 def _check_not_measurements(reader: TableReader, names: list[str]) -> None:

@@ -32,7 +32,6 @@ from dlsrank.training.settings import AUTO, Settings
 SUPPORT_ROWS = 2**17  # the most that a model keeps, for neighbour features and local solves
 _ROWS_FOR_NEIGHBORS, _ROWS_FOR_LOCAL_SOLVES = 1000, 4000
 _MOST_ROWS_PER_CASE = 3
-_STRAY_SHARE = 0.05
 
 
 class Choices(NamedTuple):
@@ -71,7 +70,8 @@ def fit_model(table: Table, settings: Settings, workspace: Workspace | None = No
         history.restart_clock()
         return (solve_exact if job.settings.centers == "all" else solve_nystrom)(job, history)
 
-    return train(table, chosen, solve, workspace, chosen.transform.targets.of)
+    targets = chosen.transform.targets
+    return train(table, chosen, solve, workspace, targets.of).noting(labels=targets.describe())
 
 
 def train(
@@ -148,8 +148,7 @@ def make_choices(
             room := plan.sample_rows(table, settings, width)
         ):
             sample = sample._replace(rows=subsample(sample.rows, room), complete=False)
-        by_case = sample.weighted or bool(additions and _has_stray_copies(sample))
-        sample = sample._replace(stats=stats, weighted=by_case)
+        sample = sample._replace(stats=stats)
         support = cache(partial(_support, table, sample, width, settings.seed))
         # The plan's exact basis was not asked for, so it does not rule out the linear kernel.
         searched = asked if asked.kernel == AUTO else settings
@@ -200,24 +199,6 @@ def _possible(asked: Settings, sample: Sample) -> Additions:
         if cases < max(_ROWS_FOR_NEIGHBORS, size / _MOST_ROWS_PER_CASE):
             return Additions.NONE
     return Additions.LOCAL_SOLVES if size > _ROWS_FOR_LOCAL_SOLVES else Additions.NEIGHBORS
-
-
-def _has_stray_copies(sample: Sample) -> bool:
-    """Whether finely measured rows recur with their labels, as after oversampling or a join.
-
-    New rows will have no such twin, so a copy must not vouch for its row across folds.
-    """
-    features, labels = sample.rows.features, sample.rows.labels
-    if sample.rows.groups is not None:
-        return False
-    salts = column_keys(features)
-    cases, rows = (len(np.unique(row_keys(features, own, salts))) for own in (None, labels))
-    copies = len(labels) - rows
-    if cases < _ROWS_FOR_NEIGHBORS or copies < _STRAY_SHARE * len(labels):
-        return False
-    numbers = (own for column, own in enumerate(features.T) if column not in sample.stats.texts)
-    same_labels = rows - cases <= _STRAY_SHARE * copies
-    return same_labels and any(2 * len(np.unique(own)) > cases for own in numbers)
 
 
 def _support(table: Table, sample: Sample, width: int, seed: int) -> Rows:

@@ -1,7 +1,6 @@
 """`dlsrank fit`: from a table in any format to a saved model."""
 
 import warnings
-from dataclasses import replace
 from typing import Any, Unpack
 
 from dlsrank.progress import say
@@ -69,13 +68,16 @@ def fit(
     """
     given: dict[str, Any] = dict(keywords)
     of_pairs = {name: given.pop(name, None) for name in ComparisonKeywords.__annotations__}
-    if all(value is None for value in (pairs, loss, max_pairs, *of_pairs.values())):
+    loss = loss or ("squared" if pairs is None and max_pairs is None else "logistic")
+    if loss == "squared" and all(own is None for own in (pairs, max_pairs, *of_pairs.values())):
         model = fit_table(table, out, overwrite=overwrite, **given)
     else:
         from dlsrank.training.pairs.job import fit_pairs  # slow to import
 
-        given |= of_pairs | {"loss": loss or "logistic", "max_pairs": max_pairs}
+        given |= of_pairs | {"loss": loss, "max_pairs": max_pairs}
         model = fit_pairs(table, pairs, out, overwrite=overwrite, **given)
+    if labels := model.details.get("labels"):
+        say(f"The labels were taken {labels}.")
     for note in filter(None, [*model.details.get("notes", ()), model.shortfall()]):
         warnings.warn(note, FitWarning, stacklevel=2)
     return model
@@ -115,8 +117,9 @@ def fit_table(
     check_replaceable(out, overwrite, "model")
     opened = open_source(source, roles, options)
     with workspace(out, [opened.fingerprint, roles, settings]) as work:
+        notes = opened.group_notes()
         model = _sparse_model(opened, settings) or _dense_model(opened, settings, work)
-        model = replace(model, details=model.details | opened.describe())
+        model = model.noting(loss="squared", **opened.describe()).warning_of(notes)
         save_model(model, out, overwrite=overwrite, held=True)
     return model
 

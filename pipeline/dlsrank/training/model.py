@@ -90,6 +90,12 @@ class Model:
         details, extras = self.details | {"importances": named}, {"importances": shares}
         return replace(self, details=details, extras=self.extras | extras)
 
+    def noting(self, **details: Any) -> "Model":
+        return replace(self, details=self.details | details)
+
+    def warning_of(self, notes: list[str]) -> "Model":
+        return self.noting(notes=[*notes, *self.details.get("notes", ())]) if notes else self
+
     def name_of(self, column: int) -> str:
         return self.feature_names[column] if self.feature_names else f"column {column + 1}"
 

@@ -24,7 +24,6 @@ from dlsrank.storage.paths import Location
 from dlsrank.storage.store import open_store
 from dlsrank.storage.tables import stored_chunks
 from dlsrank.training.columns import (
-    ID_NAME,
     Columns,
     can_be_sparse,
     matching_columns,
@@ -88,9 +87,8 @@ def predict_table(
         tables = _scored_tables(model, blocks)
         if (first := next(tables, None)) is None:
             raise InputError(f"{source} has no rows to score.")
-        prose = [name for name in _prose(reader) if name != model.details.get("group")]
         rows = 0
-        with table_writer(out, first.schema, overwrite=overwrite, prose=prose) as write:
+        with table_writer(out, first.schema, overwrite=overwrite) as write:
             for table in chain([first], tables):
                 write(table)
                 rows += len(table)
@@ -169,7 +167,10 @@ def _scored_tables(model: Model, blocks: Iterator[Block]) -> Iterator[pa.Table]:
                 yield features[span]
 
     for scores in score_blocks(model, pieces()):
-        renamed = {"input_score" if k == "score" else k: v for k, v in carried.popleft().items()}
+        columns, spare = carried.popleft(), "input_score"
+        while spare in columns:
+            spare = f"input_{spare}"
+        renamed = {spare if name == "score" else name: cells for name, cells in columns.items()}
         yield pa.table(renamed | {"score": scores})
 
 
@@ -207,11 +208,3 @@ def _store_blocks(model: Model, location: str) -> Iterator[Block]:
             arrays["group"] = arrays.pop("groups").astype(str).astype(object)
         texts = {k: pa.array(v, pa.string()) for k, v in arrays.items() if v.dtype == np.object_}
         yield features, texts | {table.attributes.get("label") or "label": labels}
-
-
-def _prose(reader: TableReader | None) -> list[str]:
-    """Carried text that is neither a number nor an id, which keeps its spelling."""
-    if reader is None:
-        return []
-    numbers = set(reader.quantities)
-    return [name for name in reader.columns if name not in numbers and not ID_NAME.fullmatch(name)]

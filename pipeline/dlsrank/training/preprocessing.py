@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Floats, Integers
+from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.rows import Rows, group_edges
 from dlsrank.solvers.ranks import rank_curve, ranks_within
 from dlsrank.training.column_stats import ColumnStats
+from dlsrank.training.sparse_scaling import zero_is_a_gap
 
 _MOST_GRADES = 32
 _WIDEST_STEP = 10  # between grades, in the narrowest steps
 _LABEL_KNOTS = 1024
+# Of this many amounts or more, none counts for over three times the third largest.
+_LEAST_AMOUNTS, _WILD_PLACE, _WILD_FACTOR = 30, 3, 3
 _LEAST_DEVIATION = 0.25
 _LIGHT_TAIL = 3  # interquartile ranges; a normal column's rows lie within 2.5, but for 1 in 1,000
 _NEARLY_LINEAR, _LINEAR = 10, 1e6
@@ -26,7 +29,8 @@ class Preprocessing(NamedTuple):
     numeric: Integers  # the columns kept as quantities
     medians: Floats  # which fill their empty cells
     flagged: Integers  # those of them that also get a column saying "was empty"
-    category_columns: Integers  # one 0/1 column for each (column, key of a text)
+    # One 0/1 column for each (column, key of a text), and for each quantity in which 0 is a gap.
+    category_columns: Integers
     category_keys: Floats
     spreads: Floats  # x becomes (asinh((x - median) / spread) - mean) / deviation
     means: Floats
@@ -44,6 +48,11 @@ class Preprocessing(NamedTuple):
         empty = np.isnan(points)
         if empty.any():
             np.copyto(points, self.medians, where=empty)
+        if (
+            self.category_keys.size
+            and (gappy := np.isin(self.numeric, self.category_columns)).any()
+        ):
+            np.copyto(points, self.medians, where=gappy & (points == 0))
         if self.spreads.size:
             points = (
                 _compressed(points, self.medians, self.spreads) - self.means
@@ -89,13 +98,19 @@ class Targets(NamedTuple):
     offset: float
     knots: Floats  # quantiles of the labels, if they become ranks
     ranks: Floats
+    limit: float = np.inf  # on the size of a label that does not become a rank
+
+    def describe(self) -> str:
+        if self.knots.size:
+            return "as ranks"
+        return "as they are" + (f", up to {self.limit:.4g}" if self.limit < np.inf else "")
 
     def of(self, rows: Rows) -> Floats:
         if not self.knots.size:
-            return np.asarray(rows.labels, np.float64) - self.offset
+            return np.asarray(rows.labels, np.float64).clip(-self.limit, self.limit) - self.offset
         if rows.groups is None:
             return np.asarray(np.interp(rows.labels, self.knots, self.ranks))
-        return ranks_within(rows.labels, group_edges(rows.groups, rows.size)) - 0.5
+        return ranks_within(rows.labels, group_edges(rows.groups, rows.size), rows.weights) - 0.5
 
 
 PLAIN_LABELS = Targets(0.0, np.empty(0), np.empty(0))
@@ -122,13 +137,14 @@ def learn_preprocessing(features: Floats, stats: ColumnStats, scale: bool) -> Pr
     categories = stats.known_texts()
     if not len(numeric) + len(categories):
         raise InputError("Every feature is empty or constant, so nothing tells the rows apart.")
-    columns, keys = np.array(categories, np.float64).reshape(-1, 2).T
     # A few columns at a time, since the statistics make several copies.
     blocks = np.array_split(numeric, 1 + len(features) * len(numeric) // _BLOCK_CELLS)
     learned = [
         _statistics(features[:, b], stats.lowest[b], stats.highest[b], scale) for b in blocks
     ]
-    medians, spreads, means, deviations = map(np.concatenate, zip(*learned, strict=True))
+    gappy, medians, spreads, means, deviations = map(np.concatenate, zip(*learned, strict=True))
+    categories += [(column, 0.0) for column in numeric[gappy]]
+    columns, keys = np.array(categories, np.float64).reshape(-1, 2).T
     encoding = (
         numeric,
         medians,
@@ -140,23 +156,56 @@ def learn_preprocessing(features: Floats, stats: ColumnStats, scale: bool) -> Pr
 
 
 def learn_targets(rows: Rows, extremes: tuple[float, float], rank: bool) -> Targets:
-    """A few grades, like stars or relevance levels, are kept, unless one is far from the rest."""
+    """A few grades, like stars or relevance levels, are kept, unless one is far from the rest.
+
+    So are amounts among zeros. Their ranks would say how often a row pays, and hardly how much.
+    """
     offset = float(np.average(rows.labels, weights=rows.weights))
     steps = np.diff(np.union1d(rows.labels, extremes))
     if not rank or (len(steps) < _MOST_GRADES and steps.max() <= _WIDEST_STEP * steps.min()):
         return Targets(offset, np.empty(0), np.empty(0))
+    if np.average(rows.labels == 0, weights=rows.weights) >= 0.5:
+        limit = _limit_on_amounts(rows, extremes)
+        offset = float(np.average(rows.labels.clip(-limit, limit), weights=rows.weights))
+        return Targets(offset, np.empty(0), np.empty(0), limit)
     rare = rows.labels[:0] if rows.priorities is None else rows.labels[rows.priorities < np.inf]
-    knots, ranks = rank_curve(rows.labels, _LABEL_KNOTS, np.append(extremes, rare))
+    knots, ranks = rank_curve(rows.labels, _LABEL_KNOTS, np.append(extremes, rare), rows.weights)
     return Targets(offset, knots, ranks - 0.5)
 
 
-def _statistics(values: Floats, lowest: Floats, highest: Floats, scale: bool) -> list[Floats]:
-    """Medians, spreads, means and deviations. The table's range stands in for what was missed."""
+def _limit_on_amounts(rows: Rows, extremes: tuple[float, float]) -> float:
+    """One or two wild labels would drown the rest. The lightest row counts as one row."""
+    sizes, weights = np.abs(rows.labels), rows.centering.weights
+    order = np.argsort(-sizes)[: np.count_nonzero(sizes)]
+    counts = np.cumsum(weights[order] / weights.min())
+    if not len(counts) or counts[-1] < _LEAST_AMOUNTS:
+        return np.inf
+    limit = _WILD_FACTOR * float(sizes[order[counts.searchsorted(_WILD_PLACE)]])
+    return limit if limit < np.abs(extremes).max() else np.inf
+
+
+def _zero_gaps(values: Floats) -> Array:
+    """For each column, whether it has zeros that stand for missing values."""
+    gappy = (values == 0).any(axis=0)
+    cells = values[:, gappy]
+    rows, columns = np.nonzero(np.abs(cells) > 0)
+    gappy[gappy] = zero_is_a_gap(cells[rows, columns], columns, cells.shape[1])
+    return np.asarray(gappy)
+
+
+def _statistics(values: Floats, lowest: Floats, highest: Floats, scale: bool) -> list[Array]:
+    """Where 0 is a gap; then medians, spreads, means and deviations.
+
+    The table's range stands in for what the sample missed.
+    """
+    gappy = _zero_gaps(values) if scale else np.zeros(values.shape[1], bool)
+    if gappy.any():
+        values = np.where(gappy & (values == 0), np.nan, values)
     empty = np.isnan(values)
     values = np.where(empty.all(axis=0), lowest, values)
     medians = (np.nanmedian if empty.any() else np.median)(values, axis=0)
     if not scale:
-        return [medians, *np.empty((3, 0))]
+        return [gappy, medians, *np.empty((3, 0))]
     np.copyto(values, medians, where=empty)
     lower, upper = np.quantile(values, [0.25, 0.75], axis=0).reshape(2, -1)
     gaps = np.abs(values - medians)
@@ -168,7 +217,7 @@ def _statistics(values: Floats, lowest: Floats, highest: Floats, scale: bool) ->
     compressed = _compressed(values, medians, spreads * widening)
     # Without a floor, a column that is nearly always zero would put its few rows out of reach.
     deviations = np.maximum(compressed.std(axis=0), _LEAST_DEVIATION / widening)
-    return [medians, spreads * widening, compressed.mean(axis=0), deviations]
+    return [gappy, medians, spreads * widening, compressed.mean(axis=0), deviations]
 
 
 def _compressed(values: Floats, medians: Floats, spreads: Floats) -> Floats:

@@ -21,6 +21,7 @@ from dlsrank.training.rarity import Rarity, find_rarities, rare_first, with_prio
 _MOST_UNIT_ROWS = 512
 _LEAST_UNITS = 10
 _FEW = 100
+_STRAY_SHARE, _MANY_CASES, _FEW_COPIES = 0.05, 1000, 5
 _LEVELS = 2**12 * np.pi
 _RARE_SHARE = 0.25  # of the sample, that the rare rows of the label or of the features may add
 _BYTES_AT_ONCE = 2**25
@@ -75,17 +76,21 @@ def draw_sample(table: Table, size: int, seed: int) -> Sample:
     )
     extremes = seen.lowest, seen.highest
     check_something_to_learn(extremes, seen.varied or not table.grouped, table.size)
-    # Repeats belong on both sides of a split, as they will be in use, unless the rows are so few
-    # that a copy would pass for evidence.
-    rows = merge_repeats(rows) if (few := rows.size <= _FEW) else in_own_order(rows)
-    rows, complete = in_random_order(rows, seed), size >= table.size
+    # Repeats belong on both sides of a split, as they will be in use, unless a copy would pass
+    # for evidence. Merged, they give the sample that a table with weights would.
+    by_case, complete = rows.size <= _FEW or _has_stray_copies(rows, seen.stats), size >= table.size
+    if by_case or (table.grouped and complete):
+        merged = merge_repeats(rows)
+        rows = merged if merged.size < rows.size else rows
+    rows = in_random_order(in_own_order(rows), seed)
+    few = rows.size <= _FEW
     if rows.groups is not None:
         unit_rows = int(np.clip(rows.size // _LEAST_UNITS, 2, _MOST_UNIT_ROWS))
         units = _unit_keys(rows.groups, unit_rows, np.arange(rows.size, dtype=np.uint64))
         complete &= len(np.unique(units)) == len(np.unique(rows.groups))
         rows = rows._replace(groups=units).take(np.argsort(seeded(units, seed, 1), kind="stable"))
     rows = rows if few else with_priorities(rows, rarities, seen.stats, seed)
-    return Sample(rows, seen.total, extremes, complete, seen.stats, weighted or few, table.size)
+    return Sample(rows, seen.total, extremes, complete, seen.stats, weighted or by_case, table.size)
 
 
 def rare_rows(table: Table, size: int, seed: int) -> tuple[Integers, Floats, ColumnStats]:
@@ -163,6 +168,25 @@ def in_own_order(rows: Rows) -> Rows:
     salts = np.arange(features.shape[1], dtype=np.uint64), column_keys(features)
     columns = rows.weights, rows.labels, *(row_keys(features, None, own) for own in salts), keys
     return rows.take(np.lexsort([own for own in (*columns, rows.groups) if own is not None]))
+
+
+def _has_stray_copies(rows: Rows, stats: ColumnStats) -> bool:
+    """Whether finely measured rows recur with their labels, as after oversampling or a join.
+
+    New rows will have no such twin, so a copy must not vouch for its row across folds.
+    """
+    if rows.groups is not None:
+        return False
+    features, salts = rows.features, column_keys(rows.features)
+    distinct = len(np.unique(row_keys(features, rows.labels, salts)))
+    if (copies := rows.size - distinct) < _STRAY_SHARE * rows.size:
+        return False
+    cases = len(np.unique(row_keys(features, None, salts)))
+    if cases < min(_MANY_CASES, rows.size / _FEW_COPIES):  # a few cases, which will recur in use
+        return False
+    numbers = (own for column, own in enumerate(features.T) if column not in stats.texts)
+    same_labels = distinct - cases <= _STRAY_SHARE * copies
+    return same_labels and any(2 * len(np.unique(own)) > cases for own in numbers)
 
 
 def _survey(

@@ -24,6 +24,7 @@ from dlsrank.training.columns import (
     can_be_sparse,
     check_dense_width,
     choose_columns,
+    forgotten_groups,
     read_rows,
 )
 from dlsrank.training.settings import Settings
@@ -41,6 +42,7 @@ class FileSource:
         self.reader = open_table(source, options)
         self.columns = choose_columns(self.reader, roles)
         self.fingerprint = self.reader.fingerprint
+        self._settled = bool(self.columns.group or roles.features)
         if self.columns.id_like:
             say(f"Left out, since they look like ids: {', '.join(self.columns.id_like)}")
 
@@ -80,6 +82,15 @@ class FileSource:
         rows = join_rows([own._replace(features=own.labels) for own in blocks])
         return rows._replace(features=matrix)
 
+    def group_notes(self) -> list[str]:
+        """Say, for a fit to labels, which columns may have been meant as the group."""
+        advice = "give it as the option group"
+        own = self.columns
+        notes = [] if self._settled else forgotten_groups(own.id_like, own.features, advice)
+        for note in notes:
+            say(note)
+        return notes
+
     def describe(self) -> dict[str, object]:
         """What `predict` needs to know of the training table."""
         unnamed = not self.reader.has_header and self.reader.label is None
@@ -109,6 +120,9 @@ class StoreSource:
 
     def table(self, work: Workspace, settings: Settings | None = None) -> Table:
         return self._table
+
+    def group_notes(self) -> list[str]:
+        return []
 
     def describe(self) -> dict[str, object]:
         return {}

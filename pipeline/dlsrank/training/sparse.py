@@ -42,7 +42,6 @@ _PROBE_ROWS = 1500
 _LEAST_ROWS = 10
 _MOST_MOVES, _MOST_TRIED_ROUNDS, _TRIED_TOL = 8, 200, 2e-3
 _LEAST_GAIN = 0.002
-_FILLED_FOR_DENSE = 0.75  # dense rows are scaled by quartiles, which more gaps would pull apart
 
 
 def may_stay_sparse(shape: tuple[int, int], cells: int, settings: Settings) -> bool:
@@ -69,7 +68,6 @@ def fit_sparse(rows: Rows, asked: Settings, names: Sequence[str] = ()) -> Model 
     if asked.scale == AUTO:
         matrix, scaling = scale_sparse(matrix)
         rows = rows._replace(features=matrix)
-        may_curve &= bool((matrix[:, width:].sum(axis=0) > _FILLED_FOR_DENSE * rows.size).all())
     extremes = rows.labels.min(), rows.labels.max()
     check_something_to_learn(extremes, labels_vary(rows), rows.size)
     ways = [learn_targets(rows, extremes, asked.scale == AUTO)]
@@ -78,7 +76,8 @@ def fit_sparse(rows: Rows, asked: Settings, names: Sequence[str] = ()) -> Model 
     with stage("Choosing settings"):
         if may_curve and _is_curved(labelled[0]):
             return None
-        rows, penalty = _tuned(labelled, asked, matrix.nnz)
+        best, penalty = _tuned(labelled, asked, matrix.nnz)
+        rows = labelled[best]
 
     with stage("Training"):
         history, meter, moments = RoundHistory(), Meter(), ColumnMoments.of(rows)
@@ -95,7 +94,7 @@ def fit_sparse(rows: Rows, asked: Settings, names: Sequence[str] = ()) -> Model 
     used = replace(used, regularization=penalty, machines=len(chunks), rounds=last.round)
     slopes, gaps = scaling.undone(last.point)
     fitted = slopes[None], np.ones(1), history.rows, last.converged, list(names)
-    details = {"rows": rows.size, "width": width}
+    details = {"rows": rows.size, "width": width, "labels": ways[best].describe()}
     model = Model(used, Preprocessing.unchanged(width), *fitted, details=details, gaps=gaps)
     return model.with_importances(scaling.by_column(moments.variances * last.point**2))
 
@@ -151,19 +150,19 @@ class _Tried(NamedTuple):
     error: float
 
 
-def _tuned(labelled: list[Rows], asked: Settings, cells: int) -> tuple[Rows, float]:
-    """The rows with the labels that do best, and λ."""
+def _tuned(labelled: list[Rows], asked: Settings, cells: int) -> tuple[int, float]:
+    """Which of these labellings does best, and λ."""
     if asked.regularization != AUTO:
-        return labelled[0], float(asked.regularization)
+        return 0, float(asked.regularization)
     size, found = labelled[0].size, []
     if size < _LEAST_ROWS:
-        return labelled[0], 1 / size
-    for rows in labelled:
+        return 0, 1 / size
+    for index, rows in enumerate(labelled):
         train, held_out = _split(rows, max(size * _SEARCH_CELLS // max(cells, 1), _PROBE_ROWS))
         best = _walk(train, held_out)
         error = rank_errors(held_out, held_out.features @ best.slopes).sum()
-        found.append((error, rows, best.penalty * train.centering.total / rows.centering.total))
-    return min(found, key=lambda own: own[0])[1:]
+        found.append((error, index, best.penalty * train.centering.total / rows.centering.total))
+    return min(found)[1:]
 
 
 def _walk(train: Rows, held_out: Rows) -> _Tried:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from dlsrank.arrays import Floats, Integers
+from dlsrank.arrays import Array, Floats, Integers
 
 _LEAST_SPREAD = 0.05  # of the mean of a column's filled cells
 _LEAST_EACH_SIDE = 10  # of that mean, or a few stray values would set the scale
@@ -46,6 +46,20 @@ class SparseScaling(NamedTuple):
         return np.asarray(np.bincount(np.r_[: len(self.scales), self.gappy], values), float)
 
 
+def zero_is_a_gap(cells: Floats, columns: Integers, width: int) -> Array:
+    """For each column, whether its `cells` other than 0 lie close together and far from 0."""
+
+    def sums(values: Any) -> Floats:
+        return np.asarray(np.bincount(columns, values, width), float)
+
+    with np.errstate(all="ignore"):
+        counts = sums(None)
+        means = sums(cells) / counts
+        narrow = sums(cells**2) / counts < (1 + _LEAST_SPREAD**2) * means**2
+    sides = (sums(side(cells, means[columns])) for side in (np.less, np.greater))
+    return np.asarray(narrow & (np.minimum(*sides) >= _LEAST_EACH_SIDE))
+
+
 def scale_sparse(matrix: Any) -> tuple[Any, SparseScaling]:
     """To a root mean square of 1 over each column's filled cells. It changes the CSR `matrix`."""
     matrix.eliminate_zeros()
@@ -57,9 +71,7 @@ def scale_sparse(matrix: Any) -> tuple[Any, SparseScaling]:
     with np.errstate(all="ignore"):
         counts = sums(None)
         means = sums(matrix.data) / counts
-        narrow = sums(matrix.data**2) / counts < (1 + _LEAST_SPREAD**2) * means**2
-        sides = (sums(side(matrix.data, means[columns])) for side in (np.less, np.greater))
-        gappy = np.flatnonzero(narrow & (np.minimum(*sides) >= _LEAST_EACH_SIDE))
+        gappy = np.flatnonzero(zero_is_a_gap(matrix.data, columns, width))
         filled = matrix[:, gappy] != 0
         # An offset changes no order, but would swamp the scale.
         middles, full = np.zeros(width), counts == size

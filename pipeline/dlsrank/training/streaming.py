@@ -165,7 +165,7 @@ def _watched(model: Model, features: Floats) -> dict[str, Array]:
         differs = ~np.isnan(values) if np.isnan(first[column]) else values != first[column]
         refuse(differs, column, "varies, but was constant in", "its other values")
     allowed = _MOST_NEW_TEXTS_ALONE if len(first) == 1 else _MOST_NEW_TEXTS
-    for column in np.unique(known.category_columns):
+    for column in np.setdiff1d(known.category_columns, known.numeric):
         new = ~np.isin(features[:, column], known.category_keys[known.category_columns == column])
         counts = new_texts[column] + np.cumsum(new)
         too_many = counts > allowed * (before + 1 + np.arange(len(new)))

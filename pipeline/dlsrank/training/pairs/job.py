@@ -92,7 +92,9 @@ def fit_pairs(
     inputs = [source.fingerprint, compared and compared.fingerprint]
     with workspace(out, [inputs, roles, settings, loss, columns, max_pairs]) as work:
         if compared is None:
+            notes = source.group_notes()
             model = fit_implied_pairs(source.table(work), loss, settings, max_pairs, work)
+            model = model.warning_of(notes)
         else:
             table, lookup, name = _read_items(source, roles, compared, work)
             comparisons = Comparisons(pairs, lookup, name, columns, options)
@@ -101,7 +103,7 @@ def fit_pairs(
             model = fit_given_pairs(table, terms, loss, settings, work)
             for note in comparisons.reader.notes:
                 say(note)
-        model = replace(model, details=model.details | source.describe())
+        model = model.noting(**source.describe())
         save_model(model, out, overwrite=overwrite, held=True)
     return model
 

@@ -92,7 +92,7 @@ def fit_given_pairs(
     names = items.feature_names, items.categorical
     proxy = None if few else Table.of(_as_groups(rows.features, terms), *names)
     model = fit_problem(LossProblem(items, given, proxy, tuning, form), settings, workspace)
-    return _noting(model, loss=loss, pairs=size)
+    return model.noting(loss=loss, pairs=size)
 
 
 def fit_implied_pairs(
@@ -104,25 +104,21 @@ def fit_implied_pairs(
 ) -> Model:
     """The squared loss, which is LSRank, and the softmax list no pairs, and so need no sample."""
     if (form := pair_loss(loss, given_pairs=False)).form == SQUARED:
-        return _noting(fit_model(table, settings, workspace), loss=loss)
+        return fit_model(table, settings, workspace).noting(loss=loss)
     if form.form == SOFTMAX:
-        return _noting(fit_lists(table, settings, workspace), loss=loss)
+        return fit_lists(table, settings, workspace).noting(loss=loss, labels="as they are")
     folds_of = partial(folds_by_rows, lambda rows: _implied(rows, None, settings.seed))
     tuning = tuning_sample(table, settings.seed, folds_of)
     terms = TermTable.of([_implied(labels_of(table), max_pairs, settings.seed)])
     size = terms.terms.size
     say(f"{size:,} pairs from the labels of {table.size:,} rows")
     model = fit_problem(LossProblem(table, terms, table, tuning, form), settings, workspace)
-    return _noting(model, loss=loss, pairs=size)
+    return model.noting(loss=loss, pairs=size, labels="by their order alone")
 
 
 def _implied(rows: Rows, budget: int | None, seed: int) -> Terms:
     usual = max(min(_PAIRS_PER_ROW * rows.size, _MOST_BUDGET), _LEAST_BUDGET, 2 * rows.size)
     return implied_pairs(rows, budget or usual, seed)
-
-
-def _noting(model: Model, **details: object) -> Model:
-    return replace(model, details=model.details | details)
 
 
 def _sample(

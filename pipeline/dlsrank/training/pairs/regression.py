@@ -11,6 +11,7 @@ from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import HINGE, PINBALL, Terms
+from dlsrank.solvers.ranks import quantile_of
 from dlsrank.training.machines.pairs import TermTable
 from dlsrank.training.model import Model
 from dlsrank.training.pairs.labelled import folds_by_rows, labels_of, tuning_sample
@@ -34,13 +35,13 @@ def fit_regression(
         raise InputError(f"quantile must be above 0 and below 1, not {quantile!r}.")
     form = loss_named(loss, "squared", "pinball", "hinge")._replace(quantile=float(quantile))
     everything, free = labels_of(table), variant in ("offset", "centered-kernel")
-    labels = everything.labels.astype(np.float64)
-    base = 0.0 if variant == "plain" else float(np.average(labels, weights=everything.weights))
+    labels, weights = everything.labels.astype(np.float64), everything.centering.weights
+    base = 0.0 if variant == "plain" else float(np.average(labels, weights=weights))
     if form.form == HINGE:
         base, threshold = 0.0, _between_classes(labels, variant)
     elif form.form == PINBALL:
-        base = float(np.quantile(labels, quantile)) if free else base
-        form = form._replace(width=_spread(labels))
+        base = quantile_of(labels, weights, quantile) if free else base
+        form = form._replace(width=_spread(labels, weights))
 
     def terms_of(rows: Rows) -> Terms:
         values = rows.labels.astype(np.float64)
@@ -54,7 +55,7 @@ def fit_regression(
     intercept = model.offset
     if variant == "centered-kernel":
         intercept = table.rows.reduce("score rows", _score_sum, model) / everything.centering.total
-    return replace(model, details=model.details | {"loss": loss, "intercept": intercept})
+    return model.noting(loss=loss, intercept=intercept)
 
 
 def _between_classes(labels: Floats, variant: str) -> float:
@@ -65,10 +66,10 @@ def _between_classes(labels: Floats, variant: str) -> float:
     return float(classes.mean())
 
 
-def _spread(labels: Floats) -> float:
+def _spread(labels: Floats, weights: Floats) -> float:
     """A typical distance from the median, which outliers and ties do not move."""
-    gaps = np.abs(labels - np.median(labels))
-    return float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0
+    gaps = np.abs(labels - quantile_of(labels, weights, 0.5))
+    return quantile_of(gaps[gaps > 0], weights[gaps > 0], 0.5) if gaps.any() else 1.0
 
 
 def _score_sum(rows: Rows, model: Model) -> float:
