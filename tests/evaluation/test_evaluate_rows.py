@@ -89,6 +89,45 @@ def test_an_unmet_requirement_still_prints_the_figures(run):
     assert "ndcg@1 is 0, against 0.3" in outcome.err
 
 
+@pytest.mark.parametrize(
+    ("options", "condition", "judged"),
+    [
+        ("--scores new.txt --score bm25", "ndcg@10>=0.99", "new.txt"),
+        ("--scores new.txt --score bm25", "ndcg@10>=bm25", "new.txt"),
+        ("--score bm25 --scores new.txt", "ndcg@10>=bm25", "new.txt"),
+        ("--scores new.txt --score flat --score bm25", "ndcg@10>=flat", "new.txt"),
+        ("--score bm25 --scores new.txt", "ndcg@10>new.txt", "bm25"),
+        ("--score bm25 --score flat --scores new.txt", "ndcg@10>=bm25", None),
+        ("--score bm25", "ndcg@10>=bm25", None),
+    ],
+)
+def test_a_gate_names_its_subject_which_is_never_its_bound(run, options, condition, judged):
+    np.savetxt("new.txt", [1, 2, 3])
+    rows = {"label": [2, 1, 0], "bm25": [3, 2, 1], "flat": [0, 0, 0]}
+    outcome = run(*options.split(), "--require", condition, "--json", **rows)
+    if judged is None:
+        assert outcome.code == 2 and "unclear which to judge" in outcome.err
+        return
+    found, fails = json.loads(outcome.out), judged == "new.txt"
+    assert (outcome.code, found["judged"], found["misranking"]) == (3 * fails, judged, fails)
+    assert found["scores"]["bm25"]["misranking"]["mean"] == 0 and judged in found["notes"][-1]
+    assert ("Not met by new.txt" in outcome.err) == fails
+
+
+def test_skipped_groups_are_those_of_the_metric_that_skips_most(run):
+    rows = {"q": [*"aabbccdd"], "label": [2, 0, 1, 0, 1, 0, 0, 0], "score": range(8)}
+    assert run("--group", "q", "--relevant", 2, "--json", **rows).json["skipped_groups"] == 3
+    assert "NDCG rests on the 3 groups" in run("--group", "q", "--relevant", 2, **rows).out
+
+
+def test_beating_tied_scores_earns_nothing_under_chance(run, tmp_path):
+    rows = {"q": np.arange(60) // 3, "label": [-1, 0, 1] * 20, "a": [2, 3, 1] * 20, "flat": 0}
+    rows["a"][:3] = 1, 3, 2
+    run("--group", "q", "--score", "a", "--score", "flat", "--report", "page.html", **rows)
+    page = (tmp_path / "page.html").read_text()
+    assert "No ranking is better than chance" in page and "▲ -" not in page
+
+
 def test_requirements_against_references():
     requirement = Requirement.parse(" NDCG@10 >= 0.95 * previous", ["previous"])
     assert unmet([requirement], {"ndcg@10": 0.39}, {"previous": {"ndcg@10": 0.4}}) == []

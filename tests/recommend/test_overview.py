@@ -3,11 +3,35 @@
 import json
 import re
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from dlsrank.datasets.ingest import as_store
 from dlsrank.errors import InputError
 from dlsrank.estimators.recommender import run
+from dlsrank.recommend.overview import data_shape
+from dlsrank.report.page import render_report
+
+
+@pytest.mark.parametrize(
+    ("name", "draw"),
+    [
+        ("count", lambda random: random.zipf(1.9, 900).clip(max=287)),
+        ("count", lambda random: 10**7 + random.integers(40, size=900)),
+        ("count", lambda random: random.lognormal(0, 3, 900)),
+        ("rating", lambda random: random.integers(1, 21, 900)),
+        ("rating", lambda random: random.uniform(-10, 10, 900)),
+    ],
+)
+def test_each_bar_of_the_histogram_counts_what_its_label_says(tmp_path, name, draw):
+    values = pd.Series(draw(np.random.default_rng(0)))
+    log = pd.DataFrame({"user": values.index // 30, "item": values.index % 30, name: values})
+    data = data_shape(as_store(log, tmp_path / "log.zarr"))
+    counts = [count for *_, count in data["histogram"]]
+    assert counts == [values.between(low, high).sum() for low, high, _ in data["histogram"]]
+    assert sum(counts) == 900 and len(counts) > 3 and data["maximum"] != 287
+    assert render_report({"data": data}).count("<rect") == len(counts)
 
 
 def test_made_up_users_have_different_tastes_and_lists_to_match(ratings, results):

@@ -155,6 +155,13 @@ def test_the_verdict_goes_by_the_baseline_that_is_hardest_to_beat():
     assert "Too few users" in verdict(compared("ndcg@10", float("nan"), float("nan")))
 
 
+def test_a_lead_over_a_baseline_that_ties_everything_is_no_lead_over_chance():
+    for ours, lead in (0.9, "▼ +0.400"), (0.4, "▲ -0.100"):
+        run = {"data": DATA, "holdout": RUN["holdout"]} | compared("misranking", ours, 1.0)
+        assert f"{lead} ± 0.020 against chance" in Page(run).text
+        assert ('class="best"' in render_report(run)) == (ours < 0.5)
+
+
 def test_a_summed_log_is_worded_as_events():
     text = Page(RUN | {"data": RUN["data"] | {"summed": True, "events": 200_000}}).text
     assert "200,000 events by 610 users" in text
@@ -162,7 +169,9 @@ def test_a_summed_log_is_worded_as_events():
 
 
 def test_figures_of_another_aim_are_flagged():
-    assert "do not compare" not in TEXT
+    assert "do not compare" not in TEXT and "rules" not in TEXT
+    ruled = Page(RUN | {"holdout": RUN["holdout"] | {"rules": {"only_items": 12}}}).text
+    assert "They hold only 12 chosen items." in ruled and "under other rules" in ruled
     assert "do not compare" in Page(RUN | {"holdout": RUN["holdout"] | {"include_seen": True}}).text
 
 

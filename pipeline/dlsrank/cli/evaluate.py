@@ -1,6 +1,6 @@
 """The command evaluate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Annotated, Literal
 
@@ -12,6 +12,7 @@ from dlsrank.cli.evaluation_tables import print_evaluation
 from dlsrank.cli.reading_options import LogFlags, TableFlags
 from dlsrank.cli.terminal import print_json
 from dlsrank.errors import InputError, RequirementError
+from dlsrank.redaction import redacted
 
 commands = typer.Typer()
 _ROWS, _LISTS, _METRICS, _FAILURES = "Scored rows", "Lists", "Metrics", "Where it fails"
@@ -44,7 +45,7 @@ class InputFlags:
     rank: Annotated[str | None, option("The lists' position column.", _LISTS, metavar="COL")] = None
     missing_lists: Annotated[
         Literal["zero", "skip"] | None,
-        option("For a user with no list. By default zero, and skip for qrels.", _LISTS),
+        option("For a user or query with no list. By default zero.", _LISTS),
     ] = None
 
 
@@ -79,7 +80,10 @@ class Metrics:
     ] = None
     require: Annotated[
         list[str] | None,
-        option("Exit with 3 unless this holds, like 'ndcg@10>=0.3' or 'map>old.run'.", _METRICS),
+        option(
+            "Exit with 3 unless the first ranking meets this, like 'ndcg@10>=0.3' or 'map>bm25'.",
+            _METRICS,
+        ),
     ] = None
     per_group: Annotated[
         str | None,
@@ -101,6 +105,7 @@ class Failures:
 @commands.command()
 @with_option_groups
 def evaluate(
+    context: typer.Context,
     files: Annotated[
         list[str],
         typer.Argument(help="Scored rows or a table, or one or more files of lists to compare."),
@@ -121,12 +126,15 @@ def evaluate(
 
     _check_form(files, inputs, reading)
     given = {name: own for name, own in (vars(metrics) | vars(failures)).items() if own is not None}
-    rankings = list(files) if inputs.truth else [*(inputs.score or []), *(inputs.scores or [])]
-    bounds = None if inputs.truth else rankings[1:]
+    # The context has the options in the order in which each was first typed.
+    typed = [vars(inputs)[name] or [] for name in context.params if name in ("score", "scores")]
+    rankings = list(files) if inputs.truth else [name for own in typed for name in own]
+    bounds = None if inputs.truth else rankings
     requirements = [Requirement.of(text, bounds) for text in given.pop("require", [])]
-    places = {
-        own.reference: _place(own.reference, rankings) for own in requirements if own.reference
+    references = {
+        own.reference: _ranking(own.reference, rankings) for own in requirements if own.reference
     }
+    rankings = _subject_first(rankings, [*references.values()])
     required = {own.metric: split_name(own.metric)[1] for own in requirements}
     given |= {"group": inputs.group, "overwrite": job.overwrite}
     given["k"] = [*(metrics.k or [10]), *(k for k in required.values() if 0 < k < WHOLE)]
@@ -138,35 +146,53 @@ def evaluate(
     with job.running():
         if inputs.truth is None:
             given |= {"score": inputs.score or [], "scores": inputs.scores or []}
-            result = dlsrank.evaluate(files[0], inputs.label, **given)
+            first = next(iter(rankings), None)
+            result = dlsrank.evaluate(files[0], inputs.label, first=first, **given)
+            rankings = [*rankings[:1], *(x for x in given["score"] + given["scores"] if x != first)]
         else:
             given |= {name: getattr(inputs, name) for name in _OF_LISTS}
             result = dlsrank.evaluate_lists(
                 rankings, inputs.truth, score=next(iter(inputs.score or []), None), **given
             )
-    names = list(result.estimates)
-    missed = unmet_by_first(requirements, result, {name: names[at] for name, at in places.items()})
+    names = dict(zip(rankings, result.estimates, strict=False))
+    missed = unmet_by_first(requirements, result, {n: names[own] for n, own in references.items()})
+    subject = redacted(rankings[0]) if inputs.truth else next(iter(result.estimates))
+    if requirements:
+        verdict = f"Requirements are judged on {subject}, and {'not ' * bool(missed)}met."
+        result = replace(result, notes=[*result.notes, verdict])
     if report:
         write_report(result, report, overwrite=job.overwrite)
     if job.json:
-        print_json(result.to_dict())
+        print_json(
+            result.to_dict() | ({"judged": subject, "unmet": missed} if requirements else {})
+        )
     else:
         print_evaluation(result)
     if missed:
-        raise RequirementError(f"Not met: {'; '.join(missed)}")
+        raise RequirementError(f"Not met by {subject}: {'; '.join(missed)}")
 
 
-def _place(reference: str, rankings: list[str]) -> int:
-    """Of the ranking that a requirement names. A file that is not yet among them is added."""
-    paths = [PurePath(own) for own in rankings]
-    if PurePath(reference) in paths:
-        return paths.index(PurePath(reference))
+def _ranking(reference: str, rankings: list[str]) -> str:
+    """The ranking that a requirement names. A file that is not yet among them is added."""
+    same = [own for own in rankings if PurePath(own) == PurePath(reference)]
     # The first is never meant: new/lists.csv may well be held to lists.csv.
-    alike = [at for at, own in enumerate(paths) if at and reference in (own.name, own.stem)]
-    if len(alike) == 1:
-        return alike[0]
+    alike = [own for own in rankings[1:] if reference in (PurePath(own).name, PurePath(own).stem)]
+    if same or len(alike) == 1:
+        return (same or alike)[0]
     rankings.append(reference)
-    return len(rankings) - 1
+    return reference
+
+
+def _subject_first(rankings: list[str], bounds: list[str]) -> list[str]:
+    """Requirements judge the first ranking. If that is a bound, they judge the one that is not."""
+    if not bounds or rankings[0] not in bounds:
+        return rankings
+    if len(free := [own for own in rankings if own not in bounds]) != 1:
+        raise InputError(
+            f"--require has the first ranking, {redacted(rankings[0])}, as a bound, so it is "
+            "unclear which to judge. Give the one to judge first, and only others as bounds."
+        )
+    return [*free, *(own for own in rankings if own in bounds)]
 
 
 def _check_form(files: list[str], inputs: InputFlags, reading: LogFlags) -> None:

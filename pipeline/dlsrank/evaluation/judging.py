@@ -195,9 +195,9 @@ class _Bucket:
             listed = distinct = rows.distinct()
             if len(self.seen.users):
                 listed = distinct.take(~distinct.among(self.seen))
-            listed = (
-                self._untied(listed, Groups(places[listed.users], members)) if how.trec else listed
-            )
+            if how.trec:
+                owners = Groups(places[listed.users], members)
+                listed, counts[ranking, "near ties"] = self._untied(listed, owners)
             readers = Groups(places[listed.users], members)
             found = np.append(labels, np.nan)[index.get_indexer(listed.pairs)]
             own = measure_lists(
@@ -233,8 +233,11 @@ class _Bucket:
         values = popularity_metrics(users, chances, self.popularity[rows.items], audience.size)
         return {f"{metric}@{k}": own for metric, own in values.items()}
 
-    def _untied(self, rows: _Rows, users: Groups) -> _Rows:
-        """In trec_eval's order: by score, and tied items by id, both from the highest down."""
+    def _untied(self, rows: _Rows, users: Groups) -> tuple[_Rows, int]:
+        """In trec_eval's order: by score, and tied items by id, both from the highest down.
+
+        Also counts the further ties that float32 would make, in which its version 9 held scores.
+        """
         together = rows.take(np.arange(len(rows.users))[users.arrange()[0]])
         is_same = together.users[1:] == together.users[:-1]
         if (is_same & (together.values[1:] > together.values[:-1])).any():
@@ -246,4 +249,7 @@ class _Bucket:
             keys = {"run": np.append(0, ~tied).cumsum()[ties], "id": self.items.take(items[ties])}
             order = pc.sort_indices(pa.table(keys), [("run", "ascending"), ("id", "descending")])
             items[ties] = items[ties[np.asarray(order)]]
-        return _Rows(together.users, items, -np.arange(len(items), dtype=float))
+        with np.errstate(over="ignore"):
+            rounded = together.values.astype(np.float32)
+        near = np.count_nonzero(is_same & ~tied & (rounded[1:] == rounded[:-1]))
+        return _Rows(together.users, items, -np.arange(len(items), dtype=float)), int(near)

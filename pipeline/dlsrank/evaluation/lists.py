@@ -104,7 +104,7 @@ def evaluate_lists(
     worst : int, optional
         How many of the worst-served users to name. By default none, or five queries of qrels.
     missing_lists : {"zero", "skip"}, optional
-        Whether a user without a list scores 0, or is left out, which is the default with qrels.
+        Whether a user without a list scores 0, as by default, or is left out.
     include_seen : bool
         Keep what a user has had in `train`, so that having it again is a hit.
     conventions, reading : optional
@@ -167,13 +167,14 @@ def evaluate_lists(
             users = list_sources.by_user(files, rows, true.styles, folder)
         grades = _grades(true, rows[0])
         sensible = [name for name in names if not conventions.objection(name, grades)]
-        skips = missing_lists == "skip" if missing_lists else trec
+        skips = missing_lists == "skip"
         wanted = Worst(sensible[0], _TREC_WORST * trec if worst is None else worst)
         how = Judging(list(named), sensible, conventions, trec, skips, audience, wanted, sliced)
         with stage("Measure"):
             judged = _judged(users, how, folder, bool(per_group))
         notes = [
             *_unmatched(judged, files, how),
+            *_near_ties(judged, files, how),
             *filter(None, [conventions.objection("ndcg", grades)]),
         ]
         if per_group:
@@ -295,6 +296,16 @@ def _unmatched(judged: Judged, files: Sequence[ListFile], how: Judging) -> Itera
                 ids = judged.samples[source, role], judged.samples[TRUE, role]
                 yield unmatched(file.reader.name, role, *ids)
                 break
+
+
+def _near_ties(judged: Judged, files: Sequence[ListFile], how: Judging) -> Iterator[str]:
+    for ranking, file in zip(how.rankings, files, strict=True):
+        if count := judged.counts[ranking, "near ties"]:
+            yield (
+                f"{file.reader.name}: scores that differ from the next only beyond float32: "
+                f"{count:,}. They keep their order, as in today's trec_eval. Its version 9 and "
+                "pytrec_eval tie them, so their figures may differ."
+            )
 
 
 def _catalogue_size(

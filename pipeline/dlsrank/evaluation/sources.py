@@ -49,6 +49,7 @@ class ScoredTable(NamedTuple):
         scores: Sequence[Any],
         options: TableOptions,
         slice: str | None,
+        first: str | None,
     ) -> "ScoredTable":
         for lazy in (source, *scores) if scores else ():
             check_settled_order(lazy, "a dataframe", "Put the scores in a column of the table")
@@ -68,8 +69,13 @@ class ScoredTable(NamedTuple):
         names = [name_of(own, f"scores {i}") for i, own in enumerate(scores, 1)]
         if len({*columns, *names}) < len(columns) + len(names):
             raise InputError("The same scores are given twice. Name each column or file once.")
-        found = ScoredColumns(reader.name, label, [*columns, *names], group, slice)
-        return cls(reader, found, dict(zip(names, scores, strict=True)))
+        rankings, outside = [*columns, *names], dict(zip(names, scores, strict=True))
+        if first is not None:
+            if first not in score and redacted(first) not in rankings:
+                raise InputError(f"first must be one of {listed(rankings)}, not {first!r}.")
+            leader = columns[score.index(first)] if first in score else redacted(first)
+            rankings.sort(key=lambda name: name != leader)
+        return cls(reader, ScoredColumns(reader.name, label, rankings, group, slice), outside)
 
     @property
     def notes(self) -> list[str]:
@@ -91,8 +97,9 @@ class ScoredTable(NamedTuple):
                 return rows
         names = [f"column {place}" for place in range(len(numeric) + len(wanted[1]))]  # all differ
         tables = _rebatched(own.rename_columns(names) for own in self.reader.batches(*wanted))
-        for place, name in enumerate(self.outside, start=len(numeric)):
-            tables = self._with_scores(tables, name, place)
+        for place, name in enumerate(columns.scores, start=1):
+            if name in self.outside:
+                tables = self._with_scores(tables, name, place)
         return partitions.gathered(checked(tables, columns), url)
 
     def _with_scores(self, tables: Iterable[pa.Table], name: str, place: int) -> Iterator[pa.Table]:

@@ -38,6 +38,7 @@ def evaluate(
     group: str | None = None,
     *,
     scores: Any = (),
+    first: str | None = None,
     k: int | Sequence[int] = 10,
     metric: str | Sequence[str] = (),
     slice: str | None = None,
@@ -61,6 +62,9 @@ def evaluate(
         The columns of scores. Each is a ranking to measure, and to compare with the others.
     scores : path, series, or list of them, optional
         More rankings, each with one score per row of the table, in the table's order.
+    first : str, optional
+        The column or path, as given in `score` or `scores`, to put first among the rankings.
+        Otherwise those of `score` come first.
     k : int or list of int
         The cut-offs of the list metrics.
     metric : str or list of str, optional
@@ -100,7 +104,7 @@ def evaluate(
     scores = [own.to_frame("score") if hasattr(own, "to_frame") else own for own in scores]
     if per_group:
         check_output_file(per_group, overwrite, files_of(table, *scores))
-    source = ScoredTable.open(table, label, score, group, scores, reading, slice)
+    source = ScoredTable.open(table, label, score, group, scores, reading, slice, first)
     columns = source.columns
     if (per_group or worst) and columns.group is None:
         raise InputError("Figures for each group need groups. Name their column with --group.")
@@ -121,12 +125,14 @@ def evaluate(
             summary.write_details(per_group, "group", overwrite)
 
     def figures(own: Summary) -> Evaluation:
-        first, listed = columns.scores[0], next(name for name in sensible if "@" in name)
-        counts = {"groups": own.groups, "skipped_groups": own.skipped(first, listed)}
+        # With a threshold, NDCG and the metrics of hits skip different groups.
+        skipped = {name: own.skipped(columns.scores[0], name) for name in sensible}
+        most = max(count for name, count in skipped.items() if name not in PAIR_METRICS)
+        counts = {"groups": own.groups, "skipped_groups": most}
         return Evaluation(
             {ranking: own.estimates(ranking, names) for ranking in columns.scores},
             own.comparisons() if columns.group else {},
-            counts | {"groups_without_pairs": own.skipped(first, "misranking")},
+            counts | {"groups_without_pairs": skipped["misranking"]},
             asdict(conventions) | {"label": columns.label},
             headline=wanted.metric,
         )

@@ -32,7 +32,7 @@ def slice_name(value: str) -> str:
 
 
 def remarks(result: Evaluation) -> list[str]:
-    return [*_counts(result), *_conventions(result), *result.notes]
+    return [*_counts(result), *_ndcg_groups(result), *_conventions(result), *result.notes]
 
 
 def _counts(result: Evaluation) -> Iterator[str]:
@@ -48,6 +48,17 @@ def _counts(result: Evaluation) -> Iterator[str]:
             yield f"{_COUNTS[name].format(**words)}: {count:,}"
 
 
+def _ndcg_groups(result: Evaluation) -> Iterator[str]:
+    """A group may have some gain and nothing relevant, or the reverse."""
+    first = next(iter(result.estimates.values()))
+    sizes = {name.partition("@")[0]: own.groups for name, own in first.items()}
+    if sizes.get("ndcg") and sizes["ndcg"] != sizes["map"]:
+        yield (
+            f"NDCG rests on the {sizes['ndcg']:,} {units(result)} with any gain, and the other "
+            f"list metrics on the {sizes['map']:,} with anything relevant."
+        )
+
+
 def _conventions(result: Evaluation) -> Iterator[str]:
     given = result.conventions
     gain, least, empty = (given[key] for key in ("gain", "relevant", "empty_queries"))
@@ -56,8 +67,8 @@ def _conventions(result: Evaluation) -> Iterator[str]:
     yield f"{label}Gain: {gain} ({_GAINS[gain]}). Relevant: {relevant}. Empty queries: {empty}."
     if given.get("qrels"):
         yield (
-            "The truth holds qrels, so trec_eval's conventions are the defaults. Tied documents go "
-            "by id, the highest first, and a grade under 0 counts as not judged."
+            "The truth holds qrels, so trec_eval's conventions are the defaults, as with its -c. "
+            "Tied documents go by id, the highest first, and a grade under 0 counts as not judged."
         )
     if result.differences:
         pairs = sum(map(len, result.differences.values()))

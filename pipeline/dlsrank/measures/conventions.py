@@ -18,6 +18,12 @@ LIST_METRICS = ("ndcg", "map", "mrr", "precision", "recall", "hit_rate")
 WHOLE_METRICS = ("r_precision", "bpref")  # which take no cut-off
 ITEM_METRICS = ("coverage", "evenness", "novelty", "popularity_bias")  # which need items' ids
 LOWER_IS_BETTER = ("misranking", "popularity_bias")
+CHANCE = {
+    "misranking": 0.5,
+    "concordance": 0.5,
+    "auc": 0.5,
+    "kendall_tau": 0.0,
+}  # of a random order
 WHOLE = 2**62  # the cut-off of a metric that has none
 _HIGHEST_GRADE = 30  # labels past this are amounts, and 2^label would see only the largest
 

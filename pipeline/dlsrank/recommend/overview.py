@@ -6,13 +6,15 @@ apart from the users who were asked for by name.
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dlsrank.arrays import Booleans, Integers
+from dlsrank.arrays import Booleans, Floats, Integers
+from dlsrank.datasets.sources import store_dataset
 from dlsrank.recommend.breakdowns import LEAST_USERS, OURS
 from dlsrank.recommend.factors import unit
 from dlsrank.recommend.histories import of_one_person
@@ -21,7 +23,7 @@ from dlsrank.recommend.person import explained, favourites
 from dlsrank.recommend.scorer import Scorer, best_of
 from dlsrank.storage import paths
 from dlsrank.storage.paths import Location
-from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.ratings import RatingsChunk, RatingsStore
 
 _TASTES, _TASTE_ITEMS, _WELL_KNOWN = 3, 5, 200
 _EXAMPLE_ITEMS, _MOST_RECOMMENDED = 8, 10
@@ -53,7 +55,7 @@ def finished(
 
 
 def data_shape(store: RatingsStore) -> dict[str, Any]:
-    bins = _common_bins(store.summary.histogram)
+    bins = _common_bins(store)
     return {name: getattr(store.summary, name) for name in _FACTS} | {
         "minimum": bins[0][0] if bins else None,
         "maximum": bins[-1][1] if bins else None,
@@ -137,18 +139,41 @@ def _tastes(scorer: Scorer, common: Booleans) -> Iterator[Integers]:
         yield pool[nearest].astype(np.int32)
 
 
-def _common_bins(bins: list[list[float]]) -> list[list[float]]:
+def _common_bins(store: RatingsStore) -> list[list[float]]:
     """The histogram, without anything that could be one user's rating.
 
-    Rare values are dropped. The edges of ranges reveal the least and the greatest rating, so they
-    are rounded, and no range is given if either end is an outlier.
+    Rare values are dropped. The edges of ranges reveal the least and the greatest rating, so the
+    ratings are counted again between round ones, and not at all if either end is an outlier.
     """
+    bins = store.summary.histogram
     if bins[0][0] == bins[0][1]:
         return [row for row in bins if row[2] >= LEAST_USERS]
     if min(bins[0][2], bins[-1][2]) < LEAST_USERS:
         return []
-    digits = 1 - int(np.log10(bins[-1][1] - bins[0][0]) // 1)
-    return [[round(low, digits), round(high, digits), count] for low, high, count in bins]
+    edges = _round_edges(np.array([bins[0][0], *(high for _, high, _ in bins)]))
+    counts, fractions = store_dataset(store).reduce("bin ratings", _binned, edges)
+    ranges = list(pairwise(edges.tolist()))
+    if not fractions:  # then a range can name its first and last value
+        *lows, _ = np.ceil(edges).tolist()
+        ranges = list(zip(lows, [*(low - 1 for low in lows[1:]), edges[-1] // 1], strict=True))
+    rows = zip(ranges, counts.tolist(), strict=True)
+    return [[low, float(high), count] for (low, high), count in rows if low <= high]
+
+
+def _round_edges(edges: Floats) -> Floats:
+    """Each goes by the first digit of the narrower range beside it. The two ends move outwards."""
+    widths = np.pad(np.diff(edges), 1, "edge")
+    powers = np.floor(np.log10(np.minimum(widths[:-1], widths[1:])) + 1e-9)
+    steps = edges / 10**powers
+    steps = np.r_[np.floor(steps[0] + 1e-9), np.rint(steps[1:-1]), np.ceil(steps[-1] - 1e-9)]
+    pairs = zip(steps.tolist(), powers.tolist(), strict=True)
+    return np.unique([float(f"{step:.0f}e{power:.0f}") + 0.0 for step, power in pairs])
+
+
+def _binned(chunk: RatingsChunk, edges: Floats) -> tuple[Integers, int]:
+    """The counts between the edges, and the number of ratings that are not whole."""
+    counts, _ = np.histogram(chunk.ratings.clip(edges[0], edges[-1]), edges)
+    return counts, int(np.count_nonzero(chunk.ratings % 1))
 
 
 def _quartiles(counts: Integers) -> dict[str, int] | None:

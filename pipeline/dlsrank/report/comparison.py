@@ -74,7 +74,7 @@ def render_comparison(result: Evaluation) -> str:
             {ranking: (own["low"], own["high"]) for ranking, own in leading.items()},
         ),
         tests={
-            (ranking, other): _tests(tests, metrics)
+            (ranking, other): _tests(tests, metrics, result.means(ranking))
             for ranking, others in result.differences.items()
             for other, tests in others.items()
         },
@@ -92,6 +92,10 @@ def _verdict(result: Evaluation) -> tuple[Outcome, str]:
     if not means:
         return "level", f"{title(metric)} is undefined."
     best, *others = sorted(means, key=lambda own: -merit(metric, means[own]))
+    if not figures.beats_chance(metric, means[best]):
+        lead = "No ranking is" if others else f"{best} is no"
+        figure = f"{title(metric)} is {means[best]:.3f}{' at best' * bool(others)}."
+        return "worse", f"{lead} better than chance. {figure}"
     if not others:
         return "level", f"{title(metric)} is {means[best]:.3f}."
     level = [other for other in others if _lead(result, best, other) != "better"]
@@ -119,11 +123,15 @@ def _outcome(metric: str, test: PairedTest) -> Outcome:
     return "better" if merit(metric, test.mean) > 0 else "worse"
 
 
-def _tests(tests: dict[str, PairedTest], metrics: Sequence[str]) -> Grid:
+def _tests(tests: dict[str, PairedTest], metrics: Sequence[str], means: dict[str, float]) -> Grid:
+    def shown(name: str) -> Outcome:
+        judged = _outcome(name, tests[name])
+        return judged if judged != "better" or figures.beats_chance(name, means[name]) else "level"
+
     rows = [
         [
             Cell(title(name)),
-            figures.difference_cell(own._asdict(), _outcome(name, own)),
+            figures.difference_cell(own._asdict(), shown(name)),
             Cell("< 0.001") if own.p_adjusted < 0.001 else value_cell(own.p_adjusted),
             *(value_cell(count, ",d") for count in (own.wins, own.ties, own.losses)),
         ]

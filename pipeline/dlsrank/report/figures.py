@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from dlsrank.measures.conventions import merit
+from dlsrank.measures.conventions import CHANCE, merit
 from dlsrank.report.charts import defined
 
 Figure: TypeAlias = Mapping[str, Any]  # an estimate or a difference, as JSON holds it
@@ -23,7 +23,7 @@ _METRICS = {
     "evenness": ("Evenness", "1 if all items are shown equally often, near 0 if a few are."),
     "novelty": ("Novelty", "How rare the listed items are, in bits."),
     "popularity_bias": ("Popularity bias", "The share of users who have had a listed item."),
-    "misranking": ("Misranking", "The share of pairs put in the wrong order. Lower is better."),
+    "misranking": ("Misranking", "The share of pairs tied or out of order. 0 is best, 0.5 chance."),
     "concordance": ("Concordance", "The share of pairs in the right order, a tie counting half."),
     "kendall_tau": ("Kendall's tau", "Agreement of the two orders, from -1 to 1."),
     "auc": ("AUC", "Concordance, for labels with two values."),
@@ -68,6 +68,11 @@ def outcome(metric: str, difference: Figure) -> Outcome:
     return "better" if merit(metric, difference["mean"]) > 0 else "worse"
 
 
+def beats_chance(metric: str, mean: float) -> bool:
+    """Tied scores can make a rival worse than a random order, so beating it proves nothing."""
+    return metric not in CHANCE or merit(metric, mean - CHANCE[metric]) > 0
+
+
 def value_cell(value: Any, form: str = ".3f") -> Cell:
     return Cell(format(value, form) if defined(value) else "–")
 
@@ -92,5 +97,6 @@ def method_rows(
         merits = {merit(metric, mean) for mean in means if defined(mean)}
         for row, mean in zip(rows, means, strict=True):
             is_best = len(merits) > 1 and defined(mean) and merit(metric, mean) == max(merits)
+            is_best = is_best and beats_chance(metric, mean)
             row.append(value_cell(mean)._replace(kind="best" * is_best))
     return rows

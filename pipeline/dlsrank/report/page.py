@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from dlsrank.measures.conventions import merit
+from dlsrank.measures.conventions import CHANCE, merit
 from dlsrank.report import figures
 from dlsrank.report.charts import bars, defined, log_lines
 from dlsrank.report.figures import Cell, Grid, Outcome, difference_cell, title, value_cell
@@ -12,6 +12,7 @@ from dlsrank.report.rendering import render
 Section = Mapping[str, Any]
 
 _OURS, _NDCG, _RECALL = "dlsrank", "ndcg@10", "recall@10"
+_CHANCE = "chance"
 _BASELINES = {
     "most_bought": "The items that the user has had most often.",
     "item_neighbours": "The items that share most users with the user's own (item-kNN).",
@@ -84,13 +85,17 @@ def verdict(run: Section) -> str:
     )
 
 
+def _tests(section: Section, metric: str) -> dict[str, Section]:
+    """Our figure less each baseline's, and less that of a random order where it is known."""
+    tests = {name: own.get(metric, {}) for name, own in (section.get("differences") or {}).items()}
+    if metric in CHANCE and defined((ours := section["methods"][_OURS][metric]).get("low")):
+        tests[_CHANCE] = {end: ours[end] - CHANCE[metric] for end in ("mean", "low", "high")}
+    return {name: own for name, own in tests.items() if defined(own.get("low"))}
+
+
 def _standing(section: Section, metric: str) -> tuple[Outcome, str | None]:
     """Our worst outcome against any baseline, and the strongest baseline that gives it."""
-    tests = {
-        name: own[metric]
-        for name, own in (section.get("differences") or {}).items()
-        if defined(own.get(metric, {}).get("low"))
-    }
+    tests = _tests(section, metric)
     outcomes = {name: figures.outcome(metric, own) for name, own in tests.items()}
 
     def lead(name: str) -> tuple[int, float]:
@@ -103,7 +108,8 @@ def _standing(section: Section, metric: str) -> tuple[Outcome, str | None]:
 
 def _lead_cell(section: Section, metric: str) -> Cell:
     judged, rival = _standing(section, metric)
-    return difference_cell(section["differences"][rival][metric], judged) if rival else Cell("")
+    cell = difference_cell(_tests(section, metric)[rival], judged) if rival else Cell("")
+    return cell._replace(note=f"{cell.note} against chance") if rival == _CHANCE else cell
 
 
 def _quality(run: Section, metrics: Sequence[str]) -> Grid:
@@ -171,7 +177,7 @@ def _words(name: str) -> str:
 
 
 def _bin_name(*edges: float) -> str:
-    return " to ".join(dict.fromkeys(f"{edge:g}" for edge in edges))
+    return " to ".join(dict.fromkeys(f"{edge:,.12g}" for edge in edges))
 
 
 def _least_liked(threshold: float | None, bins: Sequence[Sequence[float]]) -> float | None:
