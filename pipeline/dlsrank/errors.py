@@ -53,6 +53,10 @@ class StoreError(InputError):
     """A store is missing, unfinished, damaged, of another kind or from a newer release."""
 
 
+class ConflictError(InputError):
+    """Another job changed the output first. This one wrote nothing, and can be repeated."""
+
+
 class ConvergenceError(DlsrankError, RuntimeError):
     """The rounds diverged, or ran out before they reached the tolerance."""
 

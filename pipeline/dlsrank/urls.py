@@ -27,7 +27,8 @@ def locate(location: Location) -> tuple[Any, str]:
     options: dict[str, Any] = {"use_listings_cache": False}
     if first in ("http", "https") and re.fullmatch(r"[!-~]+\?[!-~]+", url):
         options["encoded"] = True  # a signature covers the URL as it is spelled
-    options |= {name: dict(options) for name in inner if f"::{name}://" in url and name != first}
+    chained = [name for name in inner if f"::{name}://" in url and name != first]
+    options |= _retries(first) | {name: options | _retries(name) for name in chained}
     try:
         with guarded(url):
             filesystem, path = fsspec.url_to_fs(url, **options)
@@ -39,6 +40,17 @@ def locate(location: Location) -> tuple[Any, str]:
             ) from None
         raise InputError(f"{url} cannot be opened: {error}") from error
     return filesystem, path if is_web(path) else path.rstrip("/") or filesystem.root_marker
+
+
+def _retries(protocol: str) -> dict[str, Any]:
+    """Settings with which S3's client outlasts an outage, unless the user has chosen their own."""
+    if protocol not in ("s3", "s3a") or os.environ.keys() & {"AWS_MAX_ATTEMPTS", "AWS_RETRY_MODE"}:
+        return {}
+    # This mode waits twice as long each time, about two minutes in all. The default mode waits for
+    # under a second, and gives up when many requests fail at once.
+    retries = {"mode": "legacy", "total_max_attempts": 9}
+    configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+    return {"config_kwargs": {"retries": retries, **configured}}
 
 
 def is_local(location: Location) -> bool:

@@ -1,9 +1,12 @@
 """Results are no more readable than their input, or than the files that they replace."""
 
 import os
+import shutil
 import stat
 
 import pytest
+
+import dlsrank
 
 RATINGS = "user,item,rating\n" + "".join(f"u{n % 4},i{n},{n % 5 + 1}\n" for n in range(20))
 
@@ -49,3 +52,32 @@ def test_a_result_that_was_made_private_stays_so_when_replaced(cli, tmp_path, ra
     assert cli(*command).code == 0
     assert file_modes(tmp_path / "parts/train.parquet") == {0o600}
     assert file_modes(tmp_path / "parts/test.parquet") == {0o644}
+
+
+def test_a_private_folder_counts_unless_it_holds_the_result_too(tmp_path, ratings):
+    ratings.parent.chmod(0o700)
+    for out, mode in ((tmp_path / "r.csv", 0o600), (ratings.parent / "r.csv", 0o644)):
+        dlsrank.ingest(ratings, out)
+        assert file_modes(out) == {mode}
+
+
+def test_python_calls_and_what_they_return_follow_the_same_rule(cli, tmp_path, ratings):
+    public, out = shutil.copy(ratings, tmp_path / "public.csv"), tmp_path / "out"
+    ratings.chmod(0o600)
+    scored = {"label": "rating", "score": "rating", "group": "user"}
+    dlsrank.write_report(dlsrank.evaluate(ratings, **scored), out / "python.html")
+    flags = [f"--{name}={column}" for name, column in scored.items()]
+    cli("evaluate", ratings, *flags, "--per-group", out / "g.csv", "--report", out / "r.html")
+    dlsrank.Recommender().fit(ratings).save(out / "m.zarr")
+    dlsrank.similar(dlsrank.Recommender.load(out / "m.zarr"), out=out / "similar.csv")
+    assert len(list(out.iterdir())) == 5 and file_modes(out) == {0o600}
+    dlsrank.run(public, lists := tmp_path / "lists", holdout=0)
+    assert file_modes(lists) == {0o644}
+    ratings.write_text("user,item,rating\nsecret,i1,5\n")
+    dlsrank.update(lists, ratings)
+    for path in (
+        *lists.glob("*/*/added*"),
+        *lists.glob("*.parquet"),
+        lists / "model.zarr/zarr.json",
+    ):
+        assert file_modes(path) == {0o600}

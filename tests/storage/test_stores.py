@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
+import dlsrank
 from dlsrank.errors import InputError, StoreError
 from dlsrank.storage import paths
 from dlsrank.storage.files import write_table
@@ -147,13 +148,15 @@ def test_a_folder_swaps_its_own_results_and_keeps_other_files(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {".dlsrank.json", "a", "notes"}
 
 
-def test_a_title_cannot_run_as_a_formula_and_an_id_keeps_its_spelling(tmp_path):
-    rows = pd.DataFrame({"item": ["-7", "007"], "title": ["=1+1", "@home"]})
+def test_no_text_runs_as_a_formula_and_dlsrank_reads_it_as_it_was(tmp_path):
+    texts = ["=1+1", "+A1*2", "@SUM(1)", "-2+3", "'=x", "@home", "-xK_3", "-7", "007", "'tis"]
+    rows = pd.DataFrame({"item": texts, "=4+4": pd.Categorical(texts)})
     write_table(tmp_path / "t.csv", rows)
-    assert pd.read_csv(tmp_path / "t.csv", dtype=str).values.tolist() == [
-        ["-7", "'=1+1"],
-        ["007", "'@home"],
-    ]
+    written = pd.read_csv(tmp_path / "t.csv", dtype=str)
+    assert written["item"].tolist() == [f"'{text}" for text in texts[:5]] + texts[5:]
+    assert written["'=4+4"].tolist() == [f"'{text}" for text in texts[:7]] + texts[7:]
+    write_table(tmp_path / "r.csv", pd.DataFrame({"user": texts, "item": texts}))
+    assert set(dlsrank.read_ratings(tmp_path / "r.csv")["item"].compute()) == set(texts)
 
 
 def test_scratch_space_of_a_killed_job_is_cleared_and_of_a_live_one_is_not(tmp_path):

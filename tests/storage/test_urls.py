@@ -207,6 +207,30 @@ def test_a_web_server_s_etag_does_not_prove_a_file_unchanged(site, monkeypatch):
     assert fingerprint(url) != first
 
 
+def test_requests_to_s3_outlast_an_outage(monkeypatch):
+    answers = []
+
+    class Failing(BaseHTTPRequestHandler):
+        def do_PUT(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            answers.append(503 if len(answers) < 8 else 200)
+            self.send_response(answers[-1])
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setattr("botocore.retryhandler.random.random", lambda: 0)  # no waits
+    with ThreadingHTTPServer(("127.0.0.1", 0), Failing) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        settings = {"endpoint_url": f"http://127.0.0.1:{server.server_port}", "anon": True}
+        monkeypatch.setitem(fsspec.config.conf, "s3", settings)
+        paths.write_bytes("s3://bucket/file", b"")
+        server.shutdown()
+    assert answers[-1] == 200
+
+
 def test_an_id_that_is_a_url_keeps_its_spelling(capsys):
     item = "https://videos.example/watch?v=7"
     print_json({"item": item})

@@ -6,12 +6,12 @@ import inspect
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 import typer
 
-from dlsrank.cli.permissions import as_private_as
 from dlsrank.cli.terminal import print_error, print_json, print_text, showing_progress
+from dlsrank.storage.privacy import as_private_as_inputs
 
 
 def option(help: str, panel: str | None = None, *names: str, **settings: Any) -> Any:
@@ -69,10 +69,7 @@ class Job:
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread each parameter that is a dataclass, like `job: Job`, into one option per field.
-
-    A command that has `--out` also keeps its results as private as the files in its arguments.
-    """
+    """Spread each parameter that is a dataclass, like `job: Job`, into one option per field."""
     own = inspect.signature(command, eval_str=True).parameters
     groups: dict[str, Any] = {
         name: parameter.annotation
@@ -80,14 +77,12 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
         if dataclasses.is_dataclass(parameter.annotation)
     }
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
-    inputs = [name for name, parameter in own.items() if _is_argument(parameter) and "out" in own]
 
     @functools.wraps(command)
     def spread(**values: Any) -> None:
         for name, group in groups.items():
             values[name] = group(**{field: values.pop(field) for field in fields[name]})
-        with as_private_as(values[name] for name in inputs):
-            command(**values)
+        as_private_as_inputs(command)(**values)
 
     parameters = [parameter for name, parameter in own.items() if name not in groups]
     parameters += [parameter for group in fields.values() for parameter in group.values()]
@@ -95,7 +90,3 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     spread.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
     spread.__annotations__ = {parameter.name: parameter.annotation for parameter in keywords}
     return spread
-
-
-def _is_argument(parameter: inspect.Parameter) -> bool:
-    return any(isinstance(x, typer.models.ArgumentInfo) for x in get_args(parameter.annotation))

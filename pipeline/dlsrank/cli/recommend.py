@@ -7,7 +7,6 @@ import typer
 
 import dlsrank
 from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.permissions import as_private_as
 from dlsrank.cli.reading_options import READING, LogFlags, Ratings, TableFlags
 from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
 from dlsrank.errors import InputError, RequirementError
@@ -210,7 +209,7 @@ def update(
     ] = False,
 ) -> None:
     """Add new events to a model and refresh their users' lists, without training again."""
-    with as_private_as([results, events]), job.running():
+    with job.running():
         done = dlsrank.update(results, events, reading.options(results), all_lists=all_lists)
     job.report(asdict(done), "\n".join(done.lines()))
 

@@ -94,15 +94,15 @@ def add_batch(writer: StoreExtender, batch: RatingsStore, lists_items: bool) -> 
     kinds = [list(weights).index(name) for name in batch.summary.event_weights]
     codes = _Codes(users, items, np.array(kinds, np.min_scalar_type(len(weights))))
     bounds = _extended(store, batch.user_counts()[users >= store.n_users])
-    ending, codes_task = f"-{len(digests):06d}-{digest}", shared("number ids", codes)
+    ending, codes_task = f"-{len(digests):06d}", shared("number ids", codes)
     names = [f"events{ending}-{index:05d}" for index in range(batch.n_chunks)]
     parts = compute(
         task("write events", _write, writer.part_url(name), batch, index, codes_task, store.summary)
         for index, name in enumerate(names)
     )
     added = {
-        name: np.unique(np.searchsorted(bounds, own[own >= 0], "right") - 1).tolist()
-        for name, own in zip(names, np.split(users, batch.first_users[1:-1]), strict=True)
+        part.name: np.unique(np.searchsorted(bounds, own[own >= 0], "right") - 1).tolist()
+        for part, own in zip(parts, np.split(users, batch.first_users[1:-1]), strict=True)
     }
     layout = replace(
         store.layout,

@@ -15,15 +15,17 @@ from dlsrank.progress import say, stage, update
 from dlsrank.readers import catalogue
 from dlsrank.readers.ratings import open_ratings
 from dlsrank.readers.tables import files_of
-from dlsrank.storage import workspace
+from dlsrank.storage import commits, workspace
 from dlsrank.storage.files import check_output_file, is_table_file, table_writer
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.ratings import KIND, RatingsStore, RatingsSummary
 from dlsrank.storage.store import create_store, extend_store
 
 AS_GIVEN: IngestOptions = IngestOptions()
 
 
+@as_private_as_inputs
 def ingest(
     source: Any,
     out: Location,
@@ -77,6 +79,7 @@ def ingest(
     return store.summary
 
 
+@as_private_as_inputs
 def append(
     store: Location | RatingsStore,
     source: Any,
@@ -116,6 +119,10 @@ def append(
     """
     (options,) = with_keywords(keywords, options)
     path = store.path if isinstance(store, RatingsStore) else store
+    return commits.retried(partial(_append, path, source, options))
+
+
+def _append(path: Location, source: Any, options: IngestOptions) -> Appended:
     with extend_store(path, KIND) as writer, workspace.scratch(path) as folder, stage("Append"):
         batch = read_batch(source, options, RatingsStore(writer.store).summary, writer.url, folder)
         return add_batch(writer, batch, options.read.items is not None)

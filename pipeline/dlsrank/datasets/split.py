@@ -27,6 +27,7 @@ from dlsrank.progress import stage, update
 from dlsrank.storage.files import table_writer
 from dlsrank.storage.folders import OutputFolder, output_folder
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.ratings import RatingsStore, RatingsSummary
 
 PART_NAMES = {TRAIN: "train", VALIDATION: "validation", TEST: "test", NEWCOMER: "newcomers"}
@@ -49,6 +50,7 @@ class SplitResult:
     warning: str | None = None
 
 
+@as_private_as_inputs
 def split(
     source: Any,
     out: Location,

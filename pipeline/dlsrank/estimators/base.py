@@ -36,6 +36,7 @@ from dlsrank.estimators.inputs import (
 from dlsrank.kernels import Kernel
 from dlsrank.rows import Rows, chunk_rows
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import Workspace, scratch
 from dlsrank.training import plan
 from dlsrank.training.columns import Columns, Roles, choose_columns, forgotten_groups, read_features
@@ -125,6 +126,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
             raise AttributeError("Models of Opera or of release 0.1.0 keep no importances.")
         return self.model_.extras["importances"]
 
+    @as_private_as_inputs
     def save(self, location: Location, *, overwrite: bool = False) -> None:
         """Write a versioned zarr store, which `load` and `dlsrank predict` read.
 
@@ -150,6 +152,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         save_model(replace(self.model_, details=details), location, overwrite=overwrite)
 
     @classmethod
+    @as_private_as_inputs
     def load(cls, location: Location) -> Self:
         """Open a model saved here or by `dlsrank fit`. No code in it is run.
 

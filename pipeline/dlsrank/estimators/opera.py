@@ -20,6 +20,7 @@ from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.training.columns import Roles, choose_columns
 from dlsrank.training.model import Model
 from dlsrank.training.streaming import OPENING_ROWS, Schedule, Stream, as_opening, check_first_batch
@@ -138,6 +139,7 @@ class Opera(KernelEstimator):
         """
         return 1 - misranking_risk(y, self.predict(X))
 
+    @as_private_as_inputs
     def save(self, location: Location, *, overwrite: bool = False) -> None:
         """Write the model and the state of the stream, so that `partial_fit` can carry on later.
 

@@ -37,6 +37,7 @@ from dlsrank.readers.ratings import open_ratings
 from dlsrank.readers.tables import files_of
 from dlsrank.storage.files import check_output_file
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import scratch
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ class _Keywords(ConventionKeywords, IngestKeywords):
     pass
 
 
+@as_private_as_inputs
 def evaluate_lists(
     lists: Any,
     truth: Any,

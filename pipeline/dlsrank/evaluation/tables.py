@@ -24,6 +24,7 @@ from dlsrank.readers.options import TableOptions
 from dlsrank.readers.tables import files_of
 from dlsrank.storage.files import check_output_file
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import scratch
 
 
@@ -31,6 +32,7 @@ class _Keywords(ConventionKeywords, TableKeywords):
     pass
 
 
+@as_private_as_inputs
 def evaluate(
     table: Any,
     label: str | None = None,

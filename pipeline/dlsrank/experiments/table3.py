@@ -19,6 +19,7 @@ from dlsrank.progress import say
 from dlsrank.reviewers.panel import PAPER_REFERENCES, PAPER_TEST_RATINGS, Thresholds, in_band
 from dlsrank.reviewers.study import Study, run_study
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.ratings import RatingsSummary
 
 _COLUMNS = {
@@ -56,6 +57,7 @@ class Table3Design(NamedTuple):
         )
 
 
+@as_private_as_inputs
 def reproduce_table3(
     source: Any,
     out: Location,

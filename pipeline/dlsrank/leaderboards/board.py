@@ -23,6 +23,7 @@ from dlsrank.readers.tables import Source, TableOptions, files_of
 from dlsrank.storage.files import check_output_file, write_table
 from dlsrank.storage.paths import Location
 from dlsrank.storage.plots import check_plot, save_plot
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import scratch
 from dlsrank.training.options import ComparisonKeywords
 
@@ -44,6 +45,7 @@ class LeaderboardKeywords(TableKeywords, ComparisonKeywords, total=False):
     weight: str | None
 
 
+@as_private_as_inputs
 def leaderboard(
     pairs: Source,
     out: Location | None = None,

@@ -19,6 +19,7 @@ from dlsrank.readers.options import TableOptions
 from dlsrank.readers.raw import RawRows, counted
 from dlsrank.readers.records import records
 from dlsrank.readers.text import Cursor, TextBlock, blocks_from, line_feeds
+from dlsrank.storage import formulas
 
 
 class DelimitedParser:
@@ -50,6 +51,8 @@ class DelimitedParser:
             whole, is_last = _after_tail(at, block), following is None and stop is None
             if (raw := self._regular(whole, positions, integers)) is None:
                 raw, at.tail = self._irregular(whole, positions, is_last)
+            if "\"'" in whole.text and (self._layout.header or "").startswith('"'):  # as we write
+                raw.columns = [formulas.as_written(cells) for cells in raw.columns]
             if is_last:
                 self._flag_totals(raw, whole)
             yield raw

@@ -24,7 +24,8 @@ from fsspec.implementations.local import LocalFileSystem
 from dlsrank.errors import InputError
 from dlsrank.readers import limits
 from dlsrank.redaction import redacted
-from dlsrank.storage import snapshots
+from dlsrank.storage import privacy, snapshots
+from dlsrank.storage.paths import is_work
 from dlsrank.urls import absolute, guarded, is_web, join, locate, parent, without_query
 
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -148,6 +149,8 @@ def find_files(sources: Iterable[str]) -> list[InputFile]:
         if not found:
             raise InputError(f"{source} holds no data files. Check the path.")
         files += found
+    local = (file.path for file in files if isinstance(file.filesystem, LocalFileSystem))
+    privacy.note_input(path for path in local if not is_work(path))
     return files
 
 

@@ -1,7 +1,7 @@
 """What every format is read into: blocks of cells, with their file and line numbers."""
 
 import csv
-import posixpath
+import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,7 +15,7 @@ from dlsrank.errors import InputError
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.text import TextBlock
 from dlsrank.redaction import redacted
-from dlsrank.urls import guarded, is_local, locate
+from dlsrank.storage import formulas, paths
 
 
 class BadRow(NamedTuple):
@@ -110,13 +110,12 @@ class BadRows:
     def save(self) -> None:
         if not self.rows or (url := self._options.bad_rows_file) is None:
             return
-        filesystem, path = locate(url)
-        if is_local(url):
-            filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
-        with guarded(url), filesystem.open(path, "w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file)
-            writer.writerow(BadRow._fields)
-            writer.writerows([_inert(str(cell)) for cell in row] for row in self.rows)
+        columns = [list(map(str, cells)) for cells in zip(*self.rows, strict=True)]
+        table, content = pa.table(columns, BadRow._fields), io.StringIO()
+        rows = (row.values() for row in formulas.as_text(table).to_pylist())
+        csv.writer(content).writerows([BadRow._fields, *rows])
+        paths.make_folder(paths.parent(url))
+        paths.write_bytes(url, content.getvalue().encode())
 
     @property
     def notes(self) -> list[str]:
@@ -141,7 +140,3 @@ def listed(names: Sequence[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _inert(cell: str) -> str:
-    return "'" + cell if cell.startswith(tuple("=+-@\t")) else cell

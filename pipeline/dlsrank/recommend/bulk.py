@@ -26,6 +26,7 @@ from dlsrank.recommend.user_events import Group
 from dlsrank.rows import group_edges
 from dlsrank.storage.files import check_output_file, table_writer
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 
 SCORED_PAIRS = pa.schema([("user", pa.string()), ("item", pa.string()), ("score", pa.float64())])
 _LIST_ROWS = 5_000_000  # the most rows of lists that memory holds before they are written
@@ -52,6 +53,7 @@ def ranked_lists(
         update(f"{start + len(wave):,} of {len(users):,} users")
 
 
+@as_private_as_inputs
 def rerank(
     model: AnyModel,
     pairs: Any,

@@ -126,8 +126,10 @@ class TrainedModel:
             )
             writer.commit(self._attributes(records), chunks)
 
-    def save_changes(self, writer: StoreExtender, before: Self, batch: CodedRatings) -> None:
-        """Add what `batch` has changed to the store that holds the model as it was `before`."""
+    def write_changes(
+        self, writer: StoreExtender, before: Self, batch: CodedRatings
+    ) -> dict[str, Any]:
+        """Write what `batch` has changed since `before`. Returns the attributes to commit."""
         ending, records = f".{len(self.origin.batches):06d}", writer.store.attributes["records"]
         self._write_added(writer, f"added{ending}", batch, len(before.user_ids))
         if self.catalogue is not before.catalogue:
@@ -138,7 +140,7 @@ class TrainedModel:
             for name, own in self._records.items()
             if own is not before._records[name]
         }
-        writer.commit(self._attributes(records | changed))
+        return self._attributes(records | changed)
 
     def _write_added(self, writer: StoreWriter, name: str, rows: CodedRatings, first: int) -> None:
         """With the users from the code `first` on."""

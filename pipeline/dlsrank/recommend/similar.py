@@ -22,6 +22,7 @@ from dlsrank.recommend.model import AnyModel, TrainedModel, open_model
 from dlsrank.recommend.rules import Items, Listing, MaxPer
 from dlsrank.storage.files import check_output_file
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,6 +56,7 @@ def similar(
 ) -> dict[str, int]: ...
 
 
+@as_private_as_inputs
 def similar(
     model: AnyModel,
     item: Any = None,

@@ -1,7 +1,8 @@
 """`update` on a saved model, and on the lists that `run` wrote beside it."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -19,15 +20,18 @@ from dlsrank.recommend.links import Links
 from dlsrank.recommend.lists import fallback_list, list_table, stacked, user_tables, write_tables
 from dlsrank.recommend.model import FALLBACK, KIND, LISTS, MODEL_NAME, TrainedModel, model_location
 from dlsrank.recommend.updating import Update, with_batch
-from dlsrank.storage import claims, paths
-from dlsrank.storage.folders import results_record
+from dlsrank.storage import commits, paths
+from dlsrank.storage.files import write_table
+from dlsrank.storage.folders import UpdatedFolder, results_record, updated_folder
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.store import extend_store
 from dlsrank.storage.workspace import scratch
 
 _BLOCK_ROWS = 500_000
 
 
+@as_private_as_inputs
 def update(
     model: Location,
     events: Any,
@@ -71,51 +75,47 @@ def update(
     if hasattr(model, "fit"):
         raise InputError("model must be a path. To update a Recommender, call its own update.")
     url = paths.absolute(model_location(model))
-    with ExitStack() as stack:
-        has_lists = url.endswith(f"/{MODEL_NAME}") and _claim_run(paths.parent(url), stack)
-        writer = stack.enter_context(extend_store(url, KIND))
+    return commits.retried(partial(_update, url, events, options, all_lists))
+
+
+def _update(url: str, events: Any, options: IngestOptions, all_lists: bool) -> Update:
+    home = paths.parent(url)
+    is_in_run = url.endswith(f"/{MODEL_NAME}") and results_record(home)["command"] == "run"
+    with (
+        updated_folder(home) if is_in_run else nullcontext() as folder,
+        extend_store(url, KIND) as writer,
+        scratch(url) as work,
+    ):
         if writer.store.format == 1:
             raise InputError(
-                f"{model} was written by dlsrank 0.1, and cannot be updated. Repeat `dlsrank run`, "
+                f"{url} was written by dlsrank 0.1, and cannot be updated. Repeat `dlsrank run`, "
                 "or use Recommender.load(old).save(new)."
             )
-        work = stack.enter_context(scratch(url))
         with stage("Events"):
             before = TrainedModel.of_store(writer.store)
             after, added = with_batch(before, batch := read_events(before, events, options, work))
-        # The lists take their places just after the model has. If a job is killed in between, they
-        # are made up for when it is repeated.
-        if has_lists and (all_lists or batch.digest in after.origin.batches[-1:]):
+        # After an update that was killed, any user's list may be older than the model.
+        all_lists = all_lists or bool(folder and folder.record["updating"])
+        if after is before and not all_lists:
+            return Update.between(before, after, added)
+        if folder and LISTS in folder.record["names"]:
             users = np.arange(len(after.user_ids)) if all_lists else np.unique(batch.rows.users)
             with stage("Lists"):
-                _stage_lists(after, users, paths.parent(url), work, stack)
-        if after is not before:
-            after.save_changes(writer, before, added)
+                _stage_lists(after, users, folder, work)
+        changes = None if after is before else after.write_changes(writer, before, added)
+        with folder.publishing(url) if folder else nullcontext():
+            if changes is not None:
+                writer.commit(changes)
     return Update.between(before, after, added)
 
 
-def _claim_run(folder: str, stack: ExitStack) -> bool:
-    """Keep `run` out of its folder. Returns whether that holds lists."""
-    if results_record(folder)["command"] != "run":
-        return False
-    stack.enter_context(claims.claimed(folder))
-    if not (record := results_record(folder))["whole"]:
-        raise InputError(f"`dlsrank run` stopped while it was replacing {folder}. Run it again.")
-    return LISTS in record["names"]
-
-
-def _stage_lists(
-    model: TrainedModel, users: Integers, folder: str, work: str, stack: ExitStack
-) -> None:
-    """Write both files of lists. They replace the earlier ones when `stack` closes."""
-    listing, location = model.listing(model.origin.top), f"{folder}/{LISTS}"
+def _stage_lists(model: TrainedModel, users: Integers, folder: UpdatedFolder, work: str) -> None:
+    listing, location = model.listing(model.origin.top), f"{folder.url}/{LISTS}"
     blocks = ranked_lists(model, listing, users, for_workers(f"{work}/scorer"))
     if len(users) < len(model.user_ids):
         blocks = _among_earlier(model, location, users, stacked(own for _, own in blocks))
-    fallback = list_table(model, fallback_list(model, listing))
-    for name, tables in (LISTS, user_tables(model, blocks)), (FALLBACK, iter([fallback])):
-        staged = stack.enter_context(claims.replacing(f"{folder}/{name}"))
-        write_tables(staged, tables, overwrite=True)  # a killed job may have left its own
+    write_tables(folder.staged(LISTS), user_tables(model, blocks))
+    write_table(folder.staged(FALLBACK), list_table(model, fallback_list(model, listing)))
 
 
 def _among_earlier(

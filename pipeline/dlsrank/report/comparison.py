@@ -13,10 +13,12 @@ from dlsrank.report.figures import Cell, Grid, Outcome, title, value_cell
 from dlsrank.report.rendering import render
 from dlsrank.storage import claims, paths
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 
 _SIGNATURE = b'<meta name="generator" content="dlsrank evaluate">'
 
 
+@as_private_as_inputs
 def write_report(result: Evaluation, report: Location, *, overwrite: bool = False) -> None:
     """Write an evaluation as one page that needs no network, as `evaluate --report` does.
 

@@ -26,6 +26,7 @@ from dlsrank.rows import Rows
 from dlsrank.storage.files import write_table
 from dlsrank.storage.folders import output_folder
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training.fit import fit_model, settle
@@ -103,6 +104,7 @@ class Study:
 BY_DEFAULT = Study()
 
 
+@as_private_as_inputs
 def study_reviewers(
     source: Any,
     out: Location,

@@ -19,6 +19,7 @@ from dlsrank.reviewers.panel import Panel, PanelKeywords, Thresholds, choose_pan
 from dlsrank.storage import workspace
 from dlsrank.storage.files import check_output_file, is_table_file, write_table
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.store import check_replaceable, create_store
 from dlsrank.storage.tables import commit_table, write_chunk
@@ -37,6 +38,7 @@ class SubmatrixResult:
     machines: int | None
 
 
+@as_private_as_inputs
 def submatrix(
     source: Any,
     out: Location,

@@ -9,7 +9,7 @@ import sys
 import time
 import uuid
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from typing import Any
 import locket
 
 from dlsrank.errors import InputError
-from dlsrank.storage import paths
+from dlsrank.storage import commits, paths, privacy
 from dlsrank.storage.paths import LOCK_NAME, Location
 
 if sys.platform != "win32":  # Windows needs no lock to keep an open file from being deleted
@@ -49,6 +49,8 @@ def claimed(folder: Location, *, private: bool = False) -> Iterator[bool]:
         ) from None
     try:
         yield True
+        if path in made and not private:
+            privacy.restrict(path, path)
     finally:
         _unlock(lock, path / LOCK_NAME)
         with suppress(OSError):
@@ -96,8 +98,11 @@ def work_folder(url: str) -> Iterator[str]:
 
 
 @contextmanager
-def replacing(location: Location) -> Iterator[str]:
-    """Yield a temporary location, whose file takes this one's place if the block succeeds."""
+def replacing(location: Location, check: Callable[[], None] = lambda: None) -> Iterator[str]:
+    """Yield a temporary location, whose file takes this one's place if the block succeeds.
+
+    `check` may refuse at the last moment, as when another job has written the file meanwhile.
+    """
     paths.check_writable(location)
     home, name = paths.parent(location), paths.absolute(location).rpartition("/")[2]
     partial = f".{name}.partial"
@@ -107,7 +112,9 @@ def replacing(location: Location) -> Iterator[str]:
     paths.make_folder(home)
     with work_folder(paths.join(home, partial)) as folder:
         yield f"{folder}/{name}"
-        paths.move(f"{folder}/{name}", location)
+        with commits.turn(home, f".{name}{commits.TURN_NAME}"):
+            check()
+            paths.move(f"{folder}/{name}", location)
 
 
 def remove_abandoned(home: str, prefix: str) -> None:

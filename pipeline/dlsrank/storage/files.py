@@ -4,21 +4,20 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
 from dlsrank.errors import InputError
-from dlsrank.storage import claims, paths
+from dlsrank.storage import claims, formulas, paths
 from dlsrank.storage.paths import Location
 
 _ENDINGS = (".parquet", ".csv")
 _SIGNATURE = {b"writer": b"dlsrank"}
 _CLEAN_LOG = {"user", "item", "rating", "count", "time", "title"}  # `ingest` writes some of these
-_FORMULA_START = r"^([=+\-@\t\r])"
 
 
 def is_table_file(location: Location) -> bool:
@@ -49,22 +48,26 @@ def check_output_file(
 
 @contextmanager
 def table_writer(
-    location: Location, schema: pa.Schema, *, overwrite: bool = False, prose: Iterable[str] = ()
+    location: Location, schema: pa.Schema, *, overwrite: bool = False
 ) -> Iterator[Callable[[Any], None]]:
-    """Yield a function that appends an Arrow table or batch.
-
-    In a CSV, a cell of `title` or another `prose` column that a spreadsheet would run as a formula
-    gets a leading apostrophe. Ids are left as they are spelled.
-    """
-    check_output_file(location, overwrite, columns=schema.names)
-    schema = schema.with_metadata(_SIGNATURE)
+    """Yield a function that appends an Arrow table or batch. In a CSV, text stays text."""
     is_csv = str(location).lower().endswith(".csv")
-    guarded = {"title", *prose} & set(schema.names) if is_csv else set()
     open_writer = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
-    with claims.replacing(location) as temporary:
-        with paths.opened(temporary, "wb", location) as file, open_writer(file, schema) as writer:
-            yield lambda rows: writer.write(_defused(pa.table(rows).cast(schema), guarded))
-        check_output_file(location, overwrite, columns=schema.names)  # it may have appeared since
+    schema = schema.with_metadata(_SIGNATURE)
+
+    def saved(rows: Any) -> pa.Table:
+        table = pa.table(rows).cast(schema)
+        return formulas.as_text(table) if is_csv else table
+
+    header = saved(schema.empty_table()).schema
+    check = partial(check_output_file, location, overwrite, columns=header.names)
+    check()
+    with (
+        claims.replacing(location, check) as temporary,
+        paths.opened(temporary, "wb", location) as file,
+        open_writer(file, header) as writer,
+    ):
+        yield lambda rows: writer.write(saved(rows))
 
 
 def write_table(location: Location, rows: Any, *, overwrite: bool = False) -> None:
@@ -95,11 +98,3 @@ def _is_ours(location: Location, columns: Sequence[str]) -> bool:
                 return True
             return not columns or names[-1] == columns[-1] or names[:3] == list(columns[:3])
     return False
-
-
-def _defused(table: pa.Table, columns: set[str]) -> pa.Table:
-    for name in columns:
-        if not pa.types.is_null(table[name].type):
-            text = pc.replace_substring_regex(table[name], _FORMULA_START, r"'\1")
-            table = table.set_column(table.schema.get_field_index(name), name, text)
-    return table

@@ -1,57 +1,98 @@
 """Output folders, whose results are replaced only once all the new ones are whole."""
 
 import json
+import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from dlsrank.errors import InputError
-from dlsrank.storage import paths
+from dlsrank.storage import claims, commits, paths
 from dlsrank.storage.paths import Location
-from dlsrank.storage.snapshots import RESULTS_RECORD
-from dlsrank.storage.store import is_store, move_store
-from dlsrank.storage.workspace import Workspace, workspace
+from dlsrank.storage.snapshots import RESULTS_RECORD, unfinished
+from dlsrank.storage.store import is_store, move_store, root_of
+from dlsrank.storage.workspace import Workspace, scratch_in, taken_over, workspace
 
 
-class OutputFolder:
-    """Results are written in the workspace, then moved here and listed in `RESULTS_RECORD`."""
+class _Folder:
+    """Results are written in `staging`, then moved here and listed in `RESULTS_RECORD`.
 
-    def __init__(self, url: str, command: str, work: Workspace) -> None:
-        self.url, self.command, self.workspace = url, command, work
-        self.published = False
+    They are published only if that record is still the one that this job started from.
+    """
+
+    def __init__(self, url: str, staging: str, seen: bytes | None) -> None:
+        self.url, self._staging, self._seen = url, staging, seen
+        self.record = _parsed(url, seen)
         self._staged: set[str] = set()
 
     def staged(self, name: str) -> str:
         """Where to write the file, folder or store that will become `name`."""
         _check_ours(self.url, [name])
         self._staged.add(name)
-        return self.workspace.url(f"staged/{name}")
+        return f"{self._staging}/{name}"
+
+    def _move(self, names: Iterable[str]) -> None:
+        for name in sorted(names):
+            _replace(f"{self._staging}/{name}", f"{self.url}/{name}")
+
+    def _write_record(self, **changes: Any) -> None:
+        self.record = self.record | changes | {"version": uuid.uuid4().hex}
+        content = json.dumps(self.record).encode()
+        commits.swap(f"{self.url}/{RESULTS_RECORD}", self._seen, content)
+        self._seen = content
+
+
+class OutputFolder(_Folder):
+    """All the results of one command."""
+
+    def __init__(self, url: str, command: str, work: Workspace, seen: bytes | None) -> None:
+        super().__init__(url, work.url(f"staged-{uuid.uuid4().hex[:12]}"), seen)
+        self.command, self.workspace, self.published = command, work, False
 
     def previous(self, name: str) -> str | None:
         """Where an earlier run's result of this name lies, if there is one."""
         url = f"{self.url}/{name}"
-        return url if name in results_record(self.url)["names"] and paths.exists(url) else None
+        return url if name in self.record["names"] and paths.exists(url) else None
 
     def publish(self, only: Iterable[str] | None = None) -> None:
         """Replace all earlier results with the staged ones, or replace `only` these."""
-        names = self._staged if only is None else set(only)
-        sources = {name: self.staged(name) for name in sorted(names)}
-        if not self.workspace.still_ours():
-            raise InputError(f"Another job has taken over {self.url}, so this one wrote nothing.")
-        record = results_record(self.url)
-        earlier = set(record["names"])
-        self._write_record(earlier | names, whole=False)
-        for name, source in sources.items():
-            _replace(source, f"{self.url}/{name}")
-        for outdated in earlier - names if only is None else ():
-            paths.remove(f"{self.url}/{outdated}")
+        names, before = self._staged if only is None else set(only), self.record
+        earlier = set(before["names"])
         kept = set() if only is None else earlier - names
-        self._write_record(kept | names, whole=record["whole"] or not kept)
+        with commits.turn(self.url):
+            if not self.workspace.still_ours():
+                raise taken_over(self.url)
+            _check_ours(self.url, names)
+            both = sorted(earlier | names)
+            self._write_record(command=self.command, names=both, whole=False, updating=False)
+            self._move(names)
+            for outdated in earlier - names - kept:
+                paths.remove(f"{self.url}/{outdated}")
+            state = {key: before[key] for key in ("whole", "updating")} if kept else {"whole": True}
+            self._write_record(names=sorted(kept | names), **state)
         self.published = True
 
-    def _write_record(self, names: set[str], whole: bool) -> None:
-        record = {"command": self.command, "names": sorted(names), "whole": whole}
-        paths.write_bytes(f"{self.url}/{RESULTS_RECORD}", json.dumps(record).encode())
+
+class UpdatedFolder(_Folder):
+    """Files that must change together with a store in the same folder."""
+
+    @contextmanager
+    def publishing(self, store: str) -> Iterator[None]:
+        """The block commits to `store`, and the staged files follow.
+
+        A job that is killed in between leaves the record marked `updating`, for the next to see.
+        """
+        before, root = self.record, root_of(store)
+        with commits.turn(self.url):
+            self._write_record(whole=False, updating=True)
+            try:
+                yield
+            except Exception:
+                if root_of(store) == root:
+                    self._write_record(**before)
+                raise
+            self._move(self._staged)
+            self._write_record(whole=True, updating=False)
 
 
 @contextmanager
@@ -72,21 +113,39 @@ def output_folder(
     url = paths.absolute(location)
     if paths.is_file(url) or is_store(url):
         raise InputError(f"{location} exists and is not a folder of results. Choose another --out.")
-    record = results_record(url)
+    with commits.turn(url):  # another job's results are judged once they are whole
+        record = _parsed(url, seen := commits.content_of(f"{url}/{RESULTS_RECORD}"))
+        _check_ours(url, names)
     if record["names"] and record["command"] != command:
         raise InputError(
             f"{location} holds the results of `dlsrank {record['command']}`. Choose another --out."
         )
-    present = any(paths.exists(f"{url}/{name}") for name in record["names"])
-    if present and record["whole"] and not overwrite:
+    if record["names"] and (record["whole"] or record["updating"]) and not overwrite:
         raise InputError(f"{location} already holds results. Pass --overwrite to replace them.")
-    _check_ours(url, names)
     with workspace(url, identity) as work:
-        paths.remove(work.url("staged"))
-        folder = OutputFolder(url, command, work)
+        folder = OutputFolder(url, command, work, seen)
         yield folder
         if not folder.published:
             folder.publish()
+
+
+@contextmanager
+def updated_folder(url: str) -> Iterator[UpdatedFolder]:
+    """Claim a folder of results, to replace some of its files."""
+    record_url = f"{url}/{RESULTS_RECORD}"
+    with ExitStack() as stack:
+        stack.enter_context(claims.claimed(url))
+        with commits.turn(url):
+            seen = commits.content_of(record_url)
+        folder = UpdatedFolder(url, stack.enter_context(scratch_in(url)), seen)
+        if not folder.record["whole"] and not folder.record["updating"]:
+            raise unfinished(url, folder.record)
+        try:
+            yield folder
+        except (InputError, OSError):
+            if commits.content_of(record_url) != folder._seen:  # it was read as it was replaced
+                raise commits.changed_meanwhile(url) from None
+            raise
 
 
 def _replace(source: str, target: str) -> None:
@@ -109,10 +168,14 @@ def _check_ours(url: str, names: Iterable[str]) -> None:
 
 def results_record(url: str) -> dict[str, Any]:
     """The `command` that wrote a folder, the `names` of its results, and if they are `whole`."""
-    if not paths.exists(paths.join(url, RESULTS_RECORD)):
-        return {"command": None, "names": [], "whole": False}
+    return _parsed(url, commits.content_of(paths.join(url, RESULTS_RECORD)))
+
+
+def _parsed(url: str, content: bytes | None) -> dict[str, Any]:
+    if content is None:
+        return {"command": None, "names": [], "whole": False, "updating": False}
     try:
-        record: dict[str, Any] = json.loads(paths.read_bytes(paths.join(url, RESULTS_RECORD)))
+        record: dict[str, Any] = {"updating": False} | json.loads(content)
         # --overwrite deletes these names, so ignore any that is not directly in the folder.
         record["names"] = sorted(set(record["names"]) & set(paths.children(url)))
     except (ValueError, KeyError, TypeError) as error:

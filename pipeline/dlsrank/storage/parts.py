@@ -39,6 +39,10 @@ class Part:
     lease: Lease | None = field(default=None, repr=False, compare=False)
 
     @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
     def names(self) -> list[str]:
         return sorted({file.partition("/")[0] for file in self.checksums})
 

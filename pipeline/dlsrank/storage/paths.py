@@ -1,6 +1,7 @@
 """Reading, writing and moving files, alike on a disk and at an fsspec URL."""
 
 import errno
+import glob
 import os
 import uuid
 from collections.abc import Iterator
@@ -9,12 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from dlsrank.errors import InputError
+from dlsrank.storage import privacy
 from dlsrank.urls import Location, absolute, guarded, is_local, join, locate, parent
 
 __all__ = ["Location", "absolute", "is_local", "join", "locate", "parent"]
 
 LOCK_NAME = ".dlsrank-lock"
-SHARED_WORK_VARIABLE = "DLSRANK_SHARED_WORK"
+WORKSPACE_NAME = ".dlsrank-work"
+SCRATCH_PREFIX = ".dlsrank-scratch-"
+
+
+def is_work(url: str) -> bool:
+    """Whether this lies in a job's work folder, where no other job reads it."""
+    return f"/{WORKSPACE_NAME}/" in url or f"/{SCRATCH_PREFIX}" in url
 
 
 def exists(location: Location) -> bool:
@@ -70,7 +78,7 @@ def make_folder(location: Location) -> None:
 
 def make_private_folder(folder: Path) -> None:
     """Make a folder that only its owner can enter. Files made inside still follow the umask."""
-    shared = os.environ.get(SHARED_WORK_VARIABLE) == "1"
+    shared = privacy.is_work_shared()
     try:
         folder.mkdir(0o777 if shared else 0o700, parents=True)
     except FileExistsError:
@@ -78,34 +86,35 @@ def make_private_folder(folder: Path) -> None:
             folder.chmod(mode & ~0o077)
 
 
-def publish_folder(folder: Path) -> None:
-    """Give a private folder the permissions of an ordinary one."""
+def publish_folder(folder: Path, like: Path) -> None:
+    """Open a private folder to those who may read the file `like`, once that is written anew."""
     probe = folder / ".permissions"  # the umask cannot be read without changing it for all threads
     probe.mkdir()
+    privacy.restrict(probe, like)
     mode = probe.stat().st_mode
     probe.rmdir()
+    privacy.restrict(folder, like)
     if mode != folder.stat().st_mode:
         folder.chmod(mode)
 
 
 def remove(location: Location) -> None:
+    """Delete a file or a whole folder. Its path is never a pattern."""
     filesystem, path = locate(location)
     with guarded(location), suppress(FileNotFoundError):
-        filesystem.rm(path, recursive=True)
+        if is_local(location) or not glob.has_magic(path):
+            filesystem.rm(path, recursive=True)
+            return
+        for file in filesystem.find(path):  # `rm` would expand the pattern
+            filesystem.rm_file(file)
 
 
 def move(source: Location, target: Location) -> None:
-    """Move a file or a folder. A file replaces its target in one step, on object stores too.
-
-    On a disk, the group and others get no permission that they lacked on the replaced file.
-    """
+    """Move a file or a folder. A file replaces its target in one step, on object stores too."""
     make_folder(parent(target))
     filesystem, path = locate(source)
     if is_local(source):
-        new, old = Path(path), Path(absolute(target))
-        if old.is_file() and (gained := new.stat().st_mode & ~old.stat().st_mode & 0o077):
-            new.chmod(new.stat().st_mode & ~gained)
-        new.replace(old)
+        _rename(Path(path), Path(absolute(target)))
         return
     with guarded(target):
         files, destination = filesystem.find(path), locate(target)[1]
@@ -116,20 +125,25 @@ def move(source: Location, target: Location) -> None:
     remove(source)
 
 
-def write_bytes(location: Location, content: bytes) -> None:
-    """Write a small file, whole or not at all."""
+def write_bytes(location: Location, content: bytes, **condition: str) -> None:
+    """Write a small file, whole or not at all. Only an object store takes a `condition`."""
     filesystem, path = locate(location)
     with guarded(location):
         if not is_local(location):
-            filesystem.pipe_file(path, content)
+            filesystem.pipe_file(path, content, **condition)
             return
         target = Path(path)
         folder = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
         make_private_folder(folder)
         try:
             (folder / target.name).write_bytes(content)
-            (folder / target.name).replace(target)
+            _rename(folder / target.name, target)
             folder.rmdir()
         except BaseException:
             remove(folder)
             raise
+
+
+def _rename(new: Path, target: Path) -> None:
+    privacy.restrict(new, target)
+    new.replace(target)

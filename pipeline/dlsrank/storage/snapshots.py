@@ -14,7 +14,7 @@ from typing import Any
 from fsspec.archive import AbstractArchiveFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from dlsrank.errors import InputError
+from dlsrank.errors import InputError, StoreError
 
 RESULTS_RECORD = ".dlsrank.json"
 _LOGS = {
@@ -83,7 +83,12 @@ def check_whole_results(filesystem: Any, folder: str, files: Iterable[str]) -> N
     except (OSError, ValueError, LookupError, TypeError):
         return
     if any(f"{path}/".startswith(mixed) for path in files):
-        raise InputError(
-            f"`dlsrank {record.get('command')}` has not finished replacing the results in "
-            f"{folder}. Wait for it, or if it has stopped, run it again."
-        )
+        raise unfinished(folder, record)
+
+
+def unfinished(folder: str, record: dict[str, Any]) -> StoreError:
+    command = "update" if record.get("updating") else record.get("command")
+    return StoreError(
+        f"`dlsrank {command}` has not finished replacing the results in {folder}, so they are not "
+        "whole. Wait for it, or if it has stopped, run it again."
+    )

@@ -3,6 +3,7 @@
 Nothing in zarr is atomic across chunks, and object stores cannot rename a folder. So parts are
 written into a new generation beside the old one, and one write of the root's `zarr.json`, which
 holds the manifest, switches to it. The old generation stays for those who are still reading it.
+That write is refused if the manifest is no longer the one that the job started from.
 """
 
 import json
@@ -17,14 +18,12 @@ from typing import Any
 
 from dlsrank.arrays import Array
 from dlsrank.errors import InputError, StoreError
-from dlsrank.storage import claims, paths
+from dlsrank.storage import claims, commits, paths, privacy
 from dlsrank.storage.parts import GROUP_METADATA, METADATA, Part, write_part
 from dlsrank.storage.paths import Location
 from dlsrank.urls import guarded, is_web
 
 FORMAT_VERSION = 2
-WORKSPACE_NAME = ".dlsrank-work"
-SCRATCH_PREFIX = ".dlsrank-scratch-"
 _FILE_ENDING = re.compile(r"\.(csv|tsv|txt|dat|json|parquet|xlsx|gz|zip|pkl)$", re.IGNORECASE)
 _GENERATION = re.compile(r"generation-[0-9a-f]{12}")
 
@@ -60,8 +59,9 @@ def open_store(location: Location, kind: str | None = None) -> Store:
     url = paths.absolute(location)
     while True:
         manifest = _checked_manifest(location, kind)
-        if not paths.is_local(url) or _is_work(url):
+        if not paths.is_local(url) or paths.is_work(url):
             return _opened(url, manifest)
+        privacy.note_input([f"{url}/{METADATA}", f"{url}/{manifest['generation']}/{METADATA}"])
         lease = claims.Lease(f"{url}/{manifest['generation']}/{METADATA}")
         if _current_generation(url) == manifest["generation"]:  # else it was replaced: try again
             return _opened(url, manifest, lease)
@@ -105,7 +105,7 @@ def check_replaceable(location: Location, overwrite: bool, kind: str | None = No
     paths.check_writable(location)
     if _FILE_ENDING.search(paths.absolute(location)):
         raise InputError(f"{location} is named like a file, but a store is a folder. Rename it.")
-    ours = {paths.LOCK_NAME, WORKSPACE_NAME}
+    ours = {paths.LOCK_NAME, paths.WORKSPACE_NAME, commits.TURN_NAME}
     if not is_store(location) and (paths.is_file(location) or set(paths.children(location)) - ours):
         raise InputError(
             f"{location} exists and is not a dlsrank store, so it is never replaced. "
@@ -124,15 +124,18 @@ def check_replaceable(location: Location, overwrite: bool, kind: str | None = No
 class StoreWriter:
     """A new generation of a store. Tasks write to `part_url`; then `commit` makes it current.
 
-    `locked` is true on a disk, where a lock keeps other jobs out, and false on an object store.
+    `replaced` is the root's `zarr.json` as the job found it, if there was one.
     """
 
-    def __init__(self, url: str, kind: str, overwrite: bool, locked: bool) -> None:
-        self.url, self.kind = url, kind
+    def __init__(self, url: str, kind: str, replaced: bytes | None) -> None:
+        self.url, self.kind, self._replaced = url, kind, replaced
         self.generation = f"generation-{uuid.uuid4().hex[:12]}"
-        self.folder = f"{url}/{self.generation}"
-        self._overwrite, self._locked = overwrite, locked
         self._parts: list[Part] = []
+        self.is_committed = False
+
+    @property
+    def folder(self) -> str:
+        return f"{self.url}/{self.generation}"
 
     def part_url(self, name: str) -> str:
         return f"{self.folder}/{name}"
@@ -144,7 +147,7 @@ class StoreWriter:
 
     def draft(self, attributes: Mapping[str, Any], parts: Iterable[Part] = ()) -> Store:
         """The store as `commit` would leave it, for the job itself to read."""
-        named = {part.url.rpartition("/")[2]: part for part in (*self._parts, *parts)}
+        named = {part.name: part for part in (*self._parts, *parts)}
         return Store(self.url, self.kind, self.generation, dict(attributes), named)
 
     def commit(self, attributes: Mapping[str, Any], parts: Iterable[Part] = ()) -> Store:
@@ -159,29 +162,39 @@ class StoreWriter:
         }
         manifest = json.loads(json.dumps(content))  # as it will be read: keys become text
         manifest["checksum"] = _checksum(manifest)
-        self._publish(manifest)
-        return open_store(self.url)
+        new_folders = self._finished_folders()
+        if paths.is_local(self.url):
+            for folder in new_folders:
+                paths.publish_folder(Path(folder), Path(self.url, METADATA))
+        _switch(self.url, manifest, self._replaced)
+        self.is_committed = True
+        return open_store(self.url) if paths.is_local(self.url) else _opened(self.url, manifest)
 
-    def _publish(self, manifest: dict[str, Any]) -> None:
+    def _finished_folders(self) -> Iterable[str]:
         paths.write_bytes(self.part_url(METADATA), json.dumps(GROUP_METADATA).encode())
-        check_replaceable(self.url, self._overwrite, self.kind)
-        if self._locked:
-            paths.publish_folder(Path(self.folder))
-        _switch(self.url, manifest, self._locked)
+        return [self.folder]
 
 
 class StoreExtender(StoreWriter):
-    """Further parts for a store's current generation. Readers see none of them until `commit`."""
+    """Further parts for a store's current generation. Readers see none of them until `commit`.
 
-    def __init__(self, store: Store, locked: bool) -> None:
-        super().__init__(store.url, store.kind, True, locked)
+    Each name gets an ending that belongs to this job, so no two jobs ever write the same part.
+    """
+
+    def __init__(self, store: Store, replaced: bytes | None) -> None:
+        super().__init__(store.url, store.kind, replaced)
         self.store, self.generation = store, store.generation
-        self.folder, self._parts = f"{self.url}/{self.generation}", list(store.parts.values())
+        self._parts, self.ending = list(store.parts.values()), f"-{uuid.uuid4().hex[:12]}"
+        self._folders: set[str] = set()
 
-    def _publish(self, manifest: dict[str, Any]) -> None:
-        if open_store(self.url) != self.store:  # an object store has no lock to keep others out
-            raise InputError(f"Another job changed {self.url} meanwhile. Run this one again.")
-        _switch(self.url, manifest, self._locked)
+    def part_url(self, name: str) -> str:
+        self._folders.add(url := super().part_url(name + self.ending))
+        if paths.is_local(url):
+            paths.make_private_folder(Path(url))
+        return url
+
+    def _finished_folders(self) -> Iterable[str]:
+        return self._folders
 
 
 @contextmanager
@@ -194,30 +207,43 @@ def create_store(
     """
     check_replaceable(location, overwrite, kind)
     with nullcontext(paths.is_local(location)) if held else claims.claimed(location) as locked:
-        writer = StoreWriter(paths.absolute(location), kind, overwrite, locked)
+        if (replaced := root_of(location)) is not None:  # it may be newer than the first check
+            check_replaceable(location, overwrite, kind)
+        writer = StoreWriter(paths.absolute(location), kind, replaced)
         try:
             if locked:
                 paths.make_private_folder(Path(writer.folder))
             with guarded(location):
                 yield writer
-        finally:
-            if _current_generation(location) != writer.generation:
+        finally:  # a commit that raised may still have taken effect
+            if not writer.is_committed and _current_generation(location) != writer.generation:
                 paths.remove(writer.folder)
 
 
 @contextmanager
-def extend_store(location: Location, kind: str, *, held: bool = False) -> Iterator[StoreExtender]:
-    """Add parts to a store, under new names. If the block does not commit, nothing has changed."""
+def extend_store(location: Location, kind: str) -> Iterator[StoreExtender]:
+    """Add parts to a store. If the block does not commit, nothing has changed."""
     open_store(location, kind)
-    with nullcontext(paths.is_local(location)) if held else claims.claimed(location) as locked:
-        writer = StoreExtender(open_store(location, kind), locked)
+    with claims.claimed(location) as locked:
+        replaced = root_of(location)  # first, so that the store is never older than this
+        writer = StoreExtender(open_store(location, kind), replaced)
         try:
             with guarded(location):
                 yield writer
-        finally:  # this also clears what a killed job left, which no manifest ever listed
-            if locked and (manifest := _manifest(location)):
-                for name in set(paths.children(writer.folder)) - {METADATA, *manifest["parts"]}:
-                    paths.remove(writer.part_url(name))
+        finally:
+            _remove_unlisted(writer, locked)
+
+
+def _remove_unlisted(writer: StoreExtender, locked: bool) -> None:
+    """Clear the parts that this job, or a killed one, wrote and never committed."""
+    names, manifest = paths.children(writer.folder), _manifest(writer.url)
+    if manifest is None or manifest["generation"] != writer.generation:
+        return  # the store was replaced, and this generation goes as a whole
+    for name in set(names) - {METADATA, *manifest["parts"]}:
+        if locked or name.endswith(writer.ending):
+            paths.remove(f"{writer.folder}/{name}")
+        else:
+            claims.remove_if_expired(f"{writer.folder}/{name}")
 
 
 def move_store(source: Location, target: Location) -> None:
@@ -226,26 +252,35 @@ def move_store(source: Location, target: Location) -> None:
     manifest = _manifest(source)
     assert manifest is not None
     with claims.claimed(url) as locked:
-        paths.move(f"{store.url}/{store.generation}", f"{url}/{store.generation}")
-        _switch(url, manifest, locked)
+        replaced, folder = root_of(url), f"{store.url}/{store.generation}"
+        if locked:
+            privacy.restrict(Path(folder), Path(url, METADATA))
+        paths.move(folder, f"{url}/{store.generation}")
+        _switch(url, manifest, replaced)
     paths.remove(source)
 
 
-def _switch(url: str, manifest: dict[str, Any], locked: bool) -> None:
+def root_of(location: Location) -> bytes | None:
+    """The file that holds the manifest, which differs after every commit."""
+    return commits.content_of(paths.join(location, METADATA))
+
+
+def _switch(url: str, manifest: dict[str, Any], replaced: bytes | None) -> None:
     """Make the manifest's generation current, and remove those that nobody is using."""
-    current, replaced = manifest["generation"], _current_generation(url)
-    if not locked and not _is_work(url):
+    current, is_local, is_work = manifest["generation"], paths.is_local(url), paths.is_work(url)
+    root = json.dumps({**GROUP_METADATA, "attributes": {"dlsrank": manifest}}).encode()
+    if not is_local and not is_work:
         _check_present(_opened(url, manifest))
-        if replaced != current and replaced in _generations(url):
-            claims.expire_in(f"{url}/{replaced}", claims.READER_SECONDS)
-    root = {**GROUP_METADATA, "attributes": {"dlsrank": manifest}}
-    paths.write_bytes(f"{url}/{METADATA}", json.dumps(root).encode())
-    for generation in set(_generations(url)) - {current}:
-        folder = f"{url}/{generation}"
-        if _is_work(url) or (locked and claims.revoke(f"{folder}/{METADATA}")):
-            paths.remove(folder)
-        elif not locked:
-            claims.remove_if_expired(folder)
+    with commits.turn(url):
+        outdated = set(_generations(url)) - {current}
+        if not is_local and not is_work and (earlier := _current_generation(url)) in outdated:
+            claims.expire_in(f"{url}/{earlier}", claims.READER_SECONDS)
+        commits.swap(f"{url}/{METADATA}", replaced, root)
+        for folder in (f"{url}/{generation}" for generation in outdated):
+            if is_work or (is_local and claims.revoke(f"{folder}/{METADATA}")):
+                paths.remove(folder)
+            elif not is_local:
+                claims.remove_if_expired(folder)
 
 
 def _check_present(store: Store) -> None:
@@ -256,11 +291,6 @@ def _check_present(store: Store) -> None:
     for name, part in store.parts.items():
         if not present.issuperset(f"{path}/{name}/{file}" for file in part.checksums):
             part.verify()
-
-
-def _is_work(url: str) -> bool:
-    """Whether a store lies in a job's work folder, where no other job reads it."""
-    return f"/{WORKSPACE_NAME}/" in url or f"/{SCRATCH_PREFIX}" in url
 
 
 def _manifest(location: Location) -> dict[str, Any] | None:

@@ -35,7 +35,7 @@ def commit_table(
 ) -> Store:
     """Publish chunks that were written to `writer.part_url(...)`."""
     chunks = list(chunks)
-    sizes = {chunk.part.url.rpartition("/")[2]: chunk.size for chunk in chunks}
+    sizes = {chunk.part.name: chunk.size for chunk in chunks}
     layout = {
         "rows": sum(sizes.values()),
         "chunks": sizes,

@@ -7,17 +7,16 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 from dlsrank import __version__
-from dlsrank.errors import DlsrankError, InputError, RequirementError, StoreError
+from dlsrank.errors import ConflictError, DlsrankError, InputError, RequirementError, StoreError
 from dlsrank.progress import say, stage
-from dlsrank.storage import claims, paths
-from dlsrank.storage.paths import Location
+from dlsrank.storage import claims, commits, paths
+from dlsrank.storage.paths import SCRATCH_PREFIX, WORKSPACE_NAME, Location
 from dlsrank.storage.records import Record, from_stored, to_stored
-from dlsrank.storage.store import SCRATCH_PREFIX, WORKSPACE_NAME, Store, create_store, open_store
+from dlsrank.storage.store import Store, create_store, open_store
 
 SCRATCH_VARIABLE = "DLSRANK_SCRATCH"
 _OWNER = "owner"
@@ -94,26 +93,36 @@ def workspace(folder: Location, identity: object = None) -> Iterator[Workspace]:
     """
     described = json.dumps([__version__, identity or uuid.uuid4()], sort_keys=True, default=repr)
     name = hashlib.sha256(described.encode()).hexdigest()[:16]
-    home = f"{paths.absolute(folder)}/{WORKSPACE_NAME}"
+    url = paths.absolute(folder)
+    home = f"{url}/{WORKSPACE_NAME}"
     with claims.claimed(folder) as locked:
         if locked:
             paths.make_private_folder(Path(home))
         # Object stores have no locks. A later job overwrites this token, and so takes over.
         owner = uuid.uuid4().bytes
-        paths.write_bytes(f"{home}/{_OWNER}", owner)
-        work = Workspace(f"{home}/{name}", partial(_holds, f"{home}/{_OWNER}", owner))
-        for stale in set(paths.children(home)) - {name, _OWNER}:
-            paths.remove(f"{home}/{stale}")
+        work = Workspace(f"{home}/{name}", lambda: commits.content_of(f"{home}/{_OWNER}") == owner)
+        with commits.turn(url):  # so that no job loses its files while it is publishing them
+            paths.write_bytes(f"{home}/{_OWNER}", owner)
+            for stale in set(paths.children(home)) - {name, _OWNER}:
+                paths.remove(f"{home}/{stale}")
         paths.make_folder(f"{home}/{name}")
         resumable = False
         try:
             yield work
         except BaseException as error:
             resumable = identity is not None and not _would_fail_again(error)
+            if isinstance(error, Exception) and not locked and not work.still_ours():
+                raise taken_over(url) from None  # whatever failed, its files were taken from it
             raise
         finally:
-            if not resumable and work.still_ours():
-                paths.remove(home)
+            if not resumable:
+                with commits.turn(url):
+                    if work.still_ours():
+                        paths.remove(home)
+
+
+def taken_over(url: str) -> ConflictError:
+    return ConflictError(f"Another job has taken over {url}, so this one stopped.")
 
 
 def scratch(beside: Location | None = None) -> AbstractContextManager[str]:
@@ -137,13 +146,7 @@ def scratch_in(folder: Location) -> Iterator[str]:
         yield url
 
 
-def _holds(url: str, content: bytes) -> bool:
-    try:
-        return paths.read_bytes(url) == content
-    except FileNotFoundError:
-        return False
-
-
 def _would_fail_again(error: BaseException) -> bool:
     final = (InputError.exit_code, RequirementError.exit_code)
-    return isinstance(error, DlsrankError) and error.exit_code in final
+    is_final = isinstance(error, DlsrankError) and error.exit_code in final
+    return is_final and not isinstance(error, ConflictError)

@@ -7,6 +7,7 @@ from dlsrank.progress import say
 from dlsrank.readers.raw import listed
 from dlsrank.readers.tables import Source, TableOptions
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.store import check_replaceable
 from dlsrank.storage.workspace import Workspace, workspace
 from dlsrank.training.columns import Roles
@@ -22,6 +23,7 @@ class FitWarning(UserWarning):
     """A model was saved, but it ignores some of the table or fell short of its tolerance."""
 
 
+@as_private_as_inputs
 def fit(
     table: Source,
     out: Location,

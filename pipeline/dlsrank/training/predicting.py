@@ -21,6 +21,7 @@ from dlsrank.readers.raw import shown
 from dlsrank.readers.tables import Source, TableOptions, TableReader, files_of, open_table
 from dlsrank.storage.files import check_output_file, table_writer
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.store import open_store
 from dlsrank.storage.tables import stored_chunks
 from dlsrank.training.columns import (
@@ -38,6 +39,7 @@ _TASK_ROWS = 2**15
 Block = tuple[Floats, dict[str, Any]]  # features, and the columns that are carried through
 
 
+@as_private_as_inputs
 def predict_table(
     model: Model | Location,
     source: Source,

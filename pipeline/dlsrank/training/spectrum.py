@@ -17,6 +17,7 @@ from dlsrank.readers.names import first_named
 from dlsrank.readers.tables import Source, TableOptions
 from dlsrank.storage.paths import Location
 from dlsrank.storage.plots import check_plot, save_plot
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import Workspace, scratch
 from dlsrank.training.column_stats import ColumnStats
 from dlsrank.training.columns import Roles, read_features
@@ -66,6 +67,7 @@ class Spectrum(NamedTuple):
         }
 
 
+@as_private_as_inputs
 def table_spectrum(
     source: Source,
     roles: Roles | None = None,
