@@ -3,10 +3,11 @@
 import atexit
 import ctypes
 import gc
+import io
 import platform
 import sys
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer.core import TyperGroup
@@ -83,6 +84,8 @@ def _keep_freed_memory() -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:  # run as a program, not called from other code
         stop_when_asked()
+        # Characters that the terminal's encoding lacks are spelled out, as on standard error.
+        cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
         # Searching the libraries' objects for garbage, as they load and again at the exit, would
         # take a third of a short command's time.
         gc.set_threshold(20_000)
