@@ -6,15 +6,20 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 import pandas as pd
+from pandas.api.types import is_list_like
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
+from dlsrank.cluster.collections import computed
 from dlsrank.datasets.ingest import as_store
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError, RequirementError
+from dlsrank.estimators.inputs import as_numbers
 from dlsrank.keywords import IngestKeywords, TableKeywords, with_keywords
 from dlsrank.progress import say
+from dlsrank.readers.columnar import as_frame
+from dlsrank.readers.names import VALUES, first_named
 from dlsrank.readers.ratings import RatingsOptions
 from dlsrank.recommend.aim import Aim, By
 from dlsrank.recommend.batch import read_events
@@ -128,7 +133,12 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         self.include_seen = include_seen
 
     def fit(
-        self, ratings: Any, options: IngestOptions | None = None, **keywords: Unpack[IngestKeywords]
+        self,
+        ratings: Any,
+        y: Any = None,
+        *,
+        options: IngestOptions | None = None,
+        **keywords: Unpack[IngestKeywords],
     ) -> Self:
         """Learn from ratings or a log of events. All rows stay in memory, at up to 20 bytes each.
 
@@ -137,6 +147,9 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         ratings : dataframe or path
             A pandas or Dask dataframe, or anything else that `dlsrank run` reads. Columns are
             found by their usual names.
+        y : (n,), optional
+            Each row's rating, matched to a dataframe by position. A series that is named like a
+            count, such as "quantity", is summed as that column would be.
         options : IngestOptions, optional
             The reading options and filters as one object.
         **keywords
@@ -159,10 +172,15 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
         aim = Aim(self.by, self.relevant, seed, self.include_seen)
+        if y is not None:
+            ratings, options = _with_values(ratings, y, options)
         with scratch() as folder:
             store = as_store(ratings, f"{folder}/ratings.zarr", options)
             model = train_model(ratings, options, store, settled(aim, store), folder)
-            self.model_ = model.in_memory()
+            model = model.in_memory()
+        with _UPDATING:
+            self.model_ = model
+            self.__dict__.pop("update_", None)
         return self
 
     @overload
@@ -457,3 +475,22 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         if not hasattr(self, "model_"):
             raise _NotFittedError("This Recommender is not fitted. Call fit or load first.")
         return self.model_
+
+
+def _with_values(
+    ratings: Any, y: Any, options: IngestOptions
+) -> tuple[pd.DataFrame, IngestOptions]:
+    """The dataframe with `y` as a column, and options that take the ratings from that column."""
+    if not hasattr(ratings, "columns") or options.read.rating_column or not is_list_like(y):
+        raise InputError(
+            "y gives a rating for each row of a dataframe, in place of rating_column. Pass "
+            "anything else by its keyword, as in options= or rating_column=."
+        )
+    frame, y = computed(ratings=as_frame(ratings), y=as_frame(y))
+    if len(values := as_numbers(y, "y")) != len(frame):
+        raise InputError(
+            f"ratings has {len(frame):,} rows but y has {len(values):,}: inconsistent numbers of "
+            "samples. Give one value per row."
+        )
+    name = first_named([str(getattr(y, "name", ""))], VALUES) or "rating"
+    return frame.assign(**{name: values}), *with_keywords({"rating_column": name}, options)
