@@ -1,5 +1,8 @@
 """Columns of one Dask dataframe stay matched, whatever was done to it, or are refused."""
 
+import inspect
+import re
+
 import dask
 import dask.dataframe as dd
 import numpy as np
@@ -7,11 +10,14 @@ import pandas as pd
 import pytest
 from scipy.stats import kendalltau
 
-from dlsrank import KernelRegressor, Opera, PreferenceRanker, Ranker, metrics
+import dlsrank
+from dlsrank import KernelRegressor, Opera, PreferenceRanker, Ranker, Recommender, metrics, prepare
+from dlsrank.cluster import collections
 from dlsrank.errors import InputError
 from dlsrank.estimators import inputs
 from dlsrank.evaluation.lists import evaluate_lists
 from dlsrank.evaluation.tables import evaluate
+from dlsrank.reviewers.submatrix import film_medians, reviewer_submatrix
 
 FEATURES = ["a", "b"]
 LINEAR = {"kernel": "linear", "regularization": 1e-9, "scale": None}
@@ -45,6 +51,11 @@ def shuffled(seed):
     return frame
 
 
+def derived(frame, *names):
+    """Columns that `map_partitions` made. Dask's optimiser gives them a shuffle of their own."""
+    return frame.assign(**{name: frame.map_partitions(lambda p, c=name: p[c]) for name in names})
+
+
 @pytest.fixture(params=["threads", "cluster"])
 def anywhere(request):
     if request.param == "cluster":
@@ -57,13 +68,13 @@ def anywhere(request):
     indirect=["anywhere"],
 )
 def test_rows_keep_their_own_labels_groups_and_weights(anywhere, seed):
-    frame, truth = shuffled(seed), table()
+    frame, truth = derived(shuffled(seed), *["b", "y"][: seed % 3]), table()
     X = frame[FEATURES]
     ranker = Ranker(**LINEAR).fit(X, frame["shifted"], frame["group"], frame["weight"])
     errors = ranker.predict(truth[FEATURES]) - truth["y"]
     np.testing.assert_allclose(errors, errors.mean(), atol=1e-3)
     assert ranker.score(X, frame["shifted"], frame["group"]) == 1
-    scores = ranker.predict([X, frame, frame.drop(columns="y")][seed % 3])
+    scores = ranker.predict([frame, X, frame.drop(columns="y").fillna(0)][(seed + seed // 3) % 3])
     scored = frame.assign(score=scores)[["y", "score"]].compute()
     assert kendalltau(scored["y"], scored["score"]).statistic == pytest.approx(1)
     assert kendalltau(*dask.compute(frame["y"], scores)).statistic == pytest.approx(1)
@@ -148,3 +159,164 @@ def test_columns_that_are_cut_differently_are_matched_by_position():
     assert Ranker(**LINEAR).fit(X, y).score(X, y) == 1
     with pytest.raises(InputError, match="inconsistent numbers"):
         Ranker(**LINEAR).fit(X, y.partitions[2])
+
+
+def test_scores_are_refused_if_dask_would_tear_their_rows_before_the_last_shuffle():
+    ranker = Ranker(**LINEAR).fit(table()[FEATURES], table()["y"])
+    frame = derived(OPERATIONS["merge"](dd.from_pandas(table(), npartitions=4)), "b")
+    with pytest.raises(InputError, match=r"mix up its rows.*frame\.persist\(\)"):
+        ranker.predict(frame[[*FEATURES, "id"]].shuffle("id"))
+    kept = frame.persist()[[*FEATURES, "id"]].shuffle("id")
+    scored = kept.assign(score=ranker.predict(kept)).compute()
+    assert kendalltau(scored["a"] - 2 * scored["b"], scored["score"]).statistic == pytest.approx(1)
+
+
+def test_a_sort_does_not_hang_a_scheduler_in_this_process(client):
+    ranker = Ranker(**LINEAR).fit(table()[FEATURES], table()["y"])
+    frame = dd.from_pandas(table(299), npartitions=4).shuffle("id").sort_values("key").fillna(0)
+    scored = frame.assign(score=ranker.predict(frame))[["y", "score"]].compute()
+    assert kendalltau(scored["y"], scored["score"]).statistic == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "operation"),
+    [
+        ("diskshuffle", "disk", lambda f: f.shuffle("key")),
+        ("simpleshuffle|taskshuffle", "tasks", lambda f: f.shuffle("key")),
+        ("taskshuffle", "tasks", lambda f: f.shuffle("key", max_branch=2)),
+        ("shuffle-transfer", "p2p", lambda f: f.shuffle("key")),
+        ("join-transfer", "p2p", OPERATIONS["merge"]),
+        (
+            "broadcastjoin",
+            "tasks",
+            lambda f: f.merge(dd.from_pandas(KEYS, npartitions=2), on="key", broadcast=True),
+        ),
+    ],
+)
+def test_dask_still_gives_each_kind_of_shuffle_the_name_that_is_looked_for(name, method, operation):
+    frame = dd.from_pandas(table(), npartitions=4)
+    with dask.config.set({"dataframe.shuffle.method": method}):
+        assert any(re.search(name, own) for own in collections._reordering_tasks(operation(frame)))
+        for kept in ("filter", "repartition", "fillna"):
+            assert not collections._reordering_tasks(OPERATIONS[kept](frame))
+
+
+def log(rows):
+    """A function of `table`'s rows, so a value beside the wrong ids shows. No pair repeats."""
+    ids = {"user": rows["id"] % 6, "item": rows["id"] // 6 + rows["id"] % 6 * 3}
+    sides = {"winner": rows["id"] % 4, "loser": (rows["id"] % 4 + 1 + rows["id"] // 4 % 7 % 3) % 4}
+    return rows.assign(**ids, **sides, rating=1.0 + rows["id"] % 5, rank=rows["id"] + 1)
+
+
+RATED, ROWS = ["user", "item", "rating"], [*FEATURES, "y"]
+
+
+def written(function, *arguments, **keywords):
+    function(*arguments, out="out.parquet", overwrite=True, **keywords)
+    return pd.read_parquet("out.parquet")
+
+
+def ingested(frame):
+    dlsrank.ingest(frame[RATED], "log.zarr", overwrite=True)
+    return dlsrank.read_ratings("log.zarr")
+
+
+def appended(frame):
+    ingested(log(table())[:1].assign(user=99))
+    dlsrank.append("log.zarr", frame[RATED])
+    return dlsrank.read_ratings("log.zarr")
+
+
+def split(frame):
+    dlsrank.split(frame[RATED], "parts", overwrite=True)
+    return pd.read_parquet("parts/test.parquet")
+
+
+def fitted(frame):
+    dlsrank.fit(frame[ROWS], "model.zarr", label="y", overwrite=True, **LINEAR)
+    return Ranker.load("model.zarr").predict(table()[FEATURES]).round(3)
+
+
+def predicted(frame):
+    Ranker(**LINEAR).fit(table()[FEATURES], table()["y"]).save("model.zarr", overwrite=True)
+    return written(dlsrank.predict, "model.zarr", frame[[*ROWS, "id"]])
+
+
+def first_rows():
+    return Recommender().fit(log(table())[RATED][:40])
+
+
+def beside(frame):
+    return frame.assign(score=first_rows().rerank(frame[RATED])["score"])[["rating", "score"]]
+
+
+def reranked(frame):
+    first_rows().save("lists.zarr", overwrite=True)
+    return written(dlsrank.rerank, "lists.zarr", frame[RATED])
+
+
+def own_ratings(frame):
+    return frame[frame["user"] == 1][["item", "rating"]]
+
+
+def listed(frame):
+    lists = frame[["user", "item", "rank"]]
+    return evaluate_lists(lists, frame[RATED], k=5)["ndcg@5"]
+
+
+# What each way of reading a dataframe makes of it. Several functions may share one way.
+READERS = {
+    "read_ratings": lambda f: dlsrank.read_ratings(f[RATED]),
+    "ingest run submatrix study_reviewers reproduce_table3": ingested,
+    "append": appended,
+    "split": split,
+    "fit spectrum": fitted,
+    "predict": predicted,
+    "evaluate": lambda f: evaluate(f, "rating", "y", "group")["ndcg@10"],
+    "evaluate_lists": listed,
+    "leaderboard": lambda f: written(dlsrank.leaderboard, f[["winner", "loser"]])[
+        ["item", "score"]
+    ],
+    "rerank": reranked,
+    "update": lambda f: first_rows().update(f[RATED]).recommend(top=2),
+    "recommend_from_export": lambda f: first_rows().recommend_from(own_ratings(f)).items,
+    "Recommender": lambda f: Recommender().fit(f[["user", "item"]], f["rating"]).recommend(top=2),
+    "Recommender.recommend": lambda f: first_rows().recommend(f["user"] + f["winner"], top=2),
+    "Recommender.rerank": beside,
+    "prepare.to_sparse": lambda f: prepare.to_sparse(f[RATED])[0].toarray(),
+    "prepare.k_core": lambda f: prepare.k_core(f[RATED], 2, 3),
+    "prepare.encode": lambda f: prepare.encode(f[RATED])[0],
+    "prepare.split": lambda f: prepare.split(f[RATED])[1],
+    "prepare.negatives": lambda f: prepare.negatives(f, 1, rating_column="rating"),
+    "reviewer_submatrix": lambda f: reviewer_submatrix(f[RATED], 0, [1, 2]).reset_index(),
+    "film_medians": lambda f: film_medians(f[RATED]).reset_index(),
+}
+TESTED_ABOVE = {"KernelRegressor", "Opera", "PreferenceRanker", "Ranker"}
+NO_ROWS_TO_PAIR = {
+    *("Recommendation", "fetch", "info", "recommend_to_user", "similar", "write_report"),
+    *("reproduce_figure1", "reproduce_table2", "synth_ratings", "synth_table"),
+}
+
+
+def sorted_rows(result):
+    rows = result.compute() if dask.is_dask_collection(result) else result
+    rows = pd.DataFrame(rows if np.ndim(rows) else [rows]).round(5).astype(str)
+    return sorted(rows.to_numpy().tolist())
+
+
+@pytest.mark.parametrize(("seed", "names"), list(enumerate(READERS)))
+def test_every_reader_makes_of_a_dask_frame_what_it_makes_of_its_rows(
+    seed, names, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    merged = OPERATIONS["merge"](dd.from_pandas(log(table()), npartitions=5 + seed % 2))
+    frame = derived(merged, "item", "y", "winner")
+    expected = sorted_rows(READERS[names](log(table())))
+    assert expected
+    assert sorted_rows(READERS[names](frame)) == expected
+
+
+def test_no_public_function_is_left_out():
+    public = {name for name in dlsrank.__all__ if not inspect.ismodule(getattr(dlsrank, name))}
+    public |= {f"prepare.{name}" for name in prepare.__all__}
+    assert public <= {*" ".join(READERS).split(), *TESTED_ABOVE, *NO_ROWS_TO_PAIR}

@@ -146,7 +146,8 @@ def test_the_frame_means_the_same_as_its_file_and_its_store(tmp_path, no_compute
 @pytest.mark.parametrize("kind", ["int32", "category", "object", "string"])
 @pytest.mark.parametrize("partitions", [0, 4])
 def test_a_frames_ids_keep_their_type(kind, partitions, small, no_compute):
-    given = LOG.astype({"user": kind}).rename(columns={"user": "Customer"}).assign(note="x")
+    given = LOG.astype({"user": kind}).rename(columns={"user": "Customer"})
+    given = given.assign(note="x", time=EXPECTED["time"])
     given = dd.from_pandas(given, npartitions=partitions) if partitions else given
     with no_compute():
         frame = read_ratings(given, unrated_value=1)
@@ -162,6 +163,23 @@ def test_an_early_day_above_12_orders_the_dates_of_every_partition(as_file, writ
     frame = read_ratings(source)
     assert frame.tail(1)["time"].item() == pd.Timestamp("2020-02-01")
     assert computed(frame)["time"].isna().sum() == 100
+
+
+def test_each_partition_of_a_frame_is_read_by_itself():
+    read = []
+
+    def partition(start):
+        read.append(start)
+        return LOG[start : start + 100]
+
+    frame = read_ratings(dd.from_map(partition, [0, 100, 200], meta=partition(300)))
+    assert set(read) == {0, 300}
+    read.clear()
+    assert len(frame.partitions[2].compute()) == 100
+    assert read == [200]
+    faulty = dd.from_pandas(LOG.assign(rating=["1"] * 250 + ["good"] * 50), npartitions=3)
+    with pytest.raises(InputError, match=r"partition 2 of the dataframe, row 51: .*'good'"):
+        read_ratings(faulty).compute()
 
 
 def test_day_first_settles_dates_that_could_be_either(write):

@@ -78,7 +78,7 @@ def with_columns(frame: Any, function: Callable[..., Any], *arguments: Any, meta
     """
     # Dask takes a step to use only the columns that it returns. One that returns all the columns
     # of the last shuffle keeps Dask from giving any selection of them a shuffle of its own.
-    source = _expressions().last_regrouping(frame)
+    source = _expressions(frame).last_regrouping(frame)
     anchor = None if source is None else source.map_partitions(identity, meta=no_rows(source))
     how = {"meta": meta, "align_dataframes": False, "token": "add columns"}
     result = frame.map_partitions(_anchored, anchor, function, *arguments, **how)
@@ -181,17 +181,19 @@ def _partitions_of(columns: NamedColumns) -> tuple[dict[str, list[Delayed]], boo
     return {name: _delayed(values, shuffled) for name, values in lazy.items()}, shuffled
 
 
-def _expressions() -> Any:
-    """`cluster.expressions`, which is slow to import, with Dask made safe to plan a graph."""
+def _expressions(frame: Any) -> Any:
+    """`cluster.expressions`, which is slow to import, with Dask made safe to plan this frame."""
     from dlsrank.cluster import expressions
 
-    expressions.lift_locks()
+    expressions.lift_locks(frame)
     return expressions
 
 
 def _is_torn(frame: Any) -> bool:
     """Whether Dask's optimiser would take the frame's columns from separate copies of a shuffle."""
-    if not _expressions().may_repeat_shuffle(frame):  # asked first, as listing tasks may run some
+    if not _expressions(frame).may_repeat_shuffle(
+        frame
+    ):  # asked first, as listing tasks may run some
         return False
     return len(_reordering_tasks(frame.simplify())) > len(_reordering_tasks(frame))
 
@@ -202,7 +204,7 @@ def _anchored(rows: Any, _anchor: Any, function: Callable[..., Any], *arguments:
 
 def _reordering_tasks(values: Any) -> set[str]:
     if hasattr(type(values), "divisions"):  # a Dask dataframe, series or index
-        _expressions()
+        _expressions(values)
     keys = values.__dask_graph__() if is_lazy(values) else ()
     names = {str(key[0] if isinstance(key, tuple) else key) for key in keys}
     return set(filter(_REORDERING.search, names))

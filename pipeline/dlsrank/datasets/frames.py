@@ -15,10 +15,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from dask.dataframe.utils import make_meta
 from dask.delayed import Delayed
 
 from dlsrank.cluster.checks import check_shared
+from dlsrank.cluster.collections import is_lazy, no_rows, partitions
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import task
 from dlsrank.datasets.meaning import event_weights, refuse_sentinel, weighed
@@ -221,52 +221,73 @@ def _share_of(url: str, index: int, count: int) -> pd.DataFrame:
         return _to_pandas(parquet.read_row_groups(groups.tolist(), use_threads=False))
 
 
-class _Progress(NamedTuple):
-    """What a dataframe's partition must know of those before it."""
+class _Place(NamedTuple):
+    """What errors call a partition, and how many rows they count before it."""
 
-    rows: int
-    times: TimeParser
-    bad_rows: BadRows
+    name: str
+    before: int = 0
 
 
 def _from_frame(source: Any, given: IngestOptions) -> tuple[list[Delayed], pd.DataFrame]:
     parser = FrameParser(
         source.to_pandas() if isinstance(source, pa.Table | pa.RecordBatch) else source
     )
-    is_lazy, options = dask.is_dask_collection(parser.frame), given.read
+    options, step = given.read, limits.PARTITION_ROWS
     reader = open_ratings(parser.frame, options)
     frame = parser.frame[[parser.labels[column] for column in reader.roles.values()]]
-    empty, step = make_meta(frame), limits.PARTITION_ROWS
-    if is_lazy:
-        partitions = frame.to_delayed()
+    if is_lazy(frame):
+        pieces = partitions(frame)
+        places = [_Place(f"partition {n} of {parser.name}") for n in range(len(pieces))]
     else:
-        partitions = [frame.iloc[row : row + step] for row in range(0, len(frame) or 1, step)]
+        places = [_Place(parser.name, row) for row in range(0, len(frame) or 1, step)]
+        pieces = [frame.iloc[row : row + step] for _, row in places]
     # Tasks get a reader of the columns alone, so that no task carries the whole frame.
     columns: dict[str, Any] = {f"{role}_column": reader.roles.get(role, "none") for role in ROLES}
+    empty = no_rows(frame)
     bare = open_ratings(empty, replace(options, items=None, title_column="none", **columns))
-    convert = partial(_converted, bare, _Form.of(reader, given, is_file=False))
-    times = TimeParser(options.time_format, options.day_first)
-    progress: Any = _Progress(0, times, BadRows(options))
-    tasks, meta = [], convert(empty, progress, False)[0]
-    for number, partition in enumerate(partitions, 1):
-        both = task(_NAME, convert, partition, progress, number == len(partitions))
+    times = _time_parser(parser, reader.roles.get("time"), options)
+    convert = partial(_converted, bare, _Form.of(reader, given, is_file=False), times)
+    bad_rows: Any = BadRows(options)
+    tasks, meta = [], convert(empty, places[0], bad_rows, False)[0]
+    for number, (piece, place) in enumerate(zip(pieces, places, strict=True), 1):
+        both = task(_NAME, convert, piece, place, bad_rows, number == len(pieces))
         tasks.append(task("take rows", itemgetter(0), both))
-        progress = task("count rows", itemgetter(1), both)
+        if options.max_bad_rows:  # the limit is for all partitions together
+            bad_rows = task("count bad rows", itemgetter(1), both)
     return tasks, meta
+
+
+def _time_parser(parser: FrameParser, column: str | None, options: RatingsOptions) -> TimeParser:
+    """A parser that has learned from the first times how to read those of every partition."""
+    unread = TimeParser(options.time_format, options.day_first)
+    if (
+        column is None
+        or options.time_format
+        or parser.frame[parser.labels[column]].dtype.kind == "M"
+    ):
+        return unread
+    for raw in parser.raw_rows([column]):
+        times = copy(unread)
+        if times.parse(raw, raw.columns[0]).null_count < len(raw.lines) or times.problem:
+            return replace(times, problem=None)  # the partition that holds it reports it
+    return unread
 
 
 def _converted(
     reader: RatingsReader,
     form: _Form,
+    times: TimeParser,
     frame: pd.DataFrame,
-    before: _Progress,
+    place: _Place,
+    bad_rows: BadRows,
     is_last: bool,
-) -> tuple[pd.DataFrame, _Progress]:
-    times, bad_rows = copy(before.times), deepcopy(before.bad_rows)
+) -> tuple[pd.DataFrame, BadRows]:
+    times, bad_rows, parser = copy(times), deepcopy(bad_rows), FrameParser(frame)
+    parser.name = place.name
     form = form._replace(names=[*form.names[2:], "row"])
     tables = [pa.schema({name: _TYPES.get(name, pa.int64()) for name in form.names}).empty_table()]
-    for raw in FrameParser(frame).raw_rows(list(reader.roles.values()), before.rows):
-        rows = pa.array(raw.lines - before.rows - 1)
+    for raw in parser.raw_rows(list(reader.roles.values()), place.before):
+        rows = pa.array(raw.lines - place.before - 1)
         batch = reader.converted(raw, times).append_column("row", rows)
         if times.problem:
             raise InputError(times.problem)
@@ -275,5 +296,4 @@ def _converted(
         report(bad_rows)
     values = pa.concat_tables(tables).to_pandas()
     ids = frame.iloc[values.pop("row"), :2].set_axis(["user", "item"], axis=1)
-    converted = pd.concat([ids.reset_index(drop=True), values], axis=1)
-    return converted, _Progress(before.rows + len(frame), times, bad_rows)
+    return pd.concat([ids.reset_index(drop=True), values], axis=1), bad_rows
