@@ -40,7 +40,7 @@ def store_before(
 
     What the values mean is settled by the `whole` log, so the past raises no question of its own.
     """
-    filters: Filters = _Past(**asdict(options.filters) | {"until": date})
+    filters: Filters = replace(_Past(**asdict(options.filters)), until=date)
     if (until := epoch_seconds(options.filters.until, "--until")) is not None:
         filters = replace(options.filters, until=min(until, date))
     read = replace(options.read, repeats="sum" if whole.summed else "latest")

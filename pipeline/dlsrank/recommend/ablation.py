@@ -10,7 +10,7 @@ from dlsrank.arrays import Booleans, Floats
 from dlsrank.recommend.candidates import list_inputs
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.links import Links
-from dlsrank.recommend.lists import Batch
+from dlsrank.recommend.lists import ListBatch
 from dlsrank.recommend.scorer import Scorer, Signals
 from dlsrank.recommend.signal import Features
 
@@ -32,7 +32,7 @@ class _Candidates(NamedTuple):
         return cls(items, [(name, own, np.asarray(own.at(items))) for name, own in columns])
 
 
-def lists_without_each(scorer: Scorer, batch: Batch) -> dict[str, Links]:
+def lists_without_each(scorer: Scorer, batch: ListBatch) -> dict[str, Links]:
     """By signal, with its inputs at their means over each user's candidates, which stay the same.
 
     Every input is worked out once, unless a cap on the lists calls for further candidates.

@@ -28,7 +28,7 @@ from dlsrank.recommend.measuring import BASELINES, OURS
 from dlsrank.recommend.model import FALLBACK, LISTS, METRICS, MODEL_NAME, TrainedModel
 from dlsrank.recommend.rules import Items, MaxPer, Rules, Values, check_top
 from dlsrank.recommend.source import Source
-from dlsrank.recommend.trial import Trial, learned_model
+from dlsrank.recommend.trial import HoldoutTrial, learned_model
 from dlsrank.report.page import render_report
 from dlsrank.storage import paths
 from dlsrank.storage.files import write_table
@@ -132,7 +132,9 @@ def run_job(
         _advise(store, aim)
         measured: dict[str, Any] = {}
         if settings.holdout:
-            trial = Trial(ratings, options, store, aim, rules, settings.holdout, settings.date)
+            trial = HoldoutTrial(
+                ratings, options, store, aim, rules, settings.holdout, settings.date
+            )
             measured = trial.figures(settings.metric_names, work)
         means = {name: _means(own) for name, own in measured.get("methods", {}).items()}
         figures, failures, model = means.get(OURS, {}), _failures(settings, means, folder), None

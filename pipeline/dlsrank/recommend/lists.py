@@ -33,7 +33,7 @@ _NO_LISTS = Links.identity(0)
 
 
 @dataclass(frozen=True)
-class Batch:
+class ListBatch:
     """Some known users. Lists that are served and lists that are measured are both made here."""
 
     events: RatingsChunk
@@ -70,7 +70,7 @@ class Batch:
 
 
 def group_lists(group: Group, scorer: Scorer, listing: Listing) -> Links:
-    batches = Batch.each(group.read(), scorer.facts.reading, listing, group.learned)
+    batches = ListBatch.each(group.read(), scorer.facts.reading, listing, group.learned)
     return stacked(batch.lists(scorer.recommend) for batch in batches)
 
 

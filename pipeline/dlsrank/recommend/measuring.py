@@ -23,7 +23,7 @@ from dlsrank.recommend.baselines import BASELINES, Baselines
 from dlsrank.recommend.breakdowns import ACTIVITY_STEPS, BANDS, OURS
 from dlsrank.recommend.histories import as_links, of_users
 from dlsrank.recommend.links import Links
-from dlsrank.recommend.lists import Batch, stacked
+from dlsrank.recommend.lists import ListBatch, stacked
 from dlsrank.recommend.rules import Listing
 from dlsrank.recommend.scorer import Scorer
 from dlsrank.recommend.source import Cuts, Source
@@ -176,7 +176,7 @@ def _answers(
     }
     rated: list[Floats] = [np.empty(0)]
     lists: dict[str, list[Links]] = {method: [] for method in methods}
-    for batch in Batch.each(kept, scorer.facts.reading, trial.listing):
+    for batch in ListBatch.each(kept, scorer.facts.reading, trial.listing):
         for method, recommend in methods.items():
             lists[method].append(batch.lists(recommend))
         own = wanted.between(done, done := done + batch.events.n_users)
@@ -191,7 +191,9 @@ def _signals(trial: _Trial, kept: RatingsChunk, liked: Links, ndcg: Floats) -> S
     facts = trial.scorer.facts
     drawn = seeded(kept.user_keys, facts.aim.seed, 2) / 2**64 < trial.sampled
     users, lists = np.flatnonzero(drawn & (liked.counts > 0)), defaultdict(list)
-    for batch in Batch.each(of_users(kept, users), facts.reading, trial.listing._replace(top=_TOP)):
+    for batch in ListBatch.each(
+        of_users(kept, users), facts.reading, trial.listing._replace(top=_TOP)
+    ):
         for name, own in lists_without_each(trial.scorer, batch).items():
             lists[name].append(own)
     values = {

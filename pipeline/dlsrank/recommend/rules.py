@@ -45,11 +45,13 @@ class Rules(NamedTuple):
 
     def admit(self, ids: pa.Array) -> Booleans:
         """Whether each of these items may be listed. Unlike `allowed`, it checks no spelling."""
-        exclude, only = (
-            np.asarray(pc.is_in(ids, pa.array(own, ids.type)))
-            for own in (self.exclude, [] if self.only is None else self.only)
+
+        def among(texts: Array) -> Booleans:
+            return np.asarray(pc.is_in(ids, pa.array(texts, ids.type)))
+
+        return (
+            ~among(self.exclude) if self.only is None else among(self.only) & ~among(self.exclude)
         )
-        return np.asarray(~exclude & (only | (self.only is None)))
 
     def described(self) -> dict[str, Any]:
         """The rules that were given, with the numbers of items in place of their ids."""

@@ -48,7 +48,7 @@ def learned_model(
     )
 
 
-class Trial(NamedTuple):
+class HoldoutTrial(NamedTuple):
     """`store` holds the `ratings`, as the `options` read them. A `date` overrides the `share`."""
 
     ratings: Any
