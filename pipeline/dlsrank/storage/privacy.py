@@ -18,7 +18,8 @@ SHARED_WORK_VARIABLE = "DLSRANK_SHARED_WORK"
 _GROUP_AND_OTHERS, _OTHERS = 0o077, 0o007
 _REMEMBERED = "_barriers"
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class _Barrier(NamedTuple):
