@@ -37,7 +37,7 @@ def test_one_wild_grade_among_zeros_is_cut_and_fit_says_so(cli, tmp_path):
     )
     table.to_csv(path := tmp_path / "t.csv", index=False)
     given = ["--feature", "x", "--kernel", "linear", "--overwrite", "--out", tmp_path / "m"]
-    assert "as they are, up to 12" in cli("fit", path, "--label", "y", *given).out
+    assert "as they are, up to 6" in cli("fit", path, "--label", "y", *given).out
     assert misranking_risk(grades, Ranker.load(tmp_path / "m").predict(table)) == 0
     assert "as ranks" in cli("fit", path, "--label", "z", *given).out
 

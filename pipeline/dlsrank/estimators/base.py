@@ -218,7 +218,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         if groups is not None or not is_frame(X):
             return model
         names = [name for name in map(str, X.columns) if name not in ids]
-        return model.warning_of(forgotten_groups(names, model.feature_names, "pass it as groups"))
+        return model.warning_of(forgotten_groups(names, model.feature_names, "groups=X[{!r}]"))
 
     @contextmanager
     def _table(

@@ -84,11 +84,11 @@ def choose_columns(reader: TableReader, roles: Roles) -> Columns:
 
 
 def forgotten_groups(names: Sequence[str], features: Sequence[str], advice: str) -> list[str]:
-    """What to tell a user who ranks by labels and named no group."""
+    """What to tell a user who ranks by labels and named no group. `advice` takes the name."""
     fates = dict.fromkeys(names, "was left out") | dict.fromkeys(features, "is a feature")
     return [
         f"{name} is named like a group, but {fate}, and all rows are compared with each other. "
-        f"To compare only rows that share it, {advice}."
+        f"To compare only rows that share it, pass {advice.format(name)}."
         for name, fate in fates.items()
         if _LIST_ID.fullmatch(key := plain(name)) or key in _MAYBE_LIST
     ]

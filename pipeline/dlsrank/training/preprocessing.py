@@ -15,8 +15,9 @@ from dlsrank.training.sparse_scaling import zero_is_a_gap
 _MOST_GRADES = 32
 _WIDEST_STEP = 10  # between grades, in the narrowest steps
 _LABEL_KNOTS = 1024
-# Of this many amounts or more, none counts for over three times the third largest.
-_LEAST_AMOUNTS, _WILD_PLACE, _WILD_FACTOR = 30, 3, 3
+_LEAST_AMOUNTS = 30  # among fewer, none can be called wild
+# An amount is wild beyond a multiple of the top percentile, taken at a place within these bounds.
+_WILD_FACTOR, _WILD_SHARE, _WILD_PLACES = 1.5, 0.01, (3, 20)
 _LEAST_DEVIATION = 0.25
 _LIGHT_TAIL = 3  # interquartile ranges; a normal column's rows lie within 2.5, but for 1 in 1,000
 _NEARLY_LINEAR, _LINEAR = 10, 1e6
@@ -107,7 +108,8 @@ class Targets(NamedTuple):
 
     def of(self, rows: Rows) -> Floats:
         if not self.knots.size:
-            return np.asarray(rows.labels, np.float64).clip(-self.limit, self.limit) - self.offset
+            labels = np.asarray(rows.labels, np.float64).clip(-self.limit, self.limit)
+            return np.asarray(labels - self.offset)
         if rows.groups is None:
             return np.asarray(np.interp(rows.labels, self.knots, self.ranks))
         return ranks_within(rows.labels, group_edges(rows.groups, rows.size), rows.weights) - 0.5
@@ -174,13 +176,14 @@ def learn_targets(rows: Rows, extremes: tuple[float, float], rank: bool) -> Targ
 
 
 def _limit_on_amounts(rows: Rows, extremes: tuple[float, float]) -> float:
-    """One or two wild labels would drown the rest. The lightest row counts as one row."""
+    """A few wild labels would drown the rest. The lightest row counts as one row."""
     sizes, weights = np.abs(rows.labels), rows.centering.weights
     order = np.argsort(-sizes)[: np.count_nonzero(sizes)]
     counts = np.cumsum(weights[order] / weights.min())
     if not len(counts) or counts[-1] < _LEAST_AMOUNTS:
         return np.inf
-    limit = _WILD_FACTOR * float(sizes[order[counts.searchsorted(_WILD_PLACE)]])
+    place = np.clip(_WILD_SHARE * counts[-1], *_WILD_PLACES)
+    limit = _WILD_FACTOR * float(sizes[order[counts.searchsorted(place)]])
     return limit if limit < np.abs(extremes).max() else np.inf
 
 

@@ -84,7 +84,7 @@ class FileSource:
 
     def group_notes(self) -> list[str]:
         """Say, for a fit to labels, which columns may have been meant as the group."""
-        advice = "give it as the option group"
+        advice = "--group {0}, or in Python group={0!r}"
         own = self.columns
         notes = [] if self._settled else forgotten_groups(own.id_like, own.features, advice)
         for note in notes:
