@@ -149,7 +149,8 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
             found by their usual names.
         y : (n,), optional
             Each row's rating, matched to a dataframe by position. A series that is named like a
-            count, such as "quantity", is summed as that column would be.
+            count, such as "quantity", is summed as that column would be. With `y`, a Dask dataframe
+            is computed whole first, so for a large one use `rating_column`.
         options : IngestOptions, optional
             The reading options and filters as one object.
         **keywords
