@@ -57,7 +57,7 @@ def trec_eval(run, qrels, level=1):
 
 @pytest.mark.parametrize("level", [None, 2])
 def test_each_query_has_trec_evals_figures(files, small_chunks, level):
-    given = {"missing_lists": "skip"} | ({"relevant": level} if level else {})
+    given = {"relevant": level} if level else {}
     found = evaluate_lists("run", "qrels", metric="precision", per_group="each.parquet", **given)
     theirs = trec_eval(*files, level or 1)
     ours = pd.read_parquet("each.parquet").set_index("user")[list(MEASURES)].dropna()
@@ -72,7 +72,7 @@ def test_workers_read_a_large_run(files, small_chunks, monkeypatch):
     monkeypatch.setattr(limits, "BLOCK_BYTES", 512)
     Path("bad").write_text(Path("run").read_text() + "1 Q0 x 1 high mine\n")
     found = evaluate_lists(["run", "bad"], "qrels", max_bad_rows=1)
-    expected = trec_eval(*files)["map"].sum() / 21
+    expected = trec_eval(*files)["map"].mean()
     assert [found.means(own)["map"] for own in ("run", "bad")] == pytest.approx([expected] * 2)
     assert any("Set aside 1 bad row" in note for note in found.notes)
     with pytest.raises(InputError, match=r"bad, line \d+: 'high'"):
@@ -81,18 +81,18 @@ def test_workers_read_a_large_run(files, small_chunks, monkeypatch):
 
 def test_the_output_states_the_conventions_and_options_change_them(files, cli):
     out = cli("evaluate", "run", "--truth", "qrels").out
-    assert "trec_eval's conventions" in out and "Queries without a list, who score 0" in out
-    found = cli("evaluate", "run", "--truth", "qrels", "--missing-lists", "skip", "--json").json
-    assert found["map"] == pytest.approx(trec_eval(*files)["map"].mean())
+    assert "trec_eval's conventions" in out and "Queries without a list, left out" in out
+    found = cli("evaluate", "run", "--truth", "qrels", "--missing-lists", "zero", "--json").json
+    assert found["map"] == pytest.approx(trec_eval(*files)["map"].sum() / 21)
     assert "float32" not in out
 
 
-def test_scores_keep_the_digits_that_float32_lacks(files):
+def test_scores_that_differ_only_beyond_float32_tie(files):
     Path("close").write_text("20 Q0 a 1 0.99999999 x\n20 Q0 b 2 0.99999998 x\n")
     Path("one").write_text("20 0 a 1\n20 0 b 0\n")
     found = evaluate_lists("close", "one")
-    assert found["mrr"] == 1 and "beyond float32: 1." in found.notes[-1]
-    assert trec_eval({"20": {"a": 0.99999999, "b": 0.99999998}}, {"20": {"a": 1}})["map"].item() < 1
+    expected = trec_eval({"20": {"a": 0.99999999, "b": 0.99999998}}, {"20": {"a": 1}})["map"].item()
+    assert found["map"] == expected == 0.5 and "beyond float32: 1." in found.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_other_forms_of_qrels(files, header, line):
     rows = (line.format(q, *judged) for q in qrels for judged in qrels[q].items())
     Path("other.txt").write_text(header + "".join(rows))
     assert evaluate_lists("run", "other.txt")["ndcg"] == pytest.approx(
-        trec_eval(run, qrels)["ndcg"].sum() / 21
+        trec_eval(run, qrels)["ndcg"].mean()
     )
 
 

@@ -273,7 +273,7 @@ def test_an_update_that_fails_changes_nothing(shop, own, monkeypatch):
         dlsrank.update(own, pd.DataFrame({"user": [1], "item": [2], "quantity": [1]}))
     with claims.claimed(own), pytest.raises(InputError, match="Another job"):
         dlsrank.update(own, TODAY)
-    monkeypatch.setattr(StoreExtender, "_publish", None)
+    monkeypatch.setattr(StoreExtender, "_finished_folders", None)
     with pytest.raises(TypeError):
         dlsrank.update(own, TODAY)
     assert files(own) == files(shop)

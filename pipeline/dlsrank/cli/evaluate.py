@@ -45,7 +45,7 @@ class InputFlags:
     rank: Annotated[str | None, option("The lists' position column.", _LISTS, metavar="COL")] = None
     missing_lists: Annotated[
         Literal["zero", "skip"] | None,
-        option("For a user or query with no list. By default zero.", _LISTS),
+        option("For a user with no list. By default zero, or skip for qrels with no gate.", _LISTS),
     ] = None
 
 
@@ -135,6 +135,8 @@ def evaluate(
         own.reference: _ranking(own.reference, rankings) for own in requirements if own.reference
     }
     rankings = _subject_first(rankings, [*references.values()])
+    if requirements and inputs.truth:  # no run may pass by leaving out its hard queries
+        inputs = replace(inputs, missing_lists=inputs.missing_lists or "zero")
     required = {own.metric: split_name(own.metric)[1] for own in requirements}
     given |= {"group": inputs.group, "overwrite": job.overwrite}
     given["k"] = [*(metrics.k or [10]), *(k for k in required.values() if 0 < k < WHOLE)]

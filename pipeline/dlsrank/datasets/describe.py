@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from dlsrank.errors import StoreError
 from dlsrank.storage import paths
 from dlsrank.storage.folders import results_record
 from dlsrank.storage.paths import Location
+from dlsrank.storage.snapshots import unfinished
 from dlsrank.storage.store import Store, is_store, open_store
 
 
@@ -61,10 +61,7 @@ def _results(location: Location) -> dict[str, Any] | None:
     stores = {name: describe(url) for name, url in inside.items() if is_store(url)}
     record = results_record(folder)
     if record["names"] and not record["whole"]:
-        raise StoreError(
-            f"{location} is not whole: `dlsrank {record['command']}` stopped while it was "
-            "replacing the results. Run the same command again."
-        )
+        raise unfinished(str(location), record)
     files = [name for name in record["names"] if name not in stores]
     found = {"command": record["command"], "files": files, "stores": stores}
     return {"kind": "results", "whole": True, **found} if files or stores else None

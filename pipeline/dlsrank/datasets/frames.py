@@ -37,6 +37,7 @@ from dlsrank.readers.tables import Source, paths_of
 from dlsrank.readers.times import TimeParser
 from dlsrank.storage import paths
 from dlsrank.storage.files import table_writer
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.workspace import scratch
 
@@ -54,6 +55,7 @@ _scratch_folders = ExitStack()
 atexit.register(_scratch_folders.close)
 
 
+@as_private_as_inputs
 def read_ratings(
     source: Source, *, unrated_value: str | float | None = None, **keywords: Unpack[RatingsKeywords]
 ) -> dd.DataFrame:

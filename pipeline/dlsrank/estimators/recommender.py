@@ -32,6 +32,7 @@ from dlsrank.recommend.rules import Items, MaxPer
 from dlsrank.recommend.similar import similar
 from dlsrank.recommend.updating import Update, with_batch
 from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import scratch
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 _UPDATING = threading.Lock()  # so that of two updates at once, neither is lost
 
 
+@as_private_as_inputs
 def run(
     ratings: Any,
     out: Location,
@@ -132,6 +134,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         self.by, self.relevant, self.random_state = by, relevant, random_state
         self.include_seen = include_seen
 
+    @as_private_as_inputs
     def fit(
         self,
         ratings: Any,
@@ -344,6 +347,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
             max_per=max_per,
         )
 
+    @as_private_as_inputs
     def update(
         self, events: Any, options: IngestOptions | None = None, **keywords: Unpack[IngestKeywords]
     ) -> Self:
@@ -426,6 +430,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         """
         return scores_frame(self._model, pairs, pair_options(options, keywords))
 
+    @as_private_as_inputs
     def save(self, location: Location, *, overwrite: bool = False) -> None:
         """Write a zarr store, which `load` and the commands such as `recommend` read.
 
@@ -445,6 +450,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         self._model.save(location, overwrite=overwrite)
 
     @classmethod
+    @as_private_as_inputs
     def load(cls, location: Location) -> Self:
         """Read a saved model into memory.
 

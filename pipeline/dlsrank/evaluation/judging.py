@@ -236,20 +236,20 @@ class _Bucket:
     def _untied(self, rows: _Rows, users: Groups) -> tuple[_Rows, int]:
         """In trec_eval's order: by score, and tied items by id, both from the highest down.
 
-        Also counts the further ties that float32 would make, in which its version 9 held scores.
+        It compares scores as float32. Also returns how many ties come from that rounding alone.
         """
         together = rows.take(np.arange(len(rows.users))[users.arrange()[0]])
         is_same = together.users[1:] == together.users[:-1]
         if (is_same & (together.values[1:] > together.values[:-1])).any():
             order = stable_sort(-rows.values)[0]
             together = rows.take(order[users.take(order).arrange()[0]])
-        tied = is_same & (together.values[1:] == together.values[:-1])
+        with np.errstate(over="ignore"):
+            rounded = together.values.astype(np.float32)
+        tied = is_same & (rounded[1:] == rounded[:-1])
         items, ties = together.items, np.flatnonzero(np.append(tied, 0) | np.append(0, tied))
         if len(ties):
             keys = {"run": np.append(0, ~tied).cumsum()[ties], "id": self.items.take(items[ties])}
             order = pc.sort_indices(pa.table(keys), [("run", "ascending"), ("id", "descending")])
             items[ties] = items[ties[np.asarray(order)]]
-        with np.errstate(over="ignore"):
-            rounded = together.values.astype(np.float32)
-        near = np.count_nonzero(is_same & ~tied & (rounded[1:] == rounded[:-1]))
+        near = np.count_nonzero(tied & (together.values[1:] != together.values[:-1]))
         return _Rows(together.users, items, -np.arange(len(items), dtype=float)), int(near)

@@ -106,7 +106,7 @@ def evaluate_lists(
     worst : int, optional
         How many of the worst-served users to name. By default none, or five queries of qrels.
     missing_lists : {"zero", "skip"}, optional
-        Whether a user without a list scores 0, as by default, or is left out.
+        Whether a user without a list scores 0, or is left out, which is the default with qrels.
     include_seen : bool
         Keep what a user has had in `train`, so that having it again is a hit.
     conventions, reading : optional
@@ -169,7 +169,7 @@ def evaluate_lists(
             users = list_sources.by_user(files, rows, true.styles, folder)
         grades = _grades(true, rows[0])
         sensible = [name for name in names if not conventions.objection(name, grades)]
-        skips = missing_lists == "skip"
+        skips = missing_lists == "skip" if missing_lists else trec
         wanted = Worst(sensible[0], _TREC_WORST * trec if worst is None else worst)
         how = Judging(list(named), sensible, conventions, trec, skips, audience, wanted, sliced)
         with stage("Measure"):
@@ -305,8 +305,7 @@ def _near_ties(judged: Judged, files: Sequence[ListFile], how: Judging) -> Itera
         if count := judged.counts[ranking, "near ties"]:
             yield (
                 f"{file.reader.name}: scores that differ from the next only beyond float32: "
-                f"{count:,}. They keep their order, as in today's trec_eval. Its version 9 and "
-                "pytrec_eval tie them, so their figures may differ."
+                f"{count:,}. They count as tied, as in trec_eval 9 and pytrec_eval."
             )
 
 

@@ -67,8 +67,8 @@ def _conventions(result: Evaluation) -> Iterator[str]:
     yield f"{label}Gain: {gain} ({_GAINS[gain]}). Relevant: {relevant}. Empty queries: {empty}."
     if given.get("qrels"):
         yield (
-            "The truth holds qrels, so trec_eval's conventions are the defaults, as with its -c. "
-            "Tied documents go by id, the highest first, and a grade under 0 counts as not judged."
+            "The truth holds qrels, so trec_eval's conventions are the defaults. Tied documents go "
+            "by id, the highest first, and a grade under 0 counts as not judged."
         )
     if result.differences:
         pairs = sum(map(len, result.differences.values()))

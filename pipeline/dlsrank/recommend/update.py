@@ -96,7 +96,7 @@ def _update(url: str, events: Any, options: IngestOptions, all_lists: bool) -> U
             after, added = with_batch(before, batch := read_events(before, events, options, work))
         # After an update that was killed, any user's list may be older than the model.
         all_lists = all_lists or bool(folder and folder.record["updating"])
-        if after is before and not all_lists:
+        if not all_lists and batch.digest not in after.origin.batches[-1:]:
             return Update.between(before, after, added)
         if folder and LISTS in folder.record["names"]:
             users = np.arange(len(after.user_ids)) if all_lists else np.unique(batch.rows.users)

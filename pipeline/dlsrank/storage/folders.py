@@ -37,7 +37,9 @@ class _Folder:
 
     def _write_record(self, **changes: Any) -> None:
         self.record = self.record | changes | {"version": uuid.uuid4().hex}
-        content = json.dumps(self.record).encode()
+        self._swap_record(json.dumps(self.record).encode())
+
+    def _swap_record(self, content: bytes) -> None:
         commits.swap(f"{self.url}/{RESULTS_RECORD}", self._seen, content)
         self._seen = content
 
@@ -82,14 +84,14 @@ class UpdatedFolder(_Folder):
 
         A job that is killed in between leaves the record marked `updating`, for the next to see.
         """
-        before, root = self.record, root_of(store)
+        before, root = self._seen, root_of(store)
         with commits.turn(self.url):
             self._write_record(whole=False, updating=True)
             try:
                 yield
             except Exception:
-                if root_of(store) == root:
-                    self._write_record(**before)
+                if before and root_of(store) == root:  # nothing has changed after all
+                    self._swap_record(before)
                 raise
             self._move(self._staged)
             self._write_record(whole=True, updating=False)
