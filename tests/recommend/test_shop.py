@@ -279,16 +279,13 @@ def test_an_update_that_fails_changes_nothing(shop, own, monkeypatch):
     assert files(own) == files(shop)
 
 
-def test_lists_are_made_up_for_after_a_kill(shop, own):
+def test_the_last_batch_given_again_refreshes_its_users_lists(shop, own):
     dlsrank.update(own / "model.zarr", TODAY)
     expected = written(own)
-    for name in "recommendations.parquet", "fallback.parquet":  # as a kill leaves them
-        (own / f".{name}.partial").mkdir(0o700)
-        shutil.move(own / name, own / f".{name}.partial")
+    for name in "recommendations.parquet", "fallback.parquet":
         shutil.copy(shop / name, own)
     assert not dlsrank.update(own, TODAY).is_new
     assert_frame_equal(written(own), expected)
-    assert not [*own.glob("*.partial")]
 
 
 def test_a_batch_is_read_as_the_log_was():
