@@ -16,8 +16,8 @@ from dlsrank.cluster.factory import open_cluster
 from dlsrank.datasets.synth_table import synthetic_rows
 from dlsrank.datasets.table import Table
 from dlsrank.training.fit import fit_model, settle
-from dlsrank.training.history import RoundHistory
-from dlsrank.training.methods import solve_exact, solve_nystrom
+from dlsrank.training.methods.history import RoundHistory
+from dlsrank.training.methods.nystrom import solve_exact, solve_nystrom
 from dlsrank.training.settings import Settings
 from harness import print_table
 

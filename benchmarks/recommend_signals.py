@@ -18,11 +18,11 @@ from dlsrank.cluster.tasks import in_line
 from dlsrank.datasets.ingest import as_store
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.keywords import with_keywords
-from dlsrank.recommend.candidates import CANDIDATES
-from dlsrank.recommend.learning import survey, training_on
-from dlsrank.recommend.model import TrainedModel
-from dlsrank.recommend.signal import Request, signal_type
-from dlsrank.recommend.source import Source
+from dlsrank.recommend.fitting.learning import survey, training_on
+from dlsrank.recommend.fitting.source import Source
+from dlsrank.recommend.model.model import TrainedModel
+from dlsrank.recommend.serving.candidates import CANDIDATES
+from dlsrank.recommend.signals.protocol import Request, signal_type
 from harness import best_seconds, print_table
 
 
@@ -52,10 +52,16 @@ def main():
         result = dlsrank.run(ratings, f"{folder}/run", model_only=True, **keywords)
         signals = TrainedModel.open(f"{folder}/run").scorer.signals
         (options,) = with_keywords({"items": keywords["items"]}, IngestOptions())
-        store, aim = as_store(ratings, f"{folder}/store.zarr", options), signals.facts.aim
-        source, events = Source.of_store(store, aim), store.events(store.n_chunks // 2)
-        _, users = next(signals.facts.reading.batches(events, np.arange(events.n_users)))
-        with in_line(), training_on(source, aim, survey(source), f"{folder}/work") as training:
+        store, objective = (
+            as_store(ratings, f"{folder}/store.zarr", options),
+            signals.stats.objective,
+        )
+        source, events = Source.of_store(store, objective), store.events(store.n_chunks // 2)
+        _, users = next(signals.stats.encoder.batches(events, np.arange(events.n_users)))
+        with (
+            in_line(),
+            training_on(source, objective, survey(source), f"{folder}/work") as training,
+        ):
             for name in signals.by_name:
                 started = time.perf_counter()
                 signal_type(name).learn(training)

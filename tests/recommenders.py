@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from dlsrank.estimators.recommender import run
-from dlsrank.recommend import trial
-from dlsrank.recommend.links import Links
+from dlsrank.recommend.measuring import trial
+from dlsrank.sparse.links import Links
 from dlsrank.storage.records import to_stored
 
 
 def records_of(scorer):
     """All that a scorer has learned, as `numpy.testing.assert_equal` compares it."""
-    parts = {"facts": scorer.facts, "lists": scorer.lists, "ratings": scorer.ratings}
+    parts = {"facts": scorer.stats, "lists": scorer.lists, "ratings": scorer.ratings}
     return {name: to_stored(part) for name, part in (parts | scorer.signals.by_name).items()}
 
 

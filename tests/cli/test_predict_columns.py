@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from dlsrank import Opera, Ranker
 from dlsrank.errors import InputError
-from dlsrank.training.columns import Roles
+from dlsrank.training.inputs.columns import Roles
 from dlsrank.training.jobs import fit_table
 from dlsrank.training.predicting import predict_table
 from dlsrank.training.settings import Settings

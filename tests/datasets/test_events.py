@@ -8,13 +8,16 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from dlsrank.datasets import appending, store_builder
 from dlsrank.datasets.ingest import append, as_store, ingest
+from dlsrank.datasets.log import append as appending
+from dlsrank.datasets.log import builder
+from dlsrank.datasets.log.buckets import places_among
+from dlsrank.datasets.log.summary import RatingCounts
 from dlsrank.datasets.options import Filters, IngestOptions
-from dlsrank.datasets.spread import RatingCounts
-from dlsrank.datasets.vocabulary import natural_order, places_among
 from dlsrank.errors import InputError
-from dlsrank.readers import limits, partitions
+from dlsrank.ids import natural_order
+from dlsrank.readers import partitions
+from dlsrank.readers.files import limits
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.storage.ratings import RatingsStore
 
@@ -68,13 +71,13 @@ def log_of(*rows, columns=("user", "item", "plays")):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(store_builder, "CHUNK_RATINGS", 250)
+    monkeypatch.setattr(builder, "CHUNK_RATINGS", 250)
 
 
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Returns whether each reading was done in pieces."""
-    monkeypatch.setattr(store_builder, "BLOCK_ROWS", 300)
+    monkeypatch.setattr(builder, "BLOCK_ROWS", 300)
     for name, value in [("BLOCK_BYTES", 2000), ("PARTITION_BLOCKS", 1), ("PARTITION_ROWS", 100)]:
         monkeypatch.setattr(limits, name, value)
     read, outcomes = partitions.read_in_pieces, []
@@ -98,7 +101,7 @@ def test_the_order_of_rows_never_changes_a_summed_store(tmp_path, monkeypatch, u
     assert values(first) == pytest.approx(worth.groupby([log.user, log.item]).sum().to_dict())
     assert first.summary.repeats == log.duplicated(["user", "item"]).sum()
     assert first.summary.returns == ((worth < 0) & (weights > 0)).sum()
-    monkeypatch.setattr(store_builder, "BLOCK_ROWS", 400)
+    monkeypatch.setattr(builder, "BLOCK_ROWS", 400)
     other = built(log.sample(frac=1, random_state=0), tmp_path / "b", **given)
     assert (other.fingerprint, other.summary) == (first.fingerprint, first.summary)
     assert built(first.path, tmp_path / "c").fingerprint == first.fingerprint
@@ -153,7 +156,7 @@ def test_a_store_of_format_1_takes_a_batch(tmp_path):
     (user, item), columns = next(iter(values(old))), ["user", "item", "rating", "time"]
     batch = log_of((user, item, 0.25, 2 * 10**9), ("new", item, 4, 10**9), columns=columns)
     store = append(old, batch).store
-    assert store.format == 2
+    assert store.format == 3
     assert values(store) == values(old) | {(user, item): 0.25, ("new", item): 4}
 
 
@@ -235,7 +238,7 @@ def test_ids_that_are_numbers_keep_their_spelling(tmp_path, monkeypatch, odd):
     log = random_log(3, 300).drop(columns="event")
     log = log.assign(user=log.user.str.rstrip("é"))
     log.loc[299, ["user", "item"]] = odd
-    monkeypatch.setattr(store_builder, "BLOCK_ROWS", 100)
+    monkeypatch.setattr(builder, "BLOCK_ROWS", 100)
     store = built(log, tmp_path / "s")
     assert values(store) == pytest.approx(log.groupby(["user", "item"]).quantity.sum().to_dict())
     assert store.user_ids().to_pylist() == sorted(set(log.user), key=lambda own: (len(own), own))

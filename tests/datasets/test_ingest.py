@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dlsrank.datasets import store_builder
 from dlsrank.datasets.ingest import as_store, fingerprint, ingest
+from dlsrank.datasets.log import builder
+from dlsrank.datasets.log.sources import store_dataset
 from dlsrank.datasets.options import Filters, IngestOptions, epoch_seconds
-from dlsrank.datasets.sources import store_dataset
 from dlsrank.errors import InputError
 from dlsrank.storage.ratings import RatingsStore
 
@@ -43,8 +43,8 @@ def stored(store):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """A few thousand rows then pass through several blocks, buckets and chunks."""
-    monkeypatch.setattr(store_builder, "BLOCK_ROWS", 400)
-    monkeypatch.setattr(store_builder, "CHUNK_RATINGS", 600)
+    monkeypatch.setattr(builder, "BLOCK_ROWS", 400)
+    monkeypatch.setattr(builder, "CHUNK_RATINGS", 600)
 
 
 @pytest.fixture
@@ -287,7 +287,7 @@ def test_options_may_be_keywords_and_dates_datetimes(tmp_path):
 def test_workers_write_the_store_that_one_block_gives(tmp_path, client, request):
     frame, options = random_ratings(1300), IngestOptions(filters=Filters(3, 3, min_rating=0))
     frame.loc[frame.user.astype(int) < 12, "rating"] = -1  # which leaves a bucket empty
-    request.getfixturevalue("monkeypatch").setattr(store_builder, "CHUNK_RATINGS", 600)
+    request.getfixturevalue("monkeypatch").setattr(builder, "CHUNK_RATINGS", 600)
     expected = as_store(frame, tmp_path / "a", options)
     request.getfixturevalue("small_blocks")
     store = as_store(frame, tmp_path / "b", options)

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from dlsrank.datasets import tags
-from dlsrank.datasets.meaning import event_weights, refuse_sentinel
+from dlsrank.datasets.log.values import event_weights, refuse_sentinel
 from dlsrank.errors import InputError
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dlsrank.datasets import store_builder
 from dlsrank.datasets.holdout import Holdout
+from dlsrank.datasets.log import builder
 from dlsrank.datasets.split import split
 
 DAY, START = 86_400, 1_577_836_800
@@ -90,7 +90,7 @@ def test_only_the_seed_and_the_ids_decide(parts_of, ratings, monkeypatch, by):
     parts = parts_of(ratings, by=by)
     moved = (parts_of(ratings, by=by, seed=1).part != parts.part).mean()
     assert moved > (0.25 if by == "random" else 0)
-    monkeypatch.setattr(store_builder, "CHUNK_RATINGS", 500)
+    monkeypatch.setattr(builder, "CHUNK_RATINGS", 500)
     fewer_users = ratings[ratings.user > "u2"].sample(frac=1, random_state=0)
     assert parts_of(fewer_users, by=by).part.tolist() == parts[parts.user > "u2"].part.tolist()
 

@@ -14,8 +14,8 @@ from dlsrank import Ranker
 from dlsrank.errors import InputError
 from dlsrank.kernels import Matern
 from dlsrank.metrics import misranking_risk
-from dlsrank.training import staging
-from dlsrank.training.machines import nystrom as nystrom_rounds
+from dlsrank.training.inputs import staging
+from dlsrank.training.methods import nystrom_machines as nystrom_rounds
 from references import paper_task
 
 GIVEN = {"kernel": "gaussian", "bandwidth": 2.0, "regularization": 1e-3, "scale": None}

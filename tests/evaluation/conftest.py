@@ -1,8 +1,8 @@
 import pytest
 
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.datasets.event_log import Events
-from dlsrank.datasets.filters import CodedRatings
+from dlsrank.datasets.log.events import Events
+from dlsrank.datasets.log.filters import CodedRatings
 from dlsrank.evaluation import partitions
 
 

@@ -9,7 +9,7 @@ import pytrec_eval
 
 from dlsrank.errors import InputError
 from dlsrank.evaluation.lists import evaluate_lists
-from dlsrank.readers import limits
+from dlsrank.readers.files import limits
 
 MEASURES = {
     "ndcg@10": "ndcg_cut_10",

@@ -60,7 +60,7 @@ def test_a_change_to_a_called_file_is_noticed(outer):
 ROUNDING = """
 import numpy as np
 from dlsrank.compiled import compiled
-from dlsrank.recommend.ridge import solve_ridge
+from dlsrank.sparse.ridge import solve_ridge
 
 @compiled
 def solve(matrix, rows, ridges, right, room, found):

@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from dlsrank import KernelRegressor, Opera, PreferenceRanker
 from dlsrank.errors import InputError
-from dlsrank.training.machines import pairs as pair_rounds
+from dlsrank.training.methods import newton_machines as pair_rounds
 from dlsrank.training.model import load_model
 
 QUICK = {"kernel": "gaussian", "bandwidth": 2.0, "regularization": 1e-3, "scale": None}

@@ -10,11 +10,11 @@ from dlsrank import PreferenceRanker
 from dlsrank.errors import InputError
 from dlsrank.fields import join_rows
 from dlsrank.readers.comparisons import Comparisons, PairColumns
-from dlsrank.readers.outcomes import signed_outcomes
+from dlsrank.readers.schema.outcomes import signed_outcomes
 from dlsrank.solvers import newton
-from dlsrank.training import history
-from dlsrank.training.columns import Roles
-from dlsrank.training.machines import pairs as pair_rounds
+from dlsrank.training.inputs.columns import Roles
+from dlsrank.training.methods import history
+from dlsrank.training.methods import newton_machines as pair_rounds
 from dlsrank.training.pairs.job import fit_pairs, lookup_for
 from dlsrank.training.settings import Settings
 

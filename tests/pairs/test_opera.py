@@ -8,8 +8,8 @@ from dlsrank import Opera
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.kernels import Gaussian, PairKernel
 from dlsrank.storage.records import to_stored
-from dlsrank.training.columns import Columns
-from dlsrank.training.streaming import check_first_batch
+from dlsrank.training.inputs.columns import Columns
+from dlsrank.training.methods.opera import check_first_batch
 
 random = np.random.default_rng(0)
 X, NEW = random.normal(size=(8000, 3)), random.normal(size=(300, 3))

@@ -7,7 +7,7 @@ import pytest
 import dlsrank
 from dlsrank.errors import InputError
 from dlsrank.readers import catalogue
-from dlsrank.readers.files import find_files
+from dlsrank.readers.files.listing import find_files
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.storage.ratings import RatingsStore
 

@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 from dlsrank.datasets.frames import read_ratings
 from dlsrank.datasets.ingest import ingest
 from dlsrank.errors import InputError
-from dlsrank.readers import limits
-from dlsrank.readers.files import InputFile
+from dlsrank.readers.files import limits
+from dlsrank.readers.files.listing import InputFile
 from dlsrank.readers.ratings import open_ratings
 from dlsrank.storage.ratings import RatingsStore
 

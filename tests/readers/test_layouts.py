@@ -16,8 +16,8 @@ from scipy import sparse
 
 import dlsrank
 from dlsrank.errors import InputError
-from dlsrank.readers import limits
 from dlsrank.readers.exports import read_export
+from dlsrank.readers.files import limits
 from dlsrank.readers.ratings import open_ratings
 from dlsrank.readers.tables import open_table
 

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from dlsrank.readers import limits
+from dlsrank.readers.files import limits
 
 CAPPED = """
 import resource, sys

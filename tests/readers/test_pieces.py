@@ -6,10 +6,11 @@ import pytest
 
 from dlsrank import evaluate
 from dlsrank.errors import InputError
-from dlsrank.readers import limits, partitions
+from dlsrank.readers import partitions
+from dlsrank.readers.files import limits
 from dlsrank.storage.workspace import Workspace
-from dlsrank.training import sources, staging
-from dlsrank.training.columns import Roles
+from dlsrank.training.inputs import sources, staging
+from dlsrank.training.inputs.columns import Roles
 
 
 @pytest.fixture

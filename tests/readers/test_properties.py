@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dlsrank.errors import InputError
-from dlsrank.readers import limits
+from dlsrank.readers.files import limits
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.tables import open_table
 

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dlsrank.errors import InputError
-from dlsrank.readers import limits
+from dlsrank.readers.files import limits
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.readers.ratings import open_ratings
 

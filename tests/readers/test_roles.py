@@ -4,7 +4,7 @@ import pytest
 
 from dlsrank.errors import InputError
 from dlsrank.readers.options import RatingsOptions
-from dlsrank.readers.roles import find_roles, item_details, repeats_of
+from dlsrank.readers.schema.roles import find_roles, item_details, repeats_of
 from dlsrank.readers.tables import open_table
 
 # The file; its user, item, value, time, event and title, with - for none; what repeats mean.

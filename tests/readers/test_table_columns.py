@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from dlsrank.errors import InputError
-from dlsrank.readers import limits
+from dlsrank.readers.files import limits
 from dlsrank.readers.tables import TableOptions, open_table
-from dlsrank.training.columns import Roles, choose_columns
+from dlsrank.training.inputs.columns import Roles, choose_columns
 
 
 def seconds(*date):

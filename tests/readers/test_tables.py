@@ -12,7 +12,7 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 from dlsrank.errors import InputError
-from dlsrank.readers import limits
+from dlsrank.readers.files import limits
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.scores import read_ids, read_scores
 from dlsrank.readers.tables import open_table

@@ -7,10 +7,10 @@ import pytest
 from dlsrank.datasets.ingest import as_store
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.readers.ratings import RatingsOptions
-from dlsrank.recommend.aim import Aim
-from dlsrank.recommend.learning import learn_signals, survey
-from dlsrank.recommend.scorer import Signals
-from dlsrank.recommend.source import Source
+from dlsrank.recommend.fitting.learning import learn_signals, survey
+from dlsrank.recommend.fitting.source import Source
+from dlsrank.recommend.objective import Objective
+from dlsrank.recommend.serving.scorer import Signals
 from dlsrank.storage.events import RatingsChunk
 
 GENRES, ITEMS_PER_GENRE = 4, 40
@@ -72,12 +72,12 @@ class World(NamedTuple):
     ids: list[str]
 
     @property
-    def facts(self):
-        return self.signals.facts
+    def stats(self):
+        return self.signals.stats
 
     @property
     def users(self):
-        return self.facts.reading.histories(self.events)
+        return self.stats.encoder.histories(self.events)
 
 
 @pytest.fixture(scope="session")
@@ -98,17 +98,17 @@ def learn_worlds(tmp_path_factory):
     catalogue = pd.DataFrame({"item": range(32)})  # nobody has had the last two
     catalogue["genres"] = [f"kind{item % 3}|shade{item % 7}" for item in catalogue.item]
     kinds = {
-        "stars": (stars, Aim(), catalogue),
-        "clicks": (stars.drop(columns="rating"), Aim("time"), catalogue),
-        "shop": (log, Aim("date", include_seen=True), None),
-        "likes": (stars[["user", "item"]], Aim(), None),
+        "stars": (stars, Objective(), catalogue),
+        "clicks": (stars.drop(columns="rating"), Objective("time"), catalogue),
+        "shop": (log, Objective("date", include_seen=True), None),
+        "likes": (stars[["user", "item"]], Objective(), None),
     }
 
-    def learn(frame, aim, items):
+    def learn(frame, objective, items):
         folder = tmp_path_factory.mktemp("world")
         store = as_store(frame, folder / "ratings.zarr", IngestOptions(RatingsOptions(items=items)))
-        source = Source.of_store(store, aim)
-        signals = learn_signals(source, aim, survey(source), f"{folder}/signals")
+        source = Source.of_store(store, objective)
+        signals = learn_signals(source, objective, survey(source), f"{folder}/signals")
         return World(frame, signals, store.events(0), store.catalogue()["item"].to_pylist())
 
     return lambda *names: {name: learn(*kinds[name]) for name in names or kinds}

@@ -1,8 +1,8 @@
 import numpy as np
 
-from dlsrank.recommend.candidates import CANDIDATES
-from dlsrank.recommend.links import Links
-from dlsrank.recommend.rules import Listing, Values
+from dlsrank.recommend.serving.candidates import CANDIDATES
+from dlsrank.recommend.serving.rules import Listing, Values
+from dlsrank.sparse.links import Links
 
 
 def test_users_who_fill_the_same_caps_in_different_rounds_keep_their_own_lists():

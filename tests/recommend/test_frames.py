@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 import dlsrank
 from dlsrank import Recommender
 from dlsrank.errors import InputError
-from dlsrank.recommend.model import TrainedModel
+from dlsrank.recommend.model.model import TrainedModel
 
 
 @pytest.fixture(scope="module")

@@ -104,7 +104,7 @@ def test_a_date_is_measured_as_by_hand_and_the_lists_learn_from_all(shop, tmp_pa
     hits = listed.merge(bought).groupby("user").size().reindex(bought.user.unique(), fill_value=0)
     assert figures["precision@10"] == pytest.approx(hits.mean() / 10, abs=0.01)
     assert figures["differences"]["popularity"]["ndcg@10"]["low"] > 0.2
-    assert Recommender.load(tmp_path).model_.scorer.facts.counts.sum() == len(
+    assert Recommender.load(tmp_path).model_.scorer.stats.counts.sum() == len(
         shop.groupby(["user", "item"])
     )
     lists = pd.read_parquet(tmp_path / "recommendations.parquet").astype({"user": int, "item": int})
@@ -132,7 +132,7 @@ def test_any_sum_above_zero_is_liked_and_a_return_is_never_listed(few, include_s
 @pytest.mark.parametrize("filters", [{"min_rating": 3}, {"since": "2020-07-01"}])
 def test_rows_that_a_filter_drops_still_count_as_seen(few, filters):
     model = Recommender().fit(few, **filters)
-    assert model.model_.scorer.facts.counts.sum() < len(few.groupby(["user", "item"]))
+    assert model.model_.scorer.stats.counts.sum() < len(few.groupby(["user", "item"]))
     lists = model.recommend(top=100)
     assert len(lists) and lists.merge(few, on=["user", "item"]).empty
 

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pytest
 
 from dlsrank.readers.exports import Entry, Export
-from dlsrank.recommend.matching import match_export
+from dlsrank.recommend.serving.matching import match_export
 
 TITLES = [
     "Matrix, The (1999)",

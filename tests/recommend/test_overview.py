@@ -10,7 +10,7 @@ import pytest
 from dlsrank.datasets.ingest import as_store
 from dlsrank.errors import InputError
 from dlsrank.estimators.recommender import run
-from dlsrank.recommend.overview import data_shape
+from dlsrank.recommend.measuring.overview import data_shape
 from dlsrank.report.page import render_report
 
 

@@ -11,12 +11,13 @@ from dlsrank.datasets.ingest import as_store
 from dlsrank.datasets.split import split
 from dlsrank.errors import InputError, RequirementError
 from dlsrank.estimators.recommender import run
-from dlsrank.recommend import fitting, job
-from dlsrank.recommend.aim import Aim
+from dlsrank.recommend import job
+from dlsrank.recommend.fitting import stages
+from dlsrank.recommend.fitting.learning import learn_signals, survey
+from dlsrank.recommend.fitting.ranker_training import TOLERANCE
+from dlsrank.recommend.fitting.source import Cut, Source
 from dlsrank.recommend.histories import as_links
-from dlsrank.recommend.learning import learn_signals, survey
-from dlsrank.recommend.ranker_training import TOLERANCE
-from dlsrank.recommend.source import Cut, Source
+from dlsrank.recommend.objective import Objective
 from recommenders import measured_scorer
 
 
@@ -90,20 +91,20 @@ def test_held_out_ratings_reach_no_signal_and_no_ranker(ratings, tmp_path, by):
 @pytest.mark.parametrize("by", ["random", "time"])
 def test_pure_noise_is_not_learned(tmp_path, by):
     """A leak of which items were held out, or of their ratings, would beat chance here."""
-    random, aim = np.random.default_rng(0), Aim(by)
+    random, objective = np.random.default_rng(0), Objective(by)
     users, items = np.nonzero(random.random((200, 100)) < 0.2)
     values = {
         "rating": random.normal(size=len(users)),
         "time": 1e9 + random.permutation(len(users)),
     }
     store = as_store(pd.DataFrame({"user": users, "item": items, **values}), tmp_path / "r.zarr")
-    source = Source.of_store(store, aim).without(Cut(Holdout(by)))
-    signals = learn_signals(source, aim, survey(source), f"{tmp_path}/shards")
+    source = Source.of_store(store, objective).without(Cut(Holdout(by)))
+    signals = learn_signals(source, objective, survey(source), f"{tmp_path}/shards")
     kept, held = source.cuts.split(store.events(0), source.item_keys)
-    histories, truth = signals.facts.reading.histories(kept), as_links(held)
+    histories, truth = signals.stats.encoder.histories(kept), as_links(held)
     candidates, inputs = signals.list_inputs(histories)
     for labels, owners, columns in (
-        (truth.at(candidates, signals.facts.size), candidates.owners, inputs.values),
+        (truth.at(candidates, signals.stats.size), candidates.owners, inputs.values),
         (held.ratings, truth.owners, signals.rating_inputs(histories, truth).values),
     ):
         found = [metrics.concordance(labels, column, owners) for column in columns]
@@ -128,7 +129,7 @@ def test_an_interrupted_run_resumes_after_its_last_stage(few, tmp_path, monkeypa
         run(few, tmp_path / "out")
     assert not (tmp_path / "out/model.zarr").exists()
     shutil.copytree(tmp_path / "out", tmp_path / "other")
-    monkeypatch.setattr(fitting, "learn_signals", interrupt)
+    monkeypatch.setattr(stages, "learn_signals", interrupt)
     assert run(few, tmp_path / "out")["methods"] == whole["methods"]
     tables = (pd.read_parquet(tmp_path / n / "recommendations.parquet") for n in ("out", "whole"))
     pd.testing.assert_frame_equal(*tables)

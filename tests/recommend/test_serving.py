@@ -104,7 +104,9 @@ def test_recommend_names_what_is_missing(cli, results, tmp_path):
 
 
 def test_recommend_imports_neither_dask_nor_scikit_learn():
-    script = "import sys, dlsrank.cli.app, dlsrank.recommend.person, dlsrank.recommend.matching"
+    script = (
+        "import sys, dlsrank.cli.app, dlsrank.recommend.person, dlsrank.recommend.serving.matching"
+    )
     script += ", dlsrank.recommend.similar; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"dask", "sklearn", "matplotlib"} & set(modules)
@@ -152,7 +154,7 @@ def test_a_list_of_any_length_is_full_and_starts_the_same(ratings, recommender, 
 def few_candidates(monkeypatch):
     """As in a large catalogue, most items are no user's candidates."""
     for module in "candidates", "scorer":
-        monkeypatch.setattr(f"dlsrank.recommend.{module}.CANDIDATES", 20)
+        monkeypatch.setattr(f"dlsrank.recommend.serving.{module}.CANDIDATES", 20)
 
 
 @pytest.mark.parametrize("top", [1, 20, 21, 70])

@@ -8,7 +8,8 @@ from pandas.testing import assert_frame_equal
 import dlsrank
 from dlsrank import Recommender
 from dlsrank.errors import InputError
-from dlsrank.recommend import fitting, learning, scorer
+from dlsrank.recommend.fitting import learning, stages
+from dlsrank.recommend.serving import scorer
 
 DAY = 86_400
 
@@ -30,16 +31,16 @@ SHAPES = {
     ),
     "returns before any sale": log(0, [0, 1, 2], range(3), quantity=[-1, -1, 1]),
 }
-AIMS = [{}, {"by": "time"}, {"by": "date", "include_seen": True}]
+OBJECTIVES = [{}, {"by": "time"}, {"by": "date", "include_seen": True}]
 
 
-@pytest.mark.parametrize("aim", AIMS, ids=["random", "time", "date"])
+@pytest.mark.parametrize("objective", OBJECTIVES, ids=["random", "time", "date"])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_awkward_data_gives_full_lists_and_finite_scores(shape, aim):
+def test_awkward_data_gives_full_lists_and_finite_scores(shape, objective):
     frame = SHAPES[shape]
-    model, pairs = Recommender(**aim).fit(frame), frame[["user", "item"]].drop_duplicates()
+    model, pairs = Recommender(**objective).fit(frame), frame[["user", "item"]].drop_duplicates()
     sums = frame.assign(quantity=frame.get("quantity", 1)).groupby(["user", "item"]).quantity.sum()
-    banned = sums.index[sums <= 0] if aim.get("include_seen") else sums.index
+    banned = sums.index[sums <= 0] if objective.get("include_seen") else sums.index
     every = pd.MultiIndex.from_product([frame.user.unique(), frame.item.unique()])
     lists = model.recommend()
     assert sorted(zip(lists.user, lists.item, strict=True)) == sorted(every.difference(banned))
@@ -80,7 +81,7 @@ def test_an_item_with_more_users_than_are_sampled_keeps_its_neighbours(monkeypat
 
 
 def as_if_large(patch):
-    patch.setattr("dlsrank.datasets.store_builder.SMALL_CHUNK_RATINGS", 100)
+    patch.setattr("dlsrank.datasets.log.builder.SMALL_CHUNK_RATINGS", 100)
     patch.setattr(learning, "ONE_SHARD_RATINGS", 0)
 
 
@@ -115,13 +116,13 @@ def test_signals_are_learned_once_if_the_labels_are_a_negligible_share(
     ratings, monkeypatch, by, times
 ):
     """The latest events are never negligible."""
-    calls, learn = [], fitting.learn_signals
+    calls, learn = [], stages.learn_signals
     as_if_large(monkeypatch)
-    monkeypatch.setattr(fitting, "learn_signals", lambda *a: calls.append(1) or learn(*a))
-    monkeypatch.setattr(fitting, "_LEAST_USERS", 5)
-    monkeypatch.setattr(fitting, "_WANTED_LABELS", 5)
+    monkeypatch.setattr(stages, "learn_signals", lambda *a: calls.append(1) or learn(*a))
+    monkeypatch.setattr(stages, "_LEAST_USERS", 5)
+    monkeypatch.setattr(stages, "_WANTED_LABELS", 5)
     model = Recommender(by).fit(ratings)
-    missed = len(ratings) - model.model_.scorer.facts.counts.sum()
+    missed = len(ratings) - model.model_.scorer.stats.counts.sum()
     assert len(calls) == times and (0 < missed < 0.03 * len(ratings) if times == 1 else not missed)
     lists = model.recommend()
     assert lists.merge(ratings, on=["user", "item"]).empty

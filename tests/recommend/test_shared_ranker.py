@@ -10,8 +10,8 @@ from scipy.optimize import approx_fprime, minimize
 from scipy.special import logsumexp, softmax
 
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.recommend import ranker_training
-from dlsrank.recommend.candidates import Inputs
+from dlsrank.recommend.fitting import ranker_training
+from dlsrank.recommend.serving.candidates import Inputs
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import SOFTMAX, Loss
 from dlsrank.solvers.softmax import SoftmaxTerms

@@ -14,8 +14,9 @@ from pandas.testing import assert_frame_equal
 import dlsrank
 from dlsrank import Recommender
 from dlsrank.errors import InputError
-from dlsrank.recommend import frames, rules, scorer, update
-from dlsrank.recommend.model import TrainedModel
+from dlsrank.recommend import update
+from dlsrank.recommend.model.model import TrainedModel
+from dlsrank.recommend.serving import frames, rules, scorer
 from dlsrank.storage import claims
 from dlsrank.storage.store import StoreExtender
 
@@ -161,7 +162,7 @@ def test_every_kind_of_list_keeps_the_best_items_that_fit(model, catalogue, limi
 
 
 def test_capped_lists_reach_past_the_candidates(model, monkeypatch):
-    for module in rules, scorer, sys.modules["dlsrank.recommend.candidates"]:
+    for module in rules, scorer, sys.modules["dlsrank.recommend.serving.candidates"]:
         monkeypatch.setattr(module, "CANDIDATES", 5)
     lists = model.recommend(top=4, max_per="aisle=1")
     by_user = lists.assign(aisle=lists.item % AISLES).groupby("user")
@@ -232,7 +233,7 @@ def test_updates_give_the_counts_and_histories_of_the_whole_log(model, orders, t
     sums = sums[sums > 0]
     for trained in updated.model_, TrainedModel.open(tmp_path / "saved.zarr"):
         ids = np.array(trained.catalogue["item"]).astype(int)
-        counts = {i: n for i, n in zip(ids, trained.scorer.facts.counts, strict=False) if n}
+        counts = {i: n for i, n in zip(ids, trained.scorer.stats.counts, strict=False) if n}
         assert counts == sums.groupby("what").size().to_dict()
         for user in 1, 5, 200:
             history = trained.history(trained.users.of([str(user)])[0])
@@ -259,7 +260,7 @@ def test_spare_codes_grow_and_new_items_get_their_tags(own, model):
     pairs = pd.DataFrame({"user": 2, "item": [2, 6, 7]})
     assert dlsrank.update(own, lines((300, "n0", 1, NOW - DAY)), items=items).new_items == 100
     grown = Recommender.load(own)
-    assert grown.model_.scorer.facts.size > model.model_.scorer.facts.size
+    assert grown.model_.scorer.stats.size > model.model_.scorer.stats.size
     np.testing.assert_allclose(grown.rerank(pairs).score, model.rerank(pairs).score, atol=0.02)
     assert "n99" in set(grown.recommend(1, 200).item)
     assert all(own[0] == "n" or int(own) % AISLES == 1 for own in grown.similar("n99").similar)

@@ -10,11 +10,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from dlsrank import Recommender
 from dlsrank.errors import StoreError
-from dlsrank.recommend import learning, signals
+from dlsrank.recommend import signals
+from dlsrank.recommend.fitting import learning
 from dlsrank.recommend.histories import of_one_person, of_users
-from dlsrank.recommend.links import Links
-from dlsrank.recommend.signal import Request, signal_names, signal_type
 from dlsrank.recommend.signals import ease
+from dlsrank.recommend.signals.protocol import Request, signal_names, signal_type
+from dlsrank.sparse.links import Links
 from dlsrank.storage.parts import write_part
 from dlsrank.storage.records import from_stored, to_stored
 from recommenders import every_item
@@ -30,17 +31,17 @@ def fed(worlds, name):
     return found
 
 
-def columns(signal, users, facts):
-    return [*signal.for_lists(users, facts), *signal.for_ratings(users, facts)]
+def columns(signal, users, stats):
+    return [*signal.for_lists(users, stats), *signal.for_ratings(users, stats)]
 
 
-def table(signal, users, facts):
+def table(signal, users, stats):
     """Inputs by users by item codes, which include the spare ones and that of unknown items."""
-    items = every_item(users.n_users, facts.size)
+    items = every_item(users.n_users, stats.size)
     rows = [
-        np.reshape(own.at(items), (len(own.names), -1)) for own in columns(signal, users, facts)
+        np.reshape(own.at(items), (len(own.names), -1)) for own in columns(signal, users, stats)
     ]
-    return np.concatenate(rows).reshape(-1, users.n_users, facts.size)
+    return np.concatenate(rows).reshape(-1, users.n_users, stats.size)
 
 
 @each_signal
@@ -49,41 +50,41 @@ def test_it_is_stored_and_loaded(worlds, name, tmp_path):
         attributes, arrays = to_stored(signal)
         part = write_part(f"{tmp_path}/{index}", arrays)
         loaded = from_stored(signal_type(name), json.loads(json.dumps(attributes)), part.read())
-        assert_array_equal(*(table(own, world.users, world.facts) for own in (signal, loaded)))
+        assert_array_equal(*(table(own, world.users, world.stats) for own in (signal, loaded)))
 
 
 @each_signal
 def test_any_history_gets_the_same_inputs_and_finite_values(worlds, name):
     for signal, world in fed(worlds, name):
-        facts, events = world.facts, of_users(world.events, np.arange(4))
-        reading, odd = facts.reading, np.array([0, world.signals.n_items, facts.size - 1])
+        stats, events = world.stats, of_users(world.events, np.arange(4))
+        encoder, odd = stats.encoder, np.array([0, world.signals.n_items, stats.size - 1])
         histories = [
-            reading.histories(events.take(events.users % 2 == 0)),
-            reading.histories(events.take(events.users < 0)),
-            reading.histories(events._replace(ratings=np.nan * events.ratings)),
-            reading.histories(events._replace(times=np.full(len(events.items), np.nan))),
-            reading.histories(events._replace(times=np.full(len(events.items), 4e9))),
-            of_one_person(odd[:0], np.empty(0), reading.scale),
-            of_one_person(odd, np.array([-1e9, 1, 1e9]), reading.scale),
-            reading.histories(events).singly(),
+            encoder.histories(events.take(events.users % 2 == 0)),
+            encoder.histories(events.take(events.users < 0)),
+            encoder.histories(events._replace(ratings=np.nan * events.ratings)),
+            encoder.histories(events._replace(times=np.full(len(events.items), np.nan))),
+            encoder.histories(events._replace(times=np.full(len(events.items), 4e9))),
+            of_one_person(odd[:0], np.empty(0), encoder.scale),
+            of_one_person(odd, np.array([-1e9, 1, 1e9]), encoder.scale),
+            encoder.histories(events).singly(),
         ]
-        expected = [own.names for own in columns(signal, world.users, facts)]
+        expected = [own.names for own in columns(signal, world.users, stats)]
         for users in histories:
-            assert [own.names for own in columns(signal, users, facts)] == expected
-            assert np.isfinite(table(signal, users, facts)).all()
+            assert [own.names for own in columns(signal, users, stats)] == expected
+            assert np.isfinite(table(signal, users, stats)).all()
 
 
 @each_signal
 def test_a_value_depends_on_no_other_user_or_item(worlds, name):
     for signal, world in fed(worlds, name):
-        facts, together = world.facts, table(signal, world.users, world.facts)
+        stats, together = world.stats, table(signal, world.users, world.stats)
         for user in 0, 7, 59:
-            alone = facts.reading.histories(of_users(world.events, np.array([user])))
-            assert_allclose(table(signal, alone, facts)[:, 0], together[:, user], atol=1e-5)
+            alone = stats.encoder.histories(of_users(world.events, np.array([user])))
+            assert_allclose(table(signal, alone, stats)[:, 0], together[:, user], atol=1e-5)
         random = np.random.default_rng(0)
         counts = random.integers(4, size=world.users.n_users)
-        some = Links.of(counts, random.integers(facts.size, size=counts.sum()))
-        found = np.vstack([own.at(some) for own in columns(signal, world.users, facts)])
+        some = Links.of(counts, random.integers(stats.size, size=counts.sum()))
+        found = np.vstack([own.at(some) for own in columns(signal, world.users, stats)])
         assert_allclose(found, together[:, some.owners, some.items], atol=1e-5)
 
 
@@ -91,22 +92,22 @@ def test_a_value_depends_on_no_other_user_or_item(worlds, name):
 @pytest.mark.parametrize("count", [1, 7, 500])
 def test_proposals_obey_the_request_and_agree_with_the_values(worlds, name, count):
     for signal, world in fed(worlds, name):
-        users, facts = world.users, world.facts
-        discounts = world.signals.listable * (np.arange(facts.size) % 4 > 0)
+        users, stats = world.users, world.stats
+        discounts = world.signals.listable * (np.arange(stats.size) % 4 > 0)
         banned = users.seen.where(users.seen.places % 2 == 0)
-        for own in signal.for_lists(users, facts):
+        for own in signal.for_lists(users, stats):
             if own.best is None:
                 continue
             found = own.best(Request(count, discounts, banned))
             assert own.share > 0 and found.n_rows == users.n_users
             assert 0 < found.counts.max() <= count and (found.weights > 0).all()
-            assert discounts[found.items].all() and not banned.at(found, facts.size).any()
+            assert discounts[found.items].all() and not banned.at(found, stats.size).any()
             assert len(set(zip(found.owners, found.items, strict=True))) == len(found.items)
             assert_allclose(found.weights, np.atleast_2d(own.at(found))[0], rtol=1e-4, atol=1e-6)
-            every = every_item(users.n_users, facts.size)
-            reachable = own.best(Request(facts.size, discounts, banned)).at(every, facts.size) > 0
+            every = every_item(users.n_users, stats.size)
+            reachable = own.best(Request(stats.size, discounts, banned)).at(every, stats.size) > 0
             left = np.atleast_2d(own.at(every))[0] * reachable
-            left[Links.joined([banned, found]).at(every, facts.size) > 0] = 0
+            left[Links.joined([banned, found]).at(every, stats.size) > 0] = 0
             for row, best in enumerate(left.reshape(users.n_users, -1).max(axis=1)):
                 weights = found.between(row, row + 1).weights
                 assert best <= (weights.min() if len(weights) == count else 0) + 1e-5
@@ -117,7 +118,7 @@ def whole_and_sharded(learn_worlds):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ease, "choose_ridge", lambda *_: 50.0)  # its trial users go by shard
         whole = learn_worlds()
-        patch.setattr("dlsrank.datasets.store_builder.SMALL_CHUNK_RATINGS", 100)
+        patch.setattr("dlsrank.datasets.log.builder.SMALL_CHUNK_RATINGS", 100)
         patch.setattr(learning, "shard_count", lambda _: 4)
         return whole, learn_worlds()
 
@@ -128,8 +129,8 @@ def test_several_shards_give_about_what_one_does(whole_and_sharded, name):
         *(fed(w, name) for w in whole_and_sharded), strict=True
     ):
         assert cut.events.n_users < world.events.n_users / 2
-        expected = table(signal, world.users, world.facts)
-        assert_allclose(table(other, world.users, cut.facts), expected, atol=0.02)
+        expected = table(signal, world.users, world.stats)
+        assert_allclose(table(other, world.users, cut.stats), expected, atol=0.02)
 
 
 def test_signals_decline_data_that_cannot_feed_them(worlds):
@@ -149,19 +150,19 @@ NEW_SIGNAL = """
 from typing import NamedTuple
 import numpy as np
 from dlsrank.arrays import Floats
-from dlsrank.recommend.signal import leading
+from dlsrank.recommend.signals.protocol import leading
 
 class Rarity(NamedTuple):
     values: Floats
 
     @classmethod
     def learn(cls, training):
-        return cls(np.float32(training.facts.counts + 1) ** -8)
+        return cls(np.float32(training.stats.counts + 1) ** -8)
 
-    def for_lists(self, users, facts):
+    def for_lists(self, users, stats):
         yield leading("rarity", self.values, np.argsort(-self.values).astype(np.int32), 1e3)
 
-    def for_ratings(self, users, facts):
+    def for_ratings(self, users, stats):
         return ()
 
 SIGNAL = Rarity

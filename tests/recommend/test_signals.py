@@ -9,9 +9,8 @@ from numpy.testing import assert_allclose
 from scipy.stats import rankdata
 
 from dlsrank.errors import ConvergenceError
-from dlsrank.recommend.links import Links
+from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.scale import RatingScale
-from dlsrank.recommend.shards import Shard
 from dlsrank.recommend.signals import (
     cooccurrence,
     ease,
@@ -21,16 +20,17 @@ from dlsrank.recommend.signals import (
     transitions,
     trend,
 )
+from dlsrank.sparse.links import Links
 from recommenders import dense, every_item
 
 
 def values(world, signal, column, ranker="lists"):
     """One input of a ranker, for all users and item codes."""
-    users, facts = world.users, world.facts
-    for own in getattr(world.signals.by_name[signal], f"for_{ranker}")(users, facts):
+    users, stats = world.users, world.stats
+    for own in getattr(world.signals.by_name[signal], f"for_{ranker}")(users, stats):
         if column in own.names:
-            found = np.atleast_2d(own.at(every_item(users.n_users, facts.size)))
-            return found[own.names.index(column)].reshape(users.n_users, facts.size)
+            found = np.atleast_2d(own.at(every_item(users.n_users, stats.size)))
+            return found[own.names.index(column)].reshape(users.n_users, stats.size)
     raise KeyError(column)
 
 
@@ -40,14 +40,14 @@ def assert_near(found, expected, share):
 
 def weighted_gram(world):
     """A user weighs 1/√length, and a rating 1 on average."""
-    gains, counts = dense(world.users.rated, world.facts.size), world.users.rated.counts
+    gains, counts = dense(world.users.rated, world.stats.size), world.users.rated.counts
     weights = counts.clip(1) ** -0.5 / np.average(counts.clip(1) ** -0.5, weights=counts)
     return gains, gains.T @ (gains * weights[:, None])
 
 
 def pair_sums(world, weight):
     """Σ gain gain weight(entry, other entry), over the pairs in each history."""
-    (offsets, items, gains), sums = world.users.rated, np.zeros((world.facts.size,) * 2)
+    (offsets, items, gains), sums = world.users.rated, np.zeros((world.stats.size,) * 2)
     for low, high in pairwise(offsets):
         for a, b in permutations(range(low, high), 2):
             sums[items[a], items[b]] += gains[a] * gains[b] * weight(a, b, low, high)
@@ -71,7 +71,7 @@ def test_the_scale_sees_only_the_order_of_ratings():
 def test_histories_are_in_time_order_and_a_basket_is_of_one_age(worlds, slope, shift):
     world = worlds["stars"]
     events = world.events._replace(times=slope * world.events.times + shift)
-    users = world.facts.reading.histories(events)
+    users = world.stats.encoder.histories(events)
     rows = pd.DataFrame({"user": users.rated.owners, "item": users.rated.items, "at": users.times})
     given = pd.DataFrame({"user": events.users, "item": events.items, "at": events.times})
     assert len(rows.merge(given)) == len(rows) == len(world.frame)
@@ -81,7 +81,7 @@ def test_histories_are_in_time_order_and_a_basket_is_of_one_age(worlds, slope, s
 
 
 def test_long_histories_are_cut_and_sampled_occurrences_keep_their_weight(worlds):
-    users, counts = worlds["likes"].users, worlds["likes"].facts.counts
+    users, counts = worlds["likes"].users, worlds["likes"].stats.counts
     shard = Shard.of(users, len(counts), 5, 8)
     found, lengths = shard.occurrences, np.diff(shard.pieces)
     assert set(lengths) <= {1, 2, 3, 4, 5} and set(users.rated.offsets) <= set(shard.pieces)
@@ -94,12 +94,12 @@ def test_long_histories_are_cut_and_sampled_occurrences_keep_their_weight(worlds
 @pytest.mark.parametrize("kind", ["stars", "shop"])
 def test_local_ridge_regresses_each_item_on_its_neighbours(worlds, kind):
     world = worlds[kind]
-    (gains, gram), expected = weighted_gram(world), np.zeros((world.facts.size,) * 2)
-    for item in np.flatnonzero(world.facts.counts):
+    (gains, gram), expected = weighted_gram(world), np.zeros((world.stats.size,) * 2)
+    for item in np.flatnonzero(world.stats.counts):
         near = np.setdiff1d(np.flatnonzero(gram[item]), item)
         system = gram[np.ix_(near, near)] + np.diag(local_ridge.RIDGE + np.diag(gram)[near])
         expected[near, item] = np.linalg.solve(system, gram[near, item])
-    tilts = (world.facts.counts + 1.0) ** local_ridge._TILT
+    tilts = (world.stats.counts + 1.0) ** local_ridge._TILT
     weights = dense(world.signals.by_name["local_ridge"].weights, len(tilts))
     assert_near(weights, expected.clip(0) * np.outer(tilts, 1 / tilts), 0.03)
     assert_near(values(world, "local_ridge", "local ridge"), gains @ weights, 1e-5)
@@ -108,7 +108,7 @@ def test_local_ridge_regresses_each_item_on_its_neighbours(worlds, kind):
 @pytest.mark.parametrize("kind", ["likes", "clicks"])
 def test_the_second_hop_passes_the_first_ones_scores_on(worlds, kind):
     world = worlds[kind]
-    weights = dense(world.signals.by_name["local_ridge"].weights, world.facts.size)
+    weights = dense(world.signals.by_name["local_ridge"].weights, world.stats.size)
     expected = dense(world.users.rated, len(weights)) @ weights @ weights
     assert_near(values(world, "local_ridge", "second hop"), expected, 1e-5)
 
@@ -124,7 +124,7 @@ def test_a_local_solve_takes_an_entry_from_either_items_row():
 def test_ease_regresses_each_item_on_all_the_others(learn_worlds, monkeypatch):
     monkeypatch.setattr(ease, "choose_ridge", lambda *_: 50.0)
     world = learn_worlds("stars")["stars"]
-    (gains, gram), known = weighted_gram(world), np.flatnonzero(world.facts.counts)
+    (gains, gram), known = weighted_gram(world), np.flatnonzero(world.stats.counts)
     sizes, expected = np.diag(gram) + 1, np.zeros_like(gains)
     penalties = 70 * (sizes / np.average(sizes[known], weights=sizes[known])) ** 0.3
     for item in known:
@@ -161,7 +161,7 @@ def test_sums_that_cannot_be_factored_are_an_error(link):
 
 def test_cooccurrence_counts_the_neighbours_in_each_history(worlds):
     world = worlds["stars"]
-    shrunk = world.facts.counts + cooccurrence._PRIOR_USERS
+    shrunk = world.stats.counts + cooccurrence._PRIOR_USERS
     links = windows(world) / np.outer(shrunk**0.75, shrunk**0.25)
     expected = dense(world.users.rated, len(shrunk)) @ links
     assert_allclose(values(world, "cooccurrence", "co-occurrence"), expected, atol=1e-5)
@@ -169,7 +169,7 @@ def test_cooccurrence_counts_the_neighbours_in_each_history(worlds):
 
 def test_embeddings_keep_the_angles_of_the_normalised_counts(worlds):
     world = worlds["clicks"]
-    roots, known = np.sqrt(windows(world)), world.facts.counts > 0
+    roots, known = np.sqrt(windows(world)), world.stats.counts > 0
     matrix = roots / np.sqrt(np.outer(roots.sum(axis=1) + 1, roots.sum(axis=0) + 1))
     rows, table = matrix.T @ matrix, world.signals.by_name["embeddings"].table
     rows = rows[known] / np.linalg.norm(rows[known], axis=1, keepdims=True)
@@ -180,7 +180,7 @@ def test_embeddings_keep_the_angles_of_the_normalised_counts(worlds):
 @pytest.mark.parametrize("kind", ["clicks", "shop"])
 def test_transitions_go_forward_in_time_and_never_within_an_instant(worlds, kind):
     world = worlds[kind]
-    times, shrunk = world.users.times, world.facts.counts + transitions._PRIOR_USERS
+    times, shrunk = world.users.times, world.stats.counts + transitions._PRIOR_USERS
 
     def weight(a, b, low, high):
         steps = np.count_nonzero(times[low : b + 1] > times[a])
@@ -216,29 +216,29 @@ def test_tags_agree_by_their_lift_and_rarity(worlds):
 
 def test_repeats_count_a_users_own_purchases_by_their_age(worlds):
     world = worlds["shop"]
-    events, facts = world.events.take(world.events.ratings > 0), world.facts
-    latest = pd.Series(events.times).groupby(events.users).transform("max").clip(facts.first_time)
-    ages = (latest - events.times) / (facts.last_time - facts.first_time)
+    events, stats = world.events.take(world.events.ratings > 0), world.stats
+    latest = pd.Series(events.times).groupby(events.users).transform("max").clip(stats.first_time)
+    ages = (latest - events.times) / (stats.last_time - stats.first_time)
 
     def summed(weights):
-        return dense(Links.of(events.counts, events.items, weights), facts.size)
+        return dense(Links.of(events.counts, events.items, weights), stats.size)
 
     for span in repeats._SPANS:
         found = values(world, "repeats", f"repeats over {span:.0%}")
         assert_allclose(found, summed(np.exp(-ages / span)), atol=1e-5)
     assert_allclose(values(world, "repeats", "times had"), np.log1p(summed(1)), atol=1e-5)
-    again = (summed(1).sum(axis=0) / facts.counts.clip(1))[facts.counts > 0]
-    returning = values(world, "repeats", "returning users")[0, facts.counts > 0]
+    again = (summed(1).sum(axis=0) / stats.counts.clip(1))[stats.counts > 0]
+    returning = values(world, "repeats", "returning users")[0, stats.counts > 0]
     assert np.corrcoef(again, returning)[0, 1] > 0.95
 
 
 def test_trend_is_an_items_share_of_the_recent_users(worlds):
     world = worlds["clicks"]
-    facts, events = world.facts, world.events
-    ages = (facts.last_time - events.times).clip(0) / (facts.last_time - facts.first_time)
-    overall = (facts.counts + 1) / (facts.counts + 1).sum()
+    stats, events = world.stats, world.events
+    ages = (stats.last_time - events.times).clip(0) / (stats.last_time - stats.first_time)
+    overall = (stats.counts + 1) / (stats.counts + 1).sum()
     for span in trend.SPANS:
-        sums = np.bincount(events.items, np.exp(-ages / span), facts.size) + 0.2
+        sums = np.bincount(events.items, np.exp(-ages / span), stats.size) + 0.2
         found = values(world, "trend", f"trend over {span:.0%}")
         assert_allclose(found[0], np.log(sums / sums.sum() / overall), atol=1e-4)
 
@@ -247,18 +247,18 @@ def test_popularity_counts_users_and_their_gains(worlds):
     world = worlds["shop"]
     sums = world.frame.groupby(["item", "user"]).quantity.sum()
     raters = (sums > 0).groupby("item").sum()[np.array(world.ids, int)]
-    assert world.facts.counts[: len(raters)].tolist() == raters.tolist()
-    gains = dense(world.users.rated, world.facts.size)
-    assert_allclose(world.facts.appeal, gains.sum(axis=0) / gains.any(axis=1).sum(), rtol=1e-5)
+    assert world.stats.counts[: len(raters)].tolist() == raters.tolist()
+    gains = dense(world.users.rated, world.stats.size)
+    assert_allclose(world.stats.mean_gains, gains.sum(axis=0) / gains.any(axis=1).sum(), rtol=1e-5)
 
 
 @pytest.mark.parametrize("ranker", ["lists", "ratings"])
 def test_taste_is_lsrank_on_a_kernel_that_leaves_the_user_out(worlds, ranker):
     world = worlds["stars"]
-    users, counts, biases = world.users, world.facts.counts, world.signals.by_name["taste"].biases
-    user, standing = users.rated.counts.argmax(), taste.standings(users)[0]
+    users, counts, biases = world.users, world.stats.counts, world.signals.by_name["taste"].biases
+    user, standardised = users.rated.counts.argmax(), taste.z_scores(users)[0]
     rated = dense(users.rated, len(counts)) > 0
-    residuals = dense(users.rated.weighted(standing), len(counts)) - rated * biases
+    residuals = dense(users.rated.weighted(standardised), len(counts)) - rated * biases
     offsets = residuals.sum(axis=1) / (rated.sum(axis=1) + taste._OFFSET_PRIOR)
     kernel = taste._BIAS_SHARE * np.outer(biases, biases)
     for share, prior, matrix in (

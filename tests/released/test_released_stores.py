@@ -8,12 +8,12 @@ import pytest
 
 from dlsrank import Ranker, Recommender
 from dlsrank.datasets.table import open_table_store
-from dlsrank.storage.store import FORMAT_VERSION
 
 HERE = Path(__file__).parent
+FORMATS = sorted(int(folder.name.removeprefix("format-")) for folder in HERE.glob("format-*"))
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=FORMATS)
 def samples(request):
     return HERE / f"format-{request.param}"
 
@@ -35,7 +35,7 @@ def test_model(samples):
     np.testing.assert_allclose(scores, pd.read_csv(samples / "scores.csv")["score"], atol=1e-6)
 
 
-@pytest.mark.parametrize("number", range(2, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("number", FORMATS[1:])
 def test_recommender(number):
     samples = HERE / f"format-{number}"
     lists = Recommender.load(samples / "recommender.zarr").recommend(top=3)

@@ -11,14 +11,14 @@ from dlsrank.datasets.holdout import Holdout
 from dlsrank.datasets.ingest import as_store
 from dlsrank.estimators.recommender import Recommender
 from dlsrank.evaluation.summary import Summary
-from dlsrank.recommend import baselines, breakdowns, overview
-from dlsrank.recommend.aim import Aim
-from dlsrank.recommend.learning import learn_signals, survey
-from dlsrank.recommend.measuring import HeldOut, measure
-from dlsrank.recommend.ranker import SharedRanker
-from dlsrank.recommend.rules import Listing
-from dlsrank.recommend.scorer import Scorer
-from dlsrank.recommend.source import Cut, Source
+from dlsrank.recommend.fitting.learning import learn_signals, survey
+from dlsrank.recommend.fitting.source import Cut, Source
+from dlsrank.recommend.measuring import baselines, breakdowns, overview
+from dlsrank.recommend.measuring.held_out import HeldOut, measure
+from dlsrank.recommend.objective import Objective
+from dlsrank.recommend.serving.ranker import SharedRanker
+from dlsrank.recommend.serving.rules import Listing
+from dlsrank.recommend.serving.scorer import Scorer
 
 USERS, ITEMS, START, DATE = 80, 40, 10**9, 10**9 + 800
 DISCOUNTS = 1 / np.log2(np.arange(2, 12))
@@ -36,9 +36,12 @@ def shop(tmp_path_factory):
     ]
     events = pd.DataFrame(rows, columns=["user", "item"])
     events = events.assign(quantity=1, time=START + 1000 * random.random(len(events)))
-    store, aim = as_store(events, folder / "events.zarr"), Aim("date", include_seen=True)
-    source = Source.of_store(store, aim).without(Cut(Holdout(date=DATE)))
-    signals = learn_signals(source, aim, survey(source), f"{folder}/signals")
+    store, objective = (
+        as_store(events, folder / "events.zarr"),
+        Objective("date", include_seen=True),
+    )
+    source = Source.of_store(store, objective).without(Cut(Holdout(date=DATE)))
+    signals = learn_signals(source, objective, survey(source), f"{folder}/signals")
     scorer = Scorer(signals, SharedRanker.untrained([]), SharedRanker.untrained([]))
     # Items go by their codes, which break the baselines' ties.
     codes = {int(own): code for code, own in enumerate(store.catalogue()["item"].to_pylist())}
@@ -76,7 +79,7 @@ def test_each_baseline_is_what_its_name_says(shop):
     users = (shop.bought > 0).sum(axis=0)
     ties = (users - np.arange(ITEMS) / ITEMS) / (2 * USERS)
     since = shop.train.time.sort_values().iloc[int(0.9 * len(shop.train))]
-    scale = shop.scorer.facts.reading.scale
+    scale = shop.scorer.stats.encoder.scale
     gains = np.interp(shop.bought, scale.ratings, scale.gains) * (shop.bought > 0)
     gram = gains.T @ (gains / np.sqrt((gains > 0).sum(axis=1, keepdims=True)))
     cosines = (gram - np.diag(gram.diagonal())) / np.sqrt(np.outer(users + 3, users + 3))
@@ -132,8 +135,8 @@ def test_no_group_is_small_enough_to_describe_a_user():
 
 def test_the_most_recommended_items_are_counted_in_the_lists(shop, tmp_path):
     model = Recommender().fit(shop.train[["user", "item"]]).model_
-    counts = np.where(np.arange(model.scorer.facts.size) == 2, 4, 20)
-    signals = replace(model.scorer.signals, facts=model.scorer.facts._replace(counts=counts))
+    counts = np.where(np.arange(model.scorer.stats.size) == 2, 4, 20)
+    signals = replace(model.scorer.signals, stats=model.scorer.stats._replace(counts=counts))
     model = replace(model, scorer=model.scorer._replace(signals=signals))
     items = model.catalogue["item"].to_pylist()[:4]
     pd.DataFrame({"item": np.repeat(items, [8, 40, 60, 4])}).to_parquet(tmp_path / "lists.parquet")

@@ -9,6 +9,6 @@ def film_store(tmp_path_factory):
     """Some 50 users of 1,000 films, with titles, in several chunks."""
     path = tmp_path_factory.mktemp("films") / "ratings.zarr"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dlsrank.datasets.store_builder.CHUNK_RATINGS", 3000)
+        patch.setattr("dlsrank.datasets.log.builder.CHUNK_RATINGS", 3000)
         synth_ratings(path, 8000)
     return RatingsStore.open(path)

@@ -8,7 +8,7 @@ import pytest
 
 from dlsrank.datasets.ingest import fingerprint
 from dlsrank.errors import InputError
-from dlsrank.readers.files import find_files
+from dlsrank.readers.files.listing import find_files
 
 TEXT = "user,item,rating\na,x,1\nb,y,5\n"
 LOGS = {

@@ -16,7 +16,7 @@ from fsspec.utils import infer_storage_options
 from dlsrank.cli.terminal import print_json, print_table
 from dlsrank.datasets.ingest import fingerprint, ingest
 from dlsrank.errors import InputError
-from dlsrank.readers.files import find_files
+from dlsrank.readers.files.listing import find_files
 from dlsrank.readers.ratings import open_ratings
 from dlsrank.redaction import redacted
 from dlsrank.storage import paths

@@ -12,8 +12,8 @@ from dlsrank.kernels import KERNELS
 from dlsrank.rows import Rows
 from dlsrank.storage.store import create_store
 from dlsrank.storage.tables import commit_table, write_chunk
-from dlsrank.training import history
 from dlsrank.training.fit import fit_model
+from dlsrank.training.methods import history
 from dlsrank.training.settings import Settings
 from references import dlsrank_c_step_by_step, kernel_matrix, lsrank_over_pairs, paper_task
 

@@ -9,7 +9,7 @@ import pytest
 from dlsrank import Ranker
 from dlsrank.datasets.synth_table import synth_table
 from dlsrank.errors import InputError
-from dlsrank.training import column_stats, staging
+from dlsrank.training.inputs import column_stats, staging
 from dlsrank.training.jobs import FitWarning, fit
 from dlsrank.training.model import load_model
 from dlsrank.training.predicting import predict_table

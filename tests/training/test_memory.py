@@ -14,9 +14,10 @@ from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.rows import Rows
-from dlsrank.training import plan, sampling
-from dlsrank.training.machines import pairs as pair_rounds
+from dlsrank.training import plan
+from dlsrank.training.methods import newton_machines as pair_rounds
 from dlsrank.training.settings import Settings
+from dlsrank.training.tuning import sampling
 
 
 def table_of(rows, width, chunk_rows=1000):

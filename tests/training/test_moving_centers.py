@@ -12,8 +12,9 @@ from dlsrank.rows import Rows
 from dlsrank.solvers.moments import NormalEquations
 from dlsrank.solvers.nystrom import preconditioner
 from dlsrank.solvers.whitening import Whitening
-from dlsrank.training import moving_centers, search
-from dlsrank.training.moving_centers import gradients, move_centers
+from dlsrank.training.refinements import moving_centers
+from dlsrank.training.refinements.moving_centers import gradients, move_centers
+from dlsrank.training.tuning import search
 
 PROFILES = {
     Gaussian(2.0): lambda r: np.exp(-(r**2) / 8),

@@ -7,9 +7,10 @@ import pytest
 from dlsrank import KernelRegressor, PreferenceRanker, Ranker
 from dlsrank.datasets.table import Table
 from dlsrank.rows import Rows
-from dlsrank.training import plan, search
+from dlsrank.training import plan
 from dlsrank.training.pairs import labelled, preferences
-from dlsrank.training.sampling import draw_sample
+from dlsrank.training.tuning import search
+from dlsrank.training.tuning.sampling import draw_sample
 
 ROWS = 20_000
 QUICK = {"kernel": "gaussian", "centers": 60}

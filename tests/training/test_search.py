@@ -10,10 +10,12 @@ from dlsrank import KernelRegressor, Ranker, info
 from dlsrank.datasets.table import Table
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
-from dlsrank.training import fit, neighbor_features, plan, search
-from dlsrank.training.neighbor_features import OutOfFold, folds_to_average
-from dlsrank.training.neighbors import Neighbors
-from dlsrank.training.sampling import draw_sample
+from dlsrank.training import fit, plan
+from dlsrank.training.refinements import neighbor_features
+from dlsrank.training.refinements.neighbor_features import OutOfFold, folds_to_average
+from dlsrank.training.refinements.neighbors import Neighbors
+from dlsrank.training.tuning import search
+from dlsrank.training.tuning.sampling import draw_sample
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +65,7 @@ def test_a_table_beyond_the_sample_gives_one_model_in_memory_and_in_files(monkey
     frame, prices = (own.to_numpy() for own in districts(5000))
     held = Ranker().fit(frame, prices)
     assert len(held.model_.neighbors.sites) == pytest.approx(3000, rel=0.1)
-    for module in ("training.neighbor_features", "estimators.inputs"):
+    for module in ("training.refinements.neighbor_features", "estimators.inputs"):
         monkeypatch.setattr(f"dlsrank.{module}.MEMORY_BYTES", 1000)
     spilled = Ranker().fit(dask.array.from_array(frame, (1500, 4)), prices)
     assert_allclose(spilled.predict(frame), held.predict(frame), atol=2e-3)

@@ -14,8 +14,8 @@ from dlsrank import PreferenceRanker, Ranker, fit, predict
 from dlsrank.errors import InputError
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
+from dlsrank.training.methods.sparse import fit_sparse
 from dlsrank.training.settings import Settings
-from dlsrank.training.sparse import fit_sparse
 
 
 def linear_task(rows, width, per_row=20):

@@ -7,10 +7,10 @@ import pytest
 from dlsrank import PreferenceRanker, Ranker
 from dlsrank.errors import InputError
 from dlsrank.metrics import misranking_risk
-from dlsrank.readers import limits
+from dlsrank.readers.files import limits
 from dlsrank.readers.tables import open_table
-from dlsrank.training.column_stats import ValueCounts
-from dlsrank.training.columns import Roles, choose_columns
+from dlsrank.training.inputs.column_stats import ValueCounts
+from dlsrank.training.inputs.columns import Roles, choose_columns
 
 GIVEN = {"kernel": "gaussian", "bandwidth": 1.0, "regularization": 1e-4, "scale": None}
 

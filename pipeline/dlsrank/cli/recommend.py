@@ -99,7 +99,7 @@ def run(
     ] = None,
 ) -> None:
     """Give every user a list, and measure how good the lists are."""
-    from dlsrank.datasets.sources import is_large
+    from dlsrank.datasets.log.sources import is_large
     from dlsrank.recommend.job import RunSettings, run_job
 
     settings = RunSettings(
@@ -140,8 +140,8 @@ def recommend(
     ] = None,
 ) -> None:
     """One person's list or a basket's, with the liked items that led to each item in it."""
-    from dlsrank.recommend.ids import IdTypes
-    from dlsrank.recommend.model import open_model
+    from dlsrank.recommend.model.id_types import IdTypes
+    from dlsrank.recommend.model.model import open_model
 
     if (user is not None) + (ratings is not None) + bool(item) != 1:
         raise InputError("Give either --user ID, --ratings FILE or --item ID.")

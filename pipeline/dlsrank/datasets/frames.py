@@ -21,20 +21,20 @@ from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.collections import is_lazy, no_rows, partitions
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import task
-from dlsrank.datasets.meaning import event_weights, refuse_sentinel, weighed
+from dlsrank.datasets.log.repeats import differing_repeats, refuse_many
+from dlsrank.datasets.log.sources import existing_store
+from dlsrank.datasets.log.values import event_weights, refuse_sentinel, weighed
 from dlsrank.datasets.options import IngestOptions
-from dlsrank.datasets.repeats import differing_repeats, refuse_many
-from dlsrank.datasets.sources import existing_store
 from dlsrank.errors import InputError
 from dlsrank.keywords import RatingsKeywords, with_keywords
-from dlsrank.readers import limits
-from dlsrank.readers.columnar import FrameParser
+from dlsrank.readers.files import limits
+from dlsrank.readers.formats.columnar import FrameParser
+from dlsrank.readers.formats.raw import BadRows
 from dlsrank.readers.options import ROLES, RatingsOptions
 from dlsrank.readers.partitions import report
 from dlsrank.readers.ratings import RatingsReader, open_ratings
-from dlsrank.readers.raw import BadRows
+from dlsrank.readers.schema.times import TimeParser
 from dlsrank.readers.tables import Source, paths_of
-from dlsrank.readers.times import TimeParser
 from dlsrank.storage import paths
 from dlsrank.storage.files import table_writer
 from dlsrank.storage.privacy import as_private_as_inputs

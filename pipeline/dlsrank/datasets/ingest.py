@@ -6,10 +6,10 @@ from typing import Any, Unpack
 
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import stream, task
-from dlsrank.datasets.appending import Appended, add_batch, batch_options, check_alike
+from dlsrank.datasets.log.append import Appended, add_batch, batch_options, check_alike
+from dlsrank.datasets.log.builder import build_store
+from dlsrank.datasets.log.sources import KnownRatings, Reader, existing_store, stored_ratings
 from dlsrank.datasets.options import Filters, IngestOptions
-from dlsrank.datasets.sources import KnownRatings, Reader, existing_store, stored_ratings
-from dlsrank.datasets.store_builder import build_store
 from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import say, stage, update
 from dlsrank.readers import catalogue

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.cluster.tasks import stream, task
-from dlsrank.datasets.dated_filters import store_to_split
 from dlsrank.datasets.holdout import (
     NEWCOMER,
     TEST,
@@ -20,6 +19,7 @@ from dlsrank.datasets.holdout import (
     shortfall,
 )
 from dlsrank.datasets.ingest import AS_GIVEN, fingerprint
+from dlsrank.datasets.log.dated_filters import store_to_split
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.keywords import IngestKeywords, with_keywords

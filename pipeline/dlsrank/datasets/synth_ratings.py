@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from dlsrank.datasets.ingest import ingest
-from dlsrank.datasets.sources import KnownRatings
+from dlsrank.datasets.log.sources import KnownRatings
 from dlsrank.datasets.taste_model import TasteModel
 from dlsrank.errors import InputError
 from dlsrank.progress import stage, update

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from dlsrank.arrays import Integers
-from dlsrank.readers.cells import matches
+from dlsrank.readers.schema.cells import matches
 
 BINS = 10
 # An item's tokens are shared out among the columns, within these bounds per column.

@@ -39,14 +39,20 @@ from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import Workspace, scratch
 from dlsrank.training import plan
-from dlsrank.training.columns import Columns, Roles, choose_columns, forgotten_groups, read_features
+from dlsrank.training.inputs.columns import (
+    Columns,
+    Roles,
+    choose_columns,
+    forgotten_groups,
+    read_features,
+)
+from dlsrank.training.inputs.sources import dates_in
+from dlsrank.training.inputs.staging import stage_dataset, stage_table
+from dlsrank.training.methods.sparse import fit_sparse, may_stay_sparse
 from dlsrank.training.model import Model, load_model, save_model
 from dlsrank.training.pairs.preferences import fit_implied_pairs
 from dlsrank.training.predicting import model_columns, score_blocks
 from dlsrank.training.settings import Settings
-from dlsrank.training.sources import dates_in
-from dlsrank.training.sparse import fit_sparse, may_stay_sparse
-from dlsrank.training.staging import stage_dataset, stage_table
 
 if TYPE_CHECKING:
     from dask.array.core import Array as DaskArray

@@ -19,7 +19,7 @@ from dlsrank.errors import InputError
 from dlsrank.readers.tables import TableReader, open_table
 from dlsrank.rows import Rows, chunk_rows
 from dlsrank.storage.workspace import scratch
-from dlsrank.training.columns import (
+from dlsrank.training.inputs.columns import (
     Columns,
     check_dense_width,
     check_features,

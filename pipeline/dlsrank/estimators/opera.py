@@ -21,9 +21,15 @@ from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
-from dlsrank.training.columns import Roles, choose_columns
+from dlsrank.training.inputs.columns import Roles, choose_columns
+from dlsrank.training.methods.opera import (
+    OPENING_ROWS,
+    Schedule,
+    Stream,
+    as_opening,
+    check_first_batch,
+)
 from dlsrank.training.model import Model
-from dlsrank.training.streaming import OPENING_ROWS, Schedule, Stream, as_opening, check_first_batch
 
 _FULL_STEPS = 200  # rows that "auto" learns at its largest step, before the decay begins
 _BATCH_ROWS = 2048

@@ -20,11 +20,11 @@ from dlsrank.estimators.inputs import FeatureReader, as_numbers, is_frame, open_
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
 from dlsrank.readers.comparisons import Comparisons, PairColumns, Pairs
-from dlsrank.readers.outcomes import signed_outcomes
+from dlsrank.readers.schema.outcomes import signed_outcomes
 from dlsrank.readers.tables import paths_of
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import Terms
-from dlsrank.training.columns import ID_NAME, Roles, choose_columns
+from dlsrank.training.inputs.columns import ID_NAME, Roles, choose_columns
 from dlsrank.training.pairs.job import lookup_for
 from dlsrank.training.pairs.preferences import as_terms, fit_given_pairs
 

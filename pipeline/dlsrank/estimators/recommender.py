@@ -18,19 +18,19 @@ from dlsrank.errors import InputError, RequirementError
 from dlsrank.estimators.inputs import as_numbers
 from dlsrank.keywords import IngestKeywords, TableKeywords, with_keywords
 from dlsrank.progress import say
-from dlsrank.readers.columnar import as_frame
-from dlsrank.readers.names import VALUES, first_named
+from dlsrank.readers.formats.columnar import as_frame
 from dlsrank.readers.ratings import RatingsOptions
-from dlsrank.recommend.aim import Aim, By
-from dlsrank.recommend.batch import read_events
+from dlsrank.readers.schema.names import VALUES, first_named
 from dlsrank.recommend.bulk import PairKeywords, pair_options
-from dlsrank.recommend.frames import lists_frame, scores_frame
 from dlsrank.recommend.job import RunKeywords, RunSettings, run_job, settled, train_model
-from dlsrank.recommend.model import TrainedModel
+from dlsrank.recommend.model.batch import read_events
+from dlsrank.recommend.model.changes import Update, with_batch
+from dlsrank.recommend.model.model import TrainedModel
+from dlsrank.recommend.objective import By, Objective
 from dlsrank.recommend.person import Recommendation, recommend_from_export
-from dlsrank.recommend.rules import Items, MaxPer
+from dlsrank.recommend.serving.frames import lists_frame, scores_frame
+from dlsrank.recommend.serving.rules import Items, MaxPer
 from dlsrank.recommend.similar import similar
-from dlsrank.recommend.updating import Update, with_batch
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import scratch
@@ -175,12 +175,12 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         (options,), seed = with_keywords(keywords, options or IngestOptions()), self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
-        aim = Aim(self.by, self.relevant, seed, self.include_seen)
+        objective = Objective(self.by, self.relevant, seed, self.include_seen)
         if y is not None:
             ratings, options = _with_values(ratings, y, options)
         with scratch() as folder:
             store = as_store(ratings, f"{folder}/ratings.zarr", options)
-            model = train_model(ratings, options, store, settled(aim, store), folder)
+            model = train_model(ratings, options, store, settled(objective, store), folder)
             model = model.in_memory()
         with _UPDATING:
             self.model_ = model
@@ -473,7 +473,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         Recommender(random_state=7)
         """
         model = TrainedModel.open(location).in_memory()
-        recommender = cls(*astuple(model.aim))
+        recommender = cls(*astuple(model.objective))
         recommender.model_ = model
         return recommender
 

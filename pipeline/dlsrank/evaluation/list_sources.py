@@ -17,14 +17,14 @@ from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.evaluation import partitions
 from dlsrank.evaluation.spelling import Style, respelled, style_of
-from dlsrank.readers import limits
+from dlsrank.readers.files import limits
+from dlsrank.readers.formats.raw import shown
+from dlsrank.readers.formats.trec import Qrels, open_qrels
 from dlsrank.readers.lists import ListColumns, ListFile
-from dlsrank.readers.names import same_column
 from dlsrank.readers.partitions import read_in_pieces, spilled_in_pieces
 from dlsrank.readers.ratings import open_ratings
-from dlsrank.readers.raw import shown
+from dlsrank.readers.schema.names import same_column
 from dlsrank.readers.tables import TableReader, open_table
-from dlsrank.readers.trec import Qrels, open_qrels
 
 if TYPE_CHECKING:
     from dlsrank.storage.ratings import RatingsStore

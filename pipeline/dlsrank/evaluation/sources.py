@@ -16,10 +16,10 @@ from dlsrank.cluster.dataset import Dataset
 from dlsrank.errors import InputError
 from dlsrank.evaluation import partitions
 from dlsrank.evaluation.scored import ScoredColumns, checked
-from dlsrank.readers.names import first_named
+from dlsrank.readers.formats.raw import listed
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.partitions import spilled_in_pieces
-from dlsrank.readers.raw import listed
+from dlsrank.readers.schema.names import first_named
 from dlsrank.readers.scores import open_scored, read_scores
 from dlsrank.readers.tables import TableReader, open_table, paths_of
 from dlsrank.redaction import redacted

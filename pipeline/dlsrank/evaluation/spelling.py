@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import pyarrow.compute as pc
 
 from dlsrank.errors import InputError
-from dlsrank.readers.raw import shown
+from dlsrank.readers.formats.raw import shown
 
 Style: TypeAlias = Literal["floats", "plain", "mixed"]
 _WHOLE, _FLOAT = r"^-?\d+$", r"^-?\d+\.0$"

@@ -11,7 +11,7 @@ from dlsrank.kernels import Gaussian
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
 from dlsrank.training.settings import Settings
-from dlsrank.training.validation import Fold, RidgePath, make_folds, spread_centers
+from dlsrank.training.tuning.validation import Fold, RidgePath, make_folds, spread_centers
 
 AS_PUBLISHED = Settings(kernel=Gaussian.name, centers="all", scale=None)
 _CENTERS = 500

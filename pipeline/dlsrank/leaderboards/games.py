@@ -14,7 +14,7 @@ from dlsrank.errors import InputError
 from dlsrank.hashing import scramble
 from dlsrank.progress import say, update
 from dlsrank.readers.comparisons import Pairs
-from dlsrank.readers.raw import counted
+from dlsrank.readers.formats.raw import counted
 from dlsrank.solvers.losses import Terms
 
 _CHUNK_TERMS = 2**19

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Integers
-from dlsrank.readers.raw import listed, shown
+from dlsrank.readers.formats.raw import listed, shown
 
 _NAMED_GROUPS, _NAMED_ITEMS = 10, 5
 

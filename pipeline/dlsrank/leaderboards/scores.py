@@ -13,9 +13,9 @@ from dlsrank.leaderboards.graph import Edges, GroupMeans, Jacobi, summed
 from dlsrank.solvers.losses import LOGISTIC, Loss, Terms
 from dlsrank.solvers.newton import first_step, newton_rounds
 from dlsrank.solvers.risk import LossTerms, Risk
-from dlsrank.training.history import RoundHistory
-from dlsrank.training.machines.meter import Meter
-from dlsrank.training.machines.pairs import TermMachines, TermTable
+from dlsrank.training.methods.history import RoundHistory
+from dlsrank.training.methods.meter import Meter
+from dlsrank.training.methods.newton_machines import TermMachines, TermTable
 from dlsrank.training.settings import Settings
 
 _ERROR = 1e-4  # about what the rounds leave in a score, in its standard errors

@@ -12,7 +12,7 @@ from scipy.sparse import csr_matrix
 from dlsrank.arrays import Array, Floats
 from dlsrank.cluster.collections import no_rows
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.datasets.repeats import differing_repeats, refuse_many
+from dlsrank.datasets.log.repeats import differing_repeats, refuse_many
 from dlsrank.errors import InputError
 from dlsrank.prepare.columns import (
     FRAME_NAME,

@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 
 from dlsrank.arrays import Array, Floats
 from dlsrank.cluster.collections import is_lazy
-from dlsrank.datasets.vocabulary import natural_order
 from dlsrank.errors import InputError
-from dlsrank.readers.cells import decoded, from_pandas, texts
-from dlsrank.readers.columnar import as_frame
-from dlsrank.readers.names import EVENT, USUAL, VALUES, first_named, given_column, words
-from dlsrank.readers.raw import RawRows, listed, shown
-from dlsrank.readers.times import DATES, TimeParser, form_of
+from dlsrank.ids import natural_order
+from dlsrank.readers.formats.columnar import as_frame
+from dlsrank.readers.formats.raw import RawRows, listed, shown
+from dlsrank.readers.schema.cells import decoded, from_pandas, texts
+from dlsrank.readers.schema.names import EVENT, USUAL, VALUES, first_named, given_column, words
+from dlsrank.readers.schema.times import DATES, TimeParser, form_of
 
 Frame = TypeVar("Frame")  # a pandas or a Dask dataframe
 FRAME_NAME = "The dataframe"

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from dlsrank.cluster.collections import MEMORY_BYTES, is_lazy
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.datasets.filters import CodedRatings, RowFilter, find_core
+from dlsrank.datasets.log.filters import CodedRatings, RowFilter, find_core
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.prepare.columns import Frame, Ids, check_whole, id_texts, positions
 from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions

@@ -8,14 +8,14 @@ import pandas as pd
 
 from dlsrank.arrays import Booleans, Floats
 from dlsrank.cluster.collections import is_lazy
-from dlsrank.datasets.meaning import event_weights, weighed
+from dlsrank.datasets.log.values import event_weights, weighed
 from dlsrank.errors import InputError
 from dlsrank.prepare.columns import FRAME_NAME, Ids, arrow, find_columns
-from dlsrank.readers.cells import parse_numbers
-from dlsrank.readers.names import RATINGS, plain
+from dlsrank.readers.formats.raw import shown
 from dlsrank.readers.options import RatingsOptions
-from dlsrank.readers.raw import shown
-from dlsrank.readers.roles import repeats_of
+from dlsrank.readers.schema.cells import parse_numbers
+from dlsrank.readers.schema.names import RATINGS, plain
+from dlsrank.readers.schema.roles import repeats_of
 
 Weights = str | Mapping[str, float] | None
 

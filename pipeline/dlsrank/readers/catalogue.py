@@ -8,16 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.errors import InputError
-from dlsrank.readers.cells import looks_numeric, matches, parse_numbers, texts
-from dlsrank.readers.delimited import DelimitedParser
-from dlsrank.readers.files import InputFile, find_files
-from dlsrank.readers.files import fingerprint as files_fingerprint
-from dlsrank.readers.names import TITLE, USUAL, first_named, is_id, same_column, title_column
-from dlsrank.readers.objects import leaves
+from dlsrank.readers.files.listing import InputFile, find_files
+from dlsrank.readers.files.listing import fingerprint as files_fingerprint
+from dlsrank.readers.files.text import text_blocks
+from dlsrank.readers.formats.delimited import DelimitedParser
+from dlsrank.readers.formats.json_rows import leaves
+from dlsrank.readers.formats.raw import BadRows, RawRows, counted, listed
 from dlsrank.readers.options import RatingsOptions, TableOptions
-from dlsrank.readers.raw import BadRows, RawRows, counted, listed
+from dlsrank.readers.schema.cells import looks_numeric, matches, parse_numbers, texts
+from dlsrank.readers.schema.names import TITLE, USUAL, first_named, is_id, same_column, title_column
 from dlsrank.readers.tables import TableReader, paths_of
-from dlsrank.readers.text import text_blocks
 
 SAMPLE = "sample"
 FIELDS = ("item", "title", "imdb")

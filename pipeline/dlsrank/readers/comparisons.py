@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
-from dlsrank.readers.cells import as_mask, numbers, texts
-from dlsrank.readers.names import USUAL, first_named, plain
-from dlsrank.readers.outcomes import (
+from dlsrank.readers.formats.raw import RawRows, listed, shown
+from dlsrank.readers.schema.cells import as_mask, numbers, texts
+from dlsrank.readers.schema.names import USUAL, first_named, plain
+from dlsrank.readers.schema.outcomes import (
     TWO_COLUMNS,
     OutcomeReading,
     by_counts,
@@ -21,7 +22,6 @@ from dlsrank.readers.outcomes import (
     first_always_wins,
     reading_for,
 )
-from dlsrank.readers.raw import RawRows, listed, shown
 from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table
 
 # From ids to the items' positions, with -1 for an id that is unknown.

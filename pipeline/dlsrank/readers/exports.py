@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.errors import InputError
-from dlsrank.readers.cells import numbers, texts
-from dlsrank.readers.files import find_files
-from dlsrank.readers.names import COUNTS, TITLE, USUAL, VALUES, first_named, is_known, plain
+from dlsrank.readers.files.listing import find_files
+from dlsrank.readers.formats.raw import listed, shown
 from dlsrank.readers.options import TableOptions
-from dlsrank.readers.raw import listed, shown
+from dlsrank.readers.schema.cells import numbers, texts
+from dlsrank.readers.schema.names import COUNTS, TITLE, USUAL, VALUES, first_named, is_known, plain
 from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
 
 

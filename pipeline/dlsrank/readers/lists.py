@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.errors import InputError
-from dlsrank.readers import trec
-from dlsrank.readers.cells import numbers, texts
-from dlsrank.readers.list_cells import as_lists, check_flat, holds_lists, lengths
-from dlsrank.readers.names import USUAL, first_named, plain
+from dlsrank.readers.formats import trec
+from dlsrank.readers.formats.list_cells import as_lists, check_flat, holds_lists, lengths
+from dlsrank.readers.formats.raw import RawRows, listed
 from dlsrank.readers.options import RatingsOptions
-from dlsrank.readers.raw import RawRows, listed
+from dlsrank.readers.schema.cells import numbers, texts
+from dlsrank.readers.schema.names import USUAL, first_named, plain
 from dlsrank.readers.tables import Source, TableReader, open_table
 
 _USER, _ITEM = (*USUAL["user"], *trec.QUERY), (*USUAL["item"], *trec.DOCUMENT)

@@ -65,7 +65,7 @@ class RatingsOptions(TableOptions):
         if isinstance(self.items, os.PathLike):
             object.__setattr__(self, "items", os.fspath(self.items))
         elif not isinstance(self.items, str | list | tuple | None):
-            from dlsrank.readers.columnar import FrameParser  # Arrow is slow to import
+            from dlsrank.readers.formats.columnar import FrameParser  # Arrow is slow to import
 
             # Options are compared, which dataframes do not allow.
             object.__setattr__(self, "items", FrameParser(self.items).table())

@@ -18,11 +18,11 @@ from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.dataset import Chunk, Dataset, add
 from dlsrank.cluster.tasks import combined, shared, task
 from dlsrank.errors import InputError
-from dlsrank.readers import limits
-from dlsrank.readers.columnar import ParquetParser
-from dlsrank.readers.delimited import DelimitedParser
-from dlsrank.readers.formats import TableFile, TableFiles
-from dlsrank.readers.raw import BadRow, BadRows, RawRows
+from dlsrank.readers.files import limits
+from dlsrank.readers.formats.columnar import ParquetParser
+from dlsrank.readers.formats.delimited import DelimitedParser
+from dlsrank.readers.formats.opening import TableFile, TableFiles
+from dlsrank.readers.formats.raw import BadRow, BadRows, RawRows
 from dlsrank.readers.tables import TableReader
 from dlsrank.urls import is_web
 

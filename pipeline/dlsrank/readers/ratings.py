@@ -14,13 +14,13 @@ import pyarrow.compute as pc
 from dlsrank.errors import InputError
 from dlsrank.keywords import RatingsKeywords, with_keywords
 from dlsrank.readers import catalogue
-from dlsrank.readers.cells import as_mask, numbers, texts
-from dlsrank.readers.files import find_files
+from dlsrank.readers.files.listing import find_files
+from dlsrank.readers.formats.raw import BadRow, RawRows, counted, shown
 from dlsrank.readers.options import RatingsOptions
-from dlsrank.readers.raw import BadRow, RawRows, counted, shown
-from dlsrank.readers.roles import find_roles, item_details, repeats_of
+from dlsrank.readers.schema.cells import as_mask, numbers, texts
+from dlsrank.readers.schema.roles import find_roles, item_details, repeats_of
+from dlsrank.readers.schema.times import TimeParser
 from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
-from dlsrank.readers.times import TimeParser
 
 if TYPE_CHECKING:
     from dlsrank.cluster.dataset import Dataset

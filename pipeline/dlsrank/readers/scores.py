@@ -7,12 +7,12 @@ import numpy as np
 
 from dlsrank.arrays import Floats
 from dlsrank.errors import InputError
-from dlsrank.readers.cells import numbers
-from dlsrank.readers.files import find_files
-from dlsrank.readers.names import USUAL, first_named, is_known
+from dlsrank.readers.files.listing import find_files
+from dlsrank.readers.formats.raw import listed
+from dlsrank.readers.formats.records import UNIT_SEPARATOR
 from dlsrank.readers.options import TableOptions
-from dlsrank.readers.raw import listed
-from dlsrank.readers.records import UNIT_SEPARATOR
+from dlsrank.readers.schema.cells import numbers
+from dlsrank.readers.schema.names import USUAL, first_named, is_known
 from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
 
 _SCORE = ("score", "scores", "prediction", "predictions", "pred", "ypred")

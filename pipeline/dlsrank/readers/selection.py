@@ -6,9 +6,9 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from dlsrank.errors import InputError
-from dlsrank.readers.cells import flag_merged_integers, numbers, texts
-from dlsrank.readers.raw import RawRows, shown
-from dlsrank.readers.times import NUMBERS, dates, form_of, is_dated
+from dlsrank.readers.formats.raw import RawRows, shown
+from dlsrank.readers.schema.cells import flag_merged_integers, numbers, texts
+from dlsrank.readers.schema.times import NUMBERS, dates, form_of, is_dated
 
 
 class Selection(NamedTuple):

@@ -13,18 +13,19 @@ import pyarrow as pa
 
 from dlsrank.errors import InputError
 from dlsrank.keywords import TableKeywords, with_keywords
-from dlsrank.readers import svmlight, times
-from dlsrank.readers.cells import looks_numeric
-from dlsrank.readers.columnar import FrameParser, ParquetParser
-from dlsrank.readers.delimited import DelimitedParser
-from dlsrank.readers.files import InputFile, find_files, fingerprint
-from dlsrank.readers.formats import TableFiles
-from dlsrank.readers.names import given_column
+from dlsrank.readers.files.listing import InputFile, find_files, fingerprint
+from dlsrank.readers.formats import svmlight
+from dlsrank.readers.formats.columnar import FrameParser, ParquetParser
+from dlsrank.readers.formats.delimited import DelimitedParser
+from dlsrank.readers.formats.opening import TableFiles
+from dlsrank.readers.formats.raw import BadRow, BadRows, RawRows, shown
+from dlsrank.readers.formats.side_files import WEIGHT, side_files
+from dlsrank.readers.formats.workbook import WorkbookParser
 from dlsrank.readers.options import TableOptions
-from dlsrank.readers.raw import BadRow, BadRows, RawRows, shown
+from dlsrank.readers.schema import times
+from dlsrank.readers.schema.cells import looks_numeric
+from dlsrank.readers.schema.names import given_column
 from dlsrank.readers.selection import Selection
-from dlsrank.readers.sides import WEIGHT, side_files
-from dlsrank.readers.workbooks import WorkbookParser
 from dlsrank.redaction import redacted
 
 if TYPE_CHECKING:

@@ -17,13 +17,13 @@ from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.progress import stage, update
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.readers.tables import files_of
-from dlsrank.recommend.links import Links
-from dlsrank.recommend.lists import group_lists, known
-from dlsrank.recommend.model import AnyModel, TrainedModel, open_model
-from dlsrank.recommend.rules import Listing
-from dlsrank.recommend.scorer import Scorer
-from dlsrank.recommend.user_events import Group
+from dlsrank.recommend.model.model import AnyModel, TrainedModel, open_model
+from dlsrank.recommend.model.user_events import Group
+from dlsrank.recommend.serving.lists import group_lists, known
+from dlsrank.recommend.serving.rules import Listing
+from dlsrank.recommend.serving.scorer import Scorer
 from dlsrank.rows import group_edges
+from dlsrank.sparse.links import Links
 from dlsrank.storage.files import check_output_file, table_writer
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
@@ -137,7 +137,7 @@ def _lists(group: Group, load: Callable[[], Any]) -> Links:
 
 def _scores(group: Group, users: Integers, items: Integers, scorer: Scorer) -> Floats:
     wanted = Links.of(np.diff(group_edges(users, len(users))), items)
-    each = scorer.facts.reading.batches(group.read(), np.arange(len(group.users)))
+    each = scorer.stats.encoder.batches(group.read(), np.arange(len(group.users)))
     return np.concatenate(
         [
             scorer.rate(replace(own, learned=group.learned), wanted.between(at.start, at.stop))

@@ -9,8 +9,8 @@ import numpy as np
 
 from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.hashing import scramble
-from dlsrank.recommend.links import Links, offsets_of, runs
 from dlsrank.recommend.scale import RatingScale
+from dlsrank.sparse.links import Links, offsets_of, runs
 
 if TYPE_CHECKING:
     from dlsrank.storage.events import RatingsChunk
@@ -89,7 +89,7 @@ class Histories:
         return [self._decayed[span] for span in spans]
 
 
-class Reading(NamedTuple):
+class HistoryEncoder(NamedTuple):
     """How events become histories. `item_keys` order the events of one instant, as if at random."""
 
     scale: RatingScale

@@ -16,19 +16,20 @@ from dlsrank.datasets.ingest import as_store_in, fingerprint
 from dlsrank.datasets.options import Date, IngestOptions, epoch_seconds
 from dlsrank.errors import InputError
 from dlsrank.evaluation.requirements import Requirement, unmet
+from dlsrank.ids import Vocabulary
 from dlsrank.keywords import IngestKeywords
 from dlsrank.measures.conventions import list_names
 from dlsrank.progress import say, stage, timed_stages
-from dlsrank.recommend import overview
-from dlsrank.recommend.aim import Aim, By
 from dlsrank.recommend.bulk import ranked_lists
-from dlsrank.recommend.ids import Codes, IdTypes, id_types, several, spelled
-from dlsrank.recommend.lists import fallback_list, list_table, user_tables, write_tables
-from dlsrank.recommend.measuring import BASELINES, OURS
-from dlsrank.recommend.model import FALLBACK, LISTS, METRICS, MODEL_NAME, TrainedModel
-from dlsrank.recommend.rules import Items, MaxPer, Rules, Values, check_top
-from dlsrank.recommend.source import Source
-from dlsrank.recommend.trial import HoldoutTrial, learned_model
+from dlsrank.recommend.fitting.source import Source
+from dlsrank.recommend.measuring import overview
+from dlsrank.recommend.measuring.held_out import BASELINES, OURS
+from dlsrank.recommend.measuring.trial import HoldoutTrial, learned_model
+from dlsrank.recommend.model.id_types import IdTypes, id_types, several, spelled
+from dlsrank.recommend.model.model import FALLBACK, LISTS, METRICS, MODEL_NAME, TrainedModel
+from dlsrank.recommend.objective import By, Objective
+from dlsrank.recommend.serving.lists import fallback_list, list_table, user_tables, write_tables
+from dlsrank.recommend.serving.rules import Items, MaxPer, Rules, Values, check_top
 from dlsrank.report.page import render_report
 from dlsrank.storage import paths
 from dlsrank.storage.files import write_table
@@ -90,9 +91,9 @@ class RunSettings:
             raise InputError("--date decides what is measured on, so leave out --holdout.")
 
     @property
-    def aim(self) -> Aim:
+    def objective(self) -> Objective:
         by = self.by if self.date is None else "date"
-        return Aim(by, self.relevant, self.seed, self.include_seen)
+        return Objective(by, self.relevant, self.seed, self.include_seen)
 
     @property
     def requirements(self) -> list[Requirement]:
@@ -119,7 +120,7 @@ def run_job(
     rules = Rules.of(settings.exclude_items, settings.only_items, settings.max_per)
     measuring = settings.holdout, settings.date, settings.metric_names
     listing = settings.top, rules.max_per, [own is not None and own.tolist() for own in rules[:2]]
-    identity = [fingerprint(ratings, options), settings.aim, *measuring, *listing]
+    identity = [fingerprint(ratings, options), settings.objective, *measuring, *listing]
     names = LISTS, FALLBACK, MODEL_NAME, METRICS, REPORT
     with (
         output_folder(out, "run", names, overwrite=overwrite, identity=identity) as folder,
@@ -127,13 +128,13 @@ def run_job(
     ):
         check_shared((work := folder.workspace).root)
         store = as_store_in(work, ratings, options)
-        allowed, aim = _allowed(store, rules), settled(settings.aim, store)
+        allowed, objective = _allowed(store, rules), settled(settings.objective, store)
         shown = [store.user_code(own) for own in spelled(several(settings.show_user))]
-        _advise(store, aim)
+        _advise(store, objective)
         measured: dict[str, Any] = {}
         if settings.holdout:
             trial = HoldoutTrial(
-                ratings, options, store, aim, rules, settings.holdout, settings.date
+                ratings, options, store, objective, rules, settings.holdout, settings.date
             )
             measured = trial.figures(settings.metric_names, work)
         means = {name: _means(own) for name, own in measured.get("methods", {}).items()}
@@ -141,7 +142,7 @@ def run_job(
         result = {**figures, "data": overview.data_shape(store), "holdout": None, **measured}
         if not failures:
             extras = {"rules": rules, "allowed": allowed, "figures": figures}
-            train = partial(train_model, ratings, options, store, aim, top=settings.top)
+            train = partial(train_model, ratings, options, store, objective, top=settings.top)
             model, saved = _trained(train, extras, work)
             if not settings.model_only:
                 _write_lists(model, folder)
@@ -155,24 +156,29 @@ def run_job(
     return result
 
 
-def settled(aim: Aim, store: RatingsStore) -> Aim:
+def settled(objective: Objective, store: RatingsStore) -> Objective:
     """The aim, once it is known to suit the data. Coming back to an item is a matter of dates."""
-    if aim.by != "random":
+    if objective.by != "random":
         store.require_times()
-    if aim.relevant is not None and aim.relevant > store.summary.maximum:
+    if objective.relevant is not None and objective.relevant > store.summary.maximum:
         raise InputError(
-            f"No rating in {store.summary.source} reaches --relevant {aim.relevant:g}; the highest "
-            f"is {store.summary.maximum:g}. Lower it."
+            f"No rating in {store.summary.source} reaches --relevant {objective.relevant:g}; "
+            f"the highest is {store.summary.maximum:g}. Lower it."
         )
-    is_dated = aim.include_seen and aim.by == "random" and store.has_times
-    return replace(aim, by="date") if is_dated else aim
+    is_dated = objective.include_seen and objective.by == "random" and store.has_times
+    return replace(objective, by="date") if is_dated else objective
 
 
 def train_model(
-    ratings: Any, options: IngestOptions, store: RatingsStore, aim: Aim, folder: str, top: int = 10
+    ratings: Any,
+    options: IngestOptions,
+    store: RatingsStore,
+    objective: Objective,
+    folder: str,
+    top: int = 10,
 ) -> TrainedModel:
     """Learn from all `ratings`, which are in `store`. The users' events are still read from it."""
-    model = learned_model(store, Source.of_store(store, aim), options, aim, folder)
+    model = learned_model(store, Source.of_store(store, objective), options, objective, folder)
     return replace(model, origin=replace(model.origin, top=top), id_types=id_types(ratings, store))
 
 
@@ -181,17 +187,17 @@ def _allowed(store: RatingsStore, rules: Rules) -> Booleans:
     catalogue = store.catalogue()
     if rules.max_per:
         Values.of(catalogue, rules.max_per)
-    return rules.allowed(Codes(catalogue["item"].combine_chunks()))
+    return rules.allowed(Vocabulary(catalogue["item"].combine_chunks()))
 
 
-def _advise(store: RatingsStore, aim: Aim) -> None:
+def _advise(store: RatingsStore, objective: Objective) -> None:
     share = store.summary.repeats / store.summary.events
-    if store.summed and share >= _MANY_REPEATS and not aim.include_seen:
+    if store.summed and share >= _MANY_REPEATS and not objective.include_seen:
         say(
             f"In {share:.0%} of the events a user comes back to an item, but lists hold only items "
             "that are new to their user. To list both kinds, pass --include-seen."
         )
-    if (store.summed or store.implicit) and store.has_times and aim.by == "random":
+    if (store.summed or store.implicit) and store.has_times and objective.by == "random":
         say("This predicts users' other items, from any time. --by date predicts what comes next.")
 
 

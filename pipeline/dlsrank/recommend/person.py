@@ -13,11 +13,11 @@ from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.progress import say
 from dlsrank.readers.options import TableOptions
 from dlsrank.recommend.histories import Histories, of_one_person
-from dlsrank.recommend.ids import spelled
-from dlsrank.recommend.lists import fallback_list, person_list
-from dlsrank.recommend.model import AnyModel, TrainedModel, open_model
-from dlsrank.recommend.rules import Items, Listing, MaxPer
-from dlsrank.recommend.scorer import Scorer
+from dlsrank.recommend.model.id_types import spelled
+from dlsrank.recommend.model.model import AnyModel, TrainedModel, open_model
+from dlsrank.recommend.serving.lists import fallback_list, person_list
+from dlsrank.recommend.serving.rules import Items, Listing, MaxPer
+from dlsrank.recommend.serving.scorer import Scorer
 from dlsrank.redaction import redacted
 
 if TYPE_CHECKING:
@@ -147,7 +147,7 @@ def recommend_from_export(
     >>> recommend_from_export(model, [8, 9]).items[0]["item"]
     7
     """
-    from dlsrank.recommend.matching import matched
+    from dlsrank.recommend.serving.matching import matched
 
     if keywords:
         (options,) = with_keywords(keywords, options or TableOptions())
@@ -161,7 +161,7 @@ def recommend_from_export(
             f"None of the {len(export.entries):,} entries of {name} is among the model's items. "
             "Exports match by title or IMDb id, so train on a folder with movies.csv and links.csv."
         )
-    scale = model.scorer.facts.reading.scale
+    scale = model.scorer.stats.encoder.scale
     if export.ratings:
         rated = _on_model_scale(model, export, matches.rated, name)
     else:  # with no ratings, every item is liked
@@ -181,7 +181,7 @@ def recommend_from_export(
 def favourites(model: TrainedModel, history: Histories, count: int) -> list[dict[str, Any]]:
     """The best liked items, and among equals the best known."""
     items = history.rated.items
-    rows = np.lexsort((-model.scorer.facts.counts[items], -history.ratings))[:count]
+    rows = np.lexsort((-model.scorer.stats.counts[items], -history.ratings))[:count]
     rows = rows[model.liked(history.ratings[rows])]
     rated = zip(model.named(items[rows]), history.ratings[rows].tolist(), strict=True)
     return [name | {"rating": rating} for name, rating in rated]
@@ -225,7 +225,7 @@ def _on_model_scale(
     A model of clicks or plays has no value low enough for a dislike. And dislikes with no like
     beside them would bring up similar items.
     """
-    low, high = model.scorer.facts.reading.scale.ratings[[0, -1]].tolist()
+    low, high = model.scorer.stats.encoder.scale.ratings[[0, -1]].tolist()
     given, margin = np.array(list(rated.values())), (high - low) / 4
     if export.scale:
         ratings, disliked = (

@@ -9,8 +9,9 @@ import pyarrow as pa
 from dlsrank.arrays import Integers
 from dlsrank.errors import InputError
 from dlsrank.progress import stage, update
-from dlsrank.recommend.ids import distinct_ids
-from dlsrank.recommend.lists import (
+from dlsrank.recommend.model.id_types import distinct_ids
+from dlsrank.recommend.model.model import AnyModel, TrainedModel, open_model
+from dlsrank.recommend.serving.lists import (
     fallback_list,
     known,
     list_frame,
@@ -18,8 +19,7 @@ from dlsrank.recommend.lists import (
     similar_lists,
     write_tables,
 )
-from dlsrank.recommend.model import AnyModel, TrainedModel, open_model
-from dlsrank.recommend.rules import Items, Listing, MaxPer
+from dlsrank.recommend.serving.rules import Items, Listing, MaxPer
 from dlsrank.storage.files import check_output_file
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs

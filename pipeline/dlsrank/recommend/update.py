@@ -14,12 +14,25 @@ from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import stage
-from dlsrank.recommend.batch import read_events
 from dlsrank.recommend.bulk import ranked_lists
-from dlsrank.recommend.links import Links
-from dlsrank.recommend.lists import fallback_list, list_table, stacked, user_tables, write_tables
-from dlsrank.recommend.model import FALLBACK, KIND, LISTS, MODEL_NAME, TrainedModel, model_location
-from dlsrank.recommend.updating import Update, with_batch
+from dlsrank.recommend.model.batch import read_events
+from dlsrank.recommend.model.changes import Update, with_batch
+from dlsrank.recommend.model.model import (
+    FALLBACK,
+    KIND,
+    LISTS,
+    MODEL_NAME,
+    TrainedModel,
+    model_location,
+)
+from dlsrank.recommend.serving.lists import (
+    fallback_list,
+    list_table,
+    stacked,
+    user_tables,
+    write_tables,
+)
+from dlsrank.sparse.links import Links
 from dlsrank.storage import commits, paths
 from dlsrank.storage.files import write_table
 from dlsrank.storage.folders import UpdatedFolder, results_record, updated_folder

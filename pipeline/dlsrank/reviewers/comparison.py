@@ -14,8 +14,8 @@ from dlsrank.kernels import Basis
 from dlsrank.progress import stage
 from dlsrank.rows import Rows
 from dlsrank.training.fit import settle
-from dlsrank.training.history import RoundHistory
-from dlsrank.training.methods import RankingProblem, solve_exact, steadied
+from dlsrank.training.methods.history import RoundHistory
+from dlsrank.training.methods.nystrom import RankingProblem, solve_exact, steadied
 from dlsrank.training.settings import AUTO, Settings
 
 ResultRow: TypeAlias = dict[str, Any]

@@ -89,6 +89,6 @@ def check_whole_results(filesystem: Any, folder: str, files: Iterable[str]) -> N
 def unfinished(folder: str, record: dict[str, Any]) -> StoreError:
     command = "update" if record.get("updating") else record.get("command")
     return StoreError(
-        f"`dlsrank {command}` has not finished replacing the results in {folder}, so they are not "
-        "whole. Wait for it, or if it has stopped, run it again."
+        f"{folder} is not whole: `dlsrank {command}` has not finished replacing the results. "
+        "Wait for it, or if it has stopped, run it again."
     )

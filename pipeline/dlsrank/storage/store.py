@@ -23,7 +23,7 @@ from dlsrank.storage.parts import GROUP_METADATA, METADATA, Part, write_part
 from dlsrank.storage.paths import Location
 from dlsrank.urls import guarded, is_web
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FILE_ENDING = re.compile(r"\.(csv|tsv|txt|dat|json|parquet|xlsx|gz|zip|pkl)$", re.IGNORECASE)
 _GENERATION = re.compile(r"generation-[0-9a-f]{12}")
 

@@ -15,19 +15,25 @@ from dlsrank.progress import stage
 from dlsrank.rows import Rows
 from dlsrank.storage.workspace import Workspace, scratch
 from dlsrank.training import plan
-from dlsrank.training.column_stats import ColumnStats
-from dlsrank.training.fingerprints import column_keys, row_keys
-from dlsrank.training.history import RoundHistory
 from dlsrank.training.importance import importances
-from dlsrank.training.local_solves import LocalSolves
-from dlsrank.training.methods import RankingProblem, Solution, solve_exact, solve_nystrom, steadied
+from dlsrank.training.inputs.column_stats import ColumnStats
+from dlsrank.training.inputs.fingerprints import column_keys, row_keys
+from dlsrank.training.inputs.preprocessing import RowTransform, learn_preprocessing, learn_targets
+from dlsrank.training.methods.history import RoundHistory
+from dlsrank.training.methods.nystrom import (
+    RankingProblem,
+    Solution,
+    solve_exact,
+    solve_nystrom,
+    steadied,
+)
 from dlsrank.training.model import Model
-from dlsrank.training.neighbor_features import OutOfFold
-from dlsrank.training.preprocessing import RowTransform, learn_preprocessing, learn_targets
-from dlsrank.training.rarity import subsample
-from dlsrank.training.sampling import Sample, draw_sample
-from dlsrank.training.search import Additions, Choice, choose
+from dlsrank.training.refinements.local_solves import LocalSolves
+from dlsrank.training.refinements.neighbor_features import OutOfFold
 from dlsrank.training.settings import AUTO, Settings
+from dlsrank.training.tuning.rarity import subsample
+from dlsrank.training.tuning.sampling import Sample, draw_sample
+from dlsrank.training.tuning.search import Additions, Choice, choose
 
 SUPPORT_ROWS = 2**17  # the most that a model keeps, for neighbour features and local solves
 _ROWS_FOR_NEIGHBORS, _ROWS_FOR_LOCAL_SOLVES = 1000, 4000

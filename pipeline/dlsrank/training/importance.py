@@ -5,8 +5,8 @@ import numpy as np
 from dlsrank.arrays import Floats
 from dlsrank.kernels import DistanceKernel, Linear
 from dlsrank.rows import Rows
-from dlsrank.training.metric import gradients_at
 from dlsrank.training.model import Model
+from dlsrank.training.tuning.metric_learning import gradients_at
 
 _ROWS = 256
 _MOST_SWAPPED = 128

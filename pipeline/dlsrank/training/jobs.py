@@ -4,19 +4,19 @@ import warnings
 from typing import Any, Unpack
 
 from dlsrank.progress import say
-from dlsrank.readers.raw import listed
+from dlsrank.readers.formats.raw import listed
 from dlsrank.readers.tables import Source, TableOptions
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.store import check_replaceable
 from dlsrank.storage.workspace import Workspace, workspace
-from dlsrank.training.columns import Roles
 from dlsrank.training.fit import fit_model
+from dlsrank.training.inputs.columns import Roles
+from dlsrank.training.inputs.sources import FileSource, StoreSource, open_source
+from dlsrank.training.methods.sparse import fit_sparse
 from dlsrank.training.model import Model, save_model
 from dlsrank.training.options import ComparisonKeywords, FitKeywords, ModelKeywords, model_options
 from dlsrank.training.settings import Settings
-from dlsrank.training.sources import FileSource, StoreSource, open_source
-from dlsrank.training.sparse import fit_sparse
 
 
 class FitWarning(UserWarning):

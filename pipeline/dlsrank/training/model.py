@@ -13,11 +13,11 @@ from dlsrank.rows import chunk_rows
 from dlsrank.storage.paths import Location
 from dlsrank.storage.records import StoredAs, from_stored, to_stored
 from dlsrank.storage.store import create_store, open_store
-from dlsrank.training.local_solves import LocalSolves
-from dlsrank.training.neighbors import Neighbors
-from dlsrank.training.preprocessing import Preprocessing
+from dlsrank.training.inputs.preprocessing import Preprocessing
+from dlsrank.training.inputs.sparse_scaling import Gaps
+from dlsrank.training.refinements.local_solves import LocalSolves
+from dlsrank.training.refinements.neighbors import Neighbors
 from dlsrank.training.settings import Settings
-from dlsrank.training.sparse_scaling import Gaps
 
 _BLOCK_ROWS = 2**13
 _NAMED_FEATURES = 10

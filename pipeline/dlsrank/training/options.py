@@ -8,7 +8,7 @@ from dlsrank.kernels import Kernel
 from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.readers.options import TableOptions
 from dlsrank.storage.paths import Location
-from dlsrank.training.columns import Roles
+from dlsrank.training.inputs.columns import Roles
 from dlsrank.training.settings import Settings
 
 

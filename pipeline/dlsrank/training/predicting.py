@@ -15,24 +15,24 @@ from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.progress import say, stage, update
-from dlsrank.readers import times
-from dlsrank.readers.cells import parse_numbers
-from dlsrank.readers.raw import shown
+from dlsrank.readers.formats.raw import shown
+from dlsrank.readers.schema import times
+from dlsrank.readers.schema.cells import parse_numbers
 from dlsrank.readers.tables import Source, TableOptions, TableReader, files_of, open_table
 from dlsrank.storage.files import check_output_file, table_writer
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.store import open_store
 from dlsrank.storage.tables import stored_chunks
-from dlsrank.training.columns import (
+from dlsrank.training.inputs.columns import (
     Columns,
     can_be_sparse,
     matching_columns,
     read_features,
 )
+from dlsrank.training.inputs.sources import store_named
 from dlsrank.training.model import Model, load_model
 from dlsrank.training.options import keeping_bad_rows
-from dlsrank.training.sources import store_named
 
 _TASK_ROWS = 2**15
 

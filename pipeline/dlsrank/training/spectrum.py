@@ -13,21 +13,21 @@ from dlsrank.errors import InputError
 from dlsrank.hashing import seeded
 from dlsrank.kernels import Kernel, Spectra, effective_dimension, spectra
 from dlsrank.progress import say, stage
-from dlsrank.readers.names import first_named
+from dlsrank.readers.schema.names import first_named
 from dlsrank.readers.tables import Source, TableOptions
 from dlsrank.storage.paths import Location
 from dlsrank.storage.plots import check_plot, save_plot
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import Workspace, scratch
-from dlsrank.training.column_stats import ColumnStats
-from dlsrank.training.columns import Roles, read_features
 from dlsrank.training.fit import settle
-from dlsrank.training.machines.pairs import features_at
+from dlsrank.training.inputs.column_stats import ColumnStats
+from dlsrank.training.inputs.columns import Roles, read_features
+from dlsrank.training.inputs.preprocessing import learn_preprocessing
+from dlsrank.training.inputs.sources import FileSource, StoreSource, open_source
+from dlsrank.training.methods.newton_machines import features_at
 from dlsrank.training.options import ModelKeywords, model_options
-from dlsrank.training.preprocessing import learn_preprocessing
-from dlsrank.training.search import untuned_kernel
 from dlsrank.training.settings import AUTO, Settings
-from dlsrank.training.sources import FileSource, StoreSource, open_source
+from dlsrank.training.tuning.search import untuned_kernel
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,1 +1,1 @@
-"""One signal per file, as `recommend.signal` describes."""
+"""One signal per file, as `recommend.signals.protocol` describes."""

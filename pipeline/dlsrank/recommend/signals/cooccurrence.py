@@ -6,10 +6,16 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
+from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.links import Links, Spans
-from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Facts, Features, Training, entries_per_item, linked
+from dlsrank.recommend.signals.protocol import (
+    Features,
+    ItemStats,
+    Training,
+    entries_per_item,
+    linked,
+)
+from dlsrank.sparse.links import Links, Spans
 
 WINDOW = 16
 _KEPT = 16, 128, 4_000_000
@@ -24,25 +30,25 @@ class Cooccurrence(NamedTuple):
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
-        if not training.facts.timed:
+        if not training.stats.timed:
             return None
-        shrunk = (training.facts.counts + _PRIOR_USERS).astype(np.float32)
-        kept = entries_per_item(training.facts.counts, *_KEPT)
+        shrunk = (training.stats.counts + _PRIOR_USERS).astype(np.float32)
+        kept = entries_per_item(training.stats.counts, *_KEPT)
         sums = training.cooccurrences("windows", around, kept, shrunk**-0.25)
         return cls(sums().scaled(shrunk**-0.75, shrunk**-0.25))
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
-        yield linked("co-occurrence", users.rated, self.links, facts.size)
-        if facts.sequential:
-            yield linked("co-occurrence, recent", users.recent(2)[0], self.links, facts.size, 1.0)
+    def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
+        yield linked("co-occurrence", users.rated, self.links, stats.size)
+        if stats.sequential:
+            yield linked("co-occurrence, recent", users.recent(2)[0], self.links, stats.size, 1.0)
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
+    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         rated = users.rated
         gaps = rated.weighted(users.scores - rated.repeated(rated.means(users.scores)))
 
         def at(items: Links) -> Floats:
             """How much better than usual the user rated the items around this one."""
-            pull, excess = (own.times_at(self.links, items, facts.size) for own in (rated, gaps))
+            pull, excess = (own.times_at(self.links, items, stats.size) for own in (rated, gaps))
             return excess / (pull + 0.1)
 
         yield Features(("ratings nearby",), at)

@@ -12,11 +12,11 @@ from scipy.linalg import lapack
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import ConvergenceError
-from dlsrank.recommend.factors import summed_rows
+from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.links import Links
-from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Facts, Features, Request, Training
+from dlsrank.recommend.signals.protocol import Features, ItemStats, Request, Training
+from dlsrank.sparse.factors import summed_rows
+from dlsrank.sparse.links import Links
 
 LARGEST_HEAD = 2304
 _LEAST_COVER = 0.6
@@ -43,7 +43,7 @@ class Ease(NamedTuple):
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
-        counts = training.facts.counts
+        counts = training.stats.counts
         # The cubic cost is kept in step with the data's size.
         size = min(LARGEST_HEAD, int(np.count_nonzero(counts)), int(8 * np.sqrt(counts.sum())))
         head = np.argsort(-counts, kind="stable")[:size].astype(np.int32)
@@ -54,7 +54,7 @@ class Ease(NamedTuple):
         gram, trial, weight = training.total("gram", _grams, places, size)
         return cls(head, places, *training.run("ease", _fitted, gram, trial, weight / counts.sum()))
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
+    def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         rated, size = users.rated, len(self.head)
         places = Links(
             rated.offsets, self.places[rated.items], rated.weights * np.float32(self.unit)
@@ -72,8 +72,8 @@ class Ease(NamedTuple):
 
         yield Features(("ease",), at, "scaled", best, _SHARE)
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
-        return (own._replace(share=0.0) for own in self.for_lists(users, facts))
+    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
+        return (own._replace(share=0.0) for own in self.for_lists(users, stats))
 
 
 SIGNAL = Ease

@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.recommend.factors import dots, factorize, summed_rows, there_and_back, unit
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.links import Links
-from dlsrank.recommend.signal import Facts, Features, Training, entries_per_item
 from dlsrank.recommend.signals.cooccurrence import around
+from dlsrank.recommend.signals.protocol import Features, ItemStats, Training, entries_per_item
+from dlsrank.sparse.factors import dots, factorize, summed_rows, there_and_back, unit
+from dlsrank.sparse.links import Links
 
 _KEPT = 16, 128, 4_000_000
 _NAMES = "embedding", "embedding, last", "embedding, recent"
@@ -24,19 +24,19 @@ class Embeddings(NamedTuple):
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
-        facts = training.facts
-        if facts.reading.scale.varies:  # taste has factors of its own
+        stats = training.stats
+        if stats.encoder.scale.varies:  # taste has factors of its own
             return None
-        kept, discounts = entries_per_item(facts.counts, *_KEPT), (facts.counts + 3.0) ** -0.5
+        kept, discounts = entries_per_item(stats.counts, *_KEPT), (stats.counts + 3.0) ** -0.5
         sums = training.cooccurrences("contexts", around, kept, discounts.astype(np.float32))
-        return cls(training.run("embeddings", _embedded, sums, facts.aim.seed))
+        return cls(training.run("embeddings", _embedded, sums, stats.objective.seed))
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
-        histories = [users.rated, *(users.recent(0.25, 2) if facts.sequential else ())]
+    def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
+        histories = [users.rated, *(users.recent(0.25, 2) if stats.sequential else ())]
         vectors = unit(np.array([summed_rows(own, self.table) for own in histories]))
         yield Features(_NAMES[: len(histories)], partial(dots, vectors, self.table))
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
+    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         yield from ()
 
 

@@ -14,12 +14,18 @@ import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.compiled import compiled
+from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.links import Links, Spans
-from dlsrank.recommend.prefetch import prefetch
-from dlsrank.recommend.ridge import solve_ridge
-from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Facts, Features, Training, entries_per_item, linked
+from dlsrank.recommend.signals.protocol import (
+    Features,
+    ItemStats,
+    Training,
+    entries_per_item,
+    linked,
+)
+from dlsrank.sparse.links import Links, Spans
+from dlsrank.sparse.prefetch import prefetch
+from dlsrank.sparse.ridge import solve_ridge
 
 RIDGE = 20.0
 _GRAM = 16, 400, 12_000_000  # entries kept: per user of an item, for an item, and in all
@@ -27,7 +33,7 @@ _NEIGHBOURS = 8, 128, 4_000_000
 _MOST_LINKS = 192
 _FIRST_HOP = 128
 _TILT = 0.15  # towards rarer items
-_FORESIGHT = 1.7  # at which the second hop and the ranker vary about as much within a user
+_DIRECT_WEIGHT = 1.7  # at which the second hop and the ranker vary about as much within a user
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class LocalRidge:
 
     @classmethod
     def learn(cls, training: Training) -> Self:
-        counts = training.facts.counts
+        counts = training.stats.counts
         squares, weight = training.total("squares", _squares, len(counts))
         unit = weight / counts.sum()  # so that a rating weighs 1 on average
         discounts = np.asarray((squares / unit + 1) ** -0.5, np.float32)
@@ -53,15 +59,17 @@ class LocalRidge:
         solved = training.by_items("local solves", _regressions, sizes, *system)
         return cls(training.run("transpose", _by_source, solved, counts))
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
-        size = facts.size
+    def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
+        size = stats.size
         near = linked("local ridge", users.rated, self.weights, size, 1.0)
         yield near
-        if not facts.reading.scale.varies:  # with ratings, these do not pay beside taste
+        if not stats.encoder.scale.varies:  # with ratings, these do not pay beside taste
             # The user's own items stay in the first hop, as they too pass their scores on.
-            kept, foresight = (_FIRST_HOP, 0.0) if facts.timed else (4 * _FIRST_HOP, _FORESIGHT)
+            kept, direct_weight = (
+                (_FIRST_HOP, 0.0) if stats.timed else (4 * _FIRST_HOP, _DIRECT_WEIGHT)
+            )
             first_hop = users.rated.times(self.weights, kept, np.ones(size, np.float32))
-            yield linked("second hop", first_hop, self.weights, size, 1.0, foresight)
+            yield linked("second hop", first_hop, self.weights, size, 1.0, direct_weight)
 
             def strengths(items: Links) -> list[Floats]:
                 """The score itself, and how much of it is owed to a few strong links."""
@@ -70,14 +78,14 @@ class LocalRidge:
                 return [np.log(sums), np.sqrt(squares) / (sums + 2e-3)]
 
             yield Features(("local ridge, unscaled", "strongest links"), strengths)
-        if facts.sequential:
+        if stats.sequential:
             for name, recent in zip(("last", "recent"), users.recent(0.25, 2), strict=True):
                 yield linked(f"local ridge, {name}", recent, self.weights, size)
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
+    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         # Where all ratings are equal there is no taste, and only this tells items apart.
-        if not facts.reading.scale.varies:
-            yield linked("local ridge", users.rated, self.weights, facts.size, 1.0)
+        if not stats.encoder.scale.varies:
+            yield linked("local ridge", users.rated, self.weights, stats.size, 1.0)
 
 
 SIGNAL = LocalRidge

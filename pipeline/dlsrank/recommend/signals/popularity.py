@@ -4,13 +4,22 @@ It proposes the best-liked items, so a user has candidates even where nothing el
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.signal import Change, Facts, Features, Training, by_item, by_user, leading
+from dlsrank.recommend.signals.protocol import (
+    Change,
+    Features,
+    ItemStats,
+    Training,
+    by_item,
+    by_user,
+    leading,
+)
+from dlsrank.storage.records import StoredAs
 
 _SHARE = 0.05
 
@@ -19,30 +28,30 @@ class Popularity(NamedTuple):
     """`levels` are logarithms of shares, so that they do not move with the amount of data."""
 
     levels: Floats
-    appeal: Floats
+    mean_gains: Annotated[Floats, StoredAs("appeal")]
     order: Integers
 
     @classmethod
     def learn(cls, training: Training) -> Self:
-        return cls._of(training.facts)
+        return cls._of(training.stats)
 
     def updated(self, change: Change) -> Self:
-        return self._of(change.facts)
+        return self._of(change.stats)
 
     @classmethod
-    def _of(cls, facts: Facts) -> Self:
-        counts, appeal = facts.counts, facts.appeal
+    def _of(cls, stats: ItemStats) -> Self:
+        counts, mean_gains = stats.counts, stats.mean_gains
         levels = np.log((counts + 1) / counts.sum(), dtype=np.float32)
-        appeal = (appeal + appeal[counts > 0].min() / 2).astype(np.float32)
-        return cls(levels, appeal, np.argsort(-appeal, kind="stable").astype(np.int32))
+        mean_gains = (mean_gains + mean_gains[counts > 0].min() / 2).astype(np.float32)
+        return cls(levels, mean_gains, np.argsort(-mean_gains, kind="stable").astype(np.int32))
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
+    def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         rated = users.rated
-        yield leading("appeal", self.appeal, self.order, _SHARE)
+        yield leading("appeal", self.mean_gains, self.order, _SHARE)
         yield by_user("mainstream", rated.means(self.levels[rated.items]))
-        yield from self.for_ratings(users, facts)
+        yield from self.for_ratings(users, stats)
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
+    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         yield by_item("popularity", self.levels)
         yield by_user("activity", np.log(np.maximum(users.rated.counts, 1)))
 

@@ -7,10 +7,17 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dlsrank.arrays import Floats
+from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.links import Links
-from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Facts, Features, Request, Training, by_item, by_user
+from dlsrank.recommend.signals.protocol import (
+    Features,
+    ItemStats,
+    Request,
+    Training,
+    by_item,
+    by_user,
+)
+from dlsrank.sparse.links import Links
 
 _SPANS = 0.3, 0.08, 0.02  # shares of the data's length
 _SHARE = 4.0
@@ -24,20 +31,20 @@ class Repeats(NamedTuple):
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
-        facts = training.facts
-        if not facts.aim.include_seen:
+        stats = training.stats
+        if not stats.objective.include_seen:
             return None
-        repeats = (training.total("repeats", _events, facts.size) - facts.counts).clip(0)
-        usual = (repeats.sum() + 1) / facts.counts.sum()
-        rates = (repeats + _PRIOR_USERS * usual) / (facts.counts + _PRIOR_USERS)
+        repeats = (training.total("repeats", _events, stats.size) - stats.counts).clip(0)
+        usual = (repeats.sum() + 1) / stats.counts.sum()
+        rates = (repeats + _PRIOR_USERS * usual) / (stats.counts + _PRIOR_USERS)
         return cls(np.log(rates / usual, dtype=np.float32))
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
-        events, size, times = users.events, facts.size, users.event_times
-        times = np.full(len(events.items), facts.last_time) if times is None else times
-        latest = np.full(events.n_rows, facts.first_time)
+    def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
+        events, size, times = users.events, stats.size, users.event_times
+        times = np.full(len(events.items), stats.last_time) if times is None else times
+        latest = np.full(events.n_rows, stats.first_time)
         np.maximum.at(latest, events.owners, times)
-        ages = (events.repeated(latest) - times).clip(0, facts.duration) / facts.duration
+        ages = (events.repeated(latest) - times).clip(0, stats.duration) / stats.duration
         for span, share in zip(_SPANS, (_SHARE, 0, 0), strict=True):
             decayed = events.weighted(np.exp(-ages / span))
             best = partial(_most_had, decayed) if share else None
@@ -51,9 +58,9 @@ class Repeats(NamedTuple):
         yield Features(("times had", "amount had"), counts)
         yield by_item("returning users", self.returning)
         yield by_user("habit", np.log(events.counts.clip(1) / users.seen.counts.clip(1)))
-        yield by_user("absence", np.sqrt((facts.last_time - latest).clip(0) / facts.duration))
+        yield by_user("absence", np.sqrt((stats.last_time - latest).clip(0) / stats.duration))
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
+    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         yield from ()
 
 

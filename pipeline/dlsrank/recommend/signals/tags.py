@@ -13,10 +13,10 @@ import numpy as np
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.compiled import compiled
+from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.links import Links
-from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Change, Facts, Features, Request, Training
+from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Request, Training
+from dlsrank.sparse.links import Links
 
 _USER_TAGS, _PROPOSING_TAGS = 256, 16
 _ITEMS_PER_TAG, _NEW_ITEMS_PER_TAG = 64, 512
@@ -35,17 +35,17 @@ class Tags(NamedTuple):
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
-        tags, facts = training.tags, training.facts
+        tags, stats = training.tags, training.stats
         if tags is None:
             return None
-        every = int(facts.counts.sum() // _SAMPLED_ENTRIES) + 1
-        return cls._of(tags, Links.stacked(training.total("tag sample", _sampled, every)), facts)
+        every = int(stats.counts.sum() // _SAMPLED_ENTRIES) + 1
+        return cls._of(tags, Links.stacked(training.total("tag sample", _sampled, every)), stats)
 
     def updated(self, change: Change) -> Self:
-        return self if change.tags is None else self._of(change.tags, self.sample, change.facts)
+        return self if change.tags is None else self._of(change.tags, self.sample, change.stats)
 
     @classmethod
-    def _of(cls, tags: Links, sample: Links, facts: Facts) -> Self:
+    def _of(cls, tags: Links, sample: Links, stats: ItemStats) -> Self:
         rarity = np.log((np.count_nonzero(tags.counts) + 1) / np.bincount(tags.items).clip(1))
         size, entries = len(rarity), len(sample.items)
         own = sample.times(tags, size, np.ones(size, np.float32))
@@ -56,16 +56,16 @@ class Tags(NamedTuple):
         lifts = np.log((shared / chances + _PRIOR) / (held + _PRIOR)).clip(0)
         # Items with many telling tags keep part of that advantage.
         tags = _shortened(tags.weighted((lifts + _RARITY * rarity)[tags.items]), 0.5)
-        holders, is_new = tags.transposed(len(rarity)), facts.counts == 0
-        known = holders.strongest(_ITEMS_PER_TAG, np.sqrt(facts.appeal, dtype=np.float32))
+        holders, is_new = tags.transposed(len(rarity)), stats.counts == 0
+        known = holders.strongest(_ITEMS_PER_TAG, np.sqrt(stats.mean_gains, dtype=np.float32))
         new = holders.strongest(_NEW_ITEMS_PER_TAG, is_new.astype(np.float32))
         if np.count_nonzero(tags.counts * is_new) < _FEW_NEW * np.count_nonzero(tags.counts):
             known, new = Links.joined([known, new]), new.where(new.items < 0)
         return cls(tags, known, new, sample)
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
+    def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         names, histories = ["tags"], [users.rated]
-        if facts.sequential:
+        if stats.sequential:
             names = ["tags, recent", "tags, last", *names]
             histories = [*users.recent(2, 0.25), *histories]
         every = np.ones(self.holders.n_rows, np.float32)
@@ -82,7 +82,7 @@ class Tags(NamedTuple):
             return found
 
         def of_new(items: Links) -> Floats:
-            return np.asarray(agreements(items, profiles[:1]) * (facts.counts[items.items] == 0))
+            return np.asarray(agreements(items, profiles[:1]) * (stats.counts[items.items] == 0))
 
         yield Features(tuple(names), agreements, "plain", best(self.holders), _SHARE)
         if len(self.new_holders.items):
@@ -90,7 +90,7 @@ class Tags(NamedTuple):
                 ("tags of a new item",), of_new, "plain", best(self.new_holders), _NEW_SHARE
             )
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
+    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         yield from ()
 
 

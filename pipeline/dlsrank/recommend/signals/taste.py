@@ -14,14 +14,14 @@ import numpy as np
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.compiled import vectorized
-from dlsrank.recommend.factors import dots, factorize, there_and_back
+from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.links import Links
-from dlsrank.recommend.prefetch import prefetch
-from dlsrank.recommend.ridge import solve_ridge
-from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Facts, Features, Training, by_item, by_user
+from dlsrank.recommend.signals.protocol import Features, ItemStats, Training, by_item, by_user
 from dlsrank.solvers.cholesky import RidgeSolver
+from dlsrank.sparse.factors import dots, factorize, there_and_back
+from dlsrank.sparse.links import Links
+from dlsrank.sparse.prefetch import prefetch
+from dlsrank.sparse.ridge import solve_ridge
 
 RIDGES = np.array([1.5, 0.3], np.float32)  # the rating ranker weighs the two fits
 _BIAS_PASSES = 3
@@ -48,8 +48,8 @@ class Taste(NamedTuple):
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
-        counts = training.facts.counts
-        if not training.facts.reading.scale.varies:
+        counts = training.stats.counts
+        if not training.stats.encoder.scale.varies:
             return None
         rated = partial(_audience_values, counts=counts)
         audience, first = _factors(training, "audience", rated, _AUDIENCE_SHARE)
@@ -61,22 +61,22 @@ class Taste(NamedTuple):
         factors = np.column_stack([audience, opinions, np.float32(_BIAS_SHARE**0.5) * biases])
         return cls(factors, np.concatenate([first, second]), len(first), biases, expected)
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
-        return self._columns(users, facts, for_ratings=False)
+    def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
+        return self._columns(users, stats, for_ratings=False)
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
-        return self._columns(users, facts, for_ratings=True)
+    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
+        return self._columns(users, stats, for_ratings=True)
 
-    def _columns(self, users: Histories, facts: Facts, for_ratings: bool) -> Iterator[Features]:
+    def _columns(self, users: Histories, stats: ItemStats, for_ratings: bool) -> Iterator[Features]:
         rated, cut, ridges = users.rated, self.audience_rank, RIDGES[: 1 + for_ratings]
-        standing, levels, spreads = standings(users)
-        residuals = standing - self.biases[rated.items]
+        standardised, levels, spreads = z_scores(users)
+        residuals = standardised - self.biases[rated.items]
         offsets = rated.means(residuals)
-        surprises, levels = residuals - rated.repeated(offsets), levels + spreads * offsets
-        own = np.zeros((2, len(surprises)), np.float32)
+        deviations, levels = residuals - rated.repeated(offsets), levels + spreads * offsets
+        own = np.zeros((2, len(deviations)), np.float32)
         if users.learned:
-            own[0] = _audience_values(users, facts.counts)
-            own[1] = _opinion_values(users, facts.counts, self.biases, standing)
+            own[0] = _audience_values(users, stats.counts)
+            own[1] = _opinion_values(users, stats.counts, self.biases, standardised)
         longest, width = max(rated.counts.max(initial=0), 1), self.factors.shape[1]
 
         def at(items: Links) -> list[Floats]:
@@ -85,7 +85,7 @@ class Taste(NamedTuple):
             near = np.zeros((2, len(items.items) * for_ratings), np.float32)
             rows, vectors, room = (np.empty((n, width), np.float32) for n in (longest, 3, 3))
             _fit_users(
-                *(rated.offsets, rated.items, surprises, own, self.factors, self.strengths, cut),
+                *(rated.offsets, rated.items, deviations, own, self.factors, self.strengths, cut),
                 *(ridges, rows, vectors, room, np.empty(longest, np.float32), weights, centres),
                 *(items.offsets, items.items, near),
             )
@@ -108,7 +108,7 @@ class Taste(NamedTuple):
 SIGNAL = Taste
 
 
-def standings(users: Histories) -> tuple[Floats, Floats, Floats]:
+def z_scores(users: Histories) -> tuple[Floats, Floats, Floats]:
     """Scores standardised within each user, and each user's mean and spread."""
     rated = users.rated
     levels = rated.means(users.scores, _LEVEL_PRIOR)
@@ -117,8 +117,10 @@ def standings(users: Histories) -> tuple[Floats, Floats, Floats]:
     return gaps / rated.repeated(spreads), levels, spreads
 
 
-def _surprises(users: Histories, biases: Floats, standing: Floats | None = None) -> Floats:
-    residuals = (standings(users)[0] if standing is None else standing) - biases[users.rated.items]
+def _deviations(users: Histories, biases: Floats, standardised: Floats | None = None) -> Floats:
+    residuals = (z_scores(users)[0] if standardised is None else standardised) - biases[
+        users.rated.items
+    ]
     return residuals - users.rated.repeated(users.rated.means(residuals, _OFFSET_PRIOR))
 
 
@@ -127,39 +129,39 @@ def _audience_values(users: Histories, counts: Integers) -> Floats:
 
 
 def _opinion_values(
-    users: Histories, counts: Integers, biases: Floats, standing: Floats | None = None
+    users: Histories, counts: Integers, biases: Floats, standardised: Floats | None = None
 ) -> Floats:
     sizes = np.sqrt(counts[users.rated.items] + _OPINION_PRIOR, dtype=np.float32)
-    return _surprises(users, biases, standing) / sizes
+    return _deviations(users, biases, standardised) / sizes
 
 
 def _biases(training: Training, audience: Floats) -> tuple[Floats, Floats]:
     """Mean standings net of users' offsets, shrunk towards a regression on the audience."""
-    counts = training.facts.counts
+    counts = training.stats.counts
     design = np.column_stack([np.ones(len(counts)), np.log1p(counts), audience])
     trust = _BIAS_PRIOR / (counts + _BIAS_PRIOR)
     penalties = np.diag([0.0, 0.01, *[5.0] * audience.shape[1]])
     solver = RidgeSolver(design.T @ (design * (trust * counts)[:, None]) + penalties, 0.01)
     biases = np.zeros(len(counts), np.float32)
     for _ in range(_BIAS_PASSES):
-        sums = training.total("biases", _surprise_sums, biases) + counts * biases
+        sums = training.total("biases", _deviation_sums, biases) + counts * biases
         expected = design @ solver.solve((trust * sums) @ design)
         biases = ((sums + _BIAS_PRIOR * expected) / (counts + _BIAS_PRIOR)).astype(np.float32)
     return biases, expected.astype(np.float32)
 
 
-def _surprise_sums(shard: Shard, biases: Floats) -> Floats:
-    surprises = _surprises(shard.users, biases)
-    return np.bincount(shard.users.rated.items, surprises, len(biases)).astype(np.float64)
+def _deviation_sums(shard: Shard, biases: Floats) -> Floats:
+    deviations = _deviations(shard.users, biases)
+    return np.bincount(shard.users.rated.items, deviations, len(biases)).astype(np.float64)
 
 
 def _factors(
     training: Training, name: str, values: Callable[[Histories], Floats], share: float
 ) -> tuple[Floats, Floats]:
     """Of the users × items matrix of `values`, with `share` as their mean squared length."""
-    facts, times_gram = training.facts, partial(training.total, name, _there_and_back, values)
-    factors, strengths = factorize(times_gram, facts.size, facts.aim.seed)
-    length = float(np.average(np.vecdot(factors, factors), weights=facts.counts))
+    stats, times_gram = training.stats, partial(training.total, name, _there_and_back, values)
+    factors, strengths = factorize(times_gram, stats.size, stats.objective.seed)
+    length = float(np.average(np.vecdot(factors, factors), weights=stats.counts))
     return factors * np.float32((share / (length or 1)) ** 0.5), strengths
 
 
@@ -171,7 +173,7 @@ def _there_and_back(shard: Shard, values: Callable[[Histories], Floats], basis: 
 def _fit_users(
     offsets: Integers,
     items: Integers,
-    surprises: Floats,
+    deviations: Floats,
     own: Floats,
     factors: Floats,
     strengths: Floats,
@@ -225,13 +227,13 @@ def _fit_users(
                     cosine += rows[a, b] * factors[item, b]
                 cosine /= lengths[a] * np.sqrt(square) + np.float32(1e-9)
                 nearest, closeness = max(nearest, cosine), np.exp(np.float32(6) * cosine)
-                total, weight = total + closeness * surprises[low + a], weight + closeness
+                total, weight = total + closeness * deviations[low + a], weight + closeness
             near[0, entry], near[1, entry] = nearest, total / weight
         for a in range(size):
-            surprise = surprises[low + a]
+            deviation = deviations[low + a]
             for b in range(width):
                 rows[a, b] -= centres[user, b]
-                right[b] += surprise * rows[a, b]
+                right[b] += deviation * rows[a, b]
         for kind in range(len(ridges) if size else 0):
             for b in range(width):
                 diagonal[b] = ridges[kind]

@@ -9,10 +9,17 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
+from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.links import Links, Spans
-from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Facts, Features, Training, by_item, entries_per_item, linked
+from dlsrank.recommend.signals.protocol import (
+    Features,
+    ItemStats,
+    Training,
+    by_item,
+    entries_per_item,
+    linked,
+)
+from dlsrank.sparse.links import Links, Spans
 
 WINDOW = 16
 _KEPT = 16, 128, 4_000_000
@@ -29,19 +36,19 @@ class Transitions(NamedTuple):
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
-        facts = training.facts
-        if not facts.sequential:
+        stats = training.stats
+        if not stats.sequential:
             return None
-        shrunk = (facts.counts + _PRIOR_USERS).astype(np.float32)
-        kept = entries_per_item(facts.counts, *_KEPT)
+        shrunk = (stats.counts + _PRIOR_USERS).astype(np.float32)
+        kept = entries_per_item(stats.counts, *_KEPT)
         sums = training.cooccurrences("transitions", _following, kept, shrunk**-0.5)
-        late = training.total("lateness", _lateness, facts.size) / shrunk
-        usual = np.average(late, weights=facts.counts)
+        late = training.total("lateness", _lateness, stats.size) / shrunk
+        usual = np.average(late, weights=stats.counts)
         lateness = np.log(late / usual + _PRIOR_USERS / 2 / shrunk, dtype=np.float32)
         return cls(sums().scaled(shrunk**-0.5, shrunk**-0.5), lateness)
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
-        size, (last, recent, lately) = facts.size, users.recent(0.25, 2, 8)
+    def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
+        size, (last, recent, lately) = stats.size, users.recent(0.25, 2, 8)
         yield linked("next after the last", last, self.links, size)
         yield linked("next after the recent", recent, self.links, size, 1.0)
         yield linked("next after the rest", lately, self.links, size)
@@ -49,7 +56,7 @@ class Transitions(NamedTuple):
         yield linked("next but one", first_hop, self.links, size, 1.0)
         yield by_item("lateness", self.lateness)
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
+    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         yield from ()
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
+from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.shards import Shard
-from dlsrank.recommend.signal import Change, Facts, Features, Training, leading
+from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Training, leading
 
 SPANS = 0.01, 0.04, 0.16
 _NAMES = tuple(f"trend over {span:.0%}" for span in SPANS)
@@ -27,34 +27,34 @@ class Trend(NamedTuple):
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
-        facts = training.facts
-        if not facts.sequential:
+        stats = training.stats
+        if not stats.sequential:
             return None
-        clock = facts.size, facts.last_time, facts.duration
-        return cls._of(training.total("trend", _of_shard, *clock), facts)
+        clock = stats.size, stats.last_time, stats.duration
+        return cls._of(training.total("trend", _of_shard, *clock), stats)
 
     def updated(self, change: Change) -> Self:
-        facts = change.facts
-        clock = facts.size, facts.last_time, facts.duration
-        kept = np.exp(-change.elapsed / facts.duration / np.array(SPANS)) * self.sums
+        stats = change.stats
+        clock = stats.size, stats.last_time, stats.duration
+        kept = np.exp(-change.elapsed / stats.duration / np.array(SPANS)) * self.sums
         gained = _decayed(change.after, *clock) - _decayed(change.before, *clock)
-        return self._of((kept.T + gained).clip(0), facts)
+        return self._of((kept.T + gained).clip(0), stats)
 
     @classmethod
-    def _of(cls, decayed: Floats, facts: Facts) -> Self:
+    def _of(cls, decayed: Floats, stats: ItemStats) -> Self:
         sums = decayed + 0.2
-        shares, overall = sums / sums.sum(axis=1, keepdims=True), facts.counts + 1.0
+        shares, overall = sums / sums.sum(axis=1, keepdims=True), stats.counts + 1.0
         recent, ratios = shares[1].astype(np.float32), np.log(shares * overall.sum() / overall)
         order = np.argsort(-recent, kind="stable").astype(np.int32)
         return cls(recent, order, ratios.astype(np.float32), decayed.T.astype(np.float32))
 
-    def for_lists(self, users: Histories, facts: Facts) -> Iterator[Features]:
+    def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         # After a date, all users meet the same season. A user's own next event may lie years back.
-        share = 1.0 if facts.aim.by == "date" else 0.05
+        share = 1.0 if stats.objective.by == "date" else 0.05
         yield leading("recent popularity", self.recent, self.order, share)
         yield Features(_NAMES, lambda items: self.ratios[:, items.items], personal=False)
 
-    def for_ratings(self, users: Histories, facts: Facts) -> Iterator[Features]:
+    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         yield from ()
 
 

@@ -15,15 +15,17 @@ from dlsrank.datasets.table import Table
 from dlsrank.errors import NO_FEATURES, InputError
 from dlsrank.hashing import text_keys
 from dlsrank.progress import say, stage
-from dlsrank.readers.cells import texts
 from dlsrank.readers.comparisons import Comparisons, Lookup, PairColumns
-from dlsrank.readers.raw import shown
+from dlsrank.readers.formats.raw import shown
+from dlsrank.readers.schema.cells import texts
 from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table
 from dlsrank.rows import Rows
 from dlsrank.storage.paths import Location
 from dlsrank.storage.store import check_replaceable
 from dlsrank.storage.workspace import Workspace, workspace
-from dlsrank.training.columns import ID_NAME, Columns, Roles, read_features
+from dlsrank.training.inputs.columns import ID_NAME, Columns, Roles, read_features
+from dlsrank.training.inputs.sources import FileSource, StoreSource, open_source
+from dlsrank.training.inputs.staging import stage_table
 from dlsrank.training.model import Model, save_model
 from dlsrank.training.options import ComparisonKeywords, FitKeywords, model_options
 from dlsrank.training.pairs.preferences import (
@@ -33,8 +35,6 @@ from dlsrank.training.pairs.preferences import (
     pair_loss,
 )
 from dlsrank.training.settings import Settings
-from dlsrank.training.sources import FileSource, StoreSource, open_source
-from dlsrank.training.staging import stage_table
 
 
 def fit_pairs(

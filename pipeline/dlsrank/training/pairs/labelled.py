@@ -8,11 +8,11 @@ from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.table import Table
 from dlsrank.rows import Rows, join_rows
 from dlsrank.solvers.losses import Terms
-from dlsrank.training.pairs.solving import TuningSample
-from dlsrank.training.pairs.tuning import TermFold, term_folds
+from dlsrank.training.methods.newton import TuningSample
 from dlsrank.training.plan import rows_that_fit
-from dlsrank.training.rarity import PARTS, subsample
-from dlsrank.training.sampling import draw_sample
+from dlsrank.training.tuning.losses import TermFold, term_folds
+from dlsrank.training.tuning.rarity import PARTS, subsample
+from dlsrank.training.tuning.sampling import draw_sample
 
 _TUNING_ROWS = 15_000
 

@@ -19,16 +19,16 @@ from dlsrank.solvers.implied import implied_pairs
 from dlsrank.solvers.losses import SOFTMAX, SQUARED, Loss, Terms
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training.fit import fit_model
-from dlsrank.training.machines.pairs import TermTable, features_at
+from dlsrank.training.methods.newton import LossProblem, TuningSample, fit_problem, loss_named
+from dlsrank.training.methods.newton_machines import TermTable, features_at
 from dlsrank.training.model import Model
 from dlsrank.training.pairs.labelled import folds_by_rows, labels_of, tuning_sample
-from dlsrank.training.pairs.lists import fit_lists
-from dlsrank.training.pairs.solving import LossProblem, TuningSample, fit_problem, loss_named
-from dlsrank.training.pairs.tuning import term_folds
+from dlsrank.training.pairs.softmax import fit_lists
 from dlsrank.training.plan import rows_that_fit
-from dlsrank.training.rarity import PARTS
-from dlsrank.training.sampling import Sample, rare_rows
 from dlsrank.training.settings import AUTO, Settings
+from dlsrank.training.tuning.losses import term_folds
+from dlsrank.training.tuning.rarity import PARTS
+from dlsrank.training.tuning.sampling import Sample, rare_rows
 
 _TUNING_PAIRS, _RARE_PAIRS = 20_000, 500
 _MANY_MEETINGS = 3

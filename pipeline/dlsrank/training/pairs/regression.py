@@ -12,10 +12,10 @@ from dlsrank.errors import InputError
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import HINGE, PINBALL, Terms
 from dlsrank.solvers.ranks import quantile_of
-from dlsrank.training.machines.pairs import TermTable
+from dlsrank.training.methods.newton import LossProblem, fit_problem, loss_named
+from dlsrank.training.methods.newton_machines import TermTable
 from dlsrank.training.model import Model
 from dlsrank.training.pairs.labelled import folds_by_rows, labels_of, tuning_sample
-from dlsrank.training.pairs.solving import LossProblem, fit_problem, loss_named
 from dlsrank.training.settings import Settings
 
 VARIANTS = ("offset", "plain", "centered-labels", "centered-kernel")

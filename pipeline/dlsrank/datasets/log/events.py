@@ -1,0 +1,132 @@
+"""The pass over a log's source: its rows go to temporary files, and facts about them come back."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlsrank.arrays import Array, Booleans
+from dlsrank.blocks import rebatch, take
+from dlsrank.cluster.dataset import Chunk, Dataset, add
+from dlsrank.datasets.log.buckets import as_numbers, as_text
+from dlsrank.datasets.log.sources import Reader
+from dlsrank.datasets.log.summary import RatingCounts
+from dlsrank.datasets.options import IngestOptions, epoch_seconds
+from dlsrank.progress import update
+from dlsrank.readers.ratings import RatingsReader
+from dlsrank.storage.events import narrowed
+
+_SAMPLED_PER_BLOCK = 2000
+
+
+class Events(NamedTuple):
+    """A block of a log. Ids are as `as_numbers` leaves them, and kinds are text."""
+
+    users: Any
+    items: Any
+    ratings: Array
+    times: Array | None
+    kinds: Any
+
+
+class Log(NamedTuple):
+    """`chunks` hold `Events` in the source's order, and `users` is the user of every so many."""
+
+    chunks: list[Chunk]
+    users: list[pa.Array]
+    items: list[pa.Array]
+    kinds: Counter[str]
+    texts: Counter[str]  # how many blocks have text for their "users", and for their "items"
+    values: RatingCounts  # as they were written
+    dropped: Counter[str]
+    times: int  # how many are known
+    fractions: int  # how many of those are not whole seconds
+
+
+def read_log(reader: Reader, options: IngestOptions, rows: int, url: str) -> Log:
+    """In blocks of at most `rows` rows, which stay in memory if they are few."""
+    if isinstance(reader, RatingsReader):
+        reader.titles_until = epoch_seconds(options.filters.until, "--until")
+        log = reader.in_pieces(url, partial(_spilled, options, rows, 0), _joined)
+        if log is not None:
+            return log
+    return _spilled(options, rows, rows // 2, reader.events(), f"{url}-all")
+
+
+def _spilled(
+    options: IngestOptions, rows: int, held: int, batches: Iterable[pa.RecordBatch], url: str
+) -> Log:
+    """The first `held` rows may stay in memory."""
+    log = Log([], [], [], Counter(), Counter(), RatingCounts.of(np.empty(0)), Counter(), 0, 0)
+    read = 0
+    for _, alike in groupby(_events(batches), _texts):
+        for block in rebatch(alike, rows):
+            update(f"{(read := read + len(block.users)):,} rows read")
+            block, facts = _sifted(block, options, max(1, rows // _SAMPLED_PER_BLOCK))
+            memory = np.inf if read <= held else 0
+            chunks = Dataset.from_stream([block], rows, f"{url}-{read}", memory).chunks
+            log = _joined([log, facts._replace(chunks=chunks)])
+    return log
+
+
+def _events(batches: Iterable[pa.RecordBatch]) -> Iterator[Events]:
+    """Once a column of ids has had text it stays text, so that few blocks end early."""
+    texts: list[str] = []
+    for batch in filter(len, batches):
+        cells = dict(zip(batch.schema.names, batch.columns, strict=True))
+        users, items = (
+            (as_text if f"{role}s" in texts else as_numbers)(cells[role])
+            for role in ("user", "item")
+        )
+        ratings = np.asarray(cells["rating"], float) if "rating" in cells else np.ones(len(batch))
+        times = narrowed(np.asarray(cells["time"], float)) if "time" in cells else None
+        ratings = narrowed(ratings + 0.0)  # -0 becomes 0
+        texts = _texts(block := Events(users, items, ratings, times, cells.get("event")))
+        yield block
+
+
+def _texts(block: Events) -> list[str]:
+    return [name for name in ("users", "items") if isinstance(getattr(block, name), pa.Array)]
+
+
+def _sifted(block: Events, options: IngestOptions, step: int) -> tuple[Events, Log]:
+    """Apply the rules that need only the row itself."""
+    filters, dropped = options.filters, Counter[str]()
+
+    def times() -> Array:
+        return np.asarray(block.times, float)
+
+    def only_seen(rows: Booleans, cause: str) -> Events:
+        dropped[cause] += int(np.count_nonzero(rows & ~np.isnan(block.ratings)))
+        return block._replace(ratings=np.where(rows, np.nan, block.ratings.astype(float)))
+
+    if filters.until is not None:  # the future leaves no trace
+        block = only_seen(filters.misses_until(times()), "outside the dates")
+        block = take(block, np.flatnonzero(~(times() >= filters.until)))
+    values = RatingCounts.of(block.ratings)
+    if options.unrated is not None:
+        block = only_seen(block.ratings.astype(float) == options.unrated, "not rated")
+    if filters.since is not None:
+        block = only_seen(~(times() >= filters.since), "outside the dates")
+    kinds = Counter[str]()
+    if block.kinds is not None:
+        kinds.update({own["values"]: own["counts"] for own in block.kinds.value_counts().tolist()})
+    n_times, n_fractions = 0 if block.times is None else len(block.times), 0
+    if block.times is not None and block.times.dtype.kind == "f":
+        n_times = int(np.isfinite(block.times).sum())
+        n_fractions = int((np.floor(block.times) < block.times).sum())
+    users = as_text(block.users.take(np.arange(0, len(block.users), step)))
+    items, texts = as_text(pc.unique(block.items)), Counter(_texts(block))
+    return block, Log([], [users], [items], kinds, texts, values, dropped, n_times, n_fractions)
+
+
+def _joined(logs: Sequence[Log]) -> Log:
+    log: Log = add(logs)
+    if len(log.items) < 2:
+        return log
+    return log._replace(items=[pa.chunked_array(log.items).unique()])

@@ -1,0 +1,122 @@
+"""Ratings that need no parsing: a store as a `Dataset`, or as a reader for `ingest`."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.errors import InputError
+from dlsrank.readers.catalogue import SAMPLE, catalogue_files, read_catalogue
+from dlsrank.readers.files.listing import find_files
+from dlsrank.readers.options import RatingsOptions
+from dlsrank.readers.ratings import RatingsReader
+from dlsrank.storage.ratings import RatingsChunk, RatingsStore
+from dlsrank.storage.store import is_store
+
+_LARGE_BYTES = 30_000_000
+
+
+@dataclass(frozen=True)
+class KnownRatings:
+    """Events in the form that `RatingsReader.events` gives. Any `weights` are applied already."""
+
+    name: str
+    events: Callable[[], Iterable[pa.RecordBatch]]
+    catalogue: Callable[[], pa.Table | None]
+    has_rating: bool = True
+    has_time: bool = True
+    repeats: str | None = "latest"
+    weights: dict[str, float] = field(default_factory=dict)
+    unrated: float | None = None
+    lists_other_items: bool = True
+    digests: list[str] = field(default_factory=list)  # of the batches that the events came in
+    time_problem: str | None = None
+    day_first: bool | None = None
+    mapping: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    bad_rows: list[Any] = field(default_factory=list)
+    skipped: int = 0
+    lacking: Counter[str] = field(default_factory=Counter)
+
+
+Reader: TypeAlias = RatingsReader | KnownRatings
+
+
+def existing_store(source: Any, options: RatingsOptions) -> RatingsStore | None:
+    """The store that `source` is or names, if any. Options for parsing it are refused."""
+    if isinstance(source, str | os.PathLike) and is_store(source):
+        source = RatingsStore.open(source)
+    if not isinstance(source, RatingsStore):
+        return None
+    if replace(options, max_bad_rows=0, bad_rows_file=None) != RatingsOptions():
+        raise InputError(
+            f"{source.path} is a store, whose columns were settled when it was ingested. "
+            "Leave out the reading options, or ingest the original file again with them."
+        )
+    return source
+
+
+def is_large(location: str) -> bool:
+    """Whether the work on these ratings outweighs the seconds that workers take to start."""
+    if is_store(location):
+        return RatingsStore.open(location).summary.events > _LARGE_BYTES / 25
+    files = [] if location == SAMPLE else find_files([location])
+    return sum(file.size or _LARGE_BYTES for file in files) >= _LARGE_BYTES
+
+
+def stored_ratings(store: RatingsStore, options: RatingsOptions) -> KnownRatings:
+    """`options` may give another catalogue, or another rule for repeats."""
+    listed, summary = read_catalogue(catalogue_files([], options), options), store.summary
+    catalogue = store.catalogue() if listed is None else listed
+    return KnownRatings(
+        summary.source,
+        partial(_events_of, store),
+        lambda: catalogue,
+        has_rating=not store.implicit,
+        has_time=store.has_times,
+        repeats=options.repeats or ("sum" if store.summed else "latest"),
+        weights=summary.event_weights,
+        unrated=summary.unrated_value,
+        lists_other_items=listed is not None or len(catalogue) > store.n_items,
+        digests=store.layout.batches,
+        time_problem=summary.time_problem,
+        day_first=summary.day_first,
+        mapping=summary.columns,
+    )
+
+
+def _events_of(store: RatingsStore) -> Iterator[pa.RecordBatch]:
+    items, kinds = store.item_ids(), pa.array(list(store.summary.event_weights), pa.string())
+    for index in range(store.n_chunks):
+        chunk = store.events(index)
+        columns = {
+            "user": store.user_ids(index).take(chunk.users - chunk.first_user),
+            "item": items.take(chunk.items),
+            "rating": chunk.ratings,
+            "time": chunk.times,
+            "event": None if chunk.kinds is None else kinds.take(chunk.kinds),
+        }
+        yield pa.record_batch({name: own for name, own in columns.items() if own is not None})
+
+
+def store_dataset(store: RatingsStore) -> Dataset[RatingsChunk]:
+    """A partition per chunk of the store, whose size is its number of ratings."""
+    return _by_chunk(store, store.chunk)
+
+
+def event_dataset(store: RatingsStore) -> Dataset[RatingsChunk]:
+    """The same partitions and sizes as `store_dataset`, with every event."""
+    return _by_chunk(store, store.events)
+
+
+def _by_chunk(store: RatingsStore, load: Callable[[int], RatingsChunk]) -> Dataset[RatingsChunk]:
+    sizes = np.add.reduceat(store.user_counts(), store.first_users[:-1], dtype=np.int64)
+    return Dataset.from_chunks(
+        Chunk(partial(load, index), int(size)) for index, size in enumerate(sizes)
+    )

@@ -1,0 +1,1 @@
+"""Where the input lies: its files, and their bytes as lines of text."""

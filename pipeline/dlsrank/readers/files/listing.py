@@ -1,0 +1,316 @@
+"""From a path, glob, folder, zip or URL to the files that hold the data, and their bytes."""
+
+import bz2
+import glob
+import gzip
+import hashlib
+import io
+import lzma
+import os
+import posixpath
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
+from typing import IO, Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+from fsspec.implementations.local import LocalFileSystem
+
+from dlsrank.errors import InputError
+from dlsrank.readers.files import limits
+from dlsrank.redaction import redacted
+from dlsrank.storage import privacy, snapshots
+from dlsrank.storage.paths import is_work
+from dlsrank.urls import absolute, guarded, is_web, join, locate, parent, without_query
+
+_UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda stored: pa.CompressedInputStream(stored, "zstd"),
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
+}
+_PACKED_ENDING = re.compile(r"\.(gz|bz2|xz|zst)$", re.IGNORECASE)
+_NOT_DATA = re.compile(
+    r"(^|/)(?!\./)([_.]|~\$)[^/=]*(/|$)"  # hidden, or a writer's marker such as _SUCCESS
+    r"|(^|/)lost\+found(/|$)"
+    r"|(^|/)(readme|licen[cs]e|checksums?)[^/]*$"
+    r"|\.(md|html?|pdf|ya?ml|sh|pl|py|md5|crc|query|group|weight|bak|tmp|inprogress|_copying_)$",
+    re.IGNORECASE,
+)
+_CHECKED_BYTES = 2**20
+_READ_FAILURES = (
+    OSError,
+    EOFError,
+    ValueError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Report a library's failure to read `name` as the input's fault."""
+    try:
+        with guarded(name):
+            yield
+    except (InputError, MemoryError):
+        raise
+    except _READ_FAILURES as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"{name} cannot be read: {cause}. Check that it is whole and that you may read it."
+        ) from error
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A file, or a member of a zip, as it was when listed. Workers can unpickle and open it."""
+
+    name: str  # to show, so without secrets
+    url: str = field(repr=False)
+    filesystem: Any = field(repr=False)
+    path: str = field(repr=False)  # without a web address's query
+    size: int | None
+    etag: str | None  # only if it changes whenever the content does
+    query: str = field(default="", repr=False)
+    member: str | None = None
+    folder_values: dict[str, str] = field(default_factory=dict)  # from folders named key=value
+
+    @property
+    def base_name(self) -> str:
+        """The last part of the path, in lower case and without a compression ending."""
+        return _PACKED_ENDING.sub("", posixpath.basename(self.member or self.path)).lower()
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with reading(self.name), ExitStack() as stack:
+            stream = stack.enter_context(self.filesystem.open(self.path + self.query, "rb"))
+            if isinstance(stream, io.BytesIO):  # memory:// gives all its readers one position
+                stream = io.BytesIO(stream.getvalue())
+            if self.member is not None:
+                archive = stack.enter_context(zipfile.ZipFile(stream))
+                try:
+                    stream = stack.enter_context(archive.open(self.member))
+                except RuntimeError as error:  # a password, or a method that Python lacks
+                    raise InputError(f"{self.name}: {error}. Unpack the zip first.") from error
+            yield stream
+
+    def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        """The unpacked bytes, a block at a time. Only a plain file can `start` anywhere but 0."""
+        with self.open() as stored:
+            stream, position = _unpacked(stored), start
+            stored.seek(start)
+            while position != stop and (block := stream.read(limits.BLOCK_BYTES)):
+                position += len(block)
+                _check_unpacked(self.name, stored.tell(), position)
+                yield block
+
+    def compression_ratio(self) -> float | None:
+        """How many times larger the first block is unpacked. None if the file is not compressed."""
+        with self.open() as stored:
+            if (stream := _unpacked(stored)) is stored:
+                return None
+            return len(stream.read(limits.BLOCK_BYTES)) / stored.tell()
+
+    def checksums(self) -> list[int]:
+        """CRCs of the bytes as they are stored, which are several times quicker than a hash."""
+        with self.open() as stream:
+            return [zlib.crc32(block) for block in iter(lambda: stream.read(_CHECKED_BYTES), b"")]
+
+    def sibling(self, name: str) -> "InputFile | None":
+        """The file called `name` in the same folder, if there is one."""
+        shown = posixpath.join(posixpath.dirname(self.name), name)
+        if self.member is not None:
+            wanted = posixpath.join(posixpath.dirname(self.member), name)
+            archive = replace(self, member=None)
+            found = [member for member in _members(archive) if member.member == wanted]
+            return replace(found[0], name=shown) if found else None
+        path = posixpath.join(posixpath.dirname(self.path), name) + self.query
+        with reading(shown):
+            if not self.filesystem.isfile(path):
+                return None
+            url = join(parent(self.url), name)
+            return _described(shown, url, self.filesystem, path, self.filesystem.info(path))
+
+
+def find_files(sources: Iterable[str]) -> list[InputFile]:
+    """List the data files once, so that whatever arrives later is left for the next run."""
+    files = []
+    for source in sources:
+        with reading(source):
+            found = [member for file in _listed(source) for member in _unzipped(file)]
+        if not found:
+            raise InputError(f"{source} holds no data files. Check the path.")
+        files += found
+    local = (file.path for file in files if isinstance(file.filesystem, LocalFileSystem))
+    privacy.note_input(path for path in local if not is_work(path))
+    return files
+
+
+def fingerprint(files: Iterable[InputFile], settings: object) -> str:
+    """A digest that changes when a file's content, or a way of reading it, does.
+
+    A file can change and keep its size and time, so one without an ETag is read in full.
+    """
+    files = list(files)
+    stored = {file.url: replace(file, member=None) for file in files}
+    contents = [file.etag or file.checksums() for file in stored.values()]
+    facts = [(redacted(file.url), file.member, file.size) for file in files]
+    return hashlib.sha256(repr((facts, contents, settings)).encode()).hexdigest()
+
+
+def _unpacked(stored: IO[bytes]) -> IO[bytes]:
+    start = stored.read(8)
+    stored.seek(0)
+    return next(
+        (way(stored) for magic, way in _UNPACKERS.items() if start.startswith(magic)), stored
+    )
+
+
+def _listed(source: str) -> list[InputFile]:
+    if not source:
+        raise InputError("The input's path is empty. Name a file or a folder.")
+    filesystem, path = locate(source)
+    root, url, is_signed = path, absolute(source), without_query(path) != path
+    if filesystem.isfile(path):
+        files = [_described(source, url, filesystem, path, filesystem.info(path))]
+        _check_current(source, files, posixpath.dirname(path), [path], [])
+        return files
+    if not is_web(path) and filesystem.isdir(path):
+        named, entries = [f"{path}/"], _found(filesystem, [path])
+    elif not is_signed and (wildcard := re.search(r"[^/]*[*?\[]", path)):
+        root, entries = path[: wildcard.start()], _matched(filesystem, path)
+        named = list(entries)
+        folders = [name for name, info in entries.items() if info["type"] == "directory"]
+        entries |= _found(filesystem, [f for f in folders if not _NOT_DATA.search(f[len(root) :])])
+        for _ in path[wildcard.start() :].rstrip("/").split("/"):
+            url = parent(url)
+    elif filesystem.exists(path):
+        raise InputError(f"{source} is a pipe or a device, which cannot be reread. Save it first.")
+    else:
+        raise InputError(f"{source} does not exist, or is out of reach. Check the path.")
+    before, _, after = join(url, "\0").partition("\0")
+    files = []
+    for found in sorted(entries, key=_natural_order):
+        info, inner = entries[found], found[len(root) :].lstrip("/")
+        if info.get("islink"):
+            info = filesystem.info(found)
+        if info["type"] == "file" and info["size"] != 0 and not _NOT_DATA.search(inner):
+            url = before + inner + after
+            file = _described(url, url, filesystem, found, info)
+            files.append(replace(file, folder_values=_folder_values(inner)))
+    files = _without_notes(files)
+    _check_current(source, files, root.rstrip("/"), named, entries)
+    return files
+
+
+def _without_notes(files: list[InputFile]) -> list[InputFile]:
+    """Beside data of another format, a .json file only describes it."""
+    others = [file for file in files if not (file.member or file.path).lower().endswith(".json")]
+    return others or files
+
+
+def _found(filesystem: Any, folders: list[str]) -> dict[str, Any]:
+    """All within these folders. fsspec alone skips local folders that are unreadable or linked."""
+    entries: dict[str, Any] = {}
+    pending, seen = list(folders), set()
+    while pending:
+        folder = pending.pop()
+        if not isinstance(filesystem, LocalFileSystem):
+            entries |= filesystem.find(folder, detail=True)
+        elif (real := os.path.realpath(folder)) not in seen:  # a link such as `latest` adds nothing
+            seen.add(real)
+            for name in filesystem.ls(folder):
+                if filesystem.isdir(name) and not _NOT_DATA.search(posixpath.basename(name)):
+                    pending.insert(0 if filesystem.islink(name) else len(pending), name)
+                else:
+                    entries |= filesystem.find(name, detail=True)
+    return entries
+
+
+def _matched(filesystem: Any, pattern: str) -> dict[str, Any]:
+    if not isinstance(filesystem, LocalFileSystem):
+        return dict(filesystem.glob(pattern, detail=True))
+    above = PurePosixPath(pattern).parents
+    for level in (str(level) for level in above if glob.has_magic(str(level))):
+        for folder in glob.glob(f"{level}/", recursive=True):  # noqa: PTH207
+            filesystem.ls(folder)  # raises if it is unreadable, where a glob would skip it
+    names = {os.path.realpath(n): n for n in sorted(glob.glob(pattern, recursive=True))[::-1]}  # noqa: PTH207
+    return {name.rstrip("/"): filesystem.info(name) for name in names.values()}
+
+
+def _check_current(
+    source: str, files: list[InputFile], folder: str, named: list[str], seen: Iterable[str]
+) -> None:
+    """`named` are the paths that `source` matches, and `seen` all that was listed within them."""
+    paths = [file.path for file in files]
+    snapshots.check_logs_among(source, paths, seen)
+    if files and not is_web(folder):  # a web server cannot be asked what lies beside a file
+        filesystem = files[0].filesystem
+        snapshots.check_whole_results(filesystem, folder, paths)
+        snapshots.check_logs_above(source, filesystem, paths, named)
+
+
+def _described(name: str, url: str, filesystem: Any, path: str, info: dict[str, Any]) -> InputFile:
+    etag, bare = info.get("ETag") or info.get("etag"), without_query(path)
+    if is_web(path) and not re.search(r"[0-9a-f]{32}", etag or ""):
+        etag = None  # web servers make theirs from the size and the time
+    query = path.removeprefix(bare)
+    return InputFile(redacted(name), url, filesystem, bare, info.get("size"), etag, query)
+
+
+def _natural_order(path: str) -> str:
+    """Puts part.2 before part.10, as they were written."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)
+
+
+def _folder_values(inner_path: str) -> dict[str, str]:
+    pairs = re.findall(r"([^/=]+)=([^/]*)/", inner_path.replace("__HIVE_DEFAULT_PARTITION__", ""))
+    return {unquote(key): unquote(value) for key, value in pairs}
+
+
+def _unzipped(file: InputFile) -> list[InputFile]:
+    if not file.base_name.endswith(".zip"):
+        return [file]
+    members = _members(file)
+    data = _without_notes([m for m in members if m.size and not _NOT_DATA.search(m.member or "")])
+    paths, others = ([m.member or "" for m in some] for some in (data, members))
+    snapshots.check_logs_among(file.name, paths, others)
+    return data
+
+
+def _members(archive: InputFile) -> list[InputFile]:
+    with archive.open() as stream, zipfile.ZipFile(stream) as opened:
+        entries = sorted(opened.infolist(), key=lambda entry: _natural_order(entry.filename))
+    _check_unpacked(archive.name, archive.size or 0, sum(entry.file_size for entry in entries))
+    return [
+        replace(
+            archive,
+            name=f"{archive.name}/{entry.filename}",
+            member=entry.filename,
+            size=entry.file_size,
+            folder_values=archive.folder_values | _folder_values(entry.filename),
+        )
+        for entry in entries
+    ]
+
+
+def check_archive(name: str, stored: bytes) -> None:
+    """Refuse a zip, such as a workbook, that would unpack beyond the limit."""
+    with zipfile.ZipFile(io.BytesIO(stored)) as opened:
+        _check_unpacked(name, len(stored), sum(entry.file_size for entry in opened.infolist()))
+
+
+def _check_unpacked(name: str, packed: int, unpacked: int) -> None:
+    if unpacked > limits.UNPACKED_ALLOWANCE + limits.UNPACKED_RATIO * packed:
+        raise InputError(
+            f"{name} unpacks to more than {limits.UNPACKED_RATIO} times its size, which is the "
+            "limit. If it is real data, unpack it first."
+        )

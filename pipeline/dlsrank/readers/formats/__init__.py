@@ -1,0 +1,1 @@
+"""A parser for each format. All give blocks of raw cells."""

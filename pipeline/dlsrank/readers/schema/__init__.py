@@ -1,0 +1,1 @@
+"""What a table's layout, columns and cells mean."""

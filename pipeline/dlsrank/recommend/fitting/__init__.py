@@ -1,0 +1,1 @@
+"""From events to signals and rankers."""

@@ -1,0 +1,89 @@
+"""The rankers' training rows: inputs from the events that are kept, labels from those held out."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.cluster.dataset import Dataset
+from dlsrank.hashing import scramble
+from dlsrank.recommend.fitting.source import Cuts
+from dlsrank.recommend.histories import as_links, of_users
+from dlsrank.recommend.serving.candidates import Inputs
+from dlsrank.recommend.serving.scorer import Signals
+from dlsrank.recommend.signals.protocol import ItemStats
+from dlsrank.rows import Rows, join_rows
+from dlsrank.solvers.ranks import ranks_within
+from dlsrank.sparse.links import Links
+from dlsrank.storage.events import RatingsChunk
+
+_SEEN_LABEL = 0.1  # of a candidate that the user went on to rate, but not highly
+_SURE_PLACES = 12  # further down, a candidate with no label is drawn with a chance of this / place
+_MOST_RATED = 100  # rows per user for the rating ranker
+
+
+class Examples(NamedTuple):
+    """Rows for each ranker, with a user as a group, and the names of their inputs."""
+
+    rows: dict[str, list[Rows]]
+    names: dict[str, list[str]]
+
+
+def draw_examples(
+    chunk: Dataset[RatingsChunk], cuts: Cuts, load: Callable[[], Signals], least_liked: float
+) -> Examples:
+    """For the users of a chunk who have held-out events. `load` must be of the same `cuts`."""
+    signals, names = load(), {}
+    stats, rows = signals.stats, dict[str, list[Rows]](lists=[], ratings=[])
+    kept, held = cuts.split(next(chunk.blocks()), stats.encoder.item_keys)
+    held = held.merged(cuts.summed)
+    labelled = np.flatnonzero((held.counts > 0) & (kept.counts > 0) & bool(signals.by_name))
+    for batch, users in stats.encoder.batches(kept, labelled):
+        truth = as_links(later := of_users(held, labelled[batch]))
+        items, inputs = signals.list_inputs(users)
+        labels = truth.weighted(_labels(later, stats, least_liked)).at(items, stats.size)
+        draws, names["lists"] = _draws(items, later, stats), inputs.names
+        rows["lists"].append(_list_rows(items, inputs, labels, draws, batch.start))
+        if stats.encoder.scale.varies:
+            some = _draws(truth, later, stats) * truth.repeated(truth.counts) < _MOST_RATED
+            rated = truth.where(some := some & ~np.isnan(later.ratings))
+            inputs = signals.rating_inputs(users, rated)
+            names["ratings"] = inputs.names
+            rows["ratings"].append(_rating_rows(rated, inputs, later.ratings[some], batch.start))
+    return Examples({name: [join_rows(own)] if own else [] for name, own in rows.items()}, names)
+
+
+def _labels(later: RatingsChunk, stats: ItemStats, least_liked: float) -> Floats:
+    """Where the aim is each user's next items, the sooner ones count more."""
+    labels = np.where(later.ratings >= least_liked, 1.0, 0 if stats.encoder.summed else _SEEN_LABEL)
+    if stats.objective.by != "time" or later.times is None:
+        return labels
+    turns = ranks_within(later.times, later.offsets) * later.counts.repeat(later.counts)
+    return np.asarray(labels * np.rint(turns + 0.5) ** -0.5)
+
+
+def _draws(entries: Links, users: RatingsChunk, stats: ItemStats) -> Floats:
+    """From 0 to 1, by the ids of each entry's user and item alone."""
+    keys = entries.repeated(users.user_keys) ^ stats.encoder.item_keys[entries.items]
+    return scramble(keys) / 2**64
+
+
+def _list_rows(items: Links, inputs: Inputs, labels: Floats, draws: Floats, first: int) -> Rows:
+    """Rows weigh more near the top of a list, and a user with many labels counts less per label."""
+    ranked = Links(items.offsets, np.arange(len(labels), dtype=np.int32), inputs.values[0])
+    places = np.empty(len(labels))
+    places[ranked.descending().items] = items.places
+    chances = np.where(labels > 0, 1, np.minimum(1, _SURE_PLACES / (places + 1)))
+    totals = items.repeated(items.sums(labels))
+    weights = (1 + places / 10) ** -0.5 / chances
+    rows = Rows(inputs.values.T, labels / totals.clip(1) ** 0.5, items.owners + first, weights)
+    return rows.take(np.flatnonzero((draws < chances) & (totals > 0)))
+
+
+def _rating_rows(rated: Links, inputs: Inputs, ratings: Floats, first: int) -> Rows:
+    """Labels near 1 make the softmax loss nearly LSRank's, on the ratings' ranks in a user."""
+    ranks = ranks_within(ratings, rated.offsets)
+    labels = (0.5 + ranks) / np.sqrt(rated.repeated(rated.counts))
+    rows = Rows(inputs.values.T, labels, rated.owners + first, np.ones(len(ranks)))
+    return rows.take(np.flatnonzero(rated.repeated(rated.sums(ranks != 0.5)) > 0))

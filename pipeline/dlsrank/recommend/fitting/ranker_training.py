@@ -1,0 +1,90 @@
+"""A shared ranker from its examples, which stay in their chunks as the local machines."""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.cluster.dataset import Dataset
+from dlsrank.datasets.table import Table
+from dlsrank.recommend.serving.ranker import SharedRanker
+from dlsrank.rows import Rows
+from dlsrank.solvers.losses import SOFTMAX, Loss
+from dlsrank.solvers.newton import first_step, newton_rounds
+from dlsrank.solvers.risk import Risk
+from dlsrank.solvers.softmax import SoftmaxTerms
+from dlsrank.solvers.whitening import Whitening
+from dlsrank.sparse.links import offsets_of
+from dlsrank.training.methods.meter import Meter
+from dlsrank.training.methods.newton_machines import ItemMachines, features_at
+
+CENTERS = 192
+_LEAST_USERS = 30
+_SAMPLE_ROWS = 8192
+_MOST_MACHINES, _ROWS_PER_MACHINE = 4, 50_000
+_DEPENDENT = 1e-6  # float32 cannot tell centres apart that are closer to dependent than this
+TOLERANCE, _MOST_STEPS = 0.1, 20
+_LOSS = Loss(SOFTMAX)
+
+
+def fit_ranker(examples: Dataset[Rows], names: list[str], ridge: float, seed: int) -> SharedRanker:
+    """Minimise the sum of the softmax losses plus `ridge` |f|², by Newton's method."""
+    ranker = SharedRanker.untrained(names)
+    if not examples.size:
+        return ranker
+    sums = examples.reduce("labels", _without_features, names.index("activity"))
+    if sum(map(len, sums[0])) < _LEAST_USERS:
+        return ranker
+    sizes, activities, labels, weights, leads = map(np.concatenate, sums)
+    terms = SoftmaxTerms(offsets_of(sizes), labels, weights)
+    slope, table = _slope(terms, leads), Table(examples, len(names), grouped=True)
+
+    # Half of the centres are rows with high labels, which are few and matter most.
+    random = np.random.default_rng(seed)
+    drawn = np.append(
+        random.choice(len(labels), CENTERS // 2, p=labels / labels.sum()),
+        random.integers(len(labels), size=_SAMPLE_ROWS),
+    )
+    distinct, places = np.unique(drawn, return_inverse=True)
+    sample = features_at(table, distinct)[places]
+    ranker = replace(
+        ranker,
+        slope=slope,
+        least_activity=float(np.quantile(activities, 0.02)),
+        means=sample.mean(axis=0),
+        spreads=sample.std(axis=0) + 1e-4,
+    )
+    whitening = Whitening(ranker.kernel, ranker.points(sample[:CENTERS]), _DEPENDENT)
+
+    count = int(np.clip(table.size // (2 * _ROWS_PER_MACHINE) * 2, 1, _MOST_MACHINES))
+    table = replace(table, rows=examples.repartition(count))
+    count = len(table.rows.partitions)
+    machines = ItemMachines(table, ranker.points, whitening, count, Meter(), np.float32)
+    terms = terms._replace(offsets=slope * leads)
+    risk = Risk(machines, terms, _LOSS, ridge / terms.total, len(whitening), seed=seed)
+    steps = list(islice(newton_rounds(risk, first_step(risk), TOLERANCE), _MOST_STEPS))
+    return replace(
+        ranker,
+        centers=whitening.basis.centers,
+        coefficients=whitening.coefficients(steps[-1].point),
+        residuals=[1.0, *(step.relative_residual for step in steps)],
+    )
+
+
+def _without_features(rows: Rows, activity: int) -> tuple[list[Floats], ...]:
+    """Each group's size and activity, and each row's label, weight and first guess."""
+    centering = rows.centering
+    activities = rows.features[centering.edges[:-1], activity]
+    columns = np.diff(centering.edges), activities, rows.labels, centering.weights
+    return tuple([own] for own in (*columns, rows.features[:, 0].astype(float)))
+
+
+def _slope(terms: SoftmaxTerms, leads: Floats) -> float:
+    """The best multiple of the first guess alone, kept positive and modest."""
+    slope = 0.5
+    for _ in range(3):
+        sweep = terms.sweep(_LOSS, slope * leads, leads)
+        step = float(leads @ sweep.gradient / (leads @ sweep.image + 1e-9))
+        slope = float(np.clip(slope - step, slope / 3, slope + 0.7))
+    return slope

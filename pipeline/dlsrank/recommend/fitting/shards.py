@@ -1,0 +1,81 @@
+"""Many users' histories in one block, indexed by item, from which the signals are learned."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Floats, Integers
+from dlsrank.recommend.histories import Histories
+from dlsrank.sparse.links import Links, offsets_of, runs
+
+
+class Shard(NamedTuple):
+    """Counting the pairs in a history is quadratic, so a long one is cut into `pieces`.
+
+    Piece p holds the entries `pieces[p]:pieces[p + 1]` of `users.rated`. `occurrences` links each
+    item to its entries, weighted by their gains, and `owners` gives the piece of each. For an item
+    with very many, they are an even sample with raised weights. `nexts` gives each entry the first
+    entry of the following instant, if the order matters.
+    """
+
+    users: Histories
+    pieces: Integers
+    occurrences: Links
+    owners: Integers
+    nexts: Integers | None
+
+    @classmethod
+    def of(cls, users: Histories, size: int, longest: int, most_occurrences: int) -> "Shard":
+        rated = users.rated
+        parts = -(-rated.counts // longest)
+        places, lengths = runs(np.zeros_like(parts), parts), (rated.counts / parts.clip(1))
+        starts = rated.offsets[:-1].repeat(parts) + (places * lengths.repeat(parts)).astype(int)
+        pieces = np.append(starts, len(rated.items))
+        entries = np.arange(len(rated.items), dtype=np.int32)
+        found = Links(pieces, rated.items, entries.view(np.float32)).transposed(size)
+        steps = -(-found.counts // most_occurrences).clip(max=-1)
+        counts = -(-found.counts // steps)
+        kept = found.offsets[:-1].repeat(counts) + runs(0 * counts, counts) * steps.repeat(counts)
+        entries, raised = found.weights.view(np.int32)[kept], found.counts / counts.clip(1)
+        occurrences = Links.of(counts, entries, rated.weights[entries] * raised.repeat(counts))
+        nexts = None
+        if users.times is not None:
+            instants = np.flatnonzero(users.instant_starts()).astype(np.int32)
+            nexts = instants[1:].repeat(np.diff(instants))
+        return cls(users, pieces, occurrences, found.items[kept], nexts)
+
+    @property
+    def by_piece(self) -> Links:
+        return self.users.rated._replace(offsets=self.pieces)
+
+    @property
+    def piece_weights(self) -> Floats:
+        """1/√length, so that a long history does not outweigh all others by its pairs."""
+        return np.asarray(np.diff(self.pieces) ** -0.5, np.float32)
+
+
+def stacked(parts: Iterable[Histories], ordered: bool, repeats: bool) -> Histories:
+    """Only what learning needs: times if they are `ordered`, and all events for `repeats`."""
+    nothing = Links(offsets_of(np.empty(0)), np.empty(0, np.int32), np.empty(0, np.float32))
+    rated, scores, times, events, event_times = zip(
+        *(
+            (own.rated, own.scores, own.times if ordered else None)
+            + ((own.events, own.event_times) if repeats else (nothing, None))
+            for own in parts
+        ),
+        strict=True,
+    )
+    all_times, all_event_times = (
+        None if own[0] is None else np.concatenate(own) for own in (times, event_times)
+    )
+    rows = Links.stacked(rated), nothing.weights, np.concatenate(scores), all_times
+    return Histories(*rows, nothing, Links.stacked(events), all_event_times)
+
+
+def longest_piece(lengths: Integers, pairs: float) -> int:
+    """The longest piece for which histories of these `lengths` have at most that many pairs."""
+    longest = 4096
+    while longest > 64 and lengths @ np.minimum(lengths, longest).astype(float) > pairs:
+        longest = longest * 3 // 4
+    return longest

@@ -1,0 +1,143 @@
+"""From events to a scorer: signals without some events, rankers on those, and signals from all."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.cluster.handover import IN_MEMORY, for_workers
+from dlsrank.cluster.tasks import compute, hold, task
+from dlsrank.datasets.holdout import Holdout
+from dlsrank.progress import stage
+from dlsrank.recommend.fitting.examples import Examples, draw_examples
+from dlsrank.recommend.fitting.learning import Survey, learn_signals, shard_count, survey
+from dlsrank.recommend.fitting.ranker_training import fit_ranker
+from dlsrank.recommend.fitting.source import Cut, Source
+from dlsrank.recommend.objective import Objective
+from dlsrank.recommend.serving.ranker import SharedRanker
+from dlsrank.recommend.serving.scorer import Scorer, Signals
+from dlsrank.rows import Rows
+from dlsrank.storage.events import RatingsChunk
+
+LABEL_SHARES, DATE_SHARE = (0.1, 0.2), 0.15
+_WANTED_LABELS, _LEAST_USERS = 60_000, 6000
+MOST_FOLDS, _RATINGS_PER_FOLD = 4, 15_000  # in less data than this, more folds tell nothing new
+_NEGLIGIBLE = 0.01  # a share of the events that the signals can do without
+_MOST_NEXT_USERS = 25_000
+RIDGES = {"lists": 0.25, "ratings": 0.4}
+_Learn = Callable[[Source], Signals]
+
+
+def fit_scorer(source: Source, objective: Objective, folder: str) -> Scorer:
+    """`folder` is for temporary files, which all workers must see."""
+    if is_small := shard_count(source) == 1:
+        source = replace(source, events=source.events.persist("read events"))
+    surveyed = survey(source)
+    # The store's own range would let held-out ratings decide which labels count as liked.
+    low, high = surveyed.scale.ratings[[0, -1]].tolist()
+    least_liked = objective.least_liked(low, high, surveyed.mean, source.cuts.summed)
+    source = replace(source, least_liked=least_liked)
+    cuts = _label_cuts(source, objective, surveyed)
+    if is_small or not _is_negligible(cuts[0]):
+        cuts = [cut._replace(hidden=source.stand_ins) for cut in cuts]
+    learn = partial(_learned, objective, surveyed, folder)
+    if is_small:
+        return _fit_side_by_side(source, cuts, learn, objective.seed)
+    return _fit_in_turn(source, cuts, learn, objective.seed, folder)
+
+
+def _fit_side_by_side(source: Source, cuts: list[Cut], learn: _Learn, seed: int) -> Scorer:
+    """Where the events are too few to divide, each whole step is one task."""
+    events, rest = source.events.repartition(1), replace(source, events=Dataset([]))
+    folds = [events.tasks("fold", _learn_and_draw, rest.without(cut), learn)[0] for cut in cuts]
+    fits = [task(f"rank {ranker}", _ranker_of_folds, folds, ranker, seed) for ranker in RIDGES]
+    # On two cores, the signals are learned while the rankers are fitted.
+    (signals,) = events.tasks("signals", _learn_after, rest, learn, folds[0])
+    return Scorer(*compute([signals, *fits]))
+
+
+def _fit_in_turn(source: Source, cuts: list[Cut], learn: _Learn, seed: int, folder: str) -> Scorer:
+    handover, drawn = for_workers(f"{folder}/examples"), []
+    for fold in map(source.without, cuts):
+        with stage("Signals without labels"):
+            signals = learn(fold)
+        drawn += hold(_drawing(fold, handover(signals)))
+    with stage("Rankers"):
+        rankers = [_ranker_of(drawn, ranker, seed) for ranker in RIDGES]
+    del drawn
+    handover.clear()
+    if not _is_negligible(cuts[0]):
+        del signals
+        with stage("Signals"):
+            signals = learn(source)
+    return Scorer(signals, *rankers)
+
+
+def _is_negligible(cut: Cut) -> bool:
+    """Whether the signals can do without these labels. They always need the latest events."""
+    return not cut.holdout.needs_times and cut.users * cut.holdout.test <= _NEGLIGIBLE
+
+
+def _label_cuts(source: Source, objective: Objective, surveyed: Survey) -> list[Cut]:
+    """Which events become labels. Where one cut gives too few, there are several, or folds."""
+    counts, seed = source.user_counts[source.user_counts > 1], objective.seed + 2**32
+    # The less is held out, the more an example is like a whole history. Small data needs more.
+    share = float(np.clip(_WANTED_LABELS / 2 / max(counts.sum(), 1), *LABEL_SHARES))
+    labels = share * counts
+    labelled = max(float(labels.clip(max=1).sum()), 1.0)
+    wanted = max(_LEAST_USERS / labelled, _WANTED_LABELS / max(float(labels.sum()), 1.0))
+    most = min(MOST_FOLDS, max(2, counts.sum() // _RATINGS_PER_FOLD))
+    folds = range(1, 1 + min(max(round(wanted), 1), most))
+    if objective.by == "random" and not objective.include_seen:
+        return [Cut(Holdout(test=share, seed=seed * fold), wanted) for fold in folds]
+    is_dated = objective.by == "date" and len(surveyed.times)
+    if is_dated and (date := surveyed.date_before(DATE_SHARE)) > surveyed.times[0]:
+        return [Cut(Holdout(date=date, seed=seed), 3 * wanted)]
+    if len(counts) >= _LEAST_USERS:  # then each user's last event is enough, and teaches most
+        return [Cut(Holdout(last=1, seed=seed), _MOST_NEXT_USERS / len(counts))]
+    return [Cut(Holdout("time", share, seed=seed))]
+
+
+def _drawing(fold: Source, signals: Callable[[], Signals]) -> list[Any]:
+    return fold.events.tasks("examples", draw_examples, fold.cuts, signals, fold.least_liked)
+
+
+def _learned(objective: Objective, surveyed: Survey, folder: str, source: Source) -> Signals:
+    return learn_signals(source, objective, surveyed, f"{folder}/signals-{uuid.uuid4().hex}")
+
+
+def _learn_after(events: Dataset[RatingsChunk], rest: Source, learn: _Learn, _: object) -> Signals:
+    return learn(replace(rest, events=events))
+
+
+def _learn_and_draw(events: Dataset[RatingsChunk], rest: Source, learn: _Learn) -> list[Examples]:
+    fold = replace(rest, events=events.repartition())
+    return compute(_drawing(fold, IN_MEMORY(learn(fold))))
+
+
+def _ranker_of_folds(folds: list[list[Examples]], ranker: str, seed: int) -> SharedRanker:
+    return _ranker_of([examples for fold in folds for examples in fold], ranker, seed)
+
+
+def _ranker_of(drawn: list[Any], ranker: str, seed: int) -> SharedRanker:
+    """`drawn` are `Examples`, here or on the workers. A fold with other inputs is left out."""
+    shapes = compute(task("count examples", _shape, own, ranker) for own in drawn)
+    names: list[str] = next((own for size, own in shapes if size), [])
+    chunks = (
+        Chunk(examples, size, (partial(_rows, ranker),))
+        for examples, (size, own) in zip(drawn, shapes, strict=True)
+        if size and own == names
+    )
+    return fit_ranker(Dataset.from_chunks(chunks), names, RIDGES[ranker], seed)
+
+
+def _shape(examples: Examples, ranker: str) -> tuple[int, list[str]]:
+    return sum(rows.size for rows in examples.rows[ranker]), examples.names.get(ranker, [])
+
+
+def _rows(ranker: str, examples: Examples) -> list[Rows]:
+    return examples.rows[ranker]

@@ -1,0 +1,118 @@
+"""Simple recommenders that the lists should beat. They learn from the same events as the scorer."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dlsrank.arrays import Booleans, Floats, Integers
+from dlsrank.cluster.tasks import shared
+from dlsrank.recommend.fitting.learning import survey, training_on
+from dlsrank.recommend.fitting.shards import Shard
+from dlsrank.recommend.fitting.source import Cuts, Source
+from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.objective import Objective
+from dlsrank.recommend.serving.scorer import LONGEST_HISTORY, Signals
+from dlsrank.recommend.signals.protocol import (
+    ItemStats,
+    Request,
+    Training,
+    best_overall,
+    entries_per_item,
+)
+from dlsrank.sparse.links import Links, Spans
+from dlsrank.storage.events import RatingsChunk
+
+BASELINES = "most_bought", "item_neighbours", "recent_popularity", "popularity", "item_average"
+_AVERAGE_PRIOR = 5  # ratings at the overall mean, so that one high rating cannot put an item first
+_RECENT_SHARE = 0.1
+_NEIGHBOURS = 8, 50, 4_000_000  # per user of an item, for an item, and in all
+_PRIOR_USERS = 3
+_REACH = 100  # entries either side in a history; all its pairs would cost more, and do no better
+
+
+class Overall(NamedTuple):
+    """One order for all users. `ranks` fall along `order` from 1 towards 0, and have no ties."""
+
+    values: Floats
+    ranks: Floats
+    order: Integers
+
+    @classmethod
+    def of(cls, values: Floats) -> Self:
+        order = np.argsort(-values, kind="stable").astype(np.int32)
+        return cls(values, (1 - np.argsort(order) / len(order)).astype(np.float32), order)
+
+    def lists(self, request: Request) -> Links:
+        return best_overall(self.ranks, self.order, request).descending()
+
+
+class Baselines(NamedTuple):
+    """Those that apply: recent popularity needs times, and most bought needs `include_seen`."""
+
+    overall: dict[str, Overall]
+    neighbours: Links
+    repeats: bool
+
+    @classmethod
+    def learn(cls, source: Source, stats: ItemStats, folder: str) -> Self:
+        surveyed, counts = survey(source), stats.counts.astype(np.float64)
+        since = surveyed.date_before(_RECENT_SHARE) if stats.timed else np.inf
+        keys = shared("item keys", source.item_keys)
+        sums, recent = source.events.reduce("averages", _item_sums, source.cuts, keys, since)
+        prior = _AVERAGE_PRIOR * sums.sum() / max(counts.sum(), 1)
+        values = {"popularity": counts, "item_average": (sums + prior) / (counts + _AVERAGE_PRIOR)}
+        if stats.timed:
+            values["recent_popularity"] = recent + counts / (counts.max() + 1)
+        with training_on(source, Objective(), surveyed, folder) as training:
+            neighbours = _cosines(training)
+        overall = {name: Overall.of(own) for name, own in values.items()}
+        return cls(overall, neighbours, stats.objective.include_seen)
+
+    @property
+    def names(self) -> list[str]:
+        present = {*self.overall, "item_neighbours", *["most_bought"] * self.repeats}
+        return [name for name in BASELINES if name in present]
+
+    def recommend(
+        self, name: str, signals: Signals, users: Histories, top: int, allowed: Booleans
+    ) -> Links:
+        """Best first. Popular items fill a personal list that would be short."""
+        request = Request(top, signals.discounts(allowed), signals.banned(users))
+        if name in self.overall:
+            return self.overall[name].lists(request)
+        popular = self.overall["popularity"]
+        if name == "most_bought":
+            ties = 1e-3 * popular.ranks[users.events.items]
+            own = users.events.weighted(1 + ties).strongest(*request)
+        else:
+            own = users.latest(LONGEST_HISTORY).rated.times(self.neighbours, *request)
+        rest = popular.lists(request)
+        filled = Links.joined([own.descending(), rest.where(own.at(rest, len(popular.ranks)) == 0)])
+        return filled.where(filled.places < top)
+
+
+def _item_sums(
+    events: RatingsChunk, cuts: Cuts, item_keys: Integers, since: float
+) -> tuple[Floats, Floats]:
+    """Each item's sum of ratings, and its users from the time `since` on."""
+    kept = cuts.split(events, item_keys)[0].merged(cuts.summed).rated()
+    recent = kept.items[:0]
+    if kept.times is not None:
+        recent = kept.items[(kept.times >= since) & ((kept.ratings > 0) | (not cuts.summed))]
+    size = len(item_keys)
+    sums, users = np.bincount(kept.items, kept.ratings, size), np.bincount(recent, minlength=size)
+    return sums.astype(np.float64), users.astype(np.float64)
+
+
+def _cosines(training: Training) -> Links:
+    """Each item's nearest others by their users. The prior keeps chance pairs of rare items low."""
+    counts = training.stats.counts
+    scales = ((counts + _PRIOR_USERS) ** -0.5).astype(np.float32)
+    kept = entries_per_item(counts, *_NEIGHBOURS)
+    return training.cooccurrences("item cosines", _nearby, kept, scales)().scaled(scales, scales)
+
+
+def _nearby(shard: Shard, rows: Integers, pieces: Integers) -> tuple[Floats | float, Spans]:
+    lows = np.maximum(rows - _REACH, shard.pieces[pieces])
+    highs = np.minimum(rows + _REACH + 1, shard.pieces[1:][pieces])
+    return shard.piece_weights[pieces], Spans(lows, highs)

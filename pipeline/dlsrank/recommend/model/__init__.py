@@ -1,0 +1,1 @@
+"""A trained recommender: what it holds, its store, and how a batch changes it."""

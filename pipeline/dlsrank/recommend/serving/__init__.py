@@ -1,0 +1,1 @@
+"""From a model and a user's history to a list."""

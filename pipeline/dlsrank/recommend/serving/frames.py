@@ -1,0 +1,114 @@
+"""Lists and scores as dataframes. Dask input gives a lazy result, a partition at a time."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from dlsrank.cluster.collections import intact, is_lazy, no_rows, with_columns
+from dlsrank.cluster.tasks import as_task, shared
+from dlsrank.errors import InputError
+from dlsrank.readers.formats.columnar import as_frame
+from dlsrank.readers.formats.raw import listed
+from dlsrank.readers.ratings import RatingsOptions, open_ratings
+from dlsrank.readers.schema.names import USUAL, first_named
+from dlsrank.readers.tables import open_table
+from dlsrank.recommend.bulk import ranked_lists, scored_pairs
+from dlsrank.recommend.model.id_types import column_of, distinct_ids
+from dlsrank.recommend.model.model import TrainedModel
+from dlsrank.recommend.serving.lists import group_lists, known, list_frame, stacked
+from dlsrank.recommend.serving.rules import Listing
+
+_FEW_USERS = 256  # whose lists take less time here than in tasks
+# The result's columns while they stand beside the input's own.
+_SCORED = {"__user__": "user", "__item__": "item", "__score__": "score"}
+_DROP = "Drop the rows that lack a user or an item first, as with `dropna`."
+
+
+def lists_frame(model: TrainedModel, users: Any, listing: Listing, user_column: str | None) -> Any:
+    """A list for each distinct user, in order of first appearance. `None` means all users."""
+    if users is None:
+        return _lists(model.typed_users, model, listing).drop(columns="fallback")
+    if isinstance(users, list | str | int) or not is_lazy(
+        users := _user_series(users, user_column)
+    ):
+        return _lists(users, model, listing)
+    # A user may be in several partitions. The distinct ids fit in one, as the model's own do.
+    distinct = intact(users).drop_duplicates(split_out=1).repartition(npartitions=users.npartitions)
+    return _per_partition(distinct, _lists, model, listing)
+
+
+def scores_frame(model: TrainedModel, pairs: Any, options: RatingsOptions) -> Any:
+    """`user`, `item` and `score` for each pair. A dataframe keeps its index and its types."""
+    pairs = as_frame(pairs)
+    if isinstance(pairs, pd.DataFrame):
+        return _scores(pairs, model, options)
+    if not (is_lazy(pairs) and hasattr(pairs, "assign")):
+        batches = open_ratings(pairs, options).batches()
+        return pa.concat_tables(scored_pairs(model, batches, Counter())).to_pandas()
+    if options.max_bad_rows:
+        raise InputError(f"max_bad_rows cannot be counted lazily. {_DROP}")
+    return _per_partition(pairs, _with_scores, model, options)[[*_SCORED]].rename(columns=_SCORED)
+
+
+def _per_partition(
+    frame: Any, function: Callable[..., pd.DataFrame], model: TrainedModel, setting: object
+) -> Any:
+    meta = _in_task(no_rows(frame), function, model, setting)
+    sent = shared("recommender", model)
+    return with_columns(frame, _in_task, function, sent, setting, meta=meta)
+
+
+def _in_task(frame: Any, function: Callable[..., pd.DataFrame], *arguments: object) -> pd.DataFrame:
+    with as_task():
+        return function(frame, *arguments)
+
+
+def _user_series(users: Any, name: str | None) -> Any:
+    users = users if isinstance(users, pa.Array) else as_frame(users)
+    if getattr(users, "ndim", 0) == 2 and hasattr(users, "columns"):
+        table = open_table(no_rows(users) if is_lazy(users) else users)
+        only = table.columns[0] if len(table.columns) == 1 else None
+        if not (name := name or first_named(table.columns, USUAL["user"]) or only):
+            raise InputError(
+                f"No column clearly holds the users. The columns are {listed(table.columns)}; "
+                "choose with user_column."
+            )
+        return column_of(users, table.column(name, "user_column"))
+    if is_lazy(users):
+        if hasattr(users, "to_dask_dataframe"):
+            return users.to_dask_dataframe()
+        return users.to_series() if hasattr(users, "to_series") else users
+    return users
+
+
+def _lists(users: Any, model: TrainedModel, listing: Listing) -> pd.DataFrame:
+    asked, codes = distinct_ids(users, model.users, model.typed_users)
+    if len(wanted := known(codes)) <= _FEW_USERS:
+        lists = stacked(
+            group_lists(own, model.scorer, listing) for own in model.events.groups(wanted)
+        )
+    else:
+        lists = stacked(own for _, own in ranked_lists(model, listing, wanted))
+    return list_frame(model, ("user", "item"), asked, codes, lists, listing)
+
+
+def _scores(pairs: pd.DataFrame, model: TrainedModel, options: RatingsOptions) -> pd.DataFrame:
+    reader = open_ratings(pairs, options)
+    tables = scored_pairs(model, reader.batches(), Counter()) if len(pairs) else ()
+    scores = np.concatenate([np.empty(0), *(table["score"] for table in tables)])
+    kept = np.delete(np.arange(len(pairs)), [row.line - 1 for row in reader.bad_rows])
+    ids = {role: column_of(pairs, name).iloc[kept] for role, name in reader.mapping.items()}
+    scored = pd.DataFrame({role: own.reset_index(drop=True) for role, own in ids.items()})
+    return scored.assign(score=scores).set_axis(pairs.index[kept])
+
+
+def _with_scores(pairs: pd.DataFrame, model: TrainedModel, options: RatingsOptions) -> pd.DataFrame:
+    for role, name in open_ratings(pairs, options).mapping.items():
+        if column_of(pairs, name).isna().any():
+            raise InputError(f"A row of pairs has no {role}. {_DROP}")
+    scored = _scores(pairs, model, options)
+    return pairs.assign(**{label: scored[name] for label, name in _SCORED.items()})

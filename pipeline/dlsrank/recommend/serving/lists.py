@@ -1,0 +1,193 @@
+"""Lists for known users, newcomers, baskets and single items, and the tables that hold them.
+
+Each makes some histories, and asks the scorer under the rules of a `Listing`. None needs Dask.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from dlsrank.arrays import Booleans, Integers
+from dlsrank.recommend.histories import (
+    BATCH_USERS,
+    Histories,
+    HistoryEncoder,
+    of_one_person,
+    of_users,
+)
+from dlsrank.recommend.model.model import TrainedModel
+from dlsrank.recommend.model.user_events import Group
+from dlsrank.recommend.serving.rules import Listing
+from dlsrank.recommend.serving.scorer import Scorer
+from dlsrank.sparse.links import Links
+from dlsrank.storage.events import RatingsChunk
+from dlsrank.storage.files import table_writer
+from dlsrank.storage.paths import Location
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# From some users, a length and the allowed items: their lists, best first.
+Recommend: TypeAlias = Callable[[Histories, int, Booleans], Links]
+
+_NO_LISTS = Links.identity(0)
+
+
+@dataclass(frozen=True)
+class ListBatch:
+    """Some known users. Lists that are served and lists that are measured are both made here."""
+
+    events: RatingsChunk
+    encoder: HistoryEncoder
+    listing: Listing
+    learned: bool
+
+    @classmethod
+    def each(
+        cls, events: RatingsChunk, encoder: HistoryEncoder, listing: Listing, learned: bool = True
+    ) -> Iterator[Self]:
+        for start in range(0, size := events.n_users, BATCH_USERS):
+            users = np.arange(start, min(start + BATCH_USERS, size))
+            own = events if len(users) == size else of_users(events, users)
+            yield cls(own, encoder, listing, learned)
+
+    @cached_property
+    def histories(self) -> Histories:
+        users = self.encoder.histories(self.events)
+        return users if self.learned else replace(users, learned=False)
+
+    @cached_property
+    def steering(self) -> Histories:
+        """The histories that lists are made from."""
+        return _steering(self.histories, self.listing.neutral)
+
+    def lists(self, recommend: Recommend) -> Links:
+        def ask(rows: Integers, top: int, allowed: Booleans) -> Links:
+            is_whole = len(rows) == self.events.n_users
+            own = self if is_whole else replace(self, events=of_users(self.events, rows))
+            return recommend(own.steering, top, allowed)
+
+        return self.listing.lists(ask, self.events.n_users)
+
+
+def group_lists(group: Group, scorer: Scorer, listing: Listing) -> Links:
+    batches = ListBatch.each(group.read(), scorer.stats.encoder, listing, group.learned)
+    return stacked(batch.lists(scorer.recommend) for batch in batches)
+
+
+def person_list(scorer: Scorer, history: Histories, listing: Listing) -> Links:
+    history = _steering(history, listing.neutral)
+    return listing.lists(lambda _, top, allowed: scorer.recommend(history, top, allowed), 1)
+
+
+def _steering(users: Histories, neutral: float) -> Histories:
+    """Dislikes with no like beside them would bring up similar items. They count only as seen."""
+    if (is_liked := users.ratings >= neutral).all() or (likes := users.rated.sums(is_liked)).all():
+        return users
+    return users.where(users.rated.repeated(likes > 0))
+
+
+def fallback_list(model: TrainedModel, listing: Listing) -> Links:
+    """The list for anyone of whom nothing is known."""
+    ranking = model.newcomer_ranking
+
+    def ask(_: Integers, top: int, allowed: Booleans) -> Links:
+        kept = np.flatnonzero(allowed[ranking.items[: 8 * top]])
+        kept = (kept if len(kept) >= top else np.flatnonzero(allowed[ranking.items]))[:top]
+        return Links.of(np.array([len(kept)]), ranking.items[kept], ranking.weights[kept])
+
+    return listing.lists(ask, 1)
+
+
+def similar_lists(model: TrainedModel, items: Integers, listing: Listing) -> Links:
+    """For each item, the list of someone who has that item alone."""
+    scorer, scale = model.item_scorer, model.scorer.stats.encoder.scale
+
+    def ask(batch: Integers, rows: Integers, top: int, allowed: Booleans) -> Links:
+        liked = of_one_person(batch[rows], np.full(len(rows), scale.ratings[-1]), scale)
+        return scorer.recommend(liked.singly(), top, allowed)
+
+    batches = (items[start : start + BATCH_USERS] for start in range(0, len(items), BATCH_USERS))
+    return stacked(listing.lists(partial(ask, batch), len(batch)) for batch in batches)
+
+
+def stacked(parts: Iterable[Links]) -> Links:
+    parts = list(parts) or [_NO_LISTS]
+    return parts[0] if len(parts) == 1 else Links.stacked(parts)
+
+
+def list_table(model: TrainedModel, lists: Links) -> pa.Table:
+    """`item`, `rank` from 1, `score`, and `title` if any is known. Ids are text, as in files."""
+    table = model.shown.take(lists.items).add_column(1, "rank", [lists.places + 1])
+    return table.add_column(2, "score", [lists.weights.astype(np.float64)])
+
+
+def user_tables(
+    model: TrainedModel, blocks: Iterable[tuple[Integers, Links]]
+) -> Iterator[pa.Table]:
+    """From some users' codes and lists at a time."""
+    for users, lists in blocks:
+        ids = model.user_ids.take(lists.repeated(users))
+        yield list_table(model, lists).add_column(0, "user", ids)
+
+
+def write_tables(location: Location, tables: Iterator[pa.Table], overwrite: bool = False) -> int:
+    """Returns the number of rows."""
+    first, rows = next(tables), 0
+    with table_writer(location, first.schema, overwrite=overwrite) as write:
+        for table in chain([first], tables):
+            write(table)
+            rows += len(table)
+    return rows
+
+
+def list_frame(
+    model: TrainedModel,
+    names: tuple[str, str],
+    asked: Any,
+    codes: Integers,
+    lists: Links,
+    listing: Listing,
+) -> "pd.DataFrame":
+    """The lists of the users or items in the pandas array `asked`, under these column `names`.
+
+    `lists` has a row for each distinct one of their `codes`, in ascending order. A code of -1 gets
+    the fallback list. One request spends much of its time here, so nothing is merged or copied.
+    """
+    import pandas as pd
+
+    if (is_unknown := codes < 0).any():
+        lists = Links.stacked([fallback_list(model, listing), lists])
+    if len(codes) > 1:
+        lists = lists.rows(np.unique(codes, return_inverse=True)[1])
+    owners, items = lists.owners, lists.items
+    ids = asked.take(owners), model.typed_items.take(items)
+    columns = [
+        # Unless objects are in a series, pandas would choose a type for them.
+        *(pd.Series(own, dtype=object) if own.dtype.type is np.object_ else own for own in ids),
+        *(lists.places + 1, lists.weights.astype(np.float64)),
+        *([] if model.titles is None else [model.titles.take(items)]),
+        is_unknown[owners],
+    ]
+    frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
+    frame.columns = _labels(*names, model.titles is not None).view()
+    return frame
+
+
+@cache
+def _labels(owner: str, item: str, is_titled: bool) -> "pd.Index":
+    """Making them anew would take a third of the time of a small frame."""
+    import pandas as pd
+
+    return pd.Index([owner, item, "rank", "score", *["title"] * is_titled, "fallback"])
+
+
+def known(codes: Integers) -> Integers:
+    """The distinct codes but -1, in ascending order."""
+    codes = codes[codes >= 0]
+    return codes if len(codes) < 2 else np.unique(codes)

@@ -1,0 +1,76 @@
+"""The kernel ranker that all users share, and that weighs the signals."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.kernels import Basis, Gaussian
+from dlsrank.recommend.serving.candidates import Inputs
+
+BANDWIDTH = 1.3  # times the root of the number of inputs
+_SQUASH = 2.0  # standard deviations past which an input counts by its square root
+
+
+@dataclass(frozen=True)
+class SharedRanker:
+    """The first guess times `slope`, plus a Gaussian kernel's correction from all the inputs.
+
+    Regularization thus shrinks it towards the first guess, which also stands alone where there
+    was too little to learn from. The correction fades for users whose activity is under
+    `least_activity`, as it saw hardly any like them. `residuals` are those of its training rounds.
+
+    Without times, a ranker can learn only from items held out at random, which are closer to the
+    rest of a history than what its user does next. So the inputs that reach further add their
+    `direct_weight` times their value.
+    """
+
+    names: list[str]
+    slope: float
+    least_activity: float
+    means: Floats
+    spreads: Floats
+    centers: Floats
+    coefficients: Floats
+    residuals: list[float] = field(default_factory=list)
+
+    @classmethod
+    def untrained(cls, names: list[str]) -> "SharedRanker":
+        nothing = np.empty((0, len(names)))
+        return cls(names, 1.0, 0.0, np.zeros(len(names)), np.ones(len(names)), nothing, np.empty(0))
+
+    @property
+    def kernel(self) -> Gaussian:
+        return Gaussian(BANDWIDTH * len(self.names) ** 0.5)
+
+    def points(self, features: Floats) -> Floats:
+        """From a row of inputs per item."""
+        points: Floats = np.subtract(features, self.means.astype(np.float32))
+        points /= self.spreads.astype(np.float32)
+        roots = np.square(points * np.float32(1 / _SQUASH))
+        roots += 1
+        points /= np.sqrt(np.sqrt(roots, out=roots), out=roots)
+        return points
+
+    def score(self, inputs: Inputs) -> Floats:
+        values, names = inputs.values, inputs.names
+        scores: Floats = self.slope * values[0].astype(np.float64)
+        if len(self.centers):
+            features = values if names == self.names else self._own_rows(inputs)
+            shortfall = np.maximum(self.least_activity - values[names.index("activity")], 0)
+            corrections = self._basis.apply(self.points(features.T), self.coefficients)
+            scores += np.exp(-2 * shortfall) * corrections + inputs.direct_weight @ values
+        return scores
+
+    def _own_rows(self, inputs: Inputs) -> Floats:
+        """The signals may give other inputs than it learned from. A missing one is as usual."""
+        features = np.repeat(self.means[:, None], inputs.values.shape[1], axis=1).astype(np.float32)
+        for name, values in zip(inputs.names, inputs.values, strict=True):
+            if name in self.names:
+                features[self.names.index(name)] = values
+        return features
+
+    @cached_property
+    def _basis(self) -> Basis:
+        return Basis(self.kernel, self.centers, np.float32)

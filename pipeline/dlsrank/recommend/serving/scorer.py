@@ -1,0 +1,141 @@
+"""Lists and scores for any users: the signals, and the two rankers that all users share.
+
+Each step takes a whole batch of users through a compiled loop. One user is a batch of one.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Booleans, Floats, Integers
+from dlsrank.recommend.histories import Histories, of_one_person
+from dlsrank.recommend.serving.candidates import (
+    CANDIDATES,
+    Inputs,
+    candidates,
+    list_inputs,
+    proposals,
+    rating_inputs,
+)
+from dlsrank.recommend.serving.ranker import SharedRanker
+from dlsrank.recommend.signals.protocol import Features, ItemStats, Request, Signal
+from dlsrank.sparse.links import Links
+
+LONGEST_HISTORY = 2048
+_STEP = 1e-3  # between the scores of items that follow the candidates
+
+
+@dataclass(frozen=True)
+class Signals:
+    """The first `n_items` codes are items that a list can hold."""
+
+    stats: ItemStats
+    n_items: int
+    by_name: dict[str, Signal]
+
+    @cached_property
+    def listable(self) -> Floats:
+        return (np.arange(self.stats.size) < self.n_items).astype(np.float32)
+
+    def list_columns(self, users: Histories) -> list[Features]:
+        users = users.latest(LONGEST_HISTORY)
+        return [c for own in self.by_name.values() for c in own.for_lists(users, self.stats)]
+
+    def banned(self, users: Histories) -> Links:
+        """The items that cannot be in each user's list: those seen, or else those returned."""
+        seen = users.seen
+        if not self.stats.objective.include_seen:
+            return seen
+        return seen.where(users.rated.at(seen, self.stats.size) == 0)
+
+    def discounts(self, allowed: Booleans) -> Floats:
+        """For each code, 1 if its item is `allowed`."""
+        discounts = np.zeros(self.stats.size, np.float32)
+        discounts[: len(allowed)] = allowed
+        return discounts
+
+    def candidates(self, columns: list[Features], banned: Links, allowed: Booleans) -> Links:
+        is_limited = np.count_nonzero(allowed) < self.n_items
+        limits = self.discounts(allowed) if is_limited else None
+        return candidates(columns, banned, self.listable, limits)
+
+    def list_inputs(self, users: Histories) -> tuple[Links, Inputs]:
+        columns = self.list_columns(users)
+        items = candidates(columns, self.banned(users), self.listable, None)
+        return items, list_inputs(columns, items)
+
+    def rating_inputs(self, users: Histories, items: Links) -> Inputs:
+        users = users.latest(LONGEST_HISTORY)
+        columns = [c for own in self.by_name.values() for c in own.for_ratings(users, self.stats)]
+        return rating_inputs(columns, items)
+
+
+class Scorer(NamedTuple):
+    """`lists` chooses among all items. `ratings` orders given ones by the user's liking."""
+
+    signals: Signals
+    lists: SharedRanker
+    ratings: SharedRanker
+
+    @property
+    def stats(self) -> ItemStats:
+        return self.signals.stats
+
+    def recommend(self, users: Histories, top: int, allowed: Booleans) -> Links:
+        """Best first, and short only if too few items are left. A longer list starts the same."""
+        signals = self.signals
+        columns, banned = signals.list_columns(users), signals.banned(users)
+        items = signals.candidates(columns, banned, allowed)
+        ranked = items.weighted(self.lists.score(list_inputs(columns, items)))
+        ranked = ranked.highest(min(top, CANDIDATES), allowed)
+        if top <= CANDIDATES:
+            return ranked
+        taken, discounts = Links.joined([banned, ranked]), signals.discounts(allowed)
+        more = _following(columns, taken, top - CANDIDATES, discounts)
+        lowest = ranked.weights[ranked.offsets[1:][more.owners] - 1]
+        return Links.joined([ranked, more.weighted(lowest - _STEP * (1 + more.places))])
+
+    def rate(self, users: Histories, items: Links) -> Floats:
+        return self.ratings.score(self.signals.rating_inputs(users, items))
+
+    def rate_for_newcomer(self, items: Integers) -> Floats:
+        """By how well users rate the items in general."""
+        scale, wanted = self.stats.encoder.scale, Links.of(np.array([len(items)]), items)
+        inputs = self.signals.rating_inputs(of_one_person(items[:0], np.empty(0), scale), wanted)
+        return np.asarray(inputs.values[0] + 1e-3 * self.stats.mean_gains[items].astype(np.float64))
+
+    def pulls(self, user: Histories, items: Integers) -> Floats:
+        """How much each entry of one user's history, in the rows, brings up each item."""
+        wanted, size = Links.of(np.array([len(items)]), items), len(user.ratings)
+        each = Links.of(np.full(size, len(items)), np.tile(items, size))
+        pulls = np.zeros((size, len(items)), np.float32)
+        together, singly = map(self.signals.list_columns, (user, user.singly()))
+        for whole, parts in zip(together, singly, strict=True):
+            if whole.share and whole.personal:
+                unit = np.abs(np.atleast_2d(whole.at(wanted))[0]).max(initial=0) + 1e-9
+                pulls += whole.share / unit * np.atleast_2d(parts.at(each))[0].reshape(pulls.shape)
+        return pulls
+
+    def reasons(self, user: Histories, items: Integers, count: int) -> Links:
+        """For each item, the entries of one user's history that did most to bring it up."""
+        size, pulls = len(user.ratings), self.pulls(user, items).T.ravel()
+        rows = Links.of(np.full(len(items), size), np.tile(np.arange(size), len(items)), pulls)
+        return rows.where(pulls > 0).highest(count, np.ones(size, bool))
+
+
+def _following(columns: list[Features], taken: Links, count: int, discounts: Floats) -> Links:
+    """The next best items. They are proposed in fixed rounds, so that `count` changes no order."""
+    rounds: list[Links] = []
+    while (done := CANDIDATES * (2 ** len(rounds) - 1)) < min(count, len(discounts)):
+        request = Request(done + CANDIDATES, discounts, Links.joined([taken, *rounds]))
+        rounds.append(proposals(columns, request).descending())
+    more = Links.joined(rounds)
+    return more.where(more.places < count)
+
+
+def best_of(scores: Floats, top: int, allowed: Booleans) -> Links:
+    items = np.flatnonzero(allowed)
+    items = items[np.argsort(-scores[items], kind="stable")[:top]]
+    return Links.of(np.array([len(items)]), items, scores[items])

@@ -1,0 +1,1 @@
+"""Sparse rows of items, and the factorisations and regressions on them."""

@@ -1,0 +1,371 @@
+"""Sparse rows of weighted items, and the two compiled products that all sparse signals use.
+
+Counting co-occurrences, proposing candidates and scoring them are all products of sparse matrices.
+Each product keeps a bounded number of entries per row, so none grows with the catalogue.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Array, Booleans, Floats, Integers
+from dlsrank.compiled import compiled, vectorized
+from dlsrank.sparse.prefetch import prefetch
+
+_DENSE = 4  # reading every sum is as quick as revisiting this share of them: a quarter
+_NONE = np.empty(0, np.float32)
+
+
+class Links(NamedTuple):
+    """Row r, an item or a user, links to `items[offsets[r]:offsets[r + 1]]` with those `weights`.
+
+    The types are int64, int32 and float32 throughout, so that each loop is compiled once.
+    """
+
+    offsets: Integers
+    items: Integers
+    weights: Floats
+
+    @classmethod
+    def of(cls, counts: Array, items: Array, weights: Array | float = 1.0) -> "Links":
+        values = np.empty(len(items), np.float32)
+        values[:] = weights
+        return cls(offsets_of(counts), np.array(items, np.int32), values)
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Links"]) -> "Links":
+        """The rows of each part in turn."""
+        columns = zip(*((part.counts, part.items, part.weights) for part in parts), strict=True)
+        counts, items, weights = map(np.concatenate, columns)
+        return cls(offsets_of(counts), items, weights)
+
+    @classmethod
+    def identity(cls, size: int) -> "Links":
+        return cls(np.arange(size + 1), np.arange(size, dtype=np.int32), np.ones(size, np.float32))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Links"]) -> "Links":
+        """Row r holds the entries of each part's row r in turn."""
+        rows = parts[0].n_rows
+        both = cls.stacked(parts).rows(np.arange(len(parts) * rows).reshape(-1, rows).T.ravel())
+        return both._replace(offsets=both.offsets[:: len(parts)].copy())
+
+    @classmethod
+    def summed(
+        cls,
+        parts: Sequence["Links"],
+        scales: Floats | None,
+        kept: Array | int,
+        discounts: Floats,
+        banned: "Links | None" = None,
+    ) -> "Links":
+        """The parts' sum, pruned by `strongest_sums`. `scales` has a factor per part and row."""
+        rows, items, values = (
+            parts[0].n_rows,
+            *map(np.concatenate, list(zip(*parts, strict=True))[1:]),
+        )
+        firsts = accumulate((len(part.items) for part in parts), initial=0)
+        edges = np.array(
+            [part.offsets + first for part, first in zip(parts, firsts, strict=False)]
+        ).T
+        factors = np.ones((len(parts), rows), np.float32) if scales is None else scales
+        each = cls(
+            np.arange(rows + 1) * len(parts),
+            _NOTHING.items,
+            factors.T.astype(np.float32, "C").ravel(),
+        )
+        spans = Spans(edges[:-1].ravel(), edges[1:].ravel())
+        return strongest_sums(each, spans, items, values, kept, discounts, banned)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def counts(self) -> Integers:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def owners(self) -> Integers:
+        """The row of each entry."""
+        return self.repeated(np.arange(self.n_rows, dtype=np.int32))
+
+    @property
+    def places(self) -> Integers:
+        """The place of each entry in its row, from 0."""
+        return np.arange(len(self.items)) - self.repeated(self.offsets[:-1])
+
+    def repeated(self, by_row: Array) -> Array:
+        """A value per row, as a value per entry."""
+        return by_row.repeat(self.counts, axis=-1)
+
+    def sums(self, values: Array) -> Floats:
+        """A value per entry, summed over each row."""
+        starts, ends = self.offsets[:-1], self.offsets[1:]
+        if np.count_nonzero(filled := starts < ends) == len(starts):
+            return np.asarray(np.add.reduceat(values, starts, axis=-1, dtype=np.float32))
+        sums = np.zeros((*values.shape[:-1], self.n_rows), np.float32)
+        sums[..., filled] = np.add.reduceat(values, starts[filled], axis=-1, dtype=np.float32)
+        return sums
+
+    def means(self, values: Floats, prior: float = 0.0) -> Floats:
+        """Of each row's values and `prior` zeros, or 0 if it has neither."""
+        return np.asarray(self.sums(values) / np.maximum(self.counts + prior, 1), np.float32)
+
+    def weighted(self, weights: Array) -> "Links":
+        return Links(self.offsets, self.items, np.ascontiguousarray(weights, np.float32))
+
+    def where(self, mask: Booleans) -> "Links":
+        kept = np.flatnonzero(mask)
+        return Links(kept.searchsorted(self.offsets), self.items[kept], self.weights[kept])
+
+    def rows(self, index: Integers) -> "Links":
+        counts = self.counts[index]
+        entries = runs(self.offsets[index], counts)
+        return Links(offsets_of(counts), self.items[entries], self.weights[entries])
+
+    def between(self, start: int, stop: int) -> "Links":
+        """These rows, without a copy."""
+        offsets = self.offsets[start : stop + 1]
+        entries = slice(offsets[0], offsets[-1])
+        return Links(offsets - offsets[0], self.items[entries], self.weights[entries])
+
+    def scaled(self, by_row: Floats, by_item: Floats) -> "Links":
+        return self.weighted(self.weights * self.repeated(by_row) * by_item[self.items])
+
+    def transposed(self, size: int) -> "Links":
+        """A row for each of `size` items, which links to the rows that hold it, in order."""
+        from scipy.sparse import csr_array
+
+        shape = self.n_rows, size
+        columns = csr_array((self.weights, self.items, self.offsets), shape=shape).tocsc()
+        return Links(
+            columns.indptr.astype(np.int64), columns.indices.astype(np.int32), columns.data
+        )
+
+    def descending(self) -> "Links":
+        """Each row from its highest weight down. Ties keep their order."""
+        keys = (self.owners.astype(np.int64) << 32) - _ordinals(self.weights)
+        order = keys.argsort(kind="stable")
+        return Links(self.offsets, self.items[order], self.weights[order])
+
+    def highest(self, count: int, allowed: Booleans) -> "Links":
+        """The front of each row's `descending` order, among `allowed` items."""
+        if self.n_rows == 1:  # one request, which would spend most of its time on the table
+            front = (-self.weights).argsort(kind="stable")
+            front = front[allowed[self.items[front]]][:count]
+            return Links(np.array([0, len(front)]), self.items[front], self.weights[front])
+        places, last = self.places, np.iinfo(np.int64).max
+        table = np.full((self.n_rows, self.counts.max(initial=0)), last)
+        keys = places - (_ordinals(self.weights).astype(np.int64) << 32)
+        table[self.owners, places] = np.where(allowed[self.items], keys, last)
+        front = np.sort(table, axis=1)[:, :count]
+        filled = front < last
+        entries = (self.offsets[:-1, None] + (front & 2**32 - 1))[filled]
+        return Links(offsets_of(filled.sum(axis=1)), self.items[entries], self.weights[entries])
+
+    def strongest(
+        self, kept: Array | int, discounts: Floats, banned: "Links | None" = None
+    ) -> "Links":
+        """Repeated items are summed, and `strongest_sums` keeps a few entries per row."""
+        rows, spans = Links.identity(self.n_rows), Spans(self.offsets[:-1], self.offsets[1:])
+        return strongest_sums(rows, spans, self.items, self.weights, kept, discounts, banned)
+
+    def times(
+        self, links: "Links", kept: Array | int, discounts: Floats, banned: "Links | None" = None
+    ) -> "Links":
+        """The matrix product, of which `strongest_sums` keeps a few entries per row."""
+        spans = Spans(links.offsets[self.items], links.offsets[1:][self.items])
+        return strongest_sums(self, spans, links.items, links.weights, kept, discounts, banned)
+
+    def at(self, wanted: "Links", size: int) -> Floats:
+        """The weights at the entries of `wanted`, summed where an item is repeated, or else 0."""
+        return Links.identity(self.n_rows).times_at(self, wanted, size)
+
+    def times_at(self, links: "Links", wanted: "Links", size: int) -> Floats:
+        """The matrix product, at the entries of `wanted`. Its columns are `size` items."""
+        found, room = np.empty(len(wanted.items), np.float32), np.zeros(size, np.float32)
+        _product_at(*self, *links, wanted.offsets, wanted.items, room, found)
+        return found
+
+
+class Spans(NamedTuple):
+    """Stretches `low:high` of an array. A place counts `profile[distance from its anchor]`."""
+
+    lows: Integers
+    highs: Integers
+    anchors: Integers | None = None
+    profile: Floats = _NONE
+
+
+_NOTHING = Links(np.zeros(1, np.int64), np.empty(0, np.int32), _NONE)
+
+
+def offsets_of(counts: Array) -> Integers:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.add.accumulate(counts, out=offsets[1:])
+    return offsets
+
+
+def _ordinals(weights: Floats) -> Integers:
+    """Integers in the same order."""
+    bits = weights.view(np.int32)
+    return np.where(bits < 0, -(bits & 2**31 - 1), bits)
+
+
+def runs(starts: Integers, counts: Integers) -> Integers:
+    """`counts[r]` consecutive numbers from each of `starts`."""
+    offsets = offsets_of(counts)
+    return np.asarray(np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(counts))
+
+
+def strongest_sums(
+    left: Links,
+    spans: Spans,
+    items: Integers,
+    values: Floats,
+    kept: Array | int,
+    discounts: Floats,
+    banned: Links | None = None,
+) -> Links:
+    """Each entry of `left` adds its span of `values`, times its weight, to those `items`.
+
+    A row keeps the `kept` items, in no order, whose sums times their `discounts` are highest and
+    above 0. It never keeps those in its row of `banned`.
+    """
+    lows, highs = spans.lows.astype(np.int64, copy=False), spans.highs.astype(np.int64, copy=False)
+    anchors = lows if spans.anchors is None else spans.anchors.astype(np.int64, copy=False)
+    most, size = np.empty(len(left.offsets) - 1, np.int64), len(discounts)
+    most[:] = kept
+    room, banned = min(np.add.reduce(most), np.add.reduce(highs - lows)), banned or _NOTHING
+    offsets, found = np.zeros(len(left.offsets), np.int64), np.empty(room, np.int32)
+    weights, scratch = np.empty(room, np.float32), np.empty((3, size), np.float32)
+    met, key_bits = scratch.view(np.int32)[:2]
+    _strongest_sums(
+        *(left.offsets, left.weights, lows, highs, anchors, spans.profile, items, values),
+        *(most, discounts, banned.offsets, banned.items, np.zeros(size, np.float32), met),
+        *(key_bits, scratch[1], scratch[2], offsets, found, weights),
+    )
+    return Links(offsets, found[: offsets[-1]], weights[: offsets[-1]])
+
+
+@compiled
+def _strongest_sums(
+    offsets: Integers,
+    weights: Floats,
+    lows: Integers,
+    highs: Integers,
+    anchors: Integers,
+    profile: Floats,
+    items: Integers,
+    values: Floats,
+    most: Integers,
+    discounts: Floats,
+    banned_offsets: Integers,
+    banned: Integers,
+    sums: Floats,
+    met: Integers,
+    key_bits: Integers,
+    keys: Floats,
+    met_sums: Floats,
+    out_offsets: Integers,
+    out_items: Integers,
+    out_weights: Floats,
+) -> None:
+    """Indices are unsigned, which spares numba's check for negative ones.
+
+    No address depends on a sum that was just read, so the processor can run many steps ahead.
+    """
+    for row in range(len(most)):
+        work = 0
+        for entry in range(offsets[row], offsets[row + 1]):
+            low, high, weight = np.uint64(lows[entry]), np.uint64(highs[entry]), weights[entry]
+            work, soon = work + highs[entry] - lows[entry], min(entry + 4, len(lows) - 1)
+            prefetch(items, lows[soon], highs[soon])
+            prefetch(values, lows[soon], highs[soon])
+            if len(profile):
+                for other in range(low, high):
+                    distance = np.uint64(abs(np.int64(other) - anchors[entry]))
+                    sums[np.uint32(items[other])] += weight * values[other] * profile[distance]
+            else:
+                for other in range(low, high):
+                    sums[np.uint32(items[other])] += weight * values[other]
+        if len(banned):
+            for entry in range(banned_offsets[row], banned_offsets[row + 1]):
+                sums[banned[entry]] = 0
+        # The sums are collected and cleared: all in turn, or if that is quicker by the same walk.
+        is_dense, size = _DENSE * work > len(sums), np.uint64(0)
+        if is_dense:
+            for slot in range(len(sums)):
+                met_sums[slot], keys[slot], sums[slot] = sums[slot], sums[slot] * discounts[slot], 0
+            size = np.uint64(len(sums))
+        for entry in range(offsets[row], offsets[row if is_dense else row + 1]):
+            for other in range(np.uint64(lows[entry]), np.uint64(highs[entry])):
+                item = np.uint32(items[other])
+                met[size], met_sums[size], keys[size] = (
+                    item,
+                    sums[item],
+                    sums[item] * discounts[item],
+                )
+                sums[item], size = 0, size + np.uint64(1)
+        floor, ties = _cut(key_bits, np.int64(size), most[row])
+        end = out_offsets[row]
+        for slot in range(size):
+            if key_bits[slot] >= floor and (key_bits[slot] > floor or ties > 0):
+                ties -= key_bits[slot] == floor
+                out_items[end] = np.int32(slot) if is_dense else met[slot]
+                out_weights[end] = met_sums[slot]
+                end += 1
+        out_offsets[row + 1] = end
+
+
+@vectorized
+def _cut(bits: Integers, size: Any, kept: Any) -> tuple[Any, Any]:
+    """A floor, and how many keys at it fill the `kept` places that those above it leave.
+
+    Positive floats are ordered as their bits are. Bisection on those is faster than sorting.
+    """
+    low = high = positive = taken = np.int32(0)
+    for slot in range(size):
+        high, positive = max(high, bits[slot]), np.int32(positive + np.int32(bits[slot] > 0))
+    if positive <= kept:
+        return 1, positive
+    while high - low > 1 and taken < kept:
+        # The floor is mostly within a factor of 16 of the top, so steps down from there are short.
+        middle, above = np.int32(max(low + (high - low) // 2, high - 2**25)), np.int32(0)
+        for slot in range(size):
+            above = np.int32(above + np.int32(bits[slot] > middle))
+        if above > kept:
+            low = middle
+        else:
+            high, taken = middle, above
+    return high, kept - taken
+
+
+@compiled
+def _product_at(
+    offsets: Integers,
+    items: Integers,
+    weights: Floats,
+    link_offsets: Integers,
+    targets: Integers,
+    strengths: Floats,
+    wanted_offsets: Integers,
+    wanted: Integers,
+    sums: Floats,
+    found: Floats,
+) -> None:
+    """Only the wanted sums are cleared, since the others are never read."""
+    for row in range(len(offsets) - 1):
+        for entry in range(wanted_offsets[row], wanted_offsets[row + 1]):
+            sums[wanted[entry]] = 0
+        for entry in range(offsets[row], offsets[row + 1]):
+            item, weight, soon = items[entry], weights[entry], items[min(entry + 2, len(items) - 1)]
+            prefetch(targets, link_offsets[soon], link_offsets[soon + 1])
+            prefetch(strengths, link_offsets[soon], link_offsets[soon + 1])
+            for link in range(np.uint64(link_offsets[item]), np.uint64(link_offsets[item + 1])):
+                sums[np.uint32(targets[link])] += weight * strengths[link]
+        for entry in range(wanted_offsets[row], wanted_offsets[row + 1]):
+            found[entry] = sums[wanted[entry]]

@@ -1,0 +1,1 @@
+"""The methods of fitting: each joins a solver to its local machines."""

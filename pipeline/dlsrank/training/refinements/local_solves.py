@@ -1,0 +1,159 @@
+"""Divide and conquer by place: each machine fits a model's residuals exactly around one cell.
+
+A basis of a few thousand centres misses fine structure, which lives on a few nearby rows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Floats, Integers
+from dlsrank.cluster.tasks import compute, hold, shared, task
+from dlsrank.kernels import Basis, Laplacian
+from dlsrank.rows import Rows
+from dlsrank.solvers.cholesky import RidgeSolver
+from dlsrank.training.tuning.metric_learning import median_distance, squared_distances, stretch_for
+from dlsrank.training.tuning.validation import FoldFit, fold_at, saves, stretched, tasks_on
+
+_CELL_ROWS, _FITTED_ROWS = 300, 700
+_DIRECTIONS, _DIRECTION_ROWS = 24, 4000
+_BLENDED_CELLS = 3
+_CELLS_PER_TASK = 3
+_KERNEL = Laplacian(1.0)
+FEW_CELLS = 12  # to try
+MANY_CELLS = 48
+_RIDGES = (0.03, 0.5)
+_METRIC_STEPS = 1
+_LEAST_GAIN, _DEVIATIONS = 0.02, 2.0
+
+
+class _Cell(NamedTuple):
+    members: Integers
+    metric: Floats
+    coefficients: Floats
+
+
+@dataclass(frozen=True)
+class LocalSolves:
+    """`points` are the rows along the `directions` of most variance. Other arrays go by cell."""
+
+    ridge: float
+    directions: Floats
+    points: Floats
+    middles: Floats
+    members: Integers
+    metrics: Floats
+    coefficients: Floats
+
+    @classmethod
+    def of(cls, rows: Rows, ridge: float) -> "LocalSolves":
+        """The rows are prepared, and their labels are the residuals."""
+        directions, rows = _projected(rows)
+        middles = _middles(rows.features)
+        cells = [own for (own,) in _solved(rows, middles, [ridge], _METRIC_STEPS)]
+        by_cell = map(np.array, zip(*cells, strict=True))
+        return cls(ridge, directions, rows.features.astype(np.float32), middles, *by_cell)
+
+    def corrections(self, points: Floats) -> Floats:
+        """From the nearest cells, weighted by the distance to the power -4."""
+        points, count = points @ self.directions, min(_BLENDED_CELLS, len(self.middles) - 1)
+        squares = squared_distances(self.middles, points).T
+        nearest = np.argpartition(squares, count, axis=1)[:, : count + 1]
+        pulls = (np.take_along_axis(squares, nearest, axis=1) + 1e-12) ** -2
+        # Less the next cell's weight, so that scores do not jump where the nearest cells change.
+        pulls = pulls[:, :-1] - pulls[:, -1:] * (1 - 1e-9)
+        nearest, values = nearest[:, :-1].ravel(), np.empty(pulls.size)
+        order = nearest.argsort()
+        cells, starts = np.unique(nearest[order], return_index=True)
+        for index, own in zip(cells, np.split(order, starts[1:]), strict=True):
+            cell = _Cell(self.members[index], self.metrics[index], self.coefficients[index])
+            values[own] = _values(cell, self.points, points[own // count])
+        return np.asarray(np.average(values.reshape(pulls.shape), axis=1, weights=pulls))
+
+
+def try_local_solves(
+    fit: FoldFit, everything: Rows, count: int = FEW_CELLS
+) -> tuple[float, float | None]:
+    """The share of the held-out error that they leave in `count` cells, and a ridge that pays."""
+    sides = []
+    for rows in fold_at(everything, 0):
+        points = stretched(rows.features, fit.metric)
+        residuals = rows.labels - fit.basis.apply(points, fit.coefficients)
+        sides.append(rows._replace(features=points, labels=residuals))
+    (directions, train), held_out = _projected(sides[0]), sides[1]
+    middles, points = _middles(train.features), held_out.features @ directions
+    homes = squared_distances(middles, points).argmin(axis=0)
+    tried = np.unique(np.linspace(0, len(middles) - 1, count).round().astype(int))
+    errors = np.tile(held_out.centering.deviations(held_out.labels), (1 + len(_RIDGES), 1))
+    for index, cells in zip(tried, _solved(train, middles[tried], _RIDGES, 0), strict=True):
+        own = homes == index
+        errors[1:, own] -= [_values(cell, train.features, points[own]) for cell in cells]
+    before, *after = (held_out.centering.weights * errors**2)[:, np.isin(homes, tried)]
+    best = int(np.argmin(np.sum(after, axis=1)))
+    if not saves(after[best], before, _LEAST_GAIN, _DEVIATIONS):
+        return 1.0, None
+    return after[best].sum() / before.sum(), _RIDGES[best]
+
+
+def _projected(rows: Rows) -> tuple[Floats, Rows]:
+    """Also centres the labels in their groups, after which the groups have no part to play."""
+    directions, centering = _principal(rows.features[:_DIRECTION_ROWS], _DIRECTIONS), rows.centering
+    weights = centering.weights / centering.weights.mean()
+    labels = centering.deviations(rows.labels)
+    return directions, Rows(rows.features @ directions, labels, None, weights)
+
+
+def _principal(points: Floats, count: int) -> Floats:
+    centred = points - points.mean(axis=0)
+    directions = np.linalg.eigh(centred.T @ centred)[1][:, -count:]
+    return np.asarray(directions * np.copysign(1, centred[0] @ directions))  # LAPACK's sign is luck
+
+
+def _middles(points: Floats) -> Floats:
+    """Of the cells that halving the rows along their principal direction leaves."""
+    cells = [points]
+    while len(cells[0]) > _CELL_ROWS or len(cells) < 2:
+        orders = ((cell @ _principal(cell, 1)).ravel().argsort(kind="stable") for cell in cells)
+        halves = (np.array_split(cell[own], 2) for cell, own in zip(cells, orders, strict=True))
+        cells = [half for pair in halves for half in pair]
+    return np.array([cell.mean(axis=0) for cell in cells])
+
+
+def _solved(rows: Rows, middles: Floats, ridges: Sequence[float], steps: int) -> list[list[_Cell]]:
+    """For each cell, a fit with each of the `ridges`."""
+    batches = np.array_split(middles, -(-len(middles) // _CELLS_PER_TASK))
+    with tasks_on(rows.take(slice(2**15))):
+        sent = hold([shared("share rows", rows)])[0]
+        tasks = (task("local solve", _solve, sent, own, ridges, steps) for own in batches)
+        return [cell for batch in compute(tasks) for cell in batch]
+
+
+def _solve(rows: Rows, middles: Floats, ridges: Sequence[float], steps: int) -> list[list[_Cell]]:
+    count, cells = min(_FITTED_ROWS, rows.size), []
+    for squares in squared_distances(middles, rows.features):
+        within = np.flatnonzero(squares <= np.partition(squares, count - 1)[count - 1])
+        members = np.sort(within[squares[within].argsort(kind="stable")[:count]])
+        near = rows.take(members)
+        metric = np.eye(middles.shape[1]) / median_distance(near.features)
+        for step in range(steps + 1):
+            points = near.features @ metric
+            basis, roots = Basis(_KERNEL, points), np.sqrt(near.centering.weights)
+            matrix = basis.matrix(points)
+            matrix *= roots
+            matrix *= roots[:, None]
+            solved = [
+                roots * RidgeSolver(matrix.copy(), ridge).solve(roots * near.labels)
+                for ridge in ridges
+            ]
+            if step < steps:
+                some = near._replace(features=points).take(slice(None, None, 3))
+                metric = metric @ stretch_for(basis, solved[0], some)
+        cells.append([_Cell(members.astype(np.int32), metric, own) for own in solved])
+    return cells
+
+
+def _values(cell: _Cell, everything: Floats, points: Floats) -> Floats:
+    basis = Basis(_KERNEL, everything[cell.members] @ cell.metric)
+    return basis.apply(points @ cell.metric, cell.coefficients)

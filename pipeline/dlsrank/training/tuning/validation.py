@@ -1,0 +1,239 @@
+"""Judging kernels on held-out training rows, each at its best regularization."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import starmap
+from typing import NamedTuple
+
+import numpy as np
+
+from dlsrank.arrays import Floats
+from dlsrank.cluster.tasks import active_client, compute, in_line, task
+from dlsrank.errors import ConvergenceError
+from dlsrank.kernels import Basis, DistanceKernel, Kernel
+from dlsrank.rows import Rows, join_rows
+from dlsrank.solvers.moments import NormalEquations, scatter, transform_for
+from dlsrank.solvers.ranks import ranks_within
+from dlsrank.solvers.whitening import Whitening
+from dlsrank.training.refinements.moving_centers import move_centers
+from dlsrank.training.tuning.metric_learning import stretch_for
+from dlsrank.training.tuning.rarity import PARTS, upweighted
+from dlsrank.training.tuning.sampling import distinct_points
+
+_ROWS_TO_JUDGE = 4000
+_FOLDS_BYTES = 2**27  # each fold has its own copy of the rows, and of the centres
+_LEAST_ROWS_TO_SEND, _MOST_BYTES_TO_SEND = 2000, 2**24
+_LEAST_ROWS_FOR_TASKS = 100
+_LEAST_GAIN = 1e-4
+_ROUNDING_ALLOWED = 1e-7
+_MARGIN = 0.001  # the share of the error that a change must save
+
+
+class Fold(NamedTuple):
+    train: Rows
+    held_out: Rows
+
+
+def fold_at(rows: Rows, k: int) -> Fold:
+    """Hold out the k-th fifth of the rows or groups."""
+    parts = rows.cut(PARTS)
+    return Fold(join_rows(parts[:k] + parts[k + 1 :]), _judging(parts[k]))
+
+
+def count_folds(rows: Rows) -> int:
+    """Small tables get more, to be judged as well."""
+    parts, room = rows.cut(PARTS), max(_FOLDS_BYTES // rows.features.nbytes, 1)
+    return min(len(parts), math.ceil(_ROWS_TO_JUDGE / parts[0].size), room)
+
+
+def make_folds(rows: Rows) -> list[Fold]:
+    return [fold_at(rows, k) for k in range(count_folds(rows))]
+
+
+class FoldFit(NamedTuple):
+    """A function, of points that are first multiplied by `metric` unless that is empty."""
+
+    metric: Floats
+    basis: Basis
+    coefficients: Floats
+
+    def scores(self, points: Floats) -> Floats:
+        return self.basis.apply(stretched(points, self.metric), self.coefficients)
+
+
+class Trial(NamedTuple):
+    """What to fit on each fold of `rows`, which are prepared but for the metric."""
+
+    rows: Rows
+    kernel: Kernel
+    centers: int
+    # One for each fold. A fit stands for its own metric, stretched along its gradients.
+    metrics: Sequence[Floats | FoldFit]
+    # λ is given, or else is 10^(step/2) times the features' variance in the kernel's space.
+    steps: Sequence[int]
+    penalty: float | None
+    also_halved: bool = False
+    moved: Floats | None = None  # the first of the centres, as the one fold's metric sees them
+
+
+class Candidate(NamedTuple):
+    """A trial at its best λ. The arrays have a value for each held-out row of each fold."""
+
+    trial: Trial
+    fits: list[FoldFit]
+    step: int
+    penalty: float
+    errors: Floats  # squared and on pairs, as shares of the whole error of predicting nothing
+    scores: list[Floats]
+    halved_loss: float  # with half the centres, if that was asked for
+
+    @property
+    def loss(self) -> float:
+        return float(self.errors.sum())
+
+    def beats(self, other: "Candidate", deviations: float = 1.0, margin: float = _MARGIN) -> bool:
+        """By more than so many standard errors. Other labels are compared by their ranks."""
+        same = np.array_equal(self.trial.rows.labels, other.trial.rows.labels)
+        new, old = (own.errors if same else own.rank_errors() for own in (self, other))
+        return saves(new, old, margin, deviations)
+
+    def rank_errors(self) -> Floats:
+        held_out = map(_judging, self.trial.rows.cut(PARTS))
+        return np.concatenate(list(map(rank_errors, held_out, self.scores)))
+
+
+def rank_errors(rows: Rows, scores: Floats) -> Floats:
+    """Squared, so as to compare fits whose labels were bent in different ways."""
+    edges, weights = rows.centering
+    return weights * (ranks_within(rows.labels, edges) - ranks_within(scores, edges)) ** 2
+
+
+def saves(new: Floats, old: Floats, margin: float, deviations: float) -> bool:
+    """Whether the rows' errors fell by this share, and by so many standard errors."""
+    if not np.isfinite(new.sum() + old.sum()):
+        return bool(new.sum() < old.sum())
+    gains = old - new
+    return bool(gains.sum() > max(margin * old.sum(), deviations * gains.std() * len(gains) ** 0.5))
+
+
+class RidgePath:
+    """A fold's sums for one kernel, after which each λ costs one small solve."""
+
+    def __init__(
+        self, kernel: Kernel, rows: Rows, centers: Floats, rounding_allowed: float
+    ) -> None:
+        self._whitening = Whitening(kernel, centers)
+        self.basis = self._whitening.basis
+        transform = transform_for(self._whitening, rounding_allowed)
+        total = scatter(self.basis, rows, transform)
+        self.sums = NormalEquations.of(total, self._whitening, transform is not None)
+
+    def coefficients(self, penalty: float, halved: bool = False) -> Floats:
+        """The first whitened coordinates span the first centres, so `halved` needs no new sums."""
+        count = -(-len(self.basis) // (1 + halved))
+        point = np.zeros(len(self.basis))
+        sums = NormalEquations(self.sums.gram[:count, :count], self.sums.cross[:count])
+        point[:count] = sums.solve(penalty)
+        return self._whitening.coefficients(point)
+
+
+def run_trials(trials: Sequence[Trial]) -> list[Candidate]:
+    """Side by side, as a task for each fold of each."""
+    calls = [(t._replace(metrics=[own]), k) for t in trials for k, own in enumerate(t.metrics)]
+    paths: Iterator[_Path] = starmap(_path, calls)
+    if trials[0].rows.size >= _LEAST_ROWS_FOR_TASKS:
+        with tasks_on(trials[0].rows):
+            paths = iter(compute(task("try settings", _path, *call) for call in calls))
+    return [_best_of(trial, [next(paths) for _ in trial.metrics]) for trial in trials]
+
+
+def with_moved_centers(trials: Sequence[Trial], penalty: float) -> list[Trial]:
+    """Side by side. Each has one fold, whose held-out rows have no say in where the centres go."""
+    with tasks_on(trials[0].rows):
+        return compute(task("move centres", _moved, trial, penalty) for trial in trials)
+
+
+def tasks_on(rows: Rows) -> AbstractContextManager[None]:
+    """Rows that take longer to send to a cluster than to work on stay in this process."""
+    worth_it = rows.size >= _LEAST_ROWS_TO_SEND and rows.features.nbytes <= _MOST_BYTES_TO_SEND
+    return in_line() if active_client() and not worth_it else nullcontext()
+
+
+def stretched(points: Floats, metric: Floats) -> Floats:
+    return points @ metric if metric.size else points
+
+
+def spread_centers(rows: Rows, count: int, moved: Floats | None = None) -> Floats:
+    """Any `moved` centres, then points from all over a sample, not only its first few groups."""
+    return distinct_points(rows.features, rows.priorities, count, first=moved)
+
+
+class _Path(NamedTuple):
+    """One fold's answer. The arrays have a row for each λ."""
+
+    fit: FoldFit
+    penalties: Floats
+    scores: Floats
+    errors: Floats
+    halved_errors: Floats  # summed
+    baseline: float
+
+
+def _path(trial: Trial, k: int) -> _Path:
+    (metric,), (train, held_out) = trial.metrics, fold_at(trial.rows, k)
+    if isinstance(fit := metric, FoldFit):
+        seen = train._replace(features=stretched(train.features, fit.metric))
+        stretch = stretch_for(fit.basis, fit.coefficients, seen)
+        metric = fit.metric @ stretch if fit.metric.size else stretch
+    assert not isinstance(metric, FoldFit)
+    train = train._replace(features=stretched(train.features, metric))
+    centers = spread_centers(train, trial.centers, trial.moved)
+    path = RidgePath(trial.kernel, train, centers, _ROUNDING_ALLOWED)
+    variance = float(np.trace(path.sums.gram)) or 1.0
+    steps = np.array(trial.steps)
+    penalties = np.array([trial.penalty]) if trial.penalty else variance * 10.0 ** (steps / 2)
+    halves = (False, True)[: 1 + trial.also_halved]
+    coefficients = np.zeros((len(halves), len(penalties), len(path.basis)))
+    for index, penalty in enumerate(penalties):
+        with suppress(ConvergenceError):  # then it predicts nothing
+            coefficients[:, index] = [path.coefficients(penalty, half) for half in halves]
+    scores = path.basis.apply(stretched(held_out.features, metric), np.vstack(list(coefficients)))
+    centering, count = held_out.centering, len(penalties)
+    errors = np.ascontiguousarray((held_out.labels - np.vstack([scores, 0 * scores[0]])).T)
+    centering.root_in_place(errors)
+    errors = errors.T**2
+    fit, halved = FoldFit(metric, path.basis, coefficients[0]), errors[-1 - count : -1].sum(axis=1)
+    return _Path(fit, penalties, scores[:count], errors[:count], halved, errors[-1].sum())
+
+
+def _moved(trial: Trial, penalty: float) -> Trial:
+    (metric,), train = trial.metrics, fold_at(trial.rows, 0).train
+    assert isinstance(trial.kernel, DistanceKernel) and not isinstance(metric, FoldFit)
+    train = train._replace(features=stretched(train.features, metric))
+    moved = move_centers(trial.kernel, spread_centers(train, trial.centers), train, penalty)
+    metric = metric @ moved.stretch if metric.size else moved.stretch
+    return trial._replace(metrics=[metric], moved=moved.centers)
+
+
+def _best_of(trial: Trial, paths: list[_Path]) -> Candidate:
+    baseline = sum(path.baseline for path in paths) or 1.0
+    errors = np.nan_to_num(np.hstack([path.errors for path in paths]), nan=np.inf) / baseline
+    losses = errors.sum(axis=1)
+    best = np.flatnonzero(losses <= losses.min() * (1 + _LEAST_GAIN))[-1]  # the highest such λ
+    fits = [path.fit._replace(coefficients=path.fit.coefficients[best]) for path in paths]
+    return Candidate(
+        trial._replace(metrics=[fit.metric for fit in fits]),
+        fits,
+        trial.steps[best],
+        float(np.mean([path.penalties[best] for path in paths])),
+        errors[best],
+        [path.scores[best] for path in paths],
+        float(np.sum([path.halved_errors for path in paths], axis=0).min() / baseline),
+    )
+
+
+def _judging(rows: Rows) -> Rows:
+    if rows.priorities is None:
+        return rows
+    return rows._replace(weights=upweighted(rows.centering.weights, rows.priorities, rows.groups))
