@@ -29,6 +29,7 @@ class _ColumnKeywords(TableKeywords, total=False):
     event_column: str | None
     event_weights: str | Mapping[str, float] | None
     items: Any
+    items_id_column: str | None
     title_column: str | None
 
 

@@ -75,6 +75,7 @@ class RatingsFlags(TableFlags):
         str | None,
         option("A catalogue: ids, with titles, tags, numbers or text.", READING, metavar="FILE"),
     ] = None
+    items_id_column: Annotated[str | None, _column("catalogue's id")] = None
     title_column: Annotated[str | None, _column("title", ", or none")] = None
     unrated_value: Annotated[
         str | None, option("The rating that means 'not rated', or none.", READING, metavar="NUMBER")

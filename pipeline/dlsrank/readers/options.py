@@ -55,6 +55,7 @@ class RatingsOptions(TableOptions):
     event_weights: str | Mapping[str, float] | None = None
     repeats: str | None = None  # "latest" or "sum"
     items: Any = None  # a catalogue's path, or a dataframe, which is held as an Arrow table
+    items_id_column: str | None = None  # of the catalogue
     title_column: str | None = None  # of the catalogue, or else of the log
 
     def __post_init__(self) -> None:
