@@ -1,15 +1,16 @@
 """Ratings from any source into a store, or into one clean file."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import stream, task
-from dlsrank.datasets.log.append import Appended, add_batch, batch_options, check_alike
+from dlsrank.datasets.log.append import Appended, add_batch
+from dlsrank.datasets.log.batch import read_batch
 from dlsrank.datasets.log.builder import build_store
-from dlsrank.datasets.log.sources import KnownRatings, Reader, existing_store, stored_ratings
+from dlsrank.datasets.log.sources import existing_store, reader_of, store_in
 from dlsrank.datasets.options import Filters, IngestOptions
+from dlsrank.errors import InputError
 from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import say, stage, update
 from dlsrank.readers import catalogue
@@ -125,21 +126,9 @@ def append(
 def _append(path: Location, source: Any, options: IngestOptions) -> Appended:
     with extend_store(path, KIND) as writer, workspace.scratch(path) as folder, stage("Append"):
         batch = read_batch(source, options, RatingsStore(writer.store).summary, writer.url, folder)
+        if batch is None:
+            raise InputError("The batch has no events by users.")
         return add_batch(writer, batch, options.read.items is not None)
-
-
-def read_batch(
-    source: Any, options: IngestOptions, log: RatingsSummary, holder: str, folder: str
-) -> RatingsStore:
-    """Further events for the `log` that is in `holder`, as a temporary store in `folder`."""
-    meant = batch_options(log, holder, options)
-    # A store's events have their weights already.
-    given = replace(meant, read=options.read) if _store_in(source, options) else meant
-    with create_store(f"{folder}/batch.zarr", KIND) as writer:
-        check_shared(folder)
-        batch = build_store(_reader(source, given), writer, meant, is_batch=True)
-    check_alike(log, holder, batch.summary)
-    return batch
 
 
 def as_store(source: Any, scratch: Location, options: IngestOptions = AS_GIVEN) -> RatingsStore:
@@ -179,16 +168,8 @@ def _as_store(source: Any, scratch: Location, options: IngestOptions) -> Ratings
         return _build(source, scratch, options, overwrite=True)
 
 
-def _store_in(source: Any, options: IngestOptions) -> RatingsStore | None:
-    """A store keeps its events, so it can be given another catalogue or rule for repeats."""
-    parsing = replace(options.read, repeats=None)
-    if parsing.items is not None:
-        parsing = replace(parsing, items=None, title_column=None)
-    return existing_store(source, parsing)
-
-
 def _unaltered_store(source: Any, options: IngestOptions) -> RatingsStore | None:
-    store, read = _store_in(source, options), options.read
+    store, read = store_in(source, options), options.read
     is_filtered = options.filters != Filters() or options.unrated is not None
     if store is None or is_filtered or read.items is not None:
         return None
@@ -197,11 +178,4 @@ def _unaltered_store(source: Any, options: IngestOptions) -> RatingsStore | None
 
 def _build(source: Any, out: Location, options: IngestOptions, overwrite: bool) -> RatingsStore:
     with create_store(out, KIND, overwrite=overwrite) as writer:
-        return build_store(_reader(source, options), writer, options)
-
-
-def _reader(source: Any, options: IngestOptions) -> Reader:
-    if isinstance(source, KnownRatings):
-        return source
-    store = _store_in(source, options)
-    return stored_ratings(store, options.read) if store else open_ratings(source, options.read)
+        return build_store(reader_of(source, options), writer, options)

@@ -20,11 +20,9 @@ from dlsrank.datasets.log import builder
 from dlsrank.datasets.log.parts import commit, write_ids
 from dlsrank.datasets.log.sources import event_dataset
 from dlsrank.datasets.log.summary import Tally
-from dlsrank.datasets.options import IngestOptions
-from dlsrank.errors import InputError
 from dlsrank.hashing import scramble
 from dlsrank.readers.catalogue import FIELDS, aligned
-from dlsrank.readers.options import RatingsOptions, parsed_weights
+from dlsrank.readers.options import RatingsOptions
 from dlsrank.storage.events import CodedRatings
 from dlsrank.storage.parts import Part, write_part
 from dlsrank.storage.ratings import RatingsChunk, RatingsStore, RatingsSummary, event_arrays
@@ -54,31 +52,6 @@ class _Codes(NamedTuple):
     users: Integers
     items: Integers
     kinds: Integers
-
-
-def batch_options(summary: RatingsSummary, holder: str, options: IngestOptions) -> IngestOptions:
-    """A batch's values must mean what those of the log in `holder` do."""
-    filters = options.filters
-    if (filters.min_user_ratings, filters.min_item_ratings, filters.min_rating) != (1, 1, None):
-        raise InputError(
-            "--min-rating, --min-user-ratings and --min-item-ratings judge a whole log, and not "
-            "one batch. Append without them, and give them to the command that reads the store."
-        )
-    repeats = "sum" if summary.summed else "latest"
-    weights = parsed_weights(options.read.event_weights)
-    is_reweighed = any(summary.event_weights.get(name, own) != own for name, own in weights.items())
-    if options.read.repeats not in (None, repeats) or is_reweighed:
-        raise InputError(
-            f"{holder} was made with other --repeats or --event-weights, which hold for all "
-            "its events. Leave them out, or ingest the whole log again."
-        )
-    unrated = options.unrated_value
-    if unrated is None:  # one batch is too little to question the scale
-        unrated = "none" if summary.unrated_value is None else summary.unrated_value
-    read = replace(options.read, repeats=repeats, event_weights=summary.event_weights | weights)
-    if read.day_first is None:
-        read = replace(read, day_first=summary.day_first)
-    return IngestOptions(read, filters, unrated)
 
 
 def add_batch(writer: StoreExtender, batch: RatingsStore, lists_items: bool) -> Appended:
@@ -128,26 +101,6 @@ def add_batch(writer: StoreExtender, batch: RatingsStore, lists_items: bool) -> 
     tally = Dataset.from_chunks(chunks).reduce("count events", Tally.of, summary, fan_in=8)
     store = commit(writer, ending, layout, summary, [*parts, *described], tally)
     return Appended(store, batch.summary, np.sort(users[users >= 0]), True)
-
-
-def check_alike(old: RatingsSummary, holder: str, new: RatingsSummary) -> None:
-    if old.has_times and new.time_problem:
-        raise InputError(new.time_problem)
-    if any(old.event_weights.get(name, own) != own for name, own in new.event_weights.items()):
-        raise InputError(f"{holder} and {new.source} give a kind of event different weights.")
-    for what, role, has, given in (
-        ("kinds of event", "event", bool(old.event_weights), bool(new.event_weights)),
-        ("ratings", "rating", not old.implicit, not new.implicit),
-        ("times", "time", old.has_times, new.has_times and old.has_times),
-    ):
-        if has != given:
-            remedy = (
-                f"Name their column with --{role}-column" if has else f"Pass --{role}-column none"
-            )
-            raise InputError(
-                f"{holder} has {'' if has else 'no '}{what}, but {new.source} has "
-                f"{'none' if has else 'them'}. {remedy}, or ingest the whole log again."
-            )
 
 
 def digest_of(store: RatingsStore) -> str:

@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.readers.catalogue import SAMPLE, catalogue_files, read_catalogue
 from dlsrank.readers.files.listing import find_files
 from dlsrank.readers.options import RatingsOptions
-from dlsrank.readers.ratings import RatingsReader
+from dlsrank.readers.ratings import RatingsReader, open_ratings
 from dlsrank.storage.ratings import RatingsChunk, RatingsStore
 from dlsrank.storage.store import is_store
 
@@ -60,6 +61,21 @@ def existing_store(source: Any, options: RatingsOptions) -> RatingsStore | None:
             "Leave out the reading options, or ingest the original file again with them."
         )
     return source
+
+
+def store_in(source: Any, options: IngestOptions) -> RatingsStore | None:
+    """A store keeps its events, so it can be given another catalogue or rule for repeats."""
+    parsing = replace(options.read, repeats=None)
+    if parsing.items is not None:
+        parsing = replace(parsing, items=None, title_column=None)
+    return existing_store(source, parsing)
+
+
+def reader_of(source: Any, options: IngestOptions) -> Reader:
+    if isinstance(source, KnownRatings):
+        return source
+    store = store_in(source, options)
+    return stored_ratings(store, options.read) if store else open_ratings(source, options.read)
 
 
 def is_large(location: str) -> bool:

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from dlsrank.arrays import Array, Integers
 from dlsrank.blocks import concatenate
-from dlsrank.datasets.ingest import read_batch
 from dlsrank.datasets.log.append import digest_of, joined_catalogue
+from dlsrank.datasets.log.batch import read_batch
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.hashing import scramble
