@@ -15,9 +15,10 @@ from threadpoolctl import threadpool_limits
 from dlsrank.cluster.factory import open_cluster
 from dlsrank.datasets.synth_table import synthetic_rows
 from dlsrank.datasets.table import Table
-from dlsrank.training.fit import fit_model, settle
+from dlsrank.training.fit import fit_model, ranking_problem
+from dlsrank.training.methods.dlsrank import solve_exact
 from dlsrank.training.methods.history import RoundHistory
-from dlsrank.training.methods.nystrom import solve_exact, solve_nystrom
+from dlsrank.training.methods.nystrom import solve_nystrom
 from dlsrank.training.settings import Settings
 from harness import print_table
 
@@ -74,7 +75,7 @@ def machines(client, rounds=3):
             settings = replace(SETTINGS, centers=centers, machines=count, rounds=rounds, tol=1e-12)
             history = Clocked(worker_processes(client))
             with threadpool_limits(1):  # or idle BLAS threads would count as the coordinator's time
-                solve(settle(table, settings), history)
+                solve(ranking_problem(table, settings), history)
             first, last = history.rows[0], history.rows[-1]
             own, busy = ((last[name] - first[name]) / rounds for name in ("coordinator", "workers"))
             yield centers, count, last["bytes"] / 1e6, 1e3 * own, 1e3 * busy, busy / own

@@ -42,6 +42,10 @@ class Rows(NamedTuple):
 
     def cut(self, pieces: int) -> list["Rows"]:
         """About equal runs of whole groups; fewer than `pieces` if the groups are too few."""
+        return [self.take(slice(low, high)) for low, high in pairwise(self.cuts(pieces))]
+
+    def cuts(self, pieces: int) -> Integers:
+        """The edges of the runs that `cut` gives."""
         cuts: Integers = np.arange(pieces + 1) * self.size // pieces
         if self.groups is not None:
             edges = group_edges(self.groups, self.size)
@@ -51,7 +55,7 @@ class Rows(NamedTuple):
                 spare = np.maximum.accumulate(places - order).clip(max=len(edges) - 1 - pieces)
                 places = spare + order
             cuts = edges[places]
-        return [self.take(slice(low, high)) for low, high in pairwise(np.unique(cuts))]
+        return np.unique(cuts)
 
 
 def group_edges(groups: Integers | None, size: int) -> Integers:

@@ -15,7 +15,7 @@ from dlsrank.errors import InputError
 from dlsrank.kernels import Matern
 from dlsrank.metrics import misranking_risk
 from dlsrank.training.inputs import staging
-from dlsrank.training.methods import nystrom_machines as nystrom_rounds
+from dlsrank.training.methods import nystrom
 from references import paper_task
 
 GIVEN = {"kernel": "gaussian", "bandwidth": 2.0, "regularization": 1e-3, "scale": None}
@@ -188,8 +188,8 @@ def test_text_columns_are_widened_a_slice_at_a_time(monkeypatch):
     frame, labels = pd.DataFrame(codes).map("City {}".format), np.sin(codes[:, 0])
     model = Ranker(kernel="linear", regularization=1e-4, scale=None)
     kept = model.fit(frame, labels).predict(frame)
-    monkeypatch.setattr(nystrom_rounds, "_KEPT_BYTES", 0)
-    monkeypatch.setattr(nystrom_rounds, "chunk_rows", lambda width: 200_000 // width)
+    monkeypatch.setattr(nystrom, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(nystrom, "chunk_rows", lambda width: 200_000 // width)
     np.testing.assert_allclose(
         model.fit(frame, labels).predict(frame.map(str.upper)), kept, atol=1e-8
     )

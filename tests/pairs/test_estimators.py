@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from dlsrank import KernelRegressor, Opera, PreferenceRanker
 from dlsrank.errors import InputError
-from dlsrank.training.methods import newton_machines as pair_rounds
+from dlsrank.training.methods import newton
 from dlsrank.training.model import load_model
 
 QUICK = {"kernel": "gaussian", "bandwidth": 2.0, "regularization": 1e-3, "scale": None}
@@ -57,8 +57,8 @@ def test_auto_settings_find_a_quantile_on_the_labels_own_scale():
 def test_machines_that_stream_agree_with_one_that_holds_all(loss, monkeypatch):
     model = PreferenceRanker(loss, centers=40, tol=1e-4, **QUICK)
     held = model.fit(X, WON, pairs=PAIRS).predict(NEW)
-    monkeypatch.setattr(pair_rounds, "_CHUNK_TERMS", 256)
-    monkeypatch.setattr(pair_rounds, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(newton, "_CHUNK_TERMS", 256)
+    monkeypatch.setattr(newton, "_KEPT_BYTES", 0)
     order = np.argsort(PAIRS.min(axis=1))  # so that chunks name different spans of items
     model.set_params(machines=3, centers="all")
     exact = PreferenceRanker(loss, tol=1e-4, **QUICK).fit(X, WON, pairs=PAIRS).predict(NEW)

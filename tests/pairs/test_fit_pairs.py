@@ -14,8 +14,9 @@ from dlsrank.readers.schema.outcomes import signed_outcomes
 from dlsrank.solvers import newton
 from dlsrank.training.inputs.columns import Roles
 from dlsrank.training.methods import history
-from dlsrank.training.methods import newton_machines as pair_rounds
-from dlsrank.training.pairs.job import fit_pairs, lookup_for
+from dlsrank.training.methods import newton as newton_method
+from dlsrank.training.pairs.items import lookup_for
+from dlsrank.training.pairs.job import fit_pairs
 from dlsrank.training.settings import Settings
 
 QUICK = {"kernel": "gaussian", "bandwidth": 2.0, "regularization": 1e-3, "scale": None}
@@ -195,7 +196,7 @@ def test_unknown_and_repeated_ids_are_refused(cli, league, tmp_path):
 
 def test_an_interrupted_fit_resumes_to_the_same_model(league, tmp_path, monkeypatch):
     monkeypatch.setattr(history, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(pair_rounds, "_CHUNK_TERMS", 300)
+    monkeypatch.setattr(newton_method, "_CHUNK_TERMS", 300)
     given = {"loss": "hinge", "settings": Settings(**QUICK), "roles": Roles(ids=["id"])}
     whole, taken, step = fit_pairs(*league[:2], tmp_path / "whole", **given), [], newton._step
 

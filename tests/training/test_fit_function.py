@@ -45,7 +45,7 @@ def test_a_large_table_is_stored_and_resumed(table, tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("dlsrank.training.jobs.fit_model", interrupt)
+        patch.setattr("dlsrank.training.fit.fit_model", interrupt)
         fit(table, tmp_path / "stored", **given)
     monkeypatch.setattr(staging, "write_chunk", lambda *_: pytest.fail("written again"))
     resumed = fit(table, tmp_path / "stored", **given)

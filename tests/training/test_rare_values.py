@@ -8,7 +8,7 @@ from dlsrank import KernelRegressor, PreferenceRanker, Ranker
 from dlsrank.datasets.table import Table
 from dlsrank.rows import Rows
 from dlsrank.training import plan
-from dlsrank.training.pairs import labelled, preferences
+from dlsrank.training.pairs import problems
 from dlsrank.training.tuning import search
 from dlsrank.training.tuning.sampling import draw_sample
 
@@ -21,8 +21,8 @@ def small_samples(monkeypatch):
     """A twentieth of the rows."""
     for module in (plan, search):
         monkeypatch.setattr(module, "SEARCH_ROWS", 1000)
-    monkeypatch.setattr(labelled, "_TUNING_ROWS", 1000)
-    monkeypatch.setattr(preferences, "_TUNING_PAIRS", 500)
+    monkeypatch.setattr(problems, "_TUNING_ROWS", 1000)
+    monkeypatch.setattr(problems, "_TUNING_PAIRS", 500)
 
 
 def flagged(seed, kind="number"):

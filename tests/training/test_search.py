@@ -10,11 +10,11 @@ from dlsrank import KernelRegressor, Ranker, info
 from dlsrank.datasets.table import Table
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
-from dlsrank.training import fit, plan
+from dlsrank.training import plan
 from dlsrank.training.refinements import neighbor_features
 from dlsrank.training.refinements.neighbor_features import OutOfFold, folds_to_average
 from dlsrank.training.refinements.neighbors import Neighbors
-from dlsrank.training.tuning import search
+from dlsrank.training.tuning import choices, search
 from dlsrank.training.tuning.sampling import draw_sample
 
 
@@ -61,7 +61,7 @@ def test_any_setting_asks_for_the_published_method_alone():
 def test_a_table_beyond_the_sample_gives_one_model_in_memory_and_in_files(monkeypatch, client):
     for module in (plan, search):
         monkeypatch.setattr(module, "SEARCH_ROWS", 2000)
-    monkeypatch.setattr(fit, "SUPPORT_ROWS", 3000)
+    monkeypatch.setattr(choices, "SUPPORT_ROWS", 3000)
     frame, prices = (own.to_numpy() for own in districts(5000))
     held = Ranker().fit(frame, prices)
     assert len(held.model_.neighbors.sites) == pytest.approx(3000, rel=0.1)

@@ -1,12 +1,13 @@
 """A feature table: a `Dataset` of labelled rows, in which no group spans two chunks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from dlsrank.blocks import Block
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.rows import Rows, chunk_rows
 from dlsrank.storage.paths import Location
@@ -51,11 +52,13 @@ class Table:
 
     @classmethod
     def of_store(cls, store: Store) -> "Table":
-        stored, facts = stored_chunks(store), store.attributes
-        data = Dataset.from_chunks(Chunk(own.load, own.size) for own in stored)
-        grouped = any("groups" in own.part.names for own in stored[:1])
-        columns = facts["features"], facts["categorical"]
-        return cls(data, facts["width"], grouped, *columns, facts["dealt"], facts, store.url)
+        stored, attributes = stored_chunks(store), store.attributes
+        data = Dataset.from_chunks(Chunk(chunk.load, chunk.size) for chunk in stored)
+        grouped = any("groups" in chunk.part.names for chunk in stored[:1])
+        columns = attributes["features"], attributes["categorical"]
+        return cls(
+            data, attributes["width"], grouped, *columns, attributes["dealt"], attributes, store.url
+        )
 
     @property
     def chunks(self) -> list[Chunk]:
@@ -101,6 +104,11 @@ def split_among(data: Dataset[Rows], count: int) -> Dataset[Rows]:
             for index, size in enumerate(_piece_sizes(chunk.size, pieces))
         )
     return data.repartition(count)
+
+
+def in_slices(rows: Rows, prepare: Callable[[Rows], Block], most_rows: int) -> Iterator[Block]:
+    """Text columns can make the preprocessed rows far wider, so a few are done at a time."""
+    return map(prepare, rows.cut(-(-rows.size // most_rows)))
 
 
 def _piece_sizes(size: int, pieces: int) -> list[int]:

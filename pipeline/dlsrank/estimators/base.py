@@ -2,9 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import fields, replace
-from functools import partial
+from dataclasses import fields
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self, overload
 
@@ -17,40 +15,27 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.cluster.collections import check_settled_order, computed, is_lazy, with_columns
-from dlsrank.cluster.dataset import Dataset
+from dlsrank.cluster.collections import check_settled_order, is_lazy, with_columns
 from dlsrank.cluster.tasks import as_task
-from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.estimators.inputs import (
-    FeatureReader,
+    ArraySource,
     as_matrix,
     as_sparse,
-    frame_blocks,
+    check_groups,
+    check_not_records,
     is_frame,
-    labelled,
     matrix_blocks,
     open_frame,
-    read_together,
 )
 from dlsrank.kernels import Kernel
-from dlsrank.rows import Rows, chunk_rows
+from dlsrank.rows import chunk_rows
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
-from dlsrank.storage.workspace import Workspace, scratch
-from dlsrank.training import plan
 from dlsrank.training.inputs.columns import (
-    Columns,
-    Roles,
-    choose_columns,
-    forgotten_groups,
     read_features,
 )
-from dlsrank.training.inputs.sources import dates_in
-from dlsrank.training.inputs.staging import stage_dataset, stage_table
-from dlsrank.training.methods.sparse import fit_sparse, may_stay_sparse
 from dlsrank.training.model import Model, load_model, save_model
-from dlsrank.training.pairs.preferences import fit_implied_pairs
 from dlsrank.training.predicting import model_columns, score_blocks
 from dlsrank.training.settings import Settings
 
@@ -64,14 +49,13 @@ _SCORE = "__score__"
 
 
 class KernelEstimator(BaseEstimator):  # type: ignore[misc]
-    """A subclass's `fit` trains on `_table(...)` with `_settings()`, and calls `_fitted`.
+    """A subclass's `fit` trains on `_source(...)` with `_settings()`, and calls `_fitted`.
 
     It is a dataclass of its parameters, which keeps scikit-learn's `repr` and equality.
     """
 
     model_: Model
     random_state: Any
-    _dates: dict[str, str] | None = None  # which features are dates, and how they are read
 
     # Where Dask's types are not loaded they are `Any`, and mypy takes the last two for unreachable.
     @overload
@@ -136,6 +120,8 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
     def save(self, location: Location, *, overwrite: bool = False) -> None:
         """Write a versioned zarr store, which `load` and `dlsrank predict` read.
 
+        `Opera` also writes the state of its stream, so that `partial_fit` can carry on later.
+
         Parameters
         ----------
         location : path or URL
@@ -154,8 +140,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         """
         check_is_fitted(self)
         parameters = {name: _stored(value) for name, value in self.get_params().items()}
-        details = self.model_.details | {"parameters": parameters}
-        save_model(replace(self.model_, details=details), location, overwrite=overwrite)
+        save_model(self.model_.noting(parameters=parameters), location, overwrite=overwrite)
 
     @classmethod
     @as_private_as_inputs
@@ -198,62 +183,14 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         names = {field.name for field in fields(Settings)} & set(parameters)
         return Settings(**{name: parameters[name] for name in names}, seed=seed)
 
-    def _learn_order(
-        self,
-        X: Any,
-        y: Any,
-        groups: Any,
-        weights: Any,
-        ids: tuple[str, ...],
-        loss: str,
-        max_pairs: int | None = None,
-    ) -> Model:
-        """Of the rows in each group, by their labels."""
-        settings = self._settings()
-        check_groups(X, groups)
-        sparse = scipy.sparse.issparse(X) and X.ndim == 2 and loss == "squared"
-        if sparse and y is not None and may_stay_sparse(X.shape, X.nnz, settings):
-            y, groups, weights = computed(y=y, groups=groups, sample_weight=weights)
-            given = {"X": X, "y": y, "groups": groups, "sample_weight": weights}
-            (rows,) = labelled(lambda own: iter([as_sparse(own)]), given, "The input")
-            if model := fit_sparse(rows, settings):
-                self._dates = {}
-                return model
-        with self._table(X, y, groups, weights, ids, settings) as table:
-            model = fit_implied_pairs(table, loss, settings, max_pairs)
-        if groups is not None or not is_frame(X):
-            return model
-        names = [name for name in map(str, X.columns) if name not in ids]
-        return model.warning_of(forgotten_groups(names, model.feature_names, "groups=X[{!r}]"))
-
-    @contextmanager
-    def _table(
-        self,
-        X: Any,
-        y: Any,
-        groups: Any = None,
-        weights: Any = None,
-        ids: tuple[str, ...] = (),
-        settings: Settings | None = None,
-        keep_order: bool = False,
-    ) -> Iterator[Table]:
-        """The training rows. Those too many to keep lie in scratch space until the block ends.
-
-        Given `settings`, reading stops as soon as a fit with them could not get its memory.
-        """
+    def _source(
+        self, X: Any, y: Any, groups: Any = None, weights: Any = None, ids: tuple[str, ...] = ()
+    ) -> ArraySource:
         if y is None:
             name = type(self).__name__
             raise InputError(f"{name} requires y to be passed, but the target y is None.")
-        columns, features, self._dates = feature_reader(X, ids)
-        given = {"X": X, "y": y, "groups": groups, "sample_weight": weights}
-        shape: Any = getattr(X, "shape", ())
-        if settings and len(shape) == 2 and isinstance(shape[0], int):  # unless Dask must count
-            plan.check_rows(shape[0], len(columns.features) or shape[1], settings)
-        with (
-            read_together(given, partial(labelled, features), keep_order) as rows,
-            staged(X, rows, columns, groups is not None, settings) as table,
-        ):
-            yield table
+        check_groups(X, groups)
+        return ArraySource({"X": X, "y": y, "groups": groups, "sample_weight": weights}, ids)
 
     def _fitted(self, model: Model) -> Self:
         for note in model.details.get("notes", ()):
@@ -261,9 +198,6 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         return self._adopt(model)
 
     def _adopt(self, model: Model) -> Self:
-        self._dates = model.details.get("dates", self._dates)
-        if self._dates is not None:
-            model = replace(model, details=model.details | {"dates": self._dates})
         self.model_, self.history_ = model, pd.DataFrame(model.history)
         self.converged_, self.n_features_in_ = model.converged, model.details["width"]
         for name in ("method", "kernel", "regularization", "machines", "rounds", "centers"):
@@ -278,56 +212,6 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         return self
 
 
-def check_groups(X: Any, groups: Any) -> None:
-    """Refuse the groups' sizes, which LightGBM and XGBoost take, in place of each row's group."""
-    if groups is None or is_lazy(X) or is_lazy(groups):
-        return
-    sizes, rows = np.asarray(groups), X.shape[0] if hasattr(X, "shape") else len(X)
-    if sizes.ndim == 1 and sizes.dtype.kind in "iuf" and len(sizes) < rows == sizes.sum():
-        raise InputError(
-            f"groups holds the sizes of {len(sizes):,} groups, but must give each row's group. "
-            "Pass numpy.repeat(range(len(sizes)), sizes)."
-        )
-
-
-def _check_not_records(X: Any) -> None:
-    if type(X[0] if isinstance(X, list | tuple) and X else X) is dict:
-        raise InputError(
-            "X must be an array or a dataframe, not dicts. Pass pandas.DataFrame of a list of rows."
-        )
-
-
-def feature_reader(X: Any, ids: tuple[str, ...]) -> tuple[Columns, FeatureReader, dict[str, str]]:
-    """Which columns of X to train on, how to read them, and which are dates."""
-    if not is_frame(X):
-        _check_not_records(X)
-        if is_lazy(X):
-            as_matrix(X)
-        return Columns([], []), matrix_blocks, {}
-    reader = open_frame(X)
-    columns = choose_columns(reader, Roles(ids=ids))
-    dates = dates_in(reader, columns)
-    if columns.id_like:
-        names = ", ".join(columns.id_like)
-        warnings.warn(f"Left out, since they look like ids: {names}", stacklevel=5)
-    return columns, partial(frame_blocks, columns, dates), dates
-
-
-@contextmanager
-def staged(
-    X: Any, rows: Dataset[Rows], columns: Columns, grouped: bool, settings: Settings | None
-) -> Iterator[Table]:
-    """The table of what `read_together` made of X."""
-    with scratch() as folder:
-        if is_lazy(X):
-            width = len(columns.features) or X.shape[1]
-            yield stage_dataset(rows, columns, width, grouped, Workspace(folder))
-        else:
-            in_memory = isinstance(X, np.ndarray | pd.DataFrame) and not isinstance(X, np.memmap)
-            blocks = plan.while_it_fits(rows.blocks(), settings)
-            yield stage_table(blocks, columns, Workspace(folder), in_memory)
-
-
 def feature_blocks(model: Model, estimator: str, X: Any) -> Iterator[Floats]:
     """The model's features of an X in memory."""
     rows = min(_SCORING_ROWS, chunk_rows(model.details["width"]))
@@ -336,7 +220,7 @@ def feature_blocks(model: Model, estimator: str, X: Any) -> Iterator[Floats]:
         for features, _ in read_features(reader, model_columns(model, reader)):
             yield from np.split(features, range(rows, len(features), rows))
         return
-    _check_not_records(X)
+    check_not_records(X)
     matrix = as_matrix(X)
     _check_positional(model, estimator, matrix.shape[1])
     yield from matrix_blocks(matrix, rows)
@@ -365,6 +249,8 @@ def _with_scores(frame: pd.DataFrame, model: Model, estimator: str) -> pd.DataFr
 def _stored(parameter: object) -> object:
     if isinstance(parameter, Kernel):
         return parameter.describe()
+    if callable(parameter):
+        return "a function, which was not saved"
     if isinstance(parameter, np.generic):
         return parameter.item()
     return None if isinstance(parameter, np.random.RandomState) else parameter

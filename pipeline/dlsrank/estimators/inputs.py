@@ -1,7 +1,7 @@
 """NumPy, SciPy sparse, pandas and Dask inputs, as streams of blocks."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -15,21 +15,108 @@ from dlsrank.arrays import Array, Floats
 from dlsrank.blocks import Block
 from dlsrank.cluster.collections import MEMORY_BYTES, computed, from_collections, is_lazy
 from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.readers.tables import TableReader, open_table
 from dlsrank.rows import Rows, chunk_rows
-from dlsrank.storage.workspace import scratch
+from dlsrank.storage.workspace import Workspace
+from dlsrank.training import plan
 from dlsrank.training.inputs.columns import (
     Columns,
+    Roles,
     check_dense_width,
     check_features,
     check_sparse_features,
     checked_rows,
+    choose_columns,
+    forgotten_groups,
     read_features,
 )
+from dlsrank.training.inputs.sources import dates_in
+from dlsrank.training.inputs.staging import stage_dataset, stage_table
+from dlsrank.training.methods.sparse import may_stay_sparse
+from dlsrank.training.settings import Settings
 
 # From X, or one partition of it, to its blocks of features.
 FeatureReader: TypeAlias = Callable[[Any], Iterator[Floats]]
+
+
+class ArraySource:
+    """A `training.fit.LabelledSource` of an estimator's arguments: X, and the values beside it."""
+
+    def __init__(self, given: dict[str, Any], ids: tuple[str, ...]) -> None:
+        """The columns `ids` of a dataframe are no features."""
+        self._given, self._ids, X = given, ids, given["X"]
+        self.columns, self._dates = Columns([], []), {}
+        self.features: FeatureReader = matrix_blocks
+        if is_frame(X):
+            reader = open_frame(X)
+            self.columns = choose_columns(reader, Roles(ids=ids))
+            self._dates = dates_in(reader, self.columns)
+            self.features = partial(frame_blocks, self.columns, self._dates)
+        elif is_lazy(X):
+            as_matrix(X)
+        else:
+            check_not_records(X)
+        if left_out := ", ".join(self.columns.id_like):
+            warnings.warn(f"Left out, since they look like ids: {left_out}", stacklevel=4)
+
+    def sparse_rows(self, settings: Settings) -> Rows | None:
+        X = self._given["X"]
+        if scipy.sparse.issparse(X) and X.ndim == 2 and may_stay_sparse(X.shape, X.nnz, settings):
+            given = dict(zip(self._given, computed(**self._given), strict=True))
+            (rows,) = labelled(lambda matrix: iter([as_sparse(matrix)]), given, "The input")
+            return rows
+        return None
+
+    def table(
+        self, work: Workspace, settings: Settings | None = None, keep_order: bool = False
+    ) -> Table:
+        shape: Any = getattr(self._given["X"], "shape", ())
+        if settings and len(shape) == 2 and isinstance(shape[0], int):  # unless Dask must count
+            plan.check_rows(shape[0], len(self.columns.features) or shape[1], settings)
+        rows = read_together(self._given, partial(labelled, self.features), work.root, keep_order)
+        return self.staged(rows, work, settings)
+
+    def staged(self, rows: Dataset[Rows], work: Workspace, settings: Settings | None) -> Table:
+        """The table of what `read_together` made of X."""
+        X, columns = self._given["X"], self.columns
+        if is_lazy(X):
+            width, grouped = (
+                len(columns.features) or X.shape[1],
+                self._given.get("groups") is not None,
+            )
+            return stage_dataset(rows, columns, width, grouped, work)
+        in_memory = isinstance(X, np.ndarray | pd.DataFrame) and not isinstance(X, np.memmap)
+        return stage_table(plan.while_it_fits(rows.blocks(), settings), columns, work, in_memory)
+
+    def group_notes(self) -> list[str]:
+        if self._given["groups"] is not None or not is_frame(X := self._given["X"]):
+            return []
+        names = [name for name in map(str, X.columns) if name not in self._ids]
+        return forgotten_groups(names, self.columns.features, "groups=X[{!r}]")
+
+    def describe(self) -> dict[str, object]:
+        return {"dates": self._dates}
+
+
+def check_groups(X: Any, groups: Any) -> None:
+    """Refuse the groups' sizes, which LightGBM and XGBoost take, in place of each row's group."""
+    if groups is None or is_lazy(X) or is_lazy(groups):
+        return
+    sizes, rows = np.asarray(groups), X.shape[0] if hasattr(X, "shape") else len(X)
+    if sizes.ndim == 1 and sizes.dtype.kind in "iuf" and len(sizes) < rows == sizes.sum():
+        raise InputError(
+            f"groups holds the sizes of {len(sizes):,} groups, but must give each row's group. "
+            "Pass numpy.repeat(range(len(sizes)), sizes)."
+        )
+
+
+def check_not_records(X: Any) -> None:
+    if type(X[0] if isinstance(X, list | tuple) and X else X) is dict:
+        raise InputError(
+            "X must be an array or a dataframe, not dicts. Pass pandas.DataFrame of a list of rows."
+        )
 
 
 def is_frame(data: Any) -> bool:
@@ -77,24 +164,22 @@ def matrix_blocks(data: Any, rows: int | None = None) -> Iterator[Floats]:
         yield block
 
 
-@contextmanager
 def read_together(
     columns: dict[str, Any],
     convert: Callable[[dict[str, Any], str], Iterable[Block]],
+    folder: str,
     keep_order: bool = False,
-) -> Iterator[Dataset[Block]]:
+) -> Dataset[Block]:
     """The blocks that `convert` makes of `columns["X"]` and the values beside each of its rows.
 
-    A Dask X is read at once, and stays on the workers. Any other is converted as it is read.
+    A Dask X is read at once, and stays on the workers or is spilled in `folder`. Any other is
+    converted as it is read.
     """
     if not is_lazy(columns["X"]):
         given = dict(zip(columns, computed(**columns), strict=True))
-        yield Dataset.from_chunks([Chunk(given, 0)]).flat_map(convert, "The input")
-        return
-    with scratch() as folder:
-        sizes = chunk_rows(columns["X"].shape[1]), f"{folder}/rows", MEMORY_BYTES
-        named = partial(_in_partition, convert)
-        yield from_collections(columns, named, *sizes, keep_order=keep_order)
+        return Dataset.from_chunks([Chunk(given, 0)]).flat_map(convert, "The input")
+    sizes = chunk_rows(columns["X"].shape[1]), f"{folder}/rows", MEMORY_BYTES
+    return from_collections(columns, partial(_in_partition, convert), *sizes, keep_order=keep_order)
 
 
 def labelled(features: FeatureReader, columns: dict[str, Any], place: str) -> Iterator[Rows]:

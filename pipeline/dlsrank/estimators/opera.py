@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -19,8 +20,7 @@ from dlsrank.estimators.inputs import is_frame, labelled, open_frame, read_toget
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
-from dlsrank.storage.paths import Location
-from dlsrank.storage.privacy import as_private_as_inputs
+from dlsrank.storage.workspace import Workspace, scratch
 from dlsrank.training.inputs.columns import Roles, choose_columns
 from dlsrank.training.methods.opera import (
     OPENING_ROWS,
@@ -33,7 +33,6 @@ from dlsrank.training.model import Model
 
 _FULL_STEPS = 200  # rows that "auto" learns at its largest step, before the decay begins
 _BATCH_ROWS = 2048
-_NOT_SAVED = "a function, which was not saved"
 
 
 @dataclass(repr=False, eq=False)
@@ -92,11 +91,12 @@ class Opera(KernelEstimator):
         >>> Opera().fit(X, y).fit(X, y).n_samples_seen_
         4
         """
-        settings, schedule = self._settings(), self._schedule()
-        with self._table(X, y, keep_order=True) as table:
+        settings, schedule, source = self._settings(), self._schedule(), self._source(X, y)
+        with scratch() as folder:
+            table = source.table(Workspace(folder), keep_order=True)
             first = next(blocks := rebatch(table.rows.blocks(), _BATCH_ROWS))
             opening, rest = first.take(slice(OPENING_ROWS)), first.take(slice(OPENING_ROWS, None))
-            stream = Stream.of(as_opening(opening), table, settings, schedule)
+            stream = Stream.of(as_opening(opening), table, source.describe(), settings, schedule)
             return self._continue(stream, chain([rest], blocks))
 
     def partial_fit(self, X: Any, y: Any) -> Self:
@@ -122,7 +122,10 @@ class Opera(KernelEstimator):
                 check_first_batch(choose_columns(open_frame(X), Roles()), len(X))
             return self.fit(X, y)
         features = partial(feature_blocks, self.model_, type(self).__name__)
-        with read_together({"X": X, "y": y}, partial(labelled, features), keep_order=True) as rows:
+        with scratch() if is_lazy(X) else nullcontext("") as folder:
+            rows = read_together(
+                {"X": X, "y": y}, partial(labelled, features), folder, keep_order=True
+            )
             return self._continue(self._stream, rows.blocks())
 
     def score(self, X: Any, y: Any) -> float:
@@ -144,32 +147,6 @@ class Opera(KernelEstimator):
         True
         """
         return 1 - misranking_risk(y, self.predict(X))
-
-    @as_private_as_inputs
-    def save(self, location: Location, *, overwrite: bool = False) -> None:
-        """Write the model and the state of the stream, so that `partial_fit` can carry on later.
-
-        Parameters
-        ----------
-        location : path or URL
-        overwrite : bool
-            Replace a model that is already there.
-
-        Returns
-        -------
-        None
-
-        Examples
-        --------
-        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1, 2, 4, 8]
-        >>> Opera().fit(X, y).save("stream.zarr")
-        >>> Opera.load("stream.zarr").partial_fit(X, y).n_samples_seen_
-        8
-        """
-        kept = self
-        if callable(self.step_size) and hasattr(self, "model_"):
-            kept = type(self)(**self.get_params() | {"step_size": _NOT_SAVED})._adopt(self.model_)
-        KernelEstimator.save(kept, location, overwrite=overwrite)
 
     def _continue(self, stream: Stream, blocks: Iterable[Rows]) -> Self:
         settings, schedule = self._settings(), self._schedule()

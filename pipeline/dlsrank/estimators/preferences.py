@@ -15,8 +15,16 @@ from sklearn.utils.validation import check_is_fitted
 from dlsrank.arrays import Floats, Integers
 from dlsrank.cluster.collections import check_settled_order, computed, is_lazy
 from dlsrank.errors import InputError
-from dlsrank.estimators.base import KernelEstimator, check_groups, feature_reader, staged
-from dlsrank.estimators.inputs import FeatureReader, as_numbers, is_frame, open_frame, read_together
+from dlsrank.estimators.base import KernelEstimator
+from dlsrank.estimators.inputs import (
+    ArraySource,
+    FeatureReader,
+    as_numbers,
+    check_groups,
+    is_frame,
+    open_frame,
+    read_together,
+)
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
 from dlsrank.readers.comparisons import Comparisons, PairColumns, Pairs
@@ -24,9 +32,11 @@ from dlsrank.readers.schema.outcomes import signed_outcomes
 from dlsrank.readers.tables import paths_of
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import Terms
+from dlsrank.storage.workspace import Workspace, scratch
+from dlsrank.training.fit import fit_comparisons, fit_labels
 from dlsrank.training.inputs.columns import ID_NAME, Roles, choose_columns
-from dlsrank.training.pairs.job import lookup_for
-from dlsrank.training.pairs.preferences import as_terms, fit_given_pairs
+from dlsrank.training.pairs.items import lookup_for, terms_of
+from dlsrank.training.pairs.problems import as_terms
 
 
 @dataclass(repr=False, eq=False)
@@ -111,26 +121,27 @@ class PreferenceRanker(KernelEstimator):
         >>> ranker.converged_
         True
         """
-        budget = self._budget()
+        settings, budget = self._settings(), self._budget()
         ids = () if self.id_column is None else (self.id_column,)
         if pairs is None:
-            model = self._learn_order(X, y, groups, sample_weight, ids, self.loss, budget)
-            return self._fitted(model)
+            source = self._source(X, y, groups, sample_weight, ids)
+            return self._fitted(fit_labels(source, self.loss, settings, budget))
         if groups is not None:
             raise InputError(
                 "groups limit the pairs that labels imply. With pairs, leave them out."
             )
-        settings, given = self._settings(), {"X": X, "ids": self._ids(X, pairs)}
-        columns, features, self._dates = feature_reader(X, ids)
-        with (
-            read_together(given, partial(_identified, features), _by_position(X, pairs)) as blocks,
-            staged(X, blocks.map(_unlabelled), columns, False, settings) as items,
-        ):
+        given = {"X": X, "ids": self._ids(X, pairs)}
+        source = ArraySource(given, ids)
+        with scratch() as folder:
+            identified = partial(_identified, source.features)
+            blocks = read_together(given, identified, folder, _by_position(X, pairs))
+            items = source.staged(blocks.map(_unlabelled), Workspace(folder), settings)
             if (names := given["ids"]) is not None:
                 kept = blocks.map(attrgetter("ids"))  # Dask's may come in a new order if read again
                 names = pa.concat_arrays(list(kept.blocks())) if is_lazy(X) else _id_texts(names)
             terms = _terms(items.size, names, pairs, y, sample_weight, self.loss)
-            return self._fitted(fit_given_pairs(items, terms, self.loss, settings))
+            model = fit_comparisons(items, terms, self.loss, settings)
+        return self._fitted(model.noting(**source.describe()))
 
     def predict_pairs(self, X: Any, pairs: Any) -> Floats:
         """F for each of `pairs`, given as to `fit`. Above 0, the first is preferred.
@@ -153,7 +164,7 @@ class PreferenceRanker(KernelEstimator):
         """
         check_settled_order(pairs, "pairs", "Compute them first")
         margins = self._margins(X, pairs, columns=PairColumns(outcome="none"))
-        return np.concatenate([np.empty(0), *(own for own, _ in margins)])
+        return np.concatenate([np.empty(0), *(block for block, _ in margins)])
 
     def predict_pair_proba(self, X: Any, pairs: Any) -> Floats:
         """For each pair, the chance that the first wins, with a draw counting half.
@@ -281,8 +292,7 @@ def _terms(
         raise InputError("A table of pairs holds its own outcome and weight, as columns.")
     else:
         ids = pa.array(np.arange(count)).cast(pa.string()) if ids is None else ids
-        comparisons = Comparisons(pairs, lookup_for(ids, "X"), "X", columns)
-        yield from (as_terms(own, comparisons.has_shares, loss) for own in comparisons.blocks())
+        yield from terms_of(Comparisons(pairs, lookup_for(ids, "X"), "X", columns), loss)
 
 
 def _check_index_holds_ids(X: Any) -> None:

@@ -8,9 +8,11 @@ import numpy as np
 
 from dlsrank.cluster.collections import computed
 from dlsrank.errors import InputError
-from dlsrank.estimators.base import KernelEstimator, check_groups
+from dlsrank.estimators.base import KernelEstimator
+from dlsrank.estimators.inputs import check_groups
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
+from dlsrank.training.fit import fit_labels
 
 
 @dataclass(repr=False, eq=False)
@@ -92,8 +94,9 @@ class Ranker(KernelEstimator):
         True
         """
         ids = () if self.group_column is None else (self.group_column,)
-        groups = self._groups(X, groups)
-        return self._fitted(self._learn_order(X, y, groups, sample_weight, ids, self.loss))
+        settings, groups = self._settings(), self._groups(X, groups)
+        source = self._source(X, y, groups, sample_weight, ids)
+        return self._fitted(fit_labels(source, self.loss, settings))
 
     def score(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> float:
         """The share of pairs that are ordered correctly: 1 less the misranking risk.

@@ -9,8 +9,9 @@ from sklearn.metrics import r2_score
 from dlsrank.cluster.collections import computed
 from dlsrank.estimators.base import KernelEstimator
 from dlsrank.kernels import Kernel
+from dlsrank.storage.workspace import Workspace, scratch
 from dlsrank.training.model import Model
-from dlsrank.training.pairs.regression import fit_regression
+from dlsrank.training.regression import fit_regression
 
 
 @dataclass(repr=False, eq=False)
@@ -73,10 +74,11 @@ class KernelRegressor(RegressorMixin, KernelEstimator):  # type: ignore[misc]
         >>> KernelRegressor(variant="plain").fit(X, y).intercept_
         0.0
         """
-        settings = self._settings()
-        with self._table(X, y, weights=sample_weight, settings=settings) as table:
+        settings, source = self._settings(), self._source(X, y, weights=sample_weight)
+        with scratch() as folder:
+            table = source.table(Workspace(folder), settings)
             model = fit_regression(table, settings, self.variant, self.loss, self.quantile)
-        return self._fitted(model)
+        return self._fitted(model.noting(**source.describe()))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R².

@@ -11,7 +11,9 @@ from dlsrank.kernels import Gaussian
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
 from dlsrank.training.settings import Settings
-from dlsrank.training.tuning.validation import Fold, RidgePath, make_folds, spread_centers
+from dlsrank.training.tuning.folds import Fold, count_row_folds, row_fold
+from dlsrank.training.tuning.sampling import spread_centers
+from dlsrank.training.tuning.validation import RidgePath
 
 AS_PUBLISHED = Settings(kernel=Gaussian.name, centers="all", scale=None)
 _CENTERS = 500
@@ -23,9 +25,8 @@ def choose_on_grid(train: Rows, asked: Settings = AS_PUBLISHED) -> Settings:
 
     LSRank is solved on a Nyström basis, where one sum for each d serves every λ.
     """
-    trials = (
-        task("try bandwidth", _risks, own, d) for own in make_folds(train) for d in BANDWIDTHS
-    )
+    folds = [row_fold(train, k) for k in range(count_row_folds(train))]
+    trials = (task("try bandwidth", _risks, fold, d) for fold in folds for d in BANDWIDTHS)
     # A fold whose held-out labels are all equal has no pairs, and so no say.
     risks = np.nansum(np.reshape(compute(trials), (-1, len(BANDWIDTHS), len(PENALTIES))), axis=0)
     row, column = np.unravel_index(risks.argmin(), risks.shape)
@@ -42,7 +43,7 @@ def describe_choices(results: pd.DataFrame) -> str:
     return f"On the paper's grids, held-out training rows chose {', '.join(counts)}."
 
 
-def _risks(fold: Fold, bandwidth: float) -> list[float]:
+def _risks(fold: Fold[Rows], bandwidth: float) -> list[float]:
     centers = spread_centers(fold.train, _CENTERS)
     path = RidgePath(Gaussian(bandwidth), fold.train, centers, _ROUNDING_ALLOWED)
     coefficients = np.array([path.coefficients(penalty) for penalty in PENALTIES])

@@ -2,20 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
-
-import numpy as np
 
 from dlsrank.arrays import Floats
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.leaderboards.games import Games
 from dlsrank.leaderboards.graph import Edges, GroupMeans, Jacobi, summed
 from dlsrank.solvers.losses import LOGISTIC, Loss, Terms
-from dlsrank.solvers.newton import first_step, newton_rounds
 from dlsrank.solvers.risk import LossTerms, Risk
 from dlsrank.training.methods.history import RoundHistory
-from dlsrank.training.methods.meter import Meter
-from dlsrank.training.methods.newton_machines import TermMachines, TermTable
+from dlsrank.training.methods.newton import TermMachines, TermTable
 from dlsrank.training.settings import Settings
 
 _ERROR = 1e-4  # about what the rounds leave in a score, in its standard errors
@@ -56,21 +51,17 @@ def machines_for(games: Games) -> Dataset[Terms]:
 
 def fit_scores(games: Games, ridge: float) -> Floats:
     """Minimise the sum of the losses plus ridge |scores|² / 2."""
-    size, machines, meter = len(games.groups), machines_for(games), Meter()
+    size, machines, history = len(games.groups), machines_for(games), RoundHistory()
     terms: LossTerms
     if (chunks := len(machines.chunks)) == 1:
         terms = machines.read()
     else:
         table = TermTable(games.terms, [slice(0, size)] * chunks, games.total)
-        terms = TermMachines(table, len(machines.partitions), meter)
+        terms = TermMachines(table, len(machines.partitions), history.meter)
     shape = Loss(LOGISTIC), ridge / (2 * games.total), size
     risk = _SparseRisk(
         _Identity(), terms, *shape, machines=machines, centered=GroupMeans(games.groups)
     )
     # The residual is a share of what all the games tell, and one item may have had few of them.
     settings = Settings(tol=max(_ERROR / math.sqrt(games.total + 1), _LEAST_TOL))
-    rounds_after = partial(newton_rounds, risk, tol=settings.tol)
-    words = "Newton's method", "Lower --prior."
-    return np.asarray(
-        RoundHistory().converge(first_step(risk), rounds_after, meter, settings, *words).point
-    )
+    return history.newton(risk, settings, "Lower --prior.").point

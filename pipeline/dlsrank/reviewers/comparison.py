@@ -13,9 +13,10 @@ from dlsrank.errors import ConvergenceError
 from dlsrank.kernels import Basis
 from dlsrank.progress import stage
 from dlsrank.rows import Rows
-from dlsrank.training.fit import settle
+from dlsrank.training.fit import ranking_problem
+from dlsrank.training.methods.dlsrank import solve_exact, with_stable_penalty
 from dlsrank.training.methods.history import RoundHistory
-from dlsrank.training.methods.nystrom import RankingProblem, solve_exact, steadied
+from dlsrank.training.methods.problem import RankingProblem
 from dlsrank.training.settings import AUTO, Settings
 
 ResultRow: TypeAlias = dict[str, Any]
@@ -55,7 +56,7 @@ class Comparison:
             asked = replace(settings, method="dlsrank-c", machines=count, rounds=max(rounds))
             job, seconds = self._prepare(asked)
             with in_line():
-                steady = steadied(job) if may_raise_regularization else job
+                steady = with_stable_penalty(job) if may_raise_regularization else job
             averaged = published = TracedFit(self, steady, seconds)
             if steady.penalty != job.penalty:
                 averaged = TracedFit(self, _changed(job, method="dlsrank", rounds=0), seconds)
@@ -67,8 +68,8 @@ class Comparison:
     def _prepare(self, asked: Settings) -> tuple[RankingProblem, float]:
         """A job that is ready to solve, and the seconds that this took."""
         table, started = self.deal(int(asked.machines)), time.perf_counter()
-        # Settling on thousands of tiny machines would take longer than the fit.
-        job = settle(Table.of(self.train), asked)._replace(table=table)
+        # Choosing on thousands of tiny machines would take longer than the fit.
+        job = ranking_problem(Table.of(self.train), asked)._replace(table=table)
         return job, time.perf_counter() - started
 
 

@@ -29,7 +29,7 @@ from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.workspace import Workspace
-from dlsrank.training.fit import fit_model, settle
+from dlsrank.training.fit import fit_model, ranking_problem
 from dlsrank.training.settings import AUTO, Settings
 
 Chooser: TypeAlias = Callable[[Rows, Settings], Settings]
@@ -169,7 +169,7 @@ def study_reviewers(
 
 def choose_by_validation(train: Rows, asked: Settings) -> Settings:
     """Resolve whatever is "auto" as `fit` would, on folds of the training rows."""
-    return settle(Table.of(train), replace(asked, centers=_CENTERS_TO_CHOOSE_ON)).settings
+    return ranking_problem(Table.of(train), replace(asked, centers=_CENTERS_TO_CHOOSE_ON)).settings
 
 
 def run_study(

@@ -1,24 +1,48 @@
-"""The distributed methods on the exact basis, where f = Kα has one coefficient per row.
+"""LSRank on the exact basis, where f = Kα has one coefficient per row.
 
 A function travels as the pair (α, Kα), shaped (2, n), so that the inner product aᵀKb needs no
 kernel product. A gradient travels as its coefficients (n,), divided by 4.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
-from itertools import count, pairwise
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.errors import ConvergenceError
-from dlsrank.kernels import Basis
+from dlsrank.kernels import Basis, Kernel
 from dlsrank.rows import Centering, Rows
-from dlsrank.solvers.conjugate import Iterate, relative_size
-from dlsrank.solvers.local import LocalSolver
+from dlsrank.solvers.cholesky import RidgeSolver
 
-_HOPELESS = 1e12  # times the objective at zero: stop before the numbers overflow
+_BLOCK_ROWS = 256
+
+
+class LocalSolver:
+    """One machine's M = (WK + ridge I)⁻¹W, which maps its labels to LSRank's coefficients α.
+
+    With ridge = λn/2, f = Kα minimises (2/n)(y - f)ᵀW(y - f) + λ|f|². It is applied as
+    Rᵀ(RKRᵀ + ridge I)⁻¹R, which is symmetric.
+    """
+
+    def __init__(self, kernel: Kernel, rows: Rows, penalty: float) -> None:
+        self._centering = centering = rows.centering
+        kernel_matrix = kernel(rows.features)  # the factor takes over its memory
+        centering.root_in_place(kernel_matrix)
+        for start in range(0, len(kernel_matrix), _BLOCK_ROWS):
+            block = kernel_matrix[start : start + _BLOCK_ROWS]
+            columns = np.ascontiguousarray(block.T)
+            centering.root_in_place(columns)
+            block[:] = columns.T
+        self._system = RidgeSolver(kernel_matrix, penalty * centering.total / 2)
+
+    def __sizeof__(self) -> int:
+        return sys.getsizeof(self._system)
+
+    def solve(self, values: Floats) -> Floats:
+        centering = self._centering
+        return centering.root_transposed(self._system.solve(centering.root(values)))
 
 
 class Host:
@@ -44,12 +68,12 @@ class Host:
         return basis.apply(basis.centers[self._span], coefficients)
 
     def solve(self, values: Floats) -> Floats:
-        return self._solve_own(values[self._span])
+        return self._solve_blocks(values[self._span])
 
     def solve_kernel_product(self, basis: Basis, coefficients: Floats) -> Floats:
-        return self._solve_own(self.kernel_product(basis, coefficients))
+        return self._solve_blocks(self.kernel_product(basis, coefficients))
 
-    def _solve_own(self, values: Floats) -> Floats:
+    def _solve_blocks(self, values: Floats) -> Floats:
         pieces = (values[low:high] for low, high in pairwise(self._edges))
         return np.concatenate(list(map(LocalSolver.solve, self._solvers, pieces)))
 
@@ -95,21 +119,21 @@ class ExactProblem:
         self.objective_at_zero = self.objective(np.zeros((2, len(layout.labels))))
 
     def average(self) -> Floats:
-        """DLSRank: the weighted average of the local solutions."""
+        """The weighted average of the local solutions."""
         return self._machines.average(self._layout.shares, self._layout.labels)
 
     def objective(self, function: Floats) -> float:
         errors = function[1] - self._layout.labels
         norm = function[0] @ function[1]
-        return float(2 * errors @ self._spread(errors) + self._penalty * norm)
+        return float(2 * errors @ self._centered(errors) + self._penalty * norm)
 
     def measure(self, point: Floats, float64: bool) -> tuple[Floats, Floats, float]:
         point = self._machines.function(point[0]) if float64 else point
-        gradient = self._spread(point[1] - self._layout.labels) + self._penalty / 2 * point[0]
+        gradient = self._centered(point[1] - self._layout.labels) + self._penalty / 2 * point[0]
         return point, -gradient, self.objective(point)
 
     def product(self, direction: Floats, float64: bool) -> Floats:
-        return np.asarray(self._spread(direction[1]) + self._penalty / 2 * direction[0])
+        return np.asarray(self._centered(direction[1]) + self._penalty / 2 * direction[0])
 
     def precondition(self, residual: Floats) -> Floats:
         return 2 / self._penalty * self._machines.step(self._layout.shares, residual)
@@ -124,37 +148,6 @@ class ExactProblem:
         weighted = layout.shares / layout.machine_totals * local
         return np.asarray(weighted + self._penalty / 2 * function[0])
 
-    def _spread(self, values: Floats) -> Floats:
+    def _centered(self, values: Floats) -> Floats:
+        """Wv/n."""
         return self._layout.overall.apply(values) / self._layout.overall.total
-
-
-def published_start(problem: ExactProblem, tol: float) -> Iterate:
-    """Round 0 of DLSRank-C, which is DLSRank."""
-    return _published(problem, problem.average(), 0, tol)
-
-
-def published_rounds(problem: ExactProblem, iterate: Iterate, tol: float) -> Iterator[Iterate]:
-    """The paper's Newton-Raphson rounds after `iterate`, without end."""
-    for round in count(iterate.round + 1):
-        iterate = _published(problem, iterate.point + iterate.direction, round, tol)
-        if not iterate.objective < _HOPELESS * problem.objective_at_zero:
-            check_not_diverged(problem, iterate)
-        yield iterate
-
-
-def check_not_diverged(problem: ExactProblem, last: Iterate) -> None:
-    """A round or two may worsen and then recover, so only the last is judged."""
-    if not last.objective <= problem.objective_at_zero:
-        raise ConvergenceError(
-            f"dlsrank-c diverged: after round {last.round} its objective is {last.objective:.3g}, "
-            f"above the {problem.objective_at_zero:.3g} of predicting nothing. Use dlsrank-cg, "
-            "which converges with the same local solves, or fewer machines or more regularization."
-        )
-
-
-def _published(problem: ExactProblem, point: Floats, round: int, tol: float) -> Iterate:
-    residual = -problem.summed_local_gradients(point)
-    direction = problem.precondition(residual)
-    norm, objective = problem.inner(direction, residual), problem.objective(point)
-    size = relative_size(norm, objective, problem.objective_at_zero)
-    return Iterate(round, point, objective, size, size <= tol, residual, direction, norm, True)

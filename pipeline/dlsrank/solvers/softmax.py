@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Floats, Integers
-from dlsrank.rows import Centering
+from dlsrank.arrays import Array, Floats, Integers
+from dlsrank.rows import Centering, Rows
 from dlsrank.solvers.losses import Loss, Sweep, Terms
 
 
@@ -24,6 +24,11 @@ class SoftmaxTerms(NamedTuple):
     weights: Floats
     offsets: Floats | float = 0.0
 
+    @classmethod
+    def of(cls, rows: Rows) -> "SoftmaxTerms":
+        edges, weights = rows.centering
+        return cls(edges, rows.labels.astype(np.float64), weights)
+
     @property
     def size(self) -> int:
         return len(self.labels)
@@ -32,13 +37,17 @@ class SoftmaxTerms(NamedTuple):
     def total(self) -> float:
         return float(self.weights @ self.labels)
 
+    def take(self, mask: Array) -> "SoftmaxTerms":
+        """The other rows get the label 0, which costs nothing, and so all keep their numbers."""
+        return self._replace(labels=self.labels * mask)
+
     def sweep(self, loss: Loss, scores: Floats, direction: Floats | None = None) -> Sweep:
         logs, masses = self._logs(scores), self.weights * self.labels
         shares, totals = self.weights * np.exp(logs), self._by_group(np.add, masses)
-        bends, image = totals * shares, np.empty(0)
+        curvatures, image = totals * shares, np.empty(0)
         if direction is not None:
-            image = bends * Centering(self.edges, shares).deviations(direction)
-        return Sweep(-float(masses @ logs), 0.0, self.total, bends - masses, image)
+            image = curvatures * Centering(self.edges, shares).deviations(direction)
+        return Sweep(-float(masses @ logs), 0.0, self.total, curvatures - masses, image)
 
     def draw(self, loss: Loss, scores: Floats, rate: float, seed: tuple[int, ...]) -> Terms:
         """Pairs whose Laplacian estimates H: both rows are drawn from one group's softmax."""

@@ -1,9 +1,14 @@
-"""From a table and settings to a model: plan, sample, choose, solve."""
+"""From rows to a model: pick the method for the loss, choose the settings, and run the rounds.
 
-from collections.abc import Callable
+A fit runs on the active Dask client, or else on threads. Given a `workspace`, its choices and
+rounds are checkpointed there, and resumed.
+"""
+
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache, partial
-from typing import NamedTuple
+from functools import partial
+from operator import attrgetter
+from typing import Protocol
 
 import numpy as np
 
@@ -11,83 +16,138 @@ from dlsrank.arrays import Floats
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.kernels import Linear
-from dlsrank.progress import stage
+from dlsrank.progress import say, stage
+from dlsrank.readers.formats.raw import listed
 from dlsrank.rows import Rows
+from dlsrank.solvers.losses import SOFTMAX, SQUARED, Terms
 from dlsrank.storage.workspace import Workspace, scratch
-from dlsrank.training import plan
 from dlsrank.training.importance import importances
-from dlsrank.training.inputs.column_stats import ColumnStats
-from dlsrank.training.inputs.fingerprints import column_keys, row_keys
-from dlsrank.training.inputs.preprocessing import RowTransform, learn_preprocessing, learn_targets
+from dlsrank.training.inputs.columns import Columns
+from dlsrank.training.methods.dlsrank import solve_exact, with_stable_penalty
 from dlsrank.training.methods.history import RoundHistory
-from dlsrank.training.methods.nystrom import (
-    RankingProblem,
-    Solution,
-    solve_exact,
-    solve_nystrom,
-    steadied,
-)
+from dlsrank.training.methods.newton import LossProblem, solve_newton
+from dlsrank.training.methods.nystrom import solve_nystrom
+from dlsrank.training.methods.problem import RankingProblem, Solution
+from dlsrank.training.methods.sparse import fit_sparse
 from dlsrank.training.model import Model
+from dlsrank.training.pairs.problems import (
+    given_pairs_problem,
+    implied_pairs_problem,
+    lists_problem,
+    pair_loss,
+)
 from dlsrank.training.refinements.local_solves import LocalSolves
-from dlsrank.training.refinements.neighbor_features import OutOfFold
 from dlsrank.training.settings import AUTO, Settings
-from dlsrank.training.tuning.rarity import subsample
-from dlsrank.training.tuning.sampling import Sample, draw_sample
-from dlsrank.training.tuning.search import Additions, Choice, choose
-
-SUPPORT_ROWS = 2**17  # the most that a model keeps, for neighbour features and local solves
-_ROWS_FOR_NEIGHBORS, _ROWS_FOR_LOCAL_SOLVES = 1000, 4000
-_MOST_ROWS_PER_CASE = 3
+from dlsrank.training.tuning.choices import Choices, make_choices
+from dlsrank.training.tuning.losses import choices_for_loss
+from dlsrank.training.tuning.search import Refinements
 
 
-class Choices(NamedTuple):
-    """All that is settled before the rounds, whatever the loss. No rows here are prepared."""
+class LabelledSource(Protocol):
+    """Rows with labels that have not been read yet: files, a store, or an estimator's arguments."""
 
-    settings: Settings
-    transform: RowTransform
-    sample: Sample
-    neighbors: OutOfFold | None = None
-    local_ridge: float | None = None
-    support: Callable[[], Rows] | None = None  # a larger sample, if there are local solves
-    moved_centers: Floats | None = None
+    @property
+    def columns(self) -> Columns: ...
 
-    def widened(self, rows: Rows) -> Rows:
-        """Rows of a sample, with any neighbour features, as `transform` takes them."""
-        return self.neighbors.of_rows(rows) if self.neighbors else rows
+    def sparse_rows(self, settings: Settings) -> Rows | None:
+        """All the rows with their features as a CSR array, if they are better kept sparse."""
 
-    def problem(self, table: Table, asked: Settings) -> RankingProblem:
-        """`table` has any neighbour features."""
-        sample = self.sample._replace(rows=self.transform(self.widened(self.sample.rows)))
-        given, moved = asked.machines != AUTO, self.moved_centers
-        return RankingProblem(table, self.settings, self.transform, sample, given, moved)
+    def table(self, work: Workspace, settings: Settings | None = None) -> Table:
+        """Given `settings`, reading stops as soon as a fit with them could not get its memory."""
+
+    def group_notes(self) -> list[str]:
+        """Warnings about columns that may have been meant as the group."""
+
+    def describe(self) -> dict[str, object]:
+        """What `predict` needs to know of the training table."""
+
+
+def fit_labels(
+    source: LabelledSource,
+    loss: str,
+    settings: Settings,
+    max_pairs: int | None = None,
+    workspace: Workspace | None = None,
+) -> Model:
+    """Learn the order that labels give the rows of each group."""
+    form, notes = pair_loss(loss, given_pairs=False).form, source.group_notes()
+    for note in notes:
+        say(note)
+    rows = source.sparse_rows(settings) if form == SQUARED else None
+    if rows is not None and (model := fit_sparse(rows, settings, source.columns.features)):
+        say(f"{rows.size:,} rows and {rows.features.shape[1]:,} features, kept sparse")
+    else:
+        with scratch() as folder:
+            table = source.table(workspace or Workspace(folder), settings)
+            model = _fit_dense(table, loss, settings, max_pairs, workspace)
+    return model.noting(loss=loss, **source.describe()).warning_of(notes)
+
+
+def fit_comparisons(
+    items: Table,
+    pairs: Iterable[Terms],
+    loss: str,
+    settings: Settings,
+    workspace: Workspace | None = None,
+) -> Model:
+    """Learn from `pairs` of the rows of `items`, whose labels are ignored."""
+    form, url = pair_loss(loss, given_pairs=True), workspace.url("pairs") if workspace else None
+    problem = given_pairs_problem(items, pairs, form, settings.seed, url)
+    return fit_loss(problem, settings, workspace).noting(loss=loss, pairs=problem.terms.size)
 
 
 def fit_model(table: Table, settings: Settings, workspace: Workspace | None = None) -> Model:
-    """Minimise (2/n)(y - f)ᵀW(y - f) + λ|f|², on the active Dask client or else on threads.
-
-    With a `workspace`, the choices and the rounds are checkpointed, and resumed if they are there.
-    """
-    chosen = make_choices(table, settings, workspace, Additions.LOCAL_SOLVES)
+    """Least squares on all pairs: minimise (2/n)(y - f)ᵀW(y - f) + λ|f|²."""
+    chosen = make_choices(table, settings, workspace, Refinements.LOCAL_SOLVES)
 
     def solve(widened: Table, history: RoundHistory) -> Solution:
         job = chosen.problem(widened, settings)
         if settings.method == "dlsrank-c" and settings.regularization == AUTO:
-            job = steadied(job)
+            job = with_stable_penalty(job)
         history.restart_clock()
         return (solve_exact if job.settings.centers == "all" else solve_nystrom)(job, history)
 
     targets = chosen.transform.targets
-    return train(table, chosen, solve, workspace, targets.of).noting(labels=targets.describe())
+    return _train(table, chosen, solve, workspace, targets.of).noting(labels=targets.describe())
 
 
-def train(
+def fit_loss(problem: LossProblem, settings: Settings, workspace: Workspace | None = None) -> Model:
+    """Any loss on listed terms, by Newton's method."""
+    chosen, sample = choices_for_loss(problem, settings, workspace)
+    solve = partial(solve_newton, problem, sample, chosen, settings)
+    return _train(problem.items, chosen, solve, workspace, attrgetter("labels"))
+
+
+def ranking_problem(table: Table, asked: Settings) -> RankingProblem:
+    """What the paper's methods solve, with open settings chosen as by a fit without refinements."""
+    return make_choices(table, asked).problem(table, asked)
+
+
+def _fit_dense(
+    table: Table, loss: str, settings: Settings, max_pairs: int | None, workspace: Workspace | None
+) -> Model:
+    texts = [table.feature_names[index] for index in table.categorical]
+    encoded = f", of which these are texts: {', '.join(texts)}" if texts else ""
+    named = f" ({listed(table.feature_names)})" if table.feature_names else ""
+    say(f"{table.size:,} rows and {table.width:,} features{named}{encoded}")
+    if (pairwise := pair_loss(loss, given_pairs=False)).form == SQUARED:
+        return fit_model(table, settings, workspace)
+    if pairwise.form == SOFTMAX:
+        problem = lists_problem(table, settings.seed)
+        return fit_loss(problem, settings, workspace).noting(labels="as they are")
+    problem = implied_pairs_problem(table, pairwise, settings.seed, max_pairs)
+    model = fit_loss(problem, settings, workspace)
+    return model.noting(pairs=problem.terms.size, labels="by their order alone")
+
+
+def _train(
     table: Table,
     chosen: Choices,
     solve: Callable[[Table, RoundHistory], Solution],
     workspace: Workspace | None,
     targets: Callable[[Rows], Floats],
 ) -> Model:
-    """The end of every fit: run its rounds, mend what they leave of `targets`, and make the model.
+    """Run the rounds, fit any local solves to the residuals of `targets`, and make the model.
 
     `solve` gets the table with any neighbour features.
     """
@@ -117,98 +177,8 @@ def train(
     if chosen.local_ridge and chosen.support:
         with stage("Solving locally"):
             rows = chosen.support()
-            points = model.preprocessing.points(chosen.widened(rows).features)
+            points = model.preprocessing.points(chosen.with_neighbors(rows).features)
             residuals = targets(rows) - model.basis.apply(points, model.coefficients)
             rows = rows._replace(features=points, labels=residuals)
             model = replace(model, local_solves=LocalSolves.of(rows, chosen.local_ridge))
     return model.with_importances(importances(model, chosen.sample.rows))
-
-
-def settle(table: Table, asked: Settings) -> RankingProblem:
-    """The problem that the published methods solve, with what is open chosen as `fit` would."""
-    return make_choices(table, asked).problem(table, asked)
-
-
-def make_choices(
-    table: Table,
-    asked: Settings,
-    workspace: Workspace | None = None,
-    additions: Additions = Additions.NONE,
-    stats: ColumnStats | None = None,
-) -> Choices:
-    """Learn the preprocessing, and choose the kernel, λ, the centres and any `additions`.
-
-    A table that stands in for a larger one comes with that one's `stats`.
-    """
-    settings = plan.plan(table, asked)
-    with stage("Choosing settings"):
-        sample = draw_sample(table, plan.sample_rows(table, settings, table.width), settings.seed)
-        additions, stats = min(additions, _possible(asked, sample)), stats or sample.stats
-        scale, stats = settings.scale == AUTO, stats.with_means() if additions else stats
-        preprocessing = learn_preprocessing(sample.rows.features, stats, scale)
-        if (width := preprocessing.width) > table.width:
-            plan.plan(table, asked, width)
-        plan.check_centers(stats, settings)
-        transform = RowTransform(preprocessing, learn_targets(sample.rows, sample.extremes, scale))
-        if width > table.width and sample.rows.size > (
-            room := plan.sample_rows(table, settings, width)
-        ):
-            sample = sample._replace(rows=subsample(sample.rows, room), complete=False)
-        sample = sample._replace(stats=stats)
-        support = cache(partial(_support, table, sample, width, settings.seed))
-        # The plan's exact basis was not asked for, so it does not rule out the linear kernel.
-        searched = asked if asked.kernel == AUTO else settings
-        most = plan.most_centers(settings)
-        search = partial(choose, sample, transform, searched, most, additions, support)
-        choice = workspace.cached("Search", Choice, search) if workspace else search()
-    near, targets = choice.neighbors, transform.targets
-    if near:
-        preprocessing = preprocessing.after(table.width + np.arange(near.width))
-    if choice.plain_labels:
-        targets = learn_targets(sample.rows, sample.extremes, rank=False)
-    return Choices(
-        _with_choice(table, asked, settings, choice, stats, preprocessing.width),
-        RowTransform(preprocessing._replace(metric=choice.metric), targets),
-        sample,
-        OutOfFold(near, sample.weighted) if near else None,
-        choice.local_ridge,
-        support,
-        choice.moved_centers,
-    )
-
-
-def _with_choice(
-    table: Table, asked: Settings, planned: Settings, choice: Choice, stats: ColumnStats, width: int
-) -> Settings:
-    if isinstance(choice.kernel, Linear):
-        planned = plan.plan(table, replace(asked, kernel=choice.kernel, bandwidth=AUTO), width)
-    if (centers := planned.centers) == AUTO:
-        centers = max(choice.centers, 2 * stats.most_texts)
-        plan.plan(table, replace(planned, centers=centers), width)
-    return replace(
-        planned,
-        kernel=choice.kernel,
-        bandwidth=choice.kernel.describe().get("bandwidth", AUTO),
-        regularization=choice.penalty,
-        centers=centers,
-    )
-
-
-def _possible(asked: Settings, sample: Sample) -> Additions:
-    """Any setting of the model that is given asks for the published methods alone."""
-    given = {getattr(asked, name) for name in ("method", "kernel", "bandwidth", "regularization")}
-    size, features = sample.rows.size, sample.rows.features
-    if given | {asked.centers, asked.scale} != {AUTO} or size < _ROWS_FOR_NEIGHBORS:
-        return Additions.NONE
-    if sample.weighted and sample.rows.groups is None:  # a case is then held out with all its rows
-        cases = len(np.unique(row_keys(features, None, column_keys(features))))
-        if cases < max(_ROWS_FOR_NEIGHBORS, size / _MOST_ROWS_PER_CASE):
-            return Additions.NONE
-    return Additions.LOCAL_SOLVES if size > _ROWS_FOR_LOCAL_SOLVES else Additions.NEIGHBORS
-
-
-def _support(table: Table, sample: Sample, width: int, seed: int) -> Rows:
-    size = min(SUPPORT_ROWS, plan.rows_that_fit(max(width, table.width)), table.size)
-    if sample.rows.size >= size:
-        return subsample(sample.rows, SUPPORT_ROWS)
-    return draw_sample(table, size, seed).rows

@@ -1,21 +1,25 @@
 """`dlsrank fit`: from a table in any format to a saved model."""
 
 import warnings
+from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
+from dlsrank.errors import InputError
 from dlsrank.progress import say
-from dlsrank.readers.formats.raw import listed
+from dlsrank.readers.comparisons import PairColumns
 from dlsrank.readers.tables import Source, TableOptions
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.store import check_replaceable
-from dlsrank.storage.workspace import Workspace, workspace
-from dlsrank.training.fit import fit_model
+from dlsrank.storage.workspace import workspace
+from dlsrank.training.fit import fit_labels
 from dlsrank.training.inputs.columns import Roles
-from dlsrank.training.inputs.sources import FileSource, StoreSource, open_source
-from dlsrank.training.methods.sparse import fit_sparse
+from dlsrank.training.inputs.sources import open_source
 from dlsrank.training.model import Model, save_model
-from dlsrank.training.options import ComparisonKeywords, FitKeywords, ModelKeywords, model_options
+from dlsrank.training.options import ComparisonKeywords, FitKeywords, model_options
+from dlsrank.training.pairs.items import ComparedItems
+from dlsrank.training.pairs.problems import pair_loss
 from dlsrank.training.settings import Settings
 
 
@@ -68,16 +72,9 @@ def fit(
     >>> fit(cars, "cars.zarr", label="price").feature_names
     ['power']
     """
-    given: dict[str, Any] = dict(keywords)
-    of_pairs = {name: given.pop(name, None) for name in ComparisonKeywords.__annotations__}
-    loss = loss or ("squared" if pairs is None and max_pairs is None else "logistic")
-    if loss == "squared" and all(own is None for own in (pairs, max_pairs, *of_pairs.values())):
-        model = fit_table(table, out, overwrite=overwrite, **given)
-    else:
-        from dlsrank.training.pairs.job import fit_pairs  # slow to import
-
-        given |= of_pairs | {"loss": loss, "max_pairs": max_pairs}
-        model = fit_pairs(table, pairs, out, overwrite=overwrite, **given)
+    model = fit_table(
+        table, out, pairs=pairs, loss=loss, max_pairs=max_pairs, overwrite=overwrite, **keywords
+    )
     if labels := model.details.get("labels"):
         say(f"The labels were taken {labels}.")
     for note in filter(None, [*model.details.get("notes", ()), model.shortfall()]):
@@ -92,16 +89,20 @@ def fit_table(
     settings: Settings | None = None,
     options: TableOptions | None = None,
     *,
+    pairs: Source | None = None,
+    loss: str | None = None,
+    columns: PairColumns | None = None,
+    max_pairs: int | None = None,
     overwrite: bool = False,
-    **keywords: Unpack[ModelKeywords],
+    **keywords: Unpack[FitKeywords],
 ) -> Model:
-    """`fit` with the squared loss on all the pairs that labels imply.
+    """`fit` without its warnings, which also takes its options as objects.
 
     Parameters
     ----------
-    source, out, overwrite, **keywords
+    source, out, pairs, loss, max_pairs, overwrite, **keywords
         As for `fit`.
-    roles, settings, options : optional
+    roles, settings, options, columns : optional
         The keywords, gathered in objects.
 
     Returns
@@ -115,31 +116,36 @@ def fit_table(
     >>> fit_table(cars, "prices.zarr", label="price").converged
     True
     """
-    roles, settings, options = model_options(keywords, out, roles, settings, options)
+    given: dict[str, Any] = dict(keywords)
+    of_pairs = {name: given.pop(name) for name in given.keys() & ComparisonKeywords.__annotations__}
+    columns = replace(columns or PairColumns(), **of_pairs)
+    roles, settings, options = model_options(given, out, roles, settings, options)
+    loss = loss or ("squared" if pairs is None and max_pairs is None else "logistic")
+    pair_loss(loss, given_pairs=pairs is not None)  # refuse it before anything is read
     check_replaceable(out, overwrite, "model")
-    opened = open_source(source, roles, options)
-    with workspace(out, [opened.fingerprint, roles, settings]) as work:
-        notes = opened.group_notes()
-        model = _sparse_model(opened, settings) or _dense_model(opened, settings, work)
-        model = model.noting(loss="squared", **opened.describe()).warning_of(notes)
+    _check_options(pairs is not None, roles, columns, max_pairs)
+    if pairs is None:
+        opened = open_source(source, roles, options)
+        fingerprint: object = opened.fingerprint
+        train = partial(fit_labels, opened, loss, settings, max_pairs)
+    else:
+        compared = ComparedItems(source, pairs, roles, columns, options)
+        fingerprint, train = compared.fingerprint, partial(compared.fit, loss, settings)
+    with workspace(out, [fingerprint, roles, settings, loss, columns, max_pairs]) as work:
+        model = train(work)
         save_model(model, out, overwrite=overwrite, held=True)
     return model
 
 
-def _sparse_model(opened: FileSource | StoreSource, settings: Settings) -> Model | None:
-    if not isinstance(opened, FileSource) or (rows := opened.sparse_rows(settings)) is None:
-        return None
-    if model := fit_sparse(rows, settings, opened.columns.features):
-        say(f"{rows.size:,} rows and {len(model.feature_names):,} features, kept sparse")
-        for note in opened.reader.notes:
-            say(note)
-    return model
-
-
-def _dense_model(opened: FileSource | StoreSource, settings: Settings, work: Workspace) -> Model:
-    table = opened.table(work, settings)
-    texts = [table.feature_names[index] for index in table.categorical]
-    encoded = f", of which these are texts: {', '.join(texts)}" if texts else ""
-    named = f" ({listed(table.feature_names)})" if table.feature_names else ""
-    say(f"{table.size:,} rows and {table.width:,} features{named}{encoded}")
-    return fit_model(table, settings, work)
+def _check_options(paired: bool, roles: Roles, columns: PairColumns, most: int | None) -> None:
+    if most is not None and most < 1:
+        raise InputError(f"--max-pairs must be a count from 1, not {most}.")
+    if paired and (roles.label or roles.group or most):
+        raise InputError(
+            "--label, --group and --max-pairs are for pairs that labels imply, so they do not go "
+            "with --pairs. To keep a column from the features, name it with --id."
+        )
+    if not paired and columns != PairColumns():
+        raise InputError(
+            "--first, --second, --outcome, --wins and the like describe --pairs. Give it."
+        )

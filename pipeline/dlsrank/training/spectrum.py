@@ -19,12 +19,12 @@ from dlsrank.storage.paths import Location
 from dlsrank.storage.plots import check_plot, save_plot
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import Workspace, scratch
-from dlsrank.training.fit import settle
+from dlsrank.training.fit import ranking_problem
 from dlsrank.training.inputs.column_stats import ColumnStats
 from dlsrank.training.inputs.columns import Roles, read_features
 from dlsrank.training.inputs.preprocessing import learn_preprocessing
 from dlsrank.training.inputs.sources import FileSource, StoreSource, open_source
-from dlsrank.training.methods.newton_machines import features_at
+from dlsrank.training.methods.newton import features_at
 from dlsrank.training.options import ModelKeywords, model_options
 from dlsrank.training.settings import AUTO, Settings
 from dlsrank.training.tuning.search import untuned_kernel
@@ -134,7 +134,7 @@ def _sampled_points(
     if isinstance(opened, StoreSource) or opened.columns.label is not None:
         with scratch() as folder:
             table = opened.table(Workspace(folder))
-            job = settle(table, settings)
+            job = ranking_problem(table, settings)
             places = _lowest_keys(table, size, settings.seed)
             features = features_at(table, np.sort(places))[places.argsort().argsort()]
         return job.transform.preprocessing.points(features), table.size, job.settings

@@ -1,23 +1,23 @@
 """A shared ranker from its examples, which stay in their chunks as the local machines."""
 
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
 from dlsrank.arrays import Floats
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.table import Table
+from dlsrank.progress import muted
 from dlsrank.recommend.serving.ranker import SharedRanker
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import SOFTMAX, Loss
-from dlsrank.solvers.newton import first_step, newton_rounds
 from dlsrank.solvers.risk import Risk
 from dlsrank.solvers.softmax import SoftmaxTerms
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.sparse.links import offsets_of
-from dlsrank.training.methods.meter import Meter
-from dlsrank.training.methods.newton_machines import ItemMachines, features_at
+from dlsrank.training.methods.history import RoundHistory
+from dlsrank.training.methods.newton import ItemMachines, features_at
+from dlsrank.training.settings import Settings
 
 CENTERS = 192
 _LEAST_USERS = 30
@@ -36,9 +36,9 @@ def fit_ranker(examples: Dataset[Rows], names: list[str], ridge: float, seed: in
     sums = examples.reduce("labels", _without_features, names.index("activity"))
     if sum(map(len, sums[0])) < _LEAST_USERS:
         return ranker
-    sizes, activities, labels, weights, leads = map(np.concatenate, sums)
+    sizes, activities, labels, weights, guesses = map(np.concatenate, sums)
     terms = SoftmaxTerms(offsets_of(sizes), labels, weights)
-    slope, table = _slope(terms, leads), Table(examples, len(names), grouped=True)
+    slope, table = _slope(terms, guesses), Table(examples, len(names), grouped=True)
 
     # Half of the centres are rows with high labels, which are few and matter most.
     random = np.random.default_rng(seed)
@@ -59,16 +59,17 @@ def fit_ranker(examples: Dataset[Rows], names: list[str], ridge: float, seed: in
 
     count = int(np.clip(table.size // (2 * _ROWS_PER_MACHINE) * 2, 1, _MOST_MACHINES))
     table = replace(table, rows=examples.repartition(count))
-    count = len(table.rows.partitions)
-    machines = ItemMachines(table, ranker.points, whitening, count, Meter(), np.float32)
-    terms = terms._replace(offsets=slope * leads)
+    count, history = len(table.rows.partitions), RoundHistory()
+    machines = ItemMachines(table, ranker.points, whitening, count, history.meter, np.float32)
+    terms = terms._replace(offsets=slope * guesses)
     risk = Risk(machines, terms, _LOSS, ridge / terms.total, len(whitening), seed=seed)
-    steps = list(islice(newton_rounds(risk, first_step(risk), TOLERANCE), _MOST_STEPS))
+    with muted():
+        last = history.newton(risk, Settings(tol=TOLERANCE, rounds=_MOST_STEPS))
     return replace(
         ranker,
         centers=whitening.basis.centers,
-        coefficients=whitening.coefficients(steps[-1].point),
-        residuals=[1.0, *(step.relative_residual for step in steps)],
+        coefficients=whitening.coefficients(last.point),
+        residuals=[row["residual"] for row in history.rows],
     )
 
 
@@ -77,14 +78,14 @@ def _without_features(rows: Rows, activity: int) -> tuple[list[Floats], ...]:
     centering = rows.centering
     activities = rows.features[centering.edges[:-1], activity]
     columns = np.diff(centering.edges), activities, rows.labels, centering.weights
-    return tuple([own] for own in (*columns, rows.features[:, 0].astype(float)))
+    return tuple([column] for column in (*columns, rows.features[:, 0].astype(float)))
 
 
-def _slope(terms: SoftmaxTerms, leads: Floats) -> float:
+def _slope(terms: SoftmaxTerms, guesses: Floats) -> float:
     """The best multiple of the first guess alone, kept positive and modest."""
     slope = 0.5
     for _ in range(3):
-        sweep = terms.sweep(_LOSS, slope * leads, leads)
-        step = float(leads @ sweep.gradient / (leads @ sweep.image + 1e-9))
+        sweep = terms.sweep(_LOSS, slope * guesses, guesses)
+        step = float(guesses @ sweep.gradient / (guesses @ sweep.image + 1e-9))
         slope = float(np.clip(slope - step, slope / 3, slope + 0.7))
     return slope

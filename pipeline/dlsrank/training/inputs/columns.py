@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from dlsrank.arrays import Array, Floats
 from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
+from dlsrank.ids import respelled
 from dlsrank.readers.formats import svmlight
 from dlsrank.readers.formats.raw import shown
 from dlsrank.readers.schema.cells import matches
@@ -197,7 +198,7 @@ def checked_rows(
     refuse(~np.isfinite(labels), "the label is missing (NaN) or infinite")
     if groups is not None:
         refuse(np.asarray(groups.is_null(nan_is_null=True)), "the group is empty")
-    keys = None if groups is None else text_keys(groups.cast(pa.string()))
+    keys = None if groups is None else text_keys(respelled(groups.cast(pa.string())))
     rows = Rows(features, labels, keys, weights)
     if weights is None:
         return rows
@@ -224,7 +225,7 @@ def check_sparse_features(matrix: Any, names: Sequence[str], source: str, first_
 def _category_keys(texts: pa.Array) -> Array:
     """Blind to what saving a table changes: True or true, 1 or 1.0."""
     plain = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
-    return text_keys(pc.replace_substring_regex(plain, r"^(-?\d+)\.0$", r"\1")) >> 32
+    return text_keys(respelled(plain)) >> 32
 
 
 def _id_like(reader: TableReader, names: list[str]) -> set[str]:

@@ -36,18 +36,18 @@ _BYTES_PER_CELL = 90  # at the peak of a sparse fit
 
 
 class FileSource:
-    """Files or a dataframe, of which only the head has been read."""
+    """A `fit.LabelledSource` of files or a dataframe, of which only the head has been read."""
 
     def __init__(self, source: Source, roles: Roles, options: TableOptions | None) -> None:
         self.reader = open_table(source, options)
         self.columns = choose_columns(self.reader, roles)
         self.fingerprint = self.reader.fingerprint
-        self._settled = bool(self.columns.group or roles.features)
+        self._said: list[str] = []
+        self._roles_given = bool(self.columns.group or roles.features)
         if self.columns.id_like:
             say(f"Left out, since they look like ids: {', '.join(self.columns.id_like)}")
 
     def table(self, work: Workspace, settings: Settings | None = None) -> Table:
-        """Given `settings`, reading stops as soon as a fit with them could not get its memory."""
         columns, url, rows = self.columns, work.url("read"), None
         check_dense_width(len(columns.features), self.reader.name)
         read = partial(_rows, columns, settings)
@@ -61,8 +61,7 @@ class FileSource:
             else:
                 table = stage_spilled(rows, columns, work)
             paths.remove(url)
-        for note in self.reader.notes:
-            say(note)
+        self._say_notes()
         return table
 
     def sparse_rows(self, settings: Settings) -> Rows | None:
@@ -78,21 +77,18 @@ class FileSource:
         check_memory(_BYTES_PER_CELL * cells, 0, what, "Train on fewer rows.")
         with stage("Reading"):
             blocks = list(read_rows(reader, replace(self.columns, sparse=True)))
-        matrix = scipy.sparse.vstack([own.features for own in blocks], "csr")
-        rows = join_rows([own._replace(features=own.labels) for own in blocks])
+        self._say_notes()
+        matrix = scipy.sparse.vstack([block.features for block in blocks], "csr")
+        rows = join_rows([block._replace(features=block.labels) for block in blocks])
         return rows._replace(features=matrix)
 
     def group_notes(self) -> list[str]:
-        """Say, for a fit to labels, which columns may have been meant as the group."""
-        advice = "--group {0}, or in Python group={0!r}"
-        own = self.columns
-        notes = [] if self._settled else forgotten_groups(own.id_like, own.features, advice)
-        for note in notes:
-            say(note)
-        return notes
+        advice, columns = "--group {0}, or in Python group={0!r}", self.columns
+        return (
+            [] if self._roles_given else forgotten_groups(columns.id_like, columns.features, advice)
+        )
 
     def describe(self) -> dict[str, object]:
-        """What `predict` needs to know of the training table."""
         unnamed = not self.reader.has_header and self.reader.label is None
         return {
             "label": self.columns.label,
@@ -102,14 +98,22 @@ class FileSource:
             "dates": dates_in(self.reader, self.columns),
         }
 
+    def _say_notes(self) -> None:
+        """Each once, though rows that were read sparse may be read again dense."""
+        for note in self.reader.notes:
+            if note not in self._said:
+                self._said.append(note)
+                say(note)
+
 
 class StoreSource:
-    """A table store, which fixes what each column is for."""
+    """A `fit.LabelledSource` of a table store, which fixes what each column is for."""
 
     def __init__(self, location: str, roles: Roles) -> None:
         store = open_store(location, "table")
         self.location, self.fingerprint = location, store.fingerprint
         self._table = table = Table.of_store(store)
+        self.columns = Columns(list(table.feature_names), list(table.categorical))
         other_role = {roles.label, roles.group} & set(table.feature_names)
         unmet = roles.weight or (roles.group and not table.grouped)
         if roles.features or roles.ids or other_role or unmet:
@@ -117,6 +121,9 @@ class StoreSource:
                 f"{location} is a store, which fixes what each column is for. "
                 "Leave out the options that name columns."
             )
+
+    def sparse_rows(self, settings: Settings) -> None:
+        return None
 
     def table(self, work: Workspace, settings: Settings | None = None) -> Table:
         return self._table

@@ -1,1 +1,1 @@
-"""The methods of fitting: each joins a solver to its local machines."""
+"""The methods of fitting, each with its local machines."""

@@ -1,65 +1,88 @@
-"""From items and the terms of a loss to a model: choose, join the machines, run the steps."""
+"""Any loss by Newton's method, on machines that hold items and machines that hold terms.
 
+The coordinator keeps a few numbers per item, and fetches the features of bounded samples alone.
+"""
+
+import math
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
-from typing import NamedTuple
+from itertools import islice, pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from dlsrank.arrays import Floats
+from dlsrank.arrays import Floats, Integers
+from dlsrank.blocks import rebatch
 from dlsrank.cluster.blas import one_blas_thread
-from dlsrank.datasets.table import Table
-from dlsrank.errors import InputError
-from dlsrank.progress import stage
-from dlsrank.rows import Rows
-from dlsrank.solvers.losses import LOSSES, SQUARED, Loss
-from dlsrank.solvers.newton import first_step, newton_rounds
-from dlsrank.solvers.risk import HeldItems, Items, LossTerms, Risk
+from dlsrank.cluster.dataset import Dataset
+from dlsrank.cluster.memory import fits_a_worker
+from dlsrank.cluster.tasks import hold, shared
+from dlsrank.datasets.table import Table, in_slices, split_among
+from dlsrank.fields import join_rows
+from dlsrank.kernels.basis import Basis, Prepared
+from dlsrank.rows import Rows, chunk_rows
+from dlsrank.solvers.losses import Loss, Sweep, Terms
+from dlsrank.solvers.risk import HeldItems, Items, LossTerms, Risk, summed_gram
 from dlsrank.solvers.softmax import SoftmaxTerms
 from dlsrank.solvers.whitening import Whitening
-from dlsrank.storage.workspace import Workspace
-from dlsrank.training import plan
-from dlsrank.training.fit import Choices, make_choices, train
 from dlsrank.training.inputs.preprocessing import (
-    PLAIN_LABELS,
     Preprocessing,
-    RowTransform,
-    learn_preprocessing,
 )
-from dlsrank.training.methods.history import RoundHistory
-from dlsrank.training.methods.meter import Meter
-from dlsrank.training.methods.newton_machines import (
-    ItemMachines,
-    TermMachines,
-    TermTable,
-    features_at,
-)
-from dlsrank.training.methods.nystrom import Solution
-from dlsrank.training.model import Model
+from dlsrank.training.methods.history import Meter, RoundHistory
+from dlsrank.training.methods.problem import Solution
 from dlsrank.training.settings import AUTO, Settings
-from dlsrank.training.tuning.losses import TermFold, tune_penalty
-from dlsrank.training.tuning.metric_learning import DISTANCE_ROWS
+from dlsrank.training.tuning.folds import Fold
 from dlsrank.training.tuning.sampling import Sample, distinct_points
-from dlsrank.training.tuning.search import Additions, needs_search, untuned_kernel
 
-_METHOD = "dlsrank-cg"
-_HINGE_WIDTH = 4.0  # so wide that every pair has curvature at the start
-_EXACT_ITEMS = 1500  # up to this many, "auto" makes every item a centre
-_MOST_AUTO_CENTERS = 2000
-_TUNING_CENTERS = 500
+if TYPE_CHECKING:  # the search is slow to import, and leaderboards need only the machines
+    from dlsrank.training.tuning.choices import Choices
+
+Encode = Callable[[Floats], Floats]
+
 _THREADED_CENTERS = 1000
 _HELD_ENTRIES = 2**24
 _TERMS_PER_MACHINE = 2**22
 _MOST_MACHINES = 32
+_KEPT_BYTES = 2**28
+_TERM_BYTES = 24
+_CHUNK_TERMS = 2**19
+
+
+class TermTable(NamedTuple):
+    """Chunk i names only the items `spans[i]`, and numbers them from 0."""
+
+    terms: Dataset[Terms]
+    spans: list[slice]
+    total: float
+
+    @property
+    def size(self) -> int:
+        return self.terms.size
+
+    @classmethod
+    def of(cls, blocks: Iterable[Terms], url: str | None = None) -> "TermTable":
+        """Given a `url`, terms that fill more than one chunk are spilled there."""
+        spans, totals = [], []
+
+        def renumbered(terms: Terms) -> Terms:
+            items = terms.items
+            spans.append(slice(int(items.min()), int(items.max()) + 1))
+            totals.append(terms.total)
+            return terms.shifted(-spans[-1].start)
+
+        chunks = map(renumbered, rebatch(blocks, _CHUNK_TERMS))
+        memory = _TERM_BYTES * _CHUNK_TERMS if url else math.inf
+        return cls(Dataset.from_stream(chunks, _CHUNK_TERMS, url or "", memory), spans, sum(totals))
 
 
 class TuningSample(NamedTuple):
     """A sample to choose λ on: its items, and folds of its terms."""
 
     items: Sample
-    folds: list[TermFold]
+    folds: list[Fold[Any]]
     share: float  # of all the terms' weight
 
 
@@ -78,101 +101,44 @@ class LossProblem(NamedTuple):
     offset: bool = False
 
 
-def loss_named(name: str, *allowed: str) -> Loss:
-    if name not in allowed:
-        raise InputError(f"loss must be {' or '.join(map(repr, allowed))}, not {name!r}.")
-    return Loss(LOSSES[name], width=_HINGE_WIDTH if name == "hinge" else 1.0)
-
-
-def fit_problem(problem: LossProblem, asked: Settings, workspace: Workspace | None = None) -> Model:
-    """Minimise the mean loss plus λ|f|², on the active Dask client or else on threads."""
-    chosen = _choices(problem, asked, workspace)
+def solve_newton(
+    problem: LossProblem,
+    sample: Rows,
+    chosen: "Choices",
+    asked: Settings,
+    table: Table,
+    history: RoundHistory,
+) -> Solution:
+    """Minimise the mean loss plus λ|f|². `sample` and `table` have any neighbour features."""
     settings, preprocessing = chosen.settings, chosen.transform.preprocessing
-    sample = chosen.widened(problem.tuning.items.rows)
-    if problem.proxy is not None and asked.regularization == AUTO:
-        with stage("Choosing the regularization"), _blas_threads(_TUNING_CENTERS):
-            penalty = _penalty(problem, sample, chosen)
-        settings = replace(settings, regularization=penalty)
-
-    def solve(table: Table, history: RoundHistory) -> Solution:
-        with _blas_threads(int(settings.centers)):
-            meter, whitening = Meter(), _whitening(table, sample, chosen)
-            sides = table, problem.terms
-            items, terms, count = _machines(*sides, asked, preprocessing, whitening, meter)
-            shape = (float(settings.regularization), len(whitening), problem.offset, settings.seed)
-            risk = Risk(items, terms, problem.loss, *shape)
-            rounds_after = partial(newton_rounds, risk, tol=asked.tol)
-            words = "Newton's method", "Raise tol or the regularization."
-            last = history.converge(first_step(risk), rounds_after, meter, asked, *words)
-        point, offset = np.split(last.point, [len(whitening)])
-        used = replace(settings, machines=count, rounds=last.round, centers=len(whitening))
-        fitted = whitening.basis.centers, whitening.coefficients(point)
-        return Solution(used, *fitted, last.converged, float(offset.sum()))
-
-    return train(problem.items, chosen, solve, workspace, attrgetter("labels"))
+    with blas_threads(int(settings.centers)):
+        whitening = _whitening(table, sample, chosen)
+        items, terms, count = _machines(
+            table, problem.terms, asked, preprocessing, whitening, history.meter
+        )
+        shape = (float(settings.regularization), len(whitening), problem.offset, settings.seed)
+        risk = Risk(items, terms, problem.loss, *shape)
+        last = history.newton(risk, asked, "Raise tol or the regularization.")
+    point, offset = np.split(last.point, [len(whitening)])
+    used = replace(settings, machines=count, rounds=last.round, centers=len(whitening))
+    fitted = whitening.basis.centers, whitening.coefficients(point)
+    return Solution(used, *fitted, last.converged, float(offset.sum()))
 
 
-def _choices(problem: LossProblem, asked: Settings, workspace: Workspace | None) -> Choices:
-    if asked.method not in (AUTO, _METHOD):
-        raise InputError(f"{asked.method} solves least squares on labels alone. Leave method out.")
-    size, centers, sample = problem.items.size, asked.centers, problem.tuning.items
-    if centers == "all" or (centers == AUTO and size <= _EXACT_ITEMS):
-        centers = size
-    elif centers == AUTO and problem.proxy is None:
-        centers = max(_EXACT_ITEMS, 2 * sample.stats.most_texts)
-    counted = replace(asked, method=AUTO, machines=AUTO, centers=centers)
-    if centers != AUTO:
-        plan.plan(problem.items, counted)  # refuses what memory cannot hold
-        plan.check_centers(sample.stats, counted)
-    all_given = centers != AUTO and asked.scale is None and not needs_search(asked)
-    if problem.proxy is None or all_given:
-        features = sample.rows.features
-        preprocessing = learn_preprocessing(features, sample.stats, asked.scale == AUTO)
-        plan.plan(problem.items, counted, preprocessing.width)
-        kernel = untuned_kernel(asked, preprocessing.points(features[:DISTANCE_ROWS]))
-        bandwidth = kernel.describe().get("bandwidth", AUTO)
-        settings = replace(counted, method=_METHOD, kernel=kernel, bandwidth=bandwidth)
-        return Choices(settings, RowTransform(preprocessing, PLAIN_LABELS), sample)
-    searched = replace(counted, centers=AUTO) if asked.centers == AUTO else counted
-    chosen = make_choices(
-        problem.proxy, searched, workspace, _additions(problem, asked), sample.stats
-    )
-    if centers == AUTO:
-        count = chosen.settings.centers
-        count = _EXACT_ITEMS if count == "all" else min(int(count), _MOST_AUTO_CENTERS)
-        centers = max(count, 2 * sample.stats.most_texts)
-    return chosen._replace(settings=replace(chosen.settings, method=_METHOD, centers=centers))
-
-
-def _additions(problem: LossProblem, asked: Settings) -> Additions:
-    """Neighbour features need labels, and local solves need residuals of least squares."""
-    if problem.proxy is not problem.items or asked.method != AUTO:
-        return Additions.NONE
-    mendable = problem.loss.form == SQUARED and problem.offset
-    return Additions.LOCAL_SOLVES if mendable else Additions.NEIGHBORS
-
-
-def _blas_threads(centers: int) -> AbstractContextManager[object]:
+def blas_threads(centers: int) -> AbstractContextManager[object]:
     """NumPy and SciPy each have a BLAS, whose idle threads slow the other on small work."""
     return one_blas_thread() if centers <= _THREADED_CENTERS else nullcontext()
 
 
-def _penalty(problem: LossProblem, sample: Rows, chosen: Choices) -> float:
-    tuning, settings = problem.tuning, chosen.settings
-    guess = float(settings.regularization) / problem.loss.width
-    if problem.proxy is problem.items:  # then the proxy's λ is already for all the terms
-        guess /= tuning.share
-    if not tuning.folds:
-        return guess * tuning.share
-    points = chosen.transform.preprocessing.points(sample.features)
-    count = min(int(settings.centers), max(_TUNING_CENTERS, tuning.items.stats.most_texts))
-    whitening = _spanning(points, sample.priorities, count, chosen)
-    shape = (guess, len(whitening), problem.offset, settings.seed)
-    risk = Risk(HeldItems(whitening, points), tuning.folds[0].train, problem.loss, *shape)
-    return tune_penalty(risk, tuning.folds) * tuning.share
+def whitening_on(
+    points: Floats, priorities: Floats | None, count: int, chosen: "Choices"
+) -> Whitening:
+    kernel, seed = chosen.settings.kernel, chosen.settings.seed
+    assert not isinstance(kernel, str)
+    return Whitening(kernel, distinct_points(points, priorities, count, seed, chosen.moved_centers))
 
 
-def _whitening(table: Table, sample: Rows, chosen: Choices) -> Whitening:
+def _whitening(table: Table, sample: Rows, chosen: "Choices") -> Whitening:
     settings, preprocessing = chosen.settings, chosen.transform.preprocessing
     count, size = int(settings.centers), table.size
     features, priorities = sample.features, sample.priorities
@@ -185,13 +151,7 @@ def _whitening(table: Table, sample: Rows, chosen: Choices) -> Whitening:
             features = np.concatenate([features, unpaired])
             if priorities is not None:
                 priorities = np.append(priorities, np.full(count, np.inf))
-    return _spanning(preprocessing.points(features), priorities, count, chosen)
-
-
-def _spanning(points: Floats, priorities: Floats | None, count: int, chosen: Choices) -> Whitening:
-    kernel, seed = chosen.settings.kernel, chosen.settings.seed
-    assert not isinstance(kernel, str)
-    return Whitening(kernel, distinct_points(points, priorities, count, seed, chosen.moved_centers))
+    return whitening_on(preprocessing.points(features), priorities, count, chosen)
 
 
 def _machines(
@@ -202,7 +162,7 @@ def _machines(
     whitening: Whitening,
     meter: Meter,
 ) -> tuple[Items, LossTerms, int]:
-    """A side that one machine does faster than a graph can be sent stays in this process."""
+    """Items or terms stay in this process if a Dask graph would take longer than the work."""
     given = None if asked.machines == AUTO else int(asked.machines)
     items: Items
     entries = table.size * max(len(whitening), preprocessing.width)
@@ -217,5 +177,151 @@ def _machines(
         return items, terms, count
     if given in (None, 1) and len(terms.spans) == 1:
         return items, terms.terms.read().shifted(terms.spans[0].start), count
-    wanted = -(-terms.terms.size // (2 * _TERMS_PER_MACHINE)) * 2
+    wanted = -(-terms.size // (2 * _TERMS_PER_MACHINE)) * 2
     return items, TermMachines(terms, given or min(wanted, _MOST_MACHINES), meter), count
+
+
+class ItemMachines:
+    """`solvers.risk.Items`. Each machine streams its chunks through the tile loop."""
+
+    def __init__(
+        self,
+        table: Table,
+        encode: Encode,
+        whitening: Whitening,
+        count: int,
+        meter: Meter,
+        precision: DTypeLike = np.float64,
+    ) -> None:
+        self._table, self._encode, self._whitening, self._meter = table, encode, whitening, meter
+        width = whitening.basis.centers.shape[1]  # which texts can make far more than the table's
+        rows = split_among(table.rows.map(_ungrouped), count)
+        basis = Basis(whitening.basis.kernel, whitening.basis.centers, precision)
+        self._basis = hold([shared("share centres", basis)])[0]
+        self._points = rows.flat_map(
+            in_slices, partial(_prepared, encode, basis), chunk_rows(width)
+        )
+        if (size := 8 * table.size * width) <= _KEPT_BYTES and fits_a_worker(2 * size):
+            self._points = self._points.persist("read items")
+        self.count, self.patience = len(rows.partitions), len(whitening) ** 2 / (10 * table.size)
+
+    def scores(self, coordinates: Floats) -> Floats:
+        coefficients = self._whitening.coefficients(coordinates)
+        return np.concatenate(self._ask("scores", _scores, [coefficients] * self.count))
+
+    def pull(self, values: Floats) -> Floats:
+        pulls = self._ask("gradient", _pull, np.split(values, self._points.starts[1:]))
+        return self._whitening.whiten(np.sum(pulls, axis=0))
+
+    def gram(self, terms: Terms) -> Floats:
+        (items, terms), whitening = terms.compact(), self._whitening
+        kernel_rows = partial(_kernel_rows, self._encode, whitening.basis)
+        # An item comes back as its features or as its kernel values, whichever are fewer.
+        few_centers = len(whitening) < self._table.width
+        there, here = (kernel_rows, np.asarray) if few_centers else (np.asarray, kernel_rows)
+        values = features_at(self._table, items, there)
+        return summed_gram(terms, len(whitening), lambda at: here(values[at]), whitening.whiten)
+
+    def _ask(self, name: str, function: Callable[..., Floats], sent: list[Floats]) -> list[Floats]:
+        self._meter.bytes += 8 * (self._table.size + self.count * len(self._whitening))
+        return self._meter.apply(name, self._points, function, self._basis, each=sent)
+
+
+class TermMachines:
+    """`solvers.risk.LossTerms`. A machine is sent the scores of the span of items that it names."""
+
+    def __init__(self, table: TermTable, count: int, meter: Meter) -> None:
+        self.size, self.total, self._meter = table.size, table.total, meter
+        self._terms, spans = table.terms.repartition(count), iter(table.spans)
+        self._spans: list[tuple[slice, list[slice]]] = []  # a machine's, and its chunks' within it
+        for chunks in self._terms.partitions:
+            covered = list(islice(spans, len(chunks)))
+            low, high = min(span.start for span in covered), max(span.stop for span in covered)
+            within = [slice(span.start - low, span.stop - low) for span in covered]
+            self._spans.append((slice(low, high), within))
+        if _TERM_BYTES * self.size <= _KEPT_BYTES:
+            self._terms = self._terms.persist("read terms")
+
+    def sweep(self, loss: Loss, scores: Floats, direction: Floats | None = None) -> Sweep:
+        vectors = np.array([scores] if direction is None else [scores, direction])
+        sent = [(vectors[:, span], within) for span, within in self._spans]
+        self._meter.bytes += 2 * sum(part.nbytes for part, _ in sent)
+        answers = self._meter.apply("loss", self._terms, _sweep, loss, each=sent)
+        return _add_sweeps([span for span, _ in self._spans], answers, vectors)
+
+    def draw(self, loss: Loss, scores: Floats, rate: float, seed: tuple[int, ...]) -> Terms:
+        sent = [(scores[s], within, (*seed, i)) for i, (s, within) in enumerate(self._spans)]
+        drawn: list[Terms]
+        drawn = self._meter.apply("sample terms", self._terms, _draw, loss, rate, each=sent)
+        return join_rows(t.shifted(s.start) for t, (s, _) in zip(drawn, self._spans, strict=True))
+
+
+def features_at(table: Table, items: Integers, encode: Encode = np.asarray) -> Floats:
+    """The features of a bounded sample of the table's rows, which are given in order."""
+    data = table.rows.repartition()
+    cuts = pairwise([*np.searchsorted(items, data.starts), len(items)])
+    wanted = [items[low:high] - start for (low, high), start in zip(cuts, data.starts, strict=True)]
+    if all(isinstance(chunk.source, Rows) for chunk in data.chunks):  # already in this process
+        pairs = zip(data.chunks, wanted, strict=True)
+        return np.concatenate([_take(Dataset([[chunk]]), at, encode) for chunk, at in pairs])
+    run = data.stream if len(items) > chunk_rows(table.width) else data.apply
+    return np.concatenate(list(run("gather items", _take, encode, each=wanted)))
+
+
+def _take(chunk: Dataset[Rows], items: Integers, encode: Encode) -> Floats:
+    return encode(np.asarray(chunk.read().features[items], np.float64))
+
+
+def _kernel_rows(encode: Encode, basis: Basis, features: Floats) -> Floats:
+    step = chunk_rows(basis.centers.shape[1])
+    slices = [features[at : at + step] for at in range(0, len(features), step)]
+    return np.concatenate([np.empty((0, len(basis))), *(basis.matrix(encode(s)) for s in slices)])
+
+
+def _ungrouped(rows: Rows) -> Rows:
+    return Rows(rows.features, rows.labels)
+
+
+def _prepared(encode: Encode, basis: Basis, rows: Rows) -> Prepared:
+    return basis.prepared(encode(rows.features))
+
+
+def _scores(machine: Dataset[Prepared], coefficients: Floats, basis: Basis) -> Floats:
+    return np.concatenate([basis.apply(rows, coefficients) for rows in machine.blocks()])
+
+
+def _pull(machine: Dataset[Prepared], values: Floats, basis: Basis) -> Floats:
+    total = np.zeros(len(basis))
+    for rows in machine.blocks():
+        total += basis.apply_transposed(rows, values[: rows.size])
+        values = values[rows.size :]
+    return total
+
+
+def _sweep(machine: Dataset[Terms], sent: tuple[Floats, list[slice]], loss: Loss) -> Sweep:
+    vectors, spans = sent
+    chunks = zip(machine.blocks(), spans, strict=True)
+    return _add_sweeps(spans, (terms.sweep(loss, *vectors[:, s]) for terms, s in chunks), vectors)
+
+
+def _add_sweeps(spans: list[slice], sweeps: Iterable[Sweep], vectors: Floats) -> Sweep:
+    """In the order given. `vectors` are the scores, and the direction if there is one."""
+    totals, gradient, image = np.zeros(3), np.zeros(vectors.shape[1]), np.zeros(vectors[1:].size)
+    for span, sweep in zip(spans, sweeps, strict=True):
+        totals += sweep[:3]
+        gradient[span] += sweep.gradient
+        image[span] += sweep.image
+    return Sweep(totals[0], totals[1], totals[2], gradient, image)
+
+
+def _draw(
+    machine: Dataset[Terms],
+    sent: tuple[Floats, list[slice], tuple[int, ...]],
+    loss: Loss,
+    rate: float,
+) -> Terms:
+    scores, spans, seed = sent
+    return join_rows(
+        terms.draw(loss, scores[span], rate, (*seed, index)).shifted(span.start)
+        for index, (terms, span) in enumerate(zip(machine.blocks(), spans, strict=True))
+    )

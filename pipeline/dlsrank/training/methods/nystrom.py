@@ -1,39 +1,33 @@
-"""The four methods, each as solvers joined to machines."""
+"""Least-squares ranking on a Nyström basis, for tables of any size, and its machines."""
 
 import math
-from contextlib import nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.memory import fits_a_worker
-from dlsrank.cluster.tasks import identity, in_line
-from dlsrank.datasets.table import Table
-from dlsrank.errors import ConvergenceError, InputError
-from dlsrank.kernels import DistanceKernel, Kernel
-from dlsrank.rows import Rows
-from dlsrank.solvers import exact
-from dlsrank.solvers.conjugate import Iterate, Quadratic, conjugate_rounds, start_from
-from dlsrank.solvers.moments import NormalEquations, transform_for
-from dlsrank.solvers.nystrom import NystromProblem, preconditioner
+from dlsrank.cluster.tasks import hold, identity, in_line, shared
+from dlsrank.datasets.table import Table, in_slices, split_among
+from dlsrank.kernels import Basis, DistanceKernel, Kernel
+from dlsrank.rows import Rows, chunk_rows
+from dlsrank.solvers.conjugate import start_from
+from dlsrank.solvers.moments import NormalEquations, Scatter, merge, scatter, transform_for
+from dlsrank.solvers.nystrom import NystromProblem, PassRequest, Sums, pass_over, preconditioner
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.inputs.fingerprints import row_keys
-from dlsrank.training.inputs.preprocessing import RowTransform
-from dlsrank.training.methods.exact_machines import ExactMachines
-from dlsrank.training.methods.history import RoundHistory
-from dlsrank.training.methods.meter import Meter
-from dlsrank.training.methods.nystrom_machines import StreamingMachines
+from dlsrank.training.methods.history import Meter, RoundHistory
+from dlsrank.training.methods.problem import FEWER_MACHINES, RankingProblem, Solution
 from dlsrank.training.plan import preconditioner_rows
-from dlsrank.training.settings import AUTO, Settings
+from dlsrank.training.settings import AUTO
 from dlsrank.training.tuning.rarity import subsample
-from dlsrank.training.tuning.sampling import Sample, in_own_order, in_random_order
-from dlsrank.training.tuning.validation import spread_centers
+from dlsrank.training.tuning.sampling import spread_centers
 
-_MOST_RAISES = 20
+_KEPT_BYTES = 2**27
 _PROBE_ROWS = _ROWS_TO_SUM = 8192
 _MOST_CENTERS_ON_WORKERS = 3000  # beyond, the sums are too large to be worth sending
 _SAMPLE_COPIES = 5
@@ -42,67 +36,35 @@ _SCORING_CENTERS, _SCORING_ROWS, _EVEN_SHARE = 64, 2**13, 0.1
 _DIRECT_ROUNDING, _PRECONDITIONER_ROUNDING = 1e-4, 0.1
 
 
-class RankingProblem(NamedTuple):
-    """A table, with its kernel and regularization settled. The sample is already prepared."""
+class StreamingMachines:
+    """Each streams its chunks, or keeps them if the table is small, and answers with M numbers."""
 
-    table: Table
-    settings: Settings
-    transform: RowTransform
-    sample: Sample
-    machines_given: bool
-    moved_centers: Floats | None = None
+    def __init__(
+        self, table: Table, prepare: Callable[[Rows], Rows], width: int, count: int, meter: Meter
+    ) -> None:
+        """`width` is that of the prepared rows."""
+        self.meter, self._merge = meter, partial(merge, grouped=table.grouped)
+        raw, in_memory = split_among(table.rows, count), not table.rows.in_files
+        keep = 8 * width * table.size <= _KEPT_BYTES or (in_memory and width <= 2 * table.width)
+        if in_memory and not keep:
+            raw = raw.persist("send chunks")
+        self._rows = raw.flat_map(in_slices, prepare, chunk_rows(width))
+        if keep:
+            self._rows = self._rows.persist("read chunks")
 
-    @property
-    def kernel(self) -> Kernel:
-        assert isinstance(self.settings.kernel, Kernel)
-        return self.settings.kernel
+    def ask(self, request: PassRequest) -> Sums:
+        sums: Sums = self.meter.reduce(self._rows, pass_over, request)
+        each = request.coefficients.nbytes + sums.gradient.nbytes + sums.columns.nbytes
+        self.meter.bytes += len(self._rows.partitions) * each
+        return sums
 
-    @property
-    def penalty(self) -> float:
-        return float(self.settings.regularization)
-
-
-class Solution(NamedTuple):
-    settings: Settings
-    centers: Floats
-    coefficients: Floats
-    converged: bool
-    offset: float = 0.0
-
-
-def solve_exact(job: RankingProblem, history: RoundHistory) -> Solution:
-    settings, dealt = job.settings, _dealt(job)
-    method, tol = settings.method, settings.tol
-    # One machine has no use for the cluster, and every use for BLAS's threads.
-    with in_line() if len(dealt.chunks) == 1 else nullcontext():
-        machines = ExactMachines(dealt.map(job.transform), job.table.width, job.kernel, job.penalty)
-        problem = exact.ExactProblem(machines, machines.layout, job.penalty)
-        if method == "dlsrank-cg":
-            start = start_from(problem, problem.average(), tol, float64=False)
-            last = _conjugate(problem, start._replace(float64=True), machines.meter, job, history)
-        else:
-            rounds = int(settings.rounds) if method == "dlsrank-c" else 0
-            rounds_after = partial(exact.published_rounds, problem, tol=tol)
-            start = exact.published_start(problem, tol)
-            last = history.run(start, rounds_after, machines.meter, rounds)
-            if rounds:
-                exact.check_not_diverged(problem, last)
-    settings = replace(settings, machines=len(dealt.chunks), rounds=last.round)
-    # A direct solve cannot go on to a finer tolerance, so it is held to the usual one.
-    converged = last.converged or (method == "lsrank" and last.relative_residual <= Settings.tol)
-    return Solution(settings, machines.rows.features, last.point[0], converged)
-
-
-def steadied(job: RankingProblem) -> RankingProblem:
-    """The paper's step diverges when λ is small, so raise λ until the step's residual falls."""
-    for _ in range(_MOST_RAISES if job.settings.rounds else 0):
-        with suppress(ConvergenceError):
-            history = RoundHistory()
-            converged = solve_exact(job, history).converged
-            if converged or history.rows[-1]["residual"] < history.rows[-2]["residual"]:
-                break
-        job = job._replace(settings=replace(job.settings, regularization=job.penalty * 10**0.5))
-    return job
+    def scatter(self, basis: Basis, transform: Floats | None) -> Scatter:
+        sent, name = hold([shared("broadcast", (basis, transform))])[0], self.meter.named("moments")
+        # Each answer has M² numbers, so only a few are asked for at a time.
+        shares = self._rows.stream(name, Dataset.fold, _scatter, self._merge, sent)
+        total = self._merge(share for share in shares if share is not None)
+        self.meter.bytes += len(self._rows.partitions) * total.matrix.nbytes
+        return total
 
 
 def solve_nystrom(job: RankingProblem, history: RoundHistory) -> Solution:
@@ -111,7 +73,9 @@ def solve_nystrom(job: RankingProblem, history: RoundHistory) -> Solution:
     centers = spread_centers(sample, int(settings.centers), job.moved_centers)
     whitening = Whitening(job.kernel, centers)
     count = len(table.rows.partitions) if settings.machines == AUTO else int(settings.machines)
-    machines = StreamingMachines(table, job.transform, sample.features.shape[1], count)
+    machines = StreamingMachines(
+        table, job.transform, sample.features.shape[1], count, history.meter
+    )
 
     wanted = preconditioner_rows(table, len(whitening))
     small = job.sample.complete and wanted == table.size
@@ -121,7 +85,10 @@ def solve_nystrom(job: RankingProblem, history: RoundHistory) -> Solution:
     if direct and not small:
         moments, means = _moments(machines, whitening, rounding)
     else:
-        rows, square = _telling_rows(sample, wanted, job.kernel, centers), whitening.factor.nbytes
+        rows, square = (
+            _leverage_sample(sample, wanted, job.kernel, centers),
+            whitening.factor.nbytes,
+        )
         size = _SAMPLE_COPIES * (rows.features.nbytes + centers.nbytes + square)
         spread = len(whitening) <= _MOST_CENTERS_ON_WORKERS and fits_a_worker(size)
         with nullcontext() if spread else in_line():
@@ -137,7 +104,7 @@ def solve_nystrom(job: RankingProblem, history: RoundHistory) -> Solution:
     point = system.solve(moments.cross)
     float64 = direct or not problem.float32_is_safe(sample.take(slice(_PROBE_ROWS)), point)
     start = start_from(problem, point, settings.tol, float64)
-    last = _conjugate(problem, start, machines.meter, job, history)
+    last = history.conjugate_gradients(problem, start, settings, FEWER_MACHINES)
     if (method := settings.method) == AUTO:
         method = "lsrank" if direct and not last.round else "dlsrank-cg"
     settings = replace(
@@ -147,7 +114,7 @@ def solve_nystrom(job: RankingProblem, history: RoundHistory) -> Solution:
     return Solution(settings, whitening.basis.centers, coefficients, last.converged)
 
 
-def _telling_rows(sample: Rows, count: int, kernel: Kernel, centers: Floats) -> Rows:
+def _leverage_sample(sample: Rows, count: int, kernel: Kernel, centers: Floats) -> Rows:
     """Rows that a few centres explain badly are drawn more often, and weigh less for it.
 
     They decide the system's smallest directions, which are the last that the rounds get right.
@@ -161,13 +128,13 @@ def _telling_rows(sample: Rows, count: int, kernel: Kernel, centers: Floats) -> 
     few = Whitening(kernel, centers[-_SCORING_CENTERS:])
     blocks = np.array_split(sample.features, -(-sample.size // _SCORING_ROWS))
     explained = np.concatenate([(few.features(block) ** 2).sum(axis=1) for block in blocks])
-    left = (1 - explained / few.factor[0, 0] ** 2).clip(min=1e-12)
+    unexplained = (1 - explained / few.factor[0, 0] ** 2).clip(min=1e-12)
     # A centre explains its own copies, and yet the system needs them as much as other rows.
     salts = np.arange(centers.shape[1], dtype=np.uint64)
-    keys, known = (row_keys(own, None, salts) for own in (sample.features, few.basis.centers))
-    left[np.isin(keys, known)] = left.mean()
+    keys, known = (row_keys(points, None, salts) for points in (sample.features, few.basis.centers))
+    unexplained[np.isin(keys, known)] = unexplained.mean()
     even = max(_EVEN_SHARE, len(few) / len(centers))  # for the directions that the few span
-    chances = count * ((1 - even) * left / left.sum() + even / sample.size)
+    chances = count * ((1 - even) * unexplained / unexplained.sum() + even / sample.size)
     if sample.priorities is not None:
         chances[sample.priorities < np.inf] = 1
     chances = chances.clip(max=1)
@@ -179,7 +146,7 @@ def _machines_for(sample: Rows) -> StreamingMachines:
     # Few, since each answers with M² numbers, and a power of two, to divide evenly among cores.
     count = 2 ** min(max(0, round(math.log2(sample.size / _ROWS_TO_SUM))), 2)
     table = Table.of_blocks(sample.cut(count))
-    return StreamingMachines(table, identity, table.width, count)
+    return StreamingMachines(table, identity, table.width, count, Meter())
 
 
 def _moments(
@@ -192,30 +159,5 @@ def _moments(
     return NormalEquations.of(sums, whitening, transformed=transform is not None), means
 
 
-def _conjugate(
-    problem: Quadratic, start: Iterate, meter: Meter, job: RankingProblem, history: RoundHistory
-) -> Iterate:
-    rounds_after = partial(conjugate_rounds, problem, tol=job.settings.tol)
-    remedy = "Raise tol or the regularization, or use fewer machines."
-    return history.converge(start, rounds_after, meter, job.settings, "dlsrank-cg", remedy)
-
-
-def _dealt(job: RankingProblem) -> Dataset[Rows]:
-    """A chunk per machine. Local solves stand in for the whole only if each is a random sample."""
-    table, count, seed = job.table, int(job.settings.machines), job.settings.seed
-    if table.dealt and count == len(table.chunks):
-        return table.rows
-    if count == 1:  # which works in this process, where the model needs all the rows anyway
-        return Dataset.from_chunks(_deal(table.rows, count, seed))
-    dealt = table.rows.repartition(1).rechunk("deal rows", _deal, count, seed)
-    if len(dealt.chunks) < count and job.machines_given:
-        raise InputError(
-            f"{count} machines need a group each, and there are too few. Ask for fewer machines."
-        )
-    # One group makes one machine, whatever was planned.
-    return dealt if len(dealt.chunks) > 1 else Dataset.in_memory([dealt.read()])
-
-
-def _deal(everything: Dataset[Rows], count: int, seed: int) -> list[Chunk]:
-    rows = in_random_order(in_own_order(everything.read()), seed)
-    return Dataset.in_memory(rows.cut(count)).chunks
+def _scatter(rows: Rows, sent: tuple[Basis, Floats | None]) -> Scatter:
+    return scatter(sent[0], rows, sent[1])

@@ -51,9 +51,14 @@ class Stream:
 
     @classmethod
     def of(
-        cls, opening: Floats, source: Table | Model, asked: Settings, schedule: Schedule
+        cls,
+        opening: Floats,
+        source: Table | Model,
+        details: dict[str, Any],
+        asked: Settings,
+        schedule: Schedule,
     ) -> "Stream":
-        """`source` names the features, and says which of them are texts."""
+        """`source` names the features, and says which are texts. The model keeps `details`."""
         features, labels = opening[:, :-1], opening[:, -1]
         names, texts = list(source.feature_names), list(source.categorical)
         preprocessing = _preprocessing(features, ColumnStats.of(features, texts, names), asked)
@@ -61,7 +66,7 @@ class Stream:
         settings = replace(asked, kernel=untuned_kernel(asked, points))
         state = ExactStream.empty(points.shape[1])
         facts = {"rows": 0, "width": features.shape[1], "origin": labels[0].item(), "range": 0.0}
-        model = Model(settings, preprocessing, *state[:2], [], True, names, texts, facts)
+        model = Model(settings, preprocessing, *state[:2], [], True, names, texts, details | facts)
         kept = opening if len(opening) < OPENING_ROWS else opening[:0]
         return cls(model, state, kept)._advanced(Rows(features, labels), schedule)
 
@@ -82,7 +87,7 @@ class Stream:
             return self._advanced(rows, schedule)
         room = OPENING_ROWS - len(self.opening)
         opening = np.concatenate([self.opening, as_opening(rows.take(slice(room)))])
-        restarted = Stream.of(opening, self.model, asked, schedule)
+        restarted = Stream.of(opening, self.model, self.model.details, asked, schedule)
         return restarted._advanced(rows.take(slice(room, None)), schedule)
 
     def _advanced(self, rows: Rows, schedule: Schedule) -> "Stream":

@@ -1,1 +1,1 @@
-"""Fitting by Newton's method: losses on pairs, and the same losses on single rows."""
+"""Losses on pairs and lists: their terms, from comparisons or from labels."""

@@ -14,8 +14,9 @@ from dlsrank.cluster.tasks import compute, hold, shared, task
 from dlsrank.kernels import Basis, Laplacian
 from dlsrank.rows import Rows
 from dlsrank.solvers.cholesky import RidgeSolver
+from dlsrank.training.tuning.folds import row_fold
 from dlsrank.training.tuning.metric_learning import median_distance, squared_distances, stretch_for
-from dlsrank.training.tuning.validation import FoldFit, fold_at, saves, stretched, tasks_on
+from dlsrank.training.tuning.validation import FoldFit, saves, stretched, tasks_on
 
 _CELL_ROWS, _FITTED_ROWS = 300, 700
 _DIRECTIONS, _DIRECTION_ROWS = 24, 4000
@@ -78,7 +79,7 @@ def try_local_solves(
 ) -> tuple[float, float | None]:
     """The share of the held-out error that they leave in `count` cells, and a ridge that pays."""
     sides = []
-    for rows in fold_at(everything, 0):
+    for rows in row_fold(everything, 0):
         points = stretched(rows.features, fit.metric)
         residuals = rows.labels - fit.basis.apply(points, fit.coefficients)
         sides.append(rows._replace(features=points, labels=residuals))

@@ -1,109 +1,142 @@
-"""Choosing λ for a loss, on held-out terms of a sample."""
+"""Choosing the settings for a loss: by least squares on a proxy, and λ by the loss itself."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.errors import ConvergenceError
-from dlsrank.fields import join_rows
-from dlsrank.progress import update
-from dlsrank.solvers.losses import HINGE, LOGISTIC, Terms
-from dlsrank.solvers.newton import Step, first_step, newton_rounds
-from dlsrank.solvers.risk import LossTerms, Risk
-from dlsrank.training.tuning.line_search import DOWN, UP, line_search
-from dlsrank.training.tuning.rarity import PARTS, upweighted
+from dlsrank.errors import ConvergenceError, InputError
+from dlsrank.progress import muted, stage, update
+from dlsrank.rows import Rows
+from dlsrank.solvers.losses import HINGE, LOGISTIC, SQUARED
+from dlsrank.solvers.risk import HeldItems, LossTerms, Risk
+from dlsrank.storage.workspace import Workspace
+from dlsrank.training import plan
+from dlsrank.training.inputs.preprocessing import (
+    PLAIN_LABELS,
+    RowTransform,
+    learn_preprocessing,
+)
+from dlsrank.training.methods.history import RoundHistory
+from dlsrank.training.methods.newton import LossProblem, blas_threads, whitening_on
+from dlsrank.training.settings import AUTO, Settings
+from dlsrank.training.tuning.choices import Choices, make_choices
+from dlsrank.training.tuning.metric_learning import DISTANCE_ROWS
+from dlsrank.training.tuning.penalty import HALF_DECADE, PenaltyFit, walk_penalty
+from dlsrank.training.tuning.rarity import PARTS
+from dlsrank.training.tuning.search import Refinements, needs_search, untuned_kernel
 
-_TERMS_TO_JUDGE = 3000
-_FACTOR = math.sqrt(10)
-_MOST_MOVES_DOWN, _MOST_MOVES_UP = 16, 7
-_TOL = 0.02
-_MOST_STEPS = 40  # a λ that needs more is too dear for the whole table
+_METHOD = "dlsrank-cg"
+_EXACT_ITEMS = 1500  # up to this many, "auto" makes every item a centre
+_MOST_AUTO_CENTERS = 2000
+_TUNING_CENTERS = 500
+_FEW_TERMS_PENALTY = 1e-3
+_MOST_STEPS_DOWN = 16
+_TRIAL = Settings(tol=0.02, rounds=40)  # a λ that needs more rounds costs too much on the table
 _LEAST_GAIN = 0.01  # of the error, or of what has been gained on it if that is less
 
 
-class _PenaltyFit(NamedTuple):
-    penalty: float
-    error: float
-    points: Sequence[Floats | None]
+def choices_for_loss(
+    problem: LossProblem, asked: Settings, workspace: Workspace | None
+) -> tuple[Choices, Rows]:
+    """Also the tuning sample's items, with any neighbour features that were chosen."""
+    if problem.proxy is None and asked.regularization == AUTO:
+        asked = replace(asked, regularization=_FEW_TERMS_PENALTY)
+    chosen = _on_proxy(problem, asked, workspace)
+    sample = chosen.with_neighbors(problem.tuning.items.rows)
+    if asked.regularization == AUTO:
+        with stage("Choosing the regularization"), blas_threads(_TUNING_CENTERS):
+            settings = replace(chosen.settings, regularization=_penalty(problem, sample, chosen))
+        chosen = chosen._replace(settings=settings)
+    return chosen, sample
 
 
-class TermFold(NamedTuple):
-    train: LossTerms
-    held_out: LossTerms
+def _on_proxy(problem: LossProblem, asked: Settings, workspace: Workspace | None) -> Choices:
+    if asked.method not in (AUTO, _METHOD):
+        raise InputError(f"{asked.method} solves least squares on labels alone. Leave method out.")
+    size, centers, sample = problem.items.size, asked.centers, problem.tuning.items
+    if centers == "all" or (centers == AUTO and size <= _EXACT_ITEMS):
+        centers = size
+    elif centers == AUTO and problem.proxy is None:
+        centers = max(_EXACT_ITEMS, 2 * sample.stats.most_texts)
+    counted = replace(asked, method=AUTO, machines=AUTO, centers=centers)
+    if centers != AUTO:
+        plan.plan(problem.items, counted)  # refuses what memory cannot hold
+        plan.check_centers(sample.stats, counted)
+    all_given = centers != AUTO and asked.scale is None and not needs_search(asked)
+    if problem.proxy is None or all_given:
+        features = sample.rows.features
+        preprocessing = learn_preprocessing(features, sample.stats, asked.scale == AUTO)
+        plan.plan(problem.items, counted, preprocessing.width)
+        kernel = untuned_kernel(asked, preprocessing.points(features[:DISTANCE_ROWS]))
+        bandwidth = kernel.describe().get("bandwidth", AUTO)
+        settings = replace(counted, method=_METHOD, kernel=kernel, bandwidth=bandwidth)
+        return Choices(settings, RowTransform(preprocessing, PLAIN_LABELS), sample)
+    searched = replace(counted, centers=AUTO) if asked.centers == AUTO else counted
+    chosen = make_choices(
+        problem.proxy, searched, workspace, _refinements(problem, asked), sample.stats
+    )
+    if centers == AUTO:
+        count = chosen.settings.centers
+        count = _EXACT_ITEMS if count == "all" else min(int(count), _MOST_AUTO_CENTERS)
+        centers = max(count, 2 * sample.stats.most_texts)
+    return chosen._replace(settings=replace(chosen.settings, method=_METHOD, centers=centers))
 
 
-def term_folds(parts: Sequence[Terms], priorities: Floats | None) -> list[TermFold]:
-    """Each holds out one of the `parts`. There are none if fewer than two of those have terms."""
-    parts = [part for part in parts if part.size]
-    if len(parts) < 2:
-        return []
-    # Many pairs over few items say little more than two pairs per item.
-    judges = min(parts[0].size, 2 * len(np.unique(parts[0].items)))
-    return [
-        TermFold(join_rows(parts[:k] + parts[k + 1 :]), _judging(parts[k], priorities))
-        for k in range(fold_count(len(parts), judges))
-    ]
+def _refinements(problem: LossProblem, asked: Settings) -> Refinements:
+    """Neighbour features need labels, and local solves need residuals of least squares."""
+    if problem.proxy is not problem.items or asked.method != AUTO:
+        return Refinements.NONE
+    has_residuals = problem.loss.form == SQUARED and problem.offset
+    return Refinements.LOCAL_SOLVES if has_residuals else Refinements.NEIGHBORS
 
 
-def fold_count(parts: int, judges: int) -> int:
-    """How many of the parts to hold out in turn, if each has this many independent terms."""
-    return min(parts, math.ceil(_TERMS_TO_JUDGE / judges))
+def _penalty(problem: LossProblem, sample: Rows, chosen: Choices) -> float:
+    tuning, settings = problem.tuning, chosen.settings
+    guess = float(settings.regularization) / problem.loss.width
+    if problem.proxy is problem.items:  # then the proxy's λ is already for all the terms
+        guess /= tuning.share
+    if not tuning.folds:
+        return guess * tuning.share
+    points = chosen.transform.preprocessing.points(sample.features)
+    count = min(int(settings.centers), max(_TUNING_CENTERS, tuning.items.stats.most_texts))
+    whitening = whitening_on(points, sample.priorities, count, chosen)
+    shape = (guess, len(whitening), problem.offset, settings.seed)
+    risk = Risk(HeldItems(whitening, points), tuning.folds[0].train, problem.loss, *shape)
+    folds = [(replace(risk, terms=train), held_out) for train, held_out in tuning.folds]
+    # The best ridge, λn, changes little as data is added, and a fold trains on part of the sample.
+    return _walk(risk, folds).penalty * (1 - 1 / PARTS) * tuning.share
 
 
-def tune_penalty(risk: Risk, split: Sequence[TermFold]) -> float:
-    """Walk by half decades from `risk.penalty`.
-
-    The answer is for both sides of a fold: the best ridge, λn, changes little as data is added.
-    """
-    folds = [(replace(risk, terms=fold.train), fold.held_out) for fold in split]
-    at_zero = sum(held.sweep(risk.loss, risk.scores(0 * risk.penalties)).value for _, held in folds)
-    # Where a few signs can be separated, their loss falls for ever and the order only worsens.
+def _walk(risk: Risk, folds: list[tuple[Risk, LossTerms]]) -> PenaltyFit:
+    zero = np.zeros(len(risk.penalties))
+    at_zero = sum(held_out.sweep(risk.loss, risk.scores(zero)).value for _, held_out in folds)
+    # On separable pairs the loss falls for ever while the order worsens, so gains need a floor.
     floor = at_zero / 2 if risk.loss.form in (LOGISTIC, HINGE) else 0.0
 
-    def neighbor(near: _PenaltyFit, direction: int) -> _PenaltyFit:
-        return _trial(folds, near.penalty * _FACTOR**direction, near.points)
-
-    def improves(new: _PenaltyFit, old: _PenaltyFit, direction: int) -> bool:
-        if direction == UP:
-            return new.error < old.error or old.error == math.inf
-        yardstick = min(max(old.error, floor), abs(at_zero - old.error))
-        return new.error < old.error - _LEAST_GAIN * yardstick
+    def least_gain(error: float) -> float:
+        return _LEAST_GAIN * min(max(error, floor), abs(at_zero - error))
 
     # Starting high keeps each solve short, since the last one's answer is its first guess.
-    start = _trial(folds, _FACTOR * risk.penalty, [None] * len(folds))
-    best = line_search(start, neighbor, improves, {DOWN: _MOST_MOVES_DOWN, UP: _MOST_MOVES_UP})
-    return best.penalty * (1 - 1 / PARTS)
-
-
-def _judging(terms: Terms, priorities: Floats | None) -> Terms:
-    """A term is as rare as its rarest item."""
-    if priorities is None:
-        return terms
-    own = priorities[terms.items].reshape(-1, terms.size).min(axis=0)
-    return terms._replace(weights=upweighted(terms.weights, own))
+    start = _trial(folds, HALF_DECADE * risk.penalty, [zero] * len(folds))
+    return walk_penalty(partial(_trial, folds), start, least_gain, _MOST_STEPS_DOWN)
 
 
 def _trial(
-    folds: list[tuple[Risk, LossTerms]], penalty: float, guesses: Sequence[Floats | None]
-) -> _PenaltyFit:
+    folds: list[tuple[Risk, LossTerms]], penalty: float, guesses: list[Floats]
+) -> PenaltyFit:
     update(f"trying regularization {penalty:.2g}")
-    error, points = 0.0, []
+    error, points, failed = 0.0, [], PenaltyFit(penalty, math.inf, guesses)
     for (risk, held_out), guess in zip(folds, guesses, strict=True):
-        if (step := _solved(replace(risk, penalty=penalty), guess)) is None:
-            return _PenaltyFit(penalty, math.inf, guesses)
-        error += held_out.sweep(risk.loss, risk.scores(step.point)).value
-        points.append(step.point)
-    return _PenaltyFit(penalty, error, points)
-
-
-def _solved(risk: Risk, guess: Floats | None) -> Step | None:
-    try:
-        *_, last = islice(newton_rounds(risk, first_step(risk, guess), _TOL), _MOST_STEPS)
-    except ConvergenceError:
-        return None
-    return last if last.converged else None
+        try:
+            with muted():
+                last = RoundHistory().newton(replace(risk, penalty=penalty), _TRIAL, guess=guess)
+        except ConvergenceError:
+            return failed
+        if not last.converged:
+            return failed
+        error += held_out.sweep(risk.loss, risk.scores(last.point)).value
+        points.append(last.point)
+    return PenaltyFit(penalty, error, points)

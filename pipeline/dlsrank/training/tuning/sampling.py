@@ -82,7 +82,7 @@ def draw_sample(table: Table, size: int, seed: int) -> Sample:
     if by_case or (table.grouped and complete):
         merged = merge_repeats(rows)
         rows = merged if merged.size < rows.size else rows
-    rows = in_random_order(in_own_order(rows), seed)
+    rows = in_random_order(in_canonical_order(rows), seed)
     few = rows.size <= _FEW
     if rows.groups is not None:
         unit_rows = int(np.clip(rows.size // _LEAST_UNITS, 2, _MOST_UNIT_ROWS))
@@ -105,7 +105,7 @@ def rare_rows(table: Table, size: int, seed: int) -> tuple[Integers, Floats, Col
 
 def merge_repeats(rows: Rows, whatever_the_label: bool = False) -> Rows:
     """Equal rows as one, with their total weight and mean label. The minimiser stays the same."""
-    rows = in_own_order(rows)
+    rows = in_canonical_order(rows)
     before, after = rows.features[:-1], rows.features[1:]
     same = ((before == after) | (np.isnan(before) & np.isnan(after))).all(axis=1)
     same &= whatever_the_label | (rows.labels[:-1] == rows.labels[1:])
@@ -150,12 +150,17 @@ def distinct_points(
     return features[list(points.values())]
 
 
+def spread_centers(rows: Rows, count: int, moved: Floats | None = None) -> Floats:
+    """Any `moved` centres, then points from all over a sample, not only its first few groups."""
+    return distinct_points(rows.features, rows.priorities, count, first=moved)
+
+
 def group_keys(groups: Integers, sampled: bool) -> Array:
     """32 random bits for each group, which its pieces in a sample share."""
     return np.asarray((groups if sampled else scramble(groups.astype(np.uint64))) >> 32)
 
 
-def in_own_order(rows: Rows) -> Rows:
+def in_canonical_order(rows: Rows) -> Rows:
     """An order that depends on the rows' values alone, with equal features adjacent."""
     features = rows.features
     lowest, highest = np.fmin.reduce(features), np.fmax.reduce(features)

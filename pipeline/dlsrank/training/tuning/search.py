@@ -21,13 +21,13 @@ from dlsrank.training.refinements.local_solves import FEW_CELLS, MANY_CELLS, try
 from dlsrank.training.refinements.neighbor_features import OutOfFold, folds_to_average
 from dlsrank.training.refinements.neighbors import Neighbors, find_planes
 from dlsrank.training.settings import AUTO, PUBLISHED, Settings
+from dlsrank.training.tuning.folds import count_row_folds
 from dlsrank.training.tuning.metric_learning import average_metric, median_distance
 from dlsrank.training.tuning.rarity import PARTS, is_rare, subsample
 from dlsrank.training.tuning.sampling import Sample, in_random_order, merge_repeats
 from dlsrank.training.tuning.validation import (
     Candidate,
     Trial,
-    count_folds,
     run_trials,
     stretched,
     with_moved_centers,
@@ -60,7 +60,7 @@ _NEIGHBOR_MARGIN = 0.01  # the share of the error that neighbour features must s
 _NO_METRIC = np.empty(0)
 
 
-class Additions(IntEnum):
+class Refinements(IntEnum):
     """What a search may add to the published methods. Each includes those before it."""
 
     NONE = 0
@@ -96,7 +96,7 @@ def choose(
     transform: RowTransform,
     settings: Settings,
     most_centers: int,
-    additions: Additions,
+    refinements: Refinements,
     support: Callable[[], Rows],
 ) -> Choice:
     """No rows are prepared yet. `support` gives those that neighbour features may average."""
@@ -105,7 +105,7 @@ def choose(
     ):
         search = _Search(sample, transform, settings, most_centers)
         if search.rows.size >= _LEAST_ROWS:
-            return search.choose(additions, support)
+            return search.choose(refinements, support)
     points = transform.preprocessing.points(sample.rows.features[:_FINAL_CENTERS])
     penalty = _UNTESTED_PENALTY if settings.regularization == AUTO else settings.regularization
     return Choice(untuned_kernel(settings, points), float(penalty), most_centers, _NO_METRIC)
@@ -141,7 +141,7 @@ class _Search:
         priorities = self.rows.priorities
         self._noise = 0.0 if priorities is not None and is_rare(priorities).any() else 1.0
 
-    def choose(self, additions: Additions, support: Callable[[], Rows]) -> Choice:
+    def choose(self, refinements: Refinements, support: Callable[[], Rows]) -> Choice:
         settings, base = self._settings, _Entry(self._first())
         if not self._noise:  # ranks can hide that a few rare rows have far higher labels
             plain = self._with_labels(base)
@@ -152,9 +152,9 @@ class _Search:
             best = self._with_metric(best, _MOST_METRIC_STEPS)
         base = self._with_labels(base._replace(candidate=self._with_kernel(best)))
         first = base
-        if additions == Additions.LOCAL_SOLVES:
+        if refinements == Refinements.LOCAL_SOLVES:
             first = self._with_local_solves(base)
-        if additions and (near := self._with_neighbors(base)):
+        if refinements and (near := self._with_neighbors(base)):
             if learns_metric:
                 near = near._replace(candidate=self._with_metric(near.candidate, 1))
             # Both feed on fine structure, so either leaves the other little to gain.
@@ -169,7 +169,7 @@ class _Search:
         # A kernel gains more than a line does from rows that the search has not seen, so wins ties.
         winner = finalists[-1 if finalists[-1].candidate.beats(finalists[0].candidate) else 0]
         learns_metric = learns_metric and not isinstance(winner.candidate.trial.kernel, Linear)
-        winner = self._with_finer_detail(winner, base, learns_metric, bool(additions))
+        winner = self._with_finer_detail(winner, base, learns_metric, bool(refinements))
         return self._choice(winner, base.candidate, support)
 
     def _with_finer_detail(
@@ -223,7 +223,7 @@ class _Search:
         rows, kernel = self._prepared(_TRIAL_ROWS), self._kernel(self._settings.kernel)
         usual = min(_TRIAL_CENTERS, max(rows.size // 5, _TRIAL_CENTERS // 2))
         centers = min(self._most_centers, max(usual, self._sample.stats.most_texts))
-        metrics = [_NO_METRIC] * min(count_folds(rows), max(2, _FOLDED_ROWS // rows.size))
+        metrics = [_NO_METRIC] * min(count_row_folds(rows), max(2, _FOLDED_ROWS // rows.size))
         return run_trials([Trial(rows, kernel, centers, metrics, _DECADES, self._penalty)])[0]
 
     def _with_metric(self, best: Candidate, steps: int) -> Candidate:

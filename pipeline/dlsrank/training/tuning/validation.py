@@ -1,6 +1,5 @@
 """Judging kernels on held-out training rows, each at its best regularization."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import starmap
@@ -12,43 +11,20 @@ from dlsrank.arrays import Floats
 from dlsrank.cluster.tasks import active_client, compute, in_line, task
 from dlsrank.errors import ConvergenceError
 from dlsrank.kernels import Basis, DistanceKernel, Kernel
-from dlsrank.rows import Rows, join_rows
+from dlsrank.rows import Rows
 from dlsrank.solvers.moments import NormalEquations, scatter, transform_for
 from dlsrank.solvers.ranks import ranks_within
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.refinements.moving_centers import move_centers
+from dlsrank.training.tuning.folds import row_fold
 from dlsrank.training.tuning.metric_learning import stretch_for
-from dlsrank.training.tuning.rarity import PARTS, upweighted
-from dlsrank.training.tuning.sampling import distinct_points
+from dlsrank.training.tuning.penalty import best_on_path
+from dlsrank.training.tuning.sampling import spread_centers
 
-_ROWS_TO_JUDGE = 4000
-_FOLDS_BYTES = 2**27  # each fold has its own copy of the rows, and of the centres
 _LEAST_ROWS_TO_SEND, _MOST_BYTES_TO_SEND = 2000, 2**24
 _LEAST_ROWS_FOR_TASKS = 100
-_LEAST_GAIN = 1e-4
 _ROUNDING_ALLOWED = 1e-7
 _MARGIN = 0.001  # the share of the error that a change must save
-
-
-class Fold(NamedTuple):
-    train: Rows
-    held_out: Rows
-
-
-def fold_at(rows: Rows, k: int) -> Fold:
-    """Hold out the k-th fifth of the rows or groups."""
-    parts = rows.cut(PARTS)
-    return Fold(join_rows(parts[:k] + parts[k + 1 :]), _judging(parts[k]))
-
-
-def count_folds(rows: Rows) -> int:
-    """Small tables get more, to be judged as well."""
-    parts, room = rows.cut(PARTS), max(_FOLDS_BYTES // rows.features.nbytes, 1)
-    return min(len(parts), math.ceil(_ROWS_TO_JUDGE / parts[0].size), room)
-
-
-def make_folds(rows: Rows) -> list[Fold]:
-    return [fold_at(rows, k) for k in range(count_folds(rows))]
 
 
 class FoldFit(NamedTuple):
@@ -99,7 +75,8 @@ class Candidate(NamedTuple):
         return saves(new, old, margin, deviations)
 
     def rank_errors(self) -> Floats:
-        held_out = map(_judging, self.trial.rows.cut(PARTS))
+        rows = self.trial.rows._replace(features=self.trial.rows.labels)  # no features to copy
+        held_out = (row_fold(rows, k).held_out for k in range(len(self.scores)))
         return np.concatenate(list(map(rank_errors, held_out, self.scores)))
 
 
@@ -164,11 +141,6 @@ def stretched(points: Floats, metric: Floats) -> Floats:
     return points @ metric if metric.size else points
 
 
-def spread_centers(rows: Rows, count: int, moved: Floats | None = None) -> Floats:
-    """Any `moved` centres, then points from all over a sample, not only its first few groups."""
-    return distinct_points(rows.features, rows.priorities, count, first=moved)
-
-
 class _Path(NamedTuple):
     """One fold's answer. The arrays have a row for each λ."""
 
@@ -181,7 +153,7 @@ class _Path(NamedTuple):
 
 
 def _path(trial: Trial, k: int) -> _Path:
-    (metric,), (train, held_out) = trial.metrics, fold_at(trial.rows, k)
+    (metric,), (train, held_out) = trial.metrics, row_fold(trial.rows, k)
     if isinstance(fit := metric, FoldFit):
         seen = train._replace(features=stretched(train.features, fit.metric))
         stretch = stretch_for(fit.basis, fit.coefficients, seen)
@@ -208,7 +180,7 @@ def _path(trial: Trial, k: int) -> _Path:
 
 
 def _moved(trial: Trial, penalty: float) -> Trial:
-    (metric,), train = trial.metrics, fold_at(trial.rows, 0).train
+    (metric,), train = trial.metrics, row_fold(trial.rows, 0).train
     assert isinstance(trial.kernel, DistanceKernel) and not isinstance(metric, FoldFit)
     train = train._replace(features=stretched(train.features, metric))
     moved = move_centers(trial.kernel, spread_centers(train, trial.centers), train, penalty)
@@ -219,8 +191,7 @@ def _moved(trial: Trial, penalty: float) -> Trial:
 def _best_of(trial: Trial, paths: list[_Path]) -> Candidate:
     baseline = sum(path.baseline for path in paths) or 1.0
     errors = np.nan_to_num(np.hstack([path.errors for path in paths]), nan=np.inf) / baseline
-    losses = errors.sum(axis=1)
-    best = np.flatnonzero(losses <= losses.min() * (1 + _LEAST_GAIN))[-1]  # the highest such λ
+    best = best_on_path(errors.sum(axis=1))
     fits = [path.fit._replace(coefficients=path.fit.coefficients[best]) for path in paths]
     return Candidate(
         trial._replace(metrics=[fit.metric for fit in fits]),
@@ -231,9 +202,3 @@ def _best_of(trial: Trial, paths: list[_Path]) -> Candidate:
         [path.scores[best] for path in paths],
         float(np.sum([path.halved_errors for path in paths], axis=0).min() / baseline),
     )
-
-
-def _judging(rows: Rows) -> Rows:
-    if rows.priorities is None:
-        return rows
-    return rows._replace(weights=upweighted(rows.centering.weights, rows.priorities, rows.groups))

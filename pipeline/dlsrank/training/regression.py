@@ -1,4 +1,4 @@
-"""Regularized regression: a loss on each row's own prediction."""
+"""Regularized regression: a loss on each row's prediction."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,10 +12,10 @@ from dlsrank.errors import InputError
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import HINGE, PINBALL, Terms
 from dlsrank.solvers.ranks import quantile_of
-from dlsrank.training.methods.newton import LossProblem, fit_problem, loss_named
-from dlsrank.training.methods.newton_machines import TermTable
+from dlsrank.training.fit import fit_loss
+from dlsrank.training.methods.newton import LossProblem, TermTable
 from dlsrank.training.model import Model
-from dlsrank.training.pairs.labelled import folds_by_rows, labels_of, tuning_sample
+from dlsrank.training.pairs.problems import folds_by_rows, labels_of, loss_named, tuning_sample
 from dlsrank.training.settings import Settings
 
 VARIANTS = ("offset", "plain", "centered-labels", "centered-kernel")
@@ -50,7 +50,7 @@ def fit_regression(
 
     tuning = tuning_sample(table, settings.seed, partial(folds_by_rows, terms_of))
     terms = TermTable.of([terms_of(everything)])
-    model = fit_problem(LossProblem(table, terms, table, tuning, form, offset=free), settings)
+    model = fit_loss(LossProblem(table, terms, table, tuning, form, offset=free), settings)
     model = replace(model, offset=model.offset + base)
     intercept = model.offset
     if variant == "centered-kernel":
