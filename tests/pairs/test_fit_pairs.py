@@ -194,6 +194,11 @@ def test_unknown_and_repeated_ids_are_refused(cli, league, tmp_path):
     assert "'100' twice" in cli(*command, "--overwrite").err
 
 
+def test_pairs_and_items_may_spell_a_number_with_or_without_a_point():
+    lookup = lookup_for(pa.array(["007", "7", "8.0"]), "teams")
+    assert lookup(pa.array(["7.0", "8", "007", "7.00"])).tolist() == [1, 2, 0, -1]
+
+
 def test_an_interrupted_fit_resumes_to_the_same_model(league, tmp_path, monkeypatch):
     monkeypatch.setattr(history, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
     monkeypatch.setattr(newton_method, "_CHUNK_TERMS", 300)

@@ -64,6 +64,12 @@ def test_a_few_counted_pairs_order_their_items(seed, tmp_path):
         fit(items, tmp_path / "other", max_pairs=0)
 
 
+def test_a_group_may_be_spelled_with_or_without_a_point():
+    X, y = np.arange(4.0)[:, None], [1, 2, 3, 4]
+    mixed, plain = (Ranker(**GIVEN).fit(X, y, ["7", "7", last, last]) for last in ("7.0", "7"))
+    assert np.array_equal(mixed.predict(X), plain.predict(X))
+
+
 def test_pooled_texts_are_warned_of(tmp_path, monkeypatch):
     monkeypatch.setattr(column_stats, "_COMMONEST", 2)
     cities = ["Rome", "Oslo"] * 40 + ["Bern", "Riga", "Graz"]

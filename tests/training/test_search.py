@@ -11,9 +11,7 @@ from dlsrank.datasets.table import Table
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
 from dlsrank.training import plan
-from dlsrank.training.refinements import neighbor_features
-from dlsrank.training.refinements.neighbor_features import OutOfFold, folds_to_average
-from dlsrank.training.refinements.neighbors import Neighbors
+from dlsrank.training.refinements.neighbors import FOLDS, Neighbors, OutOfFold, folds_to_average
 from dlsrank.training.tuning import choices, search
 from dlsrank.training.tuning.sampling import draw_sample
 
@@ -65,7 +63,7 @@ def test_a_table_beyond_the_sample_gives_one_model_in_memory_and_in_files(monkey
     frame, prices = (own.to_numpy() for own in districts(5000))
     held = Ranker().fit(frame, prices)
     assert len(held.model_.neighbors.sites) == pytest.approx(3000, rel=0.1)
-    for module in ("training.refinements.neighbor_features", "estimators.inputs"):
+    for module in ("training.refinements.neighbors", "estimators.inputs"):
         monkeypatch.setattr(f"dlsrank.{module}.MEMORY_BYTES", 1000)
     spilled = Ranker().fit(dask.array.from_array(frame, (1500, 4)), prices)
     assert_allclose(spilled.predict(frame), held.predict(frame), atol=2e-3)
@@ -92,7 +90,7 @@ def test_no_row_sees_its_own_label_or_its_groups(grouped):
 
 def test_the_mean_of_a_text_is_that_of_its_other_folds():
     random = np.random.default_rng(0)
-    keys, folds = random.integers(30, size=300), random.integers(neighbor_features.FOLDS, size=300)
+    keys, folds = random.integers(30, size=300), random.integers(FOLDS, size=300)
     rows = Rows(keys[:, None] + 0.0, random.normal(size=300), None, random.uniform(1, 3, 300))
     weights = rows.weights / rows.weights.mean()
     labels = (rows.labels - np.average(rows.labels, weights=weights)) / rows.labels.std()

@@ -59,7 +59,11 @@ def _print_eigenvalues(result: "Spectrum") -> None:
         return "#" * round(_MARKS_PER_DECADE * decades)
 
     rows = [
-        [place, *(f"{own[place - 1]:.3e}" for own in values), bar(values.centered[place - 1])]
+        [
+            place,
+            *(f"{spectrum[place - 1]:.3e}" for spectrum in values),
+            bar(values.centered[place - 1]),
+        ]
         for place in _PLACES
         if place <= result.sampled
     ]

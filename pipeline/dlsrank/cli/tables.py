@@ -45,7 +45,7 @@ def fit(
         shown = {k: f"{v:.4g}" if isinstance(v, float) else str(v) for k, v in summary.items()}
         print_table(["setting", "value"], shown.items())
         shares = model.details["importances"].items()
-        print_table(["feature", "importance"], ((name, f"{own:.1%}") for name, own in shares))
+        print_table(["feature", "importance"], ((name, f"{share:.1%}") for name, share in shares))
         print_text(f"Saved the model in {out}")
 
 

@@ -40,7 +40,7 @@ class DistanceKernel(Kernel):
         return np.column_stack([-2 * b * centers, b * ones, a + b * self._squares(centers)])
 
     def _squares(self, points: Floats) -> Floats:
-        # A hair short, so that rounding never puts a point at a distance from itself.
+        # Slightly short, so that rounding never puts a point at a distance from itself.
         shortfall = (4 + math.sqrt(points.shape[1])) * np.finfo(np.float64).eps
         return np.asarray(np.einsum("ij,ij->i", points, points) * (1 - shortfall))
 

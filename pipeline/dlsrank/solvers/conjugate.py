@@ -34,7 +34,7 @@ class Quadratic(Protocol):
 
 
 class Iterate(NamedTuple):
-    """Where the rounds stand. It holds all that is needed to carry on from here."""
+    """The state after a round, with all that is needed to resume."""
 
     round: int
     point: Floats
@@ -76,7 +76,7 @@ def conjugate_rounds(problem: Quadratic, iterate: Iterate, tol: float) -> Iterat
     """
     while not iterate.converged:
         if not iterate.float64 and iterate.relative_residual * iterate.contraction <= _SURE * tol:
-            # Lengths settle, so the last round needs no product of its own before it is measured.
+            # This round should be the last. Reusing the step length saves a pass over the data.
             point = iterate.point + iterate.length * iterate.direction
             iterate = iterate._replace(round=iterate.round + 1, point=point, relative_residual=0.0)
         else:
@@ -99,7 +99,7 @@ def _step(problem: Quadratic, last: Iterate) -> Iterate:
     image = problem.product(last.direction, last.float64)
     curvature = problem.inner(last.direction, image)
     if not (curvature > 0 and last.preconditioned_norm > 0):
-        # Rounding has swamped both. A plain step clears what the inner product cannot see.
+        # Breakdown from rounding: take a unit step, after which the rounds restart.
         return last._replace(
             round=last.round + 1, point=last.point + last.direction, preconditioned_norm=0.0
         )

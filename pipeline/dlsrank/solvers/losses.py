@@ -148,20 +148,20 @@ def _sweep(
 ) -> tuple[float, float, float, Floats, Floats]:
     """`second`, `direction` and `curvatures`, which is filled in, may each be empty."""
     gradient, image = np.zeros(len(scores)), np.zeros(len(direction))
-    values = slacks = bends = 0.0
+    values = slacks = total_curvature = 0.0
     paired = len(second) > 0
     for t in range(len(first)):
         i, j, weight = first[t], second[t] if paired else 0, weights[t]
         value, slack, slope, curvature = _term(loss, scores[i] - paired * scores[j], targets[t])
         values += weight * value
         slacks += weight * slack
-        bends += weight * curvature
+        total_curvature += weight * curvature
         gradient[i] += weight * slope
         gradient[j] -= paired * weight * slope
         if len(direction):
-            pull = weight * curvature * (direction[i] - paired * direction[j])
-            image[i] += pull
-            image[j] -= paired * pull
+            change = weight * curvature * (direction[i] - paired * direction[j])
+            image[i] += change
+            image[j] -= paired * change
         if len(curvatures):
             curvatures[t] = weight * curvature
-    return values, slacks, bends, gradient, image
+    return values, slacks, total_curvature, gradient, image

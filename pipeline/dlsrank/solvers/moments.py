@@ -26,15 +26,15 @@ def scatter(basis: Basis, rows: Rows, transform: Floats | None = None) -> Scatte
     """One machine's share, from blocks of Φ, each times any upper triangular `transform`."""
     matrix = np.zeros((len(basis) + 1,) * 2)
     room = np.empty((min(rows.size, _BLOCK_ROWS), len(basis) + 1))
-    # A block's first and last groups may go on in its neighbours. Their means stand in for them.
+    # A block's first and last groups may continue in the next blocks, so their means are kept.
     ends: list[tuple[Floats, float, int]] = []
     for start in range(0, rows.size, _BLOCK_ROWS):
         block = rows.take(slice(start, start + _BLOCK_ROWS))
         values = basis.matrix(block.features, out=room[: block.size])
         if transform is not None:
             for stop in range(len(basis), 0, -_BLOCK_COLUMNS):  # which skips the triangle of zeros
-                own = slice(max(stop - _BLOCK_COLUMNS, 0), stop)
-                values[:, own] = values[:, :stop] @ transform[:stop, own]
+                band = slice(max(stop - _BLOCK_COLUMNS, 0), stop)
+                values[:, band] = values[:, :stop] @ transform[:stop, band]
         values[:, -1] = block.labels
         means, totals = block.centering.root_in_place(values)
         matrix += values.T @ values

@@ -17,11 +17,11 @@ _FLAT = 0.05  # the share of its first slope at which a line search ends
 _MOST_LENGTHS = 40
 _NARROWING = 4
 _TINY = 1e-100  # a line along the offset alone may have no curvature
-_LEAST_GAIN = 1e-3  # of the objective, below which a gain is no yardstick
+_LEAST_GAIN = 1e-3  # of the objective: the least gain that the duality gap is divided by
 
 
 class Step(NamedTuple):
-    """Where the steps stand. It holds all that is needed to carry on from here."""
+    """The state after a Newton step, with all that is needed to resume."""
 
     round: int
     point: Floats
@@ -108,7 +108,7 @@ class _NewtonSystem:
         self._descent, self._system = -gradient, system
 
     def solve(self) -> tuple[Floats, int]:
-        """Roughly, for the next step mends the rest. So no round needs a measurement in float64."""
+        """Only roughly, and with no check in float64, since the next step corrects the rest."""
         iterate = start_from(self, np.zeros(len(self._descent)), 0.0)
         rounds = conjugate_rounds(self, iterate, 0.0)
         for iterate in islice(rounds, _MOST_INNER_ROUNDS):

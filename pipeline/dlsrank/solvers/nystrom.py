@@ -66,9 +66,9 @@ def preconditioner(
     centres are no rows of the table, and stay out.
     """
     are_rows = whitening.kept >= moved
-    own = whitening.factor * are_rows[:, None]  # whitened, the centres' rows are L's
-    total = own.sum(axis=0)
-    gram = lapack.dlauum(own, lower=1, overwrite_c=1)[0]
+    centers = whitening.factor * are_rows[:, None]  # whitened, the centres' rows are L's
+    total = centers.sum(axis=0)
+    gram = lapack.dlauum(centers, lower=1, overwrite_c=1)[0]
     gram = blas.dsyr(-1 / max(are_rows.sum(), 1), total, lower=1, a=gram, overwrite_a=1)
     gram /= rows
     gram += moments.gram
@@ -117,13 +117,13 @@ class NystromProblem:
         They often do not with a Gaussian kernel, and rounds in float32 alone would not notice.
         """
         with np.errstate(all="ignore"):
-            quick, float64 = (
-                self._gradient(point, pass_over(sample, self._request(point, care, False)))
-                for care in (False, True)
+            quick, exact = (
+                self._gradient(point, pass_over(sample, self._request(point, precise, False)))
+                for precise in (False, True)
             )
-            error = quick - float64
+            error = quick - exact
             preconditioned_norm = error @ self.precondition(error)
-        return bool(preconditioned_norm < _FLOAT32_ERROR_ALLOWED**2 * (point @ float64))
+        return bool(preconditioned_norm < _FLOAT32_ERROR_ALLOWED**2 * (point @ exact))
 
     def _pass(self, point: Floats, float64: bool, labelled: bool) -> Sums:
         return self._ask(self._request(point, float64, labelled))

@@ -44,10 +44,3 @@ def rank_curve(
     values = np.unique(quantiles) if more is None else np.union1d(quantiles, more)
     weights = None if weights is None else weights[sample.argsort()]
     return values, ranks_among(ordered, values, weights)
-
-
-def quantile_of(values: Floats, weights: Floats, share: float) -> float:
-    """The lowest value that has this share of the weight at or below it."""
-    order = values.argsort()
-    sums = np.cumsum(weights[order])
-    return float(values[order[sums.searchsorted(share * sums[-1])]])

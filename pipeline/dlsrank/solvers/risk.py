@@ -141,8 +141,8 @@ class Risk:
         """The Hessian of a sample of the terms, drawn by their curvature."""
         wanted = max(_TERMS_PER_CENTER * self.centers, _FREE_OPERATIONS // self.centers**2)
         rate = math.inf
-        if wanted < self.terms.size and (bends := self.terms.sweep(loss, scores).curvature):
-            rate = wanted / bends
+        if wanted < self.terms.size and (curvature := self.terms.sweep(loss, scores).curvature):
+            rate = wanted / curvature
         drawn = self.terms.draw(loss, scores, rate, (self.seed,))
         hessian = np.pad(self.items.gram(drawn), (0, int(self.offset))) / self.terms.total
         if self.offset:

@@ -23,7 +23,9 @@ class ColumnMoments(NamedTuple):
     def of(cls, rows: Rows) -> "ColumnMoments":
         matrix: Any = rows.features
         centering = rows.centering
-        means, squares = (centering.weights @ own / centering.total for own in (matrix, matrix**2))
+        means, squares = (
+            centering.weights @ power / centering.total for power in (matrix, matrix**2)
+        )
         return cls(centering.total, means, np.maximum(squares - means**2, 0))
 
 

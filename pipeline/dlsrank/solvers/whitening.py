@@ -12,7 +12,7 @@ class Whitening:
 
     Centres that depend on others are dropped by a pivoted Cholesky factorisation, since jitter
     would change the problem. The linear kernel takes the unit vectors as centres, so that its
-    features are the data's own.
+    features are the points themselves.
     """
 
     def __init__(self, kernel: Kernel, centers: Floats, dependent: float = 1e-12) -> None:

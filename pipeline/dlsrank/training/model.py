@@ -33,9 +33,9 @@ class Model:
     converged: bool
     feature_names: list[str] = field(default_factory=list)
     categorical: list[int] = field(default_factory=list)
-    details: dict[str, Any] = field(default_factory=dict)  # whatever else its maker wants kept
+    details: dict[str, Any] = field(default_factory=dict)  # further facts to store, as JSON
     offset: float = 0.0
-    extras: dict[str, Array] = field(default_factory=dict)  # and arrays that it wants kept
+    extras: dict[str, Array] = field(default_factory=dict)  # further arrays to store
     neighbors: Neighbors | None = None  # whose means follow the features
     local_solves: LocalSolves | None = None  # whose corrections are added to f
     gaps: Gaps | None = None  # whose scores are added too
@@ -52,9 +52,9 @@ class Model:
     @cached_property
     def slopes(self) -> Floats | None:
         """w, if the score is w·x plus any `gaps`. x is the table's own row, with 0 for NaN."""
-        own, width = self.preprocessing, self.details["width"]
-        plain = len(own.numeric) == own.width == width and not (
-            own.spreads.size or own.medians.any()
+        learned, width = self.preprocessing, self.details["width"]
+        plain = len(learned.numeric) == learned.width == width and not (
+            learned.spreads.size or learned.medians.any()
         )
         return (
             self.coefficients @ self.centers if plain and isinstance(self.kernel, Linear) else None
@@ -83,7 +83,7 @@ class Model:
         return np.hstack([features, self.neighbors.means(features)]) if self.neighbors else features
 
     def with_importances(self, moves: Floats) -> "Model":
-        """As shares. The largest also go among the details, which `info` shows."""
+        """Store them as shares. The largest also go in the details, which `info` shows."""
         shares = moves / moves.sum() if moves.any() else np.full(len(moves), 1 / len(moves))
         top = np.argsort(-shares, kind="stable")[:_NAMED_FEATURES].tolist()
         named = {self.name_of(column): round(float(shares[column]), 4) for column in top}

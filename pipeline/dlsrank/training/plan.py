@@ -30,7 +30,7 @@ _CHUNK_COPIES = 3
 
 
 def plan(table: Table, settings: Settings, width: int | None = None) -> Settings:
-    """Settle the basis: `centers` becomes "all", with a method and machines, or stays open.
+    """Choose the basis: `centers` becomes "all", with a method and machines, or stays open.
 
     `width` is that of the prepared rows, once it is known.
     """
@@ -61,9 +61,9 @@ def while_it_fits(blocks: Iterable[Rows], settings: Settings | None) -> Iterator
 def check_rows(size: int, width: int, settings: Settings) -> bool:
     """Refuse a table of `size` rows or more that cannot fit. False if it is too early to tell."""
     # Up to this size, more rows may bring a cheaper method.
-    if settled := isinstance(settings.centers, int) or size > max(_EXACT_ROWS.values()):
+    if known := isinstance(settings.centers, int) or size > max(_EXACT_ROWS.values()):
         _basis(size, width, settings)
-    return settled
+    return known
 
 
 def check_centers(stats: ColumnStats, settings: Settings) -> None:
@@ -81,7 +81,7 @@ def is_linear(settings: Settings) -> bool:
 
 
 def most_centers(settings: Settings) -> int:
-    """For the search. These few rank settings as the exact basis would, at far less cost."""
+    """For the search. For the exact basis a few centres pick the same settings, far sooner."""
     if settings.centers == "all":
         return _CENTERS_FOR_EXACT
     return settings.centers if isinstance(settings.centers, int) else MOST_CENTERS
@@ -105,7 +105,7 @@ def sample_rows(table: Table, settings: Settings, width: int) -> int:
 
 
 def rows_that_fit(width: int) -> int:
-    """In a sample, which the calling process holds several times over."""
+    """The most rows in a sample, of which this process holds several copies."""
     return _SAMPLE_BYTES // (8 * width)
 
 

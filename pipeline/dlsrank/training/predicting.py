@@ -151,7 +151,7 @@ def _may_be_seconds(median: float) -> bool:
 
 
 def _are_days(cells: pa.Array, median: float) -> bool:
-    """A model that kept no note of its dates still shows them by their size."""
+    """Whether cells are spreadsheet days, for a model that did not record its date columns."""
     if not 1e8 < median < 3e9:
         return False
     values = np.asarray(parse_numbers(cells)[0].drop_null())

@@ -11,7 +11,6 @@ from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import HINGE, PINBALL, Terms
-from dlsrank.solvers.ranks import quantile_of
 from dlsrank.training.fit import fit_loss
 from dlsrank.training.methods.newton import LossProblem, TermTable
 from dlsrank.training.model import Model
@@ -40,7 +39,7 @@ def fit_regression(
     if form.form == HINGE:
         base, threshold = 0.0, _between_classes(labels, variant)
     elif form.form == PINBALL:
-        base = quantile_of(labels, weights, quantile) if free else base
+        base = _quantile(labels, weights, quantile) if free else base
         form = form._replace(width=_spread(labels, weights))
 
     def terms_of(rows: Rows) -> Terms:
@@ -66,10 +65,14 @@ def _between_classes(labels: Floats, variant: str) -> float:
     return float(classes.mean())
 
 
+def _quantile(values: Floats, weights: Floats, share: float) -> float:
+    return float(np.quantile(values, share, weights=weights, method="inverted_cdf"))
+
+
 def _spread(labels: Floats, weights: Floats) -> float:
     """A typical distance from the median, which outliers and ties do not move."""
-    gaps = np.abs(labels - quantile_of(labels, weights, 0.5))
-    return quantile_of(gaps[gaps > 0], weights[gaps > 0], 0.5) if gaps.any() else 1.0
+    gaps = np.abs(labels - _quantile(labels, weights, 0.5))
+    return _quantile(gaps[gaps > 0], weights[gaps > 0], 0.5) if gaps.any() else 1.0
 
 
 def _score_sum(rows: Rows, model: Model) -> float:

@@ -1,10 +1,10 @@
-"""A shared ranker from its examples, which stay in their chunks as the local machines."""
+"""Training a shared ranker. Its examples stay in their chunks, which are the local machines."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from dlsrank.arrays import Floats
+from dlsrank.arrays import Floats, offsets_of
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.table import Table
 from dlsrank.progress import muted
@@ -14,7 +14,6 @@ from dlsrank.solvers.losses import SOFTMAX, Loss
 from dlsrank.solvers.risk import Risk
 from dlsrank.solvers.softmax import SoftmaxTerms
 from dlsrank.solvers.whitening import Whitening
-from dlsrank.sparse.links import offsets_of
 from dlsrank.training.methods.history import RoundHistory
 from dlsrank.training.methods.newton import ItemMachines, features_at
 from dlsrank.training.settings import Settings

@@ -24,7 +24,7 @@ class ValueCounts(NamedTuple):
 
     keys: Array  # the commonest first
     counts: Array
-    lowest: Array  # keys, whose spacing tells how many there are
+    lowest: Array  # the lowest keys, whose spacing estimates the number of different keys
     total: int
 
     @classmethod
@@ -85,7 +85,7 @@ class ColumnStats(NamedTuple):
 
     @property
     def whole_texts(self) -> dict[int, ValueCounts]:
-        """The text columns in which every value is told from every other."""
+        """The text columns in which every value gets a 0/1 column."""
         alone = len(self.gaps) == 1
         return {
             column: counted
@@ -108,11 +108,13 @@ class ColumnStats(NamedTuple):
     def with_means(self) -> "ColumnStats":
         """For a fit in which out-of-fold means can stand in for most of the 0/1 columns."""
         most = _MOST_TEXTS if len(self.gaps) == 1 else _MOST_BESIDE_MEANS
-        return self._replace(averaged=[c for c, own in self.texts.items() if own.distinct > most])
+        return self._replace(
+            averaged=[c for c, counted in self.texts.items() if counted.distinct > most]
+        )
 
     @property
     def notes(self) -> list[str]:
-        """What the user should hear of the pooled texts."""
+        """Warnings about the pooled texts."""
         return [
             f"{name} has {counted.distinct:,} texts. All but the {_COMMONEST} commonest count as "
             f"one, in {1 - counted.counts[:_COMMONEST].sum() / counted.total:.1%} of the rows."

@@ -26,7 +26,7 @@ _ROWS_TO_JUDGE = 10_000
 _FEW_REPEATS = 3
 _MEASUREMENT = r"(?i)^(\d+:\d\d(:[\d.]+)?( ?[ap]m)?|[-+]?(\d+ |\d*[.,]\d+ ?)[^\d\s]{1,6})$"
 ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|docid|qid|user|item|index)|.*[a-z](Id|ID)")
-# Plain names: of a list's id; of what is one if it holds many numbers; and of what may be one.
+# Names of a group column: certain, certain if it holds many numbers, and possible.
 _LIST_ID = re.compile("(q|query|group|session|search|srch|request|impression|list|slate|race)id")
 _LIST, _FEW_LISTS = ("group", "query"), 10
 _MAYBE_LIST = (*_LIST, "session", "user", "userid")
@@ -142,7 +142,7 @@ def read_features(
 
 
 def can_be_sparse(reader: TableReader, features: Sequence[str]) -> bool:
-    in_svmlight = (isinstance(own.parser, svmlight.SvmlightParser) for own in reader.table_files)
+    in_svmlight = (isinstance(file.parser, svmlight.SvmlightParser) for file in reader.table_files)
     return all(in_svmlight) and all(map(svmlight.FEATURE.fullmatch, features))
 
 
@@ -223,7 +223,7 @@ def check_sparse_features(matrix: Any, names: Sequence[str], source: str, first_
 
 
 def _category_keys(texts: pa.Array) -> Array:
-    """Blind to what saving a table changes: True or true, 1 or 1.0."""
+    """Equal for spellings that saving a table can change: True or true, 1 or 1.0."""
     plain = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
     return text_keys(respelled(plain)) >> 32
 
@@ -258,13 +258,15 @@ def _id_like(reader: TableReader, names: list[str]) -> set[str]:
     found = [name for name, counted in counts_of.items() if _is_id(name, counted)]
     _check_not_measurements(reader, [name for name in found if not ID_NAME.fullmatch(name)])
     lists |= {
-        name for name, own in counts_of.items() if name in numbered and own.distinct > _FEW_LISTS
+        name
+        for name, counted in counts_of.items()
+        if name in numbered and counted.distinct > _FEW_LISTS
     }
     return lists.union(set(found) - numbered)
 
 
 def _check_not_measurements(reader: TableReader, names: list[str]) -> None:
-    """Times of day, and numbers with a unit, hardly repeat either. But they are no ids."""
+    """Refuse times of day and numbers with a unit, which hardly repeat but are not ids."""
     head = next(reader.batches(text=names), None) if names else None
     for name, column in zip(names, head.columns if head else (), strict=False):
         if len(cells := column.drop_null()) and matches(cells, _MEASUREMENT).mean() > 0.9:

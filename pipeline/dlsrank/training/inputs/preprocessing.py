@@ -15,9 +15,9 @@ from dlsrank.training.inputs.sparse_scaling import zero_is_a_gap
 _MOST_GRADES = 32
 _WIDEST_STEP = 10  # between grades, in the narrowest steps
 _LABEL_KNOTS = 1024
-_LEAST_AMOUNTS = 30  # among fewer, none can be called wild
-# An amount is wild beyond a multiple of the top percentile, taken at a place within these bounds.
-_WILD_FACTOR, _WILD_SHARE, _WILD_PLACES = 1.5, 0.01, (3, 20)
+_LEAST_AMOUNTS = 30  # among fewer, none counts as an outlier
+# An outlier exceeds a multiple of the top percentile, whose rank is kept within these bounds.
+_OUTLIER_FACTOR, _OUTLIER_SHARE, _OUTLIER_PLACES = 1.5, 0.01, (3, 20)
 _LEAST_DEVIATION = 0.25
 _LIGHT_TAIL = 3  # interquartile ranges; a normal column's rows lie within 2.5, but for 1 in 1,000
 _NEARLY_LINEAR, _LINEAR = 10, 1e6
@@ -30,7 +30,7 @@ class Preprocessing(NamedTuple):
     numeric: Integers  # the columns kept as quantities
     medians: Floats  # which fill their empty cells
     flagged: Integers  # those of them that also get a column saying "was empty"
-    # One 0/1 column for each (column, key of a text), and for each quantity in which 0 is a gap.
+    # One 0/1 column for each (column, key of a text), and each quantity in which 0 means missing.
     category_columns: Integers
     category_keys: Floats
     spreads: Floats  # x becomes (asinh((x - median) / spread) - mean) / deviation
@@ -61,7 +61,7 @@ class Preprocessing(NamedTuple):
         if self.flagged.size or self.category_keys.size:
             chosen = features[:, self.category_columns] == self.category_keys
             points = np.column_stack([points, empty[:, self.flagged], chosen])
-        return points @ self.metric if self.metric.size else points
+        return stretched(points, self.metric)
 
     @property
     def width(self) -> int:
@@ -130,6 +130,11 @@ class RowTransform:
         return rows._replace(features=points, labels=self.targets.of(rows))
 
 
+def stretched(points: Floats, metric: Floats) -> Floats:
+    """The points times the `metric`. An empty one stands for the identity."""
+    return points @ metric if metric.size else points
+
+
 def learn_preprocessing(features: Floats, stats: ColumnStats, scale: bool) -> Preprocessing:
     """`stats` say which columns and texts count, and the sample's `features` give their scale."""
     useful = ~np.isnan(stats.lowest)
@@ -158,9 +163,9 @@ def learn_preprocessing(features: Floats, stats: ColumnStats, scale: bool) -> Pr
 
 
 def learn_targets(rows: Rows, extremes: tuple[float, float], rank: bool) -> Targets:
-    """A few grades, like stars or relevance levels, are kept, unless one is far from the rest.
+    """Labels become ranks, unless they are a few evenly spaced grades, or are mostly zero.
 
-    So are amounts among zeros. Their ranks would say how often a row pays, and hardly how much.
+    Ranks of sales that are mostly zero would show how often a row sells, and hardly how much.
     """
     offset = float(np.average(rows.labels, weights=rows.weights))
     steps = np.diff(np.union1d(rows.labels, extremes))
@@ -176,14 +181,14 @@ def learn_targets(rows: Rows, extremes: tuple[float, float], rank: bool) -> Targ
 
 
 def _limit_on_amounts(rows: Rows, extremes: tuple[float, float]) -> float:
-    """A few wild labels would drown the rest. The lightest row counts as one row."""
+    """Where to clip the labels, lest outliers dominate. The lightest row counts as one row."""
     sizes, weights = np.abs(rows.labels), rows.centering.weights
     order = np.argsort(-sizes)[: np.count_nonzero(sizes)]
     counts = np.cumsum(weights[order] / weights.min())
     if not len(counts) or counts[-1] < _LEAST_AMOUNTS:
         return np.inf
-    place = np.clip(_WILD_SHARE * counts[-1], *_WILD_PLACES)
-    limit = _WILD_FACTOR * float(sizes[order[counts.searchsorted(place)]])
+    place = np.clip(_OUTLIER_SHARE * counts[-1], *_OUTLIER_PLACES)
+    limit = _OUTLIER_FACTOR * float(sizes[order[counts.searchsorted(place)]])
     return limit if limit < np.abs(extremes).max() else np.inf
 
 
@@ -197,7 +202,7 @@ def _zero_gaps(values: Floats) -> Array:
 
 
 def _statistics(values: Floats, lowest: Floats, highest: Floats, scale: bool) -> list[Array]:
-    """Where 0 is a gap; then medians, spreads, means and deviations.
+    """Where 0 means missing; then medians, spreads, means and deviations.
 
     The table's range stands in for what the sample missed.
     """
@@ -215,10 +220,10 @@ def _statistics(values: Floats, lowest: Floats, highest: Floats, scale: bool) ->
     typical_gap = gaps.sum(axis=0) / np.maximum(np.count_nonzero(gaps, axis=0), 1)
     candidates = [upper - lower, typical_gap, highest - lowest]
     spreads = np.select([spread > 0 for spread in candidates], candidates, 1.0)
-    # A column with light tails has nothing to compress, and bending it would only cost accuracy.
+    # A column with light tails stays nearly linear, since compressing it would only cost accuracy.
     widening = np.where(np.quantile(gaps, 0.999, axis=0) < _LIGHT_TAIL * spreads, _NEARLY_LINEAR, 1)
     compressed = _compressed(values, medians, spreads * widening)
-    # Without a floor, a column that is nearly always zero would put its few rows out of reach.
+    # Without a floor, a column that is nearly always zero would scale its other rows to outliers.
     deviations = np.maximum(compressed.std(axis=0), _LEAST_DEVIATION / widening)
     return [gappy, medians, spreads * widening, compressed.mean(axis=0), deviations]
 

@@ -1,6 +1,7 @@
 """`scale="auto"` for sparse rows, whose zeros must stay zeros."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ _LEAST_EACH_SIDE = 10  # of that mean, or a few stray values would set the scale
 class Gaps:
     """What a zero or an empty cell scores in columns that lie far from zero, like years.
 
-    A slope that follows the years would put such a row far beyond all others.
+    With the slope alone, such a row would score as the year 0.
     """
 
     columns: Integers
@@ -35,10 +36,10 @@ class SparseScaling(NamedTuple):
     gappy: Integers = np.empty(0, np.int64)
     middles: Floats = np.empty(0)  # of the `gappy` columns
 
-    def undone(self, fitted: Floats) -> tuple[Floats, Gaps | None]:
+    def unscaled(self, fitted: Floats) -> tuple[Floats, Gaps | None]:
         """The slopes and gaps that order the given rows as `fitted` orders the scaled ones."""
-        own, steps = np.split(fitted, [len(self.scales)])
-        slopes = self.scales * own
+        scaled, steps = np.split(fitted, [len(self.scales)])
+        slopes = self.scales * scaled
         scores = slopes[self.gappy] * self.middles - steps
         return slopes, Gaps(self.gappy, scores) if self.gappy.size else None
 
@@ -48,12 +49,9 @@ class SparseScaling(NamedTuple):
 
 def zero_is_a_gap(cells: Floats, columns: Integers, width: int) -> Array:
     """For each column, whether its `cells` other than 0 lie close together and far from 0."""
-
-    def sums(values: Any) -> Floats:
-        return np.asarray(np.bincount(columns, values, width), float)
-
+    sums = partial(np.bincount, columns, minlength=width)
     with np.errstate(all="ignore"):
-        counts = sums(None)
+        counts = sums()
         means = sums(cells) / counts
         narrow = sums(cells**2) / counts < (1 + _LEAST_SPREAD**2) * means**2
     sides = (sums(side(cells, means[columns])) for side in (np.less, np.greater))
@@ -64,12 +62,9 @@ def scale_sparse(matrix: Any) -> tuple[Any, SparseScaling]:
     """To a root mean square of 1 over each column's filled cells. It changes the CSR `matrix`."""
     matrix.eliminate_zeros()
     (size, width), columns = matrix.shape, matrix.indices
-
-    def sums(values: Any) -> Floats:
-        return np.asarray(np.bincount(columns, values, width), float)
-
+    sums = partial(np.bincount, columns, minlength=width)
     with np.errstate(all="ignore"):
-        counts = sums(None)
+        counts = sums()
         means = sums(matrix.data) / counts
         gappy = np.flatnonzero(zero_is_a_gap(matrix.data, columns, width))
         filled = matrix[:, gappy] != 0

@@ -79,7 +79,7 @@ def stage_dataset(
         data = data.repartition(1).rechunk("gather groups", _whole_groups)
     elif grouped:
         stored = _by_group(data, size, work.url("buckets"), work.url("chunk"))
-        data = Dataset.from_chunks(Chunk(own.load, own.size) for own in stored)
+        data = Dataset.from_chunks(Chunk(chunk.load, chunk.size) for chunk in stored)
     else:  # a partition is a task in every round, however the user cut the rows
         count = -(-data.size // size) if data.in_files else chunk_count(data.size, width)
         data = split_among(data, count)

@@ -26,7 +26,7 @@ _MOST_EXACT_POINTS = 10_000
 _BLOCK_ROWS = 2048
 _ROWS_FOR_NAMED_IDS = 20
 _MOST_NEW_TEXTS, _MOST_NEW_TEXTS_ALONE = 0.5, 0.1  # shares of the rows
-_HOPELESS = 1e6  # times the labels' range
+_DIVERGED = 1e6  # times the labels' range
 
 
 class Schedule(NamedTuple):
@@ -38,7 +38,7 @@ class Schedule(NamedTuple):
 
 @dataclass(frozen=True)
 class Stream:
-    """All that the next row needs. It starts exact, and goes on a budget once the centres are full.
+    """The learner's state. It is exact until the centres are full, and then keeps them fixed.
 
     The scaling and the bandwidth come from the opening rows. Until those have all come, they are
     kept, and each batch starts the stream again.
@@ -65,8 +65,8 @@ class Stream:
         points = preprocessing.points(features)
         settings = replace(asked, kernel=untuned_kernel(asked, points))
         state = ExactStream.empty(points.shape[1])
-        facts = {"rows": 0, "width": features.shape[1], "origin": labels[0].item(), "range": 0.0}
-        model = Model(settings, preprocessing, *state[:2], [], True, names, texts, details | facts)
+        counts = {"rows": 0, "width": features.shape[1], "origin": labels[0].item(), "range": 0.0}
+        model = Model(settings, preprocessing, *state[:2], [], True, names, texts, details | counts)
         kept = opening if len(opening) < OPENING_ROWS else opening[:0]
         return cls(model, state, kept)._advanced(Rows(features, labels), schedule)
 
@@ -111,11 +111,11 @@ class Stream:
         elif isinstance(state, ExactStream):
             state, errors = state.learn(model.kernel, *batch, _most_points(model.settings))
             if len(errors) < rows.size:
-                whitening, extras["spanned"] = _budget_on(model, state.points), state.points
+                whitening, extras["spanned"] = _fixed_basis(model, state.points), state.points
                 state = BudgetStream.of(state, whitening)
-        extras |= _watched(model, rows.features[: len(errors)])
+        extras |= _check_learnable(model, rows.features[: len(errors)])
         extent = max(seen["range"], float(np.abs(labels).max()))
-        if not (np.abs(errors) <= _HOPELESS * extent).all():
+        if not (np.abs(errors) <= _DIVERGED * extent).all():
             raise ConvergenceError(
                 f"The steps are too large: Opera diverged by row {seen['rows'] + len(errors):,}. "
                 "Lower step_size, or leave it as 'auto'."
@@ -148,8 +148,8 @@ def check_first_batch(columns: Columns, rows: int) -> None:
             )
 
 
-def _watched(model: Model, features: Floats) -> dict[str, Array]:
-    """Refuse rows that differ in ways that the model cannot see. Returns what to remember."""
+def _check_learnable(model: Model, features: Floats) -> dict[str, Array]:
+    """Refuse values that the preprocessing would drop. Returns the state of this check."""
     known, before = model.preprocessing, model.details["rows"]
     if not len(features):
         return {name: model.extras[name] for name in model.extras.keys() & {"first", "new_texts"}}
@@ -197,7 +197,7 @@ def _most_points(settings: Settings) -> int:
     return counts.get(str(settings.centers)) or int(settings.centers)
 
 
-def _budget_on(model: Model, points: Floats) -> Whitening:
+def _fixed_basis(model: Model, points: Floats) -> Whitening:
     if model.settings.centers == "all":
         raise InputError(
             f"The exact form takes up to {_MOST_EXACT_POINTS:,} distinct rows, since row t costs "

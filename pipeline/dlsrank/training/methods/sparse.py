@@ -91,7 +91,7 @@ def fit_sparse(rows: Rows, asked: Settings, names: Sequence[str] = ()) -> Model 
             last = history.conjugate_gradients(problem, start, asked, remedy)
     used = replace(asked, method="dlsrank-cg", kernel=Linear(), bandwidth=AUTO, centers=width)
     used = replace(used, regularization=penalty, machines=len(chunks), rounds=last.round)
-    slopes, gaps = scaling.undone(last.point)
+    slopes, gaps = scaling.unscaled(last.point)
     fitted = slopes[None], np.ones(1), history.rows, last.converged, list(names)
     details = {"rows": rows.size, "width": width, "labels": encodings[best].describe()}
     model = Model(used, Preprocessing.unchanged(width), *fitted, details=details, gaps=gaps)
@@ -103,7 +103,7 @@ def _shuffled(rows: Rows, seed: int) -> Rows:
     matrix: Any = rows.features
     sums = np.append(np.uint64(0), np.cumsum(row_keys(matrix.data[:, None])))[matrix.indptr]
     keys = seeded(np.diff(sums) + row_keys(rows.labels[:, None]), seed)
-    # Rows that this cannot tell apart must not all land on one side of a split.
+    # Rows with equal keys must not all land on one side of a split.
     order = keys.argsort(kind="stable")[np.random.default_rng(seed).permutation(rows.size)]
     if rows.groups is not None:
         order = order[seeded(rows.groups[order], seed).argsort(kind="stable")]

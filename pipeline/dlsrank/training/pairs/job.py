@@ -1,39 +1,24 @@
 """`fit_pairs`: `fit` with the logistic loss as its default."""
 
-from typing import Unpack
+from typing import Any
 
-from dlsrank.readers.comparisons import PairColumns
-from dlsrank.readers.tables import Source, TableOptions
+from dlsrank.readers.tables import Source
 from dlsrank.storage.paths import Location
-from dlsrank.training.inputs.columns import Roles
 from dlsrank.training.jobs import fit_table
 from dlsrank.training.model import Model
-from dlsrank.training.options import FitKeywords
-from dlsrank.training.settings import Settings
 
 
 def fit_pairs(
-    items: Source,
-    pairs: Source | None,
-    out: Location,
-    *,
-    loss: str = "logistic",
-    settings: Settings | None = None,
-    roles: Roles | None = None,
-    options: TableOptions | None = None,
-    columns: PairColumns | None = None,
-    max_pairs: int | None = None,
-    overwrite: bool = False,
-    **keywords: Unpack[FitKeywords],
+    items: Source, pairs: Source | None, out: Location, *, loss: str = "logistic", **keywords: Any
 ) -> Model:
     """Train on comparisons of the items, or with no `pairs` on those that their labels imply.
 
     Parameters
     ----------
-    items, pairs, out, loss, max_pairs, overwrite, **keywords
+    items, pairs, out, loss
         As for `dlsrank.fit`.
-    settings, roles, options, columns : optional
-        The keywords, gathered in objects.
+    **keywords
+        Its other options, or the objects that `fit_table` takes in their place.
 
     Returns
     -------
@@ -47,16 +32,4 @@ def fit_pairs(
     >>> fit_pairs(teams, games, "league.zarr", id="id").details["pairs"]
     2
     """
-    return fit_table(
-        items,
-        out,
-        roles,
-        settings,
-        options,
-        pairs=pairs,
-        loss=loss,
-        columns=columns,
-        max_pairs=max_pairs,
-        overwrite=overwrite,
-        **keywords,
-    )
+    return fit_table(items, out, pairs=pairs, loss=loss, **keywords)

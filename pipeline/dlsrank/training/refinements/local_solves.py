@@ -1,4 +1,4 @@
-"""Divide and conquer by place: each machine fits a model's residuals exactly around one cell.
+"""Local solves: the rows are split into cells, and each fits the model's residuals exactly.
 
 A basis of a few thousand centres misses fine structure, which lives on a few nearby rows.
 """
@@ -14,9 +14,10 @@ from dlsrank.cluster.tasks import compute, hold, shared, task
 from dlsrank.kernels import Basis, Laplacian
 from dlsrank.rows import Rows
 from dlsrank.solvers.cholesky import RidgeSolver
+from dlsrank.training.inputs.preprocessing import stretched
 from dlsrank.training.tuning.folds import row_fold
 from dlsrank.training.tuning.metric_learning import median_distance, squared_distances, stretch_for
-from dlsrank.training.tuning.validation import FoldFit, saves, stretched, tasks_on
+from dlsrank.training.tuning.validation import FoldFit, saves, tasks_on
 
 _CELL_ROWS, _FITTED_ROWS = 300, 700
 _DIRECTIONS, _DIRECTION_ROWS = 24, 4000
@@ -53,7 +54,7 @@ class LocalSolves:
         """The rows are prepared, and their labels are the residuals."""
         directions, rows = _projected(rows)
         middles = _middles(rows.features)
-        cells = [own for (own,) in _solved(rows, middles, [ridge], _METRIC_STEPS)]
+        cells = [cell for (cell,) in _solved(rows, middles, [ridge], _METRIC_STEPS)]
         by_cell = map(np.array, zip(*cells, strict=True))
         return cls(ridge, directions, rows.features.astype(np.float32), middles, *by_cell)
 
@@ -62,22 +63,22 @@ class LocalSolves:
         points, count = points @ self.directions, min(_BLENDED_CELLS, len(self.middles) - 1)
         squares = squared_distances(self.middles, points).T
         nearest = np.argpartition(squares, count, axis=1)[:, : count + 1]
-        pulls = (np.take_along_axis(squares, nearest, axis=1) + 1e-12) ** -2
+        weights = (np.take_along_axis(squares, nearest, axis=1) + 1e-12) ** -2
         # Less the next cell's weight, so that scores do not jump where the nearest cells change.
-        pulls = pulls[:, :-1] - pulls[:, -1:] * (1 - 1e-9)
-        nearest, values = nearest[:, :-1].ravel(), np.empty(pulls.size)
+        weights = weights[:, :-1] - weights[:, -1:] * (1 - 1e-9)
+        nearest, values = nearest[:, :-1].ravel(), np.empty(weights.size)
         order = nearest.argsort()
         cells, starts = np.unique(nearest[order], return_index=True)
-        for index, own in zip(cells, np.split(order, starts[1:]), strict=True):
+        for index, places in zip(cells, np.split(order, starts[1:]), strict=True):
             cell = _Cell(self.members[index], self.metrics[index], self.coefficients[index])
-            values[own] = _values(cell, self.points, points[own // count])
-        return np.asarray(np.average(values.reshape(pulls.shape), axis=1, weights=pulls))
+            values[places] = _values(cell, self.points, points[places // count])
+        return np.asarray(np.average(values.reshape(weights.shape), axis=1, weights=weights))
 
 
 def try_local_solves(
     fit: FoldFit, everything: Rows, count: int = FEW_CELLS
 ) -> tuple[float, float | None]:
-    """The share of the held-out error that they leave in `count` cells, and a ridge that pays."""
+    """The share of the held-out error left in `count` cells, and the best ridge if any helps."""
     sides = []
     for rows in row_fold(everything, 0):
         points = stretched(rows.features, fit.metric)
@@ -89,8 +90,8 @@ def try_local_solves(
     tried = np.unique(np.linspace(0, len(middles) - 1, count).round().astype(int))
     errors = np.tile(held_out.centering.deviations(held_out.labels), (1 + len(_RIDGES), 1))
     for index, cells in zip(tried, _solved(train, middles[tried], _RIDGES, 0), strict=True):
-        own = homes == index
-        errors[1:, own] -= [_values(cell, train.features, points[own]) for cell in cells]
+        inside = homes == index
+        errors[1:, inside] -= [_values(cell, train.features, points[inside]) for cell in cells]
     before, *after = (held_out.centering.weights * errors**2)[:, np.isin(homes, tried)]
     best = int(np.argmin(np.sum(after, axis=1)))
     if not saves(after[best], before, _LEAST_GAIN, _DEVIATIONS):
@@ -99,7 +100,7 @@ def try_local_solves(
 
 
 def _projected(rows: Rows) -> tuple[Floats, Rows]:
-    """Also centres the labels in their groups, after which the groups have no part to play."""
+    """The principal directions, and the rows along them, with labels centred in their groups."""
     directions, centering = _principal(rows.features[:_DIRECTION_ROWS], _DIRECTIONS), rows.centering
     weights = centering.weights / centering.weights.mean()
     labels = centering.deviations(rows.labels)
@@ -109,15 +110,15 @@ def _projected(rows: Rows) -> tuple[Floats, Rows]:
 def _principal(points: Floats, count: int) -> Floats:
     centred = points - points.mean(axis=0)
     directions = np.linalg.eigh(centred.T @ centred)[1][:, -count:]
-    return np.asarray(directions * np.copysign(1, centred[0] @ directions))  # LAPACK's sign is luck
+    return np.asarray(directions * np.copysign(1, centred[0] @ directions))  # LAPACK's sign varies
 
 
 def _middles(points: Floats) -> Floats:
-    """Of the cells that halving the rows along their principal direction leaves."""
+    """The cells' means, after halving the rows again and again along their main direction."""
     cells = [points]
     while len(cells[0]) > _CELL_ROWS or len(cells) < 2:
         orders = ((cell @ _principal(cell, 1)).ravel().argsort(kind="stable") for cell in cells)
-        halves = (np.array_split(cell[own], 2) for cell, own in zip(cells, orders, strict=True))
+        halves = (np.array_split(cell[order], 2) for cell, order in zip(cells, orders, strict=True))
         cells = [half for pair in halves for half in pair]
     return np.array([cell.mean(axis=0) for cell in cells])
 
@@ -127,7 +128,7 @@ def _solved(rows: Rows, middles: Floats, ridges: Sequence[float], steps: int) ->
     batches = np.array_split(middles, -(-len(middles) // _CELLS_PER_TASK))
     with tasks_on(rows.take(slice(2**15))):
         sent = hold([shared("share rows", rows)])[0]
-        tasks = (task("local solve", _solve, sent, own, ridges, steps) for own in batches)
+        tasks = (task("local solve", _solve, sent, batch, ridges, steps) for batch in batches)
         return [cell for batch in compute(tasks) for cell in batch]
 
 
@@ -151,7 +152,7 @@ def _solve(rows: Rows, middles: Floats, ridges: Sequence[float], steps: int) -> 
             if step < steps:
                 some = near._replace(features=points).take(slice(None, None, 3))
                 metric = metric @ stretch_for(basis, solved[0], some)
-        cells.append([_Cell(members.astype(np.int32), metric, own) for own in solved])
+        cells.append([_Cell(members.astype(np.int32), metric, fit) for fit in solved])
     return cells
 
 

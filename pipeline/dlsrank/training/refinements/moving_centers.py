@@ -21,7 +21,7 @@ _MOMENTUM = 0.7
 _CENTER_STEP = 0.03  # of the rows' distance from their mean
 _METRIC_STEP = 0.07  # in the logarithm of a stretch
 _PENALTY_SHARE = 0.3  # or the metric would grow merely to escape the penalty
-_JITTER = 1e-13  # of the trace, for centres that meet
+_JITTER = 1e-13  # of the trace, for centres that coincide
 
 
 class Moved(NamedTuple):
@@ -58,10 +58,10 @@ def gradients(basis: Basis, coefficients: Floats, rows: Rows) -> tuple[Floats, F
     terms = np.column_stack([points, np.ones(rows.size)]) * errors[:, None]
     sums, by_row = np.zeros((len(centers), terms.shape[1])), np.empty(rows.size)
     for start in range(0, rows.size, _BLOCK_ROWS):
-        own = slice(start, start + _BLOCK_ROWS)
-        slopes = basis.kernel.slope(squared_distances(points[own], centers))
-        sums += slopes.T @ terms[own]
-        by_row[own] = slopes @ coefficients
+        block = slice(start, start + _BLOCK_ROWS)
+        slopes = basis.kernel.slope(squared_distances(points[block], centers))
+        sums += slopes.T @ terms[block]
+        by_row[block] = slopes @ coefficients
     sums *= coefficients[:, None]
     by_center = sums[:, -1:] * centers - sums[:, :-1]
     by_points = (terms[:, :-1].T * by_row) @ points - sums[:, :-1].T @ centers
@@ -69,7 +69,7 @@ def gradients(basis: Basis, coefficients: Floats, rows: Rows) -> tuple[Floats, F
 
 
 def _coefficients(basis: Basis, rows: Rows, penalty: float) -> Floats:
-    """Without whitening, which costs more than a step's direction is worth."""
+    """Without whitening: it is costly, and a step needs only a rough direction."""
     sums = scatter(basis, rows)
     gram = sums.matrix[:-1, :-1] / sums.total + penalty / 2 * basis.matrix(basis.centers)
     return NormalEquations(gram, sums.matrix[-1, :-1] / sums.total).solve(_JITTER * np.trace(gram))

@@ -2,11 +2,11 @@
 
 A *plane* is one to three columns. Its rows are sorted by their texts, and then along a Z-order
 curve through the ranks of their numbers. Each cell of a grid of any fineness is then a run of
-rows, and running sums give its mean.
+rows, and running sums give its mean. No training row sees its own label, or its group's.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -14,9 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
+from dlsrank.cluster.collections import MEMORY_BYTES
+from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.cluster.tasks import hold, shared
 from dlsrank.compiled import compiled
+from dlsrank.datasets.table import Table
 from dlsrank.hashing import scramble
 from dlsrank.rows import Rows
+from dlsrank.training.inputs.fingerprints import row_keys
+from dlsrank.training.tuning.sampling import group_keys
 
 FOLDS = 8
 _PLACES, _BITS = 1024, 11  # ranks in a column, and the bits that hold one once it is shifted
@@ -76,7 +82,7 @@ class Neighbors:
 
     def means(self, features: Floats, folds: Integers | None = None) -> Floats:
         """(n, width). Given its fold, a row sees the other folds' rows alone."""
-        own = np.full(len(features), FOLDS) if folds is None else folds.astype(np.int64)
+        skipped = np.full(len(features), FOLDS) if folds is None else folds.astype(np.int64)
         places = self._places(features[:, _columns(self.planes)])
         means = np.zeros((len(self.planes), len(features), PER_PLANE))
         for plane, curves, out in zip(self.planes, self._curves, means, strict=True):
@@ -85,7 +91,7 @@ class Neighbors:
             drops = np.append(_TEXT_BIT, numbers * levels)
             for shift, curve in zip(_SHIFTS, curves, strict=False):
                 codes = _codes(plane, self.texts, places, shift)
-                _add_means(*curve, codes, own, codes.argsort(), drops, out)
+                _add_means(*curve, codes, skipped, codes.argsort(), drops, out)
             out /= len(curves)
         return np.hstack(list(means))
 
@@ -119,6 +125,50 @@ class Neighbors:
         ]
 
 
+class OutOfFold(NamedTuple):
+    """Puts the neighbour features after the columns of training rows, which are raw."""
+
+    neighbors: Neighbors
+    weighted: bool
+
+    def means(self, rows: Rows, sampled: bool = True) -> Floats:
+        return self.neighbors.means(rows.features, folds_of(rows, self.weighted, sampled))
+
+    def of_rows(self, rows: Rows, sampled: bool = True) -> Rows:
+        return rows._replace(features=np.hstack([rows.features, self.means(rows, sampled)]))
+
+    def of_table(self, table: Table, url: str) -> Table:
+        """Once for all rounds. A table that is out of core is written again at `url`."""
+        sent, rows = hold([shared("share sites", self)])[0], table.rows.repartition()
+        wider = replace(table, width=table.width + self.neighbors.width)
+        memory = 0 if rows.in_files and wider.nbytes > MEMORY_BYTES else np.inf
+        urls = (f"{url}-{index}" for index in range(len(rows.partitions)))
+        return replace(wider, rows=rows.rechunk("add neighbours", _added, sent, memory, each=urls))
+
+
+def folds_of(rows: Rows, weighted: bool, sampled: bool) -> Integers:
+    """A row's fold follows from its values or its group, so it is the same wherever it is read.
+
+    In a weighted table, the rows that count one case's clicks and non-clicks share a fold.
+    """
+    if rows.groups is not None:
+        keys = group_keys(rows.groups, sampled)
+    else:
+        keys = row_keys(rows.features, None if weighted else rows.labels)
+    return (keys % FOLDS).astype(np.int64)
+
+
+def folds_to_average(sample: Rows, weighted: bool) -> Integers:
+    """Each row's fold, with equal rows spread over the folds, since such rows recur in use."""
+    folds = folds_of(sample, weighted, sampled=True)
+    if weighted or sample.groups is not None:
+        return folds
+    keys = row_keys(sample.features, sample.labels, np.arange(sample.features.shape[1], dtype="u8"))
+    order = keys.argsort(kind="stable")
+    folds[order] += np.arange(sample.size) - keys[order].searchsorted(keys[order])
+    return folds % FOLDS
+
+
 def find_planes(
     rows: Rows, residuals: Floats, folds: Integers, texts: Sequence[int], columns: Sequence[int]
 ) -> list[list[int]]:
@@ -140,15 +190,19 @@ def find_planes(
     def scored(planes: Sequence[tuple[int, ...]], values: Floats) -> dict[tuple[int, ...], float]:
         values = values * roots  # so that a pair of rows counts by its weights
         values = values.clip(-3 * values.std(), 3 * values.std())
-        return {own: _agreement(_codes(own, texts, places, 0), values, folds) for own in planes}
+        return {
+            plane: _agreement(_codes(plane, texts, places, 0), values, folds) for plane in planes
+        }
 
     def best(scores: dict[tuple[int, ...], float], count: int) -> list[tuple[int, ...]]:
         return sorted(scores, key=lambda plane: -round(scores[plane], 6))[:count]
 
     scores = scored([(column,) for column in columns], left)
     on_labels = scored(list(scores), labels)
-    telling = best({own: 3 * scores[own] + on_labels[own] for own in scores}, _PAIRED_COLUMNS)
-    paired = [column for column in columns if (column,) in telling]
+    informative = best(
+        {plane: 3 * scores[plane] + on_labels[plane] for plane in scores}, _PAIRED_COLUMNS
+    )
+    paired = [column for column in columns if (column,) in informative]
     scores |= scored(list(combinations(paired, 2)), left)
     least = max(_LEAST_CORRELATION, _LEAST_DEVIATIONS / np.sqrt(2 * rows.size))
     planes: list[list[int]] = []
@@ -162,6 +216,11 @@ def find_planes(
         rivals = [plane for plane in best(scores, _RIVALS) if list(plane) not in planes]
         scores = dict.fromkeys(scores, 0.0) | scored(rivals, left)
     return planes
+
+
+def _added(chunk: Dataset[Rows], url: str, features: OutOfFold, memory: float) -> list[Chunk]:
+    rows = features.of_rows(chunk.read(), sampled=False)
+    return Dataset.from_stream([rows], rows.size, url, memory).chunks
 
 
 def _agreement(codes: Integers, values: Floats, folds: Integers) -> float:
@@ -236,23 +295,23 @@ def _add_means(
     """Narrow down to ever finer cells, less the row's own fold. A cell ignores `drops` low bits."""
     means = np.zeros(PER_PLANE)
     for i in order:
-        low, high, own_low, own_high = 0, edges[0], edges[folds[i]], edges[folds[i] + 1]
+        low, high, fold_low, fold_high = 0, edges[0], edges[folds[i]], edges[folds[i] + 1]
         means[:], before = 0.0, edges[0] + 1
         for drop in drops:
             start = queries[i] >> drop << drop
             low = _first_from(codes, low, high, start)
             high = _first_from(codes, low, high, start + (1 << drop))
-            own_low = _first_from(codes, own_low, own_high, start)
-            own_high = _first_from(codes, own_low, own_high, start + (1 << drop))
-            count = high - low - own_high + own_low
+            fold_low = _first_from(codes, fold_low, fold_high, start)
+            fold_high = _first_from(codes, fold_low, fold_high, start + (1 << drop))
+            count = high - low - fold_high + fold_low
             if count == 0:
                 break
             if count < before:  # the same rows again are no further evidence
                 before = count
-                weight = sums[high, 0] - sums[low, 0] - sums[own_high, 0] + sums[own_low, 0]
+                weight = sums[high, 0] - sums[low, 0] - sums[fold_high, 0] + sums[fold_low, 0]
                 for k in range(PER_PLANE):
                     j = 1 + k // 2
-                    total = sums[high, j] - sums[low, j] - sums[own_high, j] + sums[own_low, j]
+                    total = sums[high, j] - sums[low, j] - sums[fold_high, j] + sums[fold_low, j]
                     means[k] = (total + _PRIORS[k] * means[k]) / (weight + _PRIORS[k])
         for k in range(PER_PLANE):
             out[i, k] += means[k]

@@ -18,7 +18,7 @@ from dlsrank.training.inputs.column_stats import ColumnStats
 from dlsrank.training.inputs.fingerprints import column_keys, row_keys
 from dlsrank.training.inputs.preprocessing import RowTransform, learn_preprocessing, learn_targets
 from dlsrank.training.methods.problem import RankingProblem
-from dlsrank.training.refinements.neighbor_features import OutOfFold
+from dlsrank.training.refinements.neighbors import OutOfFold
 from dlsrank.training.settings import AUTO, Settings
 from dlsrank.training.tuning.rarity import subsample
 from dlsrank.training.tuning.sampling import Sample, draw_sample

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from dlsrank.arrays import Floats
 from dlsrank.kernels import Basis, DistanceKernel
@@ -27,7 +26,7 @@ def median_distance(points: Floats) -> float:
 def squared_distances(points: Floats, others: Floats) -> Floats:
     """By one matrix product. What rounding cannot tell from 0 is 0."""
     points, others = points - points[0], others - points[0]
-    lengths = np.add.outer(*(np.einsum("ij,ij->i", own, own) for own in (points, others)))
+    lengths = np.add.outer(*(np.einsum("ij,ij->i", side, side) for side in (points, others)))
     squares = points @ (-2 * others.T)
     squares += lengths
     squares[squares < _ROUNDING * lengths] = 0
@@ -37,9 +36,9 @@ def squared_distances(points: Floats, others: Floats) -> Floats:
 def gradients_at(basis: Basis, coefficients: Floats, points: Floats) -> Floats:
     """Of f, (n, p), for a kernel of distances."""
     assert isinstance(basis.kernel, DistanceKernel)
-    pulls = basis.kernel.slope(squared_distances(points, basis.centers))
-    pulls *= 2 * coefficients
-    return np.asarray(pulls.sum(axis=1)[:, None] * points - pulls @ basis.centers)
+    slopes = basis.kernel.slope(squared_distances(points, basis.centers))
+    slopes *= 2 * coefficients
+    return np.asarray(slopes.sum(axis=1)[:, None] * points - slopes @ basis.centers)
 
 
 def stretch_for(basis: Basis, coefficients: Floats, rows: Rows) -> Floats:
@@ -51,10 +50,10 @@ def stretch_for(basis: Basis, coefficients: Floats, rows: Rows) -> Floats:
     gradients = gradients_at(basis, coefficients, points)
     outer = gradients.T @ gradients
     if rows.priorities is not None and (rare := is_rare(rows.priorities)).any() and not rare.all():
-        # A rare flag moves f by a leap that no gradient shows, and would be shrunk to nothing.
+        # A rare flag makes f jump, which no gradient shows, so the metric would drop it.
         ends = (np.flatnonzero(rare)[:_RARE_ROWS], np.flatnonzero(~rare)[:_GRADIENT_ROWS])
-        leaps = _secants(basis, coefficients, *(rows.features[places] for places in ends))
-        outer += _RARE_SHARE * len(points) / len(leaps) * leaps.T @ leaps
+        secants = _secants(basis, coefficients, *(rows.features[places] for places in ends))
+        outer += _RARE_SHARE * len(points) / len(secants) * secants.T @ secants
     identity = np.eye(len(outer))
     if not outer.any():
         return identity
@@ -71,7 +70,7 @@ def average_metric(metrics: list[Floats]) -> Floats:
 
 def _secants(basis: Basis, coefficients: Floats, points: Floats, others: Floats) -> Floats:
     """The slope of f from each point to the nearest of the `others`, as a vector."""
-    distances = cdist(points, others, "sqeuclidean")
+    distances = squared_distances(points, others)
     distances[distances == 0] = np.inf
     nearest = others[distances.argmin(axis=1)]
     rises = basis.apply(points, coefficients) - basis.apply(nearest, coefficients)

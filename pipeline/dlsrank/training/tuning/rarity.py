@@ -1,4 +1,4 @@
-"""Rare labels and values, which chance alone would keep from the sample and from the centres."""
+"""Rare labels and values, which a uniform sample, and so the centres, would miss."""
 
 from typing import NamedTuple
 
@@ -35,10 +35,10 @@ class Rarity(NamedTuple):
         return np.flatnonzero(rare), values[rare]
 
     def lowest_draws(self, cells: Floats) -> tuple[Floats, Floats]:
-        """Of rows (value, draw, ...), each value's quota with the lowest draws, and the next one.
+        """Bottom-k sampling: of rows (value, draw, ...), keep each value's quota and one more.
 
-        Also returns that next one's draw, or 1, which is each row's chance of being in the quota.
-        What is left of several chunks can be joined and go through here again.
+        Also returns each kept row's chance of being in the quota: the extra row's draw, or 1.
+        The results of several chunks can be joined and reduced again.
         """
         values = np.unique(cells[:, 0])
         values = values[np.argsort(scramble(values.view(np.uint64)))[: self.most_values]]
@@ -53,7 +53,7 @@ class Rarity(NamedTuple):
 def find_rarities(
     rows: Rows, stats: ColumnStats, extremes: tuple[float, float], room: int
 ) -> list[Rarity]:
-    """Judged by a uniform sample. The label may add `room` rows or groups, and so may the rest."""
+    """From a uniform sample. The label may add `room` rows or groups, and the features too."""
     probe = np.sort(rows.features[:: max(rows.size // _PROBE_ROWS, 1)], axis=0)
     few_values = (probe[1:] > probe[:-1]).sum(axis=0) <= _MOST_GRADES
     texts, found = stats.whole_texts, []
@@ -80,7 +80,7 @@ def with_priorities(rows: Rows, rarities: list[Rarity], stats: ColumnStats, seed
     for rarity in rarities:
         places, values = rarity.cells(rows)
         shuffled = np.argsort(order[places])
-        # One row of each value comes first, so that no value crowds out a rarer one.
+        # One row of each value comes first, so that no value displaces a rarer one.
         repeated = np.ones(len(places), bool)
         repeated[np.unique(values[shuffled], return_index=True)[1]] = False
         places = places[shuffled][np.argsort(repeated, kind="stable")][: rarity.quota]
@@ -96,7 +96,7 @@ def with_priorities(rows: Rows, rarities: list[Rarity], stats: ColumnStats, seed
 
 
 def subsample(rows: Rows, count: int) -> Rows:
-    """The first `count` rows of a sample, and all its rare ones, at a weight that is still fair.
+    """The first `count` rows of a sample, and all its rare ones, reweighted to stay unbiased.
 
     The rare rows are dealt to `PARTS` equal runs, so that any run can be held out from the rest.
     """
@@ -121,7 +121,7 @@ def is_rare(priorities: Floats) -> Array:
 
 
 def upweighted(weights: Floats, priorities: Floats, groups: Integers | None = None) -> Floats:
-    """Weights for held-out rows, such that a search cannot take the rare ones for noise."""
+    """Weights for held-out rows, raised for rare rows so that the search notices their error."""
     rare = raised = is_rare(priorities)
     if not rare.any():
         return weights

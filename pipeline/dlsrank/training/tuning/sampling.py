@@ -21,7 +21,7 @@ from dlsrank.training.tuning.rarity import Rarity, find_rarities, rare_first, wi
 _MOST_UNIT_ROWS = 512
 _LEAST_UNITS = 10
 _FEW = 100
-_STRAY_SHARE, _MANY_CASES, _FEW_COPIES = 0.05, 1000, 5
+_COPIED_SHARE, _MANY_CASES, _FEW_COPIES = 0.05, 1000, 5
 _LEVELS = 2**12 * np.pi
 _RARE_SHARE = 0.25  # of the sample, that the rare rows of the label or of the features may add
 _BYTES_AT_ONCE = 2**25
@@ -37,7 +37,7 @@ class Sample(NamedTuple):
     rows: Rows
     table_total: float  # the whole table's weight
     extremes: tuple[float, float]  # its lowest and highest label
-    complete: bool  # whether it has the whole table's objective
+    complete: bool  # whether it holds every row, with every group whole
     stats: ColumnStats
     weighted: bool  # whether rows with equal features are one case, as in a table with weights
     table_size: int
@@ -49,8 +49,8 @@ class _Drawn(NamedTuple):
     draws: Floats  # uniform from 0 to 1, and shared by a group's rows. The lowest are taken
 
 
-class _Lottery(NamedTuple):
-    """Rows are drawn by their values, unless they repeat so often that heaps would come."""
+class _DrawRule(NamedTuple):
+    """Rows are drawn by a hash of their values, or by their place if many rows are equal."""
 
     seed: int
     by_place: bool
@@ -71,14 +71,12 @@ class _Totals(NamedTuple):
 
 def draw_sample(table: Table, size: int, seed: int) -> Sample:
     """About `size` rows. They depend neither on the chunks nor on the order of rows or columns."""
-    (rows, _, _), seen, rarities, weighted = _survey(
-        table, size, _Lottery(seed, size >= table.size)
-    )
+    (rows, _, _), seen, rarities, weighted = _scan(table, size, _DrawRule(seed, size >= table.size))
     extremes = seen.lowest, seen.highest
     check_something_to_learn(extremes, seen.varied or not table.grouped, table.size)
-    # Repeats belong on both sides of a split, as they will be in use, unless a copy would pass
-    # for evidence. Merged, they give the sample that a table with weights would.
-    by_case, complete = rows.size <= _FEW or _has_stray_copies(rows, seen.stats), size >= table.size
+    # Equal rows may lie on both sides of a split, since they recur in use too. But copies from
+    # oversampling would leak their labels, so they are merged into one row with a weight.
+    by_case, complete = rows.size <= _FEW or _is_oversampled(rows, seen.stats), size >= table.size
     if by_case or (table.grouped and complete):
         merged = merge_repeats(rows)
         rows = merged if merged.size < rows.size else rows
@@ -95,7 +93,7 @@ def draw_sample(table: Table, size: int, seed: int) -> Sample:
 
 def rare_rows(table: Table, size: int, seed: int) -> tuple[Integers, Floats, ColumnStats]:
     """The places of the rare rows in a sample of this size, in order, and their priorities."""
-    (rows, places, _), seen, rarities, _ = _survey(table, size, _Lottery(seed, by_place=True))
+    (rows, places, _), seen, rarities, _ = _scan(table, size, _DrawRule(seed, by_place=True))
     priorities = with_priorities(rows, rarities, seen.stats, seed).priorities
     priorities = np.full(rows.size, np.inf) if priorities is None else priorities
     rare = np.flatnonzero(priorities < np.inf)
@@ -171,32 +169,32 @@ def in_canonical_order(rows: Rows) -> Rows:
         return rows.take(keys.argsort())
     # Only the columns' places tell apart rows that mirror each other, as those of np.eye do.
     salts = np.arange(features.shape[1], dtype=np.uint64), column_keys(features)
-    columns = rows.weights, rows.labels, *(row_keys(features, None, own) for own in salts), keys
-    return rows.take(np.lexsort([own for own in (*columns, rows.groups) if own is not None]))
+    columns = rows.weights, rows.labels, *(row_keys(features, None, salt) for salt in salts), keys
+    return rows.take(
+        np.lexsort([column for column in (*columns, rows.groups) if column is not None])
+    )
 
 
-def _has_stray_copies(rows: Rows, stats: ColumnStats) -> bool:
+def _is_oversampled(rows: Rows, stats: ColumnStats) -> bool:
     """Whether finely measured rows recur with their labels, as after oversampling or a join.
 
-    New rows will have no such twin, so a copy must not vouch for its row across folds.
+    New rows will have no such copy, so one in another fold would make the error look too low.
     """
     if rows.groups is not None:
         return False
     features, salts = rows.features, column_keys(rows.features)
     distinct = len(np.unique(row_keys(features, rows.labels, salts)))
-    if (copies := rows.size - distinct) < _STRAY_SHARE * rows.size:
+    if (copies := rows.size - distinct) < _COPIED_SHARE * rows.size:
         return False
     cases = len(np.unique(row_keys(features, None, salts)))
     if cases < min(_MANY_CASES, rows.size / _FEW_COPIES):  # a few cases, which will recur in use
         return False
-    numbers = (own for column, own in enumerate(features.T) if column not in stats.texts)
-    same_labels = distinct - cases <= _STRAY_SHARE * copies
-    return same_labels and any(2 * len(np.unique(own)) > cases for own in numbers)
+    numbers = (values for column, values in enumerate(features.T) if column not in stats.texts)
+    same_labels = distinct - cases <= _COPIED_SHARE * copies
+    return same_labels and any(2 * len(np.unique(values)) > cases for values in numbers)
 
 
-def _survey(
-    table: Table, size: int, lottery: _Lottery
-) -> tuple[_Drawn, _Totals, list[Rarity], bool]:
+def _scan(table: Table, size: int, rule: _DrawRule) -> tuple[_Drawn, _Totals, list[Rarity], bool]:
     """One pass, and only if that shows rare cells to be missing, another to look for them."""
     if table.url:
         check_shared(table.url)
@@ -207,27 +205,27 @@ def _survey(
     parts, seen = [], None
     # Sampling rows that are already here takes less time than sending them to a cluster.
     with in_line() if chunks.in_this_process and active_client() else nullcontext():
-        for part, more in run("sample rows", _draw, lottery, fraction, *named, each=chunks.starts):
+        for part, more in run("sample rows", _draw, rule, fraction, *named, each=chunks.starts):
             parts.append(part)
             seen = more if seen is None else seen.plus(more)
     assert seen is not None
     drawn, weighted = _joined(parts), parts[0].rows.weights is not None
     del parts
-    if not (lottery.by_place or table.grouped) and 4 * len(np.unique(drawn.draws)) < 3 * size:
-        return _survey(table, size, lottery._replace(by_place=True))  # the chunks repeat each other
+    if not (rule.by_place or table.grouped) and 4 * len(np.unique(drawn.draws)) < 3 * size:
+        return _scan(table, size, rule._replace(by_place=True))  # the chunks repeat each other
     room = int(_RARE_SHARE * len(np.unique(drawn.draws)))
     rarities = find_rarities(drawn.rows, seen.stats, (seen.lowest, seen.highest), room)
     if fraction < 1 and (scarce := [rarity for rarity in rarities if rarity.scarce]):
-        drawn = _with_rare(drawn, chunks, scarce, lottery, fraction)
+        drawn = _with_rare(drawn, chunks, scarce, rule, fraction)
     return drawn, seen, rarities, weighted
 
 
 def _with_rare(
-    drawn: _Drawn, chunks: Dataset[Rows], rarities: list[Rarity], lottery: _Lottery, fraction: float
+    drawn: _Drawn, chunks: Dataset[Rows], rarities: list[Rarity], rule: _DrawRule, fraction: float
 ) -> _Drawn:
     """Each row's weight is divided by how many times more likely it was to be drawn than most."""
     found: list[Floats] = [np.empty((0, 3))] * len(rarities)
-    for more in chunks.stream("find rare rows", _rare_cells, lottery, rarities, each=chunks.starts):
+    for more in chunks.stream("find rare rows", _rare_cells, rule, rarities, each=chunks.starts):
         found = [
             r.lowest_draws(np.vstack(cells))[0]
             for r, *cells in zip(rarities, found, more, strict=True)
@@ -244,9 +242,9 @@ def _with_rare(
         return drawn
     by_start = dict(zip(chunks.starts, chunks.chunks, strict=True))
     holders = Dataset.from_chunks(by_start[start] for start in sorted(wanted))
-    added = holders.stream("add rare rows", _fetch, lottery, each=sorted(wanted.items()))
+    added = holders.stream("add rare rows", _fetch, rule, each=sorted(wanted.items()))
     rows, places, draws = _joined([drawn, *added])
-    shares = fraction / np.array([chances.get(own, fraction) for own in draws.tolist()])
+    shares = fraction / np.array([chances.get(draw, fraction) for draw in draws.tolist()])
     return _Drawn(rows._replace(weights=rows.centering.weights * shares), places, draws)
 
 
@@ -258,12 +256,12 @@ def _joined(parts: Iterable[_Drawn]) -> _Drawn:
 def _draw(
     chunk: Dataset[Rows],
     start: int,
-    lottery: _Lottery,
+    rule: _DrawRule,
     fraction: float,
     categorical: list[int],
     names: list[str],
 ) -> tuple[_Drawn, _Totals]:
-    rows, draws = _with_draws(chunk, start, lottery)
+    rows, draws = _with_draws(chunk, start, rule)
     stats = ColumnStats.of(rows.features, categorical, names)
     seen = _Totals(
         rows.centering.total, rows.labels.min(), rows.labels.max(), labels_vary(rows), stats
@@ -272,10 +270,10 @@ def _draw(
 
 
 def _rare_cells(
-    chunk: Dataset[Rows], start: int, lottery: _Lottery, rarities: list[Rarity]
+    chunk: Dataset[Rows], start: int, rule: _DrawRule, rarities: list[Rarity]
 ) -> list[Floats]:
     """For each column, rows of (value, draws, the chunk's start)."""
-    rows, draws = _with_draws(chunk, start, lottery)
+    rows, draws = _with_draws(chunk, start, rule)
     found = []
     for rarity in rarities:
         places, values = rarity.cells(rows)
@@ -284,17 +282,17 @@ def _rare_cells(
     return found
 
 
-def _fetch(chunk: Dataset[Rows], asked: tuple[int, list[float]], lottery: _Lottery) -> _Drawn:
+def _fetch(chunk: Dataset[Rows], asked: tuple[int, list[float]], rule: _DrawRule) -> _Drawn:
     start, wanted = asked
-    rows, draws = _with_draws(chunk, start, lottery)
+    rows, draws = _with_draws(chunk, start, rule)
     return _taken(rows, start, draws, np.isin(draws, wanted))
 
 
-def _with_draws(chunk: Dataset[Rows], start: int, lottery: _Lottery) -> tuple[Rows, Floats]:
+def _with_draws(chunk: Dataset[Rows], start: int, rule: _DrawRule) -> tuple[Rows, Floats]:
     rows = chunk.read()
     keys = np.arange(start, start + rows.size).astype(np.uint64)
     whole_groups = np.diff(group_edges(rows.groups, rows.size)).max() <= _MOST_UNIT_ROWS
-    if not lottery.by_place and (rows.groups is None or not whole_groups):
+    if not rule.by_place and (rows.groups is None or not whole_groups):
         ordered = np.sort(of_values := row_keys(rows.features, rows.labels))
         run = max(8, rows.size // 1000)
         common = (ordered[run:] == ordered[:-run]).any()
@@ -302,7 +300,7 @@ def _with_draws(chunk: Dataset[Rows], start: int, lottery: _Lottery) -> tuple[Ro
             keys = of_values
     if rows.groups is not None:
         keys = _unit_keys(rows.groups, _MOST_UNIT_ROWS, keys)
-    return rows, seeded(keys, lottery.seed) / 2.0**64
+    return rows, seeded(keys, rule.seed) / 2.0**64
 
 
 def _taken(rows: Rows, start: int, draws: Floats, chosen: Array) -> _Drawn:
@@ -311,10 +309,10 @@ def _taken(rows: Rows, start: int, draws: Floats, chosen: Array) -> _Drawn:
     return _Drawn(rows, start + places, draws[places])
 
 
-def _unit_keys(groups: Integers, most_rows: int, own: Array) -> Array:
-    """A key for each row, shared by a group. One that is too large is dealt by the rows' `own`."""
+def _unit_keys(groups: Integers, most_rows: int, keys: Array) -> Array:
+    """A key for each row, shared by a group. A large group is split by its rows' `keys`."""
     sizes = np.diff(group_edges(groups, len(groups)))
-    units = own % np.repeat(-(-sizes // most_rows), sizes).astype(np.uint64)
+    units = keys % np.repeat(-(-sizes // most_rows), sizes).astype(np.uint64)
     return np.asarray(scramble(groups.astype(np.uint64)) + units)
 
 

@@ -1,6 +1,6 @@
 """Choosing what was left as "auto", by held-out error.
 
-Candidates meet on a small sample with few centres, and only the finalists get all the rows.
+Candidates are compared on a small sample with few centres, and only the finalists on all of it.
 """
 
 from collections.abc import Callable
@@ -16,10 +16,14 @@ from dlsrank.kernels import DistanceKernel, Kernel, Linear, make_kernel
 from dlsrank.progress import update
 from dlsrank.rows import Rows
 from dlsrank.training.inputs.fingerprints import column_keys
-from dlsrank.training.inputs.preprocessing import RowTransform
+from dlsrank.training.inputs.preprocessing import RowTransform, stretched
 from dlsrank.training.refinements.local_solves import FEW_CELLS, MANY_CELLS, try_local_solves
-from dlsrank.training.refinements.neighbor_features import OutOfFold, folds_to_average
-from dlsrank.training.refinements.neighbors import Neighbors, find_planes
+from dlsrank.training.refinements.neighbors import (
+    Neighbors,
+    OutOfFold,
+    find_planes,
+    folds_to_average,
+)
 from dlsrank.training.settings import AUTO, PUBLISHED, Settings
 from dlsrank.training.tuning.folds import count_row_folds
 from dlsrank.training.tuning.metric_learning import average_metric, median_distance
@@ -29,7 +33,6 @@ from dlsrank.training.tuning.validation import (
     Candidate,
     Trial,
     run_trials,
-    stretched,
     with_moved_centers,
 )
 
@@ -49,13 +52,13 @@ _MOST_METRIC_FEATURES, _MOST_LINEAR_FEATURES = 1000, 2500
 _MOST_MOVED_FEATURES = 256
 _DOUBLINGS_IN_A_MOVE = 3  # about the most that moving the centres is worth
 _MOST_DOUBLINGS = 4
-_CLEARLY = 2.0  # standard errors, for a change that makes the model dearer or less robust
+_SIGNIFICANT = 2.0  # standard errors, for a change that makes the model slower or less robust
 _NEIGHBOR_SCALE = 0.05  # of the median distance
 _COSTLY_MARGINS = (0.005, 0.05)  # if the last doubling of the centres saved so much, double again
 _MOVED_MARGINS = (0.02, 0.05)  # the same after a move, when further doublings fade faster
-_KERNEL_MARGIN = 0.01  # smoother kernels often gain a hair, and then need float64 for every round
+_KERNEL_MARGIN = 0.01  # smoother kernels often gain little, and need float64 in every round
 _STRONG_SHARE, _BLENDING = 0.8, 0.9  # where single cells leave less, blending them gains as well
-_CLOSE = 1.25  # a few cells can flatter local solves by this much
+_CLOSE = 1.25  # a trial on a few cells can overrate local solves by this factor
 _NEIGHBOR_MARGIN = 0.01  # the share of the error that neighbour features must save
 _NO_METRIC = np.empty(0)
 
@@ -99,7 +102,7 @@ def choose(
     refinements: Refinements,
     support: Callable[[], Rows],
 ) -> Choice:
-    """No rows are prepared yet. `support` gives those that neighbour features may average."""
+    """The sample is raw. `support` gives the rows that neighbour features may average."""
     if sample.rows.size >= _LEAST_ROWS and (
         needs_search(settings) or AUTO in (settings.scale, settings.centers)
     ):
@@ -131,19 +134,19 @@ class _Search:
         self, sample: Sample, transform: RowTransform, settings: Settings, most_centers: int
     ) -> None:
         self._sample, self._transform, self._settings = sample, transform, settings
-        self._most_centers, self._outgrown = most_centers, sample.table_size > 2 * SEARCH_ROWS
+        self._most_centers, self._large_table = most_centers, sample.table_size > 2 * SEARCH_ROWS
         self._penalty = None if settings.regularization == AUTO else float(settings.regularization)
         self.rows = self._arranged(sample.rows)
         ranked = sample.rows._replace(labels=transform.targets.of(sample.rows))
         self._targets = self._arranged(ranked).labels
         self._points = transform.preprocessing.points(self.rows.features)
-        # A walk stops at a gain of this many standard errors. One on a few rare rows is never more.
+        # The standard errors that a gain must exceed. Rare rows are too few to show any.
         priorities = self.rows.priorities
-        self._noise = 0.0 if priorities is not None and is_rare(priorities).any() else 1.0
+        self._deviations = 0.0 if priorities is not None and is_rare(priorities).any() else 1.0
 
     def choose(self, refinements: Refinements, support: Callable[[], Rows]) -> Choice:
         settings, base = self._settings, _Entry(self._first())
-        if not self._noise:  # ranks can hide that a few rare rows have far higher labels
+        if not self._deviations:  # ranks can hide that a few rare rows have far higher labels
             plain = self._with_labels(base)
             base = plain if 2 * plain.candidate.loss < base.candidate.loss else base
         best = base.candidate
@@ -157,7 +160,7 @@ class _Search:
         if refinements and (near := self._with_neighbors(base)):
             if learns_metric:
                 near = near._replace(candidate=self._with_metric(near.candidate, 1))
-            # Both feed on fine structure, so either leaves the other little to gain.
+            # Both fit fine structure, so only the better of the two is kept.
             share = near.candidate.loss / (base.candidate.loss or 1.0)
             if first.local_ridge and first.local_share <= share < _CLOSE * first.local_share:
                 first = self._with_local_solves(base, MANY_CELLS)
@@ -166,7 +169,7 @@ class _Search:
         finalists = [first, *self._linear(base, first)]
         if self._penalty is None or settings.centers == AUTO:
             finalists = self._on_all_rows(finalists)
-        # A kernel gains more than a line does from rows that the search has not seen, so wins ties.
+        # The linear kernel loses ties, since it gains less from the rows outside the sample.
         winner = finalists[-1 if finalists[-1].candidate.beats(finalists[0].candidate) else 0]
         learns_metric = learns_metric and not isinstance(winner.candidate.trial.kernel, Linear)
         winner = self._with_finer_detail(winner, base, learns_metric, bool(refinements))
@@ -175,7 +178,7 @@ class _Search:
     def _with_finer_detail(
         self, entry: _Entry, base: _Entry, learns_metric: bool, may_move: bool
     ) -> _Entry:
-        """From local solves, moved centres or more centres, whichever leaves least."""
+        """Add local solves, moved centres or more centres, whichever lowers the error most."""
         best, share, ridge = entry.candidate, 1.0, None
         doubled = best.loss / best.halved_loss if best.halved_loss else 1.0
         scarce, at_best = doubled < 1 - _COSTLY_MARGINS[-1], doubled**_DOUBLINGS_IN_A_MOVE
@@ -185,7 +188,7 @@ class _Search:
                 share, ridge = try_local_solves(best.fits[0], best.trial.rows, MANY_CELLS)
         entry = entry._replace(local_ridge=None)
         # A move costs a few seconds, which fewer centres soon repay on a large table.
-        pays = scarce or (self._outgrown and doubled < 1 - _COSTLY_MARGINS[0])
+        pays = scarce or (self._large_table and doubled < 1 - _COSTLY_MARGINS[0])
         if may_move and learns_metric and pays and share > at_best:
             moved = self._with_moved_centers(entry, base)
             if moved and moved.candidate.loss < _blended(share) * best.loss:
@@ -195,9 +198,9 @@ class _Search:
         return self._refined(entry, learns_metric) if scarce else entry
 
     def _arranged(self, rows: Rows) -> Rows:
-        """In an order that their labels have no part in."""
+        """The rows to search on, in an order that does not depend on their labels."""
         if self._sample.weighted and rows.groups is None:
-            # Rows that count clicks and non-clicks for one case would mislead from opposite folds.
+            # One case's row of clicks and its row of non-clicks must not fall in different folds.
             merged = merge_repeats(rows, whatever_the_label=True)
             rows = in_random_order(merged, self._settings.seed)
         return subsample(rows, SEARCH_ROWS)
@@ -205,7 +208,7 @@ class _Search:
     def _prepared(
         self, count: int, plain_labels: bool = False, neighbors: OutOfFold | None = None
     ) -> Rows:
-        """About `count` rows."""
+        """About `count` rows of the sample, preprocessed but for the metric."""
         rows = subsample(self.rows._replace(labels=np.arange(self.rows.size, dtype=float)), count)
         places = rows.labels.astype(int)
         points, labels = self._points[places], self.rows.labels[places]
@@ -230,7 +233,7 @@ class _Search:
         for _ in range(steps):
             (new,) = _tried(best, "a metric", _near(best, 2)._replace(metrics=best.fits))
             best, old = new if new.beats(best, 0.0) else best, best
-            if not new.beats(old, self._noise):
+            if not new.beats(old, self._deviations):
                 break
         return best
 
@@ -241,10 +244,12 @@ class _Search:
         for _ in range(1 + _MOST_DOUBLINGS):
             if _open_widths(self._settings):
                 kernels += [_scaled(best.trial.kernel, factor) for factor in (2, 0.5)]
-            trials = [_near(best, 6)._replace(kernel=own) for own in kernels if own not in seen]
+            trials = [
+                _near(best, 6)._replace(kernel=kernel) for kernel in kernels if kernel not in seen
+            ]
             seen, kernels = seen | set(kernels), []
-            new = min(_tried(best, "kernels", *trials), key=lambda own: own.loss, default=best)
-            if not new.beats(best, self._noise, _KERNEL_MARGIN):
+            new = min(_tried(best, "kernels", *trials), key=lambda other: other.loss, default=best)
+            if not new.beats(best, self._deviations, _KERNEL_MARGIN):
                 break
             best = new
         return best
@@ -252,20 +257,20 @@ class _Search:
     def _with_labels(
         self, entry: _Entry, count: int | None = None, steps: range = _DECADES
     ) -> _Entry:
-        """Ranks bend a label that is a plain sum of its causes, which costs if noise is low."""
+        """Try the raw labels, since ranking them distorts an additive target."""
         best = entry.candidate
         if not self._may_be_plain(entry):
             return entry
         rows = self._prepared(count or _TRIAL_ROWS, plain_labels=True)
         (new,) = _tried(best, "the labels as they are", best.trial._replace(rows=rows, steps=steps))
-        return _Entry(new, True) if new.beats(best, _CLEARLY * self._noise) else entry
+        return _Entry(new, True) if new.beats(best, _SIGNIFICANT * self._deviations) else entry
 
     def _may_be_plain(self, entry: _Entry) -> bool:
         ranked = not entry.plain_labels and self._transform.targets.knots.size > 0
         return ranked and not self._penalty
 
     def _linear(self, base: _Entry, rival: _Entry) -> list[_Entry]:
-        """As a finalist, if it is ahead."""
+        """The linear kernel as a finalist, if it beats the `rival`."""
         asked, best = self._settings, rival.candidate
         left_open = {asked.kernel, asked.bandwidth, asked.centers} == {AUTO}
         too_wide = self._points.shape[1] > _MOST_LINEAR_FEATURES
@@ -290,7 +295,9 @@ class _Search:
         varied = np.flatnonzero((stats.lowest < stats.highest)[:_MOST_METRIC_FEATURES])
         columns = varied[column_keys(rows.features[:_FINAL_CENTERS])[varied].argsort()].tolist()
         planes = find_planes(rows, residuals, folds, texts, columns)
-        planes += [[own] for own in columns if own in stats.averaged and [own] not in planes]
+        planes += [
+            [column] for column in columns if column in stats.averaged and [column] not in planes
+        ]
         if not planes:
             return None
         near = OutOfFold(Neighbors.of(planes, texts, rows, residuals, folds), weighted)
@@ -302,9 +309,11 @@ class _Search:
         wider = self._prepared(_TRIAL_ROWS, base.plain_labels, near)
         (new,) = _tried(best, "neighbours", _near(best, 6)._replace(rows=wider, metrics=metrics))
         # A sample has few rows of each text, and so understates what their means are worth.
-        unseen = stats.averaged and self._outgrown
+        unseen = stats.averaged and self._large_table
         kept = (
-            not best.beats(new, _CLEARLY) if unseen else new.beats(best, _CLEARLY, _NEIGHBOR_MARGIN)
+            not best.beats(new, _SIGNIFICANT)
+            if unseen
+            else new.beats(best, _SIGNIFICANT, _NEIGHBOR_MARGIN)
         )
         return base._replace(candidate=new, neighbors=near) if kept else None
 
@@ -322,37 +331,39 @@ class _Search:
             steps = range(max(best.step - 3, _DECADES[0]), best.step + 2)
             trials.append(Trial(rows, trial.kernel, centers, metrics, steps, self._penalty, True))
         larger = _tried(entries[0].candidate, "all the rows", *trials)
-        return [entry._replace(candidate=own) for entry, own in zip(entries, larger, strict=True)]
+        return [
+            entry._replace(candidate=grown) for entry, grown in zip(entries, larger, strict=True)
+        ]
 
     def _with_moved_centers(self, entry: _Entry, base: _Entry) -> _Entry | None:
         """Half of the centres move. The other half, which are rows, show whether more would pay."""
         best, rivals = entry.candidate, [entry]
         if len(best.fits) > 1 or best.trial.rows.features.shape[1] > _MOST_MOVED_FEATURES:
             return None
-        if entry.neighbors and not self._sample.stats.averaged:  # a move may do their work
+        if entry.neighbors and not self._sample.stats.averaged:  # moving may replace them
             rivals.insert(0, base)
         elif not entry.neighbors and self._may_be_plain(entry):
             rivals.append(entry._replace(plain_labels=True))
         update(f"held-out error {best.loss:.4f}, moving the centres")
         trials = [
             _near(best, 6)._replace(
-                rows=self._prepared(self.rows.size, own.plain_labels, own.neighbors),
+                rows=self._prepared(self.rows.size, rival.plain_labels, rival.neighbors),
                 centers=best.trial.centers // 2,
-                metrics=[average_metric([fit.metric for fit in own.candidate.fits])],
+                metrics=[average_metric([fit.metric for fit in rival.candidate.fits])],
                 also_halved=False,
             )
-            for own in rivals
+            for rival in rivals
         ]
         halves = run_trials(with_moved_centers(trials, best.penalty))
-        kept = int(halves[-1].beats(halves[0], _CLEARLY * self._noise))
+        kept = int(halves[-1].beats(halves[0], _SIGNIFICANT * self._deviations))
         (new,) = run_trials([_near(halves[kept], 2)._replace(centers=best.trial.centers)])
         # On a large table a move makes the model cheaper, so a smaller gain will do.
-        if not new.beats(best, 1.0 if self._outgrown else _CLEARLY):
+        if not new.beats(best, 1.0 if self._large_table else _SIGNIFICANT):
             return None
         return rivals[kept]._replace(candidate=new._replace(halved_loss=halves[kept].loss))
 
     def _refined(self, entry: _Entry, learns_metric: bool) -> _Entry:
-        """Where centres are scarce, the first trials had too few to show the kernel and metric."""
+        """Tune the metric and the kernel again, where the first trials had too few centres."""
         steps = _LATE_METRIC_STEPS * learns_metric
         best = self._with_metric(entry.candidate, steps)
         if self._settings.kernel == AUTO and best.trial.kernel.name == _FIRST_KERNEL:
@@ -360,7 +371,7 @@ class _Search:
             (new,) = _tried(best, "a smoother kernel", smooth)
             best = self._with_metric(new, steps) if new.beats(best, 1.0, _KERNEL_MARGIN) else best
         entry = entry._replace(candidate=best)
-        if entry.neighbors:  # whose residuals are those of the first labels
+        if entry.neighbors:  # they were made from the present labels, which must stay
             return entry
         return self._with_labels(entry, self.rows.size, range(best.step - 2, best.step + 3))
 
@@ -374,9 +385,9 @@ class _Search:
             rows = rows._replace(labels=targets)
             neighbors = Neighbors.of(neighbors.planes, neighbors.texts, rows, residuals, folds)
         margins = _COSTLY_MARGINS if best.trial.moved is None else _MOVED_MARGINS
-        doublings = sum(best.loss < best.halved_loss * (1 - own) for own in margins)
+        doublings = sum(best.loss < best.halved_loss * (1 - margin) for margin in margins)
         # A table far larger than its sample can use more centres than the sample could.
-        doublings = (0 if winner.local_ridge else doublings) + self._outgrown
+        doublings = (0 if winner.local_ridge else doublings) + self._large_table
         # The best ridge, λn, stays about the same as rows are added.
         share = (1 - 1 / PARTS) * best.trial.rows.centering.total / self._sample.table_total
         return Choice(
@@ -402,7 +413,7 @@ def _blended(share: float) -> float:
 
 def _near(best: Candidate, reach: int) -> Trial:
     """Its trial again, on the decades of λ within so many steps of its own."""
-    return best.trial._replace(steps=[own for own in _DECADES if abs(own - best.step) <= reach])
+    return best.trial._replace(steps=[step for step in _DECADES if abs(step - best.step) <= reach])
 
 
 def _scaled(kernel: Kernel, factor: float) -> Kernel:

@@ -1,4 +1,4 @@
-"""Judging kernels on held-out training rows, each at its best regularization."""
+"""Scoring kernels on held-out training rows, each at its best regularization."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -15,6 +15,7 @@ from dlsrank.rows import Rows
 from dlsrank.solvers.moments import NormalEquations, scatter, transform_for
 from dlsrank.solvers.ranks import ranks_within
 from dlsrank.solvers.whitening import Whitening
+from dlsrank.training.inputs.preprocessing import stretched
 from dlsrank.training.refinements.moving_centers import move_centers
 from dlsrank.training.tuning.folds import row_fold
 from dlsrank.training.tuning.metric_learning import stretch_for
@@ -44,13 +45,13 @@ class Trial(NamedTuple):
     rows: Rows
     kernel: Kernel
     centers: int
-    # One for each fold. A fit stands for its own metric, stretched along its gradients.
+    # One for each fold. Given a `FoldFit`, first update its metric from its gradients.
     metrics: Sequence[Floats | FoldFit]
     # λ is given, or else is 10^(step/2) times the features' variance in the kernel's space.
     steps: Sequence[int]
     penalty: float | None
     also_halved: bool = False
-    moved: Floats | None = None  # the first of the centres, as the one fold's metric sees them
+    moved: Floats | None = None  # the first of the centres, after the single fold's metric
 
 
 class Candidate(NamedTuple):
@@ -71,7 +72,7 @@ class Candidate(NamedTuple):
     def beats(self, other: "Candidate", deviations: float = 1.0, margin: float = _MARGIN) -> bool:
         """By more than so many standard errors. Other labels are compared by their ranks."""
         same = np.array_equal(self.trial.rows.labels, other.trial.rows.labels)
-        new, old = (own.errors if same else own.rank_errors() for own in (self, other))
+        new, old = (side.errors if same else side.rank_errors() for side in (self, other))
         return saves(new, old, margin, deviations)
 
     def rank_errors(self) -> Floats:
@@ -81,7 +82,7 @@ class Candidate(NamedTuple):
 
 
 def rank_errors(rows: Rows, scores: Floats) -> Floats:
-    """Squared, so as to compare fits whose labels were bent in different ways."""
+    """Squared errors in rank, which compare fits whose labels were transformed differently."""
     edges, weights = rows.centering
     return weights * (ranks_within(rows.labels, edges) - ranks_within(scores, edges)) ** 2
 
@@ -116,8 +117,10 @@ class RidgePath:
 
 
 def run_trials(trials: Sequence[Trial]) -> list[Candidate]:
-    """Side by side, as a task for each fold of each."""
-    calls = [(t._replace(metrics=[own]), k) for t in trials for k, own in enumerate(t.metrics)]
+    """In parallel, with a task for each fold of each trial."""
+    calls = [
+        (t._replace(metrics=[metric]), k) for t in trials for k, metric in enumerate(t.metrics)
+    ]
     paths: Iterator[_Path] = starmap(_path, calls)
     if trials[0].rows.size >= _LEAST_ROWS_FOR_TASKS:
         with tasks_on(trials[0].rows):
@@ -126,7 +129,7 @@ def run_trials(trials: Sequence[Trial]) -> list[Candidate]:
 
 
 def with_moved_centers(trials: Sequence[Trial], penalty: float) -> list[Trial]:
-    """Side by side. Each has one fold, whose held-out rows have no say in where the centres go."""
+    """In parallel. Each trial has one fold, and only its training rows move the centres."""
     with tasks_on(trials[0].rows):
         return compute(task("move centres", _moved, trial, penalty) for trial in trials)
 
@@ -135,10 +138,6 @@ def tasks_on(rows: Rows) -> AbstractContextManager[None]:
     """Rows that take longer to send to a cluster than to work on stay in this process."""
     worth_it = rows.size >= _LEAST_ROWS_TO_SEND and rows.features.nbytes <= _MOST_BYTES_TO_SEND
     return in_line() if active_client() and not worth_it else nullcontext()
-
-
-def stretched(points: Floats, metric: Floats) -> Floats:
-    return points @ metric if metric.size else points
 
 
 class _Path(NamedTuple):
