@@ -32,9 +32,7 @@ from dlsrank.kernels import Kernel
 from dlsrank.rows import chunk_rows
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
-from dlsrank.training.inputs.columns import (
-    read_features,
-)
+from dlsrank.training.inputs.columns import read_features
 from dlsrank.training.model import Model, load_model, save_model
 from dlsrank.training.predicting import model_columns, score_blocks
 from dlsrank.training.settings import Settings

@@ -24,12 +24,7 @@ from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.store import open_store
 from dlsrank.storage.tables import stored_chunks
-from dlsrank.training.inputs.columns import (
-    Columns,
-    can_be_sparse,
-    matching_columns,
-    read_features,
-)
+from dlsrank.training.inputs.columns import Columns, can_be_sparse, matching_columns, read_features
 from dlsrank.training.inputs.sources import store_named
 from dlsrank.training.model import Model, load_model
 from dlsrank.training.options import keeping_bad_rows

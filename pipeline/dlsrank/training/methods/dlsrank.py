@@ -20,11 +20,7 @@ from dlsrank.cluster.tasks import compute, hold, in_line, shared, task
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.kernels import Basis, Kernel
 from dlsrank.rows import Rows
-from dlsrank.solvers.conjugate import (
-    Iterate,
-    relative_size,
-    start_from,
-)
+from dlsrank.solvers.conjugate import Iterate, relative_size, start_from
 from dlsrank.solvers.exact import ExactProblem, Host, Partitioning
 from dlsrank.training.methods.history import Meter, RoundHistory
 from dlsrank.training.methods.problem import FEWER_MACHINES, RankingProblem, Solution

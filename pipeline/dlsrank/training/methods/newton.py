@@ -28,9 +28,7 @@ from dlsrank.solvers.losses import Loss, Sweep, Terms
 from dlsrank.solvers.risk import HeldItems, Items, LossTerms, Risk, summed_gram
 from dlsrank.solvers.softmax import SoftmaxTerms
 from dlsrank.solvers.whitening import Whitening
-from dlsrank.training.inputs.preprocessing import (
-    Preprocessing,
-)
+from dlsrank.training.inputs.preprocessing import Preprocessing
 from dlsrank.training.methods.history import Meter, RoundHistory
 from dlsrank.training.methods.problem import Solution
 from dlsrank.training.settings import AUTO, Settings

@@ -14,11 +14,7 @@ from dlsrank.solvers.losses import HINGE, LOGISTIC, SQUARED
 from dlsrank.solvers.risk import HeldItems, LossTerms, Risk
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
-from dlsrank.training.inputs.preprocessing import (
-    PLAIN_LABELS,
-    RowTransform,
-    learn_preprocessing,
-)
+from dlsrank.training.inputs.preprocessing import PLAIN_LABELS, RowTransform, learn_preprocessing
 from dlsrank.training.methods.history import RoundHistory
 from dlsrank.training.methods.newton import LossProblem, blas_threads, whitening_on
 from dlsrank.training.settings import AUTO, Settings

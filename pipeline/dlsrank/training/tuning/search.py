@@ -29,12 +29,7 @@ from dlsrank.training.tuning.folds import count_row_folds
 from dlsrank.training.tuning.metric_learning import average_metric, median_distance
 from dlsrank.training.tuning.rarity import PARTS, is_rare, subsample
 from dlsrank.training.tuning.sampling import Sample, in_random_order, merge_repeats
-from dlsrank.training.tuning.validation import (
-    Candidate,
-    Trial,
-    run_trials,
-    with_moved_centers,
-)
+from dlsrank.training.tuning.validation import Candidate, Trial, run_trials, with_moved_centers
 
 SEARCH_ROWS = 40_000
 MOST_CENTERS = 4000
