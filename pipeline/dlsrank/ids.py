@@ -39,6 +39,12 @@ def natural_order(texts: pa.Array) -> Array:
     return np.asarray(pc.sort_indices(keys, [("length", "ascending"), ("id", "ascending")]))
 
 
+def natural_key(name: str) -> str:
+    """A sort key for names that people read: part.2 precedes part.10, and 0.25 precedes 0.5."""
+    numbers = r"(?<![\w./])(\d+)(\.\d+)(?![\w./])|\d+"
+    return re.sub(numbers, lambda found: (found[1] or found[0]).zfill(20) + (found[2] or ""), name)
+
+
 @dataclass(frozen=True)
 class Vocabulary:
     """The `known` ids, whose places are their codes. `indexed` suits many small requests."""

@@ -1,5 +1,6 @@
 """Ratings that are not a row per line of delimited text."""
 
+import gzip
 import json
 import re
 import shutil
@@ -156,3 +157,36 @@ def test_a_listening_history_is_summed(write):
     export = read_export(write(json.dumps(plays, indent=1)))
     assert [(entry.title, entry.rating) for entry in export.entries] == [("A", 12), ("B", 1)]
     assert export.counts
+
+
+def test_a_key_that_comes_late_is_a_column(write, monkeypatch):
+    monkeypatch.setattr(limits, "BLOCK_BYTES", 64)
+    early = '{"user": {"name": "ann"}, "item": {"id": 1}}\n' * 9
+    table = open_table(write(early + '{"item": {"id": 2, "name": "jam"}, "stars": 4}\n'))
+    assert table.read(["stars"], ["item.name"]).to_pylist()[-1] == {"stars": 4, "item.name": "jam"}
+
+
+def test_a_folder_gives_all_its_data_and_names_the_rest(write, tmp_path):
+    write(gzip.compress(b'{"user": "a", "item": "x"}\n'), "logs/day1.json.gz")
+    write('{"user": "b", "item": "x"}\n{"user": "c", "item": "x"}\n', "logs/day2.json")
+    write("user,item\nd,x\n", "logs/license_fees.csv")
+    for name in "info.json", "LICENSE.txt", "_old.csv", ".hidden":
+        write('{"rows": 4}\n', f"logs/{name}")
+    shutil.make_archive(tmp_path / "logs", "zip", tmp_path / "logs")
+    for source in tmp_path / "logs", tmp_path / "logs" / "*", tmp_path / "logs.zip":
+        assert [user for user, _ in rows_of(source)] == [*"abcd"]
+        note = open_ratings(source).notes[0]
+        assert re.findall(r"/([^/]+)[,.](?: |$)", note) == ["LICENSE.txt", "_old.csv", "info.json"]
+
+
+def test_a_sheets_errors_are_bad_rows_and_other_tables_stay_apart(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [], ["user", "item", "rating"], ["a", "x", 4], ["b", "x", 2], ["c", "x", "#REF!"]:
+        book.active.append(row)
+    other = book.create_sheet("Rooms")
+    for row in [], ["room", "floor", "desks"], ["east", "top", 5]:
+        other.append(row)
+    book.save(path := tmp_path / "book.xlsx")
+    with pytest.raises(InputError, match="line 5: column 'rating' holds the error #REF!"):
+        rows_of(path)
+    assert rows_of(path, max_bad_rows=1) == [("a", "x", 4), ("b", "x", 2)]

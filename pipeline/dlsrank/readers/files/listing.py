@@ -22,6 +22,7 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from dlsrank.errors import InputError
+from dlsrank.ids import natural_key
 from dlsrank.readers.files import limits
 from dlsrank.redaction import redacted
 from dlsrank.storage import privacy, snapshots
@@ -38,10 +39,11 @@ _PACKED_ENDING = re.compile(r"\.(gz|bz2|xz|zst)$", re.IGNORECASE)
 _NOT_DATA = re.compile(
     r"(^|/)(?!\./)([_.]|~\$)[^/=]*(/|$)"  # hidden, or a writer's marker such as _SUCCESS
     r"|(^|/)lost\+found(/|$)"
-    r"|(^|/)(readme|licen[cs]e|checksums?)[^/]*$"
+    r"|(^|/)(readme[^/]*|(licen[cs]e|checksums?)(\.[^/]*|-[\d.]+txt|[-_][^/.]*)?)$"
     r"|\.(md|html?|pdf|ya?ml|sh|pl|py|md5|crc|query|group|weight|bak|tmp|inprogress|_copying_)$",
     re.IGNORECASE,
 )
+_JSON_ROWS = re.compile(rb"[^{\[]*(\[\s*\{|\{.*\}\s*\{)")
 _CHECKED_BYTES = 2**20
 _READ_FAILURES = (
     OSError,
@@ -82,11 +84,18 @@ class InputFile:
     query: str = field(default="", repr=False)
     member: str | None = None
     folder_values: dict[str, str] = field(default_factory=dict)  # from folders named key=value
+    unused: tuple[str, ...] = field(
+        default=(), repr=False
+    )  # other files of its folder, glob or zip
+
+    @property
+    def inner_path(self) -> str:
+        return self.member or self.path
 
     @property
     def base_name(self) -> str:
         """The last part of the path, in lower case and without a compression ending."""
-        return _PACKED_ENDING.sub("", posixpath.basename(self.member or self.path)).lower()
+        return _PACKED_ENDING.sub("", posixpath.basename(self.inner_path)).lower()
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -197,24 +206,48 @@ def _listed(source: str) -> list[InputFile]:
     else:
         raise InputError(f"{source} does not exist, or is out of reach. Check the path.")
     before, _, after = join(url, "\0").partition("\0")
-    files = []
-    for found in sorted(entries, key=_natural_order):
+    files, data = [], []
+    for found in sorted(entries, key=natural_key):
         info, inner = entries[found], found[len(root) :].lstrip("/")
         if info.get("islink"):
             info = filesystem.info(found)
-        if info["type"] == "file" and info["size"] != 0 and not _NOT_DATA.search(inner):
+        if info["type"] == "file":
             url = before + inner + after
             file = _described(url, url, filesystem, found, info)
             files.append(replace(file, folder_values=_folder_values(inner)))
-    files = _without_notes(files)
-    _check_current(source, files, root.rstrip("/"), named, entries)
-    return files
+            data += files[-1:] if _may_be_data(file, inner) else []
+    data = chosen(_without_descriptions(data), files)
+    _check_current(source, data, root.rstrip("/"), named, entries)
+    return data
 
 
-def _without_notes(files: list[InputFile]) -> list[InputFile]:
-    """Beside data of another format, a .json file only describes it."""
-    others = [file for file in files if not (file.member or file.path).lower().endswith(".json")]
-    return others or files
+def chosen(
+    data: list[InputFile], among: list[InputFile], beside: Iterable[InputFile] = ()
+) -> list[InputFile]:
+    """The `data`, whose first file names the unused ones. Files `beside` it have another use."""
+    endings = "", ".query", ".group", ".weight"
+    used = {file.name + ending for file in (*data, *beside) for ending in endings}
+    unused = [name for file in among for name in file.unused] + [
+        file.name
+        for file in among
+        if file.name not in used and not re.fullmatch(r"\..*|_success|", file.base_name)
+    ]
+    return [replace(file, unused=tuple(unused)) for file in data[:1]] + data[1:]
+
+
+def _may_be_data(file: InputFile, inner_path: str) -> bool:
+    return file.size != 0 and not _NOT_DATA.search(inner_path)
+
+
+def _without_descriptions(files: list[InputFile]) -> list[InputFile]:
+    """Beside data of another format, a .json file that holds no rows only describes it."""
+    if all(file.inner_path.lower().endswith(".json") for file in files):
+        return files
+    return [
+        file
+        for file in files
+        if not file.inner_path.lower().endswith(".json") or _JSON_ROWS.match(next(file.blocks()))
+    ]
 
 
 def _found(filesystem: Any, folders: list[str]) -> dict[str, Any]:
@@ -249,7 +282,7 @@ def _matched(filesystem: Any, pattern: str) -> dict[str, Any]:
 def _check_current(
     source: str, files: list[InputFile], folder: str, named: list[str], seen: Iterable[str]
 ) -> None:
-    """`named` are the paths that `source` matches, and `seen` all that was listed within them."""
+    """Refuse outdated files. `source` matches the `named` paths, and `seen` lies within them."""
     paths = [file.path for file in files]
     snapshots.check_logs_among(source, paths, seen)
     if files and not is_web(folder):  # a web server cannot be asked what lies beside a file
@@ -266,11 +299,6 @@ def _described(name: str, url: str, filesystem: Any, path: str, info: dict[str, 
     return InputFile(redacted(name), url, filesystem, bare, info.get("size"), etag, query)
 
 
-def _natural_order(path: str) -> str:
-    """Puts part.2 before part.10, as they were written."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)
-
-
 def _folder_values(inner_path: str) -> dict[str, str]:
     pairs = re.findall(r"([^/=]+)=([^/]*)/", inner_path.replace("__HIVE_DEFAULT_PARTITION__", ""))
     return {unquote(key): unquote(value) for key, value in pairs}
@@ -280,21 +308,22 @@ def _unzipped(file: InputFile) -> list[InputFile]:
     if not file.base_name.endswith(".zip"):
         return [file]
     members = _members(file)
-    data = _without_notes([m for m in members if m.size and not _NOT_DATA.search(m.member or "")])
-    paths, others = ([m.member or "" for m in some] for some in (data, members))
+    data = _without_descriptions([m for m in members if _may_be_data(m, m.inner_path)])
+    paths, others = ([m.inner_path for m in some] for some in (data, members))
     snapshots.check_logs_among(file.name, paths, others)
-    return data
+    return chosen(data, [file, *members], [file])
 
 
 def _members(archive: InputFile) -> list[InputFile]:
     with archive.open() as stream, zipfile.ZipFile(stream) as opened:
-        entries = sorted(opened.infolist(), key=lambda entry: _natural_order(entry.filename))
+        entries = sorted(opened.infolist(), key=lambda entry: natural_key(entry.filename))
     _check_unpacked(archive.name, archive.size or 0, sum(entry.file_size for entry in entries))
     return [
         replace(
             archive,
             name=f"{archive.name}/{entry.filename}",
             member=entry.filename,
+            unused=(),
             size=entry.file_size,
             folder_values=archive.folder_values | _folder_values(entry.filename),
         )

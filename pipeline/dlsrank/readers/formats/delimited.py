@@ -42,7 +42,7 @@ class DelimitedParser:
     ) -> Iterator[RawRows]:
         """The rows that end after `start`, which comes from `skip`, and before byte `stop`.
 
-        With `integers`, a block's column may come as those, if it spells them plainly.
+        With `integers`, a column of plain whole numbers may come as integers instead of text.
         """
         positions = positions_of(self.name, self.columns, columns)
         at = replace(start or Cursor(self._encoding))
@@ -51,7 +51,9 @@ class DelimitedParser:
             whole, is_last = _after_tail(at, block), following is None and stop is None
             if (raw := self._regular(whole, positions, integers)) is None:
                 raw, at.tail = self._irregular(whole, positions, is_last)
-            if "\"'" in whole.text and (self._layout.header or "").startswith('"'):  # as we write
+            if "\"'" in whole.text and (self._layout.header or "").startswith(
+                '"'
+            ):  # our own output
                 raw.columns = [formulas.as_written(cells) for cells in raw.columns]
             if is_last:
                 self._flag_totals(raw, whole)
@@ -105,7 +107,7 @@ class DelimitedParser:
             cells = split_unquoted(data, count, separator, width, positions)
         cells = cells or self._cells(data, positions, is_padded)
         # Looking for empty rows is slow, and there is none if a column has a cell for each line.
-        if cells is None or header in block.text or not any(_is_full(own, count) for own in cells):
+        if cells is None or header in block.text or not any(_is_full(c, count) for c in cells):
             lines = block.lines()
             empty = rf'^[ \t"{re.escape(self._layout.dialect.separator)}]*\n'
             filled = ~matches(lines, empty)
@@ -147,7 +149,7 @@ class DelimitedParser:
             )
         except pa.ArrowInvalid:
             return None
-        cells = [own.chunk(0) if own.num_chunks == 1 else own.combine_chunks() for own in table]
+        cells = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table]
         return [pc.ascii_trim(column, " \t") for column in cells] if is_padded else cells
 
     def _irregular(

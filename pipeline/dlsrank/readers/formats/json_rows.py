@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, pairwise
 from typing import Any
 
@@ -29,24 +31,25 @@ _DECODER = json.JSONDecoder(
 
 
 class ObjectsParser:
-    """The keys in the first block are the columns. A key within a key is named `outer.inner`."""
+    """The keys of all rows are the columns. A key within a key is named `outer.inner`."""
 
     has_header = True
 
     def __init__(self, file: InputFile, options: TableOptions) -> None:
         self._file, self._encoding, self.name = file, options.encoding, file.name
         self.notes: list[str] = []
-        rows = next((rows for rows, _ in self._blocks() if rows), [])
-        self._paths = {".".join(p): p for p in dict.fromkeys(chain(*map(_paths_in, rows)))}
+        self._paths: dict[str, tuple[str, ...]] = {}
+        count, first = 0, {}
+        for rows, _ in self._blocks():
+            self._paths |= {".".join(path): path for path in _paths_in(rows)}
+            limits.check_width(file.name, len(self._paths))
+            count, first = count + len(rows), first or next(iter(rows), {})
         self.columns = list(self._paths)
-        if not rows or (
-            len(rows) == 1 and all(isinstance(v, dict | list) for v in rows[0].values())
-        ):
+        if count < 2 and all(isinstance(value, dict | list) for value in first.values()):
             raise InputError(
                 f"{file.name} is JSON, but not an object per row. Save it as JSON Lines, as pandas "
                 "does with to_json(FILE, orient='records', lines=True), or as CSV."
             )
-        limits.check_width(file.name, len(self.columns))
 
     def raw_rows(self, columns: Sequence[str]) -> Iterator[RawRows]:
         for rows, raw in self._blocks():
@@ -61,6 +64,9 @@ class ObjectsParser:
             assert block is not None
             whole = TextBlock(tail.first_line, tail.text + block.text) if tail else block
             (line, text), tail = whole, None
+            if rows := _one_per_line(text):
+                yield rows, RawRows(self.name, [], line + np.arange(len(rows)), whole, ".")
+                continue
             rows, lines, faults, start, end = [], [], {}, 0, 0
             while (begin := _BETWEEN.match(text, end).end()) < len(text):  # type: ignore[union-attr]
                 line, start = line + text.count("\n", start, begin), begin
@@ -80,12 +86,25 @@ class ObjectsParser:
             yield rows, RawRows(self.name, [], np.array(lines, np.int64), whole, ".", faults)
 
 
-def _paths_in(row: dict[str, Any], outer: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    for key, value in row.items():
-        if isinstance(value, dict) and len(outer) < 3:
-            yield from _paths_in(value, (*outer, key))
-        else:
+def _one_per_line(text: str) -> list[dict[str, Any]]:
+    """The objects if each line is one, and else none. One call is much faster than many."""
+    with suppress(json.JSONDecodeError, RecursionError):
+        rows = _DECODER.decode("[" + text[:-1].replace("\n", ",\n") + "]")
+        if len(rows) == text.count("\n") and {*map(type, rows)} == {dict}:
+            return list(rows)
+    return []
+
+
+def _paths_in(rows: list[dict[str, Any]], outer: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    nested = defaultdict(list)
+    if len(outer) < 3 and dict in map(type, chain.from_iterable(map(dict.values, rows))):
+        for key, value in chain.from_iterable(map(dict.items, rows)):
+            if isinstance(value, dict):
+                nested[key].append(value)
+    for key, count in Counter(chain.from_iterable(rows)).items():
+        if len(nested[key]) < count:
             yield (*outer, key)
+        yield from _paths_in(nested[key], (*outer, key)) if nested[key] else ()
 
 
 def _cells(rows: list[dict[str, Any]], path: tuple[str, ...]) -> pa.Array:

@@ -15,12 +15,13 @@ from dlsrank.readers.files.text import text_blocks
 from dlsrank.readers.formats import json_rows, svmlight, workbook
 from dlsrank.readers.formats.columnar import FrameParser, ParquetParser, matrix_market
 from dlsrank.readers.formats.delimited import DelimitedParser
-from dlsrank.readers.formats.raw import Parser, RawRows, listed, shown
+from dlsrank.readers.formats.raw import Parser, RawRows, counted, listed, shown
 from dlsrank.readers.formats.side_files import Sides, side_files
 from dlsrank.readers.formats.svmlight import SvmlightParser
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.schema.names import same_column
 
+_NAMED_FILES = 20
 _OTHER_FORMATS = {
     b"SQLite format": "a database",
     b"ARROW1": "an Arrow file",
@@ -54,13 +55,13 @@ class TableFile:
         return pa.string()
 
     def raw_rows(self, columns: Sequence[str], **where: Any) -> Iterator[RawRows]:
-        """`where` picks some of the rows, as the parser's own `raw_rows` takes it."""
+        """`where` picks some of the rows, and is passed on to the parser."""
         constants = {k: v for k, v in self.constants.items() if k not in self.parser.columns}
         added = {*constants, *self.side_columns.values()}
-        own = [column for column in columns if column not in added] or self.parser.columns[:1]
-        blocks = self.parser.raw_rows(own, **where)
+        parsed = [column for column in columns if column not in added] or self.parser.columns[:1]
+        blocks = self.parser.raw_rows(parsed, **where)
         for raw, cells in self.sides.beside(blocks) if self.sides else ((b, {}) for b in blocks):
-            cells |= dict(zip(own, raw.columns, strict=True))
+            cells |= dict(zip(parsed, raw.columns, strict=True))
             cells |= {key: pa.repeat(value, len(raw.lines)) for key, value in constants.items()}
             yield replace(raw, columns=[cells[column] for column in columns])
 
@@ -77,6 +78,9 @@ class TableFiles:
         if (first := next(iter(self), None)) is None:
             raise InputError(f"{name} is empty. Check that it was saved whole.")
         self.first, self.is_sparse = first, isinstance(first.parser, SvmlightParser)
+        if unused := list(dict.fromkeys(name for file in files for name in file.unused)):
+            names = ", ".join(unused[:_NAMED_FILES]) + ", ..." * (len(unused) > _NAMED_FILES)
+            first.parser.notes.insert(0, f"Did not read {counted(len(unused), 'file')}: {names}.")
 
     def raw_rows(self, columns: Sequence[str]) -> Iterator[RawRows]:
         return chain.from_iterable(
@@ -85,8 +89,8 @@ class TableFiles:
 
     def sparse_counts(self) -> tuple[int, int]:
         """The rows and the filled cells of the SVMlight files."""
-        parsers = [own.parser for own in self if isinstance(own.parser, SvmlightParser)]
-        return sum(own.size for own in parsers), sum(own.cells for own in parsers)
+        parsers = [file.parser for file in self if isinstance(file.parser, SvmlightParser)]
+        return sum(parser.size for parser in parsers), sum(parser.cells for parser in parsers)
 
     def __iter__(self) -> Iterator[TableFile]:
         """Files are opened when they are first reached."""
@@ -119,18 +123,18 @@ class TableFiles:
                 f"{opened.parser.name} and {self.files[0].name} differ in the files of groups and "
                 "weights beside them. Give all files the same kinds."
             )
-        own = {name: name for name in opened.columns}
-        if not opened.parser.has_header and len(own) != len(self.first.columns):
+        names = {name: name for name in opened.columns}
+        if not opened.parser.has_header and len(names) != len(self.first.columns):
             raise InputError(
-                f"{opened.parser.name} has {len(own)} columns, but {self.files[0].name} has "
+                f"{opened.parser.name} has {len(names)} columns, but {self.files[0].name} has "
                 f"{len(self.first.columns)}. Name only the files of one table."
             )
         if not opened.parser.has_header:  # it was cut from a larger file
-            own = dict(zip(self.first.columns, opened.columns, strict=True))
+            names = dict(zip(self.first.columns, opened.columns, strict=True))
         spelled = []
         for name in columns:
             is_implied = isinstance(opened.parser, SvmlightParser) and svmlight.is_optional(name)
-            found = name if is_implied else own.get(name) or same_column(opened.columns, name)
+            found = name if is_implied else names.get(name) or same_column(opened.columns, name)
             if found is None:
                 raise InputError(
                     f"{opened.parser.name} has no column {shown(name)}; its columns are "

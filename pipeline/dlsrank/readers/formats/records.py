@@ -1,7 +1,8 @@
 """Splits text into cells one record at a time: exact about lines and quotes, but slow.
 
 It reads the head of a file, and any block that is too irregular to trust to Arrow, which accepts
-an unclosed quote and swallows the rows after it.
+an unclosed quote and swallows the rows after it. So does the csv module, which also drops the
+quotes of a title like "Great Performances" Cats.
 """
 
 import re
@@ -85,7 +86,7 @@ def _quoted_cells(
         if len(cells) >= width and match.start() > line_end:
             break
         quoted, bare, ending = match.groups()
-        # Paired quotes in a bare cell are its own, as in: "Great Performances" Cats (1998)
+        # Paired quotes in a bare cell are part of its text, as in: "Great Performances" Cats (1998)
         if quoted is None and bare.lstrip().startswith('"') and bare.count('"') % 2:
             break
         cells.append(bare if quoted is None else quoted.replace('""', '"'))

@@ -22,7 +22,7 @@ _ENDINGS = {GROUP: ("query", "group"), WEIGHT: ("weight",)}
 
 def side_files(file: InputFile) -> dict[str, InputFile]:
     """By role. Their names may leave out the table's compression ending."""
-    name = posixpath.basename(file.member or file.path)
+    name = posixpath.basename(file.inner_path)
     stems = dict.fromkeys([name, name[: len(file.base_name)]])
     found = {
         role: next(filter(None, (file.sibling(f"{s}.{e}") for e in endings for s in stems)), None)
@@ -100,7 +100,7 @@ def _unused(name: str, taken: list[str]) -> str:
 
 
 def _runs(parser: Parser) -> Floats:
-    """The sizes of the groups that the rows name themselves."""
+    """The sizes of the groups in the file's column qid."""
     names = chain.from_iterable(raw.columns[0].to_pylist() for raw in parser.raw_rows([GROUP]))
     return np.array([sum(1 for _ in run) for _, run in groupby(names)], float)
 

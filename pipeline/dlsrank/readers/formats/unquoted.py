@@ -19,7 +19,7 @@ def split_unquoted(
 ) -> list[pa.Array] | None:
     """The columns at `positions`, or None unless each of the `lines` has `width` cells.
 
-    A column is of integers if each cell is one's plain spelling, which loses nothing.
+    A column is of integers if no cell has a sign or a leading zero, so that nothing is lost.
     """
     if lines * width > len(data):
         return None
