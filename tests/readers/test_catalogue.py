@@ -9,12 +9,13 @@ from dlsrank.errors import InputError
 from dlsrank.readers import catalogue
 from dlsrank.readers.files.listing import find_files
 from dlsrank.readers.options import RatingsOptions
+from dlsrank.readers.ratings import open_ratings
 from dlsrank.storage.ratings import RatingsStore
 
 ITEMS = {
     "id": [7, 8, 7],
     "name": ["Tea", "Jam", "Tea again"],
-    "tags": [["hot", "drink"], [], ["hot"]],
+    "tags": [["hot"], [], ["drink", "hot"]],
     "price": [2.5, None, 1],
     "aisle_id": [3, 4, 3],
 }
@@ -109,3 +110,30 @@ def test_a_shops_files_become_a_store(write, tmp_path):
         dlsrank.ingest(
             log, tmp_path / "other.zarr", items=pd.DataFrame({"id": ["x"], "name": ["X"]})
         )
+
+
+def test_the_id_is_the_column_that_holds_the_logs_items(write, tmp_path):
+    log = write("user,item\na,1\nb,2\n")
+
+    def ingested(text, **keywords):
+        items, out = write(text, "items.csv"), tmp_path / "shop.zarr"
+        dlsrank.ingest(log, out, items=items, overwrite=True, **keywords)
+        return RatingsStore.open(out).catalogue()["title"].to_pylist()
+
+    assert ingested("ID,SKU,Name,Stock\n1,k1,Tea,2\n2,k2,Jam,1\n") == ["Tea", "Jam"]
+    assert ingested("Title,Stock,Pack code\nTea,2,1\n,1,2\n") == ["Tea", None]
+    assert ingested("ID,Name,Old\n1,Tea,2\n2,Jam,1\n", items_id_column="old") == ["Jam", "Tea"]
+    with pytest.raises(InputError, match="items_id_column"):
+        ingested("SKU,Name,Stock\nk1,Tea,2\nk2,Jam,1\n")
+
+
+def test_repeated_ids_and_words_among_numbers_lose_nothing(write):
+    items = write("id,tag,price\n7,hot,\n8,sweet,free\n7.0,green,2\n9,dry,3\n", "items.csv")
+    reader = open_ratings(write("user,item\na,7\n"), items=items)
+    assert reader.catalogue().to_pydict() == {
+        "item": ["7", "8", "9"],
+        "tag": ["hot|green", "sweet", "dry"],
+        "price": [2, None, 3],
+        "price (words)": [None, "free", None],
+    }
+    assert "'free'" in reader.notes[0] and "1 repeated id" in reader.notes[1]

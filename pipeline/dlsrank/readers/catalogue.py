@@ -1,6 +1,7 @@
 """What is known of items: from `--items`, from files beside the ratings, or from the log itself."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.errors import InputError
-from dlsrank.readers.files.listing import InputFile, find_files
+from dlsrank.ids import Vocabulary, respelled
+from dlsrank.progress import say
+from dlsrank.readers.files.listing import InputFile, chosen, find_files
 from dlsrank.readers.files.listing import fingerprint as files_fingerprint
 from dlsrank.readers.files.text import text_blocks
 from dlsrank.readers.formats.delimited import DelimitedParser
 from dlsrank.readers.formats.json_rows import leaves
-from dlsrank.readers.formats.raw import BadRows, RawRows, counted, listed
+from dlsrank.readers.formats.raw import BadRows, RawRows, counted, listed, shown
 from dlsrank.readers.options import RatingsOptions, TableOptions
 from dlsrank.readers.schema.cells import looks_numeric, matches, parse_numbers, texts
 from dlsrank.readers.schema.names import TITLE, USUAL, first_named, is_id, same_column, title_column
@@ -21,7 +24,7 @@ from dlsrank.readers.tables import TableReader, paths_of
 
 SAMPLE = "sample"
 FIELDS = ("item", "title", "imdb")
-# Of an item's titles in a log, this many are counted. So memory follows the items, not the rows.
+# Of an item's titles in a log, this many are counted. So memory does not grow with the rows.
 MOST_TITLES = 16
 
 _TITLES_BESIDE = {"ratings.csv": "movies.csv", "ratings.dat": "movies.dat", "u.data": "u.item"}
@@ -32,6 +35,7 @@ _GENRES = (
     "Western",
 )  # fmt: skip
 _LEAST_SHARED = 0.05
+_LEAST_DISTINCT = 0.9  # of a column's cells, for it to be an id
 _SAMPLE_ROWS = 10_000
 _NO_OPTIONS = RatingsOptions()
 _COMPANION = re.compile(r"(movies|links|tags|users)\.|genome-|r[1-5ab]\.(train|test)$")
@@ -39,13 +43,11 @@ _COMPANION = re.compile(r"(movies|links|tags|users)\.|genome-|r[1-5ab]\.(train|t
 
 def ratings_files(files: list[InputFile]) -> list[InputFile]:
     """The files of a folder or zip without a MovieLens release's tags, links and splits."""
-    if any(file.base_name == "u.data" for file in files):  # beside it lie splits of the same rows
-        return [file for file in files if file.base_name == "u.data"]
-    if atomic := [file for file in files if file.base_name.endswith(".inter")]:  # RecBole's
-        return atomic
-    if any(file.base_name.startswith("ratings") for file in files):
-        return [file for file in files if not _COMPANION.match(file.base_name)]
-    return files
+    data = [file for file in files if file.base_name == "u.data"]  # beside it lie splits of it
+    data = data or [file for file in files if file.base_name.endswith(".inter")]  # RecBole's
+    if not data and any(file.base_name.startswith("ratings") for file in files):
+        data = [file for file in files if not _COMPANION.match(file.base_name)]
+    return chosen(data, files, catalogue_files(data)) if data else files
 
 
 def catalogue_files(
@@ -55,7 +57,7 @@ def catalogue_files(
     if options.items is not None:
         return find_files(paths_of(options.items) or [])
     for file in ratings:
-        stem, _, ending = (file.member or file.path).rpartition("/")[2].rpartition(".")
+        stem, _, ending = file.inner_path.rpartition("/")[2].rpartition(".")
         name = f"{stem}.item" if ending == "inter" else _TITLES_BESIDE.get(file.base_name)
         if name and (titles := file.sibling(name) or file.sibling(f"{name}.gz")):
             return [titles, *filter(None, [file.sibling("links.csv")])]
@@ -63,63 +65,73 @@ def catalogue_files(
 
 
 def fingerprint(files: list[InputFile], options: RatingsOptions, settings: object) -> str:
-    """Changes when `settings` or the catalogue does, be it `catalogue_files` or a dataframe."""
+    """A digest of the `settings` and of the catalogue, whether in files or in a dataframe."""
     if isinstance(options.items, pa.Table):
         settings = settings, TableReader("", [], TableOptions(), options.items).fingerprint
     return files_fingerprint(files, settings)
 
 
 def read_catalogue(
-    files: list[InputFile], options: RatingsOptions = _NO_OPTIONS
+    files: list[InputFile],
+    options: RatingsOptions = _NO_OPTIONS,
+    log_ids: pa.Array | None = None,
+    note: Callable[[str], object] = say,
 ) -> pa.Table | None:
     """The catalogue in `catalogue_files`, or in a dataframe of items. None if there is neither.
 
     It has a row per item: `item`, any `title` and `imdb`, then the rest as text or float64.
+    `log_ids` are some of the log's items, by which the column of ids is confirmed.
     """
     links = files.pop() if len(files := list(files)) > 1 and options.items is None else None
     if not files and options.items is None:
         return None
+    name = ", ".join(file.name for file in files[:3]) or "the catalogue"
     if files and files[0].base_name in _WITHOUT_HEADER:
         table = _without_header(files[0])
     else:
-        name = ", ".join(file.name for file in files[:3]) or "the catalogue"
-        table = _with_header(TableReader(name, files, TableOptions(), options.items), options)
+        reader = TableReader(name, files, TableOptions(), options.items)
+        table = _with_header(reader, options, log_ids, note)
     if links and "imdb" not in table.column_names:
-        linked = _with_header(TableReader(links.name, [links], TableOptions()), _NO_OPTIONS)
-        if "imdb" in linked.column_names:
-            imdb = linked["imdb"].take(pc.index_in(table["item"], linked["item"]))
-            table = table.append_column("imdb", imdb)
+        linked = read_catalogue([links], note=note)
+        if linked and "imdb" in linked.column_names:
+            table = table.append_column("imdb", linked["imdb"].take(_rows(table["item"], linked)))
     if "imdb" in (names := table.column_names):
-        table = table.set_column(names.index("imdb"), "imdb", pc.ascii_ltrim(table["imdb"], "t0"))
-    table = table.filter(table["item"].is_valid())
-    table = table.take(pc.index_in(table["item"].unique(), table["item"]))
-    return table.select(sorted(names, key=lambda n: FIELDS.index(n) if n in FIELDS else 3))
+        table = table.set_column(names.index("imdb"), "imdb", _imdb_numbers(table["imdb"]))
+    table = table.select(sorted(names, key=lambda n: FIELDS.index(n) if n in FIELDS else 3))
+    return _one_row_each(table.filter(table["item"].is_valid()), name, note)
 
 
 def aligned(item_ids: pa.Array, catalogue: pa.Table, options: RatingsOptions) -> pa.Table:
-    """A row for each of `item_ids`, and then the catalogue's other rows.
-
-    Where spellings differ, 17850.0 is 17850 and 0108 is 108, as spreadsheets and pandas make them.
-    """
-    own = catalogue["item"].combine_chunks()
-    ids = item_ids.cast(own.type)
-    rows = pc.index_in(ids, own)
-    if rows.null_count:
-        spare = pc.if_else(pc.is_in(own, ids), None, _as_number(own))
-        rows = pc.coalesce(rows, pc.index_in(_as_number(ids), spare, skip_nulls=True))
+    """A row for each of `item_ids`, and then the catalogue's other rows."""
+    ids = item_ids.cast(catalogue["item"].type)
+    rows = _rows(ids, catalogue)
     # Either side may be a small part of the other, but a few numbers match by chance.
     shared = len(ids) - rows.null_count
-    if options.items is not None and shared < _LEAST_SHARED * min(len(ids), len(own)):
+    if options.items is not None and shared < _LEAST_SHARED * min(len(ids), len(catalogue)):
         raise InputError(
             f"The ids in --items match {shared:,} of the log's {counted(len(ids), 'item')}. The "
             f"log has {listed(ids[:3].to_pylist())}, and the catalogue has "
-            f"{listed(own[:3].to_pylist())}. If other columns hold the same ids, give both one "
-            "name and pass it to --item-column. If these are right, keep only the rows that match."
+            f"{listed(catalogue['item'][:3].to_pylist())}. Name the right columns with "
+            "--item-column and --items-id-column. If these are right, keep only rows that match."
         )
-    others = np.ones(len(own), bool)
+    others = np.ones(len(catalogue), bool)
     others[rows.drop_null().to_numpy()] = False
     known = catalogue.take(rows).set_column(0, "item", ids)
     return pa.concat_tables([known, catalogue.filter(others)])
+
+
+def _rows(ids: pa.Array, catalogue: pa.Table) -> pa.Array:
+    """Each id's row, or null. A row that no id has may match without the leading zeros.
+
+    Spreadsheets strip those, and often only one of the two files has been through one.
+    """
+    known = catalogue["item"].combine_chunks()
+    rows = Vocabulary(known).of(ids)
+    if (rows < 0).any():
+        spare = pc.if_else(np.isin(np.arange(len(known)), rows), None, known)
+        bare = [pc.replace_substring_regex(x, r"^0+(\d+)$", r"\1") for x in (spare, ids)]
+        rows = np.where(rows < 0, Vocabulary(bare[0]).of(bare[1]), rows)
+    return pa.array(rows, mask=(rows < 0) | np.asarray(ids.is_null()))
 
 
 def merged(tables: list[pa.Table]) -> pa.Table:
@@ -151,7 +163,7 @@ def settled(table: pa.Table) -> pa.Table:
             for some in (best, given)
         )
         found[field] = best[field] if 2 * agreeing >= rows else pa.nulls(len(items), pa.string())
-    return pa.table([items, found["title"], pc.ascii_ltrim(found["imdb"], "t0")], FIELDS)
+    return pa.table([items, found["title"], _imdb_numbers(found["imdb"])], FIELDS)
 
 
 def sample_ratings() -> Any:
@@ -181,8 +193,32 @@ def _counted(table: pa.Table) -> pa.Table:
     return pa.table([*cells, np.ones(len(table), np.int64)], [*FIELDS, "rows"])
 
 
-def _as_number(ids: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(ids, r"^0*(\d+)(\.0*)?$", r"\1")
+def _imdb_numbers(ids: pa.Array) -> pa.Array:
+    return pc.ascii_ltrim(respelled(ids), "t0")
+
+
+def _one_row_each(table: pa.Table, name: str, note: Callable[[str], object]) -> pa.Table:
+    """The rows of one id become one, with all their tags, and their first title and numbers."""
+    keys = respelled(table["item"])
+    firsts = np.asarray(pc.index_in(keys, keys))
+    if not (repeated := np.bincount(firsts)[firsts] > 1).any():
+        return table
+    ways = {
+        field.name: "list" if field.type == pa.string() and field.name not in FIELDS else "first"
+        for field in table.schema
+    }
+    groups = table.filter(repeated).append_column("", [firsts[repeated]])
+    groups = groups.group_by("", use_threads=False).aggregate(list(ways.items()))
+    columns = {column: groups[f"{column}_{way}"] for column, way in ways.items()}
+    for column in (column for column, way in ways.items() if way == "list"):
+        tags = ("|".join(filter(None, cells)).split("|") for cells in columns[column].to_pylist())
+        columns[column] = ["|".join(dict.fromkeys(parts)) or None for parts in tags]
+    note(
+        f"Merged the rows of {counted(len(groups), 'repeated id')} in {name}, such as "
+        f"{shown(columns['item'][0])}. Each keeps all its tags, and its first title and numbers."
+    )
+    whole = pa.concat_tables([table.filter(~repeated), pa.table(columns, schema=table.schema)])
+    return whole.take(np.argsort(np.append(firsts[~repeated], groups[""])))
 
 
 def _without_header(file: InputFile) -> pa.Table:
@@ -210,14 +246,43 @@ def _without_header(file: InputFile) -> pa.Table:
     return table.append_column("imdb", table["item"]) if is_imdb else table
 
 
-def _with_header(table: TableReader, options: RatingsOptions) -> pa.Table:
+def _id_column(table: TableReader, options: RatingsOptions, log_ids: pa.Array | None) -> str:
+    """The column with the best name, unless another holds over twice as many of the log's ids."""
+    if options.items_id_column is not None:
+        return table.column(options.items_id_column, "--items-id-column")
     columns = table.data_columns
     ids = [name for name in USUAL["item"] if name not in (*TITLE, "imdbid", "artist", "artistid")]
-    item = options.item_column and same_column(columns, str(options.item_column))
-    item = item or first_named(columns, (*ids, "id", *USUAL["item"]))
-    if not item and options.items is None:
+    named = options.item_column and same_column(columns, str(options.item_column))
+    named = named or first_named(columns, (*ids, "id", *USUAL["item"]))
+    if not named and options.items is None:
         raise InputError(f"{table.name} has no column of items.")
-    item = item or columns[0]
+    if log_ids is None or options.items is None:
+        return named or columns[0]
+
+    def matched(column: str) -> int:
+        cells = table.read(text=[column]).rename_columns(["item"]).drop_null()
+        is_distinct = len(cells["item"].unique()) >= _LEAST_DISTINCT * len(cells)
+        return len(_rows(log_ids, cells).drop_null()) if is_distinct or column == named else 0
+
+    if 2 * (found := matched(named := named or columns[0])) >= len(log_ids):
+        return named
+    # Prices and counts would match numbered items by chance.
+    rivals = {
+        column: matched(column)
+        for column, cells in zip(columns, table.head(columns).columns, strict=True)
+        if not pa.types.is_nested(cells.type)
+        and (is_id(column) or first_named([column], ids) or column not in table.quantities)
+    }
+    return max(rivals, key=rivals.__getitem__) if max([0, *rivals.values()]) > 2 * found else named
+
+
+def _with_header(
+    table: TableReader,
+    options: RatingsOptions,
+    log_ids: pa.Array | None,
+    note: Callable[[str], object],
+) -> pa.Table:
+    columns, item = table.data_columns, _id_column(table, options, log_ids)
     fields = {"item": item, "imdb": first_named(columns, ["imdbid"])}
     if options.title_column is not None and str(options.title_column) != "none":
         fields["title"] = table.column(options.title_column, "--title-column")
@@ -233,8 +298,22 @@ def _with_header(table: TableReader, options: RatingsOptions) -> pa.Table:
         blocks.append(table.sift(raw, pa.record_batch(cells, list(named))))
     if not sum(map(len, blocks)):
         raise InputError(f"{table.name} holds no items. Check that it was saved whole.")
-    read = pa.Table.from_batches(blocks)
-    return pa.table({n: read[n] if n in FIELDS else _typed(read[n], str(named[n])) for n in named})
+    read, typed = pa.Table.from_batches(blocks), {}
+    for name, column in named.items():
+        typed[name] = cells = read[name]
+        if name in FIELDS or is_id(str(column)):  # numbered categories, like aisle_id, stay text
+            continue
+        if str(column).endswith("_seq"):  # RecBole's lists
+            typed[name] = pc.replace_substring(cells, " ", "|")
+        elif looks_numeric(cells.drop_null()[:_SAMPLE_ROWS].combine_chunks(), None):
+            typed[name], is_word = parse_numbers(cells.combine_chunks(), likely=".")
+            if is_word.any():
+                typed[f"{name} (words)"] = words = pc.if_else(is_word, cells, None)
+                note(
+                    f"The numbers in {shown(column)} of {table.name} are mixed with words, which "
+                    f"count as tags: {listed(words.drop_null().unique().to_pylist())}."
+                )
+    return pa.table(typed)
 
 
 def _as_text(raw: RawRows, cells: pa.Array, name: str) -> pa.Array:
@@ -243,12 +322,3 @@ def _as_text(raw: RawRows, cells: pa.Array, name: str) -> pa.Array:
         joint = " " if name == "title" else "|"
         cells = pa.array([joint.join(leaves(cell)) for cell in cells.to_pylist()], pa.string())
     return texts(raw, cells, name)
-
-
-def _typed(cells: pa.ChunkedArray, column: str) -> pa.ChunkedArray | pa.Array:
-    """Quantities as float64. Numbered categories, such as `aisle_id`, stay text."""
-    if column.endswith("_seq"):  # RecBole's lists
-        return pc.replace_substring(cells, " ", "|")
-    if is_id(column) or not looks_numeric(cells.drop_null()[:_SAMPLE_ROWS].combine_chunks(), None):
-        return cells
-    return parse_numbers(cells.combine_chunks(), likely=".")[0]

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.errors import InputError
+from dlsrank.ids import respelled
 from dlsrank.readers.files.listing import find_files
 from dlsrank.readers.formats.raw import listed, shown
 from dlsrank.readers.options import TableOptions
@@ -143,7 +144,7 @@ def _columns(table: TableReader, site: _Site) -> dict[str, str]:
     if not columns.keys() & {"item", "imdb", "title"}:
         raise InputError(
             f"{table.name} is not an export from MovieLens, IMDb, Letterboxd or Goodreads; its "
-            f"columns are {listed(table.columns)}. In your own file, name them item,rating."
+            f"columns are {listed(table.columns)}. In a file of your own, name them item,rating."
         )
     user = first_named(table.columns, USUAL["user"])
     if user and len(table.read(text=[user])[0].unique()) > 1:
@@ -178,6 +179,7 @@ def _entries(table: TableReader, columns: dict[str, str], site: _Site) -> list[E
             else texts(chunk, cells, columns[field])
             for field, cells in zip(columns, chunk.columns, strict=True)
         }
+        arrays |= {field: respelled(arrays[field]) for field in arrays.keys() & {"item", "imdb"}}
         if "rating" in arrays:
             ratings = np.asarray(arrays["rating"])
             ratings = np.where(ratings == site.unrated, np.nan, ratings)

@@ -262,7 +262,10 @@ class RatingsReader:
         """What is known of each item. It may hold items that nobody has had."""
         try:
             options = replace(self._options, item_column=self.roles["item"])
-            listed = catalogue.read_catalogue(self._catalogue_files, options)
+            head, self._catalogue_notes = self._table.head([self.roles["item"]]), []
+            ids = texts(head, head.columns[0], self.roles["item"]).unique().drop_null()
+            note = self._catalogue_notes.append
+            listed = catalogue.read_catalogue(self._catalogue_files, options, ids, note)
         except InputError as error:
             if self._options.items is not None:
                 raise
