@@ -226,3 +226,35 @@ def test_games_that_are_listed_from_both_sides_count_once():
     mirrored = once.assign(home=once["away"], away=home, result=1 - results)
     twice = dlsrank.leaderboard(pd.concat([once, mirrored], ignore_index=True))
     pd.testing.assert_frame_equal(twice, dlsrank.leaderboard(once), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("Winner,Loser,PtsW,PtsL\n7,b,9,3\nb,7,4,4\nb,7,5,1\n7,b,,\n", {"max_bad_rows": 1}),
+        ("home,away,result\n7,b,10-9\nb,7,2:2\n7.0,b,0-3\n", {}),
+        ("model_a,model_b,result\n7,b,A>>B\nb,7,A=B\n7,b,B>A\n", {}),
+        ("model_a,model_b,result\n7,b,A>>B\nb,7,A=B\n7,b,B>A\n", {"outcomes": "A>B,B>A,A=B"}),
+        ("left,right,result\n7,b,ko\nb,7,even\nb,7,pts\n", {"outcomes": "ko|pts,lost,even"}),
+    ],
+)
+def test_scores_and_verdicts_give_a_win_a_draw_and_a_loss(text, options, tmp_path):
+    (path := tmp_path / "games.csv").write_text(text)
+    board = dlsrank.leaderboard(path, **options)
+    assert board[["item", "wins", "draws", "losses"]].values.tolist() == [
+        ["7", 1, 1, 1],
+        ["b", 1, 1, 1],
+    ]
+
+
+def test_ranking_points_beside_a_winner_are_no_score():
+    games = pd.DataFrame({"winner": [*"aa"], "loser": [*"bb"], "w_pts": [5, 5], "l_pts": [5, 9]})
+    assert dlsrank.leaderboard(games)["wins"].tolist() == [2, 0]
+
+
+def test_statistics_are_not_taken_for_the_sides():
+    rows = [["a", "b", "R", 1, 2], ["b", "a", "B", 2, 1]]
+    bouts = pd.DataFrame(rows, columns=["R", "B", "result", "win_run", "loss_run"])
+    with pytest.raises(InputError, match="choose with first and second"):
+        dlsrank.leaderboard(bouts, outcomes="R,B")
+    assert dlsrank.leaderboard(bouts, first="R", second="B", outcomes="R,B")["wins"][0] == 2

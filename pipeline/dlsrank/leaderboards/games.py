@@ -39,10 +39,10 @@ def tally(blocks: Iterable[Pairs], url: str) -> Games:
     """Outcomes run from -1 to 1. Terms that fill more than one chunk are spilled at `url`."""
     records: Floats = np.zeros((3, 0))
     groups: Integers = np.arange(0)
-    evenness, rows, alone, lopsided, met = 0.0, 0, 0, 0.0, 0
+    evenness, rows, alone, asymmetry, met = 0.0, 0, 0, 0.0, 0
 
     def tallied() -> Iterator[Terms]:
-        nonlocal records, groups, evenness, rows, alone, lopsided, met
+        nonlocal records, groups, evenness, rows, alone, asymmetry, met
         for pairs in rebatch(blocks, _CHUNK_TERMS):
             size = max(len(groups), pairs.first.max() + 1, pairs.second.max() + 1)
             same = pairs.first == pairs.second
@@ -51,7 +51,7 @@ def tally(blocks: Iterable[Pairs], url: str) -> Games:
             terms = _wins(pairs, size)
             groups = _joined(np.append(groups, np.arange(len(groups), size)), terms)
             evenness += float(pairs.weights @ (1 - pairs.outcomes**2))
-            lopsided += _lopsidedness(pairs)
+            asymmetry += _asymmetry(pairs)
             met = met if met >= _LEAST_MIRRORED else _pairs_met(terms)
             rows, alone = rows + len(same), alone + int(same.sum())
             update(counted(rows, "row"))
@@ -62,13 +62,13 @@ def tally(blocks: Iterable[Pairs], url: str) -> Games:
         raise InputError("There is no comparison of two different items, with a weight above zero.")
     if alone:
         say(f"Left out {counted(alone, 'row')} in which an item met itself.")
-    if met >= _LEAST_MIRRORED and abs(lopsided) < 1e-12 * records.sum():
+    if met >= _LEAST_MIRRORED and abs(asymmetry) < 1e-12 * records.sum():
         say("Every game is listed twice, once from each side, and was counted once.")
         return Games(terms.map(_halved), records / 2, groups, evenness / 2)
     return Games(terms, records, groups, evenness)
 
 
-def _lopsidedness(pairs: Pairs) -> float:
+def _asymmetry(pairs: Pairs) -> float:
     """A checksum in which a game cancels the same game as its other side saw it."""
 
     def marks(first: Integers, second: Integers, outcomes: Floats) -> Floats:
@@ -81,7 +81,7 @@ def _lopsidedness(pairs: Pairs) -> float:
 
 
 def _pairs_met(terms: Terms) -> int:
-    """Among the first few terms."""
+    """How many different pairs of items the first few terms have."""
     ends = np.sort(terms.take(slice(2 * _LEAST_MIRRORED)).items.reshape(2, -1), axis=0)
     return int(np.unique(ends, axis=1).shape[1])
 

@@ -40,14 +40,14 @@ class Edges(NamedTuple):
 
 
 def summed(edges: Dataset[Edges], function: Callable[..., Floats], *arguments: object) -> Floats:
-    """Over all blocks. One block is done here sooner than a task can be sent."""
+    """Sum a function over all blocks. A single partition is not worth a task."""
     if len(edges.partitions) == 1:
         return np.asarray(edges.fold(function, add, *arguments))
     return np.asarray(edges.reduce(function.__name__, function, *arguments, fan_in=4))
 
 
 class GroupMeans:
-    """Takes each group's mean from its items, since games say nothing of that mean."""
+    """Subtracts each group's mean from its items, since games do not determine that mean."""
 
     def __init__(self, groups: Integers) -> None:
         self.groups, self.sizes = groups, np.bincount(groups)[groups]
@@ -69,7 +69,7 @@ class Jacobi(NamedTuple):
 
 def _writable(*arrays: Array) -> list[Array]:
     """One set of types, so that each loop is compiled once."""
-    return [np.require(own, None, ["C", "W"]) for own in arrays]
+    return [np.require(array, None, ["C", "W"]) for array in arrays]
 
 
 @compiled

@@ -8,13 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Integers
+from dlsrank.ids import respelled
 from dlsrank.readers.formats.raw import listed, shown
 
 _NAMED_GROUPS, _NAMED_ITEMS = 10, 5
 
 
 class Entrants:
-    """A `Lookup` that takes any id. Spellings that look the same on a screen are one item."""
+    """A `Lookup` that takes any id. Spellings that look the same, and 7 and 7.0, are one item."""
 
     def __init__(self) -> None:
         self._spellings = pa.array([], pa.string())
@@ -29,7 +30,8 @@ class Entrants:
     def __call__(self, ids: pa.Array) -> Integers:
         found = pc.index_in(ids, self._spellings)
         if len(new := ids.filter(found.is_null()).drop_null().unique()):
-            looks = (" ".join(unicodedata.normalize("NFC", own).split()) for own in new.tolist())
+            spellings = respelled(new).tolist()
+            looks = (" ".join(unicodedata.normalize("NFC", text).split()) for text in spellings)
             places = [self._by_look.setdefault(look, len(self._by_look)) for look in looks]
             self._places = np.concatenate([self._places[:-1], places, [-1]])
             self._spellings = pa.concat_arrays([self._spellings, new])

@@ -62,6 +62,6 @@ def fit_scores(games: Games, ridge: float) -> Floats:
     risk = _SparseRisk(
         _Identity(), terms, *shape, machines=machines, centered=GroupMeans(games.groups)
     )
-    # The residual is a share of what all the games tell, and one item may have had few of them.
+    # The tolerance is relative to all games, and must also serve an item that played few.
     settings = Settings(tol=max(_ERROR / math.sqrt(games.total + 1), _LEAST_TOL))
     return history.newton(risk, settings, "Lower --prior.").point

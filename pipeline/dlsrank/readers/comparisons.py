@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.readers.formats.raw import RawRows, listed, shown
-from dlsrank.readers.schema.cells import as_mask, numbers, texts
+from dlsrank.readers.schema.cells import as_mask, numbers, parse_numbers, texts
 from dlsrank.readers.schema.names import USUAL, first_named, plain
 from dlsrank.readers.schema.outcomes import (
     TWO_COLUMNS,
@@ -38,6 +39,7 @@ _NEUTRAL = (
 )
 _MARKS = "|".join(re.split("[ /]", f"{_DECIDED} {_NEUTRAL}"))
 _NOUNS = "item|player|team|club|model|system|fighter|agent|option|candidate|product"
+_NAMING = f"{_NOUNS}|name|id"
 _ITEM = f"(?:{_MARKS})?(?:{_NOUNS})?(?:name|id)?(?:{_MARKS})?"
 _RECURRING = 0.95  # where this share of the ids recur, two that do not are likely a header
 _SCORES = ("score", "goal", "points", "pts", "runs")
@@ -193,7 +195,7 @@ class Comparisons:
         named = [p for p in decided + neutral if not _is_score(p[0])]
         if self._items is None and len(reader.data_columns) > 3:  # won and lost are then counts
             counts = [name for name in reader.quantities if re.fullmatch(_LOSSES, plain(name))]
-            named = [p for p in named if p[1] not in counts]
+            named = [p for p in named if p[1] not in counts and _may_be_sides(reader, p)]
         if named:
             sides = max(named, key=self._names_items) if self._items else _likeliest(reader, named)
             return sides, sides in decided
@@ -236,7 +238,10 @@ class Comparisons:
                 )
             outcome = next(iter(others), None)
         if outcome is None:
-            return first_always_wins(first_named(free, _DRAWS))
+            draws = first_named(free, _DRAWS)
+            if decided and not draws and (points := self._winners_points(free)):
+                return by_difference(points, decimal, decided=True)
+            return first_always_wins(draws)
         return reading_for(reader, self.sides, outcome, given.outcomes, decided)
 
     def _given(self, names: str, option: str, counts: tuple[int, ...]) -> list[str]:
@@ -272,6 +277,35 @@ class Comparisons:
                     return scores if self.sides in pairs else scores[::-1]
         return None
 
+    def _winners_points(self, free: list[str]) -> list[str] | None:
+        """Two columns like PtsW and PtsL. The winner never has fewer, unlike ranking points."""
+        for pair in _matched(free, _DECIDED):
+            if _is_score(pair[0]):
+                head = self.reader.head(pair)
+                won, lost = (np.asarray(parse_numbers(c, likely=".")[0]) for c in head.columns)
+                if (won >= lost).any() and not (won < lost).any():
+                    return pair
+        return None
+
+
+def _may_be_sides(reader: TableReader, pair: list[str]) -> bool:
+    """A name like home_team is enough, but win_dif needs the data to confirm it.
+
+    Sides share their values. So do statistics, so numbers give way to any text that does.
+    """
+    if re.fullmatch(_ITEM, plain(pair[0])) or re.search(_NAMING, plain(pair[0])):
+        return True
+    columns = reader.data_columns
+    head, words = reader.head(columns), {*columns} - {*reader.quantities}
+    values = {
+        column: {*texts(head, cells, column).drop_null().unique().to_pylist()}
+        for column, cells in zip(columns, head.columns, strict=True)
+        if column in (*pair, *words) and not pa.types.is_nested(cells.type)
+    }
+    rivals = () if pair[0] in words else combinations(words & values.keys(), 2)
+    shared = [bool(values.get(a, set()) & values.get(b, set())) for a, b in (pair, *rivals)]
+    return shared[0] and not any(shared[1:])
+
 
 def _first_ids(reader: TableReader, sides: list[str]) -> pa.Array:
     head = reader.head(sides)
@@ -283,7 +317,7 @@ def _likeliest(reader: TableReader, candidates: list[list[str]]) -> list[str]:
 
     def likeness(sides: list[str]) -> tuple[bool, bool]:
         name = plain(sides[0])
-        is_noun = bool(re.search(f"{_NOUNS}|name|id", name))
+        is_noun = bool(re.search(_NAMING, name))
         return bool(re.fullmatch(_ITEM, name)), is_noun or sides[0] not in reader.quantities
 
     best = max(map(likeness, candidates))
@@ -292,7 +326,7 @@ def _likeliest(reader: TableReader, candidates: list[list[str]]) -> list[str]:
     if ids is None:
         return alike[0]
     # Names are easier to read than ids, but two items may share one, and one may have two.
-    return next((own for own in alike if own != ids and _one_to_one(reader, ids, own)), ids)
+    return next((pair for pair in alike if pair != ids and _one_to_one(reader, ids, pair)), ids)
 
 
 def _one_to_one(reader: TableReader, ids: list[str], names: list[str]) -> bool:

@@ -1,6 +1,7 @@
 """The ways in which people write down who won. Each is read as a number above 0 for a win."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,21 +11,27 @@ import pyarrow.compute as pc
 
 from dlsrank.arrays import Array, Floats
 from dlsrank.errors import InputError
+from dlsrank.ids import respelled
 from dlsrank.readers.formats.raw import RawRows, shown
 from dlsrank.readers.schema.cells import as_mask, numbers, texts
 from dlsrank.readers.schema.names import plain
 from dlsrank.readers.tables import TableReader
 
 _SPELLINGS = {
-    1.0: "first a left win won w true yes > 1-0",
-    -1.0: "second b right loss lose lost l false no < 0-1",
+    1.0: "first a left win won w true yes >",
+    -1.0: "second b right loss lose lost l false no <",
     0.0: "draw drawn d tie tied t x equal same both neither tiebothbad bothbad tiebothgood "
     "bothgood = 1/2-1/2 ½-½",
 }
 _WORDS = {word: value for value, words in _SPELLINGS.items() for word in words.split()}
 _NAMING_A_SIDE = ("winner", "choice", "preferred")
 _MARGINS = ("margin", "difference", "diff", "magnitude", "sign")
-_REMEDY = "give --outcomes the codes for the first item's win, its loss and a draw, in that order"
+_SCORE = re.compile(r"(0|[1-9]\d{0,2}) ?[-–:] ?(0|[1-9]\d{0,2})")
+_VERDICT = re.compile(r"(\w+) ?([<=>]) ?(\w+)")
+_REMEDY = (
+    "give --outcomes the codes for the first item's win, its loss and a draw, in that order, with "
+    "| between codes of one result"
+)
 TWO_COLUMNS = (
     "If each item has a column, name both, the first item's first: --wins A,B for how often each "
     "won, or --scores A,B where the higher wins."
@@ -64,14 +71,15 @@ def first_always_wins(draws: str | None) -> OutcomeReading:
     return _by_words(draws, f"the first won unless {shown(draws)} is true", words.get)
 
 
-def by_difference(scores: list[str], decimal: str | None) -> OutcomeReading:
+def by_difference(scores: list[str], decimal: str | None, decided: bool = False) -> OutcomeReading:
+    """If the first item is `decided` to be the winner, the scores only tell the draws."""
+
     def read(raw: RawRows, _: Cells, cells: Cells) -> Floats:
         first, second = (_finite(raw, *side, decimal) for side in zip(cells, scores, strict=True))
-        return first - second
+        return (first != second).astype(float) if decided else first - second
 
-    return OutcomeReading(
-        scores, f"the outcome is {shown(scores[0])} less {shown(scores[1])}", read
-    )
+    meaning = "the first won unless {} equals {}" if decided else "the outcome is {} less {}"
+    return OutcomeReading(scores, meaning.format(*map(shown, scores)), read)
 
 
 def by_counts(columns: list[str], decimal: str | None) -> OutcomeReading:
@@ -95,7 +103,7 @@ def reading_for(
         return _by_codes(column, str(given))
     if given is None and (column not in reader.quantities or _holds_ids(reader, sides, column)):
         meaning = f"{shown(column)} names the winner"
-        return _by_words(column, meaning, lambda word: _meaning(word, sides), or_ids=True)
+        return _by_words(column, meaning, lambda word: _meaning(word, sides, decided), or_ids=True)
     decimal = reader.options.decimal
     is_signed = given or decided or plain(column) in _MARGINS
     shares = not is_signed and _holds_shares(reader, column)
@@ -110,23 +118,29 @@ def reading_for(
 
 
 def _by_codes(column: str, given: str) -> OutcomeReading:
-    codes = [code.strip().casefold() for code in given.split(",")]
-    if len(codes) not in (2, 3) or len(set(codes)) < len(codes):
+    results = [{*map(_as_word, codes.split("|"))} for codes in given.split(",")]
+    words = {w: value for codes, value in zip(results, _SPELLINGS, strict=False) for w in codes}
+    if len(results) not in (2, 3) or len(words) < sum(map(len, results)):
         raise InputError(f"--outcomes takes signed, WIN,LOSS or WIN,LOSS,DRAW, not {shown(given)}.")
-    words = dict(zip(codes, _SPELLINGS, strict=False))
-    return _by_words(column, f"{shown(column)} is {shown(codes[0])} for a win", words.get)
+    meaning = f"{shown(column)} is {shown(given.partition(',')[0].strip())} for a win"
+    return _by_words(column, meaning, words.get)
+
+
+def _as_word(cell: str) -> str:
+    """A win by much, as in A>>B, is a win."""
+    return re.sub(r"([<=>])\1+", r"\1", cell.strip().casefold())
 
 
 def _by_words(
     column: str, meaning: str, value_of: Callable[[str], float | None], or_ids: bool = False
 ) -> OutcomeReading:
     def read(raw: RawRows, ids: Cells, cells: Cells) -> Floats:
-        spelled = texts(raw, cells[0], column).fill_null("")
+        spelled = respelled(texts(raw, cells[0], column).fill_null(""))
         encoded = spelled.dictionary_encode()
-        words = [word.strip().casefold().removesuffix(".0") for word in encoded.dictionary.tolist()]
+        words = map(_as_word, encoded.dictionary.tolist())
         values = np.array(list(map(value_of, words)), np.float64)[np.asarray(encoded.indices)]
         for side, value in zip(ids, (1.0, -1.0), strict=True) if or_ids else ():
-            values[as_mask(pc.equal(spelled, side))] = value
+            values[as_mask(pc.equal(spelled, respelled(side)))] = value
 
         def cause(row: int) -> str:
             return f"the outcome {shown(spelled[row])} is not understood ({_REMEDY})"
@@ -142,8 +156,14 @@ def _by_words(
     return OutcomeReading([column], meaning, read)
 
 
-def _meaning(word: str, sides: list[str]) -> float:
+def _meaning(word: str, sides: list[str], decided: bool = False) -> float:
     """A word is first matched to the columns' names: "A" may be the away team or model A."""
+    if score := _SCORE.fullmatch(word):
+        sign = float(np.sign(int(score[1]) - int(score[2])))
+        return abs(sign) if decided else sign
+    if verdict := _VERDICT.fullmatch(word):
+        left, right = (_meaning(side, sides) for side in verdict.group(1, 3))
+        return left * _WORDS[verdict[2]] if left * right < 0 else math.nan
     if bare := plain(word):
         names = list(map(plain, sides))
         for fits in (str.startswith, str.endswith):
@@ -155,7 +175,7 @@ def _meaning(word: str, sides: list[str]) -> float:
 
 def _holds_ids(reader: TableReader, sides: list[str], column: str) -> bool:
     head = reader.head([column, *sides])
-    outcome, *ids = (texts(head, cells, column) for cells in head.columns)
+    outcome, *ids = (respelled(texts(head, cells, column)) for cells in head.columns)
     named = as_mask(pc.equal(outcome, ids[0])) | as_mask(pc.equal(outcome, ids[1]))
     return bool(2 * named.sum() > len(named)) and len(pc.unique(outcome)) > 3
 
