@@ -124,3 +124,26 @@ def test_seen_items_are_hits_only_if_they_are_included(run):
 def test_coverage_is_a_share_of_the_given_catalogue(run, tmp_path):
     (tmp_path / "items.csv").write_text("item,title\nw,W\nx,X\ny,Y\nz,Z\n")
     assert run("user,item\na,x\n", "--json", "--items", "items.csv").json["coverage@10"] == 0.25
+
+
+@pytest.mark.parametrize(
+    ("lists", "truth"),
+    [
+        ("user,item\na,X1\na,11.0\nb,X1\nb,10.0\n", "user,item\na,11\nb,10\n"),
+        ("user,item\n1,X1\n1,11\ng,X1\ng,10\n", "user,item\n1.0,11.0\ng,10\n"),
+        ("qid,docid,docno,rank\n1,5,6,1\n1,6,5,2\n", "qid,docno,label\n1,5,1\n"),
+        ("qid,docid,docno,rank\n1,0,d6,1\n1,1,d5,2\n", "query_id,docid,label\n1,d5,1\n"),
+        ("query,query_id,doc,score\ntea,1,x,9\ntea,1,y,8\n", "query_id,doc,rel\n1,y,1\n"),
+        ("query,query_id,doc,score\ntea,1,x,9\ntea,1,y,8\n", "query,doc,rel\ntea,y,1\n"),
+        ('{"q1": {"y": 0.5, "x": 2}}', '{"q1": {"y": 1, "x": 0}}'),
+        ("user,items\na,30 10 20\nb,10 20\n", "user,item\na,10\nb,20\n"),
+        ("user,item\na,Up|Top Hat|Top\n", "user,item\na,Top Hat\n"),
+    ],
+)
+def test_lists_meet_the_truth_however_they_are_laid_out(run, lists, truth):
+    assert run(lists, "--json", truth=truth).json["mrr@10"] == 0.5
+
+
+def test_two_columns_that_both_hold_the_truths_ids_are_asked_about(run):
+    outcome = run("qid,docid,docno,rank\n1,5,6,1\n1,6,5,2\n", truth="user,item\n1,5\n")
+    assert outcome.code == 2 and "Choose one with --item" in outcome.err

@@ -125,19 +125,19 @@ def evaluate(
     from dlsrank.report.comparison import check_page, write_report
 
     _check_form(files, inputs, reading)
-    given = {name: own for name, own in (vars(metrics) | vars(failures)).items() if own is not None}
+    given = {
+        name: value for name, value in (vars(metrics) | vars(failures)).items() if value is not None
+    }
     # The context has the options in the order in which each was first typed.
     typed = [vars(inputs)[name] or [] for name in context.params if name in ("score", "scores")]
-    rankings = list(files) if inputs.truth else [name for own in typed for name in own]
+    rankings = list(files) if inputs.truth else [name for group in typed for name in group]
     bounds = None if inputs.truth else rankings
     requirements = [Requirement.of(text, bounds) for text in given.pop("require", [])]
-    references = {
-        own.reference: _ranking(own.reference, rankings) for own in requirements if own.reference
-    }
+    references = {r.reference: _ranking(r.reference, rankings) for r in requirements if r.reference}
     rankings = _subject_first(rankings, [*references.values()])
     if requirements and inputs.truth:  # no run may pass by leaving out its hard queries
         inputs = replace(inputs, missing_lists=inputs.missing_lists or "zero")
-    required = {own.metric: split_name(own.metric)[1] for own in requirements}
+    required = {r.metric: split_name(r.metric)[1] for r in requirements}
     given |= {"group": inputs.group, "overwrite": job.overwrite}
     given["k"] = [*(metrics.k or [10]), *(k for k in required.values() if 0 < k < WHOLE)]
     given["metric"] = [*(metrics.metric or []), *required]
@@ -157,7 +157,9 @@ def evaluate(
                 rankings, inputs.truth, score=next(iter(inputs.score or []), None), **given
             )
     names = dict(zip(rankings, result.estimates, strict=False))
-    missed = unmet_by_first(requirements, result, {n: names[own] for n, own in references.items()})
+    missed = unmet_by_first(
+        requirements, result, {n: names[name] for n, name in references.items()}
+    )
     subject = redacted(rankings[0]) if inputs.truth else next(iter(result.estimates))
     if requirements:
         verdict = f"Requirements are judged on {subject}, and {'not ' * bool(missed)}met."
@@ -176,9 +178,11 @@ def evaluate(
 
 def _ranking(reference: str, rankings: list[str]) -> str:
     """The ranking that a requirement names. A file that is not yet among them is added."""
-    same = [own for own in rankings if PurePath(own) == PurePath(reference)]
+    same = [name for name in rankings if PurePath(name) == PurePath(reference)]
     # The first is never meant: new/lists.csv may well be held to lists.csv.
-    alike = [own for own in rankings[1:] if reference in (PurePath(own).name, PurePath(own).stem)]
+    alike = [
+        name for name in rankings[1:] if reference in (PurePath(name).name, PurePath(name).stem)
+    ]
     if same or len(alike) == 1:
         return (same or alike)[0]
     rankings.append(reference)
@@ -189,12 +193,12 @@ def _subject_first(rankings: list[str], bounds: list[str]) -> list[str]:
     """Requirements judge the first ranking. If that is a bound, they judge the one that is not."""
     if not bounds or rankings[0] not in bounds:
         return rankings
-    if len(free := [own for own in rankings if own not in bounds]) != 1:
+    if len(free := [name for name in rankings if name not in bounds]) != 1:
         raise InputError(
             f"--require has the first ranking, {redacted(rankings[0])}, as a bound, so it is "
             "unclear which to judge. Give the one to judge first, and only others as bounds."
         )
-    return [*free, *(own for own in rankings if own in bounds)]
+    return [*free, *(name for name in rankings if name in bounds)]
 
 
 def _check_form(files: list[str], inputs: InputFlags, reading: LogFlags) -> None:

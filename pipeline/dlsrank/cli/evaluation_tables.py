@@ -18,14 +18,17 @@ def print_evaluation(result: "Evaluation") -> None:
     _print_tests(result)
     is_single = len(result.estimates) == 1
     columns = [
-        (slice_name(value) + ("" if is_single else f": {ranking}"), own, ranking)
-        for value, own in result.slices.items()
-        for ranking in own.estimates
+        (slice_name(value) + ("" if is_single else f": {ranking}"), figures, ranking)
+        for value, figures in result.slices.items()
+        for ranking in figures.estimates
     ]
     for start in range(0, len(columns), _SLICE_COLUMNS):
         part = columns[start : start + _SLICE_COLUMNS]
-        sizes = [units(result), *(next(iter(own.counts.values())) for _, own, _ in part)]
-        rows = ([name, *(own.means(ranking)[name] for _, own, ranking in part)] for name in shown)
+        sizes = [units(result), *(next(iter(figures.counts.values())) for _, figures, _ in part)]
+        rows = (
+            [name, *(figures.means(ranking)[name] for _, figures, ranking in part)]
+            for name in shown
+        )
         print_text("")
         print_table(["slice", *(name for name, _, _ in part)], [sizes, *rows])
     if result.worst:
@@ -38,7 +41,9 @@ def print_evaluation(result: "Evaluation") -> None:
 
 
 def _print_means(result: "Evaluation", shown: list[str]) -> None:
-    intervals = any(own.groups > 1 for row in result.estimates.values() for own in row.values())
+    intervals = any(
+        figure.groups > 1 for row in result.estimates.values() for figure in row.values()
+    )
     columns = ["metric"]
     rows: list[list[object]] = [[name] for name in shown]
     for ranking, estimates in result.estimates.items():
@@ -57,8 +62,8 @@ def _print_tests(result: "Evaluation") -> None:
             print_table(
                 ["metric", f"{ranking} - {other}", "95% interval", test, "wins", "ties", "losses"],
                 [
-                    (name, own.mean, _interval(own.low, own.high), *own[-4:])
-                    for name, own in tests.items()
+                    (name, lead.mean, _interval(lead.low, lead.high), *lead[-4:])
+                    for name, lead in tests.items()
                 ],
             )
 

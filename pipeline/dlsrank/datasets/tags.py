@@ -87,8 +87,10 @@ def _split(
         rows[-1] = rows[-1][kept]
         tokens.append((spelled, coded.indices.to_numpy()[kept]))
     shared = pa.concat_arrays([spelled for spelled, _ in tokens]).dictionary_encode()
-    own = np.split(shared.indices.to_numpy(), np.cumsum([len(spelled) for spelled, _ in tokens]))
-    codes = np.concatenate([code[local] for code, (_, local) in zip(own, tokens, strict=False)])
+    batches = np.split(
+        shared.indices.to_numpy(), np.cumsum([len(spelled) for spelled, _ in tokens])
+    )
+    codes = np.concatenate([code[local] for code, (_, local) in zip(batches, tokens, strict=False)])
     return _matrix(np.concatenate(rows), codes, (len(texts), len(shared.dictionary)))
 
 

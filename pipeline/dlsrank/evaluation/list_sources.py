@@ -1,4 +1,7 @@
-"""Lists, truth and training ratings as rows of one kind, to be brought together by user."""
+"""Lists, truth and training ratings as rows of one kind, to be brought together by user.
+
+All ids are `respelled`, so that equal ids have equal text.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -16,7 +19,7 @@ from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.evaluation import partitions
-from dlsrank.evaluation.spelling import Style, respelled, style_of
+from dlsrank.ids import respelled
 from dlsrank.readers.files import limits
 from dlsrank.readers.formats.raw import shown
 from dlsrank.readers.formats.trec import Qrels, open_qrels
@@ -34,19 +37,19 @@ TRUE, SEEN, SLICED = -1, -2, -3
 SCHEMA = pa.schema(
     {"source": pa.int16(), "user": pa.string(), "item": pa.string(), "value": pa.float64()}
 )
-Styles = tuple[Style, Style]  # of the users' ids and of the items'
 
 
 class Truth(NamedTuple):
-    """Either `qrels` or a `store` of ratings."""
+    """Either `qrels` or a `store` of ratings, with its two columns of ids and some of those ids."""
 
     qrels: Qrels | None
     store: "RatingsStore | None"
-    styles: Styles
+    names: Sequence[str]
+    ids: Sequence[pa.Array]
 
     @classmethod
     def open(cls, source: Any, reading: IngestOptions, beside_run: bool, url: str) -> Self:
-        """Whoever names the columns of users or items has ratings."""
+        """If column options are given, read ratings, not qrels."""
         read = reading.read
         is_named = read.user_column or read.item_column or read.rating_column
         if not is_named and (qrels := open_qrels(source, read, beside_run)):
@@ -55,16 +58,17 @@ class Truth(NamedTuple):
             head = next(qrels.reader.batches(text=[qrels.query, qrels.document]), None)
             if head is None:
                 raise InputError(f"{qrels.reader.name} has no rows. Check that it was saved whole.")
-            return cls(qrels, None, (style_of(head[0]), style_of(head[1])))
+            return cls(qrels, None, head.schema.names, [ids.unique() for ids in head.columns])
         store = ratings_store(source, url, reading)
-        return cls(None, store, (style_of(store.user_ids()), style_of(store.item_ids())))
+        names = [store.summary.columns.get(role, role) for role in ("user", "item")]
+        return cls(None, store, names, [store.user_ids(), store.item_ids()])
 
     def rows(self, url: str) -> Dataset[pa.Table]:
         if self.store is not None:
-            return rating_rows(TRUE, self.store, self.styles)
+            return rating_rows(TRUE, self.store)
         assert self.qrels is not None
         reader, query, document, grade = self.qrels
-        return _list_rows(TRUE, reader, ListColumns(query, document, None, grade), self.styles, url)
+        return _list_rows(TRUE, reader, ListColumns(query, document, None, grade), url)
 
 
 def ratings_store(source: Any, url: str, reading: IngestOptions) -> "RatingsStore":
@@ -74,16 +78,16 @@ def ratings_store(source: Any, url: str, reading: IngestOptions) -> "RatingsStor
 
 
 def by_user(
-    files: Sequence[ListFile], others: Sequence[Dataset[pa.Table]], styles: Styles, url: str
+    files: Sequence[ListFile], others: Sequence[Dataset[pa.Table]], url: str
 ) -> Dataset[pa.Table]:
     """The lists and the other rows, in partitions that each hold all rows of some users.
 
     Where the size of a large file tells its rows, they go straight to their buckets as it is read.
     """
-    large = {source: size for source, own in enumerate(files) if (size := _large_size(own))}
+    large = {source: size for source, file in enumerate(files) if (size := _large_size(file))}
     parts = [
-        _list_rows(source, own.reader, own.columns, styles, f"{url}/lists-{source}")
-        for source, own in enumerate(files)
+        _list_rows(source, file.reader, file.columns, f"{url}/lists-{source}")
+        for source, file in enumerate(files)
         if source not in large
     ]
     rows = Dataset.from_chunks(chunk for part in (*others, *parts) for chunk in part.chunks)
@@ -91,9 +95,9 @@ def by_user(
     count = max(count, 2) if large else count  # one bucket would keep its rows in memory
     buckets = [_shuffled(rows, count, f"{url}/users")]
     for source in large:
-        (reader, columns, _), own = files[source], f"{url}/lists-{source}"
+        (reader, columns, *_), own = files[source], f"{url}/lists-{source}"
         read, settle = (
-            partial(_listed, source, columns, styles),
+            partial(_listed, source, columns),
             partial(reader.date_forms, columns.order),
         )
         buckets.append(
@@ -105,7 +109,7 @@ def by_user(
 
 def _large_size(file: ListFile) -> int:
     """About how many rows plain text has, if it is large and the workers can read it. Else 0."""
-    reader, columns, _ = file
+    reader, columns, *_ = file
     size = sum(own.size or 0 for own in reader.files)
     is_plain = reader.is_delimited and columns.order and not columns.nested
     if not is_plain or size <= limits.PARTITION_BLOCKS * limits.BLOCK_BYTES:
@@ -137,27 +141,27 @@ def _joined(parts: Sequence[Dataset[pa.Table]]) -> Dataset[pa.Table]:
 
 
 def _list_rows(
-    source: int, reader: TableReader, columns: ListColumns, styles: Styles, url: str
+    source: int, reader: TableReader, columns: ListColumns, url: str
 ) -> Dataset[pa.Table]:
     """The workers read a large file, unless the order of its rows is that of the lists."""
-    read, rows = partial(_listed, source, columns, styles), None
+    read, rows = partial(_listed, source, columns), None
     if columns.order and not columns.nested:
         rows = spilled_in_pieces(reader, columns.order, read, partitions.CHUNK_ROWS, url)
     return partitions.gathered(read(reader), url) if rows is None else rows
 
 
 def rating_rows(
-    source: int, store: "RatingsStore", styles: Styles, among: pa.Array | None = None
+    source: int, store: "RatingsStore", among: pa.Array | None = None
 ) -> Dataset[pa.Table]:
     """A row per user and item, lazily, and only for the users `among` some if those are given."""
-    users, items = map(respelled, (store.user_ids(), store.item_ids()), styles)
+    users, items = respelled(store.user_ids()), respelled(store.item_ids())
     if among is not None:
-        users = pc.if_else(pc.is_in(users, among), users, None)
+        users = pc.if_else(pc.is_in(users, respelled(among)), users, None)
     counts, bounds, chunks = store.user_counts(), store.first_users, []
     for index in range(store.n_chunks):
-        own = np.arange(bounds[index], bounds[index + 1])
-        step = partial(_rated, source, store.summed, users.take(own), items)
-        chunks.append(Chunk(partial(store.events, index), int(counts[own].sum()), (step,)))
+        codes = np.arange(bounds[index], bounds[index + 1])
+        step = partial(_rated, source, store.summed, users.take(codes), items)
+        chunks.append(Chunk(partial(store.events, index), int(counts[codes].sum()), (step,)))
     return Dataset.from_chunks(chunks)
 
 
@@ -165,7 +169,7 @@ def slice_rows(
     column: str, given: Any, truth: Truth, files: Sequence[ListFile], read: Any, url: str
 ) -> tuple[Dataset[pa.Table], Literal["rows", "users"]]:
     """The `slice` of each row of the truth, or else of each user in the first lists with one."""
-    tables = [(own.reader, [own.columns.user]) for own in files]
+    tables = [(file.reader, [file.columns.user]) for file in files]
     if truth.qrels:
         tables.insert(0, (truth.qrels.reader, [truth.qrels.query, truth.qrels.document]))
     else:
@@ -176,16 +180,14 @@ def slice_rows(
     for reader, ids in tables:
         if name := same_column(reader.columns, column):
             batches = reader.batches(text=[*ids, name])
-            rows = partitions.gathered(_sliced(batches, truth.styles), url)
+            rows = partitions.gathered(_sliced(batches), url)
             return rows, "rows" if len(ids) == 2 else "users"
     raise InputError(f"--slice {shown(column)} is a column of neither the truth nor the lists.")
 
 
-def _listed(
-    source: int, columns: ListColumns, styles: Styles, reader: TableReader
-) -> Iterator[pa.Table]:
+def _listed(source: int, columns: ListColumns, reader: TableReader) -> Iterator[pa.Table]:
     for users, items, values in (table.columns for table in columns.tables(reader)):
-        yield _rows(source, respelled(users, styles[0]), respelled(items, styles[1]), values)
+        yield _rows(source, respelled(users), respelled(items), values)
 
 
 def _rated(
@@ -197,11 +199,11 @@ def _rated(
     yield _rows(source, *ids, pairs.ratings)
 
 
-def _sliced(batches: Iterable[pa.RecordBatch], styles: Styles) -> Iterator[pa.Table]:
+def _sliced(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     for batch in batches:
         users, *items, values = batch.filter(batch[0].is_valid()).columns
         items = items[0].fill_null("") if items else pa.repeat("", len(users))
-        rows = _rows(SLICED, respelled(users, styles[0]), items, np.zeros(len(users)))
+        rows = _rows(SLICED, respelled(users), respelled(items), np.zeros(len(users)))
         yield rows.append_column("slice", values.fill_null(""))
 
 

@@ -1,5 +1,6 @@
 """`evaluate` for any tools' lists, against ratings or judgements that they did not see."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -19,8 +20,8 @@ from dlsrank.evaluation import list_sources
 from dlsrank.evaluation.judging import Audience, Judged, Judging, judge
 from dlsrank.evaluation.list_sources import SEEN, TRUE, Truth
 from dlsrank.evaluation.sources import name_of
-from dlsrank.evaluation.spelling import respelled, unmatched
-from dlsrank.evaluation.summary import Evaluation, Worst, in_natural_order
+from dlsrank.evaluation.summary import Evaluation, Worst
+from dlsrank.ids import natural_key, respelled
 from dlsrank.keywords import ConventionKeywords, IngestKeywords, with_keywords
 from dlsrank.measures.conventions import (
     ITEM_METRICS,
@@ -32,6 +33,7 @@ from dlsrank.measures.conventions import (
 )
 from dlsrank.measures.uncertainty import Estimate
 from dlsrank.progress import stage
+from dlsrank.readers.formats.raw import shown
 from dlsrank.readers.lists import ListFile
 from dlsrank.readers.ratings import open_ratings
 from dlsrank.readers.tables import files_of
@@ -52,6 +54,7 @@ _COUNTS = (
     *("truth_in_train", "repeated_truth", "lists_without_truth"),
 )
 _FAN_IN = 8
+_SHAPES = (r"[1-9]\d*", "9"), (r"0+9?", "0"), (r"[^\W\dA-Z_]+", "a"), (r"[A-Z]+", "A")
 
 
 class _Keywords(ConventionKeywords, IngestKeywords):
@@ -143,30 +146,36 @@ def evaluate_lists(
     if per_group:
         check_output_file(per_group, overwrite, files_of(*named.values(), truth, train))
     files = [
-        _open(source, _named(reading, f"lists{number or ''}"), group, item, rank, score)
+        ListFile.open(
+            source, _named(reading, f"lists{number or ''}").read, group, item, rank, score
+        )
         for number, source in enumerate(named.values())
     ]
     with scratch(per_group) as folder:
-        true = Truth.open(truth, reading, any(own.is_run for own in files), f"{folder}/truth")
+        true = Truth.open(truth, reading, any(file.is_run for file in files), f"{folder}/truth")
+        files = [file.confirmed(true.names, true.ids) for file in files]
+        for source, file in zip(named.values(), files, strict=True):
+            if not (file.columns.order or file.columns.nested):
+                check_settled_order(source, "the lists", "Give them a column of ranks or scores")
         trec, seen = true.qrels is not None, None
         if train is not None:
             unfiltered = replace(_named(reading, "train"), filters=Filters())
             seen = list_sources.ratings_store(train, f"{folder}/train", unfiltered)
         if trec:
             usual = with_keywords(keywords, conventions or _TREC, reading)[0]
-        conventions = _settled(usual, true.store, seen)
-        audience = _audience(seen or true.store, true)
+        conventions = _with_threshold(usual, true.store, seen)
+        audience = _audience(seen or true.store)
         names = _names(k, more, trec, audience is not None)
         with stage("Read"):
             rows, sliced = [true.rows(f"{folder}/qrels")], None
             if seen is not None and not include_seen:
-                among = true.store.user_ids() if true.store else None
-                rows.append(list_sources.rating_rows(SEEN, seen, true.styles, among))
+                among = true.ids[0] if true.store else None
+                rows.append(list_sources.rating_rows(SEEN, seen, among))
             if slice is not None:
                 where = truth, true, files, reading.read, f"{folder}/slices"
                 values, sliced = list_sources.slice_rows(slice, *where)
                 rows.append(values)
-            users = list_sources.by_user(files, rows, true.styles, folder)
+            users = list_sources.by_user(files, rows, folder)
         grades = _grades(true, rows[0])
         sensible = [name for name in names if not conventions.objection(name, grades)]
         skips = missing_lists == "skip" if missing_lists else trec
@@ -193,11 +202,11 @@ def evaluate_lists(
     }
     slices = {
         value: _evaluation(judged.slices[value], how, names, catalogue, stated)
-        for value in in_natural_order(judged.slices)
+        for value in sorted(judged.slices, key=natural_key)
     }
     return replace(
         _evaluation(judged, how, names, catalogue, stated),
-        notes=[*chain.from_iterable(own.notes for own in files), *notes],
+        notes=[*chain.from_iterable(file.notes for file in files), *notes],
         slices=slices,
         worst=judged.summary.worst_groups(wanted),
     )
@@ -208,25 +217,20 @@ def _by_name(lists: Any) -> Mapping[str, Any]:
         sources, named = list(lists), {str(name): source for name, source in lists.items()}
     else:
         sources = list(lists) if isinstance(lists, list | tuple) else [lists]
-        named = {name_of(own, f"lists {number}"): own for number, own in enumerate(sources, 1)}
+        named = {
+            name_of(source, f"lists {number}"): source for number, source in enumerate(sources, 1)
+        }
         named = {"lists": sources[0]} if len(sources) == 1 else named
     if len(named) < len(sources) or not named:
         raise InputError("Give one or more lists to measure, and each of them once.")
     return named
 
 
-def _open(source: Any, reading: IngestOptions, *columns: str | None) -> ListFile:
-    file = ListFile.open(source, reading.read, *columns)
-    if not (file.columns.order or file.columns.nested):
-        check_settled_order(source, "the lists", "Give them a column of ranks or scores")
-    return file
-
-
 def _named(reading: IngestOptions, name: str) -> IngestOptions:
-    """The same options, with a file of bad rows that is this input's own."""
+    """The same options, with a separate file of bad rows for the input of this name."""
     file = reading.read.bad_rows_file
-    own = file and f"{file.removesuffix('.csv')}-{name}.csv"
-    return replace(reading, read=replace(reading.read, bad_rows_file=own))
+    file = file and f"{file.removesuffix('.csv')}-{name}.csv"
+    return replace(reading, read=replace(reading.read, bad_rows_file=file))
 
 
 def _names(k: int | Sequence[int], more: list[str], trec: bool, has_items: bool) -> list[str]:
@@ -238,7 +242,7 @@ def _names(k: int | Sequence[int], more: list[str], trec: bool, has_items: bool)
         if metric in ITEM_METRICS and not has_items:
             raise InputError(f"Qrels do not tell which items there are, so {name} needs --train.")
     cutoffs = dict.fromkeys(split_name(name)[1] for name in usual)
-    of_items = [f"{metric}@{own}" for own in cutoffs for metric in ITEM_METRICS if has_items]
+    of_items = [f"{metric}@{depth}" for depth in cutoffs for metric in ITEM_METRICS if has_items]
     return list(dict.fromkeys([*usual, *(_TREC_METRICS if trec else ()), *more, *of_items]))
 
 
@@ -249,7 +253,7 @@ def _holds_grades(truth: Any, reading: IngestOptions) -> bool:
     return False
 
 
-def _settled(
+def _with_threshold(
     conventions: Conventions, true: "RatingsStore | None", seen: "RatingsStore | None"
 ) -> Conventions:
     """Ratings get a threshold from their scale. A log needs none, and nor do graded judgements."""
@@ -277,11 +281,10 @@ def _highest(table: pa.Table) -> float:
     return float(np.max(table["value"].to_numpy()))
 
 
-def _audience(store: "RatingsStore | None", true: Truth) -> Audience | None:
+def _audience(store: "RatingsStore | None") -> Audience | None:
     if store is None:
         return None
-    items = respelled(store.item_ids(), true.styles[1])
-    return Audience(items, store.item_counts().astype(float), store.n_users)
+    return Audience(store.item_ids(), store.item_counts().astype(float), store.n_users)
 
 
 def _judged(users: Dataset[pa.Table], how: Judging, url: str, detailed: bool) -> Judged:
@@ -292,12 +295,27 @@ def _judged(users: Dataset[pa.Table], how: Judging, url: str, detailed: bool) ->
 
 
 def _unmatched(judged: Judged, files: Sequence[ListFile], how: Judging) -> Iterator[str]:
+    """A note for lists that share no id with the truth. Ids of another kind are refused."""
     for source, (ranking, file) in enumerate(zip(how.rankings, files, strict=True)):
         for role in "user", "item":
             if not judged.counts[ranking, f"shared {role}"] and (source, role) in judged.samples:
-                ids = judged.samples[source, role], judged.samples[TRUE, role]
-                yield unmatched(file.reader.name, role, *ids)
+                listed, true = judged.samples[source, role], judged.samples[TRUE, role]
+                message = (
+                    f"No {role} of {file.reader.name} is in the truth: it has {shown(listed[0])} "
+                    f"where the truth has {shown(true[0])}. Ids are matched by their text, so "
+                    "write them alike in both."
+                )
+                if {*map(_shape, listed)}.isdisjoint(map(_shape, true)):
+                    raise InputError(message)
+                yield message
                 break
+
+
+def _shape(text: str) -> str:
+    """An id's pattern, such as A9 for SKU12. A leading zero is part of it."""
+    for run, sign in _SHAPES:
+        text = re.sub(run, sign, "1" if text == "0" else text)
+    return text
 
 
 def _near_ties(judged: Judged, files: Sequence[ListFile], how: Judging) -> Iterator[str]:
@@ -316,8 +334,7 @@ def _catalogue_size(
     known = [store.item_ids() for store in stores]
     if reading.read.items is not None:
         known.append(stores[0].catalogue()["item"].combine_chunks())
-    ids = [judged.items, *(respelled(own, true.styles[1]) for own in known)]
-    return len(pa.chunked_array(ids).unique())
+    return len(pa.chunked_array([judged.items, *map(respelled, known)]).unique())
 
 
 def _evaluation(
@@ -334,7 +351,7 @@ def _evaluation(
         for metric, figure in figures.items():
             if (name := f"{metric}@{k}") in names:
                 estimates[ranking][name] = Estimate(figure, np.nan, np.nan, summary.groups)
-    counts = {own: {name: judged.counts[own, name] for name in _COUNTS} for own in how.rankings}
+    counts = {r: {name: judged.counts[r, name] for name in _COUNTS} for r in how.rankings}
     first = counts[how.rankings[0]] | {"catalogue": catalogue}
     return Evaluation(
         estimates, summary.comparisons(), first, stated, headline=how.worst.metric, lists=counts

@@ -93,12 +93,12 @@ def unmet_by_first(
     """`rankings` has the name in `result` of each reference."""
     first, figures, lines = next(iter(result.estimates)), result.means(), []
     references = {name: result.means(ranking) for name, ranking in rankings.items()}
-    for own in requirements:
-        other = rankings.get(own.reference or "", first)
-        # Or a run could pass by leaving out its hard queries.
-        if _answer_different_queries(result, first, other, own.metric):
-            lines.append(f"{own.text}: {_OTHER_QUERIES}")
-        elif failure := own.failure(figures, references):
+    for condition in requirements:
+        other = rankings.get(condition.reference or "", first)
+        # Otherwise a run could pass by leaving out its hard queries.
+        if _answer_different_queries(result, first, other, condition.metric):
+            lines.append(f"{condition.text}: {_OTHER_QUERIES}")
+        elif failure := condition.failure(figures, references):
             lines.append(failure)
     return lines
 
@@ -107,7 +107,7 @@ def _answer_different_queries(result: Evaluation, first: str, other: str, metric
     pairs = result.differences.get(first, {}).get(other, {})
     if not pairs or result.conventions.get("missing_lists") != "skip":
         return False
-    # A figure of all the lists together, like coverage, has no queries of its own to count.
+    # A figure of all the lists together, like coverage, has no queries of its condition to count.
     counted = metric if metric in pairs else next(iter(pairs))
     sizes = [result.estimates[name][counted].groups for name in (first, other)]
     lacking = any(result.lists[name]["users_without_list"] for name in (first, other))

@@ -88,8 +88,8 @@ def summarize_slices(
 ) -> dict[str, Summary]:
     """Each slice is measured as if its rows were all there are."""
     columns = request.columns._replace(group="group")
-    own = request._replace(columns=columns, detailed=False, worst=None, sliced=True)
-    return summarize(rows.map(_grouped_by_slice), own, folder).slices
+    sliced = request._replace(columns=columns, detailed=False, worst=None, sliced=True)
+    return summarize(rows.map(_grouped_by_slice), sliced, folder).slices
 
 
 def _grouped_by_slice(table: pa.Table) -> pa.Table:
@@ -102,24 +102,26 @@ def _grouped_by_slice(table: pa.Table) -> pa.Table:
 def _summary(ids: Array, values: Values, request: Measurement, url: str) -> Summary:
     summary = Summary.of(ids, values, url if request.detailed else None, request.worst)
     if request.sliced:
-        slices = as_groups([own.partition(_WITHIN)[0] for own in ids], len(ids))
+        slices = as_groups([name.partition(_WITHIN)[0] for name in ids], len(ids))
         check_slices(slices.ids)
         for code, value in enumerate(slices.ids):
             rows = np.flatnonzero(slices.codes == code)
-            part = {r: {name: v[rows] for name, v in own.items()} for r, own in values.items()}
+            part = {
+                r: {name: v[rows] for name, v in figures.items()} for r, figures in values.items()
+            }
             summary.slices[value] = Summary.of(rows, part, None)
     return summary
 
 
 def _measure_bucket(rows: Dataset[pa.Table], url: str, request: Measurement) -> Summary:
-    """Measure whole groups. Large ones overfill a bucket, which is then taken in turns."""
+    """Measure whole groups. A bucket that is too large for memory is read several times."""
     if _fits(rows):
         return _measure_table(rows, request, url)
     parts = []
     for turn, ids in enumerate(_turns(rows)):
-        with scratch(beside=url) as own:
+        with scratch(beside=url) as folder:
             tables = (table.filter(pc.field("group").isin(ids)) for table in rows.blocks())
-            chosen = gathered(tables, f"{own}/rows")
+            chosen = gathered(tables, f"{folder}/rows")
             parts.append(_measure_together(chosen, ids[0], request, f"{url}-{turn}"))
     return Summary.merge(parts)
 
@@ -146,9 +148,9 @@ def _measure_together(
         )
     values = {}
     for ranking, column in request.columns.score_names.items():
-        with scratch(beside=url) as own:
+        with scratch(beside=url) as folder:
             asked = request.names, request.conventions
-            values[ranking] = measure_large_group(rows, column, *asked, own)
+            values[ranking] = measure_large_group(rows, column, *asked, folder)
     return _summary(np.array([name], object), values, request, url)
 
 

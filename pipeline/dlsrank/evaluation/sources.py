@@ -66,7 +66,7 @@ class ScoredTable(NamedTuple):
         group = reader.column(group, "--group") if group else reader.group
         columns = [reader.column(given, "--score") for given in score]
         columns = columns if columns or scores else [_usual(reader, "score")]
-        names = [name_of(own, f"scores {i}") for i, own in enumerate(scores, 1)]
+        names = [name_of(given, f"scores {i}") for i, given in enumerate(scores, 1)]
         if len({*columns, *names}) < len(columns) + len(names):
             raise InputError("The same scores are given twice. Name each column or file once.")
         rankings, outside = [*columns, *names], dict(zip(names, scores, strict=True))
@@ -96,7 +96,7 @@ class ScoredTable(NamedTuple):
             if rows is not None:
                 return rows
         names = [f"column {place}" for place in range(len(numeric) + len(wanted[1]))]  # all differ
-        tables = _rebatched(own.rename_columns(names) for own in self.reader.batches(*wanted))
+        tables = _rebatched(batch.rename_columns(names) for batch in self.reader.batches(*wanted))
         for place, name in enumerate(columns.scores, start=1):
             if name in self.outside:
                 tables = self._with_scores(tables, name, place)
@@ -105,7 +105,7 @@ class ScoredTable(NamedTuple):
     def _with_scores(self, tables: Iterable[pa.Table], name: str, place: int) -> Iterator[pa.Table]:
         given = self.reader.options
         options = TableOptions(encoding=given.encoding, decimal=given.decimal)
-        columns = (pa.table({"score": own}) for own in read_scores(self.outside[name], options))
+        columns = (pa.table({"score": block}) for block in read_scores(self.outside[name], options))
         rows = scores = 0
         for table, column in zip_longest(tables, _rebatched(columns), fillvalue=pa.table({})):
             rows, scores = rows + len(table), scores + len(column)

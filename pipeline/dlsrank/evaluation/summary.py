@@ -1,8 +1,7 @@
 """From each group's values to an evaluation: means, intervals and paired tests."""
 
 import math
-import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -42,7 +41,7 @@ class PairedTest(NamedTuple):
 
 
 class Worst(NamedTuple):
-    """For the `number` groups in which the first ranking does worst by `metric`."""
+    """Asks for the `number` groups in which the first ranking does worst by `metric`."""
 
     metric: str = ""
     number: int = 0
@@ -81,12 +80,12 @@ class Evaluation:
         """What `evaluate --json` prints."""
         asked: dict[str, Any] = {
             "lists": self.lists if len(self.lists) > 1 else {},
-            "slices": {value: own._figures() for value, own in self.slices.items()},
+            "slices": {value: part._figures() for value, part in self.slices.items()},
             "worst": {"metric": self.headline, "groups": self.worst} if self.worst else {},
         }
         return {
             **self._figures(),
-            **{name: own for name, own in asked.items() if own},
+            **{name: section for name, section in asked.items() if section},
             "conventions": self.conventions | {"confidence": CONFIDENCE},
             "notes": self.notes,
         }
@@ -116,10 +115,10 @@ class Summary(NamedTuple):
         outcomes: dict[tuple[str, ...], Array] = {}
         rankings = list(values)
         for place, ranking in enumerate(rankings, start=1):
-            for metric, own in values[ranking].items():
-                moments[ranking, metric] = Moments.of(own)
+            for metric, figures in values[ranking].items():
+                moments[ranking, metric] = Moments.of(figures)
                 for other in rankings[place:]:
-                    key, leads = (ranking, other, metric), own - values[other][metric]
+                    key, leads = (ranking, other, metric), figures - values[other][metric]
                     moments[key], leads = Moments.of(leads), merit(metric, leads)
                     outcomes[key] = np.array([(leads > _TIE).sum(), (leads < -_TIE).sum()])
         details = [*spill(url, _details(ids, values)).values()] if url else []
@@ -160,10 +159,10 @@ class Summary(NamedTuple):
             tests = {
                 key: self.moments[key].difference() for key in self.outcomes if key[-1] == metric
             }
-            adjusted = holm([own.p_value for own in tests.values()])
-            for (key, own), p_value in zip(tests.items(), adjusted, strict=True):
+            adjusted = holm([lead.p_value for lead in tests.values()])
+            for (key, lead), p_value in zip(tests.items(), adjusted, strict=True):
                 wins, losses = self.outcomes[key].tolist()
-                test = PairedTest(*own, p_value, wins, own.groups - wins - losses, losses)
+                test = PairedTest(*lead, p_value, wins, lead.groups - wins - losses, losses)
                 found.setdefault(key[0], {}).setdefault(key[1], {})[metric] = test
         return found
 
@@ -191,14 +190,9 @@ def check_slices(values: Collection[str]) -> None:
         )
 
 
-def in_natural_order(values: Iterable[str]) -> list[str]:
-    """So that 9 comes before 10."""
-    return sorted(values, key=lambda own: re.sub(r"(?<![\d.])\d+", lambda n: n[0].zfill(20), own))
-
-
 def _lowest(ids: Any, values: Values, wanted: Worst) -> list[Any]:
     """Of groups that are equally bad, those where another ranking does best come first."""
-    table = np.array([own[wanted.metric] for own in values.values()])
+    table = np.array([figures[wanted.metric] for figures in values.values()])
     first, *_ = merits = merit(wanted.metric, table)
     rows = np.flatnonzero(~np.isnan(first))
     names = np.asarray(pa.array(ids, pa.string()).take(rows), str)
@@ -216,7 +210,7 @@ def _details(ids: Any, values: Values) -> pa.Table:
     return pa.concat_tables(
         pa.table(
             {"group": pa.array(ids, pa.string()), "ranking": pa.repeat(ranking, len(ids))}
-            | {metric: pa.array(own, from_pandas=True) for metric, own in metrics.items()}
+            | {metric: pa.array(column, from_pandas=True) for metric, column in metrics.items()}
         )
         for ranking, metrics in values.items()
     )

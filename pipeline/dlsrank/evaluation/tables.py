@@ -14,7 +14,8 @@ from dlsrank.evaluation.scored import (
     summarize_slices,
 )
 from dlsrank.evaluation.sources import ScoredTable
-from dlsrank.evaluation.summary import Evaluation, Summary, Worst, in_natural_order
+from dlsrank.evaluation.summary import Evaluation, Summary, Worst
+from dlsrank.ids import natural_key
 from dlsrank.keywords import ConventionKeywords, TableKeywords, with_keywords
 from dlsrank.measures.conventions import Conventions, full_names, list_names
 from dlsrank.measures.pairs import PAIR_METRICS
@@ -103,7 +104,7 @@ def evaluate(
     names = list(dict.fromkeys([*PAIR_METRICS, *list_names(k), *listed_names(full_names(metric))]))
     score = [score] if isinstance(score, str) else score
     scores = scores if isinstance(scores, list | tuple) else [scores]
-    scores = [own.to_frame("score") if hasattr(own, "to_frame") else own for own in scores]
+    scores = [s.to_frame("score") if hasattr(s, "to_frame") else s for s in scores]
     if per_group:
         check_output_file(per_group, overwrite, files_of(table, *scores))
     source = ScoredTable.open(table, label, score, group, scores, reading, slice, first)
@@ -126,14 +127,14 @@ def evaluate(
         if per_group:
             summary.write_details(per_group, "group", overwrite)
 
-    def figures(own: Summary) -> Evaluation:
+    def figures(part: Summary) -> Evaluation:
         # With a threshold, NDCG and the metrics of hits skip different groups.
-        skipped = {name: own.skipped(columns.scores[0], name) for name in sensible}
+        skipped = {name: part.skipped(columns.scores[0], name) for name in sensible}
         most = max(count for name, count in skipped.items() if name not in PAIR_METRICS)
-        counts = {"groups": own.groups, "skipped_groups": most}
+        counts = {"groups": part.groups, "skipped_groups": most}
         return Evaluation(
-            {ranking: own.estimates(ranking, names) for ranking in columns.scores},
-            own.comparisons() if columns.group else {},
+            {ranking: part.estimates(ranking, names) for ranking in columns.scores},
+            part.comparisons() if columns.group else {},
             counts | {"groups_without_pairs": skipped["misranking"]},
             asdict(conventions) | {"label": columns.label},
             headline=wanted.metric,
@@ -143,7 +144,7 @@ def evaluate(
         whole := figures(summary),
         counts={"rows": rows.size} | whole.counts,
         notes=[*source.notes, *_notes(columns, labels, conventions)],
-        slices={value: figures(slices[value]) for value in in_natural_order(slices)},
+        slices={value: figures(slices[value]) for value in sorted(slices, key=natural_key)},
         worst=summary.worst_groups(wanted),
     )
 

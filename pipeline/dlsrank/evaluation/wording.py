@@ -40,9 +40,9 @@ def _counts(result: Evaluation) -> Iterator[str]:
     missing = "left out (--missing-lists zero scores them 0)" if is_skipped else "who score 0"
     words = {"Users": units(result).capitalize(), "users": units(result), "missing": missing}
     for name, count in result.counts.items():
-        each = {ranking: own[name] for ranking, own in result.lists.items() if name in own}
+        each = {ranking: tally[name] for ranking, tally in result.lists.items() if name in tally}
         if len(set(each.values())) > 1:
-            spread = ", ".join(f"{own:,} for {ranking}" for ranking, own in each.items())
+            spread = ", ".join(f"{n:,} for {ranking}" for ranking, n in each.items())
             yield f"{_COUNTS[name].format(**words)}: {spread}"
         elif count:
             yield f"{_COUNTS[name].format(**words)}: {count:,}"
@@ -51,7 +51,7 @@ def _counts(result: Evaluation) -> Iterator[str]:
 def _ndcg_groups(result: Evaluation) -> Iterator[str]:
     """A group may have some gain and nothing relevant, or the reverse."""
     first = next(iter(result.estimates.values()))
-    sizes = {name.partition("@")[0]: own.groups for name, own in first.items()}
+    sizes = {name.partition("@")[0]: figure.groups for name, figure in first.items()}
     if sizes.get("ndcg") and sizes["ndcg"] != sizes["map"]:
         yield (
             f"NDCG rests on the {sizes['ndcg']:,} {units(result)} with any gain, and the other "

@@ -18,12 +18,8 @@ LIST_METRICS = ("ndcg", "map", "mrr", "precision", "recall", "hit_rate")
 WHOLE_METRICS = ("r_precision", "bpref")  # which take no cut-off
 ITEM_METRICS = ("coverage", "evenness", "novelty", "popularity_bias")  # which need items' ids
 LOWER_IS_BETTER = ("misranking", "popularity_bias")
-CHANCE = {
-    "misranking": 0.5,
-    "concordance": 0.5,
-    "auc": 0.5,
-    "kendall_tau": 0.0,
-}  # of a random order
+# The expected figures of a random order.
+CHANCE = {"misranking": 0.5, "concordance": 0.5, "auc": 0.5, "kendall_tau": 0.0}
 WHOLE = 2**62  # the cut-off of a metric that has none
 _HIGHEST_GRADE = 30  # labels past this are amounts, and 2^label would see only the largest
 
@@ -93,7 +89,7 @@ class Conventions:
 
 
 def outline(labels: Floats) -> Floats:
-    """The lowest and highest label, and one between if there is any. Outlines merge by outline."""
+    """The lowest and highest label, and one between if any. Those of parts give the whole's."""
     if not len(labels):
         return labels
     low, high = labels.min(), labels.max()
@@ -130,7 +126,7 @@ def full_names(given: str | Iterable[str]) -> list[str]:
 
 
 def merit(name: str, values: Any) -> Any:
-    """A metric's values, turned so that higher is better."""
+    """A metric's values, negated if lower is better."""
     return -values if name.partition("@")[0] in LOWER_IS_BETTER else values
 
 

@@ -11,7 +11,7 @@ from dlsrank.measures.inputs import Groups
 class Exposure(NamedTuple):
     """By item: its expected number of places, and the logarithm of its chance of having none.
 
-    Both add up over users. They are whole, or certain, unless scores tie at the cut-off.
+    Both add up over users. Chances arise only where scores tie at the cut-off.
     """
 
     places: Floats
@@ -21,7 +21,7 @@ class Exposure(NamedTuple):
     def of(cls, items: Integers, chances: Floats, size: int) -> Self:
         with np.errstate(divide="ignore"):
             missed = np.log1p(-chances)
-        return cls(*(np.bincount(items, own, size).astype(float) for own in (chances, missed)))
+        return cls(*(np.bincount(items, terms, size).astype(float) for terms in (chances, missed)))
 
     def coverage(self, catalogue: int) -> float:
         return float(-np.expm1(self.missed).sum() / catalogue) + 0.0 if catalogue else np.nan
@@ -37,11 +37,11 @@ class Exposure(NamedTuple):
 def popularity_metrics(
     users: Groups, chances: Floats, counts: Floats, audience: int
 ) -> dict[str, Floats]:
-    """Each user's means over their listed items, which `counts` of an `audience` have had."""
+    """Each user's novelty and popularity bias. Of `audience` users, `counts` had each item."""
     rarities = -np.log2(counts.clip(min=1) / audience)
     places, novelty, shares = (
-        np.bincount(users.codes, chances * own, len(users.ids))
-        for own in (1, rarities, counts / audience)
+        np.bincount(users.codes, chances * values, len(users.ids))
+        for values in (1, rarities, counts / audience)
     )
     places = np.where(places > 0, places, np.nan)
     return {"novelty": novelty / places, "popularity_bias": shares / places}

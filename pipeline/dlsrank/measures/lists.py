@@ -1,11 +1,11 @@
 """Metrics of recommendation lists against the items that users turned out to like."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Array, Floats
+from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.measures.conventions import WHOLE, Conventions, depth_of, list_names
 from dlsrank.measures.exposure import Exposure
@@ -19,6 +19,30 @@ from dlsrank.measures.inputs import (
 )
 from dlsrank.measures.rows import listed_names
 from dlsrank.measures.tie_blocks import TieBlocks, list_metrics, top_chances
+
+
+class ScoredItems(NamedTuple):
+    """A row per user and item, with its score or label. An item's code is -1 if it is unknown."""
+
+    users: Groups
+    items: Integers
+    values: Floats
+
+    @property
+    def keys(self) -> Integers:
+        return pair_keys(self.users.codes, self.items)
+
+
+def pair_keys(users: Integers, items: Integers) -> Integers:
+    return np.asarray(users, np.int64) << 32 | items
+
+
+def find(keys: Integers, among: Integers) -> Integers:
+    """Where each key is, or -1."""
+    order = np.append(np.argsort(among), -1)
+    ordered = np.append(among, np.iinfo(np.int64).max)[order]
+    places = ordered.searchsorted(keys)
+    return np.where(ordered[places] == keys, order[places], -1)
 
 
 def lists_by_user(
@@ -57,24 +81,20 @@ def lists_by_user(
     items, listed_items = _shared_codes(truth[1], lists[1], len(labels), len(scores), "items")
     conventions.check(names, labels.clip(min=0))
     judged = listed_users >= 0
-    readers = Groups(listed_users[judged], users.ids)
-    listed_items = listed_items[judged]
-    keys = np.where(listed_items < 0, -1, readers.codes * len(items.ids) + listed_items)
-    match = _find(keys, users.codes * len(items.ids) + items.codes)
-    ranked = readers, scores[judged], np.append(labels, np.nan)[match]
-    return {"group": users.ids} | measure_lists(*ranked, users, labels, names, conventions)
+    listed = ScoredItems(
+        Groups(listed_users[judged], users.ids), listed_items[judged], scores[judged]
+    )
+    true = ScoredItems(users, items.codes, labels)
+    for keys in listed.keys[listed.items >= 0], true.keys:
+        if not np.diff(np.sort(keys)).all():
+            raise InputError("A user has the same item twice. Keep one row for each user and item.")
+    return {"group": users.ids} | measure_lists(listed, true, names, conventions)
 
 
 def measure_lists(
-    readers: Groups,
-    scores: Floats,
-    found: Floats,
-    users: Groups,
-    labels: Floats,
-    names: Sequence[str],
-    conventions: Conventions,
+    listed: ScoredItems, true: ScoredItems, names: Sequence[str], conventions: Conventions
 ) -> dict[str, Floats]:
-    """From the listed rows with the labels `found` for them, and all rows of the truth.
+    """Join lists to the truth, and give each user's figures. Both have the same users' ids.
 
     A label of NaN marks a row that nobody judged. Only bpref tells that from an irrelevant one.
     """
@@ -85,13 +105,15 @@ def measure_lists(
         return TieBlocks.of(order, gains, hits, groups, depth)
 
     listed_names(names)
+    (owners, _, scores), (users, _, labels) = listed, true
+    found = np.append(labels, np.nan)[find(listed.keys, true.keys)]
     known, others = np.flatnonzero(~np.isnan(labels)), [name for name in names if name != "bpref"]
     ideal = blocks(labels[known], labels[known], users.only(known), depth_of(names))
-    ranked = blocks(scores, found, readers, depth_of(others) or 1)
+    ranked = blocks(scores, found, owners, depth_of(others) or 1)
     values = list_metrics(ranked, ideal, others, conventions.empty_queries)
     if "bpref" in names:
         known = np.flatnonzero(~np.isnan(found))
-        ranked = blocks(scores[known], found[known], readers.only(known), WHOLE)
+        ranked = blocks(scores[known], found[known], owners.only(known), WHOLE)
         values |= list_metrics(ranked, ideal, ["bpref"], conventions.empty_queries)
     return {name: values[name] for name in names}
 
@@ -121,9 +143,8 @@ def coverage(lists: tuple[Any, Any, Any], catalogue: int, k: int = 10) -> float:
     scores = as_scores(lists[2])
     users = as_groups(lists[0], len(scores), "users")
     items = as_groups(lists[1], len(scores), "items")
-    return Exposure.of(items.codes, top_chances(scores, users, k), len(items.ids)).coverage(
-        catalogue
-    )
+    exposure = Exposure.of(items.codes, top_chances(scores, users, k), len(items.ids))
+    return exposure.coverage(catalogue)
 
 
 def _shared_codes(
@@ -136,13 +157,3 @@ def _shared_codes(
     codes = pd.Index(groups.ids).get_indexer(as_column(listed, name))
     check_lengths(listed_rows, **{name: codes})
     return groups, codes
-
-
-def _find(keys: Array, among: Array) -> Array:
-    """Where each key is, or -1."""
-    import pandas as pd
-
-    index = pd.Index(among)
-    if not (index.is_unique and pd.Index(keys[keys >= 0]).is_unique):
-        raise InputError("A user has the same item twice. Keep one row for each user and item.")
-    return np.asarray(index.get_indexer(keys))

@@ -21,13 +21,13 @@ _rows = 0
 
 
 def loop(function: Function) -> Function:
-    """For a module's own loops, which only that module calls. Both ways give the same digits."""
+    """Decorate a loop that only its module calls. Compiled or not, it gives the same digits."""
     _waiting.append(function)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
         global _rows
-        _rows += max(len(own) for own in arguments if isinstance(own, np.ndarray))
+        _rows += max(len(array) for array in arguments if isinstance(array, np.ndarray))
         if _rows <= _PLAIN_ROWS and "numba" not in sys.modules:
             return function(*arguments)
         _compile_all()
@@ -37,7 +37,7 @@ def loop(function: Function) -> Function:
 
 
 def _compile_all() -> None:
-    """Each takes the place of its wrapper, since compiled loops can call only their like."""
+    """Replace each wrapper, since a compiled loop can call only other compiled loops."""
     from dlsrank.compiled import compiled
 
     with _lock:

@@ -71,7 +71,7 @@ def rank_rows(
 
 def listed_names(names: Sequence[str]) -> list[str]:
     """The list metrics among the names."""
-    for metric in (own for own, _ in map(split_name, names) if own in ITEM_METRICS):
+    for metric in (kind for kind, _ in map(split_name, names) if kind in ITEM_METRICS):
         raise InputError(
             f"{metric.capitalize()} needs item ids. Evaluate lists against truth to measure it."
         )

@@ -196,9 +196,9 @@ def _top_chances(starts: Integers, scores: Floats, k: int) -> Floats:
     for group in range(len(starts) - 1):
         first, last = starts[group], starts[group + 1]
         if first < last:
-            own = scores[first:last]
-            edge = _highest(own, k)[0]
-            share = min((k - (own > edge).sum()) / (own == edge).sum(), 1)
+            listed = scores[first:last]
+            edge = _highest(listed, k)[0]
+            share = min((k - (listed > edge).sum()) / (listed == edge).sum(), 1)
             for row in range(first, last):
                 chances[row] = share if scores[row] == edge else scores[row] > edge
     return chances

@@ -3,30 +3,54 @@
 A NaN score, or a missing or infinite label, raises `InputError`.
 """
 
+import inspect
 from typing import Any
 
 from dlsrank.measures.conventions import Conventions, EmptyQueries, Gain
+from dlsrank.measures.loops import Function
 from dlsrank.measures.rows import by_group
 from dlsrank.measures.uncertainty import Moments
 
+_PARAMETERS = {
+    "y": """y, scores : array, series or list, in memory or in Dask
+    The true labels and the scores, matched by position. Higher is better in both.""",
+    "groups": """groups : array, series or list, optional
+    Each row's group, such as its query. By default all rows are one group.""",
+    "k": """k : int or None
+    The cut-off. With None, the whole list counts.""",
+    "gain": """gain : {"exponential", "linear", "binary"}
+    What a row is worth.""",
+    "relevant": """relevant : float, optional
+    The least relevant label. By default, any label above 0 is relevant.""",
+    "empty_queries": """empty_queries : {"skip", "zero", "one"}
+    Whether a group with nothing relevant is left out, or scores 0 or 1.""",
+}
+_SECTIONS = """Parameters
+----------
+{}
 
+Returns
+-------
+float
+    The mean over groups, or NaN if no group has a value.
+
+Examples"""
+
+
+def _documented(metric: Function) -> Function:
+    """Add the sections that all metrics share to the docstring."""
+    names = inspect.signature(metric).parameters
+    sections = _SECTIONS.format("\n".join(_PARAMETERS[name] for name in names if name != "scores"))
+    metric.__doc__ = inspect.cleandoc(metric.__doc__ or "").replace("Examples", sections)
+    return metric
+
+
+@_documented
 def misranking_risk(y: Any, scores: Any, groups: Any = None) -> float:
     """The share of pairs with y_i > y_j for which score_i ≤ score_j. Lower is better.
 
     A tie in score is an error, so constant scores give 1. Groups whose labels are all equal are
     skipped. Exact, in O(n log n).
-
-    Parameters
-    ----------
-    y, scores : array, series or list, in memory or in Dask
-        The true labels and the scores, matched by position. Higher is better in both.
-    groups : array, series or list, optional
-        Each row's group, such as its query. By default all rows are one group.
-
-    Returns
-    -------
-    float
-        The mean over groups, or NaN if no group has a value.
 
     Examples
     --------
@@ -36,22 +60,11 @@ def misranking_risk(y: Any, scores: Any, groups: Any = None) -> float:
     return _mean("misranking", y, scores, groups)
 
 
+@_documented
 def concordance(y: Any, scores: Any, groups: Any = None) -> float:
     """The share of pairs with y_i > y_j for which score_i > score_j, a tie in score counting half.
 
     Groups whose labels are all equal are skipped.
-
-    Parameters
-    ----------
-    y, scores : array, series or list, in memory or in Dask
-        The true labels and the scores, matched by position. Higher is better in both.
-    groups : array, series or list, optional
-        Each row's group, such as its query. By default all rows are one group.
-
-    Returns
-    -------
-    float
-        The mean over groups, or NaN if no group has a value.
 
     Examples
     --------
@@ -61,23 +74,12 @@ def concordance(y: Any, scores: Any, groups: Any = None) -> float:
     return _mean("concordance", y, scores, groups)
 
 
+@_documented
 def kendall_tau(y: Any, scores: Any, groups: Any = None) -> float:
     """Tau-b: (concordant - discordant) / √(pairs untied in label × pairs untied in score).
 
     Groups whose labels are all equal are skipped. Constant scores give 0, where SciPy gives NaN,
     so that a model cannot raise its mean by declining to rank hard groups.
-
-    Parameters
-    ----------
-    y, scores : array, series or list, in memory or in Dask
-        The true labels and the scores, matched by position. Higher is better in both.
-    groups : array, series or list, optional
-        Each row's group, such as its query. By default all rows are one group.
-
-    Returns
-    -------
-    float
-        The mean over groups, or NaN if no group has a value.
 
     Examples
     --------
@@ -87,22 +89,11 @@ def kendall_tau(y: Any, scores: Any, groups: Any = None) -> float:
     return _mean("kendall_tau", y, scores, groups)
 
 
+@_documented
 def auc(y: Any, scores: Any, groups: Any = None) -> float:
     """The area under the ROC curve: concordance for two-valued labels, the higher being positive.
 
     More than two values raise `InputError`. Groups with one value are skipped.
-
-    Parameters
-    ----------
-    y, scores : array, series or list, in memory or in Dask
-        The true labels and the scores, matched by position. Higher is better in both.
-    groups : array, series or list, optional
-        Each row's group, such as its query. By default all rows are one group.
-
-    Returns
-    -------
-    float
-        The mean over groups, or NaN if no group has a value.
 
     Examples
     --------
@@ -112,6 +103,7 @@ def auc(y: Any, scores: Any, groups: Any = None) -> float:
     return _mean("auc", y, scores, groups)
 
 
+@_documented
 def ndcg(
     y: Any,
     scores: Any,
@@ -128,34 +120,15 @@ def ndcg(
     share their mean gain. Groups shorter than k count, and groups with no gain follow
     `empty_queries`. Negative gains, and an exponential gain of labels over 30, raise `InputError`.
 
-    Parameters
-    ----------
-    y, scores : array, series or list, in memory or in Dask
-        The true labels and the scores, matched by position. Higher is better in both.
-    groups : array, series or list, optional
-        Each row's group, such as its query. By default all rows are one group.
-    k : int or None
-        The cut-off. With None, the whole list counts.
-    gain : {"exponential", "linear", "binary"}
-        What a row is worth.
-    relevant : float, optional
-        The least relevant label. By default, any label above 0 is relevant.
-    empty_queries : {"skip", "zero", "one"}
-        Whether a group with nothing relevant is left out, or scores 0 or 1.
-
-    Returns
-    -------
-    float
-        The mean over groups, or NaN if no group has a value.
-
     Examples
     --------
     >>> round(ndcg([2, 1, 0], [0.9, 0.1, 0.4], k=2), 3)
     0.826
     """
-    return _mean(_named("ndcg", k), y, scores, groups, Conventions(gain, relevant, empty_queries))
+    return _mean("ndcg", y, scores, groups, Conventions(gain, relevant, empty_queries), k)
 
 
+@_documented
 def mean_average_precision(
     y: Any,
     scores: Any,
@@ -169,34 +142,15 @@ def mean_average_precision(
 
     Averaged over all orders of tied rows.
 
-    Parameters
-    ----------
-    y, scores : array, series or list, in memory or in Dask
-        The true labels and the scores, matched by position. Higher is better in both.
-    groups : array, series or list, optional
-        Each row's group, such as its query. By default all rows are one group.
-    k : int or None
-        The cut-off. With None, the whole list counts.
-    relevant : float, optional
-        The least relevant label. By default, any label above 0 is relevant.
-    empty_queries : {"skip", "zero", "one"}
-        Whether a group with nothing relevant is left out, or scores 0 or 1.
-
-    Returns
-    -------
-    float
-        The mean over groups, or NaN if no group has a value.
-
     Examples
     --------
     >>> round(mean_average_precision([1, 1, 0], [0.9, 0.1, 0.4]), 3)
     0.833
     """
-    return _mean(
-        _named("map", k), y, scores, groups, Conventions("binary", relevant, empty_queries)
-    )
+    return _mean("map", y, scores, groups, Conventions("binary", relevant, empty_queries), k)
 
 
+@_documented
 def mean_reciprocal_rank(
     y: Any,
     scores: Any,
@@ -210,34 +164,15 @@ def mean_reciprocal_rank(
 
     Averaged over all orders of tied rows.
 
-    Parameters
-    ----------
-    y, scores : array, series or list, in memory or in Dask
-        The true labels and the scores, matched by position. Higher is better in both.
-    groups : array, series or list, optional
-        Each row's group, such as its query. By default all rows are one group.
-    k : int or None
-        The cut-off. With None, the whole list counts.
-    relevant : float, optional
-        The least relevant label. By default, any label above 0 is relevant.
-    empty_queries : {"skip", "zero", "one"}
-        Whether a group with nothing relevant is left out, or scores 0 or 1.
-
-    Returns
-    -------
-    float
-        The mean over groups, or NaN if no group has a value.
-
     Examples
     --------
     >>> round(mean_reciprocal_rank([0, 0, 1], [0.9, 0.1, 0.4]), 3)
     0.5
     """
-    return _mean(
-        _named("mrr", k), y, scores, groups, Conventions("binary", relevant, empty_queries)
-    )
+    return _mean("mrr", y, scores, groups, Conventions("binary", relevant, empty_queries), k)
 
 
+@_documented
 def precision(
     y: Any,
     scores: Any,
@@ -251,34 +186,15 @@ def precision(
 
     Averaged over all orders of tied rows.
 
-    Parameters
-    ----------
-    y, scores : array, series or list, in memory or in Dask
-        The true labels and the scores, matched by position. Higher is better in both.
-    groups : array, series or list, optional
-        Each row's group, such as its query. By default all rows are one group.
-    k : int or None
-        The cut-off. With None, the whole list counts.
-    relevant : float, optional
-        The least relevant label. By default, any label above 0 is relevant.
-    empty_queries : {"skip", "zero", "one"}
-        Whether a group with nothing relevant is left out, or scores 0 or 1.
-
-    Returns
-    -------
-    float
-        The mean over groups, or NaN if no group has a value.
-
     Examples
     --------
     >>> round(precision([1, 1, 0], [0.9, 0.1, 0.4], k=2), 3)
     0.5
     """
-    return _mean(
-        _named("precision", k), y, scores, groups, Conventions("binary", relevant, empty_queries)
-    )
+    return _mean("precision", y, scores, groups, Conventions("binary", relevant, empty_queries), k)
 
 
+@_documented
 def recall(
     y: Any,
     scores: Any,
@@ -292,34 +208,15 @@ def recall(
 
     Averaged over all orders of tied rows.
 
-    Parameters
-    ----------
-    y, scores : array, series or list, in memory or in Dask
-        The true labels and the scores, matched by position. Higher is better in both.
-    groups : array, series or list, optional
-        Each row's group, such as its query. By default all rows are one group.
-    k : int or None
-        The cut-off. With None, the whole list counts.
-    relevant : float, optional
-        The least relevant label. By default, any label above 0 is relevant.
-    empty_queries : {"skip", "zero", "one"}
-        Whether a group with nothing relevant is left out, or scores 0 or 1.
-
-    Returns
-    -------
-    float
-        The mean over groups, or NaN if no group has a value.
-
     Examples
     --------
     >>> round(recall([1, 1, 0], [0.9, 0.1, 0.4], k=1), 3)
     0.5
     """
-    return _mean(
-        _named("recall", k), y, scores, groups, Conventions("binary", relevant, empty_queries)
-    )
+    return _mean("recall", y, scores, groups, Conventions("binary", relevant, empty_queries), k)
 
 
+@_documented
 def hit_rate(
     y: Any,
     scores: Any,
@@ -333,34 +230,15 @@ def hit_rate(
 
     Averaged over all orders of tied rows.
 
-    Parameters
-    ----------
-    y, scores : array, series or list, in memory or in Dask
-        The true labels and the scores, matched by position. Higher is better in both.
-    groups : array, series or list, optional
-        Each row's group, such as its query. By default all rows are one group.
-    k : int or None
-        The cut-off. With None, the whole list counts.
-    relevant : float, optional
-        The least relevant label. By default, any label above 0 is relevant.
-    empty_queries : {"skip", "zero", "one"}
-        Whether a group with nothing relevant is left out, or scores 0 or 1.
-
-    Returns
-    -------
-    float
-        The mean over groups, or NaN if no group has a value.
-
     Examples
     --------
     >>> round(hit_rate([0, 1, 0], [0.9, 0.1, 0.4], k=2), 3)
     0.0
     """
-    return _mean(
-        _named("hit_rate", k), y, scores, groups, Conventions("binary", relevant, empty_queries)
-    )
+    return _mean("hit_rate", y, scores, groups, Conventions("binary", relevant, empty_queries), k)
 
 
+@_documented
 def r_precision(
     y: Any,
     scores: Any,
@@ -373,16 +251,6 @@ def r_precision(
 
     Averaged over all orders of tied rows.
 
-    Parameters
-    ----------
-    y, scores, groups, relevant, empty_queries
-        As for `recall`.
-
-    Returns
-    -------
-    float
-        The mean over groups, or NaN if no group has a value.
-
     Examples
     --------
     >>> r_precision([1, 0, 1, 0], [0.9, 0.6, 0.4, 0.1])
@@ -391,6 +259,7 @@ def r_precision(
     return _mean("r_precision", y, scores, groups, Conventions("binary", relevant, empty_queries))
 
 
+@_documented
 def bpref(
     y: Any,
     scores: Any,
@@ -403,16 +272,6 @@ def bpref(
 
     Of the N irrelevant rows, n are above that row. Averaged over all orders of tied rows.
 
-    Parameters
-    ----------
-    y, scores, groups, relevant, empty_queries
-        As for `recall`.
-
-    Returns
-    -------
-    float
-        The mean over groups, or NaN if no group has a value.
-
     Examples
     --------
     >>> bpref([1, 0, 1, 0], [0.9, 0.6, 0.4, 0.1])
@@ -421,13 +280,15 @@ def bpref(
     return _mean("bpref", y, scores, groups, Conventions("binary", relevant, empty_queries))
 
 
-def _named(metric: str, k: int | None) -> str:
-    return metric if k is None else f"{metric}@{k}"
-
-
 def _mean(
-    name: str, y: Any, scores: Any, groups: Any, conventions: Conventions | None = None
+    metric: str,
+    y: Any,
+    scores: Any,
+    groups: Any,
+    conventions: Conventions | None = None,
+    k: int | None = None,
 ) -> float:
+    name = metric if k is None else f"{metric}@{k}"
     if any(hasattr(column, "__dask_graph__") for column in (y, scores, groups)):
         from dlsrank.evaluation.collections import mean_over_groups  # Dask is slow to import
 

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.errors import InputError
+from dlsrank.ids import Vocabulary
 from dlsrank.readers.formats import trec
-from dlsrank.readers.formats.list_cells import as_lists, check_flat, holds_lists, lengths
+from dlsrank.readers.formats.list_cells import as_lists, check_flat, holds_lists, lengths, split
 from dlsrank.readers.formats.raw import RawRows, listed
 from dlsrank.readers.options import RatingsOptions
-from dlsrank.readers.schema.cells import numbers, texts
+from dlsrank.readers.schema.cells import matches, numbers, texts
 from dlsrank.readers.schema.names import USUAL, first_named, plain
 from dlsrank.readers.tables import Source, TableReader, open_table
 
@@ -23,7 +24,7 @@ _SCORE = ("score", "prediction", "pred", "predictedrating", "est", "estimate", "
 class ListColumns(NamedTuple):
     """Lists are ordered by `rank` if there is one, else by `score`, else as their items come.
 
-    If they are `nested`, each cell of `item` holds a whole list.
+    If they are `nested`, each cell of `item` holds a whole list, perhaps as ids with a `separator`.
     """
 
     user: str
@@ -31,6 +32,7 @@ class ListColumns(NamedTuple):
     rank: str | None
     score: str | None
     nested: bool = False
+    separator: str | None = None
 
     @property
     def order(self) -> list[str]:
@@ -54,29 +56,32 @@ class ListColumns(NamedTuple):
         for raw in reader.chunks([self.user, self.item, *self.order]):
             users = texts(raw, raw.columns[0], self.user)
             raw.require(users, "the user is empty")
-            lists = [as_lists(raw, cells) for cells in raw.columns[1:]]
+            lists = [as_lists(raw, cells, self.separator) for cells in raw.columns[1:]]
             unequal = lengths(lists[0]) != lengths(lists[-1])
             raw.flag(unequal, lambda _: "the lists of the row differ in length")
             batch = pa.record_batch([users, *lists], [*map(str, range(len(raw.columns)))])
             users, *lists = reader.sift(raw, batch).columns
             if not (owners := np.arange(len(users)).repeat(lengths(lists[0]))).size:
                 continue
-            items, *order = (own.flatten() for own in lists)
+            items, *order = (column.flatten() for column in lists)
             is_rank = bool(self.rank)
             if pa.types.is_struct(items.type):
                 items, order, is_rank = _fields(reader.name, items)
             entries = RawRows(raw.name, [], np.zeros(len(owners), np.int64))
             items = texts(entries, items, self.item)
-            order = [numbers(entries, own, self.item, ".") for own in order]
-            if any(own.null_count for own in (items, *order)):
+            order = [numbers(entries, cells, self.item, ".") for cells in order]
+            if any(cells.null_count for cells in (items, *order)):
                 raise InputError(f"{reader.name}: a list lacks an item or a score. Drop the entry.")
             yield users.take(owners), items, _falling(order[0], is_rank) if order else None
 
 
 class ListFile(NamedTuple):
+    """`candidates` has the columns whose names suit the users, and those that suit the items."""
+
     reader: TableReader
     columns: ListColumns
     is_run: bool
+    candidates: tuple[list[str], list[str]]
 
     @classmethod
     def open(cls, source: Source, options: RatingsOptions, *given: str | None) -> Self:
@@ -87,33 +92,80 @@ class ListFile(NamedTuple):
         if run := trec.open_run(source, options):
             query, document, usual = trec.RUN_COLUMNS
             user, item, score = user or query, item or document, score or (None if rank else usual)
-        reader = run or open_table(source, options)
+        reader = run or trec.open_nested(source) or open_table(source, options)
         head = reader.head(reader.columns).columns if not run else []
         nested = [c for c, cells in zip(reader.columns, head, strict=False) if holds_lists(cells)]
         # Lists often name their columns as the ratings do.
-        users, items = plain(options.user_column or "user"), plain(options.item_column or "item")
-        user = _id_column(reader, user, "--group", (users, *_USER), 0)
+        usual = plain(options.user_column or "user"), plain(options.item_column or "item")
+        users = _id_columns(reader, user, "--group", (usual[0], *_USER), 0)
         others = (plain(c) for c in nested if not first_named([c], _RANK + _SCORE) or nested == [c])
-        item = _id_column(reader, item, "--item", (items, *_ITEM, *others), 1)
+        items = _id_columns(reader, item, "--item", (usual[1], *_ITEM, *others), 1)
+        user, item = users[0], items[0]
         rank = reader.column(rank, "--rank") if rank else None
         score = reader.column(score, "--score") if score else None
         if not (rank or score):
-            free = [own for own in (nested if item in nested else reader.columns) if own != item]
+            free = [c for c in (nested if item in nested else reader.columns) if c != item]
             rank, score = _order_among(free)
         if item in nested:
             check_flat(reader, item)
         elif not (rank or score):
-            _refuse_other_numbers(reader, [user, item])
-        return cls(reader, ListColumns(user, item, rank, score, item in nested), bool(run))
+            _refuse_other_numbers(reader, [*users, *items])
+        candidates = [c for c in users if c not in nested], [c for c in items if c not in nested]
+        columns = ListColumns(user, item, rank, score, item in nested)
+        return cls(reader, columns, bool(run), candidates)
+
+    def confirmed(self, true_names: Sequence[str], true_ids: Sequence[pa.Array]) -> Self:
+        """With the columns that hold the truth's ids, given its users' and its items' columns."""
+        known_users, known_items = map(Vocabulary, true_ids)
+        user = self._best_match(self.candidates[0], true_names[0], known_users, "--group")
+        columns = self.columns._replace(user=user)
+        if not (columns.nested or self.is_run):
+            item = self._best_match(self.candidates[1], true_names[1], known_items, "--item")
+            separator = _separator(self._head(user), self._head(item), known_items)
+            columns = columns._replace(item=item, nested=bool(separator), separator=separator)
+        return self._replace(columns=columns)
+
+    def _best_match(
+        self, columns: list[str], true_name: str, known: Vocabulary, option: str
+    ) -> str:
+        """Of columns that hold about as many `known` ids, the one that is named as the truth's."""
+        if len(columns) == 1:
+            return columns[0]
+        cells = {column: self._head(column) for column in columns}
+        shared = {column: (known.of(cells[column].unique()) >= 0).sum() for column in columns}
+        best = [column for column in columns if 2 * shared[column] >= max(shared.values())]
+        best = [column for column in best if column.casefold() == true_name.casefold()] or best
+        if shared[best[0]] and any(cells[column] != cells[best[0]] for column in best):
+            raise InputError(
+                f"{self.reader.name}: each of {listed(best)} holds ids of the truth. Choose one "
+                f"with {option}."
+            )
+        return best[0]
+
+    def _head(self, column: str) -> pa.Array:
+        head = self.reader.head([column])
+        return texts(head, head.columns[0], column)
 
     @property
     def notes(self) -> list[str]:
-        user, item, rank, score, nested = self.columns
+        user, item, rank, score, nested, _ = self.columns
         order = f"rank = {rank}" if rank else f"score = {score or 'row order'}"
         mapping = f"user = {user}, " + (f"lists = {item}" if nested else f"item = {item}, {order}")
         if self.is_run and (user, item, score) == trec.RUN_COLUMNS:
             mapping = "a TREC run, in order of score"
         return [f"{self.reader.name}: {mapping}", *self.reader.notes]
+
+
+def _separator(users: pa.Array, cells: pa.Array, known: Vocabulary) -> str | None:
+    """What divides cells like `10 20 21`, if each user has one and only its parts are known ids."""
+    if len(users.unique()) < len(users):
+        return None
+    hits = {}
+    for separator in "|,; ":
+        joined = cells.filter(matches(cells, f"[{separator}]"))
+        if len(joined) and (known.of(joined) < 0).all():
+            hits[separator] = (known.of(split(joined, separator).flatten()) >= 0).sum()
+    return max(hits, key=hits.__getitem__) if any(hits.values()) else None
 
 
 def _falling(order: pa.Array, is_rank: bool) -> pa.Array:
@@ -146,16 +198,17 @@ def _refuse_other_numbers(reader: TableReader, ids: Sequence[str]) -> None:
         )
 
 
-def _id_column(
+def _id_columns(
     reader: TableReader, given: str | None, option: str, usual: tuple[str, ...], position: int
-) -> str:
+) -> list[str]:
+    """The columns that may hold the users or the items, the best name first."""
     if given:
-        return reader.column(given, option)
+        return [reader.column(given, option)]
     if not reader.has_header and len(reader.columns) > 1:
-        return reader.columns[position]
-    if (column := first_named(reader.columns, usual)) is None:
+        return [reader.columns[position]]
+    if not (named := [column for column in reader.columns if plain(column) in usual]):
         raise InputError(
             f"{reader.name}: no column is clearly the lists' {('user', 'item')[position]}. "
             f"Its columns are {listed(reader.columns)}; choose one with {option}."
         )
-    return column
+    return sorted(named, key=lambda column: (usual.index(plain(column)), len(column)))

@@ -49,7 +49,7 @@ def bars(
 def log_lines(series: Mapping[str, Sequence[Any]]) -> Lines | None:
     """Values by round on a logarithmic scale; None if nothing is positive."""
     logs = {
-        name: {step: math.log10(own) for step, own in enumerate(values) if defined(own) and own > 0}
+        name: {step: math.log10(v) for step, v in enumerate(values) if defined(v) and v > 0}
         for name, values in series.items()
     }
     logs = {name: points for name, points in logs.items() if points}
@@ -66,7 +66,7 @@ def log_lines(series: Mapping[str, Sequence[Any]]) -> Lines | None:
         return round(100 * (top - power) / (top - bottom), 2)
 
     return Lines(
-        {name: [(x(step), y(own)) for step, own in logs[name].items()] for name in logs},
+        {name: [(x(step), y(power)) for step, power in logs[name].items()] for name in logs},
         [(x(step), str(step)) for step in _ticks(0, last)],
         [(y(-power), f"{10.0**-power:g}") for power in _ticks(-top, -bottom)],
     )

@@ -61,10 +61,10 @@ def check_page(report: Location, overwrite: bool) -> None:
 def render_comparison(result: Evaluation) -> str:
     estimates, headline = as_dicts(result.estimates), result.headline
     names = (
-        n for n in result.means() if any(defined(own[n]["mean"]) for own in estimates.values())
+        n for n in result.means() if any(defined(row[n]["mean"]) for row in estimates.values())
     )
     metrics = sorted(figures.in_order(names), key=lambda name: name != headline)
-    leading = {ranking: own[headline] for ranking, own in estimates.items()}
+    leading = {ranking: row[headline] for ranking, row in estimates.items()}
     outcome, verdict = _verdict(result)
     return render(
         "comparison.html",
@@ -72,8 +72,8 @@ def render_comparison(result: Evaluation) -> str:
         units=wording.units(result),
         means=Grid(["", *map(title, metrics)], figures.method_rows(estimates, metrics)),
         intervals=bars(
-            {ranking: own["mean"] for ranking, own in leading.items()},
-            {ranking: (own["low"], own["high"]) for ranking, own in leading.items()},
+            {ranking: figure["mean"] for ranking, figure in leading.items()},
+            {ranking: (figure["low"], figure["high"]) for ranking, figure in leading.items()},
         ),
         tests={
             (ranking, other): _tests(tests, metrics, result.means(ranking))
@@ -90,10 +90,10 @@ def render_comparison(result: Evaluation) -> str:
 def _verdict(result: Evaluation) -> tuple[Outcome, str]:
     """Whether the best ranking is clearly ahead of all others. The colour is the first one's."""
     metric, first = result.headline, next(iter(result.estimates))
-    means = {own: mean for own in result.estimates if defined(mean := result.means(own)[metric])}
+    means = {name: mean for name in result.estimates if defined(mean := result.means(name)[metric])}
     if not means:
         return "level", f"{title(metric)} is undefined."
-    best, *others = sorted(means, key=lambda own: -merit(metric, means[own]))
+    best, *others = sorted(means, key=lambda name: -merit(metric, means[name]))
     if not figures.beats_chance(metric, means[best]):
         lead = "No ranking is" if others else f"{best} is no"
         figure = f"{title(metric)} is {means[best]:.3f}{' at best' * bool(others)}."
@@ -133,12 +133,12 @@ def _tests(tests: dict[str, PairedTest], metrics: Sequence[str], means: dict[str
     rows = [
         [
             Cell(title(name)),
-            figures.difference_cell(own._asdict(), shown(name)),
-            Cell("< 0.001") if own.p_adjusted < 0.001 else value_cell(own.p_adjusted),
-            *(value_cell(count, ",d") for count in (own.wins, own.ties, own.losses)),
+            figures.difference_cell(test._asdict(), shown(name)),
+            Cell("< 0.001") if test.p_adjusted < 0.001 else value_cell(test.p_adjusted),
+            *(value_cell(count, ",d") for count in (test.wins, test.ties, test.losses)),
         ]
         for name in metrics
-        if (own := tests.get(name))
+        if (test := tests.get(name))
     ]
     return Grid(["", "Difference", "p", "Wins", "Ties", "Losses"], rows)
 
@@ -146,20 +146,20 @@ def _tests(tests: dict[str, PairedTest], metrics: Sequence[str], means: dict[str
 def _slices(result: Evaluation, metrics: Sequence[str]) -> Grid:
     """The first ranking's worst slice comes first."""
 
-    def standing(value: str) -> tuple[bool, float]:
+    def merit_of(value: str) -> tuple[bool, float]:
         mean = result.slices[value][result.headline]
         return not defined(mean), merit(result.headline, mean)
 
     rows = []
-    for value in sorted(result.slices, key=standing):
-        own = result.slices[value]
-        size = value_cell(next(iter(own.counts.values())), ",d")
-        for ranking, *cells in figures.method_rows(as_dicts(own.estimates), metrics):
-            name = Cell(wording.slice_name(value), ranking.text if len(own.estimates) > 1 else "")
+    for value in sorted(result.slices, key=merit_of):
+        part = result.slices[value]
+        size = value_cell(next(iter(part.counts.values())), ",d")
+        for ranking, *cells in figures.method_rows(as_dicts(part.estimates), metrics):
+            name = Cell(wording.slice_name(value), ranking.text if len(part.estimates) > 1 else "")
             rows.append([name, size, *cells])
     return Grid(["", wording.units(result).capitalize(), *map(title, metrics)], rows)
 
 
 def _worst(result: Evaluation) -> Grid:
-    rows = [[Cell(group), *map(value_cell, own.values())] for group, own in result.worst.items()]
+    rows = [[Cell(group), *map(value_cell, row.values())] for group, row in result.worst.items()]
     return Grid(["", *result.estimates], rows)

@@ -93,7 +93,7 @@ def method_rows(
     """A row per method, with each metric's best value marked."""
     rows = [[Cell(name)] for name in methods]
     for metric in metrics:
-        means: list[Any] = [own.get(metric, {}).get("mean") for own in methods.values()]
+        means: list[Any] = [figures.get(metric, {}).get("mean") for figures in methods.values()]
         merits = {merit(metric, mean) for mean in means if defined(mean)}
         for row, mean in zip(rows, means, strict=True):
             is_best = len(merits) > 1 and defined(mean) and merit(metric, mean) == max(merits)

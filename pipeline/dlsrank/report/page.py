@@ -39,13 +39,13 @@ def render_report(run: Section) -> str:
     """The page for a run's figures. Only the section "data" must be there."""
     data, methods = run["data"], run.get("methods") or {}
     bins, ours = data.get("histogram") or [], methods.get(_OURS, {})
-    metrics = figures.in_order(name for name, own in ours.items() if defined(own.get("mean")))
-    falls = {_SIGNALS.get(n, _words(n)): own[_NDCG] for n, own in run.get("signals", {}).items()}
+    metrics = figures.in_order(name for name, figure in ours.items() if defined(figure.get("mean")))
+    falls = {_SIGNALS.get(n, _words(n)): fall[_NDCG] for n, fall in run.get("signals", {}).items()}
     return render(
         "report.html",
         run,
         verdict=verdict(run),
-        outcome=_standing(run, _NDCG)[0],
+        outcome=_hardest_test(run, _NDCG)[0],
         events=bool(data.get("summed") or data.get("implicit")),
         quality=_quality(run, metrics) if metrics else None,
         judged=ours.get(_NDCG, {}).get("groups"),
@@ -53,10 +53,10 @@ def render_report(run: Section) -> str:
         activity=_activity(run.get("by_activity", [])),
         popularity=_popularity(run.get("by_popularity", [])),
         falls=bars(
-            {name: own["mean"] for name, own in falls.items()},
-            {name: (own["low"], own["high"]) for name, own in falls.items()},
+            {name: figure["mean"] for name, figure in falls.items()},
+            {name: (figure["low"], figure["high"]) for name, figure in falls.items()},
         ),
-        sampled=next((own["groups"] for own in falls.values()), None),
+        sampled=next((figure["groups"] for figure in falls.values()), None),
         changes=_changes(run, metrics) if run.get("previous") else None,
         histogram=bars({_bin_name(*edges): count for *edges, count in bins}),
         stages=bars(run.get("seconds") or {}),
@@ -70,7 +70,7 @@ def verdict(run: Section) -> str:
     """Whether the lists beat the baselines, in a sentence or two."""
     if not run.get("methods"):
         return "Nothing was held out, so the lists were not measured."
-    judged, rival = _standing(run, _NDCG)
+    judged, rival = _hardest_test(run, _NDCG)
     if rival is None:
         return "Too few users liked a held-out item to judge the lists."
     ours, theirs = (run["methods"][method][_NDCG]["mean"] for method in (_OURS, rival))
@@ -87,16 +87,18 @@ def verdict(run: Section) -> str:
 
 def _tests(section: Section, metric: str) -> dict[str, Section]:
     """Our figure less each baseline's, and less that of a random order where it is known."""
-    tests = {name: own.get(metric, {}) for name, own in (section.get("differences") or {}).items()}
+    tests = {
+        name: test.get(metric, {}) for name, test in (section.get("differences") or {}).items()
+    }
     if metric in CHANCE and defined((ours := section["methods"][_OURS][metric]).get("low")):
         tests[_CHANCE] = {end: ours[end] - CHANCE[metric] for end in ("mean", "low", "high")}
-    return {name: own for name, own in tests.items() if defined(own.get("low"))}
+    return {name: test for name, test in tests.items() if defined(test.get("low"))}
 
 
-def _standing(section: Section, metric: str) -> tuple[Outcome, str | None]:
+def _hardest_test(section: Section, metric: str) -> tuple[Outcome, str | None]:
     """Our worst outcome against any baseline, and the strongest baseline that gives it."""
     tests = _tests(section, metric)
-    outcomes = {name: figures.outcome(metric, own) for name, own in tests.items()}
+    outcomes = {name: figures.outcome(metric, test) for name, test in tests.items()}
 
     def lead(name: str) -> tuple[int, float]:
         place = ("worse", "level", "better").index(outcomes[name])
@@ -107,7 +109,7 @@ def _standing(section: Section, metric: str) -> tuple[Outcome, str | None]:
 
 
 def _lead_cell(section: Section, metric: str) -> Cell:
-    judged, rival = _standing(section, metric)
+    judged, rival = _hardest_test(section, metric)
     cell = difference_cell(_tests(section, metric)[rival], judged) if rival else Cell("")
     return cell._replace(note=f"{cell.note} against chance") if rival == _CHANCE else cell
 
@@ -127,16 +129,21 @@ def _activity(groups: Sequence[Section]) -> Grid | None:
         return _bin_name(least, most)
 
     names = (
-        Cell(name(own["least"], own["most"]), f"{own['methods'][_OURS][_NDCG]['groups']:,} users")
-        for own in groups
+        Cell(
+            name(group["least"], group["most"]),
+            f"{group['methods'][_OURS][_NDCG]['groups']:,} users",
+        )
+        for group in groups
     )
     return _breakdown("Items in history", names, groups, _NDCG)
 
 
 def _popularity(bands: Sequence[Section]) -> Grid | None:
     names = (
-        Cell(_BANDS[own["band"]], f"{own['items']:,} items, {own['share_of_lists']:.0%} of lists")
-        for own in bands
+        Cell(
+            _BANDS[band["band"]], f"{band['items']:,} items, {band['share_of_lists']:.0%} of lists"
+        )
+        for band in bands
     )
     return _breakdown("Items", names, bands, _RECALL)
 
@@ -146,8 +153,8 @@ def _breakdown(
 ) -> Grid | None:
     rows = []
     for name, group in zip(names, groups, strict=True):
-        rival = _standing(group, metric)[1] or _OURS
-        ours, theirs = (value_cell(group["methods"][own][metric]["mean"]) for own in (_OURS, rival))
+        rival = _hardest_test(group, metric)[1] or _OURS
+        ours, theirs = (value_cell(group["methods"][m][metric]["mean"]) for m in (_OURS, rival))
         rows.append([name, ours, theirs._replace(note=_words(rival)), _lead_cell(group, metric)])
     return Grid([heading, _OURS, "Best baseline", "Lead"], rows) if rows else None
 
@@ -164,7 +171,7 @@ def _changes(run: Section, metrics: Sequence[str]) -> Grid:
     rows = [
         [
             Cell(name),
-            *(value_cell(*own) for own in ((old, form), (new, form), (new - old, f"+{form}"))),
+            *(value_cell(*cell) for cell in ((old, form), (new, form), (new - old, f"+{form}"))),
         ]
         for name, old, new, form in pairs
         if defined(old)

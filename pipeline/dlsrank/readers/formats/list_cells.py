@@ -1,4 +1,4 @@
-"""Cells that each hold a whole list: Arrow's lists, or text like `[10, 11]`."""
+"""Cells that each hold a whole list: Arrow's lists, or text like `[10, 11]` or `10 11`."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from dlsrank.errors import InputError
 from dlsrank.readers.files.text import text_blocks
 from dlsrank.readers.formats.json_rows import ObjectsParser
 from dlsrank.readers.formats.raw import RawRows, shown
-from dlsrank.readers.schema.cells import decoded, matches
+from dlsrank.readers.schema.cells import decoded, matches, texts
 from dlsrank.readers.tables import TableReader
 
 _ENTRY = r"""'([^'\\]*)'|"([^"\\]*)"|([^\s,'"()\[\]{}]+)"""
@@ -31,7 +31,7 @@ def holds_lists(cells: pa.Array) -> bool:
 
 
 def check_flat(reader: TableReader, column: str) -> None:
-    """JSON is read with all values of a list in one run, in which scores would pass for items."""
+    """Refuse JSON lists of objects. They are read flattened, so scores would pass for items."""
     if isinstance(reader.table_files.first.parser, ObjectsParser):
         head = next(text_blocks(reader.files[0], reader.options.encoding)).text
         if re.search(rf'"{re.escape(column.rpartition(".")[2])}"\s*:\s*\[\s*[{{\[]', head):
@@ -41,17 +41,24 @@ def check_flat(reader: TableReader, column: str) -> None:
             )
 
 
-def as_lists(raw: RawRows, cells: pa.Array) -> pa.Array:
+def as_lists(raw: RawRows, cells: pa.Array, separator: str | None) -> pa.Array:
     """Arrow's lists, of values or of records. Text that is neither is flagged in `raw`."""
+    if separator:
+        return split(texts(raw, cells, ""), separator)
     if not pa.types.is_nested((cells := decoded(cells)).type):
         lists = [_entries(text or "[]") for text in cells.to_pylist()]
         raw.flag(
-            np.array([own is None for own in lists], bool),
+            np.array([entries is None for entries in lists], bool),
             lambda row: f"{shown(cells[row])} is not a whole list like [10, 11]",
         )
-        is_flat = all(isinstance(own[0], str) for own in lists if own)
+        is_flat = all(isinstance(entries[0], str) for entries in lists if entries)
         cells = pa.array(lists, pa.list_(pa.string()) if is_flat else None)
     return cells
+
+
+def split(cells: pa.Array, separator: str) -> pa.Array:
+    trimmed = pc.ascii_trim(cells, f" {separator}")
+    return pc.split_pattern_regex(trimmed, f" *[{separator}] *")
 
 
 def lengths(lists: pa.Array) -> Any:

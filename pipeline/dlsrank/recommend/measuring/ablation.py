@@ -1,4 +1,4 @@
-"""Lists as they would be if one signal told nothing, which shows what that signal adds."""
+"""Ablation: the lists without each signal in turn, which show what that signal adds."""
 
 from dataclasses import replace
 from functools import partial
@@ -24,12 +24,12 @@ class _Candidates(NamedTuple):
     @classmethod
     def of(cls, signals: Signals, users: Histories, allowed: Booleans) -> Self:
         columns = [
-            (name, own)
+            (name, features)
             for name, signal in signals.by_name.items()
-            for own in replace(signals, by_name={name: signal}).list_columns(users)
+            for features in replace(signals, by_name={name: signal}).list_columns(users)
         ]
-        items = signals.candidates([own for _, own in columns], signals.banned(users), allowed)
-        return cls(items, [(name, own, np.asarray(own.at(items))) for name, own in columns])
+        items = signals.candidates([f for _, f in columns], signals.banned(users), allowed)
+        return cls(items, [(name, f, np.asarray(f.at(items))) for name, f in columns])
 
 
 def lists_without_each(scorer: Scorer, batch: ListBatch) -> dict[str, Links]:
@@ -43,8 +43,8 @@ def lists_without_each(scorer: Scorer, batch: ListBatch) -> dict[str, Links]:
         is_first = users is batch.steering and allowed is batch.listing.allowed
         items, columns = first if is_first else _Candidates.of(scorer.signals, users, allowed)
         fixed = [
-            _fixed(own, _usual(given, items) if name == without else given)
-            for name, own, given in columns
+            _fixed(features, _user_means(given, items) if name == without else given)
+            for name, features, given in columns
         ]
         return items.weighted(scorer.lists.score(list_inputs(fixed, items))).highest(top, allowed)
 
@@ -52,7 +52,7 @@ def lists_without_each(scorer: Scorer, batch: ListBatch) -> dict[str, Links]:
     return {name: batch.lists(partial(recommend, name)) for name in names}
 
 
-def _usual(values: Floats, items: Links) -> Floats:
+def _user_means(values: Floats, items: Links) -> Floats:
     return items.repeated(items.sums(values) / items.counts.clip(1))
 
 

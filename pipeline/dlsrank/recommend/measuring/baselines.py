@@ -65,7 +65,7 @@ class Baselines(NamedTuple):
             values["recent_popularity"] = recent + counts / (counts.max() + 1)
         with training_on(source, Objective(), surveyed, folder) as training:
             neighbours = _cosines(training)
-        overall = {name: Overall.of(own) for name, own in values.items()}
+        overall = {name: Overall.of(scores) for name, scores in values.items()}
         return cls(overall, neighbours, stats.objective.include_seen)
 
     @property
@@ -83,11 +83,13 @@ class Baselines(NamedTuple):
         popular = self.overall["popularity"]
         if name == "most_bought":
             ties = 1e-3 * popular.ranks[users.events.items]
-            own = users.events.weighted(1 + ties).strongest(*request)
+            found = users.events.weighted(1 + ties).strongest(*request)
         else:
-            own = users.latest(LONGEST_HISTORY).rated.times(self.neighbours, *request)
+            found = users.latest(LONGEST_HISTORY).rated.times(self.neighbours, *request)
         rest = popular.lists(request)
-        filled = Links.joined([own.descending(), rest.where(own.at(rest, len(popular.ranks)) == 0)])
+        filled = Links.joined(
+            [found.descending(), rest.where(found.at(rest, len(popular.ranks)) == 0)]
+        )
         return filled.where(filled.places < top)
 
 

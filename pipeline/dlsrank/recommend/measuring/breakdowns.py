@@ -9,8 +9,8 @@ from dlsrank.arrays import Integers
 from dlsrank.evaluation.summary import Summary, as_dicts
 
 OURS = "dlsrank"
-LEAST_USERS = 5  # that must share a fact for it to be shown
-# The least number of items in each step of activity. They are round, so they describe nobody.
+LEAST_USERS = 5  # a figure about fewer users is not shown, for their privacy
+# The least number of items in each step of activity. Fixed steps reveal no user's count.
 ACTIVITY_STEPS = np.array([0, 2, 3, 4, 5, 7, 10, 15, 20, 30, 50, 75, 100, 150, 200, 300, 500, 1000])
 BANDS = "head", "middle", "tail", "new"
 _ACTIVITY_GROUPS = 4

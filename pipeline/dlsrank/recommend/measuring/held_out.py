@@ -13,12 +13,13 @@ from dlsrank.cluster.handover import for_workers
 from dlsrank.cluster.tasks import shared
 from dlsrank.evaluation.summary import Summary
 from dlsrank.hashing import seeded
-from dlsrank.measures.conventions import depth_of, split_name
+from dlsrank.measures.conventions import Conventions, depth_of, split_name
+from dlsrank.measures.inputs import Groups
+from dlsrank.measures.lists import ScoredItems, measure_lists
 from dlsrank.measures.pairs import PAIR_METRICS
 from dlsrank.measures.rows import by_group
-from dlsrank.measures.tie_blocks import TieBlocks, list_metrics
 from dlsrank.recommend.fitting.source import Cuts, Source
-from dlsrank.recommend.histories import as_links, of_users
+from dlsrank.recommend.histories import as_links
 from dlsrank.recommend.measuring import breakdowns
 from dlsrank.recommend.measuring.ablation import lists_without_each
 from dlsrank.recommend.measuring.baselines import BASELINES, Baselines
@@ -33,12 +34,12 @@ __all__ = ["BASELINES", "OURS", "HeldOut", "list_depth", "measure"]
 
 _TOP = 10
 _NDCG, _RECALL = f"ndcg@{_TOP}", f"recall@{_TOP}"
-# A user of the sample that shows what each signal adds costs as much as several others.
+# The ablation makes a list per signal for each user, so it runs on a sample.
 _SAMPLE_USERS, _SAMPLE_SHARE, _LARGEST_SAMPLE = 150, 0.05, 3000
 
 
 class HeldOut(NamedTuple):
-    """The last cut of `source` holds what is looked for.
+    """The held-out events are the last cut of `source`.
 
     If the scorer learned from another store, `codes` has its code for each item here, or -1.
     """
@@ -119,10 +120,10 @@ def _merged(tallies: Sequence[_Tally]) -> _Tally:
     overall, signals, steps, bands, listed, places, ratings = zip(*tallies, strict=True)
     return _Tally(
         Summary.merge(overall),
-        Summary.merge([own for own in signals if own.groups] or signals),
-        [Summary.merge(own) for own in zip(*steps, strict=True)],
-        [Summary.merge(own) for own in zip(*bands, strict=True)],
-        {key: np.unique(np.concatenate([own[key] for own in listed])) for key in listed[0]},
+        Summary.merge([part for part in signals if part.groups] or signals),
+        [Summary.merge(parts) for parts in zip(*steps, strict=True)],
+        [Summary.merge(parts) for parts in zip(*bands, strict=True)],
+        {key: np.unique(np.concatenate([part[key] for part in listed])) for key in listed[0]},
         add(places),
         sum(ratings),
     )
@@ -133,8 +134,8 @@ def _tally(events: RatingsChunk, cuts: Cuts, load: Callable[[], _Trial]) -> _Tal
     stats, names = trial.scorer.stats, trial.names
     kept, held = cuts.split(events, trial.item_keys)
     size, users = len(held.items), np.flatnonzero(kept.rated().counts)
-    kept, held = of_users(kept, users), of_users(held, users).merged(cuts.summed)
-    if not stats.objective.include_seen:  # what a user has had is not looked for
+    kept, held = kept.of_users(users), held.of_users(users).merged(cuts.summed)
+    if not stats.objective.include_seen:  # items from a user's history are not hits
         held = held.take(as_links(kept).at(as_links(held), len(trial.item_keys)) == 0)
     if (codes := trial.codes) is not None:
         kept = kept._replace(items=codes[kept.items]).take(codes[kept.items] >= 0)
@@ -144,15 +145,15 @@ def _tally(events: RatingsChunk, cuts: Cuts, load: Callable[[], _Trial]) -> _Tal
     of_lists = [name for name in names if name not in PAIR_METRICS and not _is_coverage(name)]
     values = {
         method: _pair_values(held, scores.get(method), [n for n in names if n in PAIR_METRICS])
-        | _list_values(own, liked, [*of_lists, _NDCG], stats.size)
-        for method, own in lists.items()
+        | _list_values(lists[method], liked, [*of_lists, _NDCG])
+        for method in lists
     }
     listed = {
-        (method, name): np.unique(own.items[own.places < split_name(name)[1]])
-        for method, own in lists.items()
+        (method, name): np.unique(links.items[links.places < split_name(name)[1]])
+        for method, links in lists.items()
         for name in filter(_is_coverage, names)
     }
-    ndcg = {method: own[_NDCG] for method, own in values.items()}
+    ndcg = {method: figures[_NDCG] for method, figures in values.items()}
     steps = ACTIVITY_STEPS.searchsorted(kept.merged(cuts.summed).counts, "right") - 1
     shown = trial.bands[lists[OURS].items[lists[OURS].places < _TOP]]
     return _Tally(
@@ -169,7 +170,7 @@ def _tally(events: RatingsChunk, cuts: Cuts, load: Callable[[], _Trial]) -> _Tal
 def _answers(
     trial: _Trial, kept: RatingsChunk, held: RatingsChunk
 ) -> tuple[dict[str, Links], dict[str, Floats]]:
-    """Each method's lists, and the scores of the held items from those that order given items."""
+    """Each method's lists, and the held-out items' scores from the methods that give scores."""
     scorer, baselines, wanted, done = trial.scorer, trial.baselines, as_links(held), 0
     methods = {OURS: scorer.recommend} | {
         name: partial(baselines.recommend, name, scorer.signals) for name in baselines.names
@@ -179,9 +180,9 @@ def _answers(
     for batch in ListBatch.each(kept, scorer.stats.encoder, trial.listing):
         for method, recommend in methods.items():
             lists[method].append(batch.lists(recommend))
-        own = wanted.between(done, done := done + batch.events.n_users)
-        rated.append(scorer.rate(batch.histories, own))
-    scores = {name: own.values[held.items] for name, own in baselines.overall.items()}
+        items = wanted.between(done, done := done + batch.events.n_users)
+        rated.append(scorer.rate(batch.histories, items))
+    scores = {name: order.values[held.items] for name, order in baselines.overall.items()}
     whole = {method: stacked(parts) for method, parts in lists.items()}
     return whole, scores | {OURS: np.concatenate(rated)}
 
@@ -192,12 +193,12 @@ def _signals(trial: _Trial, kept: RatingsChunk, liked: Links, ndcg: Floats) -> S
     drawn = seeded(kept.user_keys, stats.objective.seed, 2) / 2**64 < trial.sampled
     users, lists = np.flatnonzero(drawn & (liked.counts > 0)), defaultdict(list)
     for batch in ListBatch.each(
-        of_users(kept, users), stats.encoder, trial.listing._replace(top=_TOP)
+        kept.of_users(users), stats.encoder, trial.listing._replace(top=_TOP)
     ):
-        for name, own in lists_without_each(trial.scorer, batch).items():
-            lists[name].append(own)
+        for name, links in lists_without_each(trial.scorer, batch).items():
+            lists[name].append(links)
     values = {
-        name: _list_values(Links.stacked(parts), liked.rows(users), [_NDCG], stats.size)
+        name: _list_values(Links.stacked(parts), liked.rows(users), [_NDCG])
         for name, parts in lists.items()
     }
     return Summary.of(users, {OURS: {_NDCG: ndcg[users]}} | values, None)
@@ -205,24 +206,21 @@ def _signals(trial: _Trial, kept: RatingsChunk, liked: Links, ndcg: Floats) -> S
 
 def _recalls(lists: Mapping[str, Links], liked: Links, in_band: Booleans) -> Summary:
     liked = liked.where(in_band[liked.items])
-    recalls = {
-        method: _list_values(own, liked, [_RECALL], len(in_band))[_RECALL]
-        for method, own in lists.items()
-    }
+    recalls = {method: _list_values(lists[method], liked, [_RECALL])[_RECALL] for method in lists}
     return _summary(_RECALL, recalls, liked.counts > 0)
 
 
 def _summary(metric: str, values: Mapping[str, Floats], among: Booleans) -> Summary:
     users = np.flatnonzero(among)
-    return Summary.of(users, {method: {metric: own[users]} for method, own in values.items()}, None)
+    return Summary.of(users, {method: {metric: values[method][users]} for method in values}, None)
 
 
-def _list_values(lists: Links, liked: Links, names: Sequence[str], size: int) -> dict[str, Floats]:
-    """Each user's figures, NaN if they liked nothing. The lists are in order, so have no ties."""
-    hits, counts = liked.at(lists, size).astype(np.float64), liked.counts.astype(np.float64)
-    ranked = TieBlocks(lists.offsets, hits, np.ones(len(hits)), hits, hits)
-    ideal = TieBlocks(np.arange(len(counts) + 1), counts, counts, counts, counts)
-    return list_metrics(ranked, ideal, names, "skip")
+def _list_values(lists: Links, liked: Links, names: Sequence[str]) -> dict[str, Floats]:
+    """Each user's figures, NaN if they liked nothing. The lists are in order."""
+    users = np.arange(len(liked.counts))
+    listed = ScoredItems(Groups(lists.repeated(users), users), lists.items, -1.0 * lists.places)
+    true = ScoredItems(Groups(liked.repeated(users), users), liked.items, np.ones(len(liked.items)))
+    return measure_lists(listed, true, names, Conventions("binary"))
 
 
 def _pair_values(

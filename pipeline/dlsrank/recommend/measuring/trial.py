@@ -4,26 +4,18 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-import numpy as np
-import pyarrow as pa
-
-from dlsrank.arrays import Integers
 from dlsrank.datasets.holdout import Holdout, shortfall
 from dlsrank.datasets.log.dated_filters import store_before, store_to_split
 from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.errors import InputError
+from dlsrank.ids import Vocabulary
 from dlsrank.progress import muted, say, stage
-from dlsrank.readers.catalogue import aligned
-from dlsrank.readers.options import RatingsOptions
 from dlsrank.recommend.fitting.learning import survey
 from dlsrank.recommend.fitting.source import Cut, Source
 from dlsrank.recommend.fitting.stages import fit_scorer
 from dlsrank.recommend.measuring import overview
 from dlsrank.recommend.measuring.held_out import HeldOut, list_depth, measure
 from dlsrank.recommend.model.model import TrainedModel
-from dlsrank.recommend.model.origin import Origin
-from dlsrank.recommend.model.stored import chunks_of
-from dlsrank.recommend.model.user_events import UserEvents
 from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.serving.rules import Listing, Rules
 from dlsrank.storage.ratings import RatingsStore
@@ -33,19 +25,10 @@ _STAGE = "Measuring"
 
 
 def learned_model(
-    store: RatingsStore, source: Source, options: IngestOptions, objective: Objective, folder: str
+    store: RatingsStore, source: Source, objective: Objective, folder: str
 ) -> TrainedModel:
     """A model of the `store`, with no rules yet, that has learned from a `source` of its events."""
-    catalogue = store.catalogue()
-    return TrainedModel(
-        fit_scorer(source, objective, folder),
-        catalogue,
-        np.ones(len(catalogue), bool),
-        store.user_ids(),
-        UserEvents(store.first_users, chunks_of(store), store.summed),
-        source.least_liked,
-        Origin.of(store, options, len(catalogue)),
-    )
+    return TrainedModel.of(fit_scorer(source, objective, folder), store, source.least_liked)
 
 
 class HoldoutTrial(NamedTuple):
@@ -66,7 +49,7 @@ class HoldoutTrial(NamedTuple):
             store, source, held = self._divided(holdout, work)
             with stage("Training (holdout)"):
                 folder = work.url("trial-signals")
-                model = learned_model(store, source, self.options, self.objective, folder)
+                model = learned_model(store, source, self.objective, folder)
 
         def judge() -> dict[str, Any]:
             listing = self._listing(model, store, holdout, list_depth(names))
@@ -97,7 +80,7 @@ class HoldoutTrial(NamedTuple):
         return Holdout(date=survey(Source.of_store(self.store, objective)).date_before(self.share))
 
     def _divided(self, holdout: Holdout, work: Workspace) -> tuple[RatingsStore, Source, HeldOut]:
-        """The store and the events to learn from, and those to look for.
+        """The store and the events to learn from, and the held-out events.
 
         At a date the past is ingested by itself, so that nothing later can reach the model.
         """
@@ -117,26 +100,19 @@ class HoldoutTrial(NamedTuple):
         with muted():
             date = float(holdout.dates[1])
             past = store_before(work.within("past"), self.ratings, self.options, whole, date)
-        return past, Source.of_store(past, self.objective), HeldOut(source, _codes(whole, past))
+        codes = Vocabulary(past.catalogue()["item"].combine_chunks()).of(whole.item_ids())
+        return past, Source.of_store(past, self.objective), HeldOut(source, codes)
 
     def _listing(
         self, model: TrainedModel, store: RatingsStore, holdout: Holdout, top: int
     ) -> Listing:
         allowed, names = self.rules.admit(model.items.known), model.catalogue.column_names
-        is_catalogued = self.options.read.items is not None or len(allowed) > store.n_items
+        is_catalogued = self.options.read.items is not None or len(allowed) > store.summary.items
         if holdout.date is None and not is_catalogued:
-            # Only held-out events tell of the other items, so each would be a sure hit for someone.
+            # Items that occur only in held-out events would leak: each is a hit for someone.
             allowed &= model.scorer.stats.counts[: len(allowed)] > 0
         caps = {name: most for name, most in self.rules.max_per.items() if name in names}
         return replace(model, allowed=allowed, rules=Rules(max_per=caps)).listing(top)
-
-
-def _codes(whole: RatingsStore, past: RatingsStore) -> Integers:
-    """For each item of the whole log, its row in the past's catalogue, or -1."""
-    known = past.catalogue()["item"]
-    rows = pa.table({"item": known, "code": np.arange(len(known), dtype=np.int32)})
-    codes = aligned(whole.item_ids(), rows, RatingsOptions())["code"][: whole.n_items]
-    return np.asarray(codes.fill_null(-1))
 
 
 def _iso(seconds: float) -> str:
