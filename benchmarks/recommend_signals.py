@@ -20,7 +20,7 @@ from dlsrank.datasets.options import IngestOptions
 from dlsrank.keywords import with_keywords
 from dlsrank.recommend.fitting.learning import survey, training_on
 from dlsrank.recommend.fitting.source import Source
-from dlsrank.recommend.model.model import TrainedModel
+from dlsrank.recommend.model.stored import open_model
 from dlsrank.recommend.serving.candidates import CANDIDATES
 from dlsrank.recommend.signals.protocol import Request, signal_type
 from harness import best_seconds, print_table
@@ -50,7 +50,7 @@ def main():
     keywords, rows = dict(zip(("by", "items", "include_seen"), settings, strict=True)), []
     with tempfile.TemporaryDirectory() as folder:
         result = dlsrank.run(ratings, f"{folder}/run", model_only=True, **keywords)
-        signals = TrainedModel.open(f"{folder}/run").scorer.signals
+        signals = open_model(f"{folder}/run").scorer.signals
         (options,) = with_keywords({"items": keywords["items"]}, IngestOptions())
         store, objective = (
             as_store(ratings, f"{folder}/store.zarr", options),

@@ -19,6 +19,7 @@ _HOMES = {
     "evaluate_lists": "evaluation.lists:evaluate_lists",
     "fetch": "datasets.fetch:fetch",
     "fit": "training.jobs:fit",
+    "forget": "recommend.forget:forget",
     "info": "datasets.describe:describe",
     "ingest": "datasets.ingest:ingest",
     "leaderboard": "leaderboards.board:leaderboard",

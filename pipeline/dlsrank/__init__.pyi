@@ -18,6 +18,7 @@ from dlsrank.experiments.table2 import reproduce_table2
 from dlsrank.experiments.table3 import reproduce_table3
 from dlsrank.leaderboards.board import leaderboard
 from dlsrank.recommend.bulk import rerank
+from dlsrank.recommend.forget import forget
 from dlsrank.recommend.person import Recommendation, recommend_from_export, recommend_to_user
 from dlsrank.recommend.similar import similar
 from dlsrank.recommend.update import update
@@ -42,6 +43,7 @@ __all__ = [
     "evaluate_lists",
     "fetch",
     "fit",
+    "forget",
     "info",
     "ingest",
     "kernels",

@@ -3,7 +3,7 @@
 The mathematics uses this directly. `dlsrank.blocks` adds Arrow's tables and texts to it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,3 +26,10 @@ def take_rows(block: Fields, index: Array | slice) -> Fields:
 def join_rows(blocks: Iterable[Fields]) -> Fields:
     """Always a copy."""
     return by_column(lambda *columns: np.concatenate(columns), *blocks)
+
+
+def add(terms: Sequence[Any]) -> Any:
+    """The sum of numbers or arrays in the order given, or of tuples of them field by field."""
+    if not isinstance(terms[0], tuple):
+        return sum(terms[1:], terms[0])
+    return getattr(terms[0], "_make", tuple)(map(add, zip(*terms, strict=True)))

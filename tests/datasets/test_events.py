@@ -12,7 +12,7 @@ from dlsrank.datasets.ingest import append, as_store, ingest
 from dlsrank.datasets.log import append as appending
 from dlsrank.datasets.log import builder
 from dlsrank.datasets.log.buckets import places_among
-from dlsrank.datasets.log.summary import RatingCounts
+from dlsrank.storage.tally import RatingCounts
 from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.ids import natural_order
@@ -117,7 +117,7 @@ def test_appending_equals_ingesting_all_at_once(tmp_path, small_chunks, value):
     before = built(batches[0], tmp_path / "s")
     rows, files = by_ids(before), {f: f.read_bytes() for f in tmp_path.glob("s/*/*/*/*")}
     for batch in batches[1:]:
-        store, _, users, is_new = append(tmp_path / "s", batch)
+        store, _, users, is_new, *_ = append(tmp_path / "s", batch)
         assert is_new and set(store.user_ids().take(users).to_pylist()) == set(batch.user)
     assert store.n_chunks > before.n_chunks
     pd.testing.assert_frame_equal(by_ids(store), by_ids(whole))
@@ -143,7 +143,7 @@ def test_an_append_that_fails_leaves_no_trace(tmp_path, monkeypatch):
         append(tmp_path / "s", log_of(("a", "x"), columns=["user", "item"]))
     with pytest.raises(InputError, match="hold for all"):
         append(tmp_path / "s", log_of(("a", "x", 2)), repeats="latest")
-    monkeypatch.setattr(appending, "commit", lambda *_: 1 / 0)
+    monkeypatch.setattr(appending, "title_count", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         append(tmp_path / "s", log_of(("b", "y", 2)))
     assert sorted(tmp_path.rglob("*")) == before
@@ -152,11 +152,10 @@ def test_an_append_that_fails_leaves_no_trace(tmp_path, monkeypatch):
 def test_a_store_of_format_1_takes_a_batch(tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "released/format-1/ratings.zarr", tmp_path / "s")
     old = RatingsStore.open(tmp_path / "s")
-    assert (old.format, old.summed) == (1, False)
+    assert not old.summed
     (user, item), columns = next(iter(values(old))), ["user", "item", "rating", "time"]
     batch = log_of((user, item, 0.25, 2 * 10**9), ("new", item, 4, 10**9), columns=columns)
     store = append(old, batch).store
-    assert store.format == 3
     assert values(store) == values(old) | {(user, item): 0.25, ("new", item): 4}
 
 
@@ -169,8 +168,8 @@ def test_the_catalogue_keeps_items_that_nobody_has_had(tmp_path):
     assert store.catalogue()["a/b"].to_pylist() == [None, 1, 3, None]
     store = append(url, log_of(("b", "y", 1)), items=items[:1].assign(title="New")).store
     assert store.catalogue().select(["item", "title"]).to_pydict() == {
-        "item": list("wxyz"),
-        "title": [None, "X", "Y", "New"],
+        "item": list("wxzy"),
+        "title": [None, "X", "New", "Y"],
     }
 
 

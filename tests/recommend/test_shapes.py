@@ -97,7 +97,7 @@ def overlap(found, expected):
 
 
 def test_large_data_takes_another_path_to_much_the_same_lists(sharded, lists):
-    assert len(sharded.model_.events.chunks) > 2 and sharded.model_.scorer.lists.residuals
+    assert sharded.model_.log.n_chunks > 2 and sharded.model_.scorer.lists.residuals
     assert overlap(sharded.recommend(), lists) > 0.85
 
 

@@ -16,6 +16,7 @@ from dlsrank import Recommender
 from dlsrank.errors import InputError
 from dlsrank.recommend import update
 from dlsrank.recommend.model.model import TrainedModel
+from dlsrank.recommend.model.stored import open_model
 from dlsrank.recommend.serving import frames, rules, scorer
 from dlsrank.storage import claims
 from dlsrank.storage.store import StoreExtender
@@ -204,7 +205,7 @@ TODAY = lines(
 def test_update_refreshes_the_lists_of_its_users(cli, shop, own, model, tmp_path, monkeypatch):
     monkeypatch.setattr(update, "_BLOCK_ROWS", 33)
     TODAY.to_csv(tmp_path / "today.csv", index=False)
-    reader = TrainedModel.open(own)
+    reader = open_model(own)
     done = cli("update", own, tmp_path / "today.csv", "--json").json
     assert [done[name] for name in ("events", "users", "new_users", "new_items")] == [5, 3, 1, 2]
     before, after = written(shop), written(own)
@@ -231,7 +232,7 @@ def test_updates_give_the_counts_and_histories_of_the_whole_log(model, orders, t
     updated.save(tmp_path / "saved.zarr")
     sums = pd.concat([orders, TODAY, later]).groupby(["who", "what"]).units.sum()
     sums = sums[sums > 0]
-    for trained in updated.model_, TrainedModel.open(tmp_path / "saved.zarr"):
+    for trained in updated.model_, open_model(tmp_path / "saved.zarr"):
         ids = np.array(trained.catalogue["item"]).astype(int)
         counts = {i: n for i, n in zip(ids, trained.scorer.stats.counts, strict=False) if n}
         assert counts == sums.groupby("what").size().to_dict()
@@ -373,4 +374,4 @@ def test_the_words_suit_the_data(cli, shop, results):
 def test_a_batch_has_the_logs_order_of_day_and_month(first, date):
     log = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9], "time": first})
     fitted = Recommender().fit(log).update(log[:1].assign(time="02/03/2020"))
-    assert fitted.model_.events.added.times.tolist() == [pd.Timestamp(date).timestamp()]
+    assert fitted.model_.log.named("events")[-1].array("times") == [pd.Timestamp(date).timestamp()]

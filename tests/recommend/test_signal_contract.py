@@ -12,7 +12,7 @@ from dlsrank import Recommender
 from dlsrank.errors import StoreError
 from dlsrank.recommend import signals
 from dlsrank.recommend.fitting import learning
-from dlsrank.recommend.histories import of_one_person, of_users
+from dlsrank.recommend.histories import of_one_person
 from dlsrank.recommend.signals import ease
 from dlsrank.recommend.signals.protocol import Request, signal_names, signal_type
 from dlsrank.sparse.links import Links
@@ -56,7 +56,7 @@ def test_it_is_stored_and_loaded(worlds, name, tmp_path):
 @each_signal
 def test_any_history_gets_the_same_inputs_and_finite_values(worlds, name):
     for signal, world in fed(worlds, name):
-        stats, events = world.stats, of_users(world.events, np.arange(4))
+        stats, events = world.stats, world.events.of_users(np.arange(4))
         encoder, odd = stats.encoder, np.array([0, world.signals.n_items, stats.size - 1])
         histories = [
             encoder.histories(events.take(events.users % 2 == 0)),
@@ -79,7 +79,7 @@ def test_a_value_depends_on_no_other_user_or_item(worlds, name):
     for signal, world in fed(worlds, name):
         stats, together = world.stats, table(signal, world.users, world.stats)
         for user in 0, 7, 59:
-            alone = stats.encoder.histories(of_users(world.events, np.array([user])))
+            alone = stats.encoder.histories(world.events.of_users(np.array([user])))
             assert_allclose(table(signal, alone, stats)[:, 0], together[:, user], atol=1e-5)
         random = np.random.default_rng(0)
         counts = random.integers(4, size=world.users.n_users)

@@ -17,7 +17,7 @@ from dlsrank.errors import ConflictError, InputError
 from dlsrank.storage import commits, paths
 from dlsrank.storage.files import write_table
 from dlsrank.storage.folders import output_folder, results_record
-from dlsrank.storage.store import create_store, extend_store, open_store
+from dlsrank.storage.store import change_store, create_store, open_store
 from interleaving import Schedule, every_schedule
 from processes import object_store
 
@@ -68,9 +68,9 @@ def write(url, name):
 
 
 def add(url, name):
-    with extend_store(url, "table") as writer:
+    with change_store(url, "table") as (store, writer):
         writer.add("batch", {"text": np.array([ord(name)])})
-        writer.commit({"batches": [*writer.store.attributes["batches"], name]})
+        writer.commit({"batches": [*store.attributes["batches"], name]})
 
 
 def test_in_every_interleaving_on_s3_one_conditional_write_wins(bucket):

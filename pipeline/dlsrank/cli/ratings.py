@@ -15,7 +15,7 @@ from dlsrank.errors import InputError
 commands = typer.Typer()
 AsJson = Annotated[bool, option("Print the result as JSON.", None, "--json")]
 _LONGEST_VALUE = 100
-_UNSHOWN = ("kind", "whole", "history", "chunks")
+_UNSHOWN = ("kind", "whole", "history", "chunks", "log")
 
 
 @commands.command()
@@ -35,8 +35,9 @@ def ingest(
             raise InputError("--append keeps the store, and --overwrite replaces it. Drop one.")
         with job.running():
             added = dlsrank.append(out, ratings, reading.options(out))
-        batch = {"batch": added.batch.to_dict(), "appended": added.is_new}
-        job.report({"out": out, **added.store.summary.to_dict(), **batch}, "\n".join(added.lines()))
+        batch = {"batch": added.batch.to_dict(), "appended": added.is_new, "skipped": added.skipped}
+        figures = added.store.summary.to_dict() if job.json else {}  # these read the whole store
+        job.report({"out": out, **figures, **batch}, "\n".join(added.lines()))
         return
     with job.running():
         summary = dlsrank.ingest(ratings, out, reading.options(out), overwrite=job.overwrite)

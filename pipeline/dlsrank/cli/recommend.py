@@ -141,7 +141,7 @@ def recommend(
 ) -> None:
     """One person's list or a basket's, with the liked items that led to each item in it."""
     from dlsrank.recommend.model.id_types import IdTypes
-    from dlsrank.recommend.model.model import open_model
+    from dlsrank.recommend.model.stored import open_model
 
     if (user is not None) + (ratings is not None) + bool(item) != 1:
         raise InputError("Give either --user ID, --ratings FILE or --item ID.")
@@ -158,7 +158,7 @@ def recommend(
     if job.json:
         print_json({"user": user, **asdict(found)})
     else:
-        log = model.origin.log
+        log = model.log
         _print_recommendation(found, is_rated=not (item or log.summed or log.implicit))
 
 
@@ -211,6 +211,28 @@ def update(
     """Add new events to a model and refresh their users' lists, without training again."""
     with job.running():
         done = dlsrank.update(results, events, reading.options(results), all_lists=all_lists)
+    job.report(asdict(done), "\n".join(done.lines()))
+
+
+@commands.command()
+@with_option_groups
+def forget(
+    path: Annotated[str, typer.Argument(help="A ratings store, a model, or a run's folder.")],
+    job: Job,
+    user: Annotated[
+        list[str] | None, option("A user to remove. May repeat.", None, metavar="ID")
+    ] = None,
+    users: Annotated[
+        str | None, option("A file of users to remove, one per line.", None, metavar="FILE")
+    ] = None,
+) -> None:
+    """Remove users' ids, events and lists, from earlier versions of the store too."""
+    from dlsrank.readers.scores import read_ids
+
+    if not user and users is None:
+        raise InputError("Say whom to remove, with --user ID or --users FILE.")
+    with job.running():
+        done = dlsrank.forget(path, [*(user or []), *(read_ids(users, "user") if users else [])])
     job.report(asdict(done), "\n".join(done.lines()))
 
 

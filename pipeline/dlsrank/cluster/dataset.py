@@ -21,7 +21,10 @@ from dlsrank.arrays import Integers
 from dlsrank.blocks import Block, byte_count, concatenate, rebatch, row_count, take
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import combined, compute, hold, stream, task
+from dlsrank.fields import add
 from dlsrank.storage.spills import Spilled, spill
+
+__all__ = ["Chunk", "Dataset", "add"]
 
 Result = TypeVar("Result")
 Step: TypeAlias = Callable[[Any], Iterable[Any]]
@@ -58,13 +61,6 @@ class Timed(NamedTuple):
 def timed(function: Callable[..., Any], *arguments: object) -> Timed:
     started = time.perf_counter()
     return Timed(function(*arguments), time.perf_counter() - started)
-
-
-def add(terms: Sequence[Any]) -> Any:
-    """The sum of numbers or arrays in the order given, or of tuples of them field by field."""
-    if not isinstance(terms[0], tuple):
-        return sum(terms[1:], terms[0])
-    return getattr(terms[0], "_make", tuple)(map(add, zip(*terms, strict=True)))
 
 
 @dataclass(frozen=True)

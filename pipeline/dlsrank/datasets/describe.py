@@ -5,6 +5,7 @@ from typing import Any
 from dlsrank.storage import paths
 from dlsrank.storage.folders import results_record
 from dlsrank.storage.paths import Location
+from dlsrank.storage.ratings import KIND, RatingsStore
 from dlsrank.storage.snapshots import unfinished
 from dlsrank.storage.store import Store, is_store, open_store
 
@@ -36,7 +37,8 @@ def describe(location: Location) -> dict[str, Any]:
     store = open_store(location)
     store.verify()
     held = {"training_rows_held": _rows_held(store)} if store.kind == "model" else {}
-    return {**held, **store.attributes, "kind": store.kind, "whole": True}
+    figures = RatingsStore.of(store).summary.to_dict() if store.kind == KIND else {}
+    return {**held, **store.attributes, **figures, "kind": store.kind, "whole": True}
 
 
 def _rows_held(store: Store) -> dict[str, int]:

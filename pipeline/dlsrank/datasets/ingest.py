@@ -6,11 +6,10 @@ from typing import Any, Unpack
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import stream, task
 from dlsrank.datasets.log.append import Appended, add_batch
-from dlsrank.datasets.log.batch import read_batch
 from dlsrank.datasets.log.builder import build_store
+from dlsrank.datasets.log.merging import merged, needs_merging
 from dlsrank.datasets.log.sources import existing_store, reader_of, store_in
 from dlsrank.datasets.options import Filters, IngestOptions
-from dlsrank.errors import InputError
 from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import say, stage, update
 from dlsrank.readers import catalogue
@@ -21,7 +20,7 @@ from dlsrank.storage.files import check_output_file, is_table_file, table_writer
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.ratings import KIND, RatingsStore, RatingsSummary
-from dlsrank.storage.store import create_store, extend_store
+from dlsrank.storage.store import change_store, create_store
 
 AS_GIVEN: IngestOptions = IngestOptions()
 
@@ -87,10 +86,10 @@ def append(
     options: IngestOptions = AS_GIVEN,
     **keywords: Unpack[IngestKeywords],
 ) -> Appended:
-    """Add a batch of events to a store. No id is renumbered, and no part is written again.
+    """Add a batch of events to a store. No id is renumbered.
 
     The batch appears whole or not at all, and those who have the store open go on reading what they
-    opened. The same batch, given twice, counts once.
+    opened. Rows that the store has already are skipped, so exports may overlap.
 
     Parameters
     ----------
@@ -106,7 +105,8 @@ def append(
     Returns
     -------
     Appended
-        The `store` as it now is, the summary of the `batch`, and whether it `is_new`.
+        The `store` as it now is, the summary of the `batch`, whether it `is_new`, and the numbers
+        of `rows` added and `skipped`.
 
     Examples
     --------
@@ -124,11 +124,17 @@ def append(
 
 
 def _append(path: Location, source: Any, options: IngestOptions) -> Appended:
-    with extend_store(path, KIND) as writer, workspace.scratch(path) as folder, stage("Append"):
-        batch = read_batch(source, options, RatingsStore(writer.store).summary, writer.url, folder)
-        if batch is None:
-            raise InputError("The batch has no events by users.")
-        return add_batch(writer, batch, options.read.items is not None)
+    with (
+        change_store(path, KIND, lambda store: needs_merging(RatingsStore.of(store))) as opened,
+        workspace.scratch(path) as folder,
+        stage("Append"),
+    ):
+        store, writer = RatingsStore.of(opened[0]), opened[1]
+        store = merged(store, writer) if needs_merging(store) else store
+        if not (added := add_batch(store, writer, source, options, folder)).is_new:
+            return added._replace(store=RatingsStore.of(opened[0]))
+        committed = writer.commit(added.store.attributes, added.store.parts.values())
+        return added._replace(store=RatingsStore.of(committed))
 
 
 def as_store(source: Any, scratch: Location, options: IngestOptions = AS_GIVEN) -> RatingsStore:
@@ -148,7 +154,7 @@ def as_store_in(work: workspace.Workspace, source: Any, options: IngestOptions) 
         return as_store(store, work.root, options)
     check_shared(work.root)
     ingested = work.cached_store("Ingest", partial(_build, source, options=options, overwrite=True))
-    return as_store(RatingsStore(ingested), work.root)
+    return as_store(RatingsStore.of(ingested), work.root)
 
 
 def fingerprint(source: Any, options: IngestOptions = AS_GIVEN) -> str:

@@ -1,7 +1,7 @@
 """Recommending from Python: `Recommender`, and `run`, which does the whole of `dlsrank run`."""
 
 import threading
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
@@ -12,7 +12,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from dlsrank.cluster.collections import computed
+from dlsrank.cluster.tasks import in_line
 from dlsrank.datasets.ingest import as_store
+from dlsrank.datasets.log.merging import merged, needs_merging
+from dlsrank.datasets.log.parts import InMemory
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError, RequirementError
 from dlsrank.estimators.inputs import as_numbers
@@ -23,9 +26,9 @@ from dlsrank.readers.ratings import RatingsOptions
 from dlsrank.readers.schema.names import VALUES, first_named
 from dlsrank.recommend.bulk import PairKeywords, pair_options
 from dlsrank.recommend.job import RunKeywords, RunSettings, run_job, settled, train_model
-from dlsrank.recommend.model.batch import read_events
 from dlsrank.recommend.model.changes import Update, with_batch
 from dlsrank.recommend.model.model import TrainedModel
+from dlsrank.recommend.model.stored import open_model, save_model
 from dlsrank.recommend.objective import By, Objective
 from dlsrank.recommend.person import Recommendation, recommend_from_export
 from dlsrank.recommend.serving.frames import lists_frame, scores_frame
@@ -180,7 +183,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
             ratings, options = _with_values(ratings, y, options)
         with scratch() as folder:
             store = as_store(ratings, f"{folder}/ratings.zarr", options)
-            model = train_model(ratings, options, store, settled(objective, store), folder)
+            model = train_model(ratings, store, settled(objective, store), folder)
             model = model.in_memory()
         with _UPDATING:
             self.model_ = model
@@ -380,8 +383,10 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         """
         (options,) = with_keywords(keywords, options or IngestOptions())
         with _UPDATING, scratch() as folder:
-            batch = read_events(before := self._model, events, options, folder)
-            self.model_, added = with_batch(before, batch)
+            if needs_merging((before := self._model).log):
+                with in_line():
+                    before = replace(before, log=merged(before.log, InMemory()))
+            self.model_, added = with_batch(before, InMemory(), events, options, folder)
             self.update_ = Update.between(before, self.model_, added)
         for line in self.update_.lines():
             say(line)
@@ -447,7 +452,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
         >>> Recommender().fit(likes).save("model.zarr")
         """
-        self._model.save(location, overwrite=overwrite)
+        save_model(self._model, location, overwrite=overwrite)
 
     @classmethod
     @as_private_as_inputs
@@ -472,7 +477,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         >>> Recommender.load("seven.zarr")
         Recommender(random_state=7)
         """
-        model = TrainedModel.open(location).in_memory()
+        model = open_model(location).in_memory()
         recommender = cls(*astuple(model.objective))
         recommender.model_ = model
         return recommender

@@ -48,12 +48,12 @@ def read_scores(source: Source, options: TableOptions | None = None) -> Iterator
         yield np.asarray(scores)
 
 
-def read_ids(source: Source) -> list[str]:
-    """The ids in a table's item column, or in a file with one per line. An empty file has none."""
+def read_ids(source: Source, role: str = "item") -> list[str]:
+    """The ids in the role's column of a table, or in a file with one per line, or none."""
     if (paths := paths_of(source)) and all(file.size == 0 for file in find_files(paths)):
         return []
     table = open_table(source)
-    column = first_named(table.columns, (*USUAL["item"], "id")) or table.columns[0]
+    column = first_named(table.columns, (*USUAL[role], "id")) or table.columns[0]
     if not any(map(is_known, table.columns)):  # each line is an id, even with commas
         table = open_table(source, TableOptions(header=False, delimiter=UNIT_SEPARATOR))
         column = table.columns[0]

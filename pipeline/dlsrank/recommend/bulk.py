@@ -17,7 +17,8 @@ from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.progress import stage, update
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.readers.tables import files_of
-from dlsrank.recommend.model.model import AnyModel, TrainedModel, open_model
+from dlsrank.recommend.model.model import TrainedModel
+from dlsrank.recommend.model.stored import AnyModel, open_model
 from dlsrank.recommend.model.user_events import Group
 from dlsrank.recommend.serving.lists import group_lists, known
 from dlsrank.recommend.serving.rules import Listing
@@ -47,7 +48,7 @@ def ranked_lists(
     (load,) = hold([shared("scorer", handover((model.scorer, listing)))])
     step = max(1, _LIST_ROWS // min(listing.top, len(model.catalogue)))
     for start in range(0, len(users), step):
-        groups = list(model.events.groups(wave := users[start : start + step]))
+        groups = list(model.groups(wave := users[start : start + step]))
         lists = compute(task("lists", _lists, group, load) for group in groups)
         yield from zip((group.users for group in groups), lists, strict=True)
         update(f"{start + len(wave):,} of {len(users):,} users")
@@ -117,7 +118,7 @@ def scored_pairs(
     for table in rebatch(batches, _PAIR_ROWS):
         users, items = model.users.of(table["user"]), model.item_codes(table["item"])
         scores, order = model.scorer.rate_for_newcomer(items), np.argsort(users, kind="stable")
-        groups = list(model.events.groups(known(users)))
+        groups = list(model.groups(known(users)))
         rows = np.split(order, users[order].searchsorted([own.users[0] for own in groups]))[1:]
         found = compute(
             task("scores", _scores, group, users[own], items[own], scorer)

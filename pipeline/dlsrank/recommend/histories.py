@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Array, Booleans, Floats, Integers
+from dlsrank.arrays import Array, Booleans, Floats, Integers, offsets_of
 from dlsrank.hashing import scramble
 from dlsrank.recommend.scale import RatingScale
-from dlsrank.sparse.links import Links, offsets_of, runs
+from dlsrank.sparse.links import Links
 
 if TYPE_CHECKING:
     from dlsrank.storage.events import RatingsChunk
@@ -118,7 +118,7 @@ class HistoryEncoder(NamedTuple):
         """The histories of the `users` at these places in a chunk, each with its run of them."""
         for start in range(0, len(users), BATCH_USERS):
             run = slice(start, start + BATCH_USERS)
-            yield run, self.histories(of_users(events, users[run]))
+            yield run, self.histories(events.of_users(users[run]))
 
     def _oldest_first(self, pairs: "RatingsChunk", times: Floats | None) -> Integers:
         users = np.arange(pairs.n_users).repeat(pairs.counts)
@@ -140,16 +140,6 @@ def of_one_person(items: Integers, ratings: Floats, scale: RatingScale) -> Histo
     gains, scores = scale.gains_and_scores(ratings)
     rated = Links(offsets_of(np.array([len(items)])), items.astype(np.int32), gains)
     return Histories(rated, ratings, scores, None, rated, rated, None, learned=False)
-
-
-def of_users(events: "RatingsChunk", users: Integers) -> "RatingsChunk":
-    """The events of the users at these places in a chunk."""
-    starts = events.offsets[users]
-    counts = events.offsets[users + 1] - starts
-    rows = runs(starts, counts)
-    times = None if events.times is None else events.times[rows]
-    columns = events.items[rows], events.ratings[rows], times, events.user_keys[users]
-    return type(events)(0, offsets_of(counts), *columns)
 
 
 def as_links(rows: "RatingsChunk") -> Links:

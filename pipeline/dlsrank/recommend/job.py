@@ -26,7 +26,8 @@ from dlsrank.recommend.measuring import overview
 from dlsrank.recommend.measuring.held_out import BASELINES, OURS
 from dlsrank.recommend.measuring.trial import HoldoutTrial, learned_model
 from dlsrank.recommend.model.id_types import IdTypes, id_types, several, spelled
-from dlsrank.recommend.model.model import FALLBACK, LISTS, METRICS, MODEL_NAME, TrainedModel
+from dlsrank.recommend.model.model import FALLBACK, LISTS, METRICS, MODEL_NAME, REPORT, TrainedModel
+from dlsrank.recommend.model.stored import open_model, save_model
 from dlsrank.recommend.objective import By, Objective
 from dlsrank.recommend.serving.lists import fallback_list, list_table, user_tables, write_tables
 from dlsrank.recommend.serving.rules import Items, MaxPer, Rules, Values, check_top
@@ -39,7 +40,6 @@ from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.store import move_store, open_store
 from dlsrank.storage.workspace import Workspace
 
-REPORT = "report.html"
 PREVIOUS = "previous"
 _MANY_REPEATS = 0.1  # as a share of the events
 
@@ -142,7 +142,7 @@ def run_job(
         result = {**figures, "data": overview.data_shape(store), "holdout": None, **measured}
         if not failures:
             extras = {"rules": rules, "allowed": allowed, "figures": figures}
-            train = partial(train_model, ratings, options, store, objective, top=settings.top)
+            train = partial(train_model, ratings, store, objective, top=settings.top)
             model, saved = _trained(train, extras, work)
             if not settings.model_only:
                 _write_lists(model, folder)
@@ -157,7 +157,7 @@ def run_job(
 
 
 def settled(objective: Objective, store: RatingsStore) -> Objective:
-    """The aim, once it is known to suit the data. Coming back to an item is a matter of dates."""
+    """Check it against the data. With `include_seen` and timestamps, split by date."""
     if objective.by != "random":
         store.require_times()
     if objective.relevant is not None and objective.relevant > store.summary.maximum:
@@ -171,15 +171,16 @@ def settled(objective: Objective, store: RatingsStore) -> Objective:
 
 def train_model(
     ratings: Any,
-    options: IngestOptions,
     store: RatingsStore,
     objective: Objective,
     folder: str,
     top: int = 10,
 ) -> TrainedModel:
     """Learn from all `ratings`, which are in `store`. The users' events are still read from it."""
-    model = learned_model(store, Source.of_store(store, objective), options, objective, folder)
-    return replace(model, origin=replace(model.origin, top=top), id_types=id_types(ratings, store))
+    model = learned_model(store, Source.of_store(store, objective), objective, folder)
+    return replace(
+        model, trained=model.trained._replace(top=top), id_types=id_types(ratings, store)
+    )
 
 
 def _allowed(store: RatingsStore, rules: Rules) -> Booleans:
@@ -210,10 +211,10 @@ def _trained(
     def train_and_save(url: str) -> None:
         fresh.append(replace(train(work.url("final")), **extras))
         with stage("Saving"):
-            fresh[0].save(url, overwrite=True)
+            save_model(fresh[0], url, overwrite=True)
 
     url = work.cached_store("Training", train_and_save).url
-    return replace(fresh[0] if fresh else TrainedModel.open(url), id_types=IdTypes()), url
+    return replace(fresh[0] if fresh else open_model(url), id_types=IdTypes()), url
 
 
 def _failures(settings: RunSettings, means: dict[str, Any], folder: OutputFolder) -> list[str]:
@@ -229,7 +230,7 @@ def _failures(settings: RunSettings, means: dict[str, Any], folder: OutputFolder
 
 
 def _write_lists(model: TrainedModel, folder: OutputFolder) -> None:
-    listing, users = model.listing(model.origin.top), np.arange(len(model.user_ids))
+    listing, users = model.listing(model.trained.top), np.arange(len(model.user_ids))
     with stage("Lists"):
         blocks = ranked_lists(model, listing, users, for_workers(folder.workspace.url("scorer")))
         write_tables(folder.staged(LISTS), user_tables(model, blocks))

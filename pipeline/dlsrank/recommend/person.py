@@ -14,7 +14,8 @@ from dlsrank.progress import say
 from dlsrank.readers.options import TableOptions
 from dlsrank.recommend.histories import Histories, of_one_person
 from dlsrank.recommend.model.id_types import spelled
-from dlsrank.recommend.model.model import AnyModel, TrainedModel, open_model
+from dlsrank.recommend.model.model import TrainedModel
+from dlsrank.recommend.model.stored import AnyModel, open_model
 from dlsrank.recommend.serving.lists import fallback_list, person_list
 from dlsrank.recommend.serving.rules import Items, Listing, MaxPer
 from dlsrank.recommend.serving.scorer import Scorer

@@ -10,7 +10,8 @@ from dlsrank.arrays import Integers
 from dlsrank.errors import InputError
 from dlsrank.progress import stage, update
 from dlsrank.recommend.model.id_types import distinct_ids
-from dlsrank.recommend.model.model import AnyModel, TrainedModel, open_model
+from dlsrank.recommend.model.model import TrainedModel
+from dlsrank.recommend.model.stored import AnyModel, open_model
 from dlsrank.recommend.serving.lists import (
     fallback_list,
     known,

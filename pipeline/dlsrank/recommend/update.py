@@ -1,7 +1,8 @@
 """`update` on a saved model, and on the lists that `run` wrote beside it."""
 
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -10,21 +11,15 @@ import pyarrow.parquet as pq
 
 from dlsrank.arrays import Integers
 from dlsrank.cluster.handover import for_workers
+from dlsrank.datasets.log.merging import merged, needs_merging
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import stage
 from dlsrank.recommend.bulk import ranked_lists
-from dlsrank.recommend.model.batch import read_events
 from dlsrank.recommend.model.changes import Update, with_batch
-from dlsrank.recommend.model.model import (
-    FALLBACK,
-    KIND,
-    LISTS,
-    MODEL_NAME,
-    TrainedModel,
-    model_location,
-)
+from dlsrank.recommend.model.model import FALLBACK, LISTS, MODEL_NAME, TrainedModel
+from dlsrank.recommend.model.stored import KIND, load_model, model_location, write_records
 from dlsrank.recommend.serving.lists import (
     fallback_list,
     list_table,
@@ -38,7 +33,8 @@ from dlsrank.storage.files import write_table
 from dlsrank.storage.folders import UpdatedFolder, results_record, updated_folder
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
-from dlsrank.storage.store import extend_store
+from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.store import Store, StoreWriter, change_store
 from dlsrank.storage.workspace import scratch
 
 _BLOCK_ROWS = 500_000
@@ -92,41 +88,57 @@ def update(
 
 
 def _update(url: str, events: Any, options: IngestOptions, all_lists: bool) -> Update:
+    with changing_model(url, _needs_merging) as (store, writer, folder), scratch(url) as work:
+        with stage("Events"):
+            before = load_model(store)
+            if is_anew := _needs_merging(store):
+                before = replace(before, log=merged(before.log, writer))
+            after, added = with_batch(before, writer, events, options, work)
+        update = Update.between(before, after, added)
+        # After an update that was killed, any user's list may be older than the model.
+        all_lists = all_lists or store.format == 1 or bool(folder and folder.record["updating"])
+        if not (all_lists or added.is_new or len(added.users)):
+            return update
+        if folder and LISTS in folder.record["names"]:
+            with stage("Lists"):
+                stage_lists(after, None if all_lists else added.users, folder, work)
+        attributes = None
+        if added.is_new:
+            attributes = write_records(after, writer, None if is_anew else before)
+        with folder.publishing(url) if folder else nullcontext():
+            if attributes:
+                writer.commit(attributes, after.log.parts.values())
+    return update
+
+
+def _needs_merging(store: Store) -> bool:
+    return store.format < 3 or needs_merging(RatingsStore.of(store, store.attributes["log"]))
+
+
+@contextmanager
+def changing_model(
+    url: str, anew: Callable[[Store], bool]
+) -> Iterator[tuple[Store, StoreWriter, UpdatedFolder | None]]:
+    """`change_store` for a model, with the folder of its run if it lies in one."""
     home = paths.parent(url)
     is_in_run = url.endswith(f"/{MODEL_NAME}") and results_record(home)["command"] == "run"
     with (
         updated_folder(home) if is_in_run else nullcontext() as folder,
-        extend_store(url, KIND) as writer,
-        scratch(url) as work,
+        change_store(url, KIND, anew) as (store, writer),
     ):
-        if writer.store.format == 1:
-            raise InputError(
-                f"{url} was written by dlsrank 0.1, and cannot be updated. Repeat `dlsrank run`, "
-                "or use Recommender.load(old).save(new)."
-            )
-        with stage("Events"):
-            before = TrainedModel.of_store(writer.store)
-            after, added = with_batch(before, batch := read_events(before, events, options, work))
-        # After an update that was killed, any user's list may be older than the model.
-        all_lists = all_lists or bool(folder and folder.record["updating"])
-        if not all_lists and batch.digest not in after.origin.batches[-1:]:
-            return Update.between(before, after, added)
-        if folder and LISTS in folder.record["names"]:
-            users = np.arange(len(after.user_ids)) if all_lists else np.unique(batch.rows.users)
-            with stage("Lists"):
-                _stage_lists(after, users, folder, work)
-        changes = None if after is before else after.write_changes(writer, before, added)
-        with folder.publishing(url) if folder else nullcontext():
-            if changes is not None:
-                writer.commit(changes)
-    return Update.between(before, after, added)
+        yield store, writer, folder
 
 
-def _stage_lists(model: TrainedModel, users: Integers, folder: UpdatedFolder, work: str) -> None:
-    listing, location = model.listing(model.origin.top), f"{folder.url}/{LISTS}"
+def stage_lists(
+    model: TrainedModel, users: Integers | None, folder: UpdatedFolder, work: str
+) -> None:
+    """New lists for these users, or for all, beside everyone else's earlier ones."""
+    listing, everyone = model.listing(model.trained.top), np.arange(model.log.n_users)
+    users = everyone if users is None else users
     blocks = ranked_lists(model, listing, users, for_workers(f"{work}/scorer"))
-    if len(users) < len(model.user_ids):
-        blocks = _among_earlier(model, location, users, stacked(own for _, own in blocks))
+    if len(users) < len(everyone):
+        lists = stacked(lists for _, lists in blocks)
+        blocks = _among_earlier(model, f"{folder.url}/{LISTS}", users, lists)
     write_tables(folder.staged(LISTS), user_tables(model, blocks))
     write_table(folder.staged(FALLBACK), list_table(model, fallback_list(model, listing)))
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Array, Booleans, Floats, Integers
+from dlsrank.arrays import Array, Booleans, Floats, Integers, offsets_of, runs
 from dlsrank.compiled import compiled, vectorized
 from dlsrank.sparse.prefetch import prefetch
 
@@ -203,22 +203,10 @@ class Spans(NamedTuple):
 _NOTHING = Links(np.zeros(1, np.int64), np.empty(0, np.int32), _NONE)
 
 
-def offsets_of(counts: Array) -> Integers:
-    offsets = np.zeros(len(counts) + 1, np.int64)
-    np.add.accumulate(counts, out=offsets[1:])
-    return offsets
-
-
 def _ordinals(weights: Floats) -> Integers:
     """Integers in the same order."""
     bits = weights.view(np.int32)
     return np.where(bits < 0, -(bits & 2**31 - 1), bits)
-
-
-def runs(starts: Integers, counts: Integers) -> Integers:
-    """`counts[r]` consecutive numbers from each of `starts`."""
-    offsets = offsets_of(counts)
-    return np.asarray(np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(counts))
 
 
 def strongest_sums(

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Array, Booleans, Floats, Integers
+from dlsrank.arrays import Array, Booleans, Floats, Integers, offsets_of, runs
 from dlsrank.blocks import take
+from dlsrank.hashing import scramble
 
 
 class RatingsChunk(NamedTuple):
@@ -42,6 +43,16 @@ class RatingsChunk(NamedTuple):
     def take(self, mask: Booleans) -> "RatingsChunk":
         """The rows where `mask` holds. The users stay, even those left with no rating."""
         return self._at(np.flatnonzero(mask))
+
+    def of_users(self, places: Integers) -> "RatingsChunk":
+        """The events of the users at these places, who are numbered from 0."""
+        starts = self.offsets[places]
+        counts = self.offsets[places + 1] - starts
+        rows = runs(starts, counts)
+        times = None if self.times is None else self.times[rows]
+        kinds = None if self.kinds is None else self.kinds[rows]
+        columns = self.items[rows], self.ratings[rows], times, self.user_keys[places], kinds
+        return RatingsChunk(0, offsets_of(counts), *columns)
 
     def rated(self) -> "RatingsChunk":
         """Without the rows that are only seen."""
@@ -113,6 +124,13 @@ class CodedRatings(NamedTuple):
             order[rows] = own[np.lexsort([*(tie[own] for tie in ties), pairs[rows]])]
         return take(self, order)
 
+    def digest(self, user_keys: Array, item_keys: Array) -> int:
+        """Equal for the same events in any order. The digests of blocks add up, modulo 2^64."""
+        keys = user_keys[self.users]
+        for column in (item_keys[self.items], self.ratings, self.times):
+            keys = keys if column is None else scramble(scramble(keys) ^ column.view(np.uint64))
+        return int(keys.sum())
+
     def as_chunk(self, first_user: int, user_keys: Array) -> RatingsChunk:
         """Of `ordered` rows, whose users have the codes from `first_user` on and these keys."""
         codes = np.arange(first_user, first_user + len(user_keys) + 1, dtype=self.users.dtype)
@@ -120,6 +138,12 @@ class CodedRatings(NamedTuple):
         times = None if self.times is None else np.asarray(self.times, float)
         offsets, ratings = np.searchsorted(self.users, codes), np.asarray(ratings, float)
         return RatingsChunk(first_user, offsets, self.items, ratings, times, user_keys, self.kinds)
+
+
+def latest_time(times: Array | None) -> float | None:
+    """The last of the times that are known, if any is."""
+    last = np.nan if times is None else np.fmax.reduce(times, dtype=float, initial=np.nan)
+    return None if np.isnan(last) else float(last)
 
 
 def narrowed(values: Array, kinds: Iterable[type] = (np.uint8, np.uint32, np.float32)) -> Array:

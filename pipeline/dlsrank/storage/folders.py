@@ -96,6 +96,15 @@ class UpdatedFolder(_Folder):
             self._move(self._staged)
             self._write_record(whole=True, updating=False)
 
+    def remove_leftovers(self) -> None:
+        """Delete the checkpoints and unfinished files that other jobs left in the folder."""
+        work = paths.WORKSPACE_NAME, paths.SCRATCH_PREFIX
+        partial = tuple(f".{name}.partial" for name in self.record["names"])
+        with commits.turn(self.url):
+            for name in paths.children(self.url):
+                if name.startswith(work + partial) and not self._staging.endswith(name):
+                    paths.remove(f"{self.url}/{name}")
+
 
 @contextmanager
 def output_folder(

@@ -7,9 +7,9 @@ and a part's handle carries the CRC-32 of each of its files.
 import json
 import re
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
@@ -73,15 +73,20 @@ class Part:
         values = np.asarray(stored[...])
         return values.astype(object) if values.dtype.kind == "T" else values
 
-    def copied(self, url: str, names: Collection[str]) -> "Part":
-        """A new part with those of the named arrays that this one has. Nothing is unpacked."""
+    def loaded(self) -> "LoadedPart":
+        return LoadedPart(self.name, {}, arrays=self.read())
+
+    def copied(self, url: str) -> "Part":
+        """A new part with the same arrays. Nothing is unpacked."""
         paths.write_bytes(f"{url}/{METADATA}", json.dumps(GROUP_METADATA).encode())
-        files = {
-            file: crc for file, crc in self.checksums.items() if file.partition("/")[0] in names
-        }
-        for file in files:
-            paths.write_bytes(f"{url}/{file}", self._checked(file))
-        return Part(url, files)
+        # Within one store, a file is linked or copied where it lies, and is not read.
+        is_beside = url.rsplit("/", 2)[0] == self.url.rsplit("/", 2)[0]
+        for file in self.checksums:
+            if is_beside:
+                paths.duplicate(f"{self.url}/{file}", f"{url}/{file}")
+            else:
+                paths.write_bytes(f"{url}/{file}", self._checked(file))
+        return Part(url, self.checksums)
 
     def verify(self) -> None:
         for file in self.checksums:
@@ -96,6 +101,36 @@ class Part:
         if zlib.crc32(content) != self.checksums[file]:
             raise StoreError(f"The chunk {url} is truncated or altered. {_REMEDY}")
         return content
+
+
+@dataclass(frozen=True)
+class LoadedPart(Part):
+    """A part whose arrays are in memory."""
+
+    arrays: Mapping[str, Array] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(self.arrays)
+
+    def array(self, name: str) -> Array:
+        return self.arrays[name]
+
+    def copied(self, url: str) -> Part:
+        return write_part(url, self.arrays)
+
+
+class PartTarget(NamedTuple):
+    """Where a task puts a new part: at `url`, or without one in memory."""
+
+    name: str
+    url: str | None = None
+
+    def write(self, arrays: Mapping[str, Array]) -> Part:
+        return write_part(self.url, arrays) if self.url else LoadedPart(self.name, {}, None, arrays)
+
+    def copy(self, part: Part) -> Part:
+        return part.copied(self.url) if self.url else self.write(part.read())
 
 
 def write_part(url: str, arrays: Mapping[str, Array]) -> Part:

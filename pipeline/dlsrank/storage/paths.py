@@ -3,6 +3,7 @@
 import errno
 import glob
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -123,6 +124,20 @@ def move(source: Location, target: Location) -> None:
         for file in files:
             filesystem.cp_file(file, destination + file.removeprefix(path))
     remove(source)
+
+
+def duplicate(source: str, target: str) -> None:
+    """Copy a file that never changes. On a disk that has hard links, both names share its bytes."""
+    filesystem, path = locate(source)
+    if not is_local(source):
+        with guarded(target):
+            filesystem.cp_file(path, locate(target)[1])
+        return
+    make_folder(parent(target))
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def write_bytes(location: Location, content: bytes, **condition: str) -> None:

@@ -8,74 +8,152 @@ sort after the earlier ones, and gives its new ids the next codes.
 import hashlib
 import json
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
-from dlsrank.arrays import Array, Integers
+from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.blocks import concatenate, take
 from dlsrank.errors import InputError
+from dlsrank.fields import add
+from dlsrank.ids import Vocabulary
 from dlsrank.storage.events import CodedRatings, RatingsChunk, narrowed
 from dlsrank.storage.parts import Part
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings_summary import RatingsSummary
 from dlsrank.storage.store import Store, open_store
+from dlsrank.storage.tally import Tally, binned
 
 __all__ = ["KIND", "RatingsChunk", "RatingsStore", "RatingsSummary", "chunk_name", "even_bounds"]
 
 KIND = "ratings"
+_PARTS = "users", "items", "counts", "catalogue", "chunk", "events"
 _TYPES = {"items": np.int32, "ratings": np.float64, "times": np.float64}
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Where things lie among the parts.
+    """Where things lie among the parts. A store of format 1 or 2 lacks the fields from `sizes` on.
 
     `catalogue` names the columns of that part. `batches` has the digest of each batch of events,
-    and `added` the chunks in which each appended part of events has users.
+    and `added` the chunks in which each appended part of events has users. `sizes` are the chunks'
+    rows, of which `added_rows` in all lie in appended parts. `latest` is the last time in each part
+    of events. `unmerged` counts the batches since the parts were last merged. The summary's
+    figures are outdated unless the store is `tallied`.
     """
 
     first_users: list[int]
     catalogue: list[str] = field(default_factory=list)
     batches: list[str] = field(default_factory=list)
     added: dict[str, list[int]] = field(default_factory=dict)
+    sizes: list[int] = field(default_factory=list)
+    n_items: int | None = None
+    latest: dict[str, float | None] = field(default_factory=dict)
+    added_rows: int = 0
+    unmerged: int = 0
+    tallied: bool = True
 
-    def with_summary(self, summary: RatingsSummary) -> dict[str, Any]:
-        """The attributes of a store."""
-        return summary.to_dict() | asdict(self)
+
+class ChunkParts(NamedTuple):
+    """Where the events of the users from `first` to `stop` lie. New users have no `base` part."""
+
+    first: int
+    stop: int
+    base: Part | None
+    added: list[Part]
+
+    def rows(self, with_kinds: bool) -> CodedRatings:
+        """All their events, the oldest part first."""
+        names = CodedRatings._fields[: None if with_kinds else -1]
+        blocks = [take_users(read_rows(part, names), self.first, self.stop) for part in self.added]
+        if self.base is not None:
+            counts = np.diff(self.base.array("offsets"))
+            users = np.arange(self.first, self.first + len(counts), dtype=np.int32).repeat(counts)
+            blocks.insert(0, read_rows(self.base, names)._replace(users=users))
+        return concatenate(blocks)
 
 
 class RatingsStore:
-    """A small picklable handle, from which any worker reads any chunk."""
+    """A small picklable handle, from which any worker reads any chunk.
 
-    def __init__(self, store: Store) -> None:
-        attributes = dict(store.attributes)
-        self.path, self._parts, self.format = store.url, store.parts, store.format
-        placing = [own.name for own in fields(Layout) if own.name in attributes]
-        self.layout = Layout(**{name: attributes.pop(name) for name in placing})
-        self.summary = summary = RatingsSummary(**attributes)
-        self.n_ratings, self.n_users, self.n_items = summary.ratings, summary.users, summary.items
-        self.first_users, self.n_chunks = self.layout.first_users, len(self.layout.first_users) - 1
-        self.implicit, self.has_times = summary.implicit, summary.has_times
-        self.summed = summary.summed
+    `n_users` and `n_items` count the codes, of which a few may have no rating. `recorded` is the
+    summary in the manifest: what the events mean, and their number.
+    """
+
+    def __init__(
+        self, path: str, layout: Layout, recorded: RatingsSummary, parts: Iterable[Part]
+    ) -> None:
+        self.path, self.layout, self.recorded = path, layout, recorded
+        by_name = {part.name: part for part in parts if part.name.startswith(_PARTS)}
+        self.parts = dict(sorted(by_name.items()))
+        self.first_users, self.n_chunks = layout.first_users, len(layout.first_users) - 1
+        self.n_users, self.n_items = layout.first_users[-1], layout.n_items or recorded.items
+        self.implicit, self.has_times = recorded.implicit, recorded.has_times
+        self.summed, self._chunks = recorded.summed, self.named("chunk")
 
     @classmethod
-    def open(cls, location: Location) -> "RatingsStore":
-        return cls(open_store(location, KIND))
+    def open(cls, location: Location) -> Self:
+        return cls.of(open_store(location, KIND))
+
+    @classmethod
+    def of(cls, store: Store, attributes: Mapping[str, Any] | None = None) -> Self:
+        """The ratings in a store. A model gives the `attributes` that are its log's."""
+        attributes = dict(attributes or store.attributes)
+        names = attributes.keys() & {entry.name for entry in fields(Layout)}
+        layout = Layout(**{name: attributes.pop(name) for name in names})
+        return cls(store.url, layout, RatingsSummary(**attributes), store.parts.values())
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return self.recorded.to_dict() | asdict(self.layout)
+
+    def loaded(self) -> "RatingsStore":
+        """A copy in memory, which no longer needs the files."""
+        parts = (part.loaded() for part in self.parts.values())
+        return RatingsStore(self.path, self.layout, self.recorded, parts)
+
+    @cached_property
+    def summary(self) -> RatingsSummary:
+        """An append does not read the earlier events, so after one they are counted here."""
+        if self.layout.tallied:
+            return self.recorded
+
+        def count_bins(edges: Floats) -> Integers:
+            return np.asarray(sum(binned(self.chunk(i), edges) for i in range(self.n_chunks)))
+
+        return self._tally.summary(self.recorded, count_bins)
+
+    @cached_property
+    def _tally(self) -> Tally:
+        tally = None
+        for index in range(self.n_chunks):
+            found = Tally.of(self.events(index), self.recorded, self.n_items)
+            tally = found if tally is None else add([tally, found])
+        assert tally is not None
+        return tally
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_tally"}
 
     @property
     def fingerprint(self) -> str:
         """Equal for stores of the same ratings, whatever files they came from."""
-        checksums = {name: part.checksums for name, part in self._parts.items()}
+        checksums = {name: part.checksums for name, part in self.parts.items()}
         content = json.dumps([self.implicit, self.summed, checksums], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()
 
+    @property
+    def has_kinds(self) -> bool:
+        """A model of format 2 has only what its events were worth."""
+        return "kinds" in self._chunks[0].names
+
     def require_times(self) -> None:
         if not self.has_times:
-            raise missing_times(self.summary.source, self.summary.time_problem)
+            raise missing_times(self.recorded.source, self.recorded.time_problem)
 
     def chunk(self, index: int) -> RatingsChunk:
         """A chunk of the ratings matrix: a row for each user and item that has a rating."""
@@ -83,26 +161,17 @@ class RatingsStore:
 
     def events(self, index: int) -> RatingsChunk:
         """Every event of a chunk's users. Its rating is its value times its kind's weight."""
-        first, stop = self.first_users[index : index + 2]
-        keys = self._of_users(index, "user_keys", "keys")
-        blocks = [
-            _of_users(self._parts[name], first, stop)
-            for name, chunks in self.layout.added.items()
-            if index in chunks
-        ]
-        if part := self._parts.get(chunk_name(index)):
-            items, ratings, times, kinds = _read(part, "items", "ratings", "times", "kinds")
-            chunk = RatingsChunk(first, part.array("offsets"), items, ratings, times, keys, kinds)
-            if not blocks:
-                return chunk
-            users = np.repeat(np.arange(chunk.n_users, dtype=np.int32) + first, chunk.counts)
-            blocks.insert(0, CodedRatings(users, items, ratings, times, kinds))
-        return concatenate(blocks).ordered(self.summed).as_chunk(first, keys)
+        parts, keys = self.parts_of(index), self._of_users(index, "user_keys", "keys")
+        if parts.base is None or parts.added:
+            return parts.rows(self.has_kinds).ordered(self.summed).as_chunk(parts.first, keys)
+        _, items, ratings, times, kinds = read_rows(parts.base)
+        offsets = parts.base.array("offsets")
+        return RatingsChunk(parts.first, offsets, items, np.asarray(ratings), times, keys, kinds)
 
-    def sole_part(self, index: int) -> Part | None:
-        """The part that holds all of a chunk's events, unless some were appended."""
-        is_extended = any(index in chunks for chunks in self.layout.added.values())
-        return None if is_extended or self.format == 1 else self._parts[chunk_name(index)]
+    def parts_of(self, index: int) -> ChunkParts:
+        base = self._chunks[index] if index < len(self._chunks) else None
+        added = [self.parts[name] for name, chunks in self.layout.added.items() if index in chunks]
+        return ChunkParts(self.first_users[index], self.first_users[index + 1], base, added)
 
     def chunk_of(self, user_code: int) -> int:
         return bisect_right(self.first_users, user_code) - 1
@@ -115,9 +184,9 @@ class RatingsStore:
 
     def user_code(self, user_id: str) -> int:
         ids = self.user_ids()
-        if (code := int(ids.index(str(user_id)).as_py())) < 0:
+        if (code := int(Vocabulary(ids).of([str(user_id)])[0])) < 0:
             raise InputError(
-                f"{self.summary.source} has no ratings by the user {user_id!r}. "
+                f"{self.recorded.source} has no ratings by the user {user_id!r}. "
                 f"Ids are text, spelled as in the file, like {ids[0].as_py()!r}."
             )
         return code
@@ -155,8 +224,8 @@ class RatingsStore:
         """The columns of `table`."""
         optional = [
             ("count" if self.summed else "rating", pa.float64(), not self.implicit),
-            ("time", pa.int64() if self.summary.whole_seconds else pa.float64(), self.has_times),
-            ("title", pa.string(), self.summary.titles),
+            ("time", pa.int64() if self.recorded.whole_seconds else pa.float64(), self.has_times),
+            ("title", pa.string(), self.recorded.titles),
         ]
         fields = [(name, kind) for name, kind, present in optional if present]
         return pa.schema([("user", pa.string()), ("item", pa.string()), *fields])
@@ -186,43 +255,58 @@ class RatingsStore:
     def _described(self, name: str) -> pa.Array | None:
         """A column of the catalogue. Format 1 keeps titles and IMDb ids among the items."""
         if name in (names := self.layout.catalogue):
-            return catalogue_column(self._named("catalogue")[-1], names.index(name))
+            return catalogue_column(self.named("catalogue")[-1], names.index(name))
         if name == "item":
             return self.item_ids()
-        is_held = not names and name in self._parts["items"].names
-        return with_nulls(self._parts["items"].array(name)) if is_held else None
+        is_held = not names and name in self.parts["items"].names
+        return with_nulls(self.parts["items"].array(name)) if is_held else None
 
     def _counts(self, name: str) -> Integers:
         """Format 1 keeps these beside the ids."""
-        parts = self._named("counts")
-        return parts[-1].array(name) if parts else self._parts[name].array("counts")
+        if not self.layout.tallied:
+            return self._tally.counts[name]
+        parts = self.named("counts")
+        return parts[-1].array(name) if parts else self.parts[name].array("counts")
 
     def _of_users(self, index: int, in_chunk: str, in_users: str) -> Array:
         """A chunk's part knows its users, unless some were appended."""
-        first, stop = self.first_users[index : index + 2]
-        part = self._parts.get(chunk_name(index))
-        if part and len(values := part.array(in_chunk)) == stop - first:
+        first, stop, base, _ = self.parts_of(index)
+        if base and in_chunk in base.names and len(values := base.array(in_chunk)) == stop - first:
             return values
         return self._joined("users", in_users)[first:stop]
 
-    def _joined(self, part: str, name: str) -> Array:
-        return np.concatenate([own.array(name) for own in self._named(part)])
+    def _joined(self, start: str, name: str) -> Array:
+        return np.concatenate([part.array(name) for part in self.named(start)])
 
-    def _named(self, start: str) -> list[Part]:
-        return [self._parts[name] for name in sorted(self._parts) if name.startswith(start)]
-
-
-def _read(part: Part, *names: str) -> list[Any]:
-    """These arrays in their usual types, and `None` for those that the part lacks."""
-    arrays = part.read(*set(names) & set(part.names))
-    for name in arrays.keys() & _TYPES:
-        arrays[name] = arrays[name].astype(_TYPES[name], copy=False)
-    return [arrays.get(name) for name in names]
+    def named(self, start: str) -> list[Part]:
+        """The parts whose names start so, the oldest first."""
+        return [part for name, part in self.parts.items() if name.startswith(start)]
 
 
-def _of_users(part: Part, first: int, stop: int) -> CodedRatings:
-    rows = CodedRatings(*_read(part, *CodedRatings._fields))
-    return take(rows, slice(*np.searchsorted(rows.users, [first, stop])))
+def read_rows(part: Part, names: Iterable[str] = CodedRatings._fields) -> CodedRatings:
+    """These of a part's columns in their usual types, and `None` for all others."""
+    return widened(stored_rows(part, names))
+
+
+def stored_rows(part: Part, names: Iterable[str]) -> CodedRatings:
+    """`read_rows` in the part's own small types."""
+    arrays: dict[str, Any] = part.read(*set(names) & set(part.names))
+    return CodedRatings(*map(arrays.get, CodedRatings._fields))  # type: ignore[arg-type]
+
+
+def widened(rows: CodedRatings) -> CodedRatings:
+    columns = {name: getattr(rows, name) for name in _TYPES if getattr(rows, name) is not None}
+    return rows._replace(**{n: cells.astype(_TYPES[n], copy=False) for n, cells in columns.items()})
+
+
+def take_users(rows: CodedRatings, first: int, stop: int) -> CodedRatings:
+    """Of rows in the order of users, those of the users from `first` to `stop`."""
+    return take(rows, slice(*rows.users.searchsorted(np.array([first, stop], rows.users.dtype))))
+
+
+def chunk_arrays(chunk: RatingsChunk, user_ids: pa.Array) -> dict[str, Array]:
+    users = {"user_ids": user_ids.to_numpy(False), "user_keys": chunk.user_keys}
+    return users | {"offsets": chunk.offsets} | event_arrays(chunk)
 
 
 def event_arrays(chunk: RatingsChunk | CodedRatings) -> dict[str, Array]:

@@ -10,7 +10,7 @@ import json
 import re
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +19,7 @@ from typing import Any
 from dlsrank.arrays import Array
 from dlsrank.errors import InputError, StoreError
 from dlsrank.storage import claims, commits, paths, privacy
-from dlsrank.storage.parts import GROUP_METADATA, METADATA, Part, write_part
+from dlsrank.storage.parts import GROUP_METADATA, METADATA, Part, PartTarget, write_part
 from dlsrank.storage.paths import Location
 from dlsrank.urls import guarded, is_web
 
@@ -140,6 +140,9 @@ class StoreWriter:
     def part_url(self, name: str) -> str:
         return f"{self.folder}/{name}"
 
+    def target(self, name: str) -> PartTarget:
+        return PartTarget(name, self.part_url(name))
+
     def add(self, name: str, arrays: Mapping[str, Array]) -> Part:
         """Write a part from this process."""
         self._parts.append(write_part(self.part_url(name), arrays))
@@ -183,7 +186,7 @@ class StoreExtender(StoreWriter):
 
     def __init__(self, store: Store, replaced: bytes | None) -> None:
         super().__init__(store.url, store.kind, replaced)
-        self.store, self.generation = store, store.generation
+        self.generation = store.generation
         self._parts, self.ending = list(store.parts.values()), f"-{uuid.uuid4().hex[:12]}"
         self._folders: set[str] = set()
 
@@ -206,32 +209,53 @@ def create_store(
     Pass `held` if this job's workspace has already claimed the location.
     """
     check_replaceable(location, overwrite, kind)
-    with nullcontext(paths.is_local(location)) if held else claims.claimed(location) as locked:
+    with nullcontext() if held else claims.claimed(location):
         if (replaced := root_of(location)) is not None:  # it may be newer than the first check
             check_replaceable(location, overwrite, kind)
-        writer = StoreWriter(paths.absolute(location), kind, replaced)
-        try:
-            if locked:
-                paths.make_private_folder(Path(writer.folder))
-            with guarded(location):
-                yield writer
-        finally:  # a commit that raised may still have taken effect
-            if not writer.is_committed and _current_generation(location) != writer.generation:
-                paths.remove(writer.folder)
+        with _new_generation(StoreWriter(paths.absolute(location), kind, replaced)) as writer:
+            yield writer
 
 
 @contextmanager
-def extend_store(location: Location, kind: str) -> Iterator[StoreExtender]:
-    """Add parts to a store. If the block does not commit, nothing has changed."""
+def _new_generation(writer: StoreWriter) -> Iterator[StoreWriter]:
+    try:
+        if paths.is_local(writer.url):
+            paths.make_private_folder(Path(writer.folder))
+        with guarded(writer.url):
+            yield writer
+    finally:  # a commit that raised may still have taken effect
+        if not writer.is_committed and _current_generation(writer.url) != writer.generation:
+            paths.remove(writer.folder)
+
+
+@contextmanager
+def change_store(
+    location: Location, kind: str, anew: Callable[[Store], bool] = lambda _: False
+) -> Iterator[tuple[Store, StoreWriter]]:
+    """A store, and a writer that adds parts to it. If the block does not commit, nothing changes.
+
+    If the store is to be written `anew`, the writer starts with no parts, in a new generation.
+    """
     open_store(location, kind)
     with claims.claimed(location) as locked:
         replaced = root_of(location)  # first, so that the store is never older than this
-        writer = StoreExtender(open_store(location, kind), replaced)
+        if anew(store := open_store(location, kind)):
+            with _new_generation(StoreWriter(store.url, kind, replaced)) as writer:
+                yield store, writer
+            return
+        extender = StoreExtender(store, replaced)
         try:
             with guarded(location):
-                yield writer
+                yield store, extender
         finally:
-            _remove_unlisted(writer, locked)
+            _remove_unlisted(extender, locked)
+
+
+def remove_replaced(location: Location) -> None:
+    """Delete every generation but the current one now, even if it is being read."""
+    with claims.claimed(url := paths.absolute(location)), commits.turn(url):
+        for generation in set(_generations(url)) - {_current_generation(url)}:
+            paths.remove(f"{url}/{generation}")
 
 
 def _remove_unlisted(writer: StoreExtender, locked: bool) -> None:

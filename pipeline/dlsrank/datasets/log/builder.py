@@ -24,7 +24,6 @@ from dlsrank.datasets.log.filters import RowFilter, find_core, rated_pairs, sort
 from dlsrank.datasets.log.parts import commit, write_ids
 from dlsrank.datasets.log.repeats import refuse_many
 from dlsrank.datasets.log.sources import KnownRatings, Reader
-from dlsrank.datasets.log.summary import Tally
 from dlsrank.datasets.log.values import event_weights, refuse_sentinel, weighed
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
@@ -40,12 +39,13 @@ from dlsrank.storage.ratings import (
     Layout,
     RatingsStore,
     RatingsSummary,
+    chunk_arrays,
     chunk_name,
     even_bounds,
-    event_arrays,
     missing_times,
 )
 from dlsrank.storage.store import StoreWriter
+from dlsrank.storage.tally import Tally
 from dlsrank.storage.workspace import scratch
 
 BLOCK_ROWS = 1_000_000
@@ -69,9 +69,9 @@ class Users(NamedTuple):
 def build_store(
     reader: Reader, writer: StoreWriter, options: IngestOptions, is_batch: bool = False
 ) -> RatingsStore:
-    """Users and items that are left with no rating are left out.
+    """A user or an item with no rating stays, to show what was seen, unless a filter drops it.
 
-    A batch that is to be appended keeps them, and its catalogue need not list any of its own items.
+    A batch that is to be appended keeps all, and its catalogue need not list any of its own items.
     """
     _check_options(reader, options)
     with ExitStack() as stack:
@@ -90,9 +90,11 @@ def build_store(
         dropped = Counter(summary.dropped) + Counter({"under --min-rating": users.counts["under"]})
         kept = np.ones(len(users.ids), bool), np.ones(len(item_ids), bool)
         least = options.filters.min_user_ratings, options.filters.min_item_ratings
-        if max(least) > 1 or (users.counts["seen"] and not is_batch):
+        is_narrowed = max(least) > 1 or options.filters.since is not None
+        drops_items = is_narrowed or options.filters.min_rating is not None
+        if max(least) > 1 or (users.counts["seen"] and drops_items and not is_batch):
             core = find_core(rows.map(rated_pairs), (len(users.ids), len(item_ids)), least)
-            kept = core.user_counts > 0, core.item_counts > 0
+            kept = core.user_counts > 0 if is_narrowed else kept[0], core.item_counts > 0
         if not users.counts["rated"] or not kept[0].any():
             raise _nothing_left(reader.name, dropped + Counter({_TOO_FEW: users.counts["rated"]}))
         summary = replace(summary, users=int(kept[0].sum()), items=int(kept[1].sum()))
@@ -104,10 +106,10 @@ def build_store(
         paths.remove(url)
         ids = users.ids.filter(kept[0]), item_ids.filter(kept[1])
         layout = Layout(bounds, batches=reader.digests if isinstance(reader, KnownRatings) else [])
-        layout, described = write_ids(writer, "", layout, *ids, catalogue)
+        layout, described = write_ids(writer, layout, *ids, catalogue)
         dropped[_TOO_FEW] = users.counts["rated"] - tally.events
         summary = replace(summary, dropped=dict(dropped), notes=list(reader.notes))
-        return commit(writer, "", layout, summary, [*parts, *described], tally)
+        return commit(writer, layout, summary, [*parts, *described], tally)
 
 
 def _check_options(reader: Reader, options: IngestOptions) -> None:
@@ -272,8 +274,7 @@ def _write_chunk(
         users, items = user_codes.take(rows.users - codes[0]), item_codes.take(rows.items)
         rows = rows._replace(users=users, items=items).where((users >= 0) & (items >= 0))
     chunk = rows.as_chunk(int(codes[0]), keys)
-    arrays = {"user_ids": ids.to_numpy(False), "user_keys": keys, "offsets": chunk.offsets}
-    return [write_part(url, arrays | event_arrays(chunk))], Tally.of(chunk, summary)
+    return [write_part(url, chunk_arrays(chunk, ids))], Tally.of(chunk, summary, summary.items)
 
 
 def _nothing_left(source: str, dropped: Counter[str]) -> InputError:

@@ -15,7 +15,7 @@ from dlsrank.blocks import rebatch, take
 from dlsrank.cluster.dataset import Chunk, Dataset, add
 from dlsrank.datasets.log.buckets import as_numbers, as_text
 from dlsrank.datasets.log.sources import Reader
-from dlsrank.datasets.log.summary import RatingCounts
+from dlsrank.storage.tally import RatingCounts
 from dlsrank.datasets.options import IngestOptions, epoch_seconds
 from dlsrank.progress import update
 from dlsrank.readers.ratings import RatingsReader

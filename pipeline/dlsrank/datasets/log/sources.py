@@ -88,7 +88,8 @@ def is_large(location: str) -> bool:
 
 def stored_ratings(store: RatingsStore, options: RatingsOptions) -> KnownRatings:
     """`options` may give another catalogue, or another rule for repeats."""
-    listed, summary = read_catalogue(catalogue_files([], options), options), store.summary
+    ids, summary = None if options.items is None else store.item_ids(), store.summary
+    listed = read_catalogue(catalogue_files([], options), options, ids)
     catalogue = store.catalogue() if listed is None else listed
     return KnownRatings(
         summary.source,
@@ -99,7 +100,7 @@ def stored_ratings(store: RatingsStore, options: RatingsOptions) -> KnownRatings
         repeats=options.repeats or ("sum" if store.summed else "latest"),
         weights=summary.event_weights,
         unrated=summary.unrated_value,
-        lists_other_items=listed is not None or len(catalogue) > store.n_items,
+        lists_other_items=listed is not None or len(catalogue) > store.summary.items,
         digests=store.layout.batches,
         time_problem=summary.time_problem,
         day_first=summary.day_first,

@@ -9,7 +9,7 @@ from dlsrank.arrays import Floats
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.hashing import scramble
 from dlsrank.recommend.fitting.source import Cuts
-from dlsrank.recommend.histories import as_links, of_users
+from dlsrank.recommend.histories import as_links
 from dlsrank.recommend.serving.candidates import Inputs
 from dlsrank.recommend.serving.scorer import Signals
 from dlsrank.recommend.signals.protocol import ItemStats
@@ -40,7 +40,7 @@ def draw_examples(
     held = held.merged(cuts.summed)
     labelled = np.flatnonzero((held.counts > 0) & (kept.counts > 0) & bool(signals.by_name))
     for batch, users in stats.encoder.batches(kept, labelled):
-        truth = as_links(later := of_users(held, labelled[batch]))
+        truth = as_links(later := held.of_users(labelled[batch]))
         items, inputs = signals.list_inputs(users)
         labels = truth.weighted(_labels(later, stats, least_liked)).at(items, stats.size)
         draws, names["lists"] = _draws(items, later, stats), inputs.names

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Floats, Integers
+from dlsrank.arrays import Floats, Integers, offsets_of, runs
 from dlsrank.recommend.histories import Histories
-from dlsrank.sparse.links import Links, offsets_of, runs
+from dlsrank.sparse.links import Links
 
 
 class Shard(NamedTuple):

@@ -105,14 +105,16 @@ class Source:
         least_liked = objective.least_liked(stats.minimum, stats.maximum, stats.mean, store.summed)
         events, counts = event_dataset(store), store.user_counts()
         source = cls.of(events, store.summed, counts, store.catalogue(), least_liked)
-        share = min(1 - store.n_items / source.n_items, _MOST_STAND_INS)
+        share = min(1 - stats.items / source.n_items, _MOST_STAND_INS)
         if source.tags is None or share < _LEAST_STAND_INS:
             return source
         users, draws = (
             store.item_counts(),
             seeded(source.item_keys[: store.n_items], objective.seed),
         )
-        is_drawn = (users <= np.median(users)) & (draws / 2**64 < 2 * share)
+        is_drawn = (
+            (users > 0) & (users <= np.median(users[users > 0])) & (draws / 2**64 < 2 * share)
+        )
         return replace(source, stand_ins=np.flatnonzero(is_drawn))
 
     def held_count(self) -> int:

@@ -2,29 +2,28 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
-import pyarrow as pa
 
-from dlsrank.arrays import Array, Booleans
-from dlsrank.blocks import concatenate, take
+from dlsrank.arrays import Array
+from dlsrank.blocks import concatenate
 from dlsrank.cluster.tasks import thread_count
+from dlsrank.datasets.log.append import Appended, add_batch
+from dlsrank.datasets.log.parts import Writer
+from dlsrank.datasets.options import IngestOptions
 from dlsrank.hashing import text_keys
-from dlsrank.ids import Vocabulary
-from dlsrank.progress import muted, say
+from dlsrank.progress import say
 from dlsrank.recommend.fitting.source import tags_of
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.model.batch import Batch, row_keys
 from dlsrank.recommend.model.id_types import IdTypes
 from dlsrank.recommend.model.model import TrainedModel
-from dlsrank.recommend.model.user_events import Group, joined, rows_of
+from dlsrank.recommend.model.user_events import Group
 from dlsrank.recommend.serving.scorer import Signals
 from dlsrank.recommend.signals.protocol import Change, ItemStats, Signal
 from dlsrank.sparse.links import Links
 from dlsrank.storage.events import CodedRatings, RatingsChunk
-from dlsrank.storage.ratings import RatingsSummary
+from dlsrank.storage.ratings import read_rows
 
 _SPARE_SHARE = 0.1
 _LATEST = 0.98  # the quantile of a batch's times that counts as now, since a few may be mistyped
@@ -44,6 +43,8 @@ class Update:
         The events, new users and new items of all updates since the training.
     events_trained : int
         The events that the model was trained on.
+    skipped : int
+        The batch's events that the model held already.
     """
 
     is_new: bool
@@ -55,20 +56,22 @@ class Update:
     users_since: int
     items_since: int
     events_trained: int
+    skipped: int
 
     @classmethod
-    def between(cls, before: TrainedModel, after: TrainedModel, rows: CodedRatings) -> "Update":
-        added, origin = after.events.added, after.origin
+    def between(cls, before: TrainedModel, after: TrainedModel, added: Appended) -> "Update":
+        trained, log = after.trained, after.log
         return cls(
-            is_new=after is not before,
-            events=len(rows.users),
-            users=len(np.unique(rows.users)),
-            new_users=len(after.user_ids) - len(before.user_ids),
+            is_new=added.is_new,
+            events=added.rows,
+            users=sum(len(np.unique(part.array("users"))) for part in added.parts),
+            new_users=log.n_users - before.log.n_users,
             new_items=len(after.catalogue) - len(before.catalogue),
-            events_since=0 if added is None else len(added.users),
-            users_since=len(after.events.new_keys),
-            items_since=len(after.catalogue) - origin.items,
-            events_trained=origin.log.events,
+            events_since=trained.events_since,
+            users_since=log.n_users - trained.users,
+            items_since=len(after.catalogue) - trained.items,
+            events_trained=trained.events,
+            skipped=added.skipped,
         )
 
     def lines(self) -> list[str]:
@@ -77,6 +80,8 @@ class Update:
             f"Events added: {self.events:,}. Their users: {self.users:,}. "
             f"New users: {self.new_users:,}. New items: {self.new_items:,}."
         )
+        if self.skipped:
+            added += f" Skipped, as the model has them: {self.skipped:,}."
         return [
             added if self.is_new else "Nothing was added: the model has all of this already.",
             f"Since the training on {self.events_trained:,} events, {self.events_since:,} have "
@@ -85,92 +90,77 @@ class Update:
         ]
 
 
-def with_batch(model: TrainedModel, batch: Batch) -> tuple[TrainedModel, CodedRatings]:
-    """The model, and the events that it lacked. It is the very same one if nothing is new."""
-    keys, log = text_keys(batch.new_users), model.origin.log
-    rows = take(batch.rows, np.arange(0)) if batch.digest in model.origin.batches else batch.rows
-    events, users = model.events.extended([], keys), np.unique(rows.users)
+def with_batch(
+    model: TrainedModel, writer: Writer, events: Any, options: IngestOptions, folder: str
+) -> tuple[TrainedModel, Appended]:
+    """Append the events to the model's log, and then let each signal follow them."""
+    added = add_batch(model.log, writer, events, options, folder)
+    for line in added.batch.lines() if len(added.users) else ["The batch has no events by users."]:
+        say(line)
+    if not added.is_new:
+        return model, added
+    trained = model.trained._replace(events_since=model.trained.events_since + added.rows)
+    after = _with_ids(replace(model, log=added.store, trained=trained), model.log.n_users)
+    signals = _updated_signals(model, after, added)
+    return replace(after, scorer=model.scorer._replace(signals=signals)), added
+
+
+def _touched(model: TrainedModel, added: Appended) -> tuple[RatingsChunk, RatingsChunk, Array]:
+    """The events of each user and item in the batch, before and after it, and its known times."""
+    nothing = np.empty(0, np.int32)
+    rows = [read_rows(part, CodedRatings._fields[:-1]) for part in added.parts]
+    batch = concatenate(rows or [CodedRatings(nothing, nothing, np.empty(0))])
+    users, places = np.unique(batch.users, return_inverse=True)
+    pairs = np.unique(batch.users.astype(np.int64) << 32 | batch.items)
+    names = {part.name for part in added.parts}
+
+    def earlier(group: Group) -> CodedRatings:
+        older = [part for part in group.parts.added if part.name not in names]
+        if not (group.parts.base or older):
+            return batch.where(batch.users < 0)
+        events = group._replace(parts=group.parts._replace(added=older)).read()
+        codes = group.users[events.users]
+        keys = codes.astype(np.int64) << 32 | events.items
+        is_touched = pairs[pairs.searchsorted(keys).clip(max=len(pairs) - 1)] == keys
+        rows = CodedRatings(codes, events.items, events.ratings, events.times).where(is_touched)
+        return rows._replace(users=users.searchsorted(rows.users).astype(np.int32))
+
+    batch, groups = batch._replace(users=places.astype(np.int32)), list(model.groups(users))
     with ThreadPoolExecutor(thread_count()) as pool:
-        pieces = list(pool.map(partial(_earlier, rows), events.groups(users)))
-    own = rows._replace(users=users.searchsorted(rows.users).astype(np.int32))
-    before = _joined_groups(pieces, own)
-    is_new = ~_are_held(own, before, log)
-    if not is_new.any() and batch.catalogue is model.catalogue:
-        return model, rows.where(is_new)
-    if is_new.any() and not is_new.all():
-        say(f"The model has {np.count_nonzero(~is_new):,} of these events, so they are skipped.")
-    batch = batch._replace(rows=rows.where(is_new))
-    earlier = before.as_chunk(0, np.concatenate([keys[:0], *(own.user_keys for own in pieces)]))
-    later = joined(earlier, own.where(is_new), log.summed)
-    model_now = replace(
-        model,
-        scorer=model.scorer._replace(signals=_updated_signals(model, batch, earlier, later)),
-        user_ids=pa.concat_arrays([model.user_ids, batch.new_users]),
-        events=model.events.extended([batch.rows], keys),
-        origin=replace(model.origin, batches=[*model.origin.batches, batch.digest]),
-    )
-    return _with_ids(model_now, batch), batch.rows
+        before = concatenate([batch.where(batch.users < 0), *pool.map(earlier, groups)])
+    keys = np.concatenate([np.empty(0, np.uint64), *(group.keys for group in groups)])
+    after = concatenate([before, batch]).ordered(model.log.summed)
+    times = np.empty(0) if batch.times is None else batch.times[np.isfinite(batch.times)]
+    return before.as_chunk(0, keys), after.as_chunk(0, keys), times
 
 
-def _are_held(rows: CodedRatings, earlier: CodedRatings, log: RatingsSummary) -> Booleans:
-    """Which of `rows` the model has, as when exports overlap."""
-    is_held = np.isin(row_keys(rows), row_keys(earlier))
-    if rows.times is not None:
-        return is_held if is_held.all() else np.asarray(is_held & np.isfinite(rows.times))
-    # Without times, only the whole log can be told from people who come back.
-    return np.full(len(is_held), len(is_held) >= log.events and is_held.all())
-
-
-def _earlier(rows: CodedRatings, group: Group) -> RatingsChunk:
-    """A group's events so far, of the pairs of a user and an item that `rows` has too."""
-    events, later = group.read(), rows_of(rows, group.users)
-    assert later is not None
-    pairs = (own.users.astype(np.int64) << 32 | own.items for own in (events, later))
-    held, wanted = pairs
-    return events.take(wanted[wanted.searchsorted(held).clip(max=len(wanted) - 1)] == held)
-
-
-def _joined_groups(pieces: list[RatingsChunk], like: CodedRatings) -> CodedRatings:
-    """Their rows, with the users numbered in turn and the columns of `like`."""
-    blocks, first = [like.where(like.users < 0)], 0
-    for own in pieces:
-        if len(own.items):
-            blocks.append(CodedRatings(own.users + first, own.items, own.ratings, own.times))
-        first += own.n_users
-    return concatenate(blocks)
-
-
-def _updated_signals(
-    model: TrainedModel, batch: Batch, before: RatingsChunk, after: RatingsChunk
-) -> Signals:
-    signals, n_items = model.scorer.signals, len(batch.catalogue)
-    if n_items >= signals.stats.size:
+def _updated_signals(before: TrainedModel, after: TrainedModel, added: Appended) -> Signals:
+    signals, catalogue = before.scorer.signals, after.catalogue
+    if (n_items := len(catalogue)) >= signals.stats.size:
         signals = _grown(signals, n_items + 1 + int(_SPARE_SHARE * n_items))
     stats, keys = signals.stats, signals.stats.encoder.item_keys.copy()
-    keys[signals.n_items : n_items] = text_keys(batch.catalogue["item"][signals.n_items :])
+    keys[signals.n_items : n_items] = text_keys(catalogue["item"][signals.n_items :])
     encoder, elapsed = stats.encoder._replace(item_keys=keys), 0.0
-    old, new = encoder.histories(before), encoder.histories(after)
-    if (times := batch.rows.times) is not None and len(times := times[np.isfinite(times)]):
+    earlier, later, times = _touched(after, added)
+    old, new = encoder.histories(earlier), encoder.histories(later)
+    if len(times):
         now = np.quantile(times, _LATEST, method="lower")
         elapsed = float(np.clip(now - stats.last_time, 0, stats.duration))
-    (counts, gains), users = (
-        _tallies(new, stats.size) - _tallies(old, stats.size),
-        len(model.user_ids),
-    )
+    counts, gains = _tallies(new, stats.size) - _tallies(old, stats.size)
+    gains = (before.log.n_users * stats.mean_gains + gains).clip(0)
     stats = stats._replace(
         encoder=encoder,
         counts=(stats.counts + counts).astype(np.int32),
-        mean_gains=(
-            (users * stats.mean_gains + gains).clip(0) / (users + len(batch.new_users))
-        ).astype(np.float32),
+        mean_gains=(gains / after.log.n_users).astype(np.float32),
         last_time=stats.last_time + elapsed,
     )
-    is_tagged_anew = "tags" in signals.by_name and batch.catalogue is not model.catalogue
-    tags = tags_of(batch.catalogue, stats.size) if is_tagged_anew else None
-    change = Change(stats, old, new, elapsed, tags)
+    is_tagged_anew = "tags" in signals.by_name and catalogue is not before.catalogue
+    change = Change(
+        stats, old, new, elapsed, tags_of(catalogue, stats.size) if is_tagged_anew else None
+    )
     by_name = {
-        name: own.updated(change) if hasattr(own, "updated") else own
-        for name, own in signals.by_name.items()
+        name: signal.updated(change) if hasattr(signal, "updated") else signal
+        for name, signal in signals.by_name.items()
     }
     return Signals(stats, n_items, by_name)
 
@@ -202,15 +192,14 @@ def _grown(signals: Signals, size: int) -> Signals:
     )
 
 
-def _with_ids(model: TrainedModel, batch: Batch) -> TrainedModel:
-    """With the batch's catalogue, and the rules and types of ids that then hold."""
-    known, (users, items) = len(model.catalogue), model.id_types
-    ids = batch.catalogue["item"].combine_chunks()
-    with muted():
-        allowed = (
-            model.rules.allowed(Vocabulary(ids))[known:] if len(ids) > known else model.allowed[:0]
-        )
+def _with_ids(model: TrainedModel, known_users: int) -> TrainedModel:
+    """With its log's new catalogue, and the rules and types of ids that then hold."""
+    known, (users, items), catalogue = len(model.catalogue), model.id_types, model.log.catalogue()
+    ids = catalogue["item"].combine_chunks()
     if users.dtype or items.dtype:
-        types = IdTypes(users.holding(batch.new_users), items.holding(ids[known:]))
+        types = IdTypes(users.holding(model.user_ids[known_users:]), items.holding(ids[known:]))
         model = replace(model, id_types=types)
-    return replace(model, catalogue=batch.catalogue, allowed=np.append(model.allowed, allowed))
+    if catalogue.equals(model.catalogue):
+        return model
+    allowed = np.append(model.allowed, model.rules.admit(ids[known:]))
+    return replace(model, catalogue=catalogue, allowed=allowed)

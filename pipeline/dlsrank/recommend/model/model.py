@@ -1,29 +1,18 @@
-"""A trained recommender and its store: the scorer, the catalogue and every user's events."""
+"""A trained recommender: the scorer, the catalogue, and a ratings store with all the events."""
 
-import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
-from dlsrank.arrays import Booleans, Floats, Integers
-from dlsrank.errors import InputError
+from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.ids import Vocabulary
 from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.model import user_events
 from dlsrank.recommend.model.id_types import IdType, IdTypes
-from dlsrank.recommend.model.origin import Origin
-from dlsrank.recommend.model.stored import (
-    StoredChunk,
-    current_parts,
-    read_added,
-    read_scorer,
-    scorer_records,
-    write_chunk,
-    write_record,
-)
-from dlsrank.recommend.model.user_events import UserEvents
 from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.serving.ranker import SharedRanker
 from dlsrank.recommend.serving.rules import (
@@ -38,30 +27,30 @@ from dlsrank.recommend.serving.rules import (
 from dlsrank.recommend.serving.scorer import Scorer, Signals, best_of
 from dlsrank.recommend.signals.protocol import Features
 from dlsrank.sparse.links import Links
-from dlsrank.storage import paths
-from dlsrank.storage.events import CodedRatings
-from dlsrank.storage.paths import Location
-from dlsrank.storage.ratings import catalogue_arrays, catalogue_column, chunk_name, event_arrays
-from dlsrank.storage.records import from_stored
-from dlsrank.storage.store import (
-    Store,
-    StoreExtender,
-    StoreWriter,
-    create_store,
-    is_store,
-    open_store,
-)
+from dlsrank.storage.ratings import RatingsStore
 
-KIND = "recommender"
-MODEL_NAME, METRICS = "model.zarr", "metrics.json"
+MODEL_NAME, METRICS, REPORT = "model.zarr", "metrics.json", "report.html"
 LISTS, FALLBACK = "recommendations.parquet", "fallback.parquet"
-_FILLING = 0.01  # of their usual say, for what is the same in all similar items' lists
-_RECORDS = {"origin": Origin, "rules": Rules, "id_types": IdTypes}
+_IMPERSONAL_WEIGHT = 0.01  # of non-personal signals in lists of similar items
+
+
+class Trained(NamedTuple):
+    """The `events`, `users` and catalogue `items` at the training, and the events added since.
+
+    `top` is the length of the lists that `run` wrote beside the model.
+    """
+
+    events: int
+    users: int
+    items: int
+    events_since: int = 0
+    top: int = 10
 
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """`catalogue` has `item`, and whatever else is known. The `rules` leave its `allowed` rows.
+    """`catalogue` is that of the `log`, and an item's code is its row. The `rules` leave the
+    `allowed` rows.
 
     `least_liked` is `objective.relevant`, or its default for these ratings.
     `figures` are the held-out means of the run that trained it, if it measured any.
@@ -69,108 +58,22 @@ class TrainedModel:
     """
 
     scorer: Scorer
+    log: RatingsStore
     catalogue: pa.Table
     allowed: Booleans
-    user_ids: pa.Array
-    events: UserEvents
     least_liked: float
-    origin: Origin
+    trained: Trained
     rules: Rules = field(default_factory=Rules)
     figures: dict[str, float | None] = field(default_factory=dict)
     id_types: IdTypes = field(default_factory=IdTypes)
     is_in_memory: bool = False
 
     @classmethod
-    def open(cls, location: Location) -> "TrainedModel":
-        """Open a model store, or the one in a folder that `run` wrote. Events load on demand."""
-        if (store := open_store(model_location(location), KIND)).format == 1:
-            from dlsrank.recommend.model.migration import learned_again
-
-            return learned_again(store)
-        return cls.of_store(store)
-
-    @classmethod
-    def of_store(cls, store: Store) -> Self:
-        attributes, parts = store.attributes, current_parts(store)
-        names, firsts, records = (
-            attributes[key] for key in ("catalogue", "first_users", "records")
-        )
-        columns = [catalogue_column(parts["catalogue"], place) for place in range(len(names))]
-        own: dict[str, Any] = {
-            name: from_stored(kind, records[name], parts[name].read())
-            for name, kind in _RECORDS.items()
-        }
-        added = [store.parts[name] for name in sorted(store.parts) if name.startswith("added")]
-        ids = [part.array("user_ids") for part in (parts["users"], *added)]
-        keys = np.concatenate(
-            [np.empty(0, np.uint64), *(part.array("user_keys") for part in added)]
-        )
-        chunks = [StoredChunk(parts[chunk_name(i)], first) for i, first in enumerate(firsts[:-1])]
-        events = UserEvents(firsts, chunks, own["origin"].log.summed)
-        return cls(
-            read_scorer(records, parts, attributes["items"]),
-            pa.table(columns, names),
-            parts["allowed"].array("allowed"),
-            pa.array(np.concatenate(ids), pa.string()),
-            events.extended(list(map(read_added, added)), keys),
-            attributes["least_liked"],
-            figures=attributes["figures"],
-            **own,
-        )
-
-    def save(self, location: Location, *, overwrite: bool = False) -> None:
-        from dlsrank.cluster.tasks import compute, task  # one person's list must not import Dask
-
-        events, trained = self.events, self.events.first_users[-1]
-        with create_store(location, KIND, overwrite=overwrite) as writer:
-            writer.add("users", {"user_ids": np.asarray(self.user_ids[:trained])})
-            writer.add("catalogue", catalogue_arrays(self.catalogue))
-            if events.added is not None:
-                self._write_added(writer, "added", events.added, trained)
-            records = {name: write_record(writer, name, own) for name, own in self._records.items()}
-            writer.add("allowed", {"allowed": self.allowed})
-            chunks = compute(
-                task("histories", write_chunk, load, writer.part_url(chunk_name(index)))
-                for index, load in enumerate(events.chunks)
-            )
-            writer.commit(self._attributes(records), chunks)
-
-    def write_changes(
-        self, writer: StoreExtender, before: Self, batch: CodedRatings
-    ) -> dict[str, Any]:
-        """Write what `batch` has changed since `before`. Returns the attributes to commit."""
-        ending, records = f".{len(self.origin.batches):06d}", writer.store.attributes["records"]
-        self._write_added(writer, f"added{ending}", batch, len(before.user_ids))
-        if self.catalogue is not before.catalogue:
-            writer.add(f"catalogue{ending}", catalogue_arrays(self.catalogue))
-            writer.add(f"allowed{ending}", {"allowed": self.allowed})
-        changed = {
-            name: write_record(writer, name + ending, own)
-            for name, own in self._records.items()
-            if own is not before._records[name]
-        }
-        return self._attributes(records | changed)
-
-    def _write_added(self, writer: StoreWriter, name: str, rows: CodedRatings, first: int) -> None:
-        """With the users from the code `first` on."""
-        keys = self.events.new_keys[first - self.events.first_users[-1] :]
-        users = {"user_ids": np.asarray(self.user_ids[first:]), "user_keys": keys}
-        writer.add(name, {"users": rows.users, **event_arrays(rows), **users})
-
-    @property
-    def _records(self) -> dict[str, object]:
-        return scorer_records(self.scorer) | {name: getattr(self, name) for name in _RECORDS}
-
-    def _attributes(self, records: dict[str, Any]) -> dict[str, Any]:
-        return {
-            "users": len(self.user_ids),
-            "items": len(self.catalogue),
-            "catalogue": self.catalogue.column_names,
-            "least_liked": self.least_liked,
-            "figures": self.figures,
-            "first_users": self.events.first_users,
-            "records": records,
-        }
+    def of(cls, scorer: Scorer, log: RatingsStore, least_liked: float) -> Self:
+        """Just trained, and with no rules yet."""
+        catalogue = log.catalogue()
+        trained = Trained(log.recorded.events, log.n_users, len(catalogue))
+        return cls(scorer, log, catalogue, np.ones(len(catalogue), bool), least_liked, trained)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached."""
@@ -178,7 +81,19 @@ class TrainedModel:
 
     def in_memory(self) -> Self:
         """A copy that no longer needs the store it came from."""
-        return replace(self, events=self.events.in_memory(), is_in_memory=True)
+        return replace(self, log=self.log.loaded(), is_in_memory=True)
+
+    @cached_property
+    def user_ids(self) -> pa.Array:
+        return self.log.user_ids()
+
+    @cached_property
+    def _user_keys(self) -> Array:
+        return self.log.user_keys()
+
+    def groups(self, users: Integers) -> Iterator[user_events.Group]:
+        """The events of distinct user codes, which are in ascending order."""
+        return user_events.groups(self.log, self._user_keys, self.trained.users, users)
 
     @property
     def objective(self) -> Objective:
@@ -211,7 +126,7 @@ class TrainedModel:
 
     @cached_property
     def item_scorer(self) -> Scorer:
-        """For what goes with an item. What everyone has only fills its lists."""
+        """Scorer for similar items. Popularity only pads short lists."""
         signals, names = self.basket_scorer.signals, self.scorer.lists.names
         personal = _PersonalSignals(signals.stats, signals.n_items, signals.by_name)
         return self.scorer._replace(signals=personal, lists=SharedRanker.untrained(names))
@@ -255,7 +170,7 @@ class TrainedModel:
         return self.items.of(ids) % self.scorer.stats.size
 
     def history(self, user_code: int) -> Histories:
-        (group,) = self.events.groups(np.array([user_code]))
+        (group,) = self.groups(np.array([user_code]))
         return replace(self.scorer.stats.encoder.histories(group.read()), learned=group.learned)
 
     def liked(self, ratings: Floats) -> Booleans:
@@ -267,7 +182,7 @@ class TrainedModel:
     def neutral(self) -> float:
         """A rating under this is a dislike. Among counts none is, however far under the middle."""
         middle = float(self.scorer.stats.encoder.scale.ratings[[0, -1]].mean())
-        return middle if self.least_liked > middle and not self.origin.log.summed else -np.inf
+        return middle if self.least_liked > middle and not self.log.summed else -np.inf
 
     def names(self, items: Integers) -> pa.Table:
         """The `shown` rows of these codes, with ids in their own type."""
@@ -288,32 +203,6 @@ class TrainedModel:
         return {}
 
 
-class Fitted(Protocol):
-    """A `Recommender` after `fit` or `load`."""
-
-    model_: TrainedModel
-
-
-AnyModel: TypeAlias = Location | Fitted | TrainedModel
-
-
-def open_model(model: AnyModel) -> TrainedModel:
-    if isinstance(model, str | os.PathLike):
-        return TrainedModel.open(model)
-    if not isinstance(model := getattr(model, "model_", model), TrainedModel):
-        raise InputError("model must be a fitted Recommender, or the path of a model or a run.")
-    return model
-
-
-def model_location(location: Location) -> Location:
-    """Of the store, which may lie in the folder of a run."""
-    if is_store(location) or not paths.exists(location):
-        return location
-    if not paths.exists(inside := paths.join(location, MODEL_NAME)):
-        raise InputError(f"{location} holds no model. Give the folder that `run` wrote.")
-    return inside
-
-
 class _PersonalSignals(Signals):
     def list_columns(self, users: Histories) -> list[Features]:
         return [_for_similar(own) for own in super().list_columns(users)]
@@ -323,4 +212,4 @@ def _for_similar(column: Features) -> Features:
     """New items are proposed on their own, but must then fit an item's tags as well as others."""
     if column.names == ("tags of a new item",):
         return column._replace(at=lambda items: np.zeros(len(items.items), np.float32))
-    return column if column.personal else column._replace(share=column.share * _FILLING)
+    return column if column.personal else column._replace(share=column.share * _IMPERSONAL_WEIGHT)

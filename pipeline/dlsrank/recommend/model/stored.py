@@ -1,97 +1,129 @@
-"""A scorer and its users' events as the parts of a store."""
+"""A model as a store: the parts of its log, and a part for each of its records."""
 
-from collections.abc import Callable
+import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from dataclasses import replace
+from typing import Any, Protocol, TypeAlias
 
-import numpy as np
-
+from dlsrank.errors import InputError
+from dlsrank.recommend.model import migration
+from dlsrank.recommend.model.id_types import IdTypes
+from dlsrank.recommend.model.model import MODEL_NAME, Trained, TrainedModel
 from dlsrank.recommend.serving.ranker import SharedRanker
+from dlsrank.recommend.serving.rules import Rules
 from dlsrank.recommend.serving.scorer import Scorer, Signals
 from dlsrank.recommend.signals.protocol import ItemStats, signal_type
-from dlsrank.storage.events import CodedRatings, RatingsChunk
-from dlsrank.storage.parts import Part, write_part
-from dlsrank.storage.ratings import RatingsStore, event_arrays
+from dlsrank.storage import paths
+from dlsrank.storage.paths import Location
+from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.records import from_stored, to_stored
-from dlsrank.storage.store import Store, StoreWriter
+from dlsrank.storage.store import Store, StoreWriter, create_store, is_store, open_store
 
-_RANKERS = ("lists", "ratings")
-_EVENTS = ("offsets", "items", "ratings", "times", "user_keys")
-
-
-@dataclass(frozen=True)
-class StoredChunk:
-    """Reads a chunk from a part of a model or of a ratings store, in the part's small types."""
-
-    part: Part
-    first_user: int
-
-    def __call__(self) -> RatingsChunk:
-        arrays = self.part.read(*set(_EVENTS) & set(self.part.names))
-        return RatingsChunk(self.first_user, *map(arrays.get, _EVENTS))  # type: ignore[arg-type]
+KIND = "recommender"
+_SIGNAL = "signal-"
+_RECORDS = {
+    "stats": ItemStats,
+    "lists": SharedRanker,
+    "ratings": SharedRanker,
+    "rules": Rules,
+    "id_types": IdTypes,
+}
 
 
-def chunks_of(store: RatingsStore) -> list[Callable[[], RatingsChunk]]:
-    return [
-        StoredChunk(part, first)
-        if (part := store.sole_part(index))
-        else partial(store.events, index)
-        for index, first in enumerate(store.first_users[:-1])
-    ]
+class Fitted(Protocol):
+    """A `Recommender` after `fit` or `load`."""
+
+    model_: TrainedModel
 
 
-def write_chunk(load: Callable[[], RatingsChunk], url: str) -> Part:
-    if isinstance(load, StoredChunk):
-        return load.part.copied(url, _EVENTS)
-    events = load()
-    users = {"offsets": events.offsets, "user_keys": events.user_keys}
-    return write_part(url, users | event_arrays(events._replace(kinds=None)))
+AnyModel: TypeAlias = Location | Fitted | TrainedModel
 
 
-def read_added(part: Part) -> CodedRatings:
-    arrays = part.read(*set(CodedRatings._fields) & set(part.names))
-    times = arrays["times"].astype(float) if "times" in arrays else None
-    rows = arrays["items"].astype(np.int32), arrays["ratings"].astype(float), times
-    return CodedRatings(arrays["users"], *rows)
+def open_model(model: AnyModel) -> TrainedModel:
+    if isinstance(model, str | os.PathLike):
+        return load_model(open_store(model_location(model), KIND))
+    if not isinstance(model := getattr(model, "model_", model), TrainedModel):
+        raise InputError("model must be a fitted Recommender, or the path of a model or a run.")
+    return model
 
 
-def write_record(writer: StoreWriter, name: str, record: object) -> Any:
-    """Add a part with the record's arrays. Returns its attributes."""
-    attributes, arrays = to_stored(record)
-    writer.add(name, arrays)
-    return attributes
+def model_location(location: Location) -> Location:
+    """Of the store, which may lie in the folder of a run."""
+    if is_store(location) or not paths.exists(location):
+        return location
+    if not paths.exists(inside := paths.join(location, MODEL_NAME)):
+        raise InputError(f"{location} holds no model. Give the folder that `run` wrote.")
+    return inside
 
 
-def current_parts(store: Store) -> dict[str, Part]:
-    """By name. An update replaces a part by adding one with its number, like `stats.000002`."""
-    return {name.partition(".")[0]: store.parts[name] for name in sorted(store.parts)}
+def load_model(store: Store) -> TrainedModel:
+    """Users' events are read only when they are needed."""
+    if store.format == 1:
+        return migration.learned_again(store)
+    store = migration.as_format_3(store) if store.format == 2 else store
+    attributes, records = store.attributes, store.attributes["records"]
+    # An update replaces a part by adding one with its number, like `stats.000002`.
+    parts = {name.partition(".")[0]: store.parts[name] for name in sorted(store.parts)}
 
+    def read(name: str) -> Any:
+        kind = _RECORDS.get(name) or signal_type(name.removeprefix(_SIGNAL))
+        return from_stored(kind, records[name], parts[name].read())
 
-def scorer_records(scorer: Scorer) -> dict[str, object]:
-    """By the names of their parts."""
-    signals = {f"signal-{name}": signal for name, signal in scorer.signals.by_name.items()}
-    return {"facts": scorer.stats, **signals, **{name: getattr(scorer, name) for name in _RANKERS}}
-
-
-def read_scorer(records: dict[str, Any], parts: dict[str, Part], n_items: int) -> Scorer:
-    """`records` are the attributes of each part."""
-    names = [name.removeprefix("signal-") for name in records if name.startswith("signal-")]
     with ThreadPoolExecutor(2) as pool:  # unpacking releases the GIL
-        arrays = {name: pool.submit(parts[f"signal-{name}"].read) for name in names}
-        old = {"aim": "objective", "reading": "encoder", "appeal": "mean_gains"}
-        fields = {old.get(name, name): value for name, value in records["facts"].items()}
-        read = {
-            "-".join(old.get(word, word) for word in name.split("-")): value
-            for name, value in parts["facts"].read().items()
-        }
-        stats = from_stored(ItemStats, fields, read)
-        rankers = [
-            from_stored(SharedRanker, records[name], parts[name].read()) for name in _RANKERS
-        ]
-    signals = {
-        name: from_stored(signal_type(name), records[f"signal-{name}"], arrays[name].result())
-        for name in names
+        found = dict(zip(records, pool.map(read, records), strict=True))
+    signals = {name.removeprefix(_SIGNAL): found[name] for name in found if name not in _RECORDS}
+    log = RatingsStore.of(store, attributes["log"])
+    return TrainedModel(
+        Scorer(
+            Signals(found["stats"], attributes["items"], signals), found["lists"], found["ratings"]
+        ),
+        log,
+        log.catalogue(),
+        parts["allowed"].array("allowed"),
+        attributes["least_liked"],
+        Trained(**attributes["trained"]),
+        found["rules"],
+        attributes["figures"],
+        found["id_types"],
+    )
+
+
+def save_model(model: TrainedModel, location: Location, *, overwrite: bool = False) -> None:
+    from dlsrank.datasets.log.merging import merged  # one person's list must not import Dask
+
+    with create_store(location, KIND, overwrite=overwrite) as writer:
+        model = replace(model, log=merged(model.log, writer))
+        writer.commit(write_records(model, writer), model.log.parts.values())
+
+
+def write_records(
+    model: TrainedModel, writer: StoreWriter, before: TrainedModel | None = None
+) -> dict[str, Any]:
+    """Write all but the log, or only what differs from `before`. Returns the store's attributes."""
+    ending = f".{len(model.log.layout.batches):06d}" if before else ""
+    earlier, records = _records(before) if before else {}, {}
+    for name, record in _records(model).items():
+        records[name], arrays = to_stored(record)
+        if record is not earlier.get(name):
+            writer.add(name + ending, arrays)
+    if before is None or model.allowed is not before.allowed:
+        writer.add(f"allowed{ending}", {"allowed": model.allowed})
+    return {
+        "users": model.log.n_users,
+        "items": len(model.catalogue),
+        "catalogue": model.catalogue.column_names,
+        "least_liked": model.least_liked,
+        "figures": model.figures,
+        "trained": model.trained._asdict(),
+        "records": records,
+        "log": model.log.attributes | {"source": "", "notes": []},  # those may name users
     }
-    return Scorer(Signals(stats, n_items, signals), *rankers)
+
+
+def _records(model: TrainedModel) -> dict[str, object]:
+    scorer = model.scorer
+    return {
+        **{_SIGNAL + name: signal for name, signal in scorer.signals.by_name.items()},
+        **{"stats": scorer.stats, "lists": scorer.lists, "ratings": scorer.ratings},
+        **{"rules": model.rules, "id_types": model.id_types},
+    }

@@ -88,9 +88,7 @@ def _user_series(users: Any, name: str | None) -> Any:
 def _lists(users: Any, model: TrainedModel, listing: Listing) -> pd.DataFrame:
     asked, codes = distinct_ids(users, model.users, model.typed_users)
     if len(wanted := known(codes)) <= _FEW_USERS:
-        lists = stacked(
-            group_lists(own, model.scorer, listing) for own in model.events.groups(wanted)
-        )
+        lists = stacked(group_lists(own, model.scorer, listing) for own in model.groups(wanted))
     else:
         lists = stacked(own for _, own in ranked_lists(model, listing, wanted))
     return list_frame(model, ("user", "item"), asked, codes, lists, listing)

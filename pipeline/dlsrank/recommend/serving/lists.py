@@ -18,7 +18,6 @@ from dlsrank.recommend.histories import (
     Histories,
     HistoryEncoder,
     of_one_person,
-    of_users,
 )
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.user_events import Group
@@ -53,7 +52,7 @@ class ListBatch:
     ) -> Iterator[Self]:
         for start in range(0, size := events.n_users, BATCH_USERS):
             users = np.arange(start, min(start + BATCH_USERS, size))
-            own = events if len(users) == size else of_users(events, users)
+            own = events if len(users) == size else events.of_users(users)
             yield cls(own, encoder, listing, learned)
 
     @cached_property
@@ -69,7 +68,7 @@ class ListBatch:
     def lists(self, recommend: Recommend) -> Links:
         def ask(rows: Integers, top: int, allowed: Booleans) -> Links:
             is_whole = len(rows) == self.events.n_users
-            own = self if is_whole else replace(self, events=of_users(self.events, rows))
+            own = self if is_whole else replace(self, events=self.events.of_users(rows))
             return recommend(own.steering, top, allowed)
 
         return self.listing.lists(ask, self.events.n_users)

@@ -48,11 +48,9 @@ class Rules(NamedTuple):
         """Whether each of these items may be listed. Unlike `allowed`, it checks no spelling."""
 
         def among(texts: Array) -> Booleans:
-            return np.asarray(pc.is_in(ids, pa.array(texts, ids.type)))
+            return Vocabulary(pa.array(texts, pa.string())).of(ids) >= 0
 
-        return (
-            ~among(self.exclude) if self.only is None else among(self.only) & ~among(self.exclude)
-        )
+        return ~among(self.exclude) & (self.only is None or among(self.only))
 
     def described(self) -> dict[str, Any]:
         """The rules that were given, with the numbers of items in place of their ids."""

@@ -1,0 +1,190 @@
+"""`forget`: users' ids, events and lists leave a ratings store, a model or a run's folder."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dlsrank.arrays import Booleans
+from dlsrank.cluster.checks import check_shared
+from dlsrank.datasets.log.builder import build_store
+from dlsrank.datasets.log.merging import merged
+from dlsrank.datasets.log.sources import stored_ratings
+from dlsrank.datasets.options import IngestOptions
+from dlsrank.errors import InputError
+from dlsrank.ids import Vocabulary
+from dlsrank.progress import stage
+from dlsrank.readers.scores import read_ids
+from dlsrank.recommend.model.id_types import several, spelled
+from dlsrank.recommend.model.model import LISTS, METRICS, REPORT, TrainedModel
+from dlsrank.recommend.model.stored import load_model, model_location, write_records
+from dlsrank.recommend.update import changing_model, stage_lists
+from dlsrank.report.page import render_report
+from dlsrank.storage import commits, paths, ratings
+from dlsrank.storage.files import table_writer
+from dlsrank.storage.folders import UpdatedFolder
+from dlsrank.storage.paths import Location
+from dlsrank.storage.privacy import as_private_as_inputs
+from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.store import StoreWriter, change_store, open_store, remove_replaced
+from dlsrank.storage.workspace import scratch
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    """What `forget` removed.
+
+    Attributes
+    ----------
+    users, events : int
+        The users that were found, and their events.
+    unknown : int
+        The given ids that were not there.
+    is_model : bool
+        Whether it was a model, which keeps the users' share of its sums until it is trained again.
+    """
+
+    users: int
+    events: int
+    unknown: int
+    is_model: bool
+
+    def lines(self) -> list[str]:
+        """The outcome as users read it."""
+        outcome = (
+            f"Users removed: {self.users:,}. Their events: {self.events:,}. "
+            f"Ids that were not there: {self.unknown:,}. Earlier versions of the store are deleted."
+        )
+        remains = (
+            "Until the next training, the model keeps their share of its sums over all users: "
+            "items' popularity, which items go together, and the rankers. None of that holds "
+            "an id. Take them out of the log too, or the next `run` brings them back."
+        )
+        return [outcome, remains] if self.is_model else [outcome]
+
+
+@as_private_as_inputs
+def forget(path: Location, users: Any) -> Forgotten:
+    """Remove users' ids, events and lists, as `dlsrank forget` does.
+
+    Earlier versions of the store are deleted at once, even if another job is reading them. A model
+    keeps the users' share of its sums over all users until the next training.
+
+    Parameters
+    ----------
+    path : path or URL
+        A ratings store, a saved model, or the folder that `run` wrote.
+    users : id, list of ids or pathlib.Path
+        Whom to remove. A path names a file with a column of users, or one id per line.
+
+    Returns
+    -------
+    Forgotten
+        The numbers of `users` and `events` removed, and of ids that were `unknown`.
+
+    Examples
+    --------
+    >>> import dlsrank, pandas as pd
+    >>> _ = dlsrank.ingest(pd.DataFrame({"user": [1, 1, 2], "item": [7, 8, 8]}), "people.zarr")
+    >>> forget("people.zarr", users=[1]).events
+    2
+    """
+    given = read_ids(users, "user") if isinstance(users, os.PathLike) else spelled(several(users))
+    ids = pa.array(given, pa.string()).unique()
+    url = paths.absolute(model_location(path))
+    job = _from_ratings if open_store(url).kind == ratings.KIND else _from_model
+    with stage("Forget"):
+        forgotten = commits.retried(partial(job, url, Vocabulary(ids)))
+        remove_replaced(url)
+    return forgotten
+
+
+def _found(log: RatingsStore, gone: Vocabulary, is_model: bool) -> tuple[Booleans, Forgotten]:
+    """Which users are kept, and what goes."""
+    known = log.user_ids()
+    if not (kept := gone.of(known) < 0).any():
+        raise InputError(f"That would leave no user in {log.path}. Delete it instead.")
+    events = 0
+    for index in {log.chunk_of(int(code)) for code in np.flatnonzero(~kept)}:
+        first, stop = log.first_users[index : index + 2]
+        events += int(log.events(index).counts[~kept[first:stop]].sum())
+    unknown = int(np.count_nonzero(Vocabulary(known).of(gone.known) < 0))
+    return kept, Forgotten(int(np.count_nonzero(~kept)), events, unknown, is_model)
+
+
+def _from_ratings(url: str, gone: Vocabulary) -> Forgotten:
+    """The store is ingested again, so that it equals one that never had these users."""
+    with change_store(url, ratings.KIND, anew=lambda _: True) as (store, writer):
+        _, forgotten = _found(log := RatingsStore.of(store), gone, is_model=False)
+        if forgotten.users:
+            whole = stored_ratings(log, IngestOptions().read)
+
+            def events() -> Iterator[pa.RecordBatch]:
+                return (rows.filter(gone.of(rows["user"]) < 0) for rows in whole.events())
+
+            check_shared(url)
+            build_store(replace(whole, events=events), writer, IngestOptions())
+    return forgotten
+
+
+def _from_model(url: str, gone: Vocabulary) -> Forgotten:
+    with changing_model(url, anew=lambda _: True) as (store, writer, folder):
+        kept, forgotten = _found((model := load_model(store)).log, gone, is_model=True)
+        model = _without(model, kept, gone, writer)
+        if folder and LISTS in folder.record["names"]:
+            if folder.record["updating"] or store.format == 1:  # the lists are not this model's
+                with scratch(url) as work:
+                    stage_lists(model, None, folder, work)
+            else:
+                _stage_other_lists(folder, gone)
+        if folder and METRICS in folder.record["names"]:
+            _stage_report(folder, gone, store.format)
+        attributes = write_records(model, writer)
+        with folder.publishing(url) if folder else nullcontext():
+            writer.commit(attributes, model.log.parts.values())
+        if folder:
+            folder.remove_leftovers()
+    return forgotten
+
+
+def _without(
+    model: TrainedModel, kept: Booleans, gone: Vocabulary, writer: StoreWriter
+) -> TrainedModel:
+    check_shared(writer.url)
+    trained, users = model.trained, model.id_types.user
+    if users.categories is not None:
+        categories = pa.array(users.categories, pa.string())
+        users = users._replace(categories=users.categories[gone.of(categories) < 0])
+    return replace(
+        model,
+        log=merged(model.log, writer, kept),
+        trained=trained._replace(users=int(kept[: trained.users].sum())),
+        id_types=model.id_types._replace(user=users),
+    )
+
+
+def _stage_other_lists(folder: UpdatedFolder, gone: Vocabulary) -> None:
+    with paths.opened(f"{folder.url}/{LISTS}", "rb") as file:
+        lists = pq.ParquetFile(file)
+        with table_writer(folder.staged(LISTS), lists.schema_arrow) as write:
+            for rows in lists.iter_batches(2**19):
+                write(rows.filter(gone.of(rows["user"]) < 0))
+
+
+def _stage_report(folder: UpdatedFolder, gone: Vocabulary, format: int) -> None:
+    """The figures and the report show single users only as examples."""
+    result = json.loads(paths.read_bytes(f"{folder.url}/{METRICS}"))
+    examples = result.get("examples") or []
+    others = [entry for entry in examples if "user" not in entry or gone.of([entry["user"]])[0] < 0]
+    if len(others) < len(examples):
+        result["examples"] = others
+        page = render_report(result) if format > 1 else "Repeat `dlsrank run` for a new report."
+        paths.write_bytes(folder.staged(METRICS), json.dumps(result, indent=2).encode())
+        paths.write_bytes(folder.staged(REPORT), page.encode())

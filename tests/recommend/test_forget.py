@@ -1,0 +1,84 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import dlsrank
+from dlsrank.errors import InputError
+from dlsrank.hashing import text_keys
+from dlsrank.recommend.model.stored import open_model
+from dlsrank.storage import paths
+from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.store import open_store
+from stored_events import events_of
+
+GONE = "secret-ann"
+DRAW = np.random.default_rng(0)
+LOG = pd.DataFrame(
+    {
+        "user": DRAW.choice([GONE, *(f"user-number-{n:02d}" for n in range(25))], 300),
+        "item": DRAW.integers(30, size=300).astype(str),
+        "plays": DRAW.integers(1, 5, 300),
+        "time": 1_700_000_000 + np.arange(300),
+    }
+)
+LOG.loc[LOG.user.eq(GONE).idxmax(), "item"] = "hers alone"
+OTHERS = LOG[LOG.user != GONE]
+
+
+@pytest.fixture(params=["disk", "object store"])
+def home(request, tmp_path):
+    return str(tmp_path) if request.param == "disk" else f"memory://{tmp_path.name}"
+
+
+def assert_no_trace(folder, store):
+    filesystem, path = paths.locate(folder)
+    opened, key = open_store(store), text_keys([GONE])[0]
+    for file in filesystem.find(path):
+        assert GONE.encode() not in filesystem.cat_file(file)
+        inner = file.partition(f"/{opened.generation}/")[2]
+        assert "generation-" not in file or inner.partition("/")[0] in {"zarr.json", *opened.parts}
+    for part in opened.parts.values():
+        for values in part.read().values():
+            assert not {GONE, int(key)} & set(values.ravel().tolist())
+
+
+def test_a_ratings_store_equals_one_made_without_the_user(home):
+    dlsrank.ingest(LOG, store := f"{home}/a/s")
+    reader = RatingsStore.open(store)  # it would keep a replaced generation on a disk
+    dlsrank.ingest(LOG[:200], store, overwrite=True)
+    dlsrank.append(store, LOG[200:])
+    done = dlsrank.forget(store, [GONE, "nobody"])
+    assert (done.users, done.events, done.unknown) == (1, len(LOG) - len(OTHERS), 1)
+    dlsrank.ingest(OTHERS, f"{home}/b")
+    found, expected = RatingsStore.open(store), RatingsStore.open(f"{home}/b")
+    assert (found.fingerprint, found.summary) == (expected.fingerprint, expected.summary)
+    assert_no_trace(f"{home}/a", store)
+    assert reader.n_users == found.n_users + 1
+
+
+def test_a_run_keeps_everyone_else_s_events_and_lists(cli, home, tmp_path):
+    typed = LOG.astype({"user": "category"})
+    dlsrank.run(typed[:280], run := f"{home}/run", holdout=0, show_user=GONE)
+    dlsrank.update(
+        run, pd.concat([LOG[280:], LOG[-1:].assign(user=GONE), LOG[-1:].assign(user="new")])
+    )
+    paths.write_bytes(f"{run}/.dlsrank-work/killed/ids", GONE.encode())
+    before, file = open_model(run), f"{run}/recommendations.parquet"
+    events, lists = events_of(before.log), pd.read_parquet(file)
+    served = dlsrank.Recommender.load(run).recommend().astype({"user": str})
+    paths.write_bytes(users := f"memory://{tmp_path.name}-users.txt", f"{GONE}\n".encode())
+    assert "Until the next training" in cli("forget", run, "--users", users).out
+    assert_no_trace(run, f"{run}/model.zarr")
+    assert events_of(open_model(run).log) == [row for row in events if row[0] != GONE]
+    now = dlsrank.Recommender.load(run).recommend().astype({"user": str})
+    for found, earlier in ((pd.read_parquet(file), lists), (now, served)):
+        pd.testing.assert_frame_equal(found, earlier[earlier.user != GONE].reset_index(drop=True))
+    assert dlsrank.update(run, LOG[-1:].assign(user="newer")).users_since == 2
+    assert dlsrank.info(run)["whole"]
+
+
+def test_what_cannot_be_forgotten_is_refused(cli, tmp_path):
+    dlsrank.ingest(LOG[LOG.user == GONE], tmp_path / "s")
+    with pytest.raises(InputError, match="no user"):
+        dlsrank.forget(tmp_path / "s", GONE)
+    assert "--user ID" in cli("forget", tmp_path / "s").err
