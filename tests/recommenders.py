@@ -11,7 +11,7 @@ from dlsrank.storage.records import to_stored
 
 def records_of(scorer):
     """All that a scorer has learned, as `numpy.testing.assert_equal` compares it."""
-    parts = {"facts": scorer.stats, "lists": scorer.lists, "ratings": scorer.ratings}
+    parts = {"stats": scorer.stats, "lists": scorer.lists, "ratings": scorer.ratings}
     return {name: to_stored(part) for name, part in (parts | scorer.signals.by_name).items()}
 
 

@@ -55,11 +55,21 @@ def test_the_future_does_not_change_the_trial_model(shop, tmp_path, value, setti
     settings = {"date": date} | settings
     found = measured_scorer(pd.concat([past, altered]), tmp_path, **settings)
     assert len(found["lists"][1]["centers"]) and "tags" in found
-    learned, pairs = found["facts"][1]["counts"].sum(), len(past.groupby(["user", "item"]))
+    learned, pairs = found["stats"][1]["counts"].sum(), len(past.groupby(["user", "item"]))
     assert (learned < pairs) == ("min_rating" in settings)
     then = {name: own for name, own in settings.items() if name != "date"}
     expected = measured_scorer(past, tmp_path, **then | {"by": "date", "holdout": 0})
     np.testing.assert_equal(found, expected)
+
+
+def test_later_events_of_items_that_a_filter_drops_count_as_misses(few, tmp_path):
+    log = few.assign(item=few.item.mask(few.time >= DATE, 1000 + np.arange(len(few))))
+    log.iloc[-20:, 1] = few.item.iloc[-20:]
+    held = [
+        dlsrank.run(log, tmp_path / str(least), date=DATE, min_item_ratings=least)["holdout"]
+        for least in (1, 2)
+    ]
+    assert held[1]["ratings"] == held[0]["ratings"] > 20
 
 
 @pytest.mark.parametrize("date", [DATE, None])

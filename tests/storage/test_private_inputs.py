@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -70,7 +71,11 @@ def test_python_calls_and_what_they_return_follow_the_same_rule(cli, tmp_path, r
     cli("evaluate", ratings, *flags, "--per-group", out / "g.csv", "--report", out / "r.html")
     dlsrank.Recommender().fit(ratings).save(out / "m.zarr")
     dlsrank.similar(dlsrank.Recommender.load(out / "m.zarr"), out=out / "similar.csv")
-    assert len(list(out.iterdir())) == 5 and file_modes(out) == {0o600}
+    train = dlsrank.prepare.split(dlsrank.read_ratings(ratings).query("rating > 1"))[0]
+    dlsrank.ingest(train, out / "train.csv")
+    Path(archive := shutil.make_archive(tmp_path / "r", "zip", ratings.parent)).chmod(0o600)
+    dlsrank.ingest(f"zip://ratings.csv::{archive}", out / "unzipped.csv")
+    assert len(list(out.iterdir())) == 7 and file_modes(out) == {0o600}
     dlsrank.run(public, lists := tmp_path / "lists", holdout=0)
     assert file_modes(lists) == {0o644}
     ratings.write_text("user,item,rating\nsecret,i1,5\n")

@@ -18,6 +18,7 @@ from dlsrank.storage import commits, paths
 from dlsrank.storage.files import write_table
 from dlsrank.storage.folders import output_folder, results_record
 from dlsrank.storage.store import change_store, create_store, open_store
+from dlsrank.storage.workspace import workspace
 from interleaving import Schedule, every_schedule
 from processes import object_store
 
@@ -41,7 +42,7 @@ def fresh(home):
 
 def is_shared(path):
     """All but what lies under a name that only one job knows."""
-    return not re.search(r"generation-|scratch-|partial-|staged-", path)
+    return not re.search(r"generation-|scratch-|partial-|work/.*-", path)
 
 
 def seeded_schedules(count, steps):
@@ -114,6 +115,22 @@ def test_a_folder_holds_the_results_of_one_job_that_succeeded(home):
         done = winners("ab", schedule.run(url, [partial(publish, url, name) for name in "ab"]))
         (found,) = {paths.read_bytes(f"{url}/{file}").decode() for file in "xy"}
         assert found in done and results_record(url)["whole"]
+
+
+def test_a_job_that_takes_over_resumes_and_is_not_disturbed_by_the_other():
+    url, computed = fresh("memory://"), []
+
+    def stages(work, job, names):
+        return [work.cached(name, dict, lambda: computed.append(job) or {}) for name in names]
+
+    earlier = workspace(url, "alike")
+    stages(first := earlier.__enter__(), "earlier", "a")
+    with workspace(url, "alike") as second:
+        stages(second, "later", "ab")
+        with pytest.raises(ConflictError, match="taken over"):
+            earlier.__exit__(OSError, OSError(), None)
+        assert second.finished("a") and second.finished("b") and first.root != second.root
+    assert computed == ["earlier", "later"] and not paths.children(url)
 
 
 def test_a_file_is_written_by_one_of_two_jobs_that_may_not_overwrite():

@@ -180,7 +180,7 @@ def test_a_web_address_is_read_and_its_secret_is_not_repeated(cli, site, tmp_pat
         out = tmp_path / f"{len(told)}.zarr"
         done = cli("ingest", form.format(site[0], name), "--out", out, *options)
         assert done.code == code, done.err
-        assert code or RatingsStore.open(out).n_ratings == 360
+        assert code or RatingsStore.open(out).summary.ratings == 360
         told += done.out + done.err
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert "***" in told and SECRET not in told and SECRET.encode() not in stored

@@ -29,6 +29,16 @@ def test_a_seldom_large_amount_beats_a_frequent_small_one(way):
     assert model.label_use_ == "as they are"
 
 
+@pytest.mark.parametrize(("large", "small"), [(0.2, 0.9), (0.012, 0.9)])
+def test_amounts_count_with_fewer_zeros_and_with_a_dozen_large_orders(large, small):
+    random, size = np.random.default_rng(0), 4000
+    seldom = random.random(size) < 0.3
+    labels = (random.random(size) < np.where(seldom, large, small)) * random.uniform(1, 3, size)
+    labels *= np.where(seldom, 500, 1)
+    scores = Ranker(kernel="linear").fit(seldom[:, None], labels).predict(np.array([[0], [1]]))
+    assert scores[1] > scores[0]
+
+
 def test_one_wild_grade_among_zeros_is_cut_and_fit_says_so(cli, tmp_path):
     x = np.random.default_rng(0).normal(size=600)
     grades = np.floor(2 * x).clip(0, 4)

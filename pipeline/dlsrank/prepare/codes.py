@@ -28,8 +28,10 @@ from dlsrank.prepare.columns import (
 )
 from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions
 from dlsrank.prepare.values import Weights, Worth, find_log
+from dlsrank.storage.privacy import as_private_as_inputs
 
 
+@as_private_as_inputs
 def encode(
     frame: Frame,
     *,

@@ -14,11 +14,13 @@ from dlsrank.datasets.options import IngestOptions
 from dlsrank.prepare.columns import Frame, Ids, check_whole, id_texts, positions
 from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions
 from dlsrank.prepare.values import find_log
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import scratch
 
 BLOCK_ROWS = 2_000_000
 
 
+@as_private_as_inputs
 def k_core(
     frame: Frame,
     min_user_ratings: int = 1,

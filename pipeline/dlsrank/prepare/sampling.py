@@ -15,10 +15,12 @@ from dlsrank.hashing import seeded, text_keys
 from dlsrank.prepare.columns import Frame, Ids, check_whole, distinct, in_type
 from dlsrank.prepare.partitions import by_user, map_partitions
 from dlsrank.prepare.values import Weights, Worth, find_log
+from dlsrank.storage.privacy import as_private_as_inputs
 
 _SUM = "label"  # the one name that no column of ids has
 
 
+@as_private_as_inputs
 def negatives(
     frame: Frame,
     per_positive: int = 4,

@@ -28,12 +28,14 @@ from dlsrank.hashing import text_keys
 from dlsrank.prepare.columns import Frame, Ids, find_columns, seconds
 from dlsrank.prepare.partitions import by_user, map_partitions
 from dlsrank.prepare.values import Worth, find_log
+from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.ratings import RatingsChunk
 
 _PART = "__part__"
 _SHOWS_DATE_ORDER = r"(?:(?:1[3-9]|[23]\d)[/.-]\d\d?|\d\d?[/.-](?:1[3-9]|[23]\d))[/.-]\d{4}"
 
 
+@as_private_as_inputs
 def split(
     frame: Frame,
     test: float = 0.2,

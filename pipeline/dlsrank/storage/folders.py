@@ -48,7 +48,7 @@ class OutputFolder(_Folder):
     """All the results of one command."""
 
     def __init__(self, url: str, command: str, work: Workspace, seen: bytes | None) -> None:
-        super().__init__(url, work.url(f"staged-{uuid.uuid4().hex[:12]}"), seen)
+        super().__init__(url, work.url("staged"), seen)
         self.command, self.workspace, self.published = command, work, False
 
     def previous(self, name: str) -> str | None:
@@ -134,6 +134,7 @@ def output_folder(
     if record["names"] and (record["whole"] or record["updating"]) and not overwrite:
         raise InputError(f"{location} already holds results. Pass --overwrite to replace them.")
     with workspace(url, identity) as work:
+        paths.remove(work.url("staged"))
         folder = OutputFolder(url, command, work, seen)
         yield folder
         if not folder.published:

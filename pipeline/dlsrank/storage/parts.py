@@ -37,10 +37,10 @@ class Part:
     url: str = field(repr=False)  # it may hold a password
     checksums: dict[str, int]
     lease: Lease | None = field(default=None, repr=False, compare=False)
+    name: str = ""  # in its store: by default the end of its URL
 
-    @property
-    def name(self) -> str:
-        return self.url.rpartition("/")[2]
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.name or self.url.rpartition("/")[2])
 
     @property
     def names(self) -> list[str]:
@@ -127,7 +127,9 @@ class PartTarget(NamedTuple):
     url: str | None = None
 
     def write(self, arrays: Mapping[str, Array]) -> Part:
-        return write_part(self.url, arrays) if self.url else LoadedPart(self.name, {}, None, arrays)
+        return (
+            write_part(self.url, arrays) if self.url else LoadedPart(self.name, {}, arrays=arrays)
+        )
 
     def copy(self, part: Part) -> Part:
         return part.copied(self.url) if self.url else self.write(part.read())

@@ -12,7 +12,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from operator import or_
 from pathlib import Path
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 SHARED_WORK_VARIABLE = "DLSRANK_SHARED_WORK"
 _GROUP_AND_OTHERS, _OTHERS = 0o077, 0o007
@@ -30,6 +30,8 @@ class _Barrier(NamedTuple):
 
 
 _barriers: ContextVar[set[_Barrier] | None] = ContextVar("barriers", default=None)
+# By the name of a Dask frame's expression, which is part of every frame that is made from it.
+_behind_expressions: dict[str, frozenset[_Barrier]] = {}
 
 
 def as_private_as_inputs(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -42,17 +44,31 @@ def as_private_as_inputs(function: Callable[Arguments, Result]) -> Callable[Argu
     def marked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         barriers = set() if (outer := _barriers.get()) is None else outer
         for argument in (*arguments, *keywords.values()):
-            barriers.update(getattr(argument, "__dict__", {}).get(_REMEMBERED, ()))
+            barriers.update(_recalled(argument))
         token = _barriers.set(barriers)
         try:
             result = function(*arguments, **keywords)
         finally:
             _barriers.reset(token)
-        if barriers and hasattr(result, "__dict__"):
-            vars(result)[_REMEMBERED] = frozenset(barriers)
+        for made in (result if type(result) is tuple else [result]) if barriers else ():
+            _remember(made, frozenset(barriers))
         return result
 
     return marked
+
+
+def _remember(made: Any, barriers: frozenset[_Barrier]) -> None:
+    if hasattr(type(made), "expr"):
+        _behind_expressions[made.expr._name] = barriers
+    elif hasattr(made, "__dict__"):
+        vars(made)[_REMEMBERED] = barriers
+
+
+def _recalled(given: Any) -> Iterable[_Barrier]:
+    if not hasattr(type(given), "expr"):
+        return getattr(given, "__dict__", {}).get(_REMEMBERED, ())  # type: ignore[no-any-return]
+    steps = given.expr.walk() if _behind_expressions else ()
+    return [barrier for step in steps for barrier in _behind_expressions.get(step._name, ())]
 
 
 def is_work_shared() -> bool:

@@ -94,7 +94,7 @@ def _checked_manifest(location: Location, kind: str | None) -> dict[str, Any]:
 def _opened(url: str, manifest: dict[str, Any], lease: claims.Lease | None = None) -> Store:
     generation, version = manifest["generation"], manifest["format_version"]
     parts = {
-        name: Part(paths.join(url, f"{generation}/{name}"), checksums, lease)
+        name: Part(paths.join(url, f"{generation}/{name}"), checksums, lease, name)
         for name, checksums in manifest["parts"].items()
     }
     return Store(url, manifest["kind"], generation, manifest["attributes"], parts, version)

@@ -6,7 +6,8 @@ import os
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,23 +17,31 @@ from dlsrank.progress import say, stage
 from dlsrank.storage import claims, commits, paths
 from dlsrank.storage.paths import SCRATCH_PREFIX, WORKSPACE_NAME, Location
 from dlsrank.storage.records import Record, from_stored, to_stored
-from dlsrank.storage.store import Store, create_store, open_store
+from dlsrank.storage.store import Store, create_store, move_store, open_store, root_of
 
 SCRATCH_VARIABLE = "DLSRANK_SCRATCH"
 _OWNER = "owner"
 
 
+@dataclass(frozen=True)
 class Workspace:
-    """A folder that belongs to one command on one input with one set of settings."""
+    """A folder that belongs to one job.
 
-    def __init__(self, root: str, still_ours: Callable[[], bool] = lambda: True) -> None:
-        self.root, self.still_ours = root, still_ours
+    On an object store, an earlier job with the same input and settings may still be running. So it
+    keeps its folder, and finished stages are taken from those `earlier` folders one by one.
+    """
+
+    root: str = field(repr=False)  # it may hold a password
+    still_ours: Callable[[], bool] = lambda: True
+    earlier: tuple[str, ...] = field(default=(), repr=False)
 
     def url(self, name: str) -> str:
         return f"{self.root}/{name}"
 
     def within(self, name: str) -> "Workspace":
-        return Workspace(self.url(name), self.still_ours)
+        return Workspace(
+            self.url(name), self.still_ours, tuple(f"{r}/{name}" for r in self.earlier)
+        )
 
     def cached_store(self, name: str, write: Callable[[str], object]) -> Store:
         """The store that `write` makes at the URL it is given, unless an earlier attempt did."""
@@ -58,8 +67,12 @@ class Workspace:
         return results[0] if results else _record_in(store, kind)
 
     def finished(self, name: str) -> Store | None:
+        url = self._store_url(name)
+        for root in () if root_of(url) else self.earlier:
+            with suppress(InputError, OSError):  # it is unfinished, or its job has just moved it
+                move_store(root + url.removeprefix(self.root), url)
         try:
-            store = open_store(self._store_url(name))
+            store = open_store(url)
             store.verify()  # after a power cut, the manifest may be on disk without its chunks
         except StoreError:
             return None
@@ -99,19 +112,26 @@ def workspace(folder: Location, identity: object = None) -> Iterator[Workspace]:
         if locked:
             paths.make_private_folder(Path(home))
         # Object stores have no locks. A later job overwrites this token, and so takes over.
-        owner = uuid.uuid4().bytes
-        work = Workspace(f"{home}/{name}", lambda: commits.content_of(f"{home}/{_OWNER}") == owner)
+        owner = uuid.uuid4().hex.encode()
         with commits.turn(url):  # so that no job loses its files while it is publishing them
             paths.write_bytes(f"{home}/{_OWNER}", owner)
-            for stale in set(paths.children(home)) - {name, _OWNER}:
+            others = set(paths.children(home)) - {_OWNER}
+            for stale in (other for other in others if not other.startswith(name)):
                 paths.remove(f"{home}/{stale}")
-        paths.make_folder(f"{home}/{name}")
+        earlier = [f"{home}/{other}" for other in others if other.startswith(f"{name}-")]
+        work = Workspace(
+            f"{home}/{name}" if locked else f"{home}/{name}-{owner.decode()[:12]}",
+            lambda: commits.content_of(f"{home}/{_OWNER}") == owner,
+            tuple(earlier),
+        )
+        paths.make_folder(work.root)
         resumable = False
         try:
             yield work
         except BaseException as error:
             resumable = identity is not None and not _would_fail_again(error)
             if isinstance(error, Exception) and not locked and not work.still_ours():
+                paths.remove(work.root)
                 raise taken_over(url) from None  # whatever failed, its files were taken from it
             raise
         finally:

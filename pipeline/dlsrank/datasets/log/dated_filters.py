@@ -18,9 +18,12 @@ from dlsrank.storage.workspace import Workspace
 
 
 def store_to_split(
-    work: Workspace, source: Any, options: IngestOptions, holdout: Holdout
+    work: Workspace, source: Any, options: IngestOptions, holdout: Holdout, all_items: bool = False
 ) -> RatingsStore:
-    """`as_store_in`, for a job that will divide the store's `events` by `holdout`."""
+    """`as_store_in`, for a job that will divide the store's `events` by `holdout`.
+
+    With `all_items`, later events stay even if their items were too rare before the date.
+    """
     filters = options.filters
     if holdout.date is not None:
         options = replace(options, filters=Filters(since=filters.since, until=filters.until))
@@ -30,7 +33,7 @@ def store_to_split(
     if options.filters == filters:
         return store
     say("The filters apply after the cut, and count only the ratings that are trained on.")
-    return _Filtered(store, filters, holdout)
+    return _Filtered(store, filters, holdout, all_items)
 
 
 def store_before(
@@ -62,9 +65,11 @@ class _Filtered(RatingsStore):
     periods keep its users and items. The summary and the codes are those of the whole store.
     """
 
-    def __init__(self, store: RatingsStore, filters: Filters, holdout: Holdout) -> None:
+    def __init__(
+        self, store: RatingsStore, filters: Filters, holdout: Holdout, all_items: bool
+    ) -> None:
         vars(self).update(vars(store))
-        self._min_rating, self._holdout = filters.min_rating, holdout
+        self._min_rating, self._holdout, self._all_items = filters.min_rating, holdout, all_items
         self._kept = np.ones(store.n_users, bool), np.ones(store.n_items, bool)
         if filters.min_rating is not None and store.implicit and not store.summed:
             raise InputError(f"{store.summary.source} has no ratings for --min-rating to act on.")
@@ -82,7 +87,8 @@ class _Filtered(RatingsStore):
 
     def events(self, index: int) -> RatingsChunk:
         events, (users, items) = super().events(index), self._kept
-        kept = users[events.users] & items[events.items]
+        is_exempt = self._all_items and ~self._within(TRAIN, events)
+        kept = users[events.users] & (items[events.items] | is_exempt)
         if self._min_rating is not None:
             for part in TRAIN, VALIDATION, TEST:
                 period = events.take(rows := self._within(part, events))

@@ -27,7 +27,7 @@ from dlsrank.readers.files import limits
 from dlsrank.redaction import redacted
 from dlsrank.storage import privacy, snapshots
 from dlsrank.storage.paths import is_work
-from dlsrank.urls import absolute, guarded, is_web, join, locate, parent, without_query
+from dlsrank.urls import absolute, guarded, is_local, is_web, join, locate, parent, without_query
 
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -158,7 +158,9 @@ def find_files(sources: Iterable[str]) -> list[InputFile]:
         if not found:
             raise InputError(f"{source} holds no data files. Check the path.")
         files += found
-    local = (file.path for file in files if isinstance(file.filesystem, LocalFileSystem))
+    local = {file.path for file in files if isinstance(file.filesystem, LocalFileSystem)}
+    archives = {file.url.rpartition("::")[2] for file in files if "::" in file.url}
+    local |= {locate(url)[1] for url in archives if is_local(url)}
     privacy.note_input(path for path in local if not is_work(path))
     return files
 

@@ -88,7 +88,8 @@ class HoldoutTrial(NamedTuple):
         is_filtered = filters != Filters(since=filters.since, until=filters.until)
         if holdout.date is not None and is_filtered:
             with muted():
-                whole = store_to_split(work.within("trial"), self.ratings, self.options, holdout)
+                given = work.within("trial"), self.ratings, self.options, holdout
+                whole = store_to_split(*given, all_items=True)  # a list that lacks them misses
         source = Source.of_store(whole, self.objective).without(Cut(holdout))
         tested, events = source.held_count(), whole.summary.events
         if problem := shortfall(holdout, tested, events, whole.n_users, whole.has_times):

@@ -15,9 +15,10 @@ from dlsrank.training.inputs.sparse_scaling import zero_is_a_gap
 _MOST_GRADES = 32
 _WIDEST_STEP = 10  # between grades, in the narrowest steps
 _LABEL_KNOTS = 1024
+_MANY_ZEROS = 0.25  # as a share of the labels, from which the others count as amounts
 _LEAST_AMOUNTS = 30  # among fewer, none counts as an outlier
 # An outlier exceeds a multiple of the top percentile, whose rank is kept within these bounds.
-_OUTLIER_FACTOR, _OUTLIER_SHARE, _OUTLIER_PLACES = 1.5, 0.01, (3, 20)
+_OUTLIER_FACTOR, _OUTLIER_SHARE, _OUTLIER_PLACES = 1.5, 0.01, (3, 5)
 _LEAST_DEVIATION = 0.25
 _LIGHT_TAIL = 3  # interquartile ranges; a normal column's rows lie within 2.5, but for 1 in 1,000
 _NEARLY_LINEAR, _LINEAR = 10, 1e6
@@ -163,15 +164,15 @@ def learn_preprocessing(features: Floats, stats: ColumnStats, scale: bool) -> Pr
 
 
 def learn_targets(rows: Rows, extremes: tuple[float, float], rank: bool) -> Targets:
-    """Labels become ranks, unless they are a few evenly spaced grades, or are mostly zero.
+    """Labels become ranks, unless they are a few evenly spaced grades, or are often zero.
 
-    Ranks of sales that are mostly zero would show how often a row sells, and hardly how much.
+    Ranks of sales that are often zero would show how often a row sells, and hardly how much.
     """
     offset = float(np.average(rows.labels, weights=rows.weights))
     steps = np.diff(np.union1d(rows.labels, extremes))
     if not rank or (len(steps) < _MOST_GRADES and steps.max() <= _WIDEST_STEP * steps.min()):
         return Targets(offset, np.empty(0), np.empty(0))
-    if np.average(rows.labels == 0, weights=rows.weights) >= 0.5:
+    if np.average(rows.labels == 0, weights=rows.weights) >= _MANY_ZEROS:
         limit = _limit_on_amounts(rows, extremes)
         offset = float(np.average(rows.labels.clip(-limit, limit), weights=rows.weights))
         return Targets(offset, np.empty(0), np.empty(0), limit)
