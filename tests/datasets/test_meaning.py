@@ -66,6 +66,11 @@ def test_items_share_tokens(monkeypatch, column, cells, tokens):
     assert (matrix @ matrix.T).tolist() == shared
 
 
+def test_a_tag_is_the_same_however_it_is_typed():
+    cells = ["Caf\u00e9", "cafe\u0301", "CAF\u00c9.", "\uff23af\u00e9", "Caf\u00e9", "Caf\u00e9"]
+    assert tags.item_tags(pa.table({"kind": cells})).toarray().tolist() == [[1]] * 6
+
+
 def test_numbers_fall_in_even_bins_and_long_texts_are_cut():
     prices = np.random.default_rng(0).lognormal(size=200)
     matrix = tags.item_tags(pa.table({"price": prices})).toarray()

@@ -136,7 +136,7 @@ def test_coverage_is_a_share_of_the_given_catalogue(run, tmp_path):
         ("query,query_id,doc,score\ntea,1,x,9\ntea,1,y,8\n", "query_id,doc,rel\n1,y,1\n"),
         ("query,query_id,doc,score\ntea,1,x,9\ntea,1,y,8\n", "query,doc,rel\ntea,y,1\n"),
         ('{"q1": {"y": 0.5, "x": 2}}', '{"q1": {"y": 1, "x": 0}}'),
-        ("user,items\na,30 10 20\nb,10 20\n", "user,item\na,10\nb,20\n"),
+        ("user,items\na,30\u00a010 20\nb,10 20\n", "user,item\na,10\nb,20\n"),
         ("user,item\na,Up|Top Hat|Top\n", "user,item\na,Top Hat\n"),
     ],
 )

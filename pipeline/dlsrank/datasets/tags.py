@@ -81,7 +81,7 @@ def _split(
         lists = pc.list_slice(split(pc.utf8_lower(some)), 0, most)
         rows.append(start + np.asarray(pc.list_parent_indices(lists), np.int32))
         coded = lists.flatten().dictionary_encode()
-        spelled = pc.utf8_trim(coded.dictionary, " \t\n[]{}'\"")
+        spelled = pc.utf8_trim(pc.utf8_normalize(coded.dictionary, "NFKD"), " \t\n.[]{}'\"")
         is_token = ~np.asarray(pc.is_in(spelled, pa.array(_NO_TAGS, spelled.type)))
         kept = is_token[coded.indices.to_numpy()]
         rows[-1] = rows[-1][kept]

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dlsrank.arrays import Booleans, Floats
+from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.blocks import take
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.errors import InputError
@@ -235,7 +235,7 @@ class _Bucket:
 
         It compares scores as float32. Also returns how many ties come from that rounding alone.
         """
-        order = np.arange(len(listed.items))[listed.users.arrange()[0]]
+        order: Integers = np.arange(len(listed.items))[listed.users.arrange()[0]]
         users, scores = listed.users.take(order), listed.values[order]
         is_same = users.codes[1:] == users.codes[:-1]
         if (is_same & (scores[1:] > scores[:-1])).any():

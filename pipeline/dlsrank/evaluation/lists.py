@@ -151,12 +151,12 @@ def evaluate_lists(
         )
         for number, source in enumerate(named.values())
     ]
+    for source, file in zip(named.values(), files, strict=True):
+        if not (file.columns.order or file.columns.nested):
+            check_settled_order(source, "the lists", "Give them a column of ranks or scores")
     with scratch(per_group) as folder:
         true = Truth.open(truth, reading, any(file.is_run for file in files), f"{folder}/truth")
         files = [file.confirmed(true.names, true.ids) for file in files]
-        for source, file in zip(named.values(), files, strict=True):
-            if not (file.columns.order or file.columns.nested):
-                check_settled_order(source, "the lists", "Give them a column of ranks or scores")
         trec, seen = true.qrels is not None, None
         if train is not None:
             unfiltered = replace(_named(reading, "train"), filters=Filters())

@@ -89,8 +89,11 @@ def read_catalogue(
     if files and files[0].base_name in _WITHOUT_HEADER:
         table = _without_header(files[0])
     else:
-        reader = TableReader(name, files, TableOptions(), options.items)
+        reading = TableOptions(max_bad_rows=options.max_bad_rows)
+        reader = TableReader(name, files, reading, options.items)
         table = _with_header(reader, options, log_ids, note)
+        for text in reader.notes:
+            note(text)
     if links and "imdb" not in table.column_names:
         linked = read_catalogue([links], note=note)
         if linked and "imdb" in linked.column_names:

@@ -90,8 +90,8 @@ class ListFile(NamedTuple):
         if rank and score:
             raise InputError("Lists have one order. Give --rank or --score, not both.")
         if run := trec.open_run(source, options):
-            query, document, usual = trec.RUN_COLUMNS
-            user, item, score = user or query, item or document, score or (None if rank else usual)
+            query, document, scores = trec.RUN_COLUMNS
+            user, item, score = user or query, item or document, score or (None if rank else scores)
         reader = run or trec.open_nested(source) or open_table(source, options)
         head = reader.head(reader.columns).columns if not run else []
         nested = [c for c, cells in zip(reader.columns, head, strict=False) if holds_lists(cells)]

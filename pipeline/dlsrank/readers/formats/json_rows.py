@@ -39,13 +39,13 @@ class ObjectsParser:
         self._file, self._encoding, self.name = file, options.encoding, file.name
         self.notes: list[str] = []
         self._paths: dict[str, tuple[str, ...]] = {}
-        count, first = 0, {}
+        first: list[dict[str, Any]] = []
         for rows, _ in self._blocks():
             self._paths |= {".".join(path): path for path in _paths_in(rows)}
             limits.check_width(file.name, len(self._paths))
-            count, first = count + len(rows), first or next(iter(rows), {})
+            first += rows[: 2 - len(first)]
         self.columns = list(self._paths)
-        if count < 2 and all(isinstance(value, dict | list) for value in first.values()):
+        if len(first) < 2 and all(isinstance(v, dict | list) for r in first for v in r.values()):
             raise InputError(
                 f"{file.name} is JSON, but not an object per row. Save it as JSON Lines, as pandas "
                 "does with to_json(FILE, orient='records', lines=True), or as CSV."

@@ -57,7 +57,7 @@ def as_lists(raw: RawRows, cells: pa.Array, separator: str | None) -> pa.Array:
 
 
 def split(cells: pa.Array, separator: str) -> pa.Array:
-    trimmed = pc.ascii_trim(cells, f" {separator}")
+    trimmed = pc.ascii_trim(pc.replace_substring(cells, "\u00a0", " "), f" {separator}")
     return pc.split_pattern_regex(trimmed, f" *[{separator}] *")
 
 

@@ -40,7 +40,7 @@ class WorkbookParser:
         options, parsers = replace(options, encoding="utf-8", delimiter=","), {}
         for sheet, text in sheets.items():
             name = f"{file.name}, sheet {shown(sheet)}" if len(sheets) > 1 else file.name
-            saved = _Saved(**vars(file) | {"name": name}, text=text.encode())
+            saved = _Saved(**vars(replace(file, name=name)), text=text.encode())
             parsers[sheet] = DelimitedParser(saved, next(text_blocks(saved, "utf-8")), options)
         main = parsers[max(sheets, key=lambda sheet: len(sheets[sheet]))]
         self.name, self.columns, self.has_header = file.name, main.columns, main.has_header

@@ -75,7 +75,8 @@ def by_difference(scores: list[str], decimal: str | None, decided: bool = False)
     """If the first item is `decided` to be the winner, the scores only tell the draws."""
 
     def read(raw: RawRows, _: Cells, cells: Cells) -> Floats:
-        first, second = (_finite(raw, *side, decimal) for side in zip(cells, scores, strict=True))
+        sides = zip(cells, scores, strict=True)
+        first, second = (_finite(raw, *side, decimal, " (was the game played?)") for side in sides)
         return (first != second).astype(float) if decided else first - second
 
     meaning = "the first won unless {} equals {}" if decided else "the outcome is {} less {}"
@@ -198,7 +199,9 @@ def _holds_shares(reader: TableReader, column: str) -> bool:
     return True
 
 
-def _finite(raw: RawRows, cells: pa.Array, column: str, decimal: str | None) -> Floats:
+def _finite(
+    raw: RawRows, cells: pa.Array, column: str, decimal: str | None, hint: str = ""
+) -> Floats:
     values = np.asarray(numbers(raw, cells, column, decimal))
-    raw.flag(~np.isfinite(values), lambda _: f"{shown(column)} is missing or infinite")
+    raw.flag(~np.isfinite(values), lambda _: f"{shown(column)} is missing or infinite{hint}")
     return values
