@@ -67,7 +67,7 @@ def store_in(source: Any, options: IngestOptions) -> RatingsStore | None:
     """A store keeps its events, so it can be given another catalogue or rule for repeats."""
     parsing = replace(options.read, repeats=None)
     if parsing.items is not None:
-        parsing = replace(parsing, items=None, title_column=None)
+        parsing = replace(parsing, items=None, items_id_column=None, title_column=None)
     return existing_store(source, parsing)
 
 
