@@ -63,7 +63,7 @@ def rebatch(blocks: Iterable[Block], rows: int) -> Iterator[Block]:
 def to_arrow(block: Any) -> pa.Table:
     if not isinstance(block, tuple):
         return pa.table(block)
-    columns = {name: own for name, own in block._asdict().items() if own is not None}  # type: ignore[attr-defined]
+    columns = {name: column for name, column in block._asdict().items() if column is not None}  # type: ignore[attr-defined]
     for name, column in columns.items():
         if getattr(column, "ndim", 1) == 2:
             columns[name] = pa.FixedSizeListArray.from_arrays(column.ravel(), column.shape[1])

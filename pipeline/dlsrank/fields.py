@@ -16,7 +16,12 @@ Fields = TypeVar("Fields", bound=tuple[Any, ...])
 def by_column(function: Callable[..., Any], *blocks: Fields) -> Fields:
     """Each field becomes `function` of that field of all the blocks."""
     make: Callable[..., Fields] = type(blocks[0])
-    return make(*(None if own[0] is None else function(*own) for own in zip(*blocks, strict=True)))
+    return make(
+        *(
+            None if columns[0] is None else function(*columns)
+            for columns in zip(*blocks, strict=True)
+        )
+    )
 
 
 def take_rows(block: Fields, index: Array | slice) -> Fields:

@@ -135,7 +135,7 @@ def computed(**columns: Any) -> list[Any]:
     lazy = {name: values for name, values in columns.items() if is_lazy(values)}
     _partitions_of(columns)  # those in memory must be able to match the others
     parts = _with_rows_together(lazy, lambda data: data.apply("read rows", _only), True)
-    whole = {name: _concatenated([own[name] for own, _ in parts]) for name in lazy}
+    whole = {name: _concatenated([part[name] for part, _ in parts]) for name in lazy}
     return list((columns | whole).values())
 
 
@@ -157,7 +157,7 @@ def _with_rows_together(
     given = [name for name, values in columns.items() if values is not None]
     if len(partitions) == len(given) and len(set(map(len, partitions.values()))) == 1:
         try:
-            pieces = {name: [[own] for own in partitions[name]] for name in given}
+            pieces = {name: [[piece] for piece in partitions[name]] for name in given}
             return use(_zipped(pieces, sort))
         except _MisalignedError:
             pass
@@ -226,18 +226,18 @@ def _realigned(columns: NamedColumns, partitions: dict[str, list[Delayed]]) -> d
     """For each column and each partition of the first lazy one, the slices that make it up."""
     pieces: dict[str, list[Any]] = {name: [values] for name, values in columns.items()}
     pieces |= partitions
-    lengths = compute(_lengths(columns[name], own) for name, own in pieces.items())
-    edges = {name: np.cumsum([0, *own]) for name, own in zip(pieces, lengths, strict=True)}
+    lengths = compute(_lengths(columns[name], parts) for name, parts in pieces.items())
+    edges = {name: np.cumsum([0, *counts]) for name, counts in zip(pieces, lengths, strict=True)}
     leader = next(iter(partitions))
-    for name, own in edges.items():
-        if own[-1] != edges[leader][-1]:
+    for name, bounds in edges.items():
+        if bounds[-1] != edges[leader][-1]:
             raise InputError(
-                f"{leader} has {edges[leader][-1]:,} rows but {name} has {own[-1]:,}: "
+                f"{leader} has {edges[leader][-1]:,} rows but {name} has {bounds[-1]:,}: "
                 "inconsistent numbers of samples. Give one value per row."
             )
     return {
-        name: [list(_overlaps(own, edges[name], *span)) for span in pairwise(edges[leader])]
-        for name, own in pieces.items()
+        name: [list(_overlaps(parts, edges[name], *span)) for span in pairwise(edges[leader])]
+        for name, parts in pieces.items()
     }
 
 
@@ -264,8 +264,8 @@ def _overlaps(pieces: list[Any], edges: Integers, low: int, high: int) -> Iterat
 
 def _zipped(pieces: dict[str, list[Any]], sort: bool) -> Dataset[Any]:
     return Dataset.from_chunks(
-        Chunk(task("match rows", _zip, f"partition {index}", list(pieces), sort, *own), 0)
-        for index, own in enumerate(zip(*pieces.values(), strict=True))
+        Chunk(task("match rows", _zip, f"partition {index}", list(pieces), sort, *parts), 0)
+        for index, parts in enumerate(zip(*pieces.values(), strict=True))
     )
 
 
@@ -274,10 +274,12 @@ def _zip(place: str, names: list[str], sort: bool, *values: Any) -> tuple[dict[s
     if len(set(map(_length, columns.values()))) > 1:
         raise _MisalignedError
     if sort:
-        tables = (pd.DataFrame(own) for own in columns.values())
-        hashes = [pd.util.hash_pandas_object(own, index=False, categorize=False) for own in tables]
-        order = np.lexsort([own.to_numpy() for own in hashes])
-        columns = {name: _rows(own, order) for name, own in columns.items()}
+        tables = (pd.DataFrame(column) for column in columns.values())
+        hashes = [
+            pd.util.hash_pandas_object(table, index=False, categorize=False) for table in tables
+        ]
+        order = np.lexsort([hashed.to_numpy() for hashed in hashes])
+        columns = {name: _rows(column, order) for name, column in columns.items()}
     return columns, place
 
 

@@ -116,7 +116,7 @@ class Dataset(Generic[Block]):
     def in_files(self) -> bool:
         """Whether any chunk has to be loaded, and is not in some process's memory."""
         sources = (chunk.source for chunk in self.chunks)
-        return any(callable(own) and not isinstance(own, Delayed) for own in sources)
+        return any(callable(source) and not isinstance(source, Delayed) for source in sources)
 
     @property
     def in_this_process(self) -> bool:
@@ -149,8 +149,8 @@ class Dataset(Generic[Block]):
         chunks = self.chunks
         starts, partitions = list(accumulate((c.size for c in chunks), initial=0)), []
         for low, high in pairwise(bounds):
-            own = range(bisect_right(starts, low) - 1, bisect_left(starts, high))
-            partitions.append([_cut(chunks[i], low - starts[i], high - starts[i]) for i in own])
+            covered = range(bisect_right(starts, low) - 1, bisect_left(starts, high))
+            partitions.append([_cut(chunks[i], low - starts[i], high - starts[i]) for i in covered])
         return Dataset(partitions)
 
     def blocks(self) -> Iterator[Block]:
@@ -180,17 +180,17 @@ class Dataset(Generic[Block]):
         *arguments: object,
         each: Iterable[object] | None = None,
     ) -> list[Delayed]:
-        """A task `function(partition, own, *arguments)` per partition, which is a `Dataset` too.
+        """A task `function(partition, entry, *arguments)` per partition, which is a `Dataset` too.
 
-        `own` is the partition's entry in `each`, if that is given. An argument may be a task.
+        `entry` is the partition's element of `each`, if that is given. An argument may be a task.
         """
-        owns = [()] * len(self.partitions) if each is None else [(own,) for own in each]
+        extras = [()] * len(self.partitions) if each is None else [(entry,) for entry in each]
         calls = []
-        for chunks, own in zip(self.partitions, owns, strict=False):
+        for chunks, extra in zip(self.partitions, extras, strict=False):
             # Dask finds a task only among the arguments themselves.
             lazy = [c.source for c in chunks if isinstance(c.source, Delayed)]
             bare = [c._replace(source=None) if isinstance(c.source, Delayed) else c for c in chunks]
-            calls.append(task(name, _on_partition, function, bare, lazy, *own, *arguments))
+            calls.append(task(name, _on_partition, function, bare, lazy, *extra, *arguments))
         return calls
 
     def apply(
@@ -268,10 +268,12 @@ class Dataset(Generic[Block]):
     ) -> "Dataset[Any]":
         """The chunks that `tasks` make, a partition each. Those in memory stay on their workers."""
         kept = hold(self.tasks(name, function, *arguments, each=each))
-        layouts = compute(task("count rows", _without_rows, own) for own in kept)
+        layouts = compute(task("count rows", _without_rows, result) for result in kept)
         return Dataset.from_chunks(
-            Chunk(own, chunk.size, (partial(_of_chunk, index),)) if chunk.source is None else chunk
-            for own, layout in zip(kept, layouts, strict=True)
+            Chunk(result, chunk.size, (partial(_of_chunk, index),))
+            if chunk.source is None
+            else chunk
+            for result, layout in zip(kept, layouts, strict=True)
             for index, chunk in enumerate(layout)
         )
 

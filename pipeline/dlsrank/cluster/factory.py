@@ -109,8 +109,12 @@ def _credential() -> Any:
     """The user's own TLS configuration if it is meant for schedulers, or else a throwaway key."""
     from distributed import Security
 
-    own = Security()
-    return own if own.require_encryption and own.tls_scheduler_cert else Security.temporary()
+    configured = Security()
+    return (
+        configured
+        if configured.require_encryption and configured.tls_scheduler_cert
+        else Security.temporary()
+    )
 
 
 @contextmanager

@@ -41,7 +41,7 @@ def task(name: str, function: Callable[..., Any], *arguments: object) -> Delayed
     # Dask would optimise the graph of each task in a list, so they go as arguments of their own.
     groups = [value if _is_task_list(value) else [value] for value in arguments]
     counts = [len(value) if _is_task_list(value) else None for value in arguments]
-    flat = [own if isinstance(own, Delayed) else _Literal(own) for own in chain(*groups)]
+    flat = [value if isinstance(value, Delayed) else _Literal(value) for value in chain(*groups)]
     key = f"{name}-{uuid.uuid4().hex}"
     return dask.delayed(_call, name=name)(
         __version__, _Literal((function, counts)), *flat, dask_key_name=key

@@ -102,7 +102,7 @@ def present(results: pd.DataFrame, distances: pd.DataFrame, design: Figure1Desig
         f"Sample sizes run on {least} machines, with λ in proportion to n^(-1/4). The error is "
         "against the clean labels, and the best slope that Theorems 1 and 2 promise is -0.25.",
     ]
-    tables = {f"Misranking, p = {p}": _machine_rows(own) for p, own in by_machines.groupby("p")}
+    tables = {f"Misranking, p = {p}": _machine_rows(half) for p, half in by_machines.groupby("p")}
     tables["Distance to LSRank, relative, in the K-norm"] = list(_distance_rows(distances))
     tables["Error by sample size"] = list(_size_rows(by_size))
     frames = {"figure1": by_machines, "distances": distances, "sizes": by_size, "results": results}
@@ -149,11 +149,15 @@ def _machine_rows(cells: pd.DataFrame) -> list[ResultRow]:
     rows: list[ResultRow] = [
         {"Method": "lsrank"} | dict.fromkeys(counts, f"{level:.4f}") | {"Limit": None}
     ]
-    for series, own in cells[~direct].groupby("series", sort=False):
-        texts = (_brief(cell, "misranking") for cell in own.to_dict("records"))
-        sound = (own["failed"] == 0) & (own["misranking"] <= (1 + _ALLOWED_LOSS) * level)
-        reached = own.loc[sound.cummin(), "machines"]
-        limit = f"{reached.max():,}" if len(reached) else f"under {own['machines'].min():,}"
+    for series, method_cells in cells[~direct].groupby("series", sort=False):
+        texts = (_brief(cell, "misranking") for cell in method_cells.to_dict("records"))
+        sound = (method_cells["failed"] == 0) & (
+            method_cells["misranking"] <= (1 + _ALLOWED_LOSS) * level
+        )
+        reached = method_cells.loc[sound.cummin(), "machines"]
+        limit = (
+            f"{reached.max():,}" if len(reached) else f"under {method_cells['machines'].min():,}"
+        )
         rows.append({"Method": series} | dict(zip(counts, texts, strict=True)) | {"Limit": limit})
     return rows
 
@@ -161,19 +165,22 @@ def _machine_rows(cells: pd.DataFrame) -> list[ResultRow]:
 def _distance_rows(distances: pd.DataFrame) -> Iterator[ResultRow]:
     last = distances["round"].max()
     shown = sorted({0, last, *(n for n in published.ROUNDS if n < last)})
-    for (p, method, machines), own in distances.groupby(["p", "method", "machines"]):
-        texts = dict(zip(own["round"], map("{:.1e}".format, own["distance"]), strict=True))
+    for (p, method, machines), path in distances.groupby(["p", "method", "machines"]):
+        texts = dict(zip(path["round"], map("{:.1e}".format, path["distance"]), strict=True))
         row = {"Method": method, "p": p, "m": machines}
         yield row | {f"l = {round}": texts.get(round) for round in shown}
 
 
 def _size_rows(cells: pd.DataFrame) -> Iterator[ResultRow]:
     ordered = cells.sort_values("p", kind="stable")
-    for (p, series), own in ordered.groupby(["p", "series"], sort=False):
-        texts = {f"n = {cell['rows']:,}": _brief(cell, "error") for cell in own.to_dict("records")}
+    for (p, series), method_cells in ordered.groupby(["p", "series"], sort=False):
+        texts = {
+            f"n = {cell['rows']:,}": _brief(cell, "error")
+            for cell in method_cells.to_dict("records")
+        }
         slope = None
-        if not own["failed"].any():
-            slope = f"{np.polyfit(np.log(own['rows']), np.log(own['error']), 1)[0]:.2f}"
+        if not method_cells["failed"].any():
+            slope = f"{np.polyfit(np.log(method_cells['rows']), np.log(method_cells['error']), 1)[0]:.2f}"
         yield {"Method": series, "p": p} | texts | {"Slope": slope}
 
 

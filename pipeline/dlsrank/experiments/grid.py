@@ -48,4 +48,4 @@ def _risks(fold: Fold[Rows], bandwidth: float) -> list[float]:
     path = RidgePath(Gaussian(bandwidth), fold.train, centers, _ROUNDING_ALLOWED)
     coefficients = np.array([path.coefficients(penalty) for penalty in PENALTIES])
     scores = path.basis.apply(fold.held_out.features, coefficients)
-    return [misranking_risk(fold.held_out.labels, own) for own in scores]
+    return [misranking_risk(fold.held_out.labels, row) for row in scores]

@@ -53,7 +53,9 @@ class Reproduction:
         """One of the paper's tables, from the cells of each of its halves."""
         frames = {name: pd.concat(panels.values(), ignore_index=True), "results": results}
         as_text = partial(cell_row, columns=columns)
-        tables = {key: list(map(as_text, own.to_dict("records"))) for key, own in panels.items()}
+        tables = {
+            key: list(map(as_text, cells.to_dict("records"))) for key, cells in panels.items()
+        }
         return cls(name, title, notes, frames, tables, cells_plot(title, panels))
 
     @property

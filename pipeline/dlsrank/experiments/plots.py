@@ -59,21 +59,21 @@ def limits_plot(
         (_by_machines, _by_round, _by_size),
         strict=True,
     ):
-        for axes, (features, own) in zip(row, frame.groupby("p"), strict=True):
-            draw(axes, own, f"p = {features}")
+        for axes, (features, half) in zip(row, frame.groupby("p"), strict=True):
+            draw(axes, half, f"p = {features}")
         row[1].legend(loc="upper left", bbox_to_anchor=(1, 1))
     figure.suptitle(title)
     return figure
 
 
 def _by_machines(axes: Any, cells: pd.DataFrame, name: str) -> None:
-    for place, (series, own) in enumerate(cells.groupby("series", sort=False)):
-        style, failed = _STYLES[series], own["failed"] > 0
+    for place, (series, line) in enumerate(cells.groupby("series", sort=False)):
+        style, failed = _STYLES[series], line["failed"] > 0
         if series == "lsrank":
-            axes.axhline(own["misranking"].item(), label=series, **style)
+            axes.axhline(line["misranking"].item(), label=series, **style)
             continue
-        axes.plot(own["machines"], own["misranking"].mask(failed), label=series, ms=4, **style)
-        counts = own.loc[failed, "machines"]
+        axes.plot(line["machines"], line["misranking"].mask(failed), label=series, ms=4, **style)
+        counts = line.loc[failed, "machines"]
         heights = np.full(len(counts), 1.04 - 0.04 * place)
         axes.plot(counts, heights, "x", color=style["color"], transform=axes.get_xaxis_transform())
     axes.plot([], [], "x", color="black", label="diverged in a repeat")
@@ -83,10 +83,10 @@ def _by_machines(axes: Any, cells: pd.DataFrame, name: str) -> None:
 
 
 def _by_round(axes: Any, distances: pd.DataFrame, name: str) -> None:
-    for colour, (machines, own) in zip(
+    for colour, (machines, same_count) in zip(
         _MACHINE_COLOURS, distances.groupby("machines"), strict=True
     ):
-        for line, (method, path) in zip(("x--", "o-"), own.groupby("method"), strict=True):
+        for line, (method, path) in zip(("x--", "o-"), same_count.groupby("method"), strict=True):
             shown = path[path["distance"] < _FARTHEST_SHOWN]
             label = f"{method}, m = {machines}"
             axes.semilogy(shown["round"], shown["distance"], line, color=colour, ms=4, label=label)
@@ -95,9 +95,9 @@ def _by_round(axes: Any, distances: pd.DataFrame, name: str) -> None:
 
 
 def _by_size(axes: Any, cells: pd.DataFrame, name: str) -> None:
-    for series, own in cells.groupby("series", sort=False):
-        errors = own["error"].mask(own["failed"] > 0)
-        axes.plot(own["rows"], errors, label=series, ms=4, **_STYLES[series])
+    for series, line in cells.groupby("series", sort=False):
+        errors = line["error"].mask(line["failed"] > 0)
+        axes.plot(line["rows"], errors, label=series, ms=4, **_STYLES[series])
     direct = cells[cells["series"] == "lsrank"]
     rate = direct["error"].iloc[-1] * (direct["rows"] / direct["rows"].iloc[-1]) ** -0.25
     axes.plot(direct["rows"], rate, ":", color=_BAD, label="the theorems' best rate", zorder=4)

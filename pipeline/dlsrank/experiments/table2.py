@@ -88,8 +88,8 @@ def reproduce_table2(
 def present(results: pd.DataFrame, design: Table2Design) -> Reproduction:
     measured = summarise(results, ["p"], _FIGURES)
     panels = {
-        f"p = {p}": own.merge(published.table2(p, design.machines), how="left")
-        for p, own in measured.groupby("p")
+        f"p = {p}": half.merge(published.table2(p, design.machines), how="left")
+        for p, half in measured.groupby("p")
     }
     full = design.rows == FULL.rows
     title = "Table 2: the simulation" + ("" if full else ", in its quick form")

@@ -46,10 +46,10 @@ class Table3Design(NamedTuple):
 
     @property
     def scaled(self) -> bool:
-        return self.divisor > 1 or any(own.references != PAPER_REFERENCES for own in self.bands)
+        return self.divisor > 1 or any(band.references != PAPER_REFERENCES for band in self.bands)
 
     def describe(self) -> str:
-        bands = " and ".join(f"{own.references} from {_band_name(own)}" for own in self.bands)
+        bands = " and ".join(f"{band.references} from {_band_name(band)}" for band in self.bands)
         return (
             f"{'Scaled down from the' if self.scaled else 'At the'} paper's thresholds: "
             f"test reviewers have over {self.bands[0].test_ratings:,} ratings, reference reviewers "
@@ -122,11 +122,11 @@ def reproduce_table3(
         # The grid replaces this λ. Left as "auto", the study would raise it for dlsrank-c.
         asked = replace(AS_PUBLISHED, regularization=published.PENALTIES[0])
         parts = []
-        for own in design.bands:
+        for band in design.bands:
             counts = (repeats, design.machines, published.ROUNDS)
-            study = Study(own, *counts, asked, unseen=False, seed=seed)
-            fits = run_study(store, study, work.within(_band_name(own)), choose=choose_on_grid)
-            parts.append(fits.results.assign(band=_band_name(own)))
+            study = Study(band, *counts, asked, unseen=False, seed=seed)
+            fits = run_study(store, study, work.within(_band_name(band)), choose=choose_on_grid)
+            parts.append(fits.results.assign(band=_band_name(band)))
         found = present(pd.concat(parts, ignore_index=True), design, store.summary)
         found.write(folder)
     return found
@@ -153,8 +153,8 @@ def present(results: pd.DataFrame, design: Table3Design, ratings: RatingsSummary
     measured = summarise(results.assign(series=series), ["band"], ("misranking", "seconds"))
     panels = {}
     halves = measured.groupby("band", sort=False)
-    for band, (name, own) in zip(published.BANDS, halves, strict=True):
-        cells = own.merge(published.table3(band, design.machines), how="left")
+    for band, (name, half) in zip(published.BANDS, halves, strict=True):
+        cells = half.merge(published.table3(band, design.machines), how="left")
         panels[f"Reference reviewers with {name} ratings"] = cells
     title = f"Table 3's protocol{', scaled down,' if design.scaled else ''} on {ratings.source}"
     sizes = results["train_rows"]

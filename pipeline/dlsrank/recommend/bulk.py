@@ -119,13 +119,13 @@ def scored_pairs(
         users, items = model.users.of(table["user"]), model.item_codes(table["item"])
         scores, order = model.scorer.rate_for_newcomer(items), np.argsort(users, kind="stable")
         groups = list(model.groups(known(users)))
-        rows = np.split(order, users[order].searchsorted([own.users[0] for own in groups]))[1:]
+        rows = np.split(order, users[order].searchsorted([group.users[0] for group in groups]))[1:]
         found = compute(
-            task("scores", _scores, group, users[own], items[own], scorer)
-            for group, own in zip(groups, rows, strict=True)
+            task("scores", _scores, group, users[places], items[places], scorer)
+            for group, places in zip(groups, rows, strict=True)
         )
-        for own, values in zip(rows, found, strict=True):
-            scores[own] = values
+        for places, values in zip(rows, found, strict=True):
+            scores[places] = values
         counts["rows"] += len(table)
         counts["unknown_users"] += int(np.count_nonzero(users < 0))
         counts["unknown_items"] += int(np.count_nonzero(items >= len(model.catalogue)))
@@ -141,7 +141,9 @@ def _scores(group: Group, users: Integers, items: Integers, scorer: Scorer) -> F
     each = scorer.stats.encoder.batches(group.read(), np.arange(len(group.users)))
     return np.concatenate(
         [
-            scorer.rate(replace(own, learned=group.learned), wanted.between(at.start, at.stop))
-            for at, own in each
+            scorer.rate(
+                replace(histories, learned=group.learned), wanted.between(at.start, at.stop)
+            )
+            for at, histories in each
         ]
     )

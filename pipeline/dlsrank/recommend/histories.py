@@ -59,9 +59,17 @@ class Histories:
 
     def singly(self) -> "Histories":
         """Each entry as a user of its own, which keeps its age."""
-        own = self.rated._replace(offsets=np.arange(len(self.scores) + 1))
+        entries = self.rated._replace(offsets=np.arange(len(self.scores) + 1))
         return Histories(
-            own, self.ratings, self.scores, self.times, own, own, self.times, False, self.ages
+            entries,
+            self.ratings,
+            self.scores,
+            self.times,
+            entries,
+            entries,
+            self.times,
+            False,
+            self.ages,
         )
 
     def instant_starts(self) -> Booleans:

@@ -119,7 +119,7 @@ def run_job(
     # Files of items are read first, so that a mistyped path is refused before the long work.
     rules = Rules.of(settings.exclude_items, settings.only_items, settings.max_per)
     measuring = settings.holdout, settings.date, settings.metric_names
-    listing = settings.top, rules.max_per, [own is not None and own.tolist() for own in rules[:2]]
+    listing = settings.top, rules.max_per, [ids is not None and ids.tolist() for ids in rules[:2]]
     identity = [fingerprint(ratings, options), settings.objective, *measuring, *listing]
     names = LISTS, FALLBACK, MODEL_NAME, METRICS, REPORT
     with (
@@ -129,7 +129,7 @@ def run_job(
         check_shared((work := folder.workspace).root)
         store = as_store_in(work, ratings, options)
         allowed, objective = _allowed(store, rules), settled(settings.objective, store)
-        shown = [store.user_code(own) for own in spelled(several(settings.show_user))]
+        shown = [store.user_code(user) for user in spelled(several(settings.show_user))]
         _advise(store, objective)
         measured: dict[str, Any] = {}
         if settings.holdout:
@@ -137,7 +137,7 @@ def run_job(
                 ratings, options, store, objective, rules, settings.holdout, settings.date
             )
             measured = trial.figures(settings.metric_names, work)
-        means = {name: _means(own) for name, own in measured.get("methods", {}).items()}
+        means = {name: _means(figures) for name, figures in measured.get("methods", {}).items()}
         figures, failures, model = means.get(OURS, {}), _failures(settings, means, folder), None
         result = {**figures, "data": overview.data_shape(store), "holdout": None, **measured}
         if not failures:

@@ -106,7 +106,9 @@ class TracedFit(RoundHistory):
         asked, history = self._asked, self.rows[: round + 1]
         method = "dlsrank" if asked.method == "dlsrank-c" and not round else asked.method
         row = describe_fit(asked) | {"method": method, "rounds": round}
-        times = {name: sum(own[name] for own in history) for name in ("seconds", "machine_seconds")}
+        times = {
+            name: sum(step[name] for step in history) for name in ("seconds", "machine_seconds")
+        }
         times["setup_seconds"] = self._setup_seconds
         if method == "dlsrank-c" and not (
             round < len(history) and history[round]["objective"] <= self._objective_at_zero

@@ -207,10 +207,12 @@ def run_study(
 
     fits, unseen = [], []
     for index, user in enumerate(panel.users):
-        own = workspace.within(f"reviewer-{index}")
+        checkpoints = workspace.within(f"reviewer-{index}")
         with stage(f"Reviewer {user}"):
             for repeat in range(1, study.repeats + 1):
-                found = own.cached(f"repeat {repeat}", dict, partial(run_repeat, user, repeat))
+                found = checkpoints.cached(
+                    f"repeat {repeat}", dict, partial(run_repeat, user, repeat)
+                )
                 fits += found["fits"]
                 unseen += found["unseen"]
                 if tables:  # Checkpoints hold no tables, so a resumed study builds them again.

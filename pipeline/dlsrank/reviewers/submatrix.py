@@ -101,9 +101,9 @@ def films_of(ratings: Frame, user: Hashable) -> Frame:
     >>> films_of(ratings, "a")["rating"].to_dict()
     {7: 5.0}
     """
-    own = _gathered(ratings_by(ratings, [user]))
-    meta = make_meta(own).set_index("item")[["rating"]]
-    return _step("own films", partial(_own_films, user=user), own, meta=meta)
+    rated = _gathered(ratings_by(ratings, [user]))
+    meta = make_meta(rated).set_index("item")[["rating"]]
+    return _step("own films", partial(_indexed_films, user=user), rated, meta=meta)
 
 
 def keep_films(ratings: Frame, films: Frame, *, seen: bool = True) -> Frame:
@@ -257,12 +257,12 @@ def _filter_users(ratings: pd.DataFrame, users: pd.Index) -> pd.DataFrame:
     return kept.astype({"rating": "float64"}).dropna(ignore_index=True)
 
 
-def _own_films(own: pd.DataFrame, user: Hashable) -> pd.DataFrame:
-    if own.empty:
-        kind = own["user"].dtype
+def _indexed_films(rated: pd.DataFrame, user: Hashable) -> pd.DataFrame:
+    if rated.empty:
+        kind = rated["user"].dtype
         raise InputError(f"There are no ratings by the user {user!r}. The ids are of type {kind}.")
-    _check_unique(own)
-    return own.set_index("item")[["rating"]]
+    _check_unique(rated)
+    return rated.set_index("item")[["rating"]]
 
 
 def _semi_join(ratings: pd.DataFrame, films: pd.DataFrame, seen: bool) -> pd.DataFrame:

@@ -70,22 +70,22 @@ def _spectrum(matrix: Floats) -> tuple[Floats, Floats]:
 
 @vectorized
 def _there_and_back(
-    offsets: Array, items: Array, weights: Floats, table: Floats, own: Floats, image: Floats
+    offsets: Array, items: Array, weights: Floats, table: Floats, row_sum: Floats, image: Floats
 ) -> None:
     for row in range(len(offsets) - 1):
-        for column in range(len(own)):
-            own[column] = 0
+        for column in range(len(row_sum)):
+            row_sum[column] = 0
         for entry in range(offsets[row], offsets[row + 1]):
             item, weight = np.uint32(items[entry]), weights[entry]
-            soon = items[min(entry + 8, len(items) - 1)] * len(own)
-            prefetch(table, soon, soon + len(own))
-            prefetch(image, soon, soon + len(own))
-            for column in range(len(own)):
-                own[column] += weight * table[item, column]
+            soon = items[min(entry + 8, len(items) - 1)] * len(row_sum)
+            prefetch(table, soon, soon + len(row_sum))
+            prefetch(image, soon, soon + len(row_sum))
+            for column in range(len(row_sum)):
+                row_sum[column] += weight * table[item, column]
         for entry in range(offsets[row], offsets[row + 1]):
             item, weight = np.uint32(items[entry]), weights[entry]
-            for column in range(len(own)):
-                image[item, column] += weight * own[column]
+            for column in range(len(row_sum)):
+                image[item, column] += weight * row_sum[column]
 
 
 @vectorized

@@ -51,7 +51,9 @@ def draw_examples(
             inputs = signals.rating_inputs(users, rated)
             names["ratings"] = inputs.names
             rows["ratings"].append(_rating_rows(rated, inputs, later.ratings[some], batch.start))
-    return Examples({name: [join_rows(own)] if own else [] for name, own in rows.items()}, names)
+    return Examples(
+        {name: [join_rows(blocks)] if blocks else [] for name, blocks in rows.items()}, names
+    )
 
 
 def _labels(later: RatingsChunk, stats: ItemStats, least_liked: float) -> Floats:

@@ -149,7 +149,9 @@ def _sample(chunk: Dataset[RatingsChunk], cuts: Cuts, item_keys: Array) -> tuple
     ratings = events.merged(cuts.summed).ratings
     ratings = ratings[ratings > (0 if cuts.summed else -np.inf)]
     times = np.empty(0) if events.times is None else events.times[np.isfinite(events.times)]
-    ratings, times = (np.sort(own)[_spread(len(own), _SURVEYED_ROWS)] for own in (ratings, times))
+    ratings, times = (
+        np.sort(values)[_spread(len(values), _SURVEYED_ROWS)] for values in (ratings, times)
+    )
     return ratings, times
 
 
@@ -217,7 +219,7 @@ def _cooccurrences(
     discounts: Floats,
 ) -> Links:
     """Each shard adds its strongest sums to those of the shards before it."""
-    kept, own, total = kept[start:stop], Links.identity(stop).between(start, stop), None
+    kept, diagonal, total = kept[start:stop], Links.identity(stop).between(start, stop), None
     for number, load in enumerate(shards, 1):
         shard = load()
         found, rated = shard.occurrences.between(start, stop), shard.users.rated
@@ -225,7 +227,7 @@ def _cooccurrences(
         weights, spans = spans_of(shard, found.items, pieces)
         found, spare = found.weighted(found.weights * weights), 3 * kept // 2
         most = kept if len(shards) == 1 else spare
-        sums = strongest_sums(found, spans, rated.items, rated.weights, most, discounts, own)
+        sums = strongest_sums(found, spans, rated.items, rated.weights, most, discounts, diagonal)
         most = kept if number == len(shards) else spare
         total = sums if total is None else Links.summed([total, sums], None, most, discounts)
     assert total is not None

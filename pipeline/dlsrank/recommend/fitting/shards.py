@@ -60,14 +60,14 @@ def stacked(parts: Iterable[Histories], ordered: bool, repeats: bool) -> Histori
     nothing = Links(offsets_of(np.empty(0)), np.empty(0, np.int32), np.empty(0, np.float32))
     rated, scores, times, events, event_times = zip(
         *(
-            (own.rated, own.scores, own.times if ordered else None)
-            + ((own.events, own.event_times) if repeats else (nothing, None))
-            for own in parts
+            (part.rated, part.scores, part.times if ordered else None)
+            + ((part.events, part.event_times) if repeats else (nothing, None))
+            for part in parts
         ),
         strict=True,
     )
     all_times, all_event_times = (
-        None if own[0] is None else np.concatenate(own) for own in (times, event_times)
+        None if columns[0] is None else np.concatenate(columns) for columns in (times, event_times)
     )
     rows = Links.stacked(rated), nothing.weights, np.concatenate(scores), all_times
     return Histories(*rows, nothing, Links.stacked(events), all_event_times)

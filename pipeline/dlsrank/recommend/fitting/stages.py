@@ -125,12 +125,12 @@ def _ranker_of_folds(folds: list[list[Examples]], ranker: str, seed: int) -> Sha
 
 def _ranker_of(drawn: list[Any], ranker: str, seed: int) -> SharedRanker:
     """`drawn` are `Examples`, here or on the workers. A fold with other inputs is left out."""
-    shapes = compute(task("count examples", _shape, own, ranker) for own in drawn)
-    names: list[str] = next((own for size, own in shapes if size), [])
+    shapes = compute(task("count examples", _shape, examples, ranker) for examples in drawn)
+    names: list[str] = next((inputs for size, inputs in shapes if size), [])
     chunks = (
         Chunk(examples, size, (partial(_rows, ranker),))
-        for examples, (size, own) in zip(drawn, shapes, strict=True)
-        if size and own == names
+        for examples, (size, inputs) in zip(drawn, shapes, strict=True)
+        if size and inputs == names
     )
     return fit_ranker(Dataset.from_chunks(chunks), names, RIDGES[ranker], seed)
 

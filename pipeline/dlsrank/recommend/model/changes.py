@@ -182,13 +182,13 @@ def _grown(signals: Signals, size: int) -> Signals:
         return value
 
     def grown(signal: Any) -> Signal:
-        names = [own.name for own in fields(signal)] if is_dataclass(signal) else signal._fields
+        names = [field.name for field in fields(signal)] if is_dataclass(signal) else signal._fields
         return cast(Signal, type(signal)(*(longer(getattr(signal, name)) for name in names)))
 
     encoder = stats.encoder._replace(item_keys=longer(stats.encoder.item_keys))
     wider = ItemStats(*map(longer, stats))._replace(encoder=encoder)
     return Signals(
-        wider, signals.n_items, {name: grown(own) for name, own in signals.by_name.items()}
+        wider, signals.n_items, {name: grown(signal) for name, signal in signals.by_name.items()}
     )
 
 

@@ -125,7 +125,7 @@ def spelled(ids: list[Any]) -> list[str]:
 
 
 def _are_plain(ids: Any) -> bool:
-    return not len(ids) or any(isinstance(own, str | Integral | None) for own in ids)
+    return not len(ids) or any(isinstance(value, str | Integral | None) for value in ids)
 
 
 def _spelled(value: object) -> str:
@@ -137,7 +137,7 @@ def _spelled(value: object) -> str:
 def _without_categories(frame: "pd.DataFrame") -> "pd.DataFrame":
     """Each chunk of an Arrow column has its own dictionary, so only its values have one type."""
     columns = frame.select_dtypes("category")
-    return frame.astype({name: own.cat.categories.dtype for name, own in columns.items()})
+    return frame.astype({name: column.cat.categories.dtype for name, column in columns.items()})
 
 
 def _type_of(column: Any) -> IdType:

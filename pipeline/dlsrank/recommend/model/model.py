@@ -77,7 +77,7 @@ class TrainedModel:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached."""
-        return {own.name: getattr(self, own.name) for own in fields(self)}
+        return {declared.name: getattr(self, declared.name) for declared in fields(self)}
 
     def in_memory(self) -> Self:
         """A copy that no longer needs the store it came from."""
@@ -205,7 +205,7 @@ class TrainedModel:
 
 class _PersonalSignals(Signals):
     def list_columns(self, users: Histories) -> list[Features]:
-        return [_for_similar(own) for own in super().list_columns(users)]
+        return [_for_similar(column) for column in super().list_columns(users)]
 
 
 def _for_similar(column: Features) -> Features:

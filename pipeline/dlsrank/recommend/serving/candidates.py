@@ -28,9 +28,9 @@ class Inputs(NamedTuple):
 
 def proposals(columns: Sequence[Features], request: Request) -> Links:
     """The best items by the sum of the signals that propose any, each scaled to its share."""
-    proposed = [(own.best(request), own.share) for own in columns if own.best]
-    scales = [share / np.sqrt(own.sums(own.weights**2) + 1e-30) for own, share in proposed]
-    return Links.summed([own for own, _ in proposed], np.array(scales), *request)
+    proposed = [(column.best(request), column.share) for column in columns if column.best]
+    scales = [share / np.sqrt(items.sums(items.weights**2) + 1e-30) for items, share in proposed]
+    return Links.summed([items for items, _ in proposed], np.array(scales), *request)
 
 
 def candidates(
@@ -87,10 +87,12 @@ class _Plan(NamedTuple):
 
 
 def _evaluated(columns: Sequence[Features], items: Links) -> tuple[Floats, _Plan]:
-    plan = _plan(tuple((own.names, own.form, own.share, own.direct_weight) for own in columns))
+    plan = _plan(
+        tuple((column.names, column.form, column.share, column.direct_weight) for column in columns)
+    )
     values, row = np.empty((len(plan.names), len(items.items)), np.float32), 1
-    for own in columns:
-        values[row : (row := row + len(own.names))] = own.at(items)
+    for column in columns:
+        values[row : (row := row + len(column.names))] = column.at(items)
     return values, plan
 
 

@@ -88,9 +88,9 @@ def _user_series(users: Any, name: str | None) -> Any:
 def _lists(users: Any, model: TrainedModel, listing: Listing) -> pd.DataFrame:
     asked, codes = distinct_ids(users, model.users, model.typed_users)
     if len(wanted := known(codes)) <= _FEW_USERS:
-        lists = stacked(group_lists(own, model.scorer, listing) for own in model.groups(wanted))
+        lists = stacked(group_lists(group, model.scorer, listing) for group in model.groups(wanted))
     else:
-        lists = stacked(own for _, own in ranked_lists(model, listing, wanted))
+        lists = stacked(found for _, found in ranked_lists(model, listing, wanted))
     return list_frame(model, ("user", "item"), asked, codes, lists, listing)
 
 
@@ -100,7 +100,7 @@ def _scores(pairs: pd.DataFrame, model: TrainedModel, options: RatingsOptions) -
     scores = np.concatenate([np.empty(0), *(table["score"] for table in tables)])
     kept = np.delete(np.arange(len(pairs)), [row.line - 1 for row in reader.bad_rows])
     ids = {role: column_of(pairs, name).iloc[kept] for role, name in reader.mapping.items()}
-    scored = pd.DataFrame({role: own.reset_index(drop=True) for role, own in ids.items()})
+    scored = pd.DataFrame({role: column.reset_index(drop=True) for role, column in ids.items()})
     return scored.assign(score=scores).set_axis(pairs.index[kept])
 
 

@@ -52,8 +52,8 @@ class ListBatch:
     ) -> Iterator[Self]:
         for start in range(0, size := events.n_users, BATCH_USERS):
             users = np.arange(start, min(start + BATCH_USERS, size))
-            own = events if len(users) == size else events.of_users(users)
-            yield cls(own, encoder, listing, learned)
+            batch = events if len(users) == size else events.of_users(users)
+            yield cls(batch, encoder, listing, learned)
 
     @cached_property
     def histories(self) -> Histories:
@@ -68,8 +68,8 @@ class ListBatch:
     def lists(self, recommend: Recommend) -> Links:
         def ask(rows: Integers, top: int, allowed: Booleans) -> Links:
             is_whole = len(rows) == self.events.n_users
-            own = self if is_whole else replace(self, events=self.events.of_users(rows))
-            return recommend(own.steering, top, allowed)
+            batch = self if is_whole else replace(self, events=self.events.of_users(rows))
+            return recommend(batch.steering, top, allowed)
 
         return self.listing.lists(ask, self.events.n_users)
 
@@ -168,7 +168,10 @@ def list_frame(
     ids = asked.take(owners), model.typed_items.take(items)
     columns = [
         # Unless objects are in a series, pandas would choose a type for them.
-        *(pd.Series(own, dtype=object) if own.dtype.type is np.object_ else own for own in ids),
+        *(
+            pd.Series(column, dtype=object) if column.dtype.type is np.object_ else column
+            for column in ids
+        ),
         *(lists.places + 1, lists.weights.astype(np.float64)),
         *([] if model.titles is None else [model.titles.take(items)]),
         is_unknown[owners],

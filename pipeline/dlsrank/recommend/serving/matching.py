@@ -69,7 +69,7 @@ def matched(
     if sorted(names) in (["item"], ["item", "rating"]):
         cells = dict(zip(names, source.to_numpy(object).T.tolist(), strict=True))
         ids, ratings = cells["item"], cells.get("rating")
-        is_plain = all(isinstance(own, str | int) for own in ids)
+        is_plain = all(isinstance(value, str | int) for value in ids)
         if is_plain and (ratings is None or _are_ratings(ids, ratings)):
             export, matches = _by_id(ids, ratings, items)
             if 2 * len(matches.unmatched) <= len(export.entries) > 0:  # else they may be titles
@@ -80,7 +80,7 @@ def matched(
 
 def _are_ratings(ids: list[Any], ratings: list[Any]) -> bool:
     """Whether each item has just one, and that is a finite number."""
-    are_numbers = all(type(own) in (int, float) and math.isfinite(own) for own in ratings)
+    are_numbers = all(type(rating) in (int, float) and math.isfinite(rating) for rating in ratings)
     return are_numbers and len(set(map(str, ids))) == len(ids)
 
 
@@ -89,10 +89,11 @@ def _by_id(
 ) -> tuple[Export, Matches]:
     texts = spelled(ids)
     entries = [
-        Entry(text, rating=own) for text, own in zip(texts, ratings or repeat(None), strict=False)
+        Entry(text, rating=rating)
+        for text, rating in zip(texts, ratings or repeat(None), strict=False)
     ]
     found = list(zip(items.of(texts).tolist(), entries, strict=True))
-    rated = {row: own.rating for row, own in found if row >= 0 and own.rating is not None}
+    rated = {row: entry.rating for row, entry in found if row >= 0 and entry.rating is not None}
     watched = sorted({row for row, _ in found if row >= 0} - rated.keys())
     unmatched = [entry for row, entry in found if row < 0]
     return Export("plain", None, entries), Matches(rated, watched, unmatched)

@@ -56,7 +56,7 @@ class Rules(NamedTuple):
         """The rules that were given, with the numbers of items in place of their ids."""
         only = {} if self.only is None else {"only_items": len(set(self.only))}
         others = {"exclude_items": len(set(self.exclude)), "max_per": self.max_per}
-        return only | {name: own for name, own in others.items() if own}
+        return only | {name: rule for name, rule in others.items() if rule}
 
     def allowed(self, items: Vocabulary, among: Booleans | None = None) -> Booleans:
         """A mask of the catalogue's rows. `among` is what earlier rules allow."""
@@ -137,10 +137,9 @@ class Listing(NamedTuple):
                 offered = found.between(place, place + 1)
                 if not lists[row].filled_from(offered) and len(offered.items) == depth:
                     waiting[frozenset(lists[row].full)].append(row)
-        scores = [own.scores for own in lists]
-        items = np.array([item for own in scores for item in own], np.int32)
-        weights = np.array([score for own in scores for score in own.values()])
-        return Links.of(np.array([*map(len, scores)]), items, weights)
+        items = np.array([item for capped in lists for item in capped.scores], np.int32)
+        scores = np.array([score for capped in lists for score in capped.scores.values()])
+        return Links.of(np.array([len(capped.scores) for capped in lists]), items, scores)
 
 
 @dataclass
@@ -158,13 +157,15 @@ class _CappedList:
         (offsets, values, _), columns = self.values
         last = min(self.scores.values(), default=np.inf)
         for item, score in zip(offered.items.tolist(), offered.weights.tolist(), strict=True):
-            own = set(values[offsets[item] : offsets[item + 1]].tolist())
-            if item not in self.scores and self.full.isdisjoint(own):
+            item_values = set(values[offsets[item] : offsets[item + 1]].tolist())
+            if item not in self.scores and self.full.isdisjoint(item_values):
                 self.scores[item] = last = score if score <= last else last - _STEP
                 if len(self.scores) == self.top:
                     return True
-                self.counts.update(own)
-                self.full.update(v for v in own if self.counts[v] == self.limits[columns[v]])
+                self.counts.update(item_values)
+                self.full.update(
+                    v for v in item_values if self.counts[v] == self.limits[columns[v]]
+                )
         return False
 
 
@@ -186,7 +187,7 @@ def _limits(given: MaxPer) -> dict[str, int]:
     if isinstance(given, Mapping):
         pairs = list(given.items())
     else:
-        pairs = [str(own).rpartition("=")[::2] for own in several(given)]
+        pairs = [str(text).rpartition("=")[::2] for text in several(given)]
     limits = [(str(name).strip(), str(limit).strip()) for name, limit in pairs]
     if not all(name and limit.isdecimal() and int(limit) for name, limit in limits):
         raise InputError(

@@ -41,7 +41,7 @@ class Signals:
 
     def list_columns(self, users: Histories) -> list[Features]:
         users = users.latest(LONGEST_HISTORY)
-        return [c for own in self.by_name.values() for c in own.for_lists(users, self.stats)]
+        return [c for signal in self.by_name.values() for c in signal.for_lists(users, self.stats)]
 
     def banned(self, users: Histories) -> Links:
         """The items that cannot be in each user's list: those seen, or else those returned."""
@@ -68,7 +68,9 @@ class Signals:
 
     def rating_inputs(self, users: Histories, items: Links) -> Inputs:
         users = users.latest(LONGEST_HISTORY)
-        columns = [c for own in self.by_name.values() for c in own.for_ratings(users, self.stats)]
+        columns = [
+            c for signal in self.by_name.values() for c in signal.for_ratings(users, self.stats)
+        ]
         return rating_inputs(columns, items)
 
 

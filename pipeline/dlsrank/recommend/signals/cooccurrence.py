@@ -48,7 +48,9 @@ class Cooccurrence(NamedTuple):
 
         def at(items: Links) -> Floats:
             """How much better than usual the user rated the items around this one."""
-            pull, excess = (own.times_at(self.links, items, stats.size) for own in (rated, gaps))
+            pull, excess = (
+                weights.times_at(self.links, items, stats.size) for weights in (rated, gaps)
+            )
             return excess / (pull + 0.1)
 
         yield Features(("ratings nearby",), at)

@@ -73,7 +73,7 @@ class Ease(NamedTuple):
         yield Features(("ease",), at, "scaled", best, _SHARE)
 
     def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
-        return (own._replace(share=0.0) for own in self.for_lists(users, stats))
+        return (column._replace(share=0.0) for column in self.for_lists(users, stats))
 
 
 SIGNAL = Ease

@@ -33,7 +33,7 @@ class Embeddings(NamedTuple):
 
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         histories = [users.rated, *(users.recent(0.25, 2) if stats.sequential else ())]
-        vectors = unit(np.array([summed_rows(own, self.table) for own in histories]))
+        vectors = unit(np.array([summed_rows(history, self.table) for history in histories]))
         yield Features(_NAMES[: len(histories)], partial(dots, vectors, self.table))
 
     def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
@@ -47,6 +47,6 @@ def _embedded(load: Callable[[], Links], seed: int) -> Floats:
     counts = load()
     roots, size = counts.weighted(np.sqrt(counts.weights)), counts.n_rows
     sums = roots.sums(roots.weights), np.bincount(roots.items, roots.weights, size)
-    normalised = roots.scaled(*((own + 1) ** -0.5 for own in sums))
+    normalised = roots.scaled(*((total + 1) ** -0.5 for total in sums))
     factors, strengths = factorize(partial(there_and_back, normalised), size, seed)
     return unit(factors * np.sqrt(strengths))

@@ -53,7 +53,7 @@ class Repeats(NamedTuple):
 
         def counts(items: Links) -> Floats:
             weights = events, users.rated
-            return np.log1p([own.at(items, size) for own in weights])
+            return np.log1p([had.at(items, size) for had in weights])
 
         yield Features(("times had", "amount had"), counts)
         yield by_item("returning users", self.returning)

@@ -48,10 +48,12 @@ class Tags(NamedTuple):
     def _of(cls, tags: Links, sample: Links, stats: ItemStats) -> Self:
         rarity = np.log((np.count_nonzero(tags.counts) + 1) / np.bincount(tags.items).clip(1))
         size, entries = len(rarity), len(sample.items)
-        own = sample.times(tags, size, np.ones(size, np.float32))
+        user_tags = sample.times(tags, size, np.ones(size, np.float32))
         # For each entry with a tag: the share of its user's other items that have the tag too.
-        others = own.weights * (own.weights - 1) / own.repeated(sample.counts - 1)
-        shared, held = (np.bincount(own.items, values, size) for values in (others, own.weights))
+        others = user_tags.weights * (user_tags.weights - 1) / user_tags.repeated(sample.counts - 1)
+        shared, held = (
+            np.bincount(user_tags.items, values, size) for values in (others, user_tags.weights)
+        )
         chances = (held + 1) / (entries + 1)
         lifts = np.log((shared / chances + _PRIOR) / (held + _PRIOR)).clip(0)
         # Items with many telling tags keep part of that advantage.
@@ -69,7 +71,9 @@ class Tags(NamedTuple):
             names = ["tags, recent", "tags, last", *names]
             histories = [*users.recent(2, 0.25), *histories]
         every = np.ones(self.holders.n_rows, np.float32)
-        profiles = [_shortened(own.times(self.by_item, _USER_TAGS, every), 1) for own in histories]
+        profiles = [
+            _shortened(history.times(self.by_item, _USER_TAGS, every), 1) for history in histories
+        ]
         main = profiles[0].strongest(_PROPOSING_TAGS, every)
 
         def best(holders: Links) -> Callable[[Request], Links]:

@@ -73,10 +73,10 @@ class Taste(NamedTuple):
         residuals = standardised - self.biases[rated.items]
         offsets = rated.means(residuals)
         deviations, levels = residuals - rated.repeated(offsets), levels + spreads * offsets
-        own = np.zeros((2, len(deviations)), np.float32)
+        user_values = np.zeros((2, len(deviations)), np.float32)
         if users.learned:
-            own[0] = _audience_values(users, stats.counts)
-            own[1] = _opinion_values(users, stats.counts, self.biases, standardised)
+            user_values[0] = _audience_values(users, stats.counts)
+            user_values[1] = _opinion_values(users, stats.counts, self.biases, standardised)
         longest, width = max(rated.counts.max(initial=0), 1), self.factors.shape[1]
 
         def at(items: Links) -> list[Floats]:
@@ -85,7 +85,15 @@ class Taste(NamedTuple):
             near = np.zeros((2, len(items.items) * for_ratings), np.float32)
             rows, vectors, room = (np.empty((n, width), np.float32) for n in (longest, 3, 3))
             _fit_users(
-                *(rated.offsets, rated.items, deviations, own, self.factors, self.strengths, cut),
+                *(
+                    rated.offsets,
+                    rated.items,
+                    deviations,
+                    user_values,
+                    self.factors,
+                    self.strengths,
+                    cut,
+                ),
                 *(ridges, rows, vectors, room, np.empty(longest, np.float32), weights, centres),
                 *(items.offsets, items.items, near),
             )
@@ -174,7 +182,7 @@ def _fit_users(
     offsets: Integers,
     items: Integers,
     deviations: Floats,
-    own: Floats,
+    user_values: Floats,
     factors: Floats,
     strengths: Floats,
     cut: int,
@@ -191,9 +199,9 @@ def _fit_users(
 ) -> None:
     """Each user's `weights` at each ridge, on their items' factors F less their `centres`.
 
-    F is first deflated to F - v(vᵀF / strengths), where v is the user's `own` row in each kind of
-    factor. Unless `near` is empty, it gets each wanted item's greatest cosine with a rated item,
-    and the mean surprise of the rated items that are near it.
+    F is first deflated to F - v(vᵀF / strengths), where v is the user's row of `user_values` for
+    each kind of factor. Unless `near` is empty, it gets each wanted item's greatest cosine with a
+    rated item, and the mean deviation of the rated items that are near it.
     """
     width, (parts, right, diagonal) = factors.shape[1], (vectors[0], vectors[1], vectors[2])
     for user in range(len(offsets) - 1):
@@ -201,7 +209,11 @@ def _fit_users(
         for b in range(width):
             parts[b] = right[b] = 0
         for a in range(size):
-            item, first, second = np.uint32(items[low + a]), own[0, low + a], own[1, low + a]
+            item, first, second = (
+                np.uint32(items[low + a]),
+                user_values[0, low + a],
+                user_values[1, low + a],
+            )
             soon = items[min(low + a + 6, len(items) - 1)] * width
             prefetch(factors, soon, soon + width)
             for b in range(width):
@@ -210,7 +222,7 @@ def _fit_users(
         for b in range(width):
             parts[b] = parts[b] / strengths[b] if b < len(strengths) else 0
         for a in range(size):
-            first, second, square = own[0, low + a], own[1, low + a], np.float32(0)
+            first, second, square = user_values[0, low + a], user_values[1, low + a], np.float32(0)
             for b in range(width):
                 rows[a, b] -= (first if b < cut else second) * parts[b]
                 centres[user, b] += rows[a, b] * np.float32(1 / size)
