@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from dlsrank.arrays import Array, Integers
 
-_WHOLE = r"^(-?\d+)(\.0)?$"
+_WHOLE = r"^(0|-?[1-9]\d*)(\.0)?$"
 _FEW_IDS = 2000
 
 

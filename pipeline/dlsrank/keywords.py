@@ -2,7 +2,7 @@
 
 import dataclasses
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypedDict, TypeVarTuple, cast
 
 Groups = TypeVarTuple("Groups")
@@ -28,6 +28,8 @@ class _ColumnKeywords(TableKeywords, total=False):
     time_format: str | None
     event_column: str | None
     event_weights: str | Mapping[str, float] | None
+    where: str | Sequence[str] | None
+    missing_id: Any
     items: Any
     items_id_column: str | None
     title_column: str | None
@@ -87,9 +89,9 @@ def _field_names(group: Any) -> Iterator[str]:
 
 
 def _replaced(group: Any, keywords: Mapping[str, Any]) -> Any:
-    own = _values(group)
-    changed = {name: _replaced(keywords.get(name, value), keywords) for name, value in own.items()}
-    return dataclasses.replace(group, **changed) if own else group
+    values = _values(group)
+    changed = {name: _replaced(keywords.get(name, v), keywords) for name, v in values.items()}
+    return dataclasses.replace(group, **changed) if values else group
 
 
 def _values(group: Any) -> dict[str, Any]:

@@ -12,7 +12,6 @@ from dlsrank.datasets.ingest import append, as_store, ingest
 from dlsrank.datasets.log import append as appending
 from dlsrank.datasets.log import builder
 from dlsrank.datasets.log.buckets import places_among
-from dlsrank.storage.tally import RatingCounts
 from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.ids import natural_order
@@ -20,6 +19,7 @@ from dlsrank.readers import partitions
 from dlsrank.readers.files import limits
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.tally import RatingCounts
 
 WEIGHTS = {"view": 1.0, "purchase": 5.0, "dislike": -1.0}
 DAY = 86_400
@@ -268,7 +268,7 @@ def test_text_read_in_pieces_gives_what_one_pass_does(tmp_path, request):
     expected, in_pieces = outcomes("whole"), request.getfixturevalue("small_pieces")
     assert expected[2].guests and expected[2].titles
     assert outcomes("pieces") == expected
-    assert in_pieces == [False, False, True]
+    assert in_pieces == [True]
 
 
 @pytest.mark.parametrize("seed", range(3))

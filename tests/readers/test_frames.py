@@ -22,6 +22,7 @@ from dlsrank.errors import InputError
 from dlsrank.readers.files import limits
 from dlsrank.readers.files.listing import InputFile
 from dlsrank.readers.ratings import open_ratings
+from dlsrank.readers.schema import sample
 from dlsrank.storage.ratings import RatingsStore
 
 LOG = pd.DataFrame(
@@ -39,6 +40,7 @@ EXPECTED = LOG.astype({"user": "string[pyarrow]", "item": "string[pyarrow]"}).as
 
 @pytest.fixture
 def small(monkeypatch):
+    monkeypatch.setattr(sample, "HEAD_ROWS", 50)
     for name, value in [("BLOCK_BYTES", 400), ("PARTITION_BLOCKS", 2), ("PARTITION_ROWS", 40)]:
         monkeypatch.setattr(limits, name, value)
 
@@ -145,12 +147,11 @@ def test_the_frame_means_the_same_as_its_file_and_its_store(tmp_path, no_compute
 
 @pytest.mark.parametrize("kind", ["int32", "category", "object", "string"])
 @pytest.mark.parametrize("partitions", [0, 4])
-def test_a_frames_ids_keep_their_type(kind, partitions, small, no_compute):
+def test_a_frames_ids_keep_their_type(kind, partitions, small):
     given = LOG.astype({"user": kind}).rename(columns={"user": "Customer"})
     given = given.assign(note="x", time=EXPECTED["time"])
     given = dd.from_pandas(given, npartitions=partitions) if partitions else given
-    with no_compute():
-        frame = read_ratings(given, unrated_value=1)
+    frame = read_ratings(given, unrated_value=1)
     assert frame.dtypes["user"] == given.dtypes["Customer"]
     rated = EXPECTED[LOG["rating"] != 1].reset_index(drop=True)
     pd.testing.assert_frame_equal(computed(frame).astype(EXPECTED.dtypes), rated)
@@ -165,7 +166,14 @@ def test_an_early_day_above_12_orders_the_dates_of_every_partition(as_file, writ
     assert computed(frame)["time"].isna().sum() == 100
 
 
-def test_each_partition_of_a_frame_is_read_by_itself():
+def test_a_frame_whose_names_and_types_settle_all_is_not_computed(no_compute):
+    log = LOG.assign(item=LOG["item"].astype(int), time=EXPECTED["time"], note="x")
+    with no_compute():
+        assert list(read_ratings(dd.from_pandas(log, npartitions=3)).columns) == list(LOG)
+
+
+def test_each_partition_of_a_frame_is_read_by_itself(monkeypatch):
+    monkeypatch.setattr(sample, "HEAD_ROWS", 50)
     read = []
 
     def partition(start):

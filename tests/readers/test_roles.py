@@ -5,6 +5,7 @@ import pytest
 from dlsrank.errors import InputError
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.readers.schema.roles import find_roles, item_details, repeats_of
+from dlsrank.readers.schema.sample import LogSample
 from dlsrank.readers.tables import open_table
 
 # The file; its user, item, value, time, event and title, with - for none; what repeats mean.
@@ -70,10 +71,12 @@ LOGS = {
 def meaning(path, **keywords):
     options = RatingsOptions(**keywords)
     table = open_table(path, options)
-    roles, _ = find_roles(table, options)
-    found = roles | item_details(table, roles, options)
+    roles, _ = find_roles(LogSample(table), options)
+    found = {role: "+".join(names) for role, names in roles.items()} | item_details(
+        table, roles, options
+    )
     names = "user", "item", "rating", "time", "event", "title"
-    return ",".join(found.get(name, "-") for name in names), repeats_of(roles, options)
+    return ",".join(found.get(name, "-") for name in names), repeats_of(roles, options.repeats)
 
 
 @pytest.mark.parametrize("log", LOGS)

@@ -14,6 +14,7 @@ from sklearn.datasets import dump_svmlight_file
 from dlsrank.errors import InputError
 from dlsrank.readers.files import limits
 from dlsrank.readers.options import TableOptions
+from dlsrank.readers.partitions import partitioned
 from dlsrank.readers.scores import read_ids, read_scores
 from dlsrank.readers.tables import open_table
 
@@ -92,9 +93,8 @@ def test_a_required_cell_is_missed_by_line_or_by_row(write, tmp_path):
     with pytest.raises(InputError, match="line 4: column 'y' is empty or NaN"):
         open_table(write("x,y\n,1\n\n2,NaN\n")).read(["x", "y"], required=["y"])
     pq.write_table(pa.table({"q": ["a", "b", None]}), tmp_path / "t.parquet", row_group_size=2)
-    rows = open_table(tmp_path / "t.parquet").dataset(text=["q"], required=["q"])
     with pytest.raises(InputError, match="row 3: column 'q'"):
-        rows.read()
+        open_table(tmp_path / "t.parquet").read(text=["q"], required=["q"])
 
 
 def test_dates_are_the_same_seconds_in_a_frame_and_in_its_csv(write):
@@ -136,12 +136,12 @@ def test_parquet_partitions_travel_and_cover_every_row(write, tmp_path, monkeypa
         data = pa.table({"x": pa.array(values, pa.int32())})
         pq.write_table(data, write(b"", f"t/q={part}/0.parquet"), row_group_size=10)
     table = open_table(tmp_path / "t")
-    rows = pickle.loads(cloudpickle.dumps(table.dataset(["x"], ["q"])))
+    rows = partitioned(table).map(lambda part: part.read(["x"], ["q"]))
+    rows = pickle.loads(cloudpickle.dumps(rows))
     assert rows.sizes == [20, 20, 5, 5]
     joined = rows.read()
     assert joined.to_pydict() == {"x": list(range(50)), "q": ["0"] * 45 + ["2"] * 5}
     assert joined == table.read(["x"], ["q"])
-    assert open_table(write("x\n1\n")).dataset(["x"]).read().to_pydict() == {"x": [1]}
 
 
 @pytest.mark.parametrize("zero_based", [True, False])

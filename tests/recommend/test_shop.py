@@ -305,7 +305,7 @@ def test_the_latest_rating_counts_after_an_update(results):
     rows = {"user": "120", "item": ["40", "41"], "rating": [1.0, 4.0], "time": 2_000_000_000}
     model.update(pd.DataFrame(rows)).update(pd.DataFrame(rows).assign(rating=2.0, time=1))
     assert sorted(model.model_.history(120).ratings) == [1, 4]
-    with pytest.raises(InputError, match="model's scale"):
+    with pytest.raises(InputError, match="on one scale"):
         model.update(pd.DataFrame(rows).assign(rating=[7, 9]))
 
 

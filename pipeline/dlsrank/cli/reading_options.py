@@ -59,10 +59,10 @@ def _column(role: str, more: str = "") -> object:
 
 @dataclass(frozen=True)
 class RatingsFlags(TableFlags):
-    user_column: Annotated[str | None, _column("user")] = None
-    item_column: Annotated[str | None, _column("item")] = None
+    user_column: Annotated[str | None, _column("user", ", or A+B")] = None
+    item_column: Annotated[str | None, _column("item", ", or A+B")] = None
     rating_column: Annotated[str | None, _column("rating or count", ", or none")] = None
-    time_column: Annotated[str | None, _column("time", ", or none")] = None
+    time_column: Annotated[str | None, _column("time", ", A+B or none")] = None
     time_format: Annotated[str | None, option("How dates are written, like %d/%m/%Y.", READING)] = (
         None
     )
@@ -70,6 +70,14 @@ class RatingsFlags(TableFlags):
     event_weights: Annotated[
         str | None,
         option("What each event is worth, like purchase=5,view=1.", READING, metavar="WEIGHTS"),
+    ] = None
+    where: Annotated[
+        list[str] | None,
+        option("Keep only rows like status=paid,shipped or status!=void.", READING, metavar="TEST"),
+    ] = None
+    missing_id: Annotated[
+        list[str] | None,
+        option("An id that means nobody or no item, or none.", READING, metavar="VALUE"),
     ] = None
     items: Annotated[
         str | None,

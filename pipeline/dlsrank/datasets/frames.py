@@ -1,12 +1,12 @@
 """Ratings from any source as a lazy Dask dataframe."""
 
 import atexit
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple, Self, Unpack
+from typing import Any, Unpack
 
 import dask
 import dask.dataframe as dd
@@ -21,22 +21,23 @@ from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.collections import is_lazy, no_rows, partitions
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import task
-from dlsrank.datasets.log.repeats import differing_repeats, refuse_many
+from dlsrank.datasets.log import values
 from dlsrank.datasets.log.sources import existing_store
-from dlsrank.datasets.log.values import event_weights, refuse_sentinel, weighed
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.keywords import RatingsKeywords, with_keywords
 from dlsrank.readers.files import limits
 from dlsrank.readers.formats.columnar import FrameParser
-from dlsrank.readers.formats.raw import BadRows
-from dlsrank.readers.options import ROLES, RatingsOptions
-from dlsrank.readers.partitions import report
+from dlsrank.readers.formats.raw import BadRow, BadRows, RawRows
+from dlsrank.readers.options import RatingsOptions, TableOptions
+from dlsrank.readers.partitions import partitioned
 from dlsrank.readers.ratings import RatingsReader, open_ratings
-from dlsrank.readers.schema.times import TimeParser
-from dlsrank.readers.tables import Source, paths_of
+from dlsrank.readers.schema.cells import value_counts
+from dlsrank.readers.schema.convert import convert, frame_rows
+from dlsrank.readers.tables import Source, TableReader, paths_of
 from dlsrank.storage import paths
 from dlsrank.storage.files import table_writer
+from dlsrank.storage.log_schema import LogSchema
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.workspace import scratch
@@ -59,7 +60,7 @@ atexit.register(_scratch_folders.close)
 def read_ratings(
     source: Source, *, unrated_value: str | float | None = None, **keywords: Unpack[RatingsKeywords]
 ) -> dd.DataFrame:
-    """Read ratings or events into a lazy Dask dataframe. Only the head of the source is read now.
+    """Read ratings or events into a lazy Dask dataframe.
 
     Parameters
     ----------
@@ -72,9 +73,9 @@ def read_ratings(
     **keywords
         Whatever cannot be told from the source: ``user_column``, ``item_column``,
         ``rating_column``, ``time_column``, ``event_column``, ``event_weights``, ``repeats``,
-        ``time_format``, ``day_first``, ``encoding``, ``delimiter``, ``decimal`` and ``header``.
-        ``max_bad_rows`` sets that many unreadable rows aside with a warning, and
-        ``bad_rows_file`` saves them.
+        ``where``, ``missing_id``, ``time_format``, ``day_first``, ``encoding``, ``delimiter``,
+        ``decimal`` and ``header``. ``max_bad_rows`` sets that many unreadable rows aside with a
+        warning, and ``bad_rows_file`` saves them.
 
     Returns
     -------
@@ -97,67 +98,89 @@ def read_ratings(
     # Dask would otherwise turn ids of any other Python type into text.
     with dask.config.set({"dataframe.convert-string": False}):
         if store := existing_store(source, replace(options, time_column=None)):
-            tasks, meta = _from_tables(*_stored(store, options, given.unrated))
+            tasks, meta = _from_store(store, options, given.unrated)
         elif paths_of(source):
             reader = open_ratings(source, options)
-            form = _Form.of(reader, given, is_file=True)
-            tasks, meta = _from_tables(reader.dataset(), form)
+            schema = _checked_schema(reader, given)
+            rows = partitioned(reader.table).flat_map(_read, schema)
+            tasks, meta = _from_tables(rows, _names(schema))
         else:
             tasks, meta = _from_frame(source, given)
         frame: dd.DataFrame = dd.from_delayed(tasks, meta, prefix="ratings", verify_meta=False)
     return frame
 
 
-class _Form(NamedTuple):
-    """How rows with the columns of a reader's roles become the frame's."""
+def _checked_schema(reader: RatingsReader, given: IngestOptions) -> LogSchema:
+    """Asks of the head what `ingest` asks of all rows. A dataframe's scale is trusted."""
+    _check_unrated(given.unrated, reader.has_rating)
+    schema, table = replace(reader.schema, unrated_value=given.unrated), reader.table
+    if table.is_lazy and schema.repeats and "event" not in schema.roles:
+        return schema
+    blocks = []
+    for raw in reader.sample.first_blocks(schema.needed):
+        blocks.append(convert(raw, schema).filter(raw.kept()))
+        if raw.time_problem and table.files:
+            raise InputError(raw.time_problem)
+    if not sum(map(len, blocks)):
+        if table.files:
+            reader.require_rows(len(next(filter(len, reader.events()), ())))
+        return schema
+    head = pa.Table.from_batches(blocks)
+    counted = {role: head[role].value_counts().flatten() for role in ("user", "item")}
+    rows = {role: (ids, np.asarray(counts)) for role, (ids, counts) in counted.items()}
+    values.refuse_placeholder(rows, schema, reader.name, is_whole=reader.sample.is_whole)
+    if "event" in schema.roles:
+        values.event_weights(value_counts(head["event"]), given.read.event_weights, reader.name)
+    if reader.has_rating and not schema.summed:
+        head = head.filter(head["rating"].is_valid())
+        if table.files and given.unrated_value is None:
+            values.refuse_sentinel(*np.unique(head["rating"], return_counts=True), reader.name)
+        if schema.repeats is None:
+            repeats = len(head) - len(head.group_by(["user", "item"]).aggregate([]))
+            values.refuse_repeats(repeats, len(head), reader.name, reader.mapping["rating"])
+    return schema
 
-    names: list[str]
-    unrated: float | None
-    weights: Any = None
-    source: str = ""
 
-    @classmethod
-    def of(cls, reader: RatingsReader, given: IngestOptions, is_file: bool) -> Self:
-        """Asks of the head what `ingest` asks of all rows. A dataframe's scale is trusted."""
-        _check_unrated(given.unrated, reader.has_rating)
-        is_rated = reader.has_rating and reader.repeats != "sum"
-        checks_scale = is_file and is_rated and given.unrated_value is None
-        if (checks_scale or reader.repeats is None) and (
-            head := next(filter(len, reader.events()), None)
-        ):
-            head = head.filter(head["rating"].is_valid())
-            values = np.asarray(head["rating"])
-            if checks_scale:
-                refuse_sentinel(*np.unique(values, return_counts=True), reader.name)
-            if reader.repeats is None:
-                users, items = (np.asarray(c.dictionary_encode().indices) for c in head.columns[:2])
-                differing = differing_repeats(users, items, values)
-                refuse_many(differing, len(head), reader.name, reader.mapping["rating"])
-        value = "count" if reader.repeats == "sum" else "rating"
-        has_value = reader.has_rating or "event" in reader.roles
-        names = ["user", "item", *[value] * has_value, *["time"] * reader.has_time]
-        return cls(names, given.unrated, given.read.event_weights, reader.name)
+def _names(schema: LogSchema) -> list[str]:
+    value = ["count" if schema.summed else "rating"] * bool({"rating", "event"} & {*schema.roles})
+    return ["user", "item", *value, *["time"] * ("time" in schema.roles)]
 
-    def finished(self, table: pa.Table) -> pa.Table:
-        """The rated rows, with their events weighed and epoch seconds as datetimes."""
-        given = next((name for name in ("rating", "count") if name in table.column_names), None)
-        if given and self.unrated is not None:
-            table = table.filter(pc.not_equal(table[given], self.unrated))
-        elif given:
-            table = table.filter(table[given].is_valid())
-        cells = dict(zip(table.column_names, table.columns, strict=True))
-        worth = cells.get(given or "", 1.0)
-        if "event" in cells:
-            kinds = cells["event"].value_counts()
-            counts = {own["values"]: own["counts"] for own in kinds.tolist()}
-            weights = np.fromiter(event_weights(counts, self.weights, self.source).values(), float)
-            codes = np.asarray(pc.index_in(cells["event"], kinds.field("values")))
-            worth = weighed(np.asarray(worth), weights[codes])
-        cells["rating"] = cells["count"] = worth
-        if "time" in self.names:
-            microseconds = pc.round(pc.multiply(table["time"], 10**6)).cast(pa.int64(), safe=False)
-            cells["time"] = microseconds.cast(_TYPES["time"])
-        return pa.table({name: cells[name] for name in self.names})
+
+def _events(raw: RawRows, schema: LogSchema, bad_rows: BadRows, integers: bool = False) -> pa.Table:
+    """The rated rows, with the `_names` and each one's position in `raw` as its `row`."""
+    batch = convert(raw, schema, integers=integers)
+    if raw.time_problem:
+        raise InputError(raw.time_problem)
+    batch = bad_rows.sift(raw, batch.append_column("row", pa.array(np.arange(len(batch)))))
+    worth = values.values_of(batch, schema, raw.name)
+    return _finished(pa.table(batch), worth, [*_names(schema), "row"])
+
+
+def _finished(rows: pa.Table, worth: Any, names: list[str]) -> pa.Table:
+    cells = dict(zip(rows.column_names, rows.columns, strict=True))
+    cells["rating"] = cells["count"] = worth
+    if "time" in names:
+        microseconds = pc.round(pc.multiply(rows["time"], 10**6)).cast(pa.int64(), safe=False)
+        cells["time"] = microseconds.cast(_TYPES["time"])
+    table, is_unrated = pa.table({name: cells[name] for name in names}), np.isnan(worth)
+    return table.filter(~is_unrated) if is_unrated.any() else table
+
+
+def _read(table: TableReader, schema: LogSchema) -> Iterator[pa.Table]:
+    bad_rows = BadRows(table.options)
+    for raw in table.raw_rows(schema.needed):
+        if len(events := _events(raw, schema, bad_rows)):
+            yield events.drop_columns("row")
+    _report(bad_rows)
+
+
+def _report(bad_rows: BadRows) -> None:
+    """Save the rows that a task has set aside, and warn the user, whichever machine it runs on."""
+    bad_rows.save()
+    for note in bad_rows.notes:
+        from distributed import warn  # slow to import
+
+        warn(note)
 
 
 def _check_unrated(unrated: float | None, has_rating: bool) -> None:
@@ -168,9 +191,9 @@ def _check_unrated(unrated: float | None, has_rating: bool) -> None:
         )
 
 
-def _stored(
+def _from_store(
     store: RatingsStore, options: RatingsOptions, unrated: float | None
-) -> tuple[Dataset[pa.Table], _Form]:
+) -> tuple[list[Delayed], pd.DataFrame]:
     _check_unrated(unrated, not store.implicit)
     wants_times = options.time_column != "none"
     if wants_times and store.summary.time_problem:
@@ -182,13 +205,19 @@ def _stored(
     chunks = (Chunk(partial(store.table, index), 0) for index in range(store.n_chunks))
     names = [name for name in _TYPES if name in store.schema.names]
     names = [name for name in names if wants_times or name != "time"]
-    return Dataset.from_chunks(chunks), _Form(names, unrated)
+    return _from_tables(Dataset.from_chunks(chunks).map(_stored, names, unrated), names)
 
 
-def _from_tables(rows: Dataset[pa.Table], form: _Form) -> tuple[list[Delayed], pd.DataFrame]:
+def _stored(rows: pa.Table, names: list[str], unrated: float | None) -> pa.Table:
+    given = [np.asarray(rows[name], float) for name in ("rating", "count") if name in names]
+    worth = given[0] if given else np.ones(len(rows))
+    return _finished(rows, np.where(worth == unrated, np.nan, worth), names)
+
+
+def _from_tables(rows: Dataset[pa.Table], names: list[str]) -> tuple[list[Delayed], pd.DataFrame]:
     """A task per partition. One that may not fit in memory is cut up through a temporary file."""
-    schema, tasks = pa.schema({name: _TYPES[name] for name in form.names}), []
-    for chunk in rows.map(form.finished).chunks:
+    schema, tasks = pa.schema({name: _TYPES[name] for name in names}), []
+    for chunk in rows.chunks:
         if (count := chunk.size // limits.PARTITION_ROWS) <= 2:
             tasks.append(task(_NAME, _in_memory, schema, *chunk))
             continue
@@ -223,79 +252,50 @@ def _share_of(url: str, index: int, count: int) -> pd.DataFrame:
         return _to_pandas(parquet.read_row_groups(groups.tolist(), use_threads=False))
 
 
-class _Place(NamedTuple):
-    """What errors call a partition, and how many rows they count before it."""
-
-    name: str
-    before: int = 0
-
-
 def _from_frame(source: Any, given: IngestOptions) -> tuple[list[Delayed], pd.DataFrame]:
     parser = FrameParser(
         source.to_pandas() if isinstance(source, pa.Table | pa.RecordBatch) else source
     )
-    options, step = given.read, limits.PARTITION_ROWS
-    reader = open_ratings(parser.frame, options)
-    frame = parser.frame[[parser.labels[column] for column in reader.roles.values()]]
+    read, step = given.read, limits.PARTITION_ROWS
+    schema = _checked_schema(open_ratings(parser.frame, read), given)
+    frame = parser.frame[[parser.labels[column] for column in schema.needed]]
     if is_lazy(frame):
-        pieces = partitions(frame)
-        places = [_Place(f"partition {n} of {parser.name}") for n in range(len(pieces))]
+        pieces = [
+            (part, f"partition {n} of {parser.name}", 0) for n, part in enumerate(partitions(frame))
+        ]
     else:
-        places = [_Place(parser.name, row) for row in range(0, len(frame) or 1, step)]
-        pieces = [frame.iloc[row : row + step] for _, row in places]
-    # Tasks get a reader of the columns alone, so that no task carries the whole frame.
-    columns: dict[str, Any] = {f"{role}_column": reader.roles.get(role, "none") for role in ROLES}
-    empty = no_rows(frame)
-    bare = open_ratings(empty, replace(options, items=None, title_column="none", **columns))
-    times = _time_parser(parser, reader.roles.get("time"), options)
-    convert = partial(_converted, bare, _Form.of(reader, given, is_file=False), times)
-    bad_rows: Any = BadRows(options)
-    tasks, meta = [], convert(empty, places[0], bad_rows, False)[0]
-    for number, (piece, place) in enumerate(zip(pieces, places, strict=True), 1):
-        both = task(_NAME, convert, piece, place, bad_rows, number == len(pieces))
+        starts = range(0, len(frame) or 1, step)
+        pieces = [(frame.iloc[row : row + step], parser.name, row) for row in starts]
+    options = TableOptions(max_bad_rows=read.max_bad_rows, bad_rows_file=read.bad_rows_file)
+    converted, tasks = partial(_converted, schema, options), []
+    bad_rows: Any = ()
+    for number, piece in enumerate(pieces, 1):
+        both = task(_NAME, converted, *piece, bad_rows, number == len(pieces))
         tasks.append(task("take rows", itemgetter(0), both))
         if options.max_bad_rows:  # the limit is for all partitions together
             bad_rows = task("count bad rows", itemgetter(1), both)
-    return tasks, meta
-
-
-def _time_parser(parser: FrameParser, column: str | None, options: RatingsOptions) -> TimeParser:
-    """A parser that has learned from the first times how to read those of every partition."""
-    unread = TimeParser(options.time_format, options.day_first)
-    if (
-        column is None
-        or options.time_format
-        or parser.frame[parser.labels[column]].dtype.kind == "M"
-    ):
-        return unread
-    for raw in parser.raw_rows([column]):
-        times = copy(unread)
-        if times.parse(raw, raw.columns[0]).null_count < len(raw.lines) or times.problem:
-            return replace(times, problem=None)  # the partition that holds it reports it
-    return unread
+    return tasks, converted(no_rows(frame), parser.name, 0, (), False)[0]
 
 
 def _converted(
-    reader: RatingsReader,
-    form: _Form,
-    times: TimeParser,
+    schema: LogSchema,
+    options: TableOptions,
     frame: pd.DataFrame,
-    place: _Place,
-    bad_rows: BadRows,
+    name: str,
+    before: int,
+    bad_before: Sequence[BadRow],
     is_last: bool,
-) -> tuple[pd.DataFrame, BadRows]:
-    times, bad_rows, parser = copy(times), deepcopy(bad_rows), FrameParser(frame)
-    parser.name = place.name
-    form = form._replace(names=[*form.names[2:], "row"])
-    tables = [pa.schema({name: _TYPES.get(name, pa.int64()) for name in form.names}).empty_table()]
-    for raw in parser.raw_rows(list(reader.roles.values()), place.before):
-        rows = pa.array(raw.lines - place.before - 1)
-        batch = reader.converted(raw, times).append_column("row", rows)
-        if times.problem:
-            raise InputError(times.problem)
-        tables.append(form.finished(pa.table(bad_rows.sift(raw, batch))))
+) -> tuple[pd.DataFrame, list[BadRow]]:
+    """One partition. Ids keep their type, unless they lie in several columns."""
+    bad_rows = BadRows(options, bad_before)
+    rows = _to_pandas(_events(frame_rows(frame, schema, name, before), schema, bad_rows, True))
+    kept = rows.pop("row").to_numpy()
+    for role in "user", "item":
+        column, *others = schema.columns[role]
+        ids = frame.iloc[kept, schema.needed.index(column)].reset_index(drop=True)
+        if not others:
+            is_text = pd.api.types.infer_dtype(ids) == "string"
+            rows[role] = rows[role].astype(ids.dtype) if is_text else ids
     if is_last:
-        report(bad_rows)
-    values = pa.concat_tables(tables).to_pandas()
-    ids = frame.iloc[values.pop("row"), :2].set_axis(["user", "item"], axis=1)
-    return pd.concat([ids.reset_index(drop=True), values], axis=1), bad_rows
+        _report(bad_rows)
+    return rows, bad_rows.rows

@@ -1,14 +1,13 @@
 """What a caller may say about how ratings are read and which are kept."""
 
 import math
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from numbers import Real
 from typing import TypeAlias
 
-import numpy as np
-
-from dlsrank.arrays import Array, Booleans
 from dlsrank.errors import InputError
 from dlsrank.readers.options import RatingsOptions
 
@@ -48,10 +47,6 @@ class Filters:
     def needs_times(self) -> bool:
         return self.since is not None or self.until is not None
 
-    def misses_until(self, times: Array) -> Booleans:
-        """The rows that are not known to be early enough."""
-        return np.asarray(~(times < self.until))
-
 
 @dataclass(frozen=True)
 class IngestOptions:
@@ -88,19 +83,22 @@ class IngestOptions:
 
 
 def epoch_seconds(given: Date | None, option: str) -> float | None:
-    """Read a datetime or ISO text (UTC unless it has a zone), a year as text, or epoch seconds."""
+    """Read a datetime, ISO text (UTC unless it has a zone), 20200403, or epoch seconds.
+
+    A year must be text, since a small number may be a relative time.
+    """
     if given is None:
         return None
-    if isinstance(given, Real) and math.isfinite(given):
-        return float(given)
-    text = str(given)
+    text = str(given).removesuffix(".0")
+    if re.fullmatch(r"(19|20)\d{6}(\d{6})?", text):
+        with suppress(ValueError):
+            moment = datetime.strptime(text.ljust(14, "0"), "%Y%m%d%H%M%S")
+            return moment.replace(tzinfo=UTC).timestamp()
+    if (isinstance(given, Real) and math.isfinite(given)) or (text.isdigit() and len(text) != 4):
+        return float(given if isinstance(given, Real) else text)
     try:
         moment = datetime.fromisoformat(f"{text}-01-01" if len(text) == 4 else text)
     except ValueError:
-        moment = None
-    # Python would also read ten digits as a date, a separator and an hour.
-    if moment is not None and not (text.isdigit() and len(text) > 8):
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    if text.isdigit():
-        return float(text)
-    raise InputError(f"{option} takes a date like 2020-04-03, or epoch seconds, not {text!r}.")
+        message = f"{option} takes a date like 2020-04-03, or epoch seconds, not {text!r}."
+        raise InputError(message) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

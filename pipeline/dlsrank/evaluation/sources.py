@@ -123,7 +123,7 @@ def name_of(source: Any, unnamed: str) -> str:
 
 
 def _checked(wanted: Any, columns: ScoredColumns, reader: TableReader) -> Iterator[pa.Table]:
-    return checked(reader.batches(*wanted), columns)
+    return checked(reader.batches(*wanted), columns, reader.rows_before)
 
 
 def _rebatched(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -12,7 +12,7 @@ from scipy.sparse import csr_matrix
 from dlsrank.arrays import Array, Floats
 from dlsrank.cluster.collections import no_rows
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.datasets.log.repeats import differing_repeats, refuse_many
+from dlsrank.datasets.log.values import refuse_repeats
 from dlsrank.errors import InputError
 from dlsrank.prepare.columns import (
     FRAME_NAME,
@@ -214,8 +214,7 @@ def _matrix(
     starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
     if len(starts) < len(order):  # sort repeats by their contents, so that row order is irrelevant
         if meaning.repeats is None:
-            differing = differing_repeats(rows[order], columns[order], values[order])
-            refuse_many(differing, len(order), FRAME_NAME, str(meaning.rating))
+            refuse_repeats(len(order) - len(starts), len(order), FRAME_NAME, str(meaning.rating))
         times = [own.times for own in found if own.times is not None and len(own.times)]
         by_time = [_time_order(pd.concat(times), time_format)[order]] if times else []
         order = order[np.lexsort((values[order], *by_time, keys[order]))]

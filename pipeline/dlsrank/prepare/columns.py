@@ -17,7 +17,8 @@ from dlsrank.readers.formats.columnar import as_frame
 from dlsrank.readers.formats.raw import RawRows, listed, shown
 from dlsrank.readers.schema.cells import decoded, from_pandas, texts
 from dlsrank.readers.schema.names import EVENT, USUAL, VALUES, first_named, given_column, words
-from dlsrank.readers.schema.times import DATES, TimeParser, form_of
+from dlsrank.readers.schema.times import DATES, day_first_in, form_of, read_times, unit_of
+from dlsrank.storage.log_schema import TimeStyle
 
 Frame = TypeVar("Frame")  # a pandas or a Dask dataframe
 FRAME_NAME = "The dataframe"
@@ -101,7 +102,7 @@ class Ids(NamedTuple):
     @classmethod
     def of(cls, column: pd.Series) -> "Ids":
         codes, values = pd.factorize(column)
-        spelled = texts(_place(len(values)), arrow(values), str(column.name))
+        spelled = texts(RawRows(FRAME_NAME, [], codes), arrow(values), str(column.name))
         if spelled.null_count or (codes < 0).any():
             raise InputError(
                 f"Some rows have no id in the column {shown(str(column.name))}. Leave them out, "
@@ -150,10 +151,11 @@ def in_type(ids: pd.Series, dtype: Any) -> pd.Series:
 
 def seconds(column: pd.Series, time_format: str | None) -> Floats:
     """Times as epoch seconds, NaN where there is none."""
-    parser = TimeParser(time_format)
-    times = np.asarray(parser.parse(_place(len(column)), arrow(column)), float)
-    if parser.problem:
-        unread = column[np.isnan(times) & column.notna().to_numpy()].iloc[0]
+    filled = (cells := arrow(column)).drop_null()
+    style = TimeStyle(time_format, unit_of(filled, [filled]), day_first_in(filled, [filled]))
+    times, is_unread, is_stray = read_times([cells], style)
+    if (is_unread | is_stray).any():
+        unread = column[is_unread | is_stray].iloc[0]
         raise InputError(
             f"The time {shown(str(unread))} in the column {shown(str(column.name))} cannot be "
             "read, or could be read in two ways. Give the format, as in time_format='%d/%m/%Y', or "
@@ -165,7 +167,3 @@ def seconds(column: pd.Series, time_format: str | None) -> Floats:
 def arrow(values: Any) -> pa.Array:
     cells = from_pandas(values)
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-
-
-def _place(rows: int) -> RawRows:
-    return RawRows(FRAME_NAME, [], np.arange(1, rows + 1))

@@ -71,8 +71,8 @@ def find_log(
     if weights and event is None:
         raise InputError("There are no kinds of event to weigh. Name them with event_column.")
     named = {"rating": rating, "event": event}
-    roles = {role: str(column) for role, column in named.items() if column is not None}
-    values = Worth(rating, event, weights, repeats_of(roles, options))
+    roles = {role: [str(column)] for role, column in named.items() if column is not None}
+    values = Worth(rating, event, weights, repeats_of(roles, options.repeats))
     for ids in (user, item) if values.summed else (user,):
         frame = _filled(frame, ids)
     return frame, user, item, values

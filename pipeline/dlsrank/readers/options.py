@@ -2,13 +2,13 @@
 
 import math
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from dlsrank.errors import InputError
-
-ROLES = ("user", "item", "rating", "time", "event")
+from dlsrank.storage.log_schema import ROLES, Condition
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,10 @@ class TableOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class RatingsOptions(TableOptions):
-    """Columns are given by name or by position from 1, and all but the ids may be "none"."""
+    """Columns are given by name or by position from 1, and all but the ids may be "none".
+
+    A user, an item or a time may lie in several columns, as in "artist+track".
+    """
 
     user_column: str | None = None
     item_column: str | None = None
@@ -54,6 +57,8 @@ class RatingsOptions(TableOptions):
     event_column: str | None = None
     event_weights: str | Mapping[str, float] | None = None
     repeats: str | None = None  # "latest" or "sum"
+    where: str | Sequence[str] | None = None  # like "status=paid,shipped" or "status!=cancelled"
+    missing_id: Any = None  # one or several ids that mean nobody or no item, or "none"
     items: Any = None  # a catalogue's path, or a dataframe, which is held as an Arrow table
     items_id_column: str | None = None  # of the catalogue
     title_column: str | None = None  # of the catalogue, or else of the log
@@ -63,6 +68,12 @@ class RatingsOptions(TableOptions):
         if self.repeats not in (None, "latest", "sum"):
             raise InputError(f"--repeats takes latest or sum, not {self.repeats!r}.")
         parsed_weights(self.event_weights)
+        for name in "where", "missing_id":  # one spelling, since options are compared
+            given = getattr(self, name)
+            is_one = isinstance(given, str) or not isinstance(given, Iterable)
+            values = () if given is None else tuple(map(str, [given] if is_one else given))
+            object.__setattr__(self, name, values or None)
+        parsed_conditions(self.where)
         if isinstance(self.items, os.PathLike):
             object.__setattr__(self, "items", os.fspath(self.items))
         elif not isinstance(self.items, str | list | tuple | None):
@@ -72,10 +83,35 @@ class RatingsOptions(TableOptions):
             object.__setattr__(self, "items", FrameParser(self.items).table())
 
     @property
+    def columns(self) -> dict[str, str]:
+        """Those that are given, by role."""
+        given = {role: getattr(self, f"{role}_column") for role in ROLES}
+        return {role: str(name) for role, name in given.items() if name is not None}
+
+    @property
     def names_a_column(self) -> bool:
         """Whether a column is given by name, so that the file must have a header."""
-        given = [getattr(self, f"{role}_column") for role in ROLES]
-        return any(name not in (None, "none") and not str(name).isdecimal() for name in given)
+        given = [*self.columns.values(), *(c.column for c in parsed_conditions(self.where))]
+        return not all(re.fullmatch(r"none|[\d+]+", name) for name in given)
+
+
+def parsed_conditions(where: Iterable[str] | None) -> list[Condition]:
+    conditions = []
+    for text in where or ():
+        if not (found := re.fullmatch(r"(.+?)\s*(!=|==?)(.*)", text.strip())):
+            raise InputError(
+                f"--where takes a column and its values, like status=paid,shipped or "
+                f"status!=cancelled, not {text!r}."
+            )
+        values = [value.strip() for value in found[3].split(",")]
+        conditions.append(Condition(found[1], found[2] != "!=", values))
+    return conditions
+
+
+def missing_ids(given: Iterable[str], role: str) -> list[str]:
+    """Those of `--missing-id` that hold for a role. `user=0` leaves the item 0 alone."""
+    other = "item=" if role == "user" else "user="
+    return [t.removeprefix(f"{role}=") for t in given if t != "none" and not t.startswith(other)]
 
 
 def parsed_weights(given: str | Mapping[str, float] | None) -> dict[str, float]:

@@ -5,18 +5,12 @@ one piece, which is read a block at a time.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from copy import copy, deepcopy
-from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple, TypeVar
-
-import pyarrow as pa
 
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.dataset import Chunk, Dataset, add
-from dlsrank.cluster.tasks import combined, shared, task
+from dlsrank.cluster.tasks import combined, compute, shared, task
 from dlsrank.errors import InputError
 from dlsrank.readers.files import limits
 from dlsrank.readers.formats.columnar import ParquetParser
@@ -46,33 +40,24 @@ class _Piece(NamedTuple):
     where: dict[str, Any] | None = None
     start: Any = None
 
-    def open(self, files: TableFiles) -> "_Piece":
-        return self._replace(opened=self.opened or files.open(self.position))
 
-    def raw_rows(self, files: TableFiles, columns: Sequence[str]) -> Iterator[RawRows]:
-        if (opened := self.open(files).opened) is None:
-            return iter(())
-        where = (self.where or {}) | ({"start": self.start} if self.start else {})
-        return opened.raw_rows(files.spelled(opened, columns), **where)
+class _Tally(NamedTuple):
+    """What one partition adds to a pass: its rows, and its bad rows or its fault."""
+
+    rows: int
+    bad_rows: list[BadRow]
+    fault: InputError | None
+    noted: dict[int, TableFile]  # the files of which there is something to tell the user
 
 
-def partitioned(
-    table: TableReader, columns: Sequence[str], convert: Callable[[RawRows], pa.RecordBatch]
-) -> Dataset[pa.Table]:
-    """The rows that `convert` makes of the cells of `columns`, lazily, without the bad rows."""
-    if table.files:
-        check_shared(table.files[0].url)
-    # What all partitions share is sent to each worker once, since it lists every file.
-    job, pieces = shared("open files", (table, columns, convert)), list(_pieces(table))
-    if table.options.max_bad_rows or not pieces:  # bad rows are counted over the whole input
-        whole = [_Piece(position, 0) for position in range(len(table.files) or 1)]
-        size, step = sum(piece.size for piece in pieces), partial(_converted, whole)
-        return Dataset.from_chunks([Chunk(task("open range", _started, job, None), size, (step,))])
-    return Dataset.from_chunks(
-        Chunk(task("open range", _started, job, piece.start), piece.size, (step,))
-        for piece in pieces
-        for step in [partial(_converted, [piece._replace(start=None)])]
-    )
+def partitioned(table: TableReader) -> Dataset[TableReader]:
+    """A reader for each piece, lazily. Bad rows are limited in all, so allowing any leaves one."""
+    check_shared(table.files[0].url)
+    pieces = list(_pieces(table))
+    if table.options.max_bad_rows or not pieces:
+        size = sum(piece.size for piece in pieces)
+        return Dataset.from_chunks([Chunk(task("open files", table.part, table.raw_rows), size)])
+    return _readers(table, [[piece] for piece in pieces])
 
 
 def read_in_pieces(
@@ -80,39 +65,42 @@ def read_in_pieces(
     url: str,
     read: Callable[[TableReader, str], Result],
     combine: Callable[[Sequence[Result]], Result],
-    settle: Callable[[], object],
+    settle: Callable[[], object] = tuple,
     integers: bool = False,
 ) -> Result | None:
     """Run `read` on the workers, with a reader of some rows and a name under `url` for its files.
 
     `settle` is called first, to learn from the head whatever all pieces must read alike. The
     results are combined in the order of the rows, and `table` gets the notes and the bad rows.
-    `None` tells the caller to read the table in order, itself. That is so if it is one piece, or if
-    any `InputError` arises: only a pass from the start can say which fault is the first.
-    With `integers`, the cells of a large text may come as those in place of their spelling.
+    `None` tells the caller to read the table itself, as it is one piece or the workers cannot see
+    it. With `integers`, the cells of a large text may come as those in place of their spelling.
     """
     sizes, most = [file.size or 0 for file in table.files], _partition_bytes()
     is_small = len(sizes) == 1 and sizes[0] <= most and not table.is_parquet
     if is_small or len(runs := _runs(_pieces(table, integers))) < 2:
         return None
     check_shared(url)
-    settle()
-    with suppress(InputError):
+    try:
         check_shared(table.files[0].url)
-        job = shared("open files", (table, read))
-        tasks = [
-            task("read rows", _read_run, job, bare, [own.start for own in run], f"{url}-{number}")
-            for number, run in enumerate(runs)
-            for bare in [[own._replace(start=None) for own in run]]
-        ]
-        merge = partial(_merged, combine, table.options.max_bad_rows)
-        if outcome := combined("read rows", tasks, merge, _FAN_IN):
-            table.table_files.opened |= outcome.noted
-            table.bad_rows[:] = (bad_rows := BadRows(table.options, outcome.bad_rows)).rows
-            bad_rows.save()
-            result: Result = outcome.result
-            return result
-    return None
+    except InputError:
+        return None
+    settle()
+    readers, urls = _readers(table, runs), [f"{url}-{number}" for number in range(len(runs))]
+    tasks = readers.tasks("read rows", _read, shared("read rows", read), each=urls)
+    results, tallies = combined("read rows", tasks, partial(_merged, combine), _FAN_IN)
+    rows, bad_rows = 0, BadRows(table.options)
+    for chunk, name, tally in zip(readers.chunks, urls, tallies, strict=True):
+        if tally.fault or len(bad_rows.rows) + len(tally.bad_rows) > table.options.max_bad_rows:
+            # Only now are the rows before the first fault counted, which its message needs.
+            compute([task("read rows", _read_after, chunk.source, name, read, rows, bad_rows.rows)])
+            raise tally.fault or InputError(f"{table.name} changed while it was read.")
+        rows += tally.rows
+        bad_rows.rows += tally.bad_rows
+        table.table_files.opened |= tally.noted
+    table.bad_rows[:] = bad_rows.rows
+    bad_rows.save()
+    result: Result = results[0]
+    return result
 
 
 def spilled_in_pieces(
@@ -124,25 +112,14 @@ def spilled_in_pieces(
 ) -> Dataset[Any] | None:
     """`read_in_pieces` for the blocks that are made of a table, in chunks of at most `rows` rows.
 
-    It is `None` too if the head does not show which of the `quantities` are dates, and how written.
+    It is `None` too if the head does not show which of the `quantities` are dates.
     """
-    settle, read = (
-        partial(table.date_forms, quantities),
-        partial(_spill, blocks_of, quantities, rows),
-    )
+    settle = partial(table.date_forms, quantities)
+    read = partial(_spill, blocks_of, quantities, rows)
     chunks, forms = read_in_pieces(table, url, read, add, settle) or ([], [])
     if not chunks or [settle()] * len(forms) != forms:
         return None
     return Dataset.from_chunks(chunks)
-
-
-def report(bad_rows: BadRows) -> None:
-    """Save the rows that a task has set aside, and warn the user, whichever machine it runs on."""
-    bad_rows.save()
-    for note in bad_rows.notes:
-        from distributed import warn
-
-        warn(note)
 
 
 def _partition_bytes() -> int:
@@ -192,43 +169,57 @@ def _runs(pieces: Iterable[_Piece]) -> list[list[_Piece]]:
     return runs
 
 
-def _started(job: tuple[Any, ...], start: Any) -> tuple[Any, ...]:
-    return *job, start
+def _readers(table: TableReader, runs: list[list[_Piece]]) -> Dataset[TableReader]:
+    job = shared("open files", table)  # sent to each worker once, since it lists every file
+    return Dataset.from_chunks(
+        Chunk(task("open range", _reader, job, bare, starts), sum(piece.size for piece in run))
+        for run in runs
+        for bare, starts in [([p._replace(start=None) for p in run], [p.start for p in run])]
+    )
 
 
-def _converted(pieces: list[_Piece], job: tuple[Any, ...]) -> Iterator[pa.Table]:
-    table, columns, convert, start = job
-    bad_rows = BadRows(table.options)
-    for piece in pieces:
-        for raw in piece._replace(start=start).raw_rows(table.table_files, columns):
-            if len(batch := bad_rows.sift(raw, convert(raw))):
-                yield pa.table(batch)
-    report(bad_rows)
+def _reader(table: TableReader, run: list[_Piece], starts: list[Any]) -> TableReader:
+    pieces = [piece._replace(start=start) for piece, start in zip(run, starts, strict=True)]
+    return table.part(_Rows(table.table_files, pieces, {}))
 
 
-class _Outcome(NamedTuple):
-    result: Any
-    bad_rows: list[BadRow]
-    noted: dict[int, TableFile | None]  # the files of which there is something to tell the user
+class _Rows(NamedTuple):
+    """Gives the blocks of some pieces, and keeps the files that have notes."""
+
+    files: TableFiles
+    pieces: list[_Piece]
+    noted: dict[int, TableFile]
+
+    def __call__(self, columns: Sequence[str]) -> Iterator[RawRows]:
+        for piece in self.pieces:
+            if opened := piece.opened or self.files.open(piece.position):
+                where = (piece.where or {}) | ({"start": piece.start} if piece.start else {})
+                yield from opened.raw_rows(self.files.spelled(opened, columns), **where)
+                if opened.parser.notes:
+                    self.noted[piece.position] = opened
 
 
-def _read_run(
-    job: tuple[TableReader, Callable[..., Any]], run: list[_Piece], starts: list[Any], url: str
-) -> _Outcome | None:
+def _read(
+    partition: Dataset[TableReader], url: str, read: Callable[..., Any]
+) -> tuple[list[Any], list[_Tally]]:
     """A fault is not raised, or other tasks would still be writing while the job cleans up."""
-    table, read = job
-    whole, files = table.table_files, copy(table.table_files)
-    # The reader is this task's own, and takes these pieces for the whole table.
-    own = deepcopy(table, {id(whole): files, id(table.files): table.files})
-    own.options = replace(table.options, bad_rows_file=None)
+    reader: Any = next(partition.blocks())
     try:
-        run = [piece.open(whole)._replace(start=at) for piece, at in zip(run, starts, strict=True)]
-        files.raw_rows = partial(_raw_rows, run, whole)  # type: ignore[method-assign]
-        result = read(own, url)
-    except InputError:
-        return None
-    noted = {p.position: p.opened for p in run if p.opened and p.opened.parser.notes}
-    return _Outcome(result, own.bad_rows, dict(noted))
+        result = read(reader, url)
+    except InputError as fault:
+        return [], [_Tally(0, [], fault, {})]
+    return [result], [_Tally(reader.rows_read, reader.bad_rows, None, reader.raw_rows.noted)]
+
+
+def _read_after(
+    reader: TableReader, url: str, read: Callable[..., Any], rows: int, bad_rows: list[BadRow]
+) -> None:
+    read(reader.part(reader.raw_rows, rows, bad_rows), url)
+
+
+def _merged(combine: Callable[[Sequence[Any]], Any], outcomes: Sequence[Any]) -> Any:
+    results, tallies = add(outcomes)
+    return [combine(results)] if results else [], tallies
 
 
 def _spill(
@@ -239,18 +230,3 @@ def _spill(
     url: str,
 ) -> tuple[list[Chunk], list[dict[str, str]]]:
     return Dataset.from_stream(blocks_of(table), rows, url).chunks, [table.date_forms(quantities)]
-
-
-def _raw_rows(run: list[_Piece], files: TableFiles, columns: Sequence[str]) -> Iterator[RawRows]:
-    return chain.from_iterable(piece.raw_rows(files, columns) for piece in run)
-
-
-def _merged(
-    combine: Callable[[Sequence[Any]], Any], most_bad: int, given: Sequence[_Outcome | None]
-) -> _Outcome | None:
-    outcomes = list(filter(None, given))
-    bad_rows = [row for own in outcomes for row in own.bad_rows]
-    if len(outcomes) < len(given) or len(bad_rows) > most_bad:
-        return None
-    noted = {position: file for own in outcomes for position, file in own.noted.items()}
-    return _Outcome(combine([own.result for own in outcomes]), bad_rows, noted)

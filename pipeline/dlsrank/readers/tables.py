@@ -4,9 +4,10 @@ import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, cast
+from typing import Any, Self, TypeAlias, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -23,13 +24,9 @@ from dlsrank.readers.formats.side_files import WEIGHT, side_files
 from dlsrank.readers.formats.workbook import WorkbookParser
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.schema import times
-from dlsrank.readers.schema.cells import looks_numeric
+from dlsrank.readers.schema.cells import flag_merged_integers, looks_numeric, numbers, texts
 from dlsrank.readers.schema.names import given_column
-from dlsrank.readers.selection import Selection
 from dlsrank.redaction import redacted
-
-if TYPE_CHECKING:
-    from dlsrank.cluster.dataset import Dataset
 
 __all__ = ["Source", "TableOptions", "TableReader", "open_table", "paths_of"]
 
@@ -97,7 +94,12 @@ class TableReader:
         # Lets a model overrule that, given the column's name, its first cells and their form.
         self.trained_form: Callable[[str, pa.Array, str], str] = lambda _name, _cells, form: form
         self.table_files = TableFiles(name, files, options, frame)
+        self.raw_rows: Callable[[Sequence[str]], Iterator[RawRows]] = self.table_files.raw_rows
+        self.is_part, self.rows_before, self.rows_read = False, 0, 0
+        self._bad_before: Sequence[BadRow] = ()
         first, self.is_sparse = self.table_files.first, self.table_files.is_sparse
+        self.frame: Any = None if files else getattr(first.parser, "frame", None)
+        self.is_lazy = hasattr(self.frame, "to_delayed")
         self._types = {svmlight.CELLS: svmlight.CELLS_TYPE} if self.is_sparse else {}
         self.columns, self.has_header = first.columns, first.parser.has_header
         self.is_delimited = isinstance(first.parser, DelimitedParser)
@@ -117,6 +119,19 @@ class TableReader:
                 *features,
                 *self.ids,
             ]
+
+    def part(
+        self,
+        raw_rows: Callable[[Sequence[str]], Iterator[RawRows]],
+        rows_before: int = 0,
+        bad_before: Sequence[BadRow] = (),
+    ) -> Self:
+        """A reader of the rows that `raw_rows` gives. Errors count on from those before them."""
+        part = copy(self)
+        part.raw_rows, part._forms, part.is_part = raw_rows, dict(self._forms), True
+        part.rows_before, part._bad_before = rows_before, bad_before
+        part._bad = BadRows(self.options, bad_before)
+        return part
 
     @property
     def notes(self) -> list[str]:
@@ -142,9 +157,9 @@ class TableReader:
             from dask.base import tokenize
 
             # A Dask dataframe's token does not show whether the files behind it have changed.
-            frame = cast(FrameParser, self.table_files.first.parser).frame
-            is_lazy = hasattr(frame, "to_delayed")
-            return fingerprint([], (uuid.uuid4() if is_lazy else tokenize(frame), settings))
+            return fingerprint(
+                [], (uuid.uuid4() if self.is_lazy else tokenize(self.frame), settings)
+            )
         with_sides = self.files if self.table_files.has_sides else []
         sides = [side for file in with_sides for side in side_files(file).values()]
         return fingerprint([*self.files, *sides], settings)
@@ -213,10 +228,16 @@ class TableReader:
 
         A missing cell is null, or makes a bad row if its column is `required`.
         """
-        selection = self._selection(numeric, text, required)
-        for raw in self.chunks(selection.columns):
+        columns = [*numeric, *text]
+        for raw in self.chunks(columns):
             self._learn_forms(numeric, raw)
-            if len(batch := self.sift(raw, selection.converted(raw))):
+            cells = iter(raw.columns)
+            arrays = [self._numbers(raw, next(cells), name, name in required) for name in numeric]
+            arrays += [self._carried(raw, next(cells), name) for name in text]
+            for name, values in zip(columns, arrays, strict=True):
+                if name in required:
+                    raw.require(values, f"column {shown(name)} is empty or NaN")
+            if len(batch := self.sift(raw, pa.record_batch(arrays, columns))):
                 yield batch
 
     def read(
@@ -225,44 +246,51 @@ class TableReader:
         fields = [(name, pa.float64()) for name in numeric] + [(name, pa.string()) for name in text]
         return pa.Table.from_batches(self.batches(numeric, text, required), pa.schema(fields))
 
-    def dataset(
-        self, numeric: Sequence[str] = (), text: Sequence[str] = (), required: Sequence[str] = ()
-    ) -> "Dataset[pa.Table]":
-        """The same rows as `batches`, in partitions that workers read."""
-        from dlsrank.readers.partitions import partitioned  # Dask is slow to import
-
-        self.date_forms(numeric)  # so that all workers read dates alike
-        selection = self._selection(numeric, text, required)
-        return partitioned(self, selection.columns, selection.converted)
-
     def chunks(self, columns: Sequence[str]) -> Iterator[RawRows]:
         """One pass over unconverted cells. Each block must go through `sift` once converted."""
-        self._bad = BadRows(self.options)
-        yield from self.table_files.raw_rows(columns)
-        self._bad.save()
+        self._bad, self.rows_read = BadRows(self.options, self._bad_before), 0
+        yield from self.raw_rows(columns)
+        if not self.is_part:
+            self._bad.save()
 
     def sift(self, raw: RawRows, batch: pa.RecordBatch) -> pa.RecordBatch:
-        return self._bad.sift(raw, batch)
+        self.rows_read += len(batch := self._bad.sift(raw, batch))
+        return batch
 
     def head(self, columns: Sequence[str]) -> RawRows:
         """The first block that has rows, or an empty one."""
         empty = RawRows(self.name, [pa.array([], pa.string())] * len(columns), np.arange(0))
-        return next((raw for raw in self.table_files.raw_rows(columns) if len(raw.lines)), empty)
+        return next((raw for raw in self.raw_rows(columns) if len(raw.lines)), empty)
 
-    def _selection(
-        self, numeric: Sequence[str], text: Sequence[str], required: Sequence[str]
-    ) -> Selection:
-        return Selection(numeric, text, required, self.options.decimal, self._forms, self._types)
+    def _numbers(self, raw: RawRows, cells: pa.Array, name: str, is_required: bool) -> pa.Array:
+        if (form := self._forms.get(name, times.NUMBERS)) != times.NUMBERS:
+            return times.dates(raw, cells, name, form)
+        if times.is_dated(cells.type):  # to be refused, as dates among numbers are in a text file
+            cells = cells.cast(pa.string())
+        values = numbers(raw, cells, name, self.options.decimal)
+        if is_required:  # labels, scores and ranks, in which a false tie would count
+            flag_merged_integers(raw, cells, values, name)
+        return values
+
+    def _carried(self, raw: RawRows, cells: pa.Array, name: str) -> pa.Array:
+        if (kind := self._types.get(name)) is None:
+            return texts(raw, cells, name)
+        try:
+            return cells.cast(kind)
+        except pa.ArrowException as error:
+            raise InputError(
+                f"{raw.name}: column {shown(name)} holds both {kind} and {cells.type}. Give it "
+                "one type, or leave it out."
+            ) from error
 
     def _learn_forms(self, columns: Sequence[str], raw: RawRows) -> None:
         for name, cells in zip(columns, raw.columns, strict=False):
             if name in self._forms or (form := times.form_of(cells)) is None:
                 continue
-            form = self.trained_form(name, cells, form)
-            if form != times.NUMBERS and self.options.day_first is not None:
-                form = times.DAY_FIRST if self.options.day_first else times.MONTH_FIRST
-            elif form == times.DATES:
-                form = times.ordered_form(
-                    cells, (own.columns[0] for own in self.table_files.raw_rows([name]))
-                )
+            form, day_first = self.trained_form(name, cells, form), self.options.day_first
+            if form == times.DATES and day_first is None:
+                whole = (block.columns[0] for block in self.table_files.raw_rows([name]))
+                day_first = times.day_first_in(cells, whole)
+            if form != times.NUMBERS and day_first is not None:
+                form = times.DAY_FIRST if day_first else times.MONTH_FIRST
             self._forms[name] = form

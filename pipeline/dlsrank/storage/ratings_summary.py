@@ -87,7 +87,7 @@ class RatingsSummary:
                 f"Summed into {self.ratings:,} pairs of a user and an item. Repeats: "
                 f"{self.repeats:,}. Returns (negative values): {self.returns:,}."
             )
-        if not self.implicit or self.maximum > 1:
+        if self.ratings and (not self.implicit or self.maximum > 1):
             lines.append(self._spread())
         if self.dropped:
             causes = ", ".join(f"{rows:,} ({cause})" for cause, rows in self.dropped.items())

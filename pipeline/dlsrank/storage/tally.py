@@ -92,6 +92,8 @@ class Tally(NamedTuple):
     ) -> RatingsSummary:
         """With these figures. `count_bins` reads the ratings again, to count them between edges."""
         values, size = self.values.values, int(self.values.counts.sum())
+        if not size:  # a batch may show only what was seen
+            return replace(summary, users=0, items=0)
         quantiles = self.values.quantiles(np.array(PERCENTAGES) / 100).tolist()
         repeats = self.events - size
         replaced = {"repeated pair": 0 if summary.summed else repeats}

@@ -15,11 +15,12 @@ from dlsrank.blocks import rebatch, take
 from dlsrank.cluster.dataset import Chunk, Dataset, add
 from dlsrank.datasets.log.buckets import as_numbers, as_text
 from dlsrank.datasets.log.sources import Reader
-from dlsrank.storage.tally import RatingCounts
 from dlsrank.datasets.options import IngestOptions, epoch_seconds
 from dlsrank.progress import update
 from dlsrank.readers.ratings import RatingsReader
+from dlsrank.readers.schema.cells import value_counts
 from dlsrank.storage.events import narrowed
+from dlsrank.storage.tally import RatingCounts
 
 _SAMPLED_PER_BLOCK = 2000
 
@@ -39,7 +40,7 @@ class Log(NamedTuple):
 
     chunks: list[Chunk]
     users: list[pa.Array]
-    items: list[pa.Array]
+    items: list[pa.Table]  # each "item", and its "rows"
     kinds: Counter[str]
     texts: Counter[str]  # how many blocks have text for their "users", and for their "items"
     values: RatingCounts  # as they were written
@@ -47,21 +48,24 @@ class Log(NamedTuple):
     times: int  # how many are known
     fractions: int  # how many of those are not whole seconds
 
+    @property
+    def item_rows(self) -> tuple[pa.Array, Array]:
+        return self.items[0]["item"].combine_chunks(), np.asarray(self.items[0]["rows"])
+
 
 def read_log(reader: Reader, options: IngestOptions, rows: int, url: str) -> Log:
     """In blocks of at most `rows` rows, which stay in memory if they are few."""
+    spill = partial(_spilled, options, rows, f"{url}-all")
     if isinstance(reader, RatingsReader):
-        reader.titles_until = epoch_seconds(options.filters.until, "--until")
-        log = reader.in_pieces(url, partial(_spilled, options, rows, 0), _joined)
-        if log is not None:
-            return log
-    return _spilled(options, rows, rows // 2, reader.events(), f"{url}-all")
+        return reader.read(url, spill, _joined, epoch_seconds(options.filters.until, "--until"))
+    return spill(reader.events(), f"{url}-all")
 
 
 def _spilled(
-    options: IngestOptions, rows: int, held: int, batches: Iterable[pa.RecordBatch], url: str
+    options: IngestOptions, rows: int, whole: str, batches: Iterable[pa.RecordBatch], url: str
 ) -> Log:
-    """The first `held` rows may stay in memory."""
+    """The first rows may stay in memory if `url` is that of the `whole` log, and not of a piece."""
+    held = rows // 2 if url == whole else 0
     log = Log([], [], [], Counter(), Counter(), RatingCounts.of(np.empty(0)), Counter(), 0, 0)
     read = 0
     for _, alike in groupby(_events(batches), _texts):
@@ -106,7 +110,7 @@ def _sifted(block: Events, options: IngestOptions, step: int) -> tuple[Events, L
         return block._replace(ratings=np.where(rows, np.nan, block.ratings.astype(float)))
 
     if filters.until is not None:  # the future leaves no trace
-        block = only_seen(filters.misses_until(times()), "outside the dates")
+        block = only_seen(~(times() < filters.until), "outside the dates")
         block = take(block, np.flatnonzero(~(times() >= filters.until)))
     values = RatingCounts.of(block.ratings)
     if options.unrated is not None:
@@ -115,13 +119,14 @@ def _sifted(block: Events, options: IngestOptions, step: int) -> tuple[Events, L
         block = only_seen(~(times() >= filters.since), "outside the dates")
     kinds = Counter[str]()
     if block.kinds is not None:
-        kinds.update({own["values"]: own["counts"] for own in block.kinds.value_counts().tolist()})
+        kinds = value_counts(block.kinds)
     n_times, n_fractions = 0 if block.times is None else len(block.times), 0
     if block.times is not None and block.times.dtype.kind == "f":
         n_times = int(np.isfinite(block.times).sum())
         n_fractions = int((np.floor(block.times) < block.times).sum())
     users = as_text(block.users.take(np.arange(0, len(block.users), step)))
-    items, texts = as_text(pc.unique(block.items)), Counter(_texts(block))
+    ids, rows = pc.value_counts(block.items).flatten()
+    items, texts = pa.table({"item": as_text(ids), "rows": rows}), Counter(_texts(block))
     return block, Log([], [users], [items], kinds, texts, values, dropped, n_times, n_fractions)
 
 
@@ -129,4 +134,6 @@ def _joined(logs: Sequence[Log]) -> Log:
     log: Log = add(logs)
     if len(log.items) < 2:
         return log
-    return log._replace(items=[pa.chunked_array(log.items).unique()])
+    items = pa.concat_tables(log.items).group_by("item", use_threads=False)
+    summed = items.aggregate([("rows", "sum")]).select(["item", "rows_sum"])
+    return log._replace(items=[summed.rename_columns(["item", "rows"])])

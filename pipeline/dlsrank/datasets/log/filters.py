@@ -10,7 +10,6 @@ import numpy as np
 
 from dlsrank.arrays import Array, Booleans, Integers
 from dlsrank.cluster.dataset import Chunk, Dataset
-from dlsrank.datasets.options import IngestOptions
 from dlsrank.storage import paths
 from dlsrank.storage.events import CodedRatings
 
@@ -51,7 +50,7 @@ def _spilled(bucket: Dataset[Any], url: str, sort: Callable[..., Any]) -> tuple[
 class RowFilter:
     """The rules that need only one user's rows."""
 
-    options: IngestOptions
+    min_rating: float | None = None
     summed: bool = False
 
     def by_user(
@@ -66,7 +65,7 @@ class RowFilter:
         """The rows in order, with NaN for all the ratings of a pair that is under `min_rating`.
 
         The counts are of those `under`, of the `rated` that are left, of the rows that are only
-        `seen`, and of the repeats in pairs whose values are `differing`.
+        `seen`, of the rated `repeats`, and of those in pairs whose values are `differing`.
         """
         rows, counts = rows.ordered(self.summed), Counter[str]()
         if rows.ratings is None:
@@ -76,9 +75,10 @@ class RowFilter:
         if not self.summed and not (is_start := rated.pair_starts()).all():
             pairs = np.cumsum(is_start)
             differing = pairs[1:][~is_start[1:] & (np.diff(rated.ratings) != 0)]
+            counts["repeats"] = int((~is_start).sum())
             counts["differing"] = int(np.isin(pairs[~is_start], differing, kind="table").sum())
-        if (least := self.options.filters.min_rating) is not None:
-            is_low = events.merged(self.summed).ratings < least
+        if self.min_rating is not None:
+            is_low = events.merged(self.summed).ratings < self.min_rating
             is_low = is_low[np.cumsum(events.pair_starts()) - 1] & ~np.isnan(events.ratings)
             rows = rows._replace(ratings=np.where(is_low, np.nan, events.ratings))
             counts["under"] = int(is_low.sum())

@@ -17,6 +17,7 @@ from dlsrank.readers.catalogue import SAMPLE, catalogue_files, read_catalogue
 from dlsrank.readers.files.listing import find_files
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.readers.ratings import RatingsReader, open_ratings
+from dlsrank.storage.log_schema import LogSchema
 from dlsrank.storage.ratings import RatingsChunk, RatingsStore
 from dlsrank.storage.store import is_store
 
@@ -30,20 +31,16 @@ class KnownRatings:
     name: str
     events: Callable[[], Iterable[pa.RecordBatch]]
     catalogue: Callable[[], pa.Table | None]
+    schema: LogSchema = field(default_factory=partial(LogSchema, repeats="latest"))
     has_rating: bool = True
     has_time: bool = True
-    repeats: str | None = "latest"
     weights: dict[str, float] = field(default_factory=dict)
-    unrated: float | None = None
     lists_other_items: bool = True
     digests: list[str] = field(default_factory=list)  # of the batches that the events came in
     time_problem: str | None = None
-    day_first: bool | None = None
     mapping: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    bad_rows: list[Any] = field(default_factory=list)
-    skipped: int = 0
-    lacking: Counter[str] = field(default_factory=Counter)
+    dropped: Counter[str] = field(default_factory=Counter)
 
 
 Reader: TypeAlias = RatingsReader | KnownRatings
@@ -95,15 +92,13 @@ def stored_ratings(store: RatingsStore, options: RatingsOptions) -> KnownRatings
         summary.source,
         partial(_events_of, store),
         lambda: catalogue,
+        replace(summary.schema, repeats=options.repeats or summary.schema.repeats),
         has_rating=not store.implicit,
         has_time=store.has_times,
-        repeats=options.repeats or ("sum" if store.summed else "latest"),
         weights=summary.event_weights,
-        unrated=summary.unrated_value,
         lists_other_items=listed is not None or len(catalogue) > store.summary.items,
         digests=store.layout.batches,
         time_problem=summary.time_problem,
-        day_first=summary.day_first,
         mapping=summary.columns,
     )
 
@@ -119,7 +114,7 @@ def _events_of(store: RatingsStore) -> Iterator[pa.RecordBatch]:
             "time": chunk.times,
             "event": None if chunk.kinds is None else kinds.take(chunk.kinds),
         }
-        yield pa.record_batch({name: own for name, own in columns.items() if own is not None})
+        yield pa.record_batch({name: cells for name, cells in columns.items() if cells is not None})
 
 
 def store_dataset(store: RatingsStore) -> Dataset[RatingsChunk]:

@@ -1,28 +1,41 @@
-"""What a log's values mean: the worth of each kind of event, and numbers that are no ratings."""
+"""What a log's values mean: events' weights, and the questions that only its rows can raise."""
 
 import difflib
 from collections.abc import Mapping
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from dlsrank.arrays import Floats
+from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
+from dlsrank.ids import respelled
 from dlsrank.readers.formats.raw import shown
 from dlsrank.readers.options import parsed_weights
+from dlsrank.readers.schema.cells import MISSING, as_mask, value_counts
 from dlsrank.readers.schema.names import EVENT_WEIGHTS, plain
+from dlsrank.storage.log_schema import LogSchema
 
 _MOST_LISTED = 20
 _COMMON_SHARE, _COMMON_COUNT = 0.01, 3
+_MANY_REPEATS = 0.02  # the share of rows above which the meaning of repeats is asked for
+# Exports write these for nobody. The others may also be real ids, so they must stand out as well.
+_BLANK_IDS = sorted({*MISSING, "(not set)", "(none)", "undefined", "nil"} - {"na", "none", "?"})
+_VAGUE_IDS = ("na", "none", "?", "-", "-1", "unknown", "guest", "anonymous")
 
 
 def event_weights(
-    counts: Mapping[str, int], given: str | Mapping[str, float] | None, source: str
+    counts: Mapping[str, int],
+    given: str | Mapping[str, float] | None,
+    source: str,
+    stored: Mapping[str, float] | None = None,
 ) -> dict[str, float]:
-    """The weight of each kind in `counts`, in its order: as given, or else the usual one."""
+    """The weight of each kind in `counts`, in its order: as given, as stored, or the usual one."""
     given = parsed_weights(given)
-    known = EVENT_WEIGHTS | {_key(name): weight for name, weight in given.items()}
-    weights = {name: given.get(name, known.get(_key(name))) for name in counts}
+    named = {**(stored or {}), **given}
+    known = EVENT_WEIGHTS | {event_key(name): weight for name, weight in named.items()}
+    weights = {name: named.get(name, known.get(event_key(name))) for name in counts}
     if unknown := [name for name, weight in weights.items() if weight is None]:
         unknown.sort(key=lambda name: (-counts[name], name))
         some = unknown[:_MOST_LISTED]
@@ -35,10 +48,10 @@ def event_weights(
             "dislike. If all rows count alike, pass --event-column none."
         )
     # A weight for a kind that is absent is harmless, unless it is a slip for one that is there.
-    unweighed = {_key(name): name for name in counts}
-    for name in [name for name in given if unweighed.pop(_key(name), None) is None]:
-        close = difflib.get_close_matches(_key(name), unweighed, n=1, cutoff=0.8)
-        if close and _key(name) not in EVENT_WEIGHTS:
+    unweighed = {event_key(name): name for name in counts}
+    for name in [name for name in given if unweighed.pop(event_key(name), None) is None]:
+        close = difflib.get_close_matches(event_key(name), unweighed, n=1, cutoff=0.8)
+        if close and event_key(name) not in EVENT_WEIGHTS:
             raise InputError(
                 f"{source} has no event {shown(name)}, which --event-weights names. Did you mean "
                 f"{shown(unweighed[close[0]])}?"
@@ -51,8 +64,63 @@ def weighed(values: ArrayLike, weights: Floats) -> Floats:
     return np.asarray(np.where(weights < 0, np.abs(values), values) * weights + 0.0)  # never -0
 
 
-def _key(name: str) -> str:
+def event_key(name: str) -> str:
     return plain(name) or name
+
+
+def values_of(rows: pa.Table | pa.RecordBatch, schema: LogSchema, source: str) -> Floats:
+    """What each converted row is worth: its value or 1, times its weight. NaN if it is unrated."""
+    values = np.asarray(rows["rating"], float) if "rating" in rows.schema.names else None
+    values = np.ones(len(rows)) if values is None else values
+    if schema.unrated_value is not None:
+        values = np.where(values == schema.unrated_value, np.nan, values)
+    if "event" not in rows.schema.names:
+        return values
+    counts = value_counts(rows["event"].drop_null())
+    weights = event_weights(counts, None, source, schema.event_weights)
+    codes = pc.index_in(rows["event"], pa.array(list(weights), pa.string())).fill_null(-1)
+    return weighed(values, np.array([*weights.values(), np.nan])[np.asarray(codes)])
+
+
+def refuse_repeats(repeats: int, rows: int, source: str, column: str) -> None:
+    """Ask what repeats mean, where the name of the value's column does not tell."""
+    if repeats > _MANY_REPEATS * rows:
+        raise InputError(
+            f"{source}: {repeats:,} of {rows:,} rows repeat a user and an item. If the values in "
+            f"{shown(column)} add up, as quantities and plays do, pass --repeats sum. If the "
+            "newest replaces the others, as a rating does, pass --repeats latest."
+        )
+
+
+def refuse_placeholder(
+    counted: Mapping[str, tuple[pa.Array, Integers]], schema: LogSchema, source: str, is_whole: bool
+) -> None:
+    """Ask about an id that may stand for nobody. `counted` has each role's ids, and their rows.
+
+    In a part of a log, one user may well have most rows.
+    """
+    if "none" in schema.missing_ids:
+        return
+    for role, (ids, counts) in counted.items():
+        names = pc.utf8_lower(respelled(ids))
+        is_suspect = as_mask(pc.is_in(names, pa.array(_BLANK_IDS))) & (counts > 1)
+        if is_whole and len(ids) > 5:
+            second, top = np.argpartition(counts, -2)[-2:]
+            is_vague = (name := names[top].as_py()) in _VAGUE_IDS
+            is_crowd = role == "user" and (not name.strip("0-") or 3 * counts[top] > counts.sum())
+            is_suspect = is_suspect.copy()
+            is_suspect[top] |= (is_vague or is_crowd) and counts[top] >= max(10, 5 * counts[second])
+        if is_suspect.any():
+            worst = int(np.argmax(counts * is_suspect))
+            others = respelled(counted["item" if role == "user" else "user"][0])
+            text = ids[worst].as_py()
+            is_shared = pc.index(others, respelled(ids[worst : worst + 1])[0]).as_py() >= 0
+            value = f"{role}={text}" if is_shared or text == "none" else text
+            raise InputError(
+                f"{source}: the {role} {shown(text)} has {counts[worst]:,} rows. If it stands for "
+                f"{'nobody' if role == 'user' else 'no item'}, pass --missing-id {value!r}, and "
+                f"they are skipped. If it is a real {role}, pass --missing-id none."
+            )
 
 
 def refuse_sentinel(values: ArrayLike, counts: ArrayLike, source: str) -> None:

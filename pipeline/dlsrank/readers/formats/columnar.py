@@ -89,9 +89,9 @@ class FrameParser:
             return pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
         return kind
 
-    def raw_rows(self, columns: Sequence[str], before: int = 0) -> Iterator[RawRows]:
+    def raw_rows(self, columns: Sequence[str]) -> Iterator[RawRows]:
         batches = self._batches(_stored(columns, self._ranges, self.columns))
-        return _numbered(self.name, batches, columns, before, self._ranges)
+        return _numbered(self.name, batches, columns, 0, self._ranges)
 
     def table(self) -> pa.Table:
         """All rows at once."""
@@ -218,7 +218,7 @@ def _numbered(
 ) -> Iterator[RawRows]:
     for batch in batches:
         rows = np.arange(before, before + len(batch))
-        counted = {name: pa.array(own.start + own.step * rows) for name, own in ranges.items()}
+        counted = {name: pa.array(run.start + run.step * rows) for name, run in ranges.items()}
         cells = [counted[name] if name in counted else batch.column(name) for name in columns]
         yield RawRows(name, cells, rows + 1)
         before += len(batch)

@@ -5,7 +5,7 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +13,11 @@ import pyarrow as pa
 from dlsrank.arrays import Booleans, Integers
 from dlsrank.errors import InputError
 from dlsrank.readers.files.text import TextBlock
-from dlsrank.readers.options import TableOptions
 from dlsrank.redaction import redacted
 from dlsrank.storage import formulas, paths
+
+if TYPE_CHECKING:
+    from dlsrank.readers.options import TableOptions
 
 
 class BadRow(NamedTuple):
@@ -37,27 +39,29 @@ class RawRows:
     block: TextBlock | None = None
     decimal: str | None = None  # the decimal mark that the head of the file shows
     faults: dict[int, str] = field(default_factory=dict)  # causes, by line
-    lacking: dict[str, Booleans] = field(default_factory=dict)  # rows to skip, by their empty id
+    skipped: dict[str, Booleans] = field(default_factory=dict)  # sound rows to leave out, by cause
+    time_problem: str | None = None
 
     def flag(self, faulty: Booleans, cause: Callable[[int], str]) -> None:
         """Mark the rows where `faulty` holds as bad; `cause` is given the row's index."""
-        for row in np.flatnonzero(faulty).tolist():
-            self.faults.setdefault(int(self.lines[row]), cause(row))
+        if faulty.any():
+            for row in np.flatnonzero(faulty & self.kept()).tolist():
+                self.faults[int(self.lines[row])] = cause(row)
 
     def require(self, values: pa.Array, cause: str) -> None:
         """Mark the rows that have no value as bad."""
         if values.null_count:
-            self.flag(self._empty(values), lambda _: cause)
+            self.flag(np.asarray(values.is_null()), lambda _: cause)
 
-    def allow(self, ids: pa.Array, role: str) -> None:
-        """Mark the rows that have no id as ones to skip."""
-        if ids.null_count:
-            self.lacking[role] = self._empty(ids)
+    def skip(self, rows: Booleans, cause: str) -> None:
+        """Mark rows as ones to leave out. Nothing else is then asked of them."""
+        if rows.any():
+            self.skipped[cause] = self.skipped.get(cause, False) | (rows & self.kept())
 
-    def _empty(self, values: pa.Array) -> Booleans:
-        """Which rows have no value, and are not to be skipped already."""
-        is_skipped = np.any([*self.lacking.values()], axis=0)
-        return np.asarray(np.asarray(values.is_null()) & ~is_skipped)
+    def kept(self) -> Booleans:
+        """The rows that are neither bad nor to be skipped."""
+        is_bad = np.isin(self.lines, list(self.faults))
+        return np.asarray(~np.any([is_bad, *self.skipped.values()], axis=0))
 
     def place(self, line: int) -> str:
         return f"{self.name}, {'row' if self.block is None else 'line'} {line}"
@@ -86,11 +90,11 @@ class Parser(Protocol):
 class BadRows:
     """Sets faulty rows aside during one pass over an input, up to the number allowed."""
 
-    def __init__(self, options: TableOptions, rows: Sequence[BadRow] = ()) -> None:
+    def __init__(self, options: "TableOptions", rows: Sequence[BadRow] = ()) -> None:
         self._options, self.rows = options, list(rows)
 
     def sift(self, raw: RawRows, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """The rows of `batch`, which was made from `raw`, that have no fault and lack no id."""
+        """The rows of `batch`, which was made from `raw`, that are kept."""
         allowed = self._options.max_bad_rows
         for line, cause in sorted(raw.faults.items()):
             if len(self.rows) == allowed:
@@ -102,10 +106,7 @@ class BadRows:
                 )
                 raise InputError(f"{raw.place(line)}: {cause}. {remedy}")
             self.rows.append(BadRow(raw.name, line, cause, raw.text_of(line)))
-        if not raw.faults and not raw.lacking:
-            return batch
-        is_bad = np.isin(raw.lines, list(raw.faults))
-        return batch.filter(~np.any([is_bad, *raw.lacking.values()], axis=0))
+        return batch.filter(raw.kept()) if raw.faults or raw.skipped else batch
 
     def save(self) -> None:
         if not self.rows or (url := self._options.bad_rows_file) is None:
@@ -134,8 +135,8 @@ def shown(value: object) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(map(shown, names[:20])) + (", ..." if len(names) > 20 else "")
+def listed(names: Sequence[str], most: int = 20) -> str:
+    return ", ".join(map(shown, names[:most])) + (", ..." if len(names) > most else "")
 
 
 def counted(count: int, noun: str) -> str:

@@ -177,23 +177,28 @@ def are_slips(cells: pa.Array, faulty: Booleans, sound: Booleans) -> bool:
 
 
 def texts(raw: RawRows, cells: pa.Array, column: str) -> pa.Array:
-    """Cells as strings, null where empty. A whole number has no point, whatever its type."""
-    cells = decoded(cells)
+    """`as_text`, with an error that names the column."""
     try:
-        if pa.types.is_floating(cells.type):
-            cells = _without(cells.cast(pa.float64()), pc.is_nan(cells))
-            whole = pc.and_(pc.equal(cells, pc.floor(cells)), pc.less(pc.abs(cells), 2.0**63))
-            integers = pc.if_else(whole, cells, None).cast(pa.int64(), safe=False)
-            return pc.coalesce(integers.cast(pa.string()), cells.cast(pa.string()))
-        if pa.types.is_decimal(cells.type):  # Arrow spells all its places, and zero as 0E-10
-            padded = r"^(-?\d+)(?:\.0*|(\.\d*[1-9])0*)$|^(0)E.*"
-            return pc.replace_substring_regex(cells.cast(pa.string()), padded, r"\1\2\3")
-        cells = cells.cast(pa.string())
+        return as_text(cells)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(
             f"{raw.name}: column {shown(column)} holds {cells.type}, which is neither text nor "
             "a number. Convert it or leave it out."
         ) from error
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Cells as strings, null where empty. A whole number has no point, whatever its type."""
+    cells = decoded(cells)
+    if pa.types.is_floating(cells.type):
+        cells = _without(cells.cast(pa.float64()), pc.is_nan(cells))
+        whole = pc.and_(pc.equal(cells, pc.floor(cells)), pc.less(pc.abs(cells), 2.0**63))
+        integers = pc.if_else(whole, cells, None).cast(pa.int64(), safe=False)
+        return pc.coalesce(integers.cast(pa.string()), cells.cast(pa.string()))
+    if pa.types.is_decimal(cells.type):  # Arrow spells all its places, and zero as 0E-10
+        padded = r"^(-?\d+)(?:\.0*|(\.\d*[1-9])0*)$|^(0)E.*"
+        return pc.replace_substring_regex(cells.cast(pa.string()), padded, r"\1\2\3")
+    cells = cells.cast(pa.string())
     return _without(cells, pc.equal(pc.binary_length(cells), 0))
 
 
@@ -212,6 +217,10 @@ def decoded(cells: pa.Array) -> pa.Array:
     if pa.types.is_large_string(cells.type) or pa.types.is_string_view(cells.type):
         return cells.cast(pa.string())
     return cells
+
+
+def value_counts(cells: pa.Array) -> Counter[str]:
+    return Counter({entry["values"]: entry["counts"] for entry in cells.value_counts().tolist()})
 
 
 def matches(cells: pa.Array, pattern: str) -> Booleans:

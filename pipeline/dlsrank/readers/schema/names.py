@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from dlsrank.errors import InputError
 from dlsrank.readers.formats.raw import listed, shown
@@ -68,6 +68,10 @@ _EVENTS = {
     "cancelled canceled",
 }
 EVENT_WEIGHTS = {name: float(worth) for worth, names in _EVENTS.items() for name in names.split()}
+# Words that show what a column holds, wherever they stand in its name.
+COUNT_WORDS = frozenset({"count", "quantity", "qty", "units", "plays", "clicks", "views"})
+UNDONE_WORDS = frozenset({"cancelled", "canceled", "refunded", "returned", "voided", "failed"})
+RATING_WORDS = frozenset({"rating", "stars"})
 _OTHERS = "id name year genres const qid query group target rank winner loser better worse"
 _KNOWN = frozenset(_OTHERS.split()).union(*USUAL.values())
 
@@ -89,6 +93,10 @@ def is_known(name: str) -> bool:
 def words(name: str) -> str:
     """A name's words in lower case: "UnitPrice" and "unit_price" are "unit price"."""
     return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name.partition(":")[0]).strip().casefold()
+
+
+def has_word(name: str, wanted: Iterable[str]) -> bool:
+    return not set(words(name).split()).isdisjoint(wanted)
 
 
 def is_id(name: str) -> bool:

@@ -1,32 +1,41 @@
 """Decides which columns of a log hold the user, the item, the value, the time and the event."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.errors import InputError
-from dlsrank.readers.formats.raw import listed, shown
-from dlsrank.readers.options import ROLES, RatingsOptions, parsed_weights
-from dlsrank.readers.schema import times
-from dlsrank.readers.schema.cells import decoded, looks_numeric, matches, parse_numbers
+from dlsrank.readers.formats.raw import listed
+from dlsrank.readers.options import RatingsOptions, parsed_weights
+from dlsrank.readers.schema import questions, times
+from dlsrank.readers.schema.cells import as_text, looks_numeric, matches, parse_numbers
 from dlsrank.readers.schema.names import (
+    COUNT_WORDS,
     COUNTS,
     EVENT,
     EVENT_WEIGHTS,
+    RATING_WORDS,
     RATINGS,
+    UNDONE_WORDS,
     USUAL,
     VALUES,
     first_named,
+    has_word,
     is_id,
     is_known,
     plain,
+    same_column,
     title_column,
-    words,
 )
+from dlsrank.readers.schema.sample import LogSample
 from dlsrank.readers.tables import TableReader
+from dlsrank.storage.log_schema import ROLES, TimeStyle
+
+Roles: TypeAlias = dict[str, list[str]]
 
 _IDS, _IN_ORDER = ROLES[:2], ROLES[:4]
 _SAMPLE_ROWS = 2000
@@ -38,22 +47,24 @@ _TIME_SPANS = (
 )
 
 
-def find_roles(table: TableReader, options: RatingsOptions) -> tuple[dict[str, str], bool]:
-    """The column of each role, in order, and whether position alone gave the user or the item.
+def find_roles(sample: LogSample, options: RatingsOptions) -> tuple[Roles, bool]:
+    """The columns of each role, in order, and whether position alone gave the user or the item.
 
     Options come first, then usual names, then what the cells hold. What is left in doubt is asked.
     """
+    table = sample.table
     if table.label is not None or len(table.columns) < 2 or _is_split_at_decimals(table):
         raise InputError(
             f"{table.name} does not hold ratings, which need a column of users and one of items. "
             "If the cells were not split, name what separates them with --delimiter."
         )
-    search = _Search(table, options)
+    search = _Search(sample, options)
     found = search.found
     if "item" not in found and not first_named(search.free, USUAL["item"]):
+        questions.refuse_lines_of_items(sample)
         search.refuse_matrix()
     guessed_header = table.is_untyped and table.has_header and table.options.header is None
-    if guessed_header and all(str(getattr(options, f"{r}_column")).isdecimal() for r in found):
+    if guessed_header and not options.names_a_column:
         _check_header(table)
     given = len(found)
     search.by_name()
@@ -63,68 +74,84 @@ def find_roles(table: TableReader, options: RatingsOptions) -> tuple[dict[str, s
         search.by_position()
     else:
         search.by_elimination()
-    return {role: found[role] for role in ROLES if role in found}, assumed
+    return {r: [found[r], *search.further.get(r, [])] for r in ROLES if r in found}, assumed
 
 
-def repeats_of(roles: Mapping[str, str], options: RatingsOptions) -> str | None:
+def repeats_of(roles: Mapping[str, Sequence[str]], given: str | None) -> str | None:
     """Whether repeats are a "sum" or the "latest" wins. None if the column's name does not tell."""
-    if options.repeats:
-        return options.repeats
-    if "rating" not in roles or "event" in roles or plain(roles["rating"]) in COUNTS:
+    if given or "rating" not in roles or "event" in roles:
+        return given or "sum"
+    name = roles["rating"][0]
+    if plain(name) in COUNTS or has_word(name, COUNT_WORDS):
         return "sum"
-    return "latest" if plain(roles["rating"]) in RATINGS else None
+    return "latest" if plain(name) in RATINGS or has_word(name, RATING_WORDS) else None
 
 
-def item_details(
-    table: TableReader, roles: Mapping[str, str], options: RatingsOptions
-) -> dict[str, str]:
+def item_details(table: TableReader, roles: Roles, options: RatingsOptions) -> dict[str, str]:
     """The log's own columns for the items' "title" and "imdb" number."""
     given = options.title_column
     if str(given) == "none" or (given is not None and options.items is not None):
         return {}
     if given is None:
-        title = title_column([c for c in table.columns if c != roles["user"]], roles["item"])
+        title = title_column(
+            [c for c in table.columns if c not in roles["user"]], roles["item"][-1]
+        )
     else:
         title = table.column(given, "--title-column")
     details = {"title": title, "imdb": first_named(table.columns, ["imdbid"])} if title else {}
     return {field: column for field, column in details.items() if column}
 
 
-class _Search:
-    """The roles `found` so far, and the ways to find more."""
+def clock_digits(sample: LogSample, column: str) -> int | None:
+    """The `TimeStyle.clock_digits` of a column of times of day. None for any other column."""
+    cells = sample.filled(column)[:_SAMPLE_ROWS]
+    if not len(cells) or pa.types.is_nested(cells.type):
+        return None
+    lengths = pc.utf8_length(pc.replace_substring_regex(as_text(cells), r"\D.*", ""))
+    digits = min(6, 2 * -(-(pc.max(lengths).as_py() or 1) // 2))
+    return digits if np.isfinite(times.read_clock(cells, digits)).mean() > 0.9 else None
 
-    def __init__(self, table: TableReader, options: RatingsOptions) -> None:
-        given = {role: getattr(options, f"{role}_column") for role in ROLES}
-        self._table, self._options = table, options
-        self._wanted = [role for role in ROLES if role in _IDS or str(given[role]) != "none"]
-        self.found = {
-            role: table.column(given[role], f"--{role}-column")
-            for role in self._wanted
-            if given[role] is not None
-        }
-        if len(set(self.found.values())) < len(self.found):
-            raise InputError(f"{table.name}: one column is given two roles. Give each its own.")
+
+class _Search:
+    """The first column of each role that is `found` so far, and the ways to find more."""
+
+    def __init__(self, sample: LogSample, options: RatingsOptions) -> None:
+        self._table, self._sample, self._options = sample.table, sample, options
+        self._wanted = [r for r in ROLES if r in _IDS or options.columns.get(r) != "none"]
+        given = {r: self._given(r) for r in self._wanted if r in options.columns}
+        self.found = {role: columns[0] for role, columns in given.items()}
+        self.further = {role: columns[1:] for role, columns in given.items()}
+        if len(set(taken := [*chain(*given.values())])) < len(taken):
+            raise InputError(
+                f"{self._table.name}: one column is given two roles. Give each another."
+            )
+
+    def _given(self, role: str) -> list[str]:
+        given = self._options.columns[role]
+        is_one = role in ("rating", "event") or same_column(self._table.columns, given)
+        names = [given] if is_one else given.split("+")
+        return [self._table.column(name, f"--{role}-column") for name in names]
 
     @property
     def free(self) -> list[str]:
-        return [column for column in self._table.data_columns if column not in self.found.values()]
+        taken = {*self.found.values(), *chain(*self.further.values())}
+        return [column for column in self._table.data_columns if column not in taken]
+
+    @property
+    def _unexplained(self) -> list[str]:
+        """Free, and in no condition. Only a usual name gives a condition's column a role too."""
+        tested = [condition.column for condition in self._sample.where]
+        return [column for column in self.free if column not in tested]
 
     def _lacks(self, role: str) -> bool:
         return role in self._wanted and role not in self.found
 
-    @cached_property
-    def _head(self) -> dict[str, pa.Array]:
-        cells = self._table.head(self._table.columns).columns
-        return {c: decoded(own) for c, own in zip(self._table.columns, cells, strict=True)}
-
-    def _sample(self, column: str) -> pa.Array:
-        """The column's first cells that are filled."""
-        cells = self._head[column].drop_null()
-        return (cells.filter(pc.not_equal(cells, "")) if _is_text(cells) else cells)[:_SAMPLE_ROWS]
+    def _cells(self, column: str) -> pa.Array:
+        return self._sample.filled(column)[:_SAMPLE_ROWS]
 
     def _numbers(self, column: str) -> pa.Array | None:
         """None unless the column holds numbers."""
-        cells = self._sample(column)
+        cells = self._cells(column)
         return parse_numbers(cells)[0].drop_null() if looks_numeric(cells, None) else None
 
     def by_name(self) -> None:
@@ -139,14 +166,14 @@ class _Search:
             return
         # An "event" may also be what was booked, so the name counts only beside an item.
         named = first_named(self.free, EVENT) if "item" in self.found else None
-        others = self.free[sum(map(self._lacks, _IDS)) :]
+        others = self._unexplained[sum(map(self._lacks, _IDS)) :]
         if column := named or next(filter(self._holds_events, others), None):
             self.found["event"] = column
         elif self._options.event_weights:
             raise self._unclear("event")
 
     def _holds_events(self, column: str) -> bool:
-        if not _is_text(cells := self._sample(column)):
+        if not _is_text(cells := self._cells(column)):
             return False
         usual = EVENT_WEIGHTS.keys() | map(plain, parsed_weights(self._options.event_weights))
         kinds = pc.value_counts(cells).to_pylist()
@@ -185,29 +212,42 @@ class _Search:
                 "that says when each row happened with --time-column, or pass --time-column none."
             )
         self.found.update(zip(["time"], dated, strict=False))
-        if self._lacks("rating") and not ("event" in self.found and self._table.has_header):
+        if "time" in self.found and "time" not in self._options.columns:
+            self._confirm_time()
+        if "rating" in self._wanted and "rating" not in self._options.columns:
             self._ask_for_value()
 
+    def _confirm_time(self) -> None:
+        """Beside a column of dates, one that is called time may hold only the time of day."""
+        time = self.found["time"]
+        if not self.free or self._sample.has_type(time, "M") or self._holds_times(time):
+            return
+        cells, dated = self._cells(time), list(filter(self._holds_times, self.free))
+        is_clock = not pa.types.is_nested(cells.type) and matches(as_text(cells), ":").any()
+        date = first_named(dated, USUAL["time"]) or (dated[0] if is_clock and dated else None)
+        if date is not None:
+            self.found["time"] = date
+            seconds = times.read_times([self._cells(date)], TimeStyle(day_first=True)).seconds
+            if clock_digits(self._sample, time) and not (seconds % 86_400 > 0).any():
+                self.further["time"] = [time]
+
     def _ask_for_value(self) -> None:
-        """Ratings under an unknown name must not be read as mere likes."""
-        candidates = [
-            column
-            for column in self.free
-            if not _is_attribute(column) and self._numbers(column)
-            if not self._looks_like_time(column)
+        """Ratings under an unknown name must not be read as likes, nor a second count ignored."""
+        names = [
+            c for c in self._unexplained if not _is_attribute(c) and not has_word(c, UNDONE_WORDS)
         ]
-        if candidates:
-            is_one = len(candidates) == 1
-            raise InputError(
-                f"{self._table.name}: no column is named as a rating or a count, but "
-                f"{listed(candidates)} {'holds' if is_one else 'hold'} numbers. If "
-                f"{'that' if is_one else 'one of them'} says how much the user liked or used the "
-                f"item, pass --rating-column {shown(candidates[0]) if is_one else 'NAME'}. If all "
-                "rows count alike, pass --rating-column none."
-            )
+        event = self.found.get("event") if self._table.has_header else None
+        if value := self.found.get("rating"):
+            is_count = plain(value) in COUNTS
+            names = [c for c in names if is_count and plain(c) in COUNTS and plain(c) != "weight"]
+        elif event:
+            telling = {"value", "score", *COUNT_WORDS, *RATING_WORDS}
+            names = [column for column in names if has_word(column, telling)]
+        if candidates := [c for c in names if self._numbers(c) and not self._looks_like_time(c)]:
+            raise questions.which_value(self._sample, candidates, value, event)
 
     def _holds_dates(self, column: str) -> bool:
-        return bool(times.form_of(self._sample(column)) == times.DATES)
+        return bool(times.form_of(self._cells(column)) == times.DATES)
 
     def _holds_times(self, column: str) -> bool:
         """Dates, or numbers that all lie from 1990 to 2040 in one way of counting time."""
@@ -219,7 +259,7 @@ class _Search:
         return any(first <= low and high < last for first, last in _TIME_SPANS)
 
     def _looks_like_time(self, column: str) -> bool:
-        cells = self._sample(column)
+        cells = self._cells(column)
         if _is_text(cells) and matches(cells[:1], r"^\d{1,4}[-/.]\d\d?[-/.]\d\d").any():
             return True
         values = np.asarray(parse_numbers(cells)[0].drop_null())
@@ -232,11 +272,11 @@ class _Search:
             return
         if any(self._numbers(column) is None or self._holds_times(column) for column in rest[:50]):
             return
-        users = self._head[first]
+        users = self._sample.head(first)
         is_listed = len(users) > 1 and not pa.types.is_nested(users.type)
         is_listed = is_listed and len(users.unique()) == len(users)
         if table.has_header:
-            marks = (np.asarray(parse_numbers(self._head[column])[0]) for column in rest)
+            marks = (np.asarray(parse_numbers(self._sample.head(column))[0]) for column in rest)
             is_matrix = is_listed and (len(rest) > 4 or not any((m > 10).any() for m in marks))
         else:  # a header of items' ids passes for a row
             corner = str(users[0]) if len(users) else ""
@@ -260,7 +300,7 @@ class _Search:
 
 def _is_attribute(column: str) -> bool:
     """Whether the name rules out both the time and the user's interest."""
-    return is_id(column) or not _ATTRIBUTES.isdisjoint(words(column).split())
+    return is_id(column) or has_word(column, _ATTRIBUTES)
 
 
 def _is_text(cells: pa.Array) -> bool:

@@ -129,7 +129,7 @@ def read_features(
     texts = list(columns.categorical)
     quantities = sorted(set(range(len(columns.features))) - set(texts))
     numbers, words = ([columns.features[index] for index in kind] for kind in (quantities, texts))
-    rows_read = 0
+    rows_read = reader.rows_before
     for batch in reader.batches([*numbers, *numeric], [*text, *words]):
         cells, features = batch.columns, np.empty((len(columns.features), len(batch)))
         for index, values in zip(quantities, cells, strict=False):
@@ -151,7 +151,7 @@ def _sparse_features(
 ) -> Iterator[tuple[Any, list[pa.Array]]]:
     import scipy.sparse  # slow to import
 
-    wanted, rows_read = pa.array([int(name[1:]) for name in names]), 0
+    wanted, rows_read = pa.array([int(name[1:]) for name in names]), reader.rows_before
     for batch in reader.batches(numeric, [*text, svmlight.CELLS]):
         *others, lists = batch.columns
         indices, values = lists.flatten().flatten()
@@ -169,14 +169,14 @@ def read_rows(reader: TableReader, columns: Columns) -> Iterator[Rows]:
     if columns.label is None:
         raise InputError(f"Say which column of {reader.name} is the label, with --label.")
     numeric = [columns.label, *filter(None, [columns.weight])]
-    rows_read, text = 0, [*filter(None, [columns.group])]
+    rows_read, text = reader.rows_before, [*filter(None, [columns.group])]
     for features, cells in read_features(reader, columns, numeric, text):
         labels = cells[0].to_numpy(zero_copy_only=False)
         weights = cells[1].to_numpy(zero_copy_only=False) if columns.weight else None
         groups = cells[-1] if columns.group else None
         yield checked_rows(features, labels, groups, weights, reader.name, rows_read)
         rows_read += len(labels)
-    if not rows_read:
+    if not rows_read and not reader.is_part:
         raise InputError(f"{reader.name} has no rows. Check that it was saved whole.")
 
 
