@@ -17,14 +17,20 @@ import pyarrow.compute as pc
 
 from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.cluster.dataset import Dataset, add
-from dlsrank.cluster.tasks import active_client, combined, in_line, shared
+from dlsrank.cluster.placement import placed
+from dlsrank.cluster.tasks import active_client, combined, shared
 from dlsrank.datasets.log.buckets import as_text, natural_codes, places_among
 from dlsrank.datasets.log.events import Events, Log, read_log
 from dlsrank.datasets.log.filters import RowFilter, find_core, rated_pairs, sorted_by_user
 from dlsrank.datasets.log.parts import commit, write_ids
-from dlsrank.datasets.log.repeats import refuse_many
 from dlsrank.datasets.log.sources import KnownRatings, Reader
-from dlsrank.datasets.log.values import event_weights, refuse_sentinel, weighed
+from dlsrank.datasets.log.values import (
+    event_weights,
+    refuse_placeholder,
+    refuse_repeats,
+    refuse_sentinel,
+    weighed,
+)
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
@@ -32,6 +38,7 @@ from dlsrank.ids import natural_order
 from dlsrank.progress import update
 from dlsrank.readers.catalogue import aligned
 from dlsrank.readers.options import RatingsOptions
+from dlsrank.readers.schema.convert import NO_ID
 from dlsrank.storage import paths
 from dlsrank.storage.events import CodedRatings
 from dlsrank.storage.parts import Part, write_part
@@ -80,13 +87,15 @@ def build_store(
             url = f"{stack.enter_context(scratch())}/spill"
         log = read_log(reader, options, 2 * BLOCK_ROWS, f"{url}/read/rows")
         summary = _first_summary(reader, options, log)
-        item_ids = log.items[0].take(natural_order(log.items[0]))
+        item_ids = log.item_rows[0].take(natural_order(log.item_rows[0]))
         if (catalogue := reader.catalogue()) is not None:
             catalogue = aligned(item_ids, catalogue, RatingsOptions() if is_batch else options.read)
-        if sum(chunk.size for chunk in log.chunks) <= BLOCK_ROWS:
-            stack.enter_context(in_line())  # sending one block to a worker costs more than its work
+        stack.enter_context(placed(parallel=sum(chunk.size for chunk in log.chunks) > BLOCK_ROWS))
         rows, users = _sorted(log, item_ids, reader, options, summary, url)
         _check_repeats(reader, users.counts)
+        if not isinstance(reader, KnownRatings):
+            counted = {"user": (users.ids, users.rows), "item": log.item_rows}
+            refuse_placeholder(counted, summary.schema, reader.name, is_whole=not is_batch)
         dropped = Counter(summary.dropped) + Counter({"under --min-rating": users.counts["under"]})
         kept = np.ones(len(users.ids), bool), np.ones(len(item_ids), bool)
         least = options.filters.min_user_ratings, options.filters.min_item_ratings
@@ -95,7 +104,8 @@ def build_store(
         if max(least) > 1 or (users.counts["seen"] and drops_items and not is_batch):
             core = find_core(rows.map(rated_pairs), (len(users.ids), len(item_ids)), least)
             kept = core.user_counts > 0 if is_narrowed else kept[0], core.item_counts > 0
-        if not users.counts["rated"] or not kept[0].any():
+        may_be_unrated = is_batch and not options.filters.needs_times  # it shows what was seen
+        if not (users.counts["rated"] or may_be_unrated) or not kept[0].any():
             raise _nothing_left(reader.name, dropped + Counter({_TOO_FEW: users.counts["rated"]}))
         summary = replace(summary, users=int(kept[0].sum()), items=int(kept[1].sum()))
         if catalogue is not None:
@@ -115,7 +125,7 @@ def build_store(
 def _check_options(reader: Reader, options: IngestOptions) -> None:
     if options.filters.needs_times and not reader.has_time:
         raise missing_times(reader.name, reader.time_problem)
-    by_rating = options.filters.min_rating is not None and reader.repeats != "sum"
+    by_rating = options.filters.min_rating is not None and not reader.schema.summed
     if (by_rating or options.unrated is not None) and not reader.has_rating:
         raise InputError(
             f"{reader.name} has no ratings for --min-rating or --unrated-value to act on. "
@@ -125,35 +135,44 @@ def _check_options(reader: Reader, options: IngestOptions) -> None:
 
 def _first_summary(reader: Reader, options: IngestOptions, log: Log) -> RatingsSummary:
     """What the first pass shows, with no figures yet. Refuses a log whose meaning is in doubt."""
-    unread = {"empty rating": reader.skipped, "guest, with no user": reader.lacking["user"]}
-    unread |= {"no item": reader.lacking["item"], "bad row": len(reader.bad_rows)}
-    dropped = Counter(unread) + log.dropped
-    size, summed = sum(chunk.size for chunk in log.chunks), reader.repeats == "sum"
+    dropped, schema = reader.dropped + log.dropped, reader.schema
+    size, summed = sum(chunk.size for chunk in log.chunks), schema.summed
     if options.filters.needs_times and reader.time_problem:
         raise missing_times(reader.name, reader.time_problem)
     if not size and log.dropped:
         raise _nothing_left(reader.name, dropped)
     if isinstance(reader, KnownRatings):
-        weights, unrated = reader.weights, reader.unrated
+        weights = reader.weights
     else:
         reader.require_rows(size + log.dropped.total())
-        kinds, unrated = dict(sorted(log.kinds.items())), None
-        weights = event_weights(kinds, options.read.event_weights, reader.name)
+        kinds = dict(sorted(log.kinds.items()))
+        weights = event_weights(
+            kinds, options.read.event_weights, reader.name, schema.event_weights
+        )
         if options.unrated_value is None and not summed:
             refuse_sentinel(log.values.values, log.values.counts, reader.name)
+    least = None if summed else options.filters.min_rating
+    schema = replace(
+        schema,
+        event_weights=schema.event_weights | weights,
+        repeats=schema.repeats or "latest",
+        unrated_value=schema.unrated_value if options.unrated is None else options.unrated,
+        min_rating=schema.min_rating if least is None else float(least),
+    )
     return RatingsSummary(
         source=reader.name,
         columns=dict(reader.mapping),
         implicit=not (reader.has_rating or weights),
         has_times=reader.time_problem is None and log.times > 0,
         time_problem=reader.time_problem,
-        day_first=reader.day_first,
+        day_first=schema.times.day_first,
         whole_seconds=not log.fractions,
         summed=summed,
         event_weights=weights,
-        guests=reader.lacking["user"],
-        unrated_value=unrated if options.unrated is None else options.unrated,
+        guests=dropped[NO_ID["user"]],
+        unrated_value=schema.unrated_value,
         dropped=dict(dropped),
+        schema=schema,
     )
 
 
@@ -178,7 +197,7 @@ def _sorted(
     count = max(min(count, MANY_BUCKETS), count // 3)
     sample = pa.concat_arrays(log.users)
     marks = sample.take(natural_order(sample)[np.arange(1, count) * len(sample) // count])
-    sort = partial(_sort, RowFilter(replace(options, read=RatingsOptions()), summary.summed))
+    sort = partial(_sort, RowFilter(options.filters.min_rating, summary.summed))
     buckets = sorted_by_user(rows, partial(_bucket_of, marks), count, sort, url)
     ids, keys, sizes, counts = zip(*(users for _, users in buckets), strict=True)
     firsts = accumulate(map(len, ids), initial=0)
@@ -224,10 +243,10 @@ def _numbered_from(rows: CodedRatings, first: int) -> CodedRatings:
 
 
 def _check_repeats(reader: Reader, counts: Counter[str]) -> None:
-    differing, rows = counts["differing"], counts["rated"] + counts["under"]
-    if reader.repeats is None:
-        refuse_many(differing, rows, reader.name, reader.mapping["rating"])
-    if differing and reader.time_problem:
+    if reader.schema.repeats is None:
+        rows = counts["rated"] + counts["under"]
+        refuse_repeats(counts["repeats"], rows, reader.name, reader.mapping["rating"])
+    if counts["differing"] and reader.time_problem:
         raise InputError(
             f"{reader.time_problem} Times are needed to tell which rating of a repeated pair "
             "is the latest; with --time-column none, the last in the file wins."
@@ -249,8 +268,8 @@ def _write_chunks(
     bounds = even_bounds(users.rows[codes], n_chunks)
     starts = (np.cumsum(users.rows) - users.rows)[codes[bounds[:-1]]]
     plans = (
-        (writer.part_url(chunk_name(index)), own, users.ids.take(own), users.keys[own])
-        for index, own in enumerate(codes[first:stop] for first, stop in pairwise(bounds))
+        (writer.part_url(chunk_name(index)), held, users.ids.take(held), users.keys[held])
+        for index, held in enumerate(codes[first:stop] for first, stop in pairwise(bounds))
     )
     item_codes = np.where(kept_items, np.cumsum(kept_items) - 1, -1).astype(np.int32)
     tasks = rows.recut([*starts.tolist(), rows.size]).tasks(
