@@ -15,12 +15,15 @@ from dlsrank.errors import DlsrankError, InputError
 from dlsrank.redaction import note_opened, redacted
 
 Location: TypeAlias = str | os.PathLike[str]
+_DISK = LocalFileSystem()
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def locate(location: Location) -> tuple[Any, str]:
     """The file system that holds a location, and the path within it."""
     url = os.fspath(location)
+    if url.startswith("/") and ":" not in url:  # finding the disk takes longer than a small read
+        return _DISK, url.rstrip("/") or "/"
     note_opened(url)
     first, *inner = [link.partition("://")[0] for link in url.split("::")]
     # Listings go stale: workers and other jobs write to the same folders.

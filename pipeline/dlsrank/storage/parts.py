@@ -9,11 +9,12 @@ import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
-from numcodecs import Zstd  # type: ignore[import-untyped]
+from numcodecs import VLenUTF8, Zstd  # type: ignore[import-untyped]
 from zarr.codecs import ZstdCodec
 from zarr.core.buffer import cpu
 from zarr.storage import MemoryStore
@@ -68,6 +69,8 @@ class Part:
             values = np.zeros(metadata["shape"], np.dtype(metadata["data_type"]).newbyteorder("<"))
             Zstd().decode(files["c.0"], values)
             return values
+        if "c.0" in files and codecs == {"vlen-utf8", "zstd"}:
+            return np.asarray(VLenUTF8().decode(Zstd().decode(files["c.0"])))
         buffers: dict[str, Any] = {key: cpu.Buffer.from_bytes(data) for key, data in files.items()}
         stored = zarr.open_array(MemoryStore(buffers, read_only=True), mode="r", zarr_format=3)
         values = np.asarray(stored[...])
@@ -147,22 +150,37 @@ def write_part(url: str, arrays: Mapping[str, Array]) -> Part:
 
 
 def _encode(values: Array) -> dict[str, bytes]:
+    """The files of one array. Creating an array in zarr takes longer than packing a vector does."""
     is_text = values.dtype.kind in "OUT"
+    if values.size and values.ndim == 1 and (is_text or _NUMBERS.fullmatch(values.dtype.name)):
+        metadata = json.loads(_vector_metadata("str" if is_text else values.dtype.name))
+        metadata["shape"] = metadata["chunk_grid"]["configuration"]["chunk_shape"] = [len(values)]
+        if is_text:
+            plain = VLenUTF8().encode(values.astype(object, copy=False))
+        else:
+            plain = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+        packed = bytes(Zstd(level=1, checksum=True).encode(plain))
+        return {"c.0": packed, METADATA: json.dumps(metadata, indent=2).encode()}
     buffers: dict[str, Any] = {}
-    stored = zarr.create_array(
+    stored = _created(buffers, values.shape, str if is_text else values.dtype)
+    if values.size:
+        stored[...] = values.astype(np.dtypes.StringDType()) if is_text else values
+    return {key: buffer.to_bytes() for key, buffer in sorted(buffers.items())}
+
+
+@cache
+def _vector_metadata(dtype: str) -> bytes:
+    _created(buffers := dict[str, Any](), (1,), str if dtype == "str" else dtype)
+    return bytes(buffers[METADATA].to_bytes())
+
+
+def _created(buffers: dict[str, Any], shape: tuple[int, ...], dtype: Any) -> Any:
+    return zarr.create_array(
         MemoryStore(buffers),
-        shape=values.shape,
-        chunks=tuple(max(length, 1) for length in values.shape),
-        dtype=str if is_text else values.dtype,
+        shape=shape,
+        chunks=tuple(max(length, 1) for length in shape),
+        dtype=dtype,
         compressors=ZstdCodec(level=1, checksum=True),
         chunk_key_encoding={"name": "default", "separator": "."},
         config={"write_empty_chunks": True},
     )
-    files = {}
-    if values.size and values.ndim == 1 and _NUMBERS.fullmatch(values.dtype.name):
-        # zarr would write the same bytes, after copying them several times.
-        little = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
-        files["c.0"] = bytes(Zstd(level=1, checksum=True).encode(little))
-    elif values.size:
-        stored[...] = values.astype(np.dtypes.StringDType()) if is_text else values
-    return files | {key: buffer.to_bytes() for key, buffer in sorted(buffers.items())}

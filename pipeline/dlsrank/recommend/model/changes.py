@@ -107,9 +107,10 @@ def with_batch(
 
 def _touched(model: TrainedModel, added: Appended) -> tuple[RatingsChunk, RatingsChunk, Array]:
     """The events of each user and item in the batch, before and after it, and its known times."""
-    nothing = np.empty(0, np.int32)
+    codes, values = np.empty(0, np.int32), np.empty(0)
+    nothing = CodedRatings(codes, codes, values, values if model.log.has_times else None)
     rows = [read_rows(part, CodedRatings._fields[:-1]) for part in added.parts]
-    batch = concatenate(rows or [CodedRatings(nothing, nothing, np.empty(0))])
+    batch = concatenate(rows or [nothing])
     users, places = np.unique(batch.users, return_inverse=True)
     pairs = np.unique(batch.users.astype(np.int64) << 32 | batch.items)
     names = {part.name for part in added.parts}
@@ -117,7 +118,7 @@ def _touched(model: TrainedModel, added: Appended) -> tuple[RatingsChunk, Rating
     def earlier(group: Group) -> CodedRatings:
         older = [part for part in group.parts.added if part.name not in names]
         if not (group.parts.base or older):
-            return batch.where(batch.users < 0)
+            return nothing
         events = group._replace(parts=group.parts._replace(added=older)).read()
         codes = group.users[events.users]
         keys = codes.astype(np.int64) << 32 | events.items
@@ -127,7 +128,7 @@ def _touched(model: TrainedModel, added: Appended) -> tuple[RatingsChunk, Rating
 
     batch, groups = batch._replace(users=places.astype(np.int32)), list(model.groups(users))
     with ThreadPoolExecutor(thread_count()) as pool:
-        before = concatenate([batch.where(batch.users < 0), *pool.map(earlier, groups)])
+        before = concatenate([nothing, *pool.map(earlier, groups)])
     keys = np.concatenate([np.empty(0, np.uint64), *(group.keys for group in groups)])
     after = concatenate([before, batch]).ordered(model.log.summed)
     times = np.empty(0) if batch.times is None else batch.times[np.isfinite(batch.times)]
