@@ -190,3 +190,8 @@ def test_a_sheets_errors_are_bad_rows_and_other_tables_stay_apart(tmp_path):
     with pytest.raises(InputError, match="line 5: column 'rating' holds the error #REF!"):
         rows_of(path)
     assert rows_of(path, max_bad_rows=1) == [("a", "x", 4), ("b", "x", 2)]
+
+
+def test_a_column_that_only_a_later_file_has_is_named(write, read):
+    files = [write("user,item\na,x\n", "1.csv"), write("User,item,city\nb,x,Oslo\n", "2.csv")]
+    assert any("Did not read 'city' in" in note for note in read(files)[1].notes)

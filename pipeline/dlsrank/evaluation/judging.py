@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Booleans, Floats, Integers
-from dlsrank.blocks import take
+from dlsrank.blocks import concatenate, take
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.errors import InputError
 from dlsrank.evaluation.list_sources import SEEN, SLICED, TRUE
@@ -117,11 +117,16 @@ def _values(rows: CodedRatings) -> Floats:
 
 def _distinct(rows: CodedRatings) -> CodedRatings:
     """A repeated pair keeps its highest value, which `ordered` puts last."""
-    if np.diff(np.sort(pair_keys(*rows[:2]))).all():
+    keys = np.sort(pair_keys(*rows[:2]))
+    if not len(repeated := keys[1:][np.diff(keys) == 0]):
         return rows
-    events = rows.ordered(summed=True).as_chunk(0, np.empty(rows.users.max() + 1))
+    # Other users' rows keep their order, in which they are measured faster.
+    affected = np.isin(rows.users, repeated >> 32)
+    events = rows.where(affected).ordered(summed=True).as_chunk(0, np.empty(rows.users.max() + 1))
     pairs = events.merged(summed=False)
-    return CodedRatings(pairs.users, pairs.items, pairs.ratings)
+    return concatenate(
+        [rows.where(~affected), CodedRatings(pairs.users, pairs.items, pairs.ratings)]
+    )
 
 
 class _Bucket:

@@ -19,6 +19,7 @@ from dlsrank.readers.tables import Source, TableReader, open_table
 _USER, _ITEM = (*USUAL["user"], *trec.QUERY), (*USUAL["item"], *trec.DOCUMENT)
 _RANK = ("rank", "position", "pos", "ranking", "order", "ranks")
 _SCORE = ("score", "prediction", "pred", "predictedrating", "est", "estimate", "rating", "scores")
+_HEAD_ROWS = 20_000
 
 
 class ListColumns(NamedTuple):
@@ -76,12 +77,13 @@ class ListColumns(NamedTuple):
 
 
 class ListFile(NamedTuple):
-    """`candidates` has the columns whose names suit the users, and those that suit the items."""
+    """`users` and `items` have the first ids of each column whose name suits that role."""
 
     reader: TableReader
     columns: ListColumns
     is_run: bool
-    candidates: tuple[list[str], list[str]]
+    users: dict[str, pa.Array]
+    items: dict[str, pa.Array]
 
     @classmethod
     def open(cls, source: Source, options: RatingsOptions, *given: str | None) -> Self:
@@ -93,8 +95,9 @@ class ListFile(NamedTuple):
             query, document, scores = trec.RUN_COLUMNS
             user, item, score = user or query, item or document, score or (None if rank else scores)
         reader = run or trec.open_nested(source) or open_table(source, options)
-        head = reader.head(reader.columns).columns if not run else []
-        nested = [c for c, cells in zip(reader.columns, head, strict=False) if holds_lists(cells)]
+        head = RawRows(reader.name, [], np.arange(0)) if run else reader.head(reader.columns)
+        cells = dict(zip(reader.columns, head.columns, strict=False))
+        nested = [column for column in cells if holds_lists(cells[column])]
         # Lists often name their columns as the ratings do.
         usual = plain(options.user_column or "user"), plain(options.item_column or "item")
         users = _id_columns(reader, user, "--group", (usual[0], *_USER), 0)
@@ -110,41 +113,40 @@ class ListFile(NamedTuple):
             check_flat(reader, item)
         elif not (rank or score):
             _refuse_other_numbers(reader, [*users, *items])
-        candidates = [c for c in users if c not in nested], [c for c in items if c not in nested]
-        columns = ListColumns(user, item, rank, score, item in nested)
-        return cls(reader, columns, bool(run), candidates)
+        ids = (
+            {
+                c: texts(head, cells[c][:_HEAD_ROWS], c)
+                for c in role
+                if c in cells and c not in nested
+            }
+            for role in (users, items)
+        )
+        return cls(reader, ListColumns(user, item, rank, score, item in nested), bool(run), *ids)
 
     def confirmed(self, true_names: Sequence[str], true_ids: Sequence[pa.Array]) -> Self:
         """With the columns that hold the truth's ids, given its users' and its items' columns."""
-        known_users, known_items = map(Vocabulary, true_ids)
-        user = self._best_match(self.candidates[0], true_names[0], known_users, "--group")
-        columns = self.columns._replace(user=user)
-        if not (columns.nested or self.is_run):
-            item = self._best_match(self.candidates[1], true_names[1], known_items, "--item")
-            separator = _separator(self._head(user), self._head(item), known_items)
+        columns, (users, items) = self.columns, map(Vocabulary, true_ids)
+        if self.users:
+            columns = columns._replace(user=self._best(self.users, true_names[0], users, "--group"))
+        if self.users and not columns.nested:
+            item = self._best(self.items, true_names[1], items, "--item")
+            separator = _separator(self.users[columns.user], self.items[item], items)
             columns = columns._replace(item=item, nested=bool(separator), separator=separator)
         return self._replace(columns=columns)
 
-    def _best_match(
-        self, columns: list[str], true_name: str, known: Vocabulary, option: str
-    ) -> str:
-        """Of columns that hold about as many `known` ids, the one that is named as the truth's."""
-        if len(columns) == 1:
-            return columns[0]
-        cells = {column: self._head(column) for column in columns}
-        shared = {column: (known.of(cells[column].unique()) >= 0).sum() for column in columns}
-        best = [column for column in columns if 2 * shared[column] >= max(shared.values())]
-        best = [column for column in best if column.casefold() == true_name.casefold()] or best
-        if shared[best[0]] and any(cells[column] != cells[best[0]] for column in best):
+    def _best(self, ids: dict[str, pa.Array], name: str, known: Vocabulary, option: str) -> str:
+        """Of the columns that hold about as many `known` ids, the one with the truth's `name`."""
+        if len(ids) == 1:
+            return next(iter(ids))
+        shared = {column: (known.of(cells.unique()) >= 0).sum() for column, cells in ids.items()}
+        best = [column for column in ids if 2 * shared[column] >= max(shared.values())]
+        best = [column for column in best if column.casefold() == name.casefold()] or best
+        if shared[best[0]] and any(ids[column] != ids[best[0]] for column in best):
             raise InputError(
                 f"{self.reader.name}: each of {listed(best)} holds ids of the truth. Choose one "
                 f"with {option}."
             )
         return best[0]
-
-    def _head(self, column: str) -> pa.Array:
-        head = self.reader.head([column])
-        return texts(head, head.columns[0], column)
 
     @property
     def notes(self) -> list[str]:

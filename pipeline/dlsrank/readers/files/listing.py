@@ -243,13 +243,13 @@ def _may_be_data(file: InputFile, inner_path: str) -> bool:
 
 def _without_descriptions(files: list[InputFile]) -> list[InputFile]:
     """Beside data of another format, a .json file that holds no rows only describes it."""
-    if all(file.inner_path.lower().endswith(".json") for file in files):
+    jsons = [file for file in files if file.inner_path.lower().endswith(".json")]
+    if len(jsons) == len(files):
         return files
-    return [
-        file
-        for file in files
-        if not file.inner_path.lower().endswith(".json") or _JSON_ROWS.match(next(file.blocks()))
-    ]
+    # One name may recur in thousands of folders, so only the largest file of each is opened.
+    largest = {file.base_name: file for file in sorted(jsons, key=lambda file: file.size or 0)}
+    notes = {name for name, file in largest.items() if not _JSON_ROWS.match(next(file.blocks()))}
+    return [file for file in files if posixpath.basename(file.inner_path).lower() not in notes]
 
 
 def _found(filesystem: Any, folders: list[str]) -> dict[str, Any]:

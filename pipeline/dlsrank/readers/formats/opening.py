@@ -107,6 +107,13 @@ class TableFiles:
         file = self.files[index]
         if (parser := _open_parser(file, self.options)) is None:
             return None
+        first = next(filter(None, self.opened.values()), None)
+        if first and parser.has_header and not isinstance(parser, SvmlightParser):
+            names = {*parser.columns} - {*first.columns}
+            if more := listed(
+                sorted(name for name in names if not same_column(first.columns, name))
+            ):
+                parser.notes.append(f"Did not read {more} in {file.name}: not in the first file.")
         # Looking costs requests, so the first file tells whether the others have side files.
         is_plain = self.has_sides is False or isinstance(parser, ParquetParser)
         found = {} if is_plain else side_files(file)
