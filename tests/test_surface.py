@@ -19,8 +19,8 @@ EXPORTED = {name: getattr(dlsrank, name) for name in dlsrank.__all__}
 PUBLIC = {name: own for name, own in EXPORTED.items() if not inspect.ismodule(own)} | {
     f"{module}.{name}": getattr(EXPORTED[module], name)
     for module in ("metrics", "prepare")
-    for name in EXPORTED[module].__all__
-    if inspect.isfunction(getattr(EXPORTED[module], name))
+    for name in dir(EXPORTED[module])
+    if name[0] != "_" and inspect.isfunction(getattr(EXPORTED[module], name))
 }
 WITH_EXAMPLES = [
     ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
@@ -30,9 +30,9 @@ WITH_EXAMPLES = [
 
 
 def test_the_stub_names_what_the_package_loads():
-    declared = {}
+    declared = {"__package__": "dlsrank"}
     exec((PACKAGE / "__init__.pyi").read_text(), declared)
-    assert {name: declared[name] for name in declared["__all__"]} == EXPORTED
+    assert {name: value for name, value in declared.items() if name[0] != "_"} == EXPORTED
 
 
 def test_help_loads_nothing_slow():

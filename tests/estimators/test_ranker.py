@@ -79,7 +79,7 @@ def test_groups_may_be_interleaved_and_cut_by_partitions(data, spilled, monkeypa
     order = np.argsort(groups)
     expected = Ranker(centers=50).fit(points[order], labels[order], groups[order]).predict(points)
     if spilled:
-        monkeypatch.setattr(staging, "MEMORY_BYTES", 1000)
+        monkeypatch.setattr("dlsrank.cluster.placement.MEMORY_BYTES", 1000)
         monkeypatch.setattr(staging, "chunk_rows", lambda width: 100)
     cuts = (8, 0, 292, 300)
     lazy = (
@@ -188,7 +188,7 @@ def test_text_columns_are_widened_a_slice_at_a_time(monkeypatch):
     frame, labels = pd.DataFrame(codes).map("City {}".format), np.sin(codes[:, 0])
     model = Ranker(kernel="linear", regularization=1e-4, scale=None)
     kept = model.fit(frame, labels).predict(frame)
-    monkeypatch.setattr(nystrom, "_KEPT_BYTES", 0)
+    monkeypatch.setattr("dlsrank.cluster.placement.MEMORY_BYTES", 0)
     monkeypatch.setattr(nystrom, "chunk_rows", lambda width: 200_000 // width)
     np.testing.assert_allclose(
         model.fit(frame, labels).predict(frame.map(str.upper)), kept, atol=1e-8

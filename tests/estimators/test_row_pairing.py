@@ -14,7 +14,6 @@ import dlsrank
 from dlsrank import KernelRegressor, Opera, PreferenceRanker, Ranker, Recommender, metrics, prepare
 from dlsrank.cluster import collections
 from dlsrank.errors import InputError
-from dlsrank.estimators import inputs
 from dlsrank.evaluation.lists import evaluate_lists
 from dlsrank.evaluation.tables import evaluate
 from dlsrank.reviewers.submatrix import film_medians, reviewer_submatrix
@@ -100,7 +99,7 @@ def test_items_keep_their_own_ids(anywhere):
 
 
 def test_rows_too_many_for_memory_are_matched_too(monkeypatch):
-    monkeypatch.setattr(inputs, "MEMORY_BYTES", 100)
+    monkeypatch.setattr("dlsrank.cluster.placement.MEMORY_BYTES", 100)
     frame = shuffled(0)
     X, y = frame[FEATURES], frame["shifted"]
     assert Ranker(**LINEAR).fit(X, y, frame["group"]).score(X, y, frame["group"]) == 1

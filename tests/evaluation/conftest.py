@@ -17,5 +17,5 @@ def small_chunks(monkeypatch):
         return loaded
 
     monkeypatch.setattr(partitions, "CHUNK_ROWS", 100)
-    monkeypatch.setattr(partitions, "MEMORY_BYTES", 2000)
+    monkeypatch.setattr("dlsrank.cluster.placement.MEMORY_BYTES", 8000)
     monkeypatch.setattr(Dataset, "read", read_few)

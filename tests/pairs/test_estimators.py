@@ -58,7 +58,7 @@ def test_machines_that_stream_agree_with_one_that_holds_all(loss, monkeypatch):
     model = PreferenceRanker(loss, centers=40, tol=1e-4, **QUICK)
     held = model.fit(X, WON, pairs=PAIRS).predict(NEW)
     monkeypatch.setattr(newton, "_CHUNK_TERMS", 256)
-    monkeypatch.setattr(newton, "_KEPT_BYTES", 0)
+    monkeypatch.setattr("dlsrank.cluster.placement.MEMORY_BYTES", 0)
     order = np.argsort(PAIRS.min(axis=1))  # so that chunks name different spans of items
     model.set_params(machines=3, centers="all")
     exact = PreferenceRanker(loss, tol=1e-4, **QUICK).fit(X, WON, pairs=PAIRS).predict(NEW)

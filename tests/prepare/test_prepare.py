@@ -90,7 +90,7 @@ def test_k_core_equals_pandas(frame, events):
 
 def test_k_core_out_of_memory_equals_the_command(events, monkeypatch, tmp_path):
     monkeypatch.setattr(cores, "BLOCK_ROWS", 250)
-    monkeypatch.setattr(cores, "MEMORY_BYTES", 0)
+    monkeypatch.setattr("dlsrank.cluster.placement.MEMORY_BYTES", 0)
     ingest(events, tmp_path / "core.parquet", min_user_ratings=4, min_item_ratings=5)
     core = prepare.k_core(with_empty_partitions(events), 4, 5)
     assert pairs_of(core) == pairs_of(pd.read_parquet(tmp_path / "core.parquet"))

@@ -41,7 +41,7 @@ def cut_files(monkeypatch):
 def test_feature_tables(table, tmp_path, monkeypatch, cut_files, group, undated):
     table.loc[: undated - 1, "day"] = ""
     table.to_csv(path := tmp_path / "t.csv", index=False)
-    monkeypatch.setattr(staging, "MEMORY_BYTES", 1000)
+    monkeypatch.setattr("dlsrank.cluster.placement.MEMORY_BYTES", 1000)
     for module in (sources, staging):
         monkeypatch.setattr(module, "chunk_rows", lambda _: 70)
 

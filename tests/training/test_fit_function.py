@@ -38,7 +38,7 @@ def test_keywords_are_the_commands_options(more, table, tmp_path, cli):
 def test_a_large_table_is_stored_and_resumed(table, tmp_path, monkeypatch):
     given = {"label": "label", "group": "group", "scale": None} | GIVEN
     expected = fit(table, tmp_path / "held", **given)
-    monkeypatch.setattr(staging, "MEMORY_BYTES", 100)
+    monkeypatch.setattr("dlsrank.cluster.placement.MEMORY_BYTES", 100)
     monkeypatch.setattr(staging, "chunk_rows", lambda width: 30)
 
     def interrupt(*_):

@@ -15,7 +15,6 @@ from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.rows import Rows
 from dlsrank.training import plan
-from dlsrank.training.methods import newton
 from dlsrank.training.settings import Settings
 from dlsrank.training.tuning import sampling
 
@@ -75,7 +74,7 @@ def test_other_losses_and_predictions_widen_texts_a_slice_at_a_time(monkeypatch)
     model = KernelRegressor(centers=10, machines=2, **given)
     scores = model.fit(frame, codes % 7).predict(frame)
     monkeypatch.setattr("dlsrank.rows._CHUNK_BYTES", 2**19)
-    monkeypatch.setattr(newton, "_KEPT_BYTES", 0)
+    monkeypatch.setattr("dlsrank.cluster.placement.MEMORY_BYTES", 0)
     np.testing.assert_allclose(model.fit(frame, codes % 7).predict(frame), scores, atol=1e-6)
     tracemalloc.start()
     model.predict(frame)

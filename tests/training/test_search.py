@@ -63,8 +63,7 @@ def test_a_table_beyond_the_sample_gives_one_model_in_memory_and_in_files(monkey
     frame, prices = (own.to_numpy() for own in districts(5000))
     held = Ranker().fit(frame, prices)
     assert len(held.model_.neighbors.sites) == pytest.approx(3000, rel=0.1)
-    for module in ("training.refinements.neighbors", "estimators.inputs"):
-        monkeypatch.setattr(f"dlsrank.{module}.MEMORY_BYTES", 1000)
+    monkeypatch.setattr("dlsrank.cluster.placement.MEMORY_BYTES", 1000)
     spilled = Ranker().fit(dask.array.from_array(frame, (1500, 4)), prices)
     assert_allclose(spilled.predict(frame), held.predict(frame), atol=2e-3)
 

@@ -21,6 +21,7 @@ from dask.delayed import Delayed
 
 from dlsrank.arrays import Integers
 from dlsrank.blocks import Block
+from dlsrank.cluster import placement
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import compute, identity, stream, task
 from dlsrank.errors import InputError
@@ -29,8 +30,6 @@ from dlsrank.storage.workspace import scratch
 # By the names that errors use. Each is a Dask collection, data in memory, or None.
 NamedColumns: TypeAlias = Mapping[str, Any]
 Result = TypeVar("Result")
-
-MEMORY_BYTES = 2**27  # of a collection that is kept in memory, and not spilled
 
 # Dask has no public way to ask whether an order is settled, but its tasks' names show it.
 _REORDERING = re.compile(r"(disk|task|simple)shuffle|(shuffle|join)-transfer|broadcastjoin")
@@ -119,7 +118,7 @@ def read_in_order(
     if _reordering_tasks(frame):  # in one graph, or each wave of tasks would repeat the shuffle
         with scratch() as folder:
             kept = from_collections(
-                columns, convert, rows, f"{folder}/rows", MEMORY_BYTES, keep_order=True
+                columns, convert, rows, f"{folder}/rows", placement.MEMORY_BYTES, keep_order=True
             )
             yield from kept.blocks()
         return

@@ -41,6 +41,9 @@ def describe(location: Location) -> dict[str, Any]:
     return {**held, **store.attributes, **figures, "kind": store.kind, "whole": True}
 
 
+info = describe  # as `dlsrank.info`
+
+
 def _rows_held(store: Store) -> dict[str, int]:
     """How many training rows can be read back from each piece of a model, at most."""
     part, settings = store.parts["model"], store.attributes["settings"]

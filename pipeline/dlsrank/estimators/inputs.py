@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from dlsrank.arrays import Array, Floats
 from dlsrank.blocks import Block
-from dlsrank.cluster.collections import MEMORY_BYTES, computed, from_collections, is_lazy
+from dlsrank.cluster import placement
+from dlsrank.cluster.collections import computed, from_collections, is_lazy
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
@@ -178,7 +179,7 @@ def read_together(
     if not is_lazy(columns["X"]):
         given = dict(zip(columns, computed(**columns), strict=True))
         return Dataset.from_chunks([Chunk(given, 0)]).flat_map(convert, "The input")
-    sizes = chunk_rows(columns["X"].shape[1]), f"{folder}/rows", MEMORY_BYTES
+    sizes = chunk_rows(columns["X"].shape[1]), f"{folder}/rows", placement.MEMORY_BYTES
     return from_collections(columns, partial(_in_partition, convert), *sizes, keep_order=keep_order)
 
 

@@ -24,7 +24,7 @@ def mean_over_groups(
     columns = ScoredColumns("", "y", ["scores"], None if groups is None else "groups")
     given = {"y": y, "scores": scores, "groups": groups}
     with scratch() as folder:
-        sizes = partitions.CHUNK_ROWS, f"{folder}/rows", partitions.MEMORY_BYTES
+        sizes = partitions.CHUNK_ROWS, f"{folder}/rows", partitions.memory_bytes()
         rows = from_collections(given, partial(_as_table, columns), *sizes, keep_order=True)
         if not rows.size:
             return math.nan

@@ -6,14 +6,19 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Integers
+from dlsrank.cluster import placement
 from dlsrank.cluster.dataset import Dataset
 
 CHUNK_ROWS = 1_000_000  # about 150 MB while they are measured
-MEMORY_BYTES = 2**25  # an input that is no larger is never spilled
+_COPIES = 4  # measuring copies its rows, so fewer of them stay in memory
 
 
 def gathered(tables: Iterable[pa.Table], url: str) -> Dataset[pa.Table]:
-    return Dataset.from_stream(tables, CHUNK_ROWS, url, MEMORY_BYTES)
+    return Dataset.from_stream(tables, CHUNK_ROWS, url, memory_bytes())
+
+
+def memory_bytes() -> int:
+    return placement.MEMORY_BYTES // _COPIES
 
 
 def chunks_for(rows: int) -> int:

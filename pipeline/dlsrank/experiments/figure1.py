@@ -149,15 +149,11 @@ def _machine_rows(cells: pd.DataFrame) -> list[ResultRow]:
     rows: list[ResultRow] = [
         {"Method": "lsrank"} | dict.fromkeys(counts, f"{level:.4f}") | {"Limit": None}
     ]
-    for series, method_cells in cells[~direct].groupby("series", sort=False):
-        texts = (_brief(cell, "misranking") for cell in method_cells.to_dict("records"))
-        sound = (method_cells["failed"] == 0) & (
-            method_cells["misranking"] <= (1 + _ALLOWED_LOSS) * level
-        )
-        reached = method_cells.loc[sound.cummin(), "machines"]
-        limit = (
-            f"{reached.max():,}" if len(reached) else f"under {method_cells['machines'].min():,}"
-        )
+    for series, line in cells[~direct].groupby("series", sort=False):
+        texts = (_brief(cell, "misranking") for cell in line.to_dict("records"))
+        sound = (line["failed"] == 0) & (line["misranking"] <= (1 + _ALLOWED_LOSS) * level)
+        reached = line.loc[sound.cummin(), "machines"]
+        limit = f"{reached.max():,}" if len(reached) else f"under {line['machines'].min():,}"
         rows.append({"Method": series} | dict(zip(counts, texts, strict=True)) | {"Limit": limit})
     return rows
 
@@ -173,14 +169,11 @@ def _distance_rows(distances: pd.DataFrame) -> Iterator[ResultRow]:
 
 def _size_rows(cells: pd.DataFrame) -> Iterator[ResultRow]:
     ordered = cells.sort_values("p", kind="stable")
-    for (p, series), method_cells in ordered.groupby(["p", "series"], sort=False):
-        texts = {
-            f"n = {cell['rows']:,}": _brief(cell, "error")
-            for cell in method_cells.to_dict("records")
-        }
+    for (p, series), line in ordered.groupby(["p", "series"], sort=False):
+        texts = {f"n = {cell['rows']:,}": _brief(cell, "error") for cell in line.to_dict("records")}
         slope = None
-        if not method_cells["failed"].any():
-            slope = f"{np.polyfit(np.log(method_cells['rows']), np.log(method_cells['error']), 1)[0]:.2f}"
+        if not line["failed"].any():
+            slope = f"{np.polyfit(np.log(line['rows']), np.log(line['error']), 1)[0]:.2f}"
         yield {"Method": series, "p": p} | texts | {"Slope": slope}
 
 

@@ -1,35 +1,5 @@
 """Kernel functions, centred and pair kernels, their spectra, and products with their matrices."""
 
-from dlsrank.kernels.basis import Basis, Kernel
-from dlsrank.kernels.derived import Centered, PairKernel
-from dlsrank.kernels.eigenvalues import Spectra, effective_dimension, spectra
-from dlsrank.kernels.functions import (
-    KERNELS,
-    DistanceKernel,
-    Gaussian,
-    InverseMultiquadric,
-    Laplacian,
-    Linear,
-    Matern,
-    Polynomial,
-    make_kernel,
-)
+import lazy_loader
 
-__all__ = [
-    "KERNELS",
-    "Basis",
-    "Centered",
-    "DistanceKernel",
-    "Gaussian",
-    "InverseMultiquadric",
-    "Kernel",
-    "Laplacian",
-    "Linear",
-    "Matern",
-    "PairKernel",
-    "Polynomial",
-    "Spectra",
-    "effective_dimension",
-    "make_kernel",
-    "spectra",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,9 +3,6 @@
 Each step gives the same rows for any partitioning, row order and scheduler.
 """
 
-from dlsrank.prepare.codes import encode, to_sparse
-from dlsrank.prepare.cores import k_core
-from dlsrank.prepare.sampling import negatives
-from dlsrank.prepare.splits import split
+import lazy_loader
 
-__all__ = ["encode", "k_core", "negatives", "split", "to_sparse"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dlsrank.cluster.collections import MEMORY_BYTES, is_lazy
+from dlsrank.cluster import placement
+from dlsrank.cluster.collections import is_lazy
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.log.filters import CodedRatings, RowFilter, find_core
-from dlsrank.datasets.options import IngestOptions
 from dlsrank.prepare.columns import Frame, Ids, check_whole, id_texts, positions
 from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions
 from dlsrank.prepare.values import find_log
@@ -66,7 +66,7 @@ def k_core(
     columns = [user, item, *values.needed]
     least = (min_user_ratings, min_item_ratings)
     with as_dataset(frame, columns) as rows, scratch() as url:
-        memory = MEMORY_BYTES if is_lazy(frame) else np.inf
+        memory = placement.MEMORY_BYTES if is_lazy(frame) else np.inf
         pairs = rows.map(_texts).cache("read ids", BLOCK_ROWS, f"{url}/read/ids", memory)
         count = -(-pairs.size // BLOCK_ROWS) if is_lazy(frame) else 1
         if not pairs.size:
@@ -91,7 +91,7 @@ def _core_ids(
     """The text of the users and of the items that stay. Rows are sorted in `count` buckets."""
     users, items = map(id_texts, distinct_ids(pairs.map(_to_pandas), ["user", "item"]))
     buckets = np.arange(len(users), dtype=np.int32) % count
-    rows, _ = RowFilter(IngestOptions()).by_user(pairs.map(_coded, users, items), buckets, url)
+    rows, _ = RowFilter().by_user(pairs.map(_coded, users, items), buckets, url)
     core = find_core(rows, (len(users), len(items)), least)
     return [users.filter(core.user_counts > 0), items.filter(core.item_counts > 0)]
 

@@ -95,6 +95,9 @@ def predict_table(
     return rows
 
 
+predict = predict_table  # as `dlsrank.predict`
+
+
 def score_blocks(model: Model, blocks: Iterable[Floats]) -> Iterator[Floats]:
     """One array of scores for each block of features, from tasks."""
     sent = hold([shared("share model", model)])[0]

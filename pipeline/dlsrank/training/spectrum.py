@@ -128,6 +128,9 @@ def table_spectrum(
     return result
 
 
+spectrum = table_spectrum  # as `dlsrank.spectrum`
+
+
 def _sampled_points(
     opened: FileSource | StoreSource, settings: Settings, size: int
 ) -> tuple[Floats, int, Settings]:
@@ -179,7 +182,7 @@ def _lowest_keys(table: Table, size: int, seed: int) -> Integers:
 
 def _dimensions(values: Spectra, penalty: float, rows: int) -> Dimensions:
     """Ranking at λ is least squares with the pair kernel at λ, so that dimension is what counts."""
-    plain, centered, pair = (effective_dimension(spectrum, penalty) for spectrum in values)
+    plain, centered, pair = (effective_dimension(kind, penalty) for kind in values)
     centers, machine = (
         min(max(math.ceil(factor * pair), 2), rows)
         for factor in (_CENTERS_PER_DIMENSION, _ROWS_PER_DIMENSION)

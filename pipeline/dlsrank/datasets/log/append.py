@@ -6,7 +6,6 @@ it gets parts of its own. Of the earlier events, only those that it may repeat a
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,7 +17,8 @@ import pyarrow.compute as pc
 from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.blocks import concatenate
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.tasks import compute, in_line, shared, task
+from dlsrank.cluster.placement import placed
+from dlsrank.cluster.tasks import compute, shared, task
 from dlsrank.datasets.log import builder, overlap
 from dlsrank.datasets.log.batch import batch_catalogue, ids_and_times, read_batch
 from dlsrank.datasets.log.merging import AddedPart, chunk_runs, with_added
@@ -119,7 +119,7 @@ def add_batch(
     is_small = sum(events.layout.sizes) <= builder.CHUNK_RATINGS
     if not (is_in_memory or is_small):
         check_shared(store.path)
-    with in_line() if is_in_memory or is_small else nullcontext():
+    with placed(parallel=not (is_in_memory or is_small)):
         in_file = partial(ids_and_times, source, options, log)
         return _added(store, writer, events.loaded() if is_small else events, overrules, in_file)
 

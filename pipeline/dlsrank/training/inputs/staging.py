@@ -8,8 +8,8 @@ import numpy as np
 
 from dlsrank.arrays import Integers
 from dlsrank.blocks import rebatch
+from dlsrank.cluster import placement
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.collections import MEMORY_BYTES
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.datasets.table import Table, chunk_count, in_chunks, split_among
 from dlsrank.errors import InputError
@@ -31,7 +31,7 @@ def stage_table(
     blocks: Iterable[Rows], columns: Columns, work: Workspace, in_memory: bool = False
 ) -> Table:
     """Rows that this process reads. Unless `in_memory`, a large table becomes a stage's store."""
-    pending, kept, room = iter(blocks), [], np.inf if in_memory else MEMORY_BYTES
+    pending, kept, room = iter(blocks), [], np.inf if in_memory else placement.MEMORY_BYTES
     while room > 0 and (rows := next(pending, None)) is not None:
         kept.append(rows)
         room -= rows.features.nbytes
@@ -54,7 +54,7 @@ def stage_table(
 def stage_spilled(data: Dataset[Rows], columns: Columns, work: Workspace) -> Table:
     """The table that `stage_table` would make of these rows. The workers write a large one."""
     width = len(columns.features)
-    if 8 * data.size * width < MEMORY_BYTES:
+    if 8 * data.size * width < placement.MEMORY_BYTES:
         return stage_table(data.blocks(), columns, work)
     size = chunk_rows(width)
 
@@ -75,7 +75,7 @@ def stage_dataset(
     if not data.size:
         raise InputError(_NO_ROWS)
     size = chunk_rows(width)
-    if grouped and 8 * data.size * width <= MEMORY_BYTES:
+    if grouped and placement.stays_in_memory(8 * data.size * width):
         data = data.repartition(1).rechunk("gather groups", _whole_groups)
     elif grouped:
         stored = _by_group(data, size, work.url("buckets"), work.url("chunk"))

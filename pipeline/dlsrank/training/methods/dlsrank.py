@@ -7,7 +7,7 @@ conjugate gradients with DLSRank-C's step as the preconditioner. The algebra is 
 
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,7 +16,8 @@ import numpy as np
 
 from dlsrank.arrays import Floats
 from dlsrank.cluster.dataset import Chunk, Dataset, Timed, timed
-from dlsrank.cluster.tasks import compute, hold, in_line, shared, task
+from dlsrank.cluster.placement import placed, worth_caching
+from dlsrank.cluster.tasks import compute, hold, shared, task
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.kernels import Basis, Kernel
 from dlsrank.rows import Rows
@@ -32,7 +33,6 @@ _MOST_RAISES = 20
 # A task costs the scheduler over a millisecond, so small machines share one.
 _ROWS_PER_HOST = 1000
 _MOST_HOSTS = 32
-_KEPT_BYTES = 2**28
 _FEATURES_WORTH_KEEPING = 32  # with fewer, a tile is made about as fast as it is read back
 
 
@@ -67,8 +67,7 @@ def solve_exact(job: RankingProblem, history: RoundHistory) -> Solution:
     """Deal the rows to the machines, and run the method that the settings name."""
     settings, dealt = job.settings, _dealt(job)
     method, tol = settings.method, settings.tol
-    # One machine needs no cluster, and gains from BLAS's threads.
-    with in_line() if len(dealt.chunks) == 1 else nullcontext():
+    with placed(parallel=len(dealt.chunks) > 1):
         machines = ExactMachines(dealt.map(job.transform), job, history.meter)
         problem = ExactProblem(machines, machines.layout, job.penalty)
         if method == "dlsrank-cg":
@@ -141,7 +140,7 @@ class ExactMachines:
         loaded = hosts.persist("read chunks")
         (rows,) = loaded.repartition(1).tasks("gather rows", Dataset.read)
         self._basis = hold([task("share rows", _basis_at, job.kernel, rows)])[0]
-        keep = job.table.width > _FEATURES_WORTH_KEEPING and 8 * size**2 <= _KEPT_BYTES
+        keep = job.table.width > _FEATURES_WORTH_KEEPING and worth_caching(8 * size**2)
         shape = (self._basis, job.penalty, keep)
         self._hosts = hold(loaded.tasks("round 0 factor", _host, *shape, each=loaded.starts))
         self.rows: Rows

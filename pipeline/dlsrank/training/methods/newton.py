@@ -19,6 +19,7 @@ from dlsrank.blocks import rebatch
 from dlsrank.cluster.blas import one_blas_thread
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.memory import fits_a_worker
+from dlsrank.cluster.placement import worth_caching
 from dlsrank.cluster.tasks import hold, shared
 from dlsrank.datasets.table import Table, in_slices, split_among
 from dlsrank.fields import join_rows
@@ -44,7 +45,6 @@ _THREADED_CENTERS = 1000
 _HELD_ENTRIES = 2**24
 _TERMS_PER_MACHINE = 2**22
 _MOST_MACHINES = 32
-_KEPT_BYTES = 2**28
 _TERM_BYTES = 24
 _CHUNK_TERMS = 2**19
 
@@ -199,7 +199,7 @@ class ItemMachines:
         self._points = rows.flat_map(
             in_slices, partial(_prepared, encode, basis), chunk_rows(width)
         )
-        if (size := 8 * table.size * width) <= _KEPT_BYTES and fits_a_worker(2 * size):
+        if worth_caching(size := 8 * table.size * width) and fits_a_worker(2 * size):
             self._points = self._points.persist("read items")
         self.count, self.patience = len(rows.partitions), len(whitening) ** 2 / (10 * table.size)
 
@@ -237,7 +237,7 @@ class TermMachines:
             low, high = min(span.start for span in covered), max(span.stop for span in covered)
             within = [slice(span.start - low, span.stop - low) for span in covered]
             self._spans.append((slice(low, high), within))
-        if _TERM_BYTES * self.size <= _KEPT_BYTES:
+        if worth_caching(_TERM_BYTES * self.size):
             self._terms = self._terms.persist("read terms")
 
     def sweep(self, loss: Loss, scores: Floats, direction: Floats | None = None) -> Sweep:

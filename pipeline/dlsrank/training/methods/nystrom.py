@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +10,8 @@ import numpy as np
 from dlsrank.arrays import Floats
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.memory import fits_a_worker
-from dlsrank.cluster.tasks import hold, identity, in_line, shared
+from dlsrank.cluster.placement import placed, stays_in_memory
+from dlsrank.cluster.tasks import hold, identity, shared
 from dlsrank.datasets.table import Table, in_slices, split_among
 from dlsrank.kernels import Basis, DistanceKernel, Kernel
 from dlsrank.rows import Rows, chunk_rows
@@ -27,7 +27,6 @@ from dlsrank.training.settings import AUTO
 from dlsrank.training.tuning.rarity import subsample
 from dlsrank.training.tuning.sampling import spread_centers
 
-_KEPT_BYTES = 2**27
 _PROBE_ROWS = _ROWS_TO_SUM = 8192
 _MOST_CENTERS_ON_WORKERS = 3000  # beyond, the sums are too large to be worth sending
 _SAMPLE_COPIES = 5
@@ -45,7 +44,7 @@ class StreamingMachines:
         """`width` is that of the prepared rows."""
         self.meter, self._merge = meter, partial(merge, grouped=table.grouped)
         raw, in_memory = split_among(table.rows, count), not table.rows.in_files
-        keep = 8 * width * table.size <= _KEPT_BYTES or (in_memory and width <= 2 * table.width)
+        keep = stays_in_memory(8 * width * table.size) or (in_memory and width <= 2 * table.width)
         if in_memory and not keep:
             raw = raw.persist("send chunks")
         self._rows = raw.flat_map(in_slices, prepare, chunk_rows(width))
@@ -91,7 +90,7 @@ def solve_nystrom(job: RankingProblem, history: RoundHistory) -> Solution:
         )
         size = _SAMPLE_COPIES * (rows.features.nbytes + centers.nbytes + square)
         spread = len(whitening) <= _MOST_CENTERS_ON_WORKERS and fits_a_worker(size)
-        with nullcontext() if spread else in_line():
+        with placed(parallel=spread):
             moments, means = _moments(_machines_for(rows), whitening, rounding)
     if direct:
         system = moments.system(job.penalty)

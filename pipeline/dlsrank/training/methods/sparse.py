@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -13,7 +12,7 @@ import scipy.sparse
 
 from dlsrank.arrays import Floats
 from dlsrank.cluster.dataset import Chunk, Dataset
-from dlsrank.cluster.tasks import in_line
+from dlsrank.cluster.placement import placed
 from dlsrank.datasets.table import in_chunks
 from dlsrank.hashing import seeded
 from dlsrank.kernels import Linear
@@ -83,7 +82,7 @@ def fit_sparse(rows: Rows, asked: Settings, names: Sequence[str] = ()) -> Model 
         history, moments = RoundHistory(), ColumnMoments.of(rows)
         count = -(-matrix.nnz // _CHUNK_CELLS) if asked.machines == AUTO else int(asked.machines)
         chunks = [Chunk(block, block.size) for block in in_chunks(_centered(rows), max(count, 1))]
-        with in_line() if len(chunks) == 1 else nullcontext():
+        with placed(parallel=len(chunks) > 1):
             machines = Dataset.from_chunks(chunks).persist("send chunks")
             problem = SparseProblem(partial(_ask, machines, history.meter), moments, penalty)
             start = start_from(problem, np.zeros(matrix.shape[1]), asked.tol)

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
-from dlsrank.cluster.collections import MEMORY_BYTES
 from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.cluster.placement import stays_in_memory
 from dlsrank.cluster.tasks import hold, shared
 from dlsrank.compiled import compiled
 from dlsrank.datasets.table import Table
@@ -141,7 +141,7 @@ class OutOfFold(NamedTuple):
         """Once for all rounds. A table that is out of core is written again at `url`."""
         sent, rows = hold([shared("share sites", self)])[0], table.rows.repartition()
         wider = replace(table, width=table.width + self.neighbors.width)
-        memory = 0 if rows.in_files and wider.nbytes > MEMORY_BYTES else np.inf
+        memory = 0 if rows.in_files and not stays_in_memory(wider.nbytes) else np.inf
         urls = (f"{url}-{index}" for index in range(len(rows.partitions)))
         return replace(wider, rows=rows.rechunk("add neighbours", _added, sent, memory, each=urls))
 

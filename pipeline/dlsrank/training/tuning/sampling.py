@@ -1,7 +1,6 @@
 """The random sample behind every choice and the preconditioner."""
 
 from collections.abc import Iterable
-from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.cluster.tasks import active_client, in_line
+from dlsrank.cluster.placement import placed
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.hashing import scramble, seeded
@@ -204,7 +203,7 @@ def _scan(table: Table, size: int, rule: _DrawRule) -> tuple[_Drawn, _Totals, li
     run, named = chunks.stream if large else chunks.apply, (table.categorical, table.feature_names)
     parts, seen = [], None
     # Sampling rows that are already here takes less time than sending them to a cluster.
-    with in_line() if chunks.in_this_process and active_client() else nullcontext():
+    with placed(worth_sending=not chunks.in_this_process):
         for part, more in run("sample rows", _draw, rule, fraction, *named, each=chunks.starts):
             parts.append(part)
             seen = more if seen is None else seen.plus(more)

@@ -1,14 +1,15 @@
 """Scoring kernels on held-out training rows, each at its best regularization."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, suppress
 from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.cluster.tasks import active_client, compute, in_line, task
+from dlsrank.cluster.placement import placed
+from dlsrank.cluster.tasks import compute, task
 from dlsrank.errors import ConvergenceError
 from dlsrank.kernels import Basis, DistanceKernel, Kernel
 from dlsrank.rows import Rows
@@ -137,7 +138,7 @@ def with_moved_centers(trials: Sequence[Trial], penalty: float) -> list[Trial]:
 def tasks_on(rows: Rows) -> AbstractContextManager[None]:
     """Rows that take longer to send to a cluster than to work on stay in this process."""
     worth_it = rows.size >= _LEAST_ROWS_TO_SEND and rows.features.nbytes <= _MOST_BYTES_TO_SEND
-    return in_line() if active_client() and not worth_it else nullcontext()
+    return placed(worth_sending=worth_it)
 
 
 class _Path(NamedTuple):

@@ -1,0 +1,16 @@
+from .basis import Basis as Basis
+from .basis import Kernel as Kernel
+from .derived import Centered as Centered
+from .derived import PairKernel as PairKernel
+from .eigenvalues import Spectra as Spectra
+from .eigenvalues import effective_dimension as effective_dimension
+from .eigenvalues import spectra as spectra
+from .functions import KERNELS as KERNELS
+from .functions import DistanceKernel as DistanceKernel
+from .functions import Gaussian as Gaussian
+from .functions import InverseMultiquadric as InverseMultiquadric
+from .functions import Laplacian as Laplacian
+from .functions import Linear as Linear
+from .functions import Matern as Matern
+from .functions import Polynomial as Polynomial
+from .functions import make_kernel as make_kernel
