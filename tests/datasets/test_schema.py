@@ -101,6 +101,7 @@ ASKED = {
         "--where 'order_state=",
         {"ann:tea": 2, "ann:jam": 1, "bob:tea": 3, "bob:oat": 1},
     ),
+    "a comma": (lines("user,item,status", "a,x,new", 'a,y,"void, unpaid"'), "--where", {"a:x": 1}),
     "a flag": (lines("user,item,is_refunded", "a,x,False", "a,y,True"), "--where", {"a:x": 1}),
     "an event's value": (SIGNALS, "--where", {"ann:x": 5, "ann:y": 1}),
     "a quantity": (
@@ -156,7 +157,7 @@ def test_doubts_are_asked_and_the_advice_gives_the_right_result(cli, write, tmp_
 
 def test_a_status_is_found_below_the_head_and_a_second_count_is_asked(write, ingested, short_head):
     rows = [f"u{n},x,{'void' if n == 90 else 'done'}" for n in range(100)]
-    with pytest.raises(InputError, match="1 rows have 'void'"):
+    with pytest.raises(InputError, match="has 'void' in 1 row"):
         ingested(path := write(lines("user,item,status", *rows)))
     summary = ingested(path, where="status!=VOID").summary
     assert (summary.ratings, summary.dropped) == (99, {"left out by --where": 1})
@@ -174,6 +175,11 @@ def test_conditions_hold_together_by_every_way_in(write):
     for source in write(text), frame, dd.from_pandas(frame, 3):
         rows = dlsrank.read_ratings(source, where=["shop!=s", "year=7"]).compute()
         assert rows.to_numpy().tolist() == [["a", "x", 1], ["c", "x", 4]]
+
+
+def test_a_conditions_column_is_never_taken_for_the_items(write, ingested):
+    with pytest.raises(InputError, match="no column is clearly the item"):
+        ingested(write(lines("user,qty,status", "a,1,paid")), where="status=paid")
 
 
 def test_the_summary_names_the_columns_that_are_not_used(write, ingested):
@@ -324,3 +330,25 @@ def test_a_partition_is_converted_with_its_rows_in_place():
     events = convert(raw := frame_rows(frame, schema, "part"), schema)
     assert events["user"].to_pylist() == ["1", None, "3"]
     assert (raw.kept().tolist(), list(raw.faults)) == ([True, False, False], [3])
+
+
+def test_ids_from_several_columns_serve_a_model_and_its_measures():
+    plays = pd.DataFrame({"user": np.arange(24) // 2, "artist": list("abc") * 8, "track": 1})
+    given = {"item_column": "artist+track"}
+    model = dlsrank.Recommender().fit(plays, **given)
+    assert model.rerank(plays[:2], **given).item.tolist() == ["a | 1", "b | 1"]
+    lists = pd.DataFrame({"user": [0, 1], "item": "a | 1", "rank": 1})
+    measured = dlsrank.evaluate_lists(lists, plays[:4].assign(shop="x"), slice="shop", **given)
+    assert measured["hit_rate@10"] == 1
+
+
+def test_a_dask_frame_is_computed_once_for_its_schema_and_its_rows(ingested):
+    computed = []
+
+    def partition(user):
+        computed.append(user)
+        return pd.DataFrame({"user": user, "item": ["x", "y"], "time": 5})
+
+    frame = dd.from_map(partition, ["a", "b"], meta=partition("c")[:0])
+    assert ingested(frame).summary.ratings == 4
+    assert sorted(computed) == ["a", "b", "c"]

@@ -5,7 +5,6 @@ All ids are `respelled`, so that equal ids have equal text.
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
@@ -27,7 +26,7 @@ from dlsrank.readers.lists import ListColumns, ListFile
 from dlsrank.readers.partitions import read_in_pieces, spilled_in_pieces
 from dlsrank.readers.ratings import open_ratings
 from dlsrank.readers.schema.names import same_column
-from dlsrank.readers.tables import TableReader, open_table
+from dlsrank.readers.tables import TableReader
 
 if TYPE_CHECKING:
     from dlsrank.storage.ratings import RatingsStore
@@ -82,7 +81,7 @@ def by_user(
 ) -> Dataset[pa.Table]:
     """The lists and the other rows, in partitions that each hold all rows of some users.
 
-    Where the size of a large file tells its rows, they go straight to their buckets as it is read.
+    A large text file goes straight to the buckets as it is read, which saves writing it twice.
     """
     large = {source: size for source, file in enumerate(files) if (size := _large_size(file))}
     parts = [
@@ -95,26 +94,22 @@ def by_user(
     count = max(count, 2) if large else count  # one bucket would keep its rows in memory
     buckets = [_shuffled(rows, count, f"{url}/users")]
     for source in large:
-        (reader, columns, *_), own = files[source], f"{url}/lists-{source}"
-        read, settle = (
-            partial(_listed, source, columns),
-            partial(reader.date_forms, columns.order),
-        )
-        buckets.append(
-            read_in_pieces(reader, own, partial(_scattered, read, count), _joined, settle)
-            or _shuffled(partitions.gathered(read(reader), own), count, f"{own}-users")
-        )
+        reader, columns, *_ = files[source]
+        scatter, folder = partial(_scattered, source, columns, count), f"{url}/lists-{source}"
+        settle = partial(reader.date_forms, columns.order)
+        parallel = read_in_pieces(reader, folder, scatter, _joined, settle)
+        buckets.append(parallel or scatter(reader, folder))
     return _joined(buckets).nonempty()
 
 
 def _large_size(file: ListFile) -> int:
     """About how many rows plain text has, if it is large and the workers can read it. Else 0."""
     reader, columns, *_ = file
-    size = sum(own.size or 0 for own in reader.files)
+    size = sum(part.size or 0 for part in reader.files)
     is_plain = reader.is_delimited and columns.order and not columns.nested
     if not is_plain or size <= limits.PARTITION_BLOCKS * limits.BLOCK_BYTES:
         return 0
-    if any(own.member or own.compression_ratio() for own in reader.files):
+    if any(part.member or part.compression_ratio() for part in reader.files):
         return 0
     head = reader.head([columns.user])
     return size * len(head.lines) // len(head.block.text) if head.block else 0
@@ -124,8 +119,10 @@ def _shuffled(rows: Dataset[pa.Table], count: int, url: str) -> Dataset[pa.Table
     return rows.shuffle("shuffle users", partial(partitions.bucket_of, "user", count), count, url)
 
 
-def _scattered(read: Any, count: int, reader: TableReader, url: str) -> Dataset[pa.Table]:
-    tables = rebatch(read(reader), partitions.CHUNK_ROWS)
+def _scattered(
+    source: int, columns: ListColumns, count: int, reader: TableReader, url: str
+) -> Dataset[pa.Table]:
+    tables = rebatch(_listed(source, columns, reader), partitions.CHUNK_ROWS)
     shuffled = (
         _shuffled(Dataset.in_memory([table]), count, f"{url}-{number}")
         for number, table in enumerate(tables)
@@ -134,10 +131,9 @@ def _scattered(read: Any, count: int, reader: TableReader, url: str) -> Dataset[
 
 
 def _joined(parts: Sequence[Dataset[pa.Table]]) -> Dataset[pa.Table]:
-    """Bucket by bucket."""
-    return Dataset(
-        [[*chain(*own)] for own in zip(*(part.partitions for part in parts), strict=True)]
-    )
+    """Datasets with the same buckets, as one."""
+    buckets = zip(*(part.partitions for part in parts), strict=True)
+    return Dataset([[*chain(*chunks)] for chunks in buckets])
 
 
 def _list_rows(
@@ -174,9 +170,9 @@ def slice_rows(
         tables.insert(0, (truth.qrels.reader, [truth.qrels.query, truth.qrels.document]))
     else:
         with suppress(InputError):  # a store has no other columns
-            roles = open_ratings(given, read).roles
-            reader = open_table(given, replace(read, bad_rows_file=None))
-            tables.insert(0, (reader, [roles["user"], roles["item"]]))
+            log = open_ratings(given, read)
+            if name := same_column(log.table.columns, column):
+                return partitions.gathered(_sliced(log.ids_beside(name)), url), "rows"
     for reader, ids in tables:
         if name := same_column(reader.columns, column):
             batches = reader.batches(text=[*ids, name])

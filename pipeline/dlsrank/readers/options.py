@@ -1,5 +1,6 @@
 """Options for reading a file. Any that is not given is worked out from the file."""
 
+import csv
 import math
 import os
 import re
@@ -103,7 +104,9 @@ def parsed_conditions(where: Iterable[str] | None) -> list[Condition]:
                 f"--where takes a column and its values, like status=paid,shipped or "
                 f"status!=cancelled, not {text!r}."
             )
-        values = [value.strip() for value in found[3].split(",")]
+        values = [
+            value.strip() for value in next(csv.reader([found[3]], skipinitialspace=True)) or [""]
+        ]
         conditions.append(Condition(found[1], found[2] != "!=", values))
     return conditions
 

@@ -5,6 +5,7 @@ one piece, which is read a block at a time.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -183,7 +184,8 @@ def _reader(table: TableReader, run: list[_Piece], starts: list[Any]) -> TableRe
     return table.part(_Rows(table.table_files, pieces, {}))
 
 
-class _Rows(NamedTuple):
+@dataclass(frozen=True)
+class _Rows:
     """Gives the blocks of some pieces, and keeps the files that have notes."""
 
     files: TableFiles

@@ -22,7 +22,7 @@ from dlsrank.readers.schema.convert import NO_ID, UNWANTED, convert
 from dlsrank.readers.schema.inference import infer_schema, with_late_order
 from dlsrank.readers.schema.roles import find_roles, item_details
 from dlsrank.readers.schema.sample import LogSample
-from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
+from dlsrank.readers.tables import RawReader, Source, TableReader, open_table, paths_of
 from dlsrank.storage.log_schema import LogSchema
 
 __all__ = ["RatingsOptions", "RatingsReader", "open_ratings"]
@@ -88,9 +88,11 @@ class _Pass:
     time_problem: str | None = None
     titles: list[pa.Table] = field(default_factory=list)
 
-    def events(self, table: TableReader, **how: bool) -> Iterator[pa.RecordBatch]:
+    def events(
+        self, table: TableReader, blocks: RawReader | None, **how: bool
+    ) -> Iterator[pa.RecordBatch]:
         needed = self.schema.needed
-        for raw in table.chunks([*needed, *self.details.values()]):
+        for raw in table.chunks([*needed, *self.details.values()], blocks):
             batch = convert(raw, self.schema, **how)
             for (name, column), cells in zip(
                 self.details.items(), raw.columns[len(needed) :], strict=True
@@ -105,9 +107,15 @@ class _Pass:
                 self._keep_titles(batch)
             yield batch.select(self.schema.roles)
 
-    def run(self, read: Callable[..., Any], table: TableReader, url: str) -> tuple[Any, "_Pass"]:
+    def run(
+        self,
+        read: Callable[..., Any],
+        table: TableReader,
+        url: str,
+        blocks: RawReader | None = None,
+    ) -> tuple[Any, "_Pass"]:
         fresh = _Pass(self.schema, self.details, self.titles_until)
-        return read(fresh.events(table, integers=True), url), fresh
+        return read(fresh.events(table, blocks, integers=True), url), fresh
 
     def _keep_titles(self, batch: pa.RecordBatch) -> None:
         """Repeated items are merged whenever the list triples, so memory follows the items."""
@@ -145,7 +153,6 @@ class RatingsReader:
         ]
         self.sample = LogSample(table, where)
         self._columns, self.assumed_order = find_roles(self.sample, options)
-        self.sample.likely = LogSchema(self._columns, where=where).needed
         self.roles = {role: "+".join(columns) for role, columns in self._columns.items()}
         self.has_rating, self.has_time = "rating" in self.roles, "time" in self.roles
         self.mapping = {
@@ -156,6 +163,10 @@ class RatingsReader:
         self.lists_other_items = bool(self._catalogue_files) or options.items is not None
         is_beside = self._catalogue_files and options.items is None
         self._details = {} if is_beside else item_details(table, self._columns, options)
+        self.sample.likely = [
+            *LogSchema(self._columns, where=where).needed,
+            *self._details.values(),
+        ]
         self._catalogue_notes: list[str] = []
         self._pass = _Pass(LogSchema(), {})
 
@@ -228,7 +239,7 @@ class RatingsReader:
         Rows with no user are skipped. So are a summed log's with no item, such as a visit's start.
         """
         self._pass = _Pass(self.schema, self._details)
-        return self._pass.events(self.table, needs_ids=needs_ids)
+        return self._pass.events(self.table, self.sample.all_blocks, needs_ids=needs_ids)
 
     def read(
         self,
@@ -246,12 +257,18 @@ class RatingsReader:
         run = partial(_Pass(self.schema, self._details, titles_until).run, read)
         done = read_in_pieces(self.table, url, run, partial(_joined, combine), integers=True)
         result: Result
-        result, self._pass = done or run(self.table, f"{url}-all")
+        result, self._pass = done or run(self.table, f"{url}-all", self.sample.all_blocks)
         # Looking for late dates of another style takes a pass, so only a failed reading does it.
         if self.time_problem and (late := with_late_order(self.schema, self.sample)) != self.schema:
             self.schema = late
             return self.read(f"{url}-again", read, combine, titles_until)
         return result
+
+    def ids_beside(self, column: str) -> Iterator[pa.RecordBatch]:
+        """The user and the item of the rows that are kept, and another column as text."""
+        for raw in self.table.raw_rows([*self.schema.needed, column]):
+            ids = convert(raw, self.schema).select(["user", "item"])
+            yield ids.append_column("other", texts(raw, raw.columns[-1], column)).filter(raw.kept())
 
     def require_rows(self, rows: int) -> None:
         """Refuse a source in which a pass has found this many rows, if none has a rating."""

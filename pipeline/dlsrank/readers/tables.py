@@ -32,6 +32,7 @@ __all__ = ["Source", "TableOptions", "TableReader", "open_table", "paths_of"]
 
 # A path, glob, folder, zip or URL; a list of those; a pandas or Dask dataframe; an Arrow table.
 Source: TypeAlias = Any
+RawReader: TypeAlias = Callable[[Sequence[str]], Iterator[RawRows]]
 
 
 def open_table(
@@ -94,7 +95,7 @@ class TableReader:
         # Lets a model overrule that, given the column's name, its first cells and their form.
         self.trained_form: Callable[[str, pa.Array, str], str] = lambda _name, _cells, form: form
         self.table_files = TableFiles(name, files, options, frame)
-        self.raw_rows: Callable[[Sequence[str]], Iterator[RawRows]] = self.table_files.raw_rows
+        self.raw_rows: RawReader = self.table_files.raw_rows
         self.is_part, self.rows_before, self.rows_read = False, 0, 0
         self._bad_before: Sequence[BadRow] = ()
         first, self.is_sparse = self.table_files.first, self.table_files.is_sparse
@@ -122,7 +123,7 @@ class TableReader:
 
     def part(
         self,
-        raw_rows: Callable[[Sequence[str]], Iterator[RawRows]],
+        raw_rows: RawReader,
         rows_before: int = 0,
         bad_before: Sequence[BadRow] = (),
     ) -> Self:
@@ -246,10 +247,10 @@ class TableReader:
         fields = [(name, pa.float64()) for name in numeric] + [(name, pa.string()) for name in text]
         return pa.Table.from_batches(self.batches(numeric, text, required), pa.schema(fields))
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[RawRows]:
+    def chunks(self, columns: Sequence[str], read: RawReader | None = None) -> Iterator[RawRows]:
         """One pass over unconverted cells. Each block must go through `sift` once converted."""
         self._bad, self.rows_read = BadRows(self.options, self._bad_before), 0
-        yield from self.raw_rows(columns)
+        yield from (read or self.raw_rows)(columns)
         if not self.is_part:
             self._bad.save()
 

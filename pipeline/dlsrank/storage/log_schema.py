@@ -1,6 +1,6 @@
 """What a log's columns and cells mean. It is decided once, and holds for every later batch."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 ROLES = ("user", "item", "rating", "time", "event")
@@ -35,7 +35,8 @@ class Condition:
     values: list[str]
 
     def __str__(self) -> str:
-        return f"{self.column}{'=' if self.keeps else '!='}{','.join(self.values)}"
+        values = ('"{}"'.format(v.replace('"', '""')) if "," in v else v for v in self.values)
+        return f"{self.column}{'=' if self.keeps else '!='}{','.join(values)}"
 
 
 @dataclass(frozen=True)
@@ -85,4 +86,4 @@ class LogSchema:
     def from_description(cls, stored: dict[str, Any]) -> Self:
         times = TimeStyle(**stored.get("times", {}))
         where = [Condition(**condition) for condition in stored.get("where", [])]
-        return cls(**stored | {"times": times, "where": where})
+        return replace(cls(**stored), times=times, where=where)

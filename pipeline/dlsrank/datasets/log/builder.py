@@ -151,13 +151,13 @@ def _first_summary(reader: Reader, options: IngestOptions, log: Log) -> RatingsS
         )
         if options.unrated_value is None and not summed:
             refuse_sentinel(log.values.values, log.values.counts, reader.name)
-    least = None if summed else options.filters.min_rating
+    least = schema.min_rating if options.filters.min_rating is None else options.filters.min_rating
     schema = replace(
         schema,
         event_weights=schema.event_weights | weights,
         repeats=schema.repeats or "latest",
         unrated_value=schema.unrated_value if options.unrated is None else options.unrated,
-        min_rating=schema.min_rating if least is None else float(least),
+        min_rating=None if summed or least is None else float(least),
     )
     return RatingsSummary(
         source=reader.name,

@@ -7,14 +7,14 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.errors import InputError
 from dlsrank.readers.formats.list_cells import holds_lists
-from dlsrank.readers.formats.raw import listed, shown
+from dlsrank.readers.formats.raw import counted, listed, shown
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.readers.schema.cells import as_text, matches, texts, value_counts
 from dlsrank.readers.schema.names import (
@@ -27,8 +27,9 @@ from dlsrank.readers.schema.names import (
     plain,
 )
 from dlsrank.readers.schema.sample import LogSample
+from dlsrank.storage.log_schema import Condition
 
-_UNDONE = "cancel|refund|return|fail|void|declin|reject|fraud|chargeback|revers"
+_UNDONE = "cancel|refund|return(?!ing)|fail|void|declin|reject|fraud|chargeback|revers"
 _MAKER_WORDS = ("artist", "band", "author", "creator", "director", "brand")
 _NO = ("", "0", "0.0", "false", "no", "n")
 _NOTICED_SHARE = 0.05
@@ -43,7 +44,7 @@ def ask(sample: LogSample, roles: Mapping[str, Sequence[str]], options: RatingsO
         return  # pairs that are only to be scored have no rating, time or event to get wrong
     used = {column for columns in roles.values() for column in columns}
     unused = [column for column in table.data_columns if column not in used]
-    found = list(_undone_rows(sample, unused))
+    found = list(islice(_undone_rows(sample, unused), 1))  # one answer may settle the next too
     for role in (role for role in ("user", "item") if role not in options.columns):
         found += _fuller_id(sample, role, roles[role][0], unused)
     if "item" not in options.columns and not is_id(item):
@@ -120,7 +121,7 @@ def _refuse_baskets(sample: LogSample, item: str, is_given: bool) -> None:
     frame = "frame" if not split else f"frame.assign(**{{{item!r}: frame[{item!r}].map({split})}})"
     raise InputError(
         f"{table.name}: the cells of {shown(item)} hold several items each, like "
-        f"{shown(cells[int(np.argmax([len(str(cell)) for cell in cells[:20]]))].as_py())}. Give "
+        f"{shown(max(map(str, cells[:20].to_pylist()), key=len))}. Give "
         f"each item a row: read the table with pandas, ids as text, and save it with {frame}"
         f".explode({item!r}).to_json('long.jsonl', orient='records', lines=True)."
         + f" If a cell is one item, pass --item-column {item!r}."
@@ -144,16 +145,17 @@ def _undone_rows(sample: LogSample, unused: Sequence[str]) -> Iterator[str]:
             counts.update(value_counts(as_text(cells).fill_null("")))
         if is_flag:
             undone = [value for value in counts if value.lower() not in _NO]
-            test = f"{column}={','.join(sorted(counts.keys() - set(undone)))}"
         else:
             undone = [value for value in counts if re.search(rf"(?i)(\b|_)({_UNDONE})", value)]
-            test = f"{column}!={','.join(sorted(undone))}"
         if undone:
+            values = sorted(counts.keys() - {*undone} if is_flag else undone)
+            test = str(Condition(column, is_flag, values))
             gaps = " Rows where it is empty are kept, so fill it in for every line of an order."
             yield (
-                f"{sum(map(counts.__getitem__, undone)):,} rows have {listed(undone[:5])} in "
-                f"column {shown(column)}, and would count as liked. To leave them out, pass "
-                f"--where {test!r}.{gaps * ('' in counts)} To count them, pass --where "
+                f"column {shown(column)} has {listed(undone, 5)} in "
+                f"{counted(sum(counts[value] for value in undone), 'row')}, which would count as "
+                f"liked. To leave those out, pass --where {test!r}."
+                f"{gaps * ('' in counts and not is_flag)} To count them, pass --where "
                 f"{f'{column}=*'!r}."
             )
 

@@ -201,7 +201,7 @@ class _Search:
 
     def by_elimination(self) -> None:
         if missing := list(filter(self._lacks, _IDS)):
-            others = [column for column in self.free if not self._holds_dates(column)]
+            others = [column for column in self._unexplained if not self._holds_dates(column)]
             if len(others) != len(missing):
                 raise self._unclear(*missing)
             self.found.update(zip(missing, others, strict=True))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate, chain
 
 import numpy as np
 import pyarrow as pa
@@ -29,22 +30,24 @@ class LogSample:
         self._heads: dict[str, pa.Array] = {}
         self._names: list[str] = []
         self._blocks: list[RawRows] = []
+        self._rest: Iterator[RawRows] | None = None
 
     def first_blocks(self, columns: Sequence[str] = ()) -> list[RawRows]:
         """The first `HEAD_ROWS` rows, whether they meet the conditions or not."""
         if not self._names or not set(columns) <= set(self._names):
-            self._names = list(dict.fromkeys([*self._names, *self.likely, *columns]))
-            self._blocks = list(_first_blocks(self.table, self._names))
-        places = list(map(self._names.index, columns))
-        return [
-            replace(
-                raw,
-                columns=[raw.columns[place] for place in places],
-                faults=dict(raw.faults),
-                skipped={},
-            )
-            for raw in self._blocks
-        ]
+            self._read_head(list(dict.fromkeys([*self._names, *self.likely, *columns])))
+        starts = accumulate((len(raw.lines) for raw in self._blocks), initial=0)
+        blocks = zip(self._blocks, starts, strict=False)
+        return [self._selected(raw, columns, HEAD_ROWS - start) for raw, start in blocks]
+
+    def all_blocks(self, columns: Sequence[str]) -> Iterator[RawRows]:
+        """Every row. The first pass goes on from the head, unless that has columns to spare."""
+        rest, self._rest, names = self._rest, None, set(self._names)
+        if rest is None or not (
+            names >= set(columns) if self.table.is_lazy else names == set(columns)
+        ):
+            return self.table.raw_rows(columns)
+        return (self._selected(raw, columns) for raw in chain(self._blocks, rest))
 
     @property
     def is_whole(self) -> bool:
@@ -89,6 +92,23 @@ class LogSample:
             return False
         return column in parser.labels and parser.frame.dtypes[parser.labels[column]].kind in kinds
 
+    def _read_head(self, columns: list[str]) -> None:
+        table, rows = self.table, 0
+        self._names, self._blocks = columns, []
+        if hasattr(table.frame, "iloc") and not table.is_lazy:  # converting a whole block is slow
+            self._blocks = list(FrameParser(table.frame.iloc[:HEAD_ROWS]).raw_rows(columns))
+            return
+        self._rest = table.raw_rows(columns)
+        while rows < HEAD_ROWS and (raw := next(self._rest, None)):
+            self._blocks.append(raw)
+            rows += len(raw.lines)
+
+    def _selected(self, raw: RawRows, columns: Sequence[str], rows: int | None = None) -> RawRows:
+        cells = [raw.columns[self._names.index(column)][:rows] for column in columns]
+        return replace(
+            raw, columns=cells, lines=raw.lines[:rows], faults={**raw.faults}, skipped={}
+        )
+
     def _wanted(
         self, read: Callable[[Sequence[str]], Iterable[RawRows]], columns: Sequence[str]
     ) -> Iterator[list[pa.Array]]:
@@ -98,16 +118,6 @@ class LogSample:
             kept = [meets(raw, cells[condition.column], condition) for condition in self.where]
             chosen = [decoded(cells[column]) for column in columns]
             yield [values.filter(np.all(kept, axis=0)) for values in chosen] if kept else chosen
-
-
-def _first_blocks(table: TableReader, columns: Sequence[str]) -> Iterator[RawRows]:
-    read, room = table.raw_rows, HEAD_ROWS
-    if hasattr(table.frame, "iloc") and not table.is_lazy:  # converting a whole block is slow
-        read = FrameParser(table.frame.iloc[:room]).raw_rows
-    for raw in read(columns):
-        yield replace(raw, columns=[cells[:room] for cells in raw.columns], lines=raw.lines[:room])
-        if (room := room - len(raw.lines)) <= 0:
-            return
 
 
 def _filled(cells: pa.Array) -> pa.Array:

@@ -218,7 +218,7 @@ def _from_text(cells: pa.Array, day_first: bool | None, time_format: str | None 
     coded = cells.dictionary_encode()
     cells, rows = coded.dictionary.cast(pa.string()), coded.indices.to_numpy()
     if time_format:
-        return _parsed(cells, time_format)[rows]
+        return np.take(_parsed(cells, time_format), np.asarray(rows))
     # As in POSIX, the years 69 to 99 are those of the last century.
     starts = r"\d\d?-\pL+\.?-" + ("" if day_first is None else r"|\d\d?/\d\d?/")
     for years, century in (r"69|[7-9]\d", 19), (r"\d\d", 20):
@@ -227,7 +227,7 @@ def _from_text(cells: pa.Array, day_first: bool | None, time_format: str | None 
     if day_first is None and (either := matches(cells, YEAR_LAST)).any():
         one, other = seconds[either], _in_order(cells.filter(either), False)
         seconds[either] = np.where(np.abs(one - other) > 0, np.nan, np.fmax(one, other))
-    return seconds[rows]
+    return np.take(seconds, np.asarray(rows))
 
 
 def _in_order(cells: pa.Array, day_first: bool) -> Floats:

@@ -88,11 +88,12 @@ def id_types(ratings: Any, store: RatingsStore) -> IdTypes:
         ratings = ratings.slice(0, 0).to_pandas().pipe(_without_categories)
     if not hasattr(ratings := as_frame(ratings), "dtypes"):
         return IdTypes()
-    types = {}
+    types: dict[str, IdType] = {}
     items = store.catalogue()["item"].combine_chunks()
     for role, texts in ("user", store.user_ids()), ("item", items):
+        column, *others = store.summary.schema.columns[role]
         with suppress(*_NOT_RESTORED):
-            types[role] = _type_of(column_of(ratings, store.summary.columns[role])).holding(texts)
+            types |= {} if others else {role: _type_of(column_of(ratings, column)).holding(texts)}
     return IdTypes(**types)
 
 

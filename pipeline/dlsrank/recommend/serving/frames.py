@@ -16,7 +16,7 @@ from dlsrank.readers.formats.raw import listed
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.readers.schema.names import USUAL, first_named
 from dlsrank.readers.tables import open_table
-from dlsrank.recommend.bulk import ranked_lists, scored_pairs
+from dlsrank.recommend.bulk import SCORED_PAIRS, ranked_lists, scored_pairs
 from dlsrank.recommend.model.id_types import column_of, distinct_ids
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.serving.lists import group_lists, known, list_frame, stacked
@@ -96,17 +96,19 @@ def _lists(users: Any, model: TrainedModel, listing: Listing) -> pd.DataFrame:
 
 def _scores(pairs: pd.DataFrame, model: TrainedModel, options: RatingsOptions) -> pd.DataFrame:
     reader = open_ratings(pairs, options)
-    tables = scored_pairs(model, reader.batches(), Counter()) if len(pairs) else ()
-    scores = np.concatenate([np.empty(0), *(table["score"] for table in tables)])
+    tables = list(scored_pairs(model, reader.batches(), Counter())) if len(pairs) else []
+    scored = pa.concat_tables([SCORED_PAIRS.empty_table(), *tables]).to_pandas()
     kept = np.delete(np.arange(len(pairs)), [row.line - 1 for row in reader.bad_rows])
-    ids = {role: column_of(pairs, name).iloc[kept] for role, name in reader.mapping.items()}
-    scored = pd.DataFrame({role: column.reset_index(drop=True) for role, column in ids.items()})
-    return scored.assign(score=scores).set_axis(pairs.index[kept])
+    for role, name in reader.roles.items():
+        if name in reader.table.columns:  # an id from several columns stays text
+            scored[role] = column_of(pairs, name).iloc[kept].reset_index(drop=True)
+    return scored.set_axis(pairs.index[kept])
 
 
 def _with_scores(pairs: pd.DataFrame, model: TrainedModel, options: RatingsOptions) -> pd.DataFrame:
-    for role, name in open_ratings(pairs, options).mapping.items():
-        if column_of(pairs, name).isna().any():
+    reader = open_ratings(pairs, options)
+    for role, name in reader.roles.items():
+        if name in reader.table.columns and column_of(pairs, name).isna().any():
             raise InputError(f"A row of pairs has no {role}. {_DROP}")
     scored = _scores(pairs, model, options)
     return pairs.assign(**{label: scored[name] for label, name in _SCORED.items()})
