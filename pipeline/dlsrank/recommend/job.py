@@ -23,7 +23,8 @@ from dlsrank.progress import say, stage, timed_stages
 from dlsrank.recommend.bulk import ranked_lists
 from dlsrank.recommend.fitting.source import Source
 from dlsrank.recommend.measuring import overview
-from dlsrank.recommend.measuring.held_out import BASELINES, OURS
+from dlsrank.recommend.measuring.baselines import BASELINES
+from dlsrank.recommend.measuring.breakdowns import OURS
 from dlsrank.recommend.measuring.trial import HoldoutTrial, learned_model
 from dlsrank.recommend.model.id_types import IdTypes, id_types, several, spelled
 from dlsrank.recommend.model.model import FALLBACK, LISTS, METRICS, MODEL_NAME, REPORT, TrainedModel

@@ -22,15 +22,13 @@ from dlsrank.recommend.fitting.source import Cuts, Source
 from dlsrank.recommend.histories import as_links
 from dlsrank.recommend.measuring import breakdowns
 from dlsrank.recommend.measuring.ablation import lists_without_each
-from dlsrank.recommend.measuring.baselines import BASELINES, Baselines
+from dlsrank.recommend.measuring.baselines import Baselines
 from dlsrank.recommend.measuring.breakdowns import ACTIVITY_STEPS, BANDS, OURS
 from dlsrank.recommend.serving.lists import ListBatch, stacked
 from dlsrank.recommend.serving.rules import Listing
 from dlsrank.recommend.serving.scorer import Scorer
 from dlsrank.sparse.links import Links
 from dlsrank.storage.events import RatingsChunk
-
-__all__ = ["BASELINES", "OURS", "HeldOut", "list_depth", "measure"]
 
 _TOP = 10
 _NDCG, _RECALL = f"ndcg@{_TOP}", f"recall@{_TOP}"
