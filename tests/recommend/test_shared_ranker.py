@@ -11,12 +11,14 @@ from scipy.special import logsumexp, softmax
 
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.recommend.fitting import ranker_training
+from dlsrank.recommend.fitting.examples import InputLayout
 from dlsrank.recommend.serving.candidates import Inputs
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import SOFTMAX, Loss
 from dlsrank.solvers.softmax import SoftmaxTerms
 
 LOSS, NAMES = Loss(SOFTMAX), ["lead", "activity", "other"]
+LAYOUT = InputLayout(NAMES, 1)
 
 
 @pytest.fixture
@@ -94,7 +96,7 @@ def test_the_ranker_reaches_the_optimum(monkeypatch, machines):
     monkeypatch.setattr(ranker_training, "TOLERANCE", 1e-4)
     monkeypatch.setattr(ranker_training, "_ROWS_PER_MACHINE", 320 // machines)
     rows, ridge = examples(40), 0.05
-    ranker = ranker_training.fit_ranker(Dataset.in_memory(rows.cut(4)), NAMES, ridge, 0)
+    ranker = ranker_training.fit_ranker(Dataset.in_memory(rows.cut(4)), LAYOUT, ridge, 0)
     terms = SoftmaxTerms(np.arange(0, 321, 8), rows.labels, rows.weights)
     sizes, vectors = np.linalg.eigh(ranker.kernel(ranker.centers))
     features = ranker.kernel(ranker.points(rows.features), ranker.centers) @ vectors / sizes**0.5
@@ -107,7 +109,7 @@ def test_the_ranker_reaches_the_optimum(monkeypatch, machines):
         return np.sum(masses * (sums - scores)) + ridge * point @ point
 
     expected = guess + features @ minimize(objective, np.zeros(len(sizes))).x
-    found = ranker.score(Inputs(NAMES, rows.features.T, np.zeros(3)))
+    found = ranker.score(Inputs(NAMES, rows.features.T, np.zeros(3), 1))
     assert_allclose(found, expected, atol=0.02)
     assert loss_of(terms, found) < 0.8 * loss_of(terms, guess)
 
@@ -115,12 +117,12 @@ def test_the_ranker_reaches_the_optimum(monkeypatch, machines):
 def test_inputs_are_found_by_name_and_a_missing_one_is_as_usual():
     """A signal may accept the events of a fold and decline all of them, or the other way round."""
     rows = examples(40)
-    ranker = ranker_training.fit_ranker(Dataset.in_memory([rows]), NAMES, 0.05, 0)
+    ranker = ranker_training.fit_ranker(Dataset.in_memory([rows]), LAYOUT, 0.05, 0)
     lead, activity, other = rows.features.T
 
     def score(**inputs):
         values = np.array(list(inputs.values()), np.float32)
-        return ranker.score(Inputs(list(inputs), values, np.zeros(len(inputs))))
+        return ranker.score(Inputs(list(inputs), values, np.zeros(len(inputs)), 1))
 
     given = {"lead": lead, "activity": activity}
     assert_allclose(score(**given, new=lead, other=other), score(**given, other=other), atol=1e-4)
@@ -129,5 +131,7 @@ def test_inputs_are_found_by_name_and_a_missing_one_is_as_usual():
 
 def test_with_too_few_users_the_first_guess_stands():
     rows = examples(5)
-    ranker = ranker_training.fit_ranker(Dataset.in_memory([rows]), NAMES, 0.05, 0)
-    assert_allclose(ranker.score(Inputs(NAMES, rows.features.T, np.ones(3))), rows.features[:, 0])
+    ranker = ranker_training.fit_ranker(Dataset.in_memory([rows]), LAYOUT, 0.05, 0)
+    assert_allclose(
+        ranker.score(Inputs(NAMES, rows.features.T, np.ones(3), 1)), rows.features[:, 0]
+    )

@@ -14,7 +14,7 @@ from dlsrank.recommend import signals
 from dlsrank.recommend.fitting import learning
 from dlsrank.recommend.histories import of_one_person
 from dlsrank.recommend.signals import ease
-from dlsrank.recommend.signals.protocol import Request, signal_names, signal_type
+from dlsrank.recommend.signals.protocol import Change, Request, signal_names, signal_type
 from dlsrank.sparse.links import Links
 from dlsrank.storage.parts import write_part
 from dlsrank.storage.records import from_stored, to_stored
@@ -113,6 +113,20 @@ def test_proposals_obey_the_request_and_agree_with_the_values(worlds, name, coun
                 assert best <= (weights.min() if len(weights) == count else 0) + 1e-5
 
 
+@each_signal
+def test_new_item_codes_start_like_an_unknown_item(worlds, name):
+    for signal, world in fed(worlds, name):
+        stats, size = world.stats, world.stats.size
+        wider = stats._replace(counts=np.pad(stats.counts, (0, 2)))
+        wider = wider._replace(mean_gains=wider.padded(stats.mean_gains))
+        nobody = stats.encoder.histories(world.events.take(world.events.users < 0))
+        updated = signal.updated(Change(wider, nobody, nobody, 0.0, lambda: None))
+        expected = table(signal, world.users, stats)[..., [*range(size), -1, -1]]
+        # The trends are shares, to which every code adds a little.
+        tolerance = 0.05 if name == "trend" else 1e-5
+        assert_allclose(table(updated, world.users, wider), expected, atol=tolerance)
+
+
 @pytest.fixture(scope="module")
 def whole_and_sharded(learn_worlds):
     with pytest.MonkeyPatch.context() as patch:
@@ -144,13 +158,14 @@ def test_no_two_inputs_share_a_name(worlds):
         users, own = world.users, world.signals
         for inputs in own.list_inputs(users)[1], own.rating_inputs(users, users.rated):
             assert len(set(inputs.names)) == len(inputs.names)
+            assert inputs.names[inputs.activity_row] == "activity"
 
 
 NEW_SIGNAL = """
 from typing import NamedTuple
 import numpy as np
 from dlsrank.arrays import Floats
-from dlsrank.recommend.signals.protocol import leading
+from dlsrank.recommend.signals.protocol import by_overall_score
 
 class Rarity(NamedTuple):
     values: Floats
@@ -159,8 +174,12 @@ class Rarity(NamedTuple):
     def learn(cls, training):
         return cls(np.float32(training.stats.counts + 1) ** -8)
 
+    def updated(self, change):
+        return self._replace(values=change.stats.padded(self.values))
+
     def for_lists(self, users, stats):
-        yield leading("rarity", self.values, np.argsort(-self.values).astype(np.int32), 1e3)
+        order = np.argsort(-self.values).astype(np.int32)
+        yield by_overall_score("rarity", self.values, order, 1e3)
 
     def for_ratings(self, users, stats):
         return ()

@@ -123,7 +123,7 @@ def test_products_with_tables(seed, rows, size, width):
         random.integers(-3, 4, (2, rows, width)).astype(np.float32),
     )
     assert_array_equal(factors.summed_rows(links, table), matrix @ table)
-    assert_array_equal(factors.there_and_back(links, table), matrix.T @ matrix @ table)
+    assert_array_equal(factors.gram_product(links, table), matrix.T @ matrix @ table)
     expected = (vectors @ table.T)[:, links.owners, links.items]
     assert_array_equal(factors.dots(vectors, table, links), expected)
 

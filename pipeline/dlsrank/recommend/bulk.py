@@ -117,7 +117,9 @@ def scored_pairs(
     (scorer,) = hold([shared("scorer", model.scorer)])
     for table in rebatch(batches, _PAIR_ROWS):
         users, items = model.users.of(table["user"]), model.item_codes(table["item"])
-        scores, order = model.scorer.rate_for_newcomer(items), np.argsort(users, kind="stable")
+        scores, order = np.empty(len(users)), np.argsort(users, kind="stable")
+        if (is_new := users < 0).any():
+            scores[is_new] = model.scorer.rate_for_newcomer(items[is_new])
         groups = list(model.groups(known(users)))
         rows = np.split(order, users[order].searchsorted([group.users[0] for group in groups]))[1:]
         found = compute(
@@ -127,7 +129,7 @@ def scored_pairs(
         for places, values in zip(rows, found, strict=True):
             scores[places] = values
         counts["rows"] += len(table)
-        counts["unknown_users"] += int(np.count_nonzero(users < 0))
+        counts["unknown_users"] += int(np.count_nonzero(is_new))
         counts["unknown_items"] += int(np.count_nonzero(items >= len(model.catalogue)))
         yield pa.table([table["user"], table["item"], scores], schema=SCORED_PAIRS)
 
@@ -138,12 +140,8 @@ def _lists(group: Group, load: Callable[[], Any]) -> Links:
 
 def _scores(group: Group, users: Integers, items: Integers, scorer: Scorer) -> Floats:
     wanted = Links.of(np.diff(group_edges(users, len(users))), items)
-    each = scorer.stats.encoder.batches(group.read(), np.arange(len(group.users)))
-    return np.concatenate(
-        [
-            scorer.rate(
-                replace(histories, learned=group.learned), wanted.between(at.start, at.stop)
-            )
-            for at, histories in each
-        ]
-    )
+    scores = []
+    for batch, histories in scorer.stats.encoder.batches(group.read(), np.arange(len(group.users))):
+        histories = replace(histories, learned=group.learned)
+        scores.append(scorer.rate(histories, wanted.between(batch.start, batch.stop)))
+    return np.concatenate(scores)

@@ -25,7 +25,7 @@ class Histories:
 
     `ratings`, `scores` and `times` have a value per entry, and a score is a rating standardised
     among all ratings. `seen` also holds items that are neither rated nor liked. `events` holds
-    every repeat too, at `event_times`. `learned` says that the signals were learned from these.
+    every repeat too, at `event_times`. `learned` is true if the signals were trained on them.
     """
 
     rated: Links
@@ -42,6 +42,11 @@ class Histories:
     @property
     def n_users(self) -> int:
         return self.rated.n_rows
+
+    def item_totals(self, size: int) -> tuple[Integers, Array]:
+        """For each of `size` items, its number of users and the sum of their gains."""
+        _, items, gains = self.rated
+        return np.bincount(items, minlength=size).astype(np.int32), np.bincount(items, gains, size)
 
     def where(self, mask: Booleans) -> "Histories":
         """With only these entries of `rated`."""
@@ -123,7 +128,7 @@ class HistoryEncoder(NamedTuple):
         return Histories(rated, ratings, scores, times, seen, as_links(events), event_times)
 
     def batches(self, events: "RatingsChunk", users: Integers) -> Iterator[tuple[slice, Histories]]:
-        """The histories of the `users` at these places in a chunk, each with its run of them."""
+        """The histories of some of a chunk's `users` in batches, each with its slice of `users`."""
         for start in range(0, len(users), BATCH_USERS):
             run = slice(start, start + BATCH_USERS)
             yield run, self.histories(events.of_users(users[run]))

@@ -36,10 +36,10 @@ def factorize(
     return basis, strengths
 
 
-def there_and_back(matrix: Links, table: Floats) -> Floats:
+def gram_product(matrix: Links, table: Floats) -> Floats:
     """ZᵀZQ, for the sparse `matrix` Z and the `table` Q."""
     image = np.zeros_like(table)
-    _there_and_back(*matrix, table, np.empty(table.shape[1], np.float32), image)
+    _gram_product(*matrix, table, np.empty(table.shape[1], np.float32), image)
     return image
 
 
@@ -69,7 +69,7 @@ def _spectrum(matrix: Floats) -> tuple[Floats, Floats]:
 
 
 @vectorized
-def _there_and_back(
+def _gram_product(
     offsets: Array, items: Array, weights: Floats, table: Floats, row_sum: Floats, image: Floats
 ) -> None:
     for row in range(len(offsets) - 1):

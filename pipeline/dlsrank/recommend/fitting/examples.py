@@ -23,18 +23,25 @@ _SURE_PLACES = 12  # further down, a candidate with no label is drawn with a cha
 _MOST_RATED = 100  # rows per user for the rating ranker
 
 
+class InputLayout(NamedTuple):
+    """The names of a ranker's inputs, and the place of the one that `is_activity`."""
+
+    names: list[str]
+    activity_row: int
+
+
 class Examples(NamedTuple):
-    """Rows for each ranker, with a user as a group, and the names of their inputs."""
+    """Rows for each ranker, with a user as a group, and the layout of their inputs."""
 
     rows: dict[str, list[Rows]]
-    names: dict[str, list[str]]
+    layouts: dict[str, InputLayout]
 
 
 def draw_examples(
     chunk: Dataset[RatingsChunk], cuts: Cuts, load: Callable[[], Signals], least_liked: float
 ) -> Examples:
-    """For the users of a chunk who have held-out events. `load` must be of the same `cuts`."""
-    signals, names = load(), {}
+    """For the users of a chunk who have held-out events. `load` gives these `cuts`' signals."""
+    signals, layouts = load(), {}
     stats, rows = signals.stats, dict[str, list[Rows]](lists=[], ratings=[])
     kept, held = cuts.split(next(chunk.blocks()), stats.encoder.item_keys)
     held = held.merged(cuts.summed)
@@ -43,21 +50,21 @@ def draw_examples(
         truth = as_links(later := held.of_users(labelled[batch]))
         items, inputs = signals.list_inputs(users)
         labels = truth.weighted(_labels(later, stats, least_liked)).at(items, stats.size)
-        draws, names["lists"] = _draws(items, later, stats), inputs.names
+        draws = _draws(items, later, stats)
+        layouts["lists"] = InputLayout(inputs.names, inputs.activity_row)
         rows["lists"].append(_list_rows(items, inputs, labels, draws, batch.start))
         if stats.encoder.scale.varies:
             some = _draws(truth, later, stats) * truth.repeated(truth.counts) < _MOST_RATED
             rated = truth.where(some := some & ~np.isnan(later.ratings))
             inputs = signals.rating_inputs(users, rated)
-            names["ratings"] = inputs.names
+            layouts["ratings"] = InputLayout(inputs.names, inputs.activity_row)
             rows["ratings"].append(_rating_rows(rated, inputs, later.ratings[some], batch.start))
-    return Examples(
-        {name: [join_rows(blocks)] if blocks else [] for name, blocks in rows.items()}, names
-    )
+    joined = {ranker: [join_rows(blocks)] if blocks else [] for ranker, blocks in rows.items()}
+    return Examples(joined, layouts)
 
 
 def _labels(later: RatingsChunk, stats: ItemStats, least_liked: float) -> Floats:
-    """Where the aim is each user's next items, the sooner ones count more."""
+    """When predicting each user's next items, the sooner ones count more."""
     labels = np.where(later.ratings >= least_liked, 1.0, 0 if stats.encoder.summed else _SEEN_LABEL)
     if stats.objective.by != "time" or later.times is None:
         return labels
@@ -66,7 +73,7 @@ def _labels(later: RatingsChunk, stats: ItemStats, least_liked: float) -> Floats
 
 
 def _draws(entries: Links, users: RatingsChunk, stats: ItemStats) -> Floats:
-    """From 0 to 1, by the ids of each entry's user and item alone."""
+    """A uniform draw for each entry, which depends only on the ids of its user and item."""
     keys = entries.repeated(users.user_keys) ^ stats.encoder.item_keys[entries.items]
     return scramble(keys) / 2**64
 

@@ -33,8 +33,8 @@ from dlsrank.storage.events import RatingsChunk
 from dlsrank.storage.ratings import even_bounds
 
 ONE_SHARD_RATINGS, SHARD_RATINGS = 1_500_000, 6_500_000
-_PAIRS, _PAIRS_PER_RATING = 2e9, 100  # counted at most: in all, or if that is more, per rating
-_OCCURRENCES = 2048  # of one item, from which its links are learned, if there are several shards
+_PAIRS, _PAIRS_PER_RATING = 2e9, 100  # the larger of the two bounds the pairs that are counted
+_OCCURRENCES = 2048  # with several shards, an item's links are learned from this many users
 _SURVEYED_CHUNKS, _SURVEYED_ROWS = 6, 40_000
 
 
@@ -46,7 +46,7 @@ class Survey(NamedTuple):
     times: Floats
 
     def date_before(self, share: float) -> float:
-        """The time from which on this share of the events lies."""
+        """The time at which the last `share` of the events begins."""
         return float(self.times[int(len(self.times) * (1 - share))])
 
 
@@ -91,7 +91,7 @@ def learn_signals(source: Source, objective: Objective, surveyed: Survey, folder
 
 
 class _Training:
-    """`signal.Training`. No result depends on how the items are divided among tasks."""
+    """Implements `Training`. No result depends on how the items are divided among tasks."""
 
     def __init__(
         self, source: Source, objective: Objective, surveyed: Survey, handover: Handover
@@ -101,7 +101,7 @@ class _Training:
         times = surveyed.times
         for cut in source.cuts.cuts:
             times = times if cut.holdout.date is None else times[times < cut.holdout.dates[0]]
-        # A few mistyped dates must not stretch the spans that are measured in this length.
+        # Quantiles, so that a few mistyped dates do not stretch the data's duration.
         first, last = np.quantile(times, [0.002, 0.998]).tolist() if len(times) else (0.0, 0.0)
         stats = ItemStats(
             objective, encoder, np.empty(0, int), np.empty(0), len(times) > 0, first, last
@@ -111,7 +111,7 @@ class _Training:
         how = source.cuts, stats, longest_piece(source.user_counts, pairs), most, handover
         shards = source.events.repartition(count).apply("shard", _shard, *how)
         self._shards = Dataset.from_chunks(shards)
-        counts, gains, users = self.total("counts", _tallies, len(source.item_keys))
+        counts, gains, users = self.total("counts", _item_totals, len(source.item_keys))
         mean_gains = (gains / max(users, 1)).astype(np.float32)
         self.stats = stats._replace(counts=counts, mean_gains=mean_gains)
 
@@ -129,7 +129,7 @@ class _Training:
         is_alone = len(self._shards.chunks) == thread_count() == 1
         bounds = even_bounds(costs + 1e-3, 1 if is_alone else max(4, 2 * thread_count()))
         sent, handover = self._handover(arguments), self._handover
-        runs = (task(name, _on_items, function, *run, sent, handover) for run in pairwise(bounds))
+        runs = (task(name, _call, function, sent, handover, *run) for run in pairwise(bounds))
         return partial(_stacked, compute(runs))
 
     def cooccurrences(
@@ -141,7 +141,7 @@ class _Training:
 
     def run(self, name: str, function: Callable[..., Any], *arguments: object) -> Any:
         sent = self._handover(arguments)
-        return compute([task(name, _on_arguments, function, sent, self._handover)])[0]()
+        return compute([task(name, _call, function, sent, self._handover)])[0]()
 
 
 def _sample(chunk: Dataset[RatingsChunk], cuts: Cuts, item_keys: Array) -> tuple[Floats, Floats]:
@@ -174,36 +174,25 @@ def _shard(
     return Chunk(handover(Shard.of(users, len(encoder.item_keys), longest, most)), run.size)
 
 
-def _tallies(shard: Shard, size: int) -> tuple[Any, ...]:
-    rated = shard.users.rated
-    counts = np.bincount(rated.items, minlength=size).astype(np.int32)
-    return counts, np.bincount(rated.items, rated.weights, size), np.count_nonzero(rated.counts)
+def _item_totals(shard: Shard, size: int) -> tuple[Any, ...]:
+    return *shard.users.item_totals(size), np.count_nonzero(shard.users.rated.counts)
 
 
 def _on_shard(
     shard: Shard, function: Callable[..., Any], sent: Callable[[], Any], handover: Handover
 ) -> Callable[[], Any]:
-    return handover(function(shard, *sent()))
+    return _call(function, sent, handover, shard)
 
 
 def _added(handover: Handover, terms: Sequence[Callable[[], Any]]) -> Callable[[], Any]:
     return handover(add([load() for load in terms]))
 
 
-def _on_items(
-    function: Callable[..., Links],
-    start: int,
-    stop: int,
-    sent: Callable[[], Any],
-    handover: Handover,
+def _call(
+    function: Callable[..., Any], sent: Callable[[], Any], handover: Handover, *first: object
 ) -> Callable[[], Any]:
-    return handover(function(start, stop, *sent()))
-
-
-def _on_arguments(
-    function: Callable[..., Any], sent: Callable[[], Any], handover: Handover
-) -> Callable[[], Any]:
-    return handover(function(*sent()))
+    """`function(*first, *sent())`, handed over."""
+    return handover(function(*first, *sent()))
 
 
 def _stacked(parts: Sequence[Callable[[], Links]]) -> Links:

@@ -8,6 +8,7 @@ from dlsrank.arrays import Floats, offsets_of
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.table import Table
 from dlsrank.progress import muted
+from dlsrank.recommend.fitting.examples import InputLayout
 from dlsrank.recommend.serving.ranker import SharedRanker
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import SOFTMAX, Loss
@@ -27,12 +28,14 @@ TOLERANCE, _MOST_STEPS = 0.1, 20
 _LOSS = Loss(SOFTMAX)
 
 
-def fit_ranker(examples: Dataset[Rows], names: list[str], ridge: float, seed: int) -> SharedRanker:
+def fit_ranker(
+    examples: Dataset[Rows], layout: InputLayout, ridge: float, seed: int
+) -> SharedRanker:
     """Minimise the sum of the softmax losses plus `ridge` |f|², by Newton's method."""
-    ranker = SharedRanker.untrained(names)
+    ranker = SharedRanker.untrained(names := layout.names)
     if not examples.size:
         return ranker
-    sums = examples.reduce("labels", _without_features, names.index("activity"))
+    sums = examples.reduce("labels", _without_features, layout.activity_row)
     if sum(map(len, sums[0])) < _LEAST_USERS:
         return ranker
     sizes, activities, labels, weights, guesses = map(np.concatenate, sums)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dlsrank.arrays import Floats, Integers, offsets_of, runs
 from dlsrank.recommend.histories import Histories
-from dlsrank.sparse.links import Links
+from dlsrank.sparse.links import Links, Spans
 
 
 class Shard(NamedTuple):
@@ -45,6 +45,11 @@ class Shard(NamedTuple):
             nexts = instants[1:].repeat(np.diff(instants))
         return cls(users, pieces, occurrences, found.items[kept], nexts)
 
+    def window(self, rows: Integers, pieces: Integers, reach: int) -> Spans:
+        """For each of these entries, those within `reach` steps of it in its piece."""
+        lows = np.maximum(rows - reach, self.pieces[pieces])
+        return Spans(lows, np.minimum(rows + reach + 1, self.pieces[1:][pieces]))
+
     @property
     def by_piece(self) -> Links:
         return self.users.rated._replace(offsets=self.pieces)
@@ -58,17 +63,17 @@ class Shard(NamedTuple):
 def stacked(parts: Iterable[Histories], ordered: bool, repeats: bool) -> Histories:
     """Only what learning needs: times if they are `ordered`, and all events for `repeats`."""
     nothing = Links(offsets_of(np.empty(0)), np.empty(0, np.int32), np.empty(0, np.float32))
-    rated, scores, times, events, event_times = zip(
-        *(
-            (part.rated, part.scores, part.times if ordered else None)
-            + ((part.events, part.event_times) if repeats else (nothing, None))
-            for part in parts
-        ),
-        strict=True,
-    )
-    all_times, all_event_times = (
-        None if columns[0] is None else np.concatenate(columns) for columns in (times, event_times)
-    )
+    rated, scores, times, events, event_times = [], [], [], [nothing], []
+    for part in parts:
+        rated.append(part.rated)
+        scores.append(part.scores)
+        if ordered and part.times is not None:
+            times.append(part.times)
+        if repeats:
+            events.append(part.events)
+        if repeats and part.event_times is not None:
+            event_times.append(part.event_times)
+    all_times, all_event_times = (np.concatenate(t) if t else None for t in (times, event_times))
     rows = Links.stacked(rated), nothing.weights, np.concatenate(scores), all_times
     return Histories(*rows, nothing, Links.stacked(events), all_event_times)
 

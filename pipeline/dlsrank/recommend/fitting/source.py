@@ -20,7 +20,7 @@ from dlsrank.storage.ratings import RatingsStore
 
 # Codes are kept free for the items that `update` meets before the next training.
 _SPARE_SHARE, _LEAST_SPARE = 0.04, 32
-_LEAST_STAND_INS, _MOST_STAND_INS = 0.01, 0.1  # shares of the items
+_LEAST_COLD_ITEMS, _MOST_COLD_ITEMS = 0.01, 0.1  # shares of the items
 
 
 class Cut(NamedTuple):
@@ -54,7 +54,7 @@ class Cut(NamedTuple):
 
 
 class Cuts(NamedTuple):
-    """Each is made in what the ones before it left. All learning reads through here."""
+    """Cuts, each made in the events that the earlier ones kept. All learning reads these."""
 
     summed: bool
     cuts: tuple[Cut, ...] = ()
@@ -72,8 +72,8 @@ class Source:
     """`events` has a partition per chunk of users, and `user_counts` are their distinct items.
 
     `item_keys` has an entry per code: first the `n_items` of the catalogue, then some spare ones,
-    and last the code of any unknown item. `stand_ins` are some rare items. If they are hidden, they
-    show the ranker how to treat the catalogue's items that nobody has had.
+    and last the code of any unknown item. `cold_items` are some rare items. Hiding them from the
+    signals teaches the ranker how to treat the catalogue's items that nobody has had.
     """
 
     events: Dataset[RatingsChunk]
@@ -83,7 +83,7 @@ class Source:
     n_items: int
     tags: Links | None
     least_liked: float
-    stand_ins: Integers | None = None
+    cold_items: Integers | None = None
 
     @classmethod
     def of(
@@ -105,23 +105,18 @@ class Source:
         least_liked = objective.least_liked(stats.minimum, stats.maximum, stats.mean, store.summed)
         events, counts = event_dataset(store), store.user_counts()
         source = cls.of(events, store.summed, counts, store.catalogue(), least_liked)
-        share = min(1 - stats.items / source.n_items, _MOST_STAND_INS)
-        if source.tags is None or share < _LEAST_STAND_INS:
+        share = min(1 - stats.items / source.n_items, _MOST_COLD_ITEMS)
+        if source.tags is None or share < _LEAST_COLD_ITEMS:
             return source
-        users, draws = (
-            store.item_counts(),
-            seeded(source.item_keys[: store.n_items], objective.seed),
-        )
-        is_drawn = (
-            (users > 0) & (users <= np.median(users[users > 0])) & (draws / 2**64 < 2 * share)
-        )
-        return replace(source, stand_ins=np.flatnonzero(is_drawn))
+        users = store.item_counts()
+        draws = seeded(source.item_keys[: store.n_items], objective.seed) / 2**64
+        is_drawn = (users > 0) & (users <= np.median(users[users > 0])) & (draws < 2 * share)
+        return replace(source, cold_items=np.flatnonzero(is_drawn))
 
     def held_count(self) -> int:
         """How many events the last cut holds out."""
-        return int(
-            self.events.reduce("count", _held_count, self.cuts, shared("keys", self.item_keys))
-        )
+        keys = shared("keys", self.item_keys)
+        return int(self.events.reduce("count", _held_count, self.cuts, keys))
 
     def without(self, cut: Cut) -> Self:
         return replace(self, cuts=Cuts(self.cuts.summed, (*self.cuts.cuts, cut)))

@@ -13,7 +13,7 @@ from dlsrank.cluster.handover import IN_MEMORY, for_workers
 from dlsrank.cluster.tasks import compute, hold, task
 from dlsrank.datasets.holdout import Holdout
 from dlsrank.progress import stage
-from dlsrank.recommend.fitting.examples import Examples, draw_examples
+from dlsrank.recommend.fitting.examples import Examples, InputLayout, draw_examples
 from dlsrank.recommend.fitting.learning import Survey, learn_signals, shard_count, survey
 from dlsrank.recommend.fitting.ranker_training import fit_ranker
 from dlsrank.recommend.fitting.source import Cut, Source
@@ -29,6 +29,7 @@ MOST_FOLDS, _RATINGS_PER_FOLD = 4, 15_000  # in less data than this, more folds 
 _NEGLIGIBLE = 0.01  # a share of the events that the signals can do without
 _MOST_NEXT_USERS = 25_000
 RIDGES = {"lists": 0.25, "ratings": 0.4}
+_NO_INPUTS = InputLayout([], 0)
 _Learn = Callable[[Source], Signals]
 
 
@@ -43,7 +44,7 @@ def fit_scorer(source: Source, objective: Objective, folder: str) -> Scorer:
     source = replace(source, least_liked=least_liked)
     cuts = _label_cuts(source, objective, surveyed)
     if is_small or not _is_negligible(cuts[0]):
-        cuts = [cut._replace(hidden=source.stand_ins) for cut in cuts]
+        cuts = [cut._replace(hidden=source.cold_items) for cut in cuts]
     learn = partial(_learned, objective, surveyed, folder)
     if is_small:
         return _fit_side_by_side(source, cuts, learn, objective.seed)
@@ -83,7 +84,7 @@ def _is_negligible(cut: Cut) -> bool:
 
 
 def _label_cuts(source: Source, objective: Objective, surveyed: Survey) -> list[Cut]:
-    """Which events become labels. Where one cut gives too few, there are several, or folds."""
+    """Which events become labels. If one cut gives too few, several are made, as folds."""
     counts, seed = source.user_counts[source.user_counts > 1], objective.seed + 2**32
     # The less is held out, the more an example is like a whole history. Small data needs more.
     share = float(np.clip(_WANTED_LABELS / 2 / max(counts.sum(), 1), *LABEL_SHARES))
@@ -97,7 +98,7 @@ def _label_cuts(source: Source, objective: Objective, surveyed: Survey) -> list[
     is_dated = objective.by == "date" and len(surveyed.times)
     if is_dated and (date := surveyed.date_before(DATE_SHARE)) > surveyed.times[0]:
         return [Cut(Holdout(date=date, seed=seed), 3 * wanted)]
-    if len(counts) >= _LEAST_USERS:  # then each user's last event is enough, and teaches most
+    if len(counts) >= _LEAST_USERS:  # with enough users, each one's last event is the best label
         return [Cut(Holdout(last=1, seed=seed), _MOST_NEXT_USERS / len(counts))]
     return [Cut(Holdout("time", share, seed=seed))]
 
@@ -126,17 +127,19 @@ def _ranker_of_folds(folds: list[list[Examples]], ranker: str, seed: int) -> Sha
 def _ranker_of(drawn: list[Any], ranker: str, seed: int) -> SharedRanker:
     """`drawn` are `Examples`, here or on the workers. A fold with other inputs is left out."""
     shapes = compute(task("count examples", _shape, examples, ranker) for examples in drawn)
-    names: list[str] = next((inputs for size, inputs in shapes if size), [])
+    layout = next((inputs for size, inputs in shapes if size), _NO_INPUTS)
     chunks = (
         Chunk(examples, size, (partial(_rows, ranker),))
         for examples, (size, inputs) in zip(drawn, shapes, strict=True)
-        if size and inputs == names
+        if size and inputs == layout
     )
-    return fit_ranker(Dataset.from_chunks(chunks), names, RIDGES[ranker], seed)
+    return fit_ranker(Dataset.from_chunks(chunks), layout, RIDGES[ranker], seed)
 
 
-def _shape(examples: Examples, ranker: str) -> tuple[int, list[str]]:
-    return sum(rows.size for rows in examples.rows[ranker]), examples.names.get(ranker, [])
+def _shape(examples: Examples, ranker: str) -> tuple[int, InputLayout]:
+    return sum(rows.size for rows in examples.rows[ranker]), examples.layouts.get(
+        ranker, _NO_INPUTS
+    )
 
 
 def _rows(ranker: str, examples: Examples) -> list[Rows]:

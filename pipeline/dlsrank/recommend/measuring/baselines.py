@@ -115,6 +115,4 @@ def _cosines(training: Training) -> Links:
 
 
 def _nearby(shard: Shard, rows: Integers, pieces: Integers) -> tuple[Floats | float, Spans]:
-    lows = np.maximum(rows - _REACH, shard.pieces[pieces])
-    highs = np.minimum(rows + _REACH + 1, shard.pieces[1:][pieces])
-    return shard.piece_weights[pieces], Spans(lows, highs)
+    return shard.piece_weights[pieces], shard.window(rows, pieces, _REACH)

@@ -1,8 +1,8 @@
 """A model and a further batch of events, as a new model. Nothing is trained."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, cast
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +15,11 @@ from dlsrank.datasets.options import IngestOptions
 from dlsrank.hashing import text_keys
 from dlsrank.progress import say
 from dlsrank.recommend.fitting.source import tags_of
-from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.model.id_types import IdTypes
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.user_events import Group
 from dlsrank.recommend.serving.scorer import Signals
-from dlsrank.recommend.signals.protocol import Change, ItemStats, Signal
+from dlsrank.recommend.signals.protocol import Change
 from dlsrank.sparse.links import Links
 from dlsrank.storage.events import CodedRatings, RatingsChunk
 from dlsrank.storage.ratings import read_rows
@@ -137,9 +136,11 @@ def _touched(model: TrainedModel, added: Appended) -> tuple[RatingsChunk, Rating
 
 def _updated_signals(before: TrainedModel, after: TrainedModel, added: Appended) -> Signals:
     signals, catalogue = before.scorer.signals, after.catalogue
-    if (n_items := len(catalogue)) >= signals.stats.size:
-        signals = _grown(signals, n_items + 1 + int(_SPARE_SHARE * n_items))
-    stats, keys = signals.stats, signals.stats.encoder.item_keys.copy()
+    stats, n_items = signals.stats, len(catalogue)
+    if n_items >= stats.size:  # no spare code is left
+        more = n_items + 1 + int(_SPARE_SHARE * n_items) - stats.size
+        stats = stats._replace(counts=np.pad(stats.counts, (0, more), "edge"))
+    keys = stats.padded(stats.encoder.item_keys).copy()
     keys[signals.n_items : n_items] = text_keys(catalogue["item"][signals.n_items :])
     encoder, elapsed = stats.encoder._replace(item_keys=keys), 0.0
     earlier, later, times = _touched(after, added)
@@ -147,50 +148,21 @@ def _updated_signals(before: TrainedModel, after: TrainedModel, added: Appended)
     if len(times):
         now = np.quantile(times, _LATEST, method="lower")
         elapsed = float(np.clip(now - stats.last_time, 0, stats.duration))
-    counts, gains = _tallies(new, stats.size) - _tallies(old, stats.size)
-    gains = (before.log.n_users * stats.mean_gains + gains).clip(0)
+    counts, gains = map(np.subtract, new.item_totals(stats.size), old.item_totals(stats.size))
+    gains = (before.log.n_users * stats.padded(stats.mean_gains) + gains).clip(0)
     stats = stats._replace(
         encoder=encoder,
         counts=(stats.counts + counts).astype(np.int32),
         mean_gains=(gains / after.log.n_users).astype(np.float32),
         last_time=stats.last_time + elapsed,
     )
-    is_tagged_anew = "tags" in signals.by_name and catalogue is not before.catalogue
-    change = Change(
-        stats, old, new, elapsed, tags_of(catalogue, stats.size) if is_tagged_anew else None
-    )
-    by_name = {
-        name: signal.updated(change) if hasattr(signal, "updated") else signal
-        for name, signal in signals.by_name.items()
-    }
+
+    def new_tags() -> Links | None:
+        return None if catalogue is before.catalogue else tags_of(catalogue, stats.size)
+
+    change = Change(stats, old, new, elapsed, new_tags)
+    by_name = {name: signal.updated(change) for name, signal in signals.by_name.items()}
     return Signals(stats, n_items, by_name)
-
-
-def _tallies(users: Histories, size: int) -> Array:
-    rated = users.rated
-    return np.array([np.bincount(rated.items, weights, size) for weights in (None, rated.weights)])
-
-
-def _grown(signals: Signals, size: int) -> Signals:
-    """With more spare codes. Each is like the last, which stands for any unknown item."""
-    stats, more = signals.stats, size - signals.stats.size
-
-    def longer(value: Any) -> Any:
-        if isinstance(value, Links) and value.n_rows == stats.size:
-            return value._replace(offsets=np.pad(value.offsets, (0, more), "edge"))
-        if isinstance(value, np.ndarray) and len(value) == stats.size:
-            return np.concatenate([value, value[-1:].repeat(more, axis=0)])
-        return value
-
-    def grown(signal: Any) -> Signal:
-        names = [field.name for field in fields(signal)] if is_dataclass(signal) else signal._fields
-        return cast(Signal, type(signal)(*(longer(getattr(signal, name)) for name in names)))
-
-    encoder = stats.encoder._replace(item_keys=longer(stats.encoder.item_keys))
-    wider = ItemStats(*map(longer, stats))._replace(encoder=encoder)
-    return Signals(
-        wider, signals.n_items, {name: grown(signal) for name, signal in signals.by_name.items()}
-    )
 
 
 def _with_ids(model: TrainedModel, known_users: int) -> TrainedModel:

@@ -31,7 +31,6 @@ from dlsrank.storage.ratings import RatingsStore
 
 MODEL_NAME, METRICS, REPORT = "model.zarr", "metrics.json", "report.html"
 LISTS, FALLBACK = "recommendations.parquet", "fallback.parquet"
-_IMPERSONAL_WEIGHT = 0.01  # of non-personal signals in lists of similar items
 
 
 class Trained(NamedTuple):
@@ -49,8 +48,7 @@ class Trained(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """`catalogue` is that of the `log`, and an item's code is its row. The `rules` leave the
-    `allowed` rows.
+    """An item's code is its row in the log's `catalogue`. The `rules` permit the `allowed` rows.
 
     `least_liked` is `objective.relevant`, or its default for these ratings.
     `figures` are the held-out means of the run that trained it, if it measured any.
@@ -118,7 +116,7 @@ class TrainedModel:
 
     @cached_property
     def basket_scorer(self) -> Scorer:
-        """It never lists a history's own items, since someone who holds a basket has those."""
+        """Scorer for baskets. It never lists an item that is in the basket already."""
         signals, objective = self.scorer.signals, replace(self.objective, include_seen=False)
         return self.scorer._replace(
             signals=replace(signals, stats=signals.stats._replace(objective=objective))
@@ -128,8 +126,8 @@ class TrainedModel:
     def item_scorer(self) -> Scorer:
         """Scorer for similar items. Popularity only pads short lists."""
         signals, names = self.basket_scorer.signals, self.scorer.lists.names
-        personal = _PersonalSignals(signals.stats, signals.n_items, signals.by_name)
-        return self.scorer._replace(signals=personal, lists=SharedRanker.untrained(names))
+        similarity = _SimilaritySignals(signals.stats, signals.n_items, signals.by_name)
+        return self.scorer._replace(signals=similarity, lists=SharedRanker.untrained(names))
 
     @cached_property
     def newcomer_ranking(self) -> Links:
@@ -166,7 +164,7 @@ class TrainedModel:
         return self.catalogue.select(names).combine_chunks()
 
     def item_codes(self, ids: pa.Array) -> Integers:
-        """The scorer's last code for an item that is unknown."""
+        """Unknown items get the scorer's last code."""
         return self.items.of(ids) % self.scorer.stats.size
 
     def history(self, user_code: int) -> Histories:
@@ -180,7 +178,7 @@ class TrainedModel:
 
     @cached_property
     def neutral(self) -> float:
-        """A rating under this is a dislike. Among counts none is, however far under the middle."""
+        """A rating under this is a dislike. Counts, such as plays, are never dislikes."""
         middle = float(self.scorer.stats.encoder.scale.ratings[[0, -1]].mean())
         return middle if self.least_liked > middle and not self.log.summed else -np.inf
 
@@ -199,17 +197,10 @@ class TrainedModel:
 
     @cached_property
     def _names(self) -> dict[int, dict[str, Any]]:
-        """Those asked for so far. Taking them from Arrow costs a tenth of a request's time."""
+        """Cached by item code: taking them from Arrow costs a tenth of a request's time."""
         return {}
 
 
-class _PersonalSignals(Signals):
+class _SimilaritySignals(Signals):
     def list_columns(self, users: Histories) -> list[Features]:
-        return [_for_similar(column) for column in super().list_columns(users)]
-
-
-def _for_similar(column: Features) -> Features:
-    """New items are proposed on their own, but must then fit an item's tags as well as others."""
-    if column.names == ("tags of a new item",):
-        return column._replace(at=lambda items: np.zeros(len(items.items), np.float32))
-    return column if column.personal else column._replace(share=column.share * _IMPERSONAL_WEIGHT)
+        return [column.for_similar_items() for column in super().list_columns(users)]

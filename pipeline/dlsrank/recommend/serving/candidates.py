@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,18 +13,20 @@ from dlsrank.sparse.links import Links
 
 CANDIDATES = 150
 LEAD = "lead"
-_FLOOR = np.float32(0.03)  # of what is usual, so that a logarithm of 0 is not far off
+_FLOOR = np.float32(0.03)  # added before a logarithm, as a share of the typical value
+_SETTINGS = attrgetter("names", "form", "share", "direct_weight", "is_activity")
 
 
 class Inputs(NamedTuple):
     """`values` has a row per name and a column per item. The first row is the ranker's first guess.
 
-    `direct_weight` is each row's own, from `Features`.
+    `direct_weight` has a value per row, and `activity_row` is the row that `is_activity`.
     """
 
     names: list[str]
     values: Floats
     direct_weight: Floats
+    activity_row: int
 
 
 def proposals(columns: Sequence[Features], request: Request) -> Links:
@@ -36,9 +39,9 @@ def proposals(columns: Sequence[Features], request: Request) -> Links:
 def candidates(
     columns: Sequence[Features], banned: Links, listable: Floats, allowed: Floats | None
 ) -> Links:
-    """Each user's candidates, of which those with weight 1 show what is usual for that user.
+    """Each user's candidates. Those with weight 1 set the user's typical value of each input.
 
-    Those do not depend on what is `allowed`, and so neither does any item's score.
+    They are chosen without regard to what is `allowed`, so that no item's score depends on it.
     """
     usual = proposals(columns, Request(CANDIDATES, listable, banned))
     usual = usual.weighted(np.ones(len(usual.items)))
@@ -58,51 +61,51 @@ def list_inputs(columns: Sequence[Features], items: Links) -> Inputs:
     values, plan = _evaluated(columns, items)
     compared = values[plan.compared]
     positive = np.maximum(compared, 0)
-    # Usual is the mean weighted by the values themselves, which poor candidates hardly move.
+    # The typical value is the mean weighted by the values, so poor candidates hardly move it.
     counted = positive * items.weights
     units = items.repeated(1.5 * items.sums(counted) / (items.sums(counted * positive) + 1e-30))
     positive *= units
     values[0] = np.log(_FLOOR + plan.shares[plan.compared] / plan.shares.sum() @ positive)
     values[plan.compared[plan.scaled]] = compared[plan.scaled] * units[plan.scaled]
     values[plan.compared[plan.relative]] = np.log(_FLOOR + positive[plan.relative])
-    return Inputs(plan.names, values, plan.direct_weight)
+    return Inputs(plan.names, values, plan.direct_weight, plan.activity_row)
 
 
 def rating_inputs(columns: Sequence[Features], items: Links) -> Inputs:
     """No value depends on the other items that are asked about."""
     values, plan = _evaluated(columns, items)
     values[0] = plan.shares[1:] @ values[1:]
-    return Inputs(plan.names, values, plan.direct_weight)
+    return Inputs(plan.names, values, plan.direct_weight, plan.activity_row)
 
 
 class _Plan(NamedTuple):
-    """By row of the inputs. Some of the rows `compared` with the usual are scaled or relative."""
+    """How to treat each row. `scaled` and `relative` are places among the `compared` rows."""
 
     names: list[str]
     shares: Floats
     direct_weight: Floats
+    activity_row: int
     compared: Integers
     scaled: Integers
     relative: Integers
 
 
 def _evaluated(columns: Sequence[Features], items: Links) -> tuple[Floats, _Plan]:
-    plan = _plan(
-        tuple((column.names, column.form, column.share, column.direct_weight) for column in columns)
-    )
+    plan = _plan(tuple(map(_SETTINGS, columns)))
     values, row = np.empty((len(plan.names), len(items.items)), np.float32), 1
     for column in columns:
         values[row : (row := row + len(column.names))] = column.at(items)
     return values, plan
 
 
-@lru_cache(64)  # one request would spend a twentieth of its time here
-def _plan(columns: tuple[tuple[tuple[str, ...], str, float, float], ...]) -> _Plan:
-    rows = [(LEAD, "plain", 0.0, 0.0)]
-    for (first, *others), form, share, direct_weight in columns:
-        rows += [(first, form, share, direct_weight), *((name, form, 0.0, 0.0) for name in others)]
+@lru_cache(64)  # the same for every request
+def _plan(columns: tuple[tuple[tuple[str, ...], str, float, float, bool], ...]) -> _Plan:
+    rows = [(LEAD, "plain", 0.0, 0.0, False)]
+    for (first, *others), form, share, direct_weight, is_activity in columns:
+        rows.append((first, form, share, direct_weight, is_activity))
+        rows += [(name, form, 0.0, 0.0, False) for name in others]
     names, forms, *numbers = zip(*rows, strict=True)
-    shares, foresights = np.array(numbers, np.float32)
+    shares, direct_weights, activity = np.array(numbers, np.float32)
     compared = np.flatnonzero((np.array(forms) != "plain") | (shares > 0))
     kinds = (np.flatnonzero(np.array(forms)[compared] == form) for form in ("scaled", "relative"))
-    return _Plan(list(names), shares, foresights, compared, *kinds)
+    return _Plan(list(names), shares, direct_weights, int(activity.argmax()), compared, *kinds)

@@ -18,12 +18,12 @@ class SharedRanker:
     """The first guess times `slope`, plus a Gaussian kernel's correction from all the inputs.
 
     Regularization thus shrinks it towards the first guess, which also stands alone where there
-    was too little to learn from. The correction fades for users whose activity is under
-    `least_activity`, as it saw hardly any like them. `residuals` are those of its training rounds.
+    was too little to learn from. The correction fades where the input that `is_activity` is under
+    `least_activity`, as training saw few such users. `residuals` are those of its training rounds.
 
-    Without times, a ranker can learn only from items held out at random, which are closer to the
-    rest of a history than what its user does next. So the inputs that reach further add their
-    `direct_weight` times their value.
+    Without times, a ranker learns only from items held out at random. Those are closer to the rest
+    of a history than the user's next items are. To make up for that, an input that finds more
+    distant items is added to the score directly, times its `direct_weight`.
     """
 
     names: list[str]
@@ -57,14 +57,14 @@ class SharedRanker:
         values, names = inputs.values, inputs.names
         scores: Floats = self.slope * values[0].astype(np.float64)
         if len(self.centers):
-            features = values if names == self.names else self._own_rows(inputs)
-            shortfall = np.maximum(self.least_activity - values[names.index("activity")], 0)
+            features = values if names == self.names else self._as_trained(inputs)
+            shortfall = np.maximum(self.least_activity - values[inputs.activity_row], 0)
             corrections = self._basis.apply(self.points(features.T), self.coefficients)
             scores += np.exp(-2 * shortfall) * corrections + inputs.direct_weight @ values
         return scores
 
-    def _own_rows(self, inputs: Inputs) -> Floats:
-        """The signals may give other inputs than it learned from. A missing one is as usual."""
+    def _as_trained(self, inputs: Inputs) -> Floats:
+        """The inputs that it was trained on, found by name. A missing one takes its mean."""
         features = np.repeat(self.means[:, None], inputs.values.shape[1], axis=1).astype(np.float32)
         for name, values in zip(inputs.names, inputs.values, strict=True):
             if name in self.names:

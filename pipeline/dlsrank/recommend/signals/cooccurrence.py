@@ -9,6 +9,7 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.signals.protocol import (
+    Change,
     Features,
     ItemStats,
     Training,
@@ -37,6 +38,9 @@ class Cooccurrence(NamedTuple):
         sums = training.cooccurrences("windows", around, kept, shrunk**-0.25)
         return cls(sums().scaled(shrunk**-0.75, shrunk**-0.25))
 
+    def updated(self, change: Change) -> Self:
+        return self._replace(links=change.stats.padded(self.links))
+
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         yield linked("co-occurrence", users.rated, self.links, stats.size)
         if stats.sequential:
@@ -48,10 +52,10 @@ class Cooccurrence(NamedTuple):
 
         def at(items: Links) -> Floats:
             """How much better than usual the user rated the items around this one."""
-            pull, excess = (
+            total, excess = (
                 weights.times_at(self.links, items, stats.size) for weights in (rated, gaps)
             )
-            return excess / (pull + 0.1)
+            return excess / (total + 0.1)
 
         yield Features(("ratings nearby",), at)
 
@@ -60,5 +64,4 @@ SIGNAL = Cooccurrence
 
 
 def around(shard: Shard, rows: Integers, pieces: Integers) -> tuple[Floats | float, Spans]:
-    lows = np.maximum(rows - WINDOW, shard.pieces[pieces])
-    return 1.0, Spans(lows, np.minimum(rows + WINDOW + 1, shard.pieces[1:][pieces]), rows, _PROFILE)
+    return 1.0, shard.window(rows, pieces, WINDOW)._replace(anchors=rows, profile=_PROFILE)

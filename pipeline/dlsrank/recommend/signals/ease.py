@@ -1,6 +1,6 @@
 """EASE (Steck, 2019): each of the most-rated items, the head, is regressed on all the others.
 
-One inverse gives every regression. It pays where the head holds most of the ratings.
+One inverse gives every regression. It helps where the head holds most of the ratings.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import ConvergenceError
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.signals.protocol import Features, ItemStats, Request, Training
+from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Request, Training
 from dlsrank.sparse.factors import summed_rows
 from dlsrank.sparse.links import Links
 
@@ -22,7 +22,7 @@ LARGEST_HEAD = 2304
 _LEAST_COVER = 0.6
 _SHARE = 3.0
 _TRIAL_HEAD, _TRIAL_EVERY = 256, 5
-_WHOLE_HEAD = 1.4  # times the ridge that suits the trial, which has fewer items and users
+_RIDGE_FACTOR = 1.4  # the whole head needs more ridge than the trial's fewer items and users
 _BLOCK_ROWS = 256
 _ROUNDINGS = (0.0, 1e-4, 1e-2)  # shares of the diagonal that float32 sums may have lost
 _WORST_CANCELLATION = 1e5  # past this, float32 leaves a weight under two digits
@@ -32,8 +32,8 @@ _RIDGES = 8.0 * 2.0 ** np.arange(12)
 class Ease(NamedTuple):
     """The weight of head item i in the regression of j is `unit * steps[i, j]`.
 
-    Sixteen bits per weight halve the memory traffic, which is what scoring a user costs. `places`
-    gives each item's place in the `head`, or that of a last column of zeros.
+    Sixteen bits per weight halve the memory traffic, which is the main cost of scoring. `places`
+    gives each item's place in the `head`. Other items point to a last column of zeros.
     """
 
     head: Integers
@@ -53,6 +53,9 @@ class Ease(NamedTuple):
         places[head] = np.arange(size)
         gram, trial, weight = training.total("gram", _grams, places, size)
         return cls(head, places, *training.run("ease", _fitted, gram, trial, weight / counts.sum()))
+
+    def updated(self, change: Change) -> Self:
+        return self._replace(places=change.stats.padded(self.places))
 
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         rated, size = users.rated, len(self.head)
@@ -102,7 +105,7 @@ def _gram(rated: Links, weights: Floats, size: int) -> Floats:
 
 def _fitted(gram: Floats, trial: Floats, mean_weight: float) -> tuple[Integers, float]:
     gram, trial = gram / np.float32(mean_weight), trial / np.float32(mean_weight)
-    weights = regressions(gram, _WHOLE_HEAD * choose_ridge(gram, trial))
+    weights = regressions(gram, _RIDGE_FACTOR * choose_ridge(gram, trial))
     unit = float(max(weights.max(), -weights.min())) / np.iinfo(np.int16).max or 1.0
     steps = np.zeros((len(gram), len(gram) + 1), np.int16)
     weights /= unit
@@ -127,7 +130,7 @@ def choose_ridge(gram: Floats, trial: Floats) -> float:
 
 
 def regressions(gram: Floats, ridge: float) -> Floats:
-    """Column j regresses item j on the others. Popular items are held back a little more."""
+    """Column j regresses item j on the others. Popular items get a slightly larger ridge."""
     sizes = np.diag(gram).clip(min=0) + 1
     ridges = ridge * (sizes / np.average(sizes, weights=sizes)) ** 0.3
     # Where very many users rate the same items together, rounding can swamp the ridge.

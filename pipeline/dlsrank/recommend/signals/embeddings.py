@@ -9,8 +9,14 @@ import numpy as np
 from dlsrank.arrays import Floats
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.signals.cooccurrence import around
-from dlsrank.recommend.signals.protocol import Features, ItemStats, Training, entries_per_item
-from dlsrank.sparse.factors import dots, factorize, summed_rows, there_and_back, unit
+from dlsrank.recommend.signals.protocol import (
+    Change,
+    Features,
+    ItemStats,
+    Training,
+    entries_per_item,
+)
+from dlsrank.sparse.factors import dots, factorize, gram_product, summed_rows, unit
 from dlsrank.sparse.links import Links
 
 _KEPT = 16, 128, 4_000_000
@@ -31,6 +37,9 @@ class Embeddings(NamedTuple):
         sums = training.cooccurrences("contexts", around, kept, discounts.astype(np.float32))
         return cls(training.run("embeddings", _embedded, sums, stats.objective.seed))
 
+    def updated(self, change: Change) -> Self:
+        return self._replace(table=change.stats.padded(self.table))
+
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         histories = [users.rated, *(users.recent(0.25, 2) if stats.sequential else ())]
         vectors = unit(np.array([summed_rows(history, self.table) for history in histories]))
@@ -48,5 +57,5 @@ def _embedded(load: Callable[[], Links], seed: int) -> Floats:
     roots, size = counts.weighted(np.sqrt(counts.weights)), counts.n_rows
     sums = roots.sums(roots.weights), np.bincount(roots.items, roots.weights, size)
     normalised = roots.scaled(*((total + 1) ** -0.5 for total in sums))
-    factors, strengths = factorize(partial(there_and_back, normalised), size, seed)
+    factors, strengths = factorize(partial(gram_product, normalised), size, seed)
     return unit(factors * np.sqrt(strengths))

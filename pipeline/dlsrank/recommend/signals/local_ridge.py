@@ -6,7 +6,7 @@ hop xWW reaches items that share no user with theirs.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -17,6 +17,7 @@ from dlsrank.compiled import compiled
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.signals.protocol import (
+    Change,
     Features,
     ItemStats,
     Training,
@@ -32,8 +33,8 @@ _GRAM = 16, 400, 12_000_000  # entries kept: per user of an item, for an item, a
 _NEIGHBOURS = 8, 128, 4_000_000
 _MOST_LINKS = 192
 _FIRST_HOP = 128
-_TILT = 0.15  # towards rarer items
-_DIRECT_WEIGHT = 1.7  # at which the second hop and the ranker vary about as much within a user
+_RARITY_POWER = 0.15  # favours links to rarer items
+_DIRECT_WEIGHT = 1.7  # makes the second hop vary within a list about as much as the ranker
 
 
 @dataclass(frozen=True)
@@ -59,15 +60,17 @@ class LocalRidge:
         solved = training.by_items("local solves", _regressions, sizes, *system)
         return cls(training.run("transpose", _by_source, solved, counts))
 
+    def updated(self, change: Change) -> Self:
+        return replace(self, weights=change.stats.padded(self.weights))
+
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         size = stats.size
         near = linked("local ridge", users.rated, self.weights, size, 1.0)
         yield near
-        if not stats.encoder.scale.varies:  # with ratings, these do not pay beside taste
+        if not stats.encoder.scale.varies:  # with ratings, these add little to taste
             # The user's own items stay in the first hop, as they too pass their scores on.
-            kept, direct_weight = (
-                (_FIRST_HOP, 0.0) if stats.timed else (4 * _FIRST_HOP, _DIRECT_WEIGHT)
-            )
+            kept = _FIRST_HOP if stats.timed else 4 * _FIRST_HOP
+            direct_weight = 0.0 if stats.timed else _DIRECT_WEIGHT
             first_hop = users.rated.times(self.weights, kept, np.ones(size, np.float32))
             yield linked("second hop", first_hop, self.weights, size, 1.0, direct_weight)
 
@@ -128,7 +131,7 @@ def local_solves(gram: Links, diagonal: Floats, rights: Links) -> Links:
 
 
 def _by_source(load: Callable[[], Links], counts: Integers) -> Links:
-    tilts = np.asarray((counts + 1.0) ** _TILT, np.float32)
+    tilts = np.asarray((counts + 1.0) ** _RARITY_POWER, np.float32)
     by_source = load().scaled(1 / tilts, tilts).transposed(len(counts))
     return by_source.strongest(_MOST_LINKS, np.ones_like(tilts))
 

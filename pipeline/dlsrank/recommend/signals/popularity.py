@@ -1,4 +1,4 @@
-"""Popularity and context: how many users have an item, and how much and how mainstream a user has.
+"""Popularity and context: an item's share of the users, and how active a user is.
 
 It proposes the best-liked items, so a user has candidates even where nothing else applies.
 """
@@ -16,8 +16,8 @@ from dlsrank.recommend.signals.protocol import (
     ItemStats,
     Training,
     by_item,
+    by_overall_score,
     by_user,
-    leading,
 )
 from dlsrank.storage.records import StoredAs
 
@@ -47,13 +47,14 @@ class Popularity(NamedTuple):
 
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         rated = users.rated
-        yield leading("appeal", self.mean_gains, self.order, _SHARE)
+        yield by_overall_score("appeal", self.mean_gains, self.order, _SHARE)
         yield by_user("mainstream", rated.means(self.levels[rated.items]))
         yield from self.for_ratings(users, stats)
 
     def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         yield by_item("popularity", self.levels)
-        yield by_user("activity", np.log(np.maximum(users.rated.counts, 1)))
+        activity = np.log(np.maximum(users.rated.counts, 1))
+        yield by_user("activity", activity)._replace(is_activity=True)
 
 
 SIGNAL = Popularity

@@ -8,7 +8,7 @@ import pkgutil
 from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
-from typing import Any, Literal, NamedTuple, Protocol, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -20,7 +20,9 @@ from dlsrank.recommend.histories import Histories, HistoryEncoder
 from dlsrank.recommend.objective import Objective
 from dlsrank.sparse.links import Links, Spans, strongest_sums
 
-_PROPOSING = 64  # entries of a row that propose candidates, while all of them score those
+_PROPOSING = 64  # a history's strongest entries propose candidates; all its entries score them
+_IMPERSONAL_WEIGHT = 0.01  # of non-personal signals in lists of similar items
+ByItem = TypeVar("ByItem", Array, Links)
 
 
 class ItemStats(NamedTuple):
@@ -43,12 +45,20 @@ class ItemStats(NamedTuple):
 
     @property
     def sequential(self) -> bool:
-        """Whether the aim is what comes next, so that the order of a history matters."""
+        """Whether the objective is the next items, so that the order of a history matters."""
         return self.timed and self.objective.by != "random"
 
     @property
     def duration(self) -> float:
         return self.last_time - self.first_time or 1.0
+
+    def padded(self, by_item: ByItem) -> ByItem:
+        """With a row for every code. New rows copy the last, which is that of unknown items."""
+        if isinstance(by_item, Links):
+            more = self.size - by_item.n_rows
+            return by_item._replace(offsets=np.pad(by_item.offsets, (0, more), "edge"))
+        more = self.size - len(by_item)
+        return np.concatenate([by_item, by_item[-1:].repeat(more, axis=0)]) if more else by_item
 
 
 class Training(Protocol):
@@ -63,7 +73,7 @@ class Training(Protocol):
     def by_items(
         self, name: str, function: Callable[..., Links], costs: Array, *arguments: object
     ) -> Callable[[], Links]:
-        """The rows of `function(start, stop, *arguments)`, for runs of items. Call it for them."""
+        """Run `function(start, stop, *arguments)` on runs of items. The result loads the rows."""
 
     def cooccurrences(
         self, name: str, spans: "SpansOf", kept: Integers, discounts: Floats
@@ -77,14 +87,15 @@ class Training(Protocol):
 class Change(NamedTuple):
     """The pairs of a user and an item that a batch of events has touched, `before` and `after` it.
 
-    `stats` are up to date, and their `last_time` has moved on by the `elapsed` seconds.
+    `stats` are up to date, and their `last_time` has moved on by the `elapsed` seconds. They may
+    have more item codes than before. `new_tags` gives the catalogue's tags, if it has changed.
     """
 
     stats: ItemStats
     before: Histories
     after: Histories
     elapsed: float
-    tags: Links | None = None  # if the catalogue has changed
+    new_tags: Callable[[], Links | None]
 
 
 # From a shard, some of its rows and their pieces: what each row weighs, and its span.
@@ -92,7 +103,7 @@ SpansOf = Callable[[Shard, Integers, Integers], tuple[Floats | float, Spans]]
 
 
 class Request(NamedTuple):
-    """For `count` items per user, none of them `banned`, whose `discounts` are above 0."""
+    """Asks for `count` items per user that are not `banned`, and have `discounts` above 0."""
 
     count: int  # type: ignore[assignment]
     discounts: Floats
@@ -103,9 +114,9 @@ class Features(NamedTuple):
     """Some inputs of the rankers for a batch of users, which are worked out together.
 
     `at` gives a row of values per name, for each user's items. `best` proposes candidates by the
-    first of them, which has `share` of the say in choosing those, and in the ranker's first guess.
-    A "relative" value is given as the logarithm of its ratio to what is usual among a user's
-    candidates, and a "scaled" one as that ratio. `direct_weight` is explained in `SharedRanker`.
+    first row. `share` is that row's weight in choosing candidates, and in the ranker's first guess.
+    A "scaled" value is divided by the typical one among the user's candidates, and a "relative"
+    one is the logarithm of that ratio. `SharedRanker` explains `direct_weight` and `is_activity`.
     """
 
     names: tuple[str, ...]
@@ -115,24 +126,31 @@ class Features(NamedTuple):
     share: float = 0.0
     direct_weight: float = 0.0
     personal: bool = True  # false if every user gets the same values, so they explain nothing
+    favours_new: bool = False  # true if it is a bonus for items that nobody has had
+    is_activity: bool = False
+
+    def for_similar_items(self) -> "Features":
+        """Only likeness should count: popularity just pads a list, and new items get no bonus."""
+        if self.favours_new:
+            return self._replace(at=lambda items: np.zeros(len(items.items), np.float32))
+        return self if self.personal else self._replace(share=self.share * _IMPERSONAL_WEIGHT)
 
 
 class Signal(Protocol):
-    """A record, as `storage.records` stores them.
-
-    One that is a sum over events may also have `updated(change: Change) -> Self`, for `update`.
-    When that runs out of spare codes, it lengthens each field that has a row per code.
-    """
+    """A record, as `storage.records` stores them."""
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
         """Sum over the users and finish, or give `None` if the data cannot feed this signal."""
 
+    def updated(self, change: Change) -> Self:
+        """After a batch: pad each field that has a row per item, and follow any sum over events."""
+
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterable[Features]:
-        """What tells whether a user will choose an item, and like it."""
+        """Inputs that predict whether a user will choose an item, and like it."""
 
     def for_ratings(self, users: Histories, stats: ItemStats) -> Iterable[Features]:
-        """What tells how a user would rate it."""
+        """Inputs that predict how a user would rate an item."""
 
 
 def signal_names() -> list[str]:
@@ -174,10 +192,10 @@ def by_user(name: str, values: Floats) -> Features:
     return Features((name,), lambda items: items.repeated(values))
 
 
-def leading(name: str, values: Floats, order: Integers, share: float) -> Features:
+def by_overall_score(name: str, values: Floats, order: Integers, share: float) -> Features:
     """Values above 0 that are the same for all users. `order` runs from the highest down."""
     best = partial(best_overall, values, order)
-    return Features((name,), lambda items: values[items.items], "relative", best, share, 0.0, False)
+    return by_item(name, values)._replace(form="relative", best=best, share=share)
 
 
 def best_overall(values: Floats, order: Integers, request: Request) -> Links:

@@ -10,6 +10,7 @@ from dlsrank.arrays import Floats
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.signals.protocol import (
+    Change,
     Features,
     ItemStats,
     Request,
@@ -38,6 +39,9 @@ class Repeats(NamedTuple):
         usual = (repeats.sum() + 1) / stats.counts.sum()
         rates = (repeats + _PRIOR_USERS * usual) / (stats.counts + _PRIOR_USERS)
         return cls(np.log(rates / usual, dtype=np.float32))
+
+    def updated(self, change: Change) -> Self:
+        return self._replace(returning=change.stats.padded(self.returning))
 
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         events, size, times = users.events, stats.size, users.event_times

@@ -26,7 +26,7 @@ _SHARE, _NEW_SHARE = 0.1, 0.2
 
 
 class Tags(NamedTuple):
-    """`by_item` has the weighted tags. Each tag links to some `holders` and `new_holders`."""
+    """`by_item` has the weighted tags. `holders` and `new_holders` have each tag's items."""
 
     by_item: Links
     holders: Links
@@ -42,7 +42,9 @@ class Tags(NamedTuple):
         return cls._of(tags, Links.stacked(training.total("tag sample", _sampled, every)), stats)
 
     def updated(self, change: Change) -> Self:
-        return self if change.tags is None else self._of(change.tags, self.sample, change.stats)
+        if (tags := change.new_tags()) is None:
+            return self._replace(by_item=change.stats.padded(self.by_item))
+        return self._of(tags, self.sample, change.stats)
 
     @classmethod
     def _of(cls, tags: Links, sample: Links, stats: ItemStats) -> Self:
@@ -56,8 +58,8 @@ class Tags(NamedTuple):
         )
         chances = (held + 1) / (entries + 1)
         lifts = np.log((shared / chances + _PRIOR) / (held + _PRIOR)).clip(0)
-        # Items with many telling tags keep part of that advantage.
-        tags = _shortened(tags.weighted((lifts + _RARITY * rarity)[tags.items]), 0.5)
+        # Items with many informative tags keep part of that advantage.
+        tags = _normalized(tags.weighted((lifts + _RARITY * rarity)[tags.items]), 0.5)
         holders, is_new = tags.transposed(len(rarity)), stats.counts == 0
         known = holders.strongest(_ITEMS_PER_TAG, np.sqrt(stats.mean_gains, dtype=np.float32))
         new = holders.strongest(_NEW_ITEMS_PER_TAG, is_new.astype(np.float32))
@@ -72,7 +74,7 @@ class Tags(NamedTuple):
             histories = [*users.recent(2, 0.25), *histories]
         every = np.ones(self.holders.n_rows, np.float32)
         profiles = [
-            _shortened(history.times(self.by_item, _USER_TAGS, every), 1) for history in histories
+            _normalized(history.times(self.by_item, _USER_TAGS, every), 1) for history in histories
         ]
         main = profiles[0].strongest(_PROPOSING_TAGS, every)
 
@@ -90,9 +92,8 @@ class Tags(NamedTuple):
 
         yield Features(tuple(names), agreements, "plain", best(self.holders), _SHARE)
         if len(self.new_holders.items):
-            yield Features(
-                ("tags of a new item",), of_new, "plain", best(self.new_holders), _NEW_SHARE
-            )
+            names, proposed = ["tags of a new item"], best(self.new_holders)
+            yield Features(tuple(names), of_new, "plain", proposed, _NEW_SHARE, favours_new=True)
 
     def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         yield from ()
@@ -107,7 +108,7 @@ def _sampled(shard: Shard, every: int) -> list[Links]:
     return [some.weighted(np.ones(len(some.items)))]
 
 
-def _shortened(rows: Links, power: float) -> Links:
+def _normalized(rows: Links, power: float) -> Links:
     """Each row divided by this power of its length."""
     squares = rows.sums(rows.weights**2) + 1e-12
     return rows.weighted(rows.weights * rows.repeated(squares ** (-power / 2)))

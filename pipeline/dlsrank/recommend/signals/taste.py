@@ -16,9 +16,16 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.compiled import vectorized
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.signals.protocol import Features, ItemStats, Training, by_item, by_user
+from dlsrank.recommend.signals.protocol import (
+    Change,
+    Features,
+    ItemStats,
+    Training,
+    by_item,
+    by_user,
+)
 from dlsrank.solvers.cholesky import RidgeSolver
-from dlsrank.sparse.factors import dots, factorize, there_and_back
+from dlsrank.sparse.factors import dots, factorize, gram_product
 from dlsrank.sparse.links import Links
 from dlsrank.sparse.prefetch import prefetch
 from dlsrank.sparse.ridge import solve_ridge
@@ -27,7 +34,7 @@ RIDGES = np.array([1.5, 0.3], np.float32)  # the rating ranker weighs the two fi
 _BIAS_PASSES = 3
 # The mean squared length of each kind of factor, and the weight of the bias, in the kernel.
 _AUDIENCE_SHARE, _OPINION_SHARE, _BIAS_SHARE = 0.7, 0.3, 0.15
-# How many ratings it takes to be believed half way.
+# Shrinkage: the number of ratings at which an estimate counts half.
 _AUDIENCE_PRIOR, _OPINION_PRIOR, _BIAS_PRIOR, _OFFSET_PRIOR, _LEVEL_PRIOR = 5, 30, 7, 2, 5
 _USUAL_VARIANCE = 0.7  # the share of all variance that lies within a user
 _NAMES = "taste", "opinion taste", "predicted rating", "sharper taste"
@@ -54,12 +61,18 @@ class Taste(NamedTuple):
         rated = partial(_audience_values, counts=counts)
         audience, first = _factors(training, "audience", rated, _AUDIENCE_SHARE)
         biases, expected = _biases(training, audience)
-        surprising = partial(_opinion_values, counts=counts, biases=biases)
-        opinions, second = _factors(training, "opinions", surprising, _OPINION_SHARE)
-        if len(second) % 16 == 0:  # the bias replaces the weakest, so that rows fill whole vectors
+        opinion_values = partial(_opinion_values, counts=counts, biases=biases)
+        opinions, second = _factors(training, "opinions", opinion_values, _OPINION_SHARE)
+        if len(second) % 16 == 0:  # drop the weakest for the bias, so that rows fill SIMD vectors
             opinions, second = opinions[:, 1:], second[1:]
         factors = np.column_stack([audience, opinions, np.float32(_BIAS_SHARE**0.5) * biases])
         return cls(factors, np.concatenate([first, second]), len(first), biases, expected)
+
+    def updated(self, change: Change) -> Self:
+        factors, biases, expected = map(
+            change.stats.padded, (self.factors, self.biases, self.expected)
+        )
+        return self._replace(factors=factors, biases=biases, expected=expected)
 
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         return self._columns(users, stats, for_ratings=False)
@@ -126,9 +139,8 @@ def z_scores(users: Histories) -> tuple[Floats, Floats, Floats]:
 
 
 def _deviations(users: Histories, biases: Floats, standardised: Floats | None = None) -> Floats:
-    residuals = (z_scores(users)[0] if standardised is None else standardised) - biases[
-        users.rated.items
-    ]
+    standardised = z_scores(users)[0] if standardised is None else standardised
+    residuals = standardised - biases[users.rated.items]
     return residuals - users.rated.repeated(users.rated.means(residuals, _OFFSET_PRIOR))
 
 
@@ -144,16 +156,16 @@ def _opinion_values(
 
 
 def _biases(training: Training, audience: Floats) -> tuple[Floats, Floats]:
-    """Mean standings net of users' offsets, shrunk towards a regression on the audience."""
+    """Mean z-scores net of users' offsets, shrunk towards a regression on the audience."""
     counts = training.stats.counts
     design = np.column_stack([np.ones(len(counts)), np.log1p(counts), audience])
-    trust = _BIAS_PRIOR / (counts + _BIAS_PRIOR)
+    shrinkage = _BIAS_PRIOR / (counts + _BIAS_PRIOR)
     penalties = np.diag([0.0, 0.01, *[5.0] * audience.shape[1]])
-    solver = RidgeSolver(design.T @ (design * (trust * counts)[:, None]) + penalties, 0.01)
+    solver = RidgeSolver(design.T @ (design * (shrinkage * counts)[:, None]) + penalties, 0.01)
     biases = np.zeros(len(counts), np.float32)
     for _ in range(_BIAS_PASSES):
         sums = training.total("biases", _deviation_sums, biases) + counts * biases
-        expected = design @ solver.solve((trust * sums) @ design)
+        expected = design @ solver.solve((shrinkage * sums) @ design)
         biases = ((sums + _BIAS_PRIOR * expected) / (counts + _BIAS_PRIOR)).astype(np.float32)
     return biases, expected.astype(np.float32)
 
@@ -166,15 +178,15 @@ def _deviation_sums(shard: Shard, biases: Floats) -> Floats:
 def _factors(
     training: Training, name: str, values: Callable[[Histories], Floats], share: float
 ) -> tuple[Floats, Floats]:
-    """Of the users × items matrix of `values`, with `share` as their mean squared length."""
-    stats, times_gram = training.stats, partial(training.total, name, _there_and_back, values)
+    """Item factors of the users × items matrix of `values`, with mean squared length `share`."""
+    stats, times_gram = training.stats, partial(training.total, name, _times_gram, values)
     factors, strengths = factorize(times_gram, stats.size, stats.objective.seed)
     length = float(np.average(np.vecdot(factors, factors), weights=stats.counts))
     return factors * np.float32((share / (length or 1)) ** 0.5), strengths
 
 
-def _there_and_back(shard: Shard, values: Callable[[Histories], Floats], basis: Floats) -> Floats:
-    return there_and_back(shard.users.rated.weighted(values(shard.users)), basis)
+def _times_gram(shard: Shard, values: Callable[[Histories], Floats], basis: Floats) -> Floats:
+    return gram_product(shard.users.rated.weighted(values(shard.users)), basis)
 
 
 @vectorized

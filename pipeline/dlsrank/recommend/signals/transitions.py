@@ -12,6 +12,7 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.signals.protocol import (
+    Change,
     Features,
     ItemStats,
     Training,
@@ -46,6 +47,10 @@ class Transitions(NamedTuple):
         usual = np.average(late, weights=stats.counts)
         lateness = np.log(late / usual + _PRIOR_USERS / 2 / shrunk, dtype=np.float32)
         return cls(sums().scaled(shrunk**-0.5, shrunk**-0.5), lateness)
+
+    def updated(self, change: Change) -> Self:
+        padded = change.stats.padded
+        return self._replace(links=padded(self.links), lateness=padded(self.lateness))
 
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         size, (last, recent, lately) = stats.size, users.recent(0.25, 2, 8)

@@ -8,7 +8,13 @@ import numpy as np
 from dlsrank.arrays import Floats, Integers
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Training, leading
+from dlsrank.recommend.signals.protocol import (
+    Change,
+    Features,
+    ItemStats,
+    Training,
+    by_overall_score,
+)
 
 SPANS = 0.01, 0.04, 0.16
 _NAMES = tuple(f"trend over {span:.0%}" for span in SPANS)
@@ -36,7 +42,7 @@ class Trend(NamedTuple):
     def updated(self, change: Change) -> Self:
         stats = change.stats
         clock = stats.size, stats.last_time, stats.duration
-        kept = np.exp(-change.elapsed / stats.duration / np.array(SPANS)) * self.sums
+        kept = np.exp(-change.elapsed / stats.duration / np.array(SPANS)) * stats.padded(self.sums)
         gained = _decayed(change.after, *clock) - _decayed(change.before, *clock)
         return self._of((kept.T + gained).clip(0), stats)
 
@@ -49,9 +55,9 @@ class Trend(NamedTuple):
         return cls(recent, order, ratios.astype(np.float32), decayed.T.astype(np.float32))
 
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
-        # After a date, all users meet the same season. A user's own next event may lie years back.
+        # Trends matter when predicting what follows a date. One user's next event may be years old.
         share = 1.0 if stats.objective.by == "date" else 0.05
-        yield leading("recent popularity", self.recent, self.order, share)
+        yield by_overall_score("recent popularity", self.recent, self.order, share)
         yield Features(_NAMES, lambda items: self.ratios[:, items.items], personal=False)
 
     def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
