@@ -5,6 +5,7 @@ import io
 import re
 import shlex
 import subprocess
+from dataclasses import replace
 
 import dask.dataframe as dd
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 import pytest
 
 import dlsrank
-from dlsrank.datasets.log.batch import ids_and_times, read_batch
+from dlsrank.datasets.log.batch import ids_and_times, read_batch, settled_summary
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.keywords import with_keywords
@@ -20,6 +21,7 @@ from dlsrank.readers.files import limits
 from dlsrank.readers.ratings import open_ratings
 from dlsrank.readers.schema import sample
 from dlsrank.readers.schema.convert import convert, frame_rows
+from dlsrank.storage.log_schema import LogSchema
 from dlsrank.storage.ratings import RatingsStore, RatingsSummary
 from dlsrank.storage.ratings_summary import old_schema
 
@@ -248,11 +250,15 @@ def test_a_stray_number_among_dates_is_a_bad_row_in_any_partitioning(ingested, f
 
 def test_relative_times_are_never_a_spreadsheets_days(ingested, batch, short_head):
     log = pd.DataFrame({"user": 1, "item": range(60), "time": 30_000 + 1000 * np.arange(60)})
-    assert times(store := ingested(log)) == log.time.tolist()
+    store = ingested(log)
+    assert times(store) == log.time.tolist()
     assert times(batch(store, log[:1])) == [30_000]
+    unsettled = replace(store.recorded, schema=LogSchema())  # as formats 1 and 2 are opened
+    unsettled = RatingsStore(store.path, store.layout, unsettled, store.parts.values())
+    assert times(batch(settled_summary(unsettled), log[:1])) == [30_000]
     old = RatingsSummary("", {}, implicit=True, has_times=True, summed=True)
     schema = old_schema(old, latest_time=89_000)
-    assert times(batch(RatingsSummary(**vars(old) | {"schema": schema}), log[:1])) == [30_000]
+    assert times(batch(replace(old, schema=schema), log[:1])) == [30_000]
 
 
 def test_a_late_style_of_dates_is_decided_for_the_whole_log(write, ingested, short_head):

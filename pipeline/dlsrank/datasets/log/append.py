@@ -20,7 +20,7 @@ from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.placement import placed
 from dlsrank.cluster.tasks import compute, shared, task
 from dlsrank.datasets.log import builder, overlap
-from dlsrank.datasets.log.batch import batch_catalogue, ids_and_times, read_batch
+from dlsrank.datasets.log.batch import batch_catalogue, ids_and_times, read_batch, settled_summary
 from dlsrank.datasets.log.merging import AddedPart, chunk_runs, with_added
 from dlsrank.datasets.log.parts import InMemory, Writer, title_count, write_ids
 from dlsrank.datasets.options import IngestOptions
@@ -110,7 +110,7 @@ def add_batch(
 
     `folder` is for temporary files. A catalogue that the options name overrules the store's.
     """
-    is_in_memory, log = isinstance(writer, InMemory), store.recorded
+    is_in_memory, log = isinstance(writer, InMemory), settled_summary(store)
     events = read_batch(source, options, log, "The log" if is_in_memory else store.path, folder)
     overrules = options.read.items is not None
     if events is None:

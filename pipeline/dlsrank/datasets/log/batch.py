@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from dlsrank.cluster.checks import check_shared
@@ -18,7 +19,7 @@ from dlsrank.readers.options import RatingsOptions, parsed_weights
 from dlsrank.readers.ratings import NoEventsError, RatingsReader, ratings_table
 from dlsrank.readers.schema.names import is_known, same_column
 from dlsrank.readers.tables import TableReader
-from dlsrank.storage.log_schema import LogSchema
+from dlsrank.storage.log_schema import EARLIEST_EPOCH, EPOCH, RELATIVE, LogSchema
 from dlsrank.storage.ratings import KIND, RatingsStore, RatingsSummary
 from dlsrank.storage.store import create_store
 
@@ -54,6 +55,17 @@ def read_batch(
     schema = _extended(log.schema, batch.summary.schema)
     summary = replace(batch.summary, schema=schema, notes=notes)
     return RatingsStore(batch.path, batch.layout, summary, batch.parts.values())
+
+
+def settled_summary(store: RatingsStore) -> RatingsSummary:
+    """Its recorded summary. Formats 1 and 2 kept no unit of time, which their times then show."""
+    log, style = store.recorded, store.recorded.schema.times
+    if style.unit or not log.has_times:
+        return log
+    known = [time for time in store.layout.latest.values() if time is not None]
+    latest = np.nanmax([0, *known] if known else np.append(np.asarray(store.events(0).times), 0))
+    style = replace(style, unit=RELATIVE if latest < EARLIEST_EPOCH else EPOCH)
+    return replace(log, schema=replace(log.schema, times=style))
 
 
 def batch_catalogue(source: Any, options: IngestOptions, log: RatingsSummary) -> pa.Table | None:

@@ -1,5 +1,6 @@
 """From a block of a log's cells to events, by its schema alone. No row depends on another."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -111,13 +112,12 @@ def _times(raw: RawRows, columns: Sequence[pa.Array], schema: LogSchema) -> pa.A
     def spelled(row: int) -> str:
         return " ".join(str(cells[row]) for cells in columns)
 
-    raw.flag(
-        stray,
-        lambda row: (
-            f"the time {shown(spelled(row))} is no date, as the others are (if they all count "
-            "seconds, pass --time-format '%s')"
-        ),
-    )
+    def no_date(row: int) -> str:
+        may_count = re.match(r"[1-9]\d{0,5}(\.|$)", time := spelled(row))
+        remedy = " (if they all count seconds, pass --time-format '%s')" if may_count else ""
+        return f"the time {shown(time)} is no date, though the others are{remedy}"
+
+    raw.flag(stray, no_date)
     if unread.any() and (unread := unread & raw.kept()).any():
         time = spelled(row := int(unread.argmax()))
         is_open = style.day_first is None and not style.format

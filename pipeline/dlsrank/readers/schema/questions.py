@@ -16,7 +16,7 @@ from dlsrank.errors import InputError
 from dlsrank.readers.formats.list_cells import holds_lists
 from dlsrank.readers.formats.raw import counted, listed, shown
 from dlsrank.readers.options import RatingsOptions
-from dlsrank.readers.schema.cells import as_text, matches, texts, value_counts
+from dlsrank.readers.schema.cells import as_text, looks_numeric, matches, texts, value_counts
 from dlsrank.readers.schema.names import (
     UNDONE_WORDS,
     USUAL,
@@ -33,6 +33,7 @@ _UNDONE = "cancel|refund|return(?!ing)|fail|void|declin|reject|fraud|chargeback|
 _MAKER_WORDS = ("artist", "band", "author", "creator", "director", "brand")
 _NO = ("", "0", "0.0", "false", "no", "n")
 _NOTICED_SHARE = 0.05
+_MOST_STATUSES = 30  # more are a country's states, or the like
 
 
 def ask(sample: LogSample, roles: Mapping[str, Sequence[str]], options: RatingsOptions) -> None:
@@ -138,7 +139,8 @@ def _undone_rows(sample: LogSample, unused: Sequence[str]) -> Iterator[str]:
         is_flag = has_word(column, UNDONE_WORDS)
         if not is_flag and not has_word(column, ("status", "state")):
             continue
-        if pa.types.is_nested(sample.head(column).type):
+        head = sample.head(column)
+        if pa.types.is_nested(head.type) or (not is_flag and len(head.unique()) > _MOST_STATUSES):
             continue
         counts = Counter[str]()
         for cells in sample.column(column):
@@ -195,6 +197,8 @@ def _fuller_id(sample: LogSample, role: str, chosen: str, unused: Sequence[str])
 def _shared_names(sample: LogSample, item: str, unused: Sequence[str]) -> Iterator[str]:
     """Tracks of one name by several artists."""
     makers = [column for column in unused if has_word(column, _MAKER_WORDS)]
+    if not makers or looks_numeric(sample.filled(item), None):  # numbers are ids, and not names
+        return
     for maker in [c for c in makers if not pa.types.is_nested(sample.head(c).type)][:1]:
         pairs = pa.table([pa.array([], pa.string())] * 2, ["item", "maker"])
         for cells in sample.blocks([item, maker]):
