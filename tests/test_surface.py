@@ -16,7 +16,7 @@ import dlsrank
 
 PACKAGE = Path(dlsrank.__file__).parent
 EXPORTED = {name: getattr(dlsrank, name) for name in dlsrank.__all__}
-PUBLIC = {name: own for name, own in EXPORTED.items() if not inspect.ismodule(own)} | {
+PUBLIC = {name: value for name, value in EXPORTED.items() if not inspect.ismodule(value)} | {
     f"{module}.{name}": getattr(EXPORTED[module], name)
     for module in ("metrics", "prepare")
     for name in dir(EXPORTED[module])
@@ -60,6 +60,6 @@ def test_the_examples_in_docstrings_run(module, tmp_path, monkeypatch):
 def test_a_class_name_means_one_thing():
     trees = (ast.parse(file.read_text()) for file in PACKAGE.rglob("*.py"))
     names = Counter(
-        own.name for tree in trees for own in tree.body if isinstance(own, ast.ClassDef)
+        node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)
     )
     assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []

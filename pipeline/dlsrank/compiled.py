@@ -27,8 +27,8 @@ def compiled(function: Function, fastmath: bool = False) -> Function:
     """
     # numba names its cache files after the function, and notices changes to its own file only.
     function.__qualname__ += f"_{_fingerprint(function)}"
-    # A loop that calls a vectorized one holds a copy that is optimised twice, and so rounds
-    # otherwise. Unless that is inlined, which copy runs depends on what came from the cache.
+    # A caller gets a copy of a vectorized loop that is optimised again, and so rounds differently.
+    # Inlining makes sure that the same copy runs, whatever came from the cache.
     options = {"fastmath": fastmath, "forceinline": fastmath}
     loop = numba.njit(nogil=True, error_model="numpy", **options)(function)
     if is_jitted(loop):

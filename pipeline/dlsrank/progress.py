@@ -5,11 +5,13 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import TypeVar
 
 from dlsrank.redaction import redacted
 
+Value = TypeVar("Value")
 logger = logging.getLogger("dlsrank")
 
 _muted: ContextVar[bool] = ContextVar("muted", default=False)
@@ -30,26 +32,26 @@ def update(text: str) -> None:
 
 
 @contextmanager
-def muted() -> Iterator[None]:
-    """Keep the block's progress to itself, as a task among many should."""
-    token = _muted.set(True)
+def set_within(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _muted.reset(token)
+        variable.reset(token)
+
+
+def muted() -> AbstractContextManager[None]:
+    """Hide the block's progress, as for one task among many."""
+    return set_within(_muted, True)
 
 
 @contextmanager
 def stage(name: str) -> Iterator[None]:
     """Name a stretch of work in the progress lines, the dashboard's spans and the timings."""
     depth, started = len(_stages.get()), time.perf_counter()
-    token = _stages.set((*_stages.get(), name))
-    try:
+    with set_within(_stages, (*_stages.get(), name)), span(name):
         update("started")
-        with span(name):
-            yield
-    finally:
-        _stages.reset(token)
+        yield
     seconds = time.perf_counter() - started
     if (recording := _timings.get()) and recording[0] == depth:
         recording[1][name] = recording[1].get(name, 0.0) + seconds
@@ -61,11 +63,8 @@ def stage(name: str) -> Iterator[None]:
 def timed_stages() -> Iterator[dict[str, float]]:
     """Yield a dictionary that gathers the seconds of the block's outermost stages, by name."""
     seconds: dict[str, float] = {}
-    token = _timings.set((len(_stages.get()), seconds))
-    try:
+    with set_within(_timings, (len(_stages.get()), seconds)):
         yield seconds
-    finally:
-        _timings.reset(token)
 
 
 @contextmanager

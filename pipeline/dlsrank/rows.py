@@ -50,7 +50,7 @@ class Rows(NamedTuple):
         if self.groups is not None:
             edges = group_edges(self.groups, self.size)
             places = np.searchsorted(edges, cuts)
-            if len(edges) > pieces:  # enough groups: let no large one swallow a cut
+            if len(edges) > pieces:  # with enough groups, keep the cuts distinct
                 order = np.arange(pieces + 1)
                 spare = np.maximum.accumulate(places - order).clip(max=len(edges) - 1 - pieces)
                 places = spare + order
@@ -84,15 +84,15 @@ class Centering(NamedTuple):
         return values - np.repeat(self._sums(self.weights * values) / self._totals, self._sizes)
 
     def apply(self, values: Floats) -> Floats:
-        """We."""
+        """The product W e."""
         return self.weights * self.deviations(values)
 
     def root(self, values: Floats) -> Floats:
-        """Re."""
+        """The product R e."""
         return np.sqrt(self.weights) * self.deviations(values)
 
     def root_transposed(self, values: Floats) -> Floats:
-        """Rᵀe."""
+        """The product Rᵀ e."""
         return self.apply(values / np.sqrt(self.weights))
 
     def root_in_place(self, matrix: Floats) -> tuple[Floats, Floats]:

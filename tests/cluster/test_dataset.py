@@ -27,7 +27,7 @@ class Named(NamedTuple):
 def numbered(sizes):
     edges = np.cumsum([0, *sizes])
     labels = [np.arange(low, high, dtype=float) for low, high in pairwise(edges)]
-    return [Rows(np.column_stack([own, -own]), own) for own in labels]
+    return [Rows(np.column_stack([values, -values]), values) for values in labels]
 
 
 def remainder(rows):
@@ -64,7 +64,7 @@ def test_a_reduction_keeps_the_order_of_the_blocks(fan_in):
     data = Dataset.in_memory(numbered([3] * 11)).map(lambda rows: rows.labels).repartition(7)
     joined = data.reduce("join", np.array, combine=np.concatenate, fan_in=fan_in)
     assert_array_equal(joined, np.arange(33))
-    assert data.reduce("sum", lambda own: (len(own), own.sum()), fan_in=fan_in) == (33, 528)
+    assert data.reduce("sum", lambda block: (len(block), block.sum()), fan_in=fan_in) == (33, 528)
 
 
 @pytest.mark.parametrize("memory", [0, 10**6])
@@ -85,10 +85,10 @@ def test_mapping_and_recutting_compute_nothing(no_compute):
 def test_the_scheduler_that_the_user_set_is_the_one_that_runs(client):
     graphs = []
 
-    def own(graph, keys, **options):
+    def chosen(graph, keys, **options):
         graphs.append(keys)
         return dask.get(graph, keys, **options)
 
-    with dask.config.set(scheduler=own):
+    with dask.config.set(scheduler=chosen):
         assert active_client() is None and compute([task("add", sum, [1, 2])]) == [3]
     assert len(graphs) == 1 and active_client() is client

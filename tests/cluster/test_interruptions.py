@@ -92,8 +92,8 @@ def test_dasks_own_tls_configuration_is_honoured(cli, tmp_path, monkeypatch):
     made = Security.temporary()
     (tmp_path / "cert").write_text(made.tls_ca_file)
     (tmp_path / "key").write_text(made.tls_client_key)
-    own = {"cert": str(tmp_path / "cert"), "key": str(tmp_path / "key")}
-    tls = {"ca-file": own["cert"]} | dict.fromkeys(["client", "scheduler", "worker"], own)
+    files = {"cert": str(tmp_path / "cert"), "key": str(tmp_path / "key")}
+    tls = {"ca-file": files["cert"]} | dict.fromkeys(["client", "scheduler", "worker"], files)
     config = {"distributed": {"comm": {"require-encryption": True, "tls": tls}}}
     monkeypatch.setenv("DASK_INTERNAL_INHERIT_CONFIG", dask.config.serialize(config))
     job = ["synth", "table", "--rows", 50, "--overwrite", "--out", tmp_path / "t.zarr"]

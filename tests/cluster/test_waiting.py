@@ -40,7 +40,7 @@ def cluster(monkeypatch):
 
 
 @pytest.fixture
-def own(cluster):
+def private(cluster):
     with Client(cluster) as client:
         yield client
 
@@ -54,9 +54,9 @@ def set_status(client, status):
     client.run(lambda dask_worker: setattr(dask_worker, "status", status))
 
 
-def test_a_pause_ends_the_job_only_if_it_lasts(own, caplog):
-    grow(own, 1)
-    set_status(own, Status.paused)
+def test_a_pause_ends_the_job_only_if_it_lasts(private, caplog):
+    grow(private, 1)
+    set_status(private, Status.paused)
     caplog.set_level("INFO", "dlsrank")
     partitions = list(da.ones(4, chunks=2).to_delayed())
     with (
@@ -67,7 +67,7 @@ def test_a_pause_ends_the_job_only_if_it_lasts(own, caplog):
 
     def resume():
         wait_until(lambda: "Waiting up to 30 s" in caplog.text)
-        set_status(own, Status.running)
+        set_status(private, Status.running)
 
     threading.Thread(target=resume).start()
     assert [part.sum() for part in compute(partitions)] == [2, 2]
@@ -75,24 +75,24 @@ def test_a_pause_ends_the_job_only_if_it_lasts(own, caplog):
     assert "never retrieved" not in caplog.text
 
 
-def test_a_long_task_on_a_paused_worker_is_no_standstill(own):
+def test_a_long_task_on_a_paused_worker_is_no_standstill(private):
     def work():
         worker = get_worker()
         worker.loop.add_callback(setattr, worker, "status", Status.paused)
         time.sleep(2)
         return 7
 
-    grow(own, 1)
+    grow(private, 1)
     with dask.config.set({watch.PAUSE_TIMEOUT: 1.2}):
         assert compute([task("work", work)]) == [7]
 
 
-def test_a_job_ends_when_all_workers_are_gone(own):
-    grow(own, 1)
+def test_a_job_ends_when_all_workers_are_gone(private):
+    grow(private, 1)
     (held,) = hold([task("make", abs, -1)])
     assert compute([held]) == [1]
-    own.cluster.scale(0)
-    wait_until(lambda: not own.nthreads())
+    private.cluster.scale(0)
+    wait_until(lambda: not private.nthreads())
     with (
         dask.config.set({watch.WORKER_TIMEOUT: 0.1}),
         pytest.raises(DlsrankError, match="the cluster has no workers"),
@@ -119,28 +119,28 @@ def test_an_adaptive_cluster_starts_from_no_workers(cluster, tmp_path, how):
         ("raise ModuleNotFoundError('dlsrank')", "has no dlsrank"),
     ],
 )
-def test_a_worker_that_joins_late_is_checked(own, tmp_path, package, cause):
-    grow(own, 1)
+def test_a_worker_that_joins_late_is_checked(private, tmp_path, package, cause):
+    grow(private, 1)
     check_shared("memory://private/out")  # threads see it, and other processes do not
-    own.cluster.scale(0)
-    wait_until(lambda: not own.nthreads())
+    private.cluster.scale(0)
+    wait_until(lambda: not private.nthreads())
     environment = dict(os.environ)
     if package:
         (tmp_path / "dlsrank.py").write_text(package)
         environment["PYTHONPATH"] = str(tmp_path)
     with (
-        dask_worker(own.scheduler.address, env=environment),
+        dask_worker(private.scheduler.address, env=environment),
         dask.config.set({watch.WORKER_TIMEOUT: 30}),
         pytest.raises(InputError, match=f"The worker tcp://.* {cause}"),
     ):
         compute([task("work", abs, -3)])
 
 
-def test_a_removed_folder_is_not_held_against_a_late_worker(own, tmp_path):
-    grow(own, 1)
+def test_a_removed_folder_is_not_held_against_a_late_worker(private, tmp_path):
+    grow(private, 1)
     (folder := tmp_path / "stage").mkdir()
     check_shared(folder)
     check_shared(folder / "part")
     folder.rmdir()
-    grow(own, 2)
+    grow(private, 2)
     assert compute([task("work", abs, -3)]) == [3] and not folder.exists()

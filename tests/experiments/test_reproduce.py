@@ -40,12 +40,12 @@ def test_table2_resumes_after_its_last_finished_draw(cli, tmp_path, monkeypatch)
     cells = pd.read_csv(tmp_path / "table2.csv")
     assert list(cells.groupby("p").size()) == [18, 18]
     assert cells["published_misranking"].count() == 26
-    for _, own in cells.groupby("p"):
-        clean = own.groupby("series")["misranking"].max()
+    for _, half in cells.groupby("p"):
+        clean = half.groupby("series")["misranking"].max()
         assert clean["true order"] == 0 < clean["lsrank"] < 0.04
         assert clean["dlsrank-cg"] == pytest.approx(clean["lsrank"], abs=5e-4)
         assert clean["automatic settings"] < 0.04
-        assert own["noisy_misranking"].between(0.14, 0.2).all()
+        assert half["noisy_misranking"].between(0.14, 0.2).all()
         assert f"{clean['lsrank']:.4f}" in page_of(tmp_path, "table2")
     again = cli("reproduce", "table2", "--quick", "--out", tmp_path)
     assert again.code == 2 and "--overwrite" in again.err

@@ -35,6 +35,6 @@ def test_thresholds_are_the_papers_or_labelled_as_scaled(
 ):
     design = design_for(np.repeat(list(users), list(users.values())), 1, 1)
     assert design.describe().startswith("Scaled down" if scaled else "At the paper's")
-    assert [own.band for own in design.bands] == bands
-    assert [own.references for own in design.bands] == references
+    assert [thresholds.band for thresholds in design.bands] == bands
+    assert [thresholds.references for thresholds in design.bands] == references
     assert design.machines == (machines, 2 * machines, 4 * machines)

@@ -13,8 +13,10 @@ def test_users_who_fill_the_same_caps_in_different_rounds_keep_their_own_lists()
     scores[[0, 2], 200], scores[range(3), range(400, 403)] = 11, 2
 
     def ask(rows, top, allowed):
-        own = scores if len(rows) == 3 else scores[rows]  # as a batch saves itself a copy
-        every = Links.of(np.full(len(own), 403), np.tile(np.arange(403), len(own)), own.ravel())
+        asked = scores if len(rows) == 3 else scores[rows]  # as a batch saves itself a copy
+        every = Links.of(
+            np.full(len(asked), 403), np.tile(np.arange(403), len(asked)), asked.ravel()
+        )
         return every.highest(top, allowed)
 
     lists = Listing(3, np.ones(403, bool), 0, values, (1,)).lists(ask, 3)

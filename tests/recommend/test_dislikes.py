@@ -98,8 +98,8 @@ def test_a_dislike_is_no_like_on_a_scale_that_has_no_dislikes(few, kind):
 def test_reasons_are_liked_items_on_any_scale(few, slope, shift, relevant):
     model = Recommender(relevant=relevant).fit(few.assign(rating=slope * few.rating + shift))
     named = []
-    for user, own in few.groupby("user"):
-        stars = own.set_index("item").rating
+    for user, history in few.groupby("user"):
+        stars = history.set_index("item").rating
         export = table((slope * stars + shift).to_dict())
         for found in recommend_to_user(model.model_, user), model.recommend_from(export):
             named += stars[list(reasons(found))].tolist()

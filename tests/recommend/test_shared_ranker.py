@@ -59,7 +59,7 @@ def test_a_sweep_gives_the_loss_and_its_derivatives(terms, spread):
 
 def test_a_row_of_weight_two_counts_as_two_rows(terms):
     scores, twice = np.arange(11) / 5, np.arange(11).repeat(2)
-    rows = (own[twice] for own in (terms.labels, terms.weights / 2, terms.offsets))
+    rows = (column[twice] for column in (terms.labels, terms.weights / 2, terms.offsets))
     doubled = SoftmaxTerms(2 * terms.edges, *rows)
     assert doubled.sweep(LOSS, scores[twice]).value == pytest.approx(
         terms.sweep(LOSS, scores).value

@@ -25,7 +25,9 @@ each_signal = pytest.mark.parametrize("name", signal_names())
 
 def fed(worlds, name):
     found = [
-        (own.signals.by_name[name], own) for own in worlds.values() if name in own.signals.by_name
+        (world.signals.by_name[name], world)
+        for world in worlds.values()
+        if name in world.signals.by_name
     ]
     assert found, "No kind of data in conftest.py feeds this signal. Add one."
     return found
@@ -39,7 +41,8 @@ def table(signal, users, stats):
     """Inputs by users by item codes, which include the spare ones and that of unknown items."""
     items = every_item(users.n_users, stats.size)
     rows = [
-        np.reshape(own.at(items), (len(own.names), -1)) for own in columns(signal, users, stats)
+        np.reshape(column.at(items), (len(column.names), -1))
+        for column in columns(signal, users, stats)
     ]
     return np.concatenate(rows).reshape(-1, users.n_users, stats.size)
 
@@ -50,7 +53,9 @@ def test_it_is_stored_and_loaded(worlds, name, tmp_path):
         attributes, arrays = to_stored(signal)
         part = write_part(f"{tmp_path}/{index}", arrays)
         loaded = from_stored(signal_type(name), json.loads(json.dumps(attributes)), part.read())
-        assert_array_equal(*(table(own, world.users, world.stats) for own in (signal, loaded)))
+        assert_array_equal(
+            *(table(version, world.users, world.stats) for version in (signal, loaded))
+        )
 
 
 @each_signal
@@ -68,9 +73,9 @@ def test_any_history_gets_the_same_inputs_and_finite_values(worlds, name):
             of_one_person(odd, np.array([-1e9, 1, 1e9]), encoder.scale),
             encoder.histories(events).singly(),
         ]
-        expected = [own.names for own in columns(signal, world.users, stats)]
+        expected = [column.names for column in columns(signal, world.users, stats)]
         for users in histories:
-            assert [own.names for own in columns(signal, users, stats)] == expected
+            assert [column.names for column in columns(signal, users, stats)] == expected
             assert np.isfinite(table(signal, users, stats)).all()
 
 
@@ -84,7 +89,7 @@ def test_a_value_depends_on_no_other_user_or_item(worlds, name):
         random = np.random.default_rng(0)
         counts = random.integers(4, size=world.users.n_users)
         some = Links.of(counts, random.integers(stats.size, size=counts.sum()))
-        found = np.vstack([own.at(some) for own in columns(signal, world.users, stats)])
+        found = np.vstack([column.at(some) for column in columns(signal, world.users, stats)])
         assert_allclose(found, together[:, some.owners, some.items], atol=1e-5)
 
 
@@ -95,18 +100,20 @@ def test_proposals_obey_the_request_and_agree_with_the_values(worlds, name, coun
         users, stats = world.users, world.stats
         discounts = world.signals.listable * (np.arange(stats.size) % 4 > 0)
         banned = users.seen.where(users.seen.places % 2 == 0)
-        for own in signal.for_lists(users, stats):
-            if own.best is None:
+        for column in signal.for_lists(users, stats):
+            if column.best is None:
                 continue
-            found = own.best(Request(count, discounts, banned))
-            assert own.share > 0 and found.n_rows == users.n_users
+            found = column.best(Request(count, discounts, banned))
+            assert column.share > 0 and found.n_rows == users.n_users
             assert 0 < found.counts.max() <= count and (found.weights > 0).all()
             assert discounts[found.items].all() and not banned.at(found, stats.size).any()
             assert len(set(zip(found.owners, found.items, strict=True))) == len(found.items)
-            assert_allclose(found.weights, np.atleast_2d(own.at(found))[0], rtol=1e-4, atol=1e-6)
+            assert_allclose(found.weights, np.atleast_2d(column.at(found))[0], rtol=1e-4, atol=1e-6)
             every = every_item(users.n_users, stats.size)
-            reachable = own.best(Request(stats.size, discounts, banned)).at(every, stats.size) > 0
-            left = np.atleast_2d(own.at(every))[0] * reachable
+            reachable = (
+                column.best(Request(stats.size, discounts, banned)).at(every, stats.size) > 0
+            )
+            left = np.atleast_2d(column.at(every))[0] * reachable
             left[Links.joined([banned, found]).at(every, stats.size) > 0] = 0
             for row, best in enumerate(left.reshape(users.n_users, -1).max(axis=1)):
                 weights = found.between(row, row + 1).weights
@@ -155,8 +162,8 @@ def test_signals_decline_data_that_cannot_feed_them(worlds):
 
 def test_no_two_inputs_share_a_name(worlds):
     for world in worlds.values():
-        users, own = world.users, world.signals
-        for inputs in own.list_inputs(users)[1], own.rating_inputs(users, users.rated):
+        users, learned = world.users, world.signals
+        for inputs in learned.list_inputs(users)[1], learned.rating_inputs(users, users.rated):
             assert len(set(inputs.names)) == len(inputs.names)
             assert inputs.names[inputs.activity_row] == "activity"
 

@@ -27,10 +27,10 @@ from recommenders import dense, every_item
 def values(world, signal, column, ranker="lists"):
     """One input of a ranker, for all users and item codes."""
     users, stats = world.users, world.stats
-    for own in getattr(world.signals.by_name[signal], f"for_{ranker}")(users, stats):
-        if column in own.names:
-            found = np.atleast_2d(own.at(every_item(users.n_users, stats.size)))
-            return found[own.names.index(column)].reshape(users.n_users, stats.size)
+    for features in getattr(world.signals.by_name[signal], f"for_{ranker}")(users, stats):
+        if column in features.names:
+            found = np.atleast_2d(features.at(every_item(users.n_users, stats.size)))
+            return found[features.names.index(column)].reshape(users.n_users, stats.size)
     raise KeyError(column)
 
 
@@ -201,7 +201,12 @@ def test_tags_agree_by_their_lift_and_rarity(worlds):
     ids = np.array(world.ids, int)
     tags = np.hstack([np.eye(3)[ids % 3], np.eye(7)[ids % 7]])
     had = [np.flatnonzero(row) for row in dense(world.users.rated, len(ids))]
-    entries = [(item, np.setdiff1d(own, item)) for own in had if len(own) > 1 for item in own]
+    entries = [
+        (item, np.setdiff1d(history, item))
+        for history in had
+        if len(history) > 1
+        for item in history
+    ]
     shared = sum(tags[item] * tags[others].mean(axis=0) for item, others in entries)
     held = sum(tags[item] for item, _ in entries)
     lifts = (shared * (len(entries) + 1) / (held + 1) + 5) / (held + 5)

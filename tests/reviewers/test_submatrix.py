@@ -76,7 +76,7 @@ def test_spreading_the_work_changes_nothing(film_store, monkeypatch):
     assert np.array_equal(spread.rows.features, whole.rows.features)
     assert np.array_equal(spread.rows.labels, whole.rows.labels)
     assert np.array_equal(spread.film_averages, whole.film_averages)
-    scores = [own.score_unseen(lambda rows: rows.sum(axis=1), 2) for own in (spread, whole)]
+    scores = [matrix.score_unseen(lambda rows: rows.sum(axis=1), 2) for matrix in (spread, whole)]
     pd.testing.assert_series_equal(*scores)
 
 
@@ -130,7 +130,7 @@ def test_given_thresholds_are_met_or_refused(film_store, thresholds, remedy):
 
 @pytest.mark.parametrize("name", ["t.csv", "t.zarr"])
 def test_a_submatrix_goes_through_fit_predict_and_evaluate(cli, film_store, tmp_path, name):
-    table, model, scored = (tmp_path / own for own in (name, "m.zarr", "scored.csv"))
+    table, model, scored = (tmp_path / file for file in (name, "m.zarr", "scored.csv"))
     settings = "--bandwidth", 3, "--regularization", 0.01, "--label", "rating"
     assert (
         cli("submatrix", film_store.path, "--user", 1, "--references", 9, "--out", table).code == 0

@@ -36,9 +36,9 @@ def assert_strongest(found, sums, kept, discounts, banned):
         dense(banned.weighted(1 + 0 * banned.weights), len(discounts)), 0, sums * discounts
     )
     assert found.n_rows == len(sums)
-    for row, own in enumerate(entries(found)):
-        items = [item for item, _ in own]
-        assert len(set(items)) == len(items) and own == [(item, sums[row, item]) for item in items]
+    for row, got in enumerate(entries(found)):
+        items = [item for item, _ in got]
+        assert len(set(items)) == len(items) and got == [(item, sums[row, item]) for item in items]
         best = sorted(keys[row][keys[row] > 0], reverse=True)[: kept[row]]
         assert sorted(keys[row, items], reverse=True) == best
 
@@ -65,7 +65,9 @@ def test_products_keep_the_strongest_of_the_dense_product(seed, rows, middle, si
 def test_parts_are_summed_at_their_scales(seed, rows, size):
     random = np.random.default_rng(seed)
     parts, scales = [drawn(random, rows, size) for _ in range(3)], random.integers(0, 3, (3, rows))
-    total = sum(dense(part, size) * own[:, None] for part, own in zip(parts, scales, strict=True))
+    total = sum(
+        dense(part, size) * scale[:, None] for part, scale in zip(parts, scales, strict=True)
+    )
     how = limits(random, rows, size)
     assert_strongest(Links.summed(parts, scales, *how), total, *how)
 
@@ -89,15 +91,17 @@ def test_a_profile_weighs_each_place_by_its_distance_from_the_anchor(seed, rows,
 def test_rows_are_rearranged_as_lists_would_be(seed, rows, size):
     random = np.random.default_rng(seed)
     first, second = drawn(random, rows, size), drawn(random, rows, size)
-    own, others, index = entries(first), entries(second), random.integers(rows, size=5)
-    assert entries(Links.stacked([first, second])) == own + others
+    first_rows, others, index = entries(first), entries(second), random.integers(rows, size=5)
+    assert entries(Links.stacked([first, second])) == first_rows + others
     assert entries(Links.joined([first, second])) == [
-        a + b for a, b in zip(own, others, strict=True)
+        a + b for a, b in zip(first_rows, others, strict=True)
     ]
-    assert entries(first.rows(index)) == [own[row] for row in index]
-    assert entries(first.between(1, rows)) == own[1:]
-    assert entries(first.where(first.weights > 0)) == [[e for e in row if e[1] > 0] for row in own]
-    assert entries(first.descending()) == [sorted(row, key=lambda e: -e[1]) for row in own]
+    assert entries(first.rows(index)) == [first_rows[row] for row in index]
+    assert entries(first.between(1, rows)) == first_rows[1:]
+    assert entries(first.where(first.weights > 0)) == [
+        [e for e in row if e[1] > 0] for row in first_rows
+    ]
+    assert entries(first.descending()) == [sorted(row, key=lambda e: -e[1]) for row in first_rows]
     assert_array_equal(first.sums(first.weights), dense(first, size).sum(axis=1))
     assert_array_equal(dense(first.transposed(size), rows), dense(first, size).T)
     assert_array_equal(first.at(second, size), dense(first, size)[second.owners, second.items])

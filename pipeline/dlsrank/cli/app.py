@@ -75,7 +75,7 @@ def _program(
 
 
 def _keep_freed_memory() -> None:
-    """glibc returns large freed arrays to the system at once, so the next ones fault in anew."""
+    """glibc returns large freed arrays to the system at once, so new arrays cause page faults."""
     if platform.libc_ver()[0] == "glibc":
         for setting, size in _ALLOCATOR.items():
             ctypes.CDLL(None).mallopt(setting, size)

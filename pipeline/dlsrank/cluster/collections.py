@@ -27,11 +27,11 @@ from dlsrank.cluster.tasks import compute, identity, stream, task
 from dlsrank.errors import InputError
 from dlsrank.storage.workspace import scratch
 
-# By the names that errors use. Each is a Dask collection, data in memory, or None.
+# The keys are the names that errors use. A value is a Dask collection, data in memory, or None.
 NamedColumns: TypeAlias = Mapping[str, Any]
 Result = TypeVar("Result")
 
-# Dask has no public way to ask whether an order is settled, but its tasks' names show it.
+# Dask has no public way to ask whether rows were shuffled, but its tasks' names show it.
 _REORDERING = re.compile(r"(disk|task|simple)shuffle|(shuffle|join)-transfer|broadcastjoin")
 _PERSIST = "call `frame = frame.persist()` before you take anything from the dataframe"
 
@@ -59,9 +59,9 @@ def partitions(frame: Any) -> list[Delayed]:
 def intact(frame: Any) -> Any:
     """The frame, for a lazy step that takes its partitions whole.
 
-    If Dask's optimiser would tear its rows apart, it comes as a graph that is not optimised.
+    If Dask's optimiser would misalign its columns, it is returned as an unoptimised graph.
     """
-    if not is_lazy(frame) or not _is_torn(frame):
+    if not is_lazy(frame) or not _would_misalign(frame):
         return frame
     from dask.dataframe import from_delayed
 
@@ -75,13 +75,13 @@ def with_columns(frame: Any, function: Callable[..., Any], *arguments: Any, meta
 
     For that, the function returns the partition with the new columns. `meta` describes its result.
     """
-    # Dask takes a step to use only the columns that it returns. One that returns all the columns
-    # of the last shuffle keeps Dask from giving any selection of them a shuffle of its own.
+    # Dask assumes that a step uses only the columns that it returns. The anchor returns all the
+    # columns of the last shuffle, which stops Dask from shuffling some of them separately.
     source = _expressions(frame).last_regrouping(frame)
     anchor = None if source is None else source.map_partitions(identity, meta=no_rows(source))
     how = {"meta": meta, "align_dataframes": False, "token": "add columns"}
     result = frame.map_partitions(_anchored, anchor, function, *arguments, **how)
-    if _is_torn(result):
+    if _would_misalign(result):
         raise InputError(
             "Dask would give the columns of this dataframe separate shuffles, and so mix up its "
             f"rows. To prevent that, {_PERSIST}."
@@ -188,11 +188,10 @@ def _expressions(frame: Any) -> Any:
     return expressions
 
 
-def _is_torn(frame: Any) -> bool:
+def _would_misalign(frame: Any) -> bool:
     """Whether Dask's optimiser would take the frame's columns from separate copies of a shuffle."""
-    if not _expressions(frame).may_repeat_shuffle(
-        frame
-    ):  # asked first, as listing tasks may run some
+    # Asked first, since listing a frame's tasks may run some of them.
+    if not _expressions(frame).may_repeat_shuffle(frame):
         return False
     return len(_reordering_tasks(frame.simplify())) > len(_reordering_tasks(frame))
 
@@ -216,9 +215,8 @@ def _delayed(collection: Any, shuffled: bool) -> list[Delayed]:
         whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
         return list(whole_rows.to_delayed(optimize_graph=False).ravel())
     # Simplifying reads only the columns that are used, but would give each its own shuffle.
-    return list(
-        (collection if shuffled else collection.simplify()).to_delayed(optimize_graph=False)
-    )
+    planned = collection if shuffled else collection.simplify()
+    return list(planned.to_delayed(optimize_graph=False))
 
 
 def _realigned(columns: NamedColumns, partitions: dict[str, list[Delayed]]) -> dict[str, list[Any]]:

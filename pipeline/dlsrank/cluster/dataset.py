@@ -211,7 +211,7 @@ class Dataset(Generic[Block]):
         each: Iterable[object] | None = None,
     ) -> Iterator[Result]:
         """Like `apply`, a few partitions at a time, for results on their way to an output."""
-        # As a generator this keeps `self`, without which Dask would drop what the workers hold.
+        # A generator keeps `self` alive. Otherwise Dask would drop what the workers hold.
         yield from stream(self.tasks(name, function, *arguments, each=each))
 
     def reduce(
@@ -230,8 +230,8 @@ class Dataset(Generic[Block]):
     ) -> Timed:
         """Combine `function(block, *arguments)` over all blocks. With no block it is `None`.
 
-        The tree depends on the partitions alone, so the order in which tasks finish moves no
-        digit. A task holds `fan_in` results at once: lower it where they are large.
+        The tree depends on the partitions alone, so the order in which tasks finish does not
+        change the rounding. A task holds `fan_in` results at once: lower it for large ones.
         """
         level = self.tasks(name, partial(timed, Dataset.fold), function, combine, *arguments)
         result: Timed = combined(name, level, partial(_combined, combine=combine), fan_in)

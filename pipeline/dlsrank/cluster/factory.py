@@ -3,7 +3,7 @@
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -83,6 +83,7 @@ def open_cluster(
 def local_cluster(workers: int | None = None, memory_limit: str | None = None) -> Iterator[Any]:
     """A cluster that admits only clients with its `security`, as `Client(cluster)` has."""
     from distributed import LocalCluster
+    from distributed.dashboard.scheduler import applications
 
     limit = _worker_bytes(memory_limit) if memory_limit else "auto"
     with ExitStack() as stack:
@@ -90,7 +91,9 @@ def local_cluster(workers: int | None = None, memory_limit: str | None = None) -
         home = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
         private = {"temporary-directory": stack.enter_context(scratch_in(home))}
         settings = _ALLOCATOR | _NO_PROFILING | _PUBLIC_DASHBOARD | private
-        with dask.config.set(settings), _environment_kept(), _no_benchmark_page():
+        # Starting a worker sets variables such as OMP_NUM_THREADS in this process too.
+        with dask.config.set(settings), _restored(os.environ), _restored(applications):
+            applications.pop("/hardware", None)  # opening that page runs a benchmark on each worker
             cluster = LocalCluster(
                 n_workers=workers or CPU_COUNT,
                 threads_per_worker=1,
@@ -101,7 +104,7 @@ def local_cluster(workers: int | None = None, memory_limit: str | None = None) -
                 preload=[worker_setup.__name__],
                 silence_logs=logging.CRITICAL,
             )
-        stack.enter_context(_environment_kept())
+        stack.enter_context(_restored(os.environ))
         yield stack.enter_context(cluster)
 
 
@@ -118,28 +121,15 @@ def _credential() -> Any:
 
 
 @contextmanager
-def _no_benchmark_page() -> Iterator[None]:
-    """Remove the dashboard's Hardware page, since opening it runs a benchmark on every worker."""
-    from distributed.dashboard.scheduler import applications
-
-    pages = dict(applications)
-    applications.pop("/hardware", None)
+def _restored(mapping: MutableMapping[str, Any]) -> Iterator[None]:
+    """Undo the block's changes to `mapping`."""
+    before = dict(mapping)
     try:
         yield
     finally:
-        applications.update(pages)
-
-
-@contextmanager
-def _environment_kept() -> Iterator[None]:
-    """Restore the environment: starting a worker sets variables such as OMP_NUM_THREADS here."""
-    environment = dict(os.environ)
-    try:
-        yield
-    finally:
-        for name in set(os.environ) - set(environment):
-            del os.environ[name]
-        os.environ.update(environment)
+        for name in mapping.keys() - before.keys():
+            del mapping[name]
+        mapping.update(before)
 
 
 def _worker_bytes(size: str) -> int:

@@ -11,7 +11,7 @@ from dlsrank.storage.mapped import Mapped
 
 
 class Handover(NamedTuple):
-    """Passes large values between tasks: through files in `folder`, or without one in memory."""
+    """Passes large values between tasks: through files in `folder`, or else in memory."""
 
     folder: str | None
 

@@ -5,16 +5,16 @@ import math
 from dlsrank.cluster.tasks import active_client
 from dlsrank.errors import InputError
 
-_USABLE = 0.8  # of a limit: beyond, Dask pauses a worker
+_USABLE = 0.8  # Dask pauses a worker that uses more than this share of its limit
 _IDLE_BYTES = 200_000_000  # Python and the libraries
-_TRIFLE_BYTES = 2**28
+_UNCHECKED_BYTES = 2**28  # any process has this much
 
 
 def check_memory(here: float, on_a_worker: float, what: str, remedy: str) -> None:
     """Refuse `what`, if it needs more bytes than this process or the smallest worker can have."""
     if active_client() is None:
         here = max(here, on_a_worker)
-    if here > _TRIFLE_BYTES and not _fits(here, limit := process_limit()):
+    if here > _UNCHECKED_BYTES and not _fits(here, limit := process_limit()):
         raise InputError(
             f"{what} would need {_gigabytes(_limit_for(here))} of memory, and this process can "
             f"have {_gigabytes(limit)}. {remedy}"
@@ -38,7 +38,7 @@ def process_limit() -> float:
 
 
 def worker_limit() -> float:
-    """The smallest worker's. There is none on threads, or while a cluster has no workers."""
+    """The smallest worker's limit. There is none on threads, or while a cluster has no workers."""
     client = active_client()
     workers = client.scheduler_info(n_workers=-1).get("workers", {}) if client else {}
     return min((w["memory_limit"] or math.inf for w in workers.values()), default=math.inf)

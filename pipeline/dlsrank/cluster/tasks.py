@@ -4,7 +4,7 @@ import sys
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from itertools import chain, islice
 from typing import Any, TypeGuard
@@ -20,7 +20,7 @@ from dlsrank.cluster.blas import one_blas_thread
 from dlsrank.cluster.roster import roster_of
 from dlsrank.cluster.watch import gather
 from dlsrank.errors import DlsrankError
-from dlsrank.progress import muted
+from dlsrank.progress import muted, set_within
 
 _in_task: ContextVar[bool] = ContextVar("in_task", default=False)
 
@@ -93,14 +93,9 @@ def stream(tasks: Iterable[Delayed]) -> Iterator[Any]:
         yield from compute(wave)
 
 
-@contextmanager
-def in_line() -> Iterator[None]:
+def in_line() -> AbstractContextManager[None]:
     """Run the block's tasks in this thread, one after another, with whatever threads BLAS has."""
-    token = _in_task.set(True)
-    try:
-        yield
-    finally:
-        _in_task.reset(token)
+    return set_within(_in_task, True)
 
 
 @contextmanager
@@ -127,7 +122,7 @@ def active_client() -> Any:
 
 
 def _scheduler() -> Any:
-    """Dask imports `distributed` to look for a client, which is slow, and vain if nobody has."""
+    """Ask Dask only if a scheduler may be set: asking imports `distributed`, which is slow."""
     may_be_set = "distributed" in sys.modules or dask.config.get("scheduler", None)
     return (get_scheduler() if may_be_set else None) or dask.threaded.get
 

@@ -12,13 +12,13 @@ from dask.utils import format_bytes, key_split, parse_timedelta
 from dlsrank.errors import DlsrankError
 from dlsrank.progress import say, update
 
-# Keys of Dask's configuration: how long a job may stand still, by cause.
+# Keys of Dask's configuration: how long a job may stall, by cause.
 PAUSE_TIMEOUT = "dlsrank.pause-timeout"
 WORKER_TIMEOUT = "dlsrank.worker-timeout"
 
 _PROGRESS_SECONDS = 0.1
 _LOOK_SECONDS = 1.0
-_QUIET_SECONDS = 3.0  # a shorter standstill is not reported
+_QUIET_SECONDS = 3.0  # a shorter stall is not reported
 _BUSY_STATES = ("executing", "long-running", "flight")
 _MORE_MEMORY = "Raise --memory-limit, or use fewer --workers."
 
@@ -33,7 +33,7 @@ def gather(
     results = asyncio.run_coroutine_threadsafe(
         client.gather(futures, asynchronous=True), client.loop.asyncio_loop
     )
-    standstill, looked = _Standstill(), time.monotonic()
+    stall, looked = _StallTimer(), time.monotonic()
     try:
         while not concurrent.futures.wait([results], _PROGRESS_SECONDS).done:
             pending = [future for future in futures if not future.done()]
@@ -42,7 +42,7 @@ def gather(
             if pending and time.monotonic() - looked > _LOOK_SECONDS:
                 workers = _ask_scheduler(client, "identity")["workers"]
                 admit(workers)
-                standstill.observe(workers, len(pending))
+                stall.observe(workers, len(pending))
                 looked = time.monotonic()
         admit(_ask_scheduler(client, "ncores"))  # an unfit worker may be why a task failed
         return list(results.result())
@@ -66,8 +66,8 @@ def _ask_scheduler(client: Any, question: str) -> Any:
         raise lost from error
 
 
-class _Standstill:
-    """Times how long no worker has run a task or fetched data. A long task is no standstill."""
+class _StallTimer:
+    """Times how long no worker has run a task or fetched data. A long task is no stall."""
 
     def __init__(self) -> None:
         self._state: object = None

@@ -97,7 +97,7 @@ def _user_counts(rows: int, most: int) -> Integers:
     least = min(LEAST_RATINGS, rows // n_users)
     weights = np.exp(1.38 * ndtri((np.arange(n_users) + 0.5) / n_users))
     counts = np.full(n_users, least)
-    while missing := rows - counts.sum():  # What the cap cuts off is shared out again.
+    while missing := rows - counts.sum():  # Ratings over the cap go to the other users.
         shares = np.cumsum(weights * (counts < most))
         extra = np.diff(np.round(missing * shares / shares[-1]), prepend=0).astype(np.int64)
         counts = np.minimum(counts + extra, most)

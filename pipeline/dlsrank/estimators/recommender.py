@@ -25,7 +25,7 @@ from dlsrank.readers.formats.columnar import as_frame
 from dlsrank.readers.ratings import RatingsOptions
 from dlsrank.readers.schema.names import VALUES, first_named
 from dlsrank.recommend.bulk import PairKeywords, pair_options
-from dlsrank.recommend.job import RunKeywords, RunSettings, run_job, settled, train_model
+from dlsrank.recommend.job import RunKeywords, RunSettings, checked_objective, run_job, train_model
 from dlsrank.recommend.model.changes import Update, with_batch
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stored import open_model, save_model
@@ -41,7 +41,7 @@ from dlsrank.storage.workspace import scratch
 if TYPE_CHECKING:
     import dask.dataframe as dd
 
-_UPDATING = threading.Lock()  # so that of two updates at once, neither is lost
+_UPDATING = threading.Lock()  # so that two updates at once are both kept
 
 
 @as_private_as_inputs
@@ -183,7 +183,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
             ratings, options = _with_values(ratings, y, options)
         with scratch() as folder:
             store = as_store(ratings, f"{folder}/ratings.zarr", options)
-            model = train_model(ratings, store, settled(objective, store), folder)
+            model = train_model(ratings, store, checked_objective(objective, store), folder)
             model = model.in_memory()
         with _UPDATING:
             self.model_ = model

@@ -27,7 +27,7 @@ def choose_on_grid(train: Rows, asked: Settings = AS_PUBLISHED) -> Settings:
     """
     folds = [row_fold(train, k) for k in range(count_row_folds(train))]
     trials = (task("try bandwidth", _risks, fold, d) for fold in folds for d in BANDWIDTHS)
-    # A fold whose held-out labels are all equal has no pairs, and so no say.
+    # A fold whose held-out labels are all equal has no pairs, so it is left out.
     risks = np.nansum(np.reshape(compute(trials), (-1, len(BANDWIDTHS), len(PENALTIES))), axis=0)
     row, column = np.unravel_index(risks.argmin(), risks.shape)
     return replace(asked, bandwidth=BANDWIDTHS[row], regularization=PENALTIES[column])

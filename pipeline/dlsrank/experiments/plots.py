@@ -53,12 +53,8 @@ def limits_plot(
 ) -> Figure:
     """A row of plots for each of the three frames, and a column for each p."""
     figure = Figure((11, 11.5), layout="constrained")
-    for row, frame, draw in zip(
-        figure.subplots(3, 2, sharey="row"),
-        (machines, rounds, sizes),
-        (_by_machines, _by_round, _by_size),
-        strict=True,
-    ):
+    plots = (machines, _by_machines), (rounds, _by_round), (sizes, _by_size)
+    for row, (frame, draw) in zip(figure.subplots(3, 2, sharey="row"), plots, strict=True):
         for axes, (features, half) in zip(row, frame.groupby("p"), strict=True):
             draw(axes, half, f"p = {features}")
         row[1].legend(loc="upper left", bbox_to_anchor=(1, 1))
@@ -83,10 +79,9 @@ def _by_machines(axes: Any, cells: pd.DataFrame, name: str) -> None:
 
 
 def _by_round(axes: Any, distances: pd.DataFrame, name: str) -> None:
-    for colour, (machines, same_count) in zip(
-        _MACHINE_COLOURS, distances.groupby("machines"), strict=True
-    ):
-        for line, (method, path) in zip(("x--", "o-"), same_count.groupby("method"), strict=True):
+    by_machines = distances.groupby("machines")
+    for colour, (machines, paths) in zip(_MACHINE_COLOURS, by_machines, strict=True):
+        for line, (method, path) in zip(("x--", "o-"), paths.groupby("method"), strict=True):
             shown = path[path["distance"] < _FARTHEST_SHOWN]
             label = f"{method}, m = {machines}"
             axes.semilogy(shown["round"], shown["distance"], line, color=colour, ms=4, label=label)

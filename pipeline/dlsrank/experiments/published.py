@@ -15,7 +15,6 @@ REPEATS = 10
 BANDWIDTHS = (1.0, 10.0, 100.0, 1000.0)
 PENALTIES = (0.01, 0.1, 1.0, 10.0, 100.0)
 BANDS = ((500, 1000), (1000, 1500))
-ML_25M_RATINGS, ML_25M_USERS = 25_000_095, 162_541
 
 # Each holds LSRank's figure, and then one for each count of MACHINES in the rows DLSRank and
 # DLSRank-C at each count of ROUNDS.

@@ -9,6 +9,7 @@ from dlsrank.arrays import Integers
 from dlsrank.cluster.checks import check_shared
 from dlsrank.datasets.ingest import AS_GIVEN, as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions
+from dlsrank.datasets.taste_model import FULL_RATINGS, FULL_USERS
 from dlsrank.errors import InputError
 from dlsrank.experiments import published
 from dlsrank.experiments.grid import AS_PUBLISHED, choose_on_grid, describe_choices
@@ -122,11 +123,11 @@ def reproduce_table3(
         # The grid replaces this λ. Left as "auto", the study would raise it for dlsrank-c.
         asked = replace(AS_PUBLISHED, regularization=published.PENALTIES[0])
         parts = []
+        counts = repeats, design.machines, published.ROUNDS
         for band in design.bands:
-            counts = (repeats, design.machines, published.ROUNDS)
-            study = Study(band, *counts, asked, unseen=False, seed=seed)
-            fits = run_study(store, study, work.within(_band_name(band)), choose=choose_on_grid)
-            parts.append(fits.results.assign(band=_band_name(band)))
+            study, name = Study(band, *counts, asked, unseen=False, seed=seed), _band_name(band)
+            fits = run_study(store, study, work.within(name), choose=choose_on_grid)
+            parts.append(fits.results.assign(band=name))
         found = present(pd.concat(parts, ignore_index=True), design, store.summary)
         found.write(folder)
     return found
@@ -171,7 +172,7 @@ def present(results: pd.DataFrame, design: Table3Design, ratings: RatingsSummary
 
 def _provenance(ratings: RatingsSummary) -> str:
     """Counts can show that ratings are not ml-25m, but never that they are."""
-    same = (ratings.ratings, ratings.users) == (published.ML_25M_RATINGS, published.ML_25M_USERS)
+    same = (ratings.ratings, ratings.users) == (FULL_RATINGS, FULL_USERS)
     return (
         f"Measured on {ratings.ratings:,} ratings by {ratings.users:,} users. The published "
         "figures are those of MovieLens ml-25m at m = 60, 120 and 240, "

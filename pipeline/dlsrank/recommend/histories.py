@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Array, Booleans, Floats, Integers, offsets_of
+from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.hashing import scramble
 from dlsrank.recommend.scale import RatingScale
 from dlsrank.sparse.links import Links
@@ -63,7 +63,7 @@ class Histories:
         return self.where(self.rated.places >= self.rated.repeated(counts - most))
 
     def singly(self) -> "Histories":
-        """Each entry as a user of its own, which keeps its age."""
+        """Each entry as a separate user's whole history, with the age that it had."""
         entries = self.rated._replace(offsets=np.arange(len(self.scores) + 1))
         return Histories(
             entries,
@@ -151,7 +151,7 @@ class HistoryEncoder(NamedTuple):
 def of_one_person(items: Integers, ratings: Floats, scale: RatingScale) -> Histories:
     """For someone whom the model does not know, and whose items have no order."""
     gains, scores = scale.gains_and_scores(ratings)
-    rated = Links(offsets_of(np.array([len(items)])), items.astype(np.int32), gains)
+    rated = Links.row(items, gains)
     return Histories(rated, ratings, scores, None, rated, rated, None, learned=False)
 
 

@@ -129,7 +129,7 @@ def run_job(
     ):
         check_shared((work := folder.workspace).root)
         store = as_store_in(work, ratings, options)
-        allowed, objective = _allowed(store, rules), settled(settings.objective, store)
+        allowed, objective = _allowed(store, rules), checked_objective(settings.objective, store)
         shown = [store.user_code(user) for user in spelled(several(settings.show_user))]
         _advise(store, objective)
         measured: dict[str, Any] = {}
@@ -157,8 +157,8 @@ def run_job(
     return result
 
 
-def settled(objective: Objective, store: RatingsStore) -> Objective:
-    """Check it against the data. With `include_seen` and timestamps, split by date."""
+def checked_objective(objective: Objective, store: RatingsStore) -> Objective:
+    """Check the objective against the data. With `include_seen` and timestamps, split by date."""
     if objective.by != "random":
         store.require_times()
     if objective.relevant is not None and objective.relevant > store.summary.maximum:

@@ -15,8 +15,10 @@ By: TypeAlias = Literal["random", "time", "date"]
 
 @dataclass(frozen=True)
 class Objective:
-    """What the rankers learn to predict: a user's other ratings, by "time" their next ones, or by
-    "date" what everyone does after the data ends.
+    """What the rankers learn to predict.
+
+    That is a user's other items if `by` is "random", their next items if it is "time", and what
+    everyone does after the data ends if it is "date".
 
     `relevant` is the least rating that counts as liked; None means high on the data's own scale.
     With `include_seen`, lists may hold items that the user has had.

@@ -202,7 +202,7 @@ def _entries(
     asking: tuple[Scorer, Histories] | None = None,
     with_reasons: bool = False,
 ) -> list[dict[str, Any]]:
-    """With nobody `asking`, those of the list for new users."""
+    """The entries of a list. If nobody is `asking`, it is the list for new users."""
     _, items, scores = person_list(*asking, listing) if asking else fallback_list(model, listing)
     causes, counts = items[:0], [0] * len(items)
     if asking and with_reasons:
@@ -223,16 +223,14 @@ def _on_model_scale(
 ) -> dict[int, float]:
     """The ratings on the model's scale, less any dislike that would act as a like.
 
-    A model of clicks or plays has no value low enough for a dislike. And dislikes with no like
-    beside them would bring up similar items.
+    A model of clicks or plays has no value low enough for a dislike. And if all the ratings are
+    dislikes, they would attract similar items.
     """
     low, high = model.scorer.stats.encoder.scale.ratings[[0, -1]].tolist()
     given, margin = np.array(list(rated.values())), (high - low) / 4
     if export.scale:
-        ratings, disliked = (
-            np.interp(given, export.scale, (low, high)),
-            given <= export.highest_dislike,
-        )
+        ratings = np.interp(given, export.scale, (low, high))
+        disliked = given <= export.highest_dislike
     elif margin:
         if ((given < low - margin) | (given > high + margin)).any():
             raise InputError(

@@ -1,4 +1,4 @@
-"""Ratings as places among all ratings, so that nothing depends on the scale they were given on."""
+"""Ratings as percentiles of all ratings, so that their scale does not matter."""
 
 from typing import NamedTuple, Self
 

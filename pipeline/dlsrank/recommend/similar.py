@@ -137,9 +137,8 @@ def similar_entries(
     listing, codes = model.listing(top, exclude_items, only_items, max_per), model.items.of([item])
     is_known = bool(codes[0] >= 0)
     lists = similar_lists(model, codes, listing) if is_known else fallback_list(model, listing)
-    return [
-        {"item": item} | row for row in _as_similar(list_table(model, lists)).to_pylist()
-    ], is_known
+    rows = _as_similar(list_table(model, lists)).to_pylist()
+    return [{"item": item} | row for row in rows], is_known
 
 
 def _tables(model: TrainedModel, items: Integers, listing: Listing) -> Iterator[pa.Table]:

@@ -24,10 +24,10 @@ ResultRow: TypeAlias = dict[str, Any]
 
 @dataclass(frozen=True)
 class Comparison:
-    """`judge` turns the test rows' scores into figures.
+    """One split of some rows. `judge` turns the test rows' scores into figures.
 
-    `deal(m)` gives a table with a run of the training rows for each of m machines. It keeps their
-    order, so that all fits have the same basis.
+    `deal(m)` divides the training rows among m machines. It keeps their order, so that all fits
+    have the same basis.
     """
 
     train: Rows
@@ -56,9 +56,9 @@ class Comparison:
             asked = replace(settings, method="dlsrank-c", machines=count, rounds=max(rounds))
             job, seconds = self._prepare(asked)
             with in_line():
-                steady = with_stable_penalty(job) if may_raise_regularization else job
-            averaged = published = TracedFit(self, steady, seconds)
-            if steady.penalty != job.penalty:
+                stable = with_stable_penalty(job) if may_raise_regularization else job
+            averaged = published = TracedFit(self, stable, seconds)
+            if stable.penalty != job.penalty:
                 averaged = TracedFit(self, _changed(job, method="dlsrank", rounds=0), seconds)
             yield averaged.outcome(0)
             yield from map(published.outcome, rounds)

@@ -7,34 +7,16 @@ import pandas as pd
 from dlsrank.reviewers.comparison import ResultRow
 from dlsrank.reviewers.panel import Panel
 
-_FIT = {"user": "string", "repeat": "Int64", "method": "string", "machines": "Int64"}
-_RESULTS = _FIT | {
-    "rounds": "Int64",
-    "misranking": "float64",
-    "seconds": "float64",
-    "status": "string",
-    "machine_seconds": "float64",
-    "bandwidth": "float64",
-    "regularization": "float64",
-    "train_rows": "Int64",
-    "test_rows": "Int64",
-    "references": "Int64",
-}
-_ROUNDS = _FIT | {
-    "rounds": "Int64",
-    "round": "Int64",
-    "objective": "float64",
-    "residual": "float64",
-    "seconds": "float64",
-    "bytes": "Int64",
-}
-_UNSEEN = {
-    "user": "string",
-    "item": "string",
-    "rank": "Int64",
-    "score": "float64",
-    "title": "string",
-}
+# Each file's columns, in order. Those that are neither text nor counts are floats.
+_FIT = "user", "repeat", "method", "machines", "rounds"
+_SIZES = "train_rows", "test_rows", "references"
+_FIGURES = "misranking", "seconds", "status", "machine_seconds", "bandwidth", "regularization"
+_RESULTS = *_FIT, *_FIGURES, *_SIZES
+_ROUNDS = *_FIT, "round", "objective", "residual", "seconds", "bytes"
+_UNSEEN = "user", "item", "rank", "score", "title"
+_TEXTS = "user", "method", "status", "item", "title"
+_COUNTS = "repeat", "machines", "rounds", "round", "bytes", "rank", *_SIZES
+_TYPES = dict.fromkeys(_TEXTS, "string") | dict.fromkeys(_COUNTS, "Int64")
 
 
 @dataclass(frozen=True)
@@ -80,5 +62,6 @@ def gather_results(panel: Panel, fits: list[ResultRow], unseen: list[ResultRow])
     )
 
 
-def _frame(rows: list[ResultRow], types: dict[str, str]) -> pd.DataFrame:
-    return pd.DataFrame(rows, columns=list(types)).astype(types)
+def _frame(rows: list[ResultRow], columns: tuple[str, ...]) -> pd.DataFrame:
+    types = {name: _TYPES.get(name, "float64") for name in columns}
+    return pd.DataFrame(rows, columns=list(columns)).astype(types)

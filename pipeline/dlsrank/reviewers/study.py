@@ -34,7 +34,7 @@ from dlsrank.training.settings import AUTO, Settings
 
 Chooser: TypeAlias = Callable[[Rows, Settings], Settings]
 TABLES = "tables"
-_UNSEEN_ONE_IN = 50  # by default, this share of the reference reviewers must have rated a film
+_UNSEEN_ONE_IN = 50  # by default, one in this many reference reviewers must have rated a film
 _CENTERS_TO_CHOOSE_ON = 300
 
 

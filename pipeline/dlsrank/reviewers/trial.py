@@ -58,15 +58,14 @@ def run_trial(
 ) -> list[ResultRow]:
     """A row for the baseline, and one per fit. A fit's seconds include its preparation."""
     size, width = split.train.features.shape
-    baseline = {"method": "film-average", "seconds": 0.0, "status": "ok"}
-    direct = describe_fit(replace(settings, method="lsrank", machines=1, rounds=0))
-    rows: list[ResultRow] = [
-        baseline | split.judge(matrix.film_averages[size:]),
-        split.lsrank(settings).outcome()
-        if size <= _MOST_LSRANK_ROWS
-        else direct | {"status": "too large"},
-        *split.distributed(settings, machines, rounds, may_raise_regularization),
-    ]
+    baseline: ResultRow = {"method": "film-average", "seconds": 0.0, "status": "ok"}
+    if size <= _MOST_LSRANK_ROWS:
+        direct = split.lsrank(settings).outcome()
+    else:
+        direct = describe_fit(replace(settings, method="lsrank", machines=1, rounds=0))
+        direct["status"] = "too large"
+    distributed = split.distributed(settings, machines, rounds, may_raise_regularization)
+    rows = [baseline | split.judge(matrix.film_averages[size:]), direct, *distributed]
     for row in rows:
         if "setup_seconds" in row:
             row["seconds"] += row.pop("setup_seconds")

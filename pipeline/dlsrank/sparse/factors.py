@@ -30,9 +30,8 @@ def factorize(
         sizes, directions = _spectrum(basis.T @ image)
         whitening = directions / np.sqrt(sizes)
         strengths, directions = _spectrum(whitening.T @ (image.T @ image) @ whitening)
-        basis = image @ (
-            whitening @ directions / np.sqrt(strengths if remaining else 1, dtype=np.float32)
-        )
+        lengths = np.sqrt(strengths if remaining else 1, dtype=np.float32)
+        basis = image @ (whitening @ directions / lengths)
     return basis, strengths
 
 
@@ -51,7 +50,7 @@ def summed_rows(weights: Links, table: Array) -> Floats:
 
 
 def dots(vectors: Floats, table: Floats, wanted: Links) -> Floats:
-    """Each entry's item's row in `table`, times its owner's `vectors`: (c, n, k) gives (c, m)."""
+    """Dot products (c, m) of the n users' `vectors` (c, n, k) with the m wanted items' rows."""
     found = np.empty((len(vectors), len(wanted.items)), np.float32)
     _dots(vectors, table, wanted.offsets, wanted.items, found)
     return found
@@ -62,7 +61,7 @@ def unit(rows: Floats) -> Floats:
 
 
 def _spectrum(matrix: Floats) -> tuple[Floats, Floats]:
-    """The eigenvalues that stand clear of float32's rounding, and their vectors."""
+    """The eigenvalues that are well above float32's rounding, and their vectors."""
     values, vectors = np.linalg.eigh(matrix.astype(np.float64))
     clear = values > max(1e-5 * values.max(initial=0), 1e-9)
     return values[clear].astype(np.float32), vectors[:, clear].astype(np.float32)
@@ -77,9 +76,9 @@ def _gram_product(
             row_sum[column] = 0
         for entry in range(offsets[row], offsets[row + 1]):
             item, weight = np.uint32(items[entry]), weights[entry]
-            soon = items[min(entry + 8, len(items) - 1)] * len(row_sum)
-            prefetch(table, soon, soon + len(row_sum))
-            prefetch(image, soon, soon + len(row_sum))
+            ahead = items[min(entry + 8, len(items) - 1)] * len(row_sum)
+            prefetch(table, ahead, ahead + len(row_sum))
+            prefetch(image, ahead, ahead + len(row_sum))
             for column in range(len(row_sum)):
                 row_sum[column] += weight * table[item, column]
         for entry in range(offsets[row], offsets[row + 1]):
@@ -93,8 +92,8 @@ def _sum_rows(offsets: Array, items: Array, weights: Floats, table: Array, sums:
     for row in range(len(sums)):
         for entry in range(offsets[row], offsets[row + 1]):
             item, weight = np.uint32(items[entry]), weights[entry]
-            soon = items[min(entry + 2, len(items) - 1)] * table.shape[1]
-            prefetch(table, soon, soon + min(table.shape[1], 256))
+            ahead = items[min(entry + 2, len(items) - 1)] * table.shape[1]
+            prefetch(table, ahead, ahead + min(table.shape[1], 256))
             for column in range(table.shape[1]):
                 sums[row, column] += weight * np.float32(table[item, column])
 

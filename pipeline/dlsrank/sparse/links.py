@@ -14,7 +14,7 @@ from dlsrank.arrays import Array, Booleans, Floats, Integers, offsets_of, runs
 from dlsrank.compiled import compiled, vectorized
 from dlsrank.sparse.prefetch import prefetch
 
-_DENSE = 4  # reading every sum is as quick as revisiting this share of them: a quarter
+_DENSE = 4  # if a row touches over a quarter of the sums, it is quicker to scan them all
 _NONE = np.empty(0, np.float32)
 
 
@@ -33,6 +33,10 @@ class Links(NamedTuple):
         values = np.empty(len(items), np.float32)
         values[:] = weights
         return cls(offsets_of(counts), np.array(items, np.int32), values)
+
+    @classmethod
+    def row(cls, items: Array, weights: Array | float = 1.0) -> "Links":
+        return cls.of(np.array([len(items)]), items, weights)
 
     @classmethod
     def stacked(cls, parts: Sequence["Links"]) -> "Links":
@@ -62,22 +66,15 @@ class Links(NamedTuple):
         banned: "Links | None" = None,
     ) -> "Links":
         """The parts' sum, pruned by `strongest_sums`. `scales` has a factor per part and row."""
-        rows, items, values = (
-            parts[0].n_rows,
-            *map(np.concatenate, list(zip(*parts, strict=True))[1:]),
-        )
+        rows, (_, items, values) = parts[0].n_rows, zip(*parts, strict=True)
         firsts = accumulate((len(part.items) for part in parts), initial=0)
-        edges = np.array(
-            [part.offsets + first for part, first in zip(parts, firsts, strict=False)]
-        ).T
+        edges = np.array([part.offsets + next(firsts) for part in parts]).T
         factors = np.ones((len(parts), rows), np.float32) if scales is None else scales
-        each = cls(
-            np.arange(rows + 1) * len(parts),
-            _NOTHING.items,
-            factors.T.astype(np.float32, "C").ravel(),
-        )
+        weights = factors.T.astype(np.float32, "C").ravel()
+        each = cls(np.arange(rows + 1) * len(parts), _NOTHING.items, weights)
+        entries = np.concatenate(items), np.concatenate(values)
         spans = Spans(edges[:-1].ravel(), edges[1:].ravel())
-        return strongest_sums(each, spans, items, values, kept, discounts, banned)
+        return strongest_sums(each, spans, *entries, kept, discounts, banned)
 
     @property
     def n_rows(self) -> int:
@@ -153,7 +150,7 @@ class Links(NamedTuple):
 
     def highest(self, count: int, allowed: Booleans) -> "Links":
         """The front of each row's `descending` order, among `allowed` items."""
-        if self.n_rows == 1:  # one request, which would spend most of its time on the table
+        if self.n_rows == 1:  # for one request, the table below would take most of the time
             front = (-self.weights).argsort(kind="stable")
             front = front[allowed[self.items[front]]][:count]
             return Links(np.array([0, len(front)]), self.items[front], self.weights[front])
@@ -192,7 +189,7 @@ class Links(NamedTuple):
 
 
 class Spans(NamedTuple):
-    """Stretches `low:high` of an array. A place counts `profile[distance from its anchor]`."""
+    """Slices `low:high` of an array. An entry is weighted by `profile[distance from anchor]`."""
 
     lows: Integers
     highs: Integers
@@ -204,7 +201,7 @@ _NOTHING = Links(np.zeros(1, np.int64), np.empty(0, np.int32), _NONE)
 
 
 def _ordinals(weights: Floats) -> Integers:
-    """Integers in the same order."""
+    """Integers that sort as these floats do."""
     bits = weights.view(np.int32)
     return np.where(bits < 0, -(bits & 2**31 - 1), bits)
 
@@ -270,9 +267,9 @@ def _strongest_sums(
         work = 0
         for entry in range(offsets[row], offsets[row + 1]):
             low, high, weight = np.uint64(lows[entry]), np.uint64(highs[entry]), weights[entry]
-            work, soon = work + highs[entry] - lows[entry], min(entry + 4, len(lows) - 1)
-            prefetch(items, lows[soon], highs[soon])
-            prefetch(values, lows[soon], highs[soon])
+            work, ahead = work + highs[entry] - lows[entry], min(entry + 4, len(lows) - 1)
+            prefetch(items, lows[ahead], highs[ahead])
+            prefetch(values, lows[ahead], highs[ahead])
             if len(profile):
                 for other in range(low, high):
                     distance = np.uint64(abs(np.int64(other) - anchors[entry]))
@@ -283,7 +280,7 @@ def _strongest_sums(
         if len(banned):
             for entry in range(banned_offsets[row], banned_offsets[row + 1]):
                 sums[banned[entry]] = 0
-        # The sums are collected and cleared: all in turn, or if that is quicker by the same walk.
+        # Collect and clear the sums: scan all of them, or revisit only those that were touched.
         is_dense, size = _DENSE * work > len(sums), np.uint64(0)
         if is_dense:
             for slot in range(len(sums)):
@@ -292,11 +289,8 @@ def _strongest_sums(
         for entry in range(offsets[row], offsets[row if is_dense else row + 1]):
             for other in range(np.uint64(lows[entry]), np.uint64(highs[entry])):
                 item = np.uint32(items[other])
-                met[size], met_sums[size], keys[size] = (
-                    item,
-                    sums[item],
-                    sums[item] * discounts[item],
-                )
+                total = sums[item]
+                met[size], met_sums[size], keys[size] = item, total, total * discounts[item]
                 sums[item], size = 0, size + np.uint64(1)
         floor, ties = _cut(key_bits, np.int64(size), most[row])
         end = out_offsets[row]
@@ -311,7 +305,7 @@ def _strongest_sums(
 
 @vectorized
 def _cut(bits: Integers, size: Any, kept: Any) -> tuple[Any, Any]:
-    """A floor, and how many keys at it fill the `kept` places that those above it leave.
+    """The threshold for the `kept` highest keys, and how many keys that equal it are kept.
 
     Positive floats are ordered as their bits are. Bisection on those is faster than sorting.
     """
@@ -350,9 +344,13 @@ def _product_at(
         for entry in range(wanted_offsets[row], wanted_offsets[row + 1]):
             sums[wanted[entry]] = 0
         for entry in range(offsets[row], offsets[row + 1]):
-            item, weight, soon = items[entry], weights[entry], items[min(entry + 2, len(items) - 1)]
-            prefetch(targets, link_offsets[soon], link_offsets[soon + 1])
-            prefetch(strengths, link_offsets[soon], link_offsets[soon + 1])
+            item, weight, ahead = (
+                items[entry],
+                weights[entry],
+                items[min(entry + 2, len(items) - 1)],
+            )
+            prefetch(targets, link_offsets[ahead], link_offsets[ahead + 1])
+            prefetch(strengths, link_offsets[ahead], link_offsets[ahead + 1])
             for link in range(np.uint64(link_offsets[item]), np.uint64(link_offsets[item + 1])):
                 sums[np.uint32(targets[link])] += weight * strengths[link]
         for entry in range(wanted_offsets[row], wanted_offsets[row + 1]):

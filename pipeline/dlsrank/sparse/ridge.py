@@ -17,8 +17,8 @@ def solve_ridge(
 ) -> None:
     """Solve (A + diag(diagonal)) w = right, to a relative residual of 1%.
 
-    A is FᵀF for the first `rows` rows F of `matrix`, or with `rows` 0 a corner of `matrix` itself.
-    If that is indefinite, the steps end where the curvature does. `room` has three rows.
+    A is FᵀF, where F is the first `rows` rows of `matrix`. If `rows` is 0, A is the upper left
+    corner of `matrix`. The steps stop early if A is indefinite. `room` is three rows of scratch.
     """
     size, residual, direction, image = len(right), room[0], room[1], room[2]
     norm = np.float32(0)

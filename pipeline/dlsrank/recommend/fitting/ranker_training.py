@@ -23,7 +23,7 @@ CENTERS = 192
 _LEAST_USERS = 30
 _SAMPLE_ROWS = 8192
 _MOST_MACHINES, _ROWS_PER_MACHINE = 4, 50_000
-_DEPENDENT = 1e-6  # float32 cannot tell centres apart that are closer to dependent than this
+_DEPENDENT = 1e-6  # in float32, centres that are this close to dependent count as dependent
 TOLERANCE, _MOST_STEPS = 0.1, 20
 _LOSS = Loss(SOFTMAX)
 

@@ -1,4 +1,4 @@
-"""From events to a scorer: signals without some events, rankers on those, and signals from all."""
+"""From events to a scorer: hold out labels, learn signals, fit rankers, relearn the signals."""
 
 import uuid
 from collections.abc import Callable
@@ -86,7 +86,7 @@ def _is_negligible(cut: Cut) -> bool:
 def _label_cuts(source: Source, objective: Objective, surveyed: Survey) -> list[Cut]:
     """Which events become labels. If one cut gives too few, several are made, as folds."""
     counts, seed = source.user_counts[source.user_counts > 1], objective.seed + 2**32
-    # The less is held out, the more an example is like a whole history. Small data needs more.
+    # A small share keeps examples like whole histories, but small data needs a larger one.
     share = float(np.clip(_WANTED_LABELS / 2 / max(counts.sum(), 1), *LABEL_SHARES))
     labels = share * counts
     labelled = max(float(labels.clip(max=1).sum()), 1.0)
@@ -112,6 +112,7 @@ def _learned(objective: Objective, surveyed: Survey, folder: str, source: Source
 
 
 def _learn_after(events: Dataset[RatingsChunk], rest: Source, learn: _Learn, _: object) -> Signals:
+    """The last argument only makes this task wait for another."""
     return learn(replace(rest, events=events))
 
 

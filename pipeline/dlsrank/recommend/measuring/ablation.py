@@ -37,10 +37,10 @@ def lists_without_each(scorer: Scorer, batch: ListBatch) -> dict[str, Links]:
 
     Every input is worked out once, unless a cap on the lists calls for further candidates.
     """
-    first = _Candidates.of(scorer.signals, batch.steering, batch.listing.allowed)
+    first = _Candidates.of(scorer.signals, batch.queries, batch.listing.allowed)
 
     def recommend(without: str, users: Histories, top: int, allowed: Booleans) -> Links:
-        is_first = users is batch.steering and allowed is batch.listing.allowed
+        is_first = users is batch.queries and allowed is batch.listing.allowed
         items, columns = first if is_first else _Candidates.of(scorer.signals, users, allowed)
         fixed = [
             _fixed(features, _user_means(given, items) if name == without else given)

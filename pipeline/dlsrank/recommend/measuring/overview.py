@@ -128,7 +128,9 @@ def _tastes(scorer: Scorer, common: Booleans) -> Iterator[Integers]:
     if not len(pool):
         return
     scale = stats.encoder.scale
-    pulls = scorer.pulls(of_one_person(pool, np.full(len(pool), scale.ratings[-1]), scale), pool)
+    pulls = scorer.contributions(
+        of_one_person(pool, np.full(len(pool), scale.ratings[-1]), scale), pool
+    )
     audiences = unit(pulls - pulls.mean(axis=0) + np.diag(pulls.max(axis=1)))
     nearness, taken = audiences @ audiences.T, np.empty(0, np.int64)
     for _ in range(min(_TASTES, max(1, len(pool) // _TASTE_ITEMS))):

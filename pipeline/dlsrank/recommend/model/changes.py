@@ -25,7 +25,7 @@ from dlsrank.storage.events import CodedRatings, RatingsChunk
 from dlsrank.storage.ratings import read_rows
 
 _SPARE_SHARE = 0.1
-_LATEST = 0.98  # the quantile of a batch's times that counts as now, since a few may be mistyped
+_LATEST = 0.98  # this quantile of a batch's times counts as now, since a few may be mistyped
 
 
 @dataclass(frozen=True)

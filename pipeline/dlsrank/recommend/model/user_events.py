@@ -18,7 +18,7 @@ _COLUMNS = "users", "items", "ratings", "times"
 class Group(NamedTuple):
     """Some users of one chunk, with their `keys`. A task can be given it, and `read` it.
 
-    The signals were `learned` from these users, unless they came after the training.
+    `learned` is true if the signals were trained on these users.
     """
 
     users: Integers

@@ -12,7 +12,8 @@ from dlsrank.recommend.signals.protocol import Features, Request
 from dlsrank.sparse.links import Links
 
 CANDIDATES = 150
-LEAD = "lead"
+LEAD = "lead"  # the name of the first guess among the inputs
+SCORE_STEP = 1e-3  # an item that is added to a list later scores this much under the one before
 _FLOOR = np.float32(0.03)  # added before a logarithm, as a share of the typical value
 _SETTINGS = attrgetter("names", "form", "share", "direct_weight", "is_activity")
 

@@ -31,7 +31,7 @@ from dlsrank.storage.paths import Location
 if TYPE_CHECKING:
     import pandas as pd
 
-# From some users, a length and the allowed items: their lists, best first.
+# Takes some users, a length and the allowed items, and gives their lists, best first.
 Recommend: TypeAlias = Callable[[Histories, int, Booleans], Links]
 
 _NO_LISTS = Links.identity(0)
@@ -61,15 +61,15 @@ class ListBatch:
         return users if self.learned else replace(users, learned=False)
 
     @cached_property
-    def steering(self) -> Histories:
+    def queries(self) -> Histories:
         """The histories that lists are made from."""
-        return _steering(self.histories, self.listing.neutral)
+        return _without_lone_dislikes(self.histories, self.listing.neutral)
 
     def lists(self, recommend: Recommend) -> Links:
         def ask(rows: Integers, top: int, allowed: Booleans) -> Links:
             is_whole = len(rows) == self.events.n_users
             batch = self if is_whole else replace(self, events=self.events.of_users(rows))
-            return recommend(batch.steering, top, allowed)
+            return recommend(batch.queries, top, allowed)
 
         return self.listing.lists(ask, self.events.n_users)
 
@@ -80,12 +80,12 @@ def group_lists(group: Group, scorer: Scorer, listing: Listing) -> Links:
 
 
 def person_list(scorer: Scorer, history: Histories, listing: Listing) -> Links:
-    history = _steering(history, listing.neutral)
+    history = _without_lone_dislikes(history, listing.neutral)
     return listing.lists(lambda _, top, allowed: scorer.recommend(history, top, allowed), 1)
 
 
-def _steering(users: Histories, neutral: float) -> Histories:
-    """Dislikes with no like beside them would bring up similar items. They count only as seen."""
+def _without_lone_dislikes(users: Histories, neutral: float) -> Histories:
+    """If a user has only dislikes, treat them as seen, or they would attract similar items."""
     if (is_liked := users.ratings >= neutral).all() or (likes := users.rated.sums(is_liked)).all():
         return users
     return users.where(users.rated.repeated(likes > 0))
@@ -98,7 +98,7 @@ def fallback_list(model: TrainedModel, listing: Listing) -> Links:
     def ask(_: Integers, top: int, allowed: Booleans) -> Links:
         kept = np.flatnonzero(allowed[ranking.items[: 8 * top]])
         kept = (kept if len(kept) >= top else np.flatnonzero(allowed[ranking.items]))[:top]
-        return Links.of(np.array([len(kept)]), ranking.items[kept], ranking.weights[kept])
+        return Links.row(ranking.items[kept], ranking.weights[kept])
 
     return listing.lists(ask, 1)
 
@@ -129,7 +129,7 @@ def list_table(model: TrainedModel, lists: Links) -> pa.Table:
 def user_tables(
     model: TrainedModel, blocks: Iterable[tuple[Integers, Links]]
 ) -> Iterator[pa.Table]:
-    """From some users' codes and lists at a time."""
+    """A table for each block of users' codes and their lists."""
     for users, lists in blocks:
         ids = model.user_ids.take(lists.repeated(users))
         yield list_table(model, lists).add_column(0, "user", ids)
@@ -183,7 +183,7 @@ def list_frame(
 
 @cache
 def _labels(owner: str, item: str, is_titled: bool) -> "pd.Index":
-    """Making them anew would take a third of the time of a small frame."""
+    """Cached: making the labels would take a third of the time of a small frame."""
     import pandas as pd
 
     return pd.Index([owner, item, "rank", "score", *["title"] * is_titled, "fallback"])

@@ -1,6 +1,6 @@
 """Finds the entries of a person's export among a model's items.
 
-A wrong match would steer the list unseen, while a miss is reported. So an entry that fits two
+A wrong match would change the list unnoticed, while a miss is reported. So an entry that fits two
 items equally well matches neither, and of two entries that disagree about one item, only a better
 fit counts.
 """
@@ -130,7 +130,7 @@ def _nearest(export: Export, catalogue: pa.Table) -> list[tuple[int | None, _Dis
     by_item = _positions([entry.item for entry in entries], catalogue, "item")
     linked = np.asarray(catalogue["imdb"].is_valid()) if "imdb" in columns else None
     titled = "title" in columns and catalogue["title"].null_count < len(catalogue)
-    # A site's id may mean another item in this catalogue, so the title has to bear it out.
+    # A site's id may mean another item in this catalogue, so the title must confirm it.
     doubtful = [
         index
         for index, entry in enumerate(entries if titled else [])
@@ -144,7 +144,7 @@ def _nearest(export: Export, catalogue: pa.Table) -> list[tuple[int | None, _Dis
     fits = _title_fits([entries[i] for i in doubtful], catalogue["title"]) if doubtful else []
     for index, fit in zip(doubtful, fits, strict=True):
         if by_item[index] not in fit:
-            if entries[index].imdb and linked is not None:  # with another id, it is a namesake
+            if entries[index].imdb and linked is not None:  # another IMDb id means another film
                 fit = {row: distance for row, distance in fit.items() if not linked[row]}
             nearest[index] = _only_best(fit)
     return nearest

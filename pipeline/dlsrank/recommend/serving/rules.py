@@ -17,7 +17,7 @@ from dlsrank.ids import Vocabulary
 from dlsrank.progress import say
 from dlsrank.readers.formats.raw import listed
 from dlsrank.recommend.model.id_types import several, spelled
-from dlsrank.recommend.serving.candidates import CANDIDATES
+from dlsrank.recommend.serving.candidates import CANDIDATES, SCORE_STEP
 from dlsrank.sparse.links import Links
 from dlsrank.storage.paths import Location
 
@@ -25,10 +25,8 @@ from dlsrank.storage.paths import Location
 Items: TypeAlias = Iterable[Any] | int | Location
 # Like {"brand": 2}, "brand=2", or several such texts.
 MaxPer: TypeAlias = Mapping[str, int] | str | Iterable[str] | None
-# From some rows of a batch, a length and the allowed items: those rows' lists.
+# Takes some rows of a batch, a length and the allowed items, and gives those rows' lists.
 Ask: TypeAlias = Callable[[Integers, int, Booleans], Links]
-
-_STEP = 1e-3  # by which an item that was found later scores under the one before it
 
 
 class Rules(NamedTuple):
@@ -116,7 +114,7 @@ class Listing(NamedTuple):
     limits: tuple[int, ...] = ()
 
     def lists(self, ask: Ask, count: int) -> Links:
-        """For a batch of `count`. Each list takes the best item that still fits, until it is full.
+        """`count` lists. Each takes the best item that fits the caps, until it is full.
 
         Where the candidates run out first, more are asked for among the items that fit.
         """
@@ -159,7 +157,7 @@ class _CappedList:
         for item, score in zip(offered.items.tolist(), offered.weights.tolist(), strict=True):
             item_values = set(values[offsets[item] : offsets[item + 1]].tolist())
             if item not in self.scores and self.full.isdisjoint(item_values):
-                self.scores[item] = last = score if score <= last else last - _STEP
+                self.scores[item] = last = score if score <= last else last - SCORE_STEP
                 if len(self.scores) == self.top:
                     return True
                 self.counts.update(item_values)

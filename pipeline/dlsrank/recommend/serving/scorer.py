@@ -13,6 +13,7 @@ from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.recommend.histories import Histories, of_one_person
 from dlsrank.recommend.serving.candidates import (
     CANDIDATES,
+    SCORE_STEP,
     Inputs,
     candidates,
     list_inputs,
@@ -24,7 +25,6 @@ from dlsrank.recommend.signals.protocol import Features, ItemStats, Request, Sig
 from dlsrank.sparse.links import Links
 
 LONGEST_HISTORY = 2048
-_STEP = 1e-3  # between the scores of items that follow the candidates
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Signals:
         return [c for signal in self.by_name.values() for c in signal.for_lists(users, self.stats)]
 
     def banned(self, users: Histories) -> Links:
-        """The items that cannot be in each user's list: those seen, or else those returned."""
+        """The items that cannot be listed: those seen, or with `include_seen` those sent back."""
         seen = users.seen
         if not self.stats.objective.include_seen:
             return seen
@@ -97,34 +97,35 @@ class Scorer(NamedTuple):
         taken, discounts = Links.joined([banned, ranked]), signals.discounts(allowed)
         more = _following(columns, taken, top - CANDIDATES, discounts)
         lowest = ranked.weights[ranked.offsets[1:][more.owners] - 1]
-        return Links.joined([ranked, more.weighted(lowest - _STEP * (1 + more.places))])
+        return Links.joined([ranked, more.weighted(lowest - SCORE_STEP * (1 + more.places))])
 
     def rate(self, users: Histories, items: Links) -> Floats:
         return self.ratings.score(self.signals.rating_inputs(users, items))
 
     def rate_for_newcomer(self, items: Integers) -> Floats:
-        """By how well users rate the items in general."""
-        scale, wanted = self.stats.encoder.scale, Links.of(np.array([len(items)]), items)
+        """Scores for an unknown user, from how well all users rate the items."""
+        scale, wanted = self.stats.encoder.scale, Links.row(items)
         inputs = self.signals.rating_inputs(of_one_person(items[:0], np.empty(0), scale), wanted)
         return np.asarray(inputs.values[0] + 1e-3 * self.stats.mean_gains[items].astype(np.float64))
 
-    def pulls(self, user: Histories, items: Integers) -> Floats:
-        """How much each entry of one user's history, in the rows, brings up each item."""
-        wanted, size = Links.of(np.array([len(items)]), items), len(user.ratings)
+    def contributions(self, user: Histories, items: Integers) -> Floats:
+        """How much each entry of one user's history (rows) adds to each item's score (columns)."""
+        wanted, size = Links.row(items), len(user.ratings)
         each = Links.of(np.full(size, len(items)), np.tile(items, size))
-        pulls = np.zeros((size, len(items)), np.float32)
+        contributions = np.zeros((size, len(items)), np.float32)
         together, singly = map(self.signals.list_columns, (user, user.singly()))
         for whole, parts in zip(together, singly, strict=True):
             if whole.share and whole.personal:
                 unit = np.abs(np.atleast_2d(whole.at(wanted))[0]).max(initial=0) + 1e-9
-                pulls += whole.share / unit * np.atleast_2d(parts.at(each))[0].reshape(pulls.shape)
-        return pulls
+                values = np.atleast_2d(parts.at(each))[0].reshape(size, len(items))
+                contributions += whole.share / unit * values
+        return contributions
 
     def reasons(self, user: Histories, items: Integers, count: int) -> Links:
-        """For each item, the entries of one user's history that did most to bring it up."""
-        size, pulls = len(user.ratings), self.pulls(user, items).T.ravel()
-        rows = Links.of(np.full(len(items), size), np.tile(np.arange(size), len(items)), pulls)
-        return rows.where(pulls > 0).highest(count, np.ones(size, bool))
+        """For each item, the entries of one user's history that add most to its score."""
+        size, added = len(user.ratings), self.contributions(user, items).T.ravel()
+        rows = Links.of(np.full(len(items), size), np.tile(np.arange(size), len(items)), added)
+        return rows.where(added > 0).highest(count, np.ones(size, bool))
 
 
 def _following(columns: list[Features], taken: Links, count: int, discounts: Floats) -> Links:
@@ -140,4 +141,4 @@ def _following(columns: list[Features], taken: Links, count: int, discounts: Flo
 def best_of(scores: Floats, top: int, allowed: Booleans) -> Links:
     items = np.flatnonzero(allowed)
     items = items[np.argsort(-scores[items], kind="stable")[:top]]
-    return Links.of(np.array([len(items)]), items, scores[items])
+    return Links.row(items, scores[items])

@@ -156,9 +156,9 @@ def _local_solves(
         for a in range(high - low):
             slots[neighbours[low + a]] = a
         for a in range(high - low):
-            item, soon = neighbours[low + a], neighbours[min(low + a + 1, len(neighbours) - 1)]
-            prefetch(items, offsets[soon], offsets[soon + 1])
-            prefetch(values, offsets[soon], offsets[soon + 1])
+            item, ahead = neighbours[low + a], neighbours[min(low + a + 1, len(neighbours) - 1)]
+            prefetch(items, offsets[ahead], offsets[ahead + 1])
+            prefetch(values, offsets[ahead], offsets[ahead + 1])
             for b in range(high - low):
                 system[a, b] = 0
             for link in range(np.uint64(offsets[item]), np.uint64(offsets[item + 1])):

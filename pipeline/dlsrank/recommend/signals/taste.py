@@ -226,8 +226,8 @@ def _fit_users(
                 user_values[0, low + a],
                 user_values[1, low + a],
             )
-            soon = items[min(low + a + 6, len(items) - 1)] * width
-            prefetch(factors, soon, soon + width)
+            ahead = items[min(low + a + 6, len(items) - 1)] * width
+            prefetch(factors, ahead, ahead + width)
             for b in range(width):
                 rows[a, b] = factors[item, b]
                 parts[b] += (first if b < cut else second) * rows[a, b]
