@@ -99,7 +99,7 @@ def test_local_ridge_regresses_each_item_on_its_neighbours(worlds, kind):
         near = np.setdiff1d(np.flatnonzero(gram[item]), item)
         system = gram[np.ix_(near, near)] + np.diag(local_ridge.RIDGE + np.diag(gram)[near])
         expected[near, item] = np.linalg.solve(system, gram[near, item])
-    tilts = (world.stats.counts + 1.0) ** local_ridge._TILT
+    tilts = (world.stats.counts + 1.0) ** local_ridge._RARITY_POWER
     weights = dense(world.signals.by_name["local_ridge"].weights, len(tilts))
     assert_near(weights, expected.clip(0) * np.outer(tilts, 1 / tilts), 0.03)
     assert_near(values(world, "local_ridge", "local ridge"), gains @ weights, 1e-5)
