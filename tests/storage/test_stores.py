@@ -15,6 +15,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 import dlsrank
 from dlsrank.errors import InputError, StoreError
+from dlsrank.readers.tables import open_table
 from dlsrank.storage import paths
 from dlsrank.storage.files import write_table
 from dlsrank.storage.folders import output_folder
@@ -157,6 +158,7 @@ def test_no_text_runs_as_a_formula_and_dlsrank_reads_it_as_it_was(tmp_path):
     written = pd.read_csv(tmp_path / "t.csv", dtype=str)
     assert written["item"].tolist() == [f"'{text}" for text in texts[:5]] + texts[5:]
     assert written["'=4+4"].tolist() == [f"'{text}" for text in texts[:7]] + texts[7:]
+    assert open_table(tmp_path / "t.csv").columns == ["item", "=4+4"]
     write_table(tmp_path / "r.csv", pd.DataFrame({"user": texts, "item": texts}))
     assert set(dlsrank.read_ratings(tmp_path / "r.csv")["item"].compute()) == set(texts)
 

@@ -163,7 +163,7 @@ def _among_earlier(
 
 def _stored_lists(model: TrainedModel, location: str) -> Iterator[tuple[Integers, Links]]:
     """Some users and their whole lists at a time."""
-    names, rest = ["user", "item", "score"], [np.empty(0, own) for own in ("i", "i", "f")]
+    names, rest = ["user", "item", "score"], [np.empty(0, kind) for kind in ("i", "i", "f")]
     with paths.opened(location, "rb") as file:
         table = pq.ParquetFile(file, read_dictionary=names[:2])
         left = table.metadata.num_rows

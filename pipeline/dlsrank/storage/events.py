@@ -111,7 +111,7 @@ class CodedRatings(NamedTuple):
         keys = np.multiply(self.users, int(self.items.max(initial=0)) + 1, dtype=np.int64)
         keys += self.items
         order, keys = _sorted(keys)
-        ties = [own for own in (self.kinds, self.ratings) if summed and own is not None]
+        ties = [cells for cells in (self.kinds, self.ratings) if summed and cells is not None]
         repeats = np.flatnonzero(keys[1:] == keys[:-1])
         if self.times is not None and len(repeats):
             ties.append(np.nan_to_num(self.times, nan=-np.inf))
@@ -120,8 +120,8 @@ class CodedRatings(NamedTuple):
         if ties and len(repeats):  # sorting by several keys is slow, so few pairs get it
             pairs = np.cumsum(np.diff(keys, prepend=-1) != 0)
             rows = np.flatnonzero(np.isin(pairs, pairs[repeats], kind="table"))
-            own = order[rows]
-            order[rows] = own[np.lexsort([*(tie[own] for tie in ties), pairs[rows]])]
+            tied = order[rows]
+            order[rows] = tied[np.lexsort([*(tie[tied] for tie in ties), pairs[rows]])]
         return take(self, order)
 
     def digest(self, user_keys: Array, item_keys: Array) -> int:

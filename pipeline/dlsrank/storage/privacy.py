@@ -50,7 +50,8 @@ def as_private_as_inputs(function: Callable[Arguments, Result]) -> Callable[Argu
             result = function(*arguments, **keywords)
         finally:
             _barriers.reset(token)
-        for made in (result if type(result) is tuple else [result]) if barriers else ():
+        results: Any = result if type(result) is tuple else [result]
+        for made in results if barriers else ():
             _remember(made, frozenset(barriers))
         return result
 

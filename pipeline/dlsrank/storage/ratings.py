@@ -9,7 +9,7 @@ import hashlib
 import json
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -110,6 +110,13 @@ class RatingsStore:
     @property
     def attributes(self) -> dict[str, Any]:
         return self.recorded.to_dict() | asdict(self.layout)
+
+    def changed(self, recorded: RatingsSummary | None = None, **layout: Any) -> "RatingsStore":
+        """The same parts, with another summary or other fields in the layout."""
+        parts = self.parts.values()
+        return RatingsStore(
+            self.path, replace(self.layout, **layout), recorded or self.recorded, parts
+        )
 
     def loaded(self) -> "RatingsStore":
         """A copy in memory, which no longer needs the files."""
@@ -322,8 +329,10 @@ def event_arrays(chunk: RatingsChunk | CodedRatings) -> dict[str, Array]:
 
 def catalogue_arrays(catalogue: pa.Table) -> Mapping[str, Array]:
     """Columns go by position, since their names may be any text."""
-    filled = (own.fill_null("") if own.type == pa.string() else own for own in catalogue.columns)
-    return {f"column-{position}": own.to_numpy() for position, own in enumerate(filled)}
+    filled = (
+        cells.fill_null("") if cells.type == pa.string() else cells for cells in catalogue.columns
+    )
+    return {f"column-{position}": cells.to_numpy() for position, cells in enumerate(filled)}
 
 
 def catalogue_column(part: Part, position: int) -> pa.Array:

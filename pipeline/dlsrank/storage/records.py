@@ -50,8 +50,10 @@ def _stored(value: Any, hint: Any, name: str, arrays: dict[str, Array]) -> Any:
     if hasattr(kind, "from_description"):
         return value.describe()
     if fields := _fields(kind, name):
-        own = {field: _stored(getattr(value, field), *how, arrays) for field, how in fields.items()}
-        attributes = {field: kept for field, kept in own.items() if kept is not _IN_ARRAYS}
+        by_field = {
+            field: _stored(getattr(value, field), *how, arrays) for field, how in fields.items()
+        }
+        attributes = {field: kept for field, kept in by_field.items() if kept is not _IN_ARRAYS}
         # A record that may be `None` must show that it is there, even if it has only arrays.
         return attributes if attributes or NoneType in get_args(hint) else _IN_ARRAYS
     if as_array:
@@ -61,8 +63,8 @@ def _stored(value: Any, hint: Any, name: str, arrays: dict[str, Array]) -> Any:
         arrays |= value
         return list(value)
     if element := _element(kind):
-        each = (_stored(own, element, _within(name, i), arrays) for i, own in enumerate(value))
-        return [{} if own is _IN_ARRAYS else own for own in each]
+        each = (_stored(entry, element, _within(name, i), arrays) for i, entry in enumerate(value))
+        return [{} if kept is _IN_ARRAYS else kept for kept in each]
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -73,15 +75,15 @@ def _restored(hint: Any, name: str, attributes: Any, arrays: Mapping[str, Array]
     if hasattr(kind, "from_description"):
         return kind.from_description(attributes)
     if fields := _fields(kind, name):
-        own = {f: _restored(*how, attributes.get(f, {}), arrays) for f, how in fields.items()}
-        return kind(**own)
+        by_field = {f: _restored(*how, attributes.get(f, {}), arrays) for f, how in fields.items()}
+        return kind(**by_field)
     if as_array:
         return arrays[name].item() if kind in (bool, int, float) else arrays[name]
     if kind == dict[str, Array]:
         return {key: arrays[key] for key in attributes}
     if element := _element(kind):
         each = enumerate(attributes)
-        return [_restored(element, _within(name, i), own, arrays) for i, own in each]
+        return [_restored(element, _within(name, i), entry, arrays) for i, entry in each]
     return attributes
 
 

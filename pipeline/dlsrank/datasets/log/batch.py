@@ -53,8 +53,7 @@ def read_batch(
         unordered = "so this batch's ratings replace earlier ones, whatever their dates"
         notes = [*notes, f"{holder} has no times, as they were unreadable, {unordered}."]
     schema = _extended(log.schema, batch.summary.schema)
-    summary = replace(batch.summary, schema=schema, notes=notes)
-    return RatingsStore(batch.path, batch.layout, summary, batch.parts.values())
+    return batch.changed(replace(batch.summary, schema=schema, notes=notes))
 
 
 def settled_summary(store: RatingsStore) -> RatingsSummary:

@@ -32,6 +32,9 @@ class DelimitedParser:
         self._layout = find_layout(file.name, head, options, quoted)
         self.name, self.columns, self.notes = file.name, self._layout.names, self._layout.notes
         self.has_header = self._layout.header is not None
+        self._is_guarded = (self._layout.header or "").startswith('"')  # as our own outputs are
+        if self._is_guarded:
+            self.columns = formulas.as_written(pa.array(self.columns)).to_pylist()
 
     def raw_rows(
         self,
@@ -51,9 +54,7 @@ class DelimitedParser:
             whole, is_last = _after_tail(at, block), following is None and stop is None
             if (raw := self._regular(whole, positions, integers)) is None:
                 raw, at.tail = self._irregular(whole, positions, is_last)
-            if "\"'" in whole.text and (self._layout.header or "").startswith(
-                '"'
-            ):  # our own output
+            if self._is_guarded and "\"'" in whole.text:
                 raw.columns = [formulas.as_written(cells) for cells in raw.columns]
             if is_last:
                 self._flag_totals(raw, whole)
@@ -167,7 +168,7 @@ class DelimitedParser:
                 faults[line] = "a quote is opened and not closed"
             elif len(cells) < width or any(cells[width:]):
                 faults[line] = f"the row has {counted(len(cells), 'cell')}, not {width}"
-            elif not (self.has_header and cells[:width] == self.columns):
+            elif not (self.has_header and cells[:width] == self._layout.names):
                 lines.append(line)
                 for column, position in zip(columns, positions, strict=True):
                     column.append(cells[position])

@@ -94,7 +94,7 @@ def with_batch(
 ) -> tuple[TrainedModel, Appended]:
     """Append the events to the model's log, and then let each signal follow them."""
     added = add_batch(model.log, writer, events, options, folder)
-    for line in added.batch.lines() if len(added.users) else ["The batch has no events by users."]:
+    for line in added.lines()[:-1]:
         say(line)
     if not added.is_new:
         return model, added

@@ -112,7 +112,7 @@ def learned_again(store: Store) -> TrainedModel:
         has_times=events.times is not None,
     )
     log = RatingsStore(store.url, Layout(first_users, names, tallied=False), summary, parts)
-    log = RatingsStore(store.url, log.layout, log.summary, parts)
+    log = log.changed(log.summary)
     source = Source.of_store(log, objective := _objective(store))
     with scratch() as folder, stage("Learning again"):
         model = TrainedModel.of(fit_scorer(source, objective, folder), log, source.least_liked)
