@@ -55,7 +55,7 @@ def test_nothing_of_a_single_user_is_written(ratings, cli, scheduler, tmp_path):
     rows += "".join(f"person-heavy,odd{item},3,1\n" for item in range(777))
     (tmp_path / "r.csv").write_text(f"Exported by person003\n\n{rows}")
     options = "--out", tmp_path / "o", "--max-bad-rows", 1, "--scheduler", scheduler, "--json"
-    outcome = cli("run", tmp_path / "r.csv", *options)
+    outcome = cli("run", tmp_path / "r.csv", *options, "--missing-id", "none")
     assert outcome.json["data"]["dropped"]["bad row"] == 1 and outcome.json["examples"]
     assert "person001" in outcome.err  # whoever runs it still learns which row is bad
     for text in (

@@ -26,7 +26,7 @@ def is_current(page):
 PAGES = [page for manual in MANUALS for page in sorted(manual.glob("*.md")) if not is_current(page)]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.name}")
 def test_the_examples_run(page, cli, tmp_path, monkeypatch):
     assert run_examples(page, cli, tmp_path, monkeypatch)
 

@@ -158,7 +158,7 @@ def test_no_text_runs_as_a_formula_and_dlsrank_reads_it_as_it_was(tmp_path):
     written = pd.read_csv(tmp_path / "t.csv", dtype=str)
     assert written["item"].tolist() == [f"'{text}" for text in texts[:5]] + texts[5:]
     assert written["'=4+4"].tolist() == [f"'{text}" for text in texts[:7]] + texts[7:]
-    assert open_table(tmp_path / "t.csv").columns == ["item", "=4+4"]
+    assert open_table(tmp_path / "t.csv", header=True).columns == ["item", "=4+4"]
     write_table(tmp_path / "r.csv", pd.DataFrame({"user": texts, "item": texts}))
     assert set(dlsrank.read_ratings(tmp_path / "r.csv")["item"].compute()) == set(texts)
 
