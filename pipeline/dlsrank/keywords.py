@@ -1,11 +1,65 @@
-"""Options as plain keywords, which Python callers spell as the command line does."""
+"""Declaring options, and taking them as keywords.
+
+An option is declared once, as a dataclass field made by `option`. Its flag (`cli.flags`) and its
+keyword (`with_keywords`) are both made from that field. A type checker cannot follow this, so the
+`TypedDict`s here repeat the names and types for it, and a test holds them to the fields.
+"""
 
 import dataclasses
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, TypedDict, TypeVarTuple, cast
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVarTuple, cast
+
+if TYPE_CHECKING:
+    from dlsrank.datasets.options import Date
+    from dlsrank.kernels import Kernel
 
 Groups = TypeVarTuple("Groups")
+
+
+def option(default: Any, help: str, metavar: str | None = None, **flag: Any) -> Any:
+    """A dataclass field that is also a flag.
+
+    `flag` may give the `panel` of the help that shows it, its `names` or its `type` where they do
+    not follow from the field's, and Typer's settings, such as `min`.
+    """
+    return dataclasses.field(default=default, metadata={"help": help, "metavar": metavar, **flag})
+
+
+def with_keywords(keywords: Mapping[str, Any], *groups: *Groups) -> tuple[*Groups]:
+    """Copies of the dataclasses `groups`, with each keyword set in the field of its name.
+
+    Nested dataclasses are searched too. A name that several groups have belongs to the first.
+    """
+    known = {name for group in groups for name in _field_names(group)}
+    for name in sorted(keywords.keys() - known):
+        close = difflib.get_close_matches(name, known, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(sorted(known))}."
+        raise TypeError(f"There is no keyword argument {name!r}. {hint}")
+    left, changed = dict(keywords), []
+    for group in groups:
+        changed.append(_replaced(group, left))
+        taken = set(_field_names(group))
+        left = {name: value for name, value in left.items() if name not in taken}
+    return cast(tuple[*Groups], tuple(changed))
+
+
+def _field_names(group: Any) -> Iterator[str]:
+    for name, value in _values(group).items():
+        yield name
+        yield from _field_names(value)
+
+
+def _replaced(group: Any, keywords: Mapping[str, Any]) -> Any:
+    values = _values(group)
+    changed = {name: _replaced(keywords.get(name, v), keywords) for name, v in values.items()}
+    return dataclasses.replace(group, **changed) if values else group
+
+
+def _values(group: Any) -> dict[str, Any]:
+    # A kernel is a dataclass too, but it is one option's value.
+    is_group = dataclasses.is_dataclass(group) and not callable(group)
+    return {f.name: getattr(group, f.name) for f in dataclasses.fields(group)} if is_group else {}
 
 
 class TableKeywords(TypedDict, total=False):
@@ -64,37 +118,98 @@ class ConventionKeywords(TypedDict, total=False):
     empty_queries: Literal["skip", "zero", "one"]
 
 
-def with_keywords(keywords: Mapping[str, Any], *groups: *Groups) -> tuple[*Groups]:
-    """Dataclasses of options, with each keyword set in the field of its name, however deep.
-
-    A name that several of the groups have belongs to the first.
-    """
-    known = {name for group in groups for name in _field_names(group)}
-    for name in sorted(keywords.keys() - known):
-        close = difflib.get_close_matches(name, known, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(sorted(known))}."
-        raise TypeError(f"There is no keyword argument {name!r}. {hint}")
-    left, changed = dict(keywords), []
-    for group in groups:
-        changed.append(_replaced(group, left))
-        taken = set(_field_names(group))
-        left = {name: value for name, value in left.items() if name not in taken}
-    return cast(tuple[*Groups], tuple(changed))
+class HoldoutKeywords(TypedDict, total=False):
+    by: Literal["random", "time"]
+    test: float
+    validation: float
+    last: int | None
+    validation_last: int
+    date: "Date | None"
+    validation_date: "Date | None"
+    seed: int
 
 
-def _field_names(group: Any) -> Iterator[str]:
-    for name, value in _values(group).items():
-        yield name
-        yield from _field_names(value)
+class SplitKeywords(HoldoutKeywords, IngestKeywords):
+    """The fields of `Holdout` and `IngestOptions`."""
 
 
-def _replaced(group: Any, keywords: Mapping[str, Any]) -> Any:
-    values = _values(group)
-    changed = {name: _replaced(keywords.get(name, v), keywords) for name, v in values.items()}
-    return dataclasses.replace(group, **changed) if values else group
+class RunKeywords(IngestKeywords, total=False):
+    """The fields of `RunOptions` and `IngestOptions`."""
+
+    top: int
+    holdout: float
+    by: Literal["random", "time", "date"]
+    relevant: float | None
+    exclude_items: Any
+    only_items: Any
+    model_only: bool
+    require: str | Sequence[str]
+    seed: int
+    show_user: Any
+    date: "Date | None"
+    include_seen: bool
+    max_per: Mapping[str, int] | str | Iterable[str] | None
 
 
-def _values(group: Any) -> dict[str, Any]:
-    # A kernel is a dataclass too, but it is one option's value.
-    is_group = dataclasses.is_dataclass(group) and not callable(group)
-    return {f.name: getattr(group, f.name) for f in dataclasses.fields(group)} if is_group else {}
+class PairKeywords(TableKeywords, total=False):
+    """How to read pairs of a user and an item."""
+
+    user_column: str | None
+    item_column: str | None
+
+
+class ModelKeywords(TableKeywords, total=False):
+    """The fields of `Roles`, `Settings` and `TableOptions`."""
+
+    label: str | None
+    group: str | None
+    weight: str | None
+    id: str | Sequence[str] | None
+    feature: str | Sequence[str] | None
+    method: str
+    kernel: "str | Kernel"
+    bandwidth: float | str
+    regularization: float | str
+    machines: int | str
+    rounds: int | str
+    centers: int | str
+    scale: str | None
+    tol: float
+    seed: int
+
+
+class ComparisonKeywords(TableKeywords, total=False):
+    """The fields of `PairColumns` and `TableOptions`."""
+
+    first: str | None
+    second: str | None
+    outcome: str | None
+    outcomes: str | None
+    weight: str | None
+    wins: str | Sequence[str] | None
+    scores: str | Sequence[str] | None
+
+
+class FitKeywords(ModelKeywords, ComparisonKeywords):
+    """The options of a fit, on labels or on comparisons."""
+
+
+class PanelKeywords(StudyIngestKeywords, total=False):
+    """How to read the ratings, and the fields of `Thresholds` that choose reference reviewers."""
+
+    band: tuple[int, int] | str | None
+    references: int | None
+    test_ratings: int | None
+
+
+class StudyKeywords(PanelKeywords, total=False):
+    """The fields of `Study` and `IngestOptions`."""
+
+    reviewers: int | None
+    repeats: int
+    kernel: "str | Kernel"
+    bandwidth: float | str
+    regularization: float | str
+    min_references: int | None
+    save_tables: bool
+    seed: int

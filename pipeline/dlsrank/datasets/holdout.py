@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Literal, TypedDict
+from typing import Any
 
 import numpy as np
 
 from dlsrank.arrays import Array, Booleans, Integers
-from dlsrank.datasets.options import Date, epoch_seconds
+from dlsrank.datasets.options import HoldoutOptions, epoch_seconds
 from dlsrank.errors import InputError
 from dlsrank.hashing import scramble, seeded
 from dlsrank.storage.ratings import RatingsChunk
@@ -16,21 +16,8 @@ TRAIN, VALIDATION, TEST, NEWCOMER, NOWHERE = range(5)
 _KEY_BITS = 36  # a row's place in its user's order, below the user's code in one integer
 
 
-class HoldoutKeywords(TypedDict, total=False):
-    """The fields of `Holdout`."""
-
-    by: Literal["random", "time"]
-    test: float
-    validation: float
-    last: int | None
-    validation_last: int
-    date: Date | None
-    validation_date: Date | None
-    seed: int
-
-
 @dataclass(frozen=True)
-class Holdout:
+class Holdout(HoldoutOptions):
     """How to divide ratings: by shares, by each user's `last` N, or at one `date`.
 
     Parameters
@@ -52,15 +39,6 @@ class Holdout:
     >>> Holdout(date="2020-01-01").needs_times
     True
     """
-
-    by: Literal["random", "time"] = "random"
-    test: float = 0.2
-    validation: float = 0.0
-    last: int | None = None
-    validation_last: int = 0
-    date: Date | None = None
-    validation_date: Date | None = None
-    seed: int = 0
 
     def __post_init__(self) -> None:
         for name, option in (("date", "--date"), ("validation_date", "--validation-date")):

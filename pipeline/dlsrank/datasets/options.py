@@ -1,17 +1,20 @@
-"""What a caller may say about how ratings are read and which are kept."""
+"""Options for reading, filtering and splitting ratings."""
 
 import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
+from functools import partial
 from numbers import Real
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from dlsrank.errors import InputError
-from dlsrank.readers.options import RatingsOptions
+from dlsrank.keywords import option
+from dlsrank.readers.options import RatingsOptions, reading_option
 
 Date: TypeAlias = str | float | date
+_filter = partial(option, panel="Filters")
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,11 @@ class Filters:
     1577836800.0
     """
 
-    min_user_ratings: int = 1
-    min_item_ratings: int = 1
-    min_rating: float | None = None
-    since: Date | None = None
-    until: Date | None = None
+    min_user_ratings: int = _filter(1, "Keep users with this many ratings.", min=1)
+    min_item_ratings: int = _filter(1, "Keep items with this many ratings.", min=1)
+    min_rating: float | None = _filter(None, "Keep ratings of this or more.")
+    since: Date | None = _filter(None, "Keep ratings from this date on.", "DATE")
+    until: Date | None = _filter(None, "Keep ratings from before this date.", "DATE")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "since", epoch_seconds(self.since, "--since"))
@@ -69,7 +72,9 @@ class IngestOptions:
 
     read: RatingsOptions = field(default_factory=RatingsOptions)
     filters: Filters = field(default_factory=Filters)
-    unrated_value: str | float | None = None
+    unrated_value: str | float | None = reading_option(
+        None, "The rating that means 'not rated', or none.", "NUMBER"
+    )
 
     @property
     def unrated(self) -> float | None:
@@ -82,7 +87,23 @@ class IngestOptions:
             raise InputError(message) from None
 
 
-def epoch_seconds(given: Date | None, option: str) -> float | None:
+@dataclass(frozen=True)
+class HoldoutOptions:
+    """The fields of `Holdout`. They stand here so that `--help` need not import NumPy."""
+
+    by: Literal["random", "time"] = option(
+        "random", "Hold out a random share of each user, or their latest."
+    )
+    test: float = option(0.2, "The share to test on.", names=["--test", "--holdout"])
+    validation: float = option(0.0, "The share for validation.parquet.")
+    last: int | None = option(None, "Test on each user's last N, in whole baskets.", "N")
+    validation_last: int = option(0, "Validate on the N before those.", "N")
+    date: Date | None = option(None, "Test on known users from this date on.")
+    validation_date: Date | None = option(None, "Validate from this date to --date.")
+    seed: int = 0
+
+
+def epoch_seconds(given: Date | None, flag: str) -> float | None:
     """Read a datetime, ISO text (UTC unless it has a zone), 20200403, or epoch seconds.
 
     A year must be text, since a small number may be a relative time.
@@ -99,6 +120,6 @@ def epoch_seconds(given: Date | None, option: str) -> float | None:
     try:
         moment = datetime.fromisoformat(f"{text}-01-01" if len(text) == 4 else text)
     except ValueError:
-        message = f"{option} takes a date like 2020-04-03, or epoch seconds, not {text!r}."
+        message = f"{flag} takes a date like 2020-04-03, or epoch seconds, not {text!r}."
         raise InputError(message) from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

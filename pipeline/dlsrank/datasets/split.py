@@ -14,7 +14,6 @@ from dlsrank.datasets.holdout import (
     TRAIN,
     VALIDATION,
     Holdout,
-    HoldoutKeywords,
     assign_parts,
     shortfall,
 )
@@ -22,7 +21,7 @@ from dlsrank.datasets.ingest import AS_GIVEN, fingerprint
 from dlsrank.datasets.log.dated_filters import store_to_split
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
-from dlsrank.keywords import IngestKeywords, with_keywords
+from dlsrank.keywords import SplitKeywords, with_keywords
 from dlsrank.progress import stage, update
 from dlsrank.storage.files import table_writer
 from dlsrank.storage.folders import OutputFolder, output_folder
@@ -32,10 +31,6 @@ from dlsrank.storage.ratings import RatingsStore, RatingsSummary
 
 PART_NAMES = {TRAIN: "train", VALIDATION: "validation", TEST: "test", NEWCOMER: "newcomers"}
 RANDOM_FIFTH = Holdout()
-
-
-class SplitKeywords(HoldoutKeywords, IngestKeywords, total=False):
-    """The options of `dlsrank split`."""
 
 
 @dataclass(frozen=True)

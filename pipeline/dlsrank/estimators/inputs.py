@@ -24,7 +24,6 @@ from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
 from dlsrank.training.inputs.columns import (
     Columns,
-    Roles,
     check_dense_width,
     check_features,
     check_sparse_features,
@@ -36,6 +35,7 @@ from dlsrank.training.inputs.columns import (
 from dlsrank.training.inputs.sources import dates_in
 from dlsrank.training.inputs.staging import stage_dataset, stage_table
 from dlsrank.training.methods.sparse import may_stay_sparse
+from dlsrank.training.options import Roles
 from dlsrank.training.settings import Settings
 
 # From X, or one partition of it, to its blocks of features.

@@ -21,7 +21,7 @@ from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
 from dlsrank.storage.workspace import Workspace, scratch
-from dlsrank.training.inputs.columns import Roles, choose_columns
+from dlsrank.training.inputs.columns import choose_columns
 from dlsrank.training.methods.opera import (
     OPENING_ROWS,
     Schedule,
@@ -30,6 +30,7 @@ from dlsrank.training.methods.opera import (
     check_first_batch,
 )
 from dlsrank.training.model import Model
+from dlsrank.training.options import Roles
 
 _FULL_STEPS = 200  # rows that "auto" learns at its largest step, before the decay begins
 _BATCH_ROWS = 2048

@@ -27,14 +27,16 @@ from dlsrank.estimators.inputs import (
 )
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
-from dlsrank.readers.comparisons import Comparisons, PairColumns, Pairs
+from dlsrank.readers.comparisons import Comparisons, Pairs
+from dlsrank.readers.options import PairColumns
 from dlsrank.readers.schema.outcomes import signed_outcomes
 from dlsrank.readers.tables import paths_of
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import Terms
 from dlsrank.storage.workspace import Workspace, scratch
 from dlsrank.training.fit import fit_comparisons, fit_labels
-from dlsrank.training.inputs.columns import ID_NAME, Roles, choose_columns
+from dlsrank.training.inputs.columns import ID_NAME, choose_columns
+from dlsrank.training.options import Roles
 from dlsrank.training.pairs.items import lookup_for, terms_of
 from dlsrank.training.pairs.problems import as_terms
 

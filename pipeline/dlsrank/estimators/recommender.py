@@ -19,13 +19,13 @@ from dlsrank.datasets.log.parts import InMemory
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError, RequirementError
 from dlsrank.estimators.inputs import as_numbers
-from dlsrank.keywords import IngestKeywords, TableKeywords, with_keywords
+from dlsrank.keywords import IngestKeywords, PairKeywords, RunKeywords, TableKeywords, with_keywords
 from dlsrank.progress import say
 from dlsrank.readers.formats.columnar import as_frame
 from dlsrank.readers.ratings import RatingsOptions
 from dlsrank.readers.schema.names import VALUES, first_named
-from dlsrank.recommend.bulk import PairKeywords, pair_options
-from dlsrank.recommend.job import RunKeywords, RunSettings, checked_objective, run_job, train_model
+from dlsrank.recommend.bulk import pair_options
+from dlsrank.recommend.job import RunSettings, checked_objective, run_job, train_model
 from dlsrank.recommend.model.changes import Update, with_batch
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stored import open_model, save_model

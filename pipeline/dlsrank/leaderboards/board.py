@@ -12,20 +12,20 @@ import pyarrow as pa
 
 from dlsrank.arrays import Floats
 from dlsrank.errors import InputError
-from dlsrank.keywords import TableKeywords, with_keywords
+from dlsrank.keywords import ComparisonKeywords, with_keywords
 from dlsrank.leaderboards.games import Games, tally
 from dlsrank.leaderboards.intervals import standard_errors
 from dlsrank.leaderboards.names import Entrants, cautions
 from dlsrank.leaderboards.scores import fit_scores
 from dlsrank.progress import say, stage
-from dlsrank.readers.comparisons import Comparisons, PairColumns, Pairs
+from dlsrank.readers.comparisons import Comparisons, Pairs
+from dlsrank.readers.options import PairColumns
 from dlsrank.readers.tables import Source, TableOptions, files_of
 from dlsrank.storage.files import check_output_file, write_table
 from dlsrank.storage.paths import Location
 from dlsrank.storage.plots import check_plot, save_plot
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import scratch
-from dlsrank.training.options import ComparisonKeywords
 
 _COUNTS = ["comparisons", "wins", "draws", "losses"]
 _COLUMNS = ["item", "rank", "score", "low", "high", *_COUNTS, "group"]
@@ -39,12 +39,6 @@ class LeaderboardWarning(UserWarning):
     """The ranks may mislead, as where groups of items never met."""
 
 
-class LeaderboardKeywords(TableKeywords, ComparisonKeywords, total=False):
-    """How to read the comparisons."""
-
-    weight: str | None
-
-
 @as_private_as_inputs
 def leaderboard(
     pairs: Source,
@@ -56,7 +50,7 @@ def leaderboard(
     top: int = 50,
     seed: int = 0,
     overwrite: bool = False,
-    **keywords: Unpack[LeaderboardKeywords],
+    **keywords: Unpack[ComparisonKeywords],
 ) -> pd.DataFrame:
     """Rank what was compared, from the outcomes alone, by Bradley-Terry scores.
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.readers.formats.raw import RawRows, listed, shown
+from dlsrank.readers.options import PairColumns
 from dlsrank.readers.schema.cells import as_mask, numbers, parse_numbers, texts
 from dlsrank.readers.schema.names import USUAL, first_named, plain
 from dlsrank.readers.schema.outcomes import (
@@ -65,28 +66,6 @@ class Pairs(NamedTuple):
     second: Integers
     outcomes: Floats
     weights: Floats
-
-
-@dataclass(frozen=True)
-class PairColumns:
-    """Columns by name or position, where their names do not tell. `outcome` may be "none".
-
-    `outcomes` is "signed", or how the outcome spells a win, a loss and a draw, like "1,2,X".
-    In place of an outcome, `wins` or `scores` name a column for each item, like "won1,won2".
-    """
-
-    first: str | None = None
-    second: str | None = None
-    outcome: str | None = None
-    outcomes: str | None = None
-    weight: str | None = None
-    wins: str | None = None
-    scores: str | None = None
-
-    def __post_init__(self) -> None:
-        for name, given in vars(self).items():
-            if isinstance(given, list | tuple):
-                object.__setattr__(self, name, ",".join(map(str, given)))
 
 
 class Comparisons:

@@ -6,22 +6,35 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from dlsrank.errors import InputError
+from dlsrank.keywords import option
 from dlsrank.storage.log_schema import ROLES, Condition
+
+reading_option = partial(option, panel="Reading")
+pairs_option = partial(option, panel="Pairs")
+
+
+def _column(role: str, more: str = "") -> Any:
+    return reading_option(None, f"The {role} column, by name or position from 1{more}.", "COL")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions:
     """How to read delimited text, and how many unreadable rows to put up with."""
 
-    encoding: str | None = None
-    delimiter: str | None = None
-    decimal: str | None = None
-    header: bool | None = None
-    day_first: bool | None = None  # for dates like 01/02/2020
-    max_bad_rows: int = 0
+    encoding: str | None = reading_option(None, "The text encoding, like cp1250.")
+    delimiter: str | None = reading_option(None, "What separates the fields.")
+    decimal: str | None = reading_option(None, "The decimal mark.")
+    header: bool | None = reading_option(None, "Whether the first row names the columns.")
+    day_first: bool | None = reading_option(
+        None, "The order in dates like 01/02/2020.", names=["--day-first/--month-first"]
+    )
+    max_bad_rows: int = reading_option(
+        0, "Set this many unreadable rows aside, in <out>.bad-rows.csv.", min=0
+    )
     bad_rows_file: str | None = None
 
     def __post_init__(self) -> None:
@@ -47,29 +60,40 @@ class TableOptions:
 class RatingsOptions(TableOptions):
     """Columns are given by name or by position from 1, and all but the ids may be "none".
 
-    A user, an item or a time may lie in several columns, as in "artist+track".
+    A user, an item or a time may lie in several columns, as in "artist+track". `items` is a
+    path or a dataframe. `title_column` is in that catalogue, or else in the log.
     """
 
-    user_column: str | None = None
-    item_column: str | None = None
-    rating_column: str | None = None
-    time_column: str | None = None
-    time_format: str | None = None
-    event_column: str | None = None
-    event_weights: str | Mapping[str, float] | None = None
-    repeats: str | None = None  # "latest" or "sum"
-    where: str | Sequence[str] | None = None  # like "status=paid,shipped" or "status!=cancelled"
-    missing_id: Any = None  # one or several ids that mean nobody or no item, or "none"
-    items: Any = None  # a catalogue's path, or a dataframe, which is held as an Arrow table
-    items_id_column: str | None = None  # of the catalogue
-    title_column: str | None = None  # of the catalogue, or else of the log
+    user_column: str | None = _column("user", ", or A+B")
+    item_column: str | None = _column("item", ", or A+B")
+    rating_column: str | None = _column("rating or count", ", or none")
+    time_column: str | None = _column("time", ", A+B or none")
+    time_format: str | None = reading_option(None, "How dates are written, like %d/%m/%Y.")
+    event_column: str | None = _column("event", ", or none")
+    event_weights: str | Mapping[str, float] | None = reading_option(
+        None, "What each event is worth, like purchase=5,view=1.", "WEIGHTS"
+    )
+    repeats: str | None = reading_option(
+        None, "What several rows of one user and item mean.", "latest|sum"
+    )
+    where: str | Sequence[str] | None = reading_option(
+        None, "Keep only rows like status=paid,shipped or status!=void.", "TEST"
+    )
+    missing_id: Any = reading_option(
+        None, "An id that means nobody or no item, or none.", "VALUE", type=list[str]
+    )
+    items: Any = reading_option(
+        None, "A catalogue: ids, with titles, tags, numbers or text.", "FILE"
+    )
+    items_id_column: str | None = _column("catalogue's id")
+    title_column: str | None = _column("title", ", or none")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.repeats not in (None, "latest", "sum"):
             raise InputError(f"--repeats takes latest or sum, not {self.repeats!r}.")
         parsed_weights(self.event_weights)
-        for name in "where", "missing_id":  # one spelling, since options are compared
+        for name in "where", "missing_id":  # as tuples of text, so equal options compare equal
             given = getattr(self, name)
             is_one = isinstance(given, str) or not isinstance(given, Iterable)
             values = () if given is None else tuple(map(str, [given] if is_one else given))
@@ -80,12 +104,12 @@ class RatingsOptions(TableOptions):
         elif not isinstance(self.items, str | list | tuple | None):
             from dlsrank.readers.formats.columnar import FrameParser  # Arrow is slow to import
 
-            # Options are compared, which dataframes do not allow.
+            # An Arrow table can be compared with ==, as options are. A dataframe cannot.
             object.__setattr__(self, "items", FrameParser(self.items).table())
 
     @property
     def columns(self) -> dict[str, str]:
-        """Those that are given, by role."""
+        """The columns that are given, by role."""
         given = {role: getattr(self, f"{role}_column") for role in ROLES}
         return {role: str(name) for role, name in given.items() if name is not None}
 
@@ -94,6 +118,32 @@ class RatingsOptions(TableOptions):
         """Whether a column is given by name, so that the file must have a header."""
         given = [*self.columns.values(), *(c.column for c in parsed_conditions(self.where))]
         return not all(re.fullmatch(r"none|[\d+]+", name) for name in given)
+
+
+@dataclass(frozen=True)
+class PairColumns:
+    """The columns of a table of comparisons, by name or position, where their names do not tell."""
+
+    first: str | None = pairs_option(None, "The first item, or the winner.", "COLUMN")
+    second: str | None = pairs_option(None, "The second item, or the loser.", "COLUMN")
+    outcome: str | None = pairs_option(
+        None, "How the first item did; none if it always won.", "COLUMN"
+    )
+    outcomes: str | None = pairs_option(
+        None, "signed, or the spellings of WIN,LOSS,DRAW, like 1,2,X.", "CODES"
+    )
+    weight: str | None = option(None, "How many comparisons each row counts as.", "COLUMN")
+    wins: str | None = pairs_option(
+        None, "The columns that count each item's wins, and perhaps draws.", "A,B"
+    )
+    scores: str | None = pairs_option(
+        None, "The columns of each item's score. The higher wins.", "A,B"
+    )
+
+    def __post_init__(self) -> None:
+        for name, given in vars(self).items():
+            if isinstance(given, list | tuple):
+                object.__setattr__(self, name, ",".join(map(str, given)))
 
 
 def parsed_conditions(where: Iterable[str] | None) -> list[Condition]:
@@ -112,7 +162,7 @@ def parsed_conditions(where: Iterable[str] | None) -> list[Condition]:
 
 
 def missing_ids(given: Iterable[str], role: str) -> list[str]:
-    """Those of `--missing-id` that hold for a role. `user=0` leaves the item 0 alone."""
+    """The values of `--missing-id` that apply to a role. `user=0` does not apply to item 0."""
     other = "item=" if role == "user" else "user="
     return [t.removeprefix(f"{role}=") for t in given if t != "none" and not t.startswith(other)]
 

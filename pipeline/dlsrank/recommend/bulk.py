@@ -13,7 +13,7 @@ from dlsrank.blocks import rebatch
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.handover import IN_MEMORY, Handover
 from dlsrank.cluster.tasks import compute, hold, shared, task
-from dlsrank.keywords import TableKeywords, with_keywords
+from dlsrank.keywords import PairKeywords, with_keywords
 from dlsrank.progress import stage, update
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.readers.tables import files_of
@@ -32,13 +32,6 @@ from dlsrank.storage.privacy import as_private_as_inputs
 SCORED_PAIRS = pa.schema([("user", pa.string()), ("item", pa.string()), ("score", pa.float64())])
 _LIST_ROWS = 5_000_000  # the most rows of lists that memory holds before they are written
 _PAIR_ROWS = 2_000_000  # pairs per block: a user's profile is built once per block
-
-
-class PairKeywords(TableKeywords, total=False):
-    """How to read pairs of a user and an item."""
-
-    user_column: str | None
-    item_column: str | None
 
 
 def ranked_lists(

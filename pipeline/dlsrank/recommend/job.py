@@ -1,7 +1,7 @@
 """The main job: ingest, measure on held-out ratings, train on all, and write everyone's list."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,11 +13,10 @@ from dlsrank.arrays import Booleans
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.handover import for_workers
 from dlsrank.datasets.ingest import as_store_in, fingerprint
-from dlsrank.datasets.options import Date, IngestOptions, epoch_seconds
+from dlsrank.datasets.options import IngestOptions, epoch_seconds
 from dlsrank.errors import InputError
 from dlsrank.evaluation.requirements import Requirement, unmet
 from dlsrank.ids import Vocabulary
-from dlsrank.keywords import IngestKeywords
 from dlsrank.measures.conventions import list_names
 from dlsrank.progress import say, stage, timed_stages
 from dlsrank.recommend.bulk import ranked_lists
@@ -29,9 +28,10 @@ from dlsrank.recommend.measuring.trial import HoldoutTrial, learned_model
 from dlsrank.recommend.model.id_types import IdTypes, id_types, several, spelled
 from dlsrank.recommend.model.model import FALLBACK, LISTS, METRICS, MODEL_NAME, REPORT, TrainedModel
 from dlsrank.recommend.model.stored import open_model, save_model
-from dlsrank.recommend.objective import By, Objective
+from dlsrank.recommend.objective import Objective
+from dlsrank.recommend.options import RunOptions
 from dlsrank.recommend.serving.lists import fallback_list, list_table, user_tables, write_tables
-from dlsrank.recommend.serving.rules import Items, MaxPer, Rules, Values, check_top
+from dlsrank.recommend.serving.rules import Rules, Values, check_top
 from dlsrank.report.page import render_report
 from dlsrank.storage import paths
 from dlsrank.storage.files import write_table
@@ -45,41 +45,9 @@ PREVIOUS = "previous"
 _MANY_REPEATS = 0.1  # as a share of the events
 
 
-class RunKeywords(IngestKeywords, total=False):
-    """The fields of `RunSettings`, with the options that read and filter ratings."""
-
-    top: int
-    holdout: float
-    by: By
-    relevant: float | None
-    exclude_items: Items
-    only_items: Items | None
-    model_only: bool
-    require: str | Sequence[str]
-    seed: int
-    show_user: Any
-    date: Date | None
-    include_seen: bool
-    max_per: MaxPer
-
-
 @dataclass(frozen=True)
-class RunSettings:
-    """The options of `dlsrank run`, under the same names."""
-
-    top: int = 10
-    holdout: float = 0.2
-    by: By = "random"
-    relevant: float | None = None
-    exclude_items: Items = ()
-    only_items: Items | None = None
-    model_only: bool = False
-    require: str | Sequence[str] = ()
-    seed: int = 0
-    show_user: Any = ()  # one id, or several
-    date: Date | None = None
-    include_seen: bool = False
-    max_per: MaxPer = None
+class RunSettings(RunOptions):
+    """The options of `dlsrank run`, checked."""
 
     def __post_init__(self) -> None:
         check_top(self.top)

@@ -1,78 +1,20 @@
 """Who takes part: the test reviewers, and the band that reference reviewers are drawn from."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
 from dlsrank.arrays import Array, Booleans, Integers
 from dlsrank.errors import InputError
 from dlsrank.hashing import seeded
-from dlsrank.keywords import StudyIngestKeywords
 from dlsrank.progress import say
+from dlsrank.reviewers.options import Thresholds as Thresholds
 from dlsrank.storage.ratings import RatingsStore
 
 PAPER_BAND, PAPER_REFERENCES, PAPER_TEST_RATINGS = (500, 1000), 500, 5000
 DEFAULT_REVIEWERS = 5
-
-
-class PanelKeywords(StudyIngestKeywords, total=False):
-    """How to read the ratings, and the fields of `Thresholds` that choose reference reviewers."""
-
-    band: tuple[int, int] | str | None
-    references: int | None
-    test_ratings: int | None
-
-
-@dataclass(frozen=True)
-class Thresholds:
-    """Who may take part in the reviewer study.
-
-    If the data cannot meet a value that you give, that is an error. `None` stands for the paper's
-    value, which is adapted to the data if need be.
-
-    Parameters
-    ----------
-    band : (low, high) or text like "500-1000", optional
-        A reference reviewer has `low <= ratings < high`. The paper has 500 to 1,000.
-    references : int, optional
-        How many reference reviewers to draw. The paper has 500.
-    test_ratings : int, optional
-        A test reviewer has more ratings than this. The paper has 5,000.
-    reviewers : int, optional
-        How many test reviewers to draw. By default, up to five.
-    users : id or list of ids, optional
-        The test reviewers, in place of a draw.
-
-    Examples
-    --------
-    >>> Thresholds(band="100-200", users=15)
-    Thresholds(band=(100, 200), references=None, test_ratings=None, reviewers=None, users=('15',))
-    """
-
-    band: tuple[int, int] | None = None
-    references: int | None = None
-    test_ratings: int | None = None
-    reviewers: int | None = None
-    users: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        band: Any = self.band
-        if isinstance(band, str):
-            if not (match := re.fullmatch(r"\s*(\d+)\s*[-,:–]\s*(\d+)\s*", band)):
-                raise InputError(f"--band takes two counts, like 500-1000, not {band!r}.")
-            band = map(int, match.groups())
-        object.__setattr__(self, "band", None if band is None else tuple(band))
-        object.__setattr__(self, "users", tuple(map(str, distinct(self.users))))
-        if self.band is not None and not 0 <= self.band[0] < self.band[1]:
-            raise InputError("--band needs its lower number first, like 500-1000.")
-        if any(count is not None and count < 1 for count in (self.references, self.reviewers)):
-            raise InputError("--references and --reviewers must be at least 1.")
-        if self.users and self.reviewers is not None:
-            raise InputError("--user names the test reviewers, so leave out --reviewers.")
 
 
 @dataclass(frozen=True)
@@ -96,13 +38,6 @@ class Panel:
         if self.adapted:
             lines.append(f"Adapted to this data, which has {' and '.join(self.adapted)}.")
         return lines
-
-
-def distinct(values: Any) -> tuple[Any, ...]:
-    """A repeatable option, given as one value, several or `None`, without its repeats."""
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        return () if values is None else (values,)
-    return tuple(dict.fromkeys(values))
 
 
 def choose_panel(store: RatingsStore, thresholds: Thresholds, seed: int) -> Panel:

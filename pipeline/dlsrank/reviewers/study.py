@@ -1,7 +1,7 @@
 """The paper's study of real ratings: every method for each test reviewer, then unseen films."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, TypeAlias, Unpack
 from urllib.parse import quote
@@ -12,13 +12,13 @@ from dlsrank.cluster.checks import check_shared
 from dlsrank.datasets.ingest import AS_GIVEN, as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.datasets.table import Table
-from dlsrank.errors import InputError
-from dlsrank.kernels import Kernel
-from dlsrank.keywords import with_keywords
+from dlsrank.keywords import StudyKeywords, with_keywords
 from dlsrank.progress import say, stage
 from dlsrank.reviewers.comparison import ResultRow
 from dlsrank.reviewers.films import Submatrix, build_submatrix
-from dlsrank.reviewers.panel import PanelKeywords, Thresholds, choose_panel, distinct
+from dlsrank.reviewers.options import Study as Study
+from dlsrank.reviewers.options import distinct
+from dlsrank.reviewers.panel import choose_panel
 from dlsrank.reviewers.results import StudyResult, gather_results
 from dlsrank.reviewers.tables import as_arrow, default_machines, film_columns
 from dlsrank.reviewers.trial import run_trial, split_films, training_size
@@ -36,69 +36,6 @@ Chooser: TypeAlias = Callable[[Rows, Settings], Settings]
 TABLES = "tables"
 _UNSEEN_ONE_IN = 50  # by default, one in this many reference reviewers must have rated a film
 _CENTERS_TO_CHOOSE_ON = 300
-
-
-class StudyKeywords(PanelKeywords, total=False):
-    """The other options of `dlsrank reviewers`."""
-
-    reviewers: int | None
-    repeats: int
-    kernel: str | Kernel
-    bandwidth: float | str
-    regularization: float | str
-    min_references: int | None
-    save_tables: bool
-    seed: int
-
-
-@dataclass(frozen=True)
-class Study:
-    """What the reviewer study runs.
-
-    Parameters
-    ----------
-    thresholds : Thresholds
-        Who takes part.
-    repeats : int
-        Draws of reference reviewers and of the split, per test reviewer.
-    machines : int or list of int
-        The counts of local machines to run. By default, one count is chosen from the data.
-    rounds : int or list of int
-        The counts of rounds for `dlsrank-c`.
-    settings : Settings
-        The kernel, bandwidth, regularization, scale and tol, which all methods share. Only a
-        regularization left as "auto" is raised for `dlsrank-c`, until its rounds stop diverging.
-    unseen : bool
-        Also rank the films that each test reviewer has not rated.
-    min_references : int, optional
-        An unseen film is ranked if this many reference reviewers rated it. The default is one in
-        fifty of them, and at least two.
-    save_tables : bool
-        Keep each submatrix, with its split, in `tables/`.
-    seed : int
-        Seeds every draw.
-
-    Examples
-    --------
-    >>> Study(Thresholds(reviewers=1), machines=4, rounds=[2, 8]).machines
-    (4,)
-    """
-
-    thresholds: Thresholds = field(default_factory=Thresholds)
-    repeats: int = 1
-    machines: tuple[int, ...] = ()
-    rounds: tuple[int, ...] = (8,)
-    settings: Settings = field(default_factory=lambda: Settings(kernel="gaussian", scale=None))
-    unseen: bool = True
-    min_references: int | None = None
-    save_tables: bool = False
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "machines", distinct(self.machines))
-        object.__setattr__(self, "rounds", distinct(self.rounds) or Study.rounds)
-        if min(self.repeats, *self.machines, *self.rounds, *distinct(self.min_references)) < 1:
-            raise InputError("--repeats, --machines, --rounds and --min-references start at 1.")
 
 
 BY_DEFAULT = Study()

@@ -11,11 +11,11 @@ from dlsrank.datasets.ingest import AS_GIVEN, as_store
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
-from dlsrank.keywords import with_keywords
+from dlsrank.keywords import PanelKeywords, with_keywords
 from dlsrank.progress import stage
 from dlsrank.readers.tables import files_of
 from dlsrank.reviewers.films import Submatrix, build_submatrix
-from dlsrank.reviewers.panel import Panel, PanelKeywords, Thresholds, choose_panel
+from dlsrank.reviewers.panel import Panel, Thresholds, choose_panel
 from dlsrank.storage import workspace
 from dlsrank.storage.files import check_output_file, is_table_file, write_table
 from dlsrank.storage.paths import Location

@@ -6,18 +6,18 @@ from functools import partial
 from typing import Any, Unpack
 
 from dlsrank.errors import InputError
+from dlsrank.keywords import FitKeywords
 from dlsrank.progress import say
-from dlsrank.readers.comparisons import PairColumns
+from dlsrank.readers.options import PairColumns
 from dlsrank.readers.tables import Source, TableOptions
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.store import check_replaceable
 from dlsrank.storage.workspace import workspace
 from dlsrank.training.fit import fit_labels
-from dlsrank.training.inputs.columns import Roles
 from dlsrank.training.inputs.sources import open_source
 from dlsrank.training.model import Model, save_model
-from dlsrank.training.options import ComparisonKeywords, FitKeywords, model_options
+from dlsrank.training.options import Roles, model_options
 from dlsrank.training.pairs.items import ComparedItems
 from dlsrank.training.pairs.problems import pair_loss
 from dlsrank.training.settings import Settings
@@ -117,8 +117,8 @@ def fit_table(
     True
     """
     given: dict[str, Any] = dict(keywords)
-    of_pairs = {name: given.pop(name) for name in given.keys() & ComparisonKeywords.__annotations__}
-    columns = replace(columns or PairColumns(), **of_pairs)
+    of_pairs = given.keys() & vars(PairColumns()).keys() - {"weight"}  # which is one of the roles
+    columns = replace(columns or PairColumns(), **{name: given.pop(name) for name in of_pairs})
     roles, settings, options = model_options(given, out, roles, settings, options)
     loss = loss or ("squared" if pairs is None and max_pairs is None else "logistic")
     pair_loss(loss, given_pairs=pairs is not None)  # refuse it before anything is read

@@ -2,33 +2,41 @@
 
 import math
 from dataclasses import dataclass, fields
+from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dlsrank.errors import InputError
-from dlsrank.kernels import KERNELS, Kernel
+from dlsrank.keywords import option
+
+if TYPE_CHECKING:  # `--help` reads this file, and must not wait for NumPy
+    from dlsrank.kernels import Kernel
 
 AUTO = "auto"
 METHODS = ("lsrank", "dlsrank", "dlsrank-c", "dlsrank-cg")
 PUBLISHED = ("dlsrank", "dlsrank-c")
+_KERNELS = "gaussian, laplacian, matern, linear, polynomial or inverse-multiquadric."
+_setting = partial(option, panel="Model")
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`Ranker`'s parameters. A model's own copy has every "auto" resolved, except `scale`."""
+    """`Ranker`'s parameters. A fitted model's copy has every "auto" resolved, except `scale`."""
 
-    method: str = AUTO
-    kernel: str | Kernel = AUTO
-    bandwidth: float | str = AUTO
-    regularization: float | str = AUTO
-    machines: int | str = AUTO
-    rounds: int | str = AUTO
-    centers: int | str = AUTO
-    scale: str | None = AUTO
-    tol: float = 1e-3
+    method: str = _setting(AUTO, "lsrank, dlsrank, dlsrank-c or dlsrank-cg.", "NAME")
+    kernel: "str | Kernel" = _setting(AUTO, _KERNELS, "NAME")
+    bandwidth: float | str = _setting(AUTO, "The kernel's width d, after scaling.", "NUMBER")
+    regularization: float | str = _setting(AUTO, "The penalty λ on the norm.", "NUMBER")
+    machines: int | str = _setting(AUTO, "How many local machines share the rows.", "N")
+    rounds: int | str = _setting(AUTO, "Rounds of dlsrank-c; a limit for dlsrank-cg.", "N")
+    centers: int | str = _setting(AUTO, "Nyström centres, or all for the exact basis.", "N")
+    scale: str | None = _setting(AUTO, "none takes features and labels as they are.", "HOW")
+    tol: float = _setting(1e-3, "The relative residual at which to stop.", "NUMBER")
     seed: int = 0
 
     def __post_init__(self) -> None:
+        from dlsrank.kernels import KERNELS, Kernel
+
         self._check("method", words=(AUTO, *METHODS))
         if not isinstance(self.kernel, Kernel):
             self._check("kernel", words=(AUTO, *KERNELS))
@@ -51,14 +59,16 @@ class Settings:
             )
 
     def describe(self) -> dict[str, Any]:
-        """As JSON can hold it."""
+        """The settings as JSON values."""
         described = {field.name: getattr(self, field.name) for field in fields(self)}
-        if isinstance(self.kernel, Kernel):
+        if not isinstance(self.kernel, str):
             described["kernel"] = self.kernel.describe()
         return described
 
     @classmethod
     def from_description(cls, described: dict[str, Any]) -> "Settings":
+        from dlsrank.kernels import Kernel
+
         if isinstance(described["kernel"], dict):
             described = {**described, "kernel": Kernel.from_description(described["kernel"])}
         return cls(**described)

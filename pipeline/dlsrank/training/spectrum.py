@@ -12,6 +12,7 @@ from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
 from dlsrank.hashing import seeded
 from dlsrank.kernels import Kernel, Spectra, effective_dimension, spectra
+from dlsrank.keywords import ModelKeywords
 from dlsrank.progress import say, stage
 from dlsrank.readers.schema.names import first_named
 from dlsrank.readers.tables import Source, TableOptions
@@ -21,11 +22,11 @@ from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import Workspace, scratch
 from dlsrank.training.fit import ranking_problem
 from dlsrank.training.inputs.column_stats import ColumnStats
-from dlsrank.training.inputs.columns import Roles, read_features
+from dlsrank.training.inputs.columns import read_features
 from dlsrank.training.inputs.preprocessing import learn_preprocessing
 from dlsrank.training.inputs.sources import FileSource, StoreSource, open_source
 from dlsrank.training.methods.newton import features_at
-from dlsrank.training.options import ModelKeywords, model_options
+from dlsrank.training.options import Roles, model_options
 from dlsrank.training.settings import AUTO, Settings
 from dlsrank.training.tuning.search import untuned_kernel
 

@@ -20,6 +20,7 @@ from dlsrank.readers.schema.names import plain, same_column
 from dlsrank.readers.tables import TableReader
 from dlsrank.rows import Rows
 from dlsrank.training.inputs.column_stats import ValueCounts
+from dlsrank.training.options import Roles
 
 MOST_FEATURES = 20_000
 _ROWS_TO_JUDGE = 10_000
@@ -30,17 +31,6 @@ ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|docid|qid|user|item|index)|.*[a-z](Id|I
 _LIST_ID = re.compile("(q|query|group|session|search|srch|request|impression|list|slate|race)id")
 _LIST, _FEW_LISTS = ("group", "query"), 10
 _MAYBE_LIST = (*_LIST, "session", "user", "userid")
-
-
-@dataclass(frozen=True)
-class Roles:
-    """Columns as the user gives them, by name or position. By default all others are features."""
-
-    label: str | None = None
-    group: str | None = None
-    weight: str | None = None
-    ids: Sequence[str] = ()
-    features: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,6 @@ from dlsrank.training import plan
 from dlsrank.training.inputs.columns import (
     MOST_FEATURES,
     Columns,
-    Roles,
     can_be_sparse,
     check_dense_width,
     choose_columns,
@@ -29,6 +28,7 @@ from dlsrank.training.inputs.columns import (
 )
 from dlsrank.training.inputs.staging import TABLE_STAGE, stage_spilled, stage_table
 from dlsrank.training.methods.sparse import may_stay_sparse
+from dlsrank.training.options import Roles
 from dlsrank.training.settings import Settings
 
 _MOST_HELD_CELLS = 2**24  # beyond, a file that can be read dense is streamed

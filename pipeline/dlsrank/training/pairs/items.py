@@ -15,18 +15,20 @@ from dlsrank.errors import NO_FEATURES, InputError
 from dlsrank.hashing import text_keys
 from dlsrank.ids import respelled
 from dlsrank.progress import say, stage
-from dlsrank.readers.comparisons import Comparisons, Lookup, PairColumns
+from dlsrank.readers.comparisons import Comparisons, Lookup
 from dlsrank.readers.formats.raw import shown
+from dlsrank.readers.options import PairColumns
 from dlsrank.readers.schema.cells import texts
 from dlsrank.readers.tables import Source, TableOptions, TableReader, open_table
 from dlsrank.rows import Rows
 from dlsrank.solvers.losses import Terms
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training.fit import fit_comparisons
-from dlsrank.training.inputs.columns import ID_NAME, Columns, Roles, read_features
+from dlsrank.training.inputs.columns import ID_NAME, Columns, read_features
 from dlsrank.training.inputs.sources import StoreSource, open_source
 from dlsrank.training.inputs.staging import stage_table
 from dlsrank.training.model import Model
+from dlsrank.training.options import Roles
 from dlsrank.training.pairs.problems import as_terms
 from dlsrank.training.settings import Settings
 

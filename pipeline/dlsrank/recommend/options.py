@@ -1,0 +1,50 @@
+"""The options of `dlsrank run`. They stand apart so that `--help` need not import NumPy."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from dlsrank.datasets.options import Date
+from dlsrank.keywords import option
+
+_lists, _measuring = partial(option, panel="Lists"), partial(option, panel="Measuring")
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """From Python, `exclude_items` and `only_items` take ids as well as a file of them."""
+
+    top: int = _lists(10, "Items in a list.", min=1)
+    holdout: float = _measuring(0.2, "The share to measure on; 0 skips it.")
+    by: Literal["random", "time", "date"] = _measuring(
+        "random",
+        "Train for and measure on random ratings, each user's latest, or the latest of all.",
+    )
+    relevant: float | None = _measuring(
+        None, "The least rating that counts as liked; by default 4 of 5."
+    )
+    exclude_items: Any = _lists((), "Never list the items in this file.", "FILE")
+    only_items: Any = _lists(None, "List only the items in this file.", "FILE")
+    model_only: bool = _lists(False, "Write no lists.")
+    require: str | Sequence[str] = _measuring(
+        (),
+        "Keep the earlier lists and exit with 3 unless this holds, like 'ndcg@10>=0.3', "
+        "'ndcg@10>popularity' or 'ndcg@10>=0.95*previous'. May repeat.",
+    )
+    seed: int = 0
+    show_user: Any = _measuring(
+        (),
+        "Put this user's id, favourites and list in the report and metrics.json. May repeat.",
+        "ID",
+        type=list[str],
+    )
+    date: Date | None = _measuring(
+        None, "Measure by training before this date, and testing from it on.", "DATE"
+    )
+    include_seen: bool = _lists(False, "Lists may hold items that the user has had.")
+    max_per: Mapping[str, int] | str | Iterable[str] | None = _lists(
+        None,
+        "At most N items in a list share a value of this column of the catalogue. May repeat.",
+        "COLUMN=N",
+    )
