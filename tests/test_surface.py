@@ -38,7 +38,8 @@ def test_the_stub_names_what_the_package_loads():
 def test_help_loads_nothing_slow():
     script = "import sys, dlsrank.cli.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"dask", "numba", "pandas", "pyarrow", "scipy", "sklearn", "zarr"} & set(loaded)
+    slow = {"dask", "numba", "numpy", "pandas", "pyarrow", "scipy", "sklearn", "zarr"}
+    assert not slow & set(loaded)
 
 
 @pytest.mark.parametrize("name", sorted(PUBLIC.keys() - {"Recommendation"}))  # only ever returned

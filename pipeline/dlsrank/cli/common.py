@@ -1,41 +1,35 @@
-"""The options that every computing command has, and the way commands share groups of options."""
+"""The arguments and groups of flags that several commands share."""
 
-import dataclasses
-import functools
-import inspect
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
+from dlsrank.cli.flags import Flags, Given
 from dlsrank.cli.terminal import print_error, print_json, print_text, showing_progress
-from dlsrank.storage.privacy import as_private_as_inputs
+from dlsrank.datasets.options import IngestOptions
+from dlsrank.keywords import option, with_keywords
+from dlsrank.readers.options import TableOptions
+from dlsrank.training.options import Roles, bad_rows_beside
+from dlsrank.training.settings import Settings
+
+_job = partial(option, panel="Job")
 
 
-def option(help: str, panel: str | None = None, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel=panel, **settings)
-
-
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Job:
-    workers: Annotated[
-        int | None, option("Worker processes to start on this machine.", "Job", min=1)
-    ] = None
-    memory_limit: Annotated[
-        str | None, option("Memory for each worker, like 2GB.", "Job", metavar="SIZE")
-    ] = None
-    scheduler: Annotated[
-        str | None, option("Use the Dask cluster at this address.", "Job", metavar="ADDRESS")
-    ] = None
-    scratch: Annotated[
-        str | None, option("A folder or URL, seen by all workers, for temporary data.", "Job")
-    ] = None
-    seed: Annotated[int, option("Seed of every random choice.", "Job", min=0, max=2**32 - 1)] = 0
-    overwrite: Annotated[bool, option("Replace an earlier result.", "Job", "--overwrite")] = False
-    quiet: Annotated[bool, option("Show no progress.", "Job", "--quiet")] = False
-    json: Annotated[bool, option("Print the result as JSON.", "Job", "--json")] = False
+    workers: int | None = _job(None, "Worker processes to start on this machine.", min=1)
+    memory_limit: str | None = _job(None, "Memory for each worker, like 2GB.", "SIZE")
+    scheduler: str | None = _job(None, "Use the Dask cluster at this address.", "ADDRESS")
+    scratch: str | None = _job(None, "A folder or URL, seen by all workers, for temporary data.")
+    seed: int = _job(0, "Seed of every random choice.", min=0, max=2**32 - 1)
+    overwrite: bool = _job(False, "Replace an earlier result.")
+    quiet: bool = _job(False, "Show no progress.")
+    json: bool = _job(False, "Print the result as JSON.")
 
     @contextmanager
     def running(self, *, cluster: bool = False) -> Iterator[None]:
@@ -68,25 +62,46 @@ class Job:
             print_text(text)
 
 
-def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread each parameter that is a dataclass, like `job: Job`, into one option per field."""
-    own = inspect.signature(command, eval_str=True).parameters
-    groups: dict[str, Any] = {
-        name: parameter.annotation
-        for name, parameter in own.items()
-        if dataclasses.is_dataclass(parameter.annotation)
-    }
-    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+class ReadingGiven(Given):
+    """The reading options that were given. Bad rows are kept beside `out`, the command's output."""
 
-    @functools.wraps(command)
-    def spread(**values: Any) -> None:
-        for name, group in groups.items():
-            values[name] = group(**{field: values.pop(field) for field in fields[name]})
-        as_private_as_inputs(command)(**values)
+    def keywords(self, out: str) -> Given:
+        return self | {"bad_rows_file": bad_rows_beside(out)}
 
-    parameters = [parameter for name, parameter in own.items() if name not in groups]
-    parameters += [parameter for group in fields.values() for parameter in group.values()]
-    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
-    spread.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
-    spread.__annotations__ = {parameter.name: parameter.annotation for parameter in keywords}
-    return spread
+    def options(self, out: str) -> IngestOptions:
+        return with_keywords(self.keywords(out), IngestOptions())[0]
+
+
+class SettingsGiven(Given):
+    """A ranker's settings, most of which take a number or a word."""
+
+    def keywords(self) -> Given:
+        return {name: _number_or_word(text) for name, text in self.items()}
+
+
+def _number_or_word(value: object) -> Any:
+    word = str(value).lower()
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(word)
+    return None if word == "none" else word
+
+
+Ratings = Annotated[
+    str,
+    typer.Argument(
+        help="A text, Parquet, JSON Lines or xlsx file, a glob or folder of them, a MovieLens or "
+        "RecBole folder or zip, a store, or the word sample.",
+        show_default=False,
+    ),
+]
+TableArgument = Annotated[
+    str, typer.Argument(help="Delimited text, Parquet, SVMlight/LETOR, a glob or a store.")
+]
+ColumnFlags = Annotated[Given, Flags(Roles)]
+ModelFlags = Annotated[SettingsGiven, Flags(Settings)]
+DatedTableFlags = Annotated[ReadingGiven, Flags(TableOptions)]
+TableFlags = Annotated[ReadingGiven, Flags(TableOptions, without=["day_first"])]
+LogFlags = Annotated[ReadingGiven, Flags(IngestOptions, without=["day_first"])]
+# In the paper's studies, `--repeats` counts the draws.
+RatingsFlags = Annotated[ReadingGiven, Flags(IngestOptions, without=["day_first", "repeats"])]

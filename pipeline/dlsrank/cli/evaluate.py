@@ -1,109 +1,78 @@
 """The command evaluate."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import PurePath
 from typing import Annotated, Literal
 
 import typer
 
 import dlsrank
-from dlsrank.cli.common import Job, option, with_option_groups
+from dlsrank.cli.common import (
+    Job,
+    LogFlags,
+)
 from dlsrank.cli.evaluation_tables import print_evaluation
-from dlsrank.cli.reading_options import LogFlags, TableFlags
+from dlsrank.cli.flags import Flags, Given, command, flag
 from dlsrank.cli.terminal import print_json
 from dlsrank.errors import InputError, RequirementError
+from dlsrank.keywords import option
+from dlsrank.readers.options import TableOptions
 from dlsrank.redaction import redacted
 
 commands = typer.Typer()
-_ROWS, _LISTS, _METRICS, _FAILURES = "Scored rows", "Lists", "Metrics", "Where it fails"
+_rows, _lists = partial(option, panel="Scored rows"), partial(option, panel="Lists")
+_metrics, _failures = partial(option, panel="Metrics"), partial(option, panel="Where it fails")
 _OF_LISTS = "train", "include_seen", "item", "rank", "missing_lists"
 
 
 @dataclass(frozen=True)
 class InputFlags:
-    label: Annotated[str | None, option("The label column.", _ROWS, metavar="COL")] = None
-    score: Annotated[
-        list[str] | None, option("A score column. Repeat to compare.", _ROWS, metavar="COL")
-    ] = None
-    scores: Annotated[
-        list[str] | None, option("A file of one score per row. Repeatable.", _ROWS, metavar="FILE")
-    ] = None
-    group: Annotated[
-        str | None, option("The query column, or the lists' user column.", _ROWS, metavar="COL")
-    ] = None
-    truth: Annotated[
-        str | None,
-        option("Held-out ratings or qrels to judge lists by.", _LISTS, metavar="RATINGS"),
-    ] = None
-    train: Annotated[
-        str | None, option("The ratings that the lists were made from.", _LISTS, metavar="RATINGS")
-    ] = None
-    include_seen: Annotated[
-        bool, option("Let items of --train count as hits again.", _LISTS, "--include-seen")
-    ] = False
-    item: Annotated[str | None, option("The lists' item column.", _LISTS, metavar="COL")] = None
-    rank: Annotated[str | None, option("The lists' position column.", _LISTS, metavar="COL")] = None
-    missing_lists: Annotated[
-        Literal["zero", "skip"] | None,
-        option("For a user with no list. By default zero, or skip for qrels with no gate.", _LISTS),
-    ] = None
+    label: str | None = _rows(None, "The label column.", "COL")
+    score: Sequence[str] = _rows((), "A score column. Repeat to compare.", "COL")
+    scores: Sequence[str] = _rows((), "A file of one score per row. Repeatable.", "FILE")
+    group: str | None = _rows(None, "The query column, or the lists' user column.", "COL")
+    truth: str | None = _lists(None, "Held-out ratings or qrels to judge lists by.", "RATINGS")
+    train: str | None = _lists(None, "The ratings that the lists were made from.", "RATINGS")
+    include_seen: bool = _lists(False, "Let items of --train count as hits again.")
+    item: str | None = _lists(None, "The lists' item column.", "COL")
+    rank: str | None = _lists(None, "The lists' position column.", "COL")
+    missing_lists: Literal["zero", "skip"] | None = _lists(
+        None, "For a user with no list. By default zero, or skip for qrels with no gate."
+    )
 
 
 @dataclass(frozen=True)
-class Metrics:
-    k: Annotated[
-        list[int] | None,
-        option("A cut-off, 10 by default. Repeatable.", _METRICS, "--k", "-k", "--top", min=1),
-    ] = None
-    metric: Annotated[
-        list[str] | None,
-        option("One more metric, like map or bpref. Repeatable.", _METRICS, metavar="NAME"),
-    ] = None
-    gain: Annotated[
-        Literal["exponential", "linear", "binary"] | None,
-        option(
-            "NDCG's gain. By default exponential; binary for lists, linear for qrels.", _METRICS
-        ),
-    ] = None
-    relevant: Annotated[
-        float | None,
-        option(
-            "The least relevant label. By default any above 0, and for lists a high rating.",
-            _METRICS,
-            "--relevant",
-            "--threshold",
-        ),
-    ] = None
-    empty_queries: Annotated[
-        Literal["skip", "zero", "one"] | None,
-        option("For a group with nothing relevant. By default skip, and zero for qrels.", _METRICS),
-    ] = None
-    require: Annotated[
-        list[str] | None,
-        option(
-            "Exit with 3 unless the first ranking meets this, like 'ndcg@10>=0.3' or 'map>bm25'.",
-            _METRICS,
-        ),
-    ] = None
-    per_group: Annotated[
-        str | None,
-        option("Write each group's figures.", _METRICS, "--per-group", "--out", metavar="FILE"),
-    ] = None
+class MetricFlags:
+    k: Sequence[int] = _metrics(
+        (), "A cut-off, 10 by default. Repeatable.", names=["--k", "-k", "--top"], min=1
+    )
+    metric: Sequence[str] = _metrics((), "One more metric, like map or bpref. Repeatable.", "NAME")
+    gain: Literal["exponential", "linear", "binary"] | None = _metrics(
+        None, "NDCG's gain. By default exponential; binary for lists, linear for qrels."
+    )
+    relevant: float | None = _metrics(
+        None,
+        "The least relevant label. By default any above 0, and for lists a high rating.",
+        names=["--relevant", "--threshold"],
+    )
+    empty_queries: Literal["skip", "zero", "one"] | None = _metrics(
+        None, "For a group with nothing relevant. By default skip, and zero for qrels."
+    )
+    require: Sequence[str] = _metrics(
+        (), "Exit with 3 unless the first ranking meets this, like 'ndcg@10>=0.3' or 'map>bm25'."
+    )
+    per_group: str | None = _metrics(
+        None, "Write each group's figures.", "FILE", names=["--per-group", "--out"]
+    )
+    slice: str | None = _failures(None, "Also measure each value of this column.", "COL")
+    worst: int | None = _failures(
+        None, "Name this many groups where the first ranking does worst.", min=0
+    )
 
 
-@dataclass(frozen=True)
-class Failures:
-    slice: Annotated[
-        str | None, option("Also measure each value of this column.", _FAILURES, metavar="COL")
-    ] = None
-    worst: Annotated[
-        int | None,
-        option("Name this many groups where the first ranking does worst.", _FAILURES, min=0),
-    ] = None
-
-
-@commands.command()
-@with_option_groups
+@command(commands)
 def evaluate(
     context: typer.Context,
     files: Annotated[
@@ -111,12 +80,11 @@ def evaluate(
         typer.Argument(help="Scored rows or a table, or one or more files of lists to compare."),
     ],
     inputs: InputFlags,
-    metrics: Metrics,
-    failures: Failures,
+    given: Annotated[Given, Flags(MetricFlags)],
     reading: LogFlags,
     job: Job,
     report: Annotated[
-        str | None, option("Write the figures as an offline page.", _METRICS, metavar="FILE")
+        str | None, flag("Write the figures as an offline page.", "FILE", panel="Metrics")
     ] = None,
 ) -> None:
     """Measure and compare any tools' scores or lists exactly, on data larger than memory."""
@@ -125,11 +93,8 @@ def evaluate(
     from dlsrank.report.comparison import check_page, write_report
 
     _check_form(files, inputs, reading)
-    given = {
-        name: value for name, value in (vars(metrics) | vars(failures)).items() if value is not None
-    }
     # The context has the options in the order in which each was first typed.
-    typed = [vars(inputs)[name] or [] for name in context.params if name in ("score", "scores")]
+    typed = [vars(inputs)[name] for name in context.params if name in ("score", "scores")]
     rankings = list(files) if inputs.truth else [name for group in typed for name in group]
     bounds = None if inputs.truth else rankings
     requirements = [Requirement.of(text, bounds) for text in given.pop("require", [])]
@@ -139,22 +104,22 @@ def evaluate(
         inputs = replace(inputs, missing_lists=inputs.missing_lists or "zero")
     required = {r.metric: split_name(r.metric)[1] for r in requirements}
     given |= {"group": inputs.group, "overwrite": job.overwrite}
-    given["k"] = [*(metrics.k or [10]), *(k for k in required.values() if 0 < k < WHOLE)]
-    given["metric"] = [*(metrics.metric or []), *required]
-    options = reading.options(metrics.per_group or "evaluate")
+    given["k"] = [*given.get("k", [10]), *(k for k in required.values() if 0 < k < WHOLE)]
+    given["metric"] = [*given.get("metric", []), *required]
+    options = reading.options(given.get("per_group") or "evaluate")
     given["reading"] = options.read if inputs.truth is None else options
     if report:
         check_page(report, job.overwrite)
     with job.running():
         if inputs.truth is None:
-            given |= {"score": inputs.score or [], "scores": inputs.scores or []}
+            given |= {"score": [*inputs.score], "scores": [*inputs.scores]}
             first = next(iter(rankings), None)
             result = dlsrank.evaluate(files[0], inputs.label, first=first, **given)
             rankings = [*rankings[:1], *(x for x in given["score"] + given["scores"] if x != first)]
         else:
             given |= {name: getattr(inputs, name) for name in _OF_LISTS}
             result = dlsrank.evaluate_lists(
-                rankings, inputs.truth, score=next(iter(inputs.score or []), None), **given
+                rankings, inputs.truth, score=next(iter(inputs.score), None), **given
             )
     names = dict(zip(rankings, result.estimates, strict=False))
     missed = unmet_by_first(
@@ -179,7 +144,7 @@ def evaluate(
 def _ranking(reference: str, rankings: list[str]) -> str:
     """The ranking that a requirement names. A file that is not yet among them is added."""
     same = [name for name in rankings if PurePath(name) == PurePath(reference)]
-    # The first is never meant: new/lists.csv may well be held to lists.csv.
+    # Skip the first ranking: new/lists.csv may be compared with another lists.csv.
     alike = [
         name for name in rankings[1:] if reference in (PurePath(name).name, PurePath(name).stem)
     ]
@@ -190,7 +155,7 @@ def _ranking(reference: str, rankings: list[str]) -> str:
 
 
 def _subject_first(rankings: list[str], bounds: list[str]) -> list[str]:
-    """Requirements judge the first ranking. If that is a bound, they judge the one that is not."""
+    """Put first the ranking to judge: the first given, unless a requirement uses it as a bound."""
     if not bounds or rankings[0] not in bounds:
         return rankings
     if len(free := [name for name in rankings if name not in bounds]) != 1:
@@ -201,10 +166,10 @@ def _subject_first(rankings: list[str], bounds: list[str]) -> list[str]:
     return [*free, *(name for name in rankings if name in bounds)]
 
 
-def _check_form(files: list[str], inputs: InputFlags, reading: LogFlags) -> None:
-    """An option of the other form would otherwise be ignored in silence."""
+def _check_form(files: list[str], inputs: InputFlags, reading: Given) -> None:
+    """Refuse options for lists on scored rows, and the reverse, which would be ignored."""
     if inputs.truth:
-        if inputs.label or inputs.scores or len(inputs.score or []) > 1:
+        if inputs.label or inputs.scores or len(inputs.score) > 1:
             raise InputError("Lists take no --label, no --scores and one --score at most.")
         return
     if len(files) > 1:
@@ -213,9 +178,8 @@ def _check_form(files: list[str], inputs: InputFlags, reading: LogFlags) -> None
             "with --score or --scores. For one table in several files, give a folder or a quoted "
             "pattern."
         )
-    ratings_only = vars(reading).keys() - vars(TableFlags()).keys()
     stray = [name for name in _OF_LISTS if getattr(inputs, name)]
-    stray += [name for name in ratings_only if getattr(reading, name) != getattr(LogFlags(), name)]
+    stray += reading.keys() - vars(TableOptions()).keys()
     if stray:
-        flag = min(stray).replace("_", "-")
-        raise InputError(f"--{flag} is for lists. Add --truth RATINGS, or leave it out.")
+        name = min(stray).replace("_", "-")
+        raise InputError(f"--{name} is for lists. Add --truth RATINGS, or leave it out.")

@@ -5,40 +5,37 @@ from typing import Annotated
 
 import typer
 
-from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.model_options import ComparisonFlags
-from dlsrank.cli.reading_options import TableFlags
+from dlsrank.cli.common import (
+    Job,
+    TableFlags,
+)
+from dlsrank.cli.flags import Flags, Given, command, flag
 from dlsrank.cli.terminal import print_json, print_table, print_text, print_warning
+from dlsrank.readers.options import PairColumns
 
 commands = typer.Typer()
 
 
-@commands.command()
-@with_option_groups
+@command(commands)
 def leaderboard(
     pairs: Annotated[str, typer.Argument(help="Match results or votes, as text or Parquet.")],
-    columns: ComparisonFlags,
+    columns: Annotated[Given, Flags(PairColumns)],
     reading: TableFlags,
     job: Job,
-    out: Annotated[str | None, option("All items, as .csv or .parquet.", metavar="FILE")] = None,
-    plot: Annotated[
-        str | None, option("Draw the intervals, as .png, .svg or .pdf.", metavar="FILE")
-    ] = None,
-    top: Annotated[int, option("How many items to print and draw.", metavar="N", min=1)] = 50,
-    elo: Annotated[bool, option("Give Elo ratings, whose mean is 1000.", None, "--elo")] = False,
+    out: Annotated[str | None, flag("All items, as .csv or .parquet.", "FILE")] = None,
+    plot: Annotated[str | None, flag("Draw the intervals, as .png, .svg or .pdf.", "FILE")] = None,
+    top: Annotated[int, flag("How many items to print and draw.", "N", min=1)] = 50,
+    elo: Annotated[bool, flag("Give Elo ratings, whose mean is 1000.", names=["--elo"])] = False,
     prior: Annotated[
-        float, option("The prior's standard deviation, in log-odds. Less shrinks scores more.")
+        float, flag("The prior's standard deviation, in log-odds. Less shrinks scores more.")
     ] = 3.0,
-    weight: Annotated[
-        str | None, option("How many comparisons each row counts as.", metavar="COLUMN")
-    ] = None,
 ) -> None:
     """Rank what was compared, from the outcomes alone, with 95% intervals."""
     from dlsrank.leaderboards.board import LeaderboardWarning, leaderboard
     from dlsrank.leaderboards.names import cautions
 
-    given = vars(columns) | reading.keywords(out or "leaderboard")
-    given.update(plot=plot, top=top, elo=elo, prior=prior, weight=weight)
+    given = columns | reading.keywords(out or "leaderboard")
+    given.update(plot=plot, top=top, elo=elo, prior=prior)
     with job.running(), warnings.catch_warnings(action="ignore", category=LeaderboardWarning):
         board = leaderboard(pairs, out, seed=job.seed, overwrite=job.overwrite, **given)
     for note in cautions(board):

@@ -1,32 +1,35 @@
-"""The commands ingest, split, fetch, info and synth ratings."""
+"""The commands ingest, split, fetch and info."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 import dlsrank
-from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.reading_options import LogFlags, Ratings
-from dlsrank.cli.synth import synth
+from dlsrank.cli.common import (
+    Job,
+    LogFlags,
+    Ratings,
+)
+from dlsrank.cli.flags import Flags, Given, command, flag
 from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
+from dlsrank.datasets.options import HoldoutOptions
 from dlsrank.errors import InputError
 
 commands = typer.Typer()
-AsJson = Annotated[bool, option("Print the result as JSON.", None, "--json")]
+AsJson = Annotated[bool, flag("Print the result as JSON.", names=["--json"])]
 _LONGEST_VALUE = 100
 _UNSHOWN = ("kind", "whole", "history", "chunks", "log")
 
 
-@commands.command()
-@with_option_groups
+@command(commands)
 def ingest(
     ratings: Ratings,
-    out: Annotated[str, option("The store to write, or a .parquet or .csv file.")],
+    out: Annotated[str, flag("The store to write, or a .parquet or .csv file.")],
     reading: LogFlags,
     job: Job,
     append: Annotated[
-        bool, option("Add these events to the store in --out.", None, "--append")
+        bool, flag("Add these events to the store in --out.", names=["--append"])
     ] = False,
 ) -> None:
     """Read ratings once into a store, which every command opens without parsing."""
@@ -36,7 +39,7 @@ def ingest(
         with job.running():
             added = dlsrank.append(out, ratings, reading.options(out))
         batch = {"batch": added.batch.to_dict(), "appended": added.is_new, "skipped": added.skipped}
-        figures = added.store.summary.to_dict() if job.json else {}  # these read the whole store
+        figures = added.store.summary.to_dict() if job.json else {}  # slow: reads the whole store
         job.report({"out": out, **figures, **batch}, "\n".join(added.lines()))
         return
     with job.running():
@@ -44,31 +47,18 @@ def ingest(
     job.report({"out": out, **summary.to_dict()}, "\n".join([*summary.lines(), f"Wrote {out}"]))
 
 
-@commands.command()
-@with_option_groups
+@command(commands)
 def split(
     ratings: Ratings,
-    out: Annotated[str, option("The folder for train.parquet and test.parquet.")],
+    out: Annotated[str, flag("The folder for train.parquet and test.parquet.")],
+    holdout: Annotated[Given, Flags(HoldoutOptions)],
     reading: LogFlags,
     job: Job,
-    by: Annotated[
-        Literal["random", "time"], option("Hold out a random share of each user, or their latest.")
-    ] = "random",
-    test: Annotated[float, option("The share to test on.", None, "--test", "--holdout")] = 0.2,
-    validation: Annotated[float, option("The share for validation.parquet.")] = 0.0,
-    last: Annotated[
-        int | None, option("Test on each user's last N, in whole baskets.", metavar="N")
-    ] = None,
-    validation_last: Annotated[int, option("Validate on the N before those.", metavar="N")] = 0,
-    date: Annotated[str | None, option("Test on known users from this date on.")] = None,
-    validation_date: Annotated[str | None, option("Validate from this date to --date.")] = None,
 ) -> None:
     """Divide ratings into training and test files, the same way for the same seed."""
-    from dlsrank.datasets.holdout import Holdout
-
-    holdout = Holdout(by, test, validation, last, validation_last, date, validation_date, job.seed)
+    given = holdout | reading.keywords(out)
     with job.running():
-        result = dlsrank.split(ratings, out, holdout, reading.options(out), overwrite=job.overwrite)
+        result = dlsrank.split(ratings, out, seed=job.seed, overwrite=job.overwrite, **given)
     if job.json:
         sizes = {"parts": result.parts, "warning": result.warning}
         print_json({"out": out, **result.summary.to_dict(), **sizes})
@@ -87,10 +77,10 @@ def split(
 @commands.command()
 def fetch(
     name: Annotated[str, typer.Argument(help="ml-latest-small, ml-100k, ml-1m, ml-25m and so on.")],
-    out: Annotated[str, option("The folder for the zip.")],
-    site: Annotated[str | None, option("A mirror to download from.", metavar="URL")] = None,
-    overwrite: Annotated[bool, option("Replace a zip that differs.", None, "--overwrite")] = False,
-    quiet: Annotated[bool, option("Show no progress.", None, "--quiet")] = False,
+    out: Annotated[str, flag("The folder for the zip.")],
+    site: Annotated[str | None, flag("A mirror to download from.", "URL")] = None,
+    overwrite: Annotated[bool, flag("Replace a zip that differs.", names=["--overwrite"])] = False,
+    quiet: Annotated[bool, flag("Show no progress.", names=["--quiet"])] = False,
     as_json: AsJson = False,
 ) -> None:
     """Download a MovieLens release, and check it."""
@@ -114,20 +104,6 @@ def info(
         _print_description(path, described)
 
 
-@synth.command("ratings")
-@with_option_groups
-def synth_ratings(
-    rows: Annotated[int, option("How many ratings.", min=1)],
-    out: Annotated[str, option("A .csv or .parquet file, a .zarr store, or a folder.")],
-    job: Job,
-) -> None:
-    """Film ratings shaped like MovieLens 25M, with planted tastes to learn."""
-    with job.running():
-        counts = dlsrank.synth_ratings(out, rows, job.seed, overwrite=job.overwrite)
-    text = f"Wrote {rows:,} synthetic ratings by {counts['users']:,} users to {out}"
-    job.report({"out": out, **counts}, text)
-
-
 def _print_description(path: str, described: dict[str, Any]) -> None:
     from dlsrank.storage.ratings import KIND, RatingsStore
 
@@ -142,18 +118,18 @@ def _print_description(path: str, described: dict[str, Any]) -> None:
     if described["kind"] == KIND:
         print_text("\n".join(RatingsStore.open(path).summary.lines()))
         return
-    for name, text in _facts(described):
+    for name, text in _settings(described):
         cut = "... (--json gives all)" if len(text) > _LONGEST_VALUE else ""
         print_text(f"{name}: {text[:_LONGEST_VALUE]}{cut}")
 
 
-def _facts(described: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """A line for each setting, however deep it lies. Records of rounds and chunks are left out."""
+def _settings(described: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """The dotted name and the text of each setting, without the records of rounds and chunks."""
     for name, value in described.items():
         if name in _UNSHOWN or value in (None, [], {}):
             continue
         if isinstance(value, dict):
-            yield from _facts(value, f"{prefix}{name}.")
+            yield from _settings(value, f"{prefix}{name}.")
         elif isinstance(value, list):
             yield prefix + name, ", ".join(map(str, value))
         else:

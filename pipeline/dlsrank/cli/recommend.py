@@ -1,15 +1,16 @@
-"""The commands run, recommend, similar, update and rerank."""
+"""The commands run, recommend, similar, update, forget and rerank."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import dlsrank
-from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.reading_options import READING, LogFlags, Ratings, TableFlags
+from dlsrank.cli.common import Job, LogFlags, Ratings, TableFlags
+from dlsrank.cli.flags import Flags, Given, command, flag
 from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
 from dlsrank.errors import InputError, RequirementError
+from dlsrank.recommend.options import RunOptions
 
 if TYPE_CHECKING:
     from dlsrank.recommend.person import Recommendation
@@ -18,126 +19,48 @@ commands = typer.Typer()
 Results = Annotated[
     str, typer.Argument(metavar="DIR", help="The folder that `run` wrote, or a saved Recommender.")
 ]
-_Column = Annotated[str | None, option("By name or position.", READING, metavar="COL")]
-_LISTS, _MEASURING = "Lists", "Measuring"
+ListFlags = Annotated[
+    RunOptions, Flags(RunOptions, ["top", "exclude_items", "only_items", "max_per"])
+]
+_Column = Annotated[str | None, flag("By name or position.", "COL", panel="Reading")]
 
 
-@dataclass(frozen=True)
-class ListFlags:
-    top: Annotated[int, option("Items in a list.", _LISTS, min=1)] = 10
-    exclude_items: Annotated[
-        str | None, option("Never list the items in this file.", _LISTS, metavar="FILE")
-    ] = None
-    only_items: Annotated[
-        str | None, option("List only the items in this file.", _LISTS, metavar="FILE")
-    ] = None
-    max_per: Annotated[
-        list[str] | None,
-        option(
-            "At most N items in a list share a value of this column of the catalogue. May repeat.",
-            _LISTS,
-            metavar="COLUMN=N",
-        ),
-    ] = None
-
-    @property
-    def rules(self) -> dict[str, Any]:
-        given = {"exclude_items": self.exclude_items or (), "only_items": self.only_items or None}
-        return given | {"max_per": self.max_per}
-
-
-@commands.command()
-@with_option_groups
+@command(commands)
 def run(
     ratings: Ratings,
-    out: Annotated[
-        str, option("The folder for the lists, the model and the report.", metavar="DIR")
-    ],
-    listing: ListFlags,
+    out: Annotated[str, flag("The folder for the lists, the model and the report.", "DIR")],
+    asked: RunOptions,
     reading: LogFlags,
     job: Job,
-    model_only: Annotated[bool, option("Write no lists.", _LISTS, "--model-only")] = False,
-    holdout: Annotated[float, option("The share to measure on; 0 skips it.", _MEASURING)] = 0.2,
-    by: Annotated[
-        Literal["random", "time", "date"],
-        option(
-            "Train for and measure on random ratings, each user's latest, or the latest of all.",
-            _MEASURING,
-        ),
-    ] = "random",
-    date: Annotated[
-        str | None,
-        option(
-            "Measure by training before this date, and testing from it on.",
-            _MEASURING,
-            "--date",
-            metavar="DATE",
-        ),
-    ] = None,
-    include_seen: Annotated[
-        bool, option("Lists may hold items that the user has had.", _LISTS, "--include-seen")
-    ] = False,
-    relevant: Annotated[
-        float | None,
-        option("The least rating that counts as liked; by default 4 of 5.", _MEASURING),
-    ] = None,
-    require: Annotated[
-        list[str] | None,
-        option(
-            "Keep the earlier lists and exit with 3 unless this holds, like 'ndcg@10>=0.3', "
-            "'ndcg@10>popularity' or 'ndcg@10>=0.95*previous'. May repeat.",
-            _MEASURING,
-        ),
-    ] = None,
-    show_user: Annotated[
-        list[str] | None,
-        option(
-            "Put this user's id, favourites and list in the report and metrics.json. May repeat.",
-            _MEASURING,
-            metavar="ID",
-        ),
-    ] = None,
 ) -> None:
     """Give every user a list, and measure how good the lists are."""
     from dlsrank.datasets.log.sources import is_large
     from dlsrank.recommend.job import RunSettings, run_job
 
-    settings = RunSettings(
-        *(listing.top, holdout, by, relevant),
-        **listing.rules,
-        model_only=model_only,
-        require=require or (),
-        seed=job.seed,
-        show_user=show_user or (),
-        date=date,
-        include_seen=include_seen,
-    )
+    settings = RunSettings(**vars(asked) | _rules(asked) | {"seed": job.seed})
     options = reading.options(out)
     with job.running(cluster=is_large(ratings)):
         result = run_job(ratings, out, settings, options, job.overwrite)
     if job.json:
         print_json({"out": out, **result})
     else:
-        _print_run(result, out, model_only)
+        _print_run(result, out, asked.model_only)
     if result["unmet"]:
         raise RequirementError(f"{'; '.join(result['unmet'])}. No lists or model were replaced.")
 
 
-@commands.command()
-@with_option_groups
+@command(commands)
 def recommend(
     results: Results,
     listing: ListFlags,
-    flags: TableFlags,
+    reading: TableFlags,
     job: Job,
-    user: Annotated[str | None, option("A user in the ratings.", metavar="ID")] = None,
+    user: Annotated[str | None, flag("A user in the ratings.", "ID")] = None,
     ratings: Annotated[
         str | None,
-        option("A MovieLens, IMDb or Letterboxd export, or items and ratings.", metavar="FILE"),
+        flag("A MovieLens, IMDb or Letterboxd export, or items and ratings.", "FILE"),
     ] = None,
-    item: Annotated[
-        list[str] | None, option("An item in a basket. May repeat.", metavar="ID")
-    ] = None,
+    item: Annotated[list[str] | None, flag("An item in a basket. May repeat.", "ID")] = None,
 ) -> None:
     """One person's list or a basket's, with the liked items that led to each item in it."""
     from dlsrank.recommend.model.id_types import IdTypes
@@ -146,11 +69,11 @@ def recommend(
     if (user is not None) + (ratings is not None) + bool(item) != 1:
         raise InputError("Give either --user ID, --ratings FILE or --item ID.")
     with showing_progress(job.quiet):
-        model = replace(open_model(results), id_types=IdTypes())  # as text
+        model = replace(open_model(results), id_types=IdTypes())  # print ids as text
         if user is not None:
-            found = dlsrank.recommend_to_user(model, user, listing.top, **listing.rules)
+            found = dlsrank.recommend_to_user(model, user, listing.top, **_rules(listing))
         else:
-            given = listing.rules | (flags.keywords(ratings) if ratings else {})
+            given = _rules(listing) | (reading.keywords(ratings) if ratings else {})
             found = dlsrank.recommend_from_export(model, item or ratings, listing.top, **given)
     if found.fallback:
         cause = "No liked entry was matched" if user is None else f"The user {user!r} is unknown"
@@ -162,15 +85,14 @@ def recommend(
         _print_recommendation(found, is_rated=not (item or log.summed or log.implicit))
 
 
-@commands.command()
-@with_option_groups
+@command(commands)
 def similar(
     results: Results,
     listing: ListFlags,
     job: Job,
-    item: Annotated[str | None, option("The item to find others for.", metavar="ID")] = None,
+    item: Annotated[str | None, flag("The item to find others for.", "ID")] = None,
     out: Annotated[
-        str | None, option("Write every item's list to this .parquet or .csv file.", metavar="FILE")
+        str | None, flag("Write every item's list to this .parquet or .csv file.", "FILE")
     ] = None,
 ) -> None:
     """The items that go with one item, or with each."""
@@ -179,14 +101,14 @@ def similar(
     if out is not None:
         with showing_progress(job.quiet):
             counts = dlsrank.similar(
-                results, item, listing.top, out=out, overwrite=job.overwrite, **listing.rules
+                results, item, listing.top, out=out, overwrite=job.overwrite, **_rules(listing)
             )
         job.report({"out": out, **counts}, f"Wrote lists for {counts['items']:,} items to {out}.")
         return
     if item is None:
         raise InputError("Give --item ID for one item, or --out FILE for all.")
     with showing_progress(job.quiet):
-        entries, is_known = similar_entries(results, item, listing.top, **listing.rules)
+        entries, is_known = similar_entries(results, item, listing.top, **_rules(listing))
     if not is_known:
         typer.echo(f"The item {item!r} is unknown, so this is the list for new users.", err=True)
     if job.json:
@@ -197,15 +119,19 @@ def similar(
         print_table(columns, ([entry[column] for column in columns] for entry in entries))
 
 
-@commands.command()
-@with_option_groups
+@command(commands)
 def update(
     results: Results,
     events: Ratings,
     reading: LogFlags,
     job: Job,
     all_lists: Annotated[
-        bool, option("Refresh every list, not only those of these users.", _LISTS, "--all-lists")
+        bool,
+        flag(
+            "Refresh every list, not only those of these users.",
+            panel="Lists",
+            names=["--all-lists"],
+        ),
     ] = False,
 ) -> None:
     """Add new events to a model and refresh their users' lists, without training again."""
@@ -214,17 +140,12 @@ def update(
     job.report(asdict(done), "\n".join(done.lines()))
 
 
-@commands.command()
-@with_option_groups
+@command(commands)
 def forget(
     path: Annotated[str, typer.Argument(help="A ratings store, a model, or a run's folder.")],
     job: Job,
-    user: Annotated[
-        list[str] | None, option("A user to remove. May repeat.", None, metavar="ID")
-    ] = None,
-    users: Annotated[
-        str | None, option("A file of users to remove, one per line.", None, metavar="FILE")
-    ] = None,
+    user: Annotated[list[str] | None, flag("A user to remove. May repeat.", "ID")] = None,
+    users: Annotated[str | None, flag("A file of users to remove, one per line.", "FILE")] = None,
 ) -> None:
     """Remove users' ids, events and lists, from earlier versions of the store too."""
     from dlsrank.readers.scores import read_ids
@@ -236,19 +157,18 @@ def forget(
     job.report(asdict(done), "\n".join(done.lines()))
 
 
-@commands.command()
-@with_option_groups
+@command(commands)
 def rerank(
     results: Results,
     pairs: Annotated[str, typer.Argument(help="A text or Parquet file of users and items.")],
-    out: Annotated[str, option("The .parquet or .csv file to write.", metavar="FILE")],
-    flags: TableFlags,
+    out: Annotated[str, flag("The .parquet or .csv file to write.", "FILE")],
+    reading: TableFlags,
     job: Job,
     user_column: _Column = None,
     item_column: _Column = None,
 ) -> None:
     """Score given (user, item) rows by how much the user would like them."""
-    given = flags.keywords(out)
+    given = reading.keywords(out)
     given.update(user_column=user_column, item_column=item_column)
     with job.running():
         counts = dlsrank.rerank(results, pairs, out, overwrite=job.overwrite, **given)
@@ -257,6 +177,12 @@ def rerank(
         f"Wrote {counts['rows']:,} scores to {out}. Rows with an unknown user: "
         f"{counts['unknown_users']:,}; with an unknown item: {counts['unknown_items']:,}.",
     )
+
+
+def _rules(asked: RunOptions) -> Given:
+    """An empty file name, as from an unset variable of the shell, counts as none."""
+    files = {"exclude_items": asked.exclude_items or (), "only_items": asked.only_items or None}
+    return files | {"max_per": asked.max_per}
 
 
 def _print_run(result: dict[str, Any], out: str, model_only: bool) -> None:
@@ -270,7 +196,7 @@ def _print_run(result: dict[str, Any], out: str, model_only: bool) -> None:
         print_text(f"Measured on {holdout['ratings']:,} ratings held out {how}{liked}.")
         methods = result["methods"]
         rows = (
-            [name, *(own[name]["mean"] for own in methods.values()), figure.get("groups")]
+            [name, *(figures[name]["mean"] for figures in methods.values()), figure.get("groups")]
             for name, figure in next(iter(methods.values())).items()
         )
         print_table(["metric", *methods, "users"], rows)

@@ -7,9 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import dlsrank
-from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.reading_options import Ratings, RatingsFlags
+from dlsrank.cli.common import (
+    Job,
+    Ratings,
+    RatingsFlags,
+)
+from dlsrank.cli.flags import command, flag
 from dlsrank.cli.terminal import print_json, print_table, print_text
+from dlsrank.keywords import option
 
 if TYPE_CHECKING:
     from dlsrank.experiments.outputs import Reproduction
@@ -21,35 +26,30 @@ commands.add_typer(reproduce, name="reproduce")
 
 @dataclass(frozen=True)
 class Experiment:
-    out: Annotated[str, option("The folder for the CSV files, the plot and report.html.")]
-    quick: Annotated[bool, option("Run a small form, in seconds.", None, "--quick")] = False
-    repeats: Annotated[
-        int | None, option("Draws to average. Default: 10, or 3 for figure1.", min=1)
-    ] = None
+    out: str = option(..., "The folder for the CSV files, the plot and report.html.")
+    quick: bool = option(False, "Run a small form, in seconds.")
+    repeats: int | None = option(None, "Draws to average. Default: 10, or 3 for figure1.", min=1)
 
 
-@reproduce.command()
-@with_option_groups
+@command(reproduce)
 def table2(experiment: Experiment, job: Job) -> None:
     """Every method on the simulated task, beside the published figures."""
     _run(dlsrank.reproduce_table2, experiment, job)
 
 
-@reproduce.command()
-@with_option_groups
+@command(reproduce)
 def figure1(experiment: Experiment, job: Job) -> None:
     """Misranking by machines, the distance to LSRank by round, and the error by sample size."""
     _run(dlsrank.reproduce_figure1, experiment, job)
 
 
-@reproduce.command()
-@with_option_groups
+@command(reproduce)
 def table3(
     experiment: Experiment,
     reading: RatingsFlags,
     job: Job,
     ratings: Ratings = "sample",
-    reviewers: Annotated[int, option("Test reviewers to draw.", min=1)] = 1,
+    reviewers: Annotated[int, flag("Test reviewers to draw.", min=1)] = 1,
 ) -> None:
     """The study of film ratings, on a MovieLens release (by default the sample).
 

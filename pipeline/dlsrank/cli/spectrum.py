@@ -6,9 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import dlsrank
-from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.model_options import ColumnFlags, ModelFlags
-from dlsrank.cli.reading_options import TableArgument, TableFlags
+from dlsrank.cli.common import (
+    ColumnFlags,
+    Job,
+    ModelFlags,
+    TableArgument,
+    TableFlags,
+)
+from dlsrank.cli.flags import command, flag
 from dlsrank.cli.terminal import print_json, print_table, print_text
 
 if TYPE_CHECKING:
@@ -20,8 +25,7 @@ _PLACES = (1, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
 _DECADES, _MARKS_PER_DECADE = 10, 4
 
 
-@commands.command()
-@with_option_groups
+@command(commands)
 def spectrum(
     table: TableArgument,
     columns: ColumnFlags,
@@ -30,12 +34,12 @@ def spectrum(
     job: Job,
     out: Annotated[
         str | None,
-        option("Draw the plot, as .png, .svg or .pdf.", None, "--out", "--plot", metavar="FILE"),
+        flag("Draw the plot, as .png, .svg or .pdf.", names=["--out", "--plot"], metavar="FILE"),
     ] = None,
-    sample: Annotated[int, option("Use at most this many random rows.", metavar="N")] = 2000,
+    sample: Annotated[int, flag("Use at most this many random rows.", "N")] = 2000,
 ) -> None:
     """Eigenvalues and effective dimension of a kernel on a table, and what they ask of a fit."""
-    given = vars(columns) | ranker.keywords() | reading.keywords(out or "spectrum")
+    given = columns | ranker.keywords() | reading.keywords(out or "spectrum")
     given.update(sample=sample, out=out, seed=job.seed, overwrite=job.overwrite)
     with job.running():
         result = dlsrank.spectrum(table, **given)

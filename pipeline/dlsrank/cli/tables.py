@@ -1,16 +1,22 @@
-"""The commands fit, predict and synth table."""
+"""The commands fit and predict."""
 
 import warnings
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import dlsrank
-from dlsrank.cli.common import Job, option, with_option_groups
-from dlsrank.cli.model_options import ColumnFlags, ModelFlags, PairFlags
-from dlsrank.cli.reading_options import DatedTableFlags, TableArgument
-from dlsrank.cli.synth import synth
+from dlsrank.cli.common import (
+    ColumnFlags,
+    DatedTableFlags,
+    Job,
+    ModelFlags,
+    TableArgument,
+)
+from dlsrank.cli.flags import Flags, Given, command, flag
 from dlsrank.cli.terminal import print_json, print_table, print_text, print_warning
+from dlsrank.readers.options import PairColumns, pairs_option
 
 if TYPE_CHECKING:
     from dlsrank.training.model import Model
@@ -18,22 +24,33 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 
-@commands.command()
-@with_option_groups
+@dataclass(frozen=True)
+class PairFlags:
+    pairs: str | None = pairs_option(None, "Learn from these comparisons of rows.", "PAIRS")
+    loss: str | None = pairs_option(
+        None, "squared (the default on labels), logistic (on pairs), hinge or softmax.", "NAME"
+    )
+    max_pairs: int | None = pairs_option(
+        None, "Sample the pairs that labels imply down to this many.", "N", min=1
+    )
+
+
+@command(commands)
 def fit(
     table: TableArgument,
-    out: Annotated[str, option("Where to save the model, a zarr store.", metavar="MODEL")],
+    out: Annotated[str, flag("Where to save the model, a zarr store.", "MODEL")],
     columns: ColumnFlags,
     ranker: ModelFlags,
-    comparisons: PairFlags,
+    comparisons: Annotated[Given, Flags(PairColumns, without=["weight"])],
+    objective: PairFlags,
     reading: DatedTableFlags,
     job: Job,
 ) -> None:
     """Train a ranker on a feature table, or on comparisons of its rows."""
     from dlsrank.training.jobs import FitWarning, fit
 
-    given = vars(columns) | ranker.keywords() | vars(comparisons) | reading.keywords(out)
-    # The progress lines and the line below say what the warnings would.
+    given = columns | ranker.keywords() | comparisons | vars(objective) | reading.keywords(out)
+    # The warnings would repeat the progress lines and the shortfall printed below.
     with job.running(), warnings.catch_warnings(action="ignore", category=FitWarning):
         model = fit(table, out, seed=job.seed, overwrite=job.overwrite, **given)
     if shortfall := model.shortfall():
@@ -49,12 +66,11 @@ def fit(
         print_text(f"Saved the model in {out}")
 
 
-@commands.command()
-@with_option_groups
+@command(commands)
 def predict(
     model: Annotated[str, typer.Argument(help="A model saved by fit.")],
     table: TableArgument,
-    out: Annotated[str, option("The scores, as .csv or .parquet.", metavar="FILE")],
+    out: Annotated[str, flag("The scores, as .csv or .parquet.", "FILE")],
     reading: DatedTableFlags,
     job: Job,
 ) -> None:
@@ -62,21 +78,6 @@ def predict(
     with job.running():
         rows = dlsrank.predict(model, table, out, overwrite=job.overwrite, **reading.keywords(out))
     job.report({"rows": rows, "out": out}, f"Wrote {rows:,} scores to {out}")
-
-
-@synth.command("table")
-@with_option_groups
-def synth_table(
-    rows: Annotated[int, option("How many rows.", min=1)],
-    out: Annotated[str, option("A .csv or .parquet file, or else a store.", metavar="PATH")],
-    job: Job,
-    features: Annotated[int, option("How many features.", min=1, max=20_000)] = 16,
-    group_size: Annotated[int | None, option("Add groups of this many rows.", min=1)] = None,
-) -> None:
-    """A feature table with a noisy nonlinear label. Another --seed gives a test set."""
-    with job.running():
-        dlsrank.synth_table(out, rows, features, group_size, job.seed, overwrite=job.overwrite)
-    job.report({"rows": rows, "out": out}, f"Wrote {rows:,} rows to {out}")
 
 
 def _summary(model: "Model") -> dict[str, object]:

@@ -49,4 +49,8 @@ def keeping_bad_rows(options: TableOptions, out: object) -> TableOptions:
     """Rows that are set aside go to a file beside the output, unless another is named."""
     if out is None or options.bad_rows_file:
         return options
-    return replace(options, bad_rows_file=f"{str(out).rstrip('/')}.bad-rows.csv")
+    return replace(options, bad_rows_file=bad_rows_beside(out))
+
+
+def bad_rows_beside(out: object) -> str:
+    return f"{str(out).rstrip('/')}.bad-rows.csv"
