@@ -1,7 +1,6 @@
 """The failures that users are meant to read. The command line prints them without a traceback."""
 
-import re
-
+from dlsrank.option_names import in_python, parameters_of_call
 from dlsrank.redaction import redacted
 
 TOO_MANY_DIGITS = (
@@ -11,42 +10,31 @@ TOO_MANY_DIGITS = (
 NO_FEATURES = "To rank items from their comparisons alone, use `dlsrank leaderboard PAIRS`."
 
 
-# An option that stands on its own in a sentence, with any value that plainly belongs to it.
-_OPTION = re.compile(
-    r"""(?<![^\s(])--([a-z][a-z-]*[a-z])"""
-    r"""(?: (none|signed|sum\b|latest|utf-16-le|%\S*%\w|[,.](?=[\s)]|$)|A,B)"""
-    r"""| ('[^']*'|-?\d+(?:\.\d+)?|[A-Z]+)(?!\w))?"""
-)
-_IN_PYTHON = {
-    "overwrite": "overwrite=True",
-    "all-lists": "all_lists=True",
-    "header": "header=True",
-    "no-header": "header=False",
-    "day-first": "day_first=True",
-    "month-first": "day_first=False",
-    "scratch": "DLSRANK_SCRATCH",
-    "memory-limit": "the workers' memory_limit",
-}
-
-
 class DlsrankError(Exception):
     """A failure whose message names its cause and its remedy.
 
-    The command line prints `message`. In Python the same words name parameters in place of
-    options, unless `python` gives other words.
+    The command line prints `message`, which names options as flags. `str` gives the message for
+    the Python function that was called, in the words of `python` if there are any.
     """
 
     exit_code = 1
 
     def __init__(self, message: object = "", python: str | None = None) -> None:
-        self.message = redacted(message)
-        super().__init__(_OPTION.sub(_as_parameter, redacted(python or message)))
+        self.message, self._python = redacted(message), redacted(python or message)
+        super().__init__(self.message)
+
+    def __str__(self) -> str:
+        return in_python(self._python, parameters_of_call(self.__traceback__))
 
 
 class InputError(DlsrankError, ValueError):
     """A file, an array or a setting cannot be used as given."""
 
     exit_code = 2
+
+
+class NoFeaturesError(InputError):
+    """A table has no column to learn from."""
 
 
 class StoreError(InputError):
@@ -67,9 +55,3 @@ class RequirementError(DlsrankError):
     """A figure named by `--require` is unmet or undefined."""
 
     exit_code = 3
-
-
-def _as_parameter(found: re.Match[str]) -> str:
-    option, word, literal = found.groups()
-    name, value = _IN_PYTHON.get(option, option.replace("-", "_")), repr(word) if word else literal
-    return f"{name}={value}" if value else name

@@ -22,7 +22,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def locate(location: Location) -> tuple[Any, str]:
     """The file system that holds a location, and the path within it."""
     url = os.fspath(location)
-    if url.startswith("/") and ":" not in url:  # finding the disk takes longer than a small read
+    if url.startswith("/") and ":" not in url:  # fsspec's lookup is slower than a small read
         return _DISK, url.rstrip("/") or "/"
     note_opened(url)
     first, *inner = [link.partition("://")[0] for link in url.split("::")]
@@ -36,7 +36,7 @@ def locate(location: Location) -> tuple[Any, str]:
         with guarded(url):
             filesystem, path = fsspec.url_to_fs(url, **options)
     except (ImportError, ValueError) as error:
-        if isinstance(error, ValueError) and redacted(url) != url:  # it may quote half a password
+        if isinstance(error, ValueError) and redacted(url) != url:  # may quote part of a password
             raise InputError(
                 f"{url} cannot be opened. Check its protocol and port, and that its password has "
                 "no raw /, ? or #."
@@ -46,7 +46,7 @@ def locate(location: Location) -> tuple[Any, str]:
 
 
 def _retries(protocol: str) -> dict[str, Any]:
-    """Settings with which S3's client outlasts an outage, unless the user has chosen their own."""
+    """Settings with which S3's client outlasts an outage, unless the user has set any."""
     if protocol not in ("s3", "s3a") or os.environ.keys() & {"AWS_MAX_ATTEMPTS", "AWS_RETRY_MODE"}:
         return {}
     # This mode waits twice as long each time, about two minutes in all. The default mode waits for

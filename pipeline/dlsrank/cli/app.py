@@ -34,7 +34,7 @@ _ALLOCATOR = {-1: 2**27, -2: 2**26, -3: 2**25}  # the trim threshold, top pad an
 
 class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
-        """Typer prints usage errors itself, and they quote arguments, which may hold secrets."""
+        """Redact usage errors, which Typer prints itself and which may quote a URL's password."""
         try:
             return super().invoke(ctx)
         except Exception as error:
@@ -75,7 +75,7 @@ def _program(
 
 
 def _keep_freed_memory() -> None:
-    """glibc returns large freed arrays to the system at once, so new arrays cause page faults."""
+    """Make glibc reuse freed memory. Returning it to the system causes page faults later."""
     if platform.libc_ver()[0] == "glibc":
         for setting, size in _ALLOCATOR.items():
             ctypes.CDLL(None).mallopt(setting, size)
@@ -86,8 +86,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         stop_when_asked()
         # Characters that the terminal's encoding lacks are spelled out, as on standard error.
         cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
-        # Searching the libraries' objects for garbage, as they load and again at the exit, would
-        # take a third of a short command's time.
+        # Garbage collection during imports and at exit would take a third of a short command.
         gc.set_threshold(20_000)
         atexit.register(gc.freeze)
         _keep_freed_memory()

@@ -33,7 +33,7 @@ class Job:
 
     @contextmanager
     def running(self, *, cluster: bool = False) -> Iterator[None]:
-        """Show progress, and give tasks somewhere to run. Print results after the block.
+        """Show progress, and start any cluster. Print results only after the block ends.
 
         Tasks run on threads, unless `cluster` is true or an option asks for a cluster.
         """

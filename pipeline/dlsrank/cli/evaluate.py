@@ -100,7 +100,7 @@ def evaluate(
     requirements = [Requirement.of(text, bounds) for text in given.pop("require", [])]
     references = {r.reference: _ranking(r.reference, rankings) for r in requirements if r.reference}
     rankings = _subject_first(rankings, [*references.values()])
-    if requirements and inputs.truth:  # no run may pass by leaving out its hard queries
+    if requirements and inputs.truth:  # or a run could pass by omitting hard queries
         inputs = replace(inputs, missing_lists=inputs.missing_lists or "zero")
     required = {r.metric: split_name(r.metric)[1] for r in requirements}
     given |= {"group": inputs.group, "overwrite": job.overwrite}

@@ -90,7 +90,7 @@ def _parameter(field: Field[Any]) -> Parameter:
     default = None if isinstance(field.default, tuple) else field.default
     if default is False:  # a switch needs no --no- form
         settings.setdefault("names", [f"--{field.name.replace('_', '-')}"])
-    annotation = Annotated[kind | None, flag(**settings, show_default=default is not None)]
+    annotation: Any = Annotated[kind | None, flag(**settings, show_default=default is not None)]
     return Parameter(field.name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 

@@ -12,10 +12,10 @@ _SECONDS_TO_TIDY_UP = 10
 
 
 def stop_when_asked() -> None:
-    """Unwind as for any exception, and if that does not end the program, end it outright.
+    """Raise KeyboardInterrupt on a signal, and force an exit if that does not end the program.
 
-    An interrupt can land while Dask holds a lock, or in a destructor, which swallows it. Ending
-    outright is safe: outputs survive a kill, and local workers stop when this process does.
+    An interrupt can arrive while Dask holds a lock, or in a destructor, which swallows it. A forced
+    exit is safe: outputs survive a kill, and local workers stop when this process does.
     """
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)

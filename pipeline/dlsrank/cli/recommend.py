@@ -37,7 +37,7 @@ def run(
     from dlsrank.datasets.log.sources import is_large
     from dlsrank.recommend.job import RunSettings, run_job
 
-    settings = RunSettings(**vars(asked) | _rules(asked) | {"seed": job.seed})
+    settings = replace(RunSettings(**vars(asked) | _rules(asked)), seed=job.seed)
     options = reading.options(out)
     with job.running(cluster=is_large(ratings)):
         result = run_job(ratings, out, settings, options, job.overwrite)

@@ -33,7 +33,7 @@ def reviewers(
     """Rank films for the most active users as the paper does, with each of its methods."""
     from dlsrank.reviewers.study import study_reviewers
 
-    fits = {"kernel": kernel, "bandwidth": bandwidth, "regularization": regularization}
+    fits: Given = {"kernel": kernel, "bandwidth": bandwidth, "regularization": regularization}
     given = study | {name: value for name, value in fits.items() if value is not None}
     given |= {"options": reading.options(out), "seed": job.seed}
     with job.running(cluster=True):

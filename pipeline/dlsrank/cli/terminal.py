@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_LOG_LINES = 10.0
 
 
 def inert(text: object) -> str:
-    """Users' text with its control characters spelled out, so that it cannot steer a terminal."""
+    """Users' text with its control characters escaped, so that a terminal does not obey them."""
     text = without_opened_secrets(str(text))
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
@@ -48,7 +48,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Numbers go to the right, with four decimals or thousands separators."""
+    """Numbers are right-aligned, with four decimals or thousands separators."""
     cells = [[_plain(cell) for cell in row] for row in rows]
     table = Table(box=None, pad_edge=False)
     for index, name in enumerate(columns):

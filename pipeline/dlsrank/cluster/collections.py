@@ -25,6 +25,7 @@ from dlsrank.cluster import placement
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import compute, identity, stream, task
 from dlsrank.errors import InputError
+from dlsrank.frame_kinds import is_dask_array, is_dask_pandas, is_lazy, is_pandas
 from dlsrank.storage.workspace import scratch
 
 # The keys are the names that errors use. A value is a Dask collection, data in memory, or None.
@@ -38,10 +39,6 @@ _PERSIST = "call `frame = frame.persist()` before you take anything from the dat
 
 class _MisalignedError(Exception):
     """Partitions that were taken to match differ in length."""
-
-
-def is_lazy(*values: Any) -> bool:
-    return any(map(dask.is_dask_collection, values))
 
 
 def no_rows(frame: Any) -> pd.DataFrame:
@@ -201,7 +198,7 @@ def _anchored(rows: Any, _anchor: Any, function: Callable[..., Any], *arguments:
 
 
 def _reordering_tasks(values: Any) -> set[str]:
-    if hasattr(type(values), "divisions"):  # a Dask dataframe, series or index
+    if is_dask_pandas(values):
         _expressions(values)
     keys = values.__dask_graph__() if is_lazy(values) else ()
     names = {str(key[0] if isinstance(key, tuple) else key) for key in keys}
@@ -211,7 +208,7 @@ def _reordering_tasks(values: Any) -> set[str]:
 def _delayed(collection: Any, shuffled: bool) -> list[Delayed]:
     if isinstance(collection, Delayed):
         return [collection]
-    if hasattr(collection, "rechunk"):
+    if is_dask_array(collection):
         whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
         return list(whole_rows.to_delayed(optimize_graph=False).ravel())
     # Simplifying reads only the columns that are used, but would give each its own shuffle.
@@ -242,7 +239,7 @@ def _lengths(column: Any, pieces: list[Any]) -> Delayed:
     """A task for the pieces' numbers of rows, which computes them only if Dask does not know."""
     if not is_lazy(column):
         return task("count rows", list, [_length(column)])
-    if hasattr(column, "rechunk") and not np.isnan(column.shape[0]):
+    if is_dask_array(column) and not np.isnan(column.shape[0]):
         return task("count rows", list, column.chunks[0])
     return task("count rows", list, [task("count rows", _length, piece) for piece in pieces])
 
@@ -293,10 +290,10 @@ def _length(values: Any) -> int:
 
 
 def _rows(values: Any, rows: slice | Integers) -> Any:
-    return getattr(values, "iloc", values)[rows]
+    return (values.iloc if is_pandas(values) else values)[rows]
 
 
 def _concatenated(pieces: Sequence[Any]) -> Any:
     if len(pieces) == 1:
         return pieces[0]
-    return (pd.concat if hasattr(pieces[0], "iloc") else np.concatenate)(pieces)
+    return (pd.concat if is_pandas(pieces[0]) else np.concatenate)(pieces)

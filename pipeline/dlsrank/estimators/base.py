@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.cluster.collections import check_settled_order, is_lazy, with_columns
+from dlsrank.cluster.collections import check_settled_order, with_columns
 from dlsrank.cluster.tasks import as_task
 from dlsrank.errors import InputError
 from dlsrank.estimators.inputs import (
@@ -24,10 +24,10 @@ from dlsrank.estimators.inputs import (
     as_sparse,
     check_groups,
     check_not_records,
-    is_frame,
     matrix_blocks,
     open_frame,
 )
+from dlsrank.frame_kinds import is_frame, is_lazy
 from dlsrank.kernels import Kernel
 from dlsrank.rows import chunk_rows
 from dlsrank.storage.paths import Location

@@ -14,10 +14,11 @@ from sklearn.utils.validation import check_array, column_or_1d
 from dlsrank.arrays import Array, Floats
 from dlsrank.blocks import Block
 from dlsrank.cluster import placement
-from dlsrank.cluster.collections import computed, from_collections, is_lazy
+from dlsrank.cluster.collections import computed, from_collections
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.datasets.table import Table
 from dlsrank.errors import InputError
+from dlsrank.frame_kinds import is_frame, is_indexed_frame, is_lazy
 from dlsrank.readers.tables import TableReader, open_table
 from dlsrank.rows import Rows, chunk_rows
 from dlsrank.storage.workspace import Workspace
@@ -46,7 +47,7 @@ class ArraySource:
     """A `training.fit.LabelledSource` of an estimator's arguments: X, and the values beside it."""
 
     def __init__(self, given: dict[str, Any], ids: tuple[str, ...]) -> None:
-        """The columns `ids` of a dataframe are no features."""
+        """`ids` names the columns of a dataframe that are not features."""
         self._given, self._ids, X = given, ids, given["X"]
         self.columns, self._dates = Columns([], []), {}
         self.features: FeatureReader = matrix_blocks
@@ -74,19 +75,17 @@ class ArraySource:
         self, work: Workspace, settings: Settings | None = None, keep_order: bool = False
     ) -> Table:
         shape: Any = getattr(self._given["X"], "shape", ())
-        if settings and len(shape) == 2 and isinstance(shape[0], int):  # unless Dask must count
+        if settings and len(shape) == 2 and isinstance(shape[0], int):  # Dask may not know it
             plan.check_rows(shape[0], len(self.columns.features) or shape[1], settings)
         rows = read_together(self._given, partial(labelled, self.features), work.root, keep_order)
         return self.staged(rows, work, settings)
 
     def staged(self, rows: Dataset[Rows], work: Workspace, settings: Settings | None) -> Table:
-        """The table of what `read_together` made of X."""
+        """The `Table` of the rows that `read_together` read from X."""
         X, columns = self._given["X"], self.columns
         if is_lazy(X):
-            width, grouped = (
-                len(columns.features) or X.shape[1],
-                self._given.get("groups") is not None,
-            )
+            width = len(columns.features) or X.shape[1]
+            grouped = self._given.get("groups") is not None
             return stage_dataset(rows, columns, width, grouped, work)
         in_memory = isinstance(X, np.ndarray | pd.DataFrame) and not isinstance(X, np.memmap)
         return stage_table(plan.while_it_fits(rows.blocks(), settings), columns, work, in_memory)
@@ -120,13 +119,9 @@ def check_not_records(X: Any) -> None:
         )
 
 
-def is_frame(data: Any) -> bool:
-    return hasattr(data, "columns") and getattr(data, "ndim", 2) == 2  # a Dask series has columns
-
-
 def open_frame(frame: Any) -> TableReader:
-    """As in scikit-learn, the index is no feature."""
-    return open_table(frame.reset_index(drop=True) if hasattr(frame, "reset_index") else frame)
+    """As in scikit-learn, the index is not a feature."""
+    return open_table(frame.reset_index(drop=True) if is_indexed_frame(frame) else frame)
 
 
 def frame_blocks(columns: Columns, dates: dict[str, str], frame: Any) -> Iterator[Floats]:
@@ -184,7 +179,7 @@ def read_together(
 
 
 def labelled(features: FeatureReader, columns: dict[str, Any], place: str) -> Iterator[Rows]:
-    """For `read_together`, from the columns X, y, and any groups and sample_weight."""
+    """Blocks of `Rows` from the columns X, y, and any groups and sample_weight."""
     groups, weights = columns.get("groups"), columns.get("sample_weight")
     given = {
         "y": as_numbers(columns["y"], "y"),

@@ -13,10 +13,10 @@ import numpy as np
 
 from dlsrank.arrays import Floats
 from dlsrank.blocks import rebatch
-from dlsrank.cluster.collections import is_lazy
 from dlsrank.errors import InputError
 from dlsrank.estimators.base import KernelEstimator, feature_blocks
-from dlsrank.estimators.inputs import is_frame, labelled, open_frame, read_together
+from dlsrank.estimators.inputs import labelled, open_frame, read_together
+from dlsrank.frame_kinds import is_frame, is_lazy
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows

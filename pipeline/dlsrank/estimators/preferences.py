@@ -13,7 +13,7 @@ from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
 from dlsrank.arrays import Floats, Integers
-from dlsrank.cluster.collections import check_settled_order, computed, is_lazy
+from dlsrank.cluster.collections import check_settled_order, computed
 from dlsrank.errors import InputError
 from dlsrank.estimators.base import KernelEstimator
 from dlsrank.estimators.inputs import (
@@ -21,10 +21,10 @@ from dlsrank.estimators.inputs import (
     FeatureReader,
     as_numbers,
     check_groups,
-    is_frame,
     open_frame,
     read_together,
 )
+from dlsrank.frame_kinds import is_frame, is_lazy
 from dlsrank.kernels import Kernel
 from dlsrank.metrics import misranking_risk
 from dlsrank.readers.comparisons import Comparisons, Pairs

@@ -19,6 +19,7 @@ from dlsrank.datasets.log.parts import InMemory
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError, RequirementError
 from dlsrank.estimators.inputs import as_numbers
+from dlsrank.frame_kinds import is_frame
 from dlsrank.keywords import IngestKeywords, PairKeywords, RunKeywords, TableKeywords, with_keywords
 from dlsrank.progress import say
 from dlsrank.readers.formats.columnar import as_frame
@@ -493,7 +494,7 @@ def _with_values(
     ratings: Any, y: Any, options: IngestOptions
 ) -> tuple[pd.DataFrame, IngestOptions]:
     """The dataframe with `y` as a column, and options that take the ratings from that column."""
-    if not hasattr(ratings, "columns") or options.read.rating_column or not is_list_like(y):
+    if not is_frame(ratings) or options.read.rating_column or not is_list_like(y):
         raise InputError(
             "y gives a rating for each row of a dataframe, in place of rating_column. Pass "
             "anything else by its keyword, as in options= or rating_column=."

@@ -6,6 +6,7 @@ import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.errors import TOO_MANY_DIGITS, InputError
+from dlsrank.frame_kinds import is_arrow_like, is_lazy
 from dlsrank.measures.loops import loop
 
 
@@ -99,7 +100,7 @@ def as_numbers(values: Any, name: str) -> Floats:
 
 
 def as_column(values: Any, name: str) -> Any:
-    if hasattr(values, "__dask_graph__"):  # computed one by one, columns may not line up
+    if is_lazy(values):  # computed one by one, columns may not line up
         raise InputError(
             f"The {name} are a Dask collection, and this function takes data in memory. Compute "
             "the whole dataframe first, and pass its columns."
@@ -109,5 +110,4 @@ def as_column(values: Any, name: str) -> Any:
         return np.asarray(values)[:, 0]
     if len(shape) != 1:
         raise InputError(f"{name} have shape {shape}. Give one column, with a value for each row.")
-    is_foreign = hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc")
-    return np.asarray(values) if is_foreign else values
+    return np.asarray(values) if is_arrow_like(values) else values

@@ -6,6 +6,7 @@ A NaN score, or a missing or infinite label, raises `InputError`.
 import inspect
 from typing import Any
 
+from dlsrank.frame_kinds import is_lazy
 from dlsrank.measures.conventions import Conventions, EmptyQueries, Gain
 from dlsrank.measures.loops import Function
 from dlsrank.measures.rows import by_group
@@ -289,7 +290,7 @@ def _mean(
     k: int | None = None,
 ) -> float:
     name = metric if k is None else f"{metric}@{k}"
-    if any(hasattr(column, "__dask_graph__") for column in (y, scores, groups)):
+    if is_lazy(y, scores, groups):
         from dlsrank.evaluation.collections import mean_over_groups  # Dask is slow to import
 
         return mean_over_groups(name, y, scores, groups, conventions)

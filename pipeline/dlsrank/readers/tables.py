@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.errors import InputError
+from dlsrank.frame_kinds import is_lazy
 from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.readers.files.listing import InputFile, find_files, fingerprint
 from dlsrank.readers.formats import svmlight
@@ -100,7 +101,7 @@ class TableReader:
         self._bad_before: Sequence[BadRow] = ()
         first, self.is_sparse = self.table_files.first, self.table_files.is_sparse
         self.frame: Any = None if files else getattr(first.parser, "frame", None)
-        self.is_lazy = hasattr(self.frame, "to_delayed")
+        self.is_lazy = is_lazy(self.frame)
         self._types = {svmlight.CELLS: svmlight.CELLS_TYPE} if self.is_sparse else {}
         self.columns, self.has_header = first.columns, first.parser.has_header
         self.is_delimited = isinstance(first.parser, DelimitedParser)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dlsrank.frame_kinds import is_indexed_frame, is_pandas
 from dlsrank.readers.formats.columnar import FrameParser
 from dlsrank.readers.formats.raw import RawRows
 from dlsrank.readers.schema.cells import decoded
@@ -88,14 +89,14 @@ class LogSample:
     def has_type(self, column: str, kinds: str) -> bool:
         """Whether this is a dataframe's column of one of NumPy's `kinds`, known without reading."""
         parser = self.table.table_files.first.parser
-        if not isinstance(parser, FrameParser) or not hasattr(parser.frame, "dtypes"):
+        if not isinstance(parser, FrameParser) or not is_indexed_frame(parser.frame):
             return False
         return column in parser.labels and parser.frame.dtypes[parser.labels[column]].kind in kinds
 
     def _read_head(self, columns: list[str]) -> None:
         table, rows = self.table, 0
         self._names, self._blocks = columns, []
-        if hasattr(table.frame, "iloc") and not table.is_lazy:  # converting a whole block is slow
+        if is_pandas(table.frame):  # converting a whole block is slow
             self._blocks = list(FrameParser(table.frame.iloc[:HEAD_ROWS]).raw_rows(columns))
             return
         self._rest = table.raw_rows(columns)

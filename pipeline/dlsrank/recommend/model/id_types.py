@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from dlsrank.arrays import Array, Integers
+from dlsrank.frame_kinds import is_indexed_frame
 from dlsrank.ids import Vocabulary
 from dlsrank.readers.formats.columnar import as_frame
 from dlsrank.storage.ratings import RatingsStore
@@ -86,7 +87,7 @@ def id_types(ratings: Any, store: RatingsStore) -> IdTypes:
     """
     if isinstance(ratings, pa.Table | pa.RecordBatch):
         ratings = ratings.slice(0, 0).to_pandas().pipe(_without_categories)
-    if not hasattr(ratings := as_frame(ratings), "dtypes"):
+    if not is_indexed_frame(ratings := as_frame(ratings)):
         return IdTypes()
     types: dict[str, IdType] = {}
     items = store.catalogue()["item"].combine_chunks()

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dlsrank.cluster.collections import intact, is_lazy, no_rows, with_columns
+from dlsrank.cluster.collections import intact, no_rows, with_columns
 from dlsrank.cluster.tasks import as_task, shared
 from dlsrank.errors import InputError
+from dlsrank.frame_kinds import is_dask_array, is_frame, is_indexed_frame, is_lazy
 from dlsrank.readers.formats.columnar import as_frame
 from dlsrank.readers.formats.raw import listed
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
@@ -46,7 +47,7 @@ def scores_frame(model: TrainedModel, pairs: Any, options: RatingsOptions) -> An
     pairs = as_frame(pairs)
     if isinstance(pairs, pd.DataFrame):
         return _scores(pairs, model, options)
-    if not (is_lazy(pairs) and hasattr(pairs, "assign")):
+    if not is_indexed_frame(pairs):
         batches = open_ratings(pairs, options).batches()
         return pa.concat_tables(scored_pairs(model, batches, Counter())).to_pandas()
     if options.max_bad_rows:
@@ -69,7 +70,7 @@ def _in_task(frame: Any, function: Callable[..., pd.DataFrame], *arguments: obje
 
 def _user_series(users: Any, name: str | None) -> Any:
     users = users if isinstance(users, pa.Array) else as_frame(users)
-    if getattr(users, "ndim", 0) == 2 and hasattr(users, "columns"):
+    if is_frame(users):
         table = open_table(no_rows(users) if is_lazy(users) else users)
         only = table.columns[0] if len(table.columns) == 1 else None
         if not (name := name or first_named(table.columns, USUAL["user"]) or only):
@@ -78,11 +79,11 @@ def _user_series(users: Any, name: str | None) -> Any:
                 "choose with user_column."
             )
         return column_of(users, table.column(name, "user_column"))
-    if is_lazy(users):
-        if hasattr(users, "to_dask_dataframe"):
-            return users.to_dask_dataframe()
-        return users.to_series() if hasattr(users, "to_series") else users
-    return users
+    if is_dask_array(users):
+        return users.to_dask_dataframe()
+    return (
+        users.to_series() if is_lazy(users) and hasattr(users, "to_series") else users
+    )  # an index
 
 
 def _lists(users: Any, model: TrainedModel, listing: Listing) -> pd.DataFrame:

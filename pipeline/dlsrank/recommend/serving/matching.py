@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
+from dlsrank.frame_kinds import is_frame, is_pandas
 from dlsrank.ids import Vocabulary
 from dlsrank.readers.exports import Entry, Export, read_export
 from dlsrank.readers.options import TableOptions
@@ -61,11 +62,9 @@ def matched(
     """
     if source is None or isinstance(source, Mapping):
         raise InputError("Give a list of item ids, a table of items and ratings, or a file.")
-    is_frame = hasattr(source, "columns") or hasattr(source, "column_names")
-    if not (is_frame or isinstance(source, str | os.PathLike)):
+    if not (is_frame(source) or isinstance(source, str | os.PathLike)):
         return _by_id(several(source), None, items)
-    is_pandas = hasattr(source, "to_numpy") and hasattr(source, "iloc")
-    names = list(map(str, source.columns.array)) if is_pandas else []
+    names = list(map(str, source.columns.array)) if is_pandas(source) else []
     if sorted(names) in (["item"], ["item", "rating"]):
         cells = dict(zip(names, source.to_numpy(object).T.tolist(), strict=True))
         ids, ratings = cells["item"], cells.get("rating")

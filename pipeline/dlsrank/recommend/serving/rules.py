@@ -88,8 +88,8 @@ class Values(NamedTuple):
             if name not in catalogue.column_names:
                 raise InputError(
                     f"--max-per names the column {name!r}, but the model's catalogue has only "
-                    f"{listed(catalogue.column_names)}. Train with --items, and name one of its "
-                    "columns."
+                    f"{listed(catalogue.column_names)}. Train on a catalogue that has this column. "
+                    "Give it with --items."
                 )
             cells = pc.split_pattern(catalogue[name].cast(pa.string()).combine_chunks(), "|")
             texts = pc.utf8_trim_whitespace(cells.flatten())
@@ -204,7 +204,7 @@ def _item_texts(items: Items, option: str) -> Array:
     try:
         return np.array(read_ids(items), object)
     except InputError as error:
-        hint = f"{error} To give one id in place of a file, put it in a list."
+        hint = f"{error.message} To give one id in place of a file, put it in a list."
         raise InputError(error.message, python=hint) from None
 
 

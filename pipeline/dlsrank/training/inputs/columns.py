@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.errors import InputError
+from dlsrank.errors import InputError, NoFeaturesError
 from dlsrank.hashing import text_keys
 from dlsrank.ids import respelled
 from dlsrank.readers.formats import svmlight
@@ -63,9 +63,11 @@ def choose_columns(reader: TableReader, roles: Roles) -> Columns:
         features = [name for name in candidates if name not in id_like]
     if not features:
         ids = f" These look like ids: {', '.join(id_like)}." if id_like else ""
-        raise InputError(
-            f"{reader.name} has no feature columns.{ids} Name some with --feature, "
-            "or in Python make 0/1 columns of them with pandas.get_dummies."
+        cause = f"{reader.name} has no feature columns.{ids}"
+        raise NoFeaturesError(
+            f"{cause} Name some with --feature.",
+            python=f"{cause} To learn from text, make 0/1 columns of it with pandas.get_dummies. "
+            "Or name some columns with --feature.",
         )
     if not reader.is_sparse:
         check_dense_width(len(features), reader.name)
@@ -262,9 +264,7 @@ def _check_not_measurements(reader: TableReader, names: list[str]) -> None:
         if len(cells := column.drop_null()) and matches(cells, _MEASUREMENT).mean() > 0.9:
             raise InputError(
                 f"{reader.name}: column {shown(name)} holds measurements like {shown(cells[0])}. "
-                "Write them as plain numbers in one unit, or leave the column out with --id.",
-                python=f"The column {shown(name)} holds measurements like {shown(cells[0])}. "
-                "Make them plain numbers in one unit, or drop the column.",
+                "Write them as plain numbers in one unit, or drop the column, or name it with --id."
             )
 
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from dlsrank.arrays import Integers
 from dlsrank.datasets.table import Table
-from dlsrank.errors import NO_FEATURES, InputError
+from dlsrank.errors import NO_FEATURES, InputError, NoFeaturesError
 from dlsrank.hashing import text_keys
 from dlsrank.ids import respelled
 from dlsrank.progress import say, stage
@@ -49,10 +49,8 @@ class ComparedItems:
         self._head = open_table(pairs, options)
         try:
             source = open_source(items, replace(roles, weight=None), options)
-        except InputError as error:
-            if "no feature columns" not in error.message:
-                raise
-            raise InputError(f"{error.message} {NO_FEATURES}") from None
+        except NoFeaturesError as error:
+            raise NoFeaturesError(f"{error.message} {NO_FEATURES}") from None
         if isinstance(source, StoreSource):
             raise InputError(
                 f"{source.location} is a store, which keeps no ids. Give the items' file."
