@@ -4,8 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import dlsrank
 from dlsrank import prepare
+from dlsrank.datasets.holdout import Holdout
 from dlsrank.hashing import scramble, seeded, text_keys
+from dlsrank.recommend.fitting.source import Cut
+from dlsrank.storage.ratings import RatingsStore
 
 PAIR, INSTANT = ["user", "item"], ["user", "time"]
 
@@ -27,17 +31,38 @@ def shared(first, second, columns):
     return len(first[columns].merge(second[columns]))
 
 
-@pytest.mark.parametrize("by", ["random", "time"])
-def test_baskets_stay_whole_and_the_shares_hold(orders, by):
-    train, validation, test = prepare.split(orders, by=by, test=0.2, validation=0.1)
+def test_by_time_baskets_stay_whole_and_the_shares_hold(orders):
+    train, validation, test = prepare.split(orders, by="time", test=0.2, validation=0.1)
     assert not shared(train, pd.concat([validation, test]), INSTANT)
     assert not shared(validation, test, INSTANT)
     assert set(train.user) == set(orders.user)
     assert len(test) / len(orders) == pytest.approx(0.2, abs=0.02)
     assert len(validation) / len(orders) == pytest.approx(0.1, abs=0.02)
     assert shared(train, test, PAIR)
-    is_later = test.time > test.user.map(train.groupby("user").time.max())
-    assert is_later.all() if by == "time" else is_later.mean() < 0.4
+    assert (test.time > test.user.map(train.groupby("user").time.max())).all()
+
+
+def test_at_random_baskets_are_drawn_and_no_pair_is_on_two_sides(orders):
+    train, validation, test = parts = prepare.split(orders, test=0.2, validation=0.1)
+    sizes = np.array([len(part.drop_duplicates(PAIR)) for part in parts])
+    assert sizes.sum() == len(orders.drop_duplicates(PAIR))
+    assert sizes / sizes.sum() == pytest.approx([0.7, 0.1, 0.2], abs=0.02)
+    assert sum(map(len, parts)) == len(orders)
+    assert set(train.user) == set(orders.user)
+    assert (test.time > test.user.map(train.groupby("user").time.max())).mean() < 0.4
+    # Training learns no pair from a held-out basket: it has each from a basket that it has whole.
+    held = pd.concat([validation, test]).set_index(INSTANT).index
+    whole = train[~train.set_index(INSTANT).index.isin(held)]
+    assert len(whole.drop_duplicates(PAIR)) == sizes[0]
+
+
+def test_the_holdout_of_a_run_shares_no_pair_with_its_training(orders, tmp_path):
+    dlsrank.ingest(orders, tmp_path / "log.zarr")
+    store = RatingsStore.open(tmp_path / "log.zarr")
+    kept, held = Cut(Holdout()).split(store.events(0), store.item_keys(), summed=True)
+    pairs = [set(zip(part.users, part.items, strict=True)) for part in (kept, held)]
+    assert pairs[1]
+    assert not pairs[0] & pairs[1]
 
 
 def test_the_last_rating_brings_its_basket(orders):

@@ -1,3 +1,4 @@
+import dask
 import dask.dataframe as dd
 import pandas as pd
 import pytest
@@ -16,9 +17,10 @@ EVENTS = ORDERS[["user", "item"]].assign(event=["view", "like", "view", "buy", "
     ("frame", "options", "entries"),
     [
         (ORDERS, {}, [23, 0, 1]),
-        (ORDERS, {"repeats": "latest"}, [12, 2, 1]),
+        (ORDERS, {"repeats": "latest"}, [-1, -2, 1]),
         (EVENTS, {}, [7, -2, 1]),
         (EVENTS, {"event_weights": "view=0.5"}, [6, -2, 0.5]),
+        (EVENTS.rename(columns={"event": "type"}), {}, [7, -2, 1]),
         (EVENTS, {"event_column": "none"}, [3, 2, 1]),
     ],
 )
@@ -49,8 +51,8 @@ def test_a_matrix_asks_what_differing_repeats_mean():
 def test_a_lone_column_of_dates_is_the_time(kind):
     dates = pd.Series(["2020-01-01"] * 3 + ["2020-01-02"] * 3).astype(kind)
     frame = ORDERS.assign(InvoiceDate=dates)
-    for own in (dd.from_pandas(frame, 1), ORDERS.assign(ordered=dates)):
-        assert list(prepare.split(own, last=1)[1].index) == [3, 4, 5]
+    for log in (dd.from_pandas(frame, 1), ORDERS.assign(ordered=dates)):
+        assert list(prepare.split(log, last=1)[1].index) == [3, 4, 5]
     with pytest.raises(InputError, match="all hold times"):
         prepare.split(frame.assign(shipped_at=dates))
 
@@ -59,3 +61,42 @@ def test_rows_with_no_value_do_not_count_towards_a_core():
     holed = ORDERS.assign(Quantity=ORDERS.Quantity.mask(ORDERS.item == "y"))
     assert (len(prepare.k_core(ORDERS, 2)), len(prepare.k_core(holed, 2))) == (5, 0)
     assert prepare.k_core(holed[holed.item == "y"]).empty
+
+
+@pytest.mark.parametrize(
+    ("columns", "question"),
+    [
+        ({"note": [1, 5, 2, 4, 3, 3]}, "rating_column='note'"),
+        ({"status": ["paid"] * 5 + ["refunded"]}, "where='status!=refunded'"),
+    ],
+)
+def test_only_steps_that_drop_columns_ask_about_them(columns, question, monkeypatch):
+    for module in "prepare.log", "readers.schema.sample":
+        monkeypatch.setattr(f"dlsrank.{module}.HEAD_ROWS", 3)
+    log = ORDERS[["user", "item"]].assign(**columns)
+    for frame in log, dd.from_pandas(log, 2):
+        for step in prepare.to_sparse, prepare.negatives:
+            with pytest.raises(InputError, match=question):
+                dask.compute(step(frame))
+        assert len(prepare.k_core(frame)) == len(prepare.encode(frame)[0]) == 6
+        assert sum(map(len, prepare.split(frame))) == 6
+
+
+def test_a_row_with_a_kind_of_event_counts_towards_a_core_without_a_quantity():
+    log = EVENTS.rename(columns={"event": "type"}).assign(
+        quantity=[None, None, None, 2, None, None]
+    )
+    assert len(prepare.k_core(log, 2)) == len(prepare.k_core(dd.from_pandas(log, 2), 2)) == 5
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_an_id_may_lie_in_two_columns(lazy):
+    log = pd.DataFrame({"user": [1, 1, 2], "artist": ["Can", "Low", "Can"], "track": "Intro"})
+    frame, ids = dd.from_pandas(log, 2) if lazy else log, {"item_column": "artist+track"}
+    coded, _, items = prepare.encode(frame, **ids)
+    coded, pairs = dask.compute(coded, prepare.negatives(frame, 1, **ids))
+    assert coded.to_dict("list") == {"user": [0, 0, 1], "artist+track": [0, 1, 0]}
+    assert items.tolist() == ["Can | Intro", "Low | Intro"]
+    assert pairs[pairs.label == 0].to_numpy().tolist() == [[2, "Low | Intro", 0]]
+    assert prepare.to_sparse(frame, **ids)[0].toarray().tolist() == [[1, 1], [1, 0]]
+    assert list(prepare.k_core(frame, 2, **ids).index) == [0, 1]

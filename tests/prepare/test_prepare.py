@@ -170,13 +170,16 @@ def test_earlier_ids_give_the_same_codes_and_shape(events, no_compute):
 
 
 def test_to_sparse_equals_pandas(frame, events):
+    (frame,) = dask.persist(frame)  # a merge has no fixed order, by which ties could be broken
     matrix, users, items = prepare.to_sparse(frame)
-    latest = events.sort_values(["timestamp", "rating"]).drop_duplicates(PAIR, keep="last")
+    latest = local(frame).astype(events.dtypes).sort_values("timestamp", kind="stable")
+    latest = latest.drop_duplicates(PAIR, keep="last")
     expected = latest.pivot(index="userId", columns="movieId", values="rating")
     assert (users.tolist(), items.tolist()) == (list(expected.index), list(expected.columns))
     assert np.array_equal(matrix.toarray(), expected.fillna(0))
     assert (type(matrix), matrix.dtype, matrix.nnz) == (csr_matrix, np.float32, len(latest))
     assert matrix.indices.dtype == matrix.indptr.dtype == np.int32
+    assert (prepare.to_sparse(matrix)[0].data == matrix.data).all()  # ratings of 0 too
 
 
 def test_counts_are_summed(events):
@@ -211,10 +214,10 @@ def test_negatives_are_lazy_and_new_to_their_user(frame, events, no_compute):
 
 def test_negatives_are_uniform_and_seeded_by_the_ids_text():
     frame = pd.DataFrame(
-        {"user": [0] * 12 + list(range(1, 2000)), "item": [*range(12), *[0] * 1999]}
+        {"user": [1] * 12 + list(range(2, 2001)), "item": [*range(12), *[0] * 1999]}
     )
     pairs = prepare.negatives(frame, per_positive=3)
-    assert pairs[pairs.user == 0].label.tolist() == [1] * 12
+    assert pairs[pairs.user == 1].label.tolist() == [1] * 12
     assert chisquare(pairs[pairs.label == 0].item.value_counts()).pvalue > 0.01
     assert prepare.negatives(frame.astype(str), 3).astype(int).equals(pairs)
     assert not prepare.negatives(frame, 3, seed=1).equals(pairs)
@@ -276,7 +279,7 @@ def test_missing_items_and_columns_are_refused(step, events):
         (prepare.negatives, {"per_positive": -1}, "per_positive"),
         (prepare.encode, {"users": [1, 1]}, "distinct"),
         (prepare.to_sparse, {"repeats": "mean"}, "repeats"),
-        (prepare.to_sparse, {"rating_column": "note"}, "not a finite number"),
+        (prepare.to_sparse, {"rating_column": "note"}, "not a number"),
     ],
 )
 def test_bad_arguments_are_refused(events, step, options, cause):

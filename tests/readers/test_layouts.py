@@ -110,11 +110,12 @@ def test_polars(kind):
 def test_a_sparse_matrix_and_matrix_market(tmp_path):
     matrix = sparse.coo_array(([5.0, 1, 2, 0], ([0, 2, 2, 1], [1, 0, 0, 1])), shape=(3, 4))
     for form in matrix, sparse.csr_matrix(matrix), matrix.tolil():
-        assert rows_of(form) == [("0", "1", 5), ("2", "0", 3)]
+        assert rows_of(form) == [("0", "1", 5), ("1", "1", 0), ("2", "0", 3)]
+    assert rows_of(matrix.tobsr((1, 2))) == [("0", "1", 5), ("2", "0", 3)]
     assert matrix.nnz == 4
     assert rows_of(matrix.tocsr() > 0) == [("0", "1"), ("2", "0")]
     scipy.io.mmwrite(path := tmp_path / "m.mtx", matrix)
-    assert rows_of(path) == [("1", "2", 5), ("3", "1", 3)]
+    assert rows_of(path) == [("1", "2", 5), ("2", "2", 0), ("3", "1", 3)]
 
 
 @pytest.mark.parametrize("corner", ["", "userId", "who"])

@@ -18,13 +18,14 @@ import pyarrow.parquet as pq
 from dask.delayed import Delayed
 
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.collections import is_lazy, no_rows, partitions
+from dlsrank.cluster.collections import no_rows, partitions
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import task
 from dlsrank.datasets.log import values
 from dlsrank.datasets.log.sources import existing_store
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
+from dlsrank.frame_kinds import is_lazy
 from dlsrank.keywords import RatingsKeywords, with_keywords
 from dlsrank.readers.files import limits
 from dlsrank.readers.formats.columnar import FrameParser
@@ -101,7 +102,7 @@ def read_ratings(
             tasks, meta = _from_store(store, options, given.unrated)
         elif paths_of(source):
             reader = open_ratings(source, options)
-            schema = _checked_schema(reader, given)
+            schema = checked_schema(reader, given)
             rows = partitioned(reader.table).flat_map(_read, schema)
             tasks, meta = _from_tables(rows, _names(schema))
         else:
@@ -110,7 +111,7 @@ def read_ratings(
     return frame
 
 
-def _checked_schema(reader: RatingsReader, given: IngestOptions) -> LogSchema:
+def checked_schema(reader: RatingsReader, given: IngestOptions) -> LogSchema:
     """Asks of the head what `ingest` asks of all rows. A dataframe's scale is trusted."""
     _check_unrated(given.unrated, reader.has_rating)
     schema, table = replace(reader.schema, unrated_value=given.unrated), reader.table
@@ -257,7 +258,7 @@ def _from_frame(source: Any, given: IngestOptions) -> tuple[list[Delayed], pd.Da
         source.to_pandas() if isinstance(source, pa.Table | pa.RecordBatch) else source
     )
     read, step = given.read, limits.PARTITION_ROWS
-    schema = _checked_schema(open_ratings(parser.frame, read), given)
+    schema = checked_schema(open_ratings(parser.frame, read), given)
     frame = parser.frame[[parser.labels[column] for column in schema.needed]]
     if is_lazy(frame):
         pieces = [

@@ -116,7 +116,8 @@ def parts_at_dates(chunk: RatingsChunk, holdout: Holdout) -> Integers:
 def shortfall(holdout: Holdout, tested: int, ratings: int, users: int, timed: bool) -> str | None:
     """Why the `tested` of all `ratings` are too few to measure on, if they are.
 
-    With none, a job should fail with this message. `timed` tells whether the log has times.
+    With none, a job should fail with this message. `timed` tells whether the log has times. In a
+    random split a repeated pair counts once among the `ratings`.
     """
     wanted = holdout.test * ratings if holdout.last is None else users
     if tested and (holdout.date is not None or not timed or tested >= wanted / 2):
@@ -143,25 +144,31 @@ def _parts_by_user(
 ) -> Integers:
     """Order each user's rows by a key, and hold out the last. Rows with one key stay together."""
     user_draws = seeded(chunk.user_keys, int(holdout.seed))
-    by_event = np.full(len(users), summed and holdout.needs_times)
+    is_first = chunk.pair_starts()
     if holdout.needs_times:
         keys = _ranks(_times(chunk))
+        is_first |= summed  # a purchase and its repeat may then be on two sides
+    elif summed and chunk.times is not None:
+        by_basket, drawn = _has_baskets(chunk.take(rated))[users], item_keys[chunk.items]
+        microseconds = np.round(_times(chunk)[by_basket] * 1e6) + 0.0
+        drawn[by_basket] = scramble(microseconds.view(np.uint64))
+        keys = np.where(rated, _random_keys(user_draws[users], drawn), 2**_KEY_BITS - 1)
+        # A pair goes with the first of its baskets, so no held-out pair is also trained on.
+        keys = np.minimum.reduceat(keys, np.flatnonzero(is_first))[np.cumsum(is_first) - 1]
     else:
-        drawn = item_keys[chunk.items]
-        if summed and chunk.times is not None:
-            by_event = _has_baskets(chunk.take(rated))[users]
-            microseconds = np.round(_times(chunk)[by_event] * 1e6) + 0.0
-            drawn[by_event] = scramble(microseconds.view(np.uint64))
-        keys = (scramble(user_draws[users] + drawn) >> 64 - _KEY_BITS).astype(np.int64)
-    # Except where events count singly, a pair counts once and goes where its latest rating goes.
-    rows = np.arange(len(users))
-    leaders = _latest_rated(by_event | chunk.pair_starts(), rated)
+        keys = _random_keys(user_draws[users], item_keys[chunk.items])
+    # A run of rows counts once, and goes where its latest rating goes.
+    rows, leaders = np.arange(len(users)), _latest_rated(is_first, rated)
     keys = (users << _KEY_BITS | keys)[leaders]
     held, tested = _first_keys(np.sort(keys[rated & (leaders == rows)]), user_draws, holdout)
     parts: Integers = (keys >= held[users]).astype(np.int8) + (keys >= tested[users])
     if not holdout.needs_times:
         parts[~rated[leaders]] = TRAIN
     return parts
+
+
+def _random_keys(user_draws: Array, drawn: Array) -> Integers:
+    return np.asarray(scramble(user_draws + drawn) >> 64 - _KEY_BITS, np.int64)
 
 
 def _first_keys(keys: Integers, user_draws: Array, holdout: Holdout) -> Integers:

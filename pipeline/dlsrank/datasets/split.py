@@ -99,6 +99,7 @@ def split(
         with stage("Split"):
             parts = _write_parts(store, holdout, folder, files)
         tested, rows = parts["test"]["ratings"], sum(size["ratings"] for size in parts.values())
+        rows = rows if holdout.needs_times else store.summary.ratings
         warning = shortfall(holdout, tested, rows, store.n_users, store.has_times)
         if not tested:
             raise InputError(f"Cannot split {store.summary.source}. {warning}")

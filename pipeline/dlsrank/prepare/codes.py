@@ -1,7 +1,9 @@
 """Ids as the numbers 0, 1, 2, ..., in a dataframe or as the rows and columns of a matrix."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,25 +12,21 @@ import pyarrow as pa
 from scipy.sparse import csr_matrix
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.cluster.collections import no_rows
+from dlsrank.cluster.collections import partitions
 from dlsrank.cluster.dataset import Dataset
+from dlsrank.datasets.log.filters import RowFilter
 from dlsrank.datasets.log.values import refuse_repeats
 from dlsrank.errors import InputError
-from dlsrank.prepare.columns import (
-    FRAME_NAME,
-    Frame,
-    Ids,
-    distinct,
-    find_columns,
-    id_texts,
-    in_type,
-    positions,
-    seconds,
-    union,
-)
-from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions
-from dlsrank.prepare.values import Weights, Worth, find_log
+from dlsrank.frame_kinds import is_lazy
+from dlsrank.ids import Vocabulary
+from dlsrank.prepare.events import NAME, Events, Ids, in_type
+from dlsrank.prepare.log import Frame, Reading
+from dlsrank.prepare.partitions import as_dataset, map_partitions
+from dlsrank.storage.events import CodedRatings
+from dlsrank.storage.log_schema import LogSchema
 from dlsrank.storage.privacy import as_private_as_inputs
+
+_ROLES = "user", "item"
 
 
 @as_private_as_inputs
@@ -37,6 +35,8 @@ def encode(
     *,
     users: Any = None,
     items: Any = None,
+    where: str | Sequence[str] | None = None,
+    missing_id: Any = None,
     user_column: Hashable | None = None,
     item_column: Hashable | None = None,
 ) -> tuple[Frame, pd.Index, pd.Index]:
@@ -52,13 +52,15 @@ def encode(
     users, items : sequence of ids, optional
         The ids by code from an earlier call, to give a test frame the training frame's codes.
         Rows with other ids are left out.
+    where, missing_id : optional
+        Leave out rows that fail a test like ``"status=paid"``, or whose id stands for nobody.
     user_column, item_column : str, optional
         Needed only if the columns do not have usual names.
 
     Returns
     -------
     coded : dataframe
-        The frame, with int32 codes in its two id columns.
+        The frame, with int32 codes in its two id columns. One called "a+b" replaces a and b.
     users, items : pandas.Index
         The ids by code, in the frame's own type.
 
@@ -68,46 +70,65 @@ def encode(
     >>> coded.user.tolist(), users.tolist()
     ([1, 0, 1], [7, 30])
     """
-    frame, user, item, _ = find_log(frame, (user_column, item_column, None, None), None)
-    meta, columns, found = no_rows(frame), [user, item], [None, None]
+    frame, reading = Reading.of(
+        frame,
+        where=where,
+        missing_id=missing_id,
+        user_column=user_column,
+        item_column=item_column,
+        time_column="none",
+    )
+    schema, found = reading.named, [None, None]
     if users is None or items is None:
-        with as_dataset(frame, columns) as rows:
-            found = distinct_ids(rows, columns)
-    users, items = map(_by_code, (users, items), found, (meta[name] for name in columns))
-    coded = partial(_coded, dict(zip(columns, map(id_texts, (users, items)), strict=True)))
-    return map_partitions("encode ids", coded, frame), users, items
+        pairs = replace(schema, columns={role: schema.columns[role] for role in _ROLES})
+        with as_dataset(frame, pairs) as rows:
+            found = rows.reduce("find ids", _distinct, schema, combine=_unions, fan_in=8)
+    ids = users, items = _by_code(frame, reading, (users, items), found)
+    known = {index.name: _texts(index) for index in ids}
+    replaced = [name for name in reading.labels(frame, *_ROLES) if name not in known]
+    return map_partitions("encode ids", partial(_coded, schema, known, replaced), frame), *ids
 
 
-def _by_code(given: Any, found: pd.Series, column: pd.Series) -> pd.Index:
-    """The ids that the caller gave, or else those found, sorted and in the column's type."""
-    if given is not None:
-        if not pd.api.types.is_list_like(given) or len(Ids.of(pd.Series(given)).texts) < len(given):
+def _distinct(rows: pd.DataFrame, schema: LogSchema) -> list[Any]:
+    events = Events.read(rows, schema)
+    return [events.users.labels, events.items.labels]
+
+
+def _unions(found: Sequence[Sequence[pd.Series]]) -> list[Any]:
+    return [Ids.of(*labels).labels for labels in zip(*found, strict=True)]
+
+
+def _by_code(
+    frame: Any, reading: Reading, given: Sequence[Any], found: Sequence[Any]
+) -> list[pd.Index]:
+    """The users and the items that the caller gave, or else those found, in the frame's types."""
+    indexes = []
+    for role, ids, labels in zip(_ROLES, given, found, strict=True):
+        column = reading.no_ids(frame, role)
+        if ids is None:
+            try:
+                ids = in_type(labels.sort_values(), column.dtype)
+            except TypeError:  # numbers mixed with text
+                ids = in_type(labels.sort_values(key=lambda ids: ids.astype(str)), column.dtype)
+        elif not pd.api.types.is_list_like(ids) or len(Ids.of(ids).texts) < len(ids):
             raise InputError("users and items are lists of distinct ids, as encode returns them.")
-        return pd.Index(given, name=column.name)
-    try:
-        found = found.sort_values()
-    except TypeError:  # numbers mixed with text
-        found = found.sort_values(key=lambda ids: ids.astype(str))
-    return pd.Index(in_type(found, column.dtype), name=column.name)
+        indexes.append(pd.Index(ids, name=column.name))
+    return indexes
 
 
-def _coded(known: dict[Hashable, pa.Array], rows: pd.DataFrame) -> pd.DataFrame:
-    coded = rows.copy(deep=False)
-    for name, ids in known.items():
-        coded[name] = Ids.of(rows[name]).codes_in(ids)
+def _texts(index: pd.Index) -> pa.Array:
+    return (ids := Ids.of(index)).texts.take(ids.codes)
+
+
+def _coded(
+    schema: LogSchema, known: dict[Hashable, pa.Array], replaced: list[Hashable], rows: pd.DataFrame
+) -> pd.DataFrame:
+    events = Events.read(rows, schema)
+    coded = events.rows.drop(columns=replaced)
+    for (name, texts), ids in zip(known.items(), (events.users, events.items), strict=True):
+        coded[name] = ids.codes_in(texts)
     is_known = (coded[list(known)].to_numpy() >= 0).all(axis=1)
     return coded if is_known.all() else coded[is_known]
-
-
-class _Entries(NamedTuple):
-    """A partition's rows. Entry r belongs to `users[rows[r]]` and `items[columns[r]]`."""
-
-    users: pd.Series
-    items: pd.Series
-    rows: Array
-    columns: Array
-    values: Floats
-    times: pd.Series | None  # as given, since they are read only if a pair repeats
 
 
 def to_sparse(
@@ -116,7 +137,9 @@ def to_sparse(
     users: Any = None,
     items: Any = None,
     repeats: Literal["latest", "sum"] | None = None,
-    event_weights: Weights = None,
+    event_weights: str | Mapping[str, float] | None = None,
+    where: str | Sequence[str] | None = None,
+    missing_id: Any = None,
     user_column: Hashable | None = None,
     item_column: Hashable | None = None,
     rating_column: Hashable | None = None,
@@ -138,11 +161,13 @@ def to_sparse(
         matrix's shape. Rows with other ids are left out.
     repeats : {"latest", "sum"}, optional
         What several rows of one (user, item) mean. By default the latest rating wins, or the
-        highest where times are equal or absent. A column named like a count, such as "quantity"
+        last where times are equal or absent. A column named like a count, such as "quantity"
         or "plays", is summed, and so are kinds of event, by their weights. With neither, an entry
         is the number of rows.
     event_weights : str or dict, optional
         What each kind of event is worth, like ``{"purchase": 5, "view": 1}``.
+    where, missing_id : optional
+        Leave out rows that fail a test like ``"status=paid"``, or whose id stands for nobody.
     user_column, item_column, rating_column, event_column, time_column : str, optional
         Needed only if the columns do not have usual names. "none" ignores any but the ids.
     time_format : str, optional
@@ -162,65 +187,68 @@ def to_sparse(
     >>> matrix.toarray().tolist()
     [[4.0, 2.0], [0.0, 5.0]]
     """
-    given = user_column, item_column, rating_column, event_column
-    frame, user, item, values = find_log(frame, given, repeats, event_weights)
-    frame, times = find_columns(frame, ["time"], time="none" if values.summed else time_column)
-    meta, columns = no_rows(frame), [user, item, *(time for time in times if time is not None)]
-    with as_dataset(frame, [*columns, *values.columns]) as dataset:
-        found = dataset.apply("read entries", _entries, columns, values)
-    users = _by_code(users, union([own.users for own in found]), meta[user])
-    items = _by_code(items, union([own.items for own in found]), meta[item])
-    matrix = _matrix(found, id_texts(users), id_texts(items), values, time_format)
-    return matrix, users, items
-
-
-def _entries(partition: Dataset[Any], columns: list[Any], values: Worth) -> _Entries:
-    (rows,), (user, item, *time) = partition.blocks(), columns
-    users, items = distinct(rows[user]), distinct(rows[item])
-    codes = [
-        Ids.of(rows[name]).codes_in(id_texts(ids)) for name, ids in ((user, users), (item, items))
-    ]
-    times = rows[time[0]].reset_index(drop=True) if time else None
-    return _Entries(users, items, codes[0], codes[1], values.read(rows), times)
-
-
-def _time_order(column: pd.Series, time_format: str | None) -> Floats:
-    """Numbers that order the rows by time, with missing times first."""
-    as_is = pd.api.types.is_numeric_dtype(column) and time_format is None
-    times = column.to_numpy(float, na_value=np.nan) if as_is else seconds(column, time_format)
-    return np.nan_to_num(times, nan=-np.inf)
-
-
-def _recoded(partitions: list[tuple[pd.Series, Array]], known: pa.Array) -> Array:
-    """From each partition's ids and its codes for them, to all rows' positions among `known`."""
-    places = positions(pa.concat_arrays([id_texts(ids) for ids, _ in partitions]), known)
-    starts = np.cumsum([0, *(len(ids) for ids, _ in partitions)])
-    return np.concatenate([places[starts[i] :][own] for i, (_, own) in enumerate(partitions)])
-
-
-def _matrix(
-    found: Sequence[_Entries],
-    users: pa.Array,
-    items: pa.Array,
-    meaning: Worth,
-    time_format: str | None,
-) -> csr_matrix:
-    rows = _recoded([(own.users, own.rows) for own in found], users)
-    columns = _recoded([(own.items, own.columns) for own in found], items)
-    keys = rows.astype(np.int64) << 32 | columns  # negative where either id is unknown
-    values = np.concatenate([own.values for own in found])
-    order = np.flatnonzero((keys >= 0) & ~np.isnan(values))
-    order = order[np.argsort(keys[order])]
-    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
-    if len(starts) < len(order):  # sort repeats by their contents, so that row order is irrelevant
-        if meaning.repeats is None:
-            refuse_repeats(len(order) - len(starts), len(order), FRAME_NAME, str(meaning.rating))
-        times = [own.times for own in found if own.times is not None and len(own.times)]
-        by_time = [_time_order(pd.concat(times), time_format)[order]] if times else []
-        order = order[np.lexsort((values[order], *by_time, keys[order]))]
-    lasts = order[np.append(starts, len(order))[1:] - 1]
-    entries = np.add.reduceat(values[order], starts) if meaning.summed else values[lasts]
-    bounds = np.searchsorted(rows[lasts], np.arange(len(users) + 1))
-    return csr_matrix(
-        (entries.astype(np.float32), columns[lasts], bounds), (len(users), len(items))
+    frame, reading = Reading.of(
+        frame,
+        drops_columns=True,
+        where=where,
+        missing_id=missing_id,
+        user_column=user_column,
+        item_column=item_column,
+        rating_column=rating_column,
+        event_column=event_column,
+        time_column=time_column,
+        time_format=time_format,
+        repeats=repeats,
+        event_weights=event_weights,
     )
+    reading = reading.without_times() if reading.named.summed else reading
+    cell = reading.lazy_schema(frame := reading.narrowed(frame))
+    with as_dataset(frame) as rows:
+        found = rows.apply("read entries", _entries, partitions(cell)[0] if is_lazy(cell) else cell)
+    labels = _unions([(part.users.labels, part.items.labels) for part in found])
+    users, items = _by_code(frame, reading, (users, items), labels)
+    return _matrix(found, _texts(users), _texts(items)), users, items
+
+
+class _Entries(NamedTuple):
+    """A partition's events, with its own codes."""
+
+    users: Ids
+    items: Ids
+    values: Floats
+    times: Floats | None
+    time_problem: str | None
+    schema: LogSchema
+
+
+def _entries(partition: Dataset[pd.DataFrame], cell: pd.DataFrame) -> _Entries:
+    events = Events.read(next(partition.blocks()), schema := cell.schema.item())
+    times, problem = (None, None) if schema.summed else events.times()
+    return _Entries(events.users, events.items, events.values(), times, problem, schema)
+
+
+def _recoded(parts: Sequence[Ids], known: pa.Array) -> Array:
+    """The position among the `known` of every row's id. They are looked up all at once."""
+    places = Vocabulary(known).of(pa.concat_arrays([ids.texts for ids in parts]))
+    starts = accumulate((len(ids.texts) for ids in parts), initial=0)
+    return np.concatenate([places[s:][ids.codes] for s, ids in zip(starts, parts, strict=False)])
+
+
+def _matrix(found: Sequence[_Entries], users: pa.Array, items: pa.Array) -> csr_matrix:
+    user_ids, item_ids, values, times, time_problems, (schema, *_) = zip(*found, strict=True)
+    rows = CodedRatings(
+        _recoded(user_ids, users),
+        _recoded(item_ids, items),
+        np.concatenate(values),
+        None if times[0] is None else np.concatenate(times),
+    )
+    rows = rows.where((rows.users >= 0) & (rows.items >= 0) & ~np.isnan(np.asarray(rows.ratings)))
+    if len(rows.users):
+        rows, counts = RowFilter(summed=schema.summed).apply(rows)
+        if schema.repeats is None:
+            refuse_repeats(counts["repeats"], counts["rated"], NAME, schema.columns["rating"][0])
+        if counts["differing"] and any(time_problems):
+            raise InputError(next(filter(None, time_problems)))
+    pairs = rows._replace(times=None).as_chunk(0, np.empty(len(users))).merged(schema.summed)
+    entries = pairs.ratings.astype(np.float32), pairs.items, pairs.offsets
+    return csr_matrix(entries, (len(users), len(items)))

@@ -1,19 +1,23 @@
 """The k-core of a dataframe."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from dlsrank.cluster import placement
-from dlsrank.cluster.collections import is_lazy
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.datasets.log.filters import CodedRatings, RowFilter, find_core
-from dlsrank.prepare.columns import Frame, Ids, check_whole, id_texts, positions
-from dlsrank.prepare.partitions import as_dataset, distinct_ids, map_partitions
-from dlsrank.prepare.values import find_log
+from dlsrank.datasets.log.filters import RowFilter, find_core
+from dlsrank.frame_kinds import is_lazy
+from dlsrank.ids import Vocabulary
+from dlsrank.prepare.events import Events
+from dlsrank.prepare.log import Frame, Reading, check_whole
+from dlsrank.prepare.partitions import as_dataset, map_partitions
+from dlsrank.storage.events import CodedRatings
+from dlsrank.storage.log_schema import LogSchema
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import scratch
 
@@ -26,6 +30,8 @@ def k_core(
     min_user_ratings: int = 1,
     min_item_ratings: int = 1,
     *,
+    where: str | Sequence[str] | None = None,
+    missing_id: Any = None,
     user_column: Hashable | None = None,
     item_column: Hashable | None = None,
     rating_column: Hashable | None = None,
@@ -46,6 +52,8 @@ def k_core(
         A row per rating or event.
     min_user_ratings, min_item_ratings : int
         The least number of distinct items per user, and of distinct users per item.
+    where, missing_id : optional
+        Leave out rows that fail a test like ``"status=paid"``, or whose id stands for nobody.
     user_column, item_column, rating_column : str, optional
         Needed only if the columns do not have usual names.
 
@@ -61,13 +69,24 @@ def k_core(
     [1, 1, 2, 2]
     """
     check_whole(1, min_user_ratings=min_user_ratings, min_item_ratings=min_item_ratings)
-    given = user_column, item_column, rating_column, None
-    frame, user, item, values = find_log(frame, given, None)
-    columns = [user, item, *values.needed]
+    frame, reading = Reading.of(
+        frame,
+        where=where,
+        missing_id=missing_id,
+        user_column=user_column,
+        item_column=item_column,
+        rating_column=rating_column,
+        time_column="none",
+    )
+    # A row with no quantity still counts if it has a kind of event.
+    is_open = "rating" in reading.named.roles and reading.may_hide_events(frame)
+    schema = reading.schema(frame) if is_open else reading.named
     least = (min_user_ratings, min_item_ratings)
-    with as_dataset(frame, columns) as rows, scratch() as url:
+    with as_dataset(frame, schema) as rows, scratch() as url:
         memory = placement.MEMORY_BYTES if is_lazy(frame) else np.inf
-        pairs = rows.map(_texts).cache("read ids", BLOCK_ROWS, f"{url}/read/ids", memory)
+        pairs = rows.map(_rated_pairs, schema).cache(
+            "read ids", BLOCK_ROWS, f"{url}/read/ids", memory
+        )
         count = -(-pairs.size // BLOCK_ROWS) if is_lazy(frame) else 1
         if not pairs.size:
             kept = [pa.array([], pa.string())] * 2
@@ -75,35 +94,39 @@ def k_core(
             kept = _core_ids(pairs, least, count, url)
         else:  # all the rounds fit in one task
             (kept,) = pairs.repartition(1).apply("k core", _core_ids, least, 1, url)
-    core: Frame = map_partitions("k core", partial(_within, columns[:2], kept), frame)
+    core: Frame = map_partitions("k core", partial(_within, schema, kept), frame)
     return core
 
 
-def _texts(rows: pd.DataFrame) -> pa.Table:
-    """The ids of the rows that have a value, if there is a column of values."""
-    ids = rows.dropna(subset=rows.columns[2:]).iloc[:, :2]
-    return pa.table([id_texts(column) for _, column in ids.items()], ["user", "item"])
+def _rated_pairs(rows: pd.DataFrame, schema: LogSchema) -> pa.Table:
+    events = Events.read(rows, schema)
+    rated, ids = events.rated(), (events.users, events.items)
+    return pa.table([column.texts.take(column.codes[rated]) for column in ids], ["user", "item"])
 
 
 def _core_ids(
     pairs: Dataset[pa.Table], least: tuple[int, int], count: int, url: str
 ) -> list[pa.Array]:
     """The text of the users and of the items that stay. Rows are sorted in `count` buckets."""
-    users, items = map(id_texts, distinct_ids(pairs.map(_to_pandas), ["user", "item"]))
+    users, items = pairs.reduce("find ids", _distinct, combine=_unions, fan_in=8)
     buckets = np.arange(len(users), dtype=np.int32) % count
     rows, _ = RowFilter().by_user(pairs.map(_coded, users, items), buckets, url)
     core = find_core(rows, (len(users), len(items)), least)
     return [users.filter(core.user_counts > 0), items.filter(core.item_counts > 0)]
 
 
-def _to_pandas(pairs: pa.Table) -> pd.DataFrame:
-    return pairs.to_pandas(types_mapper=pd.ArrowDtype)
+def _distinct(pairs: pa.Table) -> list[pa.Array]:
+    return [ids.unique() for ids in pairs.columns]
+
+
+def _unions(found: Sequence[list[pa.Array]]) -> list[pa.Array]:
+    return [pa.chunked_array(ids).unique() for ids in zip(*found, strict=True)]
 
 
 def _coded(pairs: pa.Table, users: pa.Array, items: pa.Array) -> CodedRatings:
-    return CodedRatings(positions(pairs["user"], users), positions(pairs["item"], items))
+    return CodedRatings(Vocabulary(users).of(pairs["user"]), Vocabulary(items).of(pairs["item"]))
 
 
-def _within(columns: list[Hashable], kept: list[pa.Array], rows: pd.DataFrame) -> pd.DataFrame:
-    users, items = (Ids.of(rows[c]).codes_in(ids) for c, ids in zip(columns, kept, strict=True))
-    return rows[(users >= 0) & (items >= 0)]
+def _within(schema: LogSchema, kept: list[pa.Array], rows: pd.DataFrame) -> pd.DataFrame:
+    rows, users, items, _ = Events.read(rows, schema)
+    return rows[(users.codes_in(kept[0]) >= 0) & (items.codes_in(kept[1]) >= 0)]

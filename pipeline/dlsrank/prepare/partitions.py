@@ -1,6 +1,6 @@
 """Running one function on a pandas dataframe, or on each partition of a Dask one."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -9,11 +9,13 @@ import dask
 import numpy as np
 import pandas as pd
 
-from dlsrank.cluster.collections import intact, is_lazy, no_rows, partitions
+from dlsrank.cluster.collections import intact, no_rows, partitions
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import active_client, in_line
+from dlsrank.frame_kinds import is_lazy
 from dlsrank.hashing import text_keys
-from dlsrank.prepare.columns import Ids, distinct, in_type, union
+from dlsrank.prepare.events import Ids, in_type
+from dlsrank.storage.log_schema import LogSchema
 
 _KEY, _PLACE = "__user_key__", "__place__"
 
@@ -38,8 +40,8 @@ def map_partitions(
     return intact(frame).map_partitions(function, *others, meta=meta, token=name, **how)
 
 
-def by_user(frame: Any, user: Hashable) -> Any:
-    """The same rows, with all of a user's in one partition, in the order in which they came.
+def by_user(frame: Any, schema: LogSchema) -> Any:
+    """The frame with all of a user's rows in one partition, in the order in which they came.
 
     `Dataset.shuffle` computes at once, so this lazy step uses Dask's own shuffle.
     """
@@ -47,7 +49,7 @@ def by_user(frame: Any, user: Hashable) -> Any:
         return frame
     meta = no_rows(frame)
     keyed = frame.map_partitions(
-        _with_user_key, user, meta=_with_user_key(meta, user), enforce_metadata=False
+        _with_user_key, schema, meta=_with_user_key(meta, schema), enforce_metadata=False
     )
     restored = partial(_restored, dict(meta.select_dtypes("category").dtypes))
     # On a cluster Dask's default buffers up to 1 GiB per worker, whereas tasks' results can spill.
@@ -57,9 +59,12 @@ def by_user(frame: Any, user: Hashable) -> Any:
 
 
 def _with_user_key(
-    rows: pd.DataFrame, user: Hashable, partition_info: dict[str, Any] | None = None
+    rows: pd.DataFrame, schema: LogSchema, partition_info: dict[str, Any] | None = None
 ) -> pd.DataFrame:
-    users, first = Ids.of(rows[user]), (partition_info or {"number": 0})["number"] << 36
+    users = Ids.read(rows, schema, "user")
+    if not (has_user := users.codes >= 0).all():
+        rows, users = rows[has_user], users.where(has_user)
+    first = (partition_info or {"number": 0})["number"] << 36
     keys = text_keys(users.texts)[users.codes].astype(np.uint32)
     return rows.assign(**{_KEY: keys, _PLACE: first + np.arange(len(rows))})
 
@@ -73,23 +78,12 @@ def _restored(categorical: dict[Hashable, Any], rows: pd.DataFrame) -> pd.DataFr
 
 
 @contextmanager
-def as_dataset(frame: Any, columns: Sequence[Hashable]) -> Iterator[Dataset[pd.DataFrame]]:
-    """These columns, with a block per partition. Tasks on a pandas frame run in this process."""
+def as_dataset(frame: Any, schema: LogSchema | None = None) -> Iterator[Dataset[pd.DataFrame]]:
+    """A block per partition, of the columns that a `schema` needs. Pandas' tasks run in line."""
+    if schema is not None:
+        frame = frame[[name for name in frame.columns if str(name) in schema.needed]]
     if is_lazy(frame):
-        yield Dataset.from_chunks(Chunk(own, 0) for own in partitions(frame[list(columns)]))
+        yield Dataset.from_chunks(Chunk(partition, 0) for partition in partitions(frame))
         return
     with in_line():
-        yield Dataset.in_memory([frame[list(columns)]])
-
-
-def distinct_ids(rows: Dataset[pd.DataFrame], columns: Sequence[Hashable]) -> list[pd.Series]:
-    """The distinct ids of each column, found in one graph."""
-    return list(rows.reduce("find ids", _distinct_ids, columns, combine=_unions, fan_in=8))
-
-
-def _distinct_ids(rows: pd.DataFrame, columns: Sequence[Hashable]) -> list[pd.Series]:
-    return [distinct(rows[name]) for name in columns]
-
-
-def _unions(found: Sequence[list[pd.Series]]) -> list[pd.Series]:
-    return list(map(union, zip(*found, strict=True)))
+        yield Dataset.in_memory([frame])

@@ -1,6 +1,7 @@
 """Negative samples: items that a user has never had."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, cast
 
@@ -8,16 +9,17 @@ import numpy as np
 import pandas as pd
 
 from dlsrank.arrays import Array
-from dlsrank.cluster.collections import is_lazy, no_rows
+from dlsrank.cluster.collections import intact
 from dlsrank.compiled import compiled
 from dlsrank.errors import InputError
+from dlsrank.frame_kinds import is_lazy
 from dlsrank.hashing import seeded, text_keys
-from dlsrank.prepare.columns import Frame, Ids, check_whole, distinct, in_type
+from dlsrank.prepare.events import Events, Ids, in_type
+from dlsrank.prepare.log import Frame, Reading, check_whole
 from dlsrank.prepare.partitions import by_user, map_partitions
-from dlsrank.prepare.values import Weights, Worth, find_log
+from dlsrank.storage.events import CodedRatings
+from dlsrank.storage.log_schema import LogSchema
 from dlsrank.storage.privacy import as_private_as_inputs
-
-_SUM = "label"  # the one name that no column of ids has
 
 
 @as_private_as_inputs
@@ -27,7 +29,9 @@ def negatives(
     *,
     seed: int = 0,
     repeats: Literal["latest", "sum"] | None = None,
-    event_weights: Weights = None,
+    event_weights: str | Mapping[str, float] | None = None,
+    where: str | Sequence[str] | None = None,
+    missing_id: Any = None,
     user_column: Hashable | None = None,
     item_column: Hashable | None = None,
     rating_column: Hashable | None = None,
@@ -49,9 +53,11 @@ def negatives(
     seed : int
         Seed of the draws.
     repeats : {"latest", "sum"}, optional
-        Whether the log is summed. By default its columns' names tell, as in `to_sparse`.
+        Whether the log is summed. By default its columns tell, as in `to_sparse`.
     event_weights : str or dict, optional
         What each kind of event is worth, like ``{"purchase": 5, "view": 1}``.
+    where, missing_id : optional
+        Leave out rows that fail a test like ``"status=paid"``, or whose id stands for nobody.
     user_column, item_column, rating_column, event_column : str, optional
         Needed only if the columns do not have usual names. "none" ignores any but the ids.
 
@@ -68,64 +74,69 @@ def negatives(
     [[1, 'x', 1], [1, 'y', 0], [2, 'y', 1], [2, 'x', 0]]
     """
     check_whole(0, per_positive=per_positive, seed=seed)
-    columns = user_column, item_column, rating_column, event_column
-    given, user, item, values = find_log(frame, columns, repeats, event_weights)
-    if "label" in (user, item):
+    given, reading = Reading.of(
+        frame,
+        drops_columns=True,
+        where=where,
+        missing_id=missing_id,
+        user_column=user_column,
+        item_column=item_column,
+        rating_column=rating_column,
+        event_column=event_column,
+        repeats=repeats,
+        event_weights=event_weights,
+    )
+    reading = reading.without_times()
+    meta = pd.concat([reading.no_ids(given, role) for role in ("user", "item")], axis=1)
+    if "label" in meta:
         raise InputError("The result has its own column 'label'. Rename the column of ids.")
-    rows = given[[user, item, *values.columns]]
-    meta = no_rows(rows)[[user, item]]
-    pairs = map_partitions("sum pairs", partial(_summed, values), rows)
-    items = partial(_items, item)
-    if is_lazy(pairs):
-        catalogue = pairs.reduction(items, meta=items(meta), token="find items")
-    else:
-        catalogue = items(pairs)
-    draw = partial(_with_negatives, int(per_positive), int(seed), meta[item].dtype)
     meta = meta.assign(label=np.empty(0, np.int64)).reset_index(drop=True)
-    grouped = by_user(pairs, user)
-    labelled = map_partitions("draw negatives", draw, grouped, catalogue, meta=meta, new_index=True)
-    return cast(Frame, labelled)
+    rows, items = intact(reading.narrowed(given)), partial(_items, reading.named)
+    if is_lazy(rows):
+        no_items = meta.iloc[:, 1].to_frame("item")
+        catalogue = rows.reduction(items, _union, _union, no_items, token="find items")
+    else:
+        catalogue = items(rows)
+    draw = partial(_with_negatives, int(per_positive), int(seed), meta)
+    inputs = by_user(rows, reading.named), catalogue, reading.lazy_schema(rows)
+    return cast(Frame, map_partitions("draw negatives", draw, *inputs, meta=meta, new_index=True))
 
 
-def _summed(values: Worth, rows: pd.DataFrame) -> pd.DataFrame:
-    """A row per pair, with a number that adds up to over 0 if the pair is a positive."""
-    worth = values.read(rows)
-    users, items = (Ids.of(rows.iloc[:, place]).codes for place in (0, 1))
-    keys = users.astype(np.int64) << 32 | items
-    _, firsts, pairs = np.unique(keys, return_index=True, return_inverse=True)
-    sums = np.bincount(pairs, np.nan_to_num(worth) if values.summed else ~np.isnan(worth))
-    return rows.iloc[firsts, :2].assign(**{_SUM: sums.astype(float)})
+def _items(schema: LogSchema, rows: pd.DataFrame) -> pd.DataFrame:
+    """The distinct items. Whether a row may lack one is checked later, once the schema is known."""
+    return Events.read(rows, replace(schema, repeats="sum")).items.labels.to_frame("item")
 
 
-def _items(item: Hashable, rows: pd.DataFrame) -> pd.DataFrame:
-    """The distinct items in natural order, so that their type makes no difference to the draws."""
-    items = distinct(rows[item])
-    return items.iloc[np.argsort(Ids.of(items).codes)].reset_index(drop=True).to_frame()
+def _union(items: pd.DataFrame) -> pd.DataFrame:
+    return Ids.of(items["item"]).labels.to_frame("item")
 
 
 def _with_negatives(
-    per_positive: int, seed: int, dtype: Any, rows: pd.DataFrame, catalogue: pd.DataFrame
+    per_positive: int,
+    seed: int,
+    meta: pd.DataFrame,
+    rows: pd.DataFrame,
+    catalogue: pd.DataFrame,
+    cell: pd.DataFrame,
 ) -> pd.DataFrame:
-    """`rows` hold whole users."""
-    user, item, _ = rows.columns
-    users, known = Ids.of(rows[user]), Ids.of(catalogue[item]).texts
-    keys = users.codes.astype(np.int64) << 32 | Ids.of(rows[item]).codes_in(known)
-    keys, firsts, pairs = np.unique(keys, return_index=True, return_inverse=True)
-    liked = np.bincount(pairs, rows[_SUM]) > 0
-    counts, positives = np.bincount(keys >> 32), np.bincount(keys >> 32, liked).astype(np.int64)
-    sizes = counts + positives * np.where(counts < len(known), per_positive, 0)
-    seeds = seeded(text_keys(users.texts), seed).astype(np.uint32)
-    items, labels = _draw(keys & 0xFFFFFFFF, counts, sizes, seeds, len(known))
+    """`rows` hold whole users. Items go in natural order, so their type cannot change the draws."""
+    events, known = Events.read(rows, schema := cell.schema.item()), Ids.of(catalogue["item"])
+    if not len(events.rows):
+        return meta
+    coded = CodedRatings(events.users.codes, events.items.codes_in(known.texts), events.values())
+    pairs = coded.ordered(schema.summed).as_chunk(0, text_keys(events.users.texts))
+    pairs = pairs.merged(schema.summed)
+    liked = pairs.ratings > 0 if schema.summed else ~np.isnan(pairs.ratings)
+    counts, positives, n_items = pairs.counts, pairs.take(liked).counts, len(known.texts)
+    sizes = counts + positives * np.where(counts < n_items, per_positive, 0)
+    seeds = seeded(pairs.user_keys, seed).astype(np.uint32)
+    items, labels = _draw(pairs.items, counts, sizes, seeds, n_items)
     wanted = labels == 0
     wanted[~wanted] = liked
-    owners = np.repeat(firsts[np.cumsum(counts) - counts], sizes)[wanted]
-    return pd.DataFrame(
-        {
-            user: rows[user].iloc[owners].reset_index(drop=True),
-            item: in_type(catalogue[item], dtype).iloc[items[wanted]].reset_index(drop=True),
-            "label": labels[wanted],
-        }
-    )
+    users, result = np.repeat(np.arange(pairs.n_users), sizes), {}
+    for name, ids, codes in zip(meta, (events.users, known), (users, items), strict=False):
+        result[name] = in_type(ids.labels, meta[name].dtype).array.take(codes[wanted])
+    return pd.DataFrame(result | {"label": labels[wanted]}, copy=False)
 
 
 @compiled

@@ -2,16 +2,17 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from dlsrank.arrays import Floats, Integers
-from dlsrank.cluster.collections import is_lazy, no_rows
+from dlsrank.arrays import Integers
+from dlsrank.cluster.collections import no_rows
 from dlsrank.datasets.holdout import (
     NEWCOMER,
     TEST,
@@ -24,15 +25,16 @@ from dlsrank.datasets.holdout import (
 )
 from dlsrank.datasets.options import Date
 from dlsrank.errors import InputError
+from dlsrank.frame_kinds import is_lazy
 from dlsrank.hashing import text_keys
-from dlsrank.prepare.columns import Frame, Ids, find_columns, seconds
+from dlsrank.prepare.events import Events
+from dlsrank.prepare.log import Frame, Reading
 from dlsrank.prepare.partitions import by_user, map_partitions
-from dlsrank.prepare.values import Worth, find_log
+from dlsrank.readers.schema.times import read_times
+from dlsrank.storage.events import CodedRatings
 from dlsrank.storage.privacy import as_private_as_inputs
-from dlsrank.storage.ratings import RatingsChunk
 
 _PART = "__part__"
-_SHOWS_DATE_ORDER = r"(?:(?:1[3-9]|[23]\d)[/.-]\d\d?|\d\d?[/.-](?:1[3-9]|[23]\d))[/.-]\d{4}"
 
 
 @as_private_as_inputs
@@ -49,6 +51,8 @@ def split(
     keep_newcomers: bool = False,
     seed: int = 0,
     repeats: Literal["latest", "sum"] | None = None,
+    where: str | Sequence[str] | None = None,
+    missing_id: Any = None,
     user_column: Hashable | None = None,
     item_column: Hashable | None = None,
     rating_column: Hashable | None = None,
@@ -62,9 +66,9 @@ def split(
     row, even when they are computed separately. Left out are rows with no user, the newcomers of
     a split at a date, and rows with a missing rating that would be held out.
 
-    A user's events at one instant stay on one side, except in a random split of ratings. All rows
-    of a rated pair go where its latest goes, except at a `date`. Of a pandas frame, a warning says
-    if that leaves too little to measure on.
+    At random no pair of a user and an item is on both sides, and a summed log is drawn by baskets.
+    By time, a user's events at one instant stay on one side. All rows of a rated pair go where its
+    latest goes, except at a `date`. Of a pandas frame, a warning says if too little is held out.
 
     Parameters
     ----------
@@ -77,15 +81,17 @@ def split(
     last, validation_last : int
         Test on each user's last N ratings, and validate on this many before those.
     date, validation_date : str, datetime or float
-        The part starts at this moment, in UTC unless it has a zone. A number is compared with a
-        numeric time column as it is.
+        The part starts at this moment, in UTC unless it has a zone. A number is read like
+        those in a numeric time column.
     keep_newcomers : bool
         Newcomers have no row early enough to train on, and by default they are in no part. If
         true, their rows are held out by their times like all others.
     seed : int
         Seed of the random choices.
     repeats : {"latest", "sum"}, optional
-        Whether the rows are ratings or a summed log. By default the columns' names tell.
+        Whether the rows are ratings or a summed log. By default the columns tell.
+    where, missing_id : optional
+        Leave out rows that fail a test like ``"status=paid"``, or whose id stands for nobody.
     user_column, item_column, rating_column, event_column, time_column : str, optional
         Needed only if the columns do not have usual names. Times are epoch seconds, datetimes or
         text. A missing time counts as the oldest. "none" ignores a column that is not needed.
@@ -106,81 +112,75 @@ def split(
     ['y', 'x']
     """
     holdout = Holdout(by, test, validation, last, validation_last, date, validation_date, seed)
-    given = user_column, item_column, rating_column, event_column
-    frame, user, item, values = find_log(frame, given, repeats)
-    time_column = time_column if holdout.needs_times or values.summed else "none"
-    frame, (time,) = find_columns(frame, [] if holdout.needs_times else ["time"], time=time_column)
-    as_is = isinstance(date, Real)
-    rule = _Rule(holdout, (user, item), values, time, time_format, as_is, keep_newcomers)
-    examples = _date_examples(frame, time) if time is not None and not time_format else []
-    marked = map_partitions("split", rule.marked, by_user(frame, user), *examples)
-    if time is not None and not is_lazy(frame) and len(frame):
-        tested, users = int((marked[_PART] == TEST).sum()), marked[user].nunique()
-        if warning := shortfall(holdout, tested, len(marked), users, timed=True):
-            warnings.warn(str(InputError(warning)), stacklevel=2)  # it spells options as keywords
+    frame, reading = Reading.of(
+        frame,
+        where=where,
+        missing_id=missing_id,
+        user_column=user_column,
+        item_column=item_column,
+        rating_column=rating_column,
+        event_column=event_column,
+        time_column=time_column,
+        time_format=time_format,
+        repeats=repeats,
+    )
+    if not (holdout.needs_times or reading.named.summed):
+        reading = reading.without_times()
+    rule = _Rule(holdout, (date, validation_date), keep_newcomers, warns=not is_lazy(frame))
+    inputs = by_user(frame, reading.named), reading.lazy_schema(frame)
+    meta = no_rows(frame).assign(**{_PART: np.int8(0)})
+    marked = map_partitions("split", rule.marked, *inputs, meta=meta)
     parts = (TRAIN, VALIDATION, TEST) if holdout.has_validation else (TRAIN, TEST)
     return tuple(map_partitions("take part", partial(_part, p), marked) for p in parts)
-
-
-def _date_examples(frame: Any, time: Hashable) -> list[Any]:
-    """For partitioned text, a lazy frame with one date, like 25/01/2020, that shows its order.
-
-    Every partition reads it first, since its own dates may all fit both orders.
-    """
-    if not is_lazy(frame) or frame[time].dtype.kind not in "OU":
-        return []
-    first, times = partial(_first_clear_date, time), frame[[time]]
-    return [times.reduction(first, meta=first(no_rows(times)), token="find date order")]
-
-
-def _first_clear_date(time: Hashable, rows: pd.DataFrame) -> pd.DataFrame:
-    texts = rows[time].drop_duplicates().astype("string")
-    return texts[texts.str.match(_SHOWS_DATE_ORDER, na=False)].head(1).to_frame()
 
 
 @dataclass(frozen=True)
 class _Rule:
     holdout: Holdout
-    ids: tuple[Hashable, Hashable]
-    values: Worth
-    time: Hashable | None  # if the rule looks at it
-    time_format: str | None
-    date_is_number: bool
+    given_dates: tuple[Any, Any]
     keep_newcomers: bool
+    warns: bool
 
-    def marked(self, rows: pd.DataFrame, *examples: pd.DataFrame) -> pd.DataFrame:
+    def marked(self, rows: pd.DataFrame, cell: pd.DataFrame) -> pd.DataFrame:
         """Whole users' rows, with a column that gives each one's part."""
-        parts = self._parts(rows, self._times(rows, examples)) if len(rows) else np.int8(0)
-        return rows.assign(**{_PART: parts})
-
-    def _parts(self, rows: pd.DataFrame, times: Floats | None) -> Integers:
-        users, items = (Ids.of(rows[name]) for name in self.ids)
-        pairs = users.codes.astype(np.int64) << 32 | items.codes
-        by_time = [] if times is None else [np.nan_to_num(times, nan=-np.inf)]
-        order = np.lexsort((*by_time, pairs))
-        events = RatingsChunk(
-            first_user=0,
-            offsets=np.append(0, np.cumsum(np.bincount(users.codes))),
-            items=items.codes[order],
-            ratings=np.where(self.values.known(rows)[order], 1.0, np.nan),
-            times=None if times is None else times[order],
-            user_keys=text_keys(users.texts),
+        events = Events.read(rows, cell.schema.item())
+        return events.rows.assign(
+            **{_PART: self._parts(events) if len(events.rows) else np.int8(0)}
         )
-        assigned = assign_parts(events, text_keys(items.texts), self.holdout, self.values.summed)
+
+    def _parts(self, events: Events) -> Integers:
+        (rows, users, items, schema), times = events, None
+        if self.holdout.needs_times or schema.summed:
+            times, problem = events.times()
+            if problem:
+                raise InputError(problem)
+        if self.holdout.needs_times and times is None:
+            raise InputError("No column is clearly the time. Choose one with --time-column.")
+        # Each row's position takes the place of its kind, to show where sorting has put it.
+        values, places = np.where(events.rated(), 1.0, np.nan), np.arange(len(rows))
+        coded = CodedRatings(users.codes, items.codes, values, times, places).ordered(False)
+        chunk, holdout = coded.as_chunk(0, text_keys(users.texts)), self._holdout(events)
+        assigned = assign_parts(chunk, text_keys(items.texts), holdout, schema.summed)
         if self.keep_newcomers and (is_new := assigned == NEWCOMER).any():
-            assigned[is_new] = parts_at_dates(events, self.holdout)[is_new]
+            assigned[is_new] = parts_at_dates(chunk, holdout)[is_new]
+        if self.warns and times is not None:
+            size = len(rows) if holdout.needs_times else int(chunk.pair_starts().sum())
+            if cause := shortfall(
+                holdout, int((assigned == TEST).sum()), size, chunk.n_users, True
+            ):
+                warnings.warn(str(InputError(cause)), stacklevel=6)  # with options as keywords
         parts = np.empty(len(rows), np.int8)
-        parts[order] = assigned
+        parts[coded.kinds] = assigned
         return parts
 
-    def _times(self, rows: pd.DataFrame, examples: Sequence[pd.DataFrame]) -> Floats | None:
-        if self.time is None:
-            return None
-        column = rows[self.time]
-        if self.date_is_number and pd.api.types.is_numeric_dtype(column):
-            return np.asarray(column.to_numpy(float, na_value=np.nan))
-        dates = [own[column.name] for own in examples if len(own)]
-        return seconds(pd.concat([*dates, column]), self.time_format)[len(dates) :]
+    def _holdout(self, events: Events) -> Holdout:
+        """With any date that is a number read as the column's numbers are, such as milliseconds."""
+        numbers = {
+            name: read_times([pa.array([float(given)])], events.schema.times).seconds[0]
+            for name, given in zip(("date", "validation_date"), self.given_dates, strict=True)
+            if isinstance(given, Real)
+        }
+        return replace(self.holdout, **{n: s for n, s in numbers.items() if np.isfinite(s)})
 
 
 def _part(part: int, rows: pd.DataFrame) -> pd.DataFrame:

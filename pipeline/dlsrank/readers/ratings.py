@@ -152,8 +152,8 @@ class RatingsReader:
             for condition in (*(log.where if log else ()), *parsed_conditions(options.where))
         ]
         self.sample = LogSample(table, where)
-        self._columns, self.assumed_order = find_roles(self.sample, options)
-        self.roles = {role: "+".join(columns) for role, columns in self._columns.items()}
+        self.role_columns, self.assumed_order = find_roles(self.sample, options)
+        self.roles = {role: "+".join(columns) for role, columns in self.role_columns.items()}
         self.has_rating, self.has_time = "rating" in self.roles, "time" in self.roles
         self.mapping = {
             role: column if table.has_header else f"column {column}"
@@ -162,9 +162,9 @@ class RatingsReader:
         self._catalogue_files = catalogue.catalogue_files(table.files, options)
         self.lists_other_items = bool(self._catalogue_files) or options.items is not None
         is_beside = self._catalogue_files and options.items is None
-        self._details = {} if is_beside else item_details(table, self._columns, options)
+        self._details = {} if is_beside else item_details(table, self.role_columns, options)
         self.sample.likely = [
-            *LogSchema(self._columns, where=where).needed,
+            *LogSchema(self.role_columns, where=where).needed,
             *self._details.values(),
         ]
         self._catalogue_notes: list[str] = []
@@ -173,8 +173,8 @@ class RatingsReader:
     @cached_property
     def schema(self) -> LogSchema:
         """From the head, and from a pass over a whole column where the head leaves a doubt."""
-        questions.ask(self.sample, self._columns, self._options)
-        return infer_schema(self.sample, self._columns, self._options, self._log)
+        questions.ask(self.sample, self.role_columns, self._options)
+        return infer_schema(self.sample, self.role_columns, self._options, self._log)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -300,7 +300,7 @@ class RatingsReader:
             if self._options.items is not None:
                 raise
             # The user did not name these files, so they are optional.
-            known, self._catalogue_notes = None, [f"Titles are left out. {error}"]
+            known, self._catalogue_notes = None, [f"Titles are left out. {error.message}"]
         if not self._pass.titles or (known and "title" in known.column_names):
             return known
         titles = catalogue.settled(catalogue.merged(self._pass.titles))

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dlsrank.errors import InputError
+from dlsrank.frame_kinds import is_arrow_like, is_frame, is_indexed_frame, is_lazy, is_sparse_matrix
 from dlsrank.readers.files import limits
 from dlsrank.readers.files.listing import InputFile, reading
 from dlsrank.readers.formats.raw import RawRows
@@ -64,7 +65,7 @@ class FrameParser:
         if isinstance(frame, pa.Table | pa.RecordBatch):
             self.index, self._ranges = _stored_index(frame.schema, len(frame))
             self.frame, names = pa.table(frame), [*frame.column_names, *self._ranges]
-        elif hasattr(frame := as_frame(frame), "columns") and hasattr(frame, "reset_index"):
+        elif is_indexed_frame(frame := as_frame(frame)):
             levels = getattr(frame.index, "names", [frame.index.name])
             named = all(level is not None and level not in frame.columns for level in levels)
             self.frame = frame.reset_index() if named else frame
@@ -112,15 +113,15 @@ def as_frame(data: Any) -> Any:
     """Another library's frame or series as that of pandas. Anything else is returned as it is.
 
     Arrow's protocol covers polars and its like. A SciPy sparse matrix of users by items gives a
-    row for each entry that is not 0, with its row and column numbers as the ids.
+    row for each stored entry, with its row and column numbers as the ids.
     """
-    if hasattr(data, "tocoo") and data.ndim == 2:
+    if is_sparse_matrix(data):
         return _entries(data).to_pandas()
-    if not hasattr(data, "__arrow_c_stream__") or hasattr(data, "reset_index"):
+    if not is_arrow_like(data):
         return data
     import pandas as pd
 
-    is_series = not hasattr(data, "schema") and not hasattr(data, "columns")
+    is_series = not hasattr(data, "schema") and not is_frame(data)
     name = getattr(data, "name", None) or None if is_series else None
     table = pa.table({"": pa.chunked_array(data)}) if is_series else pa.table(data)
     # With gaps, whole numbers would become floats, which merge long ids.
@@ -158,7 +159,8 @@ def _entries(matrix: Any, first: int = 0) -> pa.Table:
     """A matrix of ones says only who had what, so it has no column of values."""
     entries = matrix.tocoo(copy=True)
     entries.sum_duplicates()
-    entries.eliminate_zeros()
+    if matrix.format == "bsr":  # its blocks are padded with zeros, which are no ratings
+        entries.eliminate_zeros()
     ids = {
         "user": entries.row.astype(np.int64) + first,
         "item": entries.col.astype(np.int64) + first,
@@ -167,7 +169,7 @@ def _entries(matrix: Any, first: int = 0) -> pa.Table:
 
 
 def _tables(frame: Any) -> Iterator[pa.Table]:
-    if not hasattr(frame, "to_delayed"):
+    if not is_lazy(frame):
         return _converted({"frame": frame})
     from dlsrank.cluster.collections import read_in_order  # Dask is slow to import
 

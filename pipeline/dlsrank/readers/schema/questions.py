@@ -18,6 +18,7 @@ from dlsrank.readers.formats.raw import counted, listed, shown
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.readers.schema.cells import as_text, looks_numeric, matches, texts, value_counts
 from dlsrank.readers.schema.names import (
+    COUNTS,
     UNDONE_WORDS,
     USUAL,
     first_named,
@@ -33,7 +34,7 @@ _UNDONE = "cancel|refund|return(?!ing)|fail|void|declin|reject|fraud|chargeback|
 _MAKER_WORDS = ("artist", "band", "author", "creator", "director", "brand")
 _NO = ("", "0", "0.0", "false", "no", "n")
 _NOTICED_SHARE = 0.05
-_MOST_STATUSES = 30  # more are a country's states, or the like
+MOST_STATUSES = 30  # more are a country's states, or the like
 
 
 def ask(sample: LogSample, roles: Mapping[str, Sequence[str]], options: RatingsOptions) -> None:
@@ -52,6 +53,16 @@ def ask(sample: LogSample, roles: Mapping[str, Sequence[str]], options: RatingsO
         found += _shared_names(sample, item, unused)
     if found:
         raise InputError(f"{table.name}: {' Also, '.join(found)}")
+
+
+def is_status(column: str) -> bool:
+    return has_word(column, {"status", "state", *UNDONE_WORDS})
+
+
+def concerns(column: str) -> bool:
+    """Whether a column of this name may raise a question, where all roles are filled."""
+    is_usual = any(plain(column) in names for names in (*USUAL.values(), COUNTS))
+    return is_usual or is_status(column) or has_word(column, _MAKER_WORDS)
 
 
 def which_value(
@@ -135,12 +146,9 @@ def _undone_rows(sample: LogSample, unused: Sequence[str]) -> Iterator[str]:
     for condition in sample.where:
         _check_spelling(sample, condition.column, condition.values)
     answered = [condition.column for condition in sample.where]
-    for column in (column for column in unused if column not in answered):
-        is_flag = has_word(column, UNDONE_WORDS)
-        if not is_flag and not has_word(column, ("status", "state")):
-            continue
-        head = sample.head(column)
-        if pa.types.is_nested(head.type) or (not is_flag and len(head.unique()) > _MOST_STATUSES):
+    for column in (column for column in unused if is_status(column) and column not in answered):
+        is_flag, head = has_word(column, UNDONE_WORDS), sample.head(column)
+        if pa.types.is_nested(head.type) or (not is_flag and len(head.unique()) > MOST_STATUSES):
             continue
         counts = Counter[str]()
         for cells in sample.column(column):

@@ -32,6 +32,7 @@ from dlsrank.storage.log_schema import EARLIEST_EPOCH, EPOCH, RELATIVE, TimeStyl
 NUMBERS, DATES, DAY_FIRST, MONTH_FIRST = "numbers", "dates", "day first", "month first"
 YEAR_LAST = r"^(?P<first>\d{1,2})(?P<mark>[/.-])(?P<second>\d{1,2})[/.-](?P<year>\d{4})\b,?"
 EITHER_ORDER = rf"{YEAR_LAST}|^\d\d?/\d\d?/\d\d\b"
+SHOWS_ORDER = r"((1[3-9]|[23]\d)[/.-]\d\d?|\d\d?[/.-](1[3-9]|[23]\d))[/.-]\d{4}"
 
 _SPREADSHEET_DAYS = (25_569, 60_000)  # its numbers for 1970 and 2064
 _LATEST_SECONDS = 1e11  # the year 5138; larger counts are of milli-, micro- or nanoseconds

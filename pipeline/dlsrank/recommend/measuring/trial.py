@@ -91,7 +91,8 @@ class HoldoutTrial(NamedTuple):
                 given = work.within("trial"), self.ratings, self.options, holdout
                 whole = store_to_split(*given, all_items=True)  # a list that lacks them misses
         source = Source.of_store(whole, self.objective).without(Cut(holdout))
-        tested, events = source.held_count(), whole.summary.events
+        tested, summary = source.held_count(), whole.summary
+        events = summary.events if holdout.needs_times else summary.ratings
         if problem := shortfall(holdout, tested, events, whole.n_users, whole.has_times):
             if not tested and holdout.date is not None:
                 raise InputError(problem)
