@@ -44,6 +44,12 @@ def with_keywords(keywords: Mapping[str, Any], *groups: *Groups) -> tuple[*Group
     return cast(tuple[*Groups], tuple(changed))
 
 
+def several(given: Any) -> list[Any]:
+    """The values of a parameter that takes one value or many."""
+    is_one = isinstance(given, str | bytes) or not isinstance(given, Iterable)
+    return [given] if is_one else list(given)
+
+
 def _field_names(group: Any) -> Iterator[str]:
     for name, value in _values(group).items():
         yield name

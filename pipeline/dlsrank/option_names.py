@@ -31,6 +31,7 @@ _SYNONYMS = {
     "seed": ("random_state",),
     "group": ("groups",),
     "weight": ("sample_weight",),
+    "user": ("users",),
     "id": ("id_column",),
 }
 # What to say for a flag that no parameter stands for.

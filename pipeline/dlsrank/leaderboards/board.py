@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ from dlsrank.storage.paths import Location
 from dlsrank.storage.plots import check_plot, save_plot
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import scratch
+from dlsrank.training.options import keeping_bad_rows
 
 _COUNTS = ["comparisons", "wins", "draws", "losses"]
 _COLUMNS = ["item", "rank", "score", "low", "high", *_COUNTS, "group"]
@@ -93,8 +94,7 @@ def leaderboard(
         raise InputError(f"--prior is a standard deviation from 0.01 to 1000, not {prior}.")
     if top < 1:
         raise InputError(f"--top must be a count from 1, not {top}.")
-    given: dict[str, Any] = {"bad_rows_file": out and f"{out}.bad-rows.csv", **keywords}
-    columns, options = with_keywords(given, PairColumns(), TableOptions())
+    columns, options = with_keywords(keywords, PairColumns(), keeping_bad_rows(TableOptions(), out))
     if out is not None:
         check_output_file(out, overwrite, files_of(pairs), _COLUMNS)
     if plot is not None:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from dlsrank.errors import InputError
-from dlsrank.keywords import option
+from dlsrank.keywords import option, several
 from dlsrank.storage.log_schema import ROLES, Condition
 
 reading_option = partial(option, panel="Reading")
@@ -95,8 +95,7 @@ class RatingsOptions(TableOptions):
         parsed_weights(self.event_weights)
         for name in "where", "missing_id":  # as tuples of text, so equal options compare equal
             given = getattr(self, name)
-            is_one = isinstance(given, str) or not isinstance(given, Iterable)
-            values = () if given is None else tuple(map(str, [given] if is_one else given))
+            values = () if given is None else tuple(map(str, several(given)))
             object.__setattr__(self, name, values or None)
         parsed_conditions(self.where)
         if isinstance(self.items, os.PathLike):

@@ -20,9 +20,10 @@ from dlsrank.datasets.log.sources import stored_ratings
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.ids import Vocabulary
+from dlsrank.keywords import several
 from dlsrank.progress import stage
 from dlsrank.readers.scores import read_ids
-from dlsrank.recommend.model.id_types import several, spelled
+from dlsrank.recommend.model.id_types import spelled
 from dlsrank.recommend.model.model import LISTS, METRICS, REPORT, TrainedModel
 from dlsrank.recommend.model.stored import load_model, model_location, write_records
 from dlsrank.recommend.update import changing_model, stage_lists

@@ -17,6 +17,7 @@ from dlsrank.datasets.options import IngestOptions, epoch_seconds
 from dlsrank.errors import InputError
 from dlsrank.evaluation.requirements import Requirement, unmet
 from dlsrank.ids import Vocabulary
+from dlsrank.keywords import several
 from dlsrank.measures.conventions import list_names
 from dlsrank.progress import say, stage, timed_stages
 from dlsrank.recommend.bulk import ranked_lists
@@ -25,7 +26,7 @@ from dlsrank.recommend.measuring import overview
 from dlsrank.recommend.measuring.baselines import BASELINES
 from dlsrank.recommend.measuring.breakdowns import OURS
 from dlsrank.recommend.measuring.trial import HoldoutTrial, learned_model
-from dlsrank.recommend.model.id_types import IdTypes, id_types, several, spelled
+from dlsrank.recommend.model.id_types import IdTypes, id_types, spelled
 from dlsrank.recommend.model.model import FALLBACK, LISTS, METRICS, MODEL_NAME, REPORT, TrainedModel
 from dlsrank.recommend.model.stored import open_model, save_model
 from dlsrank.recommend.objective import Objective

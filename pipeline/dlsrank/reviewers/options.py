@@ -1,13 +1,12 @@
 """The options of the reviewer study."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from dlsrank.errors import InputError
-from dlsrank.keywords import option
+from dlsrank.keywords import option, several
 from dlsrank.training.settings import Settings
 
 _WHO = "Who takes part (left out: the paper's value, adapted if the data cannot meet it)"
@@ -122,6 +121,4 @@ class Study:
 
 def distinct(values: Any) -> tuple[Any, ...]:
     """A repeatable option, given as one value, several or `None`, without its repeats."""
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        return () if values is None else (values,)
-    return tuple(dict.fromkeys(values))
+    return () if values is None else tuple(dict.fromkeys(several(values)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from dlsrank.keywords import option, with_keywords
+from dlsrank.keywords import option, several, with_keywords
 from dlsrank.readers.options import TableOptions
 from dlsrank.training.settings import Settings
 
@@ -35,9 +35,7 @@ def model_options(
     """The three groups of options, with the keywords set in them."""
     given = dict(keywords)
     for name in given.keys() & {"id", "feature", "ids", "features"}:
-        columns = given.pop(name) or ()
-        plural = name.removesuffix("s") + "s"
-        given[plural] = (columns,) if isinstance(columns, str) else tuple(columns)
+        given[name.removesuffix("s") + "s"] = tuple(several(given.pop(name) or ()))
     if given.get("scale") == "none":
         given["scale"] = None
     groups = roles or Roles(), settings or Settings(), options or TableOptions()

@@ -1,6 +1,5 @@
 """Ids are text inside a model. These types give them back as a user's dataframe held them."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,6 +10,7 @@ import pyarrow as pa
 from dlsrank.arrays import Array, Integers
 from dlsrank.frame_kinds import is_indexed_frame
 from dlsrank.ids import Vocabulary
+from dlsrank.keywords import several
 from dlsrank.readers.formats.columnar import as_frame
 from dlsrank.storage.ratings import RatingsStore
 
@@ -102,12 +102,6 @@ def column_of(frame: Any, name: str) -> Any:
     """The column or level of the index that the readers call `name`."""
     labels = {str(label): label for label in frame.columns}
     return frame[labels[name]] if name in labels else column_of(frame.reset_index(), name)
-
-
-def several(given: Any) -> list[Any]:
-    """The values of a parameter that takes one value or many."""
-    is_one = isinstance(given, str | bytes) or not isinstance(given, Iterable)
-    return [given] if is_one else list(given)
 
 
 def id_texts(ids: "pd.Series | list[Any]") -> pa.Array:

@@ -21,9 +21,10 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.frame_kinds import is_frame, is_pandas
 from dlsrank.ids import Vocabulary
+from dlsrank.keywords import several
 from dlsrank.readers.exports import Entry, Export, read_export
 from dlsrank.readers.options import TableOptions
-from dlsrank.recommend.model.id_types import several, spelled
+from dlsrank.recommend.model.id_types import spelled
 
 _YEAR = r"\s*\((?P<year>\d{4})(?:[-–]\d{0,4})?\)\s*$"
 _ARTICLE = r"(?:the|an?|l[aeo]s?|l'|il|el|un[ae]?|der|die|das|de[nt]|het|os?)"

@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 from dlsrank.arrays import Array, Booleans, Integers
 from dlsrank.errors import InputError
 from dlsrank.ids import Vocabulary
+from dlsrank.keywords import several
 from dlsrank.progress import say
 from dlsrank.readers.formats.raw import listed
-from dlsrank.recommend.model.id_types import several, spelled
+from dlsrank.recommend.model.id_types import spelled
 from dlsrank.recommend.serving.candidates import CANDIDATES, SCORE_STEP
 from dlsrank.sparse.links import Links
 from dlsrank.storage.paths import Location
