@@ -4,6 +4,9 @@ import pytest
 
 import dlsrank
 from dlsrank import prepare
+from dlsrank.datasets.log.dated_filters import store_before
+from dlsrank.datasets.options import IngestOptions
+from dlsrank.storage.folders import output_folder
 from dlsrank.storage.ratings import RatingsStore
 
 START, CUT, END = (1_600_000_000 + 3600 * hours for hours in (0, 12, 20))
@@ -126,3 +129,13 @@ def test_baskets_are_not_split_because_their_dates_are_unclear(cli, tmp_path):
     refused = cli("split", file, "--out", tmp_path / "out")
     assert (refused.code, "--time-format" in refused.err) == (2, True)
     assert cli("split", file, "--out", tmp_path / "out", "--time-format", "%d/%m/%Y").code == 0
+
+
+def test_the_past_of_a_log_has_its_undated_ratings_as_a_split_does(tmp_path):
+    log = events(0, "rating").drop_duplicates(PAIR)
+    log["time"] = log.time.mask(np.arange(len(log)) % 10 == 0)
+    dlsrank.ingest(log, tmp_path / "log.zarr")
+    whole = RatingsStore.open(tmp_path / "log.zarr")
+    with output_folder(tmp_path / "out", "split", []) as folder:
+        past = store_before(folder.workspace, log, IngestOptions(), whole, CUT)
+        assert past.summary.ratings == len(prepare.split(log, date=CUT)[0])

@@ -112,7 +112,7 @@ def read_ratings(
 
 
 def checked_schema(reader: RatingsReader, given: IngestOptions) -> LogSchema:
-    """Asks of the head what `ingest` asks of all rows. A dataframe's scale is trusted."""
+    """The schema, once the first rows pass `ingest`'s checks. Only a file's scale is questioned."""
     _check_unrated(given.unrated, reader.has_rating)
     schema, table = replace(reader.schema, unrated_value=given.unrated), reader.table
     if table.is_lazy and schema.repeats and "event" not in schema.roles:
@@ -153,17 +153,17 @@ def _events(raw: RawRows, schema: LogSchema, bad_rows: BadRows, integers: bool =
     if raw.time_problem:
         raise InputError(raw.time_problem)
     batch = bad_rows.sift(raw, batch.append_column("row", pa.array(np.arange(len(batch)))))
-    worth = values.values_of(batch, schema, raw.name)
-    return _finished(pa.table(batch), worth, [*_names(schema), "row"])
+    amounts = values.values_of(batch, schema, raw.name)
+    return _finished(pa.table(batch), amounts, [*_names(schema), "row"])
 
 
-def _finished(rows: pa.Table, worth: Any, names: list[str]) -> pa.Table:
+def _finished(rows: pa.Table, amounts: Any, names: list[str]) -> pa.Table:
     cells = dict(zip(rows.column_names, rows.columns, strict=True))
-    cells["rating"] = cells["count"] = worth
+    cells["rating"] = cells["count"] = amounts
     if "time" in names:
         microseconds = pc.round(pc.multiply(rows["time"], 10**6)).cast(pa.int64(), safe=False)
         cells["time"] = microseconds.cast(_TYPES["time"])
-    table, is_unrated = pa.table({name: cells[name] for name in names}), np.isnan(worth)
+    table, is_unrated = pa.table({name: cells[name] for name in names}), np.isnan(amounts)
     return table.filter(~is_unrated) if is_unrated.any() else table
 
 
@@ -211,8 +211,8 @@ def _from_store(
 
 def _stored(rows: pa.Table, names: list[str], unrated: float | None) -> pa.Table:
     given = [np.asarray(rows[name], float) for name in ("rating", "count") if name in names]
-    worth = given[0] if given else np.ones(len(rows))
-    return _finished(rows, np.where(worth == unrated, np.nan, worth), names)
+    amounts = given[0] if given else np.ones(len(rows))
+    return _finished(rows, np.where(amounts == unrated, np.nan, amounts), names)
 
 
 def _from_tables(rows: Dataset[pa.Table], names: list[str]) -> tuple[list[Delayed], pd.DataFrame]:

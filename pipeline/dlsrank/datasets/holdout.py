@@ -94,7 +94,8 @@ def assign_parts(
     Every draw is a hash of the seed and the ids' text, so neither the order of rows nor the other
     users matter. Whoever has a held-out rating also has a training rating. At a global date, the
     ratings of users with no earlier history are NEWCOMER: training on any would leak the future.
-    A row that is only seen (NaN) is never held out. It is NOWHERE if training must not see it.
+    An unrated row (NaN) is never held out: where it would be, it is NOWHERE. A random split keeps
+    all rows of a user and an item on one side.
     """
     users = np.repeat(np.arange(chunk.n_users), chunk.counts)
     rated = ~np.isnan(chunk.ratings)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import partial
 from numbers import Real
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 from dlsrank.errors import InputError
 from dlsrank.keywords import option
@@ -41,6 +41,7 @@ class Filters:
     min_rating: float | None = _filter(None, "Keep ratings of this or more.")
     since: Date | None = _filter(None, "Keep ratings from this date on.", "DATE")
     until: Date | None = _filter(None, "Keep ratings from before this date.", "DATE")
+    keeps_undated: ClassVar[bool] = False  # whether a row with no time passes `until`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "since", epoch_seconds(self.since, "--since"))

@@ -92,7 +92,7 @@ def split(
     holdout, options = with_keywords(keywords, holdout, options)
     unused = {VALIDATION: not holdout.has_validation, NEWCOMER: holdout.date is None}
     files = {part: f"{name}.parquet" for part, name in PART_NAMES.items() if not unused.get(part)}
-    # Beside a date, the store that an earlier attempt left was made without some filters.
+    # A split at a date builds its store without some filters, so no other split may resume it.
     names, identity = files.values(), [fingerprint(source, options), holdout.date is None]
     with output_folder(out, "split", names, overwrite=overwrite, identity=identity) as folder:
         store = store_to_split(folder.workspace, source, options, holdout)

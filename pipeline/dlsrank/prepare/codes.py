@@ -1,10 +1,10 @@
 """Ids as the numbers 0, 1, 2, ..., in a dataframe or as the rows and columns of a matrix."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,8 @@ from dlsrank.datasets.log.values import refuse_repeats
 from dlsrank.errors import InputError
 from dlsrank.frame_kinds import is_lazy
 from dlsrank.ids import Vocabulary
-from dlsrank.prepare.events import NAME, Events, Ids, in_type
-from dlsrank.prepare.log import Frame, Reading
+from dlsrank.prepare.events import NAME, FrameEvents, Ids, in_type
+from dlsrank.prepare.log import Frame, FrameKeywords, FrameLog
 from dlsrank.prepare.partitions import as_dataset, map_partitions
 from dlsrank.storage.events import CodedRatings
 from dlsrank.storage.log_schema import LogSchema
@@ -35,10 +35,7 @@ def encode(
     *,
     users: Any = None,
     items: Any = None,
-    where: str | Sequence[str] | None = None,
-    missing_id: Any = None,
-    user_column: Hashable | None = None,
-    item_column: Hashable | None = None,
+    **keywords: Unpack[FrameKeywords],
 ) -> tuple[Frame, pd.Index, pd.Index]:
     """Replace the ids of users and items by codes 0, 1, 2, ..., in the ids' sorted order.
 
@@ -52,10 +49,9 @@ def encode(
     users, items : sequence of ids, optional
         The ids by code from an earlier call, to give a test frame the training frame's codes.
         Rows with other ids are left out.
-    where, missing_id : optional
-        Leave out rows that fail a test like ``"status=paid"``, or whose id stands for nobody.
-    user_column, item_column : str, optional
-        Needed only if the columns do not have usual names.
+    **keywords
+        How to read the frame, such as ``user_column``, ``repeats`` or ``where``.
+        `dlsrank.prepare.log.FrameKeywords` describes them all.
 
     Returns
     -------
@@ -70,27 +66,27 @@ def encode(
     >>> coded.user.tolist(), users.tolist()
     ([1, 0, 1], [7, 30])
     """
-    frame, reading = Reading.of(
-        frame,
-        where=where,
-        missing_id=missing_id,
-        user_column=user_column,
-        item_column=item_column,
-        time_column="none",
-    )
-    schema, found = reading.named, [None, None]
-    if users is None or items is None:
+    frame, log = FrameLog.of(frame, keywords | {"time_column": "none"})
+    schema, found, given = log.named, [None, None], (users, items)
+    if not is_lazy(frame):
+        events = FrameEvents.read(frame, schema)
+        found = _distinct(events)
+    elif users is None or items is None:
         pairs = replace(schema, columns={role: schema.columns[role] for role in _ROLES})
         with as_dataset(frame, pairs) as rows:
-            found = rows.reduce("find ids", _distinct, schema, combine=_unions, fan_in=8)
-    ids = users, items = _by_code(frame, reading, (users, items), found)
-    known = {index.name: _texts(index) for index in ids}
-    replaced = [name for name in reading.labels(frame, *_ROLES) if name not in known]
-    return map_partitions("encode ids", partial(_coded, schema, known, replaced), frame), *ids
+            found = rows.map(FrameEvents.read, schema).reduce(
+                "find ids", _distinct, combine=_unions, fan_in=8
+            )
+    users, items = _by_code(frame, log, given, found)
+    known = {index.name: _texts(index) for index in (users, items)}
+    replaced = [name for name in log.labels(frame, *_ROLES) if name not in known]
+    code = partial(_coded, known, replaced)
+    if not is_lazy(frame):
+        return code(events), users, items
+    return map_partitions("encode ids", partial(_read_and_coded, schema, code), frame), users, items
 
 
-def _distinct(rows: pd.DataFrame, schema: LogSchema) -> list[Any]:
-    events = Events.read(rows, schema)
+def _distinct(events: FrameEvents) -> list[Any]:
     return [events.users.labels, events.items.labels]
 
 
@@ -99,12 +95,12 @@ def _unions(found: Sequence[Sequence[pd.Series]]) -> list[Any]:
 
 
 def _by_code(
-    frame: Any, reading: Reading, given: Sequence[Any], found: Sequence[Any]
+    frame: Any, log: FrameLog, given: Sequence[Any], found: Sequence[Any]
 ) -> list[pd.Index]:
     """The users and the items that the caller gave, or else those found, in the frame's types."""
     indexes = []
     for role, ids, labels in zip(_ROLES, given, found, strict=True):
-        column = reading.no_ids(frame, role)
+        column = log.no_ids(frame, role)
         if ids is None:
             try:
                 ids = in_type(labels.sort_values(), column.dtype)
@@ -120,10 +116,13 @@ def _texts(index: pd.Index) -> pa.Array:
     return (ids := Ids.of(index)).texts.take(ids.codes)
 
 
-def _coded(
-    schema: LogSchema, known: dict[Hashable, pa.Array], replaced: list[Hashable], rows: pd.DataFrame
-) -> pd.DataFrame:
-    events = Events.read(rows, schema)
+def _read_and_coded(
+    schema: LogSchema, code: Callable[[FrameEvents], Any], rows: pd.DataFrame
+) -> Any:
+    return code(FrameEvents.read(rows, schema))
+
+
+def _coded(known: dict[Hashable, pa.Array], replaced: list[Hashable], events: FrameEvents) -> Any:
     coded = events.rows.drop(columns=replaced)
     for (name, texts), ids in zip(known.items(), (events.users, events.items), strict=True):
         coded[name] = ids.codes_in(texts)
@@ -136,18 +135,13 @@ def to_sparse(
     *,
     users: Any = None,
     items: Any = None,
-    repeats: Literal["latest", "sum"] | None = None,
-    event_weights: str | Mapping[str, float] | None = None,
-    where: str | Sequence[str] | None = None,
-    missing_id: Any = None,
-    user_column: Hashable | None = None,
-    item_column: Hashable | None = None,
-    rating_column: Hashable | None = None,
-    event_column: Hashable | None = None,
-    time_column: Hashable | None = None,
-    time_format: str | None = None,
+    **keywords: Unpack[FrameKeywords],
 ) -> tuple[csr_matrix, pd.Index, pd.Index]:
     """The matrix of users by items, as `implicit`, LightFM and scikit-learn take it.
+
+    Of a pair's ratings the latest wins, or the last where times are equal or absent. Counts such as
+    "quantity" are summed, and so are kinds of event, by their weights. With neither, an entry is
+    the number of rows.
 
     The call computes a Dask frame once, in one graph. The matrix is in memory, so this process
     needs about 60 bytes per row while it is built.
@@ -159,19 +153,9 @@ def to_sparse(
     users, items : sequence of ids, optional
         The ids by row and by column from an earlier call, to give a test matrix the training
         matrix's shape. Rows with other ids are left out.
-    repeats : {"latest", "sum"}, optional
-        What several rows of one (user, item) mean. By default the latest rating wins, or the
-        last where times are equal or absent. A column named like a count, such as "quantity"
-        or "plays", is summed, and so are kinds of event, by their weights. With neither, an entry
-        is the number of rows.
-    event_weights : str or dict, optional
-        What each kind of event is worth, like ``{"purchase": 5, "view": 1}``.
-    where, missing_id : optional
-        Leave out rows that fail a test like ``"status=paid"``, or whose id stands for nobody.
-    user_column, item_column, rating_column, event_column, time_column : str, optional
-        Needed only if the columns do not have usual names. "none" ignores any but the ids.
-    time_format : str, optional
-        How times that are text are written, like "%d/%m/%Y".
+    **keywords
+        How to read the frame, such as ``user_column``, ``repeats`` or ``where``.
+        `dlsrank.prepare.log.FrameKeywords` describes them all.
 
     Returns
     -------
@@ -187,31 +171,18 @@ def to_sparse(
     >>> matrix.toarray().tolist()
     [[4.0, 2.0], [0.0, 5.0]]
     """
-    frame, reading = Reading.of(
-        frame,
-        drops_columns=True,
-        where=where,
-        missing_id=missing_id,
-        user_column=user_column,
-        item_column=item_column,
-        rating_column=rating_column,
-        event_column=event_column,
-        time_column=time_column,
-        time_format=time_format,
-        repeats=repeats,
-        event_weights=event_weights,
-    )
-    reading = reading.without_times() if reading.named.summed else reading
-    cell = reading.lazy_schema(frame := reading.narrowed(frame))
+    frame, log = FrameLog.of(frame, keywords, drops_columns=True)
+    log = log.without_times() if log.named.summed else log
+    cell = log.lazy_schema(frame := log.narrowed(frame))
     with as_dataset(frame) as rows:
         found = rows.apply("read entries", _entries, partitions(cell)[0] if is_lazy(cell) else cell)
     labels = _unions([(part.users.labels, part.items.labels) for part in found])
-    users, items = _by_code(frame, reading, (users, items), labels)
+    users, items = _by_code(frame, log, (users, items), labels)
     return _matrix(found, _texts(users), _texts(items)), users, items
 
 
 class _Entries(NamedTuple):
-    """A partition's events, with its own codes."""
+    """A partition's events. Their codes hold only within it."""
 
     users: Ids
     items: Ids
@@ -222,7 +193,7 @@ class _Entries(NamedTuple):
 
 
 def _entries(partition: Dataset[pd.DataFrame], cell: pd.DataFrame) -> _Entries:
-    events = Events.read(next(partition.blocks()), schema := cell.schema.item())
+    events = FrameEvents.read(next(partition.blocks()), schema := cell.schema.item())
     times, problem = (None, None) if schema.summed else events.times()
     return _Entries(events.users, events.items, events.values(), times, problem, schema)
 

@@ -1,8 +1,8 @@
 """The k-core of a dataframe."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,8 @@ from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.log.filters import RowFilter, find_core
 from dlsrank.frame_kinds import is_lazy
 from dlsrank.ids import Vocabulary
-from dlsrank.prepare.events import Events
-from dlsrank.prepare.log import Frame, Reading, check_whole
+from dlsrank.prepare.events import FrameEvents
+from dlsrank.prepare.log import Frame, FrameKeywords, FrameLog, check_whole
 from dlsrank.prepare.partitions import as_dataset, map_partitions
 from dlsrank.storage.events import CodedRatings
 from dlsrank.storage.log_schema import LogSchema
@@ -29,12 +29,7 @@ def k_core(
     frame: Frame,
     min_user_ratings: int = 1,
     min_item_ratings: int = 1,
-    *,
-    where: str | Sequence[str] | None = None,
-    missing_id: Any = None,
-    user_column: Hashable | None = None,
-    item_column: Hashable | None = None,
-    rating_column: Hashable | None = None,
+    **keywords: Unpack[FrameKeywords],
 ) -> Frame:
     """Keep the users and items that have enough ratings among each other.
 
@@ -52,10 +47,9 @@ def k_core(
         A row per rating or event.
     min_user_ratings, min_item_ratings : int
         The least number of distinct items per user, and of distinct users per item.
-    where, missing_id : optional
-        Leave out rows that fail a test like ``"status=paid"``, or whose id stands for nobody.
-    user_column, item_column, rating_column : str, optional
-        Needed only if the columns do not have usual names.
+    **keywords
+        How to read the frame, such as ``user_column``, ``repeats`` or ``where``.
+        `dlsrank.prepare.log.FrameKeywords` describes them all.
 
     Returns
     -------
@@ -69,18 +63,10 @@ def k_core(
     [1, 1, 2, 2]
     """
     check_whole(1, min_user_ratings=min_user_ratings, min_item_ratings=min_item_ratings)
-    frame, reading = Reading.of(
-        frame,
-        where=where,
-        missing_id=missing_id,
-        user_column=user_column,
-        item_column=item_column,
-        rating_column=rating_column,
-        time_column="none",
-    )
+    frame, log = FrameLog.of(frame, keywords | {"time_column": "none"})
     # A row with no quantity still counts if it has a kind of event.
-    is_open = "rating" in reading.named.roles and reading.may_hide_events(frame)
-    schema = reading.schema(frame) if is_open else reading.named
+    is_open = "rating" in log.named.roles and log.may_hide_events(frame)
+    schema = log.schema(frame) if is_open else log.named
     least = (min_user_ratings, min_item_ratings)
     with as_dataset(frame, schema) as rows, scratch() as url:
         memory = placement.MEMORY_BYTES if is_lazy(frame) else np.inf
@@ -99,7 +85,7 @@ def k_core(
 
 
 def _rated_pairs(rows: pd.DataFrame, schema: LogSchema) -> pa.Table:
-    events = Events.read(rows, schema)
+    events = FrameEvents.read(rows, schema)
     rated, ids = events.rated(), (events.users, events.items)
     return pa.table([column.texts.take(column.codes[rated]) for column in ids], ["user", "item"])
 
@@ -128,5 +114,5 @@ def _coded(pairs: pa.Table, users: pa.Array, items: pa.Array) -> CodedRatings:
 
 
 def _within(schema: LogSchema, kept: list[pa.Array], rows: pd.DataFrame) -> pd.DataFrame:
-    rows, users, items, _ = Events.read(rows, schema)
+    rows, users, items, _ = FrameEvents.read(rows, schema)
     return rows[(users.codes_in(kept[0]) >= 0) & (items.codes_in(kept[1]) >= 0)]

@@ -36,8 +36,9 @@ class Ids(NamedTuple):
     def read(cls, rows: pd.DataFrame, schema: LogSchema, role: str) -> Self:
         """Ids that lie in several columns are labelled by their text."""
         name, *others = columns = schema.columns[role]
-        codes, cells = np.arange(len(rows)), rows
-        if not others:  # converting only the distinct cells is much faster
+        if others:
+            codes, cells = np.arange(len(rows)), rows
+        else:  # converting only the distinct cells is much faster
             codes, distinct = pd.factorize(rows[FrameParser(rows).labels[name]])
             cells = pd.DataFrame({name: distinct})
         raw, converted = _converted(cells, replace(schema, repeats="sum"), role)
@@ -49,8 +50,8 @@ class Ids(NamedTuple):
         if isinstance(labels.dtype, pd.CategoricalDtype):  # categories may vary by partition
             labels = labels.astype(labels.cat.categories.dtype)
         places = np.where(is_id, places, np.where(spelled.is_null(), _EMPTY, _PLACEHOLDER))
-        codes = np.append(places, _EMPTY).astype(np.int32)[codes]
-        return cls(codes, texts, labels.reset_index(drop=True).rename("+".join(columns)))
+        labels = labels.reset_index(drop=True).rename("+".join(columns))
+        return cls(np.append(places, _EMPTY).astype(np.int32)[codes], texts, labels)
 
     @classmethod
     def of(cls, *lists: Any) -> Self:
@@ -70,7 +71,7 @@ class Ids(NamedTuple):
         return np.asarray(Vocabulary(known).of(self.texts)[self.codes])
 
 
-class Events(NamedTuple):
+class FrameEvents(NamedTuple):
     """The `rows` of a partition that its `schema` keeps."""
 
     rows: pd.DataFrame
@@ -101,7 +102,7 @@ class Events(NamedTuple):
             return np.ones(len(self.rows), bool)
         (cells,) = frame_rows(self.rows, _only(self.schema, ["rating"]), NAME).columns
         numbers, is_text = parse_numbers(cells)
-        return np.asarray(numbers.is_valid()) | is_text
+        return np.asarray(np.asarray(numbers.is_valid()) | is_text)
 
     def values(self) -> Floats:
         """What each row is worth. NaN where it is only seen."""

@@ -1,10 +1,10 @@
 """A dataframe as a log: what its columns' names show at once, and its schema once rows are read."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypedDict, TypeVar
 
 import pandas as pd
 
@@ -13,6 +13,7 @@ from dlsrank.datasets.frames import checked_schema
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.frame_kinds import is_lazy
+from dlsrank.keywords import with_keywords
 from dlsrank.prepare.events import NAME, Ids
 from dlsrank.readers.formats.columnar import FrameParser, as_frame
 from dlsrank.readers.formats.raw import listed
@@ -29,8 +30,38 @@ from dlsrank.storage.log_schema import LogSchema
 Frame = TypeVar("Frame")  # a pandas or a Dask dataframe
 
 
+class FrameKeywords(TypedDict, total=False):
+    """How every step reads a frame. These are the commands' options.
+
+    Parameters
+    ----------
+    user_column, item_column, rating_column, event_column, time_column : str, optional
+        Needed only if the names are unusual. "a+b" joins columns, and "none" ignores any but ids.
+    time_format : str, optional
+        How times that are text are written, like "%d/%m/%Y". `day_first` gives only the order.
+    repeats : {"latest", "sum"}, optional
+        Whether the rows are ratings or a summed log. By default the columns tell.
+    event_weights : str or dict, optional
+        What each kind of event is worth, like ``{"purchase": 5, "view": 1}``.
+    where, missing_id : optional
+        Leave out rows that fail a test like ``"status=paid"``, or whose id stands for nobody.
+    """
+
+    user_column: Hashable | None
+    item_column: Hashable | None
+    rating_column: Hashable | None
+    event_column: Hashable | None
+    time_column: Hashable | None
+    time_format: str | None
+    day_first: bool | None
+    repeats: Literal["latest", "sum"] | None
+    event_weights: str | Mapping[str, float] | None
+    where: str | Sequence[str] | None
+    missing_id: Any
+
+
 @dataclass(frozen=True)
-class Reading:
+class FrameLog:
     """How a step reads a frame. `named` is the schema as far as the options and the names tell.
 
     A step that `drops_columns` asks the commands' questions. The others leave them to a later step.
@@ -42,12 +73,16 @@ class Reading:
     wants_times: bool = True
 
     @classmethod
-    def of(cls, frame: Any, drops_columns: bool = False, **given: Any) -> tuple[Any, Self]:
-        """The frame, in which an index that holds a role is a column, and how to read it."""
+    def of(
+        cls, frame: Any, keywords: Mapping[str, Any], drops_columns: bool = False
+    ) -> tuple[Any, Self]:
+        """The frame, in which an index of ids or values is a column, and how to read it."""
         if paths_of(frame):
             raise InputError("Pass a dataframe, not a path. dlsrank.read_ratings makes one.")
-        frame, options = as_frame(frame), RatingsOptions(**given)
-        parser = FrameParser(frame)
+        (options,) = with_keywords(keywords, RatingsOptions())
+        for name in keywords.keys() - FrameKeywords.__annotations__.keys():
+            raise TypeError(f"{name} is an option of dlsrank.read_ratings, and not of prepare.")
+        parser = FrameParser(frame := as_frame(frame))
         reader = _reader(no_rows(parser.frame), replace(options, event_weights=None))
         if reader.assumed_order:
             raise InputError(
@@ -58,10 +93,11 @@ class Reading:
         if drops_columns:
             # Positions become names, since the other columns may be left unread.
             columns = {f"{r}_column": reader.roles.get(r, "none") for r in options.columns}
-            options = replace(options, where=list(map(str, named.where)), **columns)
-        elif "rating" not in named.roles:
-            options = replace(options, rating_column="none")
-        is_indexed = drops_columns or not {*parser.index}.isdisjoint(named.needed)
+            (options,) = with_keywords({**columns, "where": list(map(str, named.where))}, options)
+        else:  # naming the column of values answers any question about the others
+            options = replace(options, rating_column=reader.roles.get("rating", "none"))
+        used = {*named.needed} - {*named.columns.get("time", [])}
+        is_indexed = drops_columns or not used.isdisjoint(parser.index)
         return parser.frame if is_indexed else frame, cls(options, named, drops_columns)
 
     def without_times(self) -> Self:
@@ -144,9 +180,9 @@ def _sample(dated: list[Hashable], statuses: list[Hashable], rows: pd.DataFrame)
     return rows.iloc[sorted(places)]
 
 
-def _inferred(reading: Reading, sample: pd.DataFrame) -> pd.DataFrame:
+def _inferred(log: FrameLog, sample: pd.DataFrame) -> pd.DataFrame:
     name = NAME if len(sample) < HEAD_ROWS else f"the start of {NAME}"
-    return _in_cell(reading.schema(sample, name))
+    return _in_cell(log.schema(sample, name))
 
 
 def _in_cell(schema: LogSchema) -> pd.DataFrame:

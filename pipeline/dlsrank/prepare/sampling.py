@@ -1,9 +1,8 @@
 """Negative samples: items that a user has never had."""
 
-from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Unpack, cast
 
 import numpy as np
 import pandas as pd
@@ -14,8 +13,8 @@ from dlsrank.compiled import compiled
 from dlsrank.errors import InputError
 from dlsrank.frame_kinds import is_lazy
 from dlsrank.hashing import seeded, text_keys
-from dlsrank.prepare.events import Events, Ids, in_type
-from dlsrank.prepare.log import Frame, Reading, check_whole
+from dlsrank.prepare.events import FrameEvents, Ids, in_type
+from dlsrank.prepare.log import Frame, FrameKeywords, FrameLog, check_whole
 from dlsrank.prepare.partitions import by_user, map_partitions
 from dlsrank.storage.events import CodedRatings
 from dlsrank.storage.log_schema import LogSchema
@@ -28,14 +27,7 @@ def negatives(
     per_positive: int = 4,
     *,
     seed: int = 0,
-    repeats: Literal["latest", "sum"] | None = None,
-    event_weights: str | Mapping[str, float] | None = None,
-    where: str | Sequence[str] | None = None,
-    missing_id: Any = None,
-    user_column: Hashable | None = None,
-    item_column: Hashable | None = None,
-    rating_column: Hashable | None = None,
-    event_column: Hashable | None = None,
+    **keywords: Unpack[FrameKeywords],
 ) -> Frame:
     """Label each (user, item) 1, and add items that the user has never had, labelled 0.
 
@@ -52,14 +44,9 @@ def negatives(
         The number of negatives per positive.
     seed : int
         Seed of the draws.
-    repeats : {"latest", "sum"}, optional
-        Whether the log is summed. By default its columns tell, as in `to_sparse`.
-    event_weights : str or dict, optional
-        What each kind of event is worth, like ``{"purchase": 5, "view": 1}``.
-    where, missing_id : optional
-        Leave out rows that fail a test like ``"status=paid"``, or whose id stands for nobody.
-    user_column, item_column, rating_column, event_column : str, optional
-        Needed only if the columns do not have usual names. "none" ignores any but the ids.
+    **keywords
+        How to read the frame, such as ``user_column``, ``repeats`` or ``where``.
+        `dlsrank.prepare.log.FrameKeywords` describes them all.
 
     Returns
     -------
@@ -74,37 +61,26 @@ def negatives(
     [[1, 'x', 1], [1, 'y', 0], [2, 'y', 1], [2, 'x', 0]]
     """
     check_whole(0, per_positive=per_positive, seed=seed)
-    given, reading = Reading.of(
-        frame,
-        drops_columns=True,
-        where=where,
-        missing_id=missing_id,
-        user_column=user_column,
-        item_column=item_column,
-        rating_column=rating_column,
-        event_column=event_column,
-        repeats=repeats,
-        event_weights=event_weights,
-    )
-    reading = reading.without_times()
-    meta = pd.concat([reading.no_ids(given, role) for role in ("user", "item")], axis=1)
+    given, log = FrameLog.of(frame, keywords, drops_columns=True)
+    log = log.without_times()
+    meta = pd.concat([log.no_ids(given, role) for role in ("user", "item")], axis=1)
     if "label" in meta:
         raise InputError("The result has its own column 'label'. Rename the column of ids.")
     meta = meta.assign(label=np.empty(0, np.int64)).reset_index(drop=True)
-    rows, items = intact(reading.narrowed(given)), partial(_items, reading.named)
+    rows, items = intact(log.narrowed(given)), partial(_items, log.named)
     if is_lazy(rows):
         no_items = meta.iloc[:, 1].to_frame("item")
         catalogue = rows.reduction(items, _union, _union, no_items, token="find items")
     else:
         catalogue = items(rows)
     draw = partial(_with_negatives, int(per_positive), int(seed), meta)
-    inputs = by_user(rows, reading.named), catalogue, reading.lazy_schema(rows)
+    inputs = by_user(rows, log.named), catalogue, log.lazy_schema(rows)
     return cast(Frame, map_partitions("draw negatives", draw, *inputs, meta=meta, new_index=True))
 
 
 def _items(schema: LogSchema, rows: pd.DataFrame) -> pd.DataFrame:
     """The distinct items. Whether a row may lack one is checked later, once the schema is known."""
-    return Events.read(rows, replace(schema, repeats="sum")).items.labels.to_frame("item")
+    return FrameEvents.read(rows, replace(schema, repeats="sum")).items.labels.to_frame("item")
 
 
 def _union(items: pd.DataFrame) -> pd.DataFrame:
@@ -120,7 +96,7 @@ def _with_negatives(
     cell: pd.DataFrame,
 ) -> pd.DataFrame:
     """`rows` hold whole users. Items go in natural order, so their type cannot change the draws."""
-    events, known = Events.read(rows, schema := cell.schema.item()), Ids.of(catalogue["item"])
+    events, known = FrameEvents.read(rows, schema := cell.schema.item()), Ids.of(catalogue["item"])
     if not len(events.rows):
         return meta
     coded = CodedRatings(events.users.codes, events.items.codes_in(known.texts), events.values())

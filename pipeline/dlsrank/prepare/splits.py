@@ -1,11 +1,10 @@
 """A dataframe's rows into training, validation and test frames."""
 
 import warnings
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import pandas as pd
@@ -27,8 +26,8 @@ from dlsrank.datasets.options import Date
 from dlsrank.errors import InputError
 from dlsrank.frame_kinds import is_lazy
 from dlsrank.hashing import text_keys
-from dlsrank.prepare.events import Events
-from dlsrank.prepare.log import Frame, Reading
+from dlsrank.prepare.events import FrameEvents
+from dlsrank.prepare.log import Frame, FrameKeywords, FrameLog
 from dlsrank.prepare.partitions import by_user, map_partitions
 from dlsrank.readers.schema.times import read_times
 from dlsrank.storage.events import CodedRatings
@@ -50,21 +49,14 @@ def split(
     validation_date: Date | None = None,
     keep_newcomers: bool = False,
     seed: int = 0,
-    repeats: Literal["latest", "sum"] | None = None,
-    where: str | Sequence[str] | None = None,
-    missing_id: Any = None,
-    user_column: Hashable | None = None,
-    item_column: Hashable | None = None,
-    rating_column: Hashable | None = None,
-    event_column: Hashable | None = None,
-    time_column: Hashable | None = None,
-    time_format: str | None = None,
+    **keywords: Unpack[FrameKeywords],
 ) -> tuple[Frame, ...]:
     """Divide ratings by the rule of ``dlsrank split``. On a Dask frame this is lazy.
 
     Every held-out user also has a training row. The parts are disjoint and together hold every
     row, even when they are computed separately. Left out are rows with no user, the newcomers of
-    a split at a date, and rows with a missing rating that would be held out.
+    a split at a date, and rows with a missing rating that would be held out. A missing time counts
+    as the oldest.
 
     At random no pair of a user and an item is on both sides, and a summed log is drawn by baskets.
     By time, a user's events at one instant stay on one side. All rows of a rated pair go where its
@@ -88,15 +80,9 @@ def split(
         true, their rows are held out by their times like all others.
     seed : int
         Seed of the random choices.
-    repeats : {"latest", "sum"}, optional
-        Whether the rows are ratings or a summed log. By default the columns tell.
-    where, missing_id : optional
-        Leave out rows that fail a test like ``"status=paid"``, or whose id stands for nobody.
-    user_column, item_column, rating_column, event_column, time_column : str, optional
-        Needed only if the columns do not have usual names. Times are epoch seconds, datetimes or
-        text. A missing time counts as the oldest. "none" ignores a column that is not needed.
-    time_format : str, optional
-        How times that are text are written, like "%d/%m/%Y".
+    **keywords
+        How to read the frame, such as ``user_column``, ``repeats`` or ``where``.
+        `dlsrank.prepare.log.FrameKeywords` describes them all.
 
     Returns
     -------
@@ -112,22 +98,11 @@ def split(
     ['y', 'x']
     """
     holdout = Holdout(by, test, validation, last, validation_last, date, validation_date, seed)
-    frame, reading = Reading.of(
-        frame,
-        where=where,
-        missing_id=missing_id,
-        user_column=user_column,
-        item_column=item_column,
-        rating_column=rating_column,
-        event_column=event_column,
-        time_column=time_column,
-        time_format=time_format,
-        repeats=repeats,
-    )
-    if not (holdout.needs_times or reading.named.summed):
-        reading = reading.without_times()
+    frame, log = FrameLog.of(frame, keywords)
+    if not (holdout.needs_times or log.named.summed):
+        log = log.without_times()
     rule = _Rule(holdout, (date, validation_date), keep_newcomers, warns=not is_lazy(frame))
-    inputs = by_user(frame, reading.named), reading.lazy_schema(frame)
+    inputs = by_user(frame, log.named), log.lazy_schema(frame)
     meta = no_rows(frame).assign(**{_PART: np.int8(0)})
     marked = map_partitions("split", rule.marked, *inputs, meta=meta)
     parts = (TRAIN, VALIDATION, TEST) if holdout.has_validation else (TRAIN, TEST)
@@ -143,12 +118,12 @@ class _Rule:
 
     def marked(self, rows: pd.DataFrame, cell: pd.DataFrame) -> pd.DataFrame:
         """Whole users' rows, with a column that gives each one's part."""
-        events = Events.read(rows, cell.schema.item())
+        events = FrameEvents.read(rows, cell.schema.item())
         return events.rows.assign(
             **{_PART: self._parts(events) if len(events.rows) else np.int8(0)}
         )
 
-    def _parts(self, events: Events) -> Integers:
+    def _parts(self, events: FrameEvents) -> Integers:
         (rows, users, items, schema), times = events, None
         if self.holdout.needs_times or schema.summed:
             times, problem = events.times()
@@ -173,7 +148,7 @@ class _Rule:
         parts[coded.kinds] = assigned
         return parts
 
-    def _holdout(self, events: Events) -> Holdout:
+    def _holdout(self, events: FrameEvents) -> Holdout:
         """With any date that is a number read as the column's numbers are, such as milliseconds."""
         numbers = {
             name: read_times([pa.array([float(given)])], events.schema.times).seconds[0]

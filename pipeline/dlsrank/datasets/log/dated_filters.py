@@ -1,11 +1,11 @@
-"""Filters beside a split at a date. They cut first, so the future never decides what is learned."""
+"""Filters for a split at a date. The cut comes first, so later events cannot affect training."""
 
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from dlsrank.arrays import Array, Booleans
+from dlsrank.arrays import Booleans
 from dlsrank.datasets.holdout import TEST, TRAIN, VALIDATION, Holdout, parts_at_dates
 from dlsrank.datasets.ingest import as_store_in
 from dlsrank.datasets.log.filters import CodedRatings, find_core
@@ -41,7 +41,7 @@ def store_before(
 ) -> RatingsStore:
     """The store that `source` would have given at `date`, with its own ids, titles and scale.
 
-    What the values mean is settled by the `whole` log, so the past raises no question of its own.
+    The `whole` log has settled what the values mean, so those questions are not asked again.
     """
     filters: Filters = replace(_Past(**asdict(options.filters)), until=date)
     if (until := epoch_seconds(options.filters.until, "--until")) is not None:
@@ -54,8 +54,7 @@ def store_before(
 class _Past(Filters):
     """As in a split at a date, a row with no time counts as the oldest."""
 
-    def misses_until(self, times: Array) -> Booleans:
-        return np.asarray(times >= self.until)
+    keeps_undated = True
 
 
 class _Filtered(RatingsStore):
@@ -81,7 +80,7 @@ class _Filtered(RatingsStore):
                 f"No rating of {store.summary.source} before the date passes the filters. "
                 "Loosen them, or give a later --date."
             )
-        # A limit of 1 asks for nothing, so newcomers and new items stay.
+        # A limit of 1 is no filter, so newcomers and new items stay.
         users, items = ((counts > 0) | (n == 1) for counts, n in zip(core, least, strict=True))
         self._kept = users, items
 

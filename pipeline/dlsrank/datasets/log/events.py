@@ -110,7 +110,8 @@ def _sifted(block: Events, options: IngestOptions, step: int) -> tuple[Events, L
         return block._replace(ratings=np.where(rows, np.nan, block.ratings.astype(float)))
 
     if filters.until is not None:  # the future leaves no trace
-        block = only_seen(~(times() < filters.until), "outside the dates")
+        is_late = times() >= filters.until if filters.keeps_undated else ~(times() < filters.until)
+        block = only_seen(is_late, "outside the dates")
         block = take(block, np.flatnonzero(~(times() >= filters.until)))
     values = RatingCounts.of(block.ratings)
     if options.unrated is not None:
