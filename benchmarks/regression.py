@@ -20,7 +20,7 @@ import pandas as pd
 from harness import dlsrank, print_table
 
 ROOT = Path(__file__).parents[1]
-ALLOWED = 1.05
+ALLOWED, MOST_REPEATS = 1.05, 10
 WORKERS = "--workers 2 --memory-limit 1GB"
 KERNEL = "--kernel gaussian --bandwidth 4 --regularization 1e-6 --centers 2000 --scale none"
 COMMANDS = {
@@ -29,6 +29,10 @@ COMMANDS = {
     "split": "split {side}-ratings.zarr --out {side}-parts --overwrite",
     "run": "run ratings.csv --out {side}-lists --holdout 0 --workers 2 --overwrite",
     "recommend": "recommend {side}-lists --user 1",
+    "update": "update {side}-lists today-{turn}.csv",
+    "append": "ingest today-{turn}.csv --out {side}-ratings.zarr --append",
+    "ingest-log": "ingest orders.csv --out {side}-orders.zarr --overwrite",
+    "run-dated": "run sample --by date --out {side}-dated --overwrite",
     "run-sample": "run sample --out {side}-sample --overwrite",
     "reviewers": "reviewers sample --out {side}-study --overwrite",
     "table2": "reproduce table2 --quick --out {side}-table2 --overwrite",
@@ -36,6 +40,7 @@ COMMANDS = {
     "fit-store": f"fit {{side}}-table.zarr {KERNEL} {WORKERS} --out {{side}}-model --overwrite",
     "fit-pairs": f"fit items.csv --pairs pairs.csv {WORKERS} --out {{side}}-pairs.zarr --overwrite",
     "evaluate": f"evaluate scored.parquet {WORKERS}",
+    "evaluate-run": "evaluate run.txt --truth qrels.txt",
 }
 # Each is timed within its process, as the best of three calls: the first is slow to get memory.
 SETUP = """
@@ -64,6 +69,14 @@ CALLS = {
         "PreferenceRanker('hinge', **given, centers=500)"
         ".fit(X[:2000], np.sign(y[pairs] @ [1, -1]), pairs=pairs)",
     ),
+    "sparse-fit": (
+        "import scipy.sparse as sp; S = sp.random_array((50_000, 5000), density=0.004, rng=0)",
+        "Ranker().fit(S.tocsr(), S @ X[:5000, 0] + X[:50_000, 1] / 4)",
+    ),
+    "requests": (
+        "from dlsrank import Recommender; model = Recommender().fit('sample')",
+        "[model.recommend(str(user)) for user in range(1, 600)]",
+    ),
     "misranking": ("a, b = random.normal(size=(2, 10**7))", "metrics.misranking_risk(a, a + b)"),
     "ndcg": (
         "a, b = random.random((2, 10**7)); groups = np.arange(10**7) // 100",
@@ -82,6 +95,7 @@ def make_inputs(ratings):
         dlsrank("synth", "ratings", "--rows", ratings, "--out", "ratings.csv", "--quiet")
     if Path("pairs.csv").exists():
         return
+    make_logs(random)
     labels, noise = random.normal(size=(2, 10**7))
     pd.DataFrame({"label": labels, "score": labels + noise}).to_parquet("scored.parquet")
     items, pairs = random.normal(size=(20_000, 8)), random.integers(20_000, size=(2 * 10**6, 2))
@@ -93,7 +107,26 @@ def make_inputs(ratings):
     games.to_csv("pairs.csv", index=False)
 
 
-def seconds(case, side, source):
+def make_logs(random):
+    """Days of further ratings, a shop's order lines, and a TREC run with its qrels."""
+    first = pd.read_csv("ratings.csv", nrows=1_000_000)
+    for turn in range(MOST_REPEATS):
+        day = first.sample(20_000, random_state=turn)
+        day.iloc[:, -1] = first.iloc[:, -1].max() + 10**8 + 86_400 * turn + np.arange(len(day))
+        day.to_csv(f"today-{turn}.csv", index=False)
+    size, times = 3_000_000, pd.date_range("2024-01-01", periods=3_000_000, freq="7s")
+    ids = {"customer": random.integers(10**5, size=size), "sku": random.zipf(1.2, size) % 10**4}
+    lines = pd.DataFrame(ids).astype(str).radd("id-").assign(quantity=1, date=times, status="paid")
+    lines.to_csv("orders.csv", index=False)
+    queries, places = np.divmod(np.arange(size), 1000)
+    run = pd.DataFrame({"query": queries, "Q0": "Q0", "doc": random.permutation(size)})
+    run = run.assign(rank=places + 1, score=(1000 - places) / 7, tag="run")
+    run.to_csv("run.txt", sep=" ", header=False, index=False)
+    qrels = run.sample(frac=0.02, random_state=0).sort_index()[["query", "Q0", "doc"]]
+    qrels.assign(Q0=0, grade=1).to_csv("qrels.txt", sep=" ", header=False, index=False)
+
+
+def seconds(case, turn, side, source):
     def python(*words):
         environment = os.environ | {"PYTHONPATH": str(source)}
         return subprocess.check_output([sys.executable, *words], env=environment)
@@ -102,7 +135,7 @@ def seconds(case, side, source):
         before, call = CALLS[case]
         return float(python("-c", SETUP + before + TIMED.format(call=call)))
     started = time.perf_counter()
-    python("-m", "dlsrank", *COMMANDS[case].format(side=side).split(), "--quiet")
+    python("-m", "dlsrank", *COMMANDS[case].format(side=side, turn=turn).split(), "--quiet")
     return time.perf_counter() - started
 
 
@@ -123,7 +156,8 @@ def main():
     make_inputs(arguments.ratings)
     sides, rows = {"then": earlier / "pipeline", "now": ROOT / "pipeline"}, []
     for case in arguments.cases:
-        times = [[seconds(case, *side) for side in sides.items()] for _ in range(arguments.repeats)]
+        turns = range(min(arguments.repeats, MOST_REPEATS))
+        times = [[seconds(case, turn, *side) for side in sides.items()] for turn in turns]
         then, now = np.min(times, axis=0).tolist()
         rows.append([case, then, now, now / then])
         print(f"{case}: {then:.2f} s then, {now:.2f} s now", file=sys.stderr, flush=True)

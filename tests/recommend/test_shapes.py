@@ -64,7 +64,7 @@ def test_only_the_latest_of_a_long_history_is_read_but_all_of_it_is_seen(ratings
     long = log("long", [f"odd{item}" for item in range(size)], np.arange(size) / 24, rating=3.0)
     long.loc[:4, "item"] = list("01234")
     frame = pd.concat([ratings[ratings.user < "007"].drop(columns="title"), long])
-    model = Recommender("time").fit(frame)
+    model = Recommender("time").fit(frame, missing_id="none")
     assert set(model.recommend("long", top=500).item) == set(frame.item) - set(long.item)
     trained = model.model_
     history = trained.history(trained.user_ids.to_pylist().index("long"))

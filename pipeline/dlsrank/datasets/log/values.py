@@ -19,6 +19,7 @@ from dlsrank.storage.log_schema import LogSchema
 
 _MOST_LISTED = 20
 _COMMON_SHARE, _COMMON_COUNT = 0.01, 3
+_CROWD_SHARE = 0.4  # of the rows, above which one user may stand for all guests
 _MANY_REPEATS = 0.02  # the share of rows above which the meaning of repeats is asked for
 # Exports write these for nobody. The others may also be real ids, so they must stand out as well.
 _BLANK_IDS = sorted({*MISSING, "(not set)", "(none)", "undefined", "nil"} - {"na", "none", "?"})
@@ -107,7 +108,8 @@ def refuse_placeholder(
         if is_whole and len(ids) > 5:
             second, top = np.argpartition(counts, -2)[-2:]
             is_vague = (name := names[top].as_py()) in _VAGUE_IDS
-            is_crowd = role == "user" and (not name.strip("0-") or 3 * counts[top] > counts.sum())
+            share = counts[top] / counts.sum()
+            is_crowd = role == "user" and (not name.strip("0-") or share > _CROWD_SHARE)
             is_suspect = is_suspect.copy()
             is_suspect[top] |= (is_vague or is_crowd) and counts[top] >= max(10, 5 * counts[second])
         if is_suspect.any():
