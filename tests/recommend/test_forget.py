@@ -77,6 +77,17 @@ def test_a_run_keeps_everyone_else_s_events_and_lists(cli, home, tmp_path):
     assert dlsrank.info(run)["whole"]
 
 
+@pytest.mark.parametrize("text", ["id,who\n1,7\n", "id;User ID\n1;7\n", "who\n7\n", "7.0\r\n"])
+def test_the_column_of_users_in_a_file_is_never_guessed(cli, tmp_path, text):
+    log = pd.DataFrame({"who": [1, 2, 7], "item": "x"})
+    dlsrank.ingest(log, store := tmp_path / "s", user_column="who")
+    (file := tmp_path / "gone.csv").write_text("id,subject\n1,7\n")
+    assert "Call it 'who'" in cli("forget", store, "--users", file).err
+    file.write_bytes(text.encode())
+    assert cli("forget", store, "--users", file).code == 0
+    assert RatingsStore.open(store).user_ids().to_pylist() == ["1", "2"]
+
+
 def test_what_cannot_be_forgotten_is_refused(cli, tmp_path):
     dlsrank.ingest(LOG[LOG.user == GONE], tmp_path / "s")
     with pytest.raises(InputError, match="no user"):

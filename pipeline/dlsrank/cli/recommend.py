@@ -148,12 +148,10 @@ def forget(
     users: Annotated[str | None, flag("A file of users to remove, one per line.", "FILE")] = None,
 ) -> None:
     """Remove users' ids, events and lists, from earlier versions of the store too."""
-    from dlsrank.readers.scores import read_ids
-
     if not user and users is None:
         raise InputError("Say whom to remove, with --user ID or --users FILE.")
     with job.running():
-        done = dlsrank.forget(path, [*(user or []), *(read_ids(users, "user") if users else [])])
+        done = dlsrank.forget(path, user or (), file=users)
     job.report(asdict(done), "\n".join(done.lines()))
 
 

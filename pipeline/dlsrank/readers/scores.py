@@ -8,11 +8,11 @@ import numpy as np
 from dlsrank.arrays import Floats
 from dlsrank.errors import InputError
 from dlsrank.readers.files.listing import find_files
-from dlsrank.readers.formats.raw import listed
+from dlsrank.readers.formats.raw import listed, shown
 from dlsrank.readers.formats.records import UNIT_SEPARATOR
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.schema.cells import numbers
-from dlsrank.readers.schema.names import USUAL, first_named, is_known
+from dlsrank.readers.schema.names import USUAL, first_named, is_known, same_column
 from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
 
 _SCORE = ("score", "scores", "prediction", "predictions", "pred", "ypred")
@@ -48,13 +48,29 @@ def read_scores(source: Source, options: TableOptions | None = None) -> Iterator
         yield np.asarray(scores)
 
 
-def read_ids(source: Source, role: str = "item") -> list[str]:
-    """The ids in the role's column of a table, or in a file with one per line, or none."""
+def read_ids(source: Source) -> list[str]:
+    """The ids in a table's item column, or in a file with one per line. An empty file has none."""
     if (paths := paths_of(source)) and all(file.size == 0 for file in find_files(paths)):
         return []
     table = open_table(source)
-    column = first_named(table.columns, (*USUAL[role], "id")) or table.columns[0]
+    column = first_named(table.columns, (*USUAL["item"], "id")) or table.columns[0]
     if not any(map(is_known, table.columns)):  # each line is an id, even with commas
         table = open_table(source, TableOptions(header=False, delimiter=UNIT_SEPARATOR))
         column = table.columns[0]
     return list(table.read(text=[column])[0].drop_null().to_pylist())
+
+
+def read_users(source: Source, logs_column: str) -> list[str]:
+    """Users who are to be deleted, so among several columns theirs is never guessed."""
+    if all(file.size == 0 for file in find_files(paths_of(source))):
+        return []
+    if len(open_table(source).data_columns) == 1:
+        return read_ids(source)
+    table = open_table(source, TableOptions(header=True))
+    usual = [column for column in table.columns if first_named([column], USUAL["user"])]
+    if not (column := same_column(table.columns, logs_column)) and len(usual) != 1:
+        raise InputError(
+            f"{table.name} has the columns {listed(table.columns)}, and none is clearly the "
+            f"users'. Call it {shown(logs_column)}, or give one id per line."
+        )
+    return list(table.read(text=[column or usual[0]])[0].drop_null().to_pylist())

@@ -22,10 +22,10 @@ from dlsrank.errors import InputError
 from dlsrank.ids import Vocabulary
 from dlsrank.keywords import several
 from dlsrank.progress import stage
-from dlsrank.readers.scores import read_ids
+from dlsrank.readers.scores import read_users
 from dlsrank.recommend.model.id_types import spelled
 from dlsrank.recommend.model.model import LISTS, METRICS, REPORT, TrainedModel
-from dlsrank.recommend.model.stored import load_model, model_location, write_records
+from dlsrank.recommend.model.stored import KIND, load_model, model_location, write_records
 from dlsrank.recommend.update import changing_model, stage_lists
 from dlsrank.report.page import render_report
 from dlsrank.storage import commits, paths, ratings
@@ -72,7 +72,7 @@ class Forgotten:
 
 
 @as_private_as_inputs
-def forget(path: Location, users: Any) -> Forgotten:
+def forget(path: Location, users: Any = (), *, file: Location | None = None) -> Forgotten:
     """Remove users' ids, events and lists, as `dlsrank forget` does.
 
     Earlier versions of the store are deleted at once, even if another job is reading them. A model
@@ -82,8 +82,10 @@ def forget(path: Location, users: Any) -> Forgotten:
     ----------
     path : path or URL
         A ratings store, a saved model, or the folder that `run` wrote.
-    users : id, list of ids or pathlib.Path
-        Whom to remove. A path names a file with a column of users, or one id per line.
+    users : id or list of ids
+        Whom to remove.
+    file : path or URL, optional
+        More users, as one id per line, or as a table with a column of users.
 
     Returns
     -------
@@ -97,12 +99,19 @@ def forget(path: Location, users: Any) -> Forgotten:
     >>> forget("people.zarr", users=[1]).events
     2
     """
-    given = read_ids(users, "user") if isinstance(users, os.PathLike) else spelled(several(users))
-    ids = pa.array(given, pa.string()).unique()
-    url = paths.absolute(model_location(path))
-    job = _from_ratings if open_store(url).kind == ratings.KIND else _from_model
+    if isinstance(users, os.PathLike):
+        users, file = (), users
+    store = open_store(url := paths.absolute(model_location(path)))
+    if store.kind not in (ratings.KIND, KIND):
+        raise InputError(f"{path} is a {store.kind} store, which has no users to forget.")
+    ids = spelled(several(users))
+    if file is not None:
+        columns = store.attributes.get("log", store.attributes).get("columns") or {}
+        ids += read_users(file, columns.get("user", "user"))
+    job = _from_ratings if store.kind == ratings.KIND else _from_model
+    gone = Vocabulary(pa.array(ids, pa.string()).unique())
     with stage("Forget"):
-        forgotten = commits.retried(partial(job, url, Vocabulary(ids)))
+        forgotten = commits.retried(partial(job, url, gone))
         remove_replaced(url)
     return forgotten
 
