@@ -86,7 +86,7 @@ def _ids(
         respelled(texts(raw, cells, name), as_floats)
         for cells, name in zip(columns, schema.columns[role], strict=True)
     ]
-    ids = parts[0] if len(parts) == 1 else _joined(parts)
+    ids = parts[0] if len(parts) == 1 else joined_ids(parts)
     if missing:
         raw.skip(as_mask(pc.is_in(ids, respelled(pa.array(missing), as_floats))), NO_ID[role])
     if raw.block is not None and '"' in raw.block.text:
@@ -97,7 +97,7 @@ def _ids(
     return ids
 
 
-def _joined(parts: Sequence[pa.Array]) -> pa.Array:
+def joined_ids(parts: Sequence[pa.Array]) -> pa.Array:
     """One id like `Can | Intro`, or none if all parts are empty. A bar in a part is doubled."""
     escaped = (pc.replace_substring(part.fill_null(""), "|", "||") for part in parts)
     ids = pc.binary_join_element_wise(*escaped, " | ")
