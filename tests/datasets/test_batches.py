@@ -58,6 +58,7 @@ def test_with_dates_only_a_stretch_of_the_log_is_skipped(tmp_path, batch, skippe
 def test_without_times_only_the_whole_log_or_a_whole_batch_is_skipped(tmp_path):
     log = orders("ax1", "ay1", "by1").drop(columns="date")
     dlsrank.ingest(log, store := tmp_path / "s")
+    dlsrank.append(store, log[:0], items=pd.DataFrame({"item": ["x"], "title": "X"}))
     grown = pd.concat([log, log[:1], log[:1].assign(user="c")])
     outcomes = [dlsrank.append(store, batch) for batch in (log[:1], log[:1], log, grown)]
     assert [(added.rows, added.skipped) for added in outcomes] == [(1, 0), (0, 1), (0, 3), (1, 4)]

@@ -88,6 +88,30 @@ def test_the_column_of_users_in_a_file_is_never_guessed(cli, tmp_path, text):
     assert RatingsStore.open(store).user_ids().to_pylist() == ["1", "2"]
 
 
+def test_a_killed_append_leaves_no_id_and_no_item_stays_for_being_seen(tmp_path):
+    rows = [(GONE, "hers", 5), ("a", "x", 5), ("a", "y", None), ("b", "x", 4)]
+    dlsrank.ingest(pd.DataFrame(rows, columns=["user", "item", "rating"]), store := tmp_path / "s")
+    for folder in (
+        tmp_path / ".dlsrank-scratch-0",
+        store / open_store(store).generation / "users-1",
+    ):
+        for name in (paths.LOCK_NAME, "ids"):
+            paths.write_bytes(folder / name, GONE.encode())
+    dlsrank.forget(store, pd.DataFrame({"user": [GONE], "why": "asked"}))
+    assert_no_trace(tmp_path, store)
+    assert RatingsStore.open(store).catalogue()["item"].to_pylist() == ["x", "y"]
+
+
+def test_lists_beside_a_model_are_never_left_in_silence(tmp_path):
+    dlsrank.run(LOG, run := tmp_path / "run", holdout=0)
+    (tmp_path / "current").symlink_to(run / "model.zarr")
+    dlsrank.forget(tmp_path / "current", GONE)
+    assert GONE not in set(pd.read_parquet(run / "recommendations.parquet").user)
+    (run / ".dlsrank.json").unlink()
+    with pytest.raises(InputError, match="may name users"):
+        dlsrank.forget(run, "user-number-01")
+
+
 def test_what_cannot_be_forgotten_is_refused(cli, tmp_path):
     dlsrank.ingest(LOG[LOG.user == GONE], tmp_path / "s")
     with pytest.raises(InputError, match="no user"):

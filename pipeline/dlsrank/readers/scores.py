@@ -62,11 +62,11 @@ def read_ids(source: Source) -> list[str]:
 
 def read_users(source: Source, logs_column: str) -> list[str]:
     """Users who are to be deleted, so among several columns theirs is never guessed."""
-    if all(file.size == 0 for file in find_files(paths_of(source))):
+    if (paths := paths_of(source)) and all(file.size == 0 for file in find_files(paths)):
         return []
     if len(open_table(source).data_columns) == 1:
         return read_ids(source)
-    table = open_table(source, TableOptions(header=True))
+    table = open_table(source, TableOptions(header=True if paths else None))
     usual = [column for column in table.columns if first_named([column], USUAL["user"])]
     if not (column := same_column(table.columns, logs_column)) and len(usual) != 1:
         raise InputError(

@@ -24,7 +24,7 @@ from dlsrank.keywords import several
 from dlsrank.progress import stage
 from dlsrank.readers.scores import read_users
 from dlsrank.recommend.model.id_types import spelled
-from dlsrank.recommend.model.model import LISTS, METRICS, REPORT, TrainedModel
+from dlsrank.recommend.model.model import LISTS, METRICS, MODEL_NAME, REPORT, TrainedModel
 from dlsrank.recommend.model.stored import KIND, load_model, model_location, write_records
 from dlsrank.recommend.update import changing_model, stage_lists
 from dlsrank.report.page import render_report
@@ -34,6 +34,7 @@ from dlsrank.storage.folders import UpdatedFolder
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.snapshots import RESULTS_RECORD
 from dlsrank.storage.store import StoreWriter, change_store, open_store, remove_replaced
 from dlsrank.storage.workspace import scratch
 
@@ -82,7 +83,7 @@ def forget(path: Location, users: Any = (), *, file: Location | None = None) -> 
     ----------
     path : path or URL
         A ratings store, a saved model, or the folder that `run` wrote.
-    users : id or list of ids
+    users : id, list of ids or dataframe
         Whom to remove.
     file : path or URL, optional
         More users, as one id per line, or as a table with a column of users.
@@ -99,9 +100,9 @@ def forget(path: Location, users: Any = (), *, file: Location | None = None) -> 
     >>> forget("people.zarr", users=[1]).events
     2
     """
-    if isinstance(users, os.PathLike):
+    if isinstance(users, os.PathLike) or hasattr(users, "columns"):
         users, file = (), users
-    store = open_store(url := paths.absolute(model_location(path)))
+    store = open_store(url := paths.resolved(model_location(path)))
     if store.kind not in (ratings.KIND, KIND):
         raise InputError(f"{path} is a {store.kind} store, which has no users to forget.")
     ids = spelled(several(users))
@@ -110,7 +111,7 @@ def forget(path: Location, users: Any = (), *, file: Location | None = None) -> 
         ids += read_users(file, columns.get("user", "user"))
     job = _from_ratings if store.kind == ratings.KIND else _from_model
     gone = Vocabulary(pa.array(ids, pa.string()).unique())
-    with stage("Forget"):
+    with stage("Forget"), scratch(url):  # which also clears what killed jobs left beside the store
         forgotten = commits.retried(partial(job, url, gone))
         remove_replaced(url)
     return forgotten
@@ -119,8 +120,10 @@ def forget(path: Location, users: Any = (), *, file: Location | None = None) -> 
 def _found(log: RatingsStore, gone: Vocabulary, is_model: bool) -> tuple[Booleans, Forgotten]:
     """Which users are kept, and what goes."""
     known = log.user_ids()
-    if not (kept := gone.of(known) < 0).any():
-        raise InputError(f"That would leave no user in {log.path}. Delete it instead.")
+    if not log.user_counts()[kept := gone.of(known) < 0].any():
+        raise InputError(
+            f"That would leave no user with a rating in {log.path}. Delete it instead."
+        )
     events = 0
     for index in {log.chunk_of(int(code)) for code in np.flatnonzero(~kept)}:
         first, stop = log.first_users[index : index + 2]
@@ -133,19 +136,24 @@ def _from_ratings(url: str, gone: Vocabulary) -> Forgotten:
     """The store is ingested again, so that it equals one that never had these users."""
     with change_store(url, ratings.KIND, anew=lambda _: True) as (store, writer):
         _, forgotten = _found(log := RatingsStore.of(store), gone, is_model=False)
-        if forgotten.users:
-            whole = stored_ratings(log, IngestOptions().read)
+        whole = stored_ratings(log, IngestOptions().read)
 
-            def events() -> Iterator[pa.RecordBatch]:
-                return (rows.filter(gone.of(rows["user"]) < 0) for rows in whole.events())
+        def events() -> Iterator[pa.RecordBatch]:
+            return (rows.filter(gone.of(rows["user"]) < 0) for rows in whole.events())
 
-            check_shared(url)
-            build_store(replace(whole, events=events), writer, IngestOptions())
+        check_shared(url)
+        build_store(replace(whole, events=events), writer, IngestOptions())
     return forgotten
 
 
 def _from_model(url: str, gone: Vocabulary) -> Forgotten:
     with changing_model(url, anew=lambda _: True) as (store, writer, folder):
+        beside = [name for name in (LISTS, METRICS) if paths.exists(f"{paths.parent(url)}/{name}")]
+        if beside and not folder and url.endswith(f"/{MODEL_NAME}"):
+            raise InputError(
+                f"{' and '.join(beside)} beside {url} may name users, but the folder lacks the "
+                f"{RESULTS_RECORD} that `run` wrote. Copy that there too, or remove those files."
+            )
         kept, forgotten = _found((model := load_model(store)).log, gone, is_model=True)
         model = _without(model, kept, gone, writer)
         if folder and LISTS in folder.record["names"]:

@@ -83,12 +83,16 @@ def update(
     (options,) = with_keywords(keywords, options or IngestOptions())
     if hasattr(model, "fit"):
         raise InputError("model must be a path. To update a Recommender, call its own update.")
-    url = paths.absolute(model_location(model))
+    url = paths.resolved(model_location(model))
     return commits.retried(partial(_update, url, events, options, all_lists))
 
 
 def _update(url: str, events: Any, options: IngestOptions, all_lists: bool) -> Update:
     with changing_model(url, _needs_merging) as (store, writer, folder), scratch(url) as work:
+        if store.format == 1:  # it has no times, so exports that overlap would count twice
+            raise InputError(
+                f"{url} was written by dlsrank 0.1, and cannot be updated. Repeat `dlsrank run`."
+            )
         with stage("Events"):
             before = load_model(store)
             if is_anew := _needs_merging(store):
@@ -96,7 +100,7 @@ def _update(url: str, events: Any, options: IngestOptions, all_lists: bool) -> U
             after, added = with_batch(before, writer, events, options, work)
         update = Update.between(before, after, added)
         # After an update that was killed, any user's list may be older than the model.
-        all_lists = all_lists or store.format == 1 or bool(folder and folder.record["updating"])
+        all_lists = all_lists or bool(folder and folder.record["updating"])
         if not (all_lists or added.is_new or len(added.users)):
             return update
         if folder and LISTS in folder.record["names"]:

@@ -86,6 +86,8 @@ def _named_reviewers(store: RatingsStore, thresholds: Thresholds) -> list[int]:
     codes = {user: store.user_code(user) for user in thresholds.users}
     counts = store.user_counts()
     for user, code in codes.items():
+        if not counts[code]:
+            raise InputError(f"The user {user!r} has no ratings. Name another user.")
         if counts[code] <= (thresholds.test_ratings or 0):
             raise InputError(
                 f"The user {user!r} has {counts[code]:,} ratings, not more than --test-ratings "

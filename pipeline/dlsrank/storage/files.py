@@ -80,8 +80,7 @@ def write_table(location: Location, rows: Any, *, overwrite: bool = False) -> No
 
 def _resolved(location: Location) -> str:
     """A file's location without credentials, caches or symbolic links, for comparing two."""
-    url = paths.absolute(os.fspath(location).rpartition("::")[2])
-    return os.path.realpath(url) if paths.is_local(url) else re.sub(r"://[^/]*@", "://", url)
+    return re.sub(r"://[^/]*@", "://", paths.resolved(os.fspath(location).rpartition("::")[2]))
 
 
 def _is_ours(location: Location, columns: Sequence[str]) -> bool:

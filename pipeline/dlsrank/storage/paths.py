@@ -26,6 +26,11 @@ def is_work(url: str) -> bool:
     return f"/{WORKSPACE_NAME}/" in url or f"/{SCRATCH_PREFIX}" in url
 
 
+def resolved(location: Location) -> str:
+    """`absolute`, and on a disk without symbolic links."""
+    return os.path.realpath(absolute(location)) if is_local(location) else absolute(location)
+
+
 def exists(location: Location) -> bool:
     filesystem, path = locate(location)
     with guarded(location):

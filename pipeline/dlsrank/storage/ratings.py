@@ -43,7 +43,7 @@ class Layout:
     and `added` the chunks in which each appended part of events has users. `sizes` are the chunks'
     rows, of which `added_rows` in all lie in appended parts. `latest` is the last time in each part
     of events. `unmerged` counts the batches since the parts were last merged. The summary's
-    figures are outdated unless the store is `tallied`.
+    figures are outdated unless the store is `tallied`. It `lists_items` if a catalogue was given.
     """
 
     first_users: list[int]
@@ -56,6 +56,7 @@ class Layout:
     added_rows: int = 0
     unmerged: int = 0
     tallied: bool = True
+    lists_items: bool = False
 
 
 class ChunkParts(NamedTuple):
@@ -152,6 +153,11 @@ class RatingsStore:
         checksums = {name: part.checksums for name, part in self.parts.items()}
         content = json.dumps([self.implicit, self.summed, checksums], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()
+
+    @property
+    def lists_items(self) -> bool:
+        """Whether an item may stay with no events. Earlier formats show that only if one does."""
+        return self.layout.lists_items or len(self.catalogue()) > self.n_items
 
     @property
     def has_kinds(self) -> bool:

@@ -106,7 +106,8 @@ def _added(
     digest, earliest, days = survey(events, *keys)
     size, digests = sum(events.layout.sizes), store.layout.batches
     if not store.has_times:  # only a whole batch or the whole log can be recognised
-        digests = digests or [survey(store, store.user_keys(), store.item_keys())[0]]
+        if not any(digests):
+            digests = [*digests, survey(store, store.user_keys(), store.item_keys())[0]]
         earliest = UNDATED if size >= sum(store.layout.sizes) else np.inf
         days = np.array([UNDATED] if earliest == UNDATED else [])
 
@@ -114,7 +115,8 @@ def _added(
     kinds = [list(summary.event_weights).index(name) for name in events.summary.event_weights]
     codes = users, items, np.array(kinds, np.min_scalar_type(len(summary.event_weights)))
     bounds = _bounds(store, events.user_counts()[users >= store.n_users])
-    grown = store.changed(first_users=bounds, batches=digests)
+    lists_items = store.layout.lists_items or events.layout.lists_items or len(held) > store.n_items
+    grown = store.changed(first_users=bounds, batches=digests, lists_items=lists_items)
     written = []
     if digest not in digests:
         batch = CodedBatch(store, events, *codes, bounds, earliest, days)

@@ -115,7 +115,8 @@ def build_store(
         bounds, parts, tally = _write_chunks(writer, rows, users, *kept, summary)
         paths.remove(url)
         ids = users.ids.filter(kept[0]), item_ids.filter(kept[1])
-        layout = Layout(bounds, batches=reader.digests if isinstance(reader, KnownRatings) else [])
+        digests = reader.digests if isinstance(reader, KnownRatings) else []
+        layout = Layout(bounds, batches=digests, lists_items=reader.lists_other_items)
         layout, described = write_ids(writer, layout, *ids, catalogue)
         dropped[_TOO_FEW] = users.counts["rated"] - tally.events
         summary = replace(summary, dropped=dict(dropped), notes=list(reader.notes))

@@ -58,7 +58,10 @@ def needs_merging(store: RatingsStore) -> bool:
 def merged(store: RatingsStore, writer: Writer, kept: Booleans | None = None) -> RatingsStore:
     """The same events in few parts, all of them the writer's. Only the `kept` users stay."""
     layout, users = store.layout, store.user_ids()
-    fresh = Layout(layout.first_users, batches=layout.batches, tallied=False)
+    digests = layout.batches
+    if layout.added and not (layout.sizes or store.has_times):  # format 2 may lack the first one
+        digests = [_first_digest(store), *digests]
+    fresh = Layout(layout.first_users, [], digests, tallied=False, lists_items=layout.lists_items)
     if kept is None and layout.sizes and layout.added_rows <= _MOST_ADDED * sum(layout.sizes):
         layout, parts = _joined(store, fresh, writer)
     else:
@@ -66,6 +69,13 @@ def merged(store: RatingsStore, writer: Writer, kept: Booleans | None = None) ->
         (layout, parts), users = _folded(store, fresh, writer, kept), users.filter(kept)
     layout, ids = write_ids(writer, layout, users, store.item_ids(), store.catalogue())
     return RatingsStore(store.path, layout, store.recorded, [*parts, *ids])
+
+
+def _first_digest(store: RatingsStore) -> str:
+    """Of the events that came before any batch."""
+    keys, chunks = (store.user_keys(), store.item_keys()), range(len(store.named("chunk")))
+    rows = (store.parts_of(index)._replace(added=[]).rows(with_kinds=False) for index in chunks)
+    return f"{sum(block.digest(*keys) for block in rows) % 2**64:016x}"
 
 
 def _joined(store: RatingsStore, layout: Layout, writer: Writer) -> tuple[Layout, list[Part]]:

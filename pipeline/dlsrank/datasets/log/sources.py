@@ -96,7 +96,7 @@ def stored_ratings(store: RatingsStore, options: RatingsOptions) -> KnownRatings
         has_rating=not store.implicit,
         has_time=store.has_times,
         weights=summary.event_weights,
-        lists_other_items=listed is not None or len(catalogue) > store.summary.items,
+        lists_other_items=listed is not None or store.lists_items,
         digests=store.layout.batches,
         time_problem=summary.time_problem,
         mapping=summary.columns,

@@ -57,6 +57,7 @@ def finished(
 def data_shape(store: RatingsStore) -> dict[str, Any]:
     bins = _common_bins(store)
     return {name: getattr(store.summary, name) for name in _FACTS} | {
+        "users": store.n_users,  # those with no rating get a list too
         "minimum": bins[0][0] if bins else None,
         "maximum": bins[-1][1] if bins else None,
         "histogram": [] if store.implicit else bins,
