@@ -111,7 +111,37 @@ ASKED = {
         "--rating-column",
         {"a:x": 24},
     ),
-    "equal repeats": (lines("user,item,value", "a,x,12", "a,x,12"), "--repeats", {"a:x": 24}),
+    "equal repeats": (lines("user,item,value", *["a,x,12"] * 3), "--repeats", {"a:x": 36}),
+    "an amount": (
+        lines("user,item,refunded_amount", "a,x,0.00", "a,y,5.50", "b,y,", "b,x,0.00"),
+        "--where",
+        {"a:x": 1, "b:y": 1, "b:x": 1},
+    ),
+    **{
+        f"{name} {no}": (
+            lines(f"user,item,{name}", f"a,x,{no}", f"a,y,{yes}"),
+            "--where",
+            {"a:x": 1},
+        )
+        for name, no, yes in [
+            ("orderstatus", "ok", "OrderCancelled"),
+            ("ORDERSTATUS", "ok", "cancelled"),
+            ("return_status", "Not Returned", "Returned"),
+            ("ISCANCELLED", "f", "t"),
+            ("is_return", "0", "1"),
+            ("refund", "False", "True"),
+            ("cancel_date", "NULL", "2020-01-01"),
+        ]
+    },
+    **{
+        name: (
+            lines(f"user,{name},title", "a,P,x", "a,Q,x"),
+            "--item-column",
+            {"a:P | x": 1, "a:Q | x": 1},
+        )
+        for name in ("artistname", "artists", "authors")
+    },
+    "capitals": (SIGNALS.replace("event_value", "EVENTVALUE"), "--where", {"ann:x": 5, "ann:y": 1}),
     "a fuller user": (VISITS, "--user-column", {"c1:x": 1, "c2:y": 1, "c3:x": 1}),
     "the emptier user": (VISITS, "--user-column 'user_id", {"m7:x": 1}),
     "a fuller item": (
@@ -165,8 +195,65 @@ def test_a_status_is_found_below_the_head_and_a_second_count_is_asked(write, ing
     assert (summary.ratings, summary.dropped) == (99, {"left out by --where": 1})
     with pytest.raises(InputError, match="'views', 'purchases' all hold counts"):
         ingested(write(lines("user,item,views,purchases", "a,x,9,1")))
-    with pytest.raises(InputError, match=r"has 'cancelled' .* names 'canceled'"):
+    with pytest.raises(InputError, match="'order_state!=Cancelled,canceled,payment_failed'"):
         ingested(write(SALES), where="order_state!=canceled")
+    with pytest.raises(InputError, match="has 'Cancelled'"):
+        ingested(write(SALES.replace("order_state", "result")), where="result!=canceled")
+    with pytest.raises(InputError, match="'event_value' holds numbers"):
+        ingested(write(lines("user,item,event,event_value", *["a,x,view,"] * 50, "a,y,play,5")))
+
+
+@pytest.mark.parametrize(
+    ("text", "keywords", "expected"),
+    [
+        ("user,item,refunded_amount,is_void,cancelled_at a,x,0.00,f,NULL", {}, {"a:x": 1}),
+        ("user,item,date,return_date,refundable a,x,2020-01-01,2020-02-01,yes", {}, {"a:x": 1}),
+        ("user,asin,brand a,B1,Acme b,B1,ACME", {}, {"a:B1": 1, "b:B1": 1}),
+        ("user,item a,[x1] a,[x2]", {"item_column": "item"}, {"a:[x1]": 1, "a:[x2]": 1}),
+        ("1,10,5 1,11,3 2,10,4 1,10,2", {}, {"1:10": 2, "1:11": 3, "2:10": 4}),
+        ("user,item,TOTALQTY a,x,12 a,x,12", {"rating_column": "TOTALQTY"}, {"a:x": 24}),
+        ("user,item,is_test a,x,0 a,y,1", {"where": "is_test!=1"}, {"a:x": 1}),
+        ("user,item,sex a,x,f a,y,", {"where": "sex=f"}, {"a:x": 1}),
+    ],
+)
+def test_ordinary_logs_raise_no_question(write, ingested, text, keywords, expected):
+    assert pairs(ingested(write(lines(*text.split())), **keywords)) == expected
+
+
+def test_a_flags_condition_fits_a_batch_of_any_spelling(write, ingested, batch, caplog):
+    header = "user,item,is_refunded"
+    store = ingested(write(lines(header, "a,x,False", "a,y,True")), where="is_refunded=False")
+    later = write(lines(header, "b,x,0", "b,y,", "b,z,1"))
+    assert pairs(batch(store, later)) == {"b:x": 1, "b:y": 1}
+    with caplog.at_level("INFO", "dlsrank"):
+        assert batch(store, write(lines(header, "b,z,1"))) is None
+    assert "1 row left out by --where is_refunded=False" in caplog.text
+
+
+def test_dropping_one_status_leaves_the_question_open_for_others(write, ingested, batch):
+    header = "user,item,status"
+    store = ingested(write(lines(header, "a,x,paid", "a,y,cancelled")), where="status!=cancelled")
+    later = write(lines(header, "b,x,paid", "b,y,canceled", "b,z,refunded", "c,x,cancelled"))
+    with pytest.raises(InputError, match="in 2 rows") as refusal:
+        batch(store, later)
+    drop, count = re.findall("--where '(.*?)'", refusal.value.message)
+    assert pairs(batch(store, later, where=drop)) == {"b:x": 1}
+    assert pairs(batch(store, later, where=count)) == {"b:x": 1, "b:y": 1, "b:z": 1}
+
+
+def test_a_conditions_column_keeps_its_role(write, ingested):
+    path = write(lines("user,item,type", "a,x,view", "a,y,purchase", "a,y,refund", "a,z,search"))
+    assert pairs(ingested(path, where="type!=search")) == {"a:x": 1, "a:y": 0}
+    with pytest.raises(InputError, match="'note' holds numbers"):
+        ingested(write(lines("user,item,note", "a,x,5", "a,y,1", "b,x,0")), where="note!=0")
+
+
+def test_a_placeholder_is_found_in_a_part_of_an_id(write, ingested):
+    rows = "a,Can,Halo", "a,(not set),(not set)", "b,(not set),(not set)", "b,Can,(not set)"
+    path, given = write(lines("user,artist,track", *rows)), {"item_column": "artist+track"}
+    with pytest.raises(InputError, match=r"has 3 rows.* missing_id='\(not set\)'"):
+        ingested(path, **given)
+    assert pairs(ingested(path, missing_id="(not set)", **given)) == {"a:Can | Halo": 1}
 
 
 def test_conditions_hold_together_by_every_way_in(write):
@@ -205,6 +292,17 @@ def test_a_time_of_day_is_added_to_its_date(write, ingested, clocks, keywords):
     store = ingested(write(text), **keywords)
     assert pairs(store) == {"a:x": 5}
     assert times(store) == seconds("2024-03-01 23:00", "2024-06-01 09:00")
+
+
+@pytest.mark.parametrize("clock", ["0900", "09:00:00"])
+@pytest.mark.parametrize(
+    "names", ["order_date,time", "day,time", "event_date,event_time", "order_date,order_time"]
+)
+def test_a_date_and_its_time_are_paired_under_nearby_names(write, ingested, names, clock):
+    store = ingested(write(lines(f"user,item,{names}", f"a,x,2024-06-05,{clock}")))
+    assert times(store) == seconds("2024-06-05 09:00")
+    with pytest.raises(InputError, match="all hold times"):
+        ingested(write(lines("user,item,joined,sold,time", f"a,x,2020-01-01,2024-06-05,{clock}")))
 
 
 @pytest.mark.parametrize("cells", [["['a']", "['b', 'a']"], ["a;b;c", "b;a", "c;a", "b;c"]])

@@ -14,9 +14,11 @@ from dlsrank.datasets.log.sources import Reader, store_in, stored_ratings
 from dlsrank.datasets.log.values import event_key
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
-from dlsrank.readers.formats.raw import listed, shown
+from dlsrank.progress import say
+from dlsrank.readers.formats.raw import counted, listed, shown
 from dlsrank.readers.options import RatingsOptions, parsed_weights
 from dlsrank.readers.ratings import NoEventsError, RatingsReader, ratings_table
+from dlsrank.readers.schema.convert import UNWANTED
 from dlsrank.readers.schema.names import is_known, same_column
 from dlsrank.readers.tables import TableReader
 from dlsrank.storage.log_schema import EARLIEST_EPOCH, EPOCH, RELATIVE, LogSchema
@@ -46,6 +48,9 @@ def read_batch(
         # Where no column is known by its name, the header may be the only event.
         if isinstance(reader, RatingsReader) and reader.assumed_order:
             raise
+        if rows := reader.dropped[UNWANTED]:
+            tests = " and ".join(map(str, reader.schema.where))
+            say(f"{reader.name} adds no events: {counted(rows, 'row')} {UNWANTED} {tests}.")
         return None
     _check_alike(log, holder, batch.summary)
     notes = batch.summary.notes

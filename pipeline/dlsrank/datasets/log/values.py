@@ -1,6 +1,7 @@
 """What a log's values mean: events' weights, and the questions that only its rows can raise."""
 
 import difflib
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -23,6 +24,7 @@ _CROWD_SHARE = 0.4  # of the rows, above which one user may stand for all guests
 _MANY_REPEATS = 0.02  # the share of rows above which the meaning of repeats is asked for
 # Exports write these for nobody. The others may also be real ids, so they must stand out as well.
 _BLANK_IDS = sorted({*MISSING, "(not set)", "(none)", "undefined", "nil"} - {"na", "none", "?"})
+_BLANK_PART = rf"(?i)^(?:.* \| )?({'|'.join(map(re.escape, filter(None, _BLANK_IDS)))})(?: \| .*)?$"
 _VAGUE_IDS = ("na", "none", "?", "-", "-1", "unknown", "guest", "anonymous")
 
 
@@ -85,7 +87,7 @@ def values_of(rows: pa.Table | pa.RecordBatch, schema: LogSchema, source: str) -
 
 def refuse_repeats(repeats: int, rows: int, source: str, column: str) -> None:
     """Ask what repeats mean, where the name of the value's column does not tell."""
-    if repeats > _MANY_REPEATS * rows:
+    if repeats > max(1, _MANY_REPEATS * rows):
         raise InputError(
             f"{source}: {repeats:,} of {rows:,} rows repeat a user and an item. If the values in "
             f"{shown(column)} add up, as quantities and plays do, pass --repeats sum. If the "
@@ -102,7 +104,10 @@ def refuse_placeholder(
     """
     if "none" in schema.missing_ids:
         return
+    joined = [role for role in counted if len(schema.columns.get(role, ())) > 1]
     for role, (ids, counts) in counted.items():
+        if role in joined:  # a blank part speaks for the whole id
+            ids = pc.replace_substring_regex(ids, _BLANK_PART, r"\1")
         names = pc.utf8_lower(respelled(ids))
         is_suspect = as_mask(pc.is_in(names, pa.array(_BLANK_IDS))) & (counts > 1)
         if is_whole and len(ids) > 5:
@@ -114,12 +119,13 @@ def refuse_placeholder(
             is_suspect[top] |= (is_vague or is_crowd) and counts[top] >= max(10, 5 * counts[second])
         if is_suspect.any():
             worst = int(np.argmax(counts * is_suspect))
-            others = respelled(counted["item" if role == "user" else "user"][0])
-            text = ids[worst].as_py()
+            other = "item" if role == "user" else "user"
+            others, text = respelled(counted[other][0]), ids[worst].as_py()
+            rows = counts[as_mask(pc.equal(ids, text))].sum()
             is_shared = pc.index(others, respelled(ids[worst : worst + 1])[0]).as_py() >= 0
-            value = f"{role}={text}" if is_shared or text == "none" else text
+            value = f"{role}={text}" if is_shared or other in joined or text == "none" else text
             raise InputError(
-                f"{source}: the {role} {shown(text)} has {counts[worst]:,} rows. If it stands for "
+                f"{source}: the {role} {shown(text)} has {rows:,} rows. If it stands for "
                 f"{'nobody' if role == 'user' else 'no item'}, pass --missing-id {value!r}, and "
                 f"they are skipped. If it is a real {role}, pass --missing-id none."
             )

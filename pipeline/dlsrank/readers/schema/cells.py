@@ -153,6 +153,12 @@ def is_missing(cells: pa.Array) -> Booleans:
     return as_mask(pc.is_in(words, pa.array(MISSING)))
 
 
+def says_no(cells: pa.Array) -> Booleans:
+    """Which of a flag's cells, as text, are false, missing or any kind of zero."""
+    no = r"f|false|n|no|not?[ _]?(cancel|refund|return).*|-|[^\pL1-9]*0[^\pL1-9]*"
+    return is_missing(cells) | matches(cells, f"(?i)^({no})$")
+
+
 def looks_numeric(cells: pa.Array, likely: str | None) -> bool:
     """Whether a column is meant as numbers. A few typing errors are allowed, as bad rows."""
     if pa.types.is_dictionary(cells.type):  # categories, even if they are numbered

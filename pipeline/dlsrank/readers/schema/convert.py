@@ -13,7 +13,8 @@ from dlsrank.ids import respelled
 from dlsrank.readers.formats.columnar import FrameParser
 from dlsrank.readers.formats.raw import RawRows, shown
 from dlsrank.readers.options import missing_ids
-from dlsrank.readers.schema.cells import as_mask, from_pandas, matches, numbers, texts
+from dlsrank.readers.schema.cells import as_mask, from_pandas, matches, numbers, says_no, texts
+from dlsrank.readers.schema.names import is_flag
 from dlsrank.readers.schema.times import EITHER_ORDER, read_times
 from dlsrank.storage.log_schema import Condition, LogSchema
 
@@ -72,6 +73,8 @@ def meets(raw: RawRows, cells: pa.Array, condition: Condition) -> Booleans:
     """The rows that a condition keeps. Values match in any case, and * matches all."""
     given, wanted = texts(raw, cells, condition.column).fill_null(""), pa.array(condition.values)
     is_listed = as_mask(pc.is_in(*(respelled(pc.utf8_lower(text)) for text in (given, wanted))))
+    if is_flag(condition.column) and says_no(wanted).any():
+        is_listed = is_listed | says_no(given)
     return np.asarray((is_listed | ("*" in condition.values)) == condition.keeps)
 
 
@@ -88,7 +91,9 @@ def _ids(
     ]
     ids = parts[0] if len(parts) == 1 else joined_ids(parts)
     if missing:
-        raw.skip(as_mask(pc.is_in(ids, respelled(pa.array(missing), as_floats))), NO_ID[role])
+        nobody = respelled(pa.array(missing), as_floats)
+        for cells in parts if len(parts) == 1 else [ids, *parts]:
+            raw.skip(as_mask(pc.is_in(cells, nobody)), NO_ID[role])
     if raw.block is not None and '"' in raw.block.text:
         raw.flag(
             as_mask(pc.match_substring(ids, "\n")),

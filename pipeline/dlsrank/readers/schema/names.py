@@ -70,7 +70,7 @@ _EVENTS = {
 EVENT_WEIGHTS = {name: float(worth) for worth, names in _EVENTS.items() for name in names.split()}
 # Words that show what a column holds, wherever they stand in its name.
 COUNT_WORDS = frozenset({"count", "quantity", "qty", "units", "plays", "clicks", "views"})
-UNDONE_WORDS = frozenset({"cancelled", "canceled", "refunded", "returned", "voided", "failed"})
+_UNDONE_WORDS = frozenset({"cancelled", "canceled", "refunded", "returned", "voided", "failed"})
 RATING_WORDS = frozenset({"rating", "stars"})
 _OTHERS = "id name year genres const qid query group target rank winner loser better worse"
 _KNOWN = frozenset(_OTHERS.split()).union(*USUAL.values())
@@ -96,12 +96,20 @@ def words(name: str) -> str:
 
 
 def has_word(name: str, wanted: Iterable[str]) -> bool:
-    return not set(words(name).split()).isdisjoint(wanted)
+    """Also where it is run together with a common word, as in ORDERSTATUS and artistname."""
+    word = rf"\b(is|order|payment|event|item|product)?({'|'.join(wanted)})(name|at)?\b"
+    return bool(re.search(word, words(name)))
+
+
+def is_flag(name: str) -> bool:
+    """Whether a value in this column marks a row as undone. A loan's `return_date` does not."""
+    bare = "(is|has)?((cancel|cancellation|refund)(date|time|amount)?|return|void)(flag)?"
+    return has_word(name, _UNDONE_WORDS) or bool(re.fullmatch(bare, plain(name)))
 
 
 def is_id(name: str) -> bool:
     """Whether the name is that of a code, such as `InvoiceNo` or `aisle_id`, not of a quantity."""
-    ending = r"(id|\b(no|nr|number|code|key|idx|index|sku|isbn\d*|ean|upc|zip|invoice))$"
+    ending = r"(id|\b(no|nr|number|code|key|idx|index|sku|asin|isbn\d*|ean|upc|zip|invoice))$"
     return name.endswith(":token") or bool(re.search(ending, words(name)))
 
 

@@ -3,10 +3,9 @@
 Each names the options that settle it, and giving any of them counts as the answer.
 """
 
-import difflib
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 import pyarrow as pa
@@ -16,23 +15,24 @@ from dlsrank.errors import InputError
 from dlsrank.readers.formats.list_cells import holds_lists
 from dlsrank.readers.formats.raw import counted, listed, shown
 from dlsrank.readers.options import RatingsOptions
-from dlsrank.readers.schema.cells import as_text, looks_numeric, matches, texts, value_counts
+from dlsrank.readers.schema.cells import as_text, looks_numeric, matches, says_no, value_counts
 from dlsrank.readers.schema.names import (
     COUNTS,
-    UNDONE_WORDS,
     USUAL,
     first_named,
     has_word,
+    is_flag,
     is_id,
     is_known,
     plain,
+    words,
 )
 from dlsrank.readers.schema.sample import LogSample
 from dlsrank.storage.log_schema import Condition
 
 _UNDONE = "cancel|refund|return(?!ing)|fail|void|declin|reject|fraud|chargeback|revers"
-_MAKER_WORDS = ("artist", "band", "author", "creator", "director", "brand")
-_NO = ("", "0", "0.0", "false", "no", "n")
+_MAKER_WORDS = ("artists?", "band", "authors?", "creators?", "directors?", "brand")
+_SEVERAL = r""",|['"\d]\s+['"\d]"""  # what tells a list's text from an id in brackets
 _NOTICED_SHARE = 0.05
 MOST_STATUSES = 30  # more are a country's states, or the like
 
@@ -56,13 +56,14 @@ def ask(sample: LogSample, roles: Mapping[str, Sequence[str]], options: RatingsO
 
 
 def is_status(column: str) -> bool:
-    return has_word(column, {"status", "state", *UNDONE_WORDS})
+    return has_word(column, {"status", "state"}) or is_flag(column)
 
 
 def concerns(column: str) -> bool:
     """Whether a column of this name may raise a question, where all roles are filled."""
     is_usual = any(plain(column) in names for names in (*USUAL.values(), COUNTS))
-    return is_usual or is_status(column) or has_word(column, _MAKER_WORDS)
+    is_dated = has_word(column, {"date", "day", "time"})
+    return is_usual or is_dated or is_status(column) or has_word(column, _MAKER_WORDS)
 
 
 def which_value(
@@ -119,7 +120,7 @@ def refuse_lines_of_items(sample: LogSample) -> None:
 def _refuse_baskets(sample: LogSample, item: str, is_given: bool) -> None:
     cells, table = sample.filled(item)[:2000], sample.table
     split = ""
-    if not holds_lists(cells):
+    if not holds_lists(cells) or (cells.type == pa.string() and not matches(cells, _SEVERAL).any()):
         # Parts of a list recur in other cells, and lists differ in length.
         if is_given or cells.type != pa.string() or 2 * matches(cells, "[,;|]").sum() <= len(cells):
             return
@@ -143,48 +144,34 @@ def _refuse_baskets(sample: LogSample, item: str, is_given: bool) -> None:
 
 def _undone_rows(sample: LogSample, unused: Sequence[str]) -> Iterator[str]:
     """A status, or a column like `refunded`, that marks rows which show no interest."""
-    for condition in sample.where:
-        _check_spelling(sample, condition.column, condition.values)
-    answered = [condition.column for condition in sample.where]
-    for column in (column for column in unused if is_status(column) and column not in answered):
-        is_flag, head = has_word(column, UNDONE_WORDS), sample.head(column)
-        if pa.types.is_nested(head.type) or (not is_flag and len(head.unique()) > MOST_STATUSES):
+    for column in unused:
+        tests = [condition for condition in sample.where if condition.column == column]
+        named = [value for test in tests for value in test.values]
+        # Listing what to drop says nothing of the other values. Listing what to keep does.
+        if any(test.keeps for test in tests) or not (is_status(column) or _undone(named)):
+            continue
+        flag, head = is_flag(column), sample.head(column)
+        if pa.types.is_nested(head.type) or (not flag and len(head.unique()) > MOST_STATUSES):
             continue
         counts = Counter[str]()
         for cells in sample.column(column):
-            counts.update(value_counts(as_text(cells).fill_null("")))
-        if is_flag:
-            undone = [value for value in counts if value.lower() not in _NO]
-        else:
-            undone = [value for value in counts if re.search(rf"(?i)(\b|_)({_UNDONE})", value)]
-        if undone:
-            values = sorted(counts.keys() - {*undone} if is_flag else undone)
-            test = str(Condition(column, is_flag, values))
+            text = as_text(cells).fill_null("")
+            counts.update(value_counts(text.filter(~says_no(text)) if flag else text))
+        if undone := list(counts) if flag else _undone(counts):
+            test = Condition(column, flag, ["no"] if flag else sorted({*named, *undone}))
             gaps = " Rows where it is empty are kept, so fill it in for every line of an order."
             yield (
                 f"column {shown(column)} has {listed(undone, 5)} in "
                 f"{counted(sum(counts[value] for value in undone), 'row')}, which would count as "
-                f"liked. To leave those out, pass --where {test!r}."
-                f"{gaps * ('' in counts and not is_flag)} To count them, pass --where "
-                f"{f'{column}=*'!r}."
+                f"liked. To leave those out, pass --where {str(test)!r}.{gaps * ('' in counts)} "
+                f"To count them, {'add' if tests else 'pass'} --where {f'{column}=*'!r}."
             )
 
 
-def _check_spelling(sample: LogSample, column: str, values: Sequence[str]) -> None:
-    """A condition that misspells a status would keep the very rows that it is meant to drop."""
-    blocks = sample.first_blocks([column])
-    held = {
-        v.lower()
-        for raw in blocks
-        for v in texts(raw, raw.columns[0], column).drop_null().unique().tolist()
-    }
-    undone = [value for value in held - set(map(str.lower, values)) if re.match(_UNDONE, value)]
-    for value in (value for value in values if value.lower() not in held):
-        for close in difflib.get_close_matches(value.lower(), undone, n=1, cutoff=0.85):
-            raise InputError(
-                f"{sample.table.name} has {shown(close)} in column {shown(column)}, and --where "
-                f"names {shown(value)}. Name both, or the one that is meant."
-            )
+def _undone(statuses: Iterable[str]) -> list[str]:
+    """Those like `OrderCancelled`, and not those like `Not Returned`."""
+    pattern = rf"(?<!\bno )(?<!\bno[nt] )\b({_UNDONE})"
+    return [status for status in statuses if re.search(pattern, words(status.replace(":", " ")))]
 
 
 def _fuller_id(sample: LogSample, role: str, chosen: str, unused: Sequence[str]) -> Iterator[str]:

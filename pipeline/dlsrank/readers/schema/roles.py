@@ -1,5 +1,6 @@
 """Decides which columns of a log hold the user, the item, the value, the time and the event."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import TypeAlias
@@ -20,11 +21,11 @@ from dlsrank.readers.schema.names import (
     EVENT_WEIGHTS,
     RATING_WORDS,
     RATINGS,
-    UNDONE_WORDS,
     USUAL,
     VALUES,
     first_named,
     has_word,
+    is_flag,
     is_id,
     is_known,
     plain,
@@ -82,7 +83,7 @@ def repeats_of(roles: Mapping[str, Sequence[str]], given: str | None) -> str | N
     if given or "rating" not in roles or "event" in roles:
         return given or "sum"
     name = roles["rating"][0]
-    if plain(name) in COUNTS or has_word(name, COUNT_WORDS):
+    if plain(name) in COUNTS or has_word(name, COUNT_WORDS) or re.search("(?i)qty|quantity", name):
         return "sum"
     return "latest" if plain(name) in RATINGS or has_word(name, RATING_WORDS) else None
 
@@ -137,22 +138,14 @@ class _Search:
         taken = {*self.found.values(), *chain(*self.further.values())}
         return [column for column in self._table.data_columns if column not in taken]
 
-    @property
-    def _unexplained(self) -> list[str]:
-        """Free, and in no condition. Only a usual name gives a condition's column a role too."""
-        tested = [condition.column for condition in self._sample.where]
-        return [column for column in self.free if column not in tested]
+    def _is_tested(self, column: str) -> bool:
+        return any(condition.column == column for condition in self._sample.where)
 
     def _lacks(self, role: str) -> bool:
         return role in self._wanted and role not in self.found
 
     def _cells(self, column: str) -> pa.Array:
         return self._sample.filled(column)[:_SAMPLE_ROWS]
-
-    def _numbers(self, column: str) -> pa.Array | None:
-        """None unless the column holds numbers."""
-        cells = self._cells(column)
-        return parse_numbers(cells)[0].drop_null() if looks_numeric(cells, None) else None
 
     def by_name(self) -> None:
         for role, usual in (USUAL | {"rating": VALUES}).items():
@@ -166,7 +159,8 @@ class _Search:
             return
         # An "event" may also be what was booked, so the name counts only beside an item.
         named = first_named(self.free, EVENT) if "item" in self.found else None
-        others = self._unexplained[sum(map(self._lacks, _IDS)) :]
+        others = self.free[sum(map(self._lacks, _IDS)) :]
+        others = [c for c in others if not (self._is_tested(c) and questions.is_status(c))]
         if column := named or next(filter(self._holds_events, others), None):
             self.found["event"] = column
         elif self._options.event_weights:
@@ -201,41 +195,53 @@ class _Search:
 
     def by_elimination(self) -> None:
         if missing := list(filter(self._lacks, _IDS)):
-            others = [column for column in self._unexplained if not self._holds_dates(column)]
+            others = [c for c in self.free if not self._is_tested(c) and not self._holds_dates(c)]
             if len(others) != len(missing):
                 raise self._unclear(*missing)
             self.found.update(zip(missing, others, strict=True))
-        dated = list(filter(self._holds_times, self.free)) if self._lacks("time") else []
+        if self._lacks("time") and (dated := self._dated()):
+            self.found["time"] = self._only_time(dated)
+        if "time" in self.found and "time" not in self._options.columns:
+            self._pair_date_and_time()
+        if "rating" in self._wanted and "rating" not in self._options.columns:
+            self._ask_for_value()
+
+    def _dated(self) -> list[str]:
+        return [column for column in self.free if not is_flag(column) and self._holds_times(column)]
+
+    def _only_time(self, dated: list[str]) -> str:
         if len(dated) > 1:
             raise InputError(
                 f"{self._table.name}: the columns {listed(dated)} all hold times. Choose the one "
                 "that says when each row happened with --time-column, or pass --time-column none."
             )
-        self.found.update(zip(["time"], dated, strict=False))
-        if "time" in self.found and "time" not in self._options.columns:
-            self._confirm_time()
-        if "rating" in self._wanted and "rating" not in self._options.columns:
-            self._ask_for_value()
+        return dated[0]
 
-    def _confirm_time(self) -> None:
-        """Beside a column of dates, one that is called time may hold only the time of day."""
-        time = self.found["time"]
-        if not self.free or self._sample.has_type(time, "M") or self._holds_times(time):
+    def _pair_date_and_time(self) -> None:
+        """The date and the time of day may stand apart, and either may have been found."""
+        date = time = self.found["time"]
+        if not self.free:
             return
-        cells, dated = self._cells(time), list(filter(self._holds_times, self.free))
-        is_clock = not pa.types.is_nested(cells.type) and matches(as_text(cells), ":").any()
-        date = first_named(dated, USUAL["time"]) or (dated[0] if is_clock and dated else None)
-        if date is not None:
-            self.found["time"] = date
+        if self._sample.has_type(date, "M") or self._holds_times(date):
+            clock = first_named(self.free, [plain(date).replace("date", "time")])
+        else:
+            cells, dated = self._cells(time), self._dated()
+            has_colon = not pa.types.is_nested(cells.type) and matches(as_text(cells), ":").any()
+            is_clock = dated and (has_colon or clock_digits(self._sample, time))
+            named = first_named(dated, [plain(time).replace("time", "date"), *USUAL["time"]])
+            self.found["time"] = date = named or (self._only_time(dated) if is_clock else time)
+            clock = None if date == time else time
+        if clock and clock_digits(self._sample, clock):
             seconds = times.read_times([self._cells(date)], TimeStyle(day_first=True)).seconds
-            if clock_digits(self._sample, time) and not (seconds % 86_400 > 0).any():
-                self.further["time"] = [time]
+            if not (seconds % 86_400 > 0).any():
+                self.further["time"] = [clock]
 
     def _ask_for_value(self) -> None:
         """Ratings under an unknown name must not be read as likes, nor a second count ignored."""
-        names = [
-            c for c in self._unexplained if not _is_attribute(c) and not has_word(c, UNDONE_WORDS)
-        ]
+        names = [c for c in self.free if not _is_attribute(c) and not is_flag(c)]
+        # A condition that leaves one value has explained its column.
+        names = [c for c in names if not self._is_tested(c) or len(self._cells(c).unique()) > 1]
+        filled = self._sample.filled
         event = self.found.get("event") if self._table.has_header else None
         if value := self.found.get("rating"):
             is_count = plain(value) in COUNTS
@@ -243,7 +249,9 @@ class _Search:
         elif event:
             telling = {"value", "score", *COUNT_WORDS, *RATING_WORDS}
             names = [column for column in names if has_word(column, telling)]
-        if candidates := [c for c in names if self._numbers(c) and not self._looks_like_time(c)]:
+            filled = self._sample.first_filled  # a rare kind of event may be alone in having one
+        names = [column for column in names if _numbers(filled(column))]
+        if candidates := [column for column in names if not self._looks_like_time(column)]:
             raise questions.which_value(self._sample, candidates, value, event)
 
     def _holds_dates(self, column: str) -> bool:
@@ -253,7 +261,7 @@ class _Search:
         """Dates, or numbers that all lie from 1990 to 2040 in one way of counting time."""
         if self._holds_dates(column):
             return True
-        if _is_attribute(column) or not (numbers := self._numbers(column)):
+        if _is_attribute(column) or not (numbers := _numbers(self._cells(column))):
             return False
         low, high = (values := np.asarray(numbers)).min(), values.max()
         return any(first <= low and high < last for first, last in _TIME_SPANS)
@@ -270,7 +278,7 @@ class _Search:
         table, (first, *rest) = self._table, self._table.columns
         if len(rest) < 2 or any(is_known(c) or plain(c) in COUNTS for c in rest if len(rest) < 9):
             return
-        if any(self._numbers(column) is None or self._holds_times(column) for column in rest[:50]):
+        if any(_numbers(self._cells(c)) is None or self._holds_times(c) for c in rest[:50]):
             return
         users = self._sample.head(first)
         is_listed = len(users) > 1 and not pa.types.is_nested(users.type)
@@ -301,6 +309,12 @@ class _Search:
 def _is_attribute(column: str) -> bool:
     """Whether the name rules out both the time and the user's interest."""
     return is_id(column) or has_word(column, _ATTRIBUTES)
+
+
+def _numbers(cells: pa.Array) -> pa.Array | None:
+    """None unless the first cells hold numbers."""
+    cells = cells[:_SAMPLE_ROWS]
+    return parse_numbers(cells)[0].drop_null() if looks_numeric(cells, None) else None
 
 
 def _is_text(cells: pa.Array) -> bool:
