@@ -4,6 +4,8 @@ import pandas as pd
 import pytest
 import pytrec_eval
 
+import dlsrank
+from dlsrank.errors import InputError
 from dlsrank.evaluation.lists import evaluate_lists
 
 TRUTH = "user,item,rating\na,x,5\na,y,1\nb,y,4\n"
@@ -147,3 +149,32 @@ def test_lists_meet_the_truth_however_they_are_laid_out(run, lists, truth):
 def test_two_columns_that_both_hold_the_truths_ids_are_asked_about(run):
     outcome = run("qid,docid,docno,rank\n1,5,6,1\n1,6,5,2\n", truth="user,item\n1,5\n")
     assert outcome.code == 2 and "Choose one with --item" in outcome.err
+
+
+def test_qrels_are_kept_by_conditions_and_missing_ids(run):
+    lists = "query_id,doc_id,score\nq1,d1,2\nq2,d1,2\n"
+    truth = "query_id,doc_id,relevance,fold\nq1,d1,1,dev\nq1,d1,1,test\nq2,d2,1,dev\n"
+    assert run(lists, "--json", truth=truth).json["map"] == 0.5
+    assert run(lists, "--json", "--missing-id", "q2", truth=truth).json["map"] == 1
+    found = run(lists, "--json", "--where", "fold=test", "--slice", "fold", truth=truth).json
+    assert (found["map"], found["users"], list(found["slices"])) == (1, 1, ["test"])
+    for where, message in ("nosuch=x", "no column 'nosuch'"), ("fold=x", "No row of the qrels"):
+        with pytest.raises(InputError, match=message):
+            evaluate_lists("lists.csv", "truth.csv", where=where)
+
+
+def test_options_apply_to_whichever_of_truth_and_train_they_fit(tmp_path):
+    lists = pd.DataFrame({"user": "a", "item": ["Can | x", "Can | y", "Can | z"]})
+    raw = pd.DataFrame({"who": list("aaa0"), "artist": "Can", "track": list("xyzz")})
+    raw = raw.assign(status=["paid", "void", "paid", "paid"], event="grab")
+    dlsrank.ingest(seen := lists[:1], store := tmp_path / "seen.zarr")
+    options = {"user_column": "who", "item_column": "artist+track", "missing_id": 0}
+    options["event_weights"] = "grab=2"
+    for train in seen, store:
+        found = evaluate_lists(lists, raw, train, where="status=paid", **options).to_dict()
+        assert (found["mrr@10"], found["users"]) == (0.5, 1)
+        with pytest.raises(InputError, match="no column 'nosuch'"):
+            evaluate_lists(lists, raw, train, where="nosuch=x", **options)
+    assert evaluate_lists(lists, lists[1:2], raw, where="status=paid", **options)["mrr@10"] == 1
+    with pytest.raises(InputError, match="no column 'artist'"):
+        evaluate_lists(lists, raw, raw[["who", "track"]], where="status=paid", **options)

@@ -3,8 +3,9 @@
 All ids are `respelled`, so that equal ids have equal text.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
@@ -20,13 +21,16 @@ from dlsrank.errors import InputError
 from dlsrank.evaluation import partitions
 from dlsrank.ids import respelled
 from dlsrank.readers.files import limits
-from dlsrank.readers.formats.raw import shown
+from dlsrank.readers.formats.raw import RawRows, shown
 from dlsrank.readers.formats.trec import Qrels, open_qrels
 from dlsrank.readers.lists import ListColumns, ListFile
+from dlsrank.readers.options import RatingsOptions, parsed_conditions
 from dlsrank.readers.partitions import read_in_pieces, spilled_in_pieces
-from dlsrank.readers.ratings import open_ratings
+from dlsrank.readers.ratings import open_ratings, ratings_table
+from dlsrank.readers.schema.convert import convert
 from dlsrank.readers.schema.names import same_column
 from dlsrank.readers.tables import TableReader
+from dlsrank.storage.log_schema import LogSchema
 
 if TYPE_CHECKING:
     from dlsrank.storage.ratings import RatingsStore
@@ -36,15 +40,20 @@ TRUE, SEEN, SLICED = -1, -2, -3
 SCHEMA = pa.schema(
     {"source": pa.int16(), "user": pa.string(), "item": pa.string(), "value": pa.float64()}
 )
+_OF_SPLIT = {"user", "item", "rating", "count", "time", "title"}  # the columns that `split` writes
 
 
 class Truth(NamedTuple):
-    """Either `qrels` or a `store` of ratings, with its two columns of ids and some of those ids."""
+    """Either `qrels` or a `store` of ratings, with its two columns of ids and some of those ids.
+
+    `schema` tells which rows of the qrels count.
+    """
 
     qrels: Qrels | None
     store: "RatingsStore | None"
     names: Sequence[str]
     ids: Sequence[pa.Array]
+    schema: LogSchema = LogSchema()
 
     @classmethod
     def open(cls, source: Any, reading: IngestOptions, beside_run: bool, url: str) -> Self:
@@ -57,7 +66,14 @@ class Truth(NamedTuple):
             head = next(qrels.reader.batches(text=[qrels.query, qrels.document]), None)
             if head is None:
                 raise InputError(f"{qrels.reader.name} has no rows. Check that it was saved whole.")
-            return cls(qrels, None, head.schema.names, [ids.unique() for ids in head.columns])
+            where = [
+                replace(condition, column=qrels.reader.column(condition.column, "--where"))
+                for condition in parsed_conditions(read.where)
+            ]
+            roles = {"user": [qrels.query], "item": [qrels.document]}
+            schema = LogSchema(roles, where=where, missing_ids=list(read.missing_id or ()))
+            ids = [cells.unique() for cells in head.columns]
+            return cls(qrels, None, head.schema.names, ids, schema)
         store = ratings_store(source, url, reading)
         names = [store.summary.columns.get(role, role) for role in ("user", "item")]
         return cls(None, store, names, [store.user_ids(), store.item_ids()])
@@ -66,8 +82,63 @@ class Truth(NamedTuple):
         if self.store is not None:
             return rating_rows(TRUE, self.store)
         assert self.qrels is not None
-        reader, query, document, grade = self.qrels
-        return _list_rows(TRUE, reader, ListColumns(query, document, None, grade), url)
+        reader, *_, grade = self.qrels
+        return _read_rows(reader, [grade], partial(_graded, self.schema, grade), url)
+
+
+def readings(reading: IngestOptions, truth: Any, train: Any) -> tuple[IngestOptions, IngestOptions]:
+    """How to read the truth and the training ratings, of which one may be raw and one prepared."""
+    if train is None:
+        return reading, reading
+    return (
+        replace(reading, read=_fitted(reading.read, truth, train)),
+        replace(reading, read=_fitted(reading.read, train, truth), filters=Filters()),
+    )
+
+
+def _fitted(read: RatingsOptions, source: Any, other: Any) -> RatingsOptions:
+    """Without the options that fit only the `other`. Any that fit neither stay, to be refused."""
+    if _is_store(other):
+        return read
+    if _is_store(source):
+        kept = ("items", "items_id_column", "title_column") if read.items is not None else ()
+        return RatingsOptions(repeats=read.repeats, **{name: getattr(read, name) for name in kept})
+    if not (read.where or read.columns or read.event_weights):
+        return read
+    columns, others = _columns(source, read), _columns(other, read)
+
+    def is_for_other(given: str) -> bool:
+        return _has(others, given) and not _has(columns, given)
+
+    tests = zip(read.where or (), parsed_conditions(read.where), strict=True)
+    changed: dict[str, Any] = {"where": [t for t, test in tests if not is_for_other(test.column)]}
+    for role, given in read.columns.items():
+        # A guessed column could hold other ids, so only those that dlsrank writes are taken.
+        if is_for_other(given) and (role in columns or role not in ("user", "item")):
+            changed[f"{role}_column"] = None
+    if "time_column" in changed:
+        changed["time_format"] = None
+    if {*columns} <= _OF_SPLIT and not {*others} <= _OF_SPLIT:  # its events are weighed already
+        changed["event_weights"] = None
+    return replace(read, **changed)
+
+
+def _is_store(source: Any) -> bool:
+    from dlsrank.datasets.log.sources import existing_store  # slow to import
+
+    return existing_store(source, RatingsOptions()) is not None
+
+
+def _columns(source: Any, read: RatingsOptions) -> Sequence[str]:
+    with suppress(InputError):  # the reader will say so
+        return ratings_table(source, read).columns
+    return []
+
+
+def _has(columns: Sequence[str], given: str) -> bool:
+    """Whether these columns have one that is given by name or position, or all of "a+b"."""
+    known = [*columns, *map(str, range(1, len(columns) + 1))]
+    return any(all(same_column(known, n) for n in names) for names in ([given], given.split("+")))
 
 
 def ratings_store(source: Any, url: str, reading: IngestOptions) -> "RatingsStore":
@@ -139,10 +210,18 @@ def _joined(parts: Sequence[Dataset[pa.Table]]) -> Dataset[pa.Table]:
 def _list_rows(
     source: int, reader: TableReader, columns: ListColumns, url: str
 ) -> Dataset[pa.Table]:
-    """The workers read a large file, unless the order of its rows is that of the lists."""
-    read, rows = partial(_listed, source, columns), None
-    if columns.order and not columns.nested:
-        rows = spilled_in_pieces(reader, columns.order, read, partitions.CHUNK_ROWS, url)
+    order = [] if columns.nested else columns.order
+    return _read_rows(reader, order, partial(_listed, source, columns), url)
+
+
+def _read_rows(
+    reader: TableReader,
+    order: list[str],
+    read: Callable[[TableReader], Iterator[pa.Table]],
+    url: str,
+) -> Dataset[pa.Table]:
+    """The workers read a large file, if it has columns that give the `order` of its rows."""
+    rows = spilled_in_pieces(reader, order, read, partitions.CHUNK_ROWS, url) if order else None
     return partitions.gathered(read(reader), url) if rows is None else rows
 
 
@@ -165,25 +244,42 @@ def slice_rows(
     column: str, given: Any, truth: Truth, files: Sequence[ListFile], read: Any, url: str
 ) -> tuple[Dataset[pa.Table], Literal["rows", "users"]]:
     """The `slice` of each row of the truth, or else of each user in the first lists with one."""
-    tables = [(file.reader, [file.columns.user]) for file in files]
     if truth.qrels:
-        tables.insert(0, (truth.qrels.reader, [truth.qrels.query, truth.qrels.document]))
+        if name := same_column(truth.qrels.reader.columns, column):
+            batches = truth.qrels.reader.batches(text=[*truth.schema.needed, name])
+            return partitions.gathered(_sliced(_kept(batches, truth.schema)), url), "rows"
     else:
         with suppress(InputError):  # a store has no other columns
             log = open_ratings(given, read)
             if name := same_column(log.table.columns, column):
                 return partitions.gathered(_sliced(log.ids_beside(name)), url), "rows"
-    for reader, ids in tables:
+    for reader, columns, *_ in files:
         if name := same_column(reader.columns, column):
-            batches = reader.batches(text=[*ids, name])
-            rows = partitions.gathered(_sliced(batches), url)
-            return rows, "rows" if len(ids) == 2 else "users"
+            batches = reader.batches(text=[columns.user, name])
+            return partitions.gathered(_sliced(batches), url), "users"
     raise InputError(f"--slice {shown(column)} is a column of neither the truth nor the lists.")
 
 
 def _listed(source: int, columns: ListColumns, reader: TableReader) -> Iterator[pa.Table]:
     for users, items, values in (table.columns for table in columns.tables(reader)):
         yield _rows(source, respelled(users), respelled(items), values)
+
+
+def _graded(schema: LogSchema, grade: str, reader: TableReader) -> Iterator[pa.Table]:
+    batches = reader.batches([grade], schema.needed, required=[grade, *schema.needed[:2]])
+    graded = (batch.select([*range(1, batch.num_columns), 0]) for batch in batches)
+    for users, items, grades in (batch.columns for batch in _kept(graded, schema)):
+        yield _rows(TRUE, respelled(users), respelled(items), grades)
+
+
+def _kept(batches: Iterable[pa.RecordBatch], schema: LogSchema) -> Iterator[pa.RecordBatch]:
+    """The ids and the last column of the qrels that count. Batches start with `schema.needed`."""
+    for batch in batches:
+        if schema.where or schema.missing_ids:
+            convert(raw := RawRows("the qrels", batch.columns, np.arange(len(batch))), schema)
+            batch = batch.filter(raw.kept())
+        if len(batch):
+            yield batch.select([0, 1, batch.num_columns - 1])
 
 
 def _rated(

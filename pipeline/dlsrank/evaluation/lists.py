@@ -14,7 +14,7 @@ from dlsrank.arrays import Floats
 from dlsrank.cluster.collections import check_settled_order
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.tasks import combined, shared
-from dlsrank.datasets.options import Filters, IngestOptions
+from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.evaluation import list_sources
 from dlsrank.evaluation.judging import Audience, Judged, Judging, judge
@@ -138,8 +138,10 @@ def evaluate_lists(
     usual, reading = with_keywords(
         keywords, conventions or Conventions("binary"), reading or IngestOptions()
     )
-    if usual.gain != "binary" and reading.unrated_value is None and _holds_grades(truth, reading):
-        reading = replace(reading, unrated_value="none")  # 0 is the commonest grade
+    of_truth, of_train = list_sources.readings(reading, truth, train)
+    if usual.gain != "binary" and reading.unrated_value is None and _holds_grades(truth, of_truth):
+        # 0 is the commonest grade.
+        of_truth, of_train = (replace(one, unrated_value="none") for one in (of_truth, of_train))
     named, more = _by_name(lists), full_names(metric)
     if missing_lists not in (None, "zero", "skip"):
         raise InputError(f"--missing-lists is zero or skip, not {missing_lists!r}.")
@@ -155,12 +157,11 @@ def evaluate_lists(
         if not (file.columns.order or file.columns.nested):
             check_settled_order(source, "the lists", "Give them a column of ranks or scores")
     with scratch(per_group) as folder:
-        true = Truth.open(truth, reading, any(file.is_run for file in files), f"{folder}/truth")
+        true = Truth.open(truth, of_truth, any(file.is_run for file in files), f"{folder}/truth")
         files = [file.confirmed(true.names, true.ids) for file in files]
         trec, seen = true.qrels is not None, None
         if train is not None:
-            unfiltered = replace(_named(reading, "train"), filters=Filters())
-            seen = list_sources.ratings_store(train, f"{folder}/train", unfiltered)
+            seen = list_sources.ratings_store(train, f"{folder}/train", _named(of_train, "train"))
         if trec:
             usual = with_keywords(keywords, conventions or _TREC, reading)[0]
         conventions = _with_threshold(usual, true.store, seen)
@@ -172,7 +173,7 @@ def evaluate_lists(
                 among = true.ids[0] if true.store else None
                 rows.append(list_sources.rating_rows(SEEN, seen, among))
             if slice is not None:
-                where = truth, true, files, reading.read, f"{folder}/slices"
+                where = truth, true, files, of_truth.read, f"{folder}/slices"
                 values, sliced = list_sources.slice_rows(slice, *where)
                 rows.append(values)
             users = list_sources.by_user(files, rows, folder)
@@ -271,7 +272,7 @@ def _grades(true: Truth, rows: Dataset[pa.Table]) -> Floats:
     if true.store is not None:
         return np.array([0, max(true.store.summary.maximum, 0)])
     if not rows.size:
-        raise InputError("No row of the qrels can be read. Check the file.")
+        raise InputError("No row of the qrels is left. Check the file, and any --where.")
     if (highest := rows.reduce("check grades", _highest, combine=max)) == np.inf:
         raise InputError("A grade in the qrels is infinite. Correct it, or drop the row.")
     return np.array([0, max(highest, 0)])
