@@ -201,3 +201,17 @@ def test_senseless_parameters_are_named(model, few):
         Recommender(random_state=-1).fit(few)
     with pytest.raises(InputError, match=r"^top must be a whole number"):
         model.recommend(top=2.5)
+
+
+def test_pairs_are_read_by_the_columns_of_the_models_log(tmp_path):
+    log = pd.DataFrame({"who": list("aabb"), "artist": "Can", "track": list("xyyz"), "user": "me"})
+    model = Recommender().fit(log, user_column="who", item_column="artist+track")
+    ids = pd.DataFrame({"user": log.who, "item": "Can | " + log.track})
+    for found in model.rerank(log), model.rerank(lazy(log, 2)).compute():
+        assert found.to_numpy().tolist() == model.rerank(ids).to_numpy().tolist()
+    log.to_csv(tmp_path / "log.csv", index=False)
+    counts = dlsrank.rerank(model, tmp_path / "log.csv", tmp_path / "scores.csv")
+    assert counts == {"rows": 4, "unknown_users": 0, "unknown_items": 0}
+    assert set(model.recommend(log).user) == {"a", "b"}
+    with pytest.raises(InputError, match="has only 'track'"):
+        model.rerank(log.drop(columns="artist"))

@@ -25,7 +25,6 @@ from dlsrank.progress import say
 from dlsrank.readers.formats.columnar import as_frame
 from dlsrank.readers.ratings import RatingsOptions
 from dlsrank.readers.schema.names import VALUES, first_named
-from dlsrank.recommend.bulk import pair_options
 from dlsrank.recommend.job import RunSettings, checked_objective, run_job, train_model
 from dlsrank.recommend.model.changes import Update, with_batch
 from dlsrank.recommend.model.model import TrainedModel
@@ -414,7 +413,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         Parameters
         ----------
         pairs : dataframe or path
-            A table with a column of users and one of items.
+            A table with a column of users and one of items, or with those of the model's log.
         options : RatingsOptions, optional
             The reading options as one object.
         **keywords
@@ -434,7 +433,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         >>> list(scored)
         ['user', 'item', 'score']
         """
-        return scores_frame(self._model, pairs, pair_options(options, keywords))
+        return scores_frame(self._model, pairs, options, keywords)
 
     @as_private_as_inputs
     def save(self, location: Location, *, overwrite: bool = False) -> None:

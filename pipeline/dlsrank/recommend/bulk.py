@@ -13,9 +13,13 @@ from dlsrank.blocks import rebatch
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.handover import IN_MEMORY, Handover
 from dlsrank.cluster.tasks import compute, hold, shared, task
+from dlsrank.errors import InputError
 from dlsrank.keywords import PairKeywords, with_keywords
 from dlsrank.progress import stage, update
-from dlsrank.readers.ratings import RatingsOptions, open_ratings
+from dlsrank.readers.formats.columnar import as_frame
+from dlsrank.readers.formats.raw import listed
+from dlsrank.readers.ratings import RatingsOptions, open_ratings, ratings_table
+from dlsrank.readers.schema.names import same_column
 from dlsrank.readers.tables import files_of
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stored import AnyModel, open_model
@@ -26,6 +30,7 @@ from dlsrank.recommend.serving.scorer import Scorer
 from dlsrank.rows import group_edges
 from dlsrank.sparse.links import Links
 from dlsrank.storage.files import check_output_file, table_writer
+from dlsrank.storage.log_schema import LogSchema
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
 
@@ -64,7 +69,8 @@ def rerank(
     model : path or Recommender
         The folder that `run` wrote, a saved model, or a fitted `Recommender`.
     pairs : path or dataframe
-        A table with a column of users and one of items. Its order is kept.
+        A table with a column of users and one of items, or with those of the model's log. Its
+        order is kept.
     out : path
         The .parquet or .csv file to write. Its ids are text.
     options : RatingsOptions, optional
@@ -87,7 +93,8 @@ def rerank(
     {'rows': 4, 'unknown_users': 0, 'unknown_items': 0}
     """
     check_output_file(out, overwrite, files_of(pairs))
-    reader, trained = open_ratings(pairs, pair_options(options, keywords)), open_model(model)
+    pairs, trained = as_frame(pairs), open_model(model)
+    reader = open_ratings(pairs, pair_options(trained, pairs, options, keywords))
     if isinstance(model, str | os.PathLike):
         check_shared(model)
     counts = {"rows": 0, "unknown_users": 0, "unknown_items": 0}
@@ -97,10 +104,33 @@ def rerank(
     return counts
 
 
-def pair_options(options: RatingsOptions | None, keywords: PairKeywords) -> RatingsOptions:
-    """Ratings and times are not read, so a row with an empty rating is scored too."""
+def pair_options(
+    model: TrainedModel, pairs: Any, options: RatingsOptions | None, keywords: PairKeywords
+) -> RatingsOptions:
+    """Ids come by default from the columns that held them in the model's log.
+
+    Ratings and times are not read, so a row with an empty rating is scored too.
+    """
     (given,) = with_keywords(keywords, options or RatingsOptions())
-    return replace(given, rating_column="none", time_column="none", event_column="none")
+    table, log = ratings_table(pairs, given), model.log.recorded.schema
+    chosen: dict[str, Any] = {f"{role}_column": "none" for role in ("rating", "time", "event")}
+    for role in (role for role in ("user", "item") if role not in given.columns):
+        names = log.columns.get(role, [])
+        found = logged_columns(log, role, table.columns)
+        if found and len(found) == len(names):
+            chosen[f"{role}_column"] = "+".join(found)
+        elif found and role not in table.columns:
+            raise InputError(
+                f"The model has its {role}s from {listed(names)}, and {table.name} has only "
+                f"{listed(found)}. Add the rest, or name a column of full ids with --{role}-column."
+            )
+    return replace(given, **chosen)
+
+
+def logged_columns(log: LogSchema, role: str, columns: list[str]) -> list[str]:
+    """Those of `columns` that had this role in the log. A position holds only in its layout."""
+    names = [n for n in log.columns.get(role, []) if not n.isdecimal() or columns == log.names]
+    return [column for name in names if (column := same_column(columns, name))]
 
 
 def scored_pairs(

@@ -12,12 +12,19 @@ from dlsrank.cluster.collections import intact, no_rows, with_columns
 from dlsrank.cluster.tasks import as_task, shared
 from dlsrank.errors import InputError
 from dlsrank.frame_kinds import is_dask_array, is_frame, is_indexed_frame, is_lazy
+from dlsrank.keywords import PairKeywords
 from dlsrank.readers.formats.columnar import as_frame
 from dlsrank.readers.formats.raw import listed
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.readers.schema.names import USUAL, first_named
 from dlsrank.readers.tables import open_table
-from dlsrank.recommend.bulk import SCORED_PAIRS, ranked_lists, scored_pairs
+from dlsrank.recommend.bulk import (
+    SCORED_PAIRS,
+    logged_columns,
+    pair_options,
+    ranked_lists,
+    scored_pairs,
+)
 from dlsrank.recommend.model.id_types import column_of, distinct_ids
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.serving.lists import group_lists, known, list_frame, stacked
@@ -34,7 +41,7 @@ def lists_frame(model: TrainedModel, users: Any, listing: Listing, user_column: 
     if users is None:
         return _lists(model.typed_users, model, listing).drop(columns="fallback")
     if isinstance(users, list | str | int) or not is_lazy(
-        users := _user_series(users, user_column)
+        users := _user_series(users, user_column, model)
     ):
         return _lists(users, model, listing)
     # A user may be in several partitions. The distinct ids fit in one, as the model's own do.
@@ -42,9 +49,12 @@ def lists_frame(model: TrainedModel, users: Any, listing: Listing, user_column: 
     return _per_partition(distinct, _lists, model, listing)
 
 
-def scores_frame(model: TrainedModel, pairs: Any, options: RatingsOptions) -> Any:
+def scores_frame(
+    model: TrainedModel, pairs: Any, given: RatingsOptions | None, keywords: PairKeywords
+) -> Any:
     """`user`, `item` and `score` for each pair. A dataframe keeps its index and its types."""
     pairs = as_frame(pairs)
+    options = pair_options(model, no_rows(pairs) if is_lazy(pairs) else pairs, given, keywords)
     if isinstance(pairs, pd.DataFrame):
         return _scores(pairs, model, options)
     if not is_indexed_frame(pairs):
@@ -68,11 +78,13 @@ def _in_task(frame: Any, function: Callable[..., pd.DataFrame], *arguments: obje
         return function(frame, *arguments)
 
 
-def _user_series(users: Any, name: str | None) -> Any:
+def _user_series(users: Any, name: str | None, model: TrainedModel) -> Any:
     users = users if isinstance(users, pa.Array) else as_frame(users)
     if is_frame(users):
         table = open_table(no_rows(users) if is_lazy(users) else users)
         only = table.columns[0] if len(table.columns) == 1 else None
+        logged = logged_columns(model.log.recorded.schema, "user", table.columns)
+        name = name or (logged[0] if len(logged) == 1 else None)
         if not (name := name or first_named(table.columns, USUAL["user"]) or only):
             raise InputError(
                 f"No column clearly holds the users. The columns are {listed(table.columns)}; "
