@@ -7,7 +7,7 @@ keyword (`with_keywords`) are both made from that field. A type checker cannot f
 
 import dataclasses
 import difflib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVarTuple, cast
 
 if TYPE_CHECKING:
@@ -114,6 +114,36 @@ class StudyIngestKeywords(_ColumnKeywords, total=False):
 
 class IngestKeywords(RatingsKeywords, StudyIngestKeywords, total=False):
     """How to read ratings and which to keep: the fields of `IngestOptions` and its `Filters`."""
+
+
+class FrameKeywords(TypedDict, total=False):
+    """How every step of `prepare` reads a frame. These are the commands' options.
+
+    Parameters
+    ----------
+    user_column, item_column, rating_column, event_column, time_column : str, optional
+        Needed only if the names are unusual. "a+b" joins columns, and "none" ignores any but ids.
+    time_format : str, optional
+        How times that are text are written, like "%d/%m/%Y". `day_first` gives only the order.
+    repeats : {"latest", "sum"}, optional
+        Whether the rows are ratings or a summed log. By default the columns tell.
+    event_weights : str or dict, optional
+        What each kind of event is worth, like ``{"purchase": 5, "view": 1}``.
+    where, missing_id : optional
+        Leave out rows that fail a test like ``"status=paid"``, or whose id stands for nobody.
+    """
+
+    user_column: Hashable | None
+    item_column: Hashable | None
+    rating_column: Hashable | None
+    event_column: Hashable | None
+    time_column: Hashable | None
+    time_format: str | None
+    day_first: bool | None
+    repeats: Literal["latest", "sum"] | None
+    event_weights: str | Mapping[str, float] | None
+    where: str | Sequence[str] | None
+    missing_id: Any
 
 
 class ConventionKeywords(TypedDict, total=False):

@@ -3,7 +3,7 @@ import dask.dataframe as dd
 import pandas as pd
 import pytest
 
-from dlsrank import prepare
+from dlsrank import prepare, read_ratings
 from dlsrank.errors import InputError
 
 ORDERS = pd.DataFrame(
@@ -100,3 +100,22 @@ def test_an_id_may_lie_in_two_columns(lazy):
     assert pairs[pairs.label == 0].to_numpy().tolist() == [[2, "Low | Intro", 0]]
     assert prepare.to_sparse(frame, **ids)[0].toarray().tolist() == [[1, 1], [1, 0]]
     assert list(prepare.k_core(frame, 2, **ids).index) == [0, 1]
+
+
+def test_a_long_frame_is_asked_about_placeholders():
+    def log(name, first):
+        users = [str(1 + row // 10) for row in range(12_000)]
+        users[first : first + 6000] = [name] * 6000
+        return pd.DataFrame({"user": users, "item": [row % 7 for row in range(12_000)]})
+
+    def lazily(step):
+        return lambda frame, **options: dask.compute(step(dd.from_pandas(frame, 2), **options))
+
+    whole = prepare.to_sparse, lazily(prepare.to_sparse), prepare.negatives
+    by_head = read_ratings, lazily(prepare.negatives)
+    for steps, frame in (whole, log("crowd", 6000)), (by_head, log("0", 0)):
+        for step in steps:
+            with pytest.raises(InputError, match="has 6,000 rows"):
+                step(frame)
+    assert prepare.to_sparse(log("0", 0), missing_id="user=0")[0].sum() == 6000
+    assert len(read_ratings(log("ann", 0))) == 12_000  # the head alone cannot tell

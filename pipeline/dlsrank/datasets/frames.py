@@ -26,6 +26,7 @@ from dlsrank.datasets.log.sources import existing_store
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.frame_kinds import is_lazy
+from dlsrank.ids import respelled
 from dlsrank.keywords import RatingsKeywords, with_keywords
 from dlsrank.readers.files import limits
 from dlsrank.readers.formats.columnar import FrameParser
@@ -129,7 +130,7 @@ def checked_schema(reader: RatingsReader, given: IngestOptions) -> LogSchema:
     head = pa.Table.from_batches(blocks)
     counted = {role: head[role].value_counts().flatten() for role in ("user", "item")}
     rows = {role: (ids, np.asarray(counts)) for role, (ids, counts) in counted.items()}
-    values.refuse_placeholder(rows, schema, reader.name, is_whole=reader.sample.is_whole)
+    _check_ids(rows, schema, reader)
     if "event" in schema.roles:
         values.event_weights(value_counts(head["event"]), given.read.event_weights, reader.name)
     if reader.has_rating and not schema.summed:
@@ -140,6 +141,18 @@ def checked_schema(reader: RatingsReader, given: IngestOptions) -> LogSchema:
             repeats = len(head) - len(head.group_by(["user", "item"]).aggregate([]))
             values.refuse_repeats(repeats, len(head), reader.name, reader.mapping["rating"])
     return schema
+
+
+def _check_ids(
+    rows: dict[str, tuple[pa.Array, Any]], schema: LogSchema, reader: RatingsReader
+) -> None:
+    """One real user may fill the head of a longer log, so there only a suspect name counts."""
+    users, counts = rows["user"]
+    name = respelled(users)[int(counts.argmax())].as_py().lower()
+    if not reader.sample.is_whole and name.strip("0-") and name not in values._VAGUE_IDS:
+        values.refuse_placeholder(rows, schema, reader.name, is_whole=False)
+        counts = np.ones_like(counts)  # so that only an item can stand out
+    values.refuse_placeholder(rows | {"user": (users, counts)}, schema, reader.name, is_whole=True)
 
 
 def _names(schema: LogSchema) -> list[str]:

@@ -19,8 +19,9 @@ from dlsrank.datasets.log.values import refuse_repeats
 from dlsrank.errors import InputError
 from dlsrank.frame_kinds import is_lazy
 from dlsrank.ids import Vocabulary
-from dlsrank.prepare.events import NAME, FrameEvents, Ids, in_type
-from dlsrank.prepare.log import Frame, FrameKeywords, FrameLog
+from dlsrank.keywords import FrameKeywords
+from dlsrank.prepare.events import NAME, FrameEvents, Ids, check_ids, in_type
+from dlsrank.prepare.log import Frame, FrameLog
 from dlsrank.prepare.partitions import as_dataset, map_partitions
 from dlsrank.storage.events import CodedRatings
 from dlsrank.storage.log_schema import LogSchema
@@ -51,7 +52,7 @@ def encode(
         Rows with other ids are left out.
     **keywords
         How to read the frame, such as ``user_column``, ``repeats`` or ``where``.
-        `dlsrank.prepare.log.FrameKeywords` describes them all.
+        `dlsrank.keywords.FrameKeywords` describes them all.
 
     Returns
     -------
@@ -155,7 +156,7 @@ def to_sparse(
         matrix's shape. Rows with other ids are left out.
     **keywords
         How to read the frame, such as ``user_column``, ``repeats`` or ``where``.
-        `dlsrank.prepare.log.FrameKeywords` describes them all.
+        `dlsrank.keywords.FrameKeywords` describes them all.
 
     Returns
     -------
@@ -215,6 +216,7 @@ def _matrix(found: Sequence[_Entries], users: pa.Array, items: pa.Array) -> csr_
     )
     rows = rows.where((rows.users >= 0) & (rows.items >= 0) & ~np.isnan(np.asarray(rows.ratings)))
     if len(rows.users):
+        check_ids((users, items), (rows.users, rows.items), schema)
         rows, counts = RowFilter(summed=schema.summed).apply(rows)
         if schema.repeats is None:
             refuse_repeats(counts["repeats"], counts["rated"], NAME, schema.columns["rating"][0])

@@ -13,8 +13,9 @@ from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.log.filters import RowFilter, find_core
 from dlsrank.frame_kinds import is_lazy
 from dlsrank.ids import Vocabulary
+from dlsrank.keywords import FrameKeywords
 from dlsrank.prepare.events import FrameEvents
-from dlsrank.prepare.log import Frame, FrameKeywords, FrameLog, check_whole
+from dlsrank.prepare.log import Frame, FrameLog, check_whole
 from dlsrank.prepare.partitions import as_dataset, map_partitions
 from dlsrank.storage.events import CodedRatings
 from dlsrank.storage.log_schema import LogSchema
@@ -49,7 +50,7 @@ def k_core(
         The least number of distinct items per user, and of distinct users per item.
     **keywords
         How to read the frame, such as ``user_column``, ``repeats`` or ``where``.
-        `dlsrank.prepare.log.FrameKeywords` describes them all.
+        `dlsrank.keywords.FrameKeywords` describes them all.
 
     Returns
     -------

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dlsrank.arrays import Array, Booleans, Floats
-from dlsrank.datasets.log.values import values_of
+from dlsrank.datasets.log.values import refuse_placeholder, values_of
 from dlsrank.errors import InputError
 from dlsrank.ids import Vocabulary, natural_order
 from dlsrank.readers.formats.columnar import FrameParser
@@ -126,6 +126,15 @@ class FrameEvents(NamedTuple):
             return seconds, f"In {NAME}, {cause}. Correct it, or leave its row out."
         # A row's number within a partition would only mislead.
         return seconds, raw.time_problem and f"In {NAME}, {raw.time_problem.partition(': ')[2]}"
+
+
+def check_ids(texts: Sequence[pa.Array], codes: Sequence[Array], schema: LogSchema) -> None:
+    """Ask about a user or an item that may stand for nobody, given the codes of all rows."""
+    counted = {
+        role: (ids, np.bincount(rows, minlength=len(ids)))
+        for role, ids, rows in zip(("user", "item"), texts, codes, strict=True)
+    }
+    refuse_placeholder(counted, schema, NAME, is_whole=True)
 
 
 def in_type(ids: pd.Series, dtype: Any) -> pd.Series:

@@ -1,10 +1,10 @@
 """A dataframe as a log: what its columns' names show at once, and its schema once rows are read."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, Literal, Self, TypedDict, TypeVar
+from typing import Any, Self, TypeVar
 
 import pandas as pd
 
@@ -13,7 +13,7 @@ from dlsrank.datasets.frames import checked_schema
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.frame_kinds import is_lazy
-from dlsrank.keywords import with_keywords
+from dlsrank.keywords import FrameKeywords, with_keywords
 from dlsrank.prepare.events import NAME, Ids
 from dlsrank.readers.formats.columnar import FrameParser, as_frame
 from dlsrank.readers.formats.raw import listed
@@ -28,36 +28,6 @@ from dlsrank.readers.tables import TableReader, paths_of
 from dlsrank.storage.log_schema import LogSchema
 
 Frame = TypeVar("Frame")  # a pandas or a Dask dataframe
-
-
-class FrameKeywords(TypedDict, total=False):
-    """How every step reads a frame. These are the commands' options.
-
-    Parameters
-    ----------
-    user_column, item_column, rating_column, event_column, time_column : str, optional
-        Needed only if the names are unusual. "a+b" joins columns, and "none" ignores any but ids.
-    time_format : str, optional
-        How times that are text are written, like "%d/%m/%Y". `day_first` gives only the order.
-    repeats : {"latest", "sum"}, optional
-        Whether the rows are ratings or a summed log. By default the columns tell.
-    event_weights : str or dict, optional
-        What each kind of event is worth, like ``{"purchase": 5, "view": 1}``.
-    where, missing_id : optional
-        Leave out rows that fail a test like ``"status=paid"``, or whose id stands for nobody.
-    """
-
-    user_column: Hashable | None
-    item_column: Hashable | None
-    rating_column: Hashable | None
-    event_column: Hashable | None
-    time_column: Hashable | None
-    time_format: str | None
-    day_first: bool | None
-    repeats: Literal["latest", "sum"] | None
-    event_weights: str | Mapping[str, float] | None
-    where: str | Sequence[str] | None
-    missing_id: Any
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from dlsrank.compiled import compiled
 from dlsrank.errors import InputError
 from dlsrank.frame_kinds import is_lazy
 from dlsrank.hashing import seeded, text_keys
-from dlsrank.prepare.events import FrameEvents, Ids, in_type
-from dlsrank.prepare.log import Frame, FrameKeywords, FrameLog, check_whole
+from dlsrank.keywords import FrameKeywords
+from dlsrank.prepare.events import FrameEvents, Ids, check_ids, in_type
+from dlsrank.prepare.log import Frame, FrameLog, check_whole
 from dlsrank.prepare.partitions import by_user, map_partitions
 from dlsrank.storage.events import CodedRatings
 from dlsrank.storage.log_schema import LogSchema
@@ -46,7 +47,7 @@ def negatives(
         Seed of the draws.
     **keywords
         How to read the frame, such as ``user_column``, ``repeats`` or ``where``.
-        `dlsrank.prepare.log.FrameKeywords` describes them all.
+        `dlsrank.keywords.FrameKeywords` describes them all.
 
     Returns
     -------
@@ -73,7 +74,7 @@ def negatives(
         catalogue = rows.reduction(items, _union, _union, no_items, token="find items")
     else:
         catalogue = items(rows)
-    draw = partial(_with_negatives, int(per_positive), int(seed), meta)
+    draw = partial(_with_negatives, int(per_positive), int(seed), not is_lazy(rows), meta)
     inputs = by_user(rows, log.named), catalogue, log.lazy_schema(rows)
     return cast(Frame, map_partitions("draw negatives", draw, *inputs, meta=meta, new_index=True))
 
@@ -90,6 +91,7 @@ def _union(items: pd.DataFrame) -> pd.DataFrame:
 def _with_negatives(
     per_positive: int,
     seed: int,
+    is_whole: bool,
     meta: pd.DataFrame,
     rows: pd.DataFrame,
     catalogue: pd.DataFrame,
@@ -100,6 +102,8 @@ def _with_negatives(
     if not len(events.rows):
         return meta
     coded = CodedRatings(events.users.codes, events.items.codes_in(known.texts), events.values())
+    if is_whole:
+        check_ids((events.users.texts, known.texts), (coded.users, coded.items), schema)
     pairs = coded.ordered(schema.summed).as_chunk(0, text_keys(events.users.texts))
     pairs = pairs.merged(schema.summed)
     liked = pairs.ratings > 0 if schema.summed else ~np.isnan(pairs.ratings)

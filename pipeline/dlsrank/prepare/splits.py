@@ -26,8 +26,9 @@ from dlsrank.datasets.options import Date
 from dlsrank.errors import InputError
 from dlsrank.frame_kinds import is_lazy
 from dlsrank.hashing import text_keys
+from dlsrank.keywords import FrameKeywords
 from dlsrank.prepare.events import FrameEvents
-from dlsrank.prepare.log import Frame, FrameKeywords, FrameLog
+from dlsrank.prepare.log import Frame, FrameLog
 from dlsrank.prepare.partitions import by_user, map_partitions
 from dlsrank.readers.schema.times import read_times
 from dlsrank.storage.events import CodedRatings
@@ -82,7 +83,7 @@ def split(
         Seed of the random choices.
     **keywords
         How to read the frame, such as ``user_column``, ``repeats`` or ``where``.
-        `dlsrank.prepare.log.FrameKeywords` describes them all.
+        `dlsrank.keywords.FrameKeywords` describes them all.
 
     Returns
     -------
