@@ -136,4 +136,27 @@ def test_repeated_ids_and_words_among_numbers_lose_nothing(write):
         "price": [2, None, 3],
         "price (words)": [None, "free", None],
     }
-    assert "'free'" in reader.notes[0] and "1 repeated id" in reader.notes[1]
+    assert "'free'" in reader.notes[0] and "1 repeated id" in reader.notes[2]
+
+
+def test_a_joined_id_has_its_catalogue(write):
+    log = write("user,artist,track\na,Can,Intro\nb,Low,Intro\n")
+    items = write("band,artist,track\nLow,Low,Intro\nCan,Can,Intro\n", "items.csv")
+    for given, used in (None, "artist+track"), ("band+track", "band+track"):
+        reader = open_ratings(log, item_column="artist+track", items=items, items_id_column=given)
+        found = reader.catalogue().to_pydict()
+        assert (found["item"], found["artist"]) == (["Low | Intro", "Can | Intro"], ["Low", "Can"])
+        assert f"from column '{used}'" in reader.notes[0]
+    with pytest.raises(InputError, match="no catalogue"):
+        open_ratings(log, items_id_column="track")
+
+
+@pytest.mark.parametrize("header", ["row,ref,name", "id,old_id,name"])
+def test_columns_that_hold_the_items_equally_well_are_asked_about(write, header):
+    def titles(rows):
+        items = write(f"{header}\n{rows}", "items.csv")
+        return open_ratings(write("user,item\na,1\nb,2\n"), items=items).catalogue()["title"]
+
+    assert titles("1,1,Tea\n2,2,Jam\n").to_pylist() == ["Tea", "Jam"]
+    with pytest.raises(InputError, match="in different rows"):
+        titles("1,2,Tea\n2,1,Jam\n")

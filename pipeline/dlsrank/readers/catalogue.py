@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from dlsrank.readers.formats.json_rows import leaves
 from dlsrank.readers.formats.raw import BadRows, RawRows, counted, listed, shown
 from dlsrank.readers.options import RatingsOptions, TableOptions
 from dlsrank.readers.schema.cells import looks_numeric, matches, parse_numbers, texts
+from dlsrank.readers.schema.convert import joined_ids
 from dlsrank.readers.schema.names import TITLE, USUAL, first_named, is_id, same_column, title_column
 from dlsrank.readers.tables import TableReader, paths_of
 
@@ -61,6 +63,11 @@ def catalogue_files(
         name = f"{stem}.item" if ending == "inter" else _TITLES_BESIDE.get(file.base_name)
         if name and (titles := file.sibling(name) or file.sibling(f"{name}.gz")):
             return [titles, *filter(None, [file.sibling("links.csv")])]
+    if options.items_id_column is not None:
+        raise InputError(
+            "There is no catalogue for --items-id-column to act on. Give one with --items, or name "
+            "the log's own column with --item-column."
+        )
     return []
 
 
@@ -249,34 +256,59 @@ def _without_header(file: InputFile) -> pa.Table:
     return table.append_column("imdb", table["item"]) if is_imdb else table
 
 
+def _id_columns(table: TableReader, options: RatingsOptions, log_ids: pa.Array | None) -> list[str]:
+    """Those that are given, or all of the log's "a+b", or else the one that is found."""
+    given = options.items_id_column
+    name = str(options.item_column if given is None else given)
+    parts = [name] if same_column(table.columns, name) else name.split("+")
+    has_parts = table.has_header and all(same_column(table.columns, part) for part in parts)
+    if given is None and (len(parts) < 2 or not has_parts):
+        return [_id_column(table, options, log_ids)]
+    return [table.column(part, "--items-id-column") for part in parts]
+
+
 def _id_column(table: TableReader, options: RatingsOptions, log_ids: pa.Array | None) -> str:
-    """The column with the best name, unless another holds over twice as many of the log's ids."""
-    if options.items_id_column is not None:
-        return table.column(options.items_id_column, "--items-id-column")
+    """The column with the best name, unless another holds over twice as many of the log's ids.
+
+    Where no name says that it holds the items, a column that fits as well raises a question.
+    """
     columns = table.data_columns
     ids = [name for name in USUAL["item"] if name not in (*TITLE, "imdbid", "artist", "artistid")]
-    named = options.item_column and same_column(columns, str(options.item_column))
-    named = named or first_named(columns, (*ids, "id", *USUAL["item"]))
+    sure = options.item_column and same_column(columns, str(options.item_column))
+    sure = sure or first_named(columns, ids)
+    named = sure or first_named(columns, ("id", *USUAL["item"]))
     if not named and options.items is None:
         raise InputError(f"{table.name} has no column of items.")
+    best = named = named or columns[0]
     if log_ids is None or options.items is None:
-        return named or columns[0]
+        return named
+
+    @cache
+    def rows(column: str) -> pa.Array:
+        cells = table.read(text=[column]).rename_columns(["item"])
+        filled = cells["item"].drop_null()
+        is_distinct = len(filled.unique()) >= _LEAST_DISTINCT * len(filled)
+        return _rows(log_ids, cells) if is_distinct or column == named else pa.nulls(0)
 
     def matched(column: str) -> int:
-        cells = table.read(text=[column]).rename_columns(["item"]).drop_null()
-        is_distinct = len(cells["item"].unique()) >= _LEAST_DISTINCT * len(cells)
-        return len(_rows(log_ids, cells).drop_null()) if is_distinct or column == named else 0
+        return len(rows(column).drop_null())
 
-    if 2 * (found := matched(named := named or columns[0])) >= len(log_ids):
-        return named
-    # Prices and counts would match numbered items by chance.
-    rivals = {
-        column: matched(column)
-        for column, cells in zip(columns, table.head(columns).columns, strict=True)
-        if not pa.types.is_nested(cells.type)
-        and (is_id(column) or first_named([column], ids) or column not in table.quantities)
-    }
-    return max(rivals, key=rivals.__getitem__) if max([0, *rivals.values()]) > 2 * found else named
+    head = zip(columns, table.head(columns).columns, strict=True)
+    flat = [column for column, cells in head if not pa.types.is_nested(cells.type)]
+    codes = [column for column in flat if is_id(column) or first_named([column], ("id", *ids))]
+    if 2 * matched(named) < len(log_ids):
+        # Prices and counts would match numbered items by chance.
+        rivals = [column for column in flat if column in codes or column not in table.quantities]
+        rival = max(rivals, key=matched, default=named)
+        best = rival if matched(rival) > 2 * matched(named) else named
+    if best != sure and matched(best):
+        for rival in codes if best in codes else flat:
+            if matched(rival) >= matched(best) and rows(rival) != rows(best):
+                raise InputError(
+                    f"{table.name}: both {shown(best)} and {shown(rival)} hold the log's items, "
+                    "in different rows. Choose one with --items-id-column."
+                )
+    return best
 
 
 def _with_header(
@@ -285,12 +317,13 @@ def _with_header(
     log_ids: pa.Array | None,
     note: Callable[[str], object],
 ) -> pa.Table:
-    columns, item = table.data_columns, _id_column(table, options, log_ids)
-    fields = {"item": item, "imdb": first_named(columns, ["imdbid"])}
+    columns, ids = table.data_columns, _id_columns(table, options, log_ids)
+    # The parts of a joined id also describe the item, so they stay as columns.
+    fields = {"item": ids[0] if len(ids) == 1 else None, "imdb": first_named(columns, ["imdbid"])}
     if options.title_column is not None and str(options.title_column) != "none":
         fields["title"] = table.column(options.title_column, "--title-column")
     elif options.title_column is None:
-        fields["title"] = title_column(columns, item) if table.has_header else "2"
+        fields["title"] = title_column(columns, ids[-1]) if table.has_header else "2"
     named = {field: column for field, column in fields.items() if column in columns}
     for column in (column for column in columns if column not in named.values()):
         name = re.sub(r":(token|float)(_seq)?$", "", column)  # RecBole's types
@@ -298,10 +331,15 @@ def _with_header(
     blocks = []
     for raw in table.chunks(list(map(str, named.values()))):
         cells = [_as_text(raw, c, name) for c, name in zip(raw.columns, named, strict=True)]
-        blocks.append(table.sift(raw, pa.record_batch(cells, list(named))))
+        batch = pa.record_batch(cells, list(named))
+        if len(ids) > 1:
+            by_column = dict(zip(named.values(), cells, strict=True))
+            batch = batch.append_column("item", joined_ids([respelled(by_column[c]) for c in ids]))
+        blocks.append(table.sift(raw, batch))
     if not sum(map(len, blocks)):
         raise InputError(f"{table.name} holds no items. Check that it was saved whole.")
-    read, typed = pa.Table.from_batches(blocks), {}
+    read = pa.Table.from_batches(blocks)
+    typed = {"item": read["item"]}
     for name, column in named.items():
         typed[name] = cells = read[name]
         if name in FIELDS or is_id(str(column)):  # numbered categories, like aisle_id, stay text
@@ -316,6 +354,8 @@ def _with_header(
                     f"The numbers in {shown(column)} of {table.name} are mixed with words, which "
                     f"count as tags: {listed(words.drop_null().unique().to_pylist())}."
                 )
+    if options.items is not None:
+        note(f"The ids of {table.name} are from column {shown('+'.join(ids))}.")
     return pa.table(typed)
 
 
