@@ -149,7 +149,7 @@ def _check_ids(
     """One real user may fill the head of a longer log, so there only a suspect name counts."""
     users, counts = rows["user"]
     name = respelled(users)[int(counts.argmax())].as_py().lower()
-    if not reader.sample.is_whole and name.strip("0-") and name not in values._VAGUE_IDS:
+    if not reader.sample.is_whole and name.strip("0-") and name not in values.VAGUE_IDS:
         values.refuse_placeholder(rows, schema, reader.name, is_whole=False)
         counts = np.ones_like(counts)  # so that only an item can stand out
     values.refuse_placeholder(rows | {"user": (users, counts)}, schema, reader.name, is_whole=True)

@@ -25,7 +25,7 @@ _MANY_REPEATS = 0.02  # the share of rows above which the meaning of repeats is 
 # Exports write these for nobody. The others may also be real ids, so they must stand out as well.
 _BLANK_IDS = sorted({*MISSING, "(not set)", "(none)", "undefined", "nil"} - {"na", "none", "?"})
 _BLANK_PART = rf"(?i)^(?:.* \| )?({'|'.join(map(re.escape, filter(None, _BLANK_IDS)))})(?: \| .*)?$"
-_VAGUE_IDS = ("na", "none", "?", "-", "-1", "unknown", "guest", "anonymous")
+VAGUE_IDS = ("na", "none", "?", "-", "-1", "unknown", "guest", "anonymous")
 
 
 def event_weights(
@@ -112,7 +112,7 @@ def refuse_placeholder(
         is_suspect = as_mask(pc.is_in(names, pa.array(_BLANK_IDS))) & (counts > 1)
         if is_whole and len(ids) > 5:
             second, top = np.argpartition(counts, -2)[-2:]
-            is_vague = (name := names[top].as_py()) in _VAGUE_IDS
+            is_vague = (name := names[top].as_py()) in VAGUE_IDS
             share = counts[top] / counts.sum()
             is_crowd = role == "user" and (not name.strip("0-") or share > _CROWD_SHARE)
             is_suspect = is_suspect.copy()

@@ -81,8 +81,9 @@ class Update:
         )
         if self.skipped:
             added += f" Skipped, as the model has them: {self.skipped:,}."
+        cause = "the model has all of this already" if self.skipped else "the batch has no events"
         return [
-            added if self.is_new else "Nothing was added: the model has all of this already.",
+            added if self.is_new else f"Nothing was added: {cause}.",
             f"Since the training on {self.events_trained:,} events, {self.events_since:,} have "
             f"come ({self.events_since / self.events_trained:.1%}). "
             f"New users: {self.users_since:,}. New items: {self.items_since:,}.",
