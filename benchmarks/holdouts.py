@@ -37,12 +37,11 @@ def main():
     both = pd.concat([expected, sums(split(file, "--date", DATE)[0])], axis=1)
     wrong = int((both.iloc[:, 0] != both.iloc[:, 1]).sum())
     rows = [(f"--date {DATE}: training pairs that differ from pandas", wrong, len(expected))]
-    for options in ("--by time", "--by random", "--last 1"):
+    for options, key in {"--by time": INSTANT, "--last 1": INSTANT, "--by random": PAIR}.items():
         train, test = split(file, *options.split())
-        leaked = len(test.merge(train[INSTANT].drop_duplicates()))
-        rows.append(
-            (f"{options}: test rows that share an instant with training", leaked, len(test))
-        )
+        leaked = len(test.merge(train[key].drop_duplicates()))
+        shared = "an instant" if key is INSTANT else "a pair"
+        rows.append((f"{options}: test rows that share {shared} with training", leaked, len(test)))
     print_table(["Check", "Faults", "Of"], rows)
     raise SystemExit(any(faults for _, faults, _ in rows))
 

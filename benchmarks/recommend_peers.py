@@ -7,8 +7,8 @@ scores of pairs, and one for some users' scores of all items, or None if it make
 from collections.abc import Callable
 from typing import NamedTuple
 
-import deviation
 import numpy as np
+import surprise
 from implicit.als import AlternatingLeastSquares
 from scipy.linalg import lapack
 from scipy.sparse import csr_matrix
@@ -84,8 +84,8 @@ def als(train, data, factors, regularization, alpha, kind):
 def surprise_pairs(algorithm, train):
     """Ratings are standardised, so that one range of settings suits every scale."""
     standard = train.assign(rating=(train.rating - train.rating.mean()) / train.rating.std())
-    reader = deviation.Reader(rating_scale=(-10, 10))
-    dataset = deviation.Dataset.load_from_df(standard[["user", "item", "rating"]], reader)
+    reader = surprise.Reader(rating_scale=(-10, 10))
+    dataset = surprise.Dataset.load_from_df(standard[["user", "item", "rating"]], reader)
     algorithm.fit(dataset.build_full_trainset())
 
     def pairs(users, items):
@@ -97,12 +97,12 @@ def surprise_pairs(algorithm, train):
 
 def svd(train, data, factors, regularization, epochs):
     settings = {"reg_all": regularization, "lr_all": 0.01, "init_std_dev": 0.05, "random_state": 0}
-    return surprise_pairs(deviation.SVD(factors, epochs, **settings), train)
+    return surprise_pairs(surprise.SVD(factors, epochs, **settings), train)
 
 
 def knn(train, data, neighbours, shrinkage):
     similarity = {"name": "pearson_baseline", "user_based": False, "shrinkage": shrinkage}
-    algorithm = deviation.KNNBaseline(neighbours, sim_options=similarity, verbose=False)
+    algorithm = surprise.KNNBaseline(neighbours, sim_options=similarity, verbose=False)
     return surprise_pairs(algorithm, train)
 
 
