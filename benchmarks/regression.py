@@ -128,7 +128,8 @@ def make_logs(random):
 
 def seconds(case, turn, side, source):
     def python(*words):
-        environment = os.environ | {"PYTHONPATH": str(source)}
+        # Both sides keep their bytecode, as an installed package does.
+        environment = os.environ | {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""}
         return subprocess.check_output([sys.executable, *words], env=environment)
 
     if case in CALLS:

@@ -456,3 +456,16 @@ def test_a_dask_frame_is_computed_once_for_its_schema_and_its_rows(ingested):
     frame = dd.from_map(partition, ["a", "b"], meta=partition("c")[:0])
     assert ingested(frame).summary.ratings == 4
     assert sorted(computed) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("column", "usual", "odd"), [("status", "paid", "failed"), ("refunded", 0, 1)]
+)
+def test_an_undone_row_far_below_the_head_is_asked_about(tmp_path, column, usual, odd):
+    log = pd.DataFrame({"user": range(12_000), "item": "x", "title": "X", column: usual})
+    log.loc[11_500, column] = odd
+    log.to_csv(file := tmp_path / "log.csv", index=False)
+    for source in (file, log):
+        with pytest.raises(InputError, match="in 1 row, which would count as liked"):
+            dlsrank.ingest(source, tmp_path / "s")
+    assert dlsrank.ingest(log.drop(index=11_500), tmp_path / "s").events == 11_999

@@ -84,6 +84,8 @@ class _Pass:
     schema: LogSchema
     details: dict[str, str]
     titles_until: float | None = None  # rows from this time on give no titles
+    statuses: Sequence[str] = ()  # columns to watch for cancelled rows and the like
+    has_undone: bool = False
     skipped: Counter[str] = field(default_factory=Counter)
     time_problem: str | None = None
     titles: list[pa.Table] = field(default_factory=list)
@@ -92,10 +94,12 @@ class _Pass:
         self, table: TableReader, blocks: RawReader | None, **how: bool
     ) -> Iterator[pa.RecordBatch]:
         needed = self.schema.needed
-        for raw in table.chunks([*needed, *self.details.values()], blocks):
+        for raw in table.chunks([*needed, *self.details.values(), *self.statuses], blocks):
             batch = convert(raw, self.schema, **how)
+            for column, cells in zip(self.statuses[::-1], raw.columns[::-1], strict=False):
+                self.has_undone |= questions.marks_undone(column, cells.filter(raw.kept()))
             for (name, column), cells in zip(
-                self.details.items(), raw.columns[len(needed) :], strict=True
+                self.details.items(), raw.columns[len(needed) :], strict=False
             ):
                 batch = batch.append_column(name, texts(raw, cells, column))
             batch = table.sift(raw, batch)
@@ -114,7 +118,7 @@ class _Pass:
         url: str,
         blocks: RawReader | None = None,
     ) -> tuple[Any, "_Pass"]:
-        fresh = _Pass(self.schema, self.details, self.titles_until)
+        fresh = _Pass(self.schema, self.details, self.titles_until, self.statuses)
         return read(fresh.events(table, blocks, integers=True), url), fresh
 
     def _keep_titles(self, batch: pa.RecordBatch) -> None:
@@ -131,6 +135,7 @@ def _joined(combine: Callable[..., Any], parts: Sequence[tuple[Any, _Pass]]) -> 
     titles = [table for part in passes for table in part.titles]
     return combine(results), replace(
         passes[0],
+        has_undone=any(part.has_undone for part in passes),
         skipped=sum((part.skipped for part in passes), Counter()),
         time_problem=next((part.time_problem for part in passes if part.time_problem), None),
         titles=[catalogue.merged(titles)] if titles else [],
@@ -169,12 +174,19 @@ class RatingsReader:
         ]
         self._catalogue_notes: list[str] = []
         self._pass = _Pass(LogSchema(), {})
+        self._statuses: list[str] = []
 
     @cached_property
     def schema(self) -> LogSchema:
         """From the head, and from a pass over a whole column where the head leaves a doubt."""
         questions.ask(self.sample, self.role_columns, self._options)
         return infer_schema(self.sample, self.role_columns, self._options, self._log)
+
+    def defer_statuses(self) -> None:
+        """Settle the schema, and leave it to `read` to look for cancelled rows, saving a pass."""
+        given = self.sample, self.role_columns, self._options
+        self._statuses = questions.ask(*given, defer=True)
+        self.schema = infer_schema(*given, self._log)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -254,10 +266,12 @@ class RatingsReader:
         """
         from dlsrank.readers.partitions import read_in_pieces  # Dask is slow to import
 
-        run = partial(_Pass(self.schema, self._details, titles_until).run, read)
+        run = partial(_Pass(self.schema, self._details, titles_until, self._statuses).run, read)
         done = read_in_pieces(self.table, url, run, partial(_joined, combine), integers=True)
         result: Result
         result, self._pass = done or run(self.table, f"{url}-all", self.sample.all_blocks)
+        if self._pass.has_undone:
+            questions.ask(self.sample, self.role_columns, self._options)
         # Looking for late dates of another style takes a pass, so only a failed reading does it.
         if self.time_problem and (late := with_late_order(self.schema, self.sample)) != self.schema:
             self.schema = late

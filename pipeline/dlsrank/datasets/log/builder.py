@@ -80,6 +80,8 @@ def build_store(
 
     A batch that is to be appended keeps all, and its catalogue need not list any of its own items.
     """
+    if not isinstance(reader, KnownRatings):
+        reader.defer_statuses()
     _check_options(reader, options)
     with ExitStack() as stack:
         url = writer.part_url("spill")

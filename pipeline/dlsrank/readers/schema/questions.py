@@ -15,7 +15,14 @@ from dlsrank.errors import InputError
 from dlsrank.readers.formats.list_cells import holds_lists
 from dlsrank.readers.formats.raw import counted, listed, shown
 from dlsrank.readers.options import RatingsOptions
-from dlsrank.readers.schema.cells import as_text, looks_numeric, matches, says_no, value_counts
+from dlsrank.readers.schema.cells import (
+    as_text,
+    decoded,
+    looks_numeric,
+    matches,
+    says_no,
+    value_counts,
+)
 from dlsrank.readers.schema.names import (
     COUNTS,
     USUAL,
@@ -37,22 +44,35 @@ _NOTICED_SHARE = 0.05
 MOST_STATUSES = 30  # more are a country's states, or the like
 
 
-def ask(sample: LogSample, roles: Mapping[str, Sequence[str]], options: RatingsOptions) -> None:
-    """Raise every question about the columns that are not used, all at once."""
+def ask(
+    sample: LogSample,
+    roles: Mapping[str, Sequence[str]],
+    options: RatingsOptions,
+    defer: bool = False,
+) -> list[str]:
+    """Raise every question about the columns that are not used, all at once.
+
+    With `defer`, columns of statuses whose head is in order are not read to the end. They are
+    returned, for the caller to watch with `marks_undone` as it reads the log.
+    """
     table, (item, *_) = sample.table, roles["item"]
     if not sample.has_type(item, "iuf"):
         _refuse_baskets(sample, item, is_given="item" in options.columns)
     if not table.has_header or list(options.columns.values()).count("none") == 3:
-        return  # pairs that are only to be scored have no rating, time or event to get wrong
+        return []  # pairs that are only to be scored have no rating, time or event to get wrong
     used = {column for columns in roles.values() for column in columns}
     unused = [column for column in table.data_columns if column not in used]
-    found = list(islice(_undone_rows(sample, unused), 1))  # one answer may settle the next too
+    statuses = list(_status_columns(sample, unused))
+    deferred = [name for name in statuses if defer and not marks_undone(name, sample.head(name))]
+    undone = _undone_rows(sample, [name for name in statuses if name not in deferred])
+    found = list(islice(undone, 1))  # one answer may settle the next too
     for role in (role for role in ("user", "item") if role not in options.columns):
         found += _fuller_id(sample, role, roles[role][0], unused)
     if "item" not in options.columns and not is_id(item):
         found += _shared_names(sample, item, unused)
     if found:
         raise InputError(f"{table.name}: {' Also, '.join(found)}")
+    return deferred
 
 
 def is_status(column: str) -> bool:
@@ -142,17 +162,29 @@ def _refuse_baskets(sample: LogSample, item: str, is_given: bool) -> None:
     )
 
 
-def _undone_rows(sample: LogSample, unused: Sequence[str]) -> Iterator[str]:
-    """A status, or a column like `refunded`, that marks rows which show no interest."""
+def _status_columns(sample: LogSample, unused: Sequence[str]) -> Iterator[str]:
+    """A status, or a column like `refunded`, may mark rows which show no interest."""
     for column in unused:
         tests = [condition for condition in sample.where if condition.column == column]
         named = [value for test in tests for value in test.values]
         # Listing what to drop says nothing of the other values. Listing what to keep does.
         if any(test.keeps for test in tests) or not (is_status(column) or _undone(named)):
             continue
-        flag, head = is_flag(column), sample.head(column)
-        if pa.types.is_nested(head.type) or (not flag and len(head.unique()) > MOST_STATUSES):
+        if pa.types.is_nested((head := sample.head(column)).type):
             continue
+        if is_flag(column) or len(head.unique()) <= MOST_STATUSES:
+            yield column
+
+
+def marks_undone(column: str, cells: pa.Array) -> bool:
+    text = as_text(decoded(cells).unique()).fill_null("")
+    return not says_no(text).all() if is_flag(column) else bool(_undone(text.to_pylist()))
+
+
+def _undone_rows(sample: LogSample, columns: Sequence[str]) -> Iterator[str]:
+    for column in columns:
+        tests = [condition for condition in sample.where if condition.column == column]
+        named, flag = [value for test in tests for value in test.values], is_flag(column)
         counts = Counter[str]()
         for cells in sample.column(column):
             text = as_text(cells).fill_null("")
