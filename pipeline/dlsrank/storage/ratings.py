@@ -298,18 +298,15 @@ class RatingsStore:
 
 def read_rows(part: Part, names: Iterable[str] = CodedRatings._fields) -> CodedRatings:
     """These of a part's columns in their usual types, and `None` for all others."""
-    return widened(stored_rows(part, names))
+    rows = stored_rows(part, names)
+    columns = {name: getattr(rows, name) for name in _TYPES if getattr(rows, name) is not None}
+    return rows._replace(**{n: cells.astype(_TYPES[n], copy=False) for n, cells in columns.items()})
 
 
 def stored_rows(part: Part, names: Iterable[str]) -> CodedRatings:
     """`read_rows` in the part's own small types."""
     arrays: dict[str, Any] = part.read(*set(names) & set(part.names))
     return CodedRatings(*map(arrays.get, CodedRatings._fields))  # type: ignore[arg-type]
-
-
-def widened(rows: CodedRatings) -> CodedRatings:
-    columns = {name: getattr(rows, name) for name in _TYPES if getattr(rows, name) is not None}
-    return rows._replace(**{n: cells.astype(_TYPES[n], copy=False) for n, cells in columns.items()})
 
 
 def take_users(rows: CodedRatings, first: int, stop: int) -> CodedRatings:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Array, Integers, runs
-from dlsrank.blocks import concatenate, take
+from dlsrank.blocks import concatenate
 from dlsrank.storage.events import CodedRatings, RatingsChunk
 from dlsrank.storage.parts import Part
-from dlsrank.storage.ratings import ChunkParts, RatingsStore, stored_rows, widened
+from dlsrank.storage.ratings import ChunkParts, RatingsStore, stored_rows
 
 _COLUMNS = "users", "items", "ratings", "times"
 
@@ -48,7 +48,7 @@ class Group(NamedTuple):
 
 def groups(log: RatingsStore, keys: Array, n_learned: int, users: Integers) -> Iterator[Group]:
     """For distinct user codes in ascending order. Those under `n_learned` were trained on."""
-    cuts = np.unique(users.searchsorted([*log.first_users, n_learned])).tolist()
+    cuts = sorted(set(users.searchsorted([*log.first_users, n_learned]).tolist()))
     for start, stop in pairwise(cuts):
         some = users[start:stop]
         parts = log.parts_of(log.chunk_of(first := int(some[0])))
@@ -58,4 +58,9 @@ def groups(log: RatingsStore, keys: Array, n_learned: int, users: Integers) -> I
 def _taken(rows: CodedRatings, starts: Integers, stops: Integers) -> CodedRatings:
     """A run of rows for each user. Only these are widened from the part's small types."""
     users = np.arange(len(starts), dtype=np.int32).repeat(counts := stops - starts)
-    return widened(take(rows, runs(starts, counts)))._replace(users=users)
+    wanted = runs(starts, counts)
+    ratings, times = (
+        None if cells is None else cells[wanted].astype(float)
+        for cells in (rows.ratings, rows.times)
+    )
+    return CodedRatings(users, rows.items[wanted].astype(np.int32), ratings, times)
