@@ -112,6 +112,12 @@ def test_lists_beside_a_model_are_never_left_in_silence(tmp_path):
         dlsrank.forget(run, "user-number-01")
 
 
+def test_users_in_a_dataframe_and_in_a_file_both_go(tmp_path):
+    dlsrank.ingest(LOG, store := tmp_path / "s")
+    (file := tmp_path / "gone.txt").write_text("user-number-01\n")
+    assert dlsrank.forget(store, pd.DataFrame({"user": [GONE]}), file=file).users == 2
+
+
 def test_what_cannot_be_forgotten_is_refused(cli, tmp_path):
     dlsrank.ingest(LOG[LOG.user == GONE], tmp_path / "s")
     with pytest.raises(InputError, match="no user"):

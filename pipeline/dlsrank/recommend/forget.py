@@ -100,15 +100,16 @@ def forget(path: Location, users: Any = (), *, file: Location | None = None) -> 
     >>> forget("people.zarr", users=[1]).events
     2
     """
+    tables: list[Any] = [] if file is None else [file]
     if isinstance(users, os.PathLike) or hasattr(users, "columns"):
-        users, file = (), users
+        users, tables = (), [users, *tables]
     store = open_store(url := paths.resolved(model_location(path)))
     if store.kind not in (ratings.KIND, KIND):
         raise InputError(f"{path} is a {store.kind} store, which has no users to forget.")
     ids = spelled(several(users))
-    if file is not None:
-        columns = store.attributes.get("log", store.attributes).get("columns") or {}
-        ids += read_users(file, columns.get("user", "user"))
+    columns = store.attributes.get("log", store.attributes).get("columns") or {}
+    for table in tables:
+        ids += read_users(table, columns.get("user", "user"))
     job = _from_ratings if store.kind == ratings.KIND else _from_model
     gone = Vocabulary(pa.array(ids, pa.string()).unique())
     with stage("Forget"), scratch(url):  # which also clears what killed jobs left beside the store
