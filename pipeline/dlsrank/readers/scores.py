@@ -50,7 +50,7 @@ def read_scores(source: Source, options: TableOptions | None = None) -> Iterator
 
 def read_ids(source: Source) -> list[str]:
     """The ids in a table's item column, or in a file with one per line. An empty file has none."""
-    if (paths := paths_of(source)) and all(file.size == 0 for file in find_files(paths)):
+    if _is_empty(source):
         return []
     table = open_table(source)
     column = first_named(table.columns, (*USUAL["item"], "id")) or table.columns[0]
@@ -62,11 +62,11 @@ def read_ids(source: Source) -> list[str]:
 
 def read_users(source: Source, logs_column: str) -> list[str]:
     """Users who are to be deleted, so among several columns theirs is never guessed."""
-    if (paths := paths_of(source)) and all(file.size == 0 for file in find_files(paths)):
+    if _is_empty(source):
         return []
     if len(open_table(source).data_columns) == 1:
         return read_ids(source)
-    table = open_table(source, TableOptions(header=True if paths else None))
+    table = open_table(source, TableOptions(header=True if paths_of(source) else None))
     usual = [column for column in table.columns if first_named([column], USUAL["user"])]
     if not (column := same_column(table.columns, logs_column)) and len(usual) != 1:
         raise InputError(
@@ -74,3 +74,9 @@ def read_users(source: Source, logs_column: str) -> list[str]:
             f"users'. Call it {shown(logs_column)}, or give one id per line."
         )
     return list(table.read(text=[column or usual[0]])[0].drop_null().to_pylist())
+
+
+def _is_empty(source: Source) -> bool:
+    """Whether it names files, and none has any content."""
+    paths = paths_of(source) or []
+    return bool(paths) and all(file.size == 0 for file in find_files(paths))

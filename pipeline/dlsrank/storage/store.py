@@ -43,6 +43,11 @@ class Store:
         checksums = {name: part.checksums for name, part in self.parts.items()}
         return str(uuid.uuid5(uuid.NAMESPACE_OID, _canonical([self.attributes, checksums])))
 
+    @property
+    def current_parts(self) -> dict[str, Part]:
+        """By name. A part is replaced by adding one with a number, like `stats.000002`."""
+        return {name.partition(".")[0]: self.parts[name] for name in sorted(self.parts)}
+
     def verify(self) -> None:
         """Raise a `StoreError` that names the first missing or damaged chunk."""
         for part in self.parts.values():
@@ -148,14 +153,9 @@ class StoreWriter:
         self._parts.append(write_part(self.part_url(name), arrays))
         return self._parts[-1]
 
-    def draft(self, attributes: Mapping[str, Any], parts: Iterable[Part] = ()) -> Store:
-        """The store as `commit` would leave it, for the job itself to read."""
-        named = {part.name: part for part in (*self._parts, *parts)}
-        return Store(self.url, self.kind, self.generation, dict(attributes), named)
-
     def commit(self, attributes: Mapping[str, Any], parts: Iterable[Part] = ()) -> Store:
         """Publish the added parts and these, which tasks wrote. Attributes must suit JSON."""
-        checksums = {name: part.checksums for name, part in self.draft({}, parts).parts.items()}
+        checksums = {part.name: part.checksums for part in (*self._parts, *parts)}
         content = {
             "format_version": FORMAT_VERSION,
             "kind": self.kind,

@@ -37,7 +37,7 @@ def as_format_3(store: Store) -> Store:
     """Format 2 kept events in a layout of its own. Its chunks are still read where they lie."""
     old, records = store.attributes, dict(store.attributes["records"])
     origin, facts = records.pop("origin"), records.pop("facts")
-    current = {name.partition(".")[0]: store.parts[name] for name in sorted(store.parts)}
+    current = store.current_parts
     batches = [store.parts[name] for name in sorted(store.parts) if name.startswith("added")]
     records["stats"] = {_RENAMED.get(name, name): value for name, value in facts.items()}
     stats = {
@@ -47,12 +47,13 @@ def as_format_3(store: Store) -> Store:
     users = np.concatenate([part.array("user_ids") for part in (current["users"], *batches)])
     items = current["catalogue"].array("column-0")
     added = [_added_events(part, number) for number, part in enumerate(batches)]
-    made = [PartTarget("stats").write(stats), *_id_parts(users, items), *added]
+    id_parts = _id_parts(users, items)
+    made = [PartTarget("stats").write(stats), *id_parts, *added]
     parts = {name: current[name] for name in (*records.keys() - {"stats"}, "allowed", "catalogue")}
     parts |= {name: part for name, part in current.items() if name.startswith("chunk")}
     *firsts, n_trained = old["first_users"]
     chunks = {part.name: list(range(len(firsts))) for part in added}
-    digests = [_digest(part, *made[1:3]) for part in batches]
+    digests = [_digest(part, *id_parts) for part in batches]
     layout = Layout([*firsts, len(users)], old["catalogue"], [*origin["batches"], *digests], chunks)
     low, high = stats["encoder-scale-ratings"][[0, -1]].tolist()
     summary = RatingsSummary(**origin["log"] | {"minimum": low, "maximum": high})

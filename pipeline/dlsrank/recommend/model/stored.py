@@ -62,8 +62,7 @@ def load_model(store: Store) -> TrainedModel:
         return migration.learned_again(store)
     store = migration.as_format_3(store) if store.format == 2 else store
     attributes, records = store.attributes, store.attributes["records"]
-    # An update replaces a part by adding one with its number, like `stats.000002`.
-    parts = {name.partition(".")[0]: store.parts[name] for name in sorted(store.parts)}
+    parts = store.current_parts
 
     def read(name: str) -> Any:
         kind = _RECORDS.get(name) or signal_type(name.removeprefix(_SIGNAL))
