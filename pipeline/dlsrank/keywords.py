@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVarTuple, cast
 if TYPE_CHECKING:
     from dlsrank.datasets.options import Date
     from dlsrank.kernels import Kernel
+    from dlsrank.recommend.options import By, Duration
 
 Groups = TypeVarTuple("Groups")
 
@@ -174,7 +175,7 @@ class RunKeywords(IngestKeywords, total=False):
 
     top: int
     holdout: float
-    by: Literal["random", "time", "date"]
+    by: "By"
     relevant: float | None
     exclude_items: Any
     only_items: Any
@@ -185,6 +186,7 @@ class RunKeywords(IngestKeywords, total=False):
     date: "Date | None"
     include_seen: bool
     max_per: Mapping[str, int] | str | Iterable[str] | None
+    every: "Duration | None"
 
 
 class PairKeywords(TableKeywords, total=False):

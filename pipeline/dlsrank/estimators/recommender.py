@@ -1,7 +1,7 @@
 """Recommending from Python: `Recommender`, and `run`, which does the whole of `dlsrank run`."""
 
 import threading
-from dataclasses import astuple, replace
+from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
@@ -25,11 +25,14 @@ from dlsrank.progress import say
 from dlsrank.readers.formats.columnar import as_frame
 from dlsrank.readers.ratings import RatingsOptions
 from dlsrank.readers.schema.names import VALUES, first_named
-from dlsrank.recommend.job import RunSettings, checked_objective, run_job, train_model
+from dlsrank.recommend.fitting.defaults import checked_objective
+from dlsrank.recommend.job import RunSettings, run_job, train_model
 from dlsrank.recommend.model.changes import Update, with_batch
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stored import open_model, save_model
-from dlsrank.recommend.objective import By, Objective
+from dlsrank.recommend.objective import Objective
+from dlsrank.recommend.options import By, Duration
+from dlsrank.recommend.periods import duration_seconds, duration_text
 from dlsrank.recommend.person import Recommendation, recommend_from_export
 from dlsrank.recommend.serving.frames import lists_frame, scores_frame
 from dlsrank.recommend.serving.rules import Items, MaxPer
@@ -67,8 +70,8 @@ def run(
         Whether to replace an earlier run's results.
     **keywords
         The command's options: `top`, `holdout`, `by`, `relevant`, `exclude_items`, `only_items`,
-        `max_per`, `model_only`, `require`, `seed`, `show_user`, `date` and `include_seen`, and
-        those that read and filter ratings, such as `user_column` and `min_item_ratings`.
+        `max_per`, `model_only`, `require`, `seed`, `show_user`, `date`, `include_seen` and
+        `every`, and those that read and filter ratings, such as `user_column`.
 
     Returns
     -------
@@ -107,9 +110,10 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    by : "random", "time" or "date"
+    by : "auto", "random", "time" or "date"
         Learn to predict a random share of each user's items, their next ones, or what everyone
-        does after the data ends.
+        does in the next period. "auto" is "date" for a log of events with real times, and "random"
+        for ratings.
     relevant : float, optional
         The least rating that counts as liked. By default three quarters of the way up the scale,
         and in a summed log any sum above 0.
@@ -117,6 +121,9 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         The seed. The same data and seed give the same lists.
     include_seen : bool
         Lists may hold items that the user has had. With times, "random" then becomes "date".
+    every : str, timedelta or float, optional
+        How long a list will be in use, like "1d" or "6h", or in seconds. By default a day, and
+        longer in a sparse log.
 
     Examples
     --------
@@ -129,13 +136,14 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        by: By = "random",
+        by: By = "auto",
         relevant: float | None = None,
         random_state: Any = 0,
         include_seen: bool = False,
+        every: Duration | None = None,
     ) -> None:
         self.by, self.relevant, self.random_state = by, relevant, random_state
-        self.include_seen = include_seen
+        self.include_seen, self.every = include_seen, every
 
     @as_private_as_inputs
     def fit(
@@ -178,7 +186,8 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         (options,), seed = with_keywords(keywords, options or IngestOptions()), self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
-        objective = Objective(self.by, self.relevant, seed, self.include_seen)
+        every = duration_seconds(self.every, "--every")
+        objective = Objective(self.by, self.relevant, seed, self.include_seen, every)
         if y is not None:
             ratings, options = _with_values(ratings, y, options)
         with scratch() as folder:
@@ -478,7 +487,9 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         Recommender(random_state=7)
         """
         model = open_model(location).in_memory()
-        recommender = cls(*astuple(model.objective))
+        given = model.objective.as_given()
+        every = given.every and duration_text(given.every)
+        recommender = cls(given.by, given.relevant, given.seed, given.include_seen, every)
         recommender.model_ = model
         return recommender
 

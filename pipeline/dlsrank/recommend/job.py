@@ -21,6 +21,7 @@ from dlsrank.keywords import several
 from dlsrank.measures.conventions import list_names
 from dlsrank.progress import say, stage, timed_stages
 from dlsrank.recommend.bulk import ranked_lists
+from dlsrank.recommend.fitting.defaults import checked_objective
 from dlsrank.recommend.fitting.source import Source
 from dlsrank.recommend.measuring import overview
 from dlsrank.recommend.measuring.baselines import BASELINES
@@ -31,6 +32,7 @@ from dlsrank.recommend.model.model import FALLBACK, LISTS, METRICS, MODEL_NAME, 
 from dlsrank.recommend.model.stored import open_model, save_model
 from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.options import RunOptions
+from dlsrank.recommend.periods import duration_seconds
 from dlsrank.recommend.serving.lists import fallback_list, list_table, user_tables, write_tables
 from dlsrank.recommend.serving.rules import Rules, Values, check_top
 from dlsrank.report.page import render_report
@@ -63,7 +65,8 @@ class RunSettings(RunOptions):
     @property
     def objective(self) -> Objective:
         by = self.by if self.date is None else "date"
-        return Objective(by, self.relevant, self.seed, self.include_seen)
+        every = duration_seconds(self.every, "--every")
+        return Objective(by, self.relevant, self.seed, self.include_seen, every)
 
     @property
     def requirements(self) -> list[Requirement]:
@@ -124,19 +127,6 @@ def run_job(
             move_store(saved, folder.staged(MODEL_NAME))
         folder.publish(only=[METRICS, REPORT] if failures else None)
     return result
-
-
-def checked_objective(objective: Objective, store: RatingsStore) -> Objective:
-    """Check the objective against the data. With `include_seen` and timestamps, split by date."""
-    if objective.by != "random":
-        store.require_times()
-    if objective.relevant is not None and objective.relevant > store.summary.maximum:
-        raise InputError(
-            f"No rating in {store.summary.source} reaches --relevant {objective.relevant:g}; "
-            f"the highest is {store.summary.maximum:g}. Lower it."
-        )
-    is_dated = objective.include_seen and objective.by == "random" and store.has_times
-    return replace(objective, by="date") if is_dated else objective
 
 
 def train_model(

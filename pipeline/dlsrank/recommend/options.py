@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from dlsrank.datasets.options import Date
 from dlsrank.keywords import option
 
+By: TypeAlias = Literal["auto", "random", "time", "date"]
+Duration: TypeAlias = str | float | timedelta
 _lists, _measuring = partial(option, panel="Lists"), partial(option, panel="Measuring")
 
 
@@ -17,9 +20,10 @@ class RunOptions:
 
     top: int = _lists(10, "Items in a list.", min=1)
     holdout: float = _measuring(0.2, "The share to measure on; 0 skips it.")
-    by: Literal["random", "time", "date"] = _measuring(
-        "random",
-        "Train for and measure on random ratings, each user's latest, or the latest of all.",
+    by: By = _measuring(
+        "auto",
+        "Train for and measure on random ratings, each user's latest, or the next period. "
+        "Auto is date for a log of events with real times, and random for ratings.",
     )
     relevant: float | None = _measuring(
         None, "The least rating that counts as liked; by default 4 of 5."
@@ -47,4 +51,9 @@ class RunOptions:
         None,
         "At most N items in a list share a value of this column of the catalogue. May repeat.",
         "COLUMN=N",
+    )
+    every: Duration | None = _lists(
+        None,
+        "How long a list will be in use, like 1d. By default it is chosen from the log.",
+        "TIME",
     )

@@ -40,6 +40,7 @@ def as_format_3(store: Store) -> Store:
     current = store.current_parts
     batches = [store.parts[name] for name in sorted(store.parts) if name.startswith("added")]
     records["stats"] = {_RENAMED.get(name, name): value for name, value in facts.items()}
+    records["stats"]["objective"] = facts["aim"] | {"every": None, "chosen": []}
     stats = {
         "-".join(_RENAMED.get(word, word) for word in name.split("-")): values
         for name, values in current["facts"].read().items()
