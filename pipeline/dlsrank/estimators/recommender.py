@@ -27,11 +27,12 @@ from dlsrank.readers.ratings import RatingsOptions
 from dlsrank.readers.schema.names import VALUES, first_named
 from dlsrank.recommend.fitting.defaults import checked_objective
 from dlsrank.recommend.job import RunSettings, run_job, train_model
-from dlsrank.recommend.model.changes import Update, with_batch
+from dlsrank.recommend.model.changes import with_batch
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stored import open_model, save_model
 from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.options import By, Duration
+from dlsrank.recommend.outcome import Update
 from dlsrank.recommend.periods import duration_seconds, duration_text
 from dlsrank.recommend.person import Recommendation, recommend_from_export
 from dlsrank.recommend.serving.frames import lists_frame, scores_frame

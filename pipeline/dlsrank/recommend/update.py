@@ -17,9 +17,10 @@ from dlsrank.errors import InputError
 from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import stage
 from dlsrank.recommend.bulk import ranked_lists
-from dlsrank.recommend.model.changes import Update, with_batch
+from dlsrank.recommend.model.changes import with_batch
 from dlsrank.recommend.model.model import FALLBACK, LISTS, MODEL_NAME, TrainedModel
 from dlsrank.recommend.model.stored import KIND, load_model, model_location, write_records
+from dlsrank.recommend.outcome import Update
 from dlsrank.recommend.serving.lists import (
     fallback_list,
     list_table,
