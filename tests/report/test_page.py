@@ -4,7 +4,8 @@ from html.parser import HTMLParser
 
 import pytest
 
-from dlsrank.report.charts import bars, log_lines
+from dlsrank.report.backtest import render_backtest
+from dlsrank.report.charts import bars, lines, log_lines
 from dlsrank.report.page import render_report, verdict
 
 MARKUP = '<script>document.title="ran"</script><img src=x>'
@@ -95,11 +96,40 @@ RUN = {
 }
 
 
+def replayed(leads):
+    """A fortnight with two trainings. Weekends are easier, and `leads` are by days since one."""
+    days = [(0.2 + 0.1 * (day > 4), lead) for day, lead in enumerate(leads)]
+    return compared("ndcg@10", 0.3, 0.2) | {
+        "data": DATA,
+        "replay": {"start": "2016-10-03T00:00:00+00:00", "periods": 14, "every": "1d"}
+        | {"train_every": "7d", "users": 598, "lists": 2000, "half_life": "3h"},
+        "visitors": {"users": 40} | compared("ndcg@10", 0.25, 0.125),
+        "by_period": [
+            {"start": f"2016-10-{3 + day:02}T00:00:00+00:00", "users": 9, "trained": day % 7 == 0}
+            | {"methods": {"dlsrank": {"ndcg@10": base + lead}, MARKUP: {"ndcg@10": None}}}
+            for day, (base, lead) in enumerate(days * 2)
+        ],
+        "by_age": [
+            {"periods": day, "users": 100} | compared("ndcg@10", base + lead, base)
+            for day, (base, lead) in enumerate(days)
+        ],
+    }
+
+
+def with_method(run, name, mean):
+    lead = {"ndcg@10": figure(run["methods"]["dlsrank"]["ndcg@10"]["mean"] - mean)}
+    methods = run["methods"] | {name: {"ndcg@10": figure(mean)}}
+    return run | {"methods": methods, "differences": run["differences"] | {name: lead}}
+
+
+STEADY = replayed([0.1] * 7)
+
+
 class Page(HTMLParser):
-    def __init__(self, run):
+    def __init__(self, run, render=render_report):
         super().__init__()
         self.tags, self.words = set(), []
-        self.feed(render_report(run).partition("<body>")[2])
+        self.feed(render(run).partition("<body>")[2])
         self.text = " ".join(self.words)
 
     def handle_starttag(self, tag, attributes):
@@ -175,6 +205,34 @@ def test_figures_of_another_aim_are_flagged():
     assert "do not compare" in Page(RUN | {"holdout": RUN["holdout"] | {"include_seen": True}}).text
 
 
+def test_a_backtest_says_what_was_replayed_and_how_often_to_train():
+    page = Page(STEADY, render_backtest)
+    for part in (
+        "for popularity (+50%). The difference is +0.100, with a 95% interval from +0.080 to +0.120",
+        "14 days from 2016-10-03. The model was trained every 7 days and updated every day.",
+        "6 days 100 users 0.400 0.300 ▲ +0.100",
+        "no clear fall, so it seems enough to train every 7 days.",
+        "Visitors 40 users",
+        "dlsrank 0.250 popularity 0.125",
+        MARKUP,
+    ):
+        assert part in page.text
+    assert not page.tags & {"script", "img"}
+    fading = Page(replayed([0.1] * 3 + [0.04] * 4), render_backtest).text  # hidden by the weekend
+    assert "+0.100 within 3 days of a training, and +0.040 later" in fading
+    assert "so train every 3 days" in fading
+
+
+def test_a_rival_counts_in_the_verdict_and_the_previous_model_does_not():
+    assert "worse than a rival" in verdict(with_method(STEADY, "ours_today", 0.4))
+    assert "for ours_today" in verdict(with_method(STEADY, "ours_today", 0.4))
+    assert "every baseline and rival" in verdict(with_method(STEADY, "ours_today", 0.1))
+    text = Page(RUN | with_method(STEADY, "previous", 0.4)).text
+    assert "beat every baseline. " in text and "Lead over previous ▼ -0.100" in text
+    assert "Measured on a replay" in text and "no method saw" not in text
+    assert "Users 600 610 +10" in text and "NDCG@10 0.350" not in text  # from other days
+
+
 def test_users_text_stays_text():
     page = Page(RUN)
     assert page.text.count(MARKUP) == 4
@@ -190,9 +248,12 @@ def test_a_run_that_measured_nothing():
 def test_marks_are_to_scale():
     first, second = bars({"a": 0.4, "b": float("nan")}, {"a": (-0.1, 0.8), "b": (None, None)})
     assert (first.length, first.whisker, second.value) == (50, (0, 100), None)
-    lines = log_lines({"a": [1, 0.1, 1e-4, 0]})
-    assert lines.series["a"] == [(0, 0), (50, 25), (100, 100)]
-    assert lines.y_ticks[1] == (25, "0.1")
+    logs = log_lines({"a": [1, 0.1, 1e-4, 0]})
+    assert logs.series["a"] == [(0, 0), (50, 25), (100, 100)]
+    assert logs.y_ticks[1] == (25, "0.1")
+    plot = lines({"a": [0.1, None, 0.35]}, ["Mon", "Tue", "Wed"], [1])
+    assert (plot.series["a"], plot.marks) == ([(0, 75), (100, 12.5)], [50])
+    assert plot.y_ticks[-1] == (0, "0.4")
     assert log_lines({"a": [1]}).series["a"] == [(0, 0)]
 
 
@@ -201,7 +262,7 @@ def test_in_a_browser_the_page_fits_and_fetches_nothing(tmp_path):
     from playwright.sync_api import sync_playwright
 
     path = tmp_path / "report.html"
-    path.write_text(render_report(RUN), encoding="utf-8")
+    path.write_text(render_report(RUN | STEADY), encoding="utf-8")
     requests, complaints = [], []
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=BROWSER).new_page(offline=True)

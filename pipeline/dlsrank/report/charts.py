@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-_MOST_TICKS = 6
+_MOST_TICKS, _MOST_DATES = 6, 3
 
 
 class Bar(NamedTuple):
@@ -15,11 +15,15 @@ class Bar(NamedTuple):
 
 
 class Lines(NamedTuple):
-    """Points by series, and each tick's place and label. y runs down from the top."""
+    """Points by series, and each tick's place and label. y runs down from the top.
+
+    `marks` are the places of upright lines.
+    """
 
     series: dict[str, list[tuple[float, float]]]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
+    marks: Sequence[float] = ()
 
 
 def defined(value: Any) -> bool:
@@ -44,6 +48,38 @@ def bars(
         else Bar(label, None, 0, None)
         for label, value in values.items()
     ]
+
+
+def lines(
+    series: Mapping[str, Sequence[Any]], dates: Sequence[str], marked: Sequence[int]
+) -> Lines | None:
+    """Values by date on a scale from zero; None if there is no line to draw."""
+    known = {
+        name: {step: value for step, value in enumerate(values) if defined(value)}
+        for name, values in series.items()
+    }
+    highest = max((value for points in known.values() for value in points.values()), default=0)
+    if len(dates) < 2 or highest <= 0:
+        return None
+    power = 10.0 ** math.floor(math.log10(highest / _MOST_TICKS))
+    tick = next(size * power for size in (1, 2, 5, 10, 20) if highest <= size * power * _MOST_TICKS)
+    ticks, last = math.ceil(highest / tick), len(dates) - 1
+
+    def x(step: int) -> float:
+        return round(100 * step / last, 2)
+
+    def y(value: float) -> float:
+        return round(100 * (1 - value / (ticks * tick)), 2)
+
+    return Lines(
+        {name: [(x(step), y(value)) for step, value in known[name].items()] for name in known},
+        [
+            (x(step), dates[step])
+            for step in range(0, last + 1, math.ceil(len(dates) / _MOST_DATES))
+        ],
+        [(y(step * tick), f"{step * tick:g}") for step in range(ticks + 1)],
+        [x(step) for step in marked],
+    )
 
 
 def log_lines(series: Mapping[str, Sequence[Any]]) -> Lines | None:
