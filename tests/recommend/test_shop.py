@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 import dlsrank
 from dlsrank import Recommender
 from dlsrank.errors import InputError
-from dlsrank.recommend import update
+from dlsrank.recommend import list_files
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stored import open_model
 from dlsrank.recommend.serving import frames, rules, scorer
@@ -202,19 +202,21 @@ TODAY = lines(
 )
 
 
-def test_update_refreshes_the_lists_of_its_users(cli, shop, own, model, tmp_path, monkeypatch):
-    monkeypatch.setattr(update, "_BLOCK_ROWS", 33)
+def test_update_refreshes_all_lists_of_a_small_live_model(
+    cli, shop, own, model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(list_files, "_BLOCK_ROWS", 33)
     TODAY.to_csv(tmp_path / "today.csv", index=False)
     reader = open_model(own)
     done = cli("update", own, tmp_path / "today.csv", "--json").json
     assert [done[name] for name in ("events", "users", "new_users", "new_items")] == [5, 3, 1, 2]
     before, after = written(shop), written(own)
     assert after.user.tolist() == np.repeat([*range(80), 200], 5).tolist()
-    is_other = ~after.user.isin(TODAY.who)
-    assert_frame_equal(after[is_other], before[is_other[:400]])
+    assert done["refreshed"] == 81 and not after[:400].equals(before)  # the trends have moved
     for updated in Recommender.load(own), copy_of(model).update(TODAY):
-        lists = updated.recommend([1, 5, 200], 5)
-        assert lists.item.tolist() == after.item[~is_other].tolist() and not lists.fallback.any()
+        lists = updated.recommend(top=5)
+        assert lists.item.tolist() == after.item.tolist()
+        assert lists.attrs == after.attrs and lists.attrs["model_id"] == done["model_id"]
         every = set(updated.recommend(5, 100, only_items=[1, 500, 900]).item)
         assert every == {500}  # one was returned, and one excluded before anybody had it
     assert dlsrank.recommend_to_user(reader, 1) == dlsrank.recommend_to_user(shop, 1)
@@ -223,6 +225,99 @@ def test_update_refreshes_the_lists_of_its_users(cli, shop, own, model, tmp_path
     assert_frame_equal(written(own), after)
     assert dlsrank.update(own, lines((2, 2, 1, NOW + 1)), all_lists=True).events_since == 6
     assert written(own).item.tolist() == Recommender.load(own).recommend(top=5).item.tolist()
+
+
+def test_among_many_users_the_active_ones_get_new_lists(shop, own, orders, monkeypatch):
+    monkeypatch.setattr(list_files, "_BLOCK_ROWS", 33)
+    monkeypatch.setattr(list_files, "_FEW_USERS", 0)
+    monkeypatch.setattr(list_files, "_ACTIVE_PERIODS", 0.5)
+    dlsrank.update(own, TODAY)
+    before, gone = written(own), written(own).item.value_counts().index[8]
+    done = dlsrank.update(own, lines((2, 7, 1, NOW + DAY)), exclude_items=[3, 900, gone])
+    stats, after = open_model(own).scorer.stats, written(own)
+    active = {*orders.who[orders["at"] >= stats.last_time - stats.period / 2], *TODAY.who, 2}
+    due = active | set(before.user[before.item == gone])
+    assert len(TODAY) < len(active) < len(due) == done.refreshed < 81
+    is_due, fresh = after.user.isin(due), Recommender.load(own).recommend(top=5)
+    assert_frame_equal(after[~is_due], before[~is_due])
+    np.testing.assert_allclose(after.score[is_due], fresh.score[is_due], atol=1e-4)
+    assert gone not in set(after.item)
+
+
+def test_stock_replaces_the_rules_though_no_event_is_new(cli, results, ratings, lists, tmp_path):
+    def stored(name="recommendations"):
+        return pd.read_parquet(out / f"{name}.parquet")
+
+    out, gone = shutil.copytree(results, tmp_path / "out"), lists.item[0]
+    done = dlsrank.update(out, ratings[:0], exclude_items=[gone])
+    assert (done.removed_items, done.refreshed) == (1, (lists.item == gone).sum())
+    assert stored().item.tolist() == Recommender.load(out).recommend().item.tolist()
+    assert not dlsrank.update(out, ratings[:0], exclude_items=[gone]).is_new
+    with pytest.raises(InputError, match="leave no item"):
+        dlsrank.update(out, ratings[:0], only_items=[])
+    dlsrank.update(out, ratings[:3], only_items=[gone, 41, 42])
+    assert set(stored().item) == set(stored("fallback").item) == {"41", "42"}
+    (tmp_path / "empty").touch()
+    lifted = "--exclude-items", tmp_path / "empty", "--only-items", "all"
+    ratings[:0].to_csv(tmp_path / "none.csv", index=False)
+    assert "Allowed again: 159." in cli("update", out, tmp_path / "none.csv", *lifted).out
+    assert_frame_equal(stored(), lists)
+    assert open_model(out).allowed.all()
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_update_judges_the_earlier_lists_on_new_events(
+    results, ratings, lists, tmp_path, is_stored
+):
+    first, visitors = lists.item[:10].tolist(), pd.read_parquet(results / "fallback.parquet").item
+    rows = [
+        *[("000", first[2], 5), ("000", "new", 5), ("000", first[0], 1)],
+        *[("000", ratings.item[0], 5), ("120", "40", 5)],  # seen, so no misses
+        *[("001", "new", 5), ("visitor", visitors[1], 5)],
+    ]
+    batch = pd.DataFrame(rows, columns=["user", "item", "rating"]).assign(time=1_000_009_000)
+    batch, gain = pd.concat([batch, ratings[-50:]]), 1 / np.log2([2, 3, 4])
+    if is_stored:
+        out = shutil.copytree(results, tmp_path / "out")
+        served = lists.assign(item=[first[2], first[1], first[0], *lists.item[3:]])
+        served.to_parquet(out / "recommendations.parquet")
+        done, hit = dlsrank.update(out, batch), gain[0]
+    else:
+        done, hit = Recommender.load(results).update(batch).update_, gain[2]
+    known = {"users": 2, "ndcg@10": hit / gain[:2].sum() / 2, "hit_rate@10": 0.5}
+    assert done.earlier_lists == pytest.approx(known)
+    assert done.visitors_list == pytest.approx({"users": 1, "ndcg@10": gain[1], "hit_rate@10": 1})
+    assert f"earlier lists had an NDCG@10 of {known['ndcg@10']:.3f}" in done.lines()[1]
+
+
+def test_lists_carry_an_id_that_follows_the_models_content(cli, own, orders):
+    def stamp():
+        found = cli("info", own / "model.zarr", "--json").json
+        found = {name: found[name] for name in ("model_id", "last_event")}
+        for name in "recommendations", "fallback":
+            assert pd.read_parquet(own / f"{name}.parquet").attrs == found
+        assert cli("recommend", own, "--user", 1, "--json").json.items() >= found.items()
+        return found["model_id"], pd.Timestamp(found["last_event"]).timestamp()
+
+    stamps = [stamp()]
+    dlsrank.update(own, pd.concat([TODAY, lines((1, 7, 1, NOW + 9999 * DAY))]))
+    stamps.append(stamp())
+    dlsrank.update(own, TODAY, exclude_items=[])
+    stamps.append(stamp())
+    dlsrank.forget(own, 200)
+    ids, times = zip(*stamps, stamp(), strict=True)
+    assert len(set(ids)) == 4 and times == (orders["at"].max(), NOW, NOW, NOW)
+
+
+def test_the_same_data_and_settings_give_the_same_id(tmp_path):
+    def id_of(log, seed=0):
+        return Recommender(random_state=seed).fit(log).recommend(1).attrs["model_id"]
+
+    log = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+    dlsrank.run(log, tmp_path / "out", holdout=0, exclude_items=[7])
+    ruled = open_model(tmp_path / "out").stamp.model_id
+    assert len({id_of(log), id_of(log, 1), id_of(log.assign(user=3 - log.user)), ruled}) == 4
+    assert id_of(log[::-1]) == id_of(log)
 
 
 def test_updates_give_the_counts_and_histories_of_the_whole_log(model, orders, tmp_path):

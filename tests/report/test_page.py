@@ -208,7 +208,7 @@ def test_figures_of_another_aim_are_flagged():
 def test_a_backtest_says_what_was_replayed_and_how_often_to_train():
     page = Page(STEADY, render_backtest)
     for part in (
-        "for popularity (+50%). The difference is +0.100, with a 95% interval from +0.080 to +0.120",
+        "(+50%). The difference is +0.100, with a 95% interval from +0.080 to +0.120",
         "14 days from 2016-10-03. The model was trained every 7 days and updated every day.",
         "6 days 100 users 0.400 0.300 ▲ +0.100",
         "no clear fall, so it seems enough to train every 7 days.",

@@ -128,15 +128,32 @@ def update(
     all_lists: Annotated[
         bool,
         flag(
-            "Refresh every list, not only those of these users.",
+            "Refresh every list, also those of users who have long been away.",
             panel="Lists",
             names=["--all-lists"],
         ),
     ] = False,
+    exclude_items: Annotated[
+        str | None,
+        flag(
+            "From now on, exclude these items and no others. May be empty.", "FILE", panel="Lists"
+        ),
+    ] = None,
+    only_items: Annotated[
+        str | None,
+        flag("From now on, list only these items. 'all' lifts the rule.", "FILE", panel="Lists"),
+    ] = None,
 ) -> None:
-    """Add new events to a model and refresh their users' lists, without training again."""
+    """Add new events to a model and refresh its lists, without training again."""
     with job.running():
-        done = dlsrank.update(results, events, reading.options(results), all_lists=all_lists)
+        done = dlsrank.update(
+            results,
+            events,
+            reading.options(results),
+            all_lists=all_lists,
+            exclude_items=exclude_items or None,
+            only_items=only_items or None,
+        )
     job.report(asdict(done), "\n".join(done.lines()))
 
 

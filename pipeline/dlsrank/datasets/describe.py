@@ -7,6 +7,7 @@ from dlsrank.storage.folders import results_record
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import KIND, RatingsStore
 from dlsrank.storage.snapshots import unfinished
+from dlsrank.storage.stamps import Stamp
 from dlsrank.storage.store import Store, is_store, open_store
 
 
@@ -38,7 +39,8 @@ def describe(location: Location) -> dict[str, Any]:
     store.verify()
     held = {"training_rows_held": _rows_held(store)} if store.kind == "model" else {}
     figures = RatingsStore.of(store).summary.to_dict() if store.kind == KIND else {}
-    return {**held, **store.attributes, **figures, "kind": store.kind, "whole": True}
+    stamp = Stamp.of(store)._asdict() if store.kind == "recommender" else {}
+    return {**stamp, **held, **store.attributes, **figures, "kind": store.kind, "whole": True}
 
 
 info = describe  # as `dlsrank.info`

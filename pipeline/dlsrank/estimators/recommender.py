@@ -27,8 +27,8 @@ from dlsrank.readers.ratings import RatingsOptions
 from dlsrank.readers.schema.names import VALUES, first_named
 from dlsrank.recommend.fitting.defaults import checked_objective
 from dlsrank.recommend.job import RunSettings, run_job, train_model
-from dlsrank.recommend.model.changes import with_batch
 from dlsrank.recommend.model.model import TrainedModel
+from dlsrank.recommend.model.stock import Stock
 from dlsrank.recommend.model.stored import open_model, save_model
 from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.options import By, Duration
@@ -38,6 +38,7 @@ from dlsrank.recommend.person import Recommendation, recommend_from_export
 from dlsrank.recommend.serving.frames import lists_frame, scores_frame
 from dlsrank.recommend.serving.rules import Items, MaxPer
 from dlsrank.recommend.similar import similar
+from dlsrank.recommend.update import updated
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.workspace import scratch
@@ -257,7 +258,8 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         pandas or Dask dataframe
             `user`, `item`, `rank` from 1, `score`, and `title` if known. Given users keep the
             order and the type that they came in, and `fallback` marks the rows of unknown ones.
-            It is a lazy Dask dataframe if `users` is from Dask.
+            Its `attrs` have the `model_id` and the time of the model's `last_event`. It is a lazy
+            Dask dataframe if `users` is from Dask.
 
         Examples
         --------
@@ -362,7 +364,13 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
 
     @as_private_as_inputs
     def update(
-        self, events: Any, options: IngestOptions | None = None, **keywords: Unpack[IngestKeywords]
+        self,
+        events: Any,
+        options: IngestOptions | None = None,
+        *,
+        exclude_items: Items | None = None,
+        only_items: Items | None = None,
+        **keywords: Unpack[IngestKeywords],
     ) -> Self:
         """Add events to the histories, new users and items included, without training again.
 
@@ -375,13 +383,16 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
             The new events. They are read as the model's own log was.
         options : IngestOptions, optional
             The reading options as one object.
+        exclude_items, only_items : list of ids or path, optional
+            Tonight's stock. Each replaces the rule that the model remembers. An empty
+            `exclude_items` lifts that rule, and ``only_items="all"`` lifts the other.
         **keywords
             Reading options that differ from the log's, and `items` for a catalogue of new items.
 
         Returns
         -------
         Recommender
-            This estimator. Its `update_` says what was added, and what has come since training.
+            This estimator. Its `update_` says what was added, and how the earlier lists did on it.
 
         Examples
         --------
@@ -392,11 +403,12 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         ([8], 1)
         """
         (options,) = with_keywords(keywords, options or IngestOptions())
+        stock = Stock.of(exclude_items, only_items)
         with _UPDATING, scratch() as folder:
             if needs_merging((before := self._model).log):
                 with in_line():
                     before = replace(before, log=merged(before.log, InMemory()))
-            self.model_, added = with_batch(before, InMemory(), events, options, folder)
+            self.model_, added = updated(before, InMemory(), events, options, stock, folder)
             self.update_ = Update.between(before, self.model_, added)
         for line in self.update_.lines():
             say(line)

@@ -23,13 +23,14 @@ from dlsrank.ids import Vocabulary
 from dlsrank.keywords import several
 from dlsrank.progress import stage
 from dlsrank.readers.scores import read_users
+from dlsrank.recommend.list_files import stage_fallback, stage_lists
 from dlsrank.recommend.model.id_types import spelled
 from dlsrank.recommend.model.model import LISTS, METRICS, MODEL_NAME, REPORT, TrainedModel
 from dlsrank.recommend.model.stored import KIND, load_model, model_location, write_records
-from dlsrank.recommend.update import changing_model, stage_lists
+from dlsrank.recommend.update import changing_model
 from dlsrank.report.page import render_report
 from dlsrank.storage import commits, paths, ratings
-from dlsrank.storage.files import table_writer
+from dlsrank.storage.files import attrs_metadata, table_writer
 from dlsrank.storage.folders import UpdatedFolder
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
@@ -162,7 +163,8 @@ def _from_model(url: str, gone: Vocabulary) -> Forgotten:
                 with scratch(url) as work:
                     stage_lists(model, None, folder, work)
             else:
-                _stage_other_lists(folder, gone)
+                _stage_other_lists(model, folder, gone)
+                stage_fallback(model, folder)
         if folder and METRICS in folder.record["names"]:
             _stage_report(folder, gone, store.format)
         attributes = write_records(model, writer)
@@ -186,13 +188,15 @@ def _without(
         log=merged(model.log, writer, kept),
         trained=trained._replace(users=int(kept[: trained.users].sum())),
         id_types=model.id_types._replace(user=users),
+        stamp=model.stamp if kept.all() else model.stamp.after(np.flatnonzero(~kept).tobytes()),
     )
 
 
-def _stage_other_lists(folder: UpdatedFolder, gone: Vocabulary) -> None:
+def _stage_other_lists(model: TrainedModel, folder: UpdatedFolder, gone: Vocabulary) -> None:
     with paths.opened(f"{folder.url}/{LISTS}", "rb") as file:
         lists = pq.ParquetFile(file)
-        with table_writer(folder.staged(LISTS), lists.schema_arrow) as write:
+        schema = lists.schema_arrow.with_metadata(attrs_metadata(model.stamp._asdict()))
+        with table_writer(folder.staged(LISTS), schema) as write:
             for rows in lists.iter_batches(2**19):
                 write(rows.filter(gone.of(rows["user"]) < 0))
 

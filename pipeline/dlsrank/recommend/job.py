@@ -169,7 +169,8 @@ def _trained(
     fresh: list[TrainedModel] = []
 
     def train_and_save(url: str) -> None:
-        fresh.append(replace(train(work.url("final")), **extras))
+        model = replace(train(work.url("final")), **extras)
+        fresh.append(replace(model, stamp=model.stamp.after(*model.rules.texts())))
         with stage("Saving"):
             save_model(fresh[0], url, overwrite=True)
 

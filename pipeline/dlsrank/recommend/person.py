@@ -44,6 +44,10 @@ class Recommendation:
         The entries that were not found, or that contradict each other.
     fallback : bool
         Whether this is the list for new users, since nothing that the person likes is known.
+    model_id : str
+        Names the model that made the list. It changes with each training and each update.
+    last_event : str or None
+        The time of that model's last event, in ISO form. None if its events have no times.
     """
 
     items: list[dict[str, Any]]
@@ -51,6 +55,8 @@ class Recommendation:
     watched: int = 0
     unmatched: list[str] = field(default_factory=list)
     fallback: bool = False
+    model_id: str = ""
+    last_event: str | None = None
 
 
 def recommend_to_user(
@@ -96,10 +102,10 @@ def recommend_to_user(
     listing = model.listing(top, exclude_items, only_items, max_per)
     (code,) = model.users.of(spelled([user]))
     if code < 0:
-        return Recommendation(_entries(model, listing), 0, fallback=True)
+        return Recommendation(_entries(model, listing), 0, fallback=True, **model.stamp._asdict())
     history = model.history(code)
     entries = _entries(model, listing, (model.scorer, history), reasons)
-    return Recommendation(entries, len(history.ratings))
+    return Recommendation(entries, len(history.ratings), **model.stamp._asdict())
 
 
 def recommend_from_export(
@@ -176,7 +182,7 @@ def recommend_from_export(
         asking = model.basket_scorer, of_one_person(np.array(items), ratings, scale)
     entries, unmatched = _entries(model, listing, asking, reasons), matches.unmatched
     labels = [entry.label for entry in unmatched]
-    return Recommendation(entries, len(items), len(unused), labels, fallback=not items)
+    return Recommendation(entries, len(items), len(unused), labels, not items, *model.stamp)
 
 
 def favourites(model: TrainedModel, history: Histories, count: int) -> list[dict[str, Any]]:

@@ -151,4 +151,4 @@ def _tables(model: TrainedModel, items: Integers, listing: Listing) -> Iterator[
 
 
 def _as_similar(table: pa.Table) -> pa.Table:
-    return table.rename_columns(["similar", *table.column_names[1:]])
+    return table.set_column(0, "similar", table["item"])

@@ -34,7 +34,7 @@ def measured(section: Section) -> list[str]:
 
 def meanings(run: Section) -> dict[str, str]:
     texts = _BASELINES | {
-        PREVIOUS: "The model that was in the folder, on the same users and events. It is no baseline."
+        PREVIOUS: "The model that was in the folder, measured on the same users and events."
     }
     if half_life := (run.get("replay") or {}).get("half_life"):
         texts["recent_popularity"] = (

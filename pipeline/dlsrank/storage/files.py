@@ -1,8 +1,9 @@
 """Output files: Parquet or CSV by their ending, streamed, and whole or absent."""
 
+import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from dlsrank.storage.paths import Location
 
 _ENDINGS = (".parquet", ".csv")
 _SIGNATURE = {b"writer": b"dlsrank"}
+_ATTRS = b"PANDAS_ATTRS"
 _CLEAN_LOG = {"user", "item", "rating", "count", "time", "title"}  # `ingest` writes some of these
 
 
@@ -53,7 +55,8 @@ def table_writer(
     """Yield a function that appends an Arrow table or batch. In a CSV, text stays text."""
     is_csv = str(location).lower().endswith(".csv")
     open_writer = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
-    schema = schema.with_metadata(_SIGNATURE)
+    attrs = {key: text for key, text in (schema.metadata or {}).items() if key == _ATTRS}
+    schema = schema.with_metadata(_SIGNATURE | attrs)
 
     def saved(rows: Any) -> pa.Table:
         table = pa.table(rows).cast(schema)
@@ -68,6 +71,11 @@ def table_writer(
         open_writer(file, header) as writer,
     ):
         yield lambda rows: writer.write(saved(rows))
+
+
+def attrs_metadata(attrs: Mapping[str, Any]) -> dict[bytes, str]:
+    """A schema's metadata, from which `pandas.read_parquet` sets a frame's `attrs`."""
+    return {_ATTRS: json.dumps(attrs)}
 
 
 def write_table(location: Location, rows: Any, *, overwrite: bool = False) -> None:

@@ -1,6 +1,6 @@
 """A trained recommender: the scorer, the catalogue, and a ratings store with all the events."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from dlsrank import __version__
 from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.ids import Vocabulary
 from dlsrank.recommend.histories import Histories
@@ -27,7 +28,10 @@ from dlsrank.recommend.serving.rules import (
 from dlsrank.recommend.serving.scorer import Scorer, Signals, best_of
 from dlsrank.recommend.signals.protocol import Features
 from dlsrank.sparse.links import Links
+from dlsrank.storage.events import latest_time
+from dlsrank.storage.parts import Part
 from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.stamps import Stamp
 
 MODEL_NAME, METRICS, REPORT = "model.zarr", "metrics.json", "report.html"
 LISTS, FALLBACK = "recommendations.parquet", "fallback.parquet"
@@ -64,6 +68,7 @@ class TrainedModel:
     rules: Rules = field(default_factory=Rules)
     figures: dict[str, float | None] = field(default_factory=dict)
     id_types: IdTypes = field(default_factory=IdTypes)
+    stamp: Stamp = field(default_factory=Stamp)
     is_in_memory: bool = False
 
     @classmethod
@@ -71,7 +76,22 @@ class TrainedModel:
         """Just trained, and with no rules yet."""
         catalogue = log.catalogue()
         trained = Trained(log.recorded.events, log.n_users, len(catalogue))
-        return cls(scorer, log, catalogue, np.ones(len(catalogue), bool), least_liked, trained)
+        model = cls(scorer, log, catalogue, np.ones(len(catalogue), bool), least_liked, trained)
+        settings = repr(replace(model.objective, chosen=()))
+        last = model.last_event_in([*log.named("chunk"), *log.named("events")])
+        return replace(
+            model, stamp=Stamp().after(__version__, log.fingerprint, settings).until(last)
+        )
+
+    def last_event_in(self, parts: Iterable[Part]) -> float | None:
+        """The latest time in these parts of the log, but for any far ahead of the model's clock."""
+        stats, times = self.scorer.stats, []
+        horizon = np.float64(stats.last_time + (self.objective.every or stats.duration / 10))
+        for part in parts if self.log.has_times else ():
+            if (last := self.log.layout.latest.get(part.name, np.inf)) and last > horizon:
+                last = latest_time((each := part.array("times"))[each <= horizon])
+            times += [] if last is None else [last]
+        return max(times, default=None)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached."""

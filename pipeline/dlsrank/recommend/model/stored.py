@@ -17,6 +17,7 @@ from dlsrank.storage import paths
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.records import from_stored, to_stored
+from dlsrank.storage.stamps import Stamp
 from dlsrank.storage.store import Store, StoreWriter, create_store, is_store, open_store
 
 KIND = "recommender"
@@ -58,8 +59,9 @@ def model_location(location: Location) -> Location:
 
 def load_model(store: Store) -> TrainedModel:
     """Users' events are read only when they are needed."""
+    stamp = Stamp.of(store)
     if store.format == 1:
-        return migration.learned_again(store)
+        return replace(migration.learned_again(store), stamp=stamp)
     store = migration.as_format_3(store) if store.format == 2 else store
     attributes, records = store.attributes, store.attributes["records"]
     parts = store.current_parts
@@ -84,6 +86,7 @@ def load_model(store: Store) -> TrainedModel:
         found["rules"],
         attributes["figures"],
         found["id_types"],
+        stamp,
     )
 
 
@@ -108,6 +111,7 @@ def write_records(
     if before is None or model.allowed is not before.allowed:
         writer.add(f"allowed{ending}", {"allowed": model.allowed})
     return {
+        **model.stamp._asdict(),
         "users": model.log.n_users,
         "items": len(model.catalogue),
         "catalogue": model.catalogue.column_names,

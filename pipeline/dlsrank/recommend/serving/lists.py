@@ -25,7 +25,7 @@ from dlsrank.recommend.serving.rules import Listing
 from dlsrank.recommend.serving.scorer import Scorer
 from dlsrank.sparse.links import Links
 from dlsrank.storage.events import RatingsChunk
-from dlsrank.storage.files import table_writer
+from dlsrank.storage.files import attrs_metadata, table_writer
 from dlsrank.storage.paths import Location
 
 if TYPE_CHECKING:
@@ -123,7 +123,8 @@ def stacked(parts: Iterable[Links]) -> Links:
 def list_table(model: TrainedModel, lists: Links) -> pa.Table:
     """`item`, `rank` from 1, `score`, and `title` if any is known. Ids are text, as in files."""
     table = model.shown.take(lists.items).add_column(1, "rank", [lists.places + 1])
-    return table.add_column(2, "score", [lists.weights.astype(np.float64)])
+    table = table.add_column(2, "score", [lists.weights.astype(np.float64)])
+    return table.replace_schema_metadata(attrs_metadata(model.stamp._asdict()))
 
 
 def user_tables(
@@ -178,6 +179,7 @@ def list_frame(
     ]
     frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
     frame.columns = _labels(*names, model.titles is not None).view()
+    frame.attrs = model.stamp._asdict()
     return frame
 
 

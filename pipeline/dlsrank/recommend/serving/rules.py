@@ -57,6 +57,12 @@ class Rules(NamedTuple):
         others = {"exclude_items": len(set(self.exclude)), "max_per": self.max_per}
         return only | {name: rule for name, rule in others.items() if rule}
 
+    def texts(self) -> list[str]:
+        """A text for each rule that was given. Equal rules have equal texts."""
+        ids = {"exclude": self.exclude if len(self.exclude) else None, "only": self.only}
+        given = {name: sorted(set(some)) for name, some in ids.items() if some is not None}
+        return [repr(rule) for rule in [*given.items(), *sorted(self.max_per.items())]]
+
     def allowed(self, items: Vocabulary, among: Booleans | None = None) -> Booleans:
         """A mask of the catalogue's rows. `among` is what earlier rules allow."""
         if among is not None and self.only is None and not len(self.exclude):
