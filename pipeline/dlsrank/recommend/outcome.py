@@ -36,7 +36,7 @@ class Update:
     Attributes
     ----------
     is_new : bool
-        False if the model held these events, this catalogue and this stock already. Then nothing changed.
+        False if the model held these events, catalogue and stock already. Then nothing changed.
     events, users, new_users, new_items : int
         The events that were added, their users, and the users and items that the model lacked.
     events_since, users_since, items_since : int
@@ -127,7 +127,8 @@ class Update:
             if figures:
                 lines.append(
                     f"On this batch, the {name} had an NDCG@{_TOP} of {figures[_NDCG]:.3f} and a "
-                    f"hit rate of {figures[_HIT_RATE]:.3f}. {kind} users judged: {figures['users']:,}."
+                    f"hit rate of {figures[_HIT_RATE]:.3f}. "
+                    f"{kind} users judged: {figures['users']:,}."
                 )
         if self.refreshed:
             lines.append(f"Lists refreshed: {self.refreshed:,} of {self.all_users:,}.")

@@ -154,7 +154,8 @@ def _stored(
         if all_lists:
             return None
         raise InputError(
-            f"The lists in {folder.url} are not as `run` wrote them. Pass --all-lists to replace them."
+            f"The lists in {folder.url} are not as `run` wrote them. "
+            "Pass --all-lists to replace them."
         ) from None
 
 
