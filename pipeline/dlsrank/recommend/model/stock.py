@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 from dlsrank.arrays import Array
+from dlsrank.errors import InputError
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.serving.rules import Items, Rules
 
@@ -20,6 +21,11 @@ class Stock(NamedTuple):
         """Any files are read now. `None` keeps a rule as it is."""
         is_lifted = isinstance(only, str) and only == _ALL
         rules = Rules.of(() if exclude is None else exclude, None if is_lifted else only)
+        if rules.only is not None and not len(rules.only):
+            raise InputError(
+                "--only-items is empty, which would leave no item to recommend. "
+                f"To lift the rule, give {_ALL!r} in its place."
+            )
         asked = {"exclude": exclude, "only": only}
         return cls({name: getattr(rules, name) for name in asked if asked[name] is not None})
 
