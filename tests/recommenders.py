@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dlsrank.estimators.recommender import run
-from dlsrank.recommend.measuring import trial
+from dlsrank.recommend import training
 from dlsrank.sparse.links import Links
 from dlsrank.storage.records import to_stored
 
@@ -21,9 +21,9 @@ def measured_scorer(ratings, folder, **settings):
     def caught(*arguments):
         raise InterruptedError(fit_scorer(*arguments))
 
-    fit_scorer = trial.fit_scorer
+    fit_scorer = training.fit_scorer
     with pytest.MonkeyPatch.context() as patch, pytest.raises(InterruptedError) as stop:
-        patch.setattr(trial, "fit_scorer", caught)
+        patch.setattr(training, "fit_scorer", caught)
         run(ratings, folder / "stopped", **settings)
     return records_of(stop.value.args[0])
 

@@ -170,23 +170,34 @@ class SplitKeywords(HoldoutKeywords, IngestKeywords):
     """The fields of `Holdout` and `IngestOptions`."""
 
 
-class RunKeywords(IngestKeywords, total=False):
-    """The fields of `RunOptions` and `IngestOptions`."""
-
+class _ListKeywords(IngestKeywords, total=False):
     top: int
-    holdout: float
     by: "By"
     relevant: float | None
     exclude_items: Any
     only_items: Any
-    model_only: bool
-    require: str | Sequence[str]
     seed: int
-    show_user: Any
-    date: "Date | None"
     include_seen: bool
     max_per: Mapping[str, int] | str | Iterable[str] | None
     every: "Duration | None"
+
+
+class RunKeywords(_ListKeywords, total=False):
+    """The fields of `RunOptions` and `IngestOptions`."""
+
+    holdout: float
+    model_only: bool
+    require: str | Sequence[str]
+    show_user: Any
+    date: "Date | None"
+
+
+class BacktestKeywords(_ListKeywords, total=False):
+    """The fields of `BacktestOptions` and `IngestOptions`."""
+
+    start: "Date | None"
+    periods: int | None
+    train_every: "Duration | None"
 
 
 class PairKeywords(TableKeywords, total=False):

@@ -4,7 +4,7 @@ import pytest
 
 import dlsrank
 from dlsrank import prepare
-from dlsrank.datasets.log.dated_filters import store_before
+from dlsrank.datasets.log.dated import DatedLog
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.storage.folders import output_folder
 from dlsrank.storage.ratings import RatingsStore
@@ -137,5 +137,5 @@ def test_the_past_of_a_log_has_its_undated_ratings_as_a_split_does(tmp_path):
     dlsrank.ingest(log, tmp_path / "log.zarr")
     whole = RatingsStore.open(tmp_path / "log.zarr")
     with output_folder(tmp_path / "out", "split", []) as folder:
-        past = store_before(folder.workspace, log, IngestOptions(), whole, CUT)
+        past = DatedLog(log, IngestOptions(), whole).before(CUT, folder.workspace)
         assert past.summary.ratings == len(prepare.split(log, date=CUT)[0])

@@ -1,4 +1,4 @@
-"""The commands run, recommend, similar, update, forget and rerank."""
+"""The commands run, backtest, recommend, similar, update, forget and rerank."""
 
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,7 +10,7 @@ from dlsrank.cli.common import Job, LogFlags, Ratings, TableFlags
 from dlsrank.cli.flags import Flags, Given, command, flag
 from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
 from dlsrank.errors import InputError, RequirementError
-from dlsrank.recommend.options import RunOptions
+from dlsrank.recommend.options import BacktestOptions, ListOptions, RunOptions
 
 if TYPE_CHECKING:
     from dlsrank.recommend.person import Recommendation
@@ -47,6 +47,27 @@ def run(
         _print_run(result, out, asked.model_only)
     if result["unmet"]:
         raise RequirementError(f"{'; '.join(result['unmet'])}. No lists or model were replaced.")
+
+
+@command(commands)
+def backtest(
+    events: Ratings,
+    out: Annotated[str, flag("The folder for the figures, the report and the lists.", "DIR")],
+    asked: BacktestOptions,
+    reading: LogFlags,
+    job: Job,
+) -> None:
+    """Replay a log as a nightly job would have lived it, and judge each period's lists."""
+    from dlsrank.datasets.log.sources import is_large
+
+    given = vars(asked) | _rules(asked) | {"seed": job.seed, "overwrite": job.overwrite}
+    with job.running(cluster=is_large(events)):
+        result = dlsrank.backtest(events, out, reading.options(out), **given)
+    if job.json:
+        print_json({"out": out, **result})
+    else:
+        _print_figures(result)
+        print_text(f"Report: {out.rstrip('/')}/report.html")
 
 
 @command(commands)
@@ -194,28 +215,45 @@ def rerank(
     )
 
 
-def _rules(asked: RunOptions) -> Given:
+def _rules(asked: ListOptions) -> Given:
     """An empty file name, as from an unset variable of the shell, counts as none."""
     files = {"exclude_items": asked.exclude_items or (), "only_items": asked.only_items or None}
     return files | {"max_per": asked.max_per}
 
 
-def _print_run(result: dict[str, Any], out: str, model_only: bool) -> None:
-    from dlsrank.report.page import verdict
+def _print_figures(result: dict[str, Any]) -> None:
+    from dlsrank.report.baselines import verdict
 
-    if holdout := result["holdout"]:
-        relevant = holdout["relevant"]
-        liked = "" if relevant is None else f"; liked means {relevant:g} or more"
+    if replay := result.get("replay"):
+        print_text(
+            f"Replayed {replay['periods']:,} periods of {replay['every']} from {replay['start']}, "
+            f"and judged {replay['lists']:,} lists for {replay['users']:,} users."
+        )
+    else:
+        holdout = result["holdout"]
+        liked = (
+            "" if holdout["relevant"] is None else f"; liked means {holdout['relevant']:g} or more"
+        )
         how = "at random" if holdout["by"] == "random" else "by time"
         how = f"from {holdout['date']} on" if holdout["date"] else how
         print_text(f"Measured on {holdout['ratings']:,} ratings held out {how}{liked}.")
-        methods = result["methods"]
-        rows = (
-            [name, *(figures[name]["mean"] for figures in methods.values()), figure.get("groups")]
-            for name, figure in next(iter(methods.values())).items()
+    methods = result["methods"]
+    rows = [
+        [name, *(figures[name]["mean"] for figures in methods.values()), figure.get("groups")]
+        for name, figure in next(iter(methods.values())).items()
+    ]
+    if visitors := result.get("visitors"):
+        means = (
+            visitors["methods"].get(name, {}).get("ndcg@10", {}).get("mean") for name in methods
         )
-        print_table(["metric", *methods, "users"], rows)
-        print_text(verdict(result))
+        rows.append(["visitors' ndcg@10", *means, visitors["users"]])
+    print_table(["metric", *methods, "users"], rows)
+    print_text(verdict(result))
+
+
+def _print_run(result: dict[str, Any], out: str, model_only: bool) -> None:
+    if result["holdout"]:
+        _print_figures(result)
     if not result["unmet"]:
         lists = "" if model_only else f" and lists for {result['data']['users']:,} users"
         print_text(f"Wrote the model{lists} to {out}.")

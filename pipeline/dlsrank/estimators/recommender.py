@@ -26,7 +26,7 @@ from dlsrank.readers.formats.columnar import as_frame
 from dlsrank.readers.ratings import RatingsOptions
 from dlsrank.readers.schema.names import VALUES, first_named
 from dlsrank.recommend.fitting.defaults import checked_objective
-from dlsrank.recommend.job import RunSettings, run_job, train_model
+from dlsrank.recommend.job import RunSettings, run_job
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stock import Stock
 from dlsrank.recommend.model.stored import open_model, save_model
@@ -38,6 +38,7 @@ from dlsrank.recommend.person import Recommendation, recommend_from_export
 from dlsrank.recommend.serving.frames import lists_frame, scores_frame
 from dlsrank.recommend.serving.rules import Items, MaxPer
 from dlsrank.recommend.similar import similar
+from dlsrank.recommend.training import train_model
 from dlsrank.recommend.update import updated
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs

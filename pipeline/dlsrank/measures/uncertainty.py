@@ -46,6 +46,20 @@ class Moments(NamedTuple):
         return cls(len(values), mean, float(np.square(values - mean).sum()))
 
     @classmethod
+    def clustered(cls, values: Any, clusters: Any) -> Self:
+        """For values that depend on each other within `clusters`, which are codes from 0.
+
+        The mean is that of all values, as a ratio of the clusters' sums. `size` counts clusters.
+        """
+        known = ~np.isnan(values)
+        values, clusters = values[known], clusters[known]
+        if (counts := np.bincount(clusters)).max(initial=0) <= 1:
+            return cls.of(values)
+        mean, size = float(values.mean()), int(np.count_nonzero(counts))
+        residuals = (np.bincount(clusters, values) - mean * counts) * size / len(values)
+        return cls(size, mean, float(np.square(residuals).sum()))
+
+    @classmethod
     def merge(cls, parts: Iterable["Moments"]) -> Self:
         parts = [part for part in parts if part.size]
         if len(parts) == 1:

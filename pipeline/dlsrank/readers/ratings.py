@@ -91,7 +91,7 @@ class _Pass:
     titles: list[pa.Table] = field(default_factory=list)
 
     def events(
-        self, table: TableReader, blocks: RawReader | None, **how: bool
+        self, table: TableReader, blocks: RawReader | None, with_details: bool = False, **how: bool
     ) -> Iterator[pa.RecordBatch]:
         needed = self.schema.needed
         for raw in table.chunks([*needed, *self.details.values(), *self.statuses], blocks):
@@ -109,7 +109,7 @@ class _Pass:
             self.time_problem = self.time_problem or raw.time_problem
             if self.details:
                 self._keep_titles(batch)
-            yield batch.select(self.schema.roles)
+            yield batch if with_details else batch.select(self.schema.roles)
 
     def run(
         self,
@@ -252,6 +252,12 @@ class RatingsReader:
         """
         self._pass = _Pass(self.schema, self._details)
         return self._pass.events(self.table, self.sample.all_blocks, needs_ids=needs_ids)
+
+    def titled_events(self) -> Iterator[pa.RecordBatch]:
+        """`events` with the titles that the log itself gives. If it gives none, nothing is read."""
+        if self._details:
+            rows = _Pass(self.schema, self._details)
+            yield from rows.events(self.table, self.sample.all_blocks, with_details=True)
 
     def read(
         self,

@@ -22,12 +22,13 @@ from dlsrank.measures.conventions import list_names
 from dlsrank.progress import say, stage, timed_stages
 from dlsrank.recommend.bulk import ranked_lists
 from dlsrank.recommend.fitting.defaults import checked_objective
-from dlsrank.recommend.fitting.source import Source
 from dlsrank.recommend.measuring import overview
+from dlsrank.recommend.measuring.answers import PREVIOUS
 from dlsrank.recommend.measuring.baselines import BASELINES
 from dlsrank.recommend.measuring.breakdowns import OURS
-from dlsrank.recommend.measuring.trial import HoldoutTrial, learned_model
-from dlsrank.recommend.model.id_types import IdTypes, id_types, spelled
+from dlsrank.recommend.measuring.previous import Previous
+from dlsrank.recommend.measuring.trial import HoldoutTrial
+from dlsrank.recommend.model.id_types import IdTypes, spelled
 from dlsrank.recommend.model.model import FALLBACK, LISTS, METRICS, MODEL_NAME, REPORT, TrainedModel
 from dlsrank.recommend.model.stored import open_model, save_model
 from dlsrank.recommend.objective import Objective
@@ -35,17 +36,18 @@ from dlsrank.recommend.options import RunOptions
 from dlsrank.recommend.periods import duration_seconds
 from dlsrank.recommend.serving.lists import fallback_list, list_table, user_tables, write_tables
 from dlsrank.recommend.serving.rules import Rules, Values, check_top
+from dlsrank.recommend.training import train_model
 from dlsrank.report.page import render_report
 from dlsrank.storage import paths
 from dlsrank.storage.files import write_table
 from dlsrank.storage.folders import OutputFolder, output_folder
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsStore
-from dlsrank.storage.store import move_store, open_store
+from dlsrank.storage.store import move_store
 from dlsrank.storage.workspace import Workspace
 
-PREVIOUS = "previous"
 _MANY_REPEATS = 0.1  # as a share of the events
+_SHRUNK = 0.9  # of the events that the previous model was trained on
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ def run_job(
     # Files of items are read first, so that a mistyped path is refused before the long work.
     rules = Rules.of(settings.exclude_items, settings.only_items, settings.max_per)
     measuring = settings.holdout, settings.date, settings.metric_names
-    listing = settings.top, rules.max_per, [ids is not None and ids.tolist() for ids in rules[:2]]
+    listing = settings.top, rules_identity(rules)
     identity = [fingerprint(ratings, options), settings.objective, *measuring, *listing]
     names = LISTS, FALLBACK, MODEL_NAME, METRICS, REPORT
     with (
@@ -101,17 +103,20 @@ def run_job(
     ):
         check_shared((work := folder.workspace).root)
         store = as_store_in(work, ratings, options)
-        allowed, objective = _allowed(store, rules), checked_objective(settings.objective, store)
+        allowed, objective = (
+            allowed_items(store, rules),
+            checked_objective(settings.objective, store),
+        )
         shown = [store.user_code(user) for user in spelled(several(settings.show_user))]
         _advise(store, objective)
         measured: dict[str, Any] = {}
+        previous = _previous(settings, folder)
         if settings.holdout:
-            trial = HoldoutTrial(
-                ratings, options, store, objective, rules, settings.holdout, settings.date
-            )
-            measured = trial.figures(settings.metric_names, work)
-        means = {name: _means(figures) for name, figures in measured.get("methods", {}).items()}
-        figures, failures, model = means.get(OURS, {}), _failures(settings, means, folder), None
+            how = settings.metric_names, settings.holdout, settings.date, previous
+            measured = HoldoutTrial(ratings, options, store, objective, rules, *how).figures(work)
+        figures, model = means_of(measured.get("methods", {}).get(OURS, {})), None
+        failures = _failures(settings, measured, previous, store)
+        del previous
         result = {**figures, "data": overview.data_shape(store), "holdout": None, **measured}
         if not failures:
             extras = {"rules": rules, "allowed": allowed, "figures": figures}
@@ -129,26 +134,16 @@ def run_job(
     return result
 
 
-def train_model(
-    ratings: Any,
-    store: RatingsStore,
-    objective: Objective,
-    folder: str,
-    top: int = 10,
-) -> TrainedModel:
-    """Learn from all `ratings`, which are in `store`. The users' events are still read from it."""
-    model = learned_model(store, Source.of_store(store, objective), objective, folder)
-    return replace(
-        model, trained=model.trained._replace(top=top), id_types=id_types(ratings, store)
-    )
-
-
-def _allowed(store: RatingsStore, rules: Rules) -> Booleans:
+def allowed_items(store: RatingsStore, rules: Rules) -> Booleans:
     """Rules that do not suit the catalogue are refused here, before the long work."""
     catalogue = store.catalogue()
     if rules.max_per:
         Values.of(catalogue, rules.max_per)
     return rules.allowed(Vocabulary(catalogue["item"].combine_chunks()))
+
+
+def rules_identity(rules: Rules) -> list[Any]:
+    return [rules.max_per, *(ids is not None and ids.tolist() for ids in rules[:2])]
 
 
 def _advise(store: RatingsStore, objective: Objective) -> None:
@@ -158,8 +153,6 @@ def _advise(store: RatingsStore, objective: Objective) -> None:
             f"In {share:.0%} of the events a user comes back to an item, but lists hold only items "
             "that are new to their user. To list both kinds, pass --include-seen."
         )
-    if (store.summed or store.implicit) and store.has_times and objective.by == "random":
-        say("This predicts users' other items, from any time. --by date predicts what comes next.")
 
 
 def _trained(
@@ -178,16 +171,35 @@ def _trained(
     return replace(fresh[0] if fresh else open_model(url), id_types=IdTypes()), url
 
 
-def _failures(settings: RunSettings, means: dict[str, Any], folder: OutputFolder) -> list[str]:
-    """The previous run is the one whose lists are in the folder, never one that failed."""
-    requirements = settings.requirements
-    if any(requirement.reference == PREVIOUS for requirement in requirements):
-        if earlier := folder.previous(MODEL_NAME):
-            means = means | {PREVIOUS: open_store(earlier).attributes["figures"]}
-        else:
-            say("There is no previous run to compare with, so that requirement is skipped.")
-            requirements = [wanted for wanted in requirements if wanted.reference != PREVIOUS]
-    return unmet(requirements, means.get(OURS, {}), means)
+def _previous(settings: RunSettings, folder: OutputFolder) -> Previous | None:
+    """The model whose lists are in the folder, if a requirement names it."""
+    if not any(requirement.reference == PREVIOUS for requirement in settings.requirements):
+        return None
+    if url := folder.previous(MODEL_NAME):
+        return Previous.at(url)
+    say("There is no previous run to compare with, so that requirement is skipped.")
+    return None
+
+
+def _failures(
+    settings: RunSettings, measured: dict[str, Any], previous: Previous | None, store: RatingsStore
+) -> list[str]:
+    """A difference from the previous model that may be chance counts as none.
+
+    A log that has shrunk gets no such benefit of the doubt, as few users make any interval wide.
+    """
+    means = {name: means_of(figures) for name, figures in measured.get("methods", {}).items()}
+    ours, tests = means.get(OURS, {}), measured.get("differences", {}).get(PREVIOUS, {})
+    wanted = [each for each in settings.requirements if previous or each.reference != PREVIOUS]
+    if previous and store.recorded.events >= _SHRUNK * previous.model.trained.events:
+        level = {
+            name: ours[name] for name, test in tests.items() if test["low"] <= 0 <= test["high"]
+        }
+        for each in [each for each in wanted if each.reference == PREVIOUS]:
+            if each.failure(ours, means) and not each.failure(ours, {PREVIOUS: level}):
+                say(f"{each.failure(ours, means)}. That may be chance, so it passes.")
+                wanted.remove(each)
+    return unmet(wanted, ours, means)
 
 
 def _write_lists(model: TrainedModel, folder: OutputFolder) -> None:
@@ -205,16 +217,16 @@ def _write_report(
     if earlier := folder.previous(METRICS):
         with suppress(ValueError, TypeError):  # a damaged file only costs the comparison
             previous = dict(json.loads(paths.read_bytes(earlier)))
-    result = dict(_without_nan(overview.finished(result, model, previous, lists)))
+    result = dict(without_nan(overview.finished(result, model, previous, lists)))
     paths.write_bytes(folder.staged(METRICS), json.dumps(result, indent=2).encode())
     paths.write_bytes(folder.staged(REPORT), render_report(result).encode())
     return result
 
 
-def _means(figures: dict[str, Any]) -> dict[str, float | None]:
-    return {name: _without_nan(figure["mean"]) for name, figure in figures.items()}
+def means_of(figures: dict[str, Any]) -> dict[str, float | None]:
+    return {name: without_nan(figure["mean"]) for name, figure in figures.items()}
 
 
-def _without_nan(value: Any) -> Any:
+def without_nan(value: Any) -> Any:
     """As strict JSON holds it, with null for an undefined figure."""
     return json.loads(json.dumps(value), parse_constant=lambda _: None)

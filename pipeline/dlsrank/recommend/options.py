@@ -1,4 +1,4 @@
-"""The options of `dlsrank run`. They stand apart so that `--help` need not import NumPy."""
+"""The options of `run` and `backtest`. They stand apart so that `--help` need not import NumPy."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,37 +15,16 @@ _lists, _measuring = partial(option, panel="Lists"), partial(option, panel="Meas
 
 
 @dataclass(frozen=True)
-class RunOptions:
+class ListOptions:
     """From Python, `exclude_items` and `only_items` take ids as well as a file of them."""
 
     top: int = _lists(10, "Items in a list.", min=1)
-    holdout: float = _measuring(0.2, "The share to measure on; 0 skips it.")
-    by: By = _measuring(
-        "auto",
-        "Train for and measure on random ratings, each user's latest, or the next period. "
-        "Auto is date for a log of events with real times, and random for ratings.",
-    )
     relevant: float | None = _measuring(
         None, "The least rating that counts as liked; by default 4 of 5."
     )
     exclude_items: Any = _lists((), "Never list the items in this file.", "FILE")
     only_items: Any = _lists(None, "List only the items in this file.", "FILE")
-    model_only: bool = _lists(False, "Write no lists.")
-    require: str | Sequence[str] = _measuring(
-        (),
-        "Keep the earlier lists and exit with 3 unless this holds, like 'ndcg@10>=0.3', "
-        "'ndcg@10>popularity' or 'ndcg@10>=0.95*previous'. May repeat.",
-    )
     seed: int = 0
-    show_user: Any = _measuring(
-        (),
-        "Put this user's id, favourites and list in the report and metrics.json. May repeat.",
-        "ID",
-        type=list[str],
-    )
-    date: Date | None = _measuring(
-        None, "Measure by training before this date, and testing from it on.", "DATE"
-    )
     include_seen: bool = _lists(False, "Lists may hold items that the user has had.")
     max_per: Mapping[str, int] | str | Iterable[str] | None = _lists(
         None,
@@ -57,3 +36,42 @@ class RunOptions:
         "How long a list will be in use, like 1d. By default it is chosen from the log.",
         "TIME",
     )
+
+
+@dataclass(frozen=True)
+class RunOptions(ListOptions):
+    holdout: float = _measuring(0.2, "The share to measure on; 0 skips it.")
+    by: By = _measuring(
+        "auto",
+        "Train for and measure on random ratings, each user's latest, or the next period. "
+        "Auto is date for a log of events with real times, and random for ratings.",
+    )
+    model_only: bool = _lists(False, "Write no lists.")
+    require: str | Sequence[str] = _measuring(
+        (),
+        "Keep the earlier lists and exit with 3 unless this holds, like 'ndcg@10>=0.3', "
+        "'ndcg@10>popularity' or 'ndcg@10>=0.95*previous'. May repeat.",
+    )
+    show_user: Any = _measuring(
+        (),
+        "Put this user's id, favourites and list in the report and metrics.json. May repeat.",
+        "ID",
+        type=list[str],
+    )
+    date: Date | None = _measuring(
+        None, "Measure by training before this date, and testing from it on.", "DATE"
+    )
+
+
+@dataclass(frozen=True)
+class BacktestOptions(ListOptions):
+    start: Date | None = _measuring(
+        None, "When the first period begins. By default the last one ends with the log.", "DATE"
+    )
+    periods: int | None = _measuring(
+        None, "How many periods to replay; by default 28, and fewer in a short log.", min=1
+    )
+    train_every: Duration | None = _measuring(
+        None, "How often to train, like 7d; by default every 7 periods.", "TIME"
+    )
+    by: By = _measuring("date", "What the model is trained for, as in `run`.")

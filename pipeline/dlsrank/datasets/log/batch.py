@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dlsrank.cluster.checks import check_shared
 from dlsrank.datasets.log.builder import build_store
-from dlsrank.datasets.log.sources import Reader, store_in, stored_ratings
+from dlsrank.datasets.log.sources import KnownRatings, Reader, store_in, stored_ratings
 from dlsrank.datasets.log.values import event_key
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
@@ -89,6 +89,8 @@ def ids_and_times(
 
 
 def _open(source: Any, options: IngestOptions, log: LogSchema, holder: str) -> Reader:
+    if isinstance(source, KnownRatings):
+        return source
     read = replace(options.read, repeats=log.repeats)
     if store := store_in(source, options):
         return stored_ratings(store, read)

@@ -1,6 +1,6 @@
 """Filters for a split at a date. The cut comes first, so later events cannot affect training."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from dlsrank.datasets.holdout import TEST, TRAIN, VALIDATION, Holdout, parts_at_
 from dlsrank.datasets.ingest import as_store_in
 from dlsrank.datasets.log.filters import CodedRatings, find_core
 from dlsrank.datasets.log.sources import event_dataset
-from dlsrank.datasets.options import Filters, IngestOptions, epoch_seconds
+from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.progress import say
 from dlsrank.storage.ratings import RatingsChunk, RatingsStore
@@ -18,12 +18,9 @@ from dlsrank.storage.workspace import Workspace
 
 
 def store_to_split(
-    work: Workspace, source: Any, options: IngestOptions, holdout: Holdout, all_items: bool = False
+    work: Workspace, source: Any, options: IngestOptions, holdout: Holdout
 ) -> RatingsStore:
-    """`as_store_in`, for a job that will divide the store's `events` by `holdout`.
-
-    With `all_items`, later events stay even if their items were too rare before the date.
-    """
+    """`as_store_in`, for a job that will divide the store's `events` by `holdout`."""
     filters = options.filters
     if holdout.date is not None:
         options = replace(options, filters=Filters(since=filters.since, until=filters.until))
@@ -33,28 +30,7 @@ def store_to_split(
     if options.filters == filters:
         return store
     say("The filters apply after the cut, and count only the ratings that are trained on.")
-    return _Filtered(store, filters, holdout, all_items)
-
-
-def store_before(
-    work: Workspace, source: Any, options: IngestOptions, whole: RatingsStore, date: float
-) -> RatingsStore:
-    """The store that `source` would have given at `date`, with its own ids, titles and scale.
-
-    The `whole` log has settled what the values mean, so those questions are not asked again.
-    """
-    filters: Filters = replace(_Past(**asdict(options.filters)), until=date)
-    if (until := epoch_seconds(options.filters.until, "--until")) is not None:
-        filters = replace(options.filters, until=min(until, date))
-    read = replace(options.read, repeats="sum" if whole.summed else "latest")
-    unrated = "none" if options.unrated is None else options.unrated
-    return as_store_in(work, source, IngestOptions(read, filters, unrated))
-
-
-class _Past(Filters):
-    """As in a split at a date, a row with no time counts as the oldest."""
-
-    keeps_undated = True
+    return _Filtered(store, filters, holdout)
 
 
 class _Filtered(RatingsStore):
@@ -64,11 +40,9 @@ class _Filtered(RatingsStore):
     periods keep its users and items. The summary and the codes are those of the whole store.
     """
 
-    def __init__(
-        self, store: RatingsStore, filters: Filters, holdout: Holdout, all_items: bool
-    ) -> None:
+    def __init__(self, store: RatingsStore, filters: Filters, holdout: Holdout) -> None:
         vars(self).update(vars(store))
-        self._min_rating, self._holdout, self._all_items = filters.min_rating, holdout, all_items
+        self._min_rating, self._holdout = filters.min_rating, holdout
         self._kept = np.ones(store.n_users, bool), np.ones(store.n_items, bool)
         if filters.min_rating is not None and store.implicit and not store.summed:
             raise InputError(f"{store.summary.source} has no ratings for --min-rating to act on.")
@@ -86,8 +60,7 @@ class _Filtered(RatingsStore):
 
     def events(self, index: int) -> RatingsChunk:
         events, (users, items) = super().events(index), self._kept
-        is_exempt = self._all_items and ~self._within(TRAIN, events)
-        kept = users[events.users] & (items[events.items] | is_exempt)
+        kept = users[events.users] & items[events.items]
         if self._min_rating is not None:
             for part in TRAIN, VALIDATION, TEST:
                 period = events.take(rows := self._within(part, events))

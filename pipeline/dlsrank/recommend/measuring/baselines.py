@@ -23,6 +23,7 @@ from dlsrank.sparse.links import Links, Spans
 from dlsrank.storage.events import RatingsChunk
 
 BASELINES = "most_bought", "item_neighbours", "recent_popularity", "popularity", "item_average"
+PERSONAL = BASELINES[:2]
 _AVERAGE_PRIOR = 5  # ratings at the overall mean, so that one high rating cannot put an item first
 _RECENT_SHARE = 0.1
 _NEIGHBOURS = 8, 50, 4_000_000  # per user of an item, for an item, and in all
@@ -67,6 +68,16 @@ class Baselines(NamedTuple):
             neighbours = _cosines(training)
         overall = {name: Overall.of(scores) for name, scores in values.items()}
         return cls(overall, neighbours, stats.objective.include_seen)
+
+    def refreshed(self, stats: ItemStats, recent: Floats) -> "Baselines":
+        """For a later period of a replay, in which the catalogue's items have `recent` values."""
+        values = {
+            "popularity": stats.counts.astype(np.float64),
+            "item_average": stats.padded(self.overall["item_average"].values),
+            "recent_popularity": np.pad(recent, (0, stats.size - len(recent))),
+        }
+        overall = {name: Overall.of(scores) for name, scores in values.items()}
+        return self._replace(overall=overall, neighbours=stats.padded(self.neighbours))
 
     @property
     def names(self) -> list[str]:

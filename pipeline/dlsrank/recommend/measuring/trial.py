@@ -1,34 +1,40 @@
-"""The trial: a model that never saw the held-out events, and the figures of its lists on them."""
+"""A run's trial: a model that never saw some events, and the figures of its lists on them."""
 
 from dataclasses import replace
-from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from dlsrank.arrays import Array
+from dlsrank.cluster.tasks import shared
 from dlsrank.datasets.holdout import Holdout, shortfall
-from dlsrank.datasets.log.dated_filters import store_before, store_to_split
-from dlsrank.datasets.options import Filters, IngestOptions
+from dlsrank.datasets.log.dated import DatedLog, within
+from dlsrank.datasets.log.sources import event_dataset
+from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
-from dlsrank.ids import Vocabulary
 from dlsrank.progress import muted, say, stage
+from dlsrank.recommend.fitting.defaults import checked_objective
 from dlsrank.recommend.fitting.learning import survey
-from dlsrank.recommend.fitting.source import Cut, Source
-from dlsrank.recommend.fitting.stages import fit_scorer
+from dlsrank.recommend.fitting.source import Cut, Cuts, Source
 from dlsrank.recommend.measuring import overview
-from dlsrank.recommend.measuring.held_out import HeldOut, list_depth, measure
+from dlsrank.recommend.measuring.answers import PREVIOUS, Entrant, Question, answers
+from dlsrank.recommend.measuring.baselines import Baselines
+from dlsrank.recommend.measuring.breakdowns import OURS
+from dlsrank.recommend.measuring.held_out import HeldOut, HitRule
+from dlsrank.recommend.measuring.previous import Measured, Previous
+from dlsrank.recommend.measuring.replay import Replay, under
+from dlsrank.recommend.measuring.schedule import Extent, Schedule, iso
+from dlsrank.recommend.measuring.scorecard import Scorecard
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.objective import Objective
-from dlsrank.recommend.serving.rules import Listing, Rules
+from dlsrank.recommend.serving.rules import Rules
+from dlsrank.recommend.training import learned_model
+from dlsrank.storage.events import RatingsChunk
 from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.workspace import Workspace
 
-_STAGE = "Measuring"
-
-
-def learned_model(
-    store: RatingsStore, source: Source, objective: Objective, folder: str
-) -> TrainedModel:
-    """A model of the `store`, with no rules yet, that has learned from a `source` of its events."""
-    return TrainedModel.of(fit_scorer(source, objective, folder), store, source.least_liked)
+_TRAINING, _MEASURING = "Training (holdout)", "Measuring"
 
 
 class HoldoutTrial(NamedTuple):
@@ -39,84 +45,128 @@ class HoldoutTrial(NamedTuple):
     store: RatingsStore
     objective: Objective
     rules: Rules
+    metrics: list[str]
     share: float
     date: Any
+    previous: Previous | None = None
 
-    def figures(self, names: list[str], work: Workspace) -> dict[str, Any]:
+    def figures(self, work: Workspace) -> dict[str, Any]:
         """Sections of metrics.json, unless an earlier attempt left them in the workspace."""
-        if work.finished(_STAGE) is None:
-            holdout = self._holdout()
-            store, source, held = self._divided(holdout, work)
-            with stage("Training (holdout)"):
-                folder = work.url("trial-signals")
-                model = learned_model(store, source, self.objective, folder)
+        work = work.within(f"trial-{self.previous and self.previous.fingerprint}")
+        if (found := work.load(_MEASURING, dict)) is not None:
+            say(f"{_MEASURING}: resumed")
+            return found
+        work.save(_MEASURING, dict, found := self._by_date(work) or self._by_users(work))
+        return found
 
-        def judge() -> dict[str, Any]:
-            listing = self._listing(model, store, holdout, list_depth(names))
-            figures = measure(source, model.scorer, listing, held, names, work.url("trial-scorer"))
-            is_counted = store.implicit or store.summed
-            described = {
-                "by": self.objective.by,
-                "share": self.share if self.date is None else None,
-                "date": None if holdout.date is None else _iso(holdout.dates[1]),
-                "ratings": figures.pop("ratings"),
-                "relevant": self.objective.relevant if is_counted else source.least_liked,
-                "include_seen": self.objective.include_seen,
-                "rules": self.rules.described(),
-            }
-            rounds = overview.convergence(model.scorer)
-            return {"holdout": described, **figures, "convergence": rounds}
-
-        return work.cached(_STAGE, dict, judge)
-
-    def _holdout(self) -> Holdout:
-        objective = self.objective
+    def _by_date(self, work: Workspace) -> dict[str, Any] | None:
+        """A replay, if either model is for what comes next and the log allows one."""
+        objective, previous = self.objective, self.previous
         if objective.by != "date":
-            return Holdout(
-                "time" if objective.include_seen else objective.by, self.share, seed=objective.seed
+            if not (previous and previous.model.objective.by == "date" and self.store.has_times):
+                return None
+            say("The previous model predicts what comes next, so both are measured on that.")
+            objective = checked_objective(previous.model.objective, self.store)
+        assert objective.every
+        with muted(), stage(_MEASURING):
+            log = DatedLog.of(self.ratings, self.options, work, self.store)
+            extent = Extent.of(log.whole, objective.every)
+            schedule = self._schedule(extent)
+        if schedule is None:
+            return None
+        later = event_dataset(log.whole).map(within, schedule.start, np.inf)
+        measured = Measured(log.whole, later, True, schedule.start)
+        outrun = previous and previous.is_dated and Extent.of(previous.model.log, extent.every)
+        if is_outrun := bool(outrun and outrun.end > extent.end + extent.every):
+            say(
+                f"The previous model has events up to {iso(outrun.end)}, and this log ends at "
+                f"{iso(extent.end)}. It may have been cut short, so the two are not compared."
             )
+        objective = self.objective
+        if self.date is not None:  # the period too is chosen as it would have been then
+            objective = objective.as_given()
+        lists = int(extent.returning(schedule).sum())
+        asked = Question.of_run(self.metrics, lists, schedule.periods)
+        earlier = (lambda: None) if is_outrun else partial(self._previous, measured, work)
+        replay = Replay(log, schedule, objective, self.rules, asked, work, earlier, _TRAINING)
+        card = Scorecard(self.metrics, details=True)
+        for period in replay:
+            with muted(), stage(_MEASURING):
+                card.add(*period)
+        share = None if self.date is not None else extent.share_from(schedule.start)
+        how = {"by": "date", "share": share, "date": iso(schedule.start)}
+        return self._sections(how, card, replay.model) | (
+            {} if schedule.is_open else replay.sections(card)
+        )
+
+    def _schedule(self, extent: Extent) -> Schedule | None:
+        """A log that is too short for periods is cut once, where the last `share` begins."""
         if self.date is not None:
-            return Holdout(date=self.date)
-        return Holdout(date=survey(Source.of_store(self.store, objective)).date_before(self.share))
+            if len(extent.timeline.times) and (schedule := extent.from_date(self.date)):
+                return schedule
+            raise InputError(str(shortfall(Holdout(date=self.date), 0, 0, 0, timed=True)))
+        if not len(extent.timeline.times):
+            return None
+        times = partial(survey, Source.of_store(extent.log, self.objective))
+        return extent.for_run(self.share) or extent.from_date(times().date_before(self.share))
 
-    def _divided(self, holdout: Holdout, work: Workspace) -> tuple[RatingsStore, Source, HeldOut]:
-        """The store and the events to learn from, and the held-out events.
-
-        At a date the past is ingested by itself, so that nothing later can reach the model.
-        """
-        whole, filters = self.store, self.options.filters
-        is_filtered = filters != Filters(since=filters.since, until=filters.until)
-        if holdout.date is not None and is_filtered:
-            with muted():
-                given = work.within("trial"), self.ratings, self.options, holdout
-                whole = store_to_split(*given, all_items=True)  # a list that lacks them misses
-        source = Source.of_store(whole, self.objective).without(Cut(holdout))
-        tested, summary = source.held_count(), whole.summary
-        events = summary.events if holdout.needs_times else summary.ratings
-        if problem := shortfall(holdout, tested, events, whole.n_users, whole.has_times):
-            if not tested and holdout.date is not None:
-                raise InputError(problem)
+    def _by_users(self, work: Workspace) -> dict[str, Any]:
+        """Some of each user's events are held out: the latest, or a random share."""
+        store, objective = self.store, self.objective
+        is_random = objective.by == "random" and not objective.include_seen
+        holdout = Holdout("random" if is_random else "time", self.share, seed=objective.seed)
+        source = Source.of_store(store, objective).without(Cut(holdout))
+        rule = HitRule(store.summed, objective.include_seen, source.n_items, objective.seed)
+        how = source.cuts, shared("keys", source.item_keys), rule
+        with muted(), stage(_MEASURING):
+            held = source.events.reduce("hold out", _held_out, *how, combine=HeldOut.merged)
+        events = store.summary.ratings if is_random else store.summary.events
+        if problem := shortfall(holdout, held.rows, events, store.n_users, store.has_times):
             say(problem)
-        if holdout.date is None:
-            return whole, source, HeldOut(source)
-        with muted():
-            date = float(holdout.dates[1])
-            past = store_before(work.within("past"), self.ratings, self.options, whole, date)
-        codes = Vocabulary(past.catalogue()["item"].combine_chunks()).of(whole.item_ids())
-        return past, Source.of_store(past, self.objective), HeldOut(source, codes)
-
-    def _listing(
-        self, model: TrainedModel, store: RatingsStore, holdout: Holdout, top: int
-    ) -> Listing:
-        allowed, names = self.rules.admit(model.items.known), model.catalogue.column_names
-        is_catalogued = self.options.read.items is not None or len(allowed) > store.summary.items
-        if holdout.date is None and not is_catalogued:
+        with stage(_TRAINING):
+            model = under(learned_model(store, source, objective, work.url("signals")), self.rules)
+        stats = model.scorer.stats
+        if self.options.read.items is None and source.n_items <= store.summary.items:
             # Items that occur only in held-out events would leak: each is a hit for someone.
-            allowed &= model.scorer.stats.counts[: len(allowed)] > 0
-        caps = {name: most for name, most in self.rules.max_per.items() if name in names}
-        return replace(model, allowed=allowed, rules=Rules(max_per=caps)).listing(top)
+            model = replace(model, allowed=model.allowed & (stats.counts[: source.n_items] > 0))
+        later = source.events.map(_later, source.cuts, source.item_keys)
+        previous = self._previous(Measured(store, later, not is_random and store.has_times), work)
+        with stage(_MEASURING):
+            baselines = Baselines.learn(source, stats, work.url("baselines"))
+            entrants = {OURS: Entrant(model, baselines, source.cuts)}
+            entrants |= {PREVIOUS: Entrant(previous)} if previous else {}
+            asked, card = (
+                Question.of_run(self.metrics, store.n_users),
+                Scorecard(self.metrics, True),
+            )
+            card.add(held, answers(entrants, held, store, asked, work.url("scorers")))
+            by = "time" if objective.by == "date" else objective.by
+            return self._sections({"by": by, "share": self.share, "date": None}, card, model)
+
+    def _previous(self, measured: Measured, work: Workspace) -> TrainedModel | None:
+        return self.previous.without(measured, work.within(PREVIOUS)) if self.previous else None
+
+    def _sections(
+        self, how: dict[str, Any], card: Scorecard, model: TrainedModel
+    ) -> dict[str, Any]:
+        is_counted = self.store.implicit or self.store.summed
+        described = how | {
+            "ratings": card.rows,
+            "relevant": self.objective.relevant if is_counted else model.least_liked,
+            "include_seen": self.objective.include_seen,
+            "rules": self.rules.described(),
+        }
+        rounds = overview.convergence(model.scorer)
+        return {"holdout": described, **card.sections(), "convergence": rounds}
 
 
-def _iso(seconds: float) -> str:
-    moment = datetime(1970, 1, 1) + timedelta(seconds=seconds)
-    return moment.isoformat(" ", "seconds").removesuffix(" 00:00:00")
+def _held_out(events: RatingsChunk, cuts: Cuts, item_keys: Array, rule: HitRule) -> HeldOut:
+    kept, held = cuts.split(events, item_keys)
+    users = events.first_user + np.arange(events.n_users)
+    return (
+        HeldOut.of(users, kept, held, rule).of_users(np.flatnonzero(kept.rated().counts)).sample()
+    )
+
+
+def _later(events: RatingsChunk, cuts: Cuts, item_keys: Array) -> RatingsChunk:
+    return cuts.split(events, item_keys)[1]

@@ -1,0 +1,122 @@
+"""The model in a run's folder, set back so that it can be measured beside the new one.
+
+It has usually learned from the very events that are measured. So it keeps its rankers, objective
+and rules, and learns its signals again from its own log without them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from dlsrank.arrays import Integers
+from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.datasets.ingest import as_store_in
+from dlsrank.datasets.log.sources import event_dataset, stored_ratings
+from dlsrank.datasets.options import IngestOptions
+from dlsrank.errors import InputError
+from dlsrank.measures.lists import find, pair_keys
+from dlsrank.progress import muted, say, stage
+from dlsrank.readers.options import RatingsOptions
+from dlsrank.recommend.fitting.learning import learn_signals, survey
+from dlsrank.recommend.fitting.source import Source
+from dlsrank.recommend.model.model import TrainedModel
+from dlsrank.recommend.model.stored import open_model
+from dlsrank.storage.events import CodedRatings, RatingsChunk
+from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.store import open_store
+from dlsrank.storage.workspace import Workspace
+
+
+class Measured(NamedTuple):
+    """The `events` of a `log` that are judged. In a replay they are all from a `start` on.
+
+    If they are the `latest` of their users, earlier events of the same items are not among them.
+    """
+
+    log: RatingsStore
+    events: Dataset[RatingsChunk]
+    latest: bool
+    start: float | None = None
+
+
+class Previous(NamedTuple):
+    """`is_dated` if its log has real times, which format 1 did not keep."""
+
+    model: TrainedModel
+    is_dated: bool
+    fingerprint: str
+
+    @classmethod
+    def at(cls, url: str) -> Self:
+        store, model = open_store(url), open_model(url)
+        return cls(model, store.format > 1 and model.log.has_times, store.fingerprint)
+
+    def without(self, measured: Measured, work: Workspace) -> TrainedModel | None:
+        """None if nothing is left to learn from."""
+        old = self.model
+        with stage("Previous model"):
+            try:
+                with muted():
+                    log = self._log_without(measured, work)
+                source = Source.of_store(log, old.objective)
+                surveyed = survey(source)
+            except InputError:
+                say("The previous model has no events apart from those that are measured.")
+                return None
+            signals = learn_signals(source, old.objective, surveyed, work.url("signals"))
+        names = [name for name in old.scorer.signals.by_name if name in signals.by_name]
+        signals = replace(signals, by_name={name: signals.by_name[name] for name in names})
+        model = TrainedModel.of(old.scorer._replace(signals=signals), log, old.least_liked)
+        return replace(model, rules=old.rules, allowed=old.allowed[old.items.of(model.items.known)])
+
+    def _log_without(self, measured: Measured, work: Workspace) -> RatingsStore:
+        """Kinds of event are left out, so that it takes batches with any."""
+        old, log = self.model, self.model.log
+        if (start := measured.start if self.is_dated else None) is None:
+            ids = measured.log.user_ids(), measured.log.item_ids()
+            codes = old.users.of(ids[0]), old.items.of(ids[1])
+            pairs = measured.events.map(_pairs, *codes, measured.latest and self.is_dated)
+            chunk_of = partial(_chunk_of, log.first_users)
+            hidden = pairs.shuffle("held pairs", chunk_of, log.n_chunks, work.url("pairs"))
+        else:
+            hidden = Dataset([[]] * log.n_chunks)
+
+        def events() -> Iterator[pa.RecordBatch]:
+            users, items, each = log.user_ids(), log.item_ids(), hidden.partitions
+            for rows in event_dataset(log).stream("keep", _kept, start, each=each):
+                columns = {"user": users.take(rows.users), "item": items.take(rows.items)}
+                times = {} if rows.times is None else {"time": rows.times}
+                yield pa.record_batch(columns | {"rating": rows.ratings} | times)
+
+        known = replace(
+            stored_ratings(log, RatingsOptions()), events=events, weights={}, digests=[]
+        )
+        return as_store_in(work, known, IngestOptions(unrated_value="none"))
+
+
+def _pairs(events: RatingsChunk, users: Integers, items: Integers, latest: bool) -> CodedRatings:
+    """Each pair in the old codes, with the time from which its events are hidden."""
+    events = events.take(events.pair_starts())
+    since = np.asarray(events.times) if latest else np.full(len(events.items), -np.inf)
+    rows = CodedRatings(users[events.users], items[events.items], None, since)
+    return rows.where((rows.users >= 0) & (rows.items >= 0))
+
+
+def _chunk_of(first_users: list[int], rows: CodedRatings) -> Integers:
+    return np.searchsorted(first_users, rows.users, "right") - 1
+
+
+def _kept(chunk: Dataset[RatingsChunk], hidden: list[Chunk], start: float | None) -> CodedRatings:
+    events = next(chunk.blocks())
+    rows = CodedRatings(events.users, events.items, events.ratings, events.times)
+    since = np.inf if start is None else start
+    if hidden:
+        pairs = Dataset([hidden]).read()
+        places = find(pair_keys(rows.users, rows.items), pair_keys(pairs.users, pairs.items))
+        since = np.append(np.asarray(pairs.times), np.inf)[places]
+    times = np.zeros(len(rows.users)) if rows.times is None else np.fmax(rows.times, -np.inf)
+    return rows.where(times < since)

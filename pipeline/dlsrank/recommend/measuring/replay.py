@@ -1,0 +1,241 @@
+"""A log lived again as a nightly job would live it: train, list, judge, update, and so on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from dlsrank.arrays import Floats, Integers
+from dlsrank.cluster.dataset import Dataset
+from dlsrank.datasets.log.dated import Active, DatedLog, within
+from dlsrank.datasets.log.merging import merged, needs_merging
+from dlsrank.datasets.options import IngestOptions
+from dlsrank.ids import Vocabulary
+from dlsrank.progress import muted, stage
+from dlsrank.recommend.fitting.defaults import checked_objective
+from dlsrank.recommend.fitting.source import Source
+from dlsrank.recommend.measuring.answers import PREVIOUS, Answers, Entrant, Question, answers
+from dlsrank.recommend.measuring.baselines import Baselines
+from dlsrank.recommend.measuring.breakdowns import LEAST_USERS, NDCG, OURS, ListFigures
+from dlsrank.recommend.measuring.held_out import MOST_USERS, HeldOut, HitRule
+from dlsrank.recommend.measuring.recent import HALF_LIVES, Recent, decayed, trial_gains
+from dlsrank.recommend.measuring.schedule import WEEK, Schedule, iso
+from dlsrank.recommend.measuring.scorecard import Scorecard
+from dlsrank.recommend.model.changes import with_batch
+from dlsrank.recommend.model.model import TrainedModel
+from dlsrank.recommend.model.stored import open_model, save_model
+from dlsrank.recommend.objective import Objective
+from dlsrank.recommend.periods import duration_text
+from dlsrank.recommend.serving.rules import Rules
+from dlsrank.recommend.training import train_model
+from dlsrank.storage import paths
+from dlsrank.storage.parts import PartTarget
+from dlsrank.storage.workspace import Workspace
+
+_MOST_LISTS = 280_000  # in all periods together
+_TRIAL_USERS = 500  # of a chunk, on whom the half-lives are tried
+_AS_THEY_ARE = IngestOptions(unrated_value="none")
+
+
+class _Seen(NamedTuple):
+    """What a period held: its judged events, its number of `rows`, and what `Recent` takes."""
+
+    held: HeldOut
+    rows: int
+    items: Integers
+    sums: Floats
+    gains: Floats
+
+
+class _Folder(NamedTuple):
+    """A `Writer` of parts that only this job reads."""
+
+    url: str
+
+    def target(self, name: str) -> PartTarget:
+        return PartTarget(name, f"{self.url}/{name}")
+
+
+@dataclass
+class Replay:
+    """A `previous` model stands as at the start, and gets the same updates but no training.
+
+    `training` names that stage. Trainings and each period's answers are kept in the workspace.
+    """
+
+    log: DatedLog
+    schedule: Schedule
+    objective: Objective
+    rules: Rules
+    asked: Question
+    work: Workspace
+    previous: Callable[[], TrainedModel | None] = lambda: None
+    training: str = "Training"
+    _models: dict[str, TrainedModel] = field(default_factory=dict)
+    _reached: int = -1  # the period whose lists the models would make
+    _sizes: dict[int, int] = field(default_factory=dict)
+
+    def __iter__(self) -> Iterator[tuple[HeldOut, Answers]]:
+        whole, schedule, objective = self.log.whole, self.schedule, self.objective
+        most, size = min(MOST_USERS, _MOST_LISTS // schedule.periods + 1), len(self._items.known)
+        least = self.log.options.filters.min_rating
+        rule = HitRule(whole.summed, objective.include_seen, size, objective.seed, most, least)
+        with muted(), stage("Measuring"):
+            recent = Recent.before(schedule.ends(-WEEK)[0], schedule.every, whole, size)
+            # Only the choice of a half-life uses this, so it need not be the model's own.
+            scale = self.log.before(schedule.start, self.work_of(0)).summary
+            liked = objective.least_liked(scale.minimum, scale.maximum, scale.mean, whole.summed)
+        for period in range(-WEEK, schedule.periods):
+            with muted(), stage("Measuring"):
+                how = schedule.ends(period), schedule.every, rule, recent.fronts, liked
+                seen = self._active.reduce("period", _seen, *how, combine=_merged)
+            self._sizes[period] = seen.rows
+            if period >= 0:
+                self._half_life = schedule.every * HALF_LIVES[recent.best]
+                yield seen.held, self._answers(period, seen.held, recent)
+            recent = recent.after(*seen[2:])
+
+    def work_of(self, period: int) -> Workspace:
+        """For the training whose model makes that period's lists."""
+        return self.work.within(f"training-{period // self.schedule.train_every}")
+
+    def sections(self, card: Scorecard) -> dict[str, Any]:
+        """Those of metrics.json that only a replay has."""
+        schedule, whole = self.schedule, ListFigures.joined(card.periods)
+        turn, starts = schedule.train_every, schedule.bounds.tolist()
+        ages = (
+            ListFigures.joined(card.periods[age::turn]) for age in range(len(starts[1:][:turn]))
+        )
+        return {
+            "replay": {
+                "start": iso(schedule.start),
+                "periods": schedule.periods,
+                "every": duration_text(schedule.every),
+                "train_every": duration_text(turn * schedule.every),
+                "users": whole.n_users(),
+                "lists": int(whole.judged().sum()),
+                "include_seen": self.objective.include_seen,
+                "half_life": duration_text(self._half_life),
+            },
+            "visitors": card.visitors(),
+            "by_period": [
+                {"start": iso(starts[k]), "users": lists.n_users(), "trained": not k % turn}
+                | {"methods": period_means(lists)}
+                for k, lists in enumerate(card.periods)
+            ],
+            "by_age": [
+                {"periods": age, "users": users, **lists.where(lists.judged(), [NDCG]).compared()}
+                for age, lists in enumerate(ages)
+                if (users := lists.n_users()) >= LEAST_USERS
+            ],
+        }
+
+    @property
+    def model(self) -> TrainedModel:
+        """Ours, as it was for the last period."""
+        self._advance(self.schedule.periods - 1)
+        return self._models[OURS]
+
+    def _answers(self, period: int, held: HeldOut, recent: Recent) -> Answers:
+        if (found := self.work.load(name := f"period-{period}", Answers)) is not None:
+            return found
+        self._advance(period)
+        with muted(), stage("Measuring"):
+            ours = self._models[OURS]
+            values = np.append(recent.sums[recent.best], 0)[self._items.of(ours.items.known)]
+            entrants = {name: Entrant(model) for name, model in self._models.items()}
+            entrants[OURS] = Entrant(ours, self._baselines.refreshed(ours.scorer.stats, values))
+            found = answers(entrants, held, self.log.whole, self.asked, self.work.url("scorers"))
+            self.work.save(name, Answers, found)
+        return found
+
+    def _advance(self, period: int) -> None:
+        if self._reached < (first := period - period % self.schedule.train_every):
+            self._models, self._reached = {OURS: self._trained(first)}, first
+            self._models |= {PREVIOUS: model} if (model := self.previous()) else {}
+        for done in range(self._reached, period):
+            with muted(), stage("Updates"):
+                for name, model in self._models.items() if self._sizes[done] else ():
+                    self._models[name] = self._updated(model, done, name)
+        self._reached = period
+
+    def _trained(self, period: int) -> TrainedModel:
+        work, fresh = self.work_of(period), []
+        if period:
+            paths.remove(self.work_of(period - 1).root)
+        past = self.log.before(self.schedule.ends(period)[0], work)
+
+        def train(url: str) -> None:
+            objective = checked_objective(self.objective, past)
+            fresh.append(train_model(None, past, objective, work.url("signals")))
+            if self.schedule.periods > 1:
+                save_model(fresh[0], url, overwrite=True)
+
+        if saved := work.finished("model"):
+            fresh.append(open_model(saved.url))
+        else:
+            with stage(self.training):
+                train(work.url("model"))
+        with muted(), stage("Measuring"):
+            source = Source.of_store(past, (model := fresh[0]).objective)
+            self._baselines = Baselines.learn(source, model.scorer.stats, work.url("baselines"))
+        return under(model, self.rules)
+
+    def _updated(self, model: TrainedModel, period: int, name: str) -> TrainedModel:
+        folder = self.work_of(period).url(f"{name}-{period}")
+        paths.remove(folder)  # an attempt that was killed may have left a part of it
+        if needs_merging(model.log):
+            model = replace(model, log=merged(model.log, _Folder(f"{folder}/merged")))
+        items = self._catalogues.get(period)
+        batch = self.log.batch(self._active, self.schedule.ends(period), model.log, items)
+        return with_batch(model, _Folder(f"{folder}/added"), batch, _AS_THEY_ARE, folder)[0]
+
+    @cached_property
+    def _active(self) -> Dataset[Active]:
+        paths.remove(folder := self.work.url("active"))
+        return self.log.active_since(self.schedule.ends(-WEEK)[0], folder)
+
+    @cached_property
+    def _catalogues(self) -> dict[int, pa.Table]:
+        return self.log.catalogues(self.schedule.bounds)
+
+    @cached_property
+    def _items(self) -> Vocabulary:
+        return Vocabulary(self.log.whole.catalogue()["item"].combine_chunks())
+
+
+def under(model: TrainedModel, rules: Rules) -> TrainedModel:
+    """With these rules, less any cap on a column that its catalogue has not got yet."""
+    caps = {n: most for n, most in rules.max_per.items() if n in model.catalogue.column_names}
+    rules = rules._replace(max_per=caps)
+    return replace(model, rules=rules, allowed=rules.admit(model.items.known))
+
+
+def period_means(lists: ListFigures) -> dict[str, dict[str, float | None]]:
+    is_shown = lists.n_users() >= LEAST_USERS
+    return {
+        method: {NDCG: float(np.nanmean(values[NDCG])) if is_shown else None}
+        for method, values in lists.values.items()
+    }
+
+
+def _seen(
+    active: Active, ends: Floats, every: float, rule: HitRule, fronts: list[Integers], liked: float
+) -> _Seen:
+    users, events = active.between(*ends)
+    kept, later = within(events, -np.inf, ends[0]), within(events, *ends)
+    held = HeldOut.of(users, kept, later, rule)
+    tried = np.flatnonzero((held.had > 0) & (held.events.counts > 0))[:_TRIAL_USERS]
+    seen = None if rule.include_seen else kept.of_users(tried)
+    gains = trial_gains(fronts, seen, held.liked(liked).rows(tried), rule.n_items)
+    held = held.of_users(np.flatnonzero(held.events.counts)).sample()
+    return _Seen(held, len(later.items), *decayed(later, ends[1], every, rule.summed), gains)
+
+
+def _merged(parts: Sequence[_Seen]) -> _Seen:
+    held, rows, items, sums, gains = zip(*parts, strict=True)
+    found = np.concatenate(items), np.hstack(sums), np.sum(gains, axis=0)
+    return _Seen(HeldOut.merged(held), sum(rows), *found)
