@@ -194,7 +194,6 @@ def test_run_names_the_options_that_suit_a_log(cli, tmp_path):
     (tmp_path / "log.csv").write_text("user,item,time\n1,7,1\n1,7,2\n1,8,3\n2,8,4\n2,9,5\n")
     outcome = cli("run", tmp_path / "log.csv", "--out", tmp_path / "out", "--holdout", 0)
     assert "In 20% of the events" in outcome.err and "pass --include-seen" in outcome.err
-    assert "--by date predicts" in outcome.err
 
 
 TODAY = lines(

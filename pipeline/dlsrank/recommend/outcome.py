@@ -11,11 +11,9 @@ from dlsrank.blocks import concatenate
 from dlsrank.cluster.tasks import thread_count
 from dlsrank.datasets.log.append import Appended
 from dlsrank.hashing import seeded
-from dlsrank.measures.conventions import Conventions
-from dlsrank.measures.inputs import Groups
-from dlsrank.measures.lists import ScoredItems, measure_lists
 from dlsrank.recommend.histories import as_links
 from dlsrank.recommend.list_files import Stored
+from dlsrank.recommend.measuring.held_out import list_values
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.serving.lists import fallback_list, group_lists, stacked
 from dlsrank.sparse.links import Links
@@ -177,8 +175,5 @@ def _listable(model: TrainedModel, users: Integers, items: Links, size: int) -> 
 def _figures(lists: Links, liked: Links) -> Figures:
     if not len(judged := np.flatnonzero(liked.counts)):
         return None
-    lists, liked, users = lists.rows(judged), liked.rows(judged), np.arange(len(judged))
-    listed = ScoredItems(Groups(lists.repeated(users), users), lists.items, -1.0 * lists.places)
-    true = ScoredItems(Groups(liked.repeated(users), users), liked.items, np.ones(len(liked.items)))
-    values = measure_lists(listed, true, _NAMES, Conventions("binary"))
-    return {"users": len(users)} | {name: float(values[name].mean()) for name in _NAMES}
+    values = list_values(lists.rows(judged), liked.rows(judged), _NAMES)
+    return {"users": len(judged)} | {name: float(values[name].mean()) for name in _NAMES}

@@ -15,7 +15,7 @@ _CHANCE = "chance"
 _BASELINES = {
     "most_bought": "The items that the user has had most often.",
     "item_neighbours": "The items that share most users with the user's own (item-kNN).",
-    "recent_popularity": "The items with most users in the latest tenth of the training data.",
+    "recent_popularity": "The items that have had most users lately.",
     "popularity": "The items with most users.",
     "item_average": "The items with the highest mean value.",
 }
@@ -34,11 +34,11 @@ def measured(section: Section) -> list[str]:
 
 def meanings(run: Section) -> dict[str, str]:
     texts = _BASELINES | {
-        PREVIOUS: "The model that was in the folder, measured on the same users and events."
+        PREVIOUS: "The model that was in the folder, set back so that it has not seen these events."
     }
     if half_life := (run.get("replay") or {}).get("half_life"):
         texts["recent_popularity"] = (
-            f"The items with most events, where an event's weight halves every {half_life}."
+            f"The items with most users lately. An event's weight halves every {half_life}."
         )
     shown = (name for name in texts if name in (run.get("methods") or {}))
     return figures.meanings(measured(run)) | {method_name(n).capitalize(): texts[n] for n in shown}

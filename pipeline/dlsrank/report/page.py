@@ -15,8 +15,10 @@ _SIGNALS = {
     "cooccurrence": "Items had close in time",
     "ease": "Shared users, among top items",
     "embeddings": "Items used in like ways",
+    "live_vectors": "Had lately by similar users",
     "local_ridge": "Shared users",
     "popularity": "Popularity",
+    "recency": "Trends and items' ages",
     "repeats": "Buying again",
     "tags": "The catalogue's tags",
     "taste": "The user's taste",
@@ -31,8 +33,10 @@ def render_report(run: Section) -> str:
     data, ours = run["data"], (run.get("methods") or {}).get(OURS, {})
     bins, signals = data.get("histogram") or [], run.get("signals") or {}
     falls = {_SIGNALS.get(n, n.replace("_", " ")): fall[NDCG] for n, fall in signals.items()}
-    # A replay's figures depend on its days, so they compare only with others of the same replay.
-    is_alike = not (run.get("replay") or baselines.PREVIOUS in (run.get("methods") or {}))
+    # Figures from a date on depend on their days, so they compare only with others of this run.
+    holdouts = (section.get("holdout") or {} for section in (run, run.get("previous") or {}))
+    is_dated = run.get("replay") or any(holdout.get("date") for holdout in holdouts)
+    is_alike = not (is_dated or baselines.PREVIOUS in (run.get("methods") or {}))
     return render(
         "report.html",
         run,
