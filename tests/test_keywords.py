@@ -12,7 +12,7 @@ from dlsrank.datasets.options import HoldoutOptions, IngestOptions
 from dlsrank.keywords import option, with_keywords
 from dlsrank.measures.conventions import Conventions
 from dlsrank.readers.options import PairColumns, RatingsOptions, TableOptions
-from dlsrank.recommend.options import RunOptions
+from dlsrank.recommend.options import BacktestOptions, RunOptions
 from dlsrank.reviewers.options import Study
 from dlsrank.training.options import Roles
 from dlsrank.training.settings import Settings
@@ -32,6 +32,7 @@ def names(group):
         (keywords.IngestKeywords, [IngestOptions], ""),
         (keywords.SplitKeywords, [HoldoutOptions, IngestOptions], ""),
         (keywords.RunKeywords, [RunOptions, IngestOptions], ""),
+        (keywords.BacktestKeywords, [BacktestOptions, IngestOptions], ""),
         (keywords.ConventionKeywords, [Conventions], ""),
         (keywords.ComparisonKeywords, [PairColumns, TableOptions], ""),
         (keywords.ModelKeywords, [Roles, Settings, TableOptions], "id ids feature features"),

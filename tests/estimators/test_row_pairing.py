@@ -254,6 +254,12 @@ def reranked(frame):
     return written(dlsrank.rerank, "lists.zarr", frame[RATED])
 
 
+def replayed(frame):
+    log = frame[RATED].assign(time=10**9 + 86_400 * (frame["item"] % 3))
+    dlsrank.backtest(log, "replay", periods=1, every="1d", by="random", overwrite=True)
+    return pd.read_parquet("replay/lists.parquet").drop(columns="period")
+
+
 def own_ratings(frame):
     return frame[frame["user"] == 1][["item", "rating"]]
 
@@ -277,6 +283,7 @@ READERS = {
         ["item", "score"]
     ],
     "rerank": reranked,
+    "backtest": replayed,
     "update": lambda f: first_rows().update(f[RATED]).recommend(top=2),
     "recommend_from_export": lambda f: first_rows().recommend_from(own_ratings(f)).items,
     "Recommender": lambda f: Recommender().fit(f[["user", "item"]], f["rating"]).recommend(top=2),

@@ -36,9 +36,9 @@ def few(shop):
     [
         ("quantity", {"include_seen": True, "items": pd.DataFrame({"item": range(47), "a": "b"})}),
         ("quantity", {"min_item_ratings": 11, "min_user_ratings": 5, "min_rating": 2}),
-        ("rating", {"repeats": "latest", "unrated_value": "none", "date": None, "by": "date"}),
+        ("rating", {"repeats": "latest", "unrated_value": "none"}),
     ],
-    ids=["buying again", "filters", "by date"],
+    ids=["buying again", "filters", "ratings"],
 )
 def test_the_future_does_not_change_the_trial_model(shop, tmp_path, value, settings):
     """Later rows bring new users and items, other titles, and values off the earlier scale."""

@@ -143,13 +143,25 @@ def test_an_unmet_requirement_keeps_the_lists_and_the_bar(few, results, tmp_path
     few.to_csv(tmp_path / "r.csv", index=False)
     options = "--overwrite", "--scheduler", scheduler, "--require", "recall@5>=0.99*previous"
     outcome = cli("run", tmp_path / "r.csv", "--out", out, *options)
-    assert outcome.code == 3 and "undefined for previous" in outcome.err
+    methods = saved_figures(out)["methods"]
+    assert (
+        outcome.code == 3 and f"{0.99 * methods['previous']['recall@5']['mean']:.6g}" in outcome.err
+    )
     assert "popularity" in outcome.out and saved_figures(out)["data"]["users"] == 8
-    for _ in range(2):  # a failed night does not lower the bar for the next
-        with pytest.raises(RequirementError, match=f"{saved_figures(results)['ndcg@10']:.6g}"):
-            run(few, out, overwrite=True, require=["ndcg@10>=previous"])
+    # A failed night does not lower the bar for the next.
+    with pytest.raises(RequirementError, match=f"{methods['previous']['ndcg@10']['mean']:.6g}"):
+        run(few, out, overwrite=True, require=["ndcg@10>=previous"])
     assert (out / "recommendations.parquet").read_bytes() == before
     assert len(Recommender.load(out).recommend("100")) == 10
+
+
+@pytest.mark.parametrize("by", ["random", "time"])
+def test_the_previous_model_forgets_exactly_what_is_held_out(few, tmp_path, by):
+    """On the same ratings it is then the new model, since so few users train no ranker."""
+    run(few, tmp_path, by=by, holdout=0)
+    found = run(few, tmp_path, by=by, overwrite=True, require="ndcg@10>=0.99*previous")["methods"]
+    for name in "ndcg@10", "misranking":
+        assert found["previous"][name] == pytest.approx(found["dlsrank"][name])
 
 
 def test_a_first_run_has_no_previous_to_fail_against(few, tmp_path):

@@ -10,14 +10,16 @@ import pytest
 from dlsrank.datasets.holdout import Holdout
 from dlsrank.datasets.ingest import as_store
 from dlsrank.estimators.recommender import Recommender
-from dlsrank.evaluation.summary import Summary
+from dlsrank.measures.uncertainty import Moments
 from dlsrank.recommend.fitting.learning import learn_signals, survey
 from dlsrank.recommend.fitting.source import Cut, Source
 from dlsrank.recommend.measuring import baselines, breakdowns, overview
-from dlsrank.recommend.measuring.held_out import HeldOut, measure
+from dlsrank.recommend.measuring.answers import Entrant, Question, answers
+from dlsrank.recommend.measuring.held_out import HeldOut, HitRule
+from dlsrank.recommend.measuring.scorecard import Scorecard
+from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.serving.ranker import SharedRanker
-from dlsrank.recommend.serving.rules import Listing
 from dlsrank.recommend.serving.scorer import Scorer
 
 USERS, ITEMS, START, DATE = 80, 40, 10**9, 10**9 + 800
@@ -46,8 +48,15 @@ def shop(tmp_path_factory):
     # Items go by their codes, which break the baselines' ties.
     codes = {int(own): code for code, own in enumerate(store.catalogue()["item"].to_pylist())}
     events["item"] = events.item.map(codes)
-    names = ["misranking", "ndcg@10", "coverage@10"]
-    listing = Listing(10, np.ones(ITEMS, bool), -np.inf)
+    names, kept = (
+        ["misranking", "ndcg@10", "coverage@10"],
+        source.cuts.split(store.events(0), source.item_keys),
+    )
+    held = HeldOut.of(np.arange(USERS), *kept, HitRule(True, True, ITEMS, 0))
+    others = baselines.Baselines.learn(source, scorer.stats, f"{folder}/baselines")
+    ours = Entrant(TrainedModel.of(scorer, store, source.least_liked), others, source.cuts)
+    card, asked = Scorecard(names, details=True), Question.of_run(names, USERS)
+    card.add(held, answers({"dlsrank": ours}, held, store, asked, f"{folder}/answers"))
     train = events[events.time < DATE]
     return SimpleNamespace(
         store=store,
@@ -56,7 +65,7 @@ def shop(tmp_path_factory):
         train=train,
         bought=table(train),
         liked=table(events[events.time >= DATE]) > 0,
-        figures=measure(source, scorer, listing, HeldOut(source), names, f"{folder}/m"),
+        figures=card.sections(),
     )
 
 
@@ -119,18 +128,29 @@ def test_the_signal_behind_the_data_adds_most_and_one_with_no_say_adds_nothing(s
 
 
 def test_no_group_is_small_enough_to_describe_a_user():
-    def groups(*sizes):
-        sizes = np.pad(sizes, (0, len(breakdowns.ACTIVITY_STEPS) - len(sizes)))
-        steps = [
-            Summary.of(own, {"dlsrank": {"ndcg@10": own}, "other": {"ndcg@10": own}}, None)
-            for own in map(np.ones, sizes)
-        ]
-        found = breakdowns.by_activity(steps, "ndcg@10")
+    def groups(*sizes, periods=3):
+        had = np.tile(breakdowns.ACTIVITY_STEPS[: len(sizes)].repeat(sizes), periods)
+        values = {name: {"ndcg@10": np.ones(len(had))} for name in ("dlsrank", "other")}
+        lists = breakdowns.ListFigures(np.tile(np.arange(sum(sizes)), periods), values)
+        found = breakdowns.by_activity(lists, had)
         return [own["methods"]["dlsrank"]["ndcg@10"]["groups"] for own in found]
 
     assert groups(1, 50, 0, 1) == []
     assert groups(4, 4, 4, 1) == [8, 5]
     assert groups(10, 10, 10, 10, 1) == [10, 10, 10, 11]
+
+
+def test_intervals_hold_their_level_though_users_recur():
+    """Users keep their luck, and the busy ones have the worse lists. Each row is a list."""
+    random, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        counts = random.integers(1, 10, 80)
+        users = np.arange(80).repeat(counts)
+        values = (random.normal(size=80) - counts / 5)[users] + random.normal(size=len(users))
+        found = Moments.clustered(values, users).estimate(), Moments.of(values).estimate()
+        covered.append([own.low < -285 / 45 / 5 < own.high for own in found])
+    clustered, naive = np.mean(covered, axis=0)
+    assert 0.92 < clustered < 0.98 and naive < 0.8
 
 
 def test_the_most_recommended_items_are_counted_in_the_lists(shop, tmp_path):

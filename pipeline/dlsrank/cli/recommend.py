@@ -60,7 +60,7 @@ def backtest(
     """Replay a log as a nightly job would have lived it, and judge each period's lists."""
     from dlsrank.datasets.log.sources import is_large
 
-    given = vars(asked) | _rules(asked) | {"seed": job.seed, "overwrite": job.overwrite}
+    given: Given = vars(asked) | _rules(asked) | {"seed": job.seed, "overwrite": job.overwrite}
     with job.running(cluster=is_large(events)):
         result = dlsrank.backtest(events, out, reading.options(out), **given)
     if job.json:

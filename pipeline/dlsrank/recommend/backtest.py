@@ -24,7 +24,7 @@ from dlsrank.recommend.measuring import overview
 from dlsrank.recommend.measuring.answers import Answers, Question
 from dlsrank.recommend.measuring.breakdowns import NDCG, OURS, TOP
 from dlsrank.recommend.measuring.held_out import HeldOut
-from dlsrank.recommend.measuring.replay import Replay, period_means
+from dlsrank.recommend.measuring.replay import Replay, period_means, training_folder
 from dlsrank.recommend.measuring.rivals import Rival, Rivals, check_rivals
 from dlsrank.recommend.measuring.schedule import MOST_PERIODS, WEEK, Extent, Schedule, iso
 from dlsrank.recommend.measuring.scorecard import Scorecard
@@ -168,7 +168,7 @@ def _schedule(log: DatedLog, asked: Any, work: Workspace) -> Schedule:
                 f"{iso(times[-1])[:10]}, so that there are events on both sides of {iso(start)}."
             )
         if not asked.every:
-            past = log.before(start, work.within("training-0"))
+            past = log.before(start, training_folder(work, 0))
             extent = Extent.of(whole, _usual_period(past))
         most = max(1, math.ceil((extent.end - start) / extent.every))
     else:
@@ -186,8 +186,8 @@ def _schedule(log: DatedLog, asked: Any, work: Workspace) -> Schedule:
     turn = (asked.train_every or WEEK * every) / every
     if turn < 1 or not math.isclose(turn, round(turn)):
         raise InputError(
-            f"--train-every must be a whole number of periods, and {duration_text(turn * every)} is "
-            f"not a multiple of {duration_text(every)}. Change it, or --every."
+            f"--train-every must be a whole number of periods, and {duration_text(turn * every)} "
+            f"is not a multiple of {duration_text(every)}. Change it, or --every."
         )
     periods = min(periods, max(most, 1))
     start = extent.last(periods).start if start is None else start

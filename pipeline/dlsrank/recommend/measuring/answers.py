@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from dlsrank.ids import Vocabulary
 from dlsrank.measures.conventions import depth_of
 from dlsrank.measures.pairs import PAIR_METRICS
 from dlsrank.recommend.fitting.source import Cuts
-from dlsrank.recommend.histories import as_links, of_one_person
+from dlsrank.recommend.histories import as_links
 from dlsrank.recommend.measuring.ablation import lists_without_each
 from dlsrank.recommend.measuring.baselines import Baselines
 from dlsrank.recommend.measuring.breakdowns import BANDS, OURS, TOP, popularity_bands
@@ -146,17 +146,11 @@ class _Asking:
         places = np.flatnonzero(known >= 0)
         found = self._of_users(_of_batch, places, wanted.rows(places))
         visitors = {name: fallback_list(self.model, listing)}
-        nobody = of_one_person(held.items[:0], np.empty(0), scorer.stats.encoder.scale)
-        for method in baselines.names if baselines else ():
-            assert baselines
-            recommend = partial(baselines.recommend, method, scorer.signals, nobody)
-            visitors[method] = listing.lists(partial(_for_anyone, recommend), 1)
+        visitors |= baselines.for_visitors(scorer.signals, listing) if baselines else {}
         rows = np.where(known < 0, 0, np.cumsum(known >= 0))
         lists = {
-            method: self._recoded(
-                stacked([fallback, *filter(None, [found.get(method)])]).rows(rows)
-            )
-            for method, fallback in visitors.items()
+            method: self._recoded(stacked([first, found[method]] if found else [first]).rows(rows))
+            for method, first in visitors.items()
         }
         if not rates or not len(wanted.items):
             return lists, {}
@@ -188,10 +182,6 @@ class _Asking:
 def _in_order(held: Links, scores: Floats) -> Links:
     """Weights have few digits, so they get the scores' ranks."""
     return held.weighted(np.unique(scores, return_inverse=True)[1])
-
-
-def _for_anyone(recommend: Callable[..., Links], _: Integers, *request: Any) -> Links:
-    return recommend(*request)
 
 
 def _of_group(

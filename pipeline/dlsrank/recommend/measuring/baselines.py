@@ -1,5 +1,6 @@
 """Simple recommenders that the lists should beat. They learn from the same events as the scorer."""
 
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,8 +10,9 @@ from dlsrank.cluster.tasks import shared
 from dlsrank.recommend.fitting.learning import survey, training_on
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.fitting.source import Cuts, Source
-from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.histories import Histories, of_one_person
 from dlsrank.recommend.objective import Objective
+from dlsrank.recommend.serving.rules import Listing
 from dlsrank.recommend.serving.scorer import LONGEST_HISTORY, Signals
 from dlsrank.recommend.signals.protocol import (
     ItemStats,
@@ -83,6 +85,14 @@ class Baselines(NamedTuple):
     def names(self) -> list[str]:
         present = {*self.overall, "item_neighbours", *["most_bought"] * self.repeats}
         return [name for name in BASELINES if name in present]
+
+    def for_visitors(self, signals: Signals, listing: Listing) -> dict[str, Links]:
+        nobody = of_one_person(np.empty(0, np.int32), np.empty(0), signals.stats.encoder.scale)
+
+        def ask(name: str, _: Integers, top: int, allowed: Booleans) -> Links:
+            return self.recommend(name, signals, nobody, top, allowed)
+
+        return {name: listing.lists(partial(ask, name), 1) for name in self.names}
 
     def recommend(
         self, name: str, signals: Signals, users: Histories, top: int, allowed: Booleans

@@ -9,29 +9,27 @@ from dlsrank.datasets.log.dated import within
 from dlsrank.datasets.log.sources import event_dataset
 from dlsrank.recommend.histories import as_links
 from dlsrank.recommend.measuring.breakdowns import NDCG, TOP
-from dlsrank.recommend.measuring.held_out import list_values
+from dlsrank.recommend.measuring.held_out import HitRule, list_values
 from dlsrank.sparse.links import Links
 from dlsrank.storage.events import RatingsChunk
 from dlsrank.storage.ratings import RatingsStore
 
-HALF_LIVES = 2.0 ** np.arange(
-    7, -4, -1
-)  # in periods. Of those that do equally well, the first wins
+HALF_LIVES = 2.0 ** np.arange(7, -4, -1)  # in periods; the longest wins a tie
 _FRONT = 200  # items from which a half-life's lists are made while it is on trial
 
 
 class Recent(NamedTuple):
     """For each of the `HALF_LIVES`: the items' `sums`, and the `gains` of NDCG in earlier periods.
 
-    A user's events of one item in one period count once.
+    A user counts when they first have an item, or once in each period if lists may repeat items.
     """
 
     sums: Floats
     gains: Floats
 
     @classmethod
-    def before(cls, start: float, every: float, log: RatingsStore, n_items: int) -> Self:
-        sums = event_dataset(log).reduce("decay", _before, start, every, log.summed, n_items)
+    def before(cls, start: float, every: float, log: RatingsStore, rule: HitRule) -> Self:
+        sums = event_dataset(log).reduce("decay", _before, start, every, rule)
         return cls(sums, np.zeros(len(HALF_LIVES)))
 
     @property
@@ -57,13 +55,16 @@ class Recent(NamedTuple):
 
 
 def decayed(
-    events: RatingsChunk, now: float, every: float, summed: bool
+    events: RatingsChunk, ends: Floats, every: float, rule: HitRule
 ) -> tuple[Integers, Floats]:
-    """The distinct items of these events, and their sums at `now`."""
-    pairs = events.rated().merged(summed)
-    pairs = pairs.take(np.isfinite(np.asarray(pairs.times)) & ((pairs.ratings > 0) | (not summed)))
+    """The distinct items of the events between these `ends`, and their sums at the later one."""
+    events = events.rated()
+    events = events if rule.include_seen else events.take(events.pair_starts())
+    pairs = within(events, *ends).merged(rule.summed)
+    is_counted = (pairs.ratings > 0) | (not rule.summed)
+    pairs = pairs.take(is_counted & np.isfinite(np.asarray(pairs.times)))
     items, codes = np.unique(pairs.items, return_inverse=True)
-    ages = (now - np.asarray(pairs.times)) / every
+    ages = (ends[1] - np.asarray(pairs.times)) / every
     return items, np.array([np.bincount(codes, np.exp2(-ages / half)) for half in HALF_LIVES])
 
 
@@ -81,8 +82,8 @@ def trial_gains(
     return np.asarray(np.nansum(values.reshape(len(fronts), users), axis=1))
 
 
-def _before(events: RatingsChunk, start: float, every: float, summed: bool, size: int) -> Floats:
-    total = np.zeros((len(HALF_LIVES), size))
-    items, sums = decayed(within(events, -np.inf, start), start, every, summed)
+def _before(events: RatingsChunk, start: float, every: float, rule: HitRule) -> Floats:
+    total = np.zeros((len(HALF_LIVES), rule.n_items))
+    items, sums = decayed(events, np.array([-np.inf, start]), every, rule)
     total[:, items] = sums
     return total

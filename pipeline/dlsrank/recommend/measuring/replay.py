@@ -84,10 +84,8 @@ class Replay:
         least = self.log.options.filters.min_rating
         rule = HitRule(whole.summed, objective.include_seen, size, objective.seed, most, least)
         with muted(), stage("Measuring"):
-            recent = Recent.before(schedule.ends(-WEEK)[0], schedule.every, whole, size)
-            # Only the choice of a half-life uses this, so it need not be the model's own.
-            scale = self.log.before(schedule.start, self.work_of(0)).summary
-            liked = objective.least_liked(scale.minimum, scale.maximum, scale.mean, whole.summed)
+            recent = Recent.before(schedule.ends(-WEEK)[0], schedule.every, whole, rule)
+            liked = self.work.cached("Scale", float, self._least_liked)
         for period in range(-WEEK, schedule.periods):
             with muted(), stage("Measuring"):
                 how = schedule.ends(period), schedule.every, rule, recent.fronts, liked
@@ -97,10 +95,6 @@ class Replay:
                 self._half_life = schedule.every * HALF_LIVES[recent.best]
                 yield seen.held, self._answers(period, seen.held, recent)
             recent = recent.after(*seen[2:])
-
-    def work_of(self, period: int) -> Workspace:
-        """For the training whose model makes that period's lists."""
-        return self.work.within(f"training-{period // self.schedule.train_every}")
 
     def sections(self, card: Scorecard) -> dict[str, Any]:
         """Those of metrics.json that only a replay has."""
@@ -139,6 +133,10 @@ class Replay:
         self._advance(self.schedule.periods - 1)
         return self._models[OURS]
 
+    def _least_liked(self) -> float:
+        past = self.log.before(self.schedule.start, training_folder(self.work, 0)).summary
+        return self.objective.least_liked(past.minimum, past.maximum, past.mean, past.summed)
+
     def _answers(self, period: int, held: HeldOut, recent: Recent) -> Answers:
         if (found := self.work.load(name := f"period-{period}", Answers)) is not None:
             return found
@@ -163,29 +161,27 @@ class Replay:
         self._reached = period
 
     def _trained(self, period: int) -> TrainedModel:
-        work, fresh = self.work_of(period), []
+        work = training_folder(self.work, period)
         if period:
-            paths.remove(self.work_of(period - 1).root)
-        past = self.log.before(self.schedule.ends(period)[0], work)
-
-        def train(url: str) -> None:
-            objective = checked_objective(self.objective, past)
-            fresh.append(train_model(None, past, objective, work.url("signals")))
-            if self.schedule.periods > 1:
-                save_model(fresh[0], url, overwrite=True)
-
+            paths.remove(training_folder(self.work, period - self.schedule.train_every).root)
+        with muted(), stage("Ingest"):
+            past = self.log.before(self.schedule.ends(period)[0], work)
         if saved := work.finished("model"):
-            fresh.append(open_model(saved.url))
+            model = open_model(saved.url)
         else:
             with stage(self.training):
-                train(work.url("model"))
+                objective = checked_objective(self.objective, past)
+                model = train_model(None, past, objective, work.url("signals"))
+                if self.schedule.periods > 1:
+                    save_model(model, work.url("model"), overwrite=True)
         with muted(), stage("Measuring"):
-            source = Source.of_store(past, (model := fresh[0]).objective)
+            source = Source.of_store(past, model.objective)
             self._baselines = Baselines.learn(source, model.scorer.stats, work.url("baselines"))
         return under(model, self.rules)
 
     def _updated(self, model: TrainedModel, period: int, name: str) -> TrainedModel:
-        folder = self.work_of(period).url(f"{name}-{period}")
+        first = period - period % self.schedule.train_every
+        folder = training_folder(self.work, first).url(f"{name}-{period}")
         paths.remove(folder)  # an attempt that was killed may have left a part of it
         if needs_merging(model.log):
             model = replace(model, log=merged(model.log, _Folder(f"{folder}/merged")))
@@ -205,6 +201,11 @@ class Replay:
     @cached_property
     def _items(self) -> Vocabulary:
         return Vocabulary(self.log.whole.catalogue()["item"].combine_chunks())
+
+
+def training_folder(work: Workspace, period: int) -> Workspace:
+    """For the training before this period: its log, its model, and then its updates."""
+    return work.within(f"training-{period}")
 
 
 def under(model: TrainedModel, rules: Rules) -> TrainedModel:
@@ -232,7 +233,7 @@ def _seen(
     seen = None if rule.include_seen else kept.of_users(tried)
     gains = trial_gains(fronts, seen, held.liked(liked).rows(tried), rule.n_items)
     held = held.of_users(np.flatnonzero(held.events.counts)).sample()
-    return _Seen(held, len(later.items), *decayed(later, ends[1], every, rule.summed), gains)
+    return _Seen(held, len(later.items), *decayed(events, ends, every, rule), gains)
 
 
 def _merged(parts: Sequence[_Seen]) -> _Seen:

@@ -32,9 +32,7 @@ def check_rivals(rivals: Any) -> None:
         raise InputError("rivals is a dict of functions: {'name': lambda past, users, top: lists}.")
     for name in rivals:
         if not isinstance(name, str) or name in (OURS, PREVIOUS, *BASELINES):
-            raise InputError(
-                f"A rival cannot be called {name!r}. Give it a name of its own, as text."
-            )
+            raise InputError(f"A rival cannot be called {name!r}. Give it another name, as text.")
 
 
 class Rivals:
@@ -73,8 +71,8 @@ class Rivals:
             items = self._items.of(id_texts(rows["item"]))
             if len(rows) and items.max() < 0:
                 raise InputError(
-                    f"The rival {name!r} lists no item of the log. It gave {rows['item'].iloc[0]!r}, "
-                    "and must spell ids as `past` does."
+                    f"The rival {name!r} lists no item of the log. It gave "
+                    f"{rows['item'].iloc[0]!r}, and must spell ids as `past` does."
                 )
             if len(rows) and Vocabulary(self._user_ids).of(id_texts(rows["user"])).max() < 0:
                 raise InputError(
@@ -107,7 +105,7 @@ def _as_rows(name: str, given: Any, users: list[Any]) -> "pd.DataFrame":
         given = given.reset_index()
     if len(given) and not {"user", "item"} <= set(given.columns):
         raise InputError(
-            f"The rival {name!r} returned the columns {list(given.columns)}. It must return {_FORMS}."
+            f"The rival {name!r} has the columns {list(given.columns)}. It must return {_FORMS}."
         )
     for column in (column for column in ("score", "rank") if column in given.columns):
         if len(given) and not pd.api.types.is_numeric_dtype(given[column]):

@@ -66,7 +66,9 @@ class HoldoutTrial(NamedTuple):
             if not (previous and previous.model.objective.by == "date" and self.store.has_times):
                 return None
             say("The previous model predicts what comes next, so both are measured on that.")
-            objective = checked_objective(previous.model.objective, self.store)
+            objective = checked_objective(
+                Objective("date", every=previous.model.objective.every), self.store
+            )
         assert objective.every
         with muted(), stage(_MEASURING):
             log = DatedLog.of(self.ratings, self.options, work, self.store)
