@@ -82,7 +82,7 @@ class World(NamedTuple):
 
 @pytest.fixture(scope="session")
 def learn_worlds(tmp_path_factory):
-    """Four kinds of data, on so few items that no link is pruned and all factors are exact."""
+    """Five kinds of data, on so few items that no link is pruned and all factors are exact."""
     random, rows = np.random.default_rng(0), []
     for user in range(60):
         chances = np.where(np.arange(30) % 3 == user % 3, 4, 1) / 60
@@ -101,6 +101,7 @@ def learn_worlds(tmp_path_factory):
         "stars": (stars, Objective(), catalogue),
         "clicks": (stars.drop(columns="rating"), Objective("time"), catalogue),
         "shop": (log, Objective("date", include_seen=True), None),
+        "feed": (stars.drop(columns="rating"), Objective("date", every=7 * 86_400), None),
         "likes": (stars[["user", "item"]], Objective(), None),
     }
 

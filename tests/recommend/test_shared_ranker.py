@@ -96,7 +96,9 @@ def test_the_ranker_reaches_the_optimum(monkeypatch, machines):
     monkeypatch.setattr(ranker_training, "TOLERANCE", 1e-4)
     monkeypatch.setattr(ranker_training, "_ROWS_PER_MACHINE", 320 // machines)
     rows, ridge = examples(40), 0.05
-    ranker = ranker_training.fit_ranker(Dataset.in_memory(rows.cut(4)), LAYOUT, ridge, 0)
+    ranker = ranker_training.fit_ranker(
+        Dataset.in_memory(rows.cut(4)), LAYOUT, ranker_training.Ridge(ridge), 0
+    )
     terms = SoftmaxTerms(np.arange(0, 321, 8), rows.labels, rows.weights)
     sizes, vectors = np.linalg.eigh(ranker.kernel(ranker.centers))
     features = ranker.kernel(ranker.points(rows.features), ranker.centers) @ vectors / sizes**0.5
@@ -117,7 +119,9 @@ def test_the_ranker_reaches_the_optimum(monkeypatch, machines):
 def test_inputs_are_found_by_name_and_a_missing_one_is_as_usual():
     """A signal may accept the events of a fold and decline all of them, or the other way round."""
     rows = examples(40)
-    ranker = ranker_training.fit_ranker(Dataset.in_memory([rows]), LAYOUT, 0.05, 0)
+    ranker = ranker_training.fit_ranker(
+        Dataset.in_memory([rows]), LAYOUT, ranker_training.Ridge(0.05), 0
+    )
     lead, activity, other = rows.features.T
 
     def score(**inputs):
@@ -131,7 +135,9 @@ def test_inputs_are_found_by_name_and_a_missing_one_is_as_usual():
 
 def test_with_too_few_users_the_first_guess_stands():
     rows = examples(5)
-    ranker = ranker_training.fit_ranker(Dataset.in_memory([rows]), LAYOUT, 0.05, 0)
+    ranker = ranker_training.fit_ranker(
+        Dataset.in_memory([rows]), LAYOUT, ranker_training.Ridge(0.05), 0
+    )
     assert_allclose(
         ranker.score(Inputs(NAMES, rows.features.T, np.ones(3), 1)), rows.features[:, 0]
     )

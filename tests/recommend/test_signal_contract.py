@@ -127,7 +127,7 @@ def test_new_item_codes_start_like_an_unknown_item(worlds, name):
         wider = stats._replace(counts=np.pad(stats.counts, (0, 2)))
         wider = wider._replace(mean_gains=wider.padded(stats.mean_gains))
         nobody = stats.encoder.histories(world.events.take(world.events.users < 0))
-        updated = signal.updated(Change(wider, nobody, nobody, 0.0, lambda: None))
+        updated = signal.updated(Change(wider, nobody, nobody, nobody.rated, 0.0, lambda: None))
         expected = table(signal, world.users, stats)[..., [*range(size), -1, -1]]
         # The trends are shares, to which every code adds a little.
         tolerance = 0.05 if name == "trend" else 1e-5

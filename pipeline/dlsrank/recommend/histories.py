@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dlsrank.storage.events import RatingsChunk
 
 BATCH_USERS = 128  # so that a batch's tables stay in a core's own cache
+LATEST_ITEMS = 128
 _TIME_BITS, _DRAW_BITS = 34, 9
 
 
@@ -157,6 +158,11 @@ def of_one_person(items: Integers, ratings: Floats, scale: RatingScale) -> Histo
 
 def as_links(rows: "RatingsChunk") -> Links:
     return Links.of(rows.counts, rows.items)
+
+
+def latest_items(rated: Links) -> Links:
+    """The end of each history, which tells what its user is into now."""
+    return rated.where(rated.places >= rated.repeated(rated.counts - LATEST_ITEMS))
 
 
 def _dated(times: Floats) -> Floats:

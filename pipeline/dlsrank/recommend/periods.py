@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dlsrank.arrays import Floats, Integers
+from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.recommend.options import Duration
 
@@ -19,7 +19,8 @@ _LEAST_PERIODS, _LEAST_EVENTS = 8, 25  # in the log, and in a period
 _LONGEST_GAP = 4  # periods with no event, after which a time may be misdated
 _STEPS = 256  # of a timeline, in a period
 _LATEST = 0.98  # this quantile of the last period's times counts as now, since a few may be wrong
-_MOST_MISDATED = 0.05  # a share of the events
+_MOST_MISDATED = 0.25  # a share of the events
+_RATE_PERIODS = 28
 
 
 def duration_seconds(given: Duration | None, flag: str) -> float | None:
@@ -77,24 +78,16 @@ class Timeline(NamedTuple):
         distinct, places = np.unique(times, return_inverse=True)
         return cls(distinct, np.bincount(places, counts, len(distinct)).astype(np.int64))
 
-    def before(self, moment: float) -> "Timeline":
-        size = self.times.searchsorted(moment)
-        return Timeline(self.times[:size], self.counts[:size])
-
     def trusted(self, every: float) -> "Timeline":
-        """Without the few events at the end that look misdated.
+        """Without any events at the end that look misdated.
 
-        Those follow a gap, and do not go on for more than a period as a log does.
+        Those follow a gap, and are too few to show that the log has gone on after it.
         """
         times, later = self.times, self.counts[::-1].cumsum()[::-1]
-        starts = np.append(0, np.flatnonzero(is_gap(np.diff(times), later[1:], every)) + 1)
-        stop = len(times)
-        for start in starts[:0:-1]:
-            goes_on = times[stop - 1] - times[start] > every
-            if goes_on or later[start] > max(1, _MOST_MISDATED * later[0]):
-                break
-            stop = start
-        return Timeline(times[:stop], self.counts[:stop])
+        gaps, lately = np.diff(times), times.searchsorted(times - _RATE_PERIODS * every)
+        rates = (later[lately[:-1]] - later[1:]) / _RATE_PERIODS
+        needed = np.minimum(rates * np.maximum(2, gaps / every / 16), _MOST_MISDATED * later[0])
+        return self._up_to(np.append(False, _is_gap(gaps, later[1:], every) & (later[1:] < needed)))
 
     def end(self, every: float) -> float:
         """A moment just after the last event."""
@@ -106,7 +99,42 @@ class Timeline(NamedTuple):
         passed = self.counts[start:].cumsum()
         return float(self.times[start + passed.searchsorted(max(1, int(_LATEST * passed[-1])))])
 
+    def _up_to(self, is_cut: Booleans) -> "Timeline":
+        stop = np.append(is_cut, True).argmax()
+        return Timeline(self.times[:stop], self.counts[:stop])
 
-def is_gap(lengths: Floats, later: Integers, every: float) -> Floats:
+
+class Clock(NamedTuple):
+    """How far a log has come. The last batch ended at `doubted`, if that is past a long gap.
+
+    Such a batch may be misdated, or the first after a break. Decay cannot be undone, so `now` waits
+    for the next batch to tell which.
+    """
+
+    now: float
+    doubted: float | None = None
+
+    @classmethod
+    def of(cls, timeline: Timeline, every: float) -> Self:
+        trusted = timeline.trusted(every)
+        is_cut = len(trusted.times) < len(timeline.times)
+        return cls(trusted.now(every), float(timeline.times[-1]) if is_cut else None)
+
+    def after(self, times: Floats, every: float) -> "Clock":
+        """With a batch of events at these `times`."""
+        batch = Timeline.of(times[times > self.now], every)
+        if not len(batch.times):
+            return self
+        later = batch.counts[::-1].cumsum()[::-1]
+        is_cut = _is_gap(np.diff(batch.times, prepend=self.now), later, every)
+        is_leap = is_cut & (2 * later > len(times))
+        if self.doubted is not None:
+            is_cut &= ~(is_leap & (batch.times > self.doubted - _LONGEST_GAP * every))
+        reached, is_doubted = batch._up_to(is_cut), (is_cut & is_leap).any()
+        now = max(self.now, reached.now(every)) if len(reached.times) else self.now
+        return Clock(now, float(np.median(times)) if is_doubted else None)
+
+
+def _is_gap(lengths: Floats, later: Integers, every: float) -> Booleans:
     """Whether stretches with no event are too long, given how many events come `later`."""
     return np.asarray(lengths > every * np.minimum(later + 0.5, _LONGEST_GAP))

@@ -15,13 +15,13 @@ _LARGEST_TABLE = 4_000_000  # numbers, so that a table stays within a processor'
 
 
 def factorize(
-    times_gram: Callable[[Floats], Floats], size: int, seed: int
+    times_gram: Callable[[Floats], Floats], size: int, seed: int, most: int = _MOST_FACTORS
 ) -> tuple[Floats, Floats]:
     """Factors F with FFᵀ near ZᵀZ, and its eigenvalues, from the products Q ↦ ZᵀZQ.
 
     Subspace iteration, where each pass Y = ZᵀZQ gives the Nyström factors Y(QᵀY)^-½.
     """
-    rank = min(size, np.clip(_LARGEST_TABLE // size // 16 * 16, _LEAST_FACTORS, _MOST_FACTORS))
+    rank = min(size, np.clip(_LARGEST_TABLE // size // 16 * 16, _LEAST_FACTORS, most))
     basis = np.random.default_rng(seed).random((size, rank), np.float32) - np.float32(0.5)
     if rank == size:
         basis = np.eye(rank, dtype=np.float32)

@@ -53,7 +53,9 @@ class Links(NamedTuple):
     def joined(cls, parts: Sequence["Links"]) -> "Links":
         """Row r holds the entries of each part's row r in turn."""
         rows = parts[0].n_rows
-        both = cls.stacked(parts).rows(np.arange(len(parts) * rows).reshape(-1, rows).T.ravel())
+        both = cls.stacked(parts).rows(
+            np.arange(len(parts) * rows).reshape(len(parts), rows).T.ravel()
+        )
         return both._replace(offsets=both.offsets[:: len(parts)].copy())
 
     @classmethod

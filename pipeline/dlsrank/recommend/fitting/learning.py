@@ -19,6 +19,7 @@ from dlsrank.recommend.fitting.shards import Shard, longest_piece, stacked
 from dlsrank.recommend.fitting.source import Cuts, Source
 from dlsrank.recommend.histories import HistoryEncoder
 from dlsrank.recommend.objective import Objective
+from dlsrank.recommend.periods import Clock, Timeline
 from dlsrank.recommend.scale import RatingScale
 from dlsrank.recommend.serving.scorer import Signals
 from dlsrank.recommend.signals.protocol import (
@@ -114,6 +115,10 @@ class _Training:
         counts, gains, users = self.total("counts", _item_totals, len(source.item_keys))
         mean_gains = (gains / max(users, 1)).astype(np.float32)
         self.stats = stats._replace(counts=counts, mean_gains=mean_gains)
+        if stats.is_live and counts.any():
+            every = stats.period
+            clock = Clock.of(Timeline.merged(self.total("timeline", _timeline, every)), every)
+            self.stats = self.stats._replace(last_time=clock.now, doubted_time=clock.doubted)
 
     def total(self, name: str, function: Callable[..., Any], *arguments: object) -> Any:
         handover = self._handover.within("sums")
@@ -176,6 +181,12 @@ def _shard(
 
 def _item_totals(shard: Shard, size: int) -> tuple[Any, ...]:
     return *shard.users.item_totals(size), np.count_nonzero(shard.users.rated.counts)
+
+
+def _timeline(shard: Shard, every: float) -> list[Timeline]:
+    times = shard.users.times
+    assert times is not None
+    return [Timeline.of(times, every)]
 
 
 def _on_shard(

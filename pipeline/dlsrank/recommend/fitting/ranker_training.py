@@ -1,12 +1,14 @@
 """Training a shared ranker. Its examples stay in their chunks, which are the local machines."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from dlsrank.arrays import Floats, offsets_of
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.table import Table
+from dlsrank.kernels import Kernel, Linear
 from dlsrank.progress import muted
 from dlsrank.recommend.fitting.examples import InputLayout
 from dlsrank.recommend.serving.ranker import SharedRanker
@@ -28,10 +30,17 @@ TOLERANCE, _MOST_STEPS = 0.1, 20
 _LOSS = Loss(SOFTMAX)
 
 
+class Ridge(NamedTuple):
+    """The weights of |f|² for the kernel's correction, and for a linear one before it, if any."""
+
+    kernel: float
+    linear: float | None = None
+
+
 def fit_ranker(
-    examples: Dataset[Rows], layout: InputLayout, ridge: float, seed: int
+    examples: Dataset[Rows], layout: InputLayout, ridge: Ridge, seed: int
 ) -> SharedRanker:
-    """Minimise the sum of the softmax losses plus `ridge` |f|², by Newton's method."""
+    """Minimise the sum of the softmax losses plus the `ridge`, by Newton's method."""
     ranker = SharedRanker.untrained(names := layout.names)
     if not examples.size:
         return ranker
@@ -57,21 +66,28 @@ def fit_ranker(
         means=sample.mean(axis=0),
         spreads=sample.std(axis=0) + 1e-4,
     )
-    whitening = Whitening(ranker.kernel, ranker.points(sample[:CENTERS]), _DEPENDENT)
-
     count = int(np.clip(table.size // (2 * _ROWS_PER_MACHINE) * 2, 1, _MOST_MACHINES))
     table = replace(table, rows=examples.repartition(count))
     count, history = len(table.rows.partitions), RoundHistory()
-    machines = ItemMachines(table, ranker.points, whitening, count, history.meter, np.float32)
-    terms = terms._replace(offsets=slope * guesses)
-    risk = Risk(machines, terms, _LOSS, ridge / terms.total, len(whitening), seed=seed)
-    with muted():
-        last = history.newton(risk, Settings(tol=TOLERANCE, rounds=_MOST_STEPS))
+
+    def fitted(kernel: Kernel, penalty: float, scores: Floats) -> tuple[Whitening, Floats, Floats]:
+        """A correction to the `scores`: its basis, its coefficients, and the scores with it."""
+        whitening = Whitening(kernel, ranker.points(sample[:CENTERS]), _DEPENDENT)
+        machines = ItemMachines(table, ranker.points, whitening, count, history.meter, np.float32)
+        given = terms._replace(offsets=scores)
+        risk = Risk(machines, given, _LOSS, penalty / terms.total, len(whitening), seed=seed)
+        with muted():
+            point = history.newton(risk, Settings(tol=TOLERANCE, rounds=_MOST_STEPS)).point
+        return whitening, whitening.coefficients(point), scores + machines.scores(point)
+
+    scores = slope * guesses
+    if ridge.linear:
+        whitening, weights, scores = fitted(Linear(), ridge.linear, scores)
+        ranker, history = replace(ranker, linear=weights @ whitening.basis.centers), RoundHistory()
+    whitening, coefficients, _ = fitted(ranker.kernel, ridge.kernel, scores)
+    residuals = [row["residual"] for row in history.rows]
     return replace(
-        ranker,
-        centers=whitening.basis.centers,
-        coefficients=whitening.coefficients(last.point),
-        residuals=[row["residual"] for row in history.rows],
+        ranker, centers=whitening.basis.centers, coefficients=coefficients, residuals=residuals
     )
 
 

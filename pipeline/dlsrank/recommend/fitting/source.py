@@ -85,6 +85,11 @@ class Source:
     least_liked: float
     cold_items: Integers | None = None
 
+    @property
+    def lists_items(self) -> bool:
+        """Whether a catalogue describes many items that nobody has had."""
+        return self.cold_items is not None
+
     @classmethod
     def of(
         cls,

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from dlsrank.cluster.dataset import Chunk, Dataset
-from dlsrank.cluster.handover import IN_MEMORY, for_workers
+from dlsrank.cluster.handover import IN_MEMORY, Handover, for_workers
 from dlsrank.cluster.tasks import compute, hold, task
 from dlsrank.datasets.holdout import Holdout
 from dlsrank.progress import stage
 from dlsrank.recommend.fitting.examples import Examples, InputLayout, draw_examples
 from dlsrank.recommend.fitting.learning import Survey, learn_signals, shard_count, survey
-from dlsrank.recommend.fitting.ranker_training import fit_ranker
+from dlsrank.recommend.fitting.ranker_training import Ridge, fit_ranker
+from dlsrank.recommend.fitting.snapshots import Window, snapshot_tasks
 from dlsrank.recommend.fitting.source import Cut, Source
 from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.serving.ranker import SharedRanker
@@ -23,12 +24,15 @@ from dlsrank.recommend.serving.scorer import Scorer, Signals
 from dlsrank.rows import Rows
 from dlsrank.storage.events import RatingsChunk
 
-LABEL_SHARES, DATE_SHARE = (0.1, 0.2), 0.15
+LABEL_SHARES = 0.1, 0.2
 _WANTED_LABELS, _LEAST_USERS = 60_000, 6000
 MOST_FOLDS, _RATINGS_PER_FOLD = 4, 15_000  # in less data than this, more folds tell nothing new
 _NEGLIGIBLE = 0.01  # a share of the events that the signals can do without
 _MOST_NEXT_USERS = 25_000
-RIDGES = {"lists": 0.25, "ratings": 0.4}
+_SNAPSHOT_TASKS = 4
+RIDGES = {"lists": Ridge(0.25), "ratings": Ridge(0.4)}
+# No one first guess suits both a news feed and a shop, so a live model learns a linear one.
+_LIVE_RIDGES = RIDGES | {"lists": Ridge(0.1, linear=100.0)}
 _NO_INPUTS = InputLayout([], 0)
 _Learn = Callable[[Source], Signals]
 
@@ -42,10 +46,12 @@ def fit_scorer(source: Source, objective: Objective, folder: str) -> Scorer:
     low, high = surveyed.scale.ratings[[0, -1]].tolist()
     least_liked = objective.least_liked(low, high, surveyed.mean, source.cuts.summed)
     source = replace(source, least_liked=least_liked)
+    learn = partial(_learned, objective, surveyed, folder)
+    if objective.every and (window := Window.of(source, objective.every)):
+        return _fit_on_snapshots(source, window, learn, objective.seed, folder)
     cuts = _label_cuts(source, objective, surveyed)
     if is_small or not _is_negligible(cuts[0]):
         cuts = [cut._replace(hidden=source.cold_items) for cut in cuts]
-    learn = partial(_learned, objective, surveyed, folder)
     if is_small:
         return _fit_side_by_side(source, cuts, learn, objective.seed)
     return _fit_in_turn(source, cuts, learn, objective.seed, folder)
@@ -78,6 +84,40 @@ def _fit_in_turn(source: Source, cuts: list[Cut], learn: _Learn, seed: int, fold
     return Scorer(signals, *rankers)
 
 
+def _fit_on_snapshots(
+    source: Source, window: Window, learn: _Learn, seed: int, folder: str
+) -> Scorer:
+    if shard_count(source) == 1:  # the rankers and the final signals are then a task each
+        events, rest = source.events.repartition(1), replace(source, events=Dataset([]))
+        (rankers,) = events.tasks("snapshots", _rankers_in_task, rest, window, learn, seed)
+        (signals,) = events.tasks("signals", _learn_after, rest, learn, None)
+        final, (lists, ratings) = compute([signals, rankers])
+        return Scorer(final, lists, ratings)
+    handover = Handover(f"{folder}/examples")
+    rankers = _snapshot_rankers(source, window, learn, seed, handover, _SNAPSHOT_TASKS)
+    with stage("Signals"):
+        return Scorer(learn(source), *rankers)
+
+
+def _rankers_in_task(
+    events: Dataset[RatingsChunk], rest: Source, window: Window, learn: _Learn, seed: int
+) -> list[SharedRanker]:
+    source = replace(rest, events=events.repartition())
+    return _snapshot_rankers(source, window, learn, seed, IN_MEMORY, 1)
+
+
+def _snapshot_rankers(
+    source: Source, window: Window, learn: _Learn, seed: int, handover: Handover, tasks: int
+) -> list[SharedRanker]:
+    with stage("Signals before the snapshots"):
+        signals = handover(learn(source.without(window.cut)))
+    with stage("Rankers"):
+        drawn = hold(snapshot_tasks(source, window, signals, handover, tasks))
+        rankers = [_ranker_of(drawn, ranker, seed, _LIVE_RIDGES) for ranker in RIDGES]
+    handover.clear()
+    return rankers
+
+
 def _is_negligible(cut: Cut) -> bool:
     """Whether the signals can do without these labels. They always need the latest events."""
     return not cut.holdout.needs_times and cut.users * cut.holdout.test <= _NEGLIGIBLE
@@ -95,9 +135,6 @@ def _label_cuts(source: Source, objective: Objective, surveyed: Survey) -> list[
     folds = range(1, 1 + min(max(round(wanted), 1), most))
     if objective.by == "random" and not objective.include_seen:
         return [Cut(Holdout(test=share, seed=seed * fold), wanted) for fold in folds]
-    is_dated = objective.by == "date" and len(surveyed.times)
-    if is_dated and (date := surveyed.date_before(DATE_SHARE)) > surveyed.times[0]:
-        return [Cut(Holdout(date=date, seed=seed), 3 * wanted)]
     if len(counts) >= _LEAST_USERS:  # with enough users, each one's last event is the best label
         return [Cut(Holdout(last=1, seed=seed), _MOST_NEXT_USERS / len(counts))]
     return [Cut(Holdout("time", share, seed=seed))]
@@ -125,7 +162,9 @@ def _ranker_of_folds(folds: list[list[Examples]], ranker: str, seed: int) -> Sha
     return _ranker_of([examples for fold in folds for examples in fold], ranker, seed)
 
 
-def _ranker_of(drawn: list[Any], ranker: str, seed: int) -> SharedRanker:
+def _ranker_of(
+    drawn: list[Any], ranker: str, seed: int, ridges: dict[str, Ridge] = RIDGES
+) -> SharedRanker:
     """`drawn` are `Examples`, here or on the workers. A fold with other inputs is left out."""
     shapes = compute(task("count examples", _shape, examples, ranker) for examples in drawn)
     layout = next((inputs for size, inputs in shapes if size), _NO_INPUTS)
@@ -134,7 +173,7 @@ def _ranker_of(drawn: list[Any], ranker: str, seed: int) -> SharedRanker:
         for examples, (size, inputs) in zip(drawn, shapes, strict=True)
         if size and inputs == layout
     )
-    return fit_ranker(Dataset.from_chunks(chunks), layout, RIDGES[ranker], seed)
+    return fit_ranker(Dataset.from_chunks(chunks), layout, ridges[ranker], seed)
 
 
 def _shape(examples: Examples, ranker: str) -> tuple[int, InputLayout]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from dlsrank.arrays import Array
 from dlsrank.blocks import concatenate
 from dlsrank.cluster.tasks import thread_count
 from dlsrank.datasets.log.append import Appended, add_batch
@@ -15,17 +14,17 @@ from dlsrank.datasets.options import IngestOptions
 from dlsrank.hashing import text_keys
 from dlsrank.progress import say
 from dlsrank.recommend.fitting.source import tags_of
+from dlsrank.recommend.following import Touched, followed
 from dlsrank.recommend.model.id_types import IdTypes
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.user_events import Group
 from dlsrank.recommend.serving.scorer import Signals
-from dlsrank.recommend.signals.protocol import Change
+from dlsrank.recommend.signals.protocol import ItemStats
 from dlsrank.sparse.links import Links
-from dlsrank.storage.events import CodedRatings, RatingsChunk
-from dlsrank.storage.ratings import read_rows
+from dlsrank.storage.events import CodedRatings
+from dlsrank.storage.ratings import read_rows, take_users
 
 _SPARE_SHARE = 0.1
-_LATEST = 0.98  # this quantile of a batch's times counts as now, since a few may be mistyped
 
 
 def with_batch(
@@ -43,34 +42,26 @@ def with_batch(
     return replace(after, scorer=model.scorer._replace(signals=signals)), added
 
 
-def _touched(model: TrainedModel, added: Appended) -> tuple[RatingsChunk, RatingsChunk, Array]:
-    """The events of each user and item in the batch, before and after it, and its known times."""
+def _touched(model: TrainedModel, added: Appended, stats: ItemStats) -> Touched:
     codes, values = np.empty(0, np.int32), np.empty(0)
     nothing = CodedRatings(codes, codes, values, values if model.log.has_times else None)
     rows = [read_rows(part, CodedRatings._fields[:-1]) for part in added.parts]
-    batch = concatenate(rows or [nothing])
-    users, places = np.unique(batch.users, return_inverse=True)
-    pairs = np.unique(batch.users.astype(np.int64) << 32 | batch.items)
+    batch = concatenate(rows or [nothing]).ordered(model.log.summed)
     names = {part.name for part in added.parts}
 
-    def earlier(group: Group) -> CodedRatings:
-        older = [part for part in group.parts.added if part.name not in names]
-        if not (group.parts.base or older):
-            return nothing
-        events = group._replace(parts=group.parts._replace(added=older)).read()
-        codes = group.users[events.users]
-        keys = codes.astype(np.int64) << 32 | events.items
-        is_touched = pairs[pairs.searchsorted(keys).clip(max=len(pairs) - 1)] == keys
-        rows = CodedRatings(codes, events.items, events.ratings, events.times).where(is_touched)
-        return rows._replace(users=users.searchsorted(rows.users).astype(np.int32))
+    def of_group(group: Group) -> Touched:
+        older = group.parts._replace(added=[p for p in group.parts.added if p.name not in names])
+        earlier = nothing.as_chunk(0, group.keys)
+        if older.base or older.added:
+            earlier = group._replace(parts=older).read()
+        rows = take_users(batch, group.users[0], group.users[-1] + 1)
+        rows = rows._replace(users=group.users.searchsorted(rows.users).astype(np.int32))
+        return Touched.of(earlier, rows.as_chunk(0, group.keys), stats)
 
-    batch, groups = batch._replace(users=places.astype(np.int32)), list(model.groups(users))
+    nobody = nothing.as_chunk(0, np.empty(0, np.uint64))
     with ThreadPoolExecutor(thread_count()) as pool:
-        before = concatenate([nothing, *pool.map(earlier, groups)])
-    keys = np.concatenate([np.empty(0, np.uint64), *(group.keys for group in groups)])
-    after = concatenate([before, batch]).ordered(model.log.summed)
-    times = np.empty(0) if batch.times is None else batch.times[np.isfinite(batch.times)]
-    return before.as_chunk(0, keys), after.as_chunk(0, keys), times
+        parts = list(pool.map(of_group, model.groups(np.unique(batch.users))))
+    return Touched.joined(parts or [Touched.of(nobody, nobody, stats)])
 
 
 def _updated_signals(before: TrainedModel, after: TrainedModel, added: Appended) -> Signals:
@@ -81,27 +72,13 @@ def _updated_signals(before: TrainedModel, after: TrainedModel, added: Appended)
         stats = stats._replace(counts=np.pad(stats.counts, (0, more), "edge"))
     keys = stats.padded(stats.encoder.item_keys).copy()
     keys[signals.n_items : n_items] = text_keys(catalogue["item"][signals.n_items :])
-    encoder, elapsed = stats.encoder._replace(item_keys=keys), 0.0
-    earlier, later, times = _touched(after, added)
-    old, new = encoder.histories(earlier), encoder.histories(later)
-    if len(times):
-        now = np.quantile(times, _LATEST, method="lower")
-        elapsed = float(np.clip(now - stats.last_time, 0, stats.duration))
-    counts, gains = map(np.subtract, new.item_totals(stats.size), old.item_totals(stats.size))
-    gains = (before.log.n_users * stats.padded(stats.mean_gains) + gains).clip(0)
-    stats = stats._replace(
-        encoder=encoder,
-        counts=(stats.counts + counts).astype(np.int32),
-        mean_gains=(gains / after.log.n_users).astype(np.float32),
-        last_time=stats.last_time + elapsed,
-    )
+    stats = stats._replace(encoder=stats.encoder._replace(item_keys=keys))
 
     def new_tags() -> Links | None:
         return None if catalogue is before.catalogue else tags_of(catalogue, stats.size)
 
-    change = Change(stats, old, new, elapsed, new_tags)
-    by_name = {name: signal.updated(change) for name, signal in signals.by_name.items()}
-    return Signals(stats, n_items, by_name)
+    signals = Signals(stats, n_items, signals.by_name)
+    return followed(signals, _touched(after, added, stats), before.log.n_users, new_tags)
 
 
 def _with_ids(model: TrainedModel, known_users: int) -> TrainedModel:

@@ -40,7 +40,10 @@ def as_format_3(store: Store) -> Store:
     current = store.current_parts
     batches = [store.parts[name] for name in sorted(store.parts) if name.startswith("added")]
     records["stats"] = {_RENAMED.get(name, name): value for name, value in facts.items()}
-    records["stats"]["objective"] = facts["aim"] | {"every": None, "chosen": []}
+    objective = facts["aim"] | {"every": None, "chosen": []}
+    records["stats"] |= {"objective": objective, "doubted_time": None}
+    for ranker in "lists", "ratings":
+        records[ranker] = records[ranker] | {"linear": None}
     stats = {
         "-".join(_RENAMED.get(word, word) for word in name.split("-")): values
         for name, values in current["facts"].read().items()

@@ -32,6 +32,9 @@ class Inputs(NamedTuple):
 
 def proposals(columns: Sequence[Features], request: Request) -> Links:
     """The best items by the sum of the signals that propose any, each scaled to its share."""
+    for column in columns:
+        if column.tilt is not None:
+            request = request._replace(discounts=request.discounts * column.tilt)
     proposed = [(column.best(request), column.share) for column in columns if column.best]
     scales = [share / np.sqrt(items.sums(items.weights**2) + 1e-30) for items, share in proposed]
     return Links.summed([items for items, _ in proposed], np.array(scales), *request)

@@ -93,6 +93,9 @@ def _without_lone_dislikes(users: Histories, neutral: float) -> Histories:
 
 def fallback_list(model: TrainedModel, listing: Listing) -> Links:
     """The list for anyone of whom nothing is known."""
+    if (stats := model.scorer.stats).is_live:  # its ranker has learned from visitors too
+        nobody = of_one_person(np.empty(0, np.int32), np.empty(0), stats.encoder.scale)
+        return person_list(model.scorer, nobody, listing)
     ranking = model.newcomer_ranking
 
     def ask(_: Integers, top: int, allowed: Booleans) -> Links:

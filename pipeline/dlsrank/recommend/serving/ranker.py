@@ -20,6 +20,7 @@ class SharedRanker:
     Regularization thus shrinks it towards the first guess, which also stands alone where there
     was too little to learn from. The correction fades where the input that `is_activity` is under
     `least_activity`, as training saw few such users. `residuals` are those of its training rounds.
+    The correction may have a `linear` part too.
 
     Without times, a ranker learns only from items held out at random. Those are closer to the rest
     of a history than the user's next items are. To make up for that, an input that finds more
@@ -34,6 +35,7 @@ class SharedRanker:
     centers: Floats
     coefficients: Floats
     residuals: list[float] = field(default_factory=list)
+    linear: Floats | None = None
 
     @classmethod
     def untrained(cls, names: list[str]) -> "SharedRanker":
@@ -59,7 +61,9 @@ class SharedRanker:
         if len(self.centers):
             features = values if names == self.names else self._as_trained(inputs)
             shortfall = np.maximum(self.least_activity - values[inputs.activity_row], 0)
-            corrections = self._basis.apply(self.points(features.T), self.coefficients)
+            corrections = self._basis.apply(points := self.points(features.T), self.coefficients)
+            if self.linear is not None:
+                corrections += points @ self.linear.astype(np.float32)
             scores += np.exp(-2 * shortfall) * corrections + inputs.direct_weight @ values
         return scores
 

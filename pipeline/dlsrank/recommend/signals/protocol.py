@@ -29,6 +29,7 @@ class ItemStats(NamedTuple):
     """What every signal may use. Arrays go by item code, and the last code is any unknown item.
 
     `counts` are users per item, and `mean_gains` are each item's gains, averaged over all users.
+    In a live model, `last_time` and `doubted_time` are its `Clock`.
     """
 
     objective: Objective
@@ -38,6 +39,7 @@ class ItemStats(NamedTuple):
     timed: bool
     first_time: float
     last_time: float
+    doubted_time: float | None = None
 
     @property
     def size(self) -> int:
@@ -51,6 +53,28 @@ class ItemStats(NamedTuple):
     @property
     def duration(self) -> float:
         return self.last_time - self.first_time or 1.0
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the objective is the next period, so that the time of each event matters."""
+        return self.timed and self.objective.every is not None
+
+    @property
+    def period(self) -> float:
+        """In seconds, for a live model."""
+        assert self.objective.every
+        return self.objective.every
+
+    def ages(self, users: Histories, is_new: bool = False) -> Floats:
+        """Of each entry, in periods. One with no time is of now.
+
+        An entry far ahead of the clock may be misdated. It counts as of now in the batch in which
+        it `is_new`, and after that as endlessly old.
+        """
+        if users.times is None:
+            return np.zeros(len(users.scores), np.float32)
+        ages = ((self.last_time - users.times) / self.period).astype(np.float32)
+        return np.where((ages > -1) | is_new, ages.clip(0), np.float32(np.inf))
 
     def padded(self, by_item: ByItem) -> ByItem:
         """With a row for every code. New rows copy the last, which is that of unknown items."""
@@ -87,13 +111,15 @@ class Training(Protocol):
 class Change(NamedTuple):
     """The pairs of a user and an item that a batch of events has touched, `before` and `after` it.
 
-    `stats` are up to date, and their `last_time` has moved on by the `elapsed` seconds. They may
-    have more item codes than before. `new_tags` gives the catalogue's tags, if it has changed.
+    `latest` has those users' last items. `stats` are up to date, and their `last_time` has moved on
+    by the `elapsed` seconds. They may have more item codes than before. `new_tags` gives the
+    catalogue's tags, if it has changed.
     """
 
     stats: ItemStats
     before: Histories
     after: Histories
+    latest: Links
     elapsed: float
     new_tags: Callable[[], Links | None]
 
@@ -117,6 +143,7 @@ class Features(NamedTuple):
     first row. `share` is that row's weight in choosing candidates, and in the ranker's first guess.
     A "scaled" value is divided by the typical one among the user's candidates, and a "relative"
     one is the logarithm of that ratio. `SharedRanker` explains `direct_weight` and `is_activity`.
+    A `tilt` has a factor per item, by which all signals' values count in choosing candidates.
     """
 
     names: tuple[str, ...]
@@ -128,12 +155,14 @@ class Features(NamedTuple):
     personal: bool = True  # false if every user gets the same values, so they explain nothing
     favours_new: bool = False  # true if it is a bonus for items that nobody has had
     is_activity: bool = False
+    tilt: Floats | None = None
 
     def for_similar_items(self) -> "Features":
         """Only likeness should count: popularity just pads a list, and new items get no bonus."""
         if self.favours_new:
             return self._replace(at=lambda items: np.zeros(len(items.items), np.float32))
-        return self if self.personal else self._replace(share=self.share * _IMPERSONAL_WEIGHT)
+        share = self.share * (1 if self.personal else _IMPERSONAL_WEIGHT)
+        return self._replace(share=share, tilt=None)
 
 
 class Signal(Protocol):

@@ -34,7 +34,7 @@ class Trend(NamedTuple):
     @classmethod
     def learn(cls, training: Training) -> Self | None:
         stats = training.stats
-        if not stats.sequential:
+        if not stats.sequential or stats.is_live:  # a live log has `recency`
             return None
         clock = stats.size, stats.last_time, stats.duration
         return cls._of(training.total("trend", _of_shard, *clock), stats)

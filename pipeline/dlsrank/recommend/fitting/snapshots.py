@@ -1,0 +1,167 @@
+"""Examples for a live model: the log's last periods, lived through as a nightly job would.
+
+The signals are learned once, from before those periods. At each period they give candidates and
+inputs, the period's events give labels, and the signals then follow those events as in `update`.
+So the ranker learns how much trends count, and how to treat items that came after a training.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from dlsrank.arrays import Array, Floats, offsets_of
+from dlsrank.cluster.dataset import Dataset
+from dlsrank.cluster.handover import Handover
+from dlsrank.cluster.tasks import task
+from dlsrank.datasets.holdout import Holdout
+from dlsrank.hashing import seeded
+from dlsrank.recommend.fitting.examples import Examples, examples_of
+from dlsrank.recommend.fitting.source import Cut, Cuts, Source
+from dlsrank.recommend.following import Touched, followed
+from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.periods import Timeline
+from dlsrank.recommend.serving.scorer import Signals
+from dlsrank.recommend.signals.protocol import Features
+from dlsrank.storage.events import RatingsChunk
+
+LEAST_PERIODS, MOST_PERIODS = 7, 28
+_WANTED_EVENTS, _WANTED_VISITS = 200_000, 8000  # a visit is one user in one period
+_MOST_SHARE = 0.5  # of the events, so that the signals have enough to learn from
+
+
+class Window(NamedTuple):
+    """The `starts` of the last periods that have events. Each is `every` seconds long.
+
+    There were `users` before them, and a `share` of the users in each period give examples.
+    """
+
+    starts: Floats
+    every: float
+    users: int = 0
+    share: float = 1.0
+
+    @classmethod
+    def of(cls, source: Source, every: float) -> Self | None:
+        """None if all events fall in one period."""
+        how = source.cuts, source.item_keys
+        timeline = source.events.reduce("timeline", _timeline, *how, every, combine=Timeline.merged)
+        if not len((timeline := timeline.trusted(every)).times):
+            return None
+        end = timeline.end(every)
+        ages, places = np.unique(-((timeline.times - end) // every), return_inverse=True)
+        later = np.bincount(places, timeline.counts).cumsum()
+        count = np.clip(later.searchsorted(_WANTED_EVENTS) + 1, LEAST_PERIODS, MOST_PERIODS)
+        count = min(count, max(1, later.searchsorted(_MOST_SHARE * later[-1])), len(ages) - 1)
+        if not count:
+            return None
+        window = cls(end - every * ages[:count][::-1], every)
+        users, visits = source.events.reduce("count visits", _user_counts, *how, window)
+        return window._replace(users=users, share=_WANTED_VISITS / visits)
+
+    @property
+    def cut(self) -> Cut:
+        return Cut(Holdout(date=float(self.starts[0])))
+
+
+class _Period(NamedTuple):
+    """What one chunk has in a period, and its labelled users' events before it and in it."""
+
+    touched: Touched
+    kept: RatingsChunk
+    held: RatingsChunk
+
+
+@dataclass(frozen=True)
+class _Snapshot(Signals):
+    """Without a catalogue, an item is not there before its first event."""
+
+    @cached_property
+    def listable(self) -> Floats:
+        return (self.stats.counts > 0).astype(np.float32)
+
+    def list_columns(self, users: Histories) -> list[Features]:
+        return [column for column in super().list_columns(users) if not column.favours_new]
+
+
+def snapshot_tasks(
+    source: Source, window: Window, load: Callable[[], Signals], handover: Handover, count: int
+) -> list[Any]:
+    """Tasks that each give `Examples` for some periods. `load` gives the signals before them all.
+
+    Every task follows the earlier periods too, which costs far less than drawing examples.
+    """
+    chunks = source.events.apply("periods", _periods, source.cuts, window, load, handover)
+    periods, kind = list(zip(*chunks, strict=True)), Signals if source.lists_items else _Snapshot
+    runs = np.array_split(np.arange(len(periods)), min(count, len(periods)))
+    how = load, window.users, kind, source.least_liked
+    return [task("snapshots", _lived, periods[: run[-1] + 1], run[0], *how) for run in runs]
+
+
+def _lived(
+    periods: Sequence[Sequence[Callable[[], _Period]]],
+    first: int,
+    load: Callable[[], Signals],
+    users: int,
+    kind: type[Signals],
+    least_liked: float,
+) -> Examples:
+    signals, drawn = load(), []
+    for number, chunks in enumerate(periods):
+        touched, kept, held = zip(*(period() for period in chunks), strict=True)
+        if number >= first:
+            snapshot = kind(signals.stats, signals.n_items, signals.by_name)
+            drawn.append(examples_of(_joined(kept), _joined(held), snapshot, least_liked))
+        batch = Touched.joined(touched)
+        signals, users = followed(signals, batch, users), users + batch.new_users
+    return Examples.joined(drawn)
+
+
+def _periods(
+    chunk: Dataset[RatingsChunk],
+    cuts: Cuts,
+    window: Window,
+    load: Callable[[], Signals],
+    handover: Handover,
+) -> list[Callable[[], _Period]]:
+    stats, periods = load().stats, []
+    events = cuts.split(next(chunk.blocks()), stats.encoder.item_keys)[0]
+    late = events.take(_times(events) >= window.starts[0])
+    for number, start in enumerate(window.starts):
+        batch = late.take((_times(late) >= start) & (_times(late) < start + window.every))
+        users = np.flatnonzero(batch.counts)
+        batch, earlier = batch.of_users(users), events.of_users(users)
+        earlier = earlier.take(~(_times(earlier) >= start))  # a row with no time is the oldest
+        draws = seeded(batch.user_keys, stats.objective.seed, 3, number) / 2**64
+        labelled = (
+            side.of_users(np.flatnonzero(draws < window.share)) for side in (earlier, batch)
+        )
+        periods.append(handover(_Period(Touched.of(earlier, batch, stats), *labelled)))
+    return periods
+
+
+def _joined(chunks: Sequence[RatingsChunk]) -> RatingsChunk:
+    columns = ((c.counts, c.items, c.ratings, _times(c), c.user_keys) for c in chunks)
+    counts, items, ratings, times, keys = map(np.concatenate, zip(*columns, strict=True))
+    return RatingsChunk(0, offsets_of(counts), items, ratings, times, keys)
+
+
+def _timeline(events: RatingsChunk, cuts: Cuts, item_keys: Array, every: float) -> Timeline:
+    return Timeline.of(_times(cuts.split(events, item_keys)[0]), every)
+
+
+def _user_counts(
+    events: RatingsChunk, cuts: Cuts, item_keys: Array, window: Window
+) -> tuple[int, int]:
+    """The users before the window, and the visits in it."""
+    events = cuts.split(events, item_keys)[0]
+    late = events.take(_times(events) >= window.starts[0])
+    visits = late.users.astype(np.int64) << 16 | window.starts.searchsorted(_times(late), "right")
+    return int(np.count_nonzero(late.counts < events.counts)), len(np.unique(visits))
+
+
+def _times(events: RatingsChunk) -> Floats:
+    assert events.times is not None
+    return events.times
