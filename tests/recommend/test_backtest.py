@@ -248,7 +248,8 @@ def test_run_reports_the_backtest_of_its_last_periods_and_gates_on_it(log, repla
     # The model in the folder was trained at the start too, and must not know what it met since.
     assert found["methods"]["previous"]["ndcg@10"] == found["methods"]["dlsrank"]["ndcg@10"]
     for bad, settings, message in (
-        (log[:120], {}, "undefined for previous"),
+        (log[:120], {}, "ends by 2024-01-03"),
+        (log[-180:].assign(user=lambda own: own.user + 1), {}, "lacks"),
         (log, {"by": "random"}, "against"),
     ):
         with pytest.raises(RequirementError, match=message):
@@ -277,7 +278,7 @@ def test_chance_fails_no_gate_unless_the_log_has_shrunk(high, events, passes):
         "differences": {"previous": {"ndcg@10": {"low": -0.08 - high, "high": high}}},
     }
     bounds = ["ndcg@10>=0.95*previous", "ndcg@10>=1.05*previous"]
-    previous = Mock(**{"model.trained.events": 100})
+    previous = Mock(**{"model.trained.events": 100, "objection.return_value": None})
     store = Mock(**{"recorded.events": events})
     failures = job._failures(job.RunSettings(require=bounds), measured, previous, store)
     assert [failure.partition(":")[0] for failure in failures] == bounds[passes:]

@@ -143,13 +143,10 @@ def test_an_unmet_requirement_keeps_the_lists_and_the_bar(few, results, tmp_path
     few.to_csv(tmp_path / "r.csv", index=False)
     options = "--overwrite", "--scheduler", scheduler, "--require", "recall@5>=0.99*previous"
     outcome = cli("run", tmp_path / "r.csv", "--out", out, *options)
-    methods = saved_figures(out)["methods"]
-    assert (
-        outcome.code == 3 and f"{0.99 * methods['previous']['recall@5']['mean']:.6g}" in outcome.err
-    )
+    assert outcome.code == 3 and "% of the previous model's events" in outcome.err
     assert "popularity" in outcome.out and saved_figures(out)["data"]["users"] == 8
-    # A failed night does not lower the bar for the next.
-    with pytest.raises(RequirementError, match=f"{methods['previous']['ndcg@10']['mean']:.6g}"):
+    assert saved_figures(out)["differences"]["previous"]["recall@5"]["mean"] < 0
+    with pytest.raises(RequirementError, match="lacks 9"):  # a failed night does not lower the bar
         run(few, out, overwrite=True, require=["ndcg@10>=previous"])
     assert (out / "recommendations.parquet").read_bytes() == before
     assert len(Recommender.load(out).recommend("100")) == 10

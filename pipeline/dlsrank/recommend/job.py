@@ -191,11 +191,13 @@ def _failures(
     means = {name: means_of(figures) for name, figures in measured.get("methods", {}).items()}
     ours, tests = means.get(OURS, {}), measured.get("differences", {}).get(PREVIOUS, {})
     wanted = [each for each in settings.requirements if previous or each.reference != PREVIOUS]
+    relative = [each for each in wanted if each.reference == PREVIOUS]
+    if previous and (objection := previous.objection(store)):
+        refused = [f"{each.text}: {objection}" for each in relative]
+        return refused + unmet([each for each in wanted if each not in relative], ours, means)
     if previous and store.recorded.events >= _SHRUNK * previous.model.trained.events:
-        level = {
-            name: ours[name] for name, test in tests.items() if test["low"] <= 0 <= test["high"]
-        }
-        for each in [each for each in wanted if each.reference == PREVIOUS]:
+        level = {n: ours[n] for n, test in tests.items() if test["low"] <= 0 <= test["high"]}
+        for each in relative:
             if each.failure(ours, means) and not each.failure(ours, {PREVIOUS: level}):
                 say(f"{each.failure(ours, means)}. That may be chance, so it passes.")
                 wanted.remove(each)

@@ -14,21 +14,29 @@ import pyarrow as pa
 
 from dlsrank.arrays import Integers
 from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.cluster.tasks import shared
 from dlsrank.datasets.ingest import as_store_in
+from dlsrank.datasets.log.dated import within
 from dlsrank.datasets.log.sources import event_dataset, stored_ratings
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
+from dlsrank.ids import Vocabulary
 from dlsrank.measures.lists import find, pair_keys
 from dlsrank.progress import muted, say, stage
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.recommend.fitting.learning import learn_signals, survey
 from dlsrank.recommend.fitting.source import Source
+from dlsrank.recommend.measuring.schedule import Extent, iso
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stored import open_model
+from dlsrank.recommend.periods import DAY
 from dlsrank.storage.events import CodedRatings, RatingsChunk
 from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.store import open_store
 from dlsrank.storage.workspace import Workspace
+
+_COMPARED = 10_000  # of the previous model's events are looked for in the new log
+_MOST_LACKING = 0.3
 
 
 class Measured(NamedTuple):
@@ -54,6 +62,27 @@ class Previous(NamedTuple):
     def at(cls, url: str) -> Self:
         store, model = open_store(url), open_model(url)
         return cls(model, store.format > 1 and model.log.has_times, store.fingerprint)
+
+    def objection(self, log: RatingsStore) -> str | None:
+        """Why a new log looks cut short or mixed up, if it does.
+
+        Figures cannot show that, since both models are judged on the new log's own events.
+        """
+        old, since = self.model.log, -np.inf
+        if self.is_dated and log.has_times:
+            now = Extent.of(log, every := self.model.objective.every or DAY)
+            since = now.first  # a log may be a window that moves on
+            if self.model.objective.by == "date" and now.end + every < Extent.of(old, every).end:
+                return f"this log ends by {iso(now.end)}, and the previous model has later events"
+        step = old.recorded.events // _COMPARED + 1
+        users, items = map(np.concatenate, event_dataset(old).reduce("sample", _some, since, step))
+        users = Vocabulary(log.user_ids()).of(old.user_ids().take(users))
+        items = Vocabulary(log.item_ids()).of(old.item_ids().take(items))
+        keys = shared("pairs", pair_keys(users, items))
+        lacking = len(users) - event_dataset(log).reduce("compare", _held, keys)
+        if lacking > _MOST_LACKING * len(users):
+            return f"this log lacks {lacking / len(users):.0%} of the previous model's events"
+        return None
 
     def without(self, measured: Measured, work: Workspace) -> TrainedModel | None:
         """None if nothing is left to learn from."""
@@ -96,6 +125,15 @@ class Previous(NamedTuple):
             stored_ratings(log, RatingsOptions()), events=events, weights={}, digests=[]
         )
         return as_store_in(work, known, IngestOptions(unrated_value="none"))
+
+
+def _some(events: RatingsChunk, since: float, step: int) -> tuple[list[Integers], list[Integers]]:
+    events = events.rated() if events.times is None else within(events.rated(), since, np.inf)
+    return [events.users[::step]], [events.items[::step]]
+
+
+def _held(events: RatingsChunk, keys: Integers) -> int:
+    return int(np.count_nonzero(find(keys, pair_keys(events.users, events.items)) >= 0))
 
 
 def _pairs(events: RatingsChunk, users: Integers, items: Integers, latest: bool) -> CodedRatings:

@@ -78,18 +78,12 @@ class HoldoutTrial(NamedTuple):
             return None
         later = event_dataset(log.whole).map(within, schedule.start, np.inf)
         measured = Measured(log.whole, later, True, schedule.start)
-        outrun = previous and previous.is_dated and Extent.of(previous.model.log, extent.every)
-        if is_outrun := bool(outrun and outrun.end > extent.end + extent.every):
-            say(
-                f"The previous model has events up to {iso(outrun.end)}, and this log ends at "
-                f"{iso(extent.end)}. It may have been cut short, so the two are not compared."
-            )
         objective = self.objective
         if self.date is not None:  # the period too is chosen as it would have been then
             objective = objective.as_given()
         lists = int(extent.returning(schedule).sum())
         asked = Question.of_run(self.metrics, lists, schedule.periods)
-        earlier = (lambda: None) if is_outrun else partial(self._previous, measured, work)
+        earlier = partial(self._previous, measured, work)
         replay = Replay(log, schedule, objective, self.rules, asked, work, earlier, _TRAINING)
         card = Scorecard(self.metrics, details=True)
         for period in replay:
