@@ -26,7 +26,7 @@ from dlsrank.recommend.measuring.breakdowns import NDCG, OURS, TOP
 from dlsrank.recommend.measuring.held_out import HeldOut
 from dlsrank.recommend.measuring.replay import Replay, period_means, training_folder
 from dlsrank.recommend.measuring.rivals import Rival, Rivals, check_rivals
-from dlsrank.recommend.measuring.schedule import MOST_PERIODS, WEEK, Extent, Schedule, iso
+from dlsrank.recommend.measuring.schedule import MOST_PERIODS, WEEK, Extent, Timetable, iso
 from dlsrank.recommend.measuring.scorecard import Scorecard
 from dlsrank.recommend.model.model import METRICS, REPORT
 from dlsrank.recommend.objective import Objective
@@ -155,7 +155,7 @@ def _checked(asked: BacktestOptions) -> BacktestOptions:
     )
 
 
-def _schedule(log: DatedLog, asked: Any, work: Workspace) -> Schedule:
+def _schedule(log: DatedLog, asked: Any, work: Workspace) -> Timetable:
     """Given a start, the length of a period is chosen from the events before it."""
     start, whole = asked.start, log.whole
     extent = Extent.of(whole, asked.every or _usual_period(whole))
@@ -191,7 +191,7 @@ def _schedule(log: DatedLog, asked: Any, work: Workspace) -> Schedule:
         )
     periods = min(periods, max(most, 1))
     start = extent.last(periods).start if start is None else start
-    schedule = Schedule(start, every, periods, round(turn))
+    schedule = Timetable(start, every, periods, round(turn))
     if not most or not extent.returning(schedule).any():
         raise InputError(
             f"There is nothing to judge: no user has an event from {iso(start)} to "
@@ -219,7 +219,7 @@ def _judged(start: float, held: HeldOut, answers: Answers, whole: RatingsStore) 
     return pa.table(dict(zip(_JUDGED.names, columns, strict=True)))
 
 
-def _progress(start: float, card: Scorecard, schedule: Schedule) -> str:
+def _progress(start: float, card: Scorecard, schedule: Timetable) -> str:
     lists = card.periods[-1]
     mean = period_means(lists)[OURS][NDCG]
     return (

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from dlsrank.arrays import Integers
+from dlsrank.arrays import Floats, Integers
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import shared
 from dlsrank.datasets.ingest import as_store_in
@@ -151,9 +151,9 @@ def _chunk_of(first_users: list[int], rows: CodedRatings) -> Integers:
 def _kept(chunk: Dataset[RatingsChunk], hidden: list[Chunk], start: float | None) -> CodedRatings:
     events = next(chunk.blocks())
     rows = CodedRatings(events.users, events.items, events.ratings, events.times)
-    since = np.inf if start is None else start
+    since: float | Floats = np.inf if start is None else start
     if hidden:
-        pairs = Dataset([hidden]).read()
+        pairs: CodedRatings = Dataset([hidden]).read()
         places = find(pair_keys(rows.users, rows.items), pair_keys(pairs.users, pairs.items))
         since = np.append(np.asarray(pairs.times), np.inf)[places]
     times = np.zeros(len(rows.users)) if rows.times is None else np.fmax(rows.times, -np.inf)

@@ -22,7 +22,7 @@ from dlsrank.recommend.measuring.baselines import Baselines
 from dlsrank.recommend.measuring.breakdowns import LEAST_USERS, NDCG, OURS, ListFigures
 from dlsrank.recommend.measuring.held_out import MOST_USERS, HeldOut, HitRule
 from dlsrank.recommend.measuring.recent import HALF_LIVES, Recent, decayed, trial_gains
-from dlsrank.recommend.measuring.schedule import WEEK, Schedule, iso
+from dlsrank.recommend.measuring.schedule import WEEK, Timetable, iso
 from dlsrank.recommend.measuring.scorecard import Scorecard
 from dlsrank.recommend.model.changes import with_batch
 from dlsrank.recommend.model.model import TrainedModel
@@ -67,7 +67,7 @@ class Replay:
     """
 
     log: DatedLog
-    schedule: Schedule
+    schedule: Timetable
     objective: Objective
     rules: Rules
     asked: Question

@@ -16,7 +16,7 @@ MOST_PERIODS, WEEK = 28, 7
 _WANTED_LISTS = 500  # which give an interval of about a tenth of the figure
 
 
-class Schedule(NamedTuple):
+class Timetable(NamedTuple):
     """So many `periods` of `every` seconds, with a training before every `train_every` of them.
 
     If it `is_open`, the last period has no end.
@@ -65,27 +65,27 @@ class Extent(NamedTuple):
         times, counts = self.timeline
         return float(counts[times >= start].sum() / counts.sum())
 
-    def last(self, periods: int) -> Schedule:
-        return Schedule(self.end - periods * self.every, self.every, periods, periods)
+    def last(self, periods: int) -> Timetable:
+        return Timetable(self.end - periods * self.every, self.every, periods, periods)
 
     def periods_within(self, share: float) -> int:
         """How many of the last `MOST_PERIODS` hold no more than this share of the events."""
         starts = self.last(MOST_PERIODS).bounds[:-1]
         return sum(self.share_from(start) <= share for start in starts)
 
-    def for_run(self, share: float) -> Schedule | None:
+    def for_run(self, share: float) -> Timetable | None:
         """The last week of periods, or more if they have few users. None if nobody comes back."""
         most = self.periods_within(share)
         lists = np.cumsum(self.returning(self.last(most))[::-1]) if most else np.zeros(1)
         wanted = max(WEEK, int(lists.searchsorted(_WANTED_LISTS)) + 1)
         return self.last(min(most, wanted)) if lists[-1] else None
 
-    def from_date(self, date: float) -> Schedule | None:
+    def from_date(self, date: float) -> Timetable | None:
         """All that follows a date, as one period. None if nobody has events on both sides."""
-        schedule = Schedule(date, max(math.ceil(self.end - date), self.every), 1, 1, is_open=True)
+        schedule = Timetable(date, max(math.ceil(self.end - date), self.every), 1, 1, is_open=True)
         return schedule if self.returning(schedule).any() else None
 
-    def returning(self, schedule: Schedule) -> Integers:
+    def returning(self, schedule: Timetable) -> Integers:
         """For each period, how many users have an event in it and one before it."""
         found: Integers = event_dataset(self.log).reduce("returning", _returning, schedule.bounds)
         return found

@@ -24,7 +24,7 @@ from dlsrank.recommend.measuring.breakdowns import OURS
 from dlsrank.recommend.measuring.held_out import HeldOut, HitRule
 from dlsrank.recommend.measuring.previous import Measured, Previous
 from dlsrank.recommend.measuring.replay import Replay, under
-from dlsrank.recommend.measuring.schedule import Extent, Schedule, iso
+from dlsrank.recommend.measuring.schedule import Extent, Timetable, iso
 from dlsrank.recommend.measuring.scorecard import Scorecard
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.objective import Objective
@@ -95,7 +95,7 @@ class HoldoutTrial(NamedTuple):
             {} if schedule.is_open else replay.sections(card)
         )
 
-    def _schedule(self, extent: Extent) -> Schedule | None:
+    def _schedule(self, extent: Extent) -> Timetable | None:
         """A log that is too short for periods is cut once, where the last `share` begins."""
         if self.date is not None:
             if len(extent.timeline.times) and (schedule := extent.from_date(self.date)):
