@@ -27,8 +27,8 @@ from dlsrank.recommend.serving.scorer import Signals
 from dlsrank.recommend.signals.protocol import Features
 from dlsrank.storage.events import RatingsChunk
 
-LEAST_PERIODS, MOST_PERIODS = 7, 28
-_WANTED_EVENTS, _WANTED_VISITS = 200_000, 8000  # a visit is one user in one period
+_ENOUGH = {7: 200_000, 28: 10_000, 56: 0}  # so many periods, and more until they hold these events
+_WANTED_VISITS = 8000  # a visit is one user in one period
 _MOST_SHARE = 0.5  # of the events, so that the signals have enough to learn from
 
 
@@ -53,7 +53,7 @@ class Window(NamedTuple):
         end = timeline.end(every)
         ages, places = np.unique(-((timeline.times - end) // every), return_inverse=True)
         later = np.bincount(places, timeline.counts).cumsum()
-        count = np.clip(later.searchsorted(_WANTED_EVENTS) + 1, LEAST_PERIODS, MOST_PERIODS)
+        count = min(max(n, int(later.searchsorted(events)) + 1) for n, events in _ENOUGH.items())
         count = min(count, max(1, later.searchsorted(_MOST_SHARE * later[-1])), len(ages) - 1)
         if not count:
             return None

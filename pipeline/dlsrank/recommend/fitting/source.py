@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from dlsrank.arrays import Array, Integers
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.cluster.tasks import shared
 from dlsrank.datasets.holdout import TEST, TRAIN, Holdout, assign_parts
 from dlsrank.datasets.log.sources import event_dataset
 from dlsrank.datasets.tags import item_tags
@@ -118,11 +117,6 @@ class Source:
         is_drawn = (users > 0) & (users <= np.median(users[users > 0])) & (draws < 2 * share)
         return replace(source, cold_items=np.flatnonzero(is_drawn))
 
-    def held_count(self) -> int:
-        """How many events the last cut holds out."""
-        keys = shared("keys", self.item_keys)
-        return int(self.events.reduce("count", _held_count, self.cuts, keys))
-
     def without(self, cut: Cut) -> Self:
         return replace(self, cuts=Cuts(self.cuts.summed, (*self.cuts.cuts, cut)))
 
@@ -132,7 +126,3 @@ def tags_of(catalogue: pa.Table, size: int) -> Links | None:
     tokens = item_tags(catalogue)
     counts = np.pad(np.diff(tokens.indptr), (0, size - len(catalogue)))
     return Links.of(counts, tokens.indices) if tokens.nnz else None
-
-
-def _held_count(events: RatingsChunk, cuts: Cuts, item_keys: Array) -> int:
-    return len(cuts.split(events, item_keys)[1].items)

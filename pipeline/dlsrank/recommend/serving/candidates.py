@@ -32,9 +32,8 @@ class Inputs(NamedTuple):
 
 def proposals(columns: Sequence[Features], request: Request) -> Links:
     """The best items by the sum of the signals that propose any, each scaled to its share."""
-    for column in columns:
-        if column.tilt is not None:
-            request = request._replace(discounts=request.discounts * column.tilt)
+    for tilt in _tilts(columns):
+        request = request._replace(discounts=request.discounts * tilt)
     proposed = [(column.best(request), column.share) for column in columns if column.best]
     scales = [share / np.sqrt(items.sums(items.weights**2) + 1e-30) for items, share in proposed]
     return Links.summed([items for items, _ in proposed], np.array(scales), *request)
@@ -70,6 +69,8 @@ def list_inputs(columns: Sequence[Features], items: Links) -> Inputs:
     units = items.repeated(1.5 * items.sums(counted) / (items.sums(counted * positive) + 1e-30))
     positive *= units
     values[0] = np.log(_FLOOR + plan.shares[plan.compared] / plan.shares.sum() @ positive)
+    for tilt in _tilts(columns):
+        values[0] += np.log(tilt[items.items])
     values[plan.compared[plan.scaled]] = compared[plan.scaled] * units[plan.scaled]
     values[plan.compared[plan.relative]] = np.log(_FLOOR + positive[plan.relative])
     return Inputs(plan.names, values, plan.direct_weight, plan.activity_row)
@@ -80,6 +81,10 @@ def rating_inputs(columns: Sequence[Features], items: Links) -> Inputs:
     values, plan = _evaluated(columns, items)
     values[0] = plan.shares[1:] @ values[1:]
     return Inputs(plan.names, values, plan.direct_weight, plan.activity_row)
+
+
+def _tilts(columns: Sequence[Features]) -> list[Floats]:
+    return [column.tilt for column in columns if column.tilt is not None]
 
 
 class _Plan(NamedTuple):
