@@ -1,0 +1,213 @@
+"""Similar moments: where other histories ran like the end of this one, what came next gets votes.
+
+Links between two items cannot tell which of an item's many contexts a user is in. A moment can, as
+it is weighed by all the items that led up to it. Moments are found by pairs of adjacent items, so
+a few hundred good ones are enough, however popular those items are.
+
+This signal holds histories, without their ids. So `forget` learns it again.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dlsrank.arrays import Floats, Integers, offsets_of
+from dlsrank.compiled import compiled
+from dlsrank.recommend.fitting.shards import Shard
+from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Training, linked
+from dlsrank.sparse.links import Links
+from dlsrank.sparse.prefetch import prefetch
+
+MOST_EVENTS = 16_000_000
+LEAST_LENGTH = 0
+_END = -1  # stands before and after each history on the tape
+_FIRSTS, _SECONDS = 16, 4  # a pair's two items are among this many of a user's latest
+_PER_PAIR, _PER_ITEM = 32, 128  # moments drawn for a pair, and for the last item alone
+_CONTEXT, _VOTES = 16, 6  # items that are compared before a moment, and voted for after it
+_HALF_WEIGHT = 4.0  # steps back at which an item counts half
+_SEEN = 0.05  # what any item of the user's counts besides
+_FIRST_DECAY, _SECOND_DECAY, _VOTE_DECAY = 0.9, 0.6, 0.65
+_PROFILE = (1 / (1 + np.arange(_CONTEXT) / _HALF_WEIGHT)).astype(np.float32)
+_MOST_MOMENTS = _FIRSTS * _SECONDS * _PER_PAIR + _PER_ITEM
+_PRIOR_USERS = 20
+_SHARE = 12.0
+
+
+class Moments(NamedTuple):
+    """`tape` holds histories end to end, and `pairs` links each item to those right after it.
+
+    The link numbered k occurs at `places[starts[k]:starts[k + 1]]`, which are of its second item.
+    """
+
+    tape: Integers
+    pairs: Links
+    starts: Integers
+    places: Integers
+
+    @classmethod
+    def learn(cls, training: Training) -> Self | None:
+        stats = training.stats
+        if not stats.sequential or stats.objective.by != "time":
+            return None
+        steps, users = training.total("steps", _steps)
+        if steps < LEAST_LENGTH * users:
+            return None
+        tapes = training.total("tapes", _tape, min(1, MOST_EVENTS / stats.counts.sum()))
+        return cls(*training.run("moments", _indexed, tapes, stats.size))
+
+    def updated(self, change: Change) -> Self:
+        pairs = change.stats.padded(self.pairs)
+        return self if pairs.n_rows == self.pairs.n_rows else self._replace(pairs=pairs)
+
+    def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
+        votes, squares = self.votes(users, stats)
+
+        def at(items: Links) -> list[Floats]:
+            return [found.at(items, stats.size) for found in (votes, squares)]
+
+        names = "similar moments", "closest moments"
+        yield Features(names, at, "relative", lambda request: votes.strongest(*request), _SHARE)
+        yield Features(("similar moments, unscaled",), lambda items: np.log(votes.at(items, stats.size) + 1))
+        last = linked("", users.recent(0.25)[0], self.pairs, stats.size).at
+        yield Features(("right after the last",), lambda items: np.log(last(items) + 3e-4))
+
+    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
+        yield from ()
+
+    def votes(self, users: Histories, stats: ItemStats) -> tuple[Links, Links]:
+        """The sums of each item's votes, and of their squares. A user's own items get none."""
+        rated = users.rated
+        if users.times is None:  # the order in which items were given must not matter
+            order = np.lexsort((stats.encoder.item_keys[rated.items], rated.owners))
+            rated = rated._replace(items=rated.items[order])
+        room = rated.n_rows * min(stats.size, _MOST_MOMENTS * _VOTES) + 1
+        offsets, items = np.zeros_like(rated.offsets), np.empty(room, np.int32)
+        sums = np.empty((2, room), np.float32)
+        _vote(
+            *(self.tape, *self.pairs[:2], self.starts, self.places),
+            *(*rated[:2], users.ages, *users.seen[:2], stats.size, offsets, items, sums),
+        )
+        found = slice(offsets[-1])
+        return Links(offsets, items[found], sums[0, found]), Links(offsets, items[found], sums[1, found])
+
+
+SIGNAL = Moments
+
+
+def _steps(shard: Shard) -> tuple[int, int]:
+    """How many instants the histories have, and how many histories there are."""
+    users = shard.users
+    return int(users.instant_starts().sum()) - 1, int(np.count_nonzero(users.rated.counts))
+
+
+def _tape(shard: Shard, share: float) -> list[Integers]:
+    """An evenly spread `share` of the histories, each followed by an end."""
+    rated = shard.users.rated
+    is_drawn = np.diff(np.floor(share * np.arange(rated.n_rows + 1))) > 0
+    is_drawn &= rated.counts > 1
+    items = rated.items[rated.repeated(is_drawn)]
+    return [np.insert(items, np.cumsum(rated.counts[is_drawn]), _END)]
+
+
+def _indexed(tapes: list[Integers], size: int) -> tuple[Integers, Links, Integers, Integers]:
+    tape = np.concatenate([[_END], *tapes], dtype=np.int32)
+    is_item = tape != _END
+    places = np.flatnonzero(is_item[:-1] & is_item[1:]).astype(np.int32) + 1
+    for back in 0, 1:
+        keys = tape[places - back]
+        rows = offsets_of(np.bincount(keys, minlength=size))
+        places = _grouped(places, keys, rows.copy())
+    seconds, is_start = tape[places], np.zeros(len(places) + 1, bool)
+    is_start[1:-1], is_start[rows] = seconds[1:] != seconds[:-1], True
+    starts = np.flatnonzero(is_start).astype(np.int32)
+    pairs = Links.of(np.diff(starts.searchsorted(rows)), seconds[starts[:-1]], np.diff(starts))
+    shrunk = (np.diff(rows) + _PRIOR_USERS).astype(np.float32)
+    return tape, pairs.weighted(pairs.weights / pairs.repeated(shrunk)), starts, places
+
+
+@compiled
+def _grouped(values: Integers, keys: Integers, free: Integers) -> Integers:
+    """A stable counting sort. `free` starts as the first place of each key."""
+    ordered = np.empty_like(values)
+    for entry in range(len(values)):
+        ordered[free[keys[entry]]] = values[entry]
+        free[keys[entry]] += 1
+    return ordered
+
+
+@compiled
+def _vote(
+    tape: Integers,
+    pair_offsets: Integers,
+    seconds: Integers,
+    starts: Integers,
+    places: Integers,
+    offsets: Integers,
+    items: Integers,
+    ages: Floats,
+    seen_offsets: Integers,
+    seen: Integers,
+    size: int,
+    out_offsets: Integers,
+    out_items: Integers,
+    out_sums: Floats,
+) -> None:
+    """A moment votes with the fourth power of its likeness, for the next items new to the user."""
+    counted, sums = np.zeros(size, np.float32), np.zeros((size, 2), np.float32)
+    moments, weights = np.empty(_MOST_MOMENTS, np.int32), np.empty(_MOST_MOMENTS, np.float32)
+    for user in range(len(offsets) - 1):
+        begin, end, count = offsets[user], offsets[user + 1], 0
+        for entry in range(seen_offsets[user], seen_offsets[user + 1]):
+            counted[seen[entry]] = _SEEN
+        for entry in range(max(begin, end - 4 * _CONTEXT), end):
+            counted[items[entry]] = _SEEN + 1 / (1 + ages[entry] / _HALF_WEIGHT)
+
+        for first in range(max(begin, end - _FIRSTS), end):
+            left, right = pair_offsets[items[first]], pair_offsets[items[first] + 1]
+            for second in range(max(begin, end - _SECONDS), end):
+                weight = _FIRST_DECAY ** ages[first] * _SECOND_DECAY ** ages[second]
+                link = left + np.searchsorted(seconds[left:right], items[second])
+                if first == second == end - 1:  # the last item alone, whatever follows it
+                    low, high, most, back = starts[left], starts[right], _PER_ITEM, 1
+                elif link < right and seconds[link] == items[second]:
+                    low, high, most, back = starts[link], starts[link + 1], _PER_PAIR, 0
+                else:
+                    continue
+                drawn = min(most, high - low)
+                for draw in range(drawn):
+                    moments[count] = places[low + draw * (high - low) // drawn] - back
+                    weights[count] = weight
+                    count += 1
+
+        filled = out_offsets[user]
+        for moment in range(count):
+            ahead = np.int64(moments[min(moment + 8, count - 1)])
+            prefetch(tape, ahead - _CONTEXT, ahead + _CONTEXT)
+            place, likeness = moments[moment], np.float32(0)
+            for step in range(_CONTEXT):
+                item = tape[np.uint32(place - step)]
+                if item == _END:
+                    break
+                likeness += counted[np.uint32(item)] * _PROFILE[step]
+            vote, cast = weights[moment] * np.square(likeness * likeness), 0
+            for step in range(1, 2 * _VOTES + 1):
+                item = tape[np.uint32(place + step)]
+                if item == _END or cast == _VOTES or vote == 0:
+                    break
+                code = np.uint32(item)
+                if counted[code] == 0:
+                    out_items[filled] = item
+                    filled += sums[code, 0] == 0
+                    sums[code, 0] += vote
+                    sums[code, 1] += vote * vote
+                    vote, cast = vote * np.float32(_VOTE_DECAY), cast + 1
+
+        for entry in range(out_offsets[user], filled):
+            for kind in range(2):
+                out_sums[kind, entry], sums[out_items[entry], kind] = sums[out_items[entry], kind], 0
+        for entry in range(seen_offsets[user], seen_offsets[user + 1]):
+            counted[seen[entry]] = 0
+        out_offsets[user + 1] = filled
