@@ -24,9 +24,9 @@ from dlsrank.sparse.prefetch import prefetch
 MOST_EVENTS = 16_000_000
 LEAST_LENGTH = 0
 _END = -1  # stands before and after each history on the tape
-_FIRSTS, _SECONDS = 16, 4  # a pair's two items are among this many of a user's latest
-_PER_PAIR, _PER_ITEM = 32, 128  # moments drawn for a pair, and for the last item alone
-_CONTEXT, _VOTES = 16, 6  # items that are compared before a moment, and voted for after it
+_FIRSTS, _SECONDS = 12, 3  # a pair's two items are among this many of a user's latest
+_PER_PAIR, _PER_ITEM = 96, 192  # moments drawn, times their weight: by a pair, and by the last item
+_CONTEXT, _VOTES = 16, 4  # items that are compared before a moment, and voted for after it
 _HALF_WEIGHT = 4.0  # steps back at which an item counts half
 _SEEN = 0.05  # what any item of the user's counts besides
 _FIRST_DECAY, _SECOND_DECAY, _VOTE_DECAY = 0.9, 0.6, 0.65
@@ -70,7 +70,6 @@ class Moments(NamedTuple):
 
         names = "similar moments", "closest moments"
         yield Features(names, at, "relative", lambda request: votes.strongest(*request), _SHARE)
-        yield Features(("similar moments, unscaled",), lambda items: np.log(votes.at(items, stats.size) + 1))
         last = linked("", users.recent(0.25)[0], self.pairs, stats.size).at
         yield Features(("right after the last",), lambda items: np.log(last(items) + 3e-4))
 
@@ -176,7 +175,7 @@ def _vote(
                     low, high, most, back = starts[link], starts[link + 1], _PER_PAIR, 0
                 else:
                     continue
-                drawn = min(most, high - low)
+                drawn = min(int(most * weight + 0.5), high - low)
                 for draw in range(drawn):
                     moments[count] = places[low + draw * (high - low) // drawn] - back
                     weights[count] = weight
