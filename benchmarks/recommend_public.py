@@ -1,10 +1,13 @@
-"""`Recommender` with its defaults on two public benchmarks, over all unseen items.
+"""`Recommender` with its defaults on three public benchmarks, over all unseen items.
 
-python benchmarks/recommend_public.py FOLDER [gowalla beauty beauty-items beauty-papers]
+python benchmarks/recommend_public.py FOLDER [gowalla beauty beauty-items beauty-papers movielens]
 
 FOLDER holds gowalla/{train,test}.csv.gz, which is LightGCN's fixed split, and beauty/events.csv.gz
 with beauty/items.csv. On Beauty each user's last item is the test. The papers learn from all but
 the last two, and give the model the second-last only when it recommends.
+
+It also holds movielens-27m/{train,test}.parquet, with user, item and timestamp. Of the ratings
+before April 2015, users with 20 or more are kept, and each one's last film is the test.
 """
 
 import argparse
@@ -18,7 +21,7 @@ from dlsrank import Recommender, metrics
 from harness import print_table
 
 # The least recall or hit rate, and the least NDCG.
-TARGETS = {"gowalla": (0.192, 0.159), "beauty": (0.120, 0.074)}
+TARGETS = {"gowalla": (0.192, 0.159), "beauty": (0.120, 0.074), "movielens": (0.27, 0.165)}
 ITEMS_GAIN = 1.04
 
 
@@ -46,11 +49,23 @@ def beauty(folder, items=None, withheld=1):
     return figures(model, events[from_end == 1], 10)
 
 
+def movielens(folder):
+    """As in the papers, films of one second go by id, and a model sees only their positions."""
+    events = pd.read_parquet(folder / "movielens-27m", columns=["user", "item", "timestamp"])
+    events = events[events.timestamp < pd.Timestamp("2015-04-01").timestamp()]
+    events = events[events.groupby("user").item.transform("size") >= 20]
+    events = events.sort_values(["user", "timestamp", "item"])
+    events = events.assign(timestamp=events.groupby("user").cumcount())
+    is_last = ~events.user.duplicated(keep="last")
+    return figures(Recommender(by="time").fit(events[~is_last]), events[is_last], 10)
+
+
 WORKS = {
     "gowalla": gowalla,
     "beauty": beauty,
     "beauty-items": lambda folder: beauty(folder, folder / "beauty/items.csv"),
     "beauty-papers": lambda folder: beauty(folder, withheld=2),
+    "movielens": movielens,
 }
 
 

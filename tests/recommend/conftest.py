@@ -82,7 +82,7 @@ class World(NamedTuple):
 
 @pytest.fixture(scope="session")
 def learn_worlds(tmp_path_factory):
-    """Five kinds of data, on so few items that no link is pruned and all factors are exact."""
+    """Several kinds of data, on so few items that no link is pruned and all factors are exact."""
     random, rows = np.random.default_rng(0), []
     for user in range(60):
         chances = np.where(np.arange(30) % 3 == user % 3, 4, 1) / 60
@@ -97,11 +97,17 @@ def learn_worlds(tmp_path_factory):
     log = pd.concat([stars, again, returns.dropna()]).rename(columns={"rating": "quantity"})
     catalogue = pd.DataFrame({"item": range(32)})  # nobody has had the last two
     catalogue["genres"] = [f"kind{item % 3}|shade{item % 7}" for item in catalogue.item]
+    films = pd.DataFrame(  # long histories in order, with some ties
+        (user, item, turn - (turn % 7 == 6))
+        for user in range(60)
+        for turn, item in enumerate(np.argsort(random.normal(range(30), 3))[: 18 + user % 9])
+    ).set_axis(["user", "item", "time"], axis=1)
     kinds = {
         "stars": (stars, Objective(), catalogue),
         "clicks": (stars.drop(columns="rating"), Objective("time"), catalogue),
         "shop": (log, Objective("date", include_seen=True), None),
         "feed": (stars.drop(columns="rating"), Objective("date", every=7 * 86_400), None),
+        "films": (films, Objective("time"), None),
         "likes": (stars[["user", "item"]], Objective(), None),
     }
 

@@ -157,6 +157,7 @@ def test_several_shards_give_about_what_one_does(whole_and_sharded, name):
 def test_signals_decline_data_that_cannot_feed_them(worlds):
     names = {kind: set(world.signals.by_name) for kind, world in worlds.items()}
     assert not names["likes"] & {"taste", "tags", "cooccurrence", "transitions", "trend", "repeats"}
+    assert [kind for kind in names if "moments" in names[kind]] == ["films"]
     assert not names["stars"] & {"transitions", "trend", "repeats"}
 
 

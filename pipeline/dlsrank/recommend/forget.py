@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dlsrank.arrays import Booleans
+from dlsrank.arrays import Booleans, Integers
 from dlsrank.cluster.checks import check_shared
+from dlsrank.cluster.tasks import shared
 from dlsrank.datasets.log.builder import build_store
 from dlsrank.datasets.log.merging import merged
-from dlsrank.datasets.log.sources import stored_ratings
+from dlsrank.datasets.log.sources import event_dataset, stored_ratings
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.ids import Vocabulary
@@ -27,9 +28,12 @@ from dlsrank.recommend.list_files import stage_fallback, stage_lists
 from dlsrank.recommend.model.id_types import spelled
 from dlsrank.recommend.model.model import LISTS, METRICS, MODEL_NAME, REPORT, TrainedModel
 from dlsrank.recommend.model.stored import KIND, load_model, model_location, write_records
+from dlsrank.recommend.signals.moments import Moments, tapes_of
+from dlsrank.recommend.signals.protocol import ItemStats
 from dlsrank.recommend.update import changing_model
 from dlsrank.report.page import render_report
 from dlsrank.storage import commits, paths, ratings
+from dlsrank.storage.events import RatingsChunk
 from dlsrank.storage.files import attrs_metadata, table_writer
 from dlsrank.storage.folders import UpdatedFolder
 from dlsrank.storage.paths import Location
@@ -183,13 +187,23 @@ def _without(
     if users.categories is not None:
         categories = pa.array(users.categories, pa.string())
         users = users._replace(categories=users.categories[gone.of(categories) < 0])
+    log, signals = merged(model.log, writer, kept), model.scorer.signals
+    if "moments" in signals.by_name:  # the one signal that holds histories
+        tapes = event_dataset(log).reduce("tapes", _tapes, shared("stats", signals.stats))
+        moments = Moments.of(tapes, signals.stats.size)
+        signals = replace(signals, by_name=signals.by_name | {"moments": moments})
     return replace(
         model,
-        log=merged(model.log, writer, kept),
+        scorer=model.scorer._replace(signals=signals),
+        log=log,
         trained=trained._replace(users=int(kept[: trained.users].sum())),
         id_types=model.id_types._replace(user=users),
         stamp=model.stamp if kept.all() else model.stamp.after(np.flatnonzero(~kept).tobytes()),
     )
+
+
+def _tapes(events: RatingsChunk, stats: ItemStats) -> list[Integers]:
+    return tapes_of(stats.encoder.histories(events), stats)
 
 
 def _stage_other_lists(model: TrainedModel, folder: UpdatedFolder, gone: Vocabulary) -> None:

@@ -19,6 +19,7 @@ _SIGNALS = {
     "local_ridge": "Shared users",
     "popularity": "Popularity",
     "recency": "Trends and items' ages",
+    "moments": "Similar moments",
     "repeats": "Buying again",
     "tags": "The catalogue's tags",
     "taste": "The user's taste",

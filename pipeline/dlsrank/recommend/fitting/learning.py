@@ -36,15 +36,20 @@ from dlsrank.storage.ratings import even_bounds
 ONE_SHARD_RATINGS, SHARD_RATINGS = 1_500_000, 6_500_000
 _PAIRS, _PAIRS_PER_RATING = 2e9, 100  # the larger of the two bounds the pairs that are counted
 _OCCURRENCES = 2048  # with several shards, an item's links are learned from this many users
-_SURVEYED_CHUNKS, _SURVEYED_ROWS = 6, 40_000
+_SURVEYED_CHUNKS, _SURVEYED_ROWS, _SURVEYED_USERS = 6, 40_000, 128
+_LONG_SEQUENCE = 16  # instants; in shorter histories, second hops do better than similar moments
 
 
 class Survey(NamedTuple):
-    """From a sample: the ratings' scale and mean, and their times in order, if they have any."""
+    """From a sample: the ratings' scale and mean, and their times in order, if they have any.
+
+    With `long_sequences`, most users have had many items, mostly one at a time.
+    """
 
     scale: RatingScale
     mean: float
     times: Floats
+    long_sequences: bool
 
     def date_before(self, share: float) -> float:
         """The time at which the last `share` of the events begins."""
@@ -60,13 +65,15 @@ def shard_count(source: Source) -> int:
 def survey(source: Source) -> Survey:
     chunks = source.events.chunks
     some = Dataset.from_chunks(chunks[at] for at in _spread(len(chunks), _SURVEYED_CHUNKS))
-    ratings, times = zip(*some.apply("survey", _sample, source.cuts, source.item_keys), strict=True)
+    samples = some.apply("survey", _sample, source.cuts, source.item_keys)
+    ratings, times, are_long = zip(*samples, strict=True)
     if not len(sample := np.concatenate(ratings)):
         raise InputError(
             "There is nothing to learn from: in the events to train on, no user's amounts of an "
             "item add up to more than 0. Check the column of amounts, and any --date."
         )
-    return Survey(RatingScale.of(sample), float(sample.mean()), np.sort(np.concatenate(times)))
+    ordered, is_long = np.sort(np.concatenate(times)), bool(np.concatenate(are_long).mean() > 0.5)
+    return Survey(RatingScale.of(sample), float(sample.mean()), ordered, is_long)
 
 
 @contextmanager
@@ -107,6 +114,8 @@ class _Training:
         stats = ItemStats(
             objective, encoder, np.empty(0, int), np.empty(0), len(times) > 0, first, last
         )
+        if objective.by == "time" and not objective.include_seen:
+            stats = stats._replace(long_sequences=surveyed.long_sequences)
         pairs = max(_PAIRS, _PAIRS_PER_RATING * source.events.size)
         most = 2**31 if count == 1 else max(64, _OCCURRENCES // count)
         how = source.cuts, stats, longest_piece(source.user_counts, pairs), most, handover
@@ -149,15 +158,18 @@ class _Training:
         return compute([task(name, _call, function, sent, self._handover)])[0]()
 
 
-def _sample(chunk: Dataset[RatingsChunk], cuts: Cuts, item_keys: Array) -> tuple[Floats, Floats]:
+def _sample(chunk: Dataset[RatingsChunk], cuts: Cuts, item_keys: Array) -> tuple[Array, ...]:
     events = cuts.split(next(chunk.blocks()), item_keys)[0]
-    ratings = events.merged(cuts.summed).ratings
-    ratings = ratings[ratings > (0 if cuts.summed else -np.inf)]
+    pairs = events.merged(cuts.summed)
+    ratings = pairs.ratings[pairs.ratings > (0 if cuts.summed else -np.inf)]
     times = np.empty(0) if events.times is None else events.times[np.isfinite(events.times)]
     ratings, times = (
         np.sort(values)[_spread(len(values), _SURVEYED_ROWS)] for values in (ratings, times)
     )
-    return ratings, times
+    some = pairs.of_users(_spread(pairs.n_users, _SURVEYED_USERS))
+    each = [()] if some.times is None else np.split(some.times, some.offsets[1:-1])
+    are_long = [len(np.unique(own)) >= max(_LONG_SEQUENCE, len(own) / 2) for own in each]
+    return ratings, times, np.array(are_long)
 
 
 def _spread(size: int, most: int) -> Integers:

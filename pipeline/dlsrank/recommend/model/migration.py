@@ -41,7 +41,7 @@ def as_format_3(store: Store) -> Store:
     batches = [store.parts[name] for name in sorted(store.parts) if name.startswith("added")]
     records["stats"] = {_RENAMED.get(name, name): value for name, value in facts.items()}
     objective = facts["aim"] | {"every": None, "chosen": []}
-    records["stats"] |= {"objective": objective, "doubted_time": None}
+    records["stats"] |= {"objective": objective, "doubted_time": None, "long_sequences": False}
     for ranker in "lists", "ratings":
         records[ranker] = records[ranker] | {"linear": None}
     stats = {

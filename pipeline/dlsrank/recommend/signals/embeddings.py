@@ -31,7 +31,7 @@ class Embeddings(NamedTuple):
     @classmethod
     def learn(cls, training: Training) -> Self | None:
         stats = training.stats
-        if stats.encoder.scale.varies:  # taste has factors of its own
+        if stats.encoder.scale.varies or stats.long_sequences:  # taste has factors of its own
             return None
         kept, discounts = entries_per_item(stats.counts, *_KEPT), (stats.counts + 3.0) ** -0.5
         sums = training.cooccurrences("contexts", around, kept, discounts.astype(np.float32))

@@ -67,7 +67,7 @@ class LocalRidge:
         size = stats.size
         near = linked("local ridge", users.rated, self.weights, size, 1.0)
         yield near
-        if not stats.encoder.scale.varies:  # with ratings, these add little to taste
+        if not (stats.encoder.scale.varies or stats.long_sequences):  # else these add little
             # The user's own items stay in the first hop, as they too pass their scores on.
             kept = _FIRST_HOP if stats.timed else 4 * _FIRST_HOP
             direct_weight = 0.0 if stats.timed else _DIRECT_WEIGHT

@@ -8,7 +8,6 @@ This signal holds histories, without their ids. So `forget` learns it again.
 """
 
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,12 +16,11 @@ from dlsrank.arrays import Floats, Integers, offsets_of
 from dlsrank.compiled import compiled
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Training, linked
+from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Request, Training
 from dlsrank.sparse.links import Links
 from dlsrank.sparse.prefetch import prefetch
 
 MOST_EVENTS = 16_000_000
-LEAST_LENGTH = 0
 _END = -1  # stands before and after each history on the tape
 _FIRSTS, _SECONDS = 12, 3  # a pair's two items are among this many of a user's latest
 _PER_PAIR, _PER_ITEM = 96, 192  # moments drawn, times their weight: by a pair, and by the last item
@@ -33,13 +31,15 @@ _FIRST_DECAY, _SECOND_DECAY, _VOTE_DECAY = 0.9, 0.6, 0.65
 _PROFILE = (1 / (1 + np.arange(_CONTEXT) / _HALF_WEIGHT)).astype(np.float32)
 _MOST_MOMENTS = _FIRSTS * _SECONDS * _PER_PAIR + _PER_ITEM
 _PRIOR_USERS = 20
+_RARE = 3e-4  # smaller chances of coming next are much the same
 _SHARE = 12.0
 
 
 class Moments(NamedTuple):
     """`tape` holds histories end to end, and `pairs` links each item to those right after it.
 
-    The link numbered k occurs at `places[starts[k]:starts[k + 1]]`, which are of its second item.
+    A link weighs the chance of that step. Link k occurs at `places[starts[k]:starts[k + 1]]`,
+    which are those of its second item.
     """
 
     tape: Integers
@@ -50,13 +50,27 @@ class Moments(NamedTuple):
     @classmethod
     def learn(cls, training: Training) -> Self | None:
         stats = training.stats
-        if not stats.sequential or stats.objective.by != "time":
+        if not stats.long_sequences:
             return None
-        steps, users = training.total("steps", _steps)
-        if steps < LEAST_LENGTH * users:
-            return None
-        tapes = training.total("tapes", _tape, min(1, MOST_EVENTS / stats.counts.sum()))
-        return cls(*training.run("moments", _indexed, tapes, stats.size))
+        tapes = training.total("tapes", _of_shard, stats)
+        return cls(*training.run("moments", cls.of, tapes, stats.size))
+
+    @classmethod
+    def of(cls, tapes: list[Integers], size: int) -> Self:
+        """From the `tapes_of` all users, whose items are among `size` codes."""
+        tape = np.concatenate([[_END], *tapes], dtype=np.int32)
+        is_item = tape != _END
+        places = np.flatnonzero(is_item[:-1] & is_item[1:]).astype(np.int32) + 1
+        for back in 0, 1:
+            keys = tape[places - back]
+            rows = offsets_of(np.bincount(keys, minlength=size))
+            places = _grouped(places, keys, rows.copy())
+        seconds, is_start = tape[places], np.zeros(len(places) + 1, bool)
+        is_start[1:-1], is_start[rows] = seconds[1:] != seconds[:-1], True
+        starts = np.flatnonzero(is_start).astype(np.int32)
+        pairs = Links.of(np.diff(starts.searchsorted(rows)), seconds[starts[:-1]], np.diff(starts))
+        shrunk = (np.diff(rows) + _PRIOR_USERS).astype(np.float32)
+        return cls(tape, pairs.weighted(pairs.weights / pairs.repeated(shrunk)), starts, places)
 
     def updated(self, change: Change) -> Self:
         pairs = change.stats.padded(self.pairs)
@@ -68,10 +82,16 @@ class Moments(NamedTuple):
         def at(items: Links) -> list[Floats]:
             return [found.at(items, stats.size) for found in (votes, squares)]
 
+        def best(request: Request) -> Links:
+            return votes.strongest(*request)
+
         names = "similar moments", "closest moments"
-        yield Features(names, at, "relative", lambda request: votes.strongest(*request), _SHARE)
-        last = linked("", users.recent(0.25)[0], self.pairs, stats.size).at
-        yield Features(("right after the last",), lambda items: np.log(last(items) + 3e-4))
+        yield Features(names, at, "relative", best, _SHARE, tells_likeness=False)
+
+        def chances(items: Links) -> Floats:
+            return np.log(users.recent(0.25)[0].times_at(self.pairs, items, stats.size) + _RARE)
+
+        yield Features(("right after the last",), chances)
 
     def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         yield from ()
@@ -90,41 +110,24 @@ class Moments(NamedTuple):
             *(*rated[:2], users.ages, *users.seen[:2], stats.size, offsets, items, sums),
         )
         found = slice(offsets[-1])
-        return Links(offsets, items[found], sums[0, found]), Links(offsets, items[found], sums[1, found])
+        return Links(offsets, items[found], sums[0, found]), Links(
+            offsets, items[found], sums[1, found]
+        )
 
 
 SIGNAL = Moments
 
 
-def _steps(shard: Shard) -> tuple[int, int]:
-    """How many instants the histories have, and how many histories there are."""
-    users = shard.users
-    return int(users.instant_starts().sum()) - 1, int(np.count_nonzero(users.rated.counts))
-
-
-def _tape(shard: Shard, share: float) -> list[Integers]:
-    """An evenly spread `share` of the histories, each followed by an end."""
-    rated = shard.users.rated
-    is_drawn = np.diff(np.floor(share * np.arange(rated.n_rows + 1))) > 0
-    is_drawn &= rated.counts > 1
+def tapes_of(users: Histories, stats: ItemStats) -> list[Integers]:
+    """Their histories, each with an end. Past `MOST_EVENTS` in all, an evenly spread share."""
+    rated, share = users.rated, min(1, MOST_EVENTS / stats.counts.sum())
+    is_drawn = (np.diff(np.floor(share * np.arange(rated.n_rows + 1))) > 0) & (rated.counts > 1)
     items = rated.items[rated.repeated(is_drawn)]
     return [np.insert(items, np.cumsum(rated.counts[is_drawn]), _END)]
 
 
-def _indexed(tapes: list[Integers], size: int) -> tuple[Integers, Links, Integers, Integers]:
-    tape = np.concatenate([[_END], *tapes], dtype=np.int32)
-    is_item = tape != _END
-    places = np.flatnonzero(is_item[:-1] & is_item[1:]).astype(np.int32) + 1
-    for back in 0, 1:
-        keys = tape[places - back]
-        rows = offsets_of(np.bincount(keys, minlength=size))
-        places = _grouped(places, keys, rows.copy())
-    seconds, is_start = tape[places], np.zeros(len(places) + 1, bool)
-    is_start[1:-1], is_start[rows] = seconds[1:] != seconds[:-1], True
-    starts = np.flatnonzero(is_start).astype(np.int32)
-    pairs = Links.of(np.diff(starts.searchsorted(rows)), seconds[starts[:-1]], np.diff(starts))
-    shrunk = (np.diff(rows) + _PRIOR_USERS).astype(np.float32)
-    return tape, pairs.weighted(pairs.weights / pairs.repeated(shrunk)), starts, places
+def _of_shard(shard: Shard, stats: ItemStats) -> list[Integers]:
+    return tapes_of(shard.users, stats)
 
 
 @compiled
@@ -206,7 +209,10 @@ def _vote(
 
         for entry in range(out_offsets[user], filled):
             for kind in range(2):
-                out_sums[kind, entry], sums[out_items[entry], kind] = sums[out_items[entry], kind], 0
+                out_sums[kind, entry], sums[out_items[entry], kind] = (
+                    sums[out_items[entry], kind],
+                    0,
+                )
         for entry in range(seen_offsets[user], seen_offsets[user + 1]):
             counted[seen[entry]] = 0
         out_offsets[user + 1] = filled

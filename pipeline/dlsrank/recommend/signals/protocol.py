@@ -30,6 +30,8 @@ class ItemStats(NamedTuple):
 
     `counts` are users per item, and `mean_gains` are each item's gains, averaged over all users.
     In a live model, `last_time` and `doubted_time` are its `Clock`.
+    `long_sequences` is true if the next new item is wanted, after long histories in
+    order. Similar moments then do the work of second hops and embeddings.
     """
 
     objective: Objective
@@ -40,6 +42,7 @@ class ItemStats(NamedTuple):
     first_time: float
     last_time: float
     doubted_time: float | None = None
+    long_sequences: bool = False
 
     @property
     def size(self) -> int:
@@ -152,6 +155,7 @@ class Features(NamedTuple):
     best: Callable[[Request], Links] | None = None
     share: float = 0.0
     direct_weight: float = 0.0
+    tells_likeness: bool = True  # false if it would make every follower of an item "similar"
     personal: bool = True  # false if every user gets the same values, so they explain nothing
     favours_new: bool = False  # true if it is a bonus for items that nobody has had
     is_activity: bool = False
@@ -161,7 +165,7 @@ class Features(NamedTuple):
         """Only likeness should count: popularity just pads a list, and new items get no bonus."""
         if self.favours_new:
             return self._replace(at=lambda items: np.zeros(len(items.items), np.float32))
-        share = self.share * (1 if self.personal else _IMPERSONAL_WEIGHT)
+        share = self.share * (1 if self.personal and self.tells_likeness else _IMPERSONAL_WEIGHT)
         return self._replace(share=share, tilt=None)
 
 
