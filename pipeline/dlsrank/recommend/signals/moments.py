@@ -109,10 +109,8 @@ class Moments(NamedTuple):
             *(self.tape, *self.pairs[:2], self.starts, self.places),
             *(*rated[:2], users.ages, *users.seen[:2], stats.size, offsets, items, sums),
         )
-        found = slice(offsets[-1])
-        return Links(offsets, items[found], sums[0, found]), Links(
-            offsets, items[found], sums[1, found]
-        )
+        items, (votes, squares) = items[: offsets[-1]], sums[:, : offsets[-1]]
+        return Links(offsets, items, votes), Links(offsets, items, squares)
 
 
 SIGNAL = Moments
