@@ -60,7 +60,7 @@ class Moments(NamedTuple):
         """From the `tapes_of` all users, whose items are among `size` codes."""
         tape = np.concatenate([[_END], *tapes], dtype=np.int32)
         is_item = tape != _END
-        places = np.flatnonzero(is_item[:-1] & is_item[1:]).astype(np.int32) + 1
+        places: Integers = np.flatnonzero(is_item[:-1] & is_item[1:]).astype(np.int32) + 1
         for back in 0, 1:
             keys = tape[places - back]
             rows = offsets_of(np.bincount(keys, minlength=size))
@@ -89,7 +89,8 @@ class Moments(NamedTuple):
         yield Features(names, at, "relative", best, _SHARE, tells_likeness=False)
 
         def chances(items: Links) -> Floats:
-            return np.log(users.recent(0.25)[0].times_at(self.pairs, items, stats.size) + _RARE)
+            found = users.recent(0.25)[0].times_at(self.pairs, items, stats.size)
+            return np.asarray(np.log(found + _RARE))
 
         yield Features(("right after the last",), chances)
 
@@ -106,8 +107,9 @@ class Moments(NamedTuple):
         offsets, items = np.zeros_like(rated.offsets), np.empty(room, np.int32)
         sums = np.empty((2, room), np.float32)
         _vote(
-            *(self.tape, *self.pairs[:2], self.starts, self.places),
-            *(*rated[:2], users.ages, *users.seen[:2], stats.size, offsets, items, sums),
+            *(self.tape, self.pairs.offsets, self.pairs.items, self.starts, self.places),
+            *(rated.offsets, rated.items, users.ages, users.seen.offsets, users.seen.items),
+            *(stats.size, offsets, items, sums),
         )
         items, (votes, squares) = items[: offsets[-1]], sums[:, : offsets[-1]]
         return Links(offsets, items, votes), Links(offsets, items, squares)
