@@ -116,15 +116,17 @@ def backtest(
         timed_stages() as seconds,
     ):
         check_shared((work := folder.workspace).root)
-        whole = (log := DatedLog.of(events, options, work)).whole
-        allowed_items(whole, rules)
+        log = DatedLog.of(events, options, work)
+        whole = log.whole
+        allowed_items(whole, rules)  # these two only refuse bad settings, before the long work
         checked_objective(objective, whole)
         schedule = _schedule(log, asked, work)
         if objective.by in ("auto", "date") or (objective.by == "random" and asked.include_seen):
             objective = replace(objective, by="date", every=schedule.every)
         metrics = [*list_names([TOP, asked.top]), f"coverage@{TOP}"]
         replay = Replay(log, schedule, objective, rules, Question(metrics, asked.top), work)
-        others, card = rivals and Rivals(rivals, log, asked.top), Scorecard(metrics, details=False)
+        others = Rivals(rivals, log, asked.top) if rivals else None
+        card = Scorecard(metrics, details=False)
         with table_writer(folder.staged(JUDGED), _JUDGED) as write:
             for start, (held, answers) in zip(schedule.bounds.tolist(), replay, strict=False):
                 with muted(), stage("Rivals" if others else "Measuring"):

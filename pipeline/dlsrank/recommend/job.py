@@ -103,10 +103,8 @@ def run_job(
     ):
         check_shared((work := folder.workspace).root)
         store = as_store_in(work, ratings, options)
-        allowed, objective = (
-            allowed_items(store, rules),
-            checked_objective(settings.objective, store),
-        )
+        allowed = allowed_items(store, rules)
+        objective = checked_objective(settings.objective, store)
         shown = [store.user_code(user) for user in spelled(several(settings.show_user))]
         _advise(store, objective)
         measured: dict[str, Any] = {}

@@ -1,7 +1,7 @@
 """Users' events in memory: their order, and the one way in which repeats are merged."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,16 @@ class RatingsChunk(NamedTuple):
     user_keys: Array
     kinds: Integers | None = None
 
+    @classmethod
+    def stacked(cls, parts: Sequence["RatingsChunk"]) -> "RatingsChunk":
+        """The users of each part in turn, who are numbered from 0."""
+
+        def joined(name: str) -> Any:
+            columns = [getattr(part, name) for part in parts]
+            return None if columns[0] is None else np.concatenate(columns)
+
+        return cls(0, offsets_of(joined("counts")), *map(joined, cls._fields[2:]))
+
     @property
     def n_users(self) -> int:
         return len(self.offsets) - 1
@@ -43,6 +53,11 @@ class RatingsChunk(NamedTuple):
     def take(self, mask: Booleans) -> "RatingsChunk":
         """The rows where `mask` holds. The users stay, even those left with no rating."""
         return self._at(np.flatnonzero(mask))
+
+    def within(self, start: float, stop: float) -> "RatingsChunk":
+        """The rows from the time `start` until before `stop`."""
+        times = undated_first(self.times)
+        return self.take((start <= times) & (times < stop))
 
     def of_users(self, places: Integers) -> "RatingsChunk":
         """The events of the users at these places, who are numbered from 0."""
@@ -138,6 +153,12 @@ class CodedRatings(NamedTuple):
         times = None if self.times is None else np.asarray(self.times, float)
         offsets, ratings = np.searchsorted(self.users, codes), np.asarray(ratings, float)
         return RatingsChunk(first_user, offsets, self.items, ratings, times, user_keys, self.kinds)
+
+
+def undated_first(times: Array | None) -> Floats:
+    """With -inf for each unknown time, since such an event counts as the oldest."""
+    assert times is not None
+    return np.asarray(np.fmax(times, -np.inf))
 
 
 def latest_time(times: Array | None) -> float | None:

@@ -31,7 +31,7 @@ class Active(NamedTuple):
 
     def between(self, start: float, stop: float) -> "Active":
         """Those who have an event from `start` to `stop`."""
-        places = np.flatnonzero(within(self.events, start, stop).counts)
+        places = np.flatnonzero(self.events.within(start, stop).counts)
         return Active(self.users[places], self.events.of_users(places))
 
 
@@ -110,12 +110,6 @@ class DatedLog:
         return known("A period", events, lambda: items, log.recorded.schema, not log.implicit)
 
 
-def within(events: RatingsChunk, start: float, stop: float) -> RatingsChunk:
-    """As in a split at a date, a row with no time counts as the oldest."""
-    times = np.fmax(np.asarray(events.times), -np.inf)
-    return events.take((start <= times) & (times < stop))
-
-
 class _Past(Filters):
     keeps_undated = True
 
@@ -128,5 +122,5 @@ def _active(chunk: Dataset[RatingsChunk], start: float, handover: Handover) -> C
 
 def _rows(chunk: Dataset[Active], start: float, stop: float) -> CodedRatings:
     users, events = next(chunk.blocks())
-    rows = within(events, start, stop)
+    rows = events.within(start, stop)
     return CodedRatings(users[rows.users], rows.items, rows.ratings, rows.times, rows.kinds)

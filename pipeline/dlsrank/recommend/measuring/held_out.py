@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dlsrank.arrays import Array, Floats, Integers, offsets_of
+from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.hashing import seeded
 from dlsrank.measures.conventions import Conventions
 from dlsrank.measures.inputs import Groups
@@ -53,13 +53,9 @@ class HeldOut(NamedTuple):
 
     @classmethod
     def merged(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
-        columns = (
-            (users, had, events.counts, events.items, events.ratings, events.user_keys)
-            for users, events, had, *_ in parts
-        )
-        users, had, counts, items, ratings, keys = map(np.concatenate, zip(*columns, strict=True))
-        events = RatingsChunk(0, offsets_of(counts), items, ratings, None, keys)
-        return cls(users, events, had, sum(part.rows for part in parts), parts[0].rule).sample()
+        users, events, had, rows, rules = zip(*parts, strict=True)
+        joined = np.concatenate(users), RatingsChunk.stacked(events), np.concatenate(had)
+        return cls(*joined, sum(rows), rules[0]).sample()
 
     @property
     def draws(self) -> Array:

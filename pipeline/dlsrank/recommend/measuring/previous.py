@@ -16,7 +16,6 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import shared
 from dlsrank.datasets.ingest import as_store_in
-from dlsrank.datasets.log.dated import within
 from dlsrank.datasets.log.sources import event_dataset, stored_ratings
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
@@ -30,7 +29,7 @@ from dlsrank.recommend.measuring.schedule import Extent, iso
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stored import open_model
 from dlsrank.recommend.periods import DAY
-from dlsrank.storage.events import CodedRatings, RatingsChunk
+from dlsrank.storage.events import CodedRatings, RatingsChunk, undated_first
 from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.store import open_store
 from dlsrank.storage.workspace import Workspace
@@ -129,7 +128,7 @@ class Previous(NamedTuple):
 
 
 def _some(events: RatingsChunk, since: float, step: int) -> tuple[list[Integers], list[Integers]]:
-    events = events.rated() if events.times is None else within(events.rated(), since, np.inf)
+    events = events.rated() if events.times is None else events.rated().within(since, np.inf)
     return [events.users[::step]], [events.items[::step]]
 
 
@@ -157,5 +156,5 @@ def _kept(chunk: Dataset[RatingsChunk], hidden: list[Chunk], start: float | None
         pairs: CodedRatings = Dataset([hidden]).read()
         places = find(pair_keys(rows.users, rows.items), pair_keys(pairs.users, pairs.items))
         since = np.append(np.asarray(pairs.times), np.inf)[places]
-    times = np.zeros(len(rows.users)) if rows.times is None else np.fmax(rows.times, -np.inf)
+    times = np.zeros(len(rows.users)) if rows.times is None else undated_first(rows.times)
     return rows.where(times < since)

@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
-from dlsrank.datasets.log.dated import within
 from dlsrank.datasets.log.sources import event_dataset
 from dlsrank.recommend.histories import as_links
 from dlsrank.recommend.measuring.breakdowns import NDCG, TOP
@@ -60,7 +59,7 @@ def decayed(
     """The distinct items of the events between these `ends`, and their sums at the later one."""
     events = events.rated()
     events = events if rule.include_seen else events.take(events.pair_starts())
-    pairs = within(events, *ends).merged(rule.summed)
+    pairs = events.within(*ends).merged(rule.summed)
     is_counted = (pairs.ratings > 0) | (not rule.summed)
     pairs = pairs.take(is_counted & np.isfinite(np.asarray(pairs.times)))
     items, codes = np.unique(pairs.items, return_inverse=True)

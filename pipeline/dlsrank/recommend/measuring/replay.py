@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.datasets.log.dated import Active, DatedLog, within
+from dlsrank.datasets.log.dated import Active, DatedLog
 from dlsrank.datasets.log.merging import merged, needs_merging
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.ids import Vocabulary
@@ -94,15 +94,14 @@ class Replay:
             if period >= 0:
                 self._half_life = schedule.every * HALF_LIVES[recent.best]
                 yield seen.held, self._answers(period, seen.held, recent)
-            recent = recent.after(*seen[2:])
+            recent = recent.after(seen.items, seen.sums, seen.gains)
 
     def sections(self, card: Scorecard) -> dict[str, Any]:
         """Those of metrics.json that only a replay has."""
         schedule, whole = self.schedule, ListFigures.joined(card.periods)
         turn, starts = schedule.train_every, schedule.bounds.tolist()
-        ages = (
-            ListFigures.joined(card.periods[age::turn]) for age in range(len(starts[1:][:turn]))
-        )
+        n_ages = min(turn, schedule.periods)
+        ages = (ListFigures.joined(card.periods[age::turn]) for age in range(n_ages))
         return {
             "replay": {
                 "start": iso(schedule.start),
@@ -153,10 +152,13 @@ class Replay:
     def _advance(self, period: int) -> None:
         if self._reached < (first := period - period % self.schedule.train_every):
             self._models, self._reached = {OURS: self._trained(first)}, first
-            self._models |= {PREVIOUS: model} if (model := self.previous()) else {}
+            if previous := self.previous():
+                self._models[PREVIOUS] = previous
         for done in range(self._reached, period):
+            if not self._sizes[done]:
+                continue
             with muted(), stage("Updates"):
-                for name, model in self._models.items() if self._sizes[done] else ():
+                for name, model in self._models.items():
                     self._models[name] = self._updated(model, done, name)
         self._reached = period
 
@@ -227,7 +229,7 @@ def _seen(
     active: Active, ends: Floats, every: float, rule: HitRule, fronts: list[Integers], liked: float
 ) -> _Seen:
     users, events = active.between(*ends)
-    kept, later = within(events, -np.inf, ends[0]), within(events, *ends)
+    kept, later = events.within(-np.inf, ends[0]), events.within(*ends)
     held = HeldOut.of(users, kept, later, rule)
     tried = np.flatnonzero((held.had > 0) & (held.events.counts > 0))[:_TRIAL_USERS]
     seen = None if rule.include_seen else kept.of_users(tried)

@@ -17,7 +17,7 @@ from dlsrank.recommend.measuring.baselines import BASELINES
 from dlsrank.recommend.measuring.breakdowns import OURS
 from dlsrank.recommend.model.id_types import id_texts, id_types
 from dlsrank.sparse.links import Links
-from dlsrank.storage.events import CodedRatings
+from dlsrank.storage.events import CodedRatings, undated_first
 from dlsrank.storage.log_schema import RELATIVE
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Rivals:
         self._users, items = types.user.series(self._user_ids), types.item.series(self._items.known)
         chunks = (chunk.rated() for chunk in event_dataset(whole).blocks())
         rows = concatenate([CodedRatings(c.users, c.items, c.ratings, c.times) for c in chunks])
-        times = np.fmax(np.asarray(rows.times), -np.inf)
+        times = undated_first(rows.times)
         rows, self._times = take(rows, times.argsort(kind="stable")), np.sort(times)
         is_relative = whole.recorded.schema.times.unit == RELATIVE
         self._events = pd.DataFrame(

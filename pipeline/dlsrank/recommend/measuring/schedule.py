@@ -9,7 +9,7 @@ import numpy as np
 from dlsrank.arrays import Floats, Integers
 from dlsrank.datasets.log.sources import event_dataset
 from dlsrank.recommend.periods import DAY, Timeline
-from dlsrank.storage.events import RatingsChunk
+from dlsrank.storage.events import RatingsChunk, undated_first
 from dlsrank.storage.ratings import RatingsStore
 
 MOST_PERIODS, WEEK = 28, 7
@@ -103,6 +103,6 @@ def _timeline(events: RatingsChunk, every: float) -> tuple[list[Timeline], list[
 
 def _returning(events: RatingsChunk, bounds: Floats) -> Integers:
     events, size = events.rated(), len(bounds) + 1
-    periods = bounds.searchsorted(np.fmax(np.asarray(events.times), -np.inf), "right")
+    periods = bounds.searchsorted(undated_first(events.times), "right")
     users, periods = np.divmod(np.unique(events.users.astype(np.int64) * size + periods), size)
     return np.bincount(periods[1:][users[1:] == users[:-1]], minlength=size)[1:-1]

@@ -31,12 +31,14 @@ class Scorecard:
     """Gathers the figures of one holdout, or of each period of a replay in turn.
 
     `periods` has the lists of known users. With `details`, it also breaks the figures down.
+    In a holdout `by_date`, misranking leaves out items that nobody had had. They all tie, a tie
+    counts as wrong, and in a news feed they are half of the events.
     """
 
-    def __init__(self, metrics: Sequence[str], details: bool) -> None:
+    def __init__(self, metrics: Sequence[str], details: bool, by_date: bool = False) -> None:
         self._coverages = [name for name in metrics if split_name(name)[0] == "coverage"]
         self._metrics = [name for name in metrics if name not in self._coverages]
-        self._details, self.rows = details, 0
+        self._details, self._by_date, self.rows = details, by_date, 0
         self.periods: list[ListFigures] = []
         self._visitors: list[ListFigures] = []
         self._signals: list[ListFigures] = []
@@ -50,8 +52,12 @@ class Scorecard:
         liked, known = held.liked(answers.least_liked), answers.known
         pairs = [name for name in self._metrics if name in PAIR_METRICS]
         others = [name for name in self._metrics if name not in pairs]
+        rated = held.events
+        if self._by_date:
+            is_old = answers.bands[rated.items] != BANDS.index("new")
+            rated, scores = rated.take(is_old), {m: s.where(is_old) for m, s in scores.items()}
         values = {
-            method: _pair_values(held.events, scores.get(method), pairs)
+            method: _pair_values(rated, scores.get(method), pairs)
             | list_values(links, liked, others)
             for method, links in lists.items()
         }
@@ -111,7 +117,7 @@ def _counted(bands: Integers) -> Integers:
 
 def _pair_values(held: RatingsChunk, scores: Links | None, names: list[str]) -> dict[str, Floats]:
     values = {name: np.full(held.n_users, np.nan) for name in names}
-    if scores is not None:
+    if scores is not None and len(held.items):
         found = by_group(held.ratings, scores.weights.astype(float), held.users, names)
         for name in names:
             values[name][found["group"]] = found[name]

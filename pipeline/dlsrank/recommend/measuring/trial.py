@@ -9,7 +9,7 @@ import numpy as np
 from dlsrank.arrays import Array
 from dlsrank.cluster.tasks import shared
 from dlsrank.datasets.holdout import Holdout, shortfall
-from dlsrank.datasets.log.dated import DatedLog, within
+from dlsrank.datasets.log.dated import DatedLog
 from dlsrank.datasets.log.sources import event_dataset
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
@@ -76,7 +76,7 @@ class HoldoutTrial(NamedTuple):
             schedule = self._schedule(extent)
         if schedule is None:
             return None
-        later = event_dataset(log.whole).map(within, schedule.start, np.inf)
+        later = event_dataset(log.whole).map(RatingsChunk.within, schedule.start, np.inf)
         measured = Measured(log.whole, later, True, schedule.start)
         objective = self.objective
         if self.date is not None:  # the period too is chosen as it would have been then
@@ -85,7 +85,7 @@ class HoldoutTrial(NamedTuple):
         asked = Question.of_run(self.metrics, lists, schedule.periods)
         earlier = partial(self._previous, measured, work)
         replay = Replay(log, schedule, objective, self.rules, asked, work, earlier, _TRAINING)
-        card = Scorecard(self.metrics, details=True)
+        card = Scorecard(self.metrics, details=True, by_date=True)
         for period in replay:
             with muted(), stage(_MEASURING):
                 card.add(*period)
@@ -131,10 +131,8 @@ class HoldoutTrial(NamedTuple):
             baselines = Baselines.learn(source, stats, work.url("baselines"))
             entrants = {OURS: Entrant(model, baselines, source.cuts)}
             entrants |= {PREVIOUS: Entrant(previous)} if previous else {}
-            asked, card = (
-                Question.of_run(self.metrics, store.n_users),
-                Scorecard(self.metrics, True),
-            )
+            asked = Question.of_run(self.metrics, store.n_users)
+            card = Scorecard(self.metrics, details=True)
             card.add(held, answers(entrants, held, store, asked, work.url("scorers")))
             by = "time" if objective.by == "date" else objective.by
             return self._sections({"by": by, "share": self.share, "date": None}, card, model)
