@@ -58,7 +58,7 @@ def test_a_ratings_store_equals_one_made_without_the_user(home):
 
 def test_a_run_keeps_everyone_else_s_events_and_lists(cli, home, tmp_path):
     typed = LOG.astype({"user": "category"})
-    dlsrank.run(typed[:280], run := f"{home}/run", holdout=0, show_user=GONE)
+    dlsrank.run(typed[:280], run := f"{home}/run", by="random", holdout=0, show_user=GONE)
     dlsrank.update(
         run, pd.concat([LOG[280:], LOG[-1:].assign(user=GONE), LOG[-1:].assign(user="new")])
     )
@@ -75,6 +75,22 @@ def test_a_run_keeps_everyone_else_s_events_and_lists(cli, home, tmp_path):
         pd.testing.assert_frame_equal(found, earlier[earlier.user != GONE].reset_index(drop=True))
     assert dlsrank.update(run, LOG[-1:].assign(user="newer")).users_since == 2
     assert dlsrank.info(run)["whole"]
+
+
+@pytest.mark.parametrize("plays", [1, -9])
+def test_a_live_model_keeps_neither_the_user_s_tastes_nor_their_times(tmp_path, plays):
+    """With negative `plays`, everyone else has returned all that they had."""
+    model = dlsrank.Recommender(every="1min").fit(LOG)
+    model.update(OTHERS.assign(plays=plays, time=LOG.time.max()))
+    model.update(LOG[-1:].assign(user=GONE, item="hers too")).save(path := tmp_path / "model")
+    hers = model.model_.items.of(["hers alone", "hers too"])
+    assert model.model_.scorer.signals.by_name["live_vectors"].sums[-1, hers].all(axis=1).any()
+    dlsrank.forget(path, [GONE])
+    after = dlsrank.Recommender.load(path)
+    vectors, recency = map(after.model_.scorer.signals.by_name.get, ("live_vectors", "recency"))
+    assert not vectors.sums[:, hers].any() and not recency.sums[hers].any()
+    assert not np.isfinite([recency.firsts[hers], recency.lasts[hers]]).any()
+    assert np.isfinite(after.update(OTHERS[-1:].assign(user="new")).recommend().score).all()
 
 
 @pytest.mark.parametrize("text", ["id,who\n1,7\n", "id;User ID\n1;7\n", "who\n7\n", "7.0\r\n"])

@@ -95,6 +95,7 @@ def test_a_model_follows_its_users_tracks_and_forgets_them(tmp_path):
     ).set_axis(["user", "item", "time"], axis=1)
     model = dlsrank.Recommender("time").fit(log)
     first = model.recommend(range(60), top=1).item
+    assert first.attrs["last_event"] is None  # positions are no dates
     assert (first == [tracks[user % 6][18 + user // 6] for user in range(60)]).mean() > 0.8
 
     model.save(path := tmp_path / "model.zarr")

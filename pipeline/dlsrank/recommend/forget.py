@@ -6,34 +6,34 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dlsrank.arrays import Booleans, Integers
+from dlsrank.arrays import Booleans
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.tasks import shared
 from dlsrank.datasets.log.builder import build_store
 from dlsrank.datasets.log.merging import merged
-from dlsrank.datasets.log.sources import event_dataset, stored_ratings
+from dlsrank.datasets.log.sources import stored_ratings
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.ids import Vocabulary
 from dlsrank.keywords import several
 from dlsrank.progress import stage
 from dlsrank.readers.scores import read_users
+from dlsrank.recommend.fitting.learning import Survey, training_on
+from dlsrank.recommend.fitting.source import Source
 from dlsrank.recommend.list_files import stage_fallback, stage_lists
 from dlsrank.recommend.model.id_types import spelled
 from dlsrank.recommend.model.model import LISTS, METRICS, MODEL_NAME, REPORT, TrainedModel
 from dlsrank.recommend.model.stored import KIND, load_model, model_location, write_records
-from dlsrank.recommend.signals.moments import Moments, tapes_of
-from dlsrank.recommend.signals.protocol import ItemStats
+from dlsrank.recommend.serving.scorer import Signals
+from dlsrank.recommend.signals.protocol import Signal, signal_type
 from dlsrank.recommend.update import changing_model
 from dlsrank.report.page import render_report
 from dlsrank.storage import commits, paths, ratings
-from dlsrank.storage.events import RatingsChunk
 from dlsrank.storage.files import attrs_metadata, table_writer
 from dlsrank.storage.folders import UpdatedFolder
 from dlsrank.storage.paths import Location
@@ -42,6 +42,9 @@ from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.snapshots import RESULTS_RECORD
 from dlsrank.storage.store import StoreWriter, change_store, open_store, remove_replaced
 from dlsrank.storage.workspace import scratch
+
+# These hold histories, or for a rare item its one user's tastes and the time of their visit.
+_REVEALING = "moments", "live_vectors", "recency"
 
 
 @dataclass(frozen=True)
@@ -153,7 +156,7 @@ def _from_ratings(url: str, gone: Vocabulary) -> Forgotten:
 
 
 def _from_model(url: str, gone: Vocabulary) -> Forgotten:
-    with changing_model(url, anew=lambda _: True) as (store, writer, folder):
+    with changing_model(url, anew=lambda _: True) as (store, writer, folder), scratch(url) as work:
         beside = [name for name in (LISTS, METRICS) if paths.exists(f"{paths.parent(url)}/{name}")]
         if beside and not folder and url.endswith(f"/{MODEL_NAME}"):
             raise InputError(
@@ -161,11 +164,10 @@ def _from_model(url: str, gone: Vocabulary) -> Forgotten:
                 f"{RESULTS_RECORD} that `run` wrote. Copy that there too, or remove those files."
             )
         kept, forgotten = _found((model := load_model(store)).log, gone, is_model=True)
-        model = _without(model, kept, gone, writer)
+        model = _without(model, kept, gone, writer, work)
         if folder and LISTS in folder.record["names"]:
             if folder.record["updating"] or store.format == 1:  # the lists are not this model's
-                with scratch(url) as work:
-                    stage_lists(model, None, folder, work)
+                stage_lists(model, None, folder, work)
             else:
                 _stage_other_lists(model, folder, gone)
                 stage_fallback(model, folder)
@@ -180,7 +182,7 @@ def _from_model(url: str, gone: Vocabulary) -> Forgotten:
 
 
 def _without(
-    model: TrainedModel, kept: Booleans, gone: Vocabulary, writer: StoreWriter
+    model: TrainedModel, kept: Booleans, gone: Vocabulary, writer: StoreWriter, work: str
 ) -> TrainedModel:
     check_shared(writer.url)
     trained, users = model.trained, model.id_types.user
@@ -188,10 +190,8 @@ def _without(
         categories = pa.array(users.categories, pa.string())
         users = users._replace(categories=users.categories[gone.of(categories) < 0])
     log, signals = merged(model.log, writer, kept), model.scorer.signals
-    if "moments" in signals.by_name:  # the one signal that holds histories
-        tapes = event_dataset(log).reduce("tapes", _tapes, shared("stats", signals.stats))
-        moments = Moments.of(tapes, signals.stats.size)
-        signals = replace(signals, by_name=signals.by_name | {"moments": moments})
+    if not kept.all():
+        signals = _learned_again(signals, log, work)
     return replace(
         model,
         scorer=model.scorer._replace(signals=signals),
@@ -202,8 +202,18 @@ def _without(
     )
 
 
-def _tapes(events: RatingsChunk, stats: ItemStats) -> list[Integers]:
-    return tapes_of(stats.encoder.histories(events), stats)
+def _learned_again(signals: Signals, log: RatingsStore, folder: str) -> Signals:
+    """With the signals that are `_REVEALING` learned from this `log`, on the model's own clock."""
+    stats, names = signals.stats, [name for name in _REVEALING if name in signals.by_name]
+    if not names:
+        return signals
+    source = replace(Source.of_store(log, stats.objective), item_keys=stats.encoder.item_keys)
+    ends = np.array([stats.first_time, stats.last_time])
+    surveyed = Survey(stats.encoder.scale, log.summary.mean, ends, stats.long_sequences)
+    with training_on(source, stats.objective, surveyed, f"{folder}/signals") as training:
+        training.stats = stats
+        learned = {name: cast(Signal, signal_type(name).learn(training)) for name in names}
+    return replace(signals, by_name=signals.by_name | learned)
 
 
 def _stage_other_lists(model: TrainedModel, folder: UpdatedFolder, gone: Vocabulary) -> None:

@@ -29,6 +29,7 @@ from dlsrank.recommend.serving.scorer import Scorer, Signals, best_of
 from dlsrank.recommend.signals.protocol import Features
 from dlsrank.sparse.links import Links
 from dlsrank.storage.events import latest_time
+from dlsrank.storage.log_schema import RELATIVE
 from dlsrank.storage.parts import Part
 from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.stamps import Stamp
@@ -84,10 +85,15 @@ class TrainedModel:
         )
 
     def last_event_in(self, parts: Iterable[Part]) -> float | None:
-        """The latest time in these parts of the log, but for any far ahead of the model's clock."""
+        """The latest time in these parts of the log, but for any far ahead of the model's clock.
+
+        None if its times are only positions.
+        """
+        if not self.log.has_times or self.log.recorded.schema.times.unit == RELATIVE:
+            return None
         stats, times = self.scorer.stats, []
         horizon = np.float64(stats.last_time + (self.objective.every or stats.duration / 10))
-        for part in parts if self.log.has_times else ():
+        for part in parts:
             if (last := self.log.layout.latest.get(part.name, np.inf)) and last > horizon:
                 last = latest_time((each := part.array("times"))[each <= horizon])
             times += [] if last is None else [last]
