@@ -56,3 +56,15 @@ def print_table(columns, rows):
     for row in (columns, ["---"] * len(columns), *rows):
         cells = (f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row)
         print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def compare(results):
+    """Print (work, our figure, peer, its figure, ">=" or "<=", ratio), and fail on a miss."""
+    rows, is_met = [], True
+    for work, ours, peer, theirs, sign, bound in results:
+        ratio = ours / theirs
+        rows.append((work, ours, peer, theirs, ratio, f"{sign} {bound:.3g}" if sign else ""))
+        is_met &= not sign or (ours >= bound * theirs if sign == ">=" else ratio <= bound)
+    print_table(["", "dlsrank", "Peer", "Its figure", "Ratio", "Target"], rows)
+    if not is_met:
+        sys.exit("Missed a target.")

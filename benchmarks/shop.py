@@ -24,7 +24,7 @@ from pyarrow import csv
 from scipy import sparse
 
 from dlsrank import Recommender
-from harness import dlsrank, print_table
+from harness import compare, dlsrank
 
 TOP = 10
 RELEASE_MILLISECONDS = 13.0
@@ -248,15 +248,7 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(ROWS):
         parser.error(f"{unknown.pop()} is none of {', '.join(ROWS)}")
-    rows, is_met = [], True
-    for name in arguments.names or ROWS:
-        for work, ours, peer, theirs, sign, bound in ROWS[name](arguments):
-            ratio = ours / theirs
-            rows.append((work, ours, peer, theirs, ratio, f"{sign} {bound}" if sign else ""))
-            is_met &= not sign or (ours >= bound * theirs if sign == ">=" else ratio <= bound)
-    print_table(["", "dlsrank", "Peer", "Its figure", "Ratio", "Target"], rows)
-    if not is_met:
-        sys.exit("Missed a target.")
+    compare(row for name in arguments.names or ROWS for row in ROWS[name](arguments))
 
 
 if __name__ == "__main__":

@@ -48,8 +48,8 @@ class Touched(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["Touched"]) -> Self:
         before, after, latest, times, new_users = zip(*parts, strict=True)
-        histories = (stacked(users, ordered=True, repeats=False) for users in (before, after))
-        return cls(*histories, Links.stacked(latest), np.concatenate(times), sum(new_users))
+        old, new = (stacked(users, ordered=True, repeats=False) for users in (before, after))
+        return cls(old, new, Links.stacked(latest), np.concatenate(times), sum(new_users))
 
 
 def followed(

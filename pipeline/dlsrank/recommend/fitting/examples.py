@@ -60,13 +60,14 @@ def examples_of(
     held = held.merged(stats.encoder.summed)
     is_labelled = (held.counts > 0) & ((kept.counts > 0) | stats.is_live)
     labelled = np.flatnonzero(is_labelled & bool(signals.by_name))
+    sure = _SURE_PLACES * (1 + stats.is_live)  # its first guess is rougher
     for batch, users in stats.encoder.batches(kept, labelled):
         truth = as_links(later := held.of_users(labelled[batch]))
         items, inputs = signals.list_inputs(users)
         labels = truth.weighted(_labels(later, stats, least_liked)).at(items, stats.size)
         draws = _draws(items, later, stats)
         layouts["lists"] = InputLayout(inputs.names, inputs.activity_row)
-        rows["lists"].append(_list_rows(items, inputs, labels, draws))
+        rows["lists"].append(_list_rows(items, inputs, labels, draws, sure))
         if stats.encoder.scale.varies:
             some = _draws(truth, later, stats) * truth.repeated(truth.counts) < _MOST_RATED
             rated = truth.where(some := some & ~np.isnan(later.ratings))
@@ -100,12 +101,12 @@ def _draws(entries: Links, users: RatingsChunk, stats: ItemStats) -> Floats:
     return scramble(keys) / 2**64
 
 
-def _list_rows(items: Links, inputs: Inputs, labels: Floats, draws: Floats) -> Rows:
+def _list_rows(items: Links, inputs: Inputs, labels: Floats, draws: Floats, sure: int) -> Rows:
     """Rows weigh more near the top of a list, and a user with many labels counts less per label."""
     ranked = Links(items.offsets, np.arange(len(labels), dtype=np.int32), inputs.values[0])
     places = np.empty(len(labels))
     places[ranked.descending().items] = items.places
-    chances = np.where(labels > 0, 1, np.minimum(1, _SURE_PLACES / (places + 1)))
+    chances = np.where(labels > 0, 1, np.minimum(1, sure / (places + 1)))
     totals = items.repeated(items.sums(labels))
     weights = (1 + places / 10) ** -0.5 / chances
     rows = Rows(inputs.values.T, labels / totals.clip(1) ** 0.5, items.owners, weights)

@@ -32,7 +32,7 @@ _MOST_NEXT_USERS = 25_000
 _SNAPSHOT_TASKS = 4
 RIDGES = {"lists": Ridge(0.25), "ratings": Ridge(0.4)}
 # No one first guess suits both a news feed and a shop, so a live model learns a linear one.
-_LIVE_RIDGES = RIDGES | {"lists": Ridge(0.15, linear=100.0)}
+_LIVE_RIDGES = RIDGES | {"lists": Ridge(0.1, linear=100.0)}
 _NO_INPUTS = InputLayout([], 0)
 _Learn = Callable[[Source], Signals]
 

@@ -31,8 +31,8 @@ class Embeddings(NamedTuple):
     @classmethod
     def learn(cls, training: Training) -> Self | None:
         stats = training.stats
-        if stats.encoder.scale.varies or stats.long_sequences:  # taste has factors of its own
-            return None
+        if stats.encoder.scale.varies or stats.is_live or stats.long_sequences:
+            return None  # each of those has a signal that does this job better
         kept, discounts = entries_per_item(stats.counts, *_KEPT), (stats.counts + 3.0) ** -0.5
         sums = training.cooccurrences("contexts", around, kept, discounts.astype(np.float32))
         return cls(training.run("embeddings", _embedded, sums, stats.objective.seed))

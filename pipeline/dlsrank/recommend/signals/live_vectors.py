@@ -20,8 +20,8 @@ from dlsrank.sparse.links import Links
 
 HALF_LIVES = np.array([2, 32], np.float32)
 _NAMES = tuple(f"live vector, half-life {half_life:g}" for half_life in HALF_LIVES)
-_RANK = 48
-_PRIOR_USERS, _FACTOR_PRIOR = 2, 5
+_RANK = 128
+_PRIOR_USERS, _FACTOR_PRIOR = 1, 5
 
 
 class LiveVectors(NamedTuple):

@@ -4,9 +4,9 @@ All times are counted in periods, so the same inputs serve a news feed and a sho
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,10 +25,10 @@ from dlsrank.sparse.links import Links
 
 HALF_LIVES = np.array([1 / 8, 1 / 2, 2, 8, 32, 128], np.float32)
 _TRENDS = tuple(f"trend, half-life {half_life:g}" for half_life in HALF_LIVES)
-_RISES = tuple(f"rise, half-life {half_life:g}" for half_life in HALF_LIVES[:-2])
 _PROPOSING = {"popular now": 1, "popular lately": 3}  # places among the half-lives
 _TILT_PLACE, _TILT_POWER = 2, 0.7
 _LEAST_SHARE = 1e-7
+_SAMPLED_TIMES, _PRIOR_EVENTS = 200_000, 10
 _YOUNGEST, _OLDEST = 0.1, 4096
 
 
@@ -37,18 +37,23 @@ class Recency:
     """A row per item: its users decayed at each half-life, and its first and last time.
 
     A user counts once for an item, at their latest event, so nobody can make a trend alone.
+    `exposures` count the log's events since an item's first: an age in which nights are short.
     """
 
     sums: Floats
     firsts: Floats
     lasts: Floats
+    exposures: Floats
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
         if not (stats := training.stats).is_live:
             return None
-        sums, firsts, lasts = training.total("recency", _of_shard, stats)
-        return cls(sums.astype(np.float32), np.min(firsts, axis=0), np.max(lasts, axis=0))
+        step = int(stats.counts.sum()) // _SAMPLED_TIMES + 1
+        sums, firsts, lasts, times = training.total("recency", _of_shard, stats, step)
+        firsts, lasts = np.min(firsts, axis=0), np.max(lasts, axis=0)
+        exposures = step * _from_each(firsts, np.concatenate(times))
+        return cls(sums.astype(np.float32), firsts, lasts, exposures)
 
     def updated(self, change: Change) -> Self:
         stats, before, after = change.stats, change.before, change.after
@@ -58,7 +63,10 @@ class Recency:
         np.subtract.at(sums, before.rated.items, np.exp2(-lost[:, None] / HALF_LIVES))
         firsts, lasts = _first_and_last(after, stats)
         np.minimum(firsts, stats.padded(self.firsts), out=firsts)
-        return type(self)(sums.clip(0), firsts, np.maximum(lasts, stats.padded(self.lasts)))
+        np.maximum(lasts, stats.padded(self.lasts), out=lasts)
+        assert after.times is not None
+        exposures = stats.padded(self.exposures) + _from_each(firsts, after.times)
+        return type(self)(sums.clip(0), firsts, lasts, exposures)
 
     @cached_property
     def shares(self) -> Floats:
@@ -78,15 +86,14 @@ class Recency:
             columns.append(by_overall_score(name, shares[place], order, 1.0))
 
         def trends(items: Links) -> Floats:
-            logs = np.log(shares[:, items.items])
-            return np.concatenate([logs, logs[:-2] - logs[2:]])
+            return np.log(shares[:, items.items])
 
         tilt = (shares[_TILT_PLACE] / shares[-1]) ** np.float32(_TILT_POWER)
-        return [*columns, Features(_TRENDS + _RISES, trends, personal=False, tilt=tilt)]
+        return [*columns, Features(_TRENDS, trends, personal=False, tilt=tilt)]
 
     def __getstate__(self) -> dict[str, Floats]:
         """Without what is cached."""
-        return {"sums": self.sums, "firsts": self.firsts, "lasts": self.lasts}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         rated, ages, away = users.rated, stats.ages(users), np.full(users.n_users, np.inf)
@@ -101,7 +108,12 @@ class Recency:
             """An item that was there at the user's last visit has been passed over once."""
             return np.tanh(2 * (items.repeated(away) - item_ages(items)))
 
+        def exposure(items: Links) -> Floats:
+            events = self.exposures[items.items] + _PRIOR_EVENTS
+            return np.asarray(np.log([events, stats.counts[items.items].clip(1) / events]))
+
         yield from self._trends
+        yield Features(("exposure", "share since first had"), exposure, personal=False)
         yield Features(("age", "time since last had"), item_ages, personal=False)
         yield Features(("new since last visit", "had since last visit"), news)
         yield by_user("time away", away)
@@ -117,7 +129,12 @@ SIGNAL = Recency
 
 
 def _log_age(periods: Floats) -> Floats:
-    return np.log(periods.clip(0, _OLDEST) + _YOUNGEST)
+    return np.asarray(np.log(periods.clip(0, _OLDEST) + _YOUNGEST))
+
+
+def _from_each(moments: Floats, times: Floats) -> Floats:
+    """How many of the `times` fall at or after each moment."""
+    return np.asarray(len(times) - np.sort(times).searchsorted(moments), np.float32)
 
 
 def _first_and_last(users: Histories, stats: ItemStats) -> tuple[Floats, Floats]:
@@ -128,8 +145,9 @@ def _first_and_last(users: Histories, stats: ItemStats) -> tuple[Floats, Floats]
     return firsts, lasts
 
 
-def _of_shard(shard: Shard, stats: ItemStats) -> tuple[Floats, list[Floats], list[Floats]]:
+def _of_shard(shard: Shard, stats: ItemStats, step: int) -> tuple[Any, ...]:
     items, ages = shard.users.rated.items, stats.ages(shard.users)
     sums = [np.bincount(items, np.exp2(-ages / half_life), stats.size) for half_life in HALF_LIVES]
     firsts, lasts = _first_and_last(shard.users, stats)
-    return np.column_stack(sums), [firsts], [lasts]
+    times = np.asarray(shard.users.times)[::step][np.isfinite(ages[::step])]
+    return np.column_stack(sums), [firsts], [lasts], [times]
