@@ -266,6 +266,18 @@ def test_items_that_nobody_has_had_do_not_count_as_misranked(log, tmp_path):
     assert found["misranking"] == pytest.approx(expected)
 
 
+def test_a_clock_that_misdated_batches_moved_is_set_back_but_not_by_late_events(log):
+    def day(number, shift=0):
+        rows = log[log.time.dt.day == number]
+        return rows.assign(time=rows.time + shift * DAY)
+
+    model = Recommender().fit(log[log.time < START])
+    model.update(day(21, 365)).update(day(22, 365)).update(day(20).assign(user=99)[-5:])
+    assert model.update_.last_event.startswith("2025-01-21")
+    assert model.update(day(23)).update_.last_event.startswith("2024-01-23")
+    assert model.update(day(24)).recommend([-1], top=1).item[0] // 4 == 23  # an article of that day
+
+
 @pytest.mark.parametrize(("release", "by"), [("format-1", "date"), ("format-2", "random")])
 def test_a_released_model_serves_as_the_previous_one(tmp_path, release, by):
     samples = Path(__file__).parents[1] / "released" / release

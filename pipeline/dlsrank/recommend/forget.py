@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,14 +23,11 @@ from dlsrank.ids import Vocabulary
 from dlsrank.keywords import several
 from dlsrank.progress import stage
 from dlsrank.readers.scores import read_users
-from dlsrank.recommend.fitting.learning import Survey, training_on
-from dlsrank.recommend.fitting.source import Source
 from dlsrank.recommend.list_files import stage_fallback, stage_lists
 from dlsrank.recommend.model.id_types import spelled
 from dlsrank.recommend.model.model import LISTS, METRICS, MODEL_NAME, REPORT, TrainedModel
 from dlsrank.recommend.model.stored import KIND, load_model, model_location, write_records
-from dlsrank.recommend.serving.scorer import Signals
-from dlsrank.recommend.signals.protocol import Signal, signal_type
+from dlsrank.recommend.training import learned_again
 from dlsrank.recommend.update import changing_model
 from dlsrank.report.page import render_report
 from dlsrank.storage import commits, paths, ratings
@@ -191,7 +188,7 @@ def _without(
         users = users._replace(categories=users.categories[gone.of(categories) < 0])
     log, signals = merged(model.log, writer, kept), model.scorer.signals
     if not kept.all():
-        signals = _learned_again(signals, log, work)
+        signals = learned_again(signals, _REVEALING, log, work)
     return replace(
         model,
         scorer=model.scorer._replace(signals=signals),
@@ -200,20 +197,6 @@ def _without(
         id_types=model.id_types._replace(user=users),
         stamp=model.stamp if kept.all() else model.stamp.after(np.flatnonzero(~kept).tobytes()),
     )
-
-
-def _learned_again(signals: Signals, log: RatingsStore, folder: str) -> Signals:
-    """With the signals that are `_REVEALING` learned from this `log`, on the model's own clock."""
-    stats, names = signals.stats, [name for name in _REVEALING if name in signals.by_name]
-    if not names:
-        return signals
-    source = replace(Source.of_store(log, stats.objective), item_keys=stats.encoder.item_keys)
-    ends = np.array([stats.first_time, stats.last_time])
-    surveyed = Survey(stats.encoder.scale, log.summary.mean, ends, stats.long_sequences)
-    with training_on(source, stats.objective, surveyed, f"{folder}/signals") as training:
-        training.stats = stats
-        learned = {name: cast(Signal, signal_type(name).learn(training)) for name in names}
-    return replace(signals, by_name=signals.by_name | learned)
 
 
 def _stage_other_lists(model: TrainedModel, folder: UpdatedFolder, gone: Vocabulary) -> None:

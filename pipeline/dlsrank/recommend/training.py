@@ -1,13 +1,19 @@
 """From a ratings store to a trained model. Every job that trains comes through here."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
+
+from dlsrank.recommend.fitting.learning import Survey, training_on
 from dlsrank.recommend.fitting.source import Source
 from dlsrank.recommend.fitting.stages import fit_scorer
 from dlsrank.recommend.model.id_types import id_types
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.objective import Objective
+from dlsrank.recommend.serving.scorer import Signals
+from dlsrank.recommend.signals.protocol import Signal, signal_type
 from dlsrank.storage.ratings import RatingsStore
 
 
@@ -26,3 +32,19 @@ def learned_model(
 ) -> TrainedModel:
     """A model of the `store`, with no rules yet, that has learned from a `source` of its events."""
     return TrainedModel.of(fit_scorer(source, objective, folder), store, source.least_liked)
+
+
+def learned_again(
+    signals: Signals, names: Iterable[str], log: RatingsStore, folder: str
+) -> Signals:
+    """With any signals of these `names` learned from the `log`. The `stats` stay as they are."""
+    stats, names = signals.stats, [name for name in names if name in signals.by_name]
+    if not names:
+        return signals
+    source = replace(Source.of_store(log, stats.objective), item_keys=stats.encoder.item_keys)
+    ends = np.array([stats.first_time, stats.last_time])
+    surveyed = Survey(stats.encoder.scale, log.summary.mean, ends, stats.long_sequences)
+    with training_on(source, stats.objective, surveyed, f"{folder}/signals") as training:
+        training.stats = stats
+        learned = {name: cast(Signal, signal_type(name).learn(training)) for name in names}
+    return replace(signals, by_name=signals.by_name | learned)

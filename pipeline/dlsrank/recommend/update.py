@@ -99,7 +99,10 @@ def updated(
         cells = [] if model.catalogue is before.catalogue else model.catalogue.columns
         keys = (text_keys(column).tobytes() for column in cells)
         stamp = model.stamp.after(model.log.layout.batches[-1], *keys)
-        model = replace(model, stamp=stamp.until(model.last_event_in(added.parts)))
+        parts = added.parts
+        if model.scorer.stats.last_time < before.scorer.stats.last_time:  # its clock was set back
+            stamp, parts = stamp._replace(last_event=None), model.event_parts
+        model = replace(model, stamp=stamp.until(model.last_event_in(parts)))
     restocked = stock.applied(model)
     if restocked is not model and not added.is_new:  # a batch of nothing, which numbers its parts
         layout = model.log.layout

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dlsrank.arrays import Floats
 from dlsrank.blocks import concatenate
 from dlsrank.cluster.tasks import thread_count
 from dlsrank.datasets.log.append import Appended, add_batch
@@ -15,16 +16,20 @@ from dlsrank.hashing import text_keys
 from dlsrank.progress import say
 from dlsrank.recommend.fitting.source import tags_of
 from dlsrank.recommend.following import Touched, followed
+from dlsrank.recommend.measuring.schedule import Extent, iso
 from dlsrank.recommend.model.id_types import IdTypes
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.user_events import Group
+from dlsrank.recommend.periods import Timeline
 from dlsrank.recommend.serving.scorer import Signals
 from dlsrank.recommend.signals.protocol import ItemStats
+from dlsrank.recommend.training import learned_again
 from dlsrank.sparse.links import Links
 from dlsrank.storage.events import CodedRatings
-from dlsrank.storage.ratings import read_rows, take_users
+from dlsrank.storage.ratings import RatingsStore, read_rows, take_users
 
-_SPARE_SHARE = 0.1
+_SPARE_SHARE, _FAR_PERIODS = 0.1, 4
+_DECAYING = "live_vectors", "recency"
 
 
 def with_batch(
@@ -38,7 +43,7 @@ def with_batch(
         return model, added
     trained = model.trained._replace(events_since=model.trained.events_since + added.rows)
     after = _with_ids(replace(model, log=added.store, trained=trained), model.log.n_users)
-    signals = _updated_signals(model, after, added)
+    signals = _updated_signals(model, after, added, folder)
     return replace(after, scorer=model.scorer._replace(signals=signals)), added
 
 
@@ -64,7 +69,9 @@ def _touched(model: TrainedModel, added: Appended, stats: ItemStats) -> Touched:
     return Touched.joined(parts or [Touched.of(nobody, nobody, stats)])
 
 
-def _updated_signals(before: TrainedModel, after: TrainedModel, added: Appended) -> Signals:
+def _updated_signals(
+    before: TrainedModel, after: TrainedModel, added: Appended, folder: str
+) -> Signals:
     signals, catalogue = before.scorer.signals, after.catalogue
     stats, n_items = signals.stats, len(catalogue)
     if n_items >= stats.size:  # no spare code is left
@@ -77,8 +84,34 @@ def _updated_signals(before: TrainedModel, after: TrainedModel, added: Appended)
     def new_tags() -> Links | None:
         return None if catalogue is before.catalogue else tags_of(catalogue, stats.size)
 
-    signals = Signals(stats, n_items, signals.by_name)
-    return followed(signals, _touched(after, added, stats), before.log.n_users, new_tags)
+    signals, touched = Signals(stats, n_items, signals.by_name), _touched(after, added, stats)
+    signals = followed(signals, touched, before.log.n_users, new_tags)
+    return _set_back(signals, touched.times, after.log, folder) if stats.is_live else signals
+
+
+def _set_back(signals: Signals, times: Floats, log: RatingsStore, folder: str) -> Signals:
+    """With the clock set back, if a batch at these `times` shows that it has run far ahead.
+
+    Two misdated batches in a row look like a log that goes on after a break, and move the clock.
+    Every later batch would then count as ancient.
+    """
+    stats = signals.stats
+    long_ago = stats.last_time - _FAR_PERIODS * stats.period
+    if not len(times) or np.median(times) >= long_ago:
+        return signals
+    trusted = Extent.of(log, stats.period).timeline
+    now = trusted.now(stats.period)
+    if now >= long_ago or not _is_end_of(trusted, times):
+        return signals
+    say(f"The events around {iso(stats.last_time)[:10]} look misdated, so trends now ignore them.")
+    stats = stats._replace(last_time=now, doubted_time=stats.last_time)
+    return learned_again(replace(signals, stats=stats), _DECAYING, log, folder)
+
+
+def _is_end_of(timeline: Timeline, times: Floats) -> bool:
+    """Whether few other events follow the middle of these `times`. Many follow late events."""
+    middle = max(0, int(timeline.times.searchsorted(np.median(times), "right")) - 1)
+    return bool(np.sum(times >= timeline.times[middle]) > 0.75 * timeline.counts[middle:].sum())
 
 
 def _with_ids(model: TrainedModel, known_users: int) -> TrainedModel:

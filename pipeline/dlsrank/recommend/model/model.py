@@ -79,10 +79,14 @@ class TrainedModel:
         trained = Trained(log.recorded.events, log.n_users, len(catalogue))
         model = cls(scorer, log, catalogue, np.ones(len(catalogue), bool), least_liked, trained)
         settings = repr(replace(model.objective, chosen=()))
-        last = model.last_event_in([*log.named("chunk"), *log.named("events")])
+        last = model.last_event_in(model.event_parts)
         return replace(
             model, stamp=Stamp().after(__version__, log.fingerprint, settings).until(last)
         )
+
+    @property
+    def event_parts(self) -> tuple[Part, ...]:
+        return *self.log.named("chunk"), *self.log.named("events")
 
     def last_event_in(self, parts: Iterable[Part]) -> float | None:
         """The latest time in these parts of the log, but for any far ahead of the model's clock.
