@@ -161,6 +161,12 @@ def test_a_misdated_batch_spoils_no_later_night_or_training(feed, trained, size)
         assert (model.recommend(range(60), 1).item // 4 >= 35).mean() > 0.9
 
 
+def test_a_training_on_the_first_night_after_a_break_follows_that_night(feed):
+    resumed = days(feed, 39, 40).assign(time=lambda rows: rows.time + 10 * 86_400)
+    lists = Recommender().fit(pd.concat([days(feed, 0, 30), resumed])).recommend(range(60), 1)
+    assert (lists.item // 4 >= 36).mean() > 0.8
+
+
 def test_no_snapshot_knows_its_future(feed, monkeypatch):
     """Events of the last three days change, and the inputs up to their first period do not."""
     events, seen, draw = days(feed, 0, 20), [], snapshots.examples_of

@@ -11,9 +11,9 @@ from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.options import By
 from dlsrank.recommend.periods import DAY, usual_period
 from dlsrank.storage.events import RatingsChunk
+from dlsrank.storage.log_schema import EARLIEST_EPOCH
 from dlsrank.storage.ratings import RatingsStore
 
-_EARLIEST_DATE = 3e8  # in 1979: smaller times are positions, or count from a start of their own
 _SAMPLED_TIMES = 20_000
 _LEAST_RETURNING, _LEAST_ORDERED = 0.02, 0.2  # shares of the users
 
@@ -43,9 +43,9 @@ def checked_objective(objective: Objective, store: RatingsStore) -> Objective:
 
 def _aim(times: Floats, spans: Floats) -> By:
     """Nightly lists are for users who come back. In a log of single visits, the order counts."""
-    if not len(times) or np.median(times) < _EARLIEST_DATE:
+    if not len(times) or np.median(times) < EARLIEST_EPOCH:
         return "random"
-    later = min(DAY, np.ptp(np.quantile(times, [0.05, 0.95])) / 8)
+    later = min(DAY, float(np.ptp(np.quantile(times, [0.05, 0.95]))) / 8)
     if later and np.mean(spans >= later) >= _LEAST_RETURNING:
         return "date"
     return "time" if np.mean(spans > 0) >= _LEAST_ORDERED else "random"

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dlsrank.arrays import Array, Floats, offsets_of
+from dlsrank.arrays import Array, Floats
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.handover import Handover
 from dlsrank.cluster.tasks import task
@@ -25,7 +25,7 @@ from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.periods import Timeline
 from dlsrank.recommend.serving.scorer import Signals
 from dlsrank.recommend.signals.protocol import Features
-from dlsrank.storage.events import RatingsChunk
+from dlsrank.storage.events import RatingsChunk, undated_first
 
 _ENOUGH = {7: 200_000, 28: 10_000, 56: 0}  # so many periods, and more until they hold these events
 _WANTED_VISITS = 8000  # a visit is one user in one period
@@ -113,7 +113,8 @@ def _lived(
         touched, kept, held = zip(*(period() for period in chunks), strict=True)
         if number >= first:
             snapshot = kind(signals.stats, signals.n_items, signals.by_name)
-            drawn.append(examples_of(_joined(kept), _joined(held), snapshot, least_liked))
+            before, during = map(RatingsChunk.stacked, (kept, held))
+            drawn.append(examples_of(before, during, snapshot, least_liked))
         batch = Touched.joined(touched)
         signals, users = followed(signals, batch, users), users + batch.new_users
     return Examples.joined(drawn)
@@ -128,12 +129,11 @@ def _periods(
 ) -> list[Callable[[], _Period]]:
     stats, periods = load().stats, []
     events = cuts.split(next(chunk.blocks()), stats.encoder.item_keys)[0]
-    late = events.take(_times(events) >= window.starts[0])
+    late = events.within(window.starts[0], np.inf)
     for number, start in enumerate(window.starts):
-        batch = late.take((_times(late) >= start) & (_times(late) < start + window.every))
+        batch = late.within(start, start + window.every)
         users = np.flatnonzero(batch.counts)
-        batch, earlier = batch.of_users(users), events.of_users(users)
-        earlier = earlier.take(~(_times(earlier) >= start))  # a row with no time is the oldest
+        batch, earlier = batch.of_users(users), events.of_users(users).within(-np.inf, start)
         draws = seeded(batch.user_keys, stats.objective.seed, 3, number) / 2**64
         labelled = (
             side.of_users(np.flatnonzero(draws < window.share)) for side in (earlier, batch)
@@ -142,14 +142,8 @@ def _periods(
     return periods
 
 
-def _joined(chunks: Sequence[RatingsChunk]) -> RatingsChunk:
-    columns = ((c.counts, c.items, c.ratings, _times(c), c.user_keys) for c in chunks)
-    counts, items, ratings, times, keys = map(np.concatenate, zip(*columns, strict=True))
-    return RatingsChunk(0, offsets_of(counts), items, ratings, times, keys)
-
-
 def _timeline(events: RatingsChunk, cuts: Cuts, item_keys: Array, every: float) -> Timeline:
-    return Timeline.of(_times(cuts.split(events, item_keys)[0]), every)
+    return Timeline.of(undated_first(cuts.split(events, item_keys)[0].times), every)
 
 
 def _user_counts(
@@ -157,11 +151,7 @@ def _user_counts(
 ) -> tuple[int, int]:
     """The users before the window, and the visits in it."""
     events = cuts.split(events, item_keys)[0]
-    late = events.take(_times(events) >= window.starts[0])
-    visits = late.users.astype(np.int64) << 16 | window.starts.searchsorted(_times(late), "right")
+    late = events.within(window.starts[0], np.inf)
+    periods = window.starts.searchsorted(undated_first(late.times), "right")
+    visits = late.users.astype(np.int64) << 16 | periods
     return int(np.count_nonzero(late.counts < events.counts)), len(np.unique(visits))
-
-
-def _times(events: RatingsChunk) -> Floats:
-    assert events.times is not None
-    return events.times

@@ -22,6 +22,7 @@ from dlsrank.sparse.links import Links, Spans, strongest_sums
 
 _PROPOSING = 64  # a history's strongest entries propose candidates; all its entries score them
 _IMPERSONAL_WEIGHT = 0.01  # of non-personal signals in lists of similar items
+_LONGEST_BREAK = 21  # periods
 ByItem = TypeVar("ByItem", Array, Links)
 
 
@@ -71,13 +72,13 @@ class ItemStats(NamedTuple):
     def ages(self, users: Histories, is_new: bool = False) -> Floats:
         """Of each entry, in periods. One with no time is of now.
 
-        An entry far ahead of the clock may be misdated. It counts as of now in the batch in which
-        it `is_new`, and after that as endlessly old.
+        So is one a little ahead of the clock, as after a holiday. One far ahead is misdated: it is
+        of now in the batch in which it `is_new`, and after that endlessly old.
         """
         if users.times is None:
             return np.zeros(len(users.scores), np.float32)
         ages = ((self.last_time - users.times) / self.period).astype(np.float32)
-        return np.where((ages > -1) | is_new, ages.clip(0), np.float32(np.inf))
+        return np.where((ages > -_LONGEST_BREAK) | is_new, ages.clip(0), np.float32(np.inf))
 
     def padded(self, by_item: ByItem) -> ByItem:
         """With a row for every code. New rows copy the last, which is that of unknown items."""
