@@ -115,7 +115,9 @@ def learn_worlds(tmp_path_factory):
         folder = tmp_path_factory.mktemp("world")
         store = as_store(frame, folder / "ratings.zarr", IngestOptions(RatingsOptions(items=items)))
         source = Source.of_store(store, objective)
-        signals = learn_signals(source, objective, survey(source), f"{folder}/signals")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("dlsrank.recommend.signals.peers.LEAST_EVENTS", 0)
+            signals = learn_signals(source, objective, survey(source), f"{folder}/signals")
         return World(frame, signals, store.events(0), store.catalogue()["item"].to_pylist())
 
     return lambda *names: {name: learn(*kinds[name]) for name in names or kinds}

@@ -20,7 +20,9 @@ from dlsrank.recommend.signals import (
     transitions,
     trend,
 )
+from dlsrank.sparse.blocks import regressions
 from dlsrank.sparse.links import Links
+from dlsrank.sparse.ridge import local_solves
 from recommenders import dense, every_item
 
 
@@ -116,7 +118,7 @@ def test_the_second_hop_passes_the_first_ones_scores_on(worlds, kind):
 def test_a_local_solve_takes_an_entry_from_either_items_row():
     gram = Links.of(np.array([2, 0, 2, 0]), np.array([1, 3, 0, 1]), np.array([2, 9, 1, 3]))
     rights = Links.of(np.array([3, 0, 1]), np.array([2, 0, 1, 3]), np.array([1, 2, 3, 4]))
-    found = local_ridge.local_solves(gram, np.float32([5, 6, 7, 8]), rights).weights
+    found = local_solves(gram, np.float32([5, 6, 7, 8]), rights).weights
     expected = np.linalg.solve([[7, 1, 3], [1, 5, 2], [3, 2, 6]], [1, 2, 3])
     assert_allclose(found, [*expected, 0.5], atol=0.01)
 
@@ -149,14 +151,14 @@ def test_the_ridge_grows_when_there_is_less_to_learn():
 @pytest.mark.parametrize("users", [1e7, 1e9])
 def test_copies_of_an_item_that_swamp_the_ridge_share_their_weight(users):
     """Three items that the same users rated: by symmetry each is half of each other one."""
-    weights = ease.regressions(np.full((3, 3), users, np.float32), 1.5)
+    weights = regressions(np.full((3, 3), users, np.float32), np.full(3, 1.5))
     assert weights == pytest.approx((1 - np.eye(3)) / 2, abs=0.01)
 
 
 @pytest.mark.parametrize("link", [100, np.nan])
 def test_sums_that_cannot_be_factored_are_an_error(link):
     with pytest.raises(ConvergenceError, match="cannot be solved"):
-        ease.regressions(np.array([[1, link], [link, 1]], np.float32), 1.5)
+        regressions(np.array([[1, link], [link, 1]], np.float32), np.full(2, 1.5))
 
 
 def test_cooccurrence_counts_the_neighbours_in_each_history(worlds):

@@ -17,6 +17,7 @@ _SIGNALS = {
     "embeddings": "Items used in like ways",
     "live_vectors": "Had lately by similar users",
     "local_ridge": "Shared users",
+    "peers": "Similar users",
     "popularity": "Popularity",
     "recency": "Trends and items' ages",
     "moments": "Similar moments",

@@ -12,6 +12,7 @@ from dlsrank.sparse.prefetch import prefetch
 _PASSES = 3
 _MOST_FACTORS, _LEAST_FACTORS = 128, 8
 _LARGEST_TABLE = 4_000_000  # numbers, so that a table stays within a processor's cache
+FACTORED_ITEMS = _LARGEST_TABLE // 64 - 1  # with one row for all other items, each has 64 factors
 
 
 def factorize(

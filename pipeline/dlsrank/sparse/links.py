@@ -39,6 +39,13 @@ class Links(NamedTuple):
         return cls.of(np.array([len(items)]), items, weights)
 
     @classmethod
+    def dense(cls, table: Floats) -> "Links":
+        """Every entry of the table."""
+        rows, width = table.shape
+        items = np.tile(np.arange(width, dtype=np.int32), rows)
+        return cls(np.arange(rows + 1) * width, items, np.asarray(table, np.float32).ravel())
+
+    @classmethod
     def stacked(cls, parts: Sequence["Links"]) -> "Links":
         """The rows of each part in turn."""
         columns = zip(*((part.counts, part.items, part.weights) for part in parts), strict=True)
@@ -171,6 +178,11 @@ class Links(NamedTuple):
         """Repeated items are summed, and `strongest_sums` keeps a few entries per row."""
         rows, spans = Links.identity(self.n_rows), Spans(self.offsets[:-1], self.offsets[1:])
         return strongest_sums(rows, spans, self.items, self.weights, kept, discounts, banned)
+
+    def largest(self, kept: Array | int, sizes: Floats) -> "Links":
+        """The entries of either sign that are largest times their items' `sizes`."""
+        found = self.weighted(np.abs(self.weights)).strongest(kept, sizes)
+        return found.weighted(self.at(found, len(sizes)))
 
     def times(
         self, links: "Links", kept: Array | int, discounts: Floats, banned: "Links | None" = None

@@ -1,7 +1,7 @@
 """The signals, learned by Dask graphs over shards of users and over runs of items."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
@@ -136,6 +136,18 @@ class _Training:
         handover.clear()
         return total
 
+    def by_shard(
+        self, name: str, function: Callable[..., Any], *arguments: object
+    ) -> list[Callable[[], Any]]:
+        how = function, self._handover(arguments), self._handover
+        return compute(task(name, _loaded, chunk.source, *how) for chunk in self._shards.chunks)
+
+    def each(
+        self, name: str, function: Callable[..., Any], jobs: Iterable[Any], *arguments: object
+    ) -> list[Callable[[], Any]]:
+        how = function, self._handover(arguments), self._handover
+        return compute(task(name, _call, *how, job) for job in jobs)
+
     def by_items(
         self, name: str, function: Callable[..., Links], costs: Array, *arguments: object
     ) -> Callable[[], Links]:
@@ -205,6 +217,10 @@ def _on_shard(
     shard: Shard, function: Callable[..., Any], sent: Callable[[], Any], handover: Handover
 ) -> Callable[[], Any]:
     return _call(function, sent, handover, shard)
+
+
+def _loaded(load: Callable[[], Shard], *how: Any) -> Callable[[], Any]:
+    return _on_shard(load(), *how)
 
 
 def _added(handover: Handover, terms: Sequence[Callable[[], Any]]) -> Callable[[], Any]:

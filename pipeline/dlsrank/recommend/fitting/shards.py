@@ -50,6 +50,12 @@ class Shard(NamedTuple):
         lows = np.maximum(rows - reach, self.pieces[pieces])
         return Spans(lows, np.minimum(rows + reach + 1, self.pieces[1:][pieces]))
 
+    def columns(self, items: Integers, size: int) -> Links:
+        """A row of all its users for each of these items. In products a user weighs 1/√length."""
+        rated = self.users.rated
+        scales = np.asarray(rated.counts.clip(1) ** -0.25, np.float32)
+        return rated.weighted(rated.weights * rated.repeated(scales)).transposed(size).rows(items)
+
     @property
     def by_piece(self) -> Links:
         return self.users.rated._replace(offsets=self.pieces)

@@ -44,6 +44,8 @@ def as_format_3(store: Store) -> Store:
     records["stats"] |= {"objective": objective, "doubted_time": None, "long_sequences": False}
     for ranker in "lists", "ratings":
         records[ranker] = records[ranker] | {"linear": None}
+    if "signal-local_ridge" in records:
+        records["signal-local_ridge"] = {"in_blocks": False}
     stats = {
         "-".join(_RENAMED.get(word, word) for word in name.split("-")): values
         for name, values in current["facts"].read().items()
@@ -53,6 +55,9 @@ def as_format_3(store: Store) -> Store:
     added = [_added_events(part, number) for number, part in enumerate(batches)]
     id_parts = _id_parts(users, items)
     made = [PartTarget("stats").write(stats), *id_parts, *added]
+    if taste := current.get("signal-taste"):
+        places = np.arange(len(stats["counts"]), dtype=np.int32)
+        made.append(PartTarget("signal-taste").write(taste.read() | {"places": places}))
     parts = {name: current[name] for name in (*records.keys() - {"stats"}, "allowed", "catalogue")}
     parts |= {name: part for name, part in current.items() if name.startswith("chunk")}
     *firsts, n_trained = old["first_users"]

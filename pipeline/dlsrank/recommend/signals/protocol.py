@@ -21,6 +21,7 @@ from dlsrank.recommend.objective import Objective
 from dlsrank.sparse.links import Links, Spans, strongest_sums
 
 _PROPOSING = 64  # a history's strongest entries propose candidates; all its entries score them
+_BUDGET_EVENTS = 8_000_000  # past this, budgets of links grow with the root of the events
 _IMPERSONAL_WEIGHT = 0.01  # of non-personal signals in lists of similar items
 _LONGEST_BREAK = 21  # periods
 ByItem = TypeVar("ByItem", Array, Links)
@@ -80,6 +81,17 @@ class ItemStats(NamedTuple):
         ages = ((self.last_time - users.times) / self.period).astype(np.float32)
         return np.where((ages > -_LONGEST_BREAK) | is_new, ages.clip(0), np.float32(np.inf))
 
+    def most_used(self, most: int, least_users: int = 1) -> Integers:
+        """The items with the most users, from the top down."""
+        known = np.flatnonzero(self.counts >= least_users).astype(np.int32)
+        return known[np.argsort(-self.counts[known], kind="stable")[:most]]
+
+    def places(self, items: Integers) -> Integers:
+        """Each code's place among these items. All other codes share the place after them."""
+        places = np.full(self.size, len(items), np.int32)
+        places[items] = np.arange(len(items))
+        return places
+
     def padded(self, by_item: ByItem) -> ByItem:
         """With a row for every code. New rows copy the last, which is that of unknown items."""
         if isinstance(by_item, Links):
@@ -97,6 +109,16 @@ class Training(Protocol):
 
     def total(self, name: str, function: Callable[..., Any], *arguments: object) -> Any:
         """The sum of `function(shard, *arguments)` over all shards of users."""
+
+    def by_shard(
+        self, name: str, function: Callable[..., Any], *arguments: object
+    ) -> list[Callable[[], Any]]:
+        """What loads `function(shard, *arguments)`, for each shard."""
+
+    def each(
+        self, name: str, function: Callable[..., Any], jobs: Iterable[Any], *arguments: object
+    ) -> list[Callable[[], Any]]:
+        """What loads `function(job, *arguments)`, for each job. Each is a task of its own."""
 
     def by_items(
         self, name: str, function: Callable[..., Links], costs: Array, *arguments: object
@@ -206,11 +228,12 @@ def linked(
     size: int,
     share: float = 0.0,
     direct_weight: float = 0.0,
+    all_propose: bool = False,
 ) -> Features:
     """Σ weight_i links_ij over a user's entries i, for any of `size` items j."""
 
     def best(request: Request) -> Links:
-        is_long = weights.counts.max(initial=0) > _PROPOSING
+        is_long = not all_propose and weights.counts.max(initial=0) > _PROPOSING
         proposing = weights.strongest(_PROPOSING, np.ones(size, np.float32)) if is_long else weights
         return proposing.times(links, *request)
 
@@ -243,6 +266,13 @@ def best_overall(values: Floats, order: Integers, request: Request) -> Links:
 
 
 def entries_per_item(counts: Integers, per_user: int, most: int, budget: int) -> Integers:
-    """How many links each item keeps: more for items with more users, and `budget` in all."""
-    wanted = np.minimum(per_user * (counts + 1) * (counts > 0), most)
-    return np.ceil(wanted * min(1, budget / max(wanted.sum(), 1))).astype(np.int64)
+    """How many links each item keeps: `per_user` for each of its users, up to the `most`.
+
+    If that passes the `budget`, which grows in large data, only `per_user` falls. So rare items
+    take from the budget by their events and not by their number, and popular ones keep the `most`.
+    """
+    users, items = np.unique(counts[counts > 0], return_counts=True)
+    allowed = budget * max(1, counts.sum() / _BUDGET_EVENTS) ** 0.5
+    rates = per_user * 0.98 ** np.arange(500)
+    rate = next((r for r in rates if np.minimum(r * (users + 1), most) @ items <= allowed), 1e-9)
+    return np.ceil(np.minimum(rate * (counts + 1) * (counts > 0), most)).astype(np.int64)

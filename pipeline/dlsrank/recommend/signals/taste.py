@@ -1,9 +1,8 @@
 """Taste: how one user orders items, from a small LSRank on their own ratings.
 
 Its kernel is linear in item factors of two kinds: who rated an item, and who rated it above or
-below expectation. Every item has factors, however rare, and a user's cost is linear in their
-ratings. A user's own part in the factors is removed first, or their ratings would explain
-themselves.
+below expectation. A user's cost is linear in their ratings. A user's own part in the factors is
+removed first, or their ratings would explain themselves.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,7 +24,7 @@ from dlsrank.recommend.signals.protocol import (
     by_user,
 )
 from dlsrank.solvers.cholesky import RidgeSolver
-from dlsrank.sparse.factors import dots, factorize, gram_product
+from dlsrank.sparse.factors import FACTORED_ITEMS, dots, factorize, gram_product
 from dlsrank.sparse.links import Links
 from dlsrank.sparse.prefetch import prefetch
 from dlsrank.sparse.ridge import solve_ridge
@@ -44,7 +43,8 @@ class Taste(NamedTuple):
     """A row of `factors` is an item's audience factors, opinion factors and weighted bias.
 
     `strengths` are the eigenvalues behind the first two kinds. `expected` is the bias that an
-    item's audience and popularity alone suggest.
+    item's audience and popularity alone suggest. `places` gives each item's row. In a very large
+    catalogue the rarer items share a last row of zeros, so that the others can have longer rows.
     """
 
     factors: Floats
@@ -52,27 +52,33 @@ class Taste(NamedTuple):
     audience_rank: int
     biases: Floats
     expected: Floats
+    places: Integers
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
-        counts = training.stats.counts
-        if not training.stats.encoder.scale.varies:
+        stats, counts = training.stats, training.stats.counts
+        if not stats.encoder.scale.varies:
             return None
+        head = np.arange(stats.size - 1)
+        if len(head) > FACTORED_ITEMS:
+            head = stats.most_used(FACTORED_ITEMS)
+        places = stats.places(head)
         rated = partial(_audience_values, counts=counts)
-        audience, first = _factors(training, "audience", rated, _AUDIENCE_SHARE)
-        biases, expected = _biases(training, audience)
+        audience, first = _factors(training, "audience", rated, _AUDIENCE_SHARE, places)
+        biases, expected = _biases(training, audience, places)
         opinion_values = partial(_opinion_values, counts=counts, biases=biases)
-        opinions, second = _factors(training, "opinions", opinion_values, _OPINION_SHARE)
+        opinions, second = _factors(training, "opinions", opinion_values, _OPINION_SHARE, places)
         if len(second) % 16 == 0:  # drop the weakest for the bias, so that rows fill SIMD vectors
             opinions, second = opinions[:, 1:], second[1:]
-        factors = np.column_stack([audience, opinions, np.float32(_BIAS_SHARE**0.5) * biases])
-        return cls(factors, np.concatenate([first, second]), len(first), biases, expected)
+        weighted = np.float32(_BIAS_SHARE**0.5) * biases[np.append(head, -1)]
+        factors = np.column_stack([audience, opinions, weighted])
+        return cls(factors, np.concatenate([first, second]), len(first), biases, expected, places)
 
     def updated(self, change: Change) -> Self:
-        factors, biases, expected = map(
-            change.stats.padded, (self.factors, self.biases, self.expected)
+        places, biases, expected = map(
+            change.stats.padded, (self.places, self.biases, self.expected)
         )
-        return self._replace(factors=factors, biases=biases, expected=expected)
+        return self._replace(places=places, biases=biases, expected=expected)
 
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         return self._columns(users, stats, for_ratings=False)
@@ -90,9 +96,11 @@ class Taste(NamedTuple):
         if users.learned:
             user_values[0] = _audience_values(users, stats.counts)
             user_values[1] = _opinion_values(users, stats.counts, self.biases, standardised)
+        own = self.places[rated.items]
         longest, width = max(rated.counts.max(initial=0), 1), self.factors.shape[1]
 
         def at(items: Links) -> list[Floats]:
+            wanted = items._replace(items=self.places[items.items])
             weights = np.zeros((len(ridges) + 1, users.n_users, width), np.float32)
             centres = np.zeros((users.n_users, width), np.float32)
             near = np.zeros((2, len(items.items) * for_ratings), np.float32)
@@ -100,7 +108,7 @@ class Taste(NamedTuple):
             _fit_users(
                 *(
                     rated.offsets,
-                    rated.items,
+                    own,
                     deviations,
                     user_values,
                     self.factors,
@@ -108,10 +116,10 @@ class Taste(NamedTuple):
                     cut,
                 ),
                 *(ridges, rows, vectors, room, np.empty(longest, np.float32), weights, centres),
-                *(items.offsets, items.items, near),
+                *(wanted.offsets, wanted.items, near),
             )
             weights[-1, :, cut:-1] = weights[0, :, cut:-1]
-            fits = dots(weights, self.factors, items)
+            fits = dots(weights, self.factors, wanted)
             fits[:-1] -= items.repeated(np.vecdot(weights[:-1], centres))
             opinion = fits[-1] - items.repeated(np.vecdot(weights[-1], centres))
             taste = self.biases[items.items] + fits[0]
@@ -155,17 +163,22 @@ def _opinion_values(
     return _deviations(users, biases, standardised) / sizes
 
 
-def _biases(training: Training, audience: Floats) -> tuple[Floats, Floats]:
+def _biases(training: Training, audience: Floats, places: Integers) -> tuple[Floats, Floats]:
     """Mean z-scores net of users' offsets, shrunk towards a regression on the audience."""
     counts = training.stats.counts
-    design = np.column_stack([np.ones(len(counts)), np.log1p(counts), audience])
+    # Items with one place and one count have one row of the design.
+    _, first, rows = np.unique(places * (counts.max() + np.int64(1)) + counts, True, True)
+    design = np.column_stack(
+        [np.ones(len(first)), np.log1p(counts[first]), audience[places[first]]]
+    )
     shrinkage = _BIAS_PRIOR / (counts + _BIAS_PRIOR)
+    weights = np.bincount(rows, shrinkage * counts)
     penalties = np.diag([0.0, 0.01, *[5.0] * audience.shape[1]])
-    solver = RidgeSolver(design.T @ (design * (shrinkage * counts)[:, None]) + penalties, 0.01)
+    solver = RidgeSolver(design.T @ (design * weights[:, None]) + penalties, 0.01)
     biases = np.zeros(len(counts), np.float32)
     for _ in range(_BIAS_PASSES):
         sums = training.total("biases", _deviation_sums, biases) + counts * biases
-        expected = design @ solver.solve((shrinkage * sums) @ design)
+        expected = (design @ solver.solve(np.bincount(rows, shrinkage * sums) @ design))[rows]
         biases = ((sums + _BIAS_PRIOR * expected) / (counts + _BIAS_PRIOR)).astype(np.float32)
     return biases, expected.astype(np.float32)
 
@@ -176,17 +189,24 @@ def _deviation_sums(shard: Shard, biases: Floats) -> Floats:
 
 
 def _factors(
-    training: Training, name: str, values: Callable[[Histories], Floats], share: float
+    training: Training,
+    name: str,
+    values: Callable[[Histories], Floats],
+    share: float,
+    places: Integers,
 ) -> tuple[Floats, Floats]:
     """Item factors of the users × items matrix of `values`, with mean squared length `share`."""
-    stats, times_gram = training.stats, partial(training.total, name, _times_gram, values)
-    factors, strengths = factorize(times_gram, stats.size, stats.objective.seed)
-    length = float(np.average(np.vecdot(factors, factors), weights=stats.counts))
+    stats, times_gram = training.stats, partial(training.total, name, _times_gram, values, places)
+    factors, strengths = factorize(times_gram, int(places[-1]) + 1, stats.objective.seed)
+    length = float(np.average(np.vecdot(factors, factors)[places], weights=stats.counts))
     return factors * np.float32((share / (length or 1)) ** 0.5), strengths
 
 
-def _times_gram(shard: Shard, values: Callable[[Histories], Floats], basis: Floats) -> Floats:
-    return gram_product(shard.users.rated.weighted(values(shard.users)), basis)
+def _times_gram(
+    shard: Shard, values: Callable[[Histories], Floats], places: Integers, basis: Floats
+) -> Floats:
+    rated = shard.users.rated._replace(items=places[shard.users.rated.items])
+    return gram_product(rated.weighted(values(shard.users) * (rated.items < places[-1])), basis)
 
 
 @vectorized

@@ -1,0 +1,136 @@
+"""Peers: what the users most like this one choose, beyond what a linear rule would expect.
+
+Users are points in the factors of who had what, and fall into groups by k-means. A group's *lift*
+for a popular item is how much more often its users had it than a regression on their factors says.
+Regressions between items cannot see that, so the ranker gains from having both.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dlsrank.arrays import Array, Floats, Integers
+from dlsrank.hashing import seeded
+from dlsrank.recommend.fitting.shards import Shard
+from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Training
+from dlsrank.sparse.factors import FACTORED_ITEMS, factorize, gram_product, summed_rows, unit
+from dlsrank.sparse.links import Links
+
+LEAST_EVENTS, EVENTS_PER_GROUP, MOST_GROUPS = 1_500_000, 12_000, 1024
+_RANK, _ROUNDS, _LIFTED_ITEMS = 32, 2, 2304
+_NEAREST, _SHARPNESS = 8, 30.0
+_TURN = 0.4  # radians per factor e in a history's length, so that peers are as active too
+_PRIOR_USERS, _FLOOR = 5, 0.01
+_BATCH = 4096
+
+
+class Peers(NamedTuple):
+    """`places` gives each item's row of `factors`, and up to the last its column of `lifts`."""
+
+    places: Integers
+    factors: Floats
+    centres: Floats
+    lifts: Floats
+
+    @classmethod
+    def learn(cls, training: Training) -> Self | None:
+        stats = training.stats
+        if (events := int(stats.counts.sum())) < LEAST_EVENTS:
+            return None
+        head, seed = stats.most_used(FACTORED_ITEMS), stats.objective.seed
+        places = stats.places(head)
+        scales = np.append((stats.counts[head] + 20.0) ** -0.25, 0).astype(np.float32)
+        times_gram = partial(training.total, "audiences", _times_gram, places, scales)
+        factors, strengths = factorize(times_gram, len(scales), seed, _RANK)
+        factors *= scales[:, None] / np.sqrt(strengths)
+        count = int(np.clip(events // EVENTS_PER_GROUP, 2, MOST_GROUPS))
+        drawn = training.total("centres", _drawn, stats.encoder.item_keys, seed, count)
+        first = np.argsort(np.concatenate(drawn[0]), kind="stable")[:count]
+        centres = _points(Links.stacked(drawn[1]).rows(first), places, factors)
+        for _ in range(_ROUNDS):
+            centres = unit(training.total("groups", _point_sums, places, factors, centres))
+        lifted = min(len(head), _LIFTED_ITEMS)
+        sums, sizes = training.total("peers", _item_sums, places, factors, centres, lifted)
+        lifts = np.pad(_lifts(sums, sizes, factors[:lifted]), ((0, 0), (0, 1)))
+        return cls(places, factors, centres[sizes > 0], lifts[sizes > 0])
+
+    def updated(self, change: Change) -> Self:
+        return self._replace(places=change.stats.padded(self.places))
+
+    def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
+        points = _points(users.rated, self.places, self.factors)
+        closeness = np.exp(_SHARPNESS * (points @ self.centres.T - 1))
+        near = Links.dense(closeness).strongest(_NEAREST, np.ones(len(self.centres), np.float32))
+        shares = near.weighted(near.weights / near.repeated(near.sums(near.weights)))
+        lifts = summed_rows(shares, self.lifts)
+
+        def at(items: Links) -> Floats:
+            columns = np.minimum(self.places[items.items], lifts.shape[1] - 1)
+            return np.asarray(lifts[items.owners, columns])
+
+        yield Features(("peers' lift",), at)
+
+    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
+        yield from ()
+
+
+SIGNAL = Peers
+
+
+def _times_gram(shard: Shard, places: Integers, scales: Floats, basis: Floats) -> Floats:
+    rated = shard.users.rated._replace(items=places[shard.users.rated.items])
+    return gram_product(rated.scaled(np.float32(rated.counts.clip(1) ** -0.25), scales), basis)
+
+
+def _drawn(
+    shard: Shard, item_keys: Array, seed: int, count: int
+) -> tuple[list[Floats], list[Links]]:
+    """The lowest draws and their users. A draw follows from a history, and favours a long one."""
+    rated = shard.users.rated
+    users = np.flatnonzero(rated.counts)
+    keys = np.add.reduceat(item_keys[rated.items], rated.offsets[users])
+    draws = seeded(keys, seed) / np.sqrt(rated.counts[users])
+    first = np.argsort(draws, kind="stable")[:count]
+    return [draws[first]], [rated.rows(users[first])]
+
+
+def _points(rated: Links, places: Integers, factors: Floats) -> Floats:
+    """A row of length 1 for each user: half for what they had, and half for how much."""
+    tastes = unit(summed_rows(rated._replace(items=places[rated.items]), factors))
+    angles = _TURN * np.log(rated.counts.clip(1), dtype=np.float32)
+    return unit(np.column_stack([tastes, np.cos(angles), np.sin(angles)]))
+
+
+def _groups(points: Floats, centres: Floats) -> Integers:
+    batches = np.array_split(points, len(points) // _BATCH + 1)
+    return np.concatenate([(batch @ centres.T).argmax(axis=1) for batch in batches])
+
+
+def _point_sums(shard: Shard, places: Integers, factors: Floats, centres: Floats) -> Floats:
+    """For one round of k-means, in which longer histories weigh more."""
+    rated = shard.users.rated
+    points = _points(rated, places, factors)
+    members = Links.of(np.ones(len(points), int), _groups(points, centres), np.sqrt(rated.counts))
+    return summed_rows(members.transposed(len(centres)), points)
+
+
+def _item_sums(
+    shard: Shard, places: Integers, factors: Floats, centres: Floats, lifted: int
+) -> tuple[Floats, Integers]:
+    """Each group's gains in the first `lifted` places, and its number of users."""
+    rated, count = shard.users.rated, len(centres)
+    groups = _groups(_points(rated, places, factors), centres)
+    cells = rated.repeated(groups * (lifted + 1)) + np.minimum(places, lifted)[rated.items]
+    sums = np.bincount(cells, rated.weights, count * (lifted + 1)).reshape(count, -1)[:, :-1]
+    return sums.astype(np.float32), np.bincount(groups[rated.counts > 0], minlength=count)
+
+
+def _lifts(sums: Floats, sizes: Integers, factors: Floats) -> Floats:
+    """The logarithm of each group's mean gains, over their regression on its mean factors."""
+    means = sums / np.float32(sizes + _PRIOR_USERS)[:, None]
+    inputs, roots = means @ factors, np.sqrt(sizes)[:, None]
+    expected = inputs @ np.linalg.pinv(inputs * roots, 1e-3) * roots.T @ means
+    return np.log((means + _FLOOR) / (expected.clip(0) + _FLOOR), dtype=np.float32)
