@@ -52,9 +52,7 @@ def ease(train, data, ridge, kind):
         return lambda users, items: scores[users, items], lambda users: scores[users]
     active = np.unique(matrix.indices)  # the other items score 0
     matrix = matrix[:, active]
-    weights = ridge_inverse(matrix.T @ matrix, ridge)
-    weights /= -np.diag(weights)
-    np.fill_diagonal(weights, 0)
+    weights = ease_weights(matrix, ridge)
 
     def everything(users):
         scores = np.zeros((len(users), data.shape[1]), np.float32)
@@ -66,6 +64,13 @@ def ease(train, data, ridge, kind):
         return everything(distinct)[rows, items]
 
     return pairs, everything
+
+
+def ease_weights(matrix, ridge):
+    weights = ridge_inverse(matrix.T @ matrix, ridge)
+    weights /= -np.diag(weights)
+    np.fill_diagonal(weights, 0)
+    return weights
 
 
 def ridge_inverse(gram, ridge):

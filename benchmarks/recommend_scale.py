@@ -1,10 +1,9 @@
-"""The speed and memory of `run`: beside `implicit` ALS, an earlier release, and on awkward shapes.
+"""The speed and memory of `run`: on more workers, beside a release, and on awkward shapes.
 
 python benchmarks/recommend_scale.py [WORK ...] [--rows 25000000] [--csv FILE]
                                      [--small RATINGS --release PIPELINE]
 
-dlsrank's time is that of the whole command, from the CSV to the written lists. The time of ALS
-covers fitting and recommending alone, from a matrix in memory.
+A time is that of the whole command. `catalogues.py` times it on real data, beside `implicit` ALS.
 """
 
 import argparse
@@ -12,7 +11,6 @@ import json
 import os
 import sys
 import tempfile
-import time
 from functools import cache
 from pathlib import Path
 
@@ -22,22 +20,6 @@ import pandas as pd
 from harness import dlsrank, measure, print_table
 
 WORKERS = 2
-
-
-def als_seconds(csv):
-    from implicit.als import AlternatingLeastSquares
-    from scipy.sparse import csr_matrix
-    from threadpoolctl import threadpool_limits
-
-    table = pd.read_csv(csv, engine="pyarrow")
-    users, items = (pd.factorize(table.iloc[:, column])[0] for column in (0, 1))
-    matrix = csr_matrix((table.iloc[:, 2].to_numpy(np.float32), (users, items)))
-    started = time.perf_counter()
-    with threadpool_limits(1, "blas"):  # as implicit asks: it brings its own threads
-        model = AlternatingLeastSquares(64, iterations=15, num_threads=WORKERS, random_state=0)
-        model.fit(matrix, show_progress=False)
-        model.recommend(np.arange(matrix.shape[0]), matrix, N=10)
-    return time.perf_counter() - started
 
 
 @cache
@@ -51,18 +33,16 @@ def large_run(csv, rows, folder, workers):
     return ours
 
 
-def als(arguments, folder):
-    ours = large_run(arguments.csv, arguments.rows, folder, WORKERS)
-    peer = measure(sys.executable, __file__, "--peer", "--csv", arguments.csv)
-    yield "`run --holdout 0`", ours, "`implicit` ALS", float(peer.output), 1.0
-    cold = sorted(dlsrank("recommend", f"{folder}/lists-2", "--user", 1) for _ in range(3))[1]
-    yield "`recommend --user`, from a cold start", cold, "", np.nan, np.inf
+def cold(arguments, folder):
+    large_run(arguments.csv, arguments.rows, folder, WORKERS)
+    middle = sorted(dlsrank("recommend", f"{folder}/lists-2", "--user", 1) for _ in range(3))[1]
+    yield "`recommend --user`, from a cold start", middle, "", np.nan, np.inf
 
 
 def workers(arguments, folder):
     two, one = (large_run(arguments.csv, arguments.rows, folder, count) for count in (2, 1))
     print(f"Does not divide: {2 - one.seconds / two.seconds:.0%} of the time on two workers")
-    yield "The same on two workers", two, "One worker", one.seconds, 1 / 1.7
+    yield "`run --holdout 0` on two workers", two, "One worker", one.seconds, 1 / 1.7
 
 
 def small(arguments, folder):
@@ -107,7 +87,7 @@ def shapes(_, folder):
         yield f"{name}, on workers of 1 GB", ours, "", np.nan, np.inf
 
 
-WORKS = {work.__name__: work for work in (als, workers, small, shapes)}
+WORKS = {work.__name__: work for work in (workers, cold, small, shapes)}
 
 
 def main():
@@ -117,11 +97,7 @@ def main():
     parser.add_argument("--csv", help="a file of user, item, rating and time to use instead")
     parser.add_argument("--small", help="a small set of ratings, such as ml-latest-small")
     parser.add_argument("--release", help="the pipeline folder of release 0.1.0")
-    parser.add_argument("--peer", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if arguments.peer:
-        print(als_seconds(arguments.csv))
-        return
     rows, is_missed = [], False
     with tempfile.TemporaryDirectory() as folder:
         arguments.csv = arguments.csv or f"{folder}/ratings.csv"
