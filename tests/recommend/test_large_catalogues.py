@@ -60,12 +60,14 @@ def test_lists_from_blocks_are_good_with_any_workers(ratings, small_blocks, monk
     monkeypatch.setattr(learning, "ONE_SHARD_RATINGS", 1000)
     monkeypatch.setattr(peers, "LEAST_EVENTS", 0)
     monkeypatch.setattr(taste, "FACTORED_ITEMS", 40)
+    monkeypatch.setattr(taste, "_MANY_RATINGS", 0)
     for workers in 1, 3:
         with dask.config.set(num_workers=workers):
             Recommender().fit(ratings).save(tmp_path / f"{workers}.zarr")
     one, three = (Recommender.load(tmp_path / f"{workers}.zarr") for workers in (1, 3))
     signals, lists = one.model_.scorer.signals.by_name, one.recommend()
     assert signals["local_ridge"].in_blocks and len(signals["taste"].factors) == 41
+    assert "taste" in set(one.model_.scorer.ratings.names) - set(one.model_.scorer.lists.names)
     assert_frame_equal(lists, three.recommend())
     assert (lists.user.astype(int) % 4 == lists.item.astype(int) % 4).mean() > 0.75
 

@@ -56,6 +56,7 @@ def as_format_3(store: Store) -> Store:
     id_parts = _id_parts(users, items)
     made = [PartTarget("stats").write(stats), *id_parts, *added]
     if taste := current.get("signal-taste"):
+        records["signal-taste"] = records["signal-taste"] | {"fits_for_lists": True}
         places = np.arange(len(stats["counts"]), dtype=np.int32)
         made.append(PartTarget("signal-taste").write(taste.read() | {"places": places}))
     parts = {name: current[name] for name in (*records.keys() - {"stats"}, "allowed", "catalogue")}

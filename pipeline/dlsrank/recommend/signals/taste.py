@@ -31,6 +31,9 @@ from dlsrank.sparse.ridge import solve_ridge
 
 RIDGES = np.array([1.5, 0.3], np.float32)  # the rating ranker weighs the two fits
 _BIAS_PASSES = 3
+_MANY_RATINGS = (
+    5_000_000  # from here on users' own fits add nothing to lists, for much of their time
+)
 # The mean squared length of each kind of factor, and the weight of the bias, in the kernel.
 _AUDIENCE_SHARE, _OPINION_SHARE, _BIAS_SHARE = 0.7, 0.3, 0.15
 # Shrinkage: the number of ratings at which an estimate counts half.
@@ -53,6 +56,7 @@ class Taste(NamedTuple):
     biases: Floats
     expected: Floats
     places: Integers
+    fits_for_lists: bool
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
@@ -72,7 +76,8 @@ class Taste(NamedTuple):
             opinions, second = opinions[:, 1:], second[1:]
         weighted = np.float32(_BIAS_SHARE**0.5) * biases[np.append(head, -1)]
         factors = np.column_stack([audience, opinions, weighted])
-        return cls(factors, np.concatenate([first, second]), len(first), biases, expected, places)
+        strengths, fits = np.concatenate([first, second]), bool(counts.sum() < _MANY_RATINGS)
+        return cls(factors, strengths, len(first), biases, expected, places, fits)
 
     def updated(self, change: Change) -> Self:
         places, biases, expected = map(
@@ -81,10 +86,16 @@ class Taste(NamedTuple):
         return self._replace(places=places, biases=biases, expected=expected)
 
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
-        return self._columns(users, stats, for_ratings=False)
+        if self.fits_for_lists:
+            return self._columns(users, stats, for_ratings=False)
+        return self._bias_columns()
 
     def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         return self._columns(users, stats, for_ratings=True)
+
+    def _bias_columns(self) -> Iterator[Features]:
+        yield by_item("bias", self.biases)
+        yield by_item("expected bias", self.expected)
 
     def _columns(self, users: Histories, stats: ItemStats, for_ratings: bool) -> Iterator[Features]:
         rated, cut, ridges = users.rated, self.audience_rank, RIDGES[: 1 + for_ratings]
@@ -128,8 +139,7 @@ class Taste(NamedTuple):
 
         names = (*_NAMES, "nearest", "neighbours' surprise") if for_ratings else _NAMES[:3]
         yield Features(names, at, share=float(for_ratings))
-        yield by_item("bias", self.biases)
-        yield by_item("expected bias", self.expected)
+        yield from self._bias_columns()
         if not for_ratings:
             yield by_user("generosity", levels)
 
