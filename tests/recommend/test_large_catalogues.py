@@ -1,12 +1,17 @@
 """What only large data gets, with its thresholds lowered: blocks, peers and bounded tables."""
 
+import pickle
+
 import dask
 import numpy as np
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 from dlsrank import Recommender
+from dlsrank.datasets.log import events
+from dlsrank.datasets.options import IngestOptions
 from dlsrank.recommend.fitting import block_solves, learning
 from dlsrank.recommend.signals import local_ridge, peers, taste
 from dlsrank.recommend.signals.protocol import entries_per_item
@@ -99,3 +104,9 @@ def test_a_lift_is_a_groups_mean_over_its_regression(learn_worlds, monkeypatch):
     assert len(sizes) > 4 and lifts.std() > 0.1 and not found[:, world.stats.counts == 0].any()
     expected = shares @ lifts / shares.sum(axis=1, keepdims=True)
     assert_allclose(found[:, world.stats.most_used(size)], expected, atol=1e-3)
+
+
+def test_the_counts_of_many_items_leave_a_worker_without_copies():
+    table = pa.table({"item": np.arange(140_000).astype(str), "rows": np.ones(140_000, int)})
+    log = events._spilled(IngestOptions(), 1, "", [], "")._replace(items=[table])
+    assert len(pickle.dumps(events._joined([log, log]))) < 1.2 * table.nbytes

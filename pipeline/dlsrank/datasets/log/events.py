@@ -137,4 +137,5 @@ def _joined(logs: Sequence[Log]) -> Log:
         return log
     items = pa.concat_tables(log.items).group_by("item", use_threads=False)
     summed = items.aggregate([("rows", "sum")]).select(["item", "rows_sum"])
-    return log._replace(items=[summed.rename_columns(["item", "rows"])])
+    # Arrow gives many slices of one buffer, and would pickle the whole buffer with each.
+    return log._replace(items=[summed.rename_columns(["item", "rows"]).combine_chunks()])
