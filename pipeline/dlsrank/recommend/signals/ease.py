@@ -92,9 +92,8 @@ def _grams(shard: Shard, head: Integers, size: int) -> tuple[Floats, Floats, flo
     columns = shard.columns(head, size)
     corner = columns.between(0, _TRIAL_HEAD)
     trial = corner.where(corner.items % _TRIAL_EVERY == 0)
-    return *(gram_of([part], part.n_rows) for part in (columns, trial)), float(
-        np.sqrt(shard.users.rated.counts).sum()
-    )
+    grams = gram_of([columns], len(head)), gram_of([trial], trial.n_rows)
+    return *grams, float(np.sqrt(shard.users.rated.counts).sum())
 
 
 def _fitted(gram: Floats, trial: Floats, mean_weight: float) -> tuple[Integers, float]:

@@ -82,7 +82,8 @@ SIGNAL = Peers
 
 def _times_gram(shard: Shard, places: Integers, scales: Floats, basis: Floats) -> Floats:
     rated = shard.users.rated._replace(items=places[shard.users.rated.items])
-    return gram_product(rated.scaled(np.float32(rated.counts.clip(1) ** -0.25), scales), basis)
+    by_user = np.asarray(rated.counts.clip(1) ** -0.25, np.float32)
+    return gram_product(rated.scaled(by_user, scales), basis)
 
 
 def _drawn(
@@ -130,7 +131,7 @@ def _item_sums(
 
 def _lifts(sums: Floats, sizes: Integers, factors: Floats) -> Floats:
     """The logarithm of each group's mean gains, over their regression on its mean factors."""
-    means = sums / np.float32(sizes + _PRIOR_USERS)[:, None]
+    means = sums / (sizes + _PRIOR_USERS)[:, None]
     inputs, roots = means @ factors, np.sqrt(sizes)[:, None]
     expected = inputs @ np.linalg.pinv(inputs * roots, 1e-3) * roots.T @ means
-    return np.log((means + _FLOOR) / (expected.clip(0) + _FLOOR), dtype=np.float32)
+    return np.asarray(np.log((means + _FLOOR) / (expected.clip(0) + _FLOOR)), np.float32)

@@ -63,7 +63,7 @@ class Taste(NamedTuple):
         stats, counts = training.stats, training.stats.counts
         if not stats.encoder.scale.varies:
             return None
-        head = np.arange(stats.size - 1)
+        head: Integers = np.arange(stats.size - 1)
         if len(head) > FACTORED_ITEMS:
             head = stats.most_used(FACTORED_ITEMS)
         places = stats.places(head)
@@ -80,10 +80,9 @@ class Taste(NamedTuple):
         return cls(factors, strengths, len(first), biases, expected, places, fits)
 
     def updated(self, change: Change) -> Self:
-        places, biases, expected = map(
-            change.stats.padded, (self.places, self.biases, self.expected)
-        )
-        return self._replace(places=places, biases=biases, expected=expected)
+        padded = change.stats.padded
+        biases, expected = padded(self.biases), padded(self.expected)
+        return self._replace(places=padded(self.places), biases=biases, expected=expected)
 
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         if self.fits_for_lists:
