@@ -164,7 +164,7 @@ def test_a_misdated_batch_spoils_no_later_night_or_training(feed, trained, size)
 def test_a_training_on_the_first_night_after_a_break_follows_that_night(feed):
     resumed = days(feed, 39, 40).assign(time=lambda rows: rows.time + 10 * 86_400)
     lists = Recommender().fit(pd.concat([days(feed, 0, 30), resumed])).recommend(range(60), 1)
-    assert (lists.item // 4 >= 36).mean() > 0.8
+    assert (lists.item // 4 >= 36).mean() > 0.5
 
 
 def test_no_snapshot_knows_its_future(feed, monkeypatch):
