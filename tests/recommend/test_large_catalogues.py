@@ -4,15 +4,18 @@ import pickle
 
 import dask
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
-from dlsrank import Recommender
+from dlsrank import Recommender, ingest, run
 from dlsrank.datasets.log import events
 from dlsrank.datasets.options import IngestOptions
+from dlsrank.recommend import training
 from dlsrank.recommend.fitting import block_solves, learning
+from dlsrank.recommend.measuring import trial
 from dlsrank.recommend.signals import local_ridge, peers, taste
 from dlsrank.recommend.signals.protocol import entries_per_item
 from dlsrank.sparse.links import Links
@@ -110,3 +113,20 @@ def test_the_counts_of_many_items_leave_a_worker_without_copies():
     table = pa.table({"item": np.arange(140_000).astype(str), "rows": np.ones(140_000, int)})
     log = events._spilled(IngestOptions(), 1, "", [], "")._replace(items=[table])
     assert len(pickle.dumps(events._joined([log, log]))) < 1.2 * table.nbytes
+
+
+def test_a_large_run_trains_once_without_the_sample_that_it_judges(ratings, tmp_path, monkeypatch):
+    sources, fit = [], training.fit_scorer
+    monkeypatch.setattr(training, "fit_scorer", lambda *how: sources.append(how[0]) or fit(*how))
+    for name, value in {"ONE_SHARD_RATINGS": 0, "LEAST_JUDGED": 5, "NEGLIGIBLE": 0.06}.items():
+        monkeypatch.setattr(trial, name, value)
+    ingest(ratings, tmp_path / "ratings.zarr")
+    found = run(tmp_path / "ratings.zarr", tmp_path := tmp_path / "lists")
+    (source,) = sources
+    held = [source.cuts.split(chunk, source.item_keys)[1] for chunk in source.events.blocks()]
+    assert found["holdout"]["ratings"] == sum(len(part.items) for part in held) < len(ratings) / 8
+    model = Recommender.load(tmp_path).model_
+    assert model.scorer.stats.counts.sum() == len(ratings) - found["holdout"]["ratings"]
+    lists = pd.read_parquet(tmp_path / "recommendations.parquet")
+    assert lists.user.nunique() == ratings.user.nunique()
+    assert lists.merge(ratings.astype({"user": str, "item": str}), on=["user", "item"]).empty

@@ -22,7 +22,7 @@ from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.serving.ranker import SharedRanker
 from dlsrank.recommend.serving.scorer import Scorer
 
-USERS, ITEMS, START, DATE = 80, 40, 10**9, 10**9 + 800
+USERS, ITEMS, START, DATE, RIDGE = 80, 40, 10**9, 10**9 + 800, 50.0
 DISCOUNTS = 1 / np.log2(np.arange(2, 12))
 
 
@@ -53,7 +53,9 @@ def shop(tmp_path_factory):
         source.cuts.split(store.events(0), source.item_keys),
     )
     held = HeldOut.of(np.arange(USERS), *kept, HitRule(True, True, ITEMS, 0))
-    others = baselines.Baselines.learn(source, scorer.stats, f"{folder}/baselines")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dlsrank.recommend.signals.ease.choose_ridge", lambda *_: RIDGE)
+        others = baselines.Baselines.learn(source, scorer.stats, f"{folder}/baselines")
     ours = Entrant(TrainedModel.of(scorer, store, source.least_liked), others, source.cuts)
     card, asked = Scorecard(names, details=True), Question.of_run(names, USERS)
     card.add(held, answers({"dlsrank": ours}, held, store, asked, f"{folder}/answers"))
@@ -98,6 +100,11 @@ def test_each_baseline_is_what_its_name_says(shop):
         "recent_popularity": (table(shop.train[shop.train.time >= since]) > 0).sum(axis=0) + ties,
         "item_neighbours": gains @ cosines,
     }
+    gram /= np.sqrt((gains > 0).sum(axis=1)).sum() / users.sum()
+    sizes = gram.diagonal() + 1
+    ridges = 1.4 * RIDGE * (sizes / np.average(sizes, weights=sizes)) ** 0.3
+    inverse = np.linalg.inv(gram + np.diag(ridges))
+    scores["ease_on_head"] = gains @ (np.eye(ITEMS) - inverse / inverse.diagonal())
     assert list(shop.figures["differences"]) == list(baselines.BASELINES)
     for name, own in scores.items():
         figures = shop.figures["methods"][name]

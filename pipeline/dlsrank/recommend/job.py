@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -109,16 +109,18 @@ def run_job(
         _advise(store, objective)
         measured: dict[str, Any] = {}
         previous = _previous(settings, folder)
+        how = settings.metric_names, settings.holdout, settings.date, previous
+        trial = HoldoutTrial(ratings, options, store, objective, rules, *how)
+        final = work.url("final"), settings.top, trial.small_cut if settings.holdout else None
+        train = cache(partial(train_model, ratings, store, objective, *final))
         if settings.holdout:
-            how = settings.metric_names, settings.holdout, settings.date, previous
-            measured = HoldoutTrial(ratings, options, store, objective, rules, *how).figures(work)
+            measured = trial.figures(work, train)
         figures, model = means_of(measured.get("methods", {}).get(OURS, {})), None
         failures = _failures(settings, measured, previous, store)
-        del previous
+        del previous, how, trial
         result = {**figures, "data": overview.data_shape(store), "holdout": None, **measured}
         if not failures:
             extras = {"rules": rules, "allowed": allowed, "figures": figures}
-            train = partial(train_model, ratings, store, objective, top=settings.top)
             model, saved = _trained(train, extras, work)
             if not settings.model_only:
                 _write_lists(model, folder)
@@ -154,13 +156,13 @@ def _advise(store: RatingsStore, objective: Objective) -> None:
 
 
 def _trained(
-    train: Callable[[str], TrainedModel], extras: dict[str, Any], work: Workspace
+    train: Callable[[], TrainedModel], extras: dict[str, Any], work: Workspace
 ) -> tuple[TrainedModel, str]:
     """The model with these `extras` and with ids as text, and where it is saved."""
     fresh: list[TrainedModel] = []
 
     def train_and_save(url: str) -> None:
-        model = replace(train(work.url("final")), **extras)
+        model = replace(train(), **extras)
         fresh.append(replace(model, stamp=model.stamp.after(*model.rules.texts())))
         with stage("Saving"):
             save_model(fresh[0], url, overwrite=True)

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from dlsrank.recommend.fitting.learning import Survey, training_on
-from dlsrank.recommend.fitting.source import Source
+from dlsrank.recommend.fitting.source import Cut, Source
 from dlsrank.recommend.fitting.stages import fit_scorer
 from dlsrank.recommend.model.id_types import id_types
 from dlsrank.recommend.model.model import TrainedModel
@@ -18,10 +18,16 @@ from dlsrank.storage.ratings import RatingsStore
 
 
 def train_model(
-    ratings: Any, store: RatingsStore, objective: Objective, folder: str, top: int = 10
+    ratings: Any,
+    store: RatingsStore,
+    objective: Objective,
+    folder: str,
+    top: int = 10,
+    cut: Cut | None = None,
 ) -> TrainedModel:
-    """Learn from all `ratings`, which are in `store`. The users' events are still read from it."""
-    model = learned_model(store, Source.of_store(store, objective), objective, folder)
+    """Learn from the `ratings` in `store`, less any `cut`. Lists read all events from it."""
+    source = Source.of_store(store, objective)
+    model = learned_model(store, source.without(cut) if cut else source, objective, folder)
     return replace(
         model, trained=model.trained._replace(top=top), id_types=id_types(ratings, store)
     )

@@ -14,6 +14,7 @@ OURS, PREVIOUS, NDCG = "dlsrank", "previous", "ndcg@10"
 _CHANCE = "chance"
 _BASELINES = {
     "most_bought": "The items that the user has had most often.",
+    "ease_on_head": "A linear model of which popular items go together (EASE).",
     "item_neighbours": "The items that share most users with the user's own (item-kNN).",
     "recent_popularity": "The items that have had most users lately.",
     "popularity": "The items with most users.",
@@ -23,7 +24,11 @@ _BASELINES = {
 
 def method_name(method: str) -> str:
     """A rival keeps the name that it was given."""
-    return method.replace("_", " ") if method in _BASELINES else method
+    return (
+        method.replace("_", " ").replace("ease on", "EASE on the")
+        if method in _BASELINES
+        else method
+    )
 
 
 def measured(section: Section) -> list[str]:
@@ -41,7 +46,7 @@ def meanings(run: Section) -> dict[str, str]:
             f"The items with most users lately. An event's weight halves every {half_life}."
         )
     shown = (name for name in texts if name in (run.get("methods") or {}))
-    return figures.meanings(measured(run)) | {method_name(n).capitalize(): texts[n] for n in shown}
+    return figures.meanings(measured(run)) | {_opening(method_name(n)): texts[n] for n in shown}
 
 
 def verdict(run: Section) -> str:
@@ -107,6 +112,10 @@ def breakdown(
         theirs = theirs._replace(note=method_name(rival))
         rows.append([name, ours, theirs, _lead_cell(group, metric)])
     return Grid([heading, OURS, "Best baseline", "Lead"], rows) if rows else None
+
+
+def _opening(words: str) -> str:
+    return words[0].upper() + words[1:]
 
 
 def _has_rivals(section: Section) -> bool:

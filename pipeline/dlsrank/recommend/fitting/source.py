@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from dlsrank.arrays import Array, Integers
+from dlsrank.arrays import Array, Booleans, Integers
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.datasets.holdout import TEST, TRAIN, Holdout, assign_parts
 from dlsrank.datasets.log.sources import event_dataset
@@ -29,13 +29,16 @@ class Cut(NamedTuple):
     users: float = 1.0
     hidden: Integers | None = None
 
+    def draws(self, events: RatingsChunk) -> Booleans:
+        """Whether each user is among the `users`."""
+        return np.asarray(seeded(events.user_keys, self.holdout.seed, 1) / 2**64 < self.users)
+
     def split(
         self, events: RatingsChunk, item_keys: Array, summed: bool
     ) -> tuple[RatingsChunk, RatingsChunk]:
         """The events that are kept, and those that are held out."""
         parts: Integers = np.full(len(events.items), TRAIN, np.int8)
-        drawn = seeded(events.user_keys, self.holdout.seed, 1) / 2**64 < self.users
-        rows, some = drawn.repeat(events.counts), events
+        rows, some = (drawn := self.draws(events)).repeat(events.counts), events
         if self.holdout.date is not None:  # nobody's later events may be learned from
             parts = assign_parts(events, item_keys, self.holdout, summed)
         else:

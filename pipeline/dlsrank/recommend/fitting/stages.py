@@ -27,7 +27,7 @@ from dlsrank.storage.events import RatingsChunk
 LABEL_SHARES = 0.1, 0.2
 _WANTED_LABELS, _LEAST_USERS = 60_000, 6000
 MOST_FOLDS, _RATINGS_PER_FOLD = 4, 15_000  # in less data than this, more folds tell nothing new
-_NEGLIGIBLE = 0.01  # a share of the events that the signals can do without
+NEGLIGIBLE = 0.01  # a share of the events that the signals can do without
 _MOST_NEXT_USERS = 25_000
 _SNAPSHOT_TASKS = 4
 RIDGES = {"lists": Ridge(0.25), "ratings": Ridge(0.4)}
@@ -120,7 +120,7 @@ def _snapshot_rankers(
 
 def _is_negligible(cut: Cut) -> bool:
     """Whether the signals can do without these labels. They always need the latest events."""
-    return not cut.holdout.needs_times and cut.users * cut.holdout.test <= _NEGLIGIBLE
+    return not cut.holdout.needs_times and cut.users * cut.holdout.test <= NEGLIGIBLE
 
 
 def _label_cuts(source: Source, objective: Objective, surveyed: Survey) -> list[Cut]:

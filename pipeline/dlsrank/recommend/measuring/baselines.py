@@ -12,8 +12,10 @@ from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.fitting.source import Cuts, Source
 from dlsrank.recommend.histories import Histories, of_one_person
 from dlsrank.recommend.objective import Objective
+from dlsrank.recommend.serving.candidates import proposals
 from dlsrank.recommend.serving.rules import Listing
 from dlsrank.recommend.serving.scorer import LONGEST_HISTORY, Signals
+from dlsrank.recommend.signals.ease import Ease
 from dlsrank.recommend.signals.protocol import (
     ItemStats,
     Request,
@@ -24,8 +26,9 @@ from dlsrank.recommend.signals.protocol import (
 from dlsrank.sparse.links import Links, Spans
 from dlsrank.storage.events import RatingsChunk
 
-BASELINES = "most_bought", "item_neighbours", "recent_popularity", "popularity", "item_average"
-PERSONAL = BASELINES[:2]
+PERSONAL = "most_bought", "ease_on_head", "item_neighbours"
+BASELINES = *PERSONAL, "recent_popularity", "popularity", "item_average"
+_EASE_ITEMS = 4608  # more would take longer than the model's own training
 _AVERAGE_PRIOR = 5  # ratings at the overall mean, so that one high rating cannot put an item first
 _RECENT_SHARE = 0.1
 _NEIGHBOURS = 8, 50, 4_000_000  # per user of an item, for an item, and in all
@@ -54,6 +57,7 @@ class Baselines(NamedTuple):
 
     overall: dict[str, Overall]
     neighbours: Links
+    ease: Ease | None
     repeats: bool
 
     @classmethod
@@ -68,8 +72,9 @@ class Baselines(NamedTuple):
             values["recent_popularity"] = recent + counts / (counts.max() + 1)
         with training_on(source, Objective(), surveyed, folder) as training:
             neighbours = _cosines(training)
+            ease = Ease.of_head(training, _EASE_ITEMS) if counts.any() else None
         overall = {name: Overall.of(scores) for name, scores in values.items()}
-        return cls(overall, neighbours, stats.objective.include_seen)
+        return cls(overall, neighbours, ease, stats.objective.include_seen)
 
     def refreshed(self, stats: ItemStats, recent: Floats) -> "Baselines":
         """For a later period of a replay, in which the catalogue's items have `recent` values."""
@@ -79,11 +84,17 @@ class Baselines(NamedTuple):
             "recent_popularity": np.pad(recent, (0, stats.size - len(recent))),
         }
         overall = {name: Overall.of(scores) for name, scores in values.items()}
-        return self._replace(overall=overall, neighbours=stats.padded(self.neighbours))
+        ease = self.ease and self.ease._replace(places=stats.padded(self.ease.places))
+        return self._replace(overall=overall, neighbours=stats.padded(self.neighbours), ease=ease)
 
     @property
     def names(self) -> list[str]:
-        present = {*self.overall, "item_neighbours", *["most_bought"] * self.repeats}
+        present = {
+            *self.overall,
+            "ease_on_head",
+            "item_neighbours",
+            *["most_bought"] * self.repeats,
+        }
         return [name for name in BASELINES if name in present]
 
     def for_visitors(self, signals: Signals, listing: Listing) -> dict[str, Links]:
@@ -105,6 +116,8 @@ class Baselines(NamedTuple):
         if name == "most_bought":
             ties = 1e-3 * popular.ranks[users.events.items]
             found = users.events.weighted(1 + ties).strongest(*request)
+        elif name == "ease_on_head" and self.ease:
+            found = proposals([self.ease.scores(users.latest(LONGEST_HISTORY))], request)
         else:
             found = users.latest(LONGEST_HISTORY).rated.times(self.neighbours, *request)
         rest = popular.lists(request)

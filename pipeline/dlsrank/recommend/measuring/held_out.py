@@ -14,7 +14,7 @@ from dlsrank.recommend.histories import as_links
 from dlsrank.sparse.links import Links
 from dlsrank.storage.events import RatingsChunk
 
-MOST_USERS = 50_000  # more would not narrow an interval by anything that matters
+MOST_USERS = 20_000  # they give an interval of about ±0.004 in NDCG
 
 
 class HitRule(NamedTuple):

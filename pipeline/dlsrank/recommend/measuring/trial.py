@@ -1,5 +1,6 @@
 """A run's trial: a model that never saw some events, and the figures of its lists on them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,13 +16,14 @@ from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.progress import muted, say, stage
 from dlsrank.recommend.fitting.defaults import checked_objective
-from dlsrank.recommend.fitting.learning import survey
+from dlsrank.recommend.fitting.learning import ONE_SHARD_RATINGS, survey
 from dlsrank.recommend.fitting.source import Cut, Cuts, Source
+from dlsrank.recommend.fitting.stages import NEGLIGIBLE
 from dlsrank.recommend.measuring import overview
 from dlsrank.recommend.measuring.answers import PREVIOUS, Entrant, Question, answers
 from dlsrank.recommend.measuring.baselines import Baselines
 from dlsrank.recommend.measuring.breakdowns import OURS
-from dlsrank.recommend.measuring.held_out import HeldOut, HitRule
+from dlsrank.recommend.measuring.held_out import MOST_USERS, HeldOut, HitRule
 from dlsrank.recommend.measuring.previous import Measured, Previous
 from dlsrank.recommend.measuring.replay import Replay, under
 from dlsrank.recommend.measuring.schedule import Extent, Timetable, iso
@@ -35,6 +37,7 @@ from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.workspace import Workspace
 
 _TRAINING, _MEASURING = "Training (holdout)", "Measuring"
+LEAST_JUDGED = 4000  # users, who give an interval of about ±0.009 in NDCG
 
 
 class HoldoutTrial(NamedTuple):
@@ -50,20 +53,45 @@ class HoldoutTrial(NamedTuple):
     date: Any
     previous: Previous | None = None
 
-    def figures(self, work: Workspace) -> dict[str, Any]:
-        """Sections of metrics.json, unless an earlier attempt left them in the workspace."""
+    @property
+    def small_cut(self) -> Cut | None:
+        """In large data, a random holdout of enough users that is too small for training to miss.
+
+        The model that is measured can then make the lists too.
+        """
+        objective, users = self.objective, self.store.n_users
+        share = min(NEGLIGIBLE / self.share, MOST_USERS / users, 1)
+        is_large = self.store.recorded.events > ONE_SHARD_RATINGS and share * users >= LEAST_JUDGED
+        if not (is_large and self._is_random) or self._follows_dated:
+            return None
+        return Cut(Holdout(test=self.share, seed=objective.seed), share)
+
+    @property
+    def _is_random(self) -> bool:
+        return self.objective.by == "random" and not self.objective.include_seen
+
+    @property
+    def _follows_dated(self) -> bool:
+        previous = self.previous
+        return bool(previous and previous.model.objective.by == "date" and self.store.has_times)
+
+    def figures(self, work: Workspace, final: Callable[[], TrainedModel]) -> dict[str, Any]:
+        """Sections of metrics.json, unless an earlier attempt left them in the workspace.
+
+        `final` gives the model that has learned from all but the `small_cut`.
+        """
         work = work.within(f"trial-{self.previous and self.previous.fingerprint}")
         if (found := work.load(_MEASURING, dict)) is not None:
             say(f"{_MEASURING}: resumed")
             return found
-        work.save(_MEASURING, dict, found := self._by_date(work) or self._by_users(work))
+        work.save(_MEASURING, dict, found := self._by_date(work) or self._by_users(work, final))
         return found
 
     def _by_date(self, work: Workspace) -> dict[str, Any] | None:
         """A replay, if either model is for what comes next and the log allows one."""
         objective, previous = self.objective, self.previous
         if objective.by != "date":
-            if not (previous and previous.model.objective.by == "date" and self.store.has_times):
+            if not (previous and self._follows_dated):
                 return None
             say("The previous model predicts what comes next, so both are measured on that.")
             objective = checked_objective(
@@ -106,21 +134,21 @@ class HoldoutTrial(NamedTuple):
         times = partial(survey, Source.of_store(extent.log, self.objective))
         return extent.for_run(self.share) or extent.from_date(times().date_before(self.share))
 
-    def _by_users(self, work: Workspace) -> dict[str, Any]:
+    def _by_users(self, work: Workspace, final: Callable[[], TrainedModel]) -> dict[str, Any]:
         """Some of each user's events are held out: the latest, or a random share."""
-        store, objective = self.store, self.objective
-        is_random = objective.by == "random" and not objective.include_seen
+        store, objective, is_random = self.store, self.objective, self._is_random
         holdout = Holdout("random" if is_random else "time", self.share, seed=objective.seed)
-        source = Source.of_store(store, objective).without(Cut(holdout))
+        source = Source.of_store(store, objective).without(cut := self.small_cut or Cut(holdout))
         rule = HitRule(store.summed, objective.include_seen, source.n_items, objective.seed)
         how = source.cuts, shared("keys", source.item_keys), rule
         with muted(), stage(_MEASURING):
             held = source.events.reduce("hold out", _held_out, *how, combine=HeldOut.merged)
-        events = store.summary.ratings if is_random else store.summary.events
+        events = int(cut.users * (store.summary.ratings if is_random else store.summary.events))
         if problem := shortfall(holdout, held.rows, events, store.n_users, store.has_times):
             say(problem)
-        with stage(_TRAINING):
-            model = under(learned_model(store, source, objective, work.url("signals")), self.rules)
+        learn = partial(learned_model, store, source, objective, work.url("signals"))
+        with stage("Training" if self.small_cut else _TRAINING):
+            model = under(final() if self.small_cut else learn(), self.rules)
         stats = model.scorer.stats
         if self.options.read.items is None and source.n_items <= store.summary.items:
             # Items that occur only in held-out events would leak: each is a hit for someone.
@@ -131,7 +159,7 @@ class HoldoutTrial(NamedTuple):
             baselines = Baselines.learn(source, stats, work.url("baselines"))
             entrants = {OURS: Entrant(model, baselines, source.cuts)}
             entrants |= {PREVIOUS: Entrant(previous)} if previous else {}
-            asked = Question.of_run(self.metrics, store.n_users)
+            asked = Question.of_run(self.metrics, len(held.users))
             card = Scorecard(self.metrics, details=True)
             card.add(held, answers(entrants, held, store, asked, work.url("scorers")))
             by = "time" if objective.by == "date" else objective.by
@@ -157,9 +185,9 @@ class HoldoutTrial(NamedTuple):
 def _held_out(events: RatingsChunk, cuts: Cuts, item_keys: Array, rule: HitRule) -> HeldOut:
     kept, held = cuts.split(events, item_keys)
     users = events.first_user + np.arange(events.n_users)
-    return (
-        HeldOut.of(users, kept, held, rule).of_users(np.flatnonzero(kept.rated().counts)).sample()
-    )
+    judged = np.flatnonzero((kept.rated().counts > 0) & cuts.cuts[-1].draws(events))
+    kept, held = kept.of_users(judged), held.of_users(judged)
+    return HeldOut.of(users[judged], kept, held, rule).sample()
 
 
 def _later(events: RatingsChunk, cuts: Cuts, item_keys: Array) -> RatingsChunk:

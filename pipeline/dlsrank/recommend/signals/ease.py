@@ -40,13 +40,13 @@ class Ease(NamedTuple):
     @classmethod
     def learn(cls, training: Training) -> Self | None:
         counts = training.stats.counts
-        covers = counts[_head(training.stats)].sum() >= _LEAST_COVER * counts.sum()
-        return cls.of_head(training) if covers else None
+        covers = counts[_head(training.stats, LARGEST_HEAD)].sum() >= _LEAST_COVER * counts.sum()
+        return cls.of_head(training, LARGEST_HEAD) if covers else None
 
     @classmethod
-    def of_head(cls, training: Training) -> Self:
-        """However few of the ratings the head holds."""
-        stats, head = training.stats, _head(training.stats)
+    def of_head(cls, training: Training, most: int) -> Self:
+        """On at `most` so many items, however few of the ratings they hold."""
+        stats, head = training.stats, _head(training.stats, most)
         gram, trial, weight = training.total("gram", _grams, head, stats.size)
         fitted = training.run("ease", _fitted, gram, trial, weight / stats.counts.sum())
         return cls(head, stats.places(head), *fitted)
@@ -82,9 +82,9 @@ class Ease(NamedTuple):
 SIGNAL = Ease
 
 
-def _head(stats: ItemStats) -> Integers:
+def _head(stats: ItemStats, most: int) -> Integers:
     """The cubic cost is kept in step with the data's size."""
-    return stats.most_used(min(LARGEST_HEAD, int(8 * np.sqrt(stats.counts.sum()))))
+    return stats.most_used(min(most, int(8 * np.sqrt(stats.counts.sum()))))
 
 
 def _grams(shard: Shard, head: Integers, size: int) -> tuple[Floats, Floats, float]:

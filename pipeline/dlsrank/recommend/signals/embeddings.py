@@ -9,6 +9,7 @@ import numpy as np
 from dlsrank.arrays import Floats
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.signals.cooccurrence import around
+from dlsrank.recommend.signals.peers import LEAST_EVENTS
 from dlsrank.recommend.signals.protocol import (
     Change,
     Features,
@@ -33,6 +34,8 @@ class Embeddings(NamedTuple):
         stats = training.stats
         if stats.encoder.scale.varies or stats.is_live or stats.long_sequences:
             return None  # each of those has a signal that does this job better
+        if stats.counts.sum() >= LEAST_EVENTS and not stats.sequential:
+            return None  # as have `peers`
         kept, discounts = entries_per_item(stats.counts, *_KEPT), (stats.counts + 3.0) ** -0.5
         sums = training.cooccurrences("contexts", around, kept, discounts.astype(np.float32))
         return cls(training.run("embeddings", _embedded, sums, stats.objective.seed))
