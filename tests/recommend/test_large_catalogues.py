@@ -68,7 +68,7 @@ def test_lists_from_blocks_are_good_with_any_workers(ratings, small_blocks, monk
     monkeypatch.setattr(learning, "ONE_SHARD_RATINGS", 1000)
     monkeypatch.setattr(peers, "LEAST_EVENTS", 0)
     monkeypatch.setattr(taste, "FACTORED_ITEMS", 40)
-    monkeypatch.setattr(taste, "_MANY_RATINGS", 0)
+    monkeypatch.setattr("dlsrank.recommend.signals.protocol._VAST_PAIRS", 0)
     for workers in 1, 3:
         with dask.config.set(num_workers=workers):
             Recommender().fit(ratings).save(tmp_path / f"{workers}.zarr")
@@ -88,6 +88,7 @@ def test_a_long_tail_never_thins_out_the_head():
 
 
 def test_a_lift_is_a_groups_mean_over_its_regression(learn_worlds, monkeypatch):
+    monkeypatch.setattr(peers, "LEAST_PEERS", 1)
     monkeypatch.setattr(peers, "_RANK", 2)
     monkeypatch.setattr(peers, "EVENTS_PER_GROUP", 100)
     world = learn_worlds("likes")["likes"]
@@ -130,3 +131,25 @@ def test_a_large_run_trains_once_without_the_sample_that_it_judges(ratings, tmp_
     lists = pd.read_parquet(tmp_path / "recommendations.parquet")
     assert lists.user.nunique() == ratings.user.nunique()
     assert lists.merge(ratings.astype({"user": str, "item": str}), on=["user", "item"]).empty
+
+
+def test_the_final_signals_choose_as_those_that_taught_the_ranker(
+    ratings, small_blocks, monkeypatch
+):
+    """Blocks win their first trial, and would lose a second."""
+    gains = iter([1, 0, 0, 1])
+    monkeypatch.setattr(local_ridge, "_gain", lambda *_: next(gains))
+    monkeypatch.setattr(learning, "ONE_SHARD_RATINGS", 1000)
+    scorer = Recommender().fit(ratings).model_.scorer
+    assert scorer.stats.counts.sum() == len(ratings)
+    assert scorer.signals.by_name["local_ridge"].in_blocks and list(gains) == [0, 1]
+
+
+def test_no_group_of_peers_is_one_user(learn_worlds, monkeypatch):
+    monkeypatch.setattr(peers, "EVENTS_PER_GROUP", 2)
+    world = learn_worlds("likes")["likes"]
+    signal = world.signals.by_name["peers"]
+    groups = peers._groups(
+        peers._points(world.users.rated, signal.places, signal.factors), signal.centres
+    )
+    assert np.bincount(groups).min() >= peers.LEAST_PEERS

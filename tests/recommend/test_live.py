@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from dlsrank import Recommender
+from dlsrank import Recommender, update
 from dlsrank.errors import InputError
 from dlsrank.recommend.fitting import snapshots, stages
 from dlsrank.recommend.periods import DAY, HOUR, Clock, Timeline, duration_seconds, usual_period
 from dlsrank.recommend.signals import live_vectors, recency
+from dlsrank.storage.store import open_store
 
 START = 1_704_067_200  # a midnight
 
@@ -194,3 +195,15 @@ def test_large_data_takes_the_same_snapshots_in_several_tasks(feed, trained, mon
     assert model.model_.log.n_chunks > 1
     ours, whole = (own.recommend(top=3)[["user", "item"]] for own in (model, updated(trained)))
     assert len(ours.merge(whole)) > 0.85 * len(whole)
+
+
+def test_an_update_stores_only_the_arrays_that_changed(feed, trained, tmp_path):
+    updated(trained).save(path := tmp_path / "model.zarr")
+    for day in 36, 37:
+        update(path, days(feed, day, day + 1))
+    parts = open_store(path).parts
+    later = {(name.partition(".")[0], *parts[name].names) for name in parts if "." in name}
+    assert ("signal-live_vectors", "sums") in later
+    assert not {"signal-local_ridge", "signal-ease", "lists"} & {name for name, *_ in later}
+    expected = updated(trained, days(feed, 36, 37), days(feed, 37, 38)).recommend()
+    pd.testing.assert_frame_equal(Recommender.load(path).recommend(), expected)

@@ -65,7 +65,7 @@ def followed(
     counts, gains = map(np.subtract, *totals)
     gains = (users * stats.padded(stats.mean_gains) + gains).clip(0)
     updated = stats._replace(
-        counts=(stats.counts + counts).astype(np.int32),
+        counts=(stats.counts + counts).clip(0).astype(np.int32),  # a held-out pair may be returned
         mean_gains=(gains / (users + touched.new_users)).astype(np.float32),
         last_time=now,
         doubted_time=doubted,

@@ -49,7 +49,9 @@ def learned_again(
         return signals
     source = replace(Source.of_store(log, stats.objective), item_keys=stats.encoder.item_keys)
     ends = np.array([stats.first_time, stats.last_time])
-    surveyed = Survey(stats.encoder.scale, log.summary.mean, ends, stats.long_sequences)
+    surveyed = Survey(
+        stats.encoder.scale, log.summary.mean, ends, stats.long_sequences, stats.pairs
+    )
     with training_on(source, stats.objective, surveyed, f"{folder}/signals") as training:
         training.stats = stats
         learned = {name: cast(Signal, signal_type(name).learn(training)) for name in names}

@@ -48,6 +48,14 @@ class Store:
         """By name. A part is replaced by adding one with a number, like `stats.000002`."""
         return {name.partition(".")[0]: self.parts[name] for name in sorted(self.parts)}
 
+    @property
+    def current_arrays(self) -> dict[str, dict[str, Part]]:
+        """As `current_parts`, for parts that replace only the arrays that they hold."""
+        holders: dict[str, dict[str, Part]] = {}
+        for name, part in sorted(self.parts.items()):
+            holders.setdefault(name.partition(".")[0], {}).update(dict.fromkeys(part.names, part))
+        return holders
+
     def verify(self) -> None:
         """Raise a `StoreError` that names the first missing or damaged chunk."""
         for part in self.parts.values():

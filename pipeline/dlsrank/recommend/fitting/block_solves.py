@@ -41,7 +41,7 @@ def block_items(stats: ItemStats) -> Integers:
     events = int(stats.counts.sum())
     head = stats.most_used(events // EVENTS_PER_ITEM, LEAST_USERS)
     head = head[: np.cumsum(stats.counts[head]).searchsorted(COVER * events) + 1]
-    return head if events >= LEAST_EVENTS and len(head) >= LEAST_ITEMS else head[:0]
+    return head if stats.pairs >= LEAST_EVENTS and len(head) >= LEAST_ITEMS else head[:0]
 
 
 def block_solves(
@@ -50,16 +50,16 @@ def block_solves(
     sums: Callable[[], Links],
     discounts: Floats,
     unit: float,
-    left_out: int,
+    trial_step: int,
 ) -> Solved:
-    """The regressions of the `head`, without one user in every `left_out`.
+    """The regressions of the `head`, without one user in every `trial_step`.
 
     `sums` loads each item's strongest co-occurrences, which the `discounts` turn into cosines.
     `unit` is the mean weight of a rating.
     """
     stats = training.stats
     blocks = training.run("cells", _blocks, sums, discounts, head, stats)
-    shards = training.by_shard("columns", _columns, head, stats.size, left_out)
+    shards = training.by_shard("columns", _columns, head, stats.size, trial_step)
     items = head[np.concatenate([block.items[: block.targets] for block in blocks])]
     kept = stats.counts[head].clip(*KEPT)
     return Solved(items, training.each("block", _solve, blocks, shards, head, kept, unit))
@@ -74,9 +74,9 @@ def _blocks(
     return blocks_of(cosines, np.sqrt(stats.counts[head]), CELL, HALO, stats.objective.seed)
 
 
-def _columns(shard: Shard, head: Integers, size: int, left_out: int) -> Links:
+def _columns(shard: Shard, head: Integers, size: int, trial_step: int) -> Links:
     columns = shard.columns(head, size)
-    return columns.where(columns.items % left_out > 0)
+    return columns.where(columns.items % trial_step > 0)
 
 
 def _solve(

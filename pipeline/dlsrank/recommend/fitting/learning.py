@@ -1,7 +1,7 @@
 """The signals, learned by Dask graphs over shards of users and over runs of items."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
@@ -24,6 +24,7 @@ from dlsrank.recommend.scale import RatingScale
 from dlsrank.recommend.serving.scorer import Signals
 from dlsrank.recommend.signals.protocol import (
     ItemStats,
+    Signal,
     SpansOf,
     Training,
     signal_names,
@@ -50,6 +51,7 @@ class Survey(NamedTuple):
     mean: float
     times: Floats
     long_sequences: bool
+    pairs: int
 
     def date_before(self, share: float) -> float:
         """The time at which the last `share` of the events begins."""
@@ -73,7 +75,8 @@ def survey(source: Source) -> Survey:
             "item add up to more than 0. Check the column of amounts, and any --date."
         )
     ordered, is_long = np.sort(np.concatenate(times)), bool(np.concatenate(are_long).mean() > 0.5)
-    return Survey(RatingScale.of(sample), float(sample.mean()), ordered, is_long)
+    pairs = int(source.user_counts.sum())
+    return Survey(RatingScale.of(sample), float(sample.mean()), ordered, is_long, pairs)
 
 
 @contextmanager
@@ -88,9 +91,16 @@ def training_on(
     handover.clear()
 
 
-def learn_signals(source: Source, objective: Objective, surveyed: Survey, folder: str) -> Signals:
+def learn_signals(
+    source: Source,
+    objective: Objective,
+    surveyed: Survey,
+    folder: str,
+    earlier: Signals | None = None,
+) -> Signals:
     learned = {}
     with training_on(source, objective, surveyed, folder) as training:
+        training.earlier = earlier.by_name if earlier else {}
         for name in signal_names() if training.stats.counts.any() else ():  # all may be returns
             with stage(name):
                 learned[name] = signal_type(name).learn(training)
@@ -105,6 +115,7 @@ class _Training:
         self, source: Source, objective: Objective, surveyed: Survey, handover: Handover
     ) -> None:
         self._handover, self.tags, count = handover, source.tags, shard_count(source)
+        self.earlier: Mapping[str, Signal] = {}
         encoder = HistoryEncoder(surveyed.scale, source.cuts.summed, source.item_keys)
         times = surveyed.times
         for cut in source.cuts.cuts:
@@ -114,8 +125,8 @@ class _Training:
         stats = ItemStats(
             objective, encoder, np.empty(0, int), np.empty(0), len(times) > 0, first, last
         )
-        if objective.by == "time" and not objective.include_seen:
-            stats = stats._replace(long_sequences=surveyed.long_sequences)
+        is_long = surveyed.long_sequences and objective.by == "time" and not objective.include_seen
+        stats = stats._replace(long_sequences=is_long, pairs=surveyed.pairs)
         pairs = max(_PAIRS, _PAIRS_PER_RATING * source.events.size)
         most = 2**31 if count == 1 else max(64, _OCCURRENCES // count)
         how = source.cuts, stats, longest_piece(source.user_counts, pairs), most, handover

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.handover import IN_MEMORY, Handover, for_workers
 from dlsrank.cluster.tasks import compute, hold, task
 from dlsrank.datasets.holdout import Holdout
@@ -21,20 +21,17 @@ from dlsrank.recommend.fitting.source import Cut, Source
 from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.serving.ranker import SharedRanker
 from dlsrank.recommend.serving.scorer import Scorer, Signals
-from dlsrank.rows import Rows
 from dlsrank.storage.events import RatingsChunk
 
 LABEL_SHARES = 0.1, 0.2
 _WANTED_LABELS, _LEAST_USERS = 60_000, 6000
 MOST_FOLDS, _RATINGS_PER_FOLD = 4, 15_000  # in less data than this, more folds tell nothing new
 NEGLIGIBLE = 0.01  # a share of the events that the signals can do without
-_MOST_NEXT_USERS = 25_000
-_SNAPSHOT_TASKS = 4
+_MOST_NEXT_USERS, _SNAPSHOT_TASKS = 25_000, 2
 RIDGES = {"lists": Ridge(0.25), "ratings": Ridge(0.4)}
 # No one first guess suits both a news feed and a shop, so a live model learns a linear one.
 _LIVE_RIDGES = RIDGES | {"lists": Ridge(0.1, linear=100.0)}
-_NO_INPUTS = InputLayout([], 0)
-_Learn = Callable[[Source], Signals]
+_Learn = Callable[..., Signals]
 
 
 def fit_scorer(source: Source, objective: Objective, folder: str) -> Scorer:
@@ -69,18 +66,18 @@ def _fit_side_by_side(source: Source, cuts: list[Cut], learn: _Learn, seed: int)
 
 def _fit_in_turn(source: Source, cuts: list[Cut], learn: _Learn, seed: int, folder: str) -> Scorer:
     handover, drawn = for_workers(f"{folder}/examples"), []
+    signals: Any = None
     for fold in map(source.without, cuts):
         with stage("Signals without labels"):
-            signals = learn(fold)
+            signals = learn(fold, signals)
         drawn += hold(_drawing(fold, handover(signals)))
     with stage("Rankers"):
-        rankers = [_ranker_of(drawn, ranker, seed) for ranker in RIDGES]
+        rankers = _rankers(drawn, seed, RIDGES)
     del drawn
     handover.clear()
     if not _is_negligible(cuts[0]):
-        del signals
         with stage("Signals"):
-            signals = learn(source)
+            signals = learn(source, signals)
     return Scorer(signals, *rankers)
 
 
@@ -93,29 +90,22 @@ def _fit_on_snapshots(
         (signals,) = events.tasks("signals", _learn_after, rest, learn, None)
         final, (lists, ratings) = compute([signals, rankers])
         return Scorer(final, lists, ratings)
-    handover = Handover(f"{folder}/examples")
-    rankers = _snapshot_rankers(source, window, learn, seed, handover, _SNAPSHOT_TASKS)
+    with stage("Signals before the snapshots"):
+        earlier, handover = learn(source.without(window.cut)), Handover(f"{folder}/examples")
+    with stage("Rankers"):
+        drawn = snapshot_tasks(source, window, handover(earlier), handover, _SNAPSHOT_TASKS)
+        rankers = _rankers(drawn, seed, _LIVE_RIDGES)
+    handover.clear()
     with stage("Signals"):
-        return Scorer(learn(source), *rankers)
+        return Scorer(learn(source, earlier), *rankers)
 
 
 def _rankers_in_task(
     events: Dataset[RatingsChunk], rest: Source, window: Window, learn: _Learn, seed: int
 ) -> list[SharedRanker]:
     source = replace(rest, events=events.repartition())
-    return _snapshot_rankers(source, window, learn, seed, IN_MEMORY, 1)
-
-
-def _snapshot_rankers(
-    source: Source, window: Window, learn: _Learn, seed: int, handover: Handover, tasks: int
-) -> list[SharedRanker]:
-    with stage("Signals before the snapshots"):
-        signals = handover(learn(source.without(window.cut)))
-    with stage("Rankers"):
-        drawn = hold(snapshot_tasks(source, window, signals, handover, tasks))
-        rankers = [_ranker_of(drawn, ranker, seed, _LIVE_RIDGES) for ranker in RIDGES]
-    handover.clear()
-    return rankers
+    earlier = IN_MEMORY(learn(source.without(window.cut)))
+    return _rankers(snapshot_tasks(source, window, earlier, IN_MEMORY, 1), seed, _LIVE_RIDGES)
 
 
 def _is_negligible(cut: Cut) -> bool:
@@ -144,8 +134,16 @@ def _drawing(fold: Source, signals: Callable[[], Signals]) -> list[Any]:
     return fold.events.tasks("examples", draw_examples, fold.cuts, signals, fold.least_liked)
 
 
-def _learned(objective: Objective, surveyed: Survey, folder: str, source: Source) -> Signals:
-    return learn_signals(source, objective, surveyed, f"{folder}/signals-{uuid.uuid4().hex}")
+def _learned(
+    objective: Objective,
+    surveyed: Survey,
+    folder: str,
+    source: Source,
+    earlier: Signals | None = None,
+) -> Signals:
+    return learn_signals(
+        source, objective, surveyed, f"{folder}/signals-{uuid.uuid4().hex}", earlier
+    )
 
 
 def _learn_after(events: Dataset[RatingsChunk], rest: Source, learn: _Learn, _: object) -> Signals:
@@ -158,29 +156,22 @@ def _learn_and_draw(events: Dataset[RatingsChunk], rest: Source, learn: _Learn) 
     return compute(_drawing(fold, IN_MEMORY(learn(fold))))
 
 
+def _rankers(drawn: list[Any], seed: int, ridges: dict[str, Ridge]) -> list[SharedRanker]:
+    """A task each. Examples are bounded, so rounds between workers would be mostly waiting."""
+    return compute(task(f"rank {r}", _ranker_of, drawn, r, seed, ridges) for r in ridges)
+
+
 def _ranker_of_folds(folds: list[list[Examples]], ranker: str, seed: int) -> SharedRanker:
-    return _ranker_of([examples for fold in folds for examples in fold], ranker, seed)
+    return _ranker_of([examples for fold in folds for examples in fold], ranker, seed, RIDGES)
 
 
 def _ranker_of(
-    drawn: list[Any], ranker: str, seed: int, ridges: dict[str, Ridge] = RIDGES
+    drawn: list[Examples], ranker: str, seed: int, ridges: dict[str, Ridge]
 ) -> SharedRanker:
-    """`drawn` are `Examples`, here or on the workers. A fold with other inputs is left out."""
-    shapes = compute(task("count examples", _shape, examples, ranker) for examples in drawn)
-    layout = next((inputs for size, inputs in shapes if size), _NO_INPUTS)
-    chunks = (
-        Chunk(examples, size, (partial(_rows, ranker),))
-        for examples, (size, inputs) in zip(drawn, shapes, strict=True)
-        if size and inputs == layout
-    )
-    return fit_ranker(Dataset.from_chunks(chunks), layout, ridges[ranker], seed)
-
-
-def _shape(examples: Examples, ranker: str) -> tuple[int, InputLayout]:
-    return sum(rows.size for rows in examples.rows[ranker]), examples.layouts.get(
-        ranker, _NO_INPUTS
-    )
-
-
-def _rows(ranker: str, examples: Examples) -> list[Rows]:
-    return examples.rows[ranker]
+    """A fold with other inputs than the first is left out."""
+    filled = [examples for examples in drawn if examples.rows[ranker]]
+    layout = filled[0].layouts[ranker] if filled else InputLayout([], 0)
+    blocks = [
+        rows for each in filled if each.layouts[ranker] == layout for rows in each.rows[ranker]
+    ]
+    return fit_ranker(Dataset.in_memory(blocks), layout, ridges[ranker], seed)

@@ -62,7 +62,9 @@ class Baselines(NamedTuple):
 
     @classmethod
     def learn(cls, source: Source, stats: ItemStats, folder: str) -> Self:
-        surveyed, counts = survey(source), stats.counts.astype(np.float64)
+        with training_on(source, Objective(), surveyed := survey(source), folder) as training:
+            neighbours, counts = _cosines(training), training.stats.counts.astype(np.float64)
+            ease = Ease.of_head(training, _EASE_ITEMS) if counts.any() else None
         since = surveyed.date_before(_RECENT_SHARE) if stats.timed else np.inf
         keys = shared("item keys", source.item_keys)
         sums, recent = source.events.reduce("averages", _item_sums, source.cuts, keys, since)
@@ -70,9 +72,6 @@ class Baselines(NamedTuple):
         values = {"popularity": counts, "item_average": (sums + prior) / (counts + _AVERAGE_PRIOR)}
         if stats.timed:
             values["recent_popularity"] = recent + counts / (counts.max() + 1)
-        with training_on(source, Objective(), surveyed, folder) as training:
-            neighbours = _cosines(training)
-            ease = Ease.of_head(training, _EASE_ITEMS) if counts.any() else None
         overall = {name: Overall.of(scores) for name, scores in values.items()}
         return cls(overall, neighbours, ease, stats.objective.include_seen)
 

@@ -95,8 +95,11 @@ class Previous(NamedTuple):
             except InputError:
                 say("The previous model has no events apart from those that are measured.")
                 return None
-            surveyed = surveyed._replace(long_sequences=old.scorer.stats.long_sequences)
-            signals = learn_signals(source, old.objective, surveyed, work.url("signals"))
+            stats = old.scorer.stats
+            surveyed = surveyed._replace(long_sequences=stats.long_sequences, pairs=stats.pairs)
+            signals = learn_signals(
+                source, old.objective, surveyed, work.url("signals"), old.scorer.signals
+            )
         names = [name for name in old.scorer.signals.by_name if name in signals.by_name]
         signals = replace(signals, by_name={name: signals.by_name[name] for name in names})
         model = TrainedModel.of(old.scorer._replace(signals=signals), log, old.least_liked)

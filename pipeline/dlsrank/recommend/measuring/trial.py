@@ -55,25 +55,20 @@ class HoldoutTrial(NamedTuple):
 
     @property
     def small_cut(self) -> Cut | None:
-        """In large data, a random holdout of enough users that is too small for training to miss.
+        """In large data, a random holdout among so few users that the lists can do without it.
 
-        The model that is measured can then make the lists too.
+        The model that is measured then makes the lists too.
         """
         objective, users = self.objective, self.store.n_users
         share = min(NEGLIGIBLE / self.share, MOST_USERS / users, 1)
         is_large = self.store.recorded.events > ONE_SHARD_RATINGS and share * users >= LEAST_JUDGED
-        if not (is_large and self._is_random) or self._follows_dated:
+        if not (is_large and self._holds_random_pairs):
             return None
         return Cut(Holdout(test=self.share, seed=objective.seed), share)
 
     @property
-    def _is_random(self) -> bool:
+    def _holds_random_pairs(self) -> bool:
         return self.objective.by == "random" and not self.objective.include_seen
-
-    @property
-    def _follows_dated(self) -> bool:
-        previous = self.previous
-        return bool(previous and previous.model.objective.by == "date" and self.store.has_times)
 
     def figures(self, work: Workspace, final: Callable[[], TrainedModel]) -> dict[str, Any]:
         """Sections of metrics.json, unless an earlier attempt left them in the workspace.
@@ -91,7 +86,7 @@ class HoldoutTrial(NamedTuple):
         """A replay, if either model is for what comes next and the log allows one."""
         objective, previous = self.objective, self.previous
         if objective.by != "date":
-            if not (previous and self._follows_dated):
+            if not (previous and previous.model.objective.by == "date" and self.store.has_times):
                 return None
             say("The previous model predicts what comes next, so both are measured on that.")
             objective = checked_objective(
@@ -136,13 +131,13 @@ class HoldoutTrial(NamedTuple):
 
     def _by_users(self, work: Workspace, final: Callable[[], TrainedModel]) -> dict[str, Any]:
         """Some of each user's events are held out: the latest, or a random share."""
-        store, objective, is_random = self.store, self.objective, self._is_random
+        store, objective, is_random = self.store, self.objective, self._holds_random_pairs
         holdout = Holdout("random" if is_random else "time", self.share, seed=objective.seed)
         source = Source.of_store(store, objective).without(cut := self.small_cut or Cut(holdout))
         rule = HitRule(store.summed, objective.include_seen, source.n_items, objective.seed)
-        how = source.cuts, shared("keys", source.item_keys), rule
+        splitting = source.cuts, shared("keys", source.item_keys), rule
         with muted(), stage(_MEASURING):
-            held = source.events.reduce("hold out", _held_out, *how, combine=HeldOut.merged)
+            held = source.events.reduce("hold out", _held_out, *splitting, combine=HeldOut.merged)
         events = int(cut.users * (store.summary.ratings if is_random else store.summary.events))
         if problem := shortfall(holdout, held.rows, events, store.n_users, store.has_times):
             say(problem)
@@ -163,7 +158,9 @@ class HoldoutTrial(NamedTuple):
             card = Scorecard(self.metrics, details=True)
             card.add(held, answers(entrants, held, store, asked, work.url("scorers")))
             by = "time" if objective.by == "date" else objective.by
-            return self._sections({"by": by, "share": self.share, "date": None}, card, model)
+            how = {"by": by, "share": self.share, "date": None}
+            sample = {"sampled_users": len(held.users)} if cut.users < 1 else {}
+            return self._sections(how | sample, card, model)
 
     def _previous(self, measured: Measured, work: Workspace) -> TrainedModel | None:
         return self.previous.without(measured, work.within(PREVIOUS)) if self.previous else None

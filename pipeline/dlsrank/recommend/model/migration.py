@@ -13,6 +13,7 @@ from dlsrank.hashing import text_keys
 from dlsrank.progress import say, stage
 from dlsrank.recommend.model.model import METRICS, Trained, TrainedModel
 from dlsrank.recommend.objective import Objective
+from dlsrank.recommend.signals.protocol import ItemStats
 from dlsrank.storage import paths
 from dlsrank.storage.events import CodedRatings, RatingsChunk
 from dlsrank.storage.parts import Part, PartTarget
@@ -41,7 +42,7 @@ def as_format_3(store: Store) -> Store:
     batches = [store.parts[name] for name in sorted(store.parts) if name.startswith("added")]
     records["stats"] = {_RENAMED.get(name, name): value for name, value in facts.items()}
     objective = facts["aim"] | {"every": None, "chosen": []}
-    records["stats"] |= {"objective": objective, "doubted_time": None, "long_sequences": False}
+    records["stats"] |= ItemStats._field_defaults | {"objective": objective}
     for ranker in "lists", "ratings":
         records[ranker] = records[ranker] | {"linear": None}
     if "signal-local_ridge" in records:
@@ -56,7 +57,6 @@ def as_format_3(store: Store) -> Store:
     id_parts = _id_parts(users, items)
     made = [PartTarget("stats").write(stats), *id_parts, *added]
     if taste := current.get("signal-taste"):
-        records["signal-taste"] = records["signal-taste"] | {"fits_for_lists": True}
         places = np.arange(len(stats["counts"]), dtype=np.int32)
         made.append(PartTarget("signal-taste").write(taste.read() | {"places": places}))
     parts = {name: current[name] for name in (*records.keys() - {"stats"}, "allowed", "catalogue")}

@@ -64,11 +64,11 @@ def load_model(store: Store) -> TrainedModel:
         return replace(migration.learned_again(store), stamp=stamp)
     store = migration.as_format_3(store) if store.format == 2 else store
     attributes, records = store.attributes, store.attributes["records"]
-    parts = store.current_parts
+    holders = store.current_arrays
 
     def read(name: str) -> Any:
         kind = _RECORDS.get(name) or signal_type(name.removeprefix(_SIGNAL))
-        return from_stored(kind, records[name], parts[name].read())
+        return from_stored(kind, records[name], {a: p.array(a) for a, p in holders[name].items()})
 
     with ThreadPoolExecutor(2) as pool:  # unpacking releases the GIL
         found = dict(zip(records, pool.map(read, records), strict=True))
@@ -80,7 +80,7 @@ def load_model(store: Store) -> TrainedModel:
         ),
         log,
         log.catalogue(),
-        parts["allowed"].array("allowed"),
+        holders["allowed"]["allowed"].array("allowed"),
         attributes["least_liked"],
         Trained(**attributes["trained"]),
         found["rules"],
@@ -106,8 +106,10 @@ def write_records(
     earlier, records = _records(before) if before else {}, {}
     for name, record in _records(model).items():
         records[name], arrays = to_stored(record)
-        if record is not earlier.get(name):
-            writer.add(name + ending, arrays)
+        old = to_stored(earlier[name])[1] if name in earlier else {}
+        changed = {key: values for key, values in arrays.items() if values is not old.get(key)}
+        if changed or name not in earlier:
+            writer.add(name + ending, changed)
     if before is None or model.allowed is not before.allowed:
         writer.add(f"allowed{ending}", {"allowed": model.allowed})
     return {

@@ -42,7 +42,8 @@ class Cooccurrence(NamedTuple):
         return self._replace(links=change.stats.padded(self.links))
 
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
-        yield linked("co-occurrence", users.rated, self.links, stats.size)
+        if not stats.is_vast or stats.sequential:
+            yield linked("co-occurrence", users.rated, self.links, stats.size)
         if stats.sequential:
             yield linked("co-occurrence, recent", users.recent(2)[0], self.links, stats.size, 1.0)
 

@@ -39,9 +39,7 @@ class Ease(NamedTuple):
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
-        counts = training.stats.counts
-        covers = counts[_head(training.stats, LARGEST_HEAD)].sum() >= _LEAST_COVER * counts.sum()
-        return cls.of_head(training, LARGEST_HEAD) if covers else None
+        return cls.of_head(training, LARGEST_HEAD) if head_covers(training) else None
 
     @classmethod
     def of_head(cls, training: Training, most: int) -> Self:
@@ -80,6 +78,13 @@ class Ease(NamedTuple):
 
 
 SIGNAL = Ease
+
+
+def head_covers(training: Training) -> bool:
+    if training.earlier:
+        return "ease" in training.earlier
+    stats = training.stats
+    return bool(stats.counts[_head(stats, LARGEST_HEAD)].sum() >= _LEAST_COVER * stats.counts.sum())
 
 
 def _head(stats: ItemStats, most: int) -> Integers:

@@ -34,7 +34,7 @@ class Embeddings(NamedTuple):
         stats = training.stats
         if stats.encoder.scale.varies or stats.is_live or stats.long_sequences:
             return None  # each of those has a signal that does this job better
-        if stats.counts.sum() >= LEAST_EVENTS and not stats.sequential:
+        if stats.pairs >= LEAST_EVENTS and not stats.sequential:
             return None  # as have `peers`
         kept, discounts = entries_per_item(stats.counts, *_KEPT), (stats.counts + 3.0) ** -0.5
         sums = training.cooccurrences("contexts", around, kept, discounts.astype(np.float32))

@@ -19,6 +19,7 @@ from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.recommend.fitting.block_solves import Solved, block_items, block_solves
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.signals.ease import head_covers
 from dlsrank.recommend.signals.protocol import (
     Change,
     Features,
@@ -58,19 +59,24 @@ class LocalRidge:
     @classmethod
     def learn(cls, training: Training) -> Self:
         counts, head = training.stats.counts, block_items(training.stats)
+        if training.stats.is_live and head_covers(training):
+            head = head[:0]  # beside `ease` and the trends, blocks do not repay two trainings
+        earlier = training.earlier.get("local_ridge")
+        if is_decided := isinstance(earlier, cls):
+            head = head if earlier.in_blocks else head[:0]
         squares, weight, users = training.total("squares", _squares, len(counts))
         unit = weight / counts.sum()  # so that a rating weighs 1 on average
         discounts = np.asarray((squares / unit + 1) ** -0.5, np.float32)
-        left_out = max(_LEAST_TRIAL_STEP, users // _TRIAL_USERS) if len(head) else 0
-        spans, kept = partial(_whole_pieces, left_out), entries_per_item(counts, *_GRAM)
+        trial_step = max(_LEAST_TRIAL_STEP, users // _TRIAL_USERS) if len(head) else 0
+        spans, kept = partial(_whole_pieces, trial_step), entries_per_item(counts, *_GRAM)
         gram = training.cooccurrences("neighbours", spans, kept, discounts)
         sizes = entries_per_item(counts, *_NEIGHBOURS)
         system = gram, 2 * squares + RIDGE * unit, sizes, discounts
         solved = training.by_items("local solves", _regressions, sizes, *system)
         if not len(head):
             return cls(training.run("transpose", _by_source, solved, counts), False)
-        blocks = block_solves(training, head, gram, discounts, unit, left_out)
-        trial = training.by_shard("trial users", _left_out, left_out)
+        blocks = block_solves(training, head, gram, discounts, unit, trial_step)
+        trial = [] if is_decided else training.by_shard("trial users", _trial_users, trial_step)
         return cls(*training.run("trial", _better, solved, blocks, counts, trial))
 
     def updated(self, change: Change) -> Self:
@@ -132,16 +138,16 @@ def _squares(shard: Shard, size: int) -> tuple[Array, float, int]:
 
 
 def _whole_pieces(
-    left_out: int, shard: Shard, _: Integers, pieces: Integers
+    trial_step: int, shard: Shard, _: Integers, pieces: Integers
 ) -> tuple[Floats, Spans]:
     weights = shard.piece_weights
-    if left_out:
+    if trial_step:
         users = shard.users.rated.offsets.searchsorted(shard.pieces[:-1], "right") - 1
-        weights *= users % left_out > 0
+        weights *= users % trial_step > 0
     return weights[pieces], Spans(shard.pieces[pieces], shard.pieces[1:][pieces])
 
 
-def _left_out(shard: Shard, step: int) -> Links:
+def _trial_users(shard: Shard, step: int) -> Links:
     return shard.users.rated.rows(np.arange(0, shard.users.n_users, step))
 
 
@@ -167,10 +173,12 @@ def _by_source(load: Callable[[], Links], counts: Integers) -> Links:
 def _better(
     load: Callable[[], Links], blocks: Solved, counts: Integers, trial: list[Callable[[], Links]]
 ) -> tuple[Links, bool]:
-    """The weights that better serve the `trial` users, and whether those are the blocks'."""
+    """The weights that better serve the `trial` users, or with none the blocks'. True if those."""
     local, is_rest = _by_source(load, counts), np.ones(len(counts), bool)
     is_rest[blocks.items] = False
     mixed = Links.joined([blocks.by_source(len(counts)), local.where(is_rest[local.items])])
+    if not trial:
+        return mixed, True
     users = Links.stacked([part() for part in trial])
     return (mixed, True) if _gain(mixed, users) > _gain(local, users) else (local, False)
 

@@ -20,6 +20,7 @@ from dlsrank.sparse.factors import FACTORED_ITEMS, factorize, gram_product, summ
 from dlsrank.sparse.links import Links
 
 LEAST_EVENTS, EVENTS_PER_GROUP, MOST_GROUPS = 1_500_000, 12_000, 1024
+LEAST_PEERS = 10  # a smaller group would hold one user's history, even after `forget`
 _RANK, _ROUNDS, _LIFTED_ITEMS = 32, 2, 2304
 _NEAREST, _SHARPNESS = 8, 30.0
 _TURN = 0.4  # radians per factor e in a history's length, so that peers are as active too
@@ -38,7 +39,7 @@ class Peers(NamedTuple):
     @classmethod
     def learn(cls, training: Training) -> Self | None:
         stats = training.stats
-        if (events := int(stats.counts.sum())) < LEAST_EVENTS:
+        if (events := stats.pairs) < LEAST_EVENTS or stats.is_live:  # which has live vectors
             return None
         head, seed = stats.most_used(FACTORED_ITEMS), stats.objective.seed
         places = stats.places(head)
@@ -46,7 +47,8 @@ class Peers(NamedTuple):
         times_gram = partial(training.total, "audiences", _times_gram, places, scales)
         factors, strengths = factorize(times_gram, len(scales), seed, _RANK)
         factors *= scales[:, None] / np.sqrt(strengths)
-        count = int(np.clip(events // EVENTS_PER_GROUP, 2, MOST_GROUPS))
+        users = training.total("users", _user_count)
+        count = max(2, min(events // EVENTS_PER_GROUP, users // (3 * LEAST_PEERS), MOST_GROUPS))
         drawn = training.total("centres", _drawn, stats.encoder.item_keys, seed, count)
         first = np.argsort(np.concatenate(drawn[0]), kind="stable")[:count]
         centres = _points(Links.stacked(drawn[1]).rows(first), places, factors)
@@ -55,7 +57,8 @@ class Peers(NamedTuple):
         lifted = min(len(head), _LIFTED_ITEMS)
         sums, sizes = training.total("peers", _item_sums, places, factors, centres, lifted)
         lifts = np.pad(_lifts(sums, sizes, factors[:lifted]), ((0, 0), (0, 1)))
-        return cls(places, factors, centres[sizes > 0], lifts[sizes > 0])
+        kept = sizes >= LEAST_PEERS
+        return cls(places, factors, centres[kept], lifts[kept]) if kept.any() else None
 
     def updated(self, change: Change) -> Self:
         return self._replace(places=change.stats.padded(self.places))
@@ -84,6 +87,10 @@ def _times_gram(shard: Shard, places: Integers, scales: Floats, basis: Floats) -
     rated = shard.users.rated._replace(items=places[shard.users.rated.items])
     by_user = np.asarray(rated.counts.clip(1) ** -0.25, np.float32)
     return gram_product(rated.scaled(by_user, scales), basis)
+
+
+def _user_count(shard: Shard) -> int:
+    return shard.users.n_users
 
 
 def _drawn(

@@ -5,7 +5,7 @@ their files' names. So a new signal is one new file, and changes no format.
 """
 
 import pkgutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from importlib import import_module
 from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
@@ -23,6 +23,7 @@ from dlsrank.sparse.links import Links, Spans, strongest_sums
 _PROPOSING = 64  # a history's strongest entries propose candidates; all its entries score them
 _BUDGET_EVENTS = 8_000_000  # past this, budgets of links grow with the root of the events
 _IMPERSONAL_WEIGHT = 0.01  # of non-personal signals in lists of similar items
+_VAST_PAIRS = 5_000_000
 _LONGEST_BREAK = 21  # periods
 ByItem = TypeVar("ByItem", Array, Links)
 
@@ -32,8 +33,10 @@ class ItemStats(NamedTuple):
 
     `counts` are users per item, and `mean_gains` are each item's gains, averaged over all users.
     In a live model, `last_time` and `doubted_time` are its `Clock`.
-    `long_sequences` is true if the next new item is wanted, after long histories in
-    order. Similar moments then do the work of second hops and embeddings.
+
+    The last two decide which signals there are, so they hold for a whole training, whatever is
+    held out. `long_sequences` is true if the next new item is wanted, after long histories in
+    order. `pairs` counts the distinct pairs of a user and an item.
     """
 
     objective: Objective
@@ -45,6 +48,7 @@ class ItemStats(NamedTuple):
     last_time: float
     doubted_time: float | None = None
     long_sequences: bool = False
+    pairs: int = 0
 
     @property
     def size(self) -> int:
@@ -58,6 +62,11 @@ class ItemStats(NamedTuple):
     @property
     def duration(self) -> float:
         return self.last_time - self.first_time or 1.0
+
+    @property
+    def is_vast(self) -> bool:
+        """Whether item weights are so well learned that some costly inputs add nothing to lists."""
+        return self.pairs >= _VAST_PAIRS
 
     @property
     def is_live(self) -> bool:
@@ -94,18 +103,24 @@ class ItemStats(NamedTuple):
 
     def padded(self, by_item: ByItem) -> ByItem:
         """With a row for every code. New rows copy the last, which is that of unknown items."""
+        more = self.size - (by_item.n_rows if isinstance(by_item, Links) else len(by_item))
+        if not more:
+            return by_item  # the very same, which `update` then need not store again
         if isinstance(by_item, Links):
-            more = self.size - by_item.n_rows
             return by_item._replace(offsets=np.pad(by_item.offsets, (0, more), "edge"))
-        more = self.size - len(by_item)
-        return np.concatenate([by_item, by_item[-1:].repeat(more, axis=0)]) if more else by_item
+        return np.concatenate([by_item, by_item[-1:].repeat(more, axis=0)])
 
 
 class Training(Protocol):
-    """The users to learn from, wherever they are. `tags` are the catalogue's, by item."""
+    """The users to learn from, wherever they are. `tags` are the catalogue's, by item.
+
+    If rankers have learned from some `earlier` signals, each signal makes the choices that it did
+    there. Otherwise the rankers would get inputs that they do not know.
+    """
 
     stats: ItemStats
     tags: Links | None
+    earlier: "Mapping[str, Signal]"
 
     def total(self, name: str, function: Callable[..., Any], *arguments: object) -> Any:
         """The sum of `function(shard, *arguments)` over all shards of users."""

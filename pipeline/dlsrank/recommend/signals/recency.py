@@ -27,6 +27,7 @@ HALF_LIVES = np.array([1 / 8, 1 / 2, 2, 8, 32, 128], np.float32)
 _TRENDS = tuple(f"trend, half-life {half_life:g}" for half_life in HALF_LIVES)
 _PROPOSING = {"popular now": 1, "popular lately": 3}  # places among the half-lives
 _TILT_PLACE, _TILT_POWER = 2, 0.7
+_HALVINGS = 24  # after which an event adds nothing
 _LEAST_SHARE = 1e-7
 _SAMPLED_TIMES, _PRIOR_EVENTS = 200_000, 10
 _YOUNGEST, _OLDEST = 0.1, 4096
@@ -147,7 +148,11 @@ def _first_and_last(users: Histories, stats: ItemStats) -> tuple[Floats, Floats]
 
 def _of_shard(shard: Shard, stats: ItemStats, step: int) -> tuple[Any, ...]:
     items, ages = shard.users.rated.items, stats.ages(shard.users)
-    sums = [np.bincount(items, np.exp2(-ages / half_life), stats.size) for half_life in HALF_LIVES]
     firsts, lasts = _first_and_last(shard.users, stats)
     times = np.asarray(shard.users.times)[::step][np.isfinite(ages[::step])]
-    return np.column_stack(sums), [firsts], [lasts], [times]
+    sums = np.empty((stats.size, len(HALF_LIVES)))
+    for place, half_life in reversed(list(enumerate(HALF_LIVES))):
+        counted = np.flatnonzero(ages < _HALVINGS * half_life)
+        items, ages = items[counted], ages[counted]
+        sums[:, place] = np.bincount(items, np.exp2(-ages / half_life), stats.size)
+    return sums, [firsts], [lasts], [times]

@@ -31,9 +31,6 @@ from dlsrank.sparse.ridge import solve_ridge
 
 RIDGES = np.array([1.5, 0.3], np.float32)  # the rating ranker weighs the two fits
 _BIAS_PASSES = 3
-_MANY_RATINGS = (
-    5_000_000  # from here on users' own fits add nothing to lists, for much of their time
-)
 # The mean squared length of each kind of factor, and the weight of the bias, in the kernel.
 _AUDIENCE_SHARE, _OPINION_SHARE, _BIAS_SHARE = 0.7, 0.3, 0.15
 # Shrinkage: the number of ratings at which an estimate counts half.
@@ -56,7 +53,6 @@ class Taste(NamedTuple):
     biases: Floats
     expected: Floats
     places: Integers
-    fits_for_lists: bool
 
     @classmethod
     def learn(cls, training: Training) -> Self | None:
@@ -76,8 +72,7 @@ class Taste(NamedTuple):
             opinions, second = opinions[:, 1:], second[1:]
         weighted = np.float32(_BIAS_SHARE**0.5) * biases[np.append(head, -1)]
         factors = np.column_stack([audience, opinions, weighted])
-        strengths, fits = np.concatenate([first, second]), bool(counts.sum() < _MANY_RATINGS)
-        return cls(factors, strengths, len(first), biases, expected, places, fits)
+        return cls(factors, np.concatenate([first, second]), len(first), biases, expected, places)
 
     def updated(self, change: Change) -> Self:
         padded = change.stats.padded
@@ -85,7 +80,7 @@ class Taste(NamedTuple):
         return self._replace(places=padded(self.places), biases=biases, expected=expected)
 
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
-        if self.fits_for_lists:
+        if not stats.is_vast:
             return self._columns(users, stats, for_ratings=False)
         return self._bias_columns()
 
