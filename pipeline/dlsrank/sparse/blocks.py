@@ -33,12 +33,12 @@ def blocks_of(cosines: Links, sizes: Floats, cell: int, halo: int, seed: int) ->
 
     graph = csr_array((cosines.weights, cosines.items, cosines.offsets), shape=(len(sizes),) * 2)
     graph, blocks, random = graph + graph.T, [], np.random.default_rng(seed)
-    for own in _cells(graph, np.arange(len(sizes)), -(-len(sizes) // cell), random):
-        links = graph[own]
+    for members in _cells(graph, np.arange(len(sizes)), -(-len(sizes) // cell), random):
+        links = graph[members]
         worth = (np.bincount(links.indices, links.data**2, len(sizes)) + 1e-9) * sizes
-        worth[own], count = -1, min(halo, len(sizes) - len(own))
+        worth[members], count = -1, min(halo, len(sizes) - len(members))
         others = np.sort(np.argpartition(-worth, count)[:count])
-        blocks.append(Block(np.append(own, others).astype(np.int32), len(own)))
+        blocks.append(Block(np.append(members, others).astype(np.int32), len(members)))
     return blocks
 
 

@@ -88,7 +88,7 @@ class LocalRidge:
         near = linked("local ridge", users.rated, self.weights, size, share, 0.0, self.in_blocks)
         near = near._replace(at=_remembered(near.at))
         yield near
-        is_plain = not (stats.encoder.scale.varies or stats.long_sequences)  # else these add little
+        is_plain = stats.hops_twice and not stats.encoder.scale.varies  # or taste does this
         if is_plain and not self.in_blocks:
             # The user's own items stay in the first hop, as they too pass their scores on.
             kept = _FIRST_HOP if stats.timed else 4 * _FIRST_HOP

@@ -74,6 +74,11 @@ class ItemStats(NamedTuple):
         return self.timed and self.objective.every is not None
 
     @property
+    def hops_twice(self) -> bool:
+        """Whether to follow links a second step. Similar moments or live vectors do better."""
+        return not (self.long_sequences or self.is_live)
+
+    @property
     def period(self) -> float:
         """In seconds, for a live model."""
         assert self.objective.every

@@ -101,7 +101,7 @@ class Taste(NamedTuple):
         if users.learned:
             user_values[0] = _audience_values(users, stats.counts)
             user_values[1] = _opinion_values(users, stats.counts, self.biases, standardised)
-        own = self.places[rated.items]
+        places = self.places[rated.items]
         longest, width = max(rated.counts.max(initial=0), 1), self.factors.shape[1]
 
         def at(items: Links) -> list[Floats]:
@@ -113,7 +113,7 @@ class Taste(NamedTuple):
             _fit_users(
                 *(
                     rated.offsets,
-                    own,
+                    places,
                     deviations,
                     user_values,
                     self.factors,

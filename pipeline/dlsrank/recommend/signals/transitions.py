@@ -57,7 +57,7 @@ class Transitions(NamedTuple):
         yield linked("next after the last", last, self.links, size)
         yield linked("next after the recent", recent, self.links, size, 1.0)
         yield linked("next after the rest", lately, self.links, size)
-        if not stats.long_sequences:
+        if stats.hops_twice:
             first_hop = recent.times(self.links, _FIRST_HOP, np.ones(size, np.float32))
             yield linked("next but one", first_hop, self.links, size, 1.0)
         yield by_item("lateness", self.lateness)
