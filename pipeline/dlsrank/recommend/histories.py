@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Array, Booleans, Floats, Integers
+from dlsrank.arrays import Array, Booleans, Floats, Integers, offsets_of, runs
 from dlsrank.hashing import scramble
 from dlsrank.recommend.scale import RatingScale
 from dlsrank.sparse.links import Links
@@ -162,7 +162,9 @@ def as_links(rows: "RatingsChunk") -> Links:
 
 def latest_items(rated: Links) -> Links:
     """The end of each history, which tells what its user is into now."""
-    return rated.where(rated.places >= rated.repeated(rated.counts - LATEST_ITEMS))
+    counts = np.minimum(rated.counts, LATEST_ITEMS)
+    entries = runs(rated.offsets[1:] - counts, counts)
+    return Links(offsets_of(counts), rated.items[entries], rated.weights[entries])
 
 
 def _dated(times: Floats) -> Floats:

@@ -70,7 +70,8 @@ class Timeline(NamedTuple):
     @classmethod
     def of(cls, times: Floats, every: float) -> Self:
         step = every / _STEPS
-        return cls(*np.unique(times[np.isfinite(times)] // step * step, return_counts=True))
+        steps, counts = np.unique(np.floor(times / step), return_counts=True)
+        return cls(steps[known := np.isfinite(steps)] * step, counts[known])
 
     @classmethod
     def merged(cls, parts: "list[Timeline]") -> Self:
