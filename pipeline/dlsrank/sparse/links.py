@@ -197,7 +197,12 @@ class Links(NamedTuple):
 
     def times_at(self, links: "Links", wanted: "Links", size: int) -> Floats:
         """The matrix product, at the entries of `wanted`. Its columns are `size` items."""
-        found, room = np.empty(len(wanted.items), np.float32), np.zeros(size, np.float32)
+        return np.asarray(self.powers_at(links, wanted, size, 1)[0])
+
+    def powers_at(self, links: "Links", wanted: "Links", size: int, count: int) -> Floats:
+        """`times_at` as a row. With a `count` of 2, a second row is for the squares of `links`."""
+        found = np.empty((count, len(wanted.items)), np.float32)
+        room = np.zeros(count * size, np.float32)
         _product_at(*self, *links, wanted.offsets, wanted.items, room, found)
         return found
 
@@ -354,9 +359,11 @@ def _product_at(
     found: Floats,
 ) -> None:
     """Only the wanted sums are cleared, since the others are never read."""
+    count = len(found)
     for row in range(len(offsets) - 1):
         for entry in range(wanted_offsets[row], wanted_offsets[row + 1]):
-            sums[wanted[entry]] = 0
+            for power in range(count):
+                sums[count * wanted[entry] + power] = 0
         for entry in range(offsets[row], offsets[row + 1]):
             item, weight, ahead = (
                 items[entry],
@@ -365,7 +372,15 @@ def _product_at(
             )
             prefetch(targets, link_offsets[ahead], link_offsets[ahead + 1])
             prefetch(strengths, link_offsets[ahead], link_offsets[ahead + 1])
-            for link in range(np.uint64(link_offsets[item]), np.uint64(link_offsets[item + 1])):
-                sums[np.uint32(targets[link])] += weight * strengths[link]
+            low, high = np.uint64(link_offsets[item]), np.uint64(link_offsets[item + 1])
+            if count == 1:
+                for link in range(low, high):
+                    sums[np.uint32(targets[link])] += weight * strengths[link]
+            else:
+                for link in range(low, high):
+                    place, strength = np.uint32(2 * targets[link]), strengths[link]
+                    sums[place] += weight * strength
+                    sums[place + np.uint32(1)] += weight * (strength * strength)
         for entry in range(wanted_offsets[row], wanted_offsets[row + 1]):
-            found[entry] = sums[wanted[entry]]
+            for power in range(count):
+                found[power, entry] = sums[count * wanted[entry] + power]

@@ -20,7 +20,7 @@ LEAST_EVENTS, LEAST_ITEMS = 1_500_000, 4000  # under these, local ridge and `eas
 LEAST_USERS, EVENTS_PER_ITEM, COVER = 10, 100, 0.97
 RIDGE, DIAGONAL_SHARE = 2.5, 0.35  # the first times the root of a cell's mean diagonal
 KEPT = 32, 128  # a regression keeps a weight for each user of its item, within these bounds
-MOST_LINKS = 256  # the regressions that one item stays in, which bounds the cost of scoring
+MOST_LINKS = 160  # the regressions that one item stays in, which bounds the cost of scoring
 _NEIGHBOURS = 48
 
 

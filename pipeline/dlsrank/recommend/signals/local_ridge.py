@@ -10,7 +10,7 @@ of both ways, and the one that serves them better is kept.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -52,10 +52,6 @@ class LocalRidge:
     weights: Links
     in_blocks: bool
 
-    @cached_property
-    def squares(self) -> Links:
-        return self.weights.weighted(np.square(self.weights.weights))
-
     @classmethod
     def learn(cls, training: Training) -> Self:
         counts, head = training.stats.counts, block_items(training.stats)
@@ -86,9 +82,10 @@ class LocalRidge:
         size = stats.size
         share = _BLOCKS_SHARE if self.in_blocks and not stats.sequential else 1.0
         near = linked("local ridge", users.rated, self.weights, size, share, 0.0, self.in_blocks)
-        near = near._replace(at=_remembered(near.at))
-        yield near
         is_plain = stats.hops_twice and not stats.encoder.scale.varies  # or taste does this
+        has_strengths = is_plain or (self.in_blocks and not stats.long_sequences)
+        powers = _remembered(partial(users.rated.powers_at, self.weights, size=size, count=2))
+        yield near._replace(at=lambda items: powers(items)[0]) if has_strengths else near
         if is_plain and not self.in_blocks:
             # The user's own items stay in the first hop, as they too pass their scores on.
             kept = _FIRST_HOP if stats.timed else 4 * _FIRST_HOP
@@ -98,11 +95,10 @@ class LocalRidge:
 
         def strengths(items: Links) -> list[Floats]:
             """The score itself, and how much of it is owed to a few strong links."""
-            sums = near.at(items).clip(0) + 1e-3
-            squares = users.rated.times_at(self.squares, items, size)
+            sums, squares = powers(items)[0].clip(0) + 1e-3, powers(items)[1]
             return [np.log(sums), np.sqrt(squares) / (sums + 2e-3)]
 
-        if is_plain or (self.in_blocks and not stats.long_sequences):
+        if has_strengths:
             yield Features(("local ridge, unscaled", "strongest links"), strengths)
         if stats.sequential:
             for name, recent in zip(("last", "recent"), users.recent(0.25, 2), strict=True):
