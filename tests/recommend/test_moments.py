@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dlsrank
 from dlsrank.recommend.histories import of_one_person
 from dlsrank.recommend.signals import moments
-from dlsrank.recommend.signals.moments import Moments, tapes_of
+from dlsrank.recommend.signals.moments import SimilarMoments, tapes_of
 from recommenders import dense
 
 
@@ -79,7 +79,7 @@ def test_items_without_times_have_no_order(worlds):
 def test_past_its_budget_it_keeps_a_share_of_whole_histories(worlds, monkeypatch, share, kept):
     users, stats = worlds["films"].users, worlds["films"].stats
     monkeypatch.setattr(moments, "MOST_EVENTS", share * stats.counts.sum())
-    signal = Moments.of(tapes_of(users, stats), stats.size)
+    signal = SimilarMoments.of(tapes_of(users, stats), stats.size)
     assert histories_on(signal.tape) == rows(users.rated.items, users.rated)[3::4][:kept]
     assert bool(len(signal.votes(users, stats)[0].items)) == bool(kept)
 

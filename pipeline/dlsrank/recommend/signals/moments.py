@@ -35,7 +35,7 @@ _RARE = 3e-4  # smaller chances of coming next are much the same
 _SHARE = 12.0
 
 
-class Moments(NamedTuple):
+class SimilarMoments(NamedTuple):
     """`tape` holds histories end to end, and `pairs` links each item to those right after it.
 
     A link weighs the chance of that step. Link k occurs at `places[starts[k]:starts[k + 1]]`,
@@ -115,7 +115,7 @@ class Moments(NamedTuple):
         return Links(offsets, items, votes), Links(offsets, items, squares)
 
 
-SIGNAL = Moments
+SIGNAL = SimilarMoments
 
 
 def tapes_of(users: Histories, stats: ItemStats) -> list[Integers]:
