@@ -125,7 +125,7 @@ def test_an_interrupted_run_resumes_after_its_last_stage(few, tmp_path, monkeypa
 
     whole = run(few, tmp_path / "whole")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(job, "ranked_lists", interrupt)
+        patch.setattr(job, "stage_lists", interrupt)
         run(few, tmp_path / "out")
     assert not (tmp_path / "out/model.zarr").exists()
     shutil.copytree(tmp_path / "out", tmp_path / "other")

@@ -19,7 +19,7 @@ from dlsrank.keywords import BacktestKeywords, with_keywords
 from dlsrank.measures.conventions import list_names
 from dlsrank.progress import muted, say, stage, timed_stages
 from dlsrank.recommend.fitting.defaults import checked_objective
-from dlsrank.recommend.job import allowed_items, means_of, rules_identity, without_nan
+from dlsrank.recommend.job import allowed_items, means_of, without_nan
 from dlsrank.recommend.measuring import overview
 from dlsrank.recommend.measuring.answers import Answers, Question
 from dlsrank.recommend.measuring.breakdowns import NDCG, OURS, TOP
@@ -109,7 +109,7 @@ def backtest(
     rules = Rules.of(asked.exclude_items, asked.only_items, asked.max_per)
     # Rivals are no part of it: a function cannot be recognised, so they are always called again.
     timing = asked.start, asked.periods, asked.every, asked.train_every
-    identity = [fingerprint(events, options), objective, timing, asked.top, rules_identity(rules)]
+    identity = [fingerprint(events, options), objective, timing, asked.top, rules.texts()]
     names = METRICS, REPORT, JUDGED
     with (
         output_folder(out, "backtest", names, overwrite=overwrite, identity=identity) as folder,

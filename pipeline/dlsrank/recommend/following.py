@@ -9,13 +9,11 @@ from dlsrank.arrays import Floats
 from dlsrank.fields import join_rows
 from dlsrank.recommend.fitting.shards import stacked
 from dlsrank.recommend.histories import Histories, as_links, latest_items
-from dlsrank.recommend.periods import Clock
+from dlsrank.recommend.periods import LATEST, Clock
 from dlsrank.recommend.serving.scorer import Signals
 from dlsrank.recommend.signals.protocol import Change, ItemStats
 from dlsrank.sparse.links import Links
 from dlsrank.storage.events import CodedRatings, RatingsChunk
-
-_LATEST = 0.98  # this quantile of a batch's times counts as now, since a few may be mistyped
 
 
 class Touched(NamedTuple):
@@ -81,5 +79,5 @@ def _clock(stats: ItemStats, times: Floats) -> Clock:
         return clock
     if stats.is_live:
         return clock.after(times, stats.period)
-    elapsed = np.quantile(times, _LATEST, method="lower") - clock.now
+    elapsed = np.quantile(times, LATEST, method="lower") - clock.now
     return Clock(clock.now + float(np.clip(elapsed, 0, stats.duration)))

@@ -7,11 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
-
 from dlsrank.arrays import Booleans
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.handover import for_workers
 from dlsrank.datasets.ingest import as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions, epoch_seconds
 from dlsrank.errors import InputError
@@ -20,8 +17,8 @@ from dlsrank.ids import Vocabulary
 from dlsrank.keywords import several
 from dlsrank.measures.conventions import list_names
 from dlsrank.progress import say, stage, timed_stages
-from dlsrank.recommend.bulk import ranked_lists
 from dlsrank.recommend.fitting.defaults import checked_objective
+from dlsrank.recommend.list_files import stage_lists
 from dlsrank.recommend.measuring import overview
 from dlsrank.recommend.measuring.answers import PREVIOUS
 from dlsrank.recommend.measuring.baselines import BASELINES
@@ -34,12 +31,10 @@ from dlsrank.recommend.model.stored import open_model, save_model
 from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.options import RunOptions
 from dlsrank.recommend.periods import duration_seconds
-from dlsrank.recommend.serving.lists import fallback_list, list_table, user_tables, write_tables
 from dlsrank.recommend.serving.rules import Rules, Values, check_top
 from dlsrank.recommend.training import train_model
 from dlsrank.report.page import render_report
 from dlsrank.storage import paths
-from dlsrank.storage.files import write_table
 from dlsrank.storage.folders import OutputFolder, output_folder
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsStore
@@ -94,7 +89,7 @@ def run_job(
     # Files of items are read first, so that a mistyped path is refused before the long work.
     rules = Rules.of(settings.exclude_items, settings.only_items, settings.max_per)
     measuring = settings.holdout, settings.date, settings.metric_names
-    listing = settings.top, rules_identity(rules)
+    listing = settings.top, rules.texts()
     identity = [fingerprint(ratings, options), settings.objective, *measuring, *listing]
     names = LISTS, FALLBACK, MODEL_NAME, METRICS, REPORT
     with (
@@ -123,7 +118,8 @@ def run_job(
             extras = {"rules": rules, "allowed": allowed, "figures": figures}
             model, saved = _trained(train, extras, work)
             if not settings.model_only:
-                _write_lists(model, folder)
+                with stage("Lists"):
+                    stage_lists(model, None, folder, work.root)
             result["examples"] = overview.examples(model, dict.fromkeys(shown))
         lists = None if failures or settings.model_only else folder.staged(LISTS)
         result |= {"unmet": failures, "seconds": seconds}
@@ -140,10 +136,6 @@ def allowed_items(store: RatingsStore, rules: Rules) -> Booleans:
     if rules.max_per:
         Values.of(catalogue, rules.max_per)
     return rules.allowed(Vocabulary(catalogue["item"].combine_chunks()))
-
-
-def rules_identity(rules: Rules) -> list[Any]:
-    return [rules.max_per, *(ids is not None and ids.tolist() for ids in rules[:2])]
 
 
 def _advise(store: RatingsStore, objective: Objective) -> None:
@@ -202,14 +194,6 @@ def _failures(
                 say(f"{each.failure(ours, means)}. That may be chance, so it passes.")
                 wanted.remove(each)
     return unmet(wanted, ours, means)
-
-
-def _write_lists(model: TrainedModel, folder: OutputFolder) -> None:
-    listing, users = model.listing(model.trained.top), np.arange(len(model.user_ids))
-    with stage("Lists"):
-        blocks = ranked_lists(model, listing, users, for_workers(folder.workspace.url("scorer")))
-        write_tables(folder.staged(LISTS), user_tables(model, blocks))
-        write_table(folder.staged(FALLBACK), list_table(model, fallback_list(model, listing)))
 
 
 def _write_report(

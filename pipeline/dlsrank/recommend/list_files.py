@@ -23,7 +23,7 @@ from dlsrank.recommend.serving.lists import (
 from dlsrank.sparse.links import Links
 from dlsrank.storage import paths
 from dlsrank.storage.files import write_table
-from dlsrank.storage.folders import UpdatedFolder
+from dlsrank.storage.folders import ResultsFolder, UpdatedFolder
 from dlsrank.storage.parts import Part
 
 _BLOCK_ROWS = 500_000
@@ -97,7 +97,7 @@ def _active_users(model: TrainedModel) -> Integers:
 
 
 def stage_lists(
-    model: TrainedModel, users: Integers | None, folder: UpdatedFolder, work: str
+    model: TrainedModel, users: Integers | None, folder: ResultsFolder, work: str
 ) -> None:
     """New lists for these users, or for all, beside everyone else's earlier ones."""
     listing, everyone = model.listing(model.trained.top), np.arange(model.log.n_users)
@@ -110,7 +110,7 @@ def stage_lists(
     stage_fallback(model, folder)
 
 
-def stage_fallback(model: TrainedModel, folder: UpdatedFolder) -> None:
+def stage_fallback(model: TrainedModel, folder: ResultsFolder) -> None:
     items = fallback_list(model, model.listing(model.trained.top))
     write_table(folder.staged(FALLBACK), list_table(model, items))
 

@@ -18,7 +18,7 @@ _LONGER, _SHORTER = (7 * DAY, 28 * DAY, 91 * DAY, 364 * DAY), (DAY, 6 * HOUR, HO
 _LEAST_PERIODS, _LEAST_EVENTS = 8, 25  # in the log, and in a period
 _LONGEST_GAP = 4  # periods with no event, after which a time may be misdated
 _STEPS = 256  # of a timeline, in a period
-_LATEST = 0.98  # this quantile of the last period's times counts as now, since a few may be wrong
+LATEST = 0.98  # this quantile of the latest times counts as now, since a few may be wrong
 _MOST_MISDATED = 0.25  # a share of the events
 _RATE_PERIODS = 28
 
@@ -98,7 +98,7 @@ class Timeline(NamedTuple):
         """The time from which the ages of events are counted."""
         start = self.times.searchsorted(self.times[-1] - every, "right")
         passed = self.counts[start:].cumsum()
-        return float(self.times[start + passed.searchsorted(max(1, int(_LATEST * passed[-1])))])
+        return float(self.times[start + passed.searchsorted(max(1, int(LATEST * passed[-1])))])
 
     def _up_to(self, is_cut: Booleans) -> "Timeline":
         stop = np.append(is_cut, True).argmax()

@@ -14,7 +14,7 @@ from dlsrank.storage.store import is_store, move_store, root_of
 from dlsrank.storage.workspace import Workspace, scratch_in, taken_over, workspace
 
 
-class _Folder:
+class ResultsFolder:
     """Results are written in `staging`, then moved here and listed in `RESULTS_RECORD`.
 
     They are published only if that record is still the one that this job started from.
@@ -44,7 +44,7 @@ class _Folder:
         self._seen = content
 
 
-class OutputFolder(_Folder):
+class OutputFolder(ResultsFolder):
     """All the results of one command."""
 
     def __init__(self, url: str, command: str, work: Workspace, seen: bytes | None) -> None:
@@ -75,7 +75,7 @@ class OutputFolder(_Folder):
         self.published = True
 
 
-class UpdatedFolder(_Folder):
+class UpdatedFolder(ResultsFolder):
     """Files that must change together with a store in the same folder."""
 
     @contextmanager

@@ -70,21 +70,23 @@ def fit_ranker(
     table = replace(table, rows=examples.repartition(count))
     count, history = len(table.rows.partitions), RoundHistory()
 
-    def fitted(kernel: Kernel, penalty: float, scores: Floats) -> tuple[Whitening, Floats, Floats]:
-        """A correction to the `scores`: its basis, its coefficients, and the scores with it."""
+    def fitted(kernel: Kernel, penalty: float, scores: Floats) -> tuple[Whitening, Risk, Floats]:
+        """A correction to the `scores`: its basis, its risk, and the point that minimises that."""
         whitening = Whitening(kernel, ranker.points(sample[:CENTERS]), _DEPENDENT)
         machines = ItemMachines(table, ranker.points, whitening, count, history.meter, np.float32)
         given = terms._replace(offsets=scores)
         risk = Risk(machines, given, _LOSS, penalty / terms.total, len(whitening), seed=seed)
         with muted():
             point = history.newton(risk, Settings(tol=TOLERANCE, rounds=_MOST_STEPS)).point
-        return whitening, whitening.coefficients(point), scores + machines.scores(point)
+        return whitening, risk, point
 
     scores = slope * guesses
     if ridge.linear:
-        whitening, weights, scores = fitted(Linear(), ridge.linear, scores)
-        ranker, history = replace(ranker, linear=weights @ whitening.basis.centers), RoundHistory()
-    whitening, coefficients, _ = fitted(ranker.kernel, ridge.kernel, scores)
+        whitening, risk, point = fitted(Linear(), ridge.linear, scores)
+        ranker = replace(ranker, linear=whitening.coefficients(point) @ whitening.basis.centers)
+        scores, history = scores + risk.scores(point), RoundHistory()
+    whitening, _, point = fitted(ranker.kernel, ridge.kernel, scores)
+    coefficients = whitening.coefficients(point)
     residuals = [row["residual"] for row in history.rows]
     return replace(
         ranker, centers=whitening.basis.centers, coefficients=coefficients, residuals=residuals

@@ -73,8 +73,7 @@ class SimilarMoments(NamedTuple):
         return cls(tape, pairs.weighted(pairs.weights / pairs.repeated(shrunk)), starts, places)
 
     def updated(self, change: Change) -> Self:
-        pairs = change.stats.padded(self.pairs)
-        return self if pairs.n_rows == self.pairs.n_rows else self._replace(pairs=pairs)
+        return self._replace(pairs=change.stats.padded(self.pairs))
 
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
         votes, squares = self.votes(users, stats)
