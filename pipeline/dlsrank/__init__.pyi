@@ -23,8 +23,8 @@ from .experiments.table2 import reproduce_table2 as reproduce_table2
 from .experiments.table3 import reproduce_table3 as reproduce_table3
 from .leaderboards.board import leaderboard as leaderboard
 from .recommend.backtest import backtest as backtest
-from .recommend.bulk import rerank as rerank
 from .recommend.forget import forget as forget
+from .recommend.pairs import rerank as rerank
 from .recommend.person import Recommendation as Recommendation
 from .recommend.person import recommend_from_export as recommend_from_export
 from .recommend.person import recommend_to_user as recommend_to_user

@@ -18,15 +18,15 @@ from dlsrank.readers.formats.raw import listed
 from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.readers.schema.names import USUAL, first_named
 from dlsrank.readers.tables import open_table
-from dlsrank.recommend.bulk import (
+from dlsrank.recommend.bulk import ranked_lists
+from dlsrank.recommend.model.id_types import column_of, distinct_ids
+from dlsrank.recommend.model.model import TrainedModel
+from dlsrank.recommend.pairs import (
     SCORED_PAIRS,
     logged_columns,
     pair_options,
-    ranked_lists,
     scored_pairs,
 )
-from dlsrank.recommend.model.id_types import column_of, distinct_ids
-from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.serving.lists import group_lists, known, list_frame, stacked
 from dlsrank.recommend.serving.rules import Listing
 
