@@ -13,15 +13,14 @@ from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.recommend.histories import Histories, of_one_person
 from dlsrank.recommend.serving.candidates import (
     CANDIDATES,
-    SCORE_STEP,
     Inputs,
     candidates,
     list_inputs,
-    proposals,
     rating_inputs,
 )
+from dlsrank.recommend.serving.order import Order, Scored, held
 from dlsrank.recommend.serving.ranker import SharedRanker
-from dlsrank.recommend.signals.protocol import Features, ItemStats, Request, Signal
+from dlsrank.recommend.signals.protocol import Features, ItemStats, Signal
 from dlsrank.sparse.links import Links
 
 LONGEST_HISTORY = 2048
@@ -85,19 +84,47 @@ class Scorer(NamedTuple):
     def stats(self) -> ItemStats:
         return self.signals.stats
 
-    def recommend(self, users: Histories, top: int, allowed: Booleans) -> Links:
-        """Best first, and short only if too few items are left. A longer list starts the same."""
+    def recommend(
+        self, users: Histories, top: int, allowed: Booleans, excluded: Links | None = None
+    ) -> Links:
+        """Best first, and short only if too few items are left. A longer list starts the same.
+
+        A user's `excluded` items drop out of their list, and change nothing else in it.
+        """
+        order = self._order(users, allowed)
+
+        def kept(items: Links) -> Links:
+            size = self.stats.size
+            return items if excluded is None else items.where(~held(excluded, items, size))
+
+        scores = self.lists.score(list_inputs(order.columns, order.usual))
+        ranked = kept(order.usual.weighted(scores)).highest(top, allowed)
+        if (top > CANDIDATES or excluded is not None) and (ranked.counts < top).any():
+            for step, more in enumerate(order.later_tiers()):
+                ranked = Links.joined([ranked, kept(more)]).highest(top, allowed)
+                if not step and (ranked.counts == top).all():  # the last tier comes in pieces
+                    break
+        return ranked
+
+    def score(
+        self,
+        users: Histories,
+        items: Links,
+        allowed: Booleans | None = None,
+        features: bool = False,
+    ) -> Scored:
+        """Each user's `items`, scored as `recommend` would, and with `features` the inputs too.
+
+        Any code may be given, in any order and more than once. By default all items are `allowed`.
+        """
+        allowed = np.ones(self.signals.n_items, bool) if allowed is None else allowed
+        return self._order(users, allowed).scored(items, features)
+
+    def _order(self, users: Histories, allowed: Booleans) -> Order:
         signals = self.signals
         columns, banned = signals.list_columns(users), signals.banned(users)
-        items = signals.candidates(columns, banned, allowed)
-        ranked = items.weighted(self.lists.score(list_inputs(columns, items)))
-        ranked = ranked.highest(min(top, CANDIDATES), allowed)
-        if top <= CANDIDATES:
-            return ranked
-        taken, discounts = Links.joined([banned, ranked]), signals.discounts(allowed)
-        more = _following(columns, taken, top - CANDIDATES, discounts)
-        lowest = ranked.weights[ranked.offsets[1:][more.owners] - 1]
-        return Links.joined([ranked, more.weighted(lowest - SCORE_STEP * (1 + more.places))])
+        usual = signals.candidates(columns, banned, allowed)
+        return Order(self.lists, columns, usual, banned, allowed, self.stats.size)
 
     def rate(self, users: Histories, items: Links) -> Floats:
         return self.ratings.score(self.signals.rating_inputs(users, items))
@@ -126,16 +153,6 @@ class Scorer(NamedTuple):
         size, added = len(user.ratings), self.contributions(user, items).T.ravel()
         rows = Links.of(np.full(len(items), size), np.tile(np.arange(size), len(items)), added)
         return rows.where(added > 0).highest(count, np.ones(size, bool))
-
-
-def _following(columns: list[Features], taken: Links, count: int, discounts: Floats) -> Links:
-    """The next best items. They are proposed in fixed rounds, so that `count` changes no order."""
-    rounds: list[Links] = []
-    while (done := CANDIDATES * (2 ** len(rounds) - 1)) < min(count, len(discounts)):
-        request = Request(done + CANDIDATES, discounts, Links.joined([taken, *rounds]))
-        rounds.append(proposals(columns, request).descending())
-    more = Links.joined(rounds)
-    return more.where(more.places < count)
 
 
 def best_of(scores: Floats, top: int, allowed: Booleans) -> Links:
