@@ -121,6 +121,15 @@ class _Pass:
         fresh = _Pass(self.schema, self.details, self.titles_until, self.statuses)
         return read(fresh.events(table, blocks, integers=True), url), fresh
 
+    def titled(
+        self,
+        read: Callable[..., Result],
+        table: TableReader,
+        url: str,
+        blocks: RawReader | None = None,
+    ) -> Result:
+        return read(_Pass(self.schema, self.details).events(table, blocks, with_details=True), url)
+
     def _keep_titles(self, batch: pa.RecordBatch) -> None:
         """Repeated items are merged whenever the list triples, so memory follows the items."""
         if self.titles_until is not None:
@@ -253,11 +262,20 @@ class RatingsReader:
         self._pass = _Pass(self.schema, self._details)
         return self._pass.events(self.table, self.sample.all_blocks, needs_ids=needs_ids)
 
-    def titled_events(self) -> Iterator[pa.RecordBatch]:
-        """`events` with the titles that the log itself gives. If it gives none, nothing is read."""
-        if self._details:
-            rows = _Pass(self.schema, self._details)
-            yield from rows.events(self.table, self.sample.all_blocks, with_details=True)
+    def read_titled(
+        self,
+        url: str,
+        read: Callable[[Iterator[pa.RecordBatch], str], Result],
+        combine: Callable[[Sequence[Result]], Result],
+    ) -> Result | None:
+        """`read`, with the titles that the log itself gives. If it gives none, nothing is read."""
+        from dlsrank.readers.partitions import read_in_pieces
+
+        if not self._details:
+            return None
+        run = partial(_Pass(self.schema, self._details).titled, read)
+        done = read_in_pieces(self.table, url, run, combine)
+        return run(self.table, url, self.sample.all_blocks) if done is None else done
 
     def read(
         self,
@@ -309,8 +327,12 @@ class RatingsReader:
             raise NoEventsError(f"No row of {self.name} has {tests}. Check --where.")
         raise NoEventsError(f"{self.name} holds no ratings. Check that it was saved whole.")
 
-    def catalogue(self) -> pa.Table | None:
-        """What is known of each item. It may hold items that nobody has had."""
+    def catalogue(self, found: list[pa.Table] | None = None) -> pa.Table | None:
+        """What is known of each item. It may hold items that nobody has had.
+
+        The titles in the log's own rows are those of the last pass, or any that were `found`.
+        """
+        found = self._pass.titles if found is None else found
         try:
             options = replace(self._options, item_column=self.roles["item"])
             self._catalogue_notes, ids = [], self._first_items() if self.lists_other_items else None
@@ -321,9 +343,9 @@ class RatingsReader:
                 raise
             # The user did not name these files, so they are optional.
             known, self._catalogue_notes = None, [f"Titles are left out. {error.message}"]
-        if not self._pass.titles or (known and "title" in known.column_names):
+        if not found or (known and "title" in known.column_names):
             return known
-        titles = catalogue.settled(catalogue.merged(self._pass.titles))
+        titles = catalogue.settled(catalogue.merged(found))
         if known is None:
             return titles
         known = catalogue.aligned(titles["item"].combine_chunks(), known, self._options)

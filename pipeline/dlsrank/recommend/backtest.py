@@ -170,7 +170,7 @@ def _schedule(log: DatedLog, asked: Any, work: Workspace) -> Timetable:
                 f"{iso(times[-1])[:10]}, so that there are events on both sides of {iso(start)}."
             )
         if not asked.every:
-            past = log.before(start, training_folder(work, 0))
+            past = log.before(np.array([start]), 0, training_folder(work, 0))
             extent = Extent.of(whole, _usual_period(past))
         most = max(1, math.ceil((extent.end - start) / extent.every))
     else:

@@ -1,7 +1,7 @@
 """The pass over a log's source: its rows go to temporary files, and facts about them come back."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from dlsrank.arrays import Array, Booleans
 from dlsrank.blocks import rebatch, take
 from dlsrank.cluster.dataset import Chunk, Dataset, add
+from dlsrank.cluster.tasks import combined
 from dlsrank.datasets.log.buckets import as_numbers, as_text
-from dlsrank.datasets.log.sources import Reader
+from dlsrank.datasets.log.sources import Reader, Spread
 from dlsrank.datasets.options import IngestOptions, epoch_seconds
 from dlsrank.progress import update
 from dlsrank.readers.ratings import RatingsReader
@@ -58,7 +59,16 @@ def read_log(reader: Reader, options: IngestOptions, rows: int, url: str) -> Log
     spill = partial(_spilled, options, rows, f"{url}-all")
     if isinstance(reader, RatingsReader):
         return reader.read(url, spill, _joined, epoch_seconds(options.filters.until, "--until"))
+    if isinstance(reader.events, Spread) and (batches := reader.events.batches).size > rows // 2:
+        urls = (f"{url}-{index}" for index in range(len(batches.partitions)))
+        tasks = batches.tasks("read rows", _of_partition, spill, each=urls)
+        log: Log = combined("read rows", tasks, _joined, fan_in=8)
+        return log
     return spill(reader.events(), f"{url}-all")
+
+
+def _of_partition(batches: Dataset[pa.RecordBatch], url: str, spill: Callable[..., Log]) -> Log:
+    return spill(batches.blocks(), url)
 
 
 def _spilled(

@@ -25,6 +25,16 @@ _LARGE_BYTES = 30_000_000
 
 
 @dataclass(frozen=True)
+class Spread:
+    """The `events` of `KnownRatings`, where workers can read them."""
+
+    batches: Dataset[pa.RecordBatch]
+
+    def __call__(self) -> Iterator[pa.RecordBatch]:
+        return self.batches.blocks()
+
+
+@dataclass(frozen=True)
 class KnownRatings:
     """Events in the form that `RatingsReader.events` gives. Any `weights` are applied already."""
 
@@ -90,7 +100,7 @@ def stored_ratings(store: RatingsStore, options: RatingsOptions) -> KnownRatings
     catalogue = store.catalogue() if listed is None else listed
     return KnownRatings(
         summary.source,
-        partial(_events_of, store),
+        Spread(event_dataset(store).map(with_ids, store)),
         lambda: catalogue,
         replace(summary.schema, repeats=options.repeats or summary.schema.repeats),
         has_rating=not store.implicit,
@@ -103,18 +113,18 @@ def stored_ratings(store: RatingsStore, options: RatingsOptions) -> KnownRatings
     )
 
 
-def _events_of(store: RatingsStore) -> Iterator[pa.RecordBatch]:
-    items, kinds = store.item_ids(), pa.array(list(store.summary.event_weights), pa.string())
-    for index in range(store.n_chunks):
-        chunk = store.events(index)
-        columns = {
-            "user": store.user_ids(index).take(chunk.users - chunk.first_user),
-            "item": items.take(chunk.items),
-            "rating": chunk.ratings,
-            "time": chunk.times,
-            "event": None if chunk.kinds is None else kinds.take(chunk.kinds),
-        }
-        yield pa.record_batch({name: cells for name, cells in columns.items() if cells is not None})
+def with_ids(chunk: RatingsChunk, store: RatingsStore) -> pa.RecordBatch:
+    """Any rows of one of the store's chunks, as a reader gives them."""
+    users = store.user_ids(store.chunk_of(chunk.first_user))
+    kinds = pa.array(list(store.recorded.event_weights), pa.string())
+    columns = {
+        "user": users.take(chunk.users - chunk.first_user),
+        "item": store.item_ids().take(chunk.items),
+        "rating": chunk.ratings,
+        "time": chunk.times,
+        "event": None if chunk.kinds is None else kinds.take(chunk.kinds),
+    }
+    return pa.record_batch({name: cells for name, cells in columns.items() if cells is not None})
 
 
 def store_dataset(store: RatingsStore) -> Dataset[RatingsChunk]:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.cluster.dataset import Dataset
@@ -41,10 +41,10 @@ _AS_THEY_ARE = IngestOptions(unrated_value="none")
 
 
 class _Seen(NamedTuple):
-    """What a period held: its judged events, its number of `rows`, and what `Recent` takes."""
+    """What a period held: its judged events, its `rows` by chunk, and what `Recent` takes."""
 
     held: HeldOut
-    rows: int
+    rows: list[int]
     items: Integers
     sums: Floats
     gains: Floats
@@ -76,7 +76,7 @@ class Replay:
     training: str = "Training"
     _models: dict[str, TrainedModel] = field(default_factory=dict)
     _reached: int = -1  # the period whose lists the models would make
-    _sizes: dict[int, int] = field(default_factory=dict)
+    _sizes: dict[int, list[int]] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[tuple[HeldOut, Answers]]:
         whole, schedule, objective = self.log.whole, self.schedule, self.objective
@@ -133,7 +133,7 @@ class Replay:
         return self._models[OURS]
 
     def _least_liked(self) -> float:
-        past = self.log.before(self.schedule.start, training_folder(self.work, 0)).summary
+        past = self.log.before(self.schedule.bounds, 0, training_folder(self.work, 0)).summary
         return self.objective.least_liked(past.minimum, past.maximum, past.mean, past.summed)
 
     def _answers(self, period: int, held: HeldOut, recent: Recent) -> Answers:
@@ -155,7 +155,7 @@ class Replay:
             if previous := self.previous():
                 self._models[PREVIOUS] = previous
         for done in range(self._reached, period):
-            if not self._sizes[done]:
+            if not any(self._sizes[done]):
                 continue
             with muted(), stage("Updates"):
                 for name, model in self._models.items():
@@ -167,7 +167,7 @@ class Replay:
         if period:
             paths.remove(training_folder(self.work, period - self.schedule.train_every).root)
         with muted(), stage("Ingest"):
-            past = self.log.before(self.schedule.ends(period)[0], work)
+            past = self.log.before(self.schedule.bounds, period, work)
         if saved := work.finished("model"):
             model = open_model(saved.url)
         else:
@@ -187,18 +187,14 @@ class Replay:
         paths.remove(folder)  # an attempt that was killed may have left a part of it
         if needs_merging(model.log):
             model = replace(model, log=merged(model.log, _Folder(f"{folder}/merged")))
-        items = self._catalogues.get(period)
-        batch = self.log.batch(self._active, self.schedule.ends(period), model.log, items)
+        sizes, bounds = self._sizes[period], self.schedule.bounds
+        batch = self.log.batch(self._active, sizes, bounds, period, model.log)
         return with_batch(model, _Folder(f"{folder}/added"), batch, _AS_THEY_ARE, folder)[0]
 
     @cached_property
     def _active(self) -> Dataset[Active]:
         paths.remove(folder := self.work.url("active"))
         return self.log.active_since(self.schedule.ends(-WEEK)[0], folder)
-
-    @cached_property
-    def _catalogues(self) -> dict[int, pa.Table]:
-        return self.log.catalogues(self.schedule.bounds)
 
     @cached_property
     def _items(self) -> Vocabulary:
@@ -228,17 +224,17 @@ def period_means(lists: ListFigures) -> dict[str, dict[str, float | None]]:
 def _seen(
     active: Active, ends: Floats, every: float, rule: HitRule, fronts: list[Integers], liked: float
 ) -> _Seen:
-    users, events = active.between(*ends)
+    users, _, events = active.between(*ends)
     kept, later = events.within(-np.inf, ends[0]), events.within(*ends)
     held = HeldOut.of(users, kept, later, rule)
     tried = np.flatnonzero((held.had > 0) & (held.events.counts > 0))[:_TRIAL_USERS]
     seen = None if rule.include_seen else kept.of_users(tried)
     gains = trial_gains(fronts, seen, held.liked(liked).rows(tried), rule.n_items)
     held = held.of_users(np.flatnonzero(held.events.counts)).sample()
-    return _Seen(held, len(later.items), *decayed(events, ends, every, rule), gains)
+    return _Seen(held, [len(later.items)], *decayed(events, ends, every, rule), gains)
 
 
 def _merged(parts: Sequence[_Seen]) -> _Seen:
     held, rows, items, sums, gains = zip(*parts, strict=True)
     found = np.concatenate(items), np.hstack(sums), np.sum(gains, axis=0)
-    return _Seen(HeldOut.merged(held), sum(rows), *found)
+    return _Seen(HeldOut.merged(held), [*chain(*rows)], *found)
