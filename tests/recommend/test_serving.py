@@ -12,7 +12,7 @@ import pytest
 
 from dlsrank import Recommender
 from dlsrank.errors import InputError
-from dlsrank.recommend import bulk, histories
+from dlsrank.recommend import histories
 from dlsrank.recommend.signals import ease
 
 LETTERBOXD = "Date,Name,Year,Letterboxd URI"
@@ -138,7 +138,6 @@ def test_results_do_not_depend_on_block_sizes(ratings, recommender, lists, monke
     pairs = ratings.sample(300, random_state=0)
     whole = recommender.rerank(pairs)
     monkeypatch.setattr(histories, "BATCH_USERS", 7)
-    monkeypatch.setattr(bulk, "_LIST_ROWS", 300)
     pd.testing.assert_frame_equal(recommender.rerank(pairs), whole, atol=1e-5)
     pd.testing.assert_frame_equal(recommender.recommend(), lists, atol=1e-5)
 

@@ -12,17 +12,12 @@ from dlsrank.cluster.handover import for_workers
 from dlsrank.cluster.tasks import thread_count
 from dlsrank.errors import InputError
 from dlsrank.recommend.bulk import ranked_lists
+from dlsrank.recommend.list_tables import ListTables
 from dlsrank.recommend.model.model import FALLBACK, LISTS, TrainedModel
-from dlsrank.recommend.serving.lists import (
-    fallback_list,
-    list_table,
-    stacked,
-    user_tables,
-    write_tables,
-)
+from dlsrank.recommend.serving.lists import fallback_list, stacked
 from dlsrank.sparse.links import Links
 from dlsrank.storage import paths
-from dlsrank.storage.files import write_table
+from dlsrank.storage.files import table_writer, write_table
 from dlsrank.storage.folders import ResultsFolder, UpdatedFolder
 from dlsrank.storage.parts import Part
 
@@ -106,13 +101,17 @@ def stage_lists(
     if len(users) < len(everyone):
         lists = stacked(lists for _, lists in blocks)
         blocks = _among_earlier(model, f"{folder.url}/{LISTS}", users, lists)
-    write_tables(folder.staged(LISTS), user_tables(model, blocks))
+    tables = ListTables.of(model)
+    schema = tables.of_users(model.user_ids, stacked([])).schema
+    with table_writer(folder.staged(LISTS), schema) as write:
+        for owners, found in blocks:
+            write(tables.of_users(model.user_ids.take(owners), found))
     stage_fallback(model, folder)
 
 
 def stage_fallback(model: TrainedModel, folder: ResultsFolder) -> None:
     items = fallback_list(model, model.listing(model.trained.top))
-    write_table(folder.staged(FALLBACK), list_table(model, items))
+    write_table(folder.staged(FALLBACK), ListTables.of(model).items(items))
 
 
 def _among_earlier(

@@ -1,6 +1,5 @@
-"""The items that go with an item. Nothing here imports Dask, so that it answers quickly."""
+"""The items that go with an item. Only writing a file imports Dask, so one list is quick."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -8,27 +7,24 @@ import pyarrow as pa
 
 from dlsrank.arrays import Integers
 from dlsrank.errors import InputError
-from dlsrank.progress import stage, update
+from dlsrank.progress import stage
+from dlsrank.recommend.list_tables import ListTables
 from dlsrank.recommend.model.id_types import distinct_ids
-from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stored import AnyModel, open_model
 from dlsrank.recommend.serving.lists import (
     fallback_list,
     known,
     list_frame,
-    list_table,
     similar_lists,
-    write_tables,
 )
-from dlsrank.recommend.serving.rules import Items, Listing, MaxPer
+from dlsrank.recommend.serving.rules import Items, MaxPer
 from dlsrank.storage.files import check_output_file
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
+from dlsrank.storage.workspace import scratch
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_BLOCK_ROWS = 100_000
 
 
 @overload
@@ -80,7 +76,8 @@ def similar(
     top : int
         The length of each list.
     out : path, optional
-        A .parquet or .csv file to write the lists to, with ids as text.
+        A .parquet or .csv file to write the lists to, with ids as text. With over a million
+        rows, a .parquet is a folder of files.
     overwrite : bool
         Whether to replace `out`.
     exclude_items, only_items : list of ids or path, optional
@@ -114,13 +111,15 @@ def similar(
     else:
         asked, codes = distinct_ids(item, model.items, model.typed_items)
     if out is None:
-        lists = similar_lists(model, known(codes), listing)
+        lists = similar_lists(model.item_scorer, known(codes), listing)
         frame = list_frame(model, ("item", "similar"), asked, codes, lists, listing)
         return frame.drop(columns="fallback") if item is None else frame
     if not len(codes) or codes.min() < 0:  # a file could not mark them
         raise InputError("Only the model's own items can be written to --out. Check --item.")
-    with stage("Similar items"):
-        rows = write_tables(out, _tables(model, codes, listing), overwrite)
+    from dlsrank.recommend.bulk import write_similar
+
+    with stage("Similar items"), scratch(out) as work:
+        rows = write_similar(model, listing, out, work, codes, overwrite)
     return {"items": len(codes), "rows": rows}
 
 
@@ -136,19 +135,6 @@ def similar_entries(
     model = open_model(location)
     listing, codes = model.listing(top, exclude_items, only_items, max_per), model.items.of([item])
     is_known = bool(codes[0] >= 0)
-    lists = similar_lists(model, codes, listing) if is_known else fallback_list(model, listing)
-    rows = _as_similar(list_table(model, lists)).to_pylist()
-    return [{"item": item} | row for row in rows], is_known
-
-
-def _tables(model: TrainedModel, items: Integers, listing: Listing) -> Iterator[pa.Table]:
-    step = max(1, _BLOCK_ROWS // listing.top)
-    for start in range(0, len(items), step):
-        lists = similar_lists(model, block := items[start : start + step], listing)
-        ids = model.catalogue["item"].take(lists.repeated(block))
-        yield _as_similar(list_table(model, lists)).add_column(0, "item", ids)
-        update(f"{start + len(block):,} of {len(items):,} items")
-
-
-def _as_similar(table: pa.Table) -> pa.Table:
-    return table.set_column(0, "similar", table["item"])
+    scorer = model.item_scorer
+    lists = similar_lists(scorer, codes, listing) if is_known else fallback_list(model, listing)
+    return ListTables.of(model).similar(pa.array([item]), lists).to_pylist(), is_known

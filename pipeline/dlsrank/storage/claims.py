@@ -18,6 +18,7 @@ import locket
 
 from dlsrank.errors import InputError
 from dlsrank.storage import commits, paths, privacy
+from dlsrank.storage.part_files import move_table
 from dlsrank.storage.paths import LOCK_NAME, Location
 
 if sys.platform != "win32":  # Windows needs no lock to keep an open file from being deleted
@@ -99,7 +100,7 @@ def work_folder(url: str) -> Iterator[str]:
 
 @contextmanager
 def replacing(location: Location, check: Callable[[], None] = lambda: None) -> Iterator[str]:
-    """Yield a temporary location, whose file takes this one's place if the block succeeds.
+    """Yield a temporary location, whose content takes this one's place if the block succeeds.
 
     `check` may refuse at the last moment, as when another job has written the file meanwhile.
     """
@@ -114,7 +115,7 @@ def replacing(location: Location, check: Callable[[], None] = lambda: None) -> I
         yield f"{folder}/{name}"
         with commits.turn(home, f".{name}{commits.TURN_NAME}"):
             check()
-            paths.move(f"{folder}/{name}", location)
+            move_table(f"{folder}/{name}", location)
 
 
 def remove_abandoned(home: str, prefix: str) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from dlsrank.errors import InputError
 from dlsrank.storage import claims, commits, paths
+from dlsrank.storage.part_files import move_table
 from dlsrank.storage.paths import Location
 from dlsrank.storage.snapshots import RESULTS_RECORD, unfinished
 from dlsrank.storage.store import is_store, move_store, root_of
@@ -163,10 +164,12 @@ def updated_folder(url: str) -> Iterator[UpdatedFolder]:
 def _replace(source: str, target: str) -> None:
     if is_store(source):
         move_store(source, target)
-        return
-    if not paths.is_file(target):
-        paths.remove(target)
-    paths.move(source, target)
+    elif target.endswith(".parquet"):
+        move_table(source, target)
+    else:
+        if not paths.is_file(target):
+            paths.remove(target)
+        paths.move(source, target)
 
 
 def _check_ours(url: str, names: Iterable[str]) -> None:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 SHARED_WORK_VARIABLE = "DLSRANK_SHARED_WORK"
 _GROUP_AND_OTHERS, _OTHERS = 0o077, 0o007
+_READ_AND_WRITE, _READ = 0o066, 0o044  # by the group and others
 _REMEMBERED = "_barriers"
 
 Arguments = ParamSpec("Arguments")
@@ -99,11 +100,21 @@ def restrict(new: Path, target: Path) -> None:
     A private folder is ignored if it holds the target too. A file that is replaced counts as an
     input.
     """
-    denied = ~target.stat().st_mode & _GROUP_AND_OTHERS if target.is_file() else 0
+    denied = denied_by(target) if target.is_file() else 0
     if barriers := _barriers.get():
         home = f"{os.path.realpath(target.parent)}/"
         outside = (bits for path, bits in barriers if not home.startswith(f"{path}/"))
         denied = functools.reduce(or_, outside, denied)
+    narrow(new, denied)
+
+
+def denied_by(path: Path) -> int:
+    """The bits that a path keeps from others. Only who cannot read it is kept out of a folder."""
+    denied = ~path.stat().st_mode & _READ_AND_WRITE
+    return denied | (denied & _READ) >> 2
+
+
+def narrow(new: Path, denied: int) -> None:
     for path in (new, *new.rglob("*")) if denied else ():
         if (mode := path.stat().st_mode) & denied:
             path.chmod(mode & ~denied)

@@ -17,6 +17,7 @@ from fsspec.implementations.local import LocalFileSystem
 from dlsrank.errors import InputError, StoreError
 
 RESULTS_RECORD = ".dlsrank.json"
+INCOMPLETE = "incomplete.parquet"  # lies among a table's parts while they are being replaced
 _LOGS = {
     "_delta_log": ("a Delta Lake", "delta"),
     ".hoodie": ("a Hudi", "hudi"),
@@ -75,15 +76,22 @@ def _probed(filesystem: Any, paths: Iterable[str]) -> Iterator[str]:
                     yield from filesystem.ls(log, detail=False) if is_iceberg else [log]
 
 
-def check_whole_results(filesystem: Any, folder: str, files: Iterable[str]) -> None:
+def check_whole_results(filesystem: Any, folder: str, files: Sequence[str]) -> None:
     """Refuse a command's results while some are from one run and some from the next."""
-    try:
-        record = json.loads(filesystem.cat_file(f"{folder}/{RESULTS_RECORD}"))
-        mixed = () if record["whole"] else tuple(f"{folder}/{name}/" for name in record["names"])
-    except (OSError, ValueError, LookupError, TypeError):
-        return
-    if any(f"{path}/".startswith(mixed) for path in files):
-        raise unfinished(folder, record)
+    is_table = folder.lower().endswith(".parquet")
+    for home in (folder, folder.rpartition("/")[0])[: 1 + is_table]:
+        try:
+            record = json.loads(filesystem.cat_file(f"{home}/{RESULTS_RECORD}"))
+            mixed = () if record["whole"] else tuple(f"{home}/{name}/" for name in record["names"])
+        except (OSError, ValueError, LookupError, TypeError):
+            continue
+        if any(f"{path}/".startswith(mixed) for path in files):
+            raise unfinished(home, record)
+    if is_table and f"{folder}/{INCOMPLETE}" in files:
+        raise StoreError(
+            f"{folder} is not whole: a job has not finished replacing it. "
+            "Wait for it, or if it has stopped, run it again with --overwrite."
+        )
 
 
 def unfinished(folder: str, record: dict[str, Any]) -> StoreError:

@@ -1,4 +1,4 @@
-"""Lists for known users, newcomers, baskets and single items, and the tables that hold them.
+"""Lists for known users, newcomers, baskets and single items, and their dataframes.
 
 Each makes some histories, and asks the scorer under the rules of a `Listing`. None needs Dask.
 """
@@ -6,11 +6,9 @@ Each makes some histories, and asks the scorer under the rules of a `Listing`. N
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from itertools import chain
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 
 from dlsrank.arrays import Booleans, Integers
 from dlsrank.recommend.histories import (
@@ -25,8 +23,6 @@ from dlsrank.recommend.serving.rules import Listing
 from dlsrank.recommend.serving.scorer import Scorer
 from dlsrank.sparse.links import Links
 from dlsrank.storage.events import RatingsChunk
-from dlsrank.storage.files import attrs_metadata, table_writer
-from dlsrank.storage.paths import Location
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -106,9 +102,9 @@ def fallback_list(model: TrainedModel, listing: Listing) -> Links:
     return listing.lists(ask, 1)
 
 
-def similar_lists(model: TrainedModel, items: Integers, listing: Listing) -> Links:
-    """For each item, the list of someone who has that item alone."""
-    scorer, scale = model.item_scorer, model.scorer.stats.encoder.scale
+def similar_lists(scorer: Scorer, items: Integers, listing: Listing) -> Links:
+    """For each item, the list of someone who has that item alone, by a model's `item_scorer`."""
+    scale = scorer.stats.encoder.scale
 
     def ask(batch: Integers, rows: Integers, top: int, allowed: Booleans) -> Links:
         liked = of_one_person(batch[rows], np.full(len(rows), scale.ratings[-1]), scale)
@@ -121,32 +117,6 @@ def similar_lists(model: TrainedModel, items: Integers, listing: Listing) -> Lin
 def stacked(parts: Iterable[Links]) -> Links:
     parts = list(parts) or [_NO_LISTS]
     return parts[0] if len(parts) == 1 else Links.stacked(parts)
-
-
-def list_table(model: TrainedModel, lists: Links) -> pa.Table:
-    """`item`, `rank` from 1, `score`, and `title` if any is known. Ids are text, as in files."""
-    table = model.shown.take(lists.items).add_column(1, "rank", [lists.places + 1])
-    table = table.add_column(2, "score", [lists.weights.astype(np.float64)])
-    return table.replace_schema_metadata(attrs_metadata(model.stamp._asdict()))
-
-
-def user_tables(
-    model: TrainedModel, blocks: Iterable[tuple[Integers, Links]]
-) -> Iterator[pa.Table]:
-    """A table for each block of users' codes and their lists."""
-    for users, lists in blocks:
-        ids = model.user_ids.take(lists.repeated(users))
-        yield list_table(model, lists).add_column(0, "user", ids)
-
-
-def write_tables(location: Location, tables: Iterator[pa.Table], overwrite: bool = False) -> int:
-    """Returns the number of rows."""
-    first, rows = next(tables), 0
-    with table_writer(location, first.schema, overwrite=overwrite) as write:
-        for table in chain([first], tables):
-            write(table)
-            rows += len(table)
-    return rows
 
 
 def list_frame(
