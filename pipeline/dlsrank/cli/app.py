@@ -20,6 +20,7 @@ from dlsrank.cli import (
     recommend,
     reproduce,
     reviewers,
+    run,
     spectrum,
     tables,
 )
@@ -54,7 +55,8 @@ def _lacks_items(error: Any) -> bool:
 app = typer.Typer(
     cls=_Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
 )
-for topic in (recommend, reviewers, tables, leaderboard, evaluate, spectrum, ratings, reproduce):
+_TOPICS = run, recommend, reviewers, tables, leaderboard, evaluate, spectrum, ratings, reproduce
+for topic in _TOPICS:
     app.add_typer(topic.commands)
 app.add_typer(synth, name="synth")
 

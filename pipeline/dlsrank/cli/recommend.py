@@ -1,4 +1,4 @@
-"""The commands run, backtest, recommend, similar, update, forget and rerank."""
+"""The commands recommend, similar, update, forget and rerank."""
 
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,8 +9,8 @@ import dlsrank
 from dlsrank.cli.common import Job, LogFlags, Ratings, TableFlags
 from dlsrank.cli.flags import Flags, Given, command, flag
 from dlsrank.cli.terminal import print_json, print_table, print_text, showing_progress
-from dlsrank.errors import InputError, RequirementError
-from dlsrank.recommend.options import BacktestOptions, ListOptions, RunOptions
+from dlsrank.errors import InputError
+from dlsrank.recommend.options import ListOptions, RunOptions
 
 if TYPE_CHECKING:
     from dlsrank.recommend.person import Recommendation
@@ -23,51 +23,6 @@ ListFlags = Annotated[
     RunOptions, Flags(RunOptions, ["top", "exclude_items", "only_items", "max_per"])
 ]
 _Column = Annotated[str | None, flag("By name or position.", "COL", panel="Reading")]
-
-
-@command(commands)
-def run(
-    ratings: Ratings,
-    out: Annotated[str, flag("The folder for the lists, the model and the report.", "DIR")],
-    asked: RunOptions,
-    reading: LogFlags,
-    job: Job,
-) -> None:
-    """Give every user a list, and measure how good the lists are."""
-    from dlsrank.datasets.log.sources import is_large
-    from dlsrank.recommend.job import RunSettings, run_job
-
-    settings = replace(RunSettings(**vars(asked) | _rules(asked)), seed=job.seed)
-    options = reading.options(out)
-    with job.running(cluster=is_large(ratings)):
-        result = run_job(ratings, out, settings, options, job.overwrite)
-    if job.json:
-        print_json({"out": out, **result})
-    else:
-        _print_run(result, out, asked.model_only)
-    if result["unmet"]:
-        raise RequirementError(f"{'; '.join(result['unmet'])}. No lists or model were replaced.")
-
-
-@command(commands)
-def backtest(
-    events: Ratings,
-    out: Annotated[str, flag("The folder for the figures, the report and the lists.", "DIR")],
-    asked: BacktestOptions,
-    reading: LogFlags,
-    job: Job,
-) -> None:
-    """Replay a log as a nightly job would have lived it, and judge each period's lists."""
-    from dlsrank.datasets.log.sources import is_large
-
-    given: Given = vars(asked) | _rules(asked) | {"seed": job.seed, "overwrite": job.overwrite}
-    with job.running(cluster=is_large(events)):
-        result = dlsrank.backtest(events, out, reading.options(out), **given)
-    if job.json:
-        print_json({"out": out, **result})
-    else:
-        _print_figures(result)
-        print_text(f"Report: {out.rstrip('/')}/report.html")
 
 
 @command(commands)
@@ -92,9 +47,9 @@ def recommend(
     with showing_progress(job.quiet):
         model = replace(open_model(results), id_types=IdTypes())  # print ids as text
         if user is not None:
-            found = dlsrank.recommend_to_user(model, user, listing.top, **_rules(listing))
+            found = dlsrank.recommend_to_user(model, user, listing.top, **rules(listing))
         else:
-            given = _rules(listing) | (reading.keywords(ratings) if ratings else {})
+            given = rules(listing) | (reading.keywords(ratings) if ratings else {})
             found = dlsrank.recommend_from_export(model, item or ratings, listing.top, **given)
     if found.fallback:
         cause = "No liked entry was matched" if user is None else f"The user {user!r} is unknown"
@@ -122,14 +77,14 @@ def similar(
     if out is not None:
         with showing_progress(job.quiet):
             counts = dlsrank.similar(
-                results, item, listing.top, out=out, overwrite=job.overwrite, **_rules(listing)
+                results, item, listing.top, out=out, overwrite=job.overwrite, **rules(listing)
             )
         job.report({"out": out, **counts}, f"Wrote lists for {counts['items']:,} items to {out}.")
         return
     if item is None:
         raise InputError("Give --item ID for one item, or --out FILE for all.")
     with showing_progress(job.quiet):
-        entries, is_known = similar_entries(results, item, listing.top, **_rules(listing))
+        entries, is_known = similar_entries(results, item, listing.top, **rules(listing))
     if not is_known:
         typer.echo(f"The item {item!r} is unknown, so this is the list for new users.", err=True)
     if job.json:
@@ -215,49 +170,10 @@ def rerank(
     )
 
 
-def _rules(asked: ListOptions) -> Given:
+def rules(asked: ListOptions) -> Given:
     """An empty file name, as from an unset variable of the shell, counts as none."""
     files = {"exclude_items": asked.exclude_items or (), "only_items": asked.only_items or None}
     return files | {"max_per": asked.max_per}
-
-
-def _print_figures(result: dict[str, Any]) -> None:
-    from dlsrank.report.baselines import verdict
-
-    if replay := result.get("replay"):
-        print_text(
-            f"Replayed {replay['periods']:,} periods of {replay['every']} from {replay['start']}, "
-            f"and judged {replay['lists']:,} lists for {replay['users']:,} users."
-        )
-    else:
-        holdout = result["holdout"]
-        liked = (
-            "" if holdout["relevant"] is None else f"; liked means {holdout['relevant']:g} or more"
-        )
-        how = "at random" if holdout["by"] == "random" else "by time"
-        how = f"from {holdout['date']} on" if holdout["date"] else how
-        print_text(f"Measured on {holdout['ratings']:,} ratings held out {how}{liked}.")
-    methods = result["methods"]
-    rows = [
-        [name, *(figures[name]["mean"] for figures in methods.values()), figure.get("groups")]
-        for name, figure in next(iter(methods.values())).items()
-    ]
-    if visitors := result.get("visitors"):
-        means = (
-            visitors["methods"].get(name, {}).get("ndcg@10", {}).get("mean") for name in methods
-        )
-        rows.append(["visitors' ndcg@10", *means, visitors["users"]])
-    print_table(["metric", *methods, "users"], rows)
-    print_text(verdict(result))
-
-
-def _print_run(result: dict[str, Any], out: str, model_only: bool) -> None:
-    if result["holdout"]:
-        _print_figures(result)
-    if not result["unmet"]:
-        lists = "" if model_only else f" and lists for {result['data']['users']:,} users"
-        print_text(f"Wrote the model{lists} to {out}.")
-    print_text(f"Report: {out.rstrip('/')}/report.html")
 
 
 def _print_recommendation(found: "Recommendation", is_rated: bool) -> None:
