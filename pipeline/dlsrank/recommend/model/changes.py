@@ -1,16 +1,20 @@
 """A model and a further batch of events, as a new model. Nothing is trained."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from dlsrank.arrays import Floats
 from dlsrank.blocks import concatenate
-from dlsrank.cluster.tasks import thread_count
+from dlsrank.cluster.checks import check_shared
+from dlsrank.cluster.handover import for_workers
+from dlsrank.cluster.placement import placed
+from dlsrank.cluster.tasks import compute, task
 from dlsrank.datasets.log.append import Appended, add_batch
-from dlsrank.datasets.log.parts import Writer
+from dlsrank.datasets.log.parts import InMemory, Writer
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.hashing import text_keys
 from dlsrank.progress import say
@@ -19,13 +23,13 @@ from dlsrank.recommend.following import Touched, followed
 from dlsrank.recommend.measuring.schedule import Extent, iso
 from dlsrank.recommend.model.id_types import IdTypes
 from dlsrank.recommend.model.model import TrainedModel
-from dlsrank.recommend.model.user_events import Group
+from dlsrank.recommend.model.reading import Fetched, read_groups
 from dlsrank.recommend.periods import Timeline
 from dlsrank.recommend.serving.scorer import Signals
 from dlsrank.recommend.signals.protocol import ItemStats
 from dlsrank.recommend.training import learned_again
 from dlsrank.sparse.links import Links
-from dlsrank.storage.events import CodedRatings
+from dlsrank.storage.events import CodedRatings, RatingsChunk
 from dlsrank.storage.ratings import RatingsStore, read_rows, take_users
 
 _SPARE_SHARE, _FAR_PERIODS = 0.1, 4
@@ -33,7 +37,12 @@ _DECAYING = "live_vectors", "recency"
 
 
 def with_batch(
-    model: TrainedModel, writer: Writer, events: Any, options: IngestOptions, folder: str
+    model: TrainedModel,
+    writer: Writer,
+    events: Any,
+    options: IngestOptions,
+    folder: str,
+    fetched: Fetched | None = None,
 ) -> tuple[TrainedModel, Appended]:
     """Append the events to the model's log, and then let each signal follow them."""
     added = add_batch(model.log, writer, events, options, folder)
@@ -43,34 +52,44 @@ def with_batch(
         return model, added
     trained = model.trained._replace(events_since=model.trained.events_since + added.rows)
     after = _with_ids(replace(model, log=added.store, trained=trained), model.log.n_users)
-    signals = _updated_signals(model, after, added, folder)
+    with placed(worth_sending=not isinstance(writer, InMemory)):
+        check_shared(model.log.path)
+        signals = _updated_signals(model, after, added, folder, fetched)
     return replace(after, scorer=model.scorer._replace(signals=signals)), added
 
 
-def _touched(model: TrainedModel, added: Appended, stats: ItemStats) -> Touched:
+def _touched(
+    model: TrainedModel, added: Appended, stats: ItemStats, folder: str, fetched: Fetched | None
+) -> Touched:
+    """Only the batch's own pairs come back from the tasks, which read their users' histories."""
     codes, values = np.empty(0, np.int32), np.empty(0)
     nothing = CodedRatings(codes, codes, values, values if model.log.has_times else None)
     rows = [read_rows(part, CodedRatings._fields[:-1]) for part in added.parts]
     batch = concatenate(rows or [nothing]).ordered(model.log.summed)
-    names = {part.name for part in added.parts}
-
-    def of_group(group: Group) -> Touched:
-        older = group.parts._replace(added=[p for p in group.parts.added if p.name not in names])
-        earlier = nothing.as_chunk(0, group.keys)
-        if older.base or older.added:
-            earlier = group._replace(parts=older).read()
-        rows = take_users(batch, group.users[0], group.users[-1] + 1)
-        rows = rows._replace(users=group.users.searchsorted(rows.users).astype(np.int32))
-        return Touched.of(earlier, rows.as_chunk(0, group.keys), stats)
-
+    names, groups = {part.name for part in added.parts}, [*model.groups(np.unique(batch.users))]
+    older = [
+        group._replace(parts=group.parts._replace(added=parts))
+        for group in groups
+        for parts in [[part for part in group.parts.added if part.name not in names]]
+    ]
+    is_old = [bool(group.parts.base or group.parts.added) for group in older]
+    histories = iter(read_groups([*compress(older, is_old)], fetched))
+    load, tasks = for_workers(f"{folder}/stats").shared("stats", stats), []
+    for group, has_events in zip(groups, is_old, strict=True):
+        own = take_users(batch, group.users[0], group.users[-1] + 1)
+        own = own._replace(users=group.users.searchsorted(own.users).astype(np.int32))
+        earlier = next(histories) if has_events else nothing.as_chunk(0, group.keys)
+        tasks.append(task("touched", _of_group, earlier, own.as_chunk(0, group.keys), load))
     nobody = nothing.as_chunk(0, np.empty(0, np.uint64))
-    with ThreadPoolExecutor(thread_count()) as pool:
-        parts = list(pool.map(of_group, model.groups(np.unique(batch.users))))
-    return Touched.joined(parts or [Touched.of(nobody, nobody, stats)])
+    return Touched.joined(compute(tasks) or [Touched.of(nobody, nobody, stats)])
+
+
+def _of_group(earlier: RatingsChunk, batch: RatingsChunk, load: Callable[[], ItemStats]) -> Touched:
+    return Touched.of(earlier, batch, load())
 
 
 def _updated_signals(
-    before: TrainedModel, after: TrainedModel, added: Appended, folder: str
+    before: TrainedModel, after: TrainedModel, added: Appended, folder: str, fetched: Fetched | None
 ) -> Signals:
     signals, catalogue = before.scorer.signals, after.catalogue
     stats, n_items = signals.stats, len(catalogue)
@@ -84,8 +103,10 @@ def _updated_signals(
     def new_tags() -> Links | None:
         return None if catalogue is before.catalogue else tags_of(catalogue, stats.size)
 
-    signals, touched = Signals(stats, n_items, signals.by_name), _touched(after, added, stats)
-    signals = followed(signals, touched, before.log.n_users, new_tags)
+    touched = _touched(after, added, stats, folder, fetched)
+    signals = followed(
+        Signals(stats, n_items, signals.by_name), touched, before.log.n_users, new_tags
+    )
     return _set_back(signals, touched.times, after.log, folder) if stats.is_live else signals
 
 
