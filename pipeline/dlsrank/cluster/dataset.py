@@ -20,9 +20,9 @@ from dask.delayed import Delayed
 from dlsrank.arrays import Integers
 from dlsrank.blocks import Block, byte_count, concatenate, rebatch, row_count, take
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.tasks import combined, compute, hold, stream, task
+from dlsrank.cluster.tasks import combined, compute, hold, identity, shared, stream, task
 from dlsrank.fields import add
-from dlsrank.storage.spills import Spilled, spill
+from dlsrank.storage.spills import Spilled, buckets_of, spill
 
 __all__ = ["Chunk", "Dataset", "add"]
 
@@ -92,7 +92,7 @@ class Dataset(Generic[Block]):
         check_shared(url)
         drained = (held.pop(0) for _ in range(len(held)))
         numbered = enumerate(chain(drained, pending))
-        return cls.from_chunks(_chunk(spill(f"{url}-{i}", block)[0]) for i, block in numbered)
+        return cls.from_chunks(_chunk(spill(f"{url}-{i}", block)) for i, block in numbered)
 
     @property
     def chunks(self) -> list[Chunk]:
@@ -144,7 +144,8 @@ class Dataset(Generic[Block]):
     def recut(self, bounds: Sequence[int]) -> "Dataset[Block]":
         """Partition i gets the rows from `bounds[i]` to `bounds[i + 1]`.
 
-        Each chunk must be one block of its size. One that is cut is loaded for each partition.
+        Each chunk must be one block of its size. One that is cut is loaded for each partition,
+        unless it is a spilled file with no steps: then only the pieces with those rows are.
         """
         chunks = self.chunks
         starts, partitions = list(accumulate((c.size for c in chunks), initial=0)), []
@@ -278,22 +279,25 @@ class Dataset(Generic[Block]):
         )
 
     def shuffle(
-        self, name: str, bucket_of: Callable[[Block], Integers], count: int, url: str
-    ) -> "Dataset[Block]":
+        self,
+        name: str,
+        bucket_of: Callable[[Any], Integers],
+        count: int,
+        url: str,
+        first: Callable[[Block], Any] | None = None,
+    ) -> "Dataset[Any]":
         """Partition i gets the rows whose bucket is i, in their order, through files at `url`.
 
         Unlike Dask's shuffle this buffers nothing, keeps the order, and survives a worker's death.
-        A partition may be empty.
+        A partition may be empty. `first` is as in `map`, but is sent to each worker only once.
         """
         if count == 1:
-            return Dataset([self.chunks])
+            return Dataset([(self.map(first) if first else self).chunks])
         check_shared(url)
-        partitions: list[list[Chunk]] = [[] for _ in range(count)]
-        single = self.repartition()
-        for files in single.apply(name, _scatter, bucket_of, each=single._urls(url)):
-            for bucket, spilled in chain.from_iterable(file.items() for file in files):
-                partitions[bucket].append(_chunk(spilled))
-        return Dataset(partitions)
+        single, how = self.repartition(), shared(name, (first or identity, bucket_of))
+        files = chain(*single.apply(name, _scatter, how, each=single._urls(url)))
+        buckets = buckets_of(list(files), count, url)
+        return Dataset([[Chunk(b, b.size, (iter,))] if b else [] for b in buckets])
 
     def nonempty(self) -> "Dataset[Block]":
         return Dataset([chunks for chunks in self.partitions if chunks])
@@ -303,11 +307,13 @@ class Dataset(Generic[Block]):
 
 
 def _chunk(spilled: Spilled) -> Chunk:
-    return Chunk(spilled.load, spilled.size)
+    return Chunk(spilled, spilled.size)
 
 
 def _cut(chunk: Chunk, start: int, stop: int) -> Chunk:
     start, stop = max(start, 0), min(stop, chunk.size)
+    if isinstance(chunk.source, Spilled) and not chunk.steps and start < stop:
+        return Chunk(partial(chunk.source, start, stop), stop - start)
     step = partial(_on_block, _alone, (take, slice(start, stop)))
     return Chunk(chunk.source, stop - start, (*chunk.steps, step))
 
@@ -350,8 +356,7 @@ def _of_chunk(index: int, chunks: list[Chunk]) -> Iterator[Any]:
     return chunks[index].blocks()
 
 
-def _scatter(
-    partition: Dataset[Block], url: str, bucket_of: Callable[[Block], Integers]
-) -> list[dict[int, Spilled]]:
-    blocks = enumerate(filter(row_count, partition.blocks()))
+def _scatter(partition: Dataset[Any], url: str, how: Sequence[Callable[..., Any]]) -> list[Spilled]:
+    first, bucket_of = how
+    blocks = enumerate(filter(row_count, map(first, partition.blocks())))
     return [spill(f"{url}-{index}", block, bucket_of(block)) for index, block in blocks]

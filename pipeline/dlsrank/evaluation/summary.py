@@ -121,7 +121,7 @@ class Summary(NamedTuple):
                     key, leads = (ranking, other, metric), figures - values[other][metric]
                     moments[key], leads = Moments.of(leads), merit(metric, leads)
                     outcomes[key] = np.array([(leads > _TIE).sum(), (leads < -_TIE).sum()])
-        details = [*spill(url, _details(ids, values)).values()] if url else []
+        details = [spill(url, _details(ids, values))] if url and len(ids) else []
         lowest = _lowest(ids, values, worst) if worst and worst.number > 0 else []
         return cls(len(ids), moments, details, outcomes, lowest, {})
 
@@ -175,11 +175,11 @@ class Summary(NamedTuple):
 
     def write_details(self, out: Location, id_name: str, overwrite: bool) -> None:
         """A row for each group and ranking, with an empty cell where the group was skipped."""
-        schema = self.details[0].schema
+        schema = self.details[0].form.schema
         schema = schema.set(0, schema[0].with_name(id_name))
         with table_writer(out, schema, overwrite=overwrite) as write:
             for spilled in self.details:
-                write(spilled.load().rename_columns(schema.names))
+                write(spilled().rename_columns(schema.names))
 
 
 def check_slices(values: Collection[str]) -> None:

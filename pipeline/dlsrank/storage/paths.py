@@ -5,7 +5,8 @@ import glob
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ __all__ = ["Location", "absolute", "is_local", "join", "locate", "parent"]
 LOCK_NAME = ".dlsrank-lock"
 WORKSPACE_NAME = ".dlsrank-work"
 SCRATCH_PREFIX = ".dlsrank-scratch-"
+_REQUESTS = 10  # at once, which is how many connections S3's client keeps
 
 
 def is_work(url: str) -> bool:
@@ -58,6 +60,19 @@ def read_bytes(location: Location, **span: int) -> bytes:
     filesystem, path = locate(location)
     with guarded(location):
         return bytes(filesystem.cat_file(path, **span))
+
+
+def read_ranges(urls: Sequence[str], spans: Sequence[Sequence[int]]) -> list[bytes]:
+    """Of each file, the bytes from the start of its span to the end."""
+    return overlapped(urls[0], lambda u, s: read_bytes(u, start=s[0], end=s[1]), urls, spans)
+
+
+def overlapped(where: Location, request: Callable[..., Any], *each: Iterable[Any]) -> list[Any]:
+    """`map`, for requests to the file system of `where`. A server is sent several at once."""
+    if not getattr(locate(where)[0], "async_impl", False):  # only those are safe in threads
+        return list(map(request, *each))
+    with ThreadPoolExecutor(_REQUESTS) as pool:
+        return list(pool.map(request, *each))
 
 
 @contextmanager
@@ -126,8 +141,8 @@ def move(source: Location, target: Location) -> None:
         files, destination = filesystem.find(path), locate(target)[1]
         if not files:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(source))
-        for file in files:
-            filesystem.cp_file(file, destination + file.removeprefix(path))
+        copies = (destination + file.removeprefix(path) for file in files)
+        overlapped(source, filesystem.cp_file, files, copies)
     remove(source)
 
 
@@ -142,7 +157,8 @@ def duplicate(source: str, target: str) -> None:
     try:
         os.link(source, target)
     except OSError:
-        shutil.copyfile(source, target)
+        with suppress(shutil.SameFileError):  # a task that runs twice finds its own link
+            shutil.copyfile(source, target)
 
 
 def write_bytes(location: Location, content: bytes, **condition: str) -> None:
