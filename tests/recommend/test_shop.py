@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 import dlsrank
 from dlsrank import Recommender
 from dlsrank.errors import InputError
-from dlsrank.recommend import list_files
+from dlsrank.recommend import bulk, list_files
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stored import open_model
 from dlsrank.recommend.serving import frames, rules, scorer
@@ -204,7 +204,7 @@ TODAY = lines(
 def test_update_refreshes_all_lists_of_a_small_live_model(
     cli, shop, own, model, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(list_files, "_BLOCK_ROWS", 33)
+    monkeypatch.setattr(bulk, "_MOST_ROWS", 33)
     TODAY.to_csv(tmp_path / "today.csv", index=False)
     reader = open_model(own)
     done = cli("update", own, tmp_path / "today.csv", "--json").json
@@ -227,7 +227,7 @@ def test_update_refreshes_all_lists_of_a_small_live_model(
 
 
 def test_among_many_users_the_active_ones_get_new_lists(shop, own, orders, monkeypatch):
-    monkeypatch.setattr(list_files, "_BLOCK_ROWS", 33)
+    monkeypatch.setattr(bulk, "_MOST_ROWS", 33)
     monkeypatch.setattr(list_files, "_FEW_USERS", 0)
     monkeypatch.setattr(list_files, "_ACTIVE_PERIODS", 0.5)
     dlsrank.update(own, TODAY)

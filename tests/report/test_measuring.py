@@ -11,6 +11,7 @@ from dlsrank.datasets.holdout import Holdout
 from dlsrank.datasets.ingest import as_store
 from dlsrank.estimators.recommender import Recommender
 from dlsrank.measures.uncertainty import Moments
+from dlsrank.recommend.bulk import Listed
 from dlsrank.recommend.fitting.learning import learn_signals, survey
 from dlsrank.recommend.fitting.source import Cut, Source
 from dlsrank.recommend.measuring import baselines, breakdowns, overview
@@ -160,14 +161,14 @@ def test_intervals_hold_their_level_though_users_recur():
     assert 0.92 < clustered < 0.98 and naive < 0.8
 
 
-def test_the_most_recommended_items_are_counted_in_the_lists(shop, tmp_path):
+def test_the_most_recommended_items_are_counted_in_the_lists(shop):
     model = Recommender().fit(shop.train[["user", "item"]]).model_
     counts = np.where(np.arange(model.scorer.stats.size) == 2, 4, 20)
     signals = replace(model.scorer.signals, stats=model.scorer.stats._replace(counts=counts))
     model = replace(model, scorer=model.scorer._replace(signals=signals))
     items = model.catalogue["item"].to_pylist()[:4]
-    pd.DataFrame({"item": np.repeat(items, [8, 40, 60, 4])}).to_parquet(tmp_path / "lists.parquet")
-    found = overview.finished({}, model, None, tmp_path / "lists.parquet")["most_recommended"]
+    lists = Listed(np.arange(4), np.array([8, 40, 60, 4]))
+    found = overview.finished({}, model, None, lists)["most_recommended"]
     assert found == [
         {"item": int(items[1]), "share_of_lists": 0.5, "share_of_users": 0.25},
         {"item": int(items[0]), "share_of_lists": 0.1, "share_of_users": 0.25},

@@ -1,6 +1,7 @@
 """Lists for many users or items, in tasks that read their own input and write their own output."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -24,24 +25,28 @@ from dlsrank.storage.ratings import ChunkParts
 _TASKS = 128  # are aimed at, so that many cores finish together
 _LEAST_LISTS, _MOST_LISTS = 1024, 16_384  # in a task
 _MOST_ROWS = 500_000  # in a task
+_USER_ARRAYS = "user_ids", "user_keys"
 
 
 class Users(NamedTuple):
-    """Some users of one chunk. `later` has its ids and keys, if its own part lacks some of them."""
+    """Some users of one chunk. `later` has their ids and keys, if its own part may lack them."""
 
     codes: Integers | range
     parts: ChunkParts
     summed: bool
     learned: bool
-    later: tuple[Array, Array] | None
+    later: tuple[pa.Array, Array] | None
 
     def opened(self) -> tuple[pa.Array, Group]:
         """Their ids, and what reads their events."""
         codes, (first, _, base, _) = self.codes, self.parts
         codes = np.arange(codes.start, codes.stop) if isinstance(codes, range) else codes
-        ids, keys = self.later or (base.read("user_ids", "user_keys").values() if base else ())
-        group = Group(codes, keys[codes - first], self.parts, self.summed, self.learned)
-        return pa.array(ids[codes - first], pa.string()), group
+        if self.later:
+            ids, keys = self.later
+        else:
+            assert base is not None
+            ids, keys = (base.array(name)[codes - first] for name in _USER_ARRAYS)
+        return pa.array(ids, pa.string()), Group(codes, keys, self.parts, self.summed, self.learned)
 
 
 class Listed(NamedTuple):
@@ -73,16 +78,15 @@ def user_pieces(
     """
     log, n_learned, n_bases = model.log, model.trained.users, len(model.log.named("chunk"))
     codes = range(log.n_users) if users is None else users
+    keys = cache(log.user_keys)
     firsts = [*log.first_users, n_learned]
     cuts = firsts if users is None else users.searchsorted(firsts).tolist()
     for span in _spans(sorted(set(cuts)), min(top, len(model.catalogue)), share):
         index = log.chunk_of(first := int(codes[span.start]))
-        parts, later = log.parts_of(index), None
+        parts, some, later = log.parts_of(index), codes[span.start : span.stop], None
         may_have_grown = index >= n_bases - 1 and parts.added
-        if may_have_grown or not (parts.base and {"user_ids", "user_keys"} <= {*parts.base.names}):
-            rows = slice(parts.first, parts.stop)
-            later = model.user_ids[rows].to_numpy(False), model._user_keys[rows]
-        some = codes[span.start : span.stop]
+        if may_have_grown or not (parts.base and {*_USER_ARRAYS} <= {*parts.base.names}):
+            later = model.user_ids.take(np.asarray(some)), keys()[some]
         yield span, Users(some, parts, log.summed, first < n_learned, later)
 
 

@@ -3,14 +3,13 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from dlsrank.arrays import Booleans
 from dlsrank.cluster.checks import check_shared
@@ -23,7 +22,7 @@ from dlsrank.ids import Vocabulary
 from dlsrank.keywords import several
 from dlsrank.progress import stage
 from dlsrank.readers.scores import read_users
-from dlsrank.recommend.list_files import stage_fallback, stage_lists
+from dlsrank.recommend.list_files import AlteredListsError, Due, stage_lists, stage_refreshed
 from dlsrank.recommend.model.id_types import spelled
 from dlsrank.recommend.model.model import LISTS, METRICS, MODEL_NAME, REPORT, TrainedModel
 from dlsrank.recommend.model.stored import KIND, load_model, model_location, write_records
@@ -31,7 +30,6 @@ from dlsrank.recommend.training import learned_again
 from dlsrank.recommend.update import changing_model
 from dlsrank.report.page import render_report
 from dlsrank.storage import commits, paths, ratings
-from dlsrank.storage.files import attrs_metadata, table_writer
 from dlsrank.storage.folders import UpdatedFolder
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
@@ -160,14 +158,11 @@ def _from_model(url: str, gone: Vocabulary) -> Forgotten:
                 f"{' and '.join(beside)} beside {url} may name users, but the folder lacks the "
                 f"{RESULTS_RECORD} that `run` wrote. Copy that there too, or remove those files."
             )
-        kept, forgotten = _found((model := load_model(store)).log, gone, is_model=True)
-        model = _without(model, kept, gone, writer, work)
+        kept, forgotten = _found((before := load_model(store)).log, gone, is_model=True)
+        model = _without(before, kept, gone, writer, work)
         if folder and LISTS in folder.record["names"]:
-            if folder.record["updating"] or store.format == 1:  # the lists are not this model's
-                stage_lists(model, None, folder, work)
-            else:
-                _stage_other_lists(model, folder, gone)
-                stage_fallback(model, folder)
+            are_current = not folder.record["updating"] and store.format > 1
+            _stage_other_lists(before if are_current else None, model, kept, folder, work)
         if folder and METRICS in folder.record["names"]:
             _stage_report(folder, gone, store.format)
         attributes = write_records(model, writer)
@@ -199,13 +194,19 @@ def _without(
     )
 
 
-def _stage_other_lists(model: TrainedModel, folder: UpdatedFolder, gone: Vocabulary) -> None:
-    with paths.opened(f"{folder.url}/{LISTS}", "rb") as file:
-        lists = pq.ParquetFile(file)
-        schema = lists.schema_arrow.with_metadata(attrs_metadata(model.stamp._asdict()))
-        with table_writer(folder.staged(LISTS), schema) as write:
-            for rows in lists.iter_batches(2**19):
-                write(rows.filter(gone.of(rows["user"]) < 0))
+def _stage_other_lists(
+    before: TrainedModel | None,
+    model: TrainedModel,
+    kept: Booleans,
+    folder: UpdatedFolder,
+    work: str,
+) -> None:
+    """The stored lists stay if they are whole, and those of the model from `before`."""
+    if before:
+        with suppress(AlteredListsError):
+            stage_refreshed(before, model, folder, work, Due(), kept)
+            return
+    stage_lists(model, folder, work)
 
 
 def _stage_report(folder: UpdatedFolder, gone: Vocabulary, format: int) -> None:

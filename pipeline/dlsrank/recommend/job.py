@@ -17,6 +17,7 @@ from dlsrank.ids import Vocabulary
 from dlsrank.keywords import several
 from dlsrank.measures.conventions import list_names
 from dlsrank.progress import say, stage, timed_stages
+from dlsrank.recommend.bulk import Listed
 from dlsrank.recommend.fitting.defaults import checked_objective
 from dlsrank.recommend.list_files import stage_lists
 from dlsrank.recommend.measuring import overview
@@ -38,7 +39,6 @@ from dlsrank.storage import paths
 from dlsrank.storage.folders import OutputFolder, output_folder
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsStore
-from dlsrank.storage.store import move_store
 from dlsrank.storage.workspace import Workspace
 
 _MANY_REPEATS = 0.1  # as a share of the events
@@ -114,18 +114,17 @@ def run_job(
         failures = _failures(settings, measured, previous, store)
         del previous, how, trial
         result = {**figures, "data": overview.data_shape(store), "holdout": None, **measured}
+        lists = None
         if not failures:
             extras = {"rules": rules, "allowed": allowed, "figures": figures}
             model, saved = _trained(train, extras, work)
+            folder.staged(MODEL_NAME, saved)
             if not settings.model_only:
                 with stage("Lists"):
-                    stage_lists(model, None, folder, work.root)
+                    lists = stage_lists(model, folder, work.root)
             result["examples"] = overview.examples(model, dict.fromkeys(shown))
-        lists = None if failures or settings.model_only else folder.staged(LISTS)
         result |= {"unmet": failures, "seconds": seconds}
         result = _write_report(result, model, lists, folder)
-        if not failures:
-            move_store(saved, folder.staged(MODEL_NAME))
         folder.publish(only=[METRICS, REPORT] if failures else None)
     return result
 
@@ -197,7 +196,7 @@ def _failures(
 
 
 def _write_report(
-    result: dict[str, Any], model: TrainedModel | None, lists: str | None, folder: OutputFolder
+    result: dict[str, Any], model: TrainedModel | None, lists: Listed | None, folder: OutputFolder
 ) -> dict[str, Any]:
     previous = None
     if earlier := folder.previous(METRICS):

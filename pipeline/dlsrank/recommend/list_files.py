@@ -1,157 +1,274 @@
-"""The files of lists in a run's folder: reading them, and replacing those that are out of date."""
+"""The files of lists in a run's folder, and the tasks that replace the lists that are outdated."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dlsrank.arrays import Booleans, Integers
-from dlsrank.cluster.handover import for_workers
-from dlsrank.cluster.tasks import thread_count
+from dlsrank.arrays import Array, Booleans, Integers
+from dlsrank.cluster.outputs import write_pieces
 from dlsrank.errors import InputError
-from dlsrank.recommend.bulk import ranked_lists
+from dlsrank.hashing import text_keys
+from dlsrank.ids import Vocabulary
+from dlsrank.recommend.bulk import Listed, Users, for_tasks, user_pieces, write_lists
+from dlsrank.recommend.histories import as_links
 from dlsrank.recommend.list_tables import ListTables
 from dlsrank.recommend.model.model import FALLBACK, LISTS, TrainedModel
-from dlsrank.recommend.serving.lists import fallback_list, stacked
+from dlsrank.recommend.model.user_events import Group
+from dlsrank.recommend.serving.lists import fallback_list, group_lists, stacked
 from dlsrank.sparse.links import Links
 from dlsrank.storage import paths
-from dlsrank.storage.files import table_writer, write_table
-from dlsrank.storage.folders import ResultsFolder, UpdatedFolder
-from dlsrank.storage.parts import Part
+from dlsrank.storage.files import write_table
+from dlsrank.storage.folders import ResultsFolder
+from dlsrank.storage.part_files import part_spans
+from dlsrank.storage.parts import LoadedPart, Part
 
-_BLOCK_ROWS = 500_000
 _FEW_USERS = 10_000  # whose lists a live model all refreshes
 _ACTIVE_PERIODS = 28
+_COLUMNS = ["user", "item", "score"]
+_UNREADABLE = pa.ArrowException, FileNotFoundError, KeyError
 
 
-class Stored(NamedTuple):
-    """The `lists` of some users and the `fallback` list, as a folder has them.
-
-    By user code, `is_barred` marks lists with an item that is no longer allowed, and `is_short`
-    those with room for more.
-    """
-
-    lists: Links
-    fallback: Links | None
-    is_barred: Booleans
-    is_short: Booleans
+class AlteredListsError(InputError):
+    """The stored lists cannot be kept."""
 
     @classmethod
-    def read(cls, model: TrainedModel, folder: UpdatedFolder, users: Integers) -> "Stored":
-        counts, parts = np.zeros(model.log.n_users, np.int32), []
-        is_barred, fallback = np.zeros(len(counts), bool), None
-        for owners, lists in _stored_lists(model, f"{folder.url}/{LISTS}"):
-            counts[owners] = lists.counts
-            is_barred[owners[lists.owners[~model.allowed[lists.items]]]] = True
-            parts.append(lists.rows(np.flatnonzero(np.isin(owners, users))))
-        if FALLBACK in folder.record["names"]:
-            with paths.opened(f"{folder.url}/{FALLBACK}", "rb") as file:
-                fallback = Links.row(model.item_codes(pq.read_table(file)["item"]))
-        found = Links.of(counts[users], stacked(parts).items)
-        return cls(found, fallback, is_barred, counts < model.trained.top)
+    def at(cls, url: str) -> Self:
+        return cls(f"{url} is not as `run` wrote it. Pass --all-lists to replace it.")
 
 
-def outdated(
-    before: TrainedModel, after: TrainedModel, users: Integers, stored: Stored
-) -> Integers:
-    """Whose lists to make again, after a batch with events by these `users`."""
-    is_back = bool((after.allowed[: len(before.allowed)] & ~before.allowed).any())
-    is_due = stored.is_barred | (stored.is_short & is_back)
-    is_due[users] = True
-    if not after.objective.every:
-        is_due |= is_back
-    elif len(is_due) <= _FEW_USERS:
-        is_due[:] = True
-    else:  # the trends have moved for everyone
-        is_due[_active_users(after)] = True
-    return np.flatnonzero(is_due)
+class Due(NamedTuple):
+    """Who gets a new list, beside those whose list has an item that is no longer allowed.
+
+    They are the batch's `users`, or `everyone`, or those with an event `since` a time, or if
+    `short` those whose list has room. `liked` has what each of the `users` liked in the batch, and
+    `parts` names the batch's parts of the log.
+    """
+
+    users: Integers = np.empty(0, np.int64)
+    liked: Links = Links.identity(0)
+    parts: frozenset[str] = frozenset()
+    everyone: bool = False
+    since: float | None = None
+    short: bool = False
+
+    def widened(self, before: TrainedModel, after: TrainedModel) -> Self:
+        """With those whose lists the batch has outdated, though they are not in it."""
+        is_back = bool((after.allowed[: len(before.allowed)] & ~before.allowed).any())
+        if not after.objective.every:
+            return self._replace(everyone=self.everyone or is_back)
+        stats = after.scorer.stats  # whose trends have moved for everyone
+        return self._replace(
+            everyone=self.everyone or after.log.n_users <= _FEW_USERS,
+            since=stats.last_time - _ACTIVE_PERIODS * stats.period,
+            short=is_back,
+        )
 
 
-def _active_users(model: TrainedModel) -> Integers:
-    """Those with a recent event. Only times are read, and only of the parts that have one."""
-    log, stats = model.log, model.scorer.stats
-    since = stats.last_time - _ACTIVE_PERIODS * stats.period
-    firsts = {
-        part.name: first for part, first in zip(log.named("chunk"), log.first_users, strict=False)
-    }
+class Refreshed(NamedTuple):
+    """How many `users` got new lists, and how many stored rows were `unclaimed` by any user.
 
-    def of_part(part: Part) -> Integers:
-        rows = np.flatnonzero(part.array("times") >= np.float64(since))
-        if part.name not in firsts:
-            return np.unique(part.array("users")[rows])
-        return firsts[part.name] + np.unique(part.array("offsets").searchsorted(rows, "right") - 1)
+    For each of the batch's users there is their `earlier` list, and the liked items that were
+    `listable` for them, as they had not had them.
+    """
 
-    recent = [
-        name for name, last in log.layout.latest.items() if last is not None and last >= since
+    users: int
+    unclaimed: int
+    earlier: Links
+    listable: Links
+
+    @classmethod
+    def together(cls, parts: Sequence["Refreshed"]) -> Self:
+        users, unclaimed, earlier, listable = zip(*parts, strict=True)
+        return cls(sum(users), sum(unclaimed), stacked(earlier), stacked(listable))
+
+
+class _Source(NamedTuple):
+    """A part's file, or one `row_group` of a file, with lists of the users in a `span` of codes."""
+
+    url: str
+    row_group: int | None
+    span: range
+
+    def read(self) -> pa.Table:
+        with paths.opened(self.url, "rb") as file:
+            lists = pq.ParquetFile(file, read_dictionary=_COLUMNS[:2])
+            groups = range(lists.num_row_groups) if self.row_group is None else [self.row_group]
+            return lists.read_row_groups(groups, _COLUMNS, use_threads=False)
+
+
+class _ItemIndex(NamedTuple):
+    """Finds ids by their hashes, so that a task takes no time in proportion to the catalogue."""
+
+    ids: pa.Array
+    keys: Array
+    codes: Integers
+
+    @classmethod
+    def of(cls, ids: pa.Array) -> Self:
+        codes = (keys := text_keys(ids)).argsort()
+        return cls(ids, keys[codes], codes)
+
+    def find(self, ids: pa.Array) -> Integers:
+        codes = self.codes.take(self.keys.searchsorted(text_keys(ids)), mode="clip")
+        return np.where(np.asarray(pc.equal(self.ids.take(codes), ids)), codes, -1)
+
+
+def stage_lists(model: TrainedModel, folder: ResultsFolder, work: str) -> Listed:
+    """New lists for all users."""
+    _stage_fallback(model, folder)
+    return write_lists(model, model.listing(model.trained.top), folder.staged(LISTS), work)
+
+
+def stage_refreshed(
+    before: TrainedModel,
+    after: TrainedModel,
+    folder: ResultsFolder,
+    work: str,
+    due: Due,
+    kept: Booleans | None = None,
+) -> Refreshed:
+    """The stored lists of `before`, with new ones where they are `due`.
+
+    `kept` marks the users of `before` whom `after` still has, if it lacks any.
+    """
+    url, log, listing = f"{folder.url}/{LISTS}", after.log, after.listing(after.trained.top)
+    is_broad = due.everyone or due.since is not None
+    share = 1 if is_broad else len(due.users) / log.n_users
+    pieces = list(user_pieces(after, listing.top, share=share))
+    starts, sources = np.array([span.start for span, _ in pieces]), defaultdict(list)
+    codes = None if kept is None else np.append(0, kept.cumsum())
+    for source in _sources(before, url):
+        if codes is not None:
+            source = source._replace(span=range(*codes[[source.span.start, source.span.stop]]))
+        first, last = starts.searchsorted([source.span.start, source.span.stop - 1], "right") - 1
+        for place in range(first, last + 1) if source.span else ():
+            sources[place].append(source)
+
+    def due_in(span: range, users: Users) -> Due:
+        start, stop = due.users.searchsorted([span.start, span.stop])
+        parts = filter(None, (users.parts.base, *users.parts.added))
+        lasts = [log.layout.latest.get(part.name) for part in parts]
+        is_recent = due.since is not None and any(t is not None and t >= due.since for t in lasts)
+        some = due._replace(users=due.users[start:stop], liked=due.liked.between(start, stop))
+        return some if is_recent else some._replace(since=None)
+
+    index = _ItemIndex.of(after.items.known)
+    load = for_tasks(work, after.scorer, listing, ListTables.of(after), index)
+    arguments = [
+        (span, (users, tuple(sources[place]), due_in(span, users), load))
+        for place, (span, users) in enumerate(pieces)
     ]
-    with ThreadPoolExecutor(thread_count()) as pool:
-        found = pool.map(of_part, (log.parts[name] for name in recent))
-        return np.concatenate([np.empty(0, np.int64), *found])
+    # A place of its own: if this fails, its last tasks may still write while all lists are made.
+    staged = folder.staged(LISTS, paths.join(paths.parent(folder.staged(LISTS)), f"kept-{LISTS}"))
+    rows = log.n_users * min(listing.top, len(after.catalogue))
+    done = write_pieces(staged, "lists", _refreshed, arguments, Refreshed.together, rows=rows)
+    if done.unclaimed and kept is None:
+        raise AlteredListsError.at(url)
+    _stage_fallback(after, folder)
+    return done
 
 
-def stage_lists(
-    model: TrainedModel, users: Integers | None, folder: ResultsFolder, work: str
-) -> None:
-    """New lists for these users, or for all, beside everyone else's earlier ones."""
-    listing, everyone = model.listing(model.trained.top), np.arange(model.log.n_users)
-    users = everyone if users is None else users
-    blocks = ranked_lists(model, listing, users, for_workers(f"{work}/scorer"))
-    if len(users) < len(everyone):
-        lists = stacked(lists for _, lists in blocks)
-        blocks = _among_earlier(model, f"{folder.url}/{LISTS}", users, lists)
-    tables = ListTables.of(model)
-    schema = tables.of_users(model.user_ids, stacked([])).schema
-    with table_writer(folder.staged(LISTS), schema) as write:
-        for owners, found in blocks:
-            write(tables.of_users(model.user_ids.take(owners), found))
-    stage_fallback(model, folder)
+def stored_fallback(model: TrainedModel, folder: ResultsFolder) -> Links | None:
+    if FALLBACK not in folder.record["names"]:
+        return None
+    try:
+        with paths.opened(f"{folder.url}/{FALLBACK}", "rb") as file:
+            return Links.row(model.item_codes(pq.read_table(file)["item"]))
+    except _UNREADABLE:
+        raise AlteredListsError.at(f"{folder.url}/{FALLBACK}") from None
 
 
-def stage_fallback(model: TrainedModel, folder: ResultsFolder) -> None:
+def _stage_fallback(model: TrainedModel, folder: ResultsFolder) -> None:
     items = fallback_list(model, model.listing(model.trained.top))
     write_table(folder.staged(FALLBACK), ListTables.of(model).items(items))
 
 
-def _among_earlier(
-    model: TrainedModel, location: str, users: Integers, lists: Links
-) -> Iterator[tuple[Integers, Links]]:
-    """These users' lists, and everyone else's from the file, in the order of users."""
-    done = 0
-    for others, earlier in _stored_lists(model, location):
-        stop = int(users.searchsorted(others[-1], "right"))
-        kept = np.flatnonzero(np.isin(others, users, invert=True))
-        owners = np.concatenate([others[kept], users[done:stop]])
-        order = owners.argsort(kind="stable")
-        yield (
-            owners[order],
-            Links.stacked([earlier.rows(kept), lists.between(done, stop)]).rows(order),
-        )
-        done = stop
-    yield users[done:], lists.between(done, len(users))
+def _sources(model: TrainedModel, url: str) -> list[_Source]:
+    """A folder's names say where each user's list lies. Of a file, the users must be read."""
+    if not paths.is_file(url):
+        spans = part_spans(url) or {}
+        ends = [0, *accumulate(map(len, spans.values()))]
+        if ends != [*(span.start for span in spans.values()), model.log.n_users]:
+            raise AlteredListsError.at(url)
+        return [_Source(part, None, span) for part, span in spans.items()]
+    try:
+        with paths.opened(url, "rb") as file:
+            lists = pq.ParquetFile(file, read_dictionary=["user"])
+            users = (lists.read_row_group(i, ["user"])["user"] for i in range(lists.num_row_groups))
+            found = {i: (ids[0], ids[-1]) for i, ids in enumerate(users) if len(ids)}
+            codes = model.users.of([user.as_py() for pair in found.values() for user in pair])
+    except _UNREADABLE:
+        raise AlteredListsError.at(url) from None
+    if (codes < 0).any() or (np.diff(codes) < 0).any():
+        raise AlteredListsError.at(url)
+    pairs = zip(found, codes.reshape(-1, 2).tolist(), strict=True)
+    return [_Source(url, group, range(first, last + 1)) for group, (first, last) in pairs]
 
 
-def _stored_lists(model: TrainedModel, location: str) -> Iterator[tuple[Integers, Links]]:
-    """Some users and their whole lists at a time."""
-    names, rest = ["user", "item", "score"], [np.empty(0, kind) for kind in ("i", "i", "f")]
-    with paths.opened(location, "rb") as file:
-        table = pq.ParquetFile(file, read_dictionary=names[:2])
-        left = table.metadata.num_rows
-        for rows in table.iter_batches(_BLOCK_ROWS, columns=names):
-            codes = [
-                known.of(ids.dictionary)[np.asarray(ids.indices)]
-                for known, ids in zip((model.users, model.items), rows.columns, strict=False)
-            ]
-            columns = [np.append(*pair) for pair in zip(rest, [*codes, rows["score"]], strict=True)]
-            users, items, scores = columns
-            if min(users.min(), items.min()) < 0 or (np.diff(users) < 0).any():
-                raise InputError(
-                    f"{location} is not as `run` wrote it. Pass --all-lists to replace it."
-                )
-            left -= len(rows)
-            stop = users.searchsorted(users[-1]) if left else len(users)  # its list may go on
-            if stop:
-                owners, counts = np.unique(users[:stop], return_counts=True)
-                yield owners, Links.of(counts, items[:stop], scores[:stop])
-            rest = [column[stop:] for column in columns]
+def _refreshed(
+    users: Users, sources: Sequence[_Source], due: Due, load: Callable[[], Any]
+) -> tuple[pa.Table, Refreshed]:
+    """Each stored list and each event is read once, and events only if some list is due."""
+    (scorer, listing, tables, index), (ids, group) = load(), users.opened()
+    earlier, unclaimed = _stored(sources, ids, int(group.users[0]), index)
+    is_due = (due.short & (earlier.counts < listing.top)) | due.everyone
+    is_due[earlier.owners[~listing.allowed[earlier.items]]] = True
+    is_due[batch := due.users - group.users[0]] = True
+    lists, listable = earlier, due.liked
+    if is_due.any() or due.since is not None:
+        base, added = group.parts.base, [_in_memory(part) for part in group.parts.added]
+        parts = group.parts._replace(base=base and _in_memory(base), added=added)
+        group = group._replace(parts=parts)
+        if due.since is not None:
+            events = group.read()
+            is_due[events.users[events.times >= np.float64(due.since)]] = True
+        older = parts._replace(added=[part for part in added if part.name not in due.parts])
+        if len(batch) and (base or older.added) and not scorer.stats.objective.include_seen:
+            seen = as_links(_among(group, batch)._replace(parts=older).read())
+            listable = listable.where(seen.at(listable, len(listing.allowed)) == 0)
+    if len(places := np.flatnonzero(is_due)):
+        fresh, rows = group_lists(_among(group, places), scorer, listing), np.arange(len(ids))
+        rows[places] = len(ids) + np.arange(len(places))
+        lists = Links.stacked([earlier, fresh]).rows(rows)
+    done = Refreshed(len(places), unclaimed, earlier.rows(batch), listable)
+    return tables.of_users(ids, lists), done
+
+
+def _stored(
+    sources: Sequence[_Source], ids: pa.Array, first: int, index: _ItemIndex
+) -> tuple[Links, int]:
+    """These users' lists, and what they add to the unclaimed rows.
+
+    A source's rows are counted by the task of its first user, and taken off by whoever has them.
+    """
+    if not sources:
+        return Links.of(np.zeros(len(ids), int), np.empty(0, np.int32)), 0
+    try:
+        tables = [source.read() for source in sources]
+        table = pa.concat_tables(tables).unify_dictionaries()
+        users, items = (table[name].combine_chunks() for name in _COLUMNS[:2])
+        owners = Vocabulary(ids).of(users.dictionary)[np.asarray(users.indices)]
+        rows = np.flatnonzero(owners >= 0)
+        codes = index.find(items.dictionary)[np.asarray(items.indices)[rows]]
+        scores = np.asarray(table["score"])[rows]
+    except (*_UNREADABLE, AttributeError, IndexError):
+        raise AlteredListsError.at(sources[0].url) from None
+    if (codes < 0).any() or (np.diff(owners[rows]) < 0).any():
+        raise AlteredListsError.at(sources[0].url)
+    own = sum(len(t) for t, s in zip(tables, sources, strict=True) if s.span.start >= first)
+    return Links.of(np.bincount(owners[rows], minlength=len(ids)), codes, scores), own - len(rows)
+
+
+def _in_memory(part: Part) -> Part:
+    names = (name for name in part.names if name not in ("user_ids", "user_keys", "kinds"))
+    return LoadedPart(part.name, {}, arrays=part.read(*names))
+
+
+def _among(group: Group, places: Integers) -> Group:
+    return group._replace(users=group.users[places], keys=group.keys[places])

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from dlsrank.cluster.tasks import thread_count
 from dlsrank.datasets.log.append import Appended
 from dlsrank.hashing import seeded
 from dlsrank.recommend.histories import as_links
-from dlsrank.recommend.list_files import Stored
+from dlsrank.recommend.list_files import Refreshed
 from dlsrank.recommend.measuring.held_out import list_values
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.serving.lists import fallback_list, group_lists, stacked
@@ -25,6 +25,14 @@ Figures: TypeAlias = dict[str, float] | None
 _TOP = 10
 _NDCG, _HIT_RATE = _NAMES = f"ndcg@{_TOP}", f"hit_rate@{_TOP}"
 _SAMPLED_USERS = 500  # whose lists are made to be judged, if none are stored
+
+
+class Stored(NamedTuple):
+    """What a folder's `lists` and its `fallback` list held, and what the batch's users `liked`."""
+
+    lists: Refreshed
+    fallback: Links | None
+    liked: Links
 
 
 @dataclass(frozen=True)
@@ -139,27 +147,34 @@ class Update:
         ]
 
 
+def liked_in(before: TrainedModel, added: Appended) -> Links:
+    """For each of a batch's users, the items that they liked in it."""
+    if not added.parts:
+        return Links.of(np.zeros(len(added.users), int), np.empty(0, np.int32))
+    rows = concatenate([read_rows(part, CodedRatings._fields[:-1]) for part in added.parts])
+    rows = rows._replace(users=added.users.searchsorted(rows.users).astype(np.int32))
+    keys, summed = np.zeros(len(added.users), np.uint64), added.store.summed
+    events = rows.ordered(summed).as_chunk(0, keys).merged(summed)
+    return as_links(events).where(before.liked(events.ratings))
+
+
 def _judged(
     before: TrainedModel, after: TrainedModel, added: Appended, stored: Stored | None
 ) -> tuple[Figures, Figures]:
     """How the lists from before the batch did on its new events: for known users, and new ones."""
-    rows = concatenate([read_rows(part, CodedRatings._fields[:-1]) for part in added.parts])
-    rows = rows._replace(users=added.users.searchsorted(rows.users).astype(np.int32))
-    keys, summed = np.zeros(len(added.users), np.uint64), after.log.summed
-    events = rows.ordered(summed).as_chunk(0, keys).merged(summed)
-    liked = as_links(events).where(before.liked(events.ratings))
+    liked = stored.liked if stored else liked_in(before, added)
     is_known, has_liked = added.users < before.log.n_users, liked.counts > 0
     known, new = np.flatnonzero(is_known & has_liked), np.flatnonzero(~is_known & has_liked)
     listing = before.listing(min(before.trained.top, _TOP))
     if stored:
-        lists = stored.lists.rows(known)
+        lists, wanted = stored.lists.earlier.rows(known), stored.lists.listable.rows(known)
     else:
         draws = seeded(added.users[known].astype(np.uint64), before.objective.seed, 3)
         known = np.sort(known[draws.argsort()[:_SAMPLED_USERS]])
         groups = before.groups(added.users[known])
         lists = stacked(group_lists(group, before.scorer, listing) for group in groups)
+        wanted = _listable(before, added.users[known], liked.rows(known), len(after.catalogue))
     fallback = (stored and stored.fallback) or fallback_list(before, listing)
-    wanted = _listable(before, added.users[known], liked.rows(known), len(after.catalogue))
     return _figures(lists, wanted), _figures(fallback.rows(np.zeros_like(new)), liked.rows(new))
 
 

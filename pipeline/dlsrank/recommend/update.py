@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
-import pyarrow as pa
-
 from dlsrank.datasets.log.append import Appended
 from dlsrank.datasets.log.merging import merged, needs_merging
 from dlsrank.datasets.log.parts import Writer
@@ -16,12 +14,18 @@ from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
 from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import stage
-from dlsrank.recommend.list_files import Stored, outdated, stage_lists
+from dlsrank.recommend.list_files import (
+    AlteredListsError,
+    Due,
+    stage_lists,
+    stage_refreshed,
+    stored_fallback,
+)
 from dlsrank.recommend.model.changes import with_batch
 from dlsrank.recommend.model.model import LISTS, MODEL_NAME, TrainedModel
 from dlsrank.recommend.model.stock import Stock
 from dlsrank.recommend.model.stored import KIND, load_model, model_location, write_records
-from dlsrank.recommend.outcome import Update
+from dlsrank.recommend.outcome import Stored, Update, liked_in
 from dlsrank.recommend.serving.rules import Items
 from dlsrank.storage import commits, paths
 from dlsrank.storage.folders import UpdatedFolder, results_record, updated_folder
@@ -129,14 +133,8 @@ def _update(url: str, events: Any, options: IngestOptions, stock: Stock, all_lis
         stored, refreshed = None, 0
         if folder and LISTS in folder.record["names"]:
             with stage("Lists"):
-                stored = _stored(after, folder, added, all_lists)
-                due = (
-                    outdated(before, after, added.users, stored)
-                    if stored and not all_lists
-                    else None
-                )
-                stage_lists(after, due, folder, work)
-                refreshed = after.log.n_users if due is None else len(due)
+                stored = _stage_lists(before, after, added, all_lists, folder, work)
+                refreshed = stored.lists.users if stored else after.log.n_users
         update = Update.between(before, after, added, stored, refreshed)
         attributes = None
         if after is not before:
@@ -147,19 +145,25 @@ def _update(url: str, events: Any, options: IngestOptions, stock: Stock, all_lis
     return update
 
 
-def _stored(
-    model: TrainedModel, folder: UpdatedFolder, added: Appended, all_lists: bool
+def _stage_lists(
+    before: TrainedModel,
+    after: TrainedModel,
+    added: Appended,
+    all_lists: bool,
+    folder: UpdatedFolder,
+    work: str,
 ) -> Stored | None:
-    """The lists of the batch's users. Damaged files are no obstacle to replacing them whole."""
+    """Damaged files are no obstacle to replacing them whole. Then nothing of them is returned."""
+    parts = frozenset(part.name for part in added.parts)
+    due = Due(added.users, liked_in(before, added), parts, all_lists).widened(before, after)
     try:
-        return Stored.read(model, folder, added.users)
-    except (InputError, pa.ArrowException, OSError, KeyError):
-        if all_lists:
-            return None
-        raise InputError(
-            f"The lists in {folder.url} are not as `run` wrote them. "
-            "Pass --all-lists to replace them."
-        ) from None
+        fallback = stored_fallback(after, folder)
+        return Stored(stage_refreshed(before, after, folder, work, due), fallback, due.liked)
+    except AlteredListsError:
+        if not all_lists:
+            raise
+    stage_lists(after, folder, work)
+    return None
 
 
 def _needs_merging(store: Store) -> bool:

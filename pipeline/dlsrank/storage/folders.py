@@ -24,17 +24,17 @@ class ResultsFolder:
     def __init__(self, url: str, staging: str, seen: bytes | None) -> None:
         self.url, self._staging, self._seen = url, staging, seen
         self.record = _parsed(url, seen)
-        self._staged: set[str] = set()
+        self._staged: dict[str, str] = {}
 
-    def staged(self, name: str) -> str:
-        """Where to write the file, folder or store that will become `name`."""
+    def staged(self, name: str, url: str | None = None) -> str:
+        """Where to write what will become `name`, unless that lies at a `url` already."""
         _check_ours(self.url, [name])
-        self._staged.add(name)
-        return f"{self._staging}/{name}"
+        self._staged[name] = url or f"{self._staging}/{name}"
+        return self._staged[name]
 
     def _move(self, names: Iterable[str]) -> None:
         for name in sorted(names):
-            _replace(f"{self._staging}/{name}", f"{self.url}/{name}")
+            _replace(self._staged[name], f"{self.url}/{name}")
 
     def _write_record(self, **changes: Any) -> None:
         self.record = self.record | changes | {"version": uuid.uuid4().hex}
@@ -59,7 +59,7 @@ class OutputFolder(ResultsFolder):
 
     def publish(self, only: Iterable[str] | None = None) -> None:
         """Replace all earlier results with the staged ones, or replace `only` these."""
-        names, before = self._staged if only is None else set(only), self.record
+        names, before = set(self._staged if only is None else only), self.record
         earlier = set(before["names"])
         kept = set() if only is None else earlier - names
         with commits.turn(self.url):

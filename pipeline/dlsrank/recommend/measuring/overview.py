@@ -10,19 +10,16 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.datasets.log.sources import store_dataset
+from dlsrank.recommend.bulk import Listed
 from dlsrank.recommend.histories import of_one_person
 from dlsrank.recommend.measuring.breakdowns import LEAST_USERS, OURS
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.person import explained, favourites
 from dlsrank.recommend.serving.scorer import Scorer, best_of
 from dlsrank.sparse.factors import unit
-from dlsrank.storage import paths
-from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsChunk, RatingsStore
 
 _TASTES, _TASTE_ITEMS, _WELL_KNOWN = 3, 5, 200
@@ -38,12 +35,12 @@ def finished(
     result: dict[str, Any],
     model: TrainedModel | None,
     previous: dict[str, Any] | None,
-    lists: Location | None = None,
+    lists: Listed | None = None,
 ) -> dict[str, Any]:
     """`result` with the run's date, its final training, and the figures of the run before it.
 
     There is no `model` if a requirement failed. `previous` is the earlier metrics.json, and `lists`
-    is the file of all users' lists, if one was written.
+    counts the items in all users' lists, if they were written.
     """
     now = datetime.now(UTC).isoformat(timespec="seconds")
     added: dict[str, Any] = {"date": now, "previous": _earlier(previous or {})}
@@ -107,14 +104,11 @@ def _earlier(run: dict[str, Any]) -> dict[str, Any] | None:
     }
 
 
-def _most_recommended(model: TrainedModel, lists: Location) -> list[dict[str, Any]]:
+def _most_recommended(model: TrainedModel, lists: Listed) -> list[dict[str, Any]]:
     """With the shares of users who have each item in their list, and in their history."""
-    had, users = model.scorer.stats.counts, len(model.user_ids)
+    had, users = model.scorer.stats.counts, model.log.n_users
     listed = np.zeros(len(had))
-    with paths.opened(lists, "rb") as file:
-        for batch in pq.ParquetFile(file).iter_batches(2**20, columns=["item"]):
-            items, counts = batch["item"].value_counts().flatten()
-            listed[model.item_codes(items.cast(pa.string()))] += counts.to_numpy()
+    listed[lists.items] = lists.counts
     top = best_of(listed, _MOST_RECOMMENDED, np.minimum(listed, had) >= LEAST_USERS).items
     return [
         entry | {"share_of_lists": listed[code] / users, "share_of_users": had[code] / users}
