@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Booleans, Floats, Integers
-from dlsrank.recommend.serving.candidates import list_inputs, proposals
+from dlsrank.recommend.serving.candidates import Inputs, list_inputs, proposals
 from dlsrank.recommend.serving.features import named_inputs
 from dlsrank.recommend.serving.ranker import SharedRanker
 from dlsrank.recommend.signals.protocol import Features, Request
@@ -94,17 +94,23 @@ class Order:
             items = items.where(self._tiers(items) == Tier.OTHER)
             yield items.weighted(self.scored(items).scores)
 
+    def ranker_scores(self, items: Links) -> tuple[Floats, Booleans, Inputs]:
+        """Of each user's usual and given items together, with a mask of the given, and the inputs.
+
+        The items join the usual ones with weight 0, so no score depends on the others.
+        """
+        both = Links.joined([self.usual, items.weighted(np.zeros(len(items.items)))])
+        scores = self.ranker.score(inputs := list_inputs(self.columns, both))
+        return scores, both.places >= both.repeated(self.usual.counts), inputs
+
     def scored(self, items: Links, features: bool = False) -> Scored:
-        """The items join the usual ones with weight 0, so no score depends on the others."""
         usual, size = self.usual, len(items.items)
         lowest, own = np.zeros(usual.n_rows, np.float32), np.empty(size, np.float32)
         named: dict[str, Floats] = {}
         for start in range(0, max(size, 1), _SCORED_AT_ONCE):
             some = items.items[run := slice(start, start + _SCORED_AT_ONCE)]
             counts = np.diff(items.offsets.clip(run.start, run.stop))
-            both = Links.joined([usual, Links.of(counts, some, 0.0)])
-            is_given = both.places >= both.repeated(usual.counts)
-            scores = self.ranker.score(inputs := list_inputs(self.columns, both))
+            scores, is_given, inputs = self.ranker_scores(Links.of(counts, some))
             own[run], filled = scores[is_given], usual.counts > 0
             lowest[filled] = np.minimum.reduceat(scores[~is_given], usual.offsets[:-1][filled])
             for name, row in named_inputs(inputs).items() if features else ():

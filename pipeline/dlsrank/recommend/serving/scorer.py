@@ -91,7 +91,7 @@ class Scorer(NamedTuple):
 
         A user's `excluded` items drop out of their list, and change nothing else in it.
         """
-        order = self._order(users, allowed)
+        order = self.order(users, allowed)
 
         def kept(items: Links) -> Links:
             size = self.stats.size
@@ -118,9 +118,9 @@ class Scorer(NamedTuple):
         Any code may be given, in any order and more than once. By default all items are `allowed`.
         """
         allowed = np.ones(self.signals.n_items, bool) if allowed is None else allowed
-        return self._order(users, allowed).scored(items, features)
+        return self.order(users, allowed).scored(items, features)
 
-    def _order(self, users: Histories, allowed: Booleans) -> Order:
+    def order(self, users: Histories, allowed: Booleans) -> Order:
         signals = self.signals
         columns, banned = signals.list_columns(users), signals.banned(users)
         usual = signals.candidates(columns, banned, allowed)
