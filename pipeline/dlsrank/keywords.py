@@ -198,6 +198,7 @@ class BacktestKeywords(_ListKeywords, total=False):
     start: "Date | None"
     periods: int | None
     train_every: "Duration | None"
+    features: bool
 
 
 class PairKeywords(TableKeywords, total=False):

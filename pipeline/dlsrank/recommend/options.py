@@ -75,3 +75,6 @@ class BacktestOptions(ListOptions):
         None, "How often to train, like 7d; by default every 7 periods.", "TIME"
     )
     by: By = _measuring("date", "What the model is trained for, as in `run`.")
+    features: bool = _lists(
+        False, "Also write features.parquet: candidates, inputs and labels for your own ranker."
+    )
