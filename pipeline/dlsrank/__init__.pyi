@@ -22,6 +22,7 @@ from .experiments.figure1 import reproduce_figure1 as reproduce_figure1
 from .experiments.table2 import reproduce_table2 as reproduce_table2
 from .experiments.table3 import reproduce_table3 as reproduce_table3
 from .leaderboards.board import leaderboard as leaderboard
+from .recommend.audience import audience as audience
 from .recommend.backtest import backtest as backtest
 from .recommend.forget import forget as forget
 from .recommend.pairs import rerank as rerank

@@ -299,7 +299,7 @@ READERS = {
 }
 TESTED_ABOVE = {"KernelRegressor", "Opera", "PreferenceRanker", "Ranker"}
 NO_ROWS_TO_PAIR = {
-    "forget",
+    *("audience", "forget"),
     *("Recommendation", "fetch", "info", "recommend_to_user", "similar", "write_report"),
     *("reproduce_figure1", "reproduce_table2", "synth_ratings", "synth_table"),
 }

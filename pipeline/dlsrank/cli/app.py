@@ -14,6 +14,7 @@ from typer.core import TyperGroup
 
 from dlsrank import __version__
 from dlsrank.cli import (
+    audience,
     evaluate,
     leaderboard,
     ratings,
@@ -55,8 +56,8 @@ def _lacks_items(error: Any) -> bool:
 app = typer.Typer(
     cls=_Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
 )
-_TOPICS = run, recommend, reviewers, tables, leaderboard, evaluate, spectrum, ratings, reproduce
-for topic in _TOPICS:
+_RECOMMENDING = run, recommend, audience
+for topic in *_RECOMMENDING, reviewers, tables, leaderboard, evaluate, spectrum, ratings, reproduce:
     app.add_typer(topic.commands)
 app.add_typer(synth, name="synth")
 
