@@ -4,11 +4,11 @@ from functools import partial
 from typing import Any, Unpack
 
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.tasks import stream, task
+from dlsrank.cluster.tasks import hold, shared, stream, task
 from dlsrank.datasets.log.append import Appended, add_batch
 from dlsrank.datasets.log.builder import build_store
 from dlsrank.datasets.log.merging import merged, needs_merging
-from dlsrank.datasets.log.sources import existing_store, reader_of, store_in
+from dlsrank.datasets.log.sources import counted, existing_store, reader_of, store_in
 from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import say, stage, update
@@ -72,7 +72,8 @@ def ingest(
     with workspace.scratch(out) as folder:
         store = _as_store(source, f"{folder}/ratings.zarr", options)
         with stage("Export"), table_writer(out, store.schema, overwrite=overwrite) as write:
-            tasks = (task("export", store.table, i) for i in range(store.n_chunks))
+            sent = hold([shared("open store", store)])[0]
+            tasks = (task("export", RatingsStore.table, sent, i) for i in range(store.n_chunks))
             for done, table in enumerate(stream(tasks), 1):
                 write(table)
                 update(f"chunk {done}/{store.n_chunks}")
@@ -168,7 +169,7 @@ def fingerprint(source: Any, options: IngestOptions = AS_GIVEN) -> str:
 def _as_store(source: Any, scratch: Location, options: IngestOptions) -> RatingsStore:
     if store := _unaltered_store(source, options):
         check_shared(store.path)
-        return store
+        return counted(store)
     check_shared(scratch)
     with stage("Ingest"):
         return _build(source, scratch, options, overwrite=True)

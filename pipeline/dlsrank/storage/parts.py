@@ -82,8 +82,8 @@ class Part:
     def copied(self, url: str) -> "Part":
         """A new part with the same arrays. Nothing is unpacked."""
         paths.write_bytes(f"{url}/{METADATA}", json.dumps(GROUP_METADATA).encode())
-        # Within one store, a file is linked or copied where it lies, and is not read.
-        is_beside = url.rsplit("/", 2)[0] == self.url.rsplit("/", 2)[0]
+        # Within one home, a file is linked or copied where it lies, and is not read.
+        is_beside = _home(url) == _home(self.url)
         for file in self.checksums:
             if is_beside:
                 paths.duplicate(f"{self.url}/{file}", f"{url}/{file}")
@@ -147,6 +147,12 @@ def write_part(url: str, arrays: Mapping[str, Array]) -> Part:
             paths.write_bytes(f"{url}/{name}/{key}", content)
             checksums[f"{name}/{key}"] = zlib.crc32(content)
     return Part(url, checksums)
+
+
+def _home(part: str) -> str:
+    """The work folder that a part lies in, or else its store."""
+    before, found, _ = part.rpartition(f"/{paths.WORKSPACE_NAME}/")
+    return before + found or part.rsplit("/", 2)[0]
 
 
 def _encode(values: Array) -> dict[str, bytes]:

@@ -7,10 +7,11 @@ sort after the earlier ones, and gives its new ids the next codes.
 
 import hashlib
 import json
-from bisect import bisect_right
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
+from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -44,6 +45,7 @@ class Layout:
     rows, of which `added_rows` in all lie in appended parts. `latest` is the last time in each part
     of events. `unmerged` counts the batches since the parts were last merged. The summary's
     figures are outdated unless the store is `tallied`. It `lists_items` if a catalogue was given.
+    `id_counts` is the number of ids in each part of users.
     """
 
     first_users: list[int]
@@ -57,6 +59,7 @@ class Layout:
     unmerged: int = 0
     tallied: bool = True
     lists_items: bool = False
+    id_counts: list[int] = field(default_factory=list)
 
 
 class ChunkParts(NamedTuple):
@@ -78,8 +81,43 @@ class ChunkParts(NamedTuple):
         return concatenate(blocks)
 
 
+class StoredChunk(NamedTuple):
+    """All that a task needs to read one chunk. Its size does not grow with the store's.
+
+    `id_parts` hold the ids of its users, from the code `first_id` on.
+    """
+
+    parts: ChunkParts
+    summed: bool
+    has_kinds: bool
+    id_parts: list[Part]
+    first_id: int
+
+    def ratings(self) -> RatingsChunk:
+        return self.events().merged(self.summed).rated()
+
+    def events(self) -> RatingsChunk:
+        parts, keys = self.parts, self._of_users("user_keys", "keys")
+        if parts.base is None or parts.added:
+            return parts.rows(self.has_kinds).ordered(self.summed).as_chunk(parts.first, keys)
+        _, items, ratings, times, kinds = read_rows(parts.base)
+        offsets = parts.base.array("offsets")
+        return RatingsChunk(parts.first, offsets, items, np.asarray(ratings), times, keys, kinds)
+
+    def user_ids(self) -> pa.Array:
+        return pa.array(self._of_users("user_ids", "user_ids"), pa.string())
+
+    def _of_users(self, in_chunk: str, in_users: str) -> Array:
+        """A chunk's part knows its users, unless some were appended."""
+        first, stop, base, _ = self.parts
+        if base and in_chunk in base.names and len(values := base.array(in_chunk)) == stop - first:
+            return values
+        values = np.concatenate([part.array(in_users) for part in self.id_parts])
+        return values[first - self.first_id : stop - self.first_id].copy()
+
+
 class RatingsStore:
-    """A small picklable handle, from which any worker reads any chunk.
+    """A picklable handle, from which any worker reads any chunk. A task for one is given `at`.
 
     `n_users` and `n_items` count the codes, of which a few may have no rating. `recorded` is the
     summary in the manifest: what the events mean, and their number.
@@ -129,20 +167,22 @@ class RatingsStore:
         """An append does not read the earlier events, so after one they are counted here."""
         if self.layout.tallied:
             return self.recorded
-
-        def count_bins(edges: Floats) -> Integers:
-            return np.asarray(sum(binned(self.chunk(i), edges) for i in range(self.n_chunks)))
-
-        return self._tally.summary(self.recorded, count_bins)
+        return self._tally.summary(self.recorded, partial(self._summed, _binned))
 
     @cached_property
     def _tally(self) -> Tally:
-        tally = None
-        for index in range(self.n_chunks):
-            found = Tally.of(self.events(index), self.recorded, self.n_items)
-            tally = found if tally is None else add([tally, found])
-        assert tally is not None
+        tally: Tally = self._summed(_tallied, self.recorded, self.n_items)
         return tally
+
+    def count_with(self, total: Callable[..., Any]) -> None:
+        """Count outdated figures now. `total(f, *values)` adds up `f(self.at(i), *values)`."""
+        if not self.layout.tallied and "_tally" not in vars(self):
+            self._tally = total(_tallied, self.recorded, self.n_items)
+            self.summary = self._tally.summary(self.recorded, partial(total, _binned))
+
+    def _summed(self, function: Callable[..., Any], *arguments: object) -> Any:
+        terms = (function(self.at(index), *arguments) for index in range(self.n_chunks))
+        return reduce(lambda *pair: add(pair), terms)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_tally"}
@@ -170,16 +210,24 @@ class RatingsStore:
 
     def chunk(self, index: int) -> RatingsChunk:
         """A chunk of the ratings matrix: a row for each user and item that has a rating."""
-        return self.events(index).merged(self.summed).rated()
+        return self.at(index).ratings()
 
     def events(self, index: int) -> RatingsChunk:
         """Every event of a chunk's users. Its rating is its value times its kind's weight."""
-        parts, keys = self.parts_of(index), self._of_users(index, "user_keys", "keys")
-        if parts.base is None or parts.added:
-            return parts.rows(self.has_kinds).ordered(self.summed).as_chunk(parts.first, keys)
-        _, items, ratings, times, kinds = read_rows(parts.base)
-        offsets = parts.base.array("offsets")
-        return RatingsChunk(parts.first, offsets, items, np.asarray(ratings), times, keys, kinds)
+        return self.at(index).events()
+
+    def at(self, index: int) -> StoredChunk:
+        """What to give a task that reads this chunk's events, ratings or users' ids."""
+        parts, (named, firsts) = self.parts_of(index), self._id_parts
+        low, high = bisect_right(firsts, parts.first) - 1, bisect_left(firsts, parts.stop)
+        held = named[low : None if high == len(firsts) else high]
+        return StoredChunk(parts, self.summed, self.has_kinds, held, firsts[low])
+
+    @cached_property
+    def _id_parts(self) -> tuple[list[Part], list[int]]:
+        """The parts of users, and the first code in each as far as the layout tells."""
+        named, counts = self.named("users"), self.layout.id_counts
+        return named, [*accumulate(counts[:-1] if len(counts) == len(named) else [], initial=0)]
 
     def parts_of(self, index: int) -> ChunkParts:
         base = self._chunks[index] if index < len(self._chunks) else None
@@ -191,9 +239,7 @@ class RatingsStore:
 
     def user_ids(self, index: int | None = None) -> pa.Array:
         """The ids of all users by code, or of one chunk's users."""
-        if index is None:
-            return pa.array(self._joined("users", "user_ids"), pa.string())
-        return pa.array(self._of_users(index, "user_ids", "user_ids"), pa.string())
+        return self._ids("user") if index is None else self.at(index).user_ids()
 
     def user_code(self, user_id: str) -> int:
         ids = self.user_ids()
@@ -209,16 +255,16 @@ class RatingsStore:
         return self._counts("users")
 
     def user_keys(self) -> Array:
-        return self._joined("users", "keys")
+        return self._keys("users")
 
     def item_ids(self) -> pa.Array:
-        return pa.array(self._joined("items", "item_ids"), pa.string())
+        return self._ids("item")
 
     def item_counts(self) -> Integers:
         return self._counts("items")
 
     def item_keys(self) -> Array:
-        return self._joined("items", "keys")
+        return self._keys("items")
 
     def titles(self) -> pa.Array | None:
         return self._item_text("title")
@@ -281,19 +327,25 @@ class RatingsStore:
         parts = self.named("counts")
         return parts[-1].array(name) if parts else self.parts[name].array("counts")
 
-    def _of_users(self, index: int, in_chunk: str, in_users: str) -> Array:
-        """A chunk's part knows its users, unless some were appended."""
-        first, stop, base, _ = self.parts_of(index)
-        if base and in_chunk in base.names and len(values := base.array(in_chunk)) == stop - first:
-            return values
-        return self._joined("users", in_users)[first:stop]
+    def _ids(self, role: str) -> pa.Array:
+        """A part at a time, since Python's strings take several times the room."""
+        arrays = (part.array(f"{role}_ids") for part in self.named(f"{role}s"))
+        return pa.concat_arrays([pa.array(ids, pa.string()) for ids in arrays])
 
-    def _joined(self, start: str, name: str) -> Array:
-        return np.concatenate([part.array(name) for part in self.named(start)])
+    def _keys(self, start: str) -> Array:
+        return np.concatenate([part.array("keys") for part in self.named(start)])
 
     def named(self, start: str) -> list[Part]:
         """The parts whose names start so, the oldest first."""
         return [part for name, part in self.parts.items() if name.startswith(start)]
+
+
+def _tallied(chunk: StoredChunk, summary: RatingsSummary, n_items: int) -> Tally:
+    return Tally.of(chunk.events(), summary, n_items)
+
+
+def _binned(chunk: StoredChunk, edges: Floats) -> Integers:
+    return binned(chunk.ratings(), edges)
 
 
 def read_rows(part: Part, names: Iterable[str] = CodedRatings._fields) -> CodedRatings:

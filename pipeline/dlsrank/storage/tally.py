@@ -73,8 +73,8 @@ class Tally(NamedTuple):
             signs = 1 if events.kinds is None else weights[events.kinds]  # a dislike is no return
             returns = int(np.count_nonzero(events.ratings * signs < 0))
         return cls(
-            user_counts=[pairs.counts],
-            item_counts=np.bincount(pairs.items, minlength=n_items),
+            user_counts=[pairs.counts.astype(np.int32)],
+            item_counts=np.bincount(pairs.items, minlength=n_items).astype(np.uint32),
             values=RatingCounts.of(pairs.ratings),
             total=float(pairs.ratings.sum()),
             events=len(events.items),
@@ -85,7 +85,8 @@ class Tally(NamedTuple):
 
     @property
     def counts(self) -> dict[str, Integers]:
-        return {"users": np.concatenate(self.user_counts), "items": self.item_counts}
+        users = np.concatenate(self.user_counts, dtype=np.int64)
+        return {"users": users, "items": self.item_counts.astype(np.int64)}
 
     def summary(
         self, summary: RatingsSummary, count_bins: Callable[[Floats], Integers]

@@ -33,6 +33,23 @@ def as_text(ids: Any) -> pa.Array:
     return pc.cast(ids, pa.string())
 
 
+def number_lookup(ids: pa.Array) -> Any:
+    """For `looked_up`, of ids that are numbers: a table of their places, unless it is large."""
+    numbers = ids.cast(pa.uint32())
+    if (size := pc.max(numbers).as_py() + 1) > 8 * len(ids) + 2**20:
+        return numbers
+    table = np.zeros(size, np.min_scalar_type(len(ids)))
+    table[numbers.to_numpy()] = np.arange(len(ids))
+    return table
+
+
+def looked_up(ids: Any, lookup: Any) -> Integers:
+    """Each id's place, in a small type. `lookup` is all the ids, or from `number_lookup`."""
+    if isinstance(lookup, np.ndarray):
+        return np.asarray(lookup.take(ids))
+    return np.asarray(pc.index_in(ids, lookup).to_numpy(), np.min_scalar_type(len(lookup)))
+
+
 def natural_codes(ids: Any) -> tuple[pa.Array, Integers]:
     """Of text or numbers: the distinct ids as text in natural order, and each id's place there."""
     encoded = pc.dictionary_encode(ids)

@@ -1,34 +1,43 @@
 """From a log to a store: read and spill, sort by user and filter, then cut into chunks.
 
 Each step is a set of tasks. Users go to buckets by ranges of their ids, so each bucket numbers its
-own, and the calling process handles only lists of distinct ids.
+own. The calling process handles the items' ids and a number for each user, but no user's id.
 """
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from dask.delayed import Delayed
 
-from dlsrank.arrays import Array, Booleans, Floats, Integers
-from dlsrank.cluster.dataset import Dataset, add
+from dlsrank.arrays import Array, Booleans, Floats, Integers, offsets_of
+from dlsrank.blocks import Block, concatenate, take
+from dlsrank.cluster.dataset import Chunk, Dataset, add
 from dlsrank.cluster.placement import placed
-from dlsrank.cluster.tasks import active_client, combined, shared
-from dlsrank.datasets.log.buckets import as_text, natural_codes, places_among
+from dlsrank.cluster.tasks import active_client, combined, shared, task
+from dlsrank.datasets.log.buckets import (
+    as_text,
+    looked_up,
+    natural_codes,
+    number_lookup,
+    places_among,
+)
 from dlsrank.datasets.log.events import Events, Log, read_log
 from dlsrank.datasets.log.filters import RowFilter, find_core, rated_pairs, sorted_by_user
-from dlsrank.datasets.log.parts import commit, write_ids
+from dlsrank.datasets.log.parts import PART_USERS, commit, id_tasks
 from dlsrank.datasets.log.sources import KnownRatings, Reader
 from dlsrank.datasets.log.values import (
     event_weights,
     refuse_placeholder,
     refuse_repeats,
     refuse_sentinel,
+    telling,
     weighed,
 )
 from dlsrank.datasets.options import IngestOptions
@@ -61,16 +70,38 @@ CHUNK_RATINGS = 500_000
 FEW_CHUNKS, SMALL_CHUNK_RATINGS = 4, 20_000
 # Each block leaves a piece in each bucket. Past this many buckets, they grow instead.
 MANY_BUCKETS = 64
+_SAMPLED = 500  # users for each bucket, by which its bounds are chosen
+# Past this many tasks in a step they grow instead, up to these sizes.
+MANY_TASKS, _MOST_GROUPED_BYTES, _MOST_CHUNKS = 125, 2**26, 8
 _TOO_FEW = "too few ratings a user or item"
+_Written: TypeAlias = tuple[list[Part], list[Tally]]
 
 
-class Users(NamedTuple):
-    """Some users in natural order, with the number of each one's rows and `RowFilter`'s counts."""
+class UserRows(NamedTuple):
+    """A block of users in natural order, with the number of each one's rows."""
 
     ids: pa.Array
     keys: Array
     rows: Integers
+
+
+class Users(NamedTuple):
+    """What is known of the users: their `rows`, the `telling` ones, and `RowFilter`'s counts."""
+
+    rows: list[Integers]
+    telling: list[UserRows]
     counts: Counter[str]
+
+
+class Sorted(NamedTuple):
+    """A partition for each bucket. Each numbers the users in its `rows` from 0."""
+
+    rows: Dataset[CodedRatings]
+    users: Dataset[UserRows]
+
+    def numbered(self) -> Dataset[CodedRatings]:
+        buckets = zip(self.rows.partitions, self.users.starts, strict=True)
+        return Dataset([Dataset([c]).map(_numbered_from, first).chunks for c, first in buckets])
 
 
 def build_store(
@@ -96,15 +127,16 @@ def build_store(
         rows, users = _sorted(log, item_ids, reader, options, summary, url)
         _check_repeats(reader, users.counts)
         if not isinstance(reader, KnownRatings):
-            counted = {"user": (users.ids, users.rows), "item": log.item_rows}
-            refuse_placeholder(counted, summary.schema, reader.name, is_whole=not is_batch)
+            some = concatenate(users.telling)
+            counted = {"user": (some.ids, some.rows), "item": log.item_rows}
+            refuse_placeholder(counted, summary.schema, reader.name, not is_batch, rows.rows.size)
         dropped = Counter(summary.dropped) + Counter({"under --min-rating": users.counts["under"]})
-        kept = np.ones(len(users.ids), bool), np.ones(len(item_ids), bool)
+        kept = np.ones(rows.users.size, bool), np.ones(len(item_ids), bool)
         least = options.filters.min_user_ratings, options.filters.min_item_ratings
         is_narrowed = max(least) > 1 or options.filters.since is not None
         drops_items = is_narrowed or options.filters.min_rating is not None
         if max(least) > 1 or (users.counts["seen"] and drops_items and not is_batch):
-            core = find_core(rows.map(rated_pairs), (len(users.ids), len(item_ids)), least)
+            core = find_core(rows.numbered().map(rated_pairs), (len(kept[0]), len(kept[1])), least)
             kept = core.user_counts > 0 if is_narrowed else kept[0], core.item_counts > 0
         may_be_unrated = is_batch and not options.filters.needs_times  # it shows what was seen
         if not (users.counts["rated"] or may_be_unrated) or not kept[0].any():
@@ -114,15 +146,16 @@ def build_store(
             others = np.full(len(catalogue) - len(item_ids), reader.lists_other_items)
             catalogue = catalogue.filter(np.concatenate([kept[1], others]))
         update(f"writing {users.counts['rated']:,} ratings")
-        bounds, parts, tally = _write_chunks(writer, rows, users, *kept, summary)
-        paths.remove(url)
-        ids = users.ids.filter(kept[0]), item_ids.filter(kept[1])
+        bounds, chunks = _planned(writer, rows, np.concatenate(users.rows), kept[0])
         digests = reader.digests if isinstance(reader, KnownRatings) else []
         layout = Layout(bounds, batches=digests, lists_items=reader.lists_other_items)
-        layout, described = write_ids(writer, layout, *ids, catalogue)
+        ids = _id_pieces(rows.users, kept[0]), item_ids.filter(kept[1])
+        layout, described = id_tasks(writer, layout, *ids, catalogue)
+        parts, tally = _written(described, chunks, kept[1], summary)
+        paths.remove(url)
         dropped[_TOO_FEW] = users.counts["rated"] - tally.events
         summary = replace(summary, dropped=dict(dropped), notes=list(reader.notes))
-        return commit(writer, layout, summary, [*parts, *described], tally)
+        return commit(writer, layout, summary, parts, tally)
 
 
 def _check_options(reader: Reader, options: IngestOptions) -> None:
@@ -186,45 +219,53 @@ def _sorted(
     options: IngestOptions,
     summary: RatingsSummary,
     url: str,
-) -> tuple[Dataset[CodedRatings], Users]:
+) -> tuple[Sorted, Users]:
     """All rows in order, with codes for ids and what each is worth, and their users."""
     rows, weights = Dataset.from_chunks(log.chunks), summary.event_weights
     update(f"sorting {rows.size:,} rows")
     kinds = pa.array(list(weights), pa.string())
     factors = None if isinstance(reader, KnownRatings) else np.array([*weights.values()])
-    if log.texts["users"]:  # all blocks must have one type
-        rows = rows.map(_with_text_users)
-    item_ids = item_ids if log.texts["items"] else item_ids.cast(pa.uint32())
-    rows = rows.map(_coded, item_ids, kinds, factors, summary.has_times)
+    # All blocks must have one type.
+    rows = rows.map(_with_text, [name for name in ("users", "items") if log.texts[name]])
+    most = len(log.chunks) * _MOST_GROUPED_BYTES // log.n_bytes
+    runs = rows.repartition(-(-len(log.chunks) // _per_task(len(log.chunks), most)))
+    rows = Dataset.from_chunks(Chunk(run.read, run.size) for run in _apart(runs))
+    lookup = item_ids if log.texts["items"] else number_lookup(item_ids)
+    code = partial(_coded, lookup, kinds, factors, summary.has_times)
     count = 1 if rows.size <= BLOCK_ROWS else -(-2 * rows.size // BLOCK_ROWS)
     count = max(min(count, MANY_BUCKETS), count // 3)
     sample = pa.concat_arrays(log.users)
+    sample = sample.take(np.arange(0, len(sample), len(sample) // (_SAMPLED * count) or 1))
     marks = sample.take(natural_order(sample)[np.arange(1, count) * len(sample) // count])
-    sort = partial(_sort, RowFilter(options.filters.min_rating, summary.summed))
-    buckets = sorted_by_user(rows, partial(_bucket_of, marks), count, sort, url)
-    ids, keys, sizes, counts = zip(*(users for _, users in buckets), strict=True)
-    firsts = accumulate(map(len, ids), initial=0)
-    partitions = [
-        Dataset([chunks]).map(_numbered_from, first).chunks
-        for (chunks, _), first in zip(buckets, firsts, strict=False)
-    ]
-    users = Users(pa.concat_arrays(ids), np.concatenate(keys), np.concatenate(sizes), add(counts))
-    return Dataset(partitions), users
+    is_joined = len(summary.schema.columns.get("user", ())) > 1
+    sort = partial(_sort, RowFilter(options.filters.min_rating, summary.summed), is_joined)
+    buckets = sorted_by_user(rows, partial(_bucket_of, marks), count, sort, url, code)
+    *blocks, found = zip(*buckets, strict=True)
+    return Sorted(*map(Dataset.from_chunks, blocks)), add(found)
 
 
-def _with_text_users(rows: Events) -> Events:
-    return rows._replace(users=as_text(rows.users))
+def _per_task(count: int, most: int) -> int:
+    """How many blocks or chunks share a task. Some of its work is for every item or bucket."""
+    return max(1, min(count // MANY_TASKS, most))
+
+
+def _apart(rows: Dataset[Block]) -> list[Dataset[Block]]:
+    return [Dataset([chunks]) for chunks in rows.partitions]
+
+
+def _with_text(rows: Events, names: list[str]) -> Events:
+    return rows._replace(**{name: as_text(getattr(rows, name)) for name in names})
 
 
 def _coded(
-    rows: Events, item_ids: pa.Array, kinds: pa.Array, weights: Floats | None, has_times: bool
+    lookup: Any, kinds: pa.Array, weights: Floats | None, has_times: bool, rows: Events
 ) -> Events:
-    items = as_text(rows.items) if item_ids.type == pa.string() else rows.items
-    items = pc.index_in(items, item_ids).to_numpy().astype(np.min_scalar_type(len(item_ids)))
-    rows = rows._replace(items=items, times=rows.times if has_times else None)
+    rows = rows._replace(
+        items=looked_up(rows.items, lookup), times=rows.times if has_times else None
+    )
     if rows.kinds is None:
         return rows
-    codes = pc.index_in(rows.kinds, kinds).to_numpy().astype(np.min_scalar_type(len(kinds)))
+    codes = looked_up(rows.kinds, kinds)
     worth = rows.ratings if weights is None else weighed(rows.ratings, weights[codes])
     return rows._replace(ratings=worth, kinds=codes)
 
@@ -233,16 +274,21 @@ def _bucket_of(marks: pa.Array, rows: Events) -> Integers:
     return places_among(marks, rows.users)
 
 
-def _sort(row_filter: RowFilter, events: Events) -> tuple[CodedRatings, Users]:
+def _sort(
+    row_filter: RowFilter, is_joined: bool, events: Events
+) -> tuple[CodedRatings, UserRows, Users]:
     """The users get codes from 0."""
     ids, codes = natural_codes(events.users)
     rows, counts = row_filter.apply(CodedRatings(codes, *events[1:]))
     sizes = np.diff(np.searchsorted(rows.users, np.arange(len(ids) + 1, dtype=np.int32)))
-    return rows, Users(ids, text_keys(ids), sizes, counts)
+    users = UserRows(ids, text_keys(ids), sizes)
+    shown = take(users, np.flatnonzero(telling(ids, sizes, is_joined)))
+    rows = rows._replace(users=rows.users.astype(np.min_scalar_type(len(ids))))
+    return rows, users, Users([sizes.astype(np.min_scalar_type(sizes.max()))], [shown], counts)
 
 
 def _numbered_from(rows: CodedRatings, first: int) -> CodedRatings:
-    return rows._replace(users=rows.users + np.int32(first))
+    return rows._replace(users=np.add(rows.users, first, dtype=np.int32))
 
 
 def _check_repeats(reader: Reader, counts: Counter[str]) -> None:
@@ -256,47 +302,79 @@ def _check_repeats(reader: Reader, counts: Counter[str]) -> None:
         )
 
 
-def _write_chunks(
-    writer: StoreWriter,
-    rows: Dataset[CodedRatings],
-    users: Users,
-    kept_users: Booleans,
-    kept_items: Booleans,
-    summary: RatingsSummary,
-) -> tuple[list[int], list[Part], Tally]:
-    """Write the users that are kept, renumbered without gaps. Returns each chunk's first user."""
-    codes = np.flatnonzero(kept_users)
-    size = int(users.rows[codes].sum())
+class _Plan(NamedTuple):
+    """Where a chunk goes, and what it is made of: the `kept` of these users, and their rows."""
+
+    url: str
+    rows: Dataset[CodedRatings]
+    users: Dataset[UserRows]
+    kept: Booleans
+
+
+def _planned(
+    writer: StoreWriter, found: Sorted, sizes: Integers, kept: Booleans
+) -> tuple[list[int], list[_Plan]]:
+    """Each chunk's first user, once the `kept` ones are renumbered without gaps, and its plan."""
+    size = int((counts := sizes[kept].astype(np.int64)).sum())
     n_chunks = max(-(-size // CHUNK_RATINGS), min(FEW_CHUNKS, size // SMALL_CHUNK_RATINGS))
-    bounds = even_bounds(users.rows[codes], n_chunks)
-    starts = (np.cumsum(users.rows) - users.rows)[codes[bounds[:-1]]]
-    plans = (
-        (writer.part_url(chunk_name(index)), held, users.ids.take(held), users.keys[held])
-        for index, held in enumerate(codes[first:stop] for first, stop in pairwise(bounds))
-    )
-    item_codes = np.where(kept_items, np.cumsum(kept_items) - 1, -1).astype(np.int32)
-    tasks = rows.recut([*starts.tolist(), rows.size]).tasks(
-        "write chunk", _write_chunk, shared("number items", item_codes), summary, each=plans
-    )
-    parts, tally = combined("write chunk", tasks, add, fan_in=8)
-    return bounds, parts, tally
+    bounds = even_bounds(counts, n_chunks)
+    cuts = [*np.flatnonzero(kept)[bounds[:-1]].tolist(), len(kept)]
+    rows = found.rows.recut(offsets_of(sizes.astype(np.int64))[cuts].tolist())
+    pieces = zip(_apart(rows), _apart(found.users.recut(cuts)), pairwise(cuts), strict=True)
+    return bounds, [
+        _Plan(writer.part_url(chunk_name(index)), rows, users, kept[first:stop])
+        for index, (rows, users, (first, stop)) in enumerate(pieces)
+    ]
 
 
-def _write_chunk(
-    partition: Dataset[CodedRatings],
-    plan: tuple[str, Integers, pa.Array, Array],
-    item_codes: Integers,
-    summary: RatingsSummary,
+def _id_pieces(users: Dataset[UserRows], kept: Booleans) -> list[tuple[int, Callable[[], Any]]]:
+    cuts = [*np.flatnonzero(kept)[::PART_USERS].tolist(), len(kept)]
+    masks = (kept[first:stop] for first, stop in pairwise(cuts))
+    pieces = zip(_apart(users.recut(cuts)), masks, strict=True)
+    return [(int(mask.sum()), partial(_kept_ids, piece, mask)) for piece, mask in pieces]
+
+
+def _kept_ids(users: Dataset[UserRows], kept: Booleans) -> pa.Array:
+    return users.read().ids.filter(kept)
+
+
+def _written(
+    described: list[Delayed], plans: list[_Plan], kept_items: Booleans, summary: RatingsSummary
 ) -> tuple[list[Part], Tally]:
-    url, codes, ids, keys = plan
-    rows = partition.read()
-    if rows.users[-1] - codes[0] >= len(codes) or item_codes.min() < 0:
-        user_codes = np.full(rows.users[-1] - codes[0] + 1, -1, np.int32)
-        user_codes[codes - codes[0]] = codes[0] + np.arange(len(codes))
-        users, items = user_codes.take(rows.users - codes[0]), item_codes.take(rows.items)
-        rows = rows._replace(users=users, items=items).where((users >= 0) & (items >= 0))
-    chunk = rows.as_chunk(int(codes[0]), keys)
-    return [write_part(url, chunk_arrays(chunk, ids))], Tally.of(chunk, summary, summary.items)
+    """The parts that are `described` and those of the chunks, in one graph."""
+    codes = np.where(kept_items, np.cumsum(kept_items) - 1, -1).astype(np.int32)
+    sent = None if kept_items.all() else shared("number items", codes)
+    step = _per_task(len(plans), _MOST_CHUNKS)
+    tasks = [task("write ids", _untallied, part) for part in described] + [
+        task("write chunk", _write_chunks, plans[first : first + step], sent, summary)
+        for first in range(0, len(plans), step)
+    ]
+    parts, (tally,) = combined("write chunk", tasks, _added, fan_in=8)
+    return parts, tally
+
+
+def _untallied(part: Part) -> _Written:
+    return [part], []
+
+
+def _added(results: Sequence[_Written]) -> _Written:
+    parts, tallies = add(results)
+    return parts, tallies and [add(tallies)]
+
+
+def _write_chunks(plans: list[_Plan], codes: Integers | None, summary: RatingsSummary) -> _Written:
+    return _added([_write_chunk(plan, codes, summary) for plan in plans])
+
+
+def _write_chunk(plan: _Plan, item_codes: Integers | None, summary: RatingsSummary) -> _Written:
+    rows, (ids, keys, sizes) = plan.rows.read(), plan.users.read()
+    codes = np.where(plan.kept, np.cumsum(plan.kept) - 1, -1).astype(np.int32)
+    rows = rows._replace(users=codes.repeat(sizes))
+    if item_codes is not None:
+        rows = rows._replace(items=item_codes.take(rows.items))
+    chunk = rows.where((rows.users >= 0) & (rows.items >= 0)).as_chunk(0, keys[plan.kept])
+    part = write_part(plan.url, chunk_arrays(chunk, ids.filter(plan.kept)))
+    return [part], [Tally.of(chunk, summary, summary.items)]
 
 
 def _nothing_left(source: str, dropped: Counter[str]) -> InputError:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.arrays import Array, Booleans
-from dlsrank.blocks import rebatch, take
+from dlsrank.blocks import byte_count, rebatch, take
 from dlsrank.cluster.dataset import Chunk, Dataset, add
 from dlsrank.cluster.tasks import combined
 from dlsrank.datasets.log.buckets import as_numbers, as_text
@@ -41,17 +41,18 @@ class Log(NamedTuple):
 
     chunks: list[Chunk]
     users: list[pa.Array]
-    items: list[pa.Table]  # each "item", and its "rows"
+    items: list[pa.Table]  # each "item", as text or else as numbers in order, and its "rows"
     kinds: Counter[str]
     texts: Counter[str]  # how many blocks have text for their "users", and for their "items"
     values: RatingCounts  # as they were written
     dropped: Counter[str]
     times: int  # how many are known
     fractions: int  # how many of those are not whole seconds
+    n_bytes: int
 
     @property
     def item_rows(self) -> tuple[pa.Array, Array]:
-        return self.items[0]["item"].combine_chunks(), np.asarray(self.items[0]["rows"])
+        return as_text(self.items[0]["item"].combine_chunks()), np.asarray(self.items[0]["rows"])
 
 
 def read_log(reader: Reader, options: IngestOptions, rows: int, url: str) -> Log:
@@ -76,7 +77,7 @@ def _spilled(
 ) -> Log:
     """The first rows may stay in memory if `url` is that of the `whole` log, and not of a piece."""
     held = rows // 2 if url == whole else 0
-    log = Log([], [], [], Counter(), Counter(), RatingCounts.of(np.empty(0)), Counter(), 0, 0)
+    log = Log([], [], [], Counter(), Counter(), RatingCounts.of(np.empty(0)), Counter(), 0, 0, 0)
     read = 0
     for _, alike in groupby(_events(batches), _texts):
         for block in rebatch(alike, rows):
@@ -136,16 +137,27 @@ def _sifted(block: Events, options: IngestOptions, step: int) -> tuple[Events, L
         n_times = int(np.isfinite(block.times).sum())
         n_fractions = int((np.floor(block.times) < block.times).sum())
     users = as_text(block.users.take(np.arange(0, len(block.users), step)))
-    ids, rows = pc.value_counts(block.items).flatten()
-    items, texts = pa.table({"item": as_text(ids), "rows": rows}), Counter(_texts(block))
-    return block, Log([], [users], [items], kinds, texts, values, dropped, n_times, n_fractions)
+    if isinstance(block.items, pa.Array):
+        ids, rows = pc.value_counts(block.items).flatten()
+    else:
+        ids, rows = np.unique(block.items, return_counts=True)
+    items, texts = pa.table({"item": ids, "rows": rows}), Counter(_texts(block))
+    sizes = n_times, n_fractions, byte_count(block)
+    return block, Log([], [users], [items], kinds, texts, values, dropped, *sizes)
 
 
 def _joined(logs: Sequence[Log]) -> Log:
     log: Log = add(logs)
     if len(log.items) < 2:
         return log
-    items = pa.concat_tables(log.items).group_by("item", use_threads=False)
+    if not log.texts["items"]:  # merging sorted runs is several times quicker than hashing
+        ids, rows = map(np.asarray, pa.concat_tables(log.items).columns)
+        ids = ids[order := np.argsort(ids, kind="stable")]
+        starts = np.flatnonzero(np.diff(ids, prepend=-1))
+        counted = {"item": ids[starts], "rows": np.add.reduceat(rows[order], starts)}
+        return log._replace(items=[pa.table(counted)])
+    tables = (table.set_column(0, "item", as_text(table["item"])) for table in log.items)
+    items = pa.concat_tables(tables).group_by("item", use_threads=False)
     summed = items.aggregate([("rows", "sum")]).select(["item", "rows_sum"])
     # Arrow gives many slices of one buffer, and would pickle the whole buffer with each.
     return log._replace(items=[summed.rename_columns(["item", "rows"]).combine_chunks()])

@@ -4,46 +4,54 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dlsrank.arrays import Array, Booleans, Integers
+from dlsrank.blocks import row_count
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.storage import paths
 from dlsrank.storage.events import CodedRatings
+from dlsrank.storage.spills import spill_runs
 
 __all__ = ["CodedRatings", "Core", "RowFilter", "find_core", "rated_pairs", "sorted_by_user"]
 
-Facts = TypeVar("Facts")
+_PIECE_ROWS = 2**14  # the least that is read of a sorted bucket
 
 
 def sorted_by_user(
     rows: Dataset[Any],
     bucket_of: Callable[[Any], Integers],
     count: int,
-    sort: Callable[[Any], tuple[CodedRatings, Facts]],
+    sort: Callable[[Any], tuple[Any, ...]],
     url: str,
-) -> list[tuple[list[Chunk], Facts]]:
-    """For each of `count` buckets that has rows: the block that `sort` makes, and what it found.
+    first: Callable[[Any], Any] | None = None,
+) -> list[tuple[Any, ...]]:
+    """For each of `count` buckets that has rows: the blocks that `sort` makes, and what it found.
 
+    The blocks come as chunks, and `first` is as in `Dataset.shuffle`.
     A single bucket is sorted in this process and stays in memory. Several go through files under
     `url`. To save room, the folder `url/read`, where `rows` may lie, is removed once it is read.
     """
+    grouped = rows.shuffle("group by user", bucket_of, count, f"{url}/grouped/rows", first)
     if count == 1:
-        block, facts = sort(rows.read())
-        return [(Dataset.in_memory([block]).chunks, facts)]
-    grouped = rows.shuffle("group by user", bucket_of, count, f"{url}/grouped/rows").nonempty()
+        *blocks, facts = sort(grouped.read())
+        return [(*Dataset.in_memory(blocks).chunks, facts)]
     paths.remove(f"{url}/read")
     urls = (f"{url}/sorted/{index}" for index in range(count))
-    buckets = grouped.apply("sort ratings", _spilled, sort, each=urls)
+    buckets = grouped.nonempty().apply("sort ratings", _spilled, sort, each=urls)
     paths.remove(f"{url}/grouped")
     return buckets
 
 
-def _spilled(bucket: Dataset[Any], url: str, sort: Callable[..., Any]) -> tuple[list[Chunk], Any]:
-    block, facts = sort(bucket.read())
-    return Dataset.from_stream([block], bucket.size, url).chunks, facts
+def _spilled(bucket: Dataset[Any], url: str, sort: Callable[..., Any]) -> tuple[Any, ...]:
+    *blocks, facts = sort(bucket.read())
+    chunks = []
+    for number, block in enumerate(blocks):
+        starts = np.append(np.arange(0, size := row_count(block), _PIECE_ROWS), size)
+        chunks.append(Chunk(spill_runs(f"{url}-{number}", block, starts), size))
+    return *chunks, facts
 
 
 @dataclass(frozen=True)
@@ -59,7 +67,7 @@ class RowFilter:
         """The `rated_pairs` that pass. Partition `buckets[u]` holds user u, in one block."""
         bucket_of, count = partial(_bucket_of, buckets), int(buckets.max()) + 1
         chunks, counts = zip(*sorted_by_user(rows, bucket_of, count, self.apply, url), strict=True)
-        return Dataset(chunks).map(rated_pairs), sum(counts, Counter())
+        return Dataset.from_chunks(chunks).map(rated_pairs), sum(counts, Counter())
 
     def apply(self, rows: CodedRatings) -> tuple[CodedRatings, Counter[str]]:
         """The rows in order, with NaN for all the ratings of a pair that is under `min_rating`.

@@ -57,6 +57,9 @@ def needs_merging(store: RatingsStore) -> bool:
 
 def merged(store: RatingsStore, writer: Writer, kept: Booleans | None = None) -> RatingsStore:
     """The same events in few parts, all of them the writer's. Only the `kept` users stay."""
+    if kept is None and store.layout.sizes and not store.layout.unmerged:
+        copies = [task("copy part", writer.target(n).copy, p) for n, p in store.parts.items()]
+        return RatingsStore(store.path, store.layout, store.recorded, compute(copies))
     layout, users = store.layout, store.user_ids()
     digests = layout.batches
     if layout.added and not (layout.sizes or store.has_times):  # format 2 may lack the first one
@@ -109,14 +112,14 @@ def _folded(
     store: RatingsStore, layout: Layout, writer: Writer, kept: Booleans
 ) -> tuple[Layout, list[Part]]:
     """Each chunk with its appended events. One that has grown large is cut in pieces."""
-    sent, sizes = shared("open store", store), store.layout.sizes or [0] * store.n_chunks
+    sizes = store.layout.sizes or [0] * store.n_chunks
 
     def tasks() -> Iterator[object]:
         for index, (first, stop) in enumerate(pairwise(store.first_users)):
             if kept[first:stop].any():
                 pieces = range(max(1, round(sizes[index] / builder.CHUNK_RATINGS)))
                 targets = [writer.target(f"{chunk_name(index)}-{piece:03d}") for piece in pieces]
-                yield task("fold chunk", _fold, targets, sent, index, kept[first:stop])
+                yield task("fold chunk", _fold, targets, store.at(index), kept[first:stop])
 
     parts, users, rows, latest = zip(*chain(*compute(tasks())), strict=True)
     return replace(
@@ -128,10 +131,10 @@ def _folded(
 
 
 def _fold(
-    targets: list[PartTarget], store: RatingsStore, index: int, kept: Booleans
+    targets: list[PartTarget], chunk: ratings.StoredChunk, kept: Booleans
 ) -> list[tuple[Part, int, int, float | None]]:
     """For each piece: its part, its numbers of users and of rows, and its last time."""
-    events, ids, places = store.events(index), store.user_ids(index), np.flatnonzero(kept)
+    events, ids, places = chunk.events(), chunk.user_ids(), np.flatnonzero(kept)
     bounds, pieces = even_bounds(events.counts[places], len(targets)), []
     for target, (start, stop) in zip(targets, pairwise(bounds), strict=False):
         piece = events.of_users(users := places[start:stop])

@@ -1,18 +1,23 @@
 """The last steps of writing a ratings store or a batch for one: its ids, counts and manifest."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
+from dask.delayed import Delayed
 
-from dlsrank.cluster.tasks import compute, task
+from dlsrank.cluster.tasks import compute, identity, task
 from dlsrank.datasets.log.sources import store_dataset
 from dlsrank.hashing import text_keys
 from dlsrank.storage.parts import Part, PartTarget
 from dlsrank.storage.ratings import Layout, RatingsStore, RatingsSummary, catalogue_arrays
 from dlsrank.storage.store import StoreWriter
 from dlsrank.storage.tally import Tally, binned
+
+PART_USERS = 250_000
 
 
 class Writer(Protocol):
@@ -38,18 +43,39 @@ def write_ids(
 
     The names of a batch's parts have an `ending`.
     """
-    layout = replace(layout, n_items=(n_items := (layout.n_items or 0) + len(items)))
+    runs = np.split(np.arange(len(users)), range(PART_USERS, len(users), PART_USERS))
+    # A slice would be pickled with the whole array.
+    pieces = [(len(run), partial(identity, users.take(run))) for run in runs if len(run)]
+    layout, tasks = id_tasks(writer, layout, pieces, items, catalogue, ending)
+    return layout, compute(tasks)
+
+
+def id_tasks(
+    writer: Writer,
+    layout: Layout,
+    users: Sequence[tuple[int, Callable[[], pa.Array]]],
+    items: pa.Array,
+    catalogue: pa.Table | None,
+    ending: str = "",
+) -> tuple[Layout, list[Delayed]]:
+    """The tasks of `write_ids`. `users` has each part's number of ids, and what loads them."""
+    n_items, counts = (layout.n_items or 0) + len(items), [count for count, _ in users]
+    layout = replace(layout, n_items=n_items, id_counts=[*layout.id_counts, *counts])
+    stem = f"users{ending or '-000000'}"  # before any batch's
+    names = [f"{stem}-{i:05d}" for i in range(len(users))] if users[1:] else [f"users{ending}"]
     tasks = [
-        task("write ids", _write_ids, writer.target(f"{role}s{ending}"), role, ids)
-        for role, ids in (("user", users), ("item", items))
-        if len(ids)
+        task("write ids", _write_ids, writer.target(name), "user", load)
+        for name, (_, load) in zip(names, users, strict=False)
     ]
+    if len(items):
+        target = writer.target(f"items{ending}")
+        tasks.append(task("write ids", _write_ids, target, "item", partial(identity, items)))
     if catalogue is not None:
         names = [n for n in catalogue.column_names if catalogue[n].null_count < len(catalogue)]
         if len(names) > 1 or len(catalogue) > n_items or layout.catalogue:
             target, layout = writer.target(f"catalogue{ending}"), replace(layout, catalogue=names)
             tasks.append(task("write catalogue", _write_catalogue, target, catalogue.select(names)))
-    return layout, compute(tasks)
+    return layout, tasks
 
 
 def commit(
@@ -69,7 +95,8 @@ def title_count(store: RatingsStore) -> int:
     return 0 if (titles := store.titles()) is None else len(titles) - int(titles.null_count)
 
 
-def _write_ids(target: PartTarget, role: str, ids: pa.Array) -> Part:
+def _write_ids(target: PartTarget, role: str, load: Callable[[], pa.Array]) -> Part:
+    ids = load()
     return target.write({f"{role}_ids": ids.to_numpy(False), "keys": text_keys(ids)})
 
 

@@ -10,7 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.cluster.placement import placed
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.readers.catalogue import SAMPLE, catalogue_files, read_catalogue
@@ -18,10 +20,12 @@ from dlsrank.readers.files.listing import find_files
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.readers.ratings import RatingsReader, open_ratings
 from dlsrank.storage.log_schema import LogSchema
-from dlsrank.storage.ratings import RatingsChunk, RatingsStore
+from dlsrank.storage.parts import LoadedPart
+from dlsrank.storage.ratings import RatingsChunk, RatingsStore, StoredChunk
 from dlsrank.storage.store import is_store
 
 _LARGE_BYTES = 30_000_000
+_MOST_COUNTED_HERE = 1_000_000  # events
 
 
 @dataclass(frozen=True)
@@ -129,16 +133,30 @@ def with_ids(chunk: RatingsChunk, store: RatingsStore) -> pa.RecordBatch:
 
 def store_dataset(store: RatingsStore) -> Dataset[RatingsChunk]:
     """A partition per chunk of the store, whose size is its number of ratings."""
-    return _by_chunk(store, store.chunk)
+    return _by_chunk(store, StoredChunk.ratings)
 
 
 def event_dataset(store: RatingsStore) -> Dataset[RatingsChunk]:
     """The same partitions and sizes as `store_dataset`, with every event."""
-    return _by_chunk(store, store.events)
+    return _by_chunk(store, StoredChunk.events)
 
 
-def _by_chunk(store: RatingsStore, load: Callable[[int], RatingsChunk]) -> Dataset[RatingsChunk]:
-    sizes = np.add.reduceat(store.user_counts(), store.first_users[:-1], dtype=np.int64)
+def counted(store: RatingsStore) -> RatingsStore:
+    """The same store. Figures that an append has outdated are counted by tasks."""
+
+    def total(function: Callable[..., Any], *arguments: object) -> Any:
+        chunks = (Chunk(store.at(index), 1) for index in range(store.n_chunks))
+        in_memory = any(isinstance(part, LoadedPart) for part in store.parts.values())
+        with placed(parallel=sum(store.layout.sizes) > _MOST_COUNTED_HERE and not in_memory):
+            check_shared(store.path)
+            return Dataset.from_chunks(chunks).reduce("count store", function, *arguments, fan_in=8)
+
+    store.count_with(total)
+    return store
+
+
+def _by_chunk(store: RatingsStore, load: Callable[[StoredChunk], Any]) -> Dataset[RatingsChunk]:
+    sizes = np.add.reduceat(counted(store).user_counts(), store.first_users[:-1], dtype=np.int64)
     return Dataset.from_chunks(
-        Chunk(partial(load, index), int(size)) for index, size in enumerate(sizes)
+        Chunk(partial(load, store.at(index)), int(size)) for index, size in enumerate(sizes)
     )

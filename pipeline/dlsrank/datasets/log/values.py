@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from dlsrank.arrays import Floats, Integers
+from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.errors import InputError
 from dlsrank.ids import respelled
 from dlsrank.readers.formats.raw import shown
@@ -19,6 +19,7 @@ from dlsrank.readers.schema.names import EVENT_WEIGHTS, plain
 from dlsrank.storage.log_schema import LogSchema
 
 _MOST_LISTED = 20
+_FEW_IDS = 5  # among which none stands out
 _COMMON_SHARE, _COMMON_COUNT = 0.01, 3
 _CROWD_SHARE = 0.4  # of the rows, above which one user may stand for all guests
 _MANY_REPEATS = 0.02  # the share of rows above which the meaning of repeats is asked for
@@ -95,8 +96,21 @@ def refuse_repeats(repeats: int, rows: int, source: str, column: str) -> None:
         )
 
 
+def telling(ids: pa.Array, counts: Integers, is_joined: bool) -> Booleans:
+    """The few ids that `refuse_placeholder` needs to see, if it is told the `total` of rows."""
+    names = pc.utf8_lower(respelled(ids))
+    is_shown = as_mask(pc.is_in(names, pa.array([*_BLANK_IDS, *VAGUE_IDS])))
+    is_shown = is_shown | (is_joined and as_mask(pc.match_substring_regex(ids, _BLANK_PART)))
+    is_shown[np.argpartition(counts, -min(len(ids), _FEW_IDS + 1))[-_FEW_IDS - 1 :]] = True
+    return np.asarray(is_shown)
+
+
 def refuse_placeholder(
-    counted: Mapping[str, tuple[pa.Array, Integers]], schema: LogSchema, source: str, is_whole: bool
+    counted: Mapping[str, tuple[pa.Array, Integers]],
+    schema: LogSchema,
+    source: str,
+    is_whole: bool,
+    total: int | None = None,
 ) -> None:
     """Ask about an id that may stand for nobody. `counted` has each role's ids, and their rows.
 
@@ -110,10 +124,10 @@ def refuse_placeholder(
             ids = pc.replace_substring_regex(ids, _BLANK_PART, r"\1")
         names = pc.utf8_lower(respelled(ids))
         is_suspect = as_mask(pc.is_in(names, pa.array(_BLANK_IDS))) & (counts > 1)
-        if is_whole and len(ids) > 5:
+        if is_whole and len(ids) > _FEW_IDS:
             second, top = np.argpartition(counts, -2)[-2:]
             is_vague = (name := names[top].as_py()) in VAGUE_IDS
-            share = counts[top] / counts.sum()
+            share = counts[top] / (total or counts.sum())
             is_crowd = role == "user" and (not name.strip("0-") or share > _CROWD_SHARE)
             is_suspect = is_suspect.copy()
             is_suspect[top] |= (is_vague or is_crowd) and counts[top] >= max(10, 5 * counts[second])
