@@ -35,7 +35,7 @@ def read_batch(
     the batch has added to that.
     """
     _check_options(log.schema, holder, options)
-    reader = _open(source, options, log.schema, holder)
+    reader = open_batch(source, options, log.schema, holder)
     unrated = log.unrated_value if options.unrated_value is None else options.unrated_value
     filters = replace(options.filters, min_rating=log.schema.min_rating)
     # One batch is too little to question the scale.
@@ -74,7 +74,7 @@ def settled_summary(store: RatingsStore) -> RatingsSummary:
 
 def batch_catalogue(source: Any, options: IngestOptions, log: RatingsSummary) -> pa.Table | None:
     """The catalogue that comes with a batch for which `read_batch` gives None."""
-    return _open(source, options, log.schema, "The log").catalogue()
+    return open_batch(source, options, log.schema, "The log").catalogue()
 
 
 def ids_and_times(
@@ -84,11 +84,11 @@ def ids_and_times(
 
     Rows that `--since` and `--until` drop are among them.
     """
-    for batch in _open(source, options, log.schema, "The log").events():
+    for batch in open_batch(source, options, log.schema, "The log").events():
         yield batch.select([n for n in ("user", "item", "time") if n in batch.schema.names])
 
 
-def _open(source: Any, options: IngestOptions, log: LogSchema, holder: str) -> Reader:
+def open_batch(source: Any, options: IngestOptions, log: LogSchema, holder: str) -> Reader:
     if isinstance(source, KnownRatings):
         return source
     read = replace(options.read, repeats=log.repeats)
