@@ -50,7 +50,7 @@ def read_scores(source: Source, options: TableOptions | None = None) -> Iterator
 
 def read_ids(source: Source) -> list[str]:
     """The ids in a table's item column, or in a file with one per line. An empty file has none."""
-    if _is_empty(source):
+    if is_empty(source):
         return []
     table = open_table(source)
     column = first_named(table.columns, (*USUAL["item"], "id")) or table.columns[0]
@@ -62,7 +62,7 @@ def read_ids(source: Source) -> list[str]:
 
 def read_users(source: Source, logs_column: str) -> list[str]:
     """Users who are to be deleted, so among several columns theirs is never guessed."""
-    if _is_empty(source):
+    if is_empty(source):
         return []
     if len(open_table(source).data_columns) == 1:
         return read_ids(source)
@@ -76,7 +76,7 @@ def read_users(source: Source, logs_column: str) -> list[str]:
     return list(table.read(text=[column or usual[0]])[0].drop_null().to_pylist())
 
 
-def _is_empty(source: Source) -> bool:
+def is_empty(source: Source) -> bool:
     """Whether it names files, and none has any content."""
     paths = paths_of(source) or []
     return bool(paths) and all(file.size == 0 for file in find_files(paths))
