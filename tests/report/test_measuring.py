@@ -15,7 +15,8 @@ from dlsrank.recommend.bulk import Listed
 from dlsrank.recommend.fitting.learning import learn_signals, survey
 from dlsrank.recommend.fitting.source import Cut, Source
 from dlsrank.recommend.measuring import baselines, breakdowns, overview
-from dlsrank.recommend.measuring.answers import Entrant, Question, answers
+from dlsrank.recommend.measuring.answers import Entrant, Ids, Question, answers
+from dlsrank.recommend.measuring.courier import Courier
 from dlsrank.recommend.measuring.held_out import HeldOut, HitRule
 from dlsrank.recommend.measuring.scorecard import Scorecard
 from dlsrank.recommend.model.model import TrainedModel
@@ -59,7 +60,9 @@ def shop(tmp_path_factory):
         others = baselines.Baselines.learn(source, scorer.stats, f"{folder}/baselines")
     ours = Entrant(TrainedModel.of(scorer, store, source.least_liked), others, source.cuts)
     card, asked = Scorecard(names, details=True), Question.of_run(names, USERS)
-    card.add(held, answers({"dlsrank": ours}, held, store, asked, f"{folder}/answers"))
+    card.add(
+        held, answers({"dlsrank": ours}, held, Ids.of(store), asked, Courier(f"{folder}/answers"))
+    )
     train = events[events.time < DATE]
     return SimpleNamespace(
         store=store,

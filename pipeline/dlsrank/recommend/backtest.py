@@ -21,8 +21,9 @@ from dlsrank.progress import muted, say, stage, timed_stages
 from dlsrank.recommend.fitting.defaults import checked_objective
 from dlsrank.recommend.job import allowed_items, means_of, without_nan
 from dlsrank.recommend.measuring import overview
-from dlsrank.recommend.measuring.answers import Answers, Question
+from dlsrank.recommend.measuring.answers import Answers, Ids, Question
 from dlsrank.recommend.measuring.breakdowns import NDCG, OURS, TOP
+from dlsrank.recommend.measuring.feature_table import FEATURES, FeatureTable
 from dlsrank.recommend.measuring.held_out import HeldOut
 from dlsrank.recommend.measuring.replay import Replay, period_means, training_folder
 from dlsrank.recommend.measuring.rivals import Rival, Rivals, check_rivals
@@ -84,7 +85,8 @@ def backtest(
     **keywords
         The command's options: `start`, `periods`, `every`, `train_every`, `top`, `by`, `relevant`,
         `include_seen`, `exclude_items`, `only_items`, `max_per` and `seed`, and those that read and
-        filter events, such as `user_column`.
+        filter events, such as `user_column`. With ``features=True`` it also writes
+        features.parquet, a table for training your own ranker.
 
     Returns
     -------
@@ -110,7 +112,7 @@ def backtest(
     # Rivals are no part of it: a function cannot be recognised, so they are always called again.
     timing = asked.start, asked.periods, asked.every, asked.train_every
     identity = [fingerprint(events, options), objective, timing, asked.top, rules.texts()]
-    names = METRICS, REPORT, JUDGED
+    names = METRICS, REPORT, JUDGED, *[FEATURES] * asked.features
     with (
         output_folder(out, "backtest", names, overwrite=overwrite, identity=identity) as folder,
         timed_stages() as seconds,
@@ -119,22 +121,28 @@ def backtest(
         log = DatedLog.of(events, options, work)
         whole = log.whole
         allowed_items(whole, rules)  # these two only refuse bad settings, before the long work
-        checked_objective(objective, whole)
-        schedule = _schedule(log, asked, work)
+        checked = checked_objective(replace(objective, every=asked.every), whole)
+        schedule = _schedule(log, asked, checked.every or _usual_period(whole), work)
         if objective.by in ("auto", "date") or (objective.by == "random" and asked.include_seen):
             objective = replace(objective, by="date", every=schedule.every)
         metrics = [*list_names([TOP, asked.top]), f"coverage@{TOP}"]
         replay = Replay(log, schedule, objective, rules, Question(metrics, asked.top), work)
         others = Rivals(rivals, log, asked.top) if rivals else None
-        card = Scorecard(metrics, details=False)
+        card, table = Scorecard(metrics, details=False), FeatureTable(replay)
         with table_writer(folder.staged(JUDGED), _JUDGED) as write:
             for start, (held, answers) in zip(schedule.bounds.tolist(), replay, strict=False):
                 with muted(), stage("Rivals" if others else "Measuring"):
                     lists = others.lists(start, held.users, answers.listable) if others else {}
                 with muted(), stage("Measuring"):
                     card.add(held, answers, lists)
-                    write(_judged(start, held, answers, whole))
+                    write(_judged(start, held, answers, replay.ids))
+                if asked.features:
+                    with muted(), stage("Features"):
+                        table.add(held)
                 say(_progress(start, card, schedule))
+        if asked.features:
+            with stage("Features"):
+                table.write(folder.staged(FEATURES))
         sections = card.sections() | replay.sections(card)
         result = means_of(sections["methods"][OURS]) | {"data": overview.data_shape(whole)}
         result = dict(without_nan(result | sections | {"seconds": seconds}))
@@ -157,10 +165,10 @@ def _checked(asked: BacktestOptions) -> BacktestOptions:
     )
 
 
-def _schedule(log: DatedLog, asked: Any, work: Workspace) -> Timetable:
+def _schedule(log: DatedLog, asked: Any, every: float, work: Workspace) -> Timetable:
     """Given a start, the length of a period is chosen from the events before it."""
     start, whole = asked.start, log.whole
-    extent = Extent.of(whole, asked.every or _usual_period(whole))
+    extent = Extent.of(whole, every)
     if not len(times := extent.timeline.times):
         raise InputError(f"No event of {whole.recorded.source} has both a time and a value.")
     if start is not None:
@@ -207,14 +215,14 @@ def _usual_period(store: RatingsStore) -> float:
     return checked_objective(Objective("date"), store).every or math.nan
 
 
-def _judged(start: float, held: HeldOut, answers: Answers, whole: RatingsStore) -> pa.Table:
+def _judged(start: float, held: HeldOut, answers: Answers, ids: Ids) -> pa.Table:
     users = np.flatnonzero(held.liked(answers.least_liked).counts)
     lists = answers.lists.as_dict()[OURS].rows(users)
     users, items = lists.repeated(users), pa.array(lists.items, mask=lists.items < 0)
     columns = (
         np.full(len(users), round(start * 1e6)),
-        whole.user_ids().take(held.users[users]),
-        whole.catalogue()["item"].take(items),
+        ids.users.take(held.users[users]),
+        ids.items.take(items),
         lists.places + 1,
         ~answers.known[users],
     )

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
+from operator import getitem
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow as pa
 from dlsrank.arrays import Floats, Integers
 from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.handover import Handover, for_workers
-from dlsrank.cluster.tasks import hold
+from dlsrank.cluster.tasks import hold, task
 from dlsrank.datasets.ingest import as_store_in
 from dlsrank.datasets.log import builder
 from dlsrank.datasets.log.sources import (
@@ -47,7 +48,7 @@ class Active(NamedTuple):
         return Active(self.users[places], self.ids.take(places), self.events.of_users(places))
 
 
-@dataclass(frozen=True)
+@dataclass
 class DatedLog:
     """`whole` holds the `source` as the `options` read it, with no filter but those of dates.
 
@@ -58,6 +59,7 @@ class DatedLog:
     options: IngestOptions
     whole: RatingsStore
     work: Workspace
+    _pasts: dict[str, RatingsStore] = field(default_factory=dict)
     _found: dict[bytes, _Titles] = field(default_factory=dict)
 
     @classmethod
@@ -76,6 +78,11 @@ class DatedLog:
 
         It has its own ids, titles and scale. What the values mean is settled by the whole log.
         """
+        if work.root not in self._pasts:
+            self._pasts = {work.root: self._ingested(bounds, period, work)}
+        return self._pasts[work.root]
+
+    def _ingested(self, bounds: Floats, period: int, work: Workspace) -> RatingsStore:
         options, date = self.options, float(bounds[period])
         filters: Filters = replace(_Past(**asdict(options.filters)), until=date)
         if self._until is not None:
@@ -95,11 +102,17 @@ class DatedLog:
                 )
             return as_store_in(work, source, IngestOptions(read, filters, unrated))
 
-    def active_since(self, start: float, folder: str) -> Dataset[Active]:
-        """Kept on the cluster, so that the work for a period follows its own users."""
-        how, each = (self.whole, start, Handover(folder)), range(self.whole.n_chunks)
-        kept = hold(event_dataset(self.whole).tasks("active users", _active, *how, each=each))
-        return Dataset.from_chunks(Chunk(load, 0) for load in kept)
+    def active_since(
+        self, start: float, folder: str, summary: Callable[[RatingsChunk], Any]
+    ) -> tuple[Dataset[Active], list[Any]]:
+        """Those users stay on the cluster, so that the work for a period follows its own users.
+
+        The same pass takes a `summary` of each chunk of the whole log, which the tasks give.
+        """
+        how, each = (self.whole, start, Handover(folder), summary), range(self.whole.n_chunks)
+        both = event_dataset(self.whole).tasks("active users", _active, *how, each=each)
+        held = hold(task("active users", getitem, pair, side) for pair in both for side in (0, 1))
+        return Dataset.from_chunks(Chunk(load, 0) for load in held[::2]), held[1::2]
 
     def batch(
         self,
@@ -129,7 +142,9 @@ class DatedLog:
         """Those in the log's own rows, gathered in one pass for all periods."""
         assert self._reader
         if (key := bounds.tobytes()) not in self._found:
-            read = partial(_titles_by_period, bounds.clip(None, self._until or np.inf))
+            read = partial(
+                _titles_by_period, bounds.clip(None, np.inf if self._until is None else self._until)
+            )
             self._found[key] = self._reader.read_titled(self.work.root, read, _joined) or {}
         return self._found[key]
 
@@ -164,11 +179,17 @@ class _Past(Filters):
 
 
 def _active(
-    chunk: Dataset[RatingsChunk], index: int, log: RatingsStore, start: float, handover: Handover
-) -> Callable[[], Active]:
+    chunk: Dataset[RatingsChunk],
+    index: int,
+    log: RatingsStore,
+    start: float,
+    handover: Handover,
+    summary: Callable[[RatingsChunk], Any],
+) -> tuple[Callable[[], Active], Any]:
     events = next(chunk.blocks())
     users = events.first_user + np.arange(events.n_users)
-    return handover(Active(users, log.user_ids(index), events).between(start, np.inf))
+    active = Active(users, log.user_ids(index), events).between(start, np.inf)
+    return handover(active), summary(events)
 
 
 def _rows(

@@ -2,34 +2,47 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+from dask.delayed import Delayed
 
 from dlsrank.arrays import Booleans, Floats, Integers
-from dlsrank.cluster.handover import for_workers
-from dlsrank.cluster.tasks import compute, hold, shared, task
+from dlsrank.cluster.tasks import compute, task
 from dlsrank.ids import Vocabulary
 from dlsrank.measures.conventions import depth_of
 from dlsrank.measures.pairs import PAIR_METRICS
 from dlsrank.recommend.fitting.source import Cuts
-from dlsrank.recommend.histories import as_links
+from dlsrank.recommend.histories import BATCH_USERS, as_links
 from dlsrank.recommend.measuring.ablation import lists_without_each
 from dlsrank.recommend.measuring.baselines import Baselines
 from dlsrank.recommend.measuring.breakdowns import BANDS, OURS, TOP, popularity_bands
+from dlsrank.recommend.measuring.courier import Courier, received
 from dlsrank.recommend.measuring.held_out import HeldOut
 from dlsrank.recommend.model.model import TrainedModel
-from dlsrank.recommend.model.user_events import Group
+from dlsrank.recommend.model.reading import read_groups
 from dlsrank.recommend.serving.lists import ListBatch, fallback_list, stacked
 from dlsrank.recommend.serving.rules import Listing
 from dlsrank.recommend.serving.scorer import Scorer
 from dlsrank.sparse.links import Links
+from dlsrank.storage.events import RatingsChunk
 from dlsrank.storage.ratings import RatingsStore
 
 PREVIOUS = "previous"
 _SCORES = "scores"
 _ByName: TypeAlias = dict[str, Links]
+
+
+class Ids(NamedTuple):
+    """Those of the whole log, by code."""
+
+    users: pa.Array
+    items: pa.Array
+
+    @classmethod
+    def of(cls, whole: RatingsStore) -> Self:
+        return cls(whole.user_ids(), whole.catalogue()["item"].combine_chunks())
 
 
 class Question(NamedTuple):
@@ -87,7 +100,7 @@ class Entrant(NamedTuple):
     cuts: Cuts | None = None
 
 
-class _Asked(NamedTuple):
+class Asked(NamedTuple):
     """What the tasks need of an entrant."""
 
     name: str
@@ -96,60 +109,98 @@ class _Asked(NamedTuple):
     baselines: Baselines | None
     cuts: Cuts | None
     rates: bool
+    item_ids: pa.Array
 
 
 def answers(
-    entrants: dict[str, Entrant], held: HeldOut, whole: RatingsStore, asked: Question, folder: str
+    entrants: dict[str, Entrant], held: HeldOut, ids: Ids, asked: Question, courier: Courier
 ) -> Answers:
-    users, items = whole.user_ids().take(held.users), whole.catalogue()["item"].combine_chunks()
-    lists: _ByName = {}
-    scores: _ByName = {}
-    for name, entrant in reversed(entrants.items()):  # ours is the first, and is asked last
-        asking = _Asking(name, entrant, users, items, asked, folder)
-        listed, scored = asking.lists_and_scores(as_links(held.events))
-        lists, scores = listed | lists, scored | scores
-    model, known = entrants[OURS].model, asking.users >= 0
-    order = held.draws.argsort()
+    rates, events = any(metric in PAIR_METRICS for metric in asked.metrics), as_links(held.events)
+    each = [
+        Asking(name, entrant, held.users, ids, asked.top, courier, rates)
+        for name, entrant in entrants.items()
+    ]
+    ours, model = each[0], entrants[OURS].model
+    known, order = ours.users >= 0, held.draws.argsort()
     is_judged = known & (held.liked(model.least_liked).counts > 0)
     ablated = np.sort(order[is_judged[order]][: asked.ablated])
-    without = Named.of(asking.without_each(ablated))
-    for_workers(folder).clear()
+    without, *found = compute(
+        [
+            ours.by_name(_without_each, ablated, events),
+            *(one.by_name(_of_batch, np.flatnonzero(one.users >= 0), events) for one in each),
+        ]
+    )
+    lists: _ByName = {}
+    scores: _ByName = {}
+    for asking, own in zip(each, found, strict=True):
+        listed, scored = asking.lists_and_scores(own, events)
+        lists, scores = lists | listed, scores | scored
+    without = Named.of({name: ours.recoded(rows) for name, rows in without.items()})
     bands = np.append(popularity_bands(model.scorer.stats.counts)[:-1], len(BANDS) - 1)
-    of_items = bands[asking.items].astype(np.int8), np.append(model.allowed, False)[asking.items]
+    of_items = bands[ours.items].astype(np.int8), np.append(model.allowed, False)[ours.items]
     facts = len(model.catalogue), model.least_liked
     return Answers(Named.of(lists), Named.of(scores), known, ablated, without, *of_items, *facts)
 
 
-class _Asking:
-    """`users` and `items` are an entrant's codes for those of the whole log, or -1."""
+class Asking:
+    """An entrant on the workers, for some `users` of the whole log.
+
+    `users` and `items` become the entrant's codes for those of the whole log, or -1.
+    """
 
     def __init__(
         self,
         name: str,
         entrant: Entrant,
-        users: pa.Array,
-        items: pa.Array,
-        asked: Question,
-        folder: str,
+        users: Integers,
+        ids: Ids,
+        top: int,
+        courier: Courier,
+        rates: bool = False,
     ) -> None:
         self.model = model = entrant.model
-        self.users, self.items = model.users.of(users), model.items.of(items)
-        self._whole_codes = Vocabulary(items).of(model.items.known)
-        rates = any(metric in PAIR_METRICS for metric in asked.metrics)
-        self._asked = _Asked(name, model.scorer, model.listing(asked.top), *entrant[1:], rates)
-        (self._load,) = hold([shared("scorer", for_workers(folder)(self._asked))])
+        self.users, self.items = model.users.of(ids.users.take(users)), model.items.of(ids.items)
+        self._whole_codes = Vocabulary(ids.items).of(model.items.known)
+        listing = model.listing(top)
+        self.asked = Asked(name, model.scorer, listing, *entrant[1:], rates, model.items.known)
+        self.sent = courier.send(name, self.asked)
+        groups = list(model.groups(np.sort(self.users[self.users >= 0])))
+        self._groups = list(zip(groups, read_groups(groups, courier.fetched), strict=True))
 
-    def lists_and_scores(self, held: Links) -> tuple[_ByName, _ByName]:
-        """Users whom the model does not know get its list for visitors."""
-        name, scorer, listing, baselines, _, rates = self._asked
-        wanted, known = held._replace(items=self.items[held.items] % scorer.stats.size), self.users
-        places = np.flatnonzero(known >= 0)
-        found = self._of_users(_of_batch, places, wanted.rows(places))
+    def tasks(
+        self, name: str, ask: Callable[..., Any], places: Integers, extra: Callable[[Integers], Any]
+    ) -> tuple[list[Delayed], Integers]:
+        """`ask(asked, batch, extra(some places))` for batches of the known users at these `places`.
+
+        Also the order in which the batches hold the `places`.
+        """
+        order, tasks, done = self.users[places].argsort(), [], 0
+        for learned, size, pieces in self._batches(self.users[places][order]):
+            given = extra(places[order[done : (done := done + size)]])
+            tasks.append(task(name, _of_pieces, ask, pieces, learned, given, *self.sent))
+        return tasks, order
+
+    def by_name(self, ask: Callable[..., _ByName], places: Integers, held: Links) -> Delayed:
+        """A task that gives a row for each of these known users. `ask` gets their `held` items."""
+        tasks, order = self.tasks("measure", ask, places, self.wanted(held).rows)
+        return task("join lists", _joined, tasks, order.argsort())
+
+    def wanted(self, held: Links) -> Links:
+        """In the entrant's codes, of which the last is for any unknown item."""
+        return held._replace(items=self.items[held.items] % self.asked.scorer.stats.size)
+
+    def recoded(self, lists: Links) -> Links:
+        return lists._replace(items=self._whole_codes[lists.items])
+
+    def lists_and_scores(self, found: _ByName, held: Links) -> tuple[_ByName, _ByName]:
+        """What was `found` for the users whom the model knows. Others get its list for visitors."""
+        name, scorer, listing, baselines, _, rates, _ = self.asked
+        wanted, known = self.wanted(held), self.users
         visitors = {name: fallback_list(self.model, listing)}
         visitors |= baselines.for_visitors(scorer.signals, listing) if baselines else {}
         rows = np.where(known < 0, 0, np.cumsum(known >= 0))
         lists = {
-            method: self._recoded(stacked([first, found[method]] if found else [first]).rows(rows))
+            method: self.recoded(stacked([first, found[method]] if found else [first]).rows(rows))
             for method, first in visitors.items()
         }
         if not rates or not len(wanted.items):
@@ -162,21 +213,24 @@ class _Asking:
         scores = {name: values} | {n: order.values[wanted.items] for n, order in overall.items()}
         return lists, {method: _in_order(held, values) for method, values in scores.items()}
 
-    def without_each(self, places: Integers) -> _ByName:
-        found = self._of_users(_without_each, places, Links.identity(len(places)))
-        return {name: self._recoded(lists) for name, lists in found.items()}
+    def _batches(self, codes: Integers) -> list[tuple[bool, int, list[Delayed]]]:
+        """For each batch of ascending codes: if they were `learned`, their number and their events.
 
-    def _of_users(self, ask: Callable[..., _ByName], places: Integers, wanted: Links) -> _ByName:
-        """A row for each of these known users, from a task for each chunk of the model's log."""
-        order = self.users[places].argsort()
-        codes, wanted, done, tasks = self.users[places][order], wanted.rows(order), 0, []
-        for group in self.model.groups(codes):
-            rows = wanted.between(done, done := done + len(group.users))
-            tasks.append(task("measure", _of_group, ask, group, rows, self._load))
-        return {name: rows.rows(order.argsort()) for name, rows in _joined(compute(tasks)).items()}
-
-    def _recoded(self, lists: Links) -> Links:
-        return lists._replace(items=self._whole_codes[lists.items])
+        In a large log each chunk has few of these users, so several chunks share a batch.
+        """
+        batches: list[tuple[bool, int, list[Delayed]]] = []
+        for group, events in self._groups:
+            first, stop = codes.searchsorted([group.users[0], group.users[-1] + 1])
+            rows = group.users.searchsorted(codes[first:stop])
+            for start in range(0, len(rows), BATCH_USERS):
+                size = len(some := rows[start : start + BATCH_USERS])
+                pieces = [task("pick users", RatingsChunk.of_users, events, some)]
+                learned, earlier, others = batches[-1] if batches else (None, 0, [])
+                if learned == group.learned and earlier + size <= BATCH_USERS:
+                    batches[-1] = group.learned, earlier + size, others + pieces
+                else:
+                    batches.append((group.learned, size, pieces))
+        return batches
 
 
 def _in_order(held: Links, scores: Floats) -> Links:
@@ -184,19 +238,17 @@ def _in_order(held: Links, scores: Floats) -> Links:
     return held.weighted(np.unique(scores, return_inverse=True)[1])
 
 
-def _of_group(
-    ask: Callable[..., _ByName], group: Group, wanted: Links, load: Callable[[], _Asked]
-) -> _ByName:
-    asked, events, done, parts = load(), group.read(), 0, []
-    encoder = asked.scorer.stats.encoder
+def _of_pieces(
+    ask: Callable[..., Any], pieces: list[RatingsChunk], learned: bool, extra: Any, *sent: Any
+) -> Any:
+    asked: Asked = received(*sent)
+    events, encoder = RatingsChunk.stacked(pieces), asked.scorer.stats.encoder
     if asked.cuts:
         events = asked.cuts.split(events, encoder.item_keys)[0]
-    for batch in ListBatch.each(events, encoder, asked.listing, group.learned):
-        parts.append(ask(asked, batch, wanted.between(done, done := done + batch.events.n_users)))
-    return _joined(parts)
+    return ask(asked, ListBatch(events, encoder, asked.listing, learned), extra)
 
 
-def _of_batch(asked: _Asked, batch: ListBatch, wanted: Links) -> _ByName:
+def _of_batch(asked: Asked, batch: ListBatch, wanted: Links) -> _ByName:
     scorer, baselines = asked.scorer, asked.baselines
     found = {asked.name: batch.lists(scorer.recommend)}
     if baselines:
@@ -207,9 +259,10 @@ def _of_batch(asked: _Asked, batch: ListBatch, wanted: Links) -> _ByName:
     return found
 
 
-def _without_each(asked: _Asked, batch: ListBatch, _: Links) -> _ByName:
+def _without_each(asked: Asked, batch: ListBatch, _: Links) -> _ByName:
     return lists_without_each(asked.scorer, batch)
 
 
-def _joined(parts: list[_ByName]) -> _ByName:
-    return {name: stacked(part[name] for part in parts) for name in (parts[0] if parts else ())}
+def _joined(parts: list[_ByName], rows: Integers) -> _ByName:
+    names = parts[0] if parts else ()
+    return {name: stacked(part[name] for part in parts).rows(rows) for name in names}

@@ -4,19 +4,19 @@ It has usually learned from the very events that are measured. So it keeps its r
 and rules, and learns its signals again from its own log without them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.cluster.handover import for_workers
 from dlsrank.cluster.tasks import shared
 from dlsrank.datasets.ingest import as_store_in
-from dlsrank.datasets.log.sources import event_dataset, stored_ratings
+from dlsrank.datasets.log.sources import Spread, event_dataset, stored_ratings, with_ids
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.ids import Vocabulary
@@ -108,25 +108,21 @@ class Previous(NamedTuple):
     def _log_without(self, measured: Measured, work: Workspace) -> RatingsStore:
         """Kinds of event are left out, so that it takes batches with any."""
         old, log = self.model, self.model.log
+        each: list[Any] = [None] * log.n_chunks
         if (start := measured.start if self.is_dated else None) is None:
             ids = measured.log.user_ids(), measured.log.item_ids()
             codes = old.users.of(ids[0]), old.items.of(ids[1])
-            pairs = measured.events.map(_pairs, *codes, measured.latest and self.is_dated)
+            load = for_workers(work.url("codes")).shared("codes", codes)
+            tasks = measured.events.tasks("pairs", _pairs, load, measured.latest and self.is_dated)
+            pairs = Dataset.from_chunks(map(Chunk, tasks, measured.events.sizes))
             chunk_of = partial(_chunk_of, log.first_users)
             hidden = pairs.shuffle("held pairs", chunk_of, log.n_chunks, work.url("pairs"))
-        else:
-            hidden = Dataset([[]] * log.n_chunks)
-
-        def events() -> Iterator[pa.RecordBatch]:
-            users, items, each = log.user_ids(), log.item_ids(), hidden.partitions
-            for rows in event_dataset(log).stream("keep", _kept, start, each=each):
-                columns = {"user": users.take(rows.users), "item": items.take(rows.items)}
-                times = {} if rows.times is None else {"time": rows.times}
-                yield pa.record_batch(columns | {"rating": rows.ratings} | times)
-
-        known = replace(
-            stored_ratings(log, RatingsOptions()), events=events, weights={}, digests=[]
-        )
+            each = hidden.tasks("held pairs", _gathered)
+        events = event_dataset(log)
+        tasks = events.tasks("keep", _kept, start, each=each)
+        kept = Dataset.from_chunks(map(Chunk, tasks, events.sizes))
+        known = stored_ratings(log, RatingsOptions())
+        known = replace(known, events=Spread(kept.map(with_ids, log)), weights={}, digests=[])
         return as_store_in(work, known, IngestOptions(unrated_value="none"))
 
 
@@ -139,8 +135,11 @@ def _held(events: RatingsChunk, keys: Integers) -> int:
     return int(np.count_nonzero(find(keys, pair_keys(events.users, events.items)) >= 0))
 
 
-def _pairs(events: RatingsChunk, users: Integers, items: Integers, latest: bool) -> CodedRatings:
+def _pairs(
+    chunk: Dataset[RatingsChunk], codes: Callable[[], tuple[Integers, Integers]], latest: bool
+) -> CodedRatings:
     """Each pair in the old codes, with the time from which its events are hidden."""
+    events, (users, items) = next(chunk.blocks()), codes()
     events = events.take(events.pair_starts())
     since = np.asarray(events.times) if latest else np.full(len(events.items), -np.inf)
     rows = CodedRatings(users[events.users], items[events.items], None, since)
@@ -151,13 +150,17 @@ def _chunk_of(first_users: list[int], rows: CodedRatings) -> Integers:
     return np.searchsorted(first_users, rows.users, "right") - 1
 
 
-def _kept(chunk: Dataset[RatingsChunk], hidden: list[Chunk], start: float | None) -> CodedRatings:
-    events = next(chunk.blocks())
-    rows = CodedRatings(events.users, events.items, events.ratings, events.times)
+def _gathered(pairs: Dataset[CodedRatings]) -> CodedRatings | None:
+    return pairs.read() if pairs.chunks else None
+
+
+def _kept(
+    chunk: Dataset[RatingsChunk], hidden: CodedRatings | None, start: float | None
+) -> RatingsChunk:
+    events = next(chunk.blocks())._replace(kinds=None)
     since: float | Floats = np.inf if start is None else start
-    if hidden:
-        pairs: CodedRatings = Dataset([hidden]).read()
-        places = find(pair_keys(rows.users, rows.items), pair_keys(pairs.users, pairs.items))
-        since = np.append(np.asarray(pairs.times), np.inf)[places]
-    times = np.zeros(len(rows.users)) if rows.times is None else undated_first(rows.times)
-    return rows.where(times < since)
+    if hidden is not None:
+        places = find(pair_keys(events.users, events.items), pair_keys(hidden.users, hidden.items))
+        since = np.append(np.asarray(hidden.times), np.inf)[places]
+    times = np.zeros(len(events.items)) if events.times is None else undated_first(events.times)
+    return events.take(times < since)

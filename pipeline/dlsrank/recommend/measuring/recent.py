@@ -1,17 +1,16 @@
 """Recent popularity in a replay: decayed counts, at the half-life that has done best so far."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
-from dlsrank.datasets.log.sources import event_dataset
 from dlsrank.recommend.histories import as_links
 from dlsrank.recommend.measuring.breakdowns import NDCG, TOP
 from dlsrank.recommend.measuring.held_out import HitRule, list_values
 from dlsrank.sparse.links import Links
 from dlsrank.storage.events import RatingsChunk
-from dlsrank.storage.ratings import RatingsStore
 
 HALF_LIVES = 2.0 ** np.arange(7, -4, -1)  # in periods; the longest wins a tie
 _FRONT = 200  # items from which a half-life's lists are made while it is on trial
@@ -27,9 +26,9 @@ class Recent(NamedTuple):
     gains: Floats
 
     @classmethod
-    def before(cls, start: float, every: float, log: RatingsStore, rule: HitRule) -> Self:
-        sums = event_dataset(log).reduce("decay", _before, start, every, rule)
-        return cls(sums, np.zeros(len(HALF_LIVES)))
+    def of(cls, n_items: int) -> Self:
+        """Before any event."""
+        return cls(np.zeros((len(HALF_LIVES), n_items)), np.zeros(len(HALF_LIVES)))
 
     @property
     def best(self) -> int:
@@ -46,7 +45,7 @@ class Recent(NamedTuple):
             for row, items in zip(self.sums, found, strict=True)
         ]
 
-    def after(self, items: Integers, sums: Floats, gains: Floats) -> "Recent":
+    def after(self, items: Integers, sums: Floats, gains: Floats | float) -> "Recent":
         """One period later, given what `decayed` and `trial_gains` found in it."""
         total = self.sums * 0.5 ** (1 / HALF_LIVES[:, None])
         np.add.at(total.T, items, sums.T)
@@ -81,8 +80,8 @@ def trial_gains(
     return np.asarray(np.nansum(values.reshape(len(fronts), users), axis=1))
 
 
-def _before(events: RatingsChunk, start: float, every: float, rule: HitRule) -> Floats:
-    total = np.zeros((len(HALF_LIVES), rule.n_items))
-    items, sums = decayed(events, np.array([-np.inf, start]), every, rule)
-    total[:, items] = sums
-    return total
+def summed(parts: Sequence[tuple[Integers, Floats]]) -> tuple[Integers, Floats]:
+    """What `decayed` found in several chunks, with each item once."""
+    items, sums = zip(*parts, strict=True)
+    distinct, codes = np.unique(np.concatenate(items), return_inverse=True)
+    return distinct, np.array([np.bincount(codes, row) for row in np.hstack(sums)], float)

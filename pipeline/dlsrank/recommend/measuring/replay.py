@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
-from dlsrank.cluster.dataset import Dataset
+from dlsrank.cluster.tasks import combined
 from dlsrank.datasets.log.dated import Active, DatedLog
 from dlsrank.datasets.log.merging import merged, needs_merging
 from dlsrank.datasets.options import IngestOptions
@@ -17,11 +17,12 @@ from dlsrank.ids import Vocabulary
 from dlsrank.progress import muted, stage
 from dlsrank.recommend.fitting.defaults import checked_objective
 from dlsrank.recommend.fitting.source import Source
-from dlsrank.recommend.measuring.answers import PREVIOUS, Answers, Entrant, Question, answers
+from dlsrank.recommend.measuring.answers import PREVIOUS, Answers, Entrant, Ids, Question, answers
 from dlsrank.recommend.measuring.baselines import Baselines
 from dlsrank.recommend.measuring.breakdowns import LEAST_USERS, NDCG, OURS, ListFigures
+from dlsrank.recommend.measuring.courier import Courier
 from dlsrank.recommend.measuring.held_out import MOST_USERS, HeldOut, HitRule
-from dlsrank.recommend.measuring.recent import HALF_LIVES, Recent, decayed, trial_gains
+from dlsrank.recommend.measuring.recent import HALF_LIVES, Recent, decayed, summed, trial_gains
 from dlsrank.recommend.measuring.schedule import WEEK, Timetable, iso
 from dlsrank.recommend.measuring.scorecard import Scorecard
 from dlsrank.recommend.model.changes import with_batch
@@ -37,6 +38,7 @@ from dlsrank.storage.workspace import Workspace
 
 _MOST_LISTS = 280_000  # in all periods together
 _TRIAL_USERS = 500  # of a chunk, on whom the half-lives are tried
+_FAN_IN = 8  # results with a column per item
 _AS_THEY_ARE = IngestOptions(unrated_value="none")
 
 
@@ -80,21 +82,29 @@ class Replay:
 
     def __iter__(self) -> Iterator[tuple[HeldOut, Answers]]:
         whole, schedule, objective = self.log.whole, self.schedule, self.objective
-        most, size = min(MOST_USERS, _MOST_LISTS // schedule.periods + 1), len(self._items.known)
+        most, size = min(MOST_USERS, _MOST_LISTS // schedule.periods + 1), len(self.ids.items)
         least = self.log.options.filters.min_rating
         rule = HitRule(whole.summed, objective.include_seen, size, objective.seed, most, least)
         with muted(), stage("Measuring"):
-            recent = Recent.before(schedule.ends(-WEEK)[0], schedule.every, whole, rule)
+            paths.remove(folder := self.work.url("active"))
+            first = schedule.ends(-WEEK)[0]
+            earlier = partial(
+                decayed, ends=np.array([-np.inf, first]), every=schedule.every, rule=rule
+            )
+            self._active, sums = self.log.active_since(first, folder, earlier)
+            recent = Recent.of(size).after(*combined("decay", sums, summed, _FAN_IN), 0)
+            del sums
             liked = self.work.cached("Scale", float, self._least_liked)
         for period in range(-WEEK, schedule.periods):
             with muted(), stage("Measuring"):
                 how = schedule.ends(period), schedule.every, rule, recent.fronts, liked
-                seen = self._active.reduce("period", _seen, *how, combine=_merged)
+                seen = self._active.reduce("period", _seen, *how, combine=_merged, fan_in=_FAN_IN)
             self._sizes[period] = seen.rows
             if period >= 0:
                 self._half_life = schedule.every * HALF_LIVES[recent.best]
                 yield seen.held, self._answers(period, seen.held, recent)
             recent = recent.after(seen.items, seen.sums, seen.gains)
+        self._courier.clear()
 
     def sections(self, card: Scorecard) -> dict[str, Any]:
         """Those of metrics.json that only a replay has."""
@@ -129,8 +139,12 @@ class Replay:
     @property
     def model(self) -> TrainedModel:
         """Ours, as it was for the last period."""
-        self._advance(self.schedule.periods - 1)
-        return self._models[OURS]
+        return self.standing(self.schedule.periods - 1)[0]
+
+    def standing(self, period: int) -> tuple[TrainedModel, Courier]:
+        """Ours when this period began, which is the latest one that was judged."""
+        self._advance(period)
+        return self._models[OURS], self._courier
 
     def _least_liked(self) -> float:
         past = self.log.before(self.schedule.bounds, 0, training_folder(self.work, 0)).summary
@@ -142,10 +156,12 @@ class Replay:
         self._advance(period)
         with muted(), stage("Measuring"):
             ours = self._models[OURS]
-            values = np.append(recent.sums[recent.best], 0)[self._items.of(ours.items.known)]
+            values = np.append(recent.sums[recent.best], 0)[
+                Vocabulary(self.ids.items).of(ours.items.known)
+            ]
             entrants = {name: Entrant(model) for name, model in self._models.items()}
             entrants[OURS] = Entrant(ours, self._baselines.refreshed(ours.scorer.stats, values))
-            found = answers(entrants, held, self.log.whole, self.asked, self.work.url("scorers"))
+            found = answers(entrants, held, self.ids, self.asked, self._courier)
             self.work.save(name, Answers, found)
         return found
 
@@ -164,6 +180,7 @@ class Replay:
 
     def _trained(self, period: int) -> TrainedModel:
         work = training_folder(self.work, period)
+        self._courier.clear()
         if period:
             paths.remove(training_folder(self.work, period - self.schedule.train_every).root)
         with muted(), stage("Ingest"):
@@ -187,18 +204,19 @@ class Replay:
         paths.remove(folder)  # an attempt that was killed may have left a part of it
         if needs_merging(model.log):
             model = replace(model, log=merged(model.log, _Folder(f"{folder}/merged")))
+            self._courier.fetched.clear()
         sizes, bounds = self._sizes[period], self.schedule.bounds
         batch = self.log.batch(self._active, sizes, bounds, period, model.log)
-        return with_batch(model, _Folder(f"{folder}/added"), batch, _AS_THEY_ARE, folder)[0]
+        writer, fetched = _Folder(f"{folder}/added"), self._courier.fetched
+        return with_batch(model, writer, batch, _AS_THEY_ARE, folder, fetched)[0]
 
     @cached_property
-    def _active(self) -> Dataset[Active]:
-        paths.remove(folder := self.work.url("active"))
-        return self.log.active_since(self.schedule.ends(-WEEK)[0], folder)
+    def ids(self) -> Ids:
+        return Ids.of(self.log.whole)
 
     @cached_property
-    def _items(self) -> Vocabulary:
-        return Vocabulary(self.log.whole.catalogue()["item"].combine_chunks())
+    def _courier(self) -> Courier:
+        return Courier(self.work.url("scorers"))
 
 
 def training_folder(work: Workspace, period: int) -> Workspace:
@@ -236,5 +254,5 @@ def _seen(
 
 def _merged(parts: Sequence[_Seen]) -> _Seen:
     held, rows, items, sums, gains = zip(*parts, strict=True)
-    found = np.concatenate(items), np.hstack(sums), np.sum(gains, axis=0)
+    found = *summed([*zip(items, sums, strict=True)]), np.sum(gains, axis=0)
     return _Seen(HeldOut.merged(held), [*chain(*rows)], *found)

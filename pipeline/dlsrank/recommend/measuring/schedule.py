@@ -2,6 +2,7 @@
 
 import math
 from datetime import datetime, timedelta
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -47,13 +48,14 @@ class Extent(NamedTuple):
     every: float
     timeline: Timeline
     first: float
+    counted: dict[tuple[float, float], int]  # what `returning` has found, by a period's ends
 
     @classmethod
     def of(cls, log: RatingsStore, every: float) -> Self:
         steps = min(every, DAY)  # so that no step spans midnight
         parts, firsts = event_dataset(log).reduce("timeline", _timeline, steps)
         found = Timeline.merged(parts)
-        return cls(log, every, found.trusted(every) if len(found.times) else found, min(firsts))
+        return cls(log, every, found.trusted(every) if len(found.times) else found, min(firsts), {})
 
     @property
     def end(self) -> float:
@@ -87,8 +89,11 @@ class Extent(NamedTuple):
 
     def returning(self, schedule: Timetable) -> Integers:
         """For each period, how many users have an event in it and one before it."""
-        found: Integers = event_dataset(self.log).reduce("returning", _returning, schedule.bounds)
-        return found
+        periods = list(pairwise(schedule.bounds.tolist()))
+        if not self.counted.keys() >= set(periods):
+            found = event_dataset(self.log).reduce("returning", _returning, schedule.bounds)
+            self.counted.update(zip(periods, found, strict=True))
+        return np.array([self.counted[ends] for ends in periods])
 
 
 def iso(seconds: float) -> str:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Array
-from dlsrank.cluster.tasks import shared
+from dlsrank.cluster.dataset import Chunk, Dataset
+from dlsrank.cluster.handover import for_workers
 from dlsrank.datasets.holdout import Holdout, shortfall
 from dlsrank.datasets.log.dated import DatedLog
 from dlsrank.datasets.log.sources import event_dataset
@@ -20,9 +21,10 @@ from dlsrank.recommend.fitting.learning import ONE_SHARD_RATINGS, survey
 from dlsrank.recommend.fitting.source import Cut, Cuts, Source
 from dlsrank.recommend.fitting.stages import NEGLIGIBLE
 from dlsrank.recommend.measuring import overview
-from dlsrank.recommend.measuring.answers import PREVIOUS, Entrant, Question, answers
+from dlsrank.recommend.measuring.answers import PREVIOUS, Entrant, Ids, Question, answers
 from dlsrank.recommend.measuring.baselines import Baselines
 from dlsrank.recommend.measuring.breakdowns import OURS
+from dlsrank.recommend.measuring.courier import Courier
 from dlsrank.recommend.measuring.held_out import MOST_USERS, HeldOut, HitRule
 from dlsrank.recommend.measuring.previous import Measured, Previous
 from dlsrank.recommend.measuring.replay import Replay, under
@@ -135,7 +137,8 @@ class HoldoutTrial(NamedTuple):
         holdout = Holdout("random" if is_random else "time", self.share, seed=objective.seed)
         source = Source.of_store(store, objective).without(cut := self.small_cut or Cut(holdout))
         rule = HitRule(store.summed, objective.include_seen, source.n_items, objective.seed)
-        splitting = source.cuts, shared("keys", source.item_keys), rule
+        keys = for_workers(work.url("keys")).shared("item keys", source.item_keys)
+        splitting = source.cuts, keys, rule
         with muted(), stage(_MEASURING):
             held = source.events.reduce("hold out", _held_out, *splitting, combine=HeldOut.merged)
         events = int(cut.users * (store.summary.ratings if is_random else store.summary.events))
@@ -148,7 +151,8 @@ class HoldoutTrial(NamedTuple):
         if self.options.read.items is None and source.n_items <= store.summary.items:
             # Items that occur only in held-out events would leak: each is a hit for someone.
             model = replace(model, allowed=model.allowed & (stats.counts[: source.n_items] > 0))
-        later = source.events.map(_later, source.cuts, source.item_keys)
+        chunks = source.events.tasks("held events", _later, source.cuts, keys)
+        later = Dataset.from_chunks(map(Chunk, chunks, source.events.sizes))
         previous = self._previous(Measured(store, later, not is_random and store.has_times), work)
         with stage(_MEASURING):
             baselines = Baselines.learn(source, stats, work.url("baselines"))
@@ -156,7 +160,9 @@ class HoldoutTrial(NamedTuple):
             entrants |= {PREVIOUS: Entrant(previous)} if previous else {}
             asked = Question.of_run(self.metrics, len(held.users))
             card = Scorecard(self.metrics, details=True)
-            card.add(held, answers(entrants, held, store, asked, work.url("scorers")))
+            courier = Courier(work.url("scorers"))
+            card.add(held, answers(entrants, held, Ids.of(store), asked, courier))
+            courier.clear()
             by = "time" if objective.by == "date" else objective.by
             how = {"by": by, "share": self.share, "date": None}
             sample = {"sampled_users": len(held.users)} if cut.users < 1 else {}
@@ -179,13 +185,15 @@ class HoldoutTrial(NamedTuple):
         return {"holdout": described, **card.sections(), "convergence": rounds}
 
 
-def _held_out(events: RatingsChunk, cuts: Cuts, item_keys: Array, rule: HitRule) -> HeldOut:
-    kept, held = cuts.split(events, item_keys)
+def _held_out(
+    events: RatingsChunk, cuts: Cuts, keys: Callable[[], Array], rule: HitRule
+) -> HeldOut:
+    kept, held = cuts.split(events, keys())
     users = events.first_user + np.arange(events.n_users)
     judged = np.flatnonzero((kept.rated().counts > 0) & cuts.cuts[-1].draws(events))
     kept, held = kept.of_users(judged), held.of_users(judged)
     return HeldOut.of(users[judged], kept, held, rule).sample()
 
 
-def _later(events: RatingsChunk, cuts: Cuts, item_keys: Array) -> RatingsChunk:
-    return cuts.split(events, item_keys)[1]
+def _later(chunk: Dataset[RatingsChunk], cuts: Cuts, keys: Callable[[], Array]) -> RatingsChunk:
+    return cuts.split(next(chunk.blocks()), keys())[1]

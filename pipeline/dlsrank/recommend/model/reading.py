@@ -24,7 +24,8 @@ def read_groups(groups: Sequence[Group], fetched: Fetched | None = None) -> list
         return [task("histories", Group.read, group) for group in groups]
     remote = [[p for p in _parts(group) if not paths.is_local(p.url)] for group in groups]
     new = {part.url: part for parts in remote for part in parts if part.url not in fetched}
-    fetched |= zip(new, hold(task("fetch part", _loaded, p) for p in new.values()), strict=True)
+    if tasks := [task("fetch part", _loaded, part) for part in new.values()]:
+        fetched |= zip(new, hold(tasks), strict=True)
     return [
         task("histories", _read, group, [fetched[part.url] for part in parts])
         for group, parts in zip(groups, remote, strict=True)
