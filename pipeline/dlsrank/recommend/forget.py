@@ -23,6 +23,7 @@ from dlsrank.keywords import several
 from dlsrank.progress import stage
 from dlsrank.readers.scores import read_users
 from dlsrank.recommend.list_files import AlteredListsError, Due, stage_lists, stage_refreshed
+from dlsrank.recommend.measuring.forgetting import without_users
 from dlsrank.recommend.model.id_types import spelled
 from dlsrank.recommend.model.model import LISTS, METRICS, MODEL_NAME, REPORT, TrainedModel
 from dlsrank.recommend.model.stored import KIND, load_model, model_location, write_records
@@ -30,7 +31,7 @@ from dlsrank.recommend.training import learned_again
 from dlsrank.recommend.update import changing_model
 from dlsrank.report.page import render_report
 from dlsrank.storage import commits, paths, ratings
-from dlsrank.storage.folders import UpdatedFolder
+from dlsrank.storage.folders import UpdatedFolder, results_record
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
 from dlsrank.storage.ratings import RatingsStore
@@ -85,7 +86,7 @@ def forget(path: Location, users: Any = (), *, file: Location | None = None) -> 
     Parameters
     ----------
     path : path or URL
-        A ratings store, a saved model, or the folder that `run` wrote.
+        A ratings store, a saved model, or the folder that `run` or `backtest` wrote.
     users : id, list of ids or dataframe
         Whom to remove.
     file : path or URL, optional
@@ -106,19 +107,27 @@ def forget(path: Location, users: Any = (), *, file: Location | None = None) -> 
     tables: list[Any] = [] if file is None else [file]
     if isinstance(users, os.PathLike) or hasattr(users, "columns"):
         users, tables = (), [users, *tables]
+    if not paths.is_file(path) and results_record(paths.absolute(path))["command"] == "backtest":
+        gone = _ids(users, tables, "user")
+        found = len(commits.retried(partial(without_users, paths.absolute(path), gone)))
+        return Forgotten(found, 0, len(gone.known) - found, is_model=False)
     store = open_store(url := paths.resolved(model_location(path)))
     if store.kind not in (ratings.KIND, KIND):
         raise InputError(f"{path} is a {store.kind} store, which has no users to forget.")
-    ids = spelled(several(users))
     columns = store.attributes.get("log", store.attributes).get("columns") or {}
-    for table in tables:
-        ids += read_users(table, columns.get("user", "user"))
     job = _from_ratings if store.kind == ratings.KIND else _from_model
-    gone = Vocabulary(pa.array(ids, pa.string()).unique())
+    gone = _ids(users, tables, columns.get("user", "user"))
     with stage("Forget"), scratch(url):  # which also clears what killed jobs left beside the store
         forgotten = commits.retried(partial(job, url, gone))
         remove_replaced(url)
     return forgotten
+
+
+def _ids(users: Any, tables: list[Any], column: str) -> Vocabulary:
+    ids = spelled(several(users))
+    for table in tables:
+        ids += read_users(table, column)
+    return Vocabulary(pa.array(ids, pa.string()).unique())
 
 
 def _found(log: RatingsStore, gone: Vocabulary, is_model: bool) -> tuple[Booleans, Forgotten]:
