@@ -14,12 +14,14 @@ from dataclasses import replace
 import numpy as np
 
 import dlsrank
+from dlsrank.cluster.handover import IN_MEMORY
 from dlsrank.cluster.tasks import in_line
 from dlsrank.datasets.ingest import as_store
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.keywords import with_keywords
-from dlsrank.recommend.fitting.learning import survey, training_on
+from dlsrank.recommend.fitting.learning import Learning
 from dlsrank.recommend.fitting.source import Source
+from dlsrank.recommend.fitting.survey import survey
 from dlsrank.recommend.model.stored import open_model
 from dlsrank.recommend.serving.candidates import CANDIDATES
 from dlsrank.recommend.signals.protocol import Request, signal_type
@@ -58,13 +60,11 @@ def main():
         )
         source, events = Source.of_store(store, objective), store.events(store.n_chunks // 2)
         _, users = next(signals.stats.encoder.batches(events, np.arange(events.n_users)))
-        with (
-            in_line(),
-            training_on(source, objective, survey(source), f"{folder}/work") as training,
-        ):
+        learning = Learning(objective, survey(source), IN_MEMORY)
+        with in_line(), learning.training_on(source) as training:
             for name in signals.by_name:
                 started = time.perf_counter()
-                signal_type(name).learn(training)
+                learning.results([signal_type(name).learn(training)])
                 costs = time.perf_counter() - started, 1e6 * scoring_seconds(signals, name, users)
                 adds = result["signals"][name]["ndcg@10"]["mean"] / result["ndcg@10"]
                 rows.append((name, f"{adds:.1%}", *costs))

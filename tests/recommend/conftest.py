@@ -7,8 +7,9 @@ import pytest
 from dlsrank.datasets.ingest import as_store
 from dlsrank.datasets.options import IngestOptions
 from dlsrank.readers.ratings import RatingsOptions
-from dlsrank.recommend.fitting.learning import learn_signals, survey
+from dlsrank.recommend.fitting.learning import learn_signals
 from dlsrank.recommend.fitting.source import Source
+from dlsrank.recommend.fitting.survey import survey
 from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.serving.scorer import Signals
 from dlsrank.storage.events import RatingsChunk

@@ -12,10 +12,10 @@ from dlsrank.datasets.split import split
 from dlsrank.errors import InputError, RequirementError
 from dlsrank.estimators.recommender import run
 from dlsrank.recommend import job
-from dlsrank.recommend.fitting import stages
-from dlsrank.recommend.fitting.learning import learn_signals, survey
+from dlsrank.recommend.fitting.learning import Learning, learn_signals
 from dlsrank.recommend.fitting.ranker_training import TOLERANCE
 from dlsrank.recommend.fitting.source import Cut, Source
+from dlsrank.recommend.fitting.survey import survey
 from dlsrank.recommend.histories import as_links
 from dlsrank.recommend.objective import Objective
 from recommenders import measured_scorer
@@ -129,7 +129,7 @@ def test_an_interrupted_run_resumes_after_its_last_stage(few, tmp_path, monkeypa
         run(few, tmp_path / "out")
     assert not (tmp_path / "out/model.zarr").exists()
     shutil.copytree(tmp_path / "out", tmp_path / "other")
-    monkeypatch.setattr(stages, "learn_signals", interrupt)
+    monkeypatch.setattr(Learning, "signals", interrupt)
     assert run(few, tmp_path / "out")["methods"] == whole["methods"]
     tables = (pd.read_parquet(tmp_path / n / "recommendations.parquet") for n in ("out", "whole"))
     pd.testing.assert_frame_equal(*tables)

@@ -116,9 +116,9 @@ def test_signals_are_learned_once_if_the_labels_are_a_negligible_share(
     ratings, monkeypatch, by, times
 ):
     """The latest events are never negligible."""
-    calls, learn = [], stages.learn_signals
+    calls, learn = [], learning.Learning.signals
     as_if_large(monkeypatch)
-    monkeypatch.setattr(stages, "learn_signals", lambda *a: calls.append(1) or learn(*a))
+    monkeypatch.setattr(learning.Learning, "signals", lambda *a: calls.append(1) or learn(*a))
     monkeypatch.setattr(stages, "_LEAST_USERS", 5)
     monkeypatch.setattr(stages, "_WANTED_LABELS", 5)
     model = Recommender(by).fit(ratings)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import rankdata
 
 from dlsrank.errors import ConvergenceError
-from dlsrank.recommend.fitting.shards import Shard
+from dlsrank.recommend.fitting.shards import Band, Shard
 from dlsrank.recommend.scale import RatingScale
 from dlsrank.recommend.signals import (
     cooccurrence,
@@ -84,13 +84,14 @@ def test_histories_are_in_time_order_and_a_basket_is_of_one_age(worlds, slope, s
 
 def test_long_histories_are_cut_and_sampled_occurrences_keep_their_weight(worlds):
     users, counts = worlds["likes"].users, worlds["likes"].stats.counts
-    shard = Shard.of(users, len(counts), 5, 8)
-    found, lengths = shard.occurrences, np.diff(shard.pieces)
-    assert set(lengths) <= {1, 2, 3, 4, 5} and set(users.rated.offsets) <= set(shard.pieces)
+    band = Band.of([Shard.of(users, 5)] * 2, len(counts), 8)
+    (found, owners), pieces = band.occurrences(0, len(counts)), band.pieces
+    assert set(pieces.counts) <= {1, 2, 3, 4, 5} and set(users.rated.offsets) <= set(pieces.offsets)
     assert found.counts.max() <= 8 < counts.max()
-    assert_allclose(found.sums(found.weights), counts, rtol=1e-5)
-    assert (users.rated.items[found.items] == found.owners).all()
-    assert (shard.pieces.searchsorted(found.items, "right") - 1 == shard.owners).all()
+    assert_allclose(found.sums(found.weights), 2 * counts, rtol=1e-5)
+    assert (pieces.items[found.items] == found.owners).all()
+    assert (pieces.owners[found.items] == owners).all()
+    assert (band.users[pieces.owners] == np.tile(users.rated.owners, 2)).all()
 
 
 @pytest.mark.parametrize("kind", ["stars", "shop"])

@@ -12,8 +12,9 @@ from dlsrank.datasets.ingest import as_store
 from dlsrank.estimators.recommender import Recommender
 from dlsrank.measures.uncertainty import Moments
 from dlsrank.recommend.bulk import Listed
-from dlsrank.recommend.fitting.learning import learn_signals, survey
+from dlsrank.recommend.fitting.learning import learn_signals
 from dlsrank.recommend.fitting.source import Cut, Source
+from dlsrank.recommend.fitting.survey import survey
 from dlsrank.recommend.measuring import baselines, breakdowns, overview
 from dlsrank.recommend.measuring.answers import Entrant, Ids, Question, answers
 from dlsrank.recommend.measuring.courier import Courier

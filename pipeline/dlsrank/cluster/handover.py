@@ -7,10 +7,13 @@ in a worker's memory, and each other worker that needs it fetches it once from a
 
 import pickle
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from dlsrank.cluster.tasks import active_client, hold, task
+from dask.delayed import Delayed
+
+from dlsrank.cluster.tasks import active_client, compute, hold, identity, task
 from dlsrank.storage import paths
 from dlsrank.storage.mapped import Mapped
 
@@ -36,21 +39,42 @@ class Handover(NamedTuple):
     folder: str | None
 
     def __call__(self, value: object) -> Callable[[], Any]:
-        """For a task's result, which should stay on the cluster: `hold` it, or add tasks to it."""
-        return self._written(value) if self.folder and paths.is_local(self.folder) else Kept(value)
+        """For a task's result. Add tasks to it, or take it from `results`."""
+        return self._written(value) if self._is_on_disk else Kept(value)
 
     def shared(self, name: str, value: object) -> Any:
         """The coordinator's value, as an argument of tasks. They get the function that loads it."""
         if self.folder is None or active_client() is None:
             return Kept(value)
-        return hold([task(name, _taken_over, self._written(value), self)])[0]
+        load = self._written(value)
+        return load if self._is_on_disk else hold([task(name, self.made, identity, [load])])[0]
+
+    def results(self, tasks: Sequence[Any]) -> list[Any]:
+        """Run tasks that hand over their results. Like `shared`, it gives arguments of tasks.
+
+        What is no task stays as it is.
+        """
+        pending = [each for each in tasks if isinstance(each, Delayed)]
+        done = iter(compute(pending) if self._is_on_disk else hold(pending))
+        return [next(done) if isinstance(each, Delayed) else each for each in tasks]
+
+    def made(
+        self, function: Callable[..., Any], loads: Sequence[Callable[[], Any]]
+    ) -> Callable[[], Any]:
+        """For a task that only puts values together, and so need not write them again."""
+        return partial(_made, function, loads) if self._is_on_disk else Kept(_made(function, loads))
 
     def within(self, name: str) -> "Handover":
         return Handover(self.folder and f"{self.folder}/{name}")
 
     def clear(self) -> None:
-        if self.folder:
+        """An object store keeps its files until the job ends, as a lost value is made from them."""
+        if self.folder and self._is_on_disk:
             paths.remove(self.folder)
+
+    @property
+    def _is_on_disk(self) -> bool:
+        return self.folder is not None and paths.is_local(self.folder)
 
     def _written(self, value: object) -> Callable[[], Any]:
         return Mapped.of(value, f"{self.folder}/{uuid.uuid4().hex}").load
@@ -64,5 +88,10 @@ def for_workers(folder: str) -> Handover:
     return IN_MEMORY if active_client() is None else Handover(folder)
 
 
-def _taken_over(load: Callable[[], Any], handover: Handover) -> Callable[[], Any]:
-    return load if handover.folder and paths.is_local(handover.folder) else Kept(load())
+def fetched(result: Any) -> Any:
+    """One of the `results`, as a value in the coordinator."""
+    return (compute([result])[0] if isinstance(result, Delayed) else result)()
+
+
+def _made(function: Callable[..., Any], loads: Sequence[Callable[[], Any]]) -> Any:
+    return function(*(load() for load in loads))

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from dlsrank.recommend.fitting.learning import Survey, training_on
+from dlsrank.cluster.handover import fetched
+from dlsrank.recommend.fitting.learning import Learning, handover_for
 from dlsrank.recommend.fitting.source import Cut, Source
 from dlsrank.recommend.fitting.stages import fit_scorer
+from dlsrank.recommend.fitting.survey import Survey
 from dlsrank.recommend.model.id_types import id_types
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.serving.scorer import Signals
-from dlsrank.recommend.signals.protocol import Signal, signal_type
+from dlsrank.recommend.signals.protocol import signal_type
 from dlsrank.storage.ratings import RatingsStore
 
 
@@ -52,7 +54,10 @@ def learned_again(
     surveyed = Survey(
         stats.encoder.scale, log.summary.mean, ends, stats.long_sequences, stats.pairs
     )
-    with training_on(source, stats.objective, surveyed, f"{folder}/signals") as training:
-        training.stats = stats
-        learned = {name: cast(Signal, signal_type(name).learn(training)) for name in names}
-    return replace(signals, by_name=signals.by_name | learned)
+    with handover_for(source, folder) as handover:
+        learning = Learning(stats.objective, surveyed, handover)
+        with learning.training_on(source) as training:
+            training.stats = stats
+            learned = learning.results(signal_type(name).learn(training) for name in names)
+        again = dict(zip(names, map(fetched, learned), strict=True))
+    return replace(signals, by_name=signals.by_name | again)

@@ -1,6 +1,8 @@
 """Dense tables with a row per item: how they are learned, summed over users, and compared."""
 
+import operator
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,30 +12,44 @@ from dlsrank.sparse.links import Links
 from dlsrank.sparse.prefetch import prefetch
 
 _PASSES = 3
-_MOST_FACTORS, _LEAST_FACTORS = 128, 8
+MOST_FACTORS, _LEAST_FACTORS = 128, 8
 _LARGEST_TABLE = 4_000_000  # numbers, so that a table stays within a processor's cache
 FACTORED_ITEMS = _LARGEST_TABLE // 64 - 1  # with one row for all other items, each has 64 factors
 
 
 def factorize(
-    times_gram: Callable[[Floats], Floats], size: int, seed: int, most: int = _MOST_FACTORS
-) -> tuple[Floats, Floats]:
+    times_gram: Callable[[Any], Any],
+    size: int,
+    seed: int,
+    most: int = MOST_FACTORS,
+    run: Callable[..., Any] = operator.call,
+) -> Any:
     """Factors F with FFᵀ near ZᵀZ, and its eigenvalues, from the products Q ↦ ZᵀZQ.
 
-    Subspace iteration, where each pass Y = ZᵀZQ gives the Nyström factors Y(QᵀY)^-½.
+    Subspace iteration, where each pass Y = ZᵀZQ gives the Nyström factors Y(QᵀY)^-½. `run` calls
+    each step, and may leave it for later, if `times_gram` does too.
     """
     rank = min(size, np.clip(_LARGEST_TABLE // size // 16 * 16, _LEAST_FACTORS, most))
-    basis = np.random.default_rng(seed).random((size, rank), np.float32) - np.float32(0.5)
-    if rank == size:
-        basis = np.eye(rank, dtype=np.float32)
+    found = run(_first_basis, size, rank, seed)
     for remaining in reversed(range(_PASSES)):
-        image = times_gram(basis)
-        sizes, directions = _spectrum(basis.T @ image)
-        whitening = directions / np.sqrt(sizes)
-        strengths, directions = _spectrum(whitening.T @ (image.T @ image) @ whitening)
-        lengths = np.sqrt(strengths if remaining else 1, dtype=np.float32)
-        basis = image @ (whitening @ directions / lengths)
-    return basis, strengths
+        found = run(_next_basis, found, times_gram(found), not remaining)
+    return found
+
+
+def _first_basis(size: int, rank: int, seed: int) -> Floats:
+    if rank == size:
+        return np.eye(rank, dtype=np.float32)
+    return np.random.default_rng(seed).random((size, rank), np.float32) - np.float32(0.5)
+
+
+def _next_basis(basis: Floats, image: Floats, is_last: bool) -> Floats | tuple[Floats, Floats]:
+    sizes, directions = _spectrum(basis.T @ image)
+    whitening = directions / np.sqrt(sizes)
+    strengths, directions = _spectrum(whitening.T @ (image.T @ image) @ whitening)
+    basis = image @ (
+        whitening @ directions / np.sqrt(1 if is_last else strengths, dtype=np.float32)
+    )
+    return (basis, strengths) if is_last else basis
 
 
 def gram_product(matrix: Links, table: Floats) -> Floats:

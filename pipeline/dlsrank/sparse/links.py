@@ -151,6 +151,11 @@ class Links(NamedTuple):
             columns.indptr.astype(np.int64), columns.indices.astype(np.int32), columns.data
         )
 
+    def columns(self, start: int, stop: int) -> "Links":
+        """These rows of the `transposed` links."""
+        some = self.where((self.items >= start) & (self.items < stop))
+        return some._replace(items=some.items - np.int32(start)).transposed(stop - start)
+
     def descending(self) -> "Links":
         """Each row from its highest weight down. Ties keep their order."""
         keys = (self.owners.astype(np.int64) << 32) - _ordinals(self.weights)

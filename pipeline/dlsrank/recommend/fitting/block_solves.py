@@ -4,20 +4,20 @@ Each block is one task. It reads its own items' rows of users from each shard, s
 matrix over whole histories, and solves it exactly.
 """
 
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
 from dlsrank.recommend.fitting.shards import Shard
-from dlsrank.recommend.signals.protocol import ItemStats, Training
+from dlsrank.recommend.signals.protocol import ItemStats, Later, Training
 from dlsrank.sparse.blocks import Block, blocks_of, gram_of, regressions
 from dlsrank.sparse.links import Links
 
 CELL, HALO = 1000, 1000
 LEAST_EVENTS, LEAST_ITEMS = 1_500_000, 4000  # under these, local ridge and `ease` lose little
 LEAST_USERS, EVENTS_PER_ITEM, COVER = 10, 100, 0.97
+LEAST_SAMPLED_USERS = 50  # with fewer, local ridge on all users does better
 RIDGE, DIAGONAL_SHARE = 2.5, 0.35  # the first times the root of a cell's mean diagonal
 KEPT = 32, 128  # a regression keeps a weight for each user of its item, within these bounds
 MOST_LINKS = 160  # the regressions that one item stays in, which bounds the cost of scoring
@@ -25,53 +25,55 @@ _NEIGHBOURS = 48
 
 
 class Solved(NamedTuple):
-    """Each part has a row for each item of a cell, and `items` are those of all cells in turn."""
+    """`weights` has a row for each of the `items`, which are those of all cells in turn."""
 
     items: Integers
-    parts: list[Callable[[], Links]]
+    weights: Links
 
-    def by_source(self, size: int) -> Links:
-        weights = Links.stacked([load() for load in self.parts]).transposed(size)
-        weights = weights._replace(items=self.items[weights.items])
-        return weights.largest(MOST_LINKS, np.ones(size, np.float32))
+    def by_source(self, start: int, stop: int, ones: Floats) -> Links:
+        weights = self.weights.columns(start, stop)
+        return weights._replace(items=self.items[weights.items]).largest(MOST_LINKS, ones)
 
 
-def block_items(stats: ItemStats) -> Integers:
-    """The items that blocks are for, if any: within a budget that follows the events."""
+def block_items(stats: ItemStats, share: float = 1.0) -> Integers:
+    """The items that blocks are for, if any, when they learn from a `share` of the users.
+
+    Their budget follows the events.
+    """
     events = int(stats.counts.sum())
-    head = stats.most_used(events // EVENTS_PER_ITEM, LEAST_USERS)
+    least = LEAST_USERS if share == 1 else int(LEAST_SAMPLED_USERS / share)
+    head = stats.most_used(int(share * events) // EVENTS_PER_ITEM, least)
     head = head[: np.cumsum(stats.counts[head]).searchsorted(COVER * events) + 1]
     return head if stats.pairs >= LEAST_EVENTS and len(head) >= LEAST_ITEMS else head[:0]
 
 
 def block_solves(
-    training: Training,
-    head: Integers,
-    sums: Callable[[], Links],
-    discounts: Floats,
-    unit: float,
-    trial_step: int,
-) -> Solved:
-    """The regressions of the `head`, without one user in every `trial_step`.
+    training: Training, head: Integers, sums: Later, discounts: Later, unit: Later, trial_step: int
+) -> Later:
+    """The `Solved` regressions of the `head`, without one user in every `trial_step`.
 
-    `sums` loads each item's strongest co-occurrences, which the `discounts` turn into cosines.
+    `sums` are each item's strongest co-occurrences, which the `discounts` turn into cosines.
     `unit` is the mean weight of a rating.
     """
-    stats = training.stats
-    blocks = training.run("cells", _blocks, sums, discounts, head, stats)
-    shards = training.by_shard("columns", _columns, head, stats.size, trial_step)
-    items = head[np.concatenate([block.items[: block.targets] for block in blocks])]
-    kept = stats.counts[head].clip(*KEPT)
-    return Solved(items, training.each("block", _solve, blocks, shards, head, kept, unit))
+    stats, count = training.stats, -(-len(head) // CELL)
+    near = training.by_items("cosines", _cosines, np.ones(len(head)), sums, discounts, head, stats)
+    blocks = training.run("cells", _blocks, near, np.sqrt(stats.counts[head]), stats.objective.seed)
+    shards = training.by_sample("columns", _columns, head, stats.size, trial_step)
+    kept = (training.sampled_share * stats.counts[head]).astype(int).clip(*KEPT)
+    parts = training.each("block", _solve, range(count), blocks, shards, head, kept, unit)
+    return training.run("block weights", _solved, blocks, parts, head)
 
 
-def _blocks(
-    load: Callable[[], Links], discounts: Floats, head: Integers, stats: ItemStats
-) -> list[Block]:
-    places = stats.places(head)
-    near = load().rows(head).strongest(_NEIGHBOURS, discounts * (places < len(head)))
-    cosines = near.scaled(discounts[head], discounts)._replace(items=places[near.items])
-    return blocks_of(cosines, np.sqrt(stats.counts[head]), CELL, HALO, stats.objective.seed)
+def _cosines(
+    start: int, stop: int, sums: Links, discounts: Floats, head: Integers, stats: ItemStats
+) -> Links:
+    places, items = stats.places(head), head[start:stop]
+    near = sums.rows(items).strongest(_NEIGHBOURS, discounts * (places < len(head)))
+    return near.scaled(discounts[items], discounts)._replace(items=places[near.items])
+
+
+def _blocks(cosines: list[Links], sizes: Floats, seed: int) -> list[Block]:
+    return blocks_of(Links.stacked(cosines), sizes, CELL, HALO, seed)
 
 
 def _columns(shard: Shard, head: Integers, size: int, trial_step: int) -> Links:
@@ -80,12 +82,22 @@ def _columns(shard: Shard, head: Integers, size: int, trial_step: int) -> Links:
 
 
 def _solve(
-    block: Block, shards: Sequence[Callable[[], Links]], head: Integers, kept: Integers, unit: float
+    number: int,
+    blocks: list[Block],
+    shards: list[Links],
+    head: Integers,
+    kept: Integers,
+    unit: float,
 ) -> Links:
-    items, targets = block
-    gram = gram_of((load().rows(items) for load in shards), len(items))
+    items, targets = blocks[number]
+    gram = gram_of((columns.rows(items) for columns in shards), len(items))
     squares = np.diag(gram)
     ridge = RIDGE * np.sqrt(unit * (squares[:targets].mean() + unit))
     weights = regressions(gram, ridge + DIAGONAL_SHARE * squares)
     found = Links.dense(weights[:, :targets].T).largest(kept[items[:targets]], np.sqrt(squares))
     return found._replace(items=head[items][found.items])
+
+
+def _solved(blocks: list[Block], parts: list[Links], head: Integers) -> Solved:
+    cells = [block.items[: block.targets] for block in blocks]
+    return Solved(head[np.concatenate(cells)], Links.stacked(parts))

@@ -45,11 +45,11 @@ class Examples(NamedTuple):
 
 def draw_examples(
     chunk: Dataset[RatingsChunk], cuts: Cuts, load: Callable[[], Signals], least_liked: float
-) -> Examples:
+) -> list[Examples]:
     """For the users of a chunk who have held-out events. `load` gives these `cuts`' signals."""
     signals = load()
     kept, held = cuts.split(next(chunk.blocks()), signals.stats.encoder.item_keys)
-    return examples_of(kept, held, signals, least_liked)
+    return [examples_of(kept, held, signals, least_liked)]
 
 
 def examples_of(

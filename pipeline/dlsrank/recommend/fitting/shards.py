@@ -1,11 +1,12 @@
-"""Many users' histories in one block, indexed by item, from which the signals are learned."""
+"""Many users' histories in blocks, from which the signals are learned."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers, offsets_of, runs
+from dlsrank.compiled import compiled
 from dlsrank.recommend.histories import Histories
 from dlsrank.sparse.links import Links, Spans
 
@@ -13,42 +14,19 @@ from dlsrank.sparse.links import Links, Spans
 class Shard(NamedTuple):
     """Counting the pairs in a history is quadratic, so a long one is cut into `pieces`.
 
-    Piece p holds the entries `pieces[p]:pieces[p + 1]` of `users.rated`. `occurrences` links each
-    item to its entries, weighted by their gains, and `owners` gives the piece of each. For an item
-    with very many, they are an even sample with raised weights. `nexts` gives each entry the first
-    entry of the following instant, if the order matters.
+    Piece p holds the entries `pieces[p]:pieces[p + 1]` of `users.rated`.
     """
 
     users: Histories
     pieces: Integers
-    occurrences: Links
-    owners: Integers
-    nexts: Integers | None
 
     @classmethod
-    def of(cls, users: Histories, size: int, longest: int, most_occurrences: int) -> "Shard":
+    def of(cls, users: Histories, longest: int) -> Self:
         rated = users.rated
         parts = -(-rated.counts // longest)
         places, lengths = runs(np.zeros_like(parts), parts), (rated.counts / parts.clip(1))
         starts = rated.offsets[:-1].repeat(parts) + (places * lengths.repeat(parts)).astype(int)
-        pieces = np.append(starts, len(rated.items))
-        entries = np.arange(len(rated.items), dtype=np.int32)
-        found = Links(pieces, rated.items, entries.view(np.float32)).transposed(size)
-        steps = -(-found.counts // most_occurrences).clip(max=-1)
-        counts = -(-found.counts // steps)
-        kept = found.offsets[:-1].repeat(counts) + runs(0 * counts, counts) * steps.repeat(counts)
-        entries, raised = found.weights.view(np.int32)[kept], found.counts / counts.clip(1)
-        occurrences = Links.of(counts, entries, rated.weights[entries] * raised.repeat(counts))
-        nexts = None
-        if users.times is not None:
-            instants = np.flatnonzero(users.instant_starts()).astype(np.int32)
-            nexts = instants[1:].repeat(np.diff(instants))
-        return cls(users, pieces, occurrences, found.items[kept], nexts)
-
-    def window(self, rows: Integers, pieces: Integers, reach: int) -> Spans:
-        """For each of these entries, those within `reach` steps of it in its piece."""
-        lows = np.maximum(rows - reach, self.pieces[pieces])
-        return Spans(lows, np.minimum(rows + reach + 1, self.pieces[1:][pieces]))
+        return cls(users, np.append(starts, len(rated.items)))
 
     def columns(self, items: Integers, size: int) -> Links:
         """A row of all its users for each of these items. In products a user weighs 1/√length."""
@@ -60,10 +38,64 @@ class Shard(NamedTuple):
     def by_piece(self) -> Links:
         return self.users.rated._replace(offsets=self.pieces)
 
-    @property
-    def piece_weights(self) -> Floats:
-        """1/√length, so that a long history does not outweigh all others by its pairs."""
-        return np.asarray(np.diff(self.pieces) ** -0.5, np.float32)
+
+class Band(NamedTuple):
+    """The `pieces` of several shards, indexed by item, in which co-occurrences are counted.
+
+    A count is exact within a band, and only the strongest are added up over bands. So bands are
+    few, even where shards are many.
+
+    Item i occurs at `entries[offsets[i]:offsets[i + 1]]`, in the pieces `owners`. For an item with
+    very many entries they are an even sample, of which each stands for `raised[i]`. `users` has
+    each piece's user, as its shard numbers them. `nexts` gives each entry the first entry of the
+    following instant, if the order matters.
+    """
+
+    pieces: Links
+    users: Integers
+    nexts: Integers | None
+    offsets: Integers
+    entries: Integers
+    owners: Integers
+    raised: Floats
+
+    @classmethod
+    def of(cls, shards: Sequence[Shard], size: int, most_occurrences: int) -> Self:
+        parts = [shard.by_piece for shard in shards]
+        pieces = Links.stacked(parts) if len(parts) > 1 else parts[0]
+        users = [s.users.rated.offsets.searchsorted(s.pieces[:-1], "right") - 1 for s in shards]
+        nexts = None
+        if shards[0].users.times is not None:
+            firsts = offsets_of(np.array([len(part.items) for part in parts])).tolist()
+            nexts = np.concatenate(list(map(_nexts, shards, firsts)))
+        found = np.sum([np.bincount(part.items, minlength=size) for part in parts], axis=0)
+        steps = -(-found // most_occurrences).clip(max=-1)
+        offsets = offsets_of(counts := -(-found // steps))
+        entries, owners = np.empty((2, offsets[-1]), np.int32)
+        places = np.column_stack([0 * steps, steps, offsets[:-1]]).astype(np.int32)
+        _index(pieces.offsets, pieces.items, places, entries, owners)
+        raised = np.asarray(found / counts.clip(1), np.float32)
+        return cls(pieces, np.concatenate(users), nexts, offsets, entries, owners, raised)
+
+    def occurrences(self, start: int, stop: int) -> tuple[Links, Integers]:
+        """For a run of items: their entries, weighted by their gains, and the piece of each."""
+        offsets = self.offsets[start : stop + 1]
+        entries, owners = (each[offsets[0] : offsets[-1]] for each in (self.entries, self.owners))
+        weights = self.pieces.weights[entries] * self.raised[start:stop].repeat(np.diff(offsets))
+        return Links(offsets - offsets[0], entries, weights), owners
+
+    def whole(self, pieces: Integers) -> Spans:
+        return Spans(self.pieces.offsets[pieces], self.pieces.offsets[1:][pieces])
+
+    def window(self, rows: Integers, pieces: Integers, reach: int) -> Spans:
+        """For each of these entries, those within `reach` steps of it in its piece."""
+        lows, highs, *_ = self.whole(pieces)
+        return Spans(np.maximum(rows - reach, lows), np.minimum(rows + reach + 1, highs))
+
+
+def piece_weights(pieces: Links) -> Floats:
+    """1/√length, so that a long history does not outweigh all others by its pairs."""
+    return np.asarray(pieces.counts**-0.5, np.float32)
 
 
 def stacked(parts: Iterable[Histories], ordered: bool, repeats: bool) -> Histories:
@@ -90,3 +122,22 @@ def longest_piece(lengths: Integers, pairs: float) -> int:
     while longest > 64 and lengths @ np.minimum(lengths, longest).astype(float) > pairs:
         longest = longest * 3 // 4
     return longest
+
+
+def _nexts(shard: Shard, first: int) -> Integers:
+    instants = np.flatnonzero(shard.users.instant_starts()).astype(np.int32)
+    return (instants[1:] + first).repeat(np.diff(instants))
+
+
+@compiled
+def _index(
+    offsets: Integers, items: Integers, places: Integers, entries: Integers, owners: Integers
+) -> None:
+    """An item's row of `places`: the entries to skip, its step, and its next free place."""
+    for piece in range(len(offsets) - 1):
+        for entry in range(offsets[piece], offsets[piece + 1]):
+            item = np.uint32(items[entry])
+            if places[item, 0] == 0:
+                entries[places[item, 2]], owners[places[item, 2]] = entry, piece
+                places[item, 0], places[item, 2] = places[item, 1], places[item, 2] + 1
+            places[item, 0] -= 1

@@ -15,7 +15,7 @@ import numpy as np
 from dlsrank.arrays import Array, Floats
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.handover import Handover
-from dlsrank.cluster.tasks import task
+from dlsrank.cluster.tasks import hold, shared, task
 from dlsrank.datasets.holdout import Holdout
 from dlsrank.hashing import seeded
 from dlsrank.recommend.fitting.examples import Examples, examples_of
@@ -24,11 +24,12 @@ from dlsrank.recommend.following import Touched, followed
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.periods import Timeline
 from dlsrank.recommend.serving.scorer import Signals
-from dlsrank.recommend.signals.protocol import Features
+from dlsrank.recommend.signals.protocol import Features, ItemStats
 from dlsrank.storage.events import RatingsChunk, undated_first
 
 _ENOUGH = {7: 200_000, 28: 10_000, 56: 0}  # so many periods, and more until they hold these events
 _WANTED_VISITS = 8000  # a visit is one user in one period
+_MOST_TASKS = 8
 _MOST_SHARE = 0.5  # of the events, so that the signals have enough to learn from
 
 
@@ -46,7 +47,7 @@ class Window(NamedTuple):
     @classmethod
     def of(cls, source: Source, every: float) -> Self | None:
         """None if all events fall in one period."""
-        how = source.cuts, source.item_keys
+        how = source.cuts, *hold([shared("item keys", source.item_keys)])
         timeline = source.events.reduce("timeline", _timeline, *how, every, combine=Timeline.merged)
         if not len((timeline := timeline.trusted(every)).times):
             return None
@@ -67,11 +68,16 @@ class Window(NamedTuple):
 
 
 class _Period(NamedTuple):
-    """What one chunk has in a period, and its labelled users' events before it and in it."""
+    """What some users have in a period, and the labelled ones' events before it and in it."""
 
     touched: Touched
     kept: RatingsChunk
     held: RatingsChunk
+
+    @classmethod
+    def joined(cls, parts: Sequence["_Period"]) -> Self:
+        touched, kept, held = zip(*parts, strict=True)
+        return cls(Touched.joined(touched), RatingsChunk.stacked(kept), RatingsChunk.stacked(held))
 
 
 @dataclass(frozen=True)
@@ -87,48 +93,54 @@ class _Snapshot(Signals):
 
 
 def snapshot_tasks(
-    source: Source, window: Window, load: Callable[[], Signals], handover: Handover, count: int
+    source: Source, window: Window, load: Any, handover: Handover, shards: int
 ) -> list[Any]:
     """Tasks that each give `Examples` for some periods. `load` gives the signals before them all.
 
     Every task follows the earlier periods too, which costs far less than drawing examples.
     """
-    chunks = source.events.apply("periods", _periods, source.cuts, window, load, handover)
-    periods, kind = list(zip(*chunks, strict=True)), Signals if source.lists_items else _Snapshot
-    runs = np.array_split(np.arange(len(periods)), min(count, len(periods)))
+    events = source.events.repartition(2 * shards if shards > 1 else 1)
+    parts = handover.results(events.tasks("periods", _periods, source.cuts, window, load, handover))
+    count, kind = len(window.starts), Signals if source.lists_items else _Snapshot
+    runs = np.array_split(np.arange(count), min(count, shards, _MOST_TASKS))
     how = load, window.users, kind, source.least_liked
-    return [task("snapshots", _lived, periods[: run[-1] + 1], run[0], *how) for run in runs]
+    return [task("snapshots", _lived, parts, run[0], run[-1] + 1, *how) for run in runs]
 
 
 def _lived(
-    periods: Sequence[Sequence[Callable[[], _Period]]],
+    parts: Sequence[Callable[[], list[_Period]]],
     first: int,
+    stop: int,
     load: Callable[[], Signals],
     users: int,
     kind: type[Signals],
     least_liked: float,
-) -> Examples:
+) -> list[Examples]:
     signals, drawn = load(), []
-    for number, chunks in enumerate(periods):
-        touched, kept, held = zip(*(period() for period in chunks), strict=True)
+    for number, pieces in enumerate(zip(*(part()[:stop] for part in parts), strict=True)):
+        batch, before, during = _Period.joined(pieces)
         if number >= first:
             snapshot = kind(signals.stats, signals.n_items, signals.by_name)
-            before, during = map(RatingsChunk.stacked, (kept, held))
             drawn.append(examples_of(before, during, snapshot, least_liked))
-        batch = Touched.joined(touched)
-        signals, users = followed(signals, batch, users), users + batch.new_users
-    return Examples.joined(drawn)
+        if number + 1 < stop:
+            signals, users = followed(signals, batch, users), users + batch.new_users
+    return [Examples.joined(drawn)]
 
 
 def _periods(
-    chunk: Dataset[RatingsChunk],
+    run: Dataset[RatingsChunk],
     cuts: Cuts,
     window: Window,
     load: Callable[[], Signals],
     handover: Handover,
-) -> list[Callable[[], _Period]]:
-    stats, periods = load().stats, []
-    events = cuts.split(next(chunk.blocks()), stats.encoder.item_keys)[0]
+) -> Callable[[], list[_Period]]:
+    stats = load().stats
+    chunks = [_of_chunk(events, cuts, window, stats) for events in run.blocks()]
+    return handover([_Period.joined(pieces) for pieces in zip(*chunks, strict=True)])
+
+
+def _of_chunk(events: RatingsChunk, cuts: Cuts, window: Window, stats: ItemStats) -> list[_Period]:
+    events, periods = cuts.split(events, stats.encoder.item_keys)[0], []
     late = events.within(window.starts[0], np.inf)
     for number, start in enumerate(window.starts):
         batch = late.within(start, start + window.every)
@@ -138,7 +150,7 @@ def _periods(
         labelled = (
             side.of_users(np.flatnonzero(draws < window.share)) for side in (earlier, batch)
         )
-        periods.append(handover(_Period(Touched.of(earlier, batch, stats), *labelled)))
+        periods.append(_Period(Touched.of(earlier, batch, stats), *labelled))
     return periods
 
 

@@ -6,10 +6,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dlsrank.arrays import Booleans, Floats, Integers
+from dlsrank.cluster.handover import fetched
 from dlsrank.cluster.tasks import shared
-from dlsrank.recommend.fitting.learning import survey, training_on
-from dlsrank.recommend.fitting.shards import Shard
+from dlsrank.recommend.fitting.learning import Learning, handover_for
+from dlsrank.recommend.fitting.shards import Band, piece_weights
 from dlsrank.recommend.fitting.source import Cuts, Source
+from dlsrank.recommend.fitting.survey import survey
 from dlsrank.recommend.histories import Histories, of_one_person
 from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.serving.candidates import proposals
@@ -18,6 +20,7 @@ from dlsrank.recommend.serving.scorer import LONGEST_HISTORY, Signals
 from dlsrank.recommend.signals.ease import Ease
 from dlsrank.recommend.signals.protocol import (
     ItemStats,
+    Later,
     Request,
     Training,
     best_overall,
@@ -62,9 +65,13 @@ class Baselines(NamedTuple):
 
     @classmethod
     def learn(cls, source: Source, stats: ItemStats, folder: str) -> Self:
-        with training_on(source, Objective(), surveyed := survey(source), folder) as training:
-            neighbours, counts = _cosines(training), training.stats.counts.astype(np.float64)
-            ease = Ease.of_head(training, _EASE_ITEMS) if counts.any() else None
+        with handover_for(source, folder) as handover:
+            learning = Learning(Objective(), surveyed := survey(source), handover)
+            with learning.training_on(source) as training:
+                counts = training.stats.counts.astype(np.float64)
+                head = Ease.of_head(training, _EASE_ITEMS) if counts.any() else None
+                learned = learning.results([_cosines(training), head])
+            neighbours, ease = map(fetched, learned)
         since = surveyed.date_before(_RECENT_SHARE) if stats.timed else np.inf
         keys = shared("item keys", source.item_keys)
         sums, recent = source.events.reduce("averages", _item_sums, source.cuts, keys, since)
@@ -139,13 +146,18 @@ def _item_sums(
     return sums.astype(np.float64), users.astype(np.float64)
 
 
-def _cosines(training: Training) -> Links:
+def _cosines(training: Training) -> Later:
     """Each item's nearest others by their users. The prior keeps chance pairs of rare items low."""
     counts = training.stats.counts
     scales = ((counts + _PRIOR_USERS) ** -0.5).astype(np.float32)
     kept = entries_per_item(counts, *_NEIGHBOURS)
-    return training.cooccurrences("item cosines", _nearby, kept, scales)().scaled(scales, scales)
+    sums = training.cooccurrences("item cosines", _nearby, kept, scales)
+    return training.run("item cosines", _scaled, sums, scales)
 
 
-def _nearby(shard: Shard, rows: Integers, pieces: Integers) -> tuple[Floats | float, Spans]:
-    return shard.piece_weights[pieces], shard.window(rows, pieces, _REACH)
+def _scaled(sums: list[Links], scales: Floats) -> Links:
+    return Links.stacked(sums).scaled(scales, scales)
+
+
+def _nearby(band: Band, rows: Integers, pieces: Integers) -> tuple[Floats | float, Spans]:
+    return piece_weights(band.pieces)[pieces], band.window(rows, pieces, _REACH)

@@ -23,8 +23,9 @@ from dlsrank.ids import Vocabulary
 from dlsrank.measures.lists import find, pair_keys
 from dlsrank.progress import muted, say, stage
 from dlsrank.readers.options import RatingsOptions
-from dlsrank.recommend.fitting.learning import learn_signals, survey
+from dlsrank.recommend.fitting.learning import learn_signals
 from dlsrank.recommend.fitting.source import Source
+from dlsrank.recommend.fitting.survey import survey
 from dlsrank.recommend.measuring.schedule import Extent, iso
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stored import open_model

@@ -17,9 +17,10 @@ from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.progress import muted, say, stage
 from dlsrank.recommend.fitting.defaults import checked_objective
-from dlsrank.recommend.fitting.learning import ONE_SHARD_RATINGS, survey
+from dlsrank.recommend.fitting.learning import ONE_SHARD_RATINGS
 from dlsrank.recommend.fitting.source import Cut, Cuts, Source
 from dlsrank.recommend.fitting.stages import NEGLIGIBLE
+from dlsrank.recommend.fitting.survey import survey
 from dlsrank.recommend.measuring import overview
 from dlsrank.recommend.measuring.answers import PREVIOUS, Entrant, Ids, Question, answers
 from dlsrank.recommend.measuring.baselines import Baselines

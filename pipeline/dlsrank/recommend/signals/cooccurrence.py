@@ -6,12 +6,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
-from dlsrank.recommend.fitting.shards import Shard
+from dlsrank.recommend.fitting.shards import Band
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.signals.protocol import (
     Change,
     Features,
     ItemStats,
+    Later,
     Training,
     entries_per_item,
     linked,
@@ -30,13 +31,17 @@ class Cooccurrence(NamedTuple):
     links: Links
 
     @classmethod
-    def learn(cls, training: Training) -> Self | None:
+    def learn(cls, training: Training) -> Later | None:
         if not training.stats.timed:
             return None
         shrunk = (training.stats.counts + _PRIOR_USERS).astype(np.float32)
         kept = entries_per_item(training.stats.counts, *_KEPT)
         sums = training.cooccurrences("windows", around, kept, shrunk**-0.25)
-        return cls(sums().scaled(shrunk**-0.75, shrunk**-0.25))
+        return training.run("co-occurrence", cls._of, sums, shrunk)
+
+    @classmethod
+    def _of(cls, sums: list[Links], shrunk: Floats) -> Self:
+        return cls(Links.stacked(sums).scaled(shrunk**-0.75, shrunk**-0.25))
 
     def updated(self, change: Change) -> Self:
         return self._replace(links=change.stats.padded(self.links))
@@ -64,5 +69,5 @@ class Cooccurrence(NamedTuple):
 SIGNAL = Cooccurrence
 
 
-def around(shard: Shard, rows: Integers, pieces: Integers) -> tuple[Floats | float, Spans]:
-    return 1.0, shard.window(rows, pieces, WINDOW)._replace(anchors=rows, profile=_PROFILE)
+def around(band: Band, rows: Integers, pieces: Integers) -> tuple[Floats | float, Spans]:
+    return 1.0, band.window(rows, pieces, WINDOW)._replace(anchors=rows, profile=_PROFILE)

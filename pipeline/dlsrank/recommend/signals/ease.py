@@ -12,7 +12,7 @@ import numpy as np
 from dlsrank.arrays import Floats, Integers
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Request, Training
+from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Later, Request, Training
 from dlsrank.sparse.blocks import gram_of, regressions
 from dlsrank.sparse.factors import summed_rows
 from dlsrank.sparse.links import Links
@@ -38,16 +38,21 @@ class Ease(NamedTuple):
     unit: float
 
     @classmethod
-    def learn(cls, training: Training) -> Self | None:
+    def learn(cls, training: Training) -> Later | None:
         return cls.of_head(training, LARGEST_HEAD) if head_covers(training) else None
 
     @classmethod
-    def of_head(cls, training: Training, most: int) -> Self:
+    def of_head(cls, training: Training, most: int) -> Later:
         """On at `most` so many items, however few of the ratings they hold."""
         stats, head = training.stats, _head(training.stats, most)
-        gram, trial, weight = training.total("gram", _grams, head, stats.size)
-        fitted = training.run("ease", _fitted, gram, trial, weight / stats.counts.sum())
-        return cls(head, stats.places(head), *fitted)
+        return training.run(
+            "ease", cls._of, training.total("gram", _grams, head, stats.size), head, stats
+        )
+
+    @classmethod
+    def _of(cls, sums: tuple[Floats, Floats, float], head: Integers, stats: ItemStats) -> Self:
+        gram, trial, weight = sums
+        return cls(head, stats.places(head), *_fitted(gram, trial, weight / stats.counts.sum()))
 
     def updated(self, change: Change) -> Self:
         return self._replace(places=change.stats.padded(self.places))

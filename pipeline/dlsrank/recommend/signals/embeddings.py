@@ -1,6 +1,6 @@
 """Embeddings: factors of the co-occurrence counts, which are near for items used in like ways."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -14,6 +14,7 @@ from dlsrank.recommend.signals.protocol import (
     Change,
     Features,
     ItemStats,
+    Later,
     Training,
     entries_per_item,
 )
@@ -30,7 +31,7 @@ class Embeddings(NamedTuple):
     table: Floats
 
     @classmethod
-    def learn(cls, training: Training) -> Self | None:
+    def learn(cls, training: Training) -> Later | None:
         stats = training.stats
         if stats.encoder.scale.varies or stats.is_live or stats.long_sequences:
             return None  # each of those has a signal that does this job better
@@ -38,7 +39,7 @@ class Embeddings(NamedTuple):
             return None  # as have `peers`
         kept, discounts = entries_per_item(stats.counts, *_KEPT), (stats.counts + 3.0) ** -0.5
         sums = training.cooccurrences("contexts", around, kept, discounts.astype(np.float32))
-        return cls(training.run("embeddings", _embedded, sums, stats.objective.seed))
+        return training.run("embeddings", _embedded, sums, stats.objective.seed)
 
     def updated(self, change: Change) -> Self:
         return self._replace(table=change.stats.padded(self.table))
@@ -55,10 +56,10 @@ class Embeddings(NamedTuple):
 SIGNAL = Embeddings
 
 
-def _embedded(load: Callable[[], Links], seed: int) -> Floats:
-    counts = load()
+def _embedded(sums: list[Links], seed: int) -> Embeddings:
+    counts = Links.stacked(sums)
     roots, size = counts.weighted(np.sqrt(counts.weights)), counts.n_rows
-    sums = roots.sums(roots.weights), np.bincount(roots.items, roots.weights, size)
-    normalised = roots.scaled(*((total + 1) ** -0.5 for total in sums))
+    totals = roots.sums(roots.weights), np.bincount(roots.items, roots.weights, size)
+    normalised = roots.scaled(*((total + 1) ** -0.5 for total in totals))
     factors, strengths = factorize(partial(gram_product, normalised), size, seed)
-    return unit(factors * np.sqrt(strengths))
+    return Embeddings(unit(factors * np.sqrt(strengths)))

@@ -6,7 +6,6 @@ user on, with no training.
 """
 
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,8 +13,15 @@ import numpy as np
 from dlsrank.arrays import Floats
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories, latest_items
-from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Training
-from dlsrank.sparse.factors import dots, factorize, gram_product, summed_rows, unit
+from dlsrank.recommend.signals.protocol import (
+    Change,
+    Features,
+    ItemStats,
+    Later,
+    Training,
+    item_factors,
+)
+from dlsrank.sparse.factors import dots, summed_rows, unit
 from dlsrank.sparse.links import Links
 
 HALF_LIVES = np.array([2, 32], np.float32)
@@ -31,15 +37,14 @@ class LiveVectors(NamedTuple):
     sums: Floats
 
     @classmethod
-    def learn(cls, training: Training) -> Self | None:
+    def learn(cls, training: Training) -> Later | None:
         if not (stats := training.stats).is_live:
             return None
         scales = ((stats.counts + _FACTOR_PRIOR) ** -0.5).astype(np.float32)
-        times_gram = partial(training.total, "live factors", _times_gram, scales)
-        factors, _ = factorize(times_gram, stats.size, stats.objective.seed, _RANK)
-        # The strongest factor is what all users share, and would drown their differences.
-        factors = np.ascontiguousarray(factors[:, :-1])
-        return cls(factors, training.total("live vectors", _of_shard, factors, stats))
+        found = item_factors(training, "live factors", stats.size, _latest, scales, most=_RANK)
+        factors = training.run("live factors", _without_strongest, found)
+        sums = training.total("live vectors", _of_shard, factors, stats)
+        return training.run("live vectors", cls, factors, sums)
 
     def updated(self, change: Change) -> Self:
         stats, factors = change.stats, change.stats.padded(self.factors)
@@ -85,6 +90,11 @@ def _of_shard(shard: Shard, factors: Floats, stats: ItemStats) -> Floats:
     return _summed(recent, _vectors(latest_items(rated), factors), stats.size)
 
 
-def _times_gram(shard: Shard, scales: Floats, basis: Floats) -> Floats:
+def _latest(shard: Shard, scales: Floats) -> Links:
     rated = latest_items(shard.users.rated)
-    return gram_product(rated.scaled((rated.counts + 1.0) ** -0.5, scales), basis)
+    return rated.scaled((rated.counts + 1.0) ** -0.5, scales)
+
+
+def _without_strongest(found: tuple[Floats, Floats]) -> Floats:
+    """The strongest factor is what all users share, and would drown their differences."""
+    return np.ascontiguousarray(found[0][:, :-1])

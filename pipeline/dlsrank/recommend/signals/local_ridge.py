@@ -17,13 +17,14 @@ import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.recommend.fitting.block_solves import Solved, block_items, block_solves
-from dlsrank.recommend.fitting.shards import Shard
+from dlsrank.recommend.fitting.shards import Band, Shard, piece_weights
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.signals.ease import head_covers
 from dlsrank.recommend.signals.protocol import (
     Change,
     Features,
     ItemStats,
+    Later,
     Training,
     entries_per_item,
     linked,
@@ -53,27 +54,40 @@ class LocalRidge:
     in_blocks: bool
 
     @classmethod
-    def learn(cls, training: Training) -> Self:
-        counts, head = training.stats.counts, block_items(training.stats)
+    def learn(cls, training: Training) -> Later:
+        counts, head = training.stats.counts, block_items(training.stats, training.sampled_share)
         if training.stats.is_live and head_covers(training):
             head = head[:0]  # beside `ease` and the trends, blocks do not repay two trainings
-        earlier = training.earlier.get("local_ridge")
-        if is_decided := isinstance(earlier, cls):
-            head = head if earlier.in_blocks else head[:0]
-        squares, weight, users = training.total("squares", _squares, len(counts))
-        unit = weight / counts.sum()  # so that a rating weighs 1 on average
-        discounts = np.asarray((squares / unit + 1) ** -0.5, np.float32)
+        if is_decided := "local_ridge" in training.earlier:
+            head = head if training.earlier["local_ridge"] else head[:0]
+        squares = training.total("squares", _squares, len(counts))
+        unit = training.run("squares", _mean_weight, squares, int(counts.sum()))
+        diagonal, discounts = (
+            training.run("squares", f, squares, unit) for f in (_diagonal, _discounts)
+        )
+        users = int(training.users * training.sampled_share)
         trial_step = max(_LEAST_TRIAL_STEP, users // _TRIAL_USERS) if len(head) else 0
         spans, kept = partial(_whole_pieces, trial_step), entries_per_item(counts, *_GRAM)
-        gram = training.cooccurrences("neighbours", spans, kept, discounts)
-        sizes = entries_per_item(counts, *_NEIGHBOURS)
-        system = gram, 2 * squares + RIDGE * unit, sizes, discounts
-        solved = training.by_items("local solves", _regressions, sizes, *system)
-        if not len(head):
-            return cls(training.run("transpose", _by_source, solved, counts), False)
-        blocks = block_solves(training, head, gram, discounts, unit, trial_step)
-        trial = [] if is_decided else training.by_shard("trial users", _trial_users, trial_step)
-        return cls(*training.run("trial", _better, solved, blocks, counts, trial))
+        sums = training.cooccurrences("neighbours", spans, kept, discounts)
+        sizes, gram = (
+            entries_per_item(counts, *_NEIGHBOURS),
+            training.run("gram", Links.stacked, sums),
+        )
+        solved = training.by_items(
+            "local solves", _regressions, sizes, gram, diagonal, sizes, discounts
+        )
+        local = training.run("local weights", _tilted, solved, counts)
+        blocks = (
+            block_solves(training, head, gram, discounts, unit, trial_step) if len(head) else None
+        )
+        ways = training.by_items("transpose", _by_source, kept + 1, local, blocks)
+        has_trial = len(head) and not is_decided
+        trial = training.by_sample("trial users", _trial_users, trial_step) if has_trial else []
+        return training.run("local ridge", _better, ways, trial)
+
+    @property
+    def choice(self) -> bool:
+        return self.in_blocks
 
     def updated(self, change: Change) -> Self:
         return replace(self, weights=change.stats.padded(self.weights))
@@ -125,22 +139,33 @@ def _remembered(at: Callable[[Links], Floats]) -> Callable[[Links], Floats]:
     return again
 
 
-def _squares(shard: Shard, size: int) -> tuple[Array, float, int]:
-    """The diagonal of G, the sum of the ratings' weights, and the number of users."""
+def _squares(shard: Shard, size: int) -> tuple[Array, float]:
+    """The diagonal of G, and the sum of the ratings' weights."""
     rated = shard.by_piece
-    weights = rated.repeated(shard.piece_weights)
-    squares = np.bincount(rated.items, weights * rated.weights**2, size)
-    return squares, float(weights.sum()), shard.users.n_users
+    weights = rated.repeated(piece_weights(rated))
+    return np.bincount(rated.items, weights * rated.weights**2, size), float(weights.sum())
+
+
+def _mean_weight(squares: tuple[Array, float], ratings: int) -> float:
+    """The unit in which a rating weighs 1 on average."""
+    return squares[1] / ratings
+
+
+def _diagonal(squares: tuple[Array, float], unit: float) -> Floats:
+    return np.asarray(2 * squares[0] + RIDGE * unit, np.float32)
+
+
+def _discounts(squares: tuple[Array, float], unit: float) -> Floats:
+    return np.asarray((squares[0] / unit + 1) ** -0.5, np.float32)
 
 
 def _whole_pieces(
-    trial_step: int, shard: Shard, _: Integers, pieces: Integers
+    trial_step: int, band: Band, _: Integers, pieces: Integers
 ) -> tuple[Floats, Spans]:
-    weights = shard.piece_weights
+    weights = piece_weights(band.pieces)
     if trial_step:
-        users = shard.users.rated.offsets.searchsorted(shard.pieces[:-1], "right") - 1
-        weights *= users % trial_step > 0
-    return weights[pieces], Spans(shard.pieces[pieces], shard.pieces[1:][pieces])
+        weights *= band.users % trial_step > 0
+    return weights[pieces], band.whole(pieces)
 
 
 def _trial_users(shard: Shard, step: int) -> Links:
@@ -148,35 +173,37 @@ def _trial_users(shard: Shard, step: int) -> Links:
 
 
 def _regressions(
-    start: int,
-    stop: int,
-    load: Callable[[], Links],
-    diagonal: Floats,
-    sizes: Integers,
-    discounts: Floats,
+    start: int, stop: int, gram: Links, diagonal: Floats, sizes: Integers, discounts: Floats
 ) -> Links:
-    gram = load()
     rights = gram.between(start, stop).strongest(sizes[start:stop], discounts)
-    return local_solves(gram, diagonal.astype(np.float32), rights)
+    return local_solves(gram, diagonal, rights)
 
 
-def _by_source(load: Callable[[], Links], counts: Integers) -> Links:
+def _tilted(solved: list[Links], counts: Integers) -> Links:
     tilts = np.asarray((counts + 1.0) ** _RARITY_POWER, np.float32)
-    by_source = load().scaled(1 / tilts, tilts).transposed(len(counts))
-    return by_source.strongest(_MOST_LINKS, np.ones_like(tilts))
+    return Links.stacked(solved).scaled(1 / tilts, tilts)
 
 
-def _better(
-    load: Callable[[], Links], blocks: Solved, counts: Integers, trial: list[Callable[[], Links]]
-) -> tuple[Links, bool]:
-    """The weights that better serve the `trial` users, or with none the blocks'. True if those."""
-    local, is_rest = _by_source(load, counts), np.ones(len(counts), bool)
+def _by_source(start: int, stop: int, solved: Links, blocks: Solved | None) -> list[Links]:
+    """These items' weights by local ridge alone, and then with any blocks."""
+    ones = np.ones(solved.n_rows, np.float32)
+    local = solved.columns(start, stop).strongest(_MOST_LINKS, ones)
+    if blocks is None:
+        return [local]
+    is_rest = np.ones(len(ones), bool)
     is_rest[blocks.items] = False
-    mixed = Links.joined([blocks.by_source(len(counts)), local.where(is_rest[local.items])])
+    rest = local.where(is_rest[local.items])
+    return [local, Links.joined([blocks.by_source(start, stop, ones), rest])]
+
+
+def _better(runs: list[list[Links]], trial: list[Links]) -> LocalRidge:
+    """The way that better serves the `trial` users, or with none the last."""
+    ways = list(zip(*runs, strict=True))
+    last = LocalRidge(Links.stacked(ways[-1]), len(ways) > 1)
     if not trial:
-        return mixed, True
-    users = Links.stacked([part() for part in trial])
-    return (mixed, True) if _gain(mixed, users) > _gain(local, users) else (local, False)
+        return last
+    users, local = Links.stacked(trial), Links.stacked(ways[0])
+    return last if _gain(last.weights, users) > _gain(local, users) else LocalRidge(local, False)
 
 
 def _gain(weights: Links, users: Links) -> float:

@@ -16,7 +16,7 @@ from dlsrank.arrays import Floats, Integers, offsets_of
 from dlsrank.compiled import compiled
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Request, Training
+from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Later, Request, Training
 from dlsrank.sparse.links import Links
 from dlsrank.sparse.prefetch import prefetch
 
@@ -48,12 +48,12 @@ class SimilarMoments(NamedTuple):
     places: Integers
 
     @classmethod
-    def learn(cls, training: Training) -> Self | None:
+    def learn(cls, training: Training) -> Later | None:
         stats = training.stats
         if not stats.long_sequences:
             return None
         tapes = training.total("tapes", _of_shard, stats)
-        return cls(*training.run("moments", cls.of, tapes, stats.size))
+        return training.run("moments", cls.of, tapes, stats.size)
 
     @classmethod
     def of(cls, tapes: list[Integers], size: int) -> Self:

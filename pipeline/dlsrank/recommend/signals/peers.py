@@ -5,7 +5,7 @@ for a popular item is how much more often its users had it than a regression on 
 Regressions between items cannot see that, so the ranker gains from having both.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -15,8 +15,15 @@ from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.hashing import seeded
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Training
-from dlsrank.sparse.factors import FACTORED_ITEMS, factorize, gram_product, summed_rows, unit
+from dlsrank.recommend.signals.protocol import (
+    Change,
+    Features,
+    ItemStats,
+    Later,
+    Training,
+    item_factors,
+)
+from dlsrank.sparse.factors import FACTORED_ITEMS, summed_rows, unit
 from dlsrank.sparse.links import Links
 
 LEAST_EVENTS, EVENTS_PER_GROUP, MOST_GROUPS = 1_500_000, 12_000, 1024
@@ -37,26 +44,35 @@ class Peers(NamedTuple):
     lifts: Floats
 
     @classmethod
-    def learn(cls, training: Training) -> Self | None:
+    def learn(cls, training: Training) -> Later | None:
         stats = training.stats
         if (events := stats.pairs) < LEAST_EVENTS or stats.is_live:  # which has live vectors
             return None
         head, seed = stats.most_used(FACTORED_ITEMS), stats.objective.seed
         places = stats.places(head)
         scales = np.append((stats.counts[head] + 20.0) ** -0.25, 0).astype(np.float32)
-        times_gram = partial(training.total, "audiences", _times_gram, places, scales)
-        factors, strengths = factorize(times_gram, len(scales), seed, _RANK)
-        factors *= scales[:, None] / np.sqrt(strengths)
-        users = training.total("users", _user_count)
-        count = max(2, min(events // EVENTS_PER_GROUP, users // (3 * LEAST_PEERS), MOST_GROUPS))
-        drawn = training.total("centres", _drawn, stats.encoder.item_keys, seed, count)
-        first = np.argsort(np.concatenate(drawn[0]), kind="stable")[:count]
-        centres = _points(Links.stacked(drawn[1]).rows(first), places, factors)
+        found = item_factors(
+            training, "audiences", len(scales), _scaled, places, scales, most=_RANK
+        )
+        factors = training.run("peers' factors", _factors, found, scales)
+        users = training.users // (3 * LEAST_PEERS)
+        count = max(2, min(events // EVENTS_PER_GROUP, users, MOST_GROUPS))
+        keys, lowest = stats.encoder.item_keys, partial(_lowest, count)
+        drawn = training.total("draws", _drawn, keys, seed, count, combine=lowest)
+        centres = training.run("centres", _first_centres, drawn, places, factors)
         for _ in range(_ROUNDS):
-            centres = unit(training.total("groups", _point_sums, places, factors, centres))
-        lifted = min(len(head), _LIFTED_ITEMS)
-        sums, sizes = training.total("peers", _item_sums, places, factors, centres, lifted)
-        lifts = np.pad(_lifts(sums, sizes, factors[:lifted]), ((0, 0), (0, 1)))
+            sums = training.total("groups", _point_sums, places, factors, centres)
+            centres = training.run("centres", unit, sums)
+        how = places, factors, centres
+        sums = training.total("peers", _item_sums, *how, min(len(head), _LIFTED_ITEMS))
+        return training.run("lifts", cls._of, sums, *how)
+
+    @classmethod
+    def _of(
+        cls, totals: tuple[Floats, Integers], places: Integers, factors: Floats, centres: Floats
+    ) -> Self | None:
+        sums, sizes = totals
+        lifts = np.pad(_lifts(sums, sizes, factors[: sums.shape[1]]), ((0, 0), (0, 1)))
         kept = sizes >= LEAST_PEERS
         return cls(places, factors, centres[kept], lifts[kept]) if kept.any() else None
 
@@ -83,26 +99,34 @@ class Peers(NamedTuple):
 SIGNAL = Peers
 
 
-def _times_gram(shard: Shard, places: Integers, scales: Floats, basis: Floats) -> Floats:
+def _scaled(shard: Shard, places: Integers, scales: Floats) -> Links:
     rated = shard.users.rated._replace(items=places[shard.users.rated.items])
-    by_user = np.asarray(rated.counts.clip(1) ** -0.25, np.float32)
-    return gram_product(rated.scaled(by_user, scales), basis)
+    return rated.scaled(np.asarray(rated.counts.clip(1) ** -0.25, np.float32), scales)
 
 
-def _user_count(shard: Shard) -> int:
-    return shard.users.n_users
+def _factors(found: tuple[Floats, Floats], scales: Floats) -> Floats:
+    factors, strengths = found
+    return factors * (scales[:, None] / np.sqrt(strengths))
 
 
-def _drawn(
-    shard: Shard, item_keys: Array, seed: int, count: int
-) -> tuple[list[Floats], list[Links]]:
+def _drawn(shard: Shard, item_keys: Array, seed: int, count: int) -> tuple[Floats, Links]:
     """The lowest draws and their users. A draw follows from a history, and favours a long one."""
     rated = shard.users.rated
     users = np.flatnonzero(rated.counts)
     keys = np.add.reduceat(item_keys[rated.items], rated.offsets[users])
     draws = seeded(keys, seed) / np.sqrt(rated.counts[users])
     first = np.argsort(draws, kind="stable")[:count]
-    return [draws[first]], [rated.rows(users[first])]
+    return draws[first], rated.rows(users[first])
+
+
+def _lowest(count: int, parts: Sequence[tuple[Floats, Links]]) -> tuple[Floats, Links]:
+    draws = np.concatenate([draws for draws, _ in parts])
+    first = np.argsort(draws, kind="stable")[:count]
+    return draws[first], Links.stacked([users for _, users in parts]).rows(first)
+
+
+def _first_centres(drawn: tuple[Floats, Links], places: Integers, factors: Floats) -> Floats:
+    return _points(drawn[1], places, factors)
 
 
 def _points(rated: Links, places: Integers, factors: Floats) -> Floats:

@@ -14,6 +14,7 @@ from dlsrank.recommend.signals.protocol import (
     Change,
     Features,
     ItemStats,
+    Later,
     Training,
     by_item,
     by_overall_score,
@@ -32,8 +33,8 @@ class Popularity(NamedTuple):
     order: Integers
 
     @classmethod
-    def learn(cls, training: Training) -> Self:
-        return cls._of(training.stats)
+    def learn(cls, training: Training) -> Later:
+        return training.run("popularity", cls._of, training.stats)
 
     def updated(self, change: Change) -> Self:
         return self._of(change.stats)

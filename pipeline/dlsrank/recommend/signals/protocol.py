@@ -5,7 +5,8 @@ their files' names. So a new signal is one new file, and changes no format.
 """
 
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
@@ -14,10 +15,12 @@ import numpy as np
 
 from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.errors import StoreError
+from dlsrank.fields import add
 from dlsrank.recommend import signals
-from dlsrank.recommend.fitting.shards import Shard
+from dlsrank.recommend.fitting.shards import Band, Shard
 from dlsrank.recommend.histories import Histories, HistoryEncoder
 from dlsrank.recommend.objective import Objective
+from dlsrank.sparse.factors import MOST_FACTORS, factorize, gram_product
 from dlsrank.sparse.links import Links, Spans, strongest_sums
 
 _PROPOSING = 64  # a history's strongest entries propose candidates; all its entries score them
@@ -116,42 +119,57 @@ class ItemStats(NamedTuple):
         return np.concatenate([by_item, by_item[-1:].repeat(more, axis=0)])
 
 
-class Training(Protocol):
-    """The users to learn from, wherever they are. `tags` are the catalogue's, by item.
+@dataclass(frozen=True)
+class Later:
+    """A value that a step of the training will give. A step that is given it gets the value."""
 
-    If rankers have learned from some `earlier` signals, each signal makes the choices that it did
+    source: Any
+
+
+class Training(Protocol):
+    """The `users` to learn from, wherever they are. `tags` are the catalogue's, by item.
+
+    Each method adds steps, and returns at once. An argument may be `Later`, or a list of those.
+
+    If rankers have learned from some `earlier` signals, each signal makes the choice that it did
     there. Otherwise the rankers would get inputs that they do not know.
     """
 
     stats: ItemStats
+    users: int
+    sampled_share: float
     tags: Links | None
-    earlier: "Mapping[str, Signal]"
+    earlier: Mapping[str, bool]
 
-    def total(self, name: str, function: Callable[..., Any], *arguments: object) -> Any:
+    def total(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *arguments: object,
+        combine: Callable[[Sequence[Any]], Any] = add,
+    ) -> Later:
         """The sum of `function(shard, *arguments)` over all shards of users."""
 
-    def by_shard(
-        self, name: str, function: Callable[..., Any], *arguments: object
-    ) -> list[Callable[[], Any]]:
-        """What loads `function(shard, *arguments)`, for each shard."""
+    def by_sample(self, name: str, function: Callable[..., Any], *arguments: object) -> list[Later]:
+        """`function(shard, *arguments)` for a bounded number of shards: the `sampled_share`."""
 
     def each(
         self, name: str, function: Callable[..., Any], jobs: Iterable[Any], *arguments: object
-    ) -> list[Callable[[], Any]]:
-        """What loads `function(job, *arguments)`, for each job. Each is a task of its own."""
+    ) -> list[Later]:
+        """`function(job, *arguments)` for each job."""
 
     def by_items(
-        self, name: str, function: Callable[..., Links], costs: Array, *arguments: object
-    ) -> Callable[[], Links]:
-        """Run `function(start, stop, *arguments)` on runs of items. The result loads the rows."""
+        self, name: str, function: Callable[..., Any], costs: Array, *arguments: object
+    ) -> list[Later]:
+        """`function(start, stop, *arguments)` for runs of items that cost about the same."""
 
     def cooccurrences(
-        self, name: str, spans: "SpansOf", kept: Integers, discounts: Floats
-    ) -> Callable[[], Links]:
-        """For each item, the `strongest_sums` of the gains in the spans around its occurrences."""
+        self, name: str, spans: "SpansOf", kept: Integers, discounts: Floats | Later
+    ) -> list[Later]:
+        """By runs of items, the `strongest_sums` of the gains in the spans around each item."""
 
-    def run(self, name: str, function: Callable[..., Any], *arguments: object) -> Any:
-        """A heavy step that cannot be divided, on a worker."""
+    def run(self, name: str, function: Callable[..., Any], *arguments: object) -> Later:
+        """One step. Use it for a signal's last, and for a value that many steps read."""
 
 
 class Change(NamedTuple):
@@ -170,8 +188,8 @@ class Change(NamedTuple):
     new_tags: Callable[[], Links | None]
 
 
-# From a shard, some of its rows and their pieces: what each row weighs, and its span.
-SpansOf = Callable[[Shard, Integers, Integers], tuple[Floats | float, Spans]]
+# From a band, some of its rows and their pieces: what each row weighs, and its span.
+SpansOf = Callable[[Band, Integers, Integers], tuple[Floats | float, Spans]]
 
 
 class Request(NamedTuple):
@@ -216,8 +234,8 @@ class Signal(Protocol):
     """A record, as `storage.records` stores them."""
 
     @classmethod
-    def learn(cls, training: Training) -> Self | None:
-        """Sum over the users and finish, or give `None` if the data cannot feed this signal."""
+    def learn(cls, training: Training) -> Later | None:
+        """Add the steps that give this signal, unless the data cannot feed it."""
 
     def updated(self, change: Change) -> Self:
         """After a batch: pad each field that has a row per item, and follow any sum over events."""
@@ -239,6 +257,28 @@ def signal_type(name: str) -> type[Signal]:
         raise StoreError(f"The model uses the signal {name!r}, which is unknown. Upgrade dlsrank.")
     kind: type[Signal] = import_module(f"{signals.__name__}.{name}").SIGNAL
     return kind
+
+
+def item_factors(
+    training: Training,
+    name: str,
+    size: int,
+    matrix_of: Callable[..., Links],
+    *arguments: object,
+    most: int = MOST_FACTORS,
+) -> Later:
+    """What `factorize` gives for the rows `matrix_of(shard, *arguments)` of all users."""
+
+    def times_gram(basis: Later) -> Later:
+        return training.total(name, _times_gram, basis, matrix_of, *arguments)
+
+    run = partial(training.run, f"{name} basis")
+    factors: Later = factorize(times_gram, size, training.stats.objective.seed, most, run)
+    return factors
+
+
+def _times_gram(shard: Shard, basis: Floats, matrix_of: Callable[..., Links], *how: Any) -> Floats:
+    return gram_product(matrix_of(shard, *how), basis)
 
 
 def linked(

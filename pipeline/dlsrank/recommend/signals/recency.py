@@ -3,10 +3,10 @@
 All times are counted in periods, so the same inputs serve a news feed and a shop.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from dlsrank.recommend.signals.protocol import (
     Change,
     Features,
     ItemStats,
+    Later,
     Training,
     by_overall_score,
     by_user,
@@ -47,14 +48,17 @@ class Recency:
     exposures: Floats
 
     @classmethod
-    def learn(cls, training: Training) -> Self | None:
+    def learn(cls, training: Training) -> Later | None:
         if not (stats := training.stats).is_live:
             return None
         step = int(stats.counts.sum()) // _SAMPLED_TIMES + 1
-        sums, firsts, lasts, times = training.total("recency", _of_shard, stats, step)
-        firsts, lasts = np.min(firsts, axis=0), np.max(lasts, axis=0)
-        exposures = step * _from_each(firsts, np.concatenate(times))
-        return cls(sums.astype(np.float32), firsts, lasts, exposures)
+        sums = training.total("recency", _of_shard, stats, step, combine=_joined)
+        return training.run("recency", cls._of, sums, step)
+
+    @classmethod
+    def _of(cls, totals: Sequence[Floats], step: int) -> Self:
+        sums, firsts, lasts, times = totals
+        return cls(sums.astype(np.float32), firsts, lasts, step * _from_each(firsts, times))
 
     def updated(self, change: Change) -> Self:
         stats, before, after = change.stats, change.before, change.after
@@ -146,7 +150,7 @@ def _first_and_last(users: Histories, stats: ItemStats) -> tuple[Floats, Floats]
     return firsts, lasts
 
 
-def _of_shard(shard: Shard, stats: ItemStats, step: int) -> tuple[Any, ...]:
+def _of_shard(shard: Shard, stats: ItemStats, step: int) -> Sequence[Floats]:
     items, ages = shard.users.rated.items, stats.ages(shard.users)
     firsts, lasts = _first_and_last(shard.users, stats)
     times = np.asarray(shard.users.times)[::step][np.isfinite(ages[::step])]
@@ -155,4 +159,14 @@ def _of_shard(shard: Shard, stats: ItemStats, step: int) -> tuple[Any, ...]:
         counted = np.flatnonzero(ages < _HALVINGS * half_life)
         items, ages = items[counted], ages[counted]
         sums[:, place] = np.bincount(items, np.exp2(-ages / half_life), stats.size)
-    return sums, [firsts], [lasts], [times]
+    return sums, firsts, lasts, times
+
+
+def _joined(parts: Sequence[Sequence[Floats]]) -> Sequence[Floats]:
+    sums, firsts, lasts, times = zip(*parts, strict=True)
+    return (
+        np.sum(sums, axis=0),
+        np.min(firsts, axis=0),
+        np.max(lasts, axis=0),
+        np.concatenate(times),
+    )

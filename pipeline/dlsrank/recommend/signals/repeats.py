@@ -6,13 +6,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dlsrank.arrays import Floats
+from dlsrank.arrays import Floats, Integers
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.signals.protocol import (
     Change,
     Features,
     ItemStats,
+    Later,
     Request,
     Training,
     by_item,
@@ -31,13 +32,18 @@ class Repeats(NamedTuple):
     returning: Floats
 
     @classmethod
-    def learn(cls, training: Training) -> Self | None:
+    def learn(cls, training: Training) -> Later | None:
         stats = training.stats
         if not stats.objective.include_seen:
             return None
-        repeats = (training.total("repeats", _events, stats.size) - stats.counts).clip(0)
-        usual = (repeats.sum() + 1) / stats.counts.sum()
-        rates = (repeats + _PRIOR_USERS * usual) / (stats.counts + _PRIOR_USERS)
+        events = training.total("repeats", _events, stats.size)
+        return training.run("repeats", cls._of, events, stats.counts)
+
+    @classmethod
+    def _of(cls, events: Floats, counts: Integers) -> Self:
+        repeats = (events - counts).clip(0)
+        usual = (repeats.sum() + 1) / counts.sum()
+        rates = (repeats + _PRIOR_USERS * usual) / (counts + _PRIOR_USERS)
         return cls(np.log(rates / usual, dtype=np.float32))
 
     def updated(self, change: Change) -> Self:

@@ -15,7 +15,7 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.compiled import compiled
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.histories import Histories
-from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Request, Training
+from dlsrank.recommend.signals.protocol import Change, Features, ItemStats, Later, Request, Training
 from dlsrank.sparse.links import Links
 
 _USER_TAGS, _PROPOSING_TAGS = 256, 16
@@ -34,12 +34,13 @@ class Tags(NamedTuple):
     sample: Links  # of histories, in which the lifts are counted
 
     @classmethod
-    def learn(cls, training: Training) -> Self | None:
+    def learn(cls, training: Training) -> Later | None:
         tags, stats = training.tags, training.stats
         if tags is None:
             return None
         every = int(stats.counts.sum() // _SAMPLED_ENTRIES) + 1
-        return cls._of(tags, Links.stacked(training.total("tag sample", _sampled, every)), stats)
+        sample = training.total("tag sample", _sampled, every, combine=Links.stacked)
+        return training.run("tags", cls._of, tags, sample, stats)
 
     def updated(self, change: Change) -> Self:
         if (tags := change.new_tags()) is None:
@@ -102,10 +103,10 @@ class Tags(NamedTuple):
 SIGNAL = Tags
 
 
-def _sampled(shard: Shard, every: int) -> list[Links]:
+def _sampled(shard: Shard, every: int) -> Links:
     rated = shard.by_piece
     some = rated.rows(np.flatnonzero(rated.counts > 1)[::every])
-    return [some.weighted(np.ones(len(some.items)))]
+    return some.weighted(np.ones(len(some.items)))
 
 
 def _normalized(rows: Links, power: float) -> Links:

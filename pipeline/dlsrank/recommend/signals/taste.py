@@ -5,8 +5,7 @@ below expectation. A user's cost is linear in their ratings. A user's own part i
 removed first, or their ratings would explain themselves.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,12 +18,14 @@ from dlsrank.recommend.signals.protocol import (
     Change,
     Features,
     ItemStats,
+    Later,
     Training,
     by_item,
     by_user,
+    item_factors,
 )
 from dlsrank.solvers.cholesky import RidgeSolver
-from dlsrank.sparse.factors import FACTORED_ITEMS, dots, factorize, gram_product
+from dlsrank.sparse.factors import FACTORED_ITEMS, dots
 from dlsrank.sparse.links import Links
 from dlsrank.sparse.prefetch import prefetch
 from dlsrank.sparse.ridge import solve_ridge
@@ -37,6 +38,7 @@ _AUDIENCE_SHARE, _OPINION_SHARE, _BIAS_SHARE = 0.7, 0.3, 0.15
 _AUDIENCE_PRIOR, _OPINION_PRIOR, _BIAS_PRIOR, _OFFSET_PRIOR, _LEVEL_PRIOR = 5, 30, 7, 2, 5
 _USUAL_VARIANCE = 0.7  # the share of all variance that lies within a user
 _NAMES = "taste", "opinion taste", "predicted rating", "sharper taste"
+_Factors = tuple[Floats, Floats]  # a row per place, and the eigenvalues
 
 
 class Taste(NamedTuple):
@@ -55,7 +57,7 @@ class Taste(NamedTuple):
     places: Integers
 
     @classmethod
-    def learn(cls, training: Training) -> Self | None:
+    def learn(cls, training: Training) -> Later | None:
         stats, counts = training.stats, training.stats.counts
         if not stats.encoder.scale.varies:
             return None
@@ -63,16 +65,30 @@ class Taste(NamedTuple):
         if len(head) > FACTORED_ITEMS:
             head = stats.most_used(FACTORED_ITEMS)
         places = stats.places(head)
-        rated = partial(_audience_values, counts=counts)
-        audience, first = _factors(training, "audience", rated, _AUDIENCE_SHARE, places)
-        biases, expected = _biases(training, audience, places)
-        opinion_values = partial(_opinion_values, counts=counts, biases=biases)
-        opinions, second = _factors(training, "opinions", opinion_values, _OPINION_SHARE, places)
+        how = int(places[-1]) + 1, _matrix, places, counts
+        found = item_factors(training, "audience", *how)
+        audience = training.run("audience", _scaled, found, _AUDIENCE_SHARE, places, counts)
+        prior, biases = training.run("biases", _Prior.of, audience, places, counts), None
+        for _ in range(_BIAS_PASSES):
+            sums = training.total("biases", _deviation_sums, biases, stats.size)
+            biases = training.run("biases", _Prior.shrunk, prior, sums, biases, counts)
+        found = item_factors(training, "opinions", *how, biases)
+        opinions = training.run("opinions", _scaled, found, _OPINION_SHARE, places, counts)
+        return training.run("taste", cls._of, audience, opinions, biases, head, places)
+
+    @classmethod
+    def _of(
+        cls, audience: _Factors, opinion: _Factors, biases: Floats, head: Integers, places: Integers
+    ) -> Self:
+        (audiences, first), (opinions, second) = audience, opinion
         if len(second) % 16 == 0:  # drop the weakest for the bias, so that rows fill SIMD vectors
             opinions, second = opinions[:, 1:], second[1:]
-        weighted = np.float32(_BIAS_SHARE**0.5) * biases[np.append(head, -1)]
-        factors = np.column_stack([audience, opinions, weighted])
-        return cls(factors, np.concatenate([first, second]), len(first), biases, expected, places)
+        weighted = np.float32(_BIAS_SHARE**0.5) * biases[0, np.append(head, -1)]
+        factors, strengths = (
+            np.column_stack([audiences, opinions, weighted]),
+            np.append(first, second),
+        )
+        return cls(factors, strengths, len(first), biases[0], biases[1], places)
 
     def updated(self, change: Change) -> Self:
         padded = change.stats.padded
@@ -167,50 +183,61 @@ def _opinion_values(
     return _deviations(users, biases, standardised) / sizes
 
 
-def _biases(training: Training, audience: Floats, places: Integers) -> tuple[Floats, Floats]:
-    """Mean z-scores net of users' offsets, shrunk towards a regression on the audience."""
-    counts = training.stats.counts
-    # Items with one place and one count have one row of the design.
-    _, first, rows = np.unique(places * (counts.max() + np.int64(1)) + counts, True, True)
-    design = np.column_stack(
-        [np.ones(len(first)), np.log1p(counts[first]), audience[places[first]]]
+class _Prior(NamedTuple):
+    """The regression of biases on the audience. Items of one place and count share a row."""
+
+    design: Floats
+    rows: Integers
+    solver: RidgeSolver
+
+    @classmethod
+    def of(cls, audience: _Factors, places: Integers, counts: Integers) -> Self:
+        _, first, rows = np.unique(places * (counts.max() + np.int64(1)) + counts, True, True)
+        design = np.column_stack(
+            [np.ones(len(first)), np.log1p(counts[first]), audience[0][places[first]]]
+        )
+        weights = np.bincount(rows, _BIAS_PRIOR / (counts + _BIAS_PRIOR) * counts)
+        penalties = np.diag([0.0, 0.01, *[5.0] * len(audience[1])])
+        return cls(
+            design, rows, RidgeSolver(design.T @ (design * weights[:, None]) + penalties, 0.01)
+        )
+
+    def shrunk(self, deviations: Floats, biases: Floats | None, counts: Integers) -> Floats:
+        """Two rows: mean z-scores net of users' offsets, and what they are shrunk towards."""
+        design, rows, solver = self
+        sums = deviations if biases is None else deviations + counts * biases[0]
+        by_row = np.bincount(rows, _BIAS_PRIOR / (counts + _BIAS_PRIOR) * sums)
+        expected = (design @ solver.solve(by_row @ design))[rows]
+        means = (sums + _BIAS_PRIOR * expected) / (counts + _BIAS_PRIOR)
+        return np.array([means, expected], np.float32)
+
+
+def _deviation_sums(shard: Shard, biases: Floats | None, size: int) -> Floats:
+    deviations = _deviations(
+        shard.users, np.zeros(size, np.float32) if biases is None else biases[0]
     )
-    shrinkage = _BIAS_PRIOR / (counts + _BIAS_PRIOR)
-    weights = np.bincount(rows, shrinkage * counts)
-    penalties = np.diag([0.0, 0.01, *[5.0] * audience.shape[1]])
-    solver = RidgeSolver(design.T @ (design * weights[:, None]) + penalties, 0.01)
-    biases = np.zeros(len(counts), np.float32)
-    for _ in range(_BIAS_PASSES):
-        sums = training.total("biases", _deviation_sums, biases) + counts * biases
-        expected = (design @ solver.solve(np.bincount(rows, shrinkage * sums) @ design))[rows]
-        biases = ((sums + _BIAS_PRIOR * expected) / (counts + _BIAS_PRIOR)).astype(np.float32)
-    return biases, expected.astype(np.float32)
+    return np.bincount(shard.users.rated.items, deviations, size).astype(np.float64)
 
 
-def _deviation_sums(shard: Shard, biases: Floats) -> Floats:
-    deviations = _deviations(shard.users, biases)
-    return np.bincount(shard.users.rated.items, deviations, len(biases)).astype(np.float64)
+def _matrix(
+    shard: Shard, places: Integers, counts: Integers, biases: Floats | None = None
+) -> Links:
+    """The users' audience values, or with `biases` their opinion values."""
+    users = shard.users
+    values = (
+        _audience_values(users, counts)
+        if biases is None
+        else _opinion_values(users, counts, biases[0])
+    )
+    rated = users.rated._replace(items=places[users.rated.items])
+    return rated.weighted(values * (rated.items < places[-1]))
 
 
-def _factors(
-    training: Training,
-    name: str,
-    values: Callable[[Histories], Floats],
-    share: float,
-    places: Integers,
-) -> tuple[Floats, Floats]:
-    """Item factors of the users × items matrix of `values`, with mean squared length `share`."""
-    stats, times_gram = training.stats, partial(training.total, name, _times_gram, values, places)
-    factors, strengths = factorize(times_gram, int(places[-1]) + 1, stats.objective.seed)
-    length = float(np.average(np.vecdot(factors, factors)[places], weights=stats.counts))
+def _scaled(found: _Factors, share: float, places: Integers, counts: Integers) -> _Factors:
+    """To a mean squared length of `share`."""
+    factors, strengths = found
+    length = float(np.average(np.vecdot(factors, factors)[places], weights=counts))
     return factors * np.float32((share / (length or 1)) ** 0.5), strengths
-
-
-def _times_gram(
-    shard: Shard, values: Callable[[Histories], Floats], places: Integers, basis: Floats
-) -> Floats:
-    rated = shard.users.rated._replace(items=places[shard.users.rated.items])
-    return gram_product(rated.weighted(values(shard.users) * (rated.items < places[-1])), basis)
 
 
 @vectorized

@@ -9,12 +9,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
-from dlsrank.recommend.fitting.shards import Shard
+from dlsrank.recommend.fitting.shards import Band, Shard
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.signals.protocol import (
     Change,
     Features,
     ItemStats,
+    Later,
     Training,
     by_item,
     entries_per_item,
@@ -36,17 +37,22 @@ class Transitions(NamedTuple):
     lateness: Floats
 
     @classmethod
-    def learn(cls, training: Training) -> Self | None:
+    def learn(cls, training: Training) -> Later | None:
         stats = training.stats
         if not stats.sequential:
             return None
         shrunk = (stats.counts + _PRIOR_USERS).astype(np.float32)
         kept = entries_per_item(stats.counts, *_KEPT)
         sums = training.cooccurrences("transitions", _following, kept, shrunk**-0.5)
-        late = training.total("lateness", _lateness, stats.size) / shrunk
-        usual = np.average(late, weights=stats.counts)
+        late = training.total("lateness", _lateness, stats.size)
+        return training.run("transitions", cls._of, sums, late, stats.counts)
+
+    @classmethod
+    def _of(cls, sums: list[Links], late: Floats, counts: Integers) -> Self:
+        late = late / (shrunk := (counts + _PRIOR_USERS).astype(np.float32))
+        usual = np.average(late, weights=counts)
         lateness = np.log(late / usual + _PRIOR_USERS / 2 / shrunk, dtype=np.float32)
-        return cls(sums().scaled(shrunk**-0.5, shrunk**-0.5), lateness)
+        return cls(Links.stacked(sums).scaled(shrunk**-0.5, shrunk**-0.5), lateness)
 
     def updated(self, change: Change) -> Self:
         padded = change.stats.padded
@@ -69,10 +75,10 @@ class Transitions(NamedTuple):
 SIGNAL = Transitions
 
 
-def _following(shard: Shard, rows: Integers, pieces: Integers) -> tuple[Floats | float, Spans]:
-    assert shard.nexts is not None
-    lows = shard.nexts[rows]
-    highs = np.maximum(lows, np.minimum(lows + WINDOW, shard.pieces[1:][pieces]))
+def _following(band: Band, rows: Integers, pieces: Integers) -> tuple[Floats | float, Spans]:
+    assert band.nexts is not None
+    lows = band.nexts[rows]
+    highs = np.maximum(lows, np.minimum(lows + WINDOW, band.pieces.offsets[1:][pieces]))
     return 1.0, Spans(lows, highs, lows, _PROFILE)
 
 

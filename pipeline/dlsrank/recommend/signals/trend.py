@@ -12,6 +12,7 @@ from dlsrank.recommend.signals.protocol import (
     Change,
     Features,
     ItemStats,
+    Later,
     Training,
     by_overall_score,
 )
@@ -32,12 +33,12 @@ class Trend(NamedTuple):
     sums: Floats
 
     @classmethod
-    def learn(cls, training: Training) -> Self | None:
+    def learn(cls, training: Training) -> Later | None:
         stats = training.stats
         if not stats.sequential or stats.is_live:  # a live log has `recency`
             return None
         clock = stats.size, stats.last_time, stats.duration
-        return cls._of(training.total("trend", _of_shard, *clock), stats)
+        return training.run("trend", cls._of, training.total("trend", _of_shard, *clock), stats)
 
     def updated(self, change: Change) -> Self:
         stats = change.stats
