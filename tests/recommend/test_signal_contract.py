@@ -180,7 +180,7 @@ class Rarity(NamedTuple):
 
     @classmethod
     def learn(cls, training):
-        return cls(np.float32(training.stats.counts + 1) ** -8)
+        return training.run("rarity", cls, np.float32(training.stats.counts + 1) ** -8)
 
     def updated(self, change):
         return self._replace(values=change.stats.padded(self.values))
