@@ -25,7 +25,7 @@ from recommenders import dense, every_item
 @pytest.fixture
 def small_blocks(monkeypatch):
     settings = {"LEAST_EVENTS": 0, "LEAST_ITEMS": 0, "EVENTS_PER_ITEM": 1, "COVER": 0.8}
-    for name, value in (settings | {"CELL": 8, "HALO": 30}).items():
+    for name, value in (settings | {"CELL": 8, "HALO": 30, "_CELLS_PER_TASK": 1}).items():
         monkeypatch.setattr(block_solves, name, value)
 
 

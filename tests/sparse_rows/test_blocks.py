@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from dlsrank.sparse.blocks import blocks_of, gram_of, regressions
+from dlsrank.sparse.blocks import Cluster, gram_of, regressions
 from dlsrank.sparse.links import Links
 
 
@@ -22,6 +22,11 @@ def test_regressions_from_parts_of_the_users_are_least_squares():
         design = np.vstack([users[:, others], np.diag(ridges[others] ** 0.5)])
         expected = np.linalg.lstsq(design, np.pad(users[:, item], (0, 11)))[0]
         assert_allclose(weights, np.insert(expected, item, 0), atol=1e-5)
+
+
+def blocks_of(cosines, sizes, cell, halo, seed):
+    whole = Cluster.of([cosines], -(-len(sizes) // cell))
+    return [(whole.block(items, sizes, halo), len(items)) for items in whole.cells(seed)]
 
 
 def test_cells_are_the_graphs_communities_and_halos_their_strongest_links():

@@ -1,6 +1,6 @@
 """Items in overlapping blocks, and the exact regressions of a block's items on each other."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,47 +17,55 @@ _ROUNDINGS = (0.0, 1e-4, 1e-2)  # shares of the diagonal that float32 sums may h
 _WORST_CANCELLATION = 1e5  # past this, float32 leaves a weight under two digits
 
 
-class Block(NamedTuple):
-    """The first `targets` of the `items` are its cell. Every item lies in just one cell."""
+class Cluster(NamedTuple):
+    """Some `items`, the `graph` of the links among them, and how many cells they are to make."""
 
     items: Integers
-    targets: int
+    graph: Any
+    n_cells: int
 
+    @classmethod
+    def of(cls, cosines: Sequence[Links], n_cells: int) -> "Cluster":
+        """Of all items, from their rows in turn."""
+        from scipy.sparse import csr_array
 
-def blocks_of(cosines: Links, sizes: Floats, cell: int, halo: int, seed: int) -> list[Block]:
-    """Cells of up to `cell` linked items, each with the `halo` others that tell most about it.
+        offsets, items, weights = Links.stacked(cosines)
+        graph = csr_array((weights, items, offsets.astype(np.int32)), (len(offsets) - 1,) * 2)
+        return cls(np.arange(graph.shape[0], dtype=np.int32), graph + graph.T, n_cells)
 
-    An item tells more if its `cosines` with the cell are high, and if it is large.
-    """
-    from scipy.sparse import csr_array
+    def order(self, seed: int) -> Integers:
+        """Along the second eigenvector of the graph's lazy random walk."""
+        degrees, random = self.graph.sum(axis=1), np.random.default_rng([seed, self.items[0]])
+        degrees += 0.1 * degrees.mean() + 1e-9  # or a few stray items would be easiest to cut off
+        vector = random.standard_normal(len(degrees), np.float32)
+        for _ in range(_POWER_STEPS):
+            vector += self.graph @ vector / degrees
+            vector -= np.sum(vector * degrees) / degrees.sum()
+        return np.argsort(vector, kind="stable")
 
-    graph = csr_array((cosines.weights, cosines.items, cosines.offsets), shape=(len(sizes),) * 2)
-    graph, blocks, random = graph + graph.T, [], np.random.default_rng(seed)
-    for members in _cells(graph, np.arange(len(sizes)), -(-len(sizes) // cell), random):
-        links = graph[members]
+    def half(self, order: Integers, which: int) -> "Cluster":
+        cut = len(order) * (self.n_cells // 2) // self.n_cells
+        places = np.sort(np.split(order, [cut])[which])
+        return Cluster(
+            self.items[places], self.graph[places][:, places], (self.n_cells + which) // 2
+        )
+
+    def cells(self, seed: int) -> list[Integers]:
+        """Groups of linked items, from halving again and again."""
+        if self.n_cells == 1:
+            return [self.items]
+        order = self.order(seed)
+        return [cell for which in (0, 1) for cell in self.half(order, which).cells(seed)]
+
+    def block(self, cell: Integers, sizes: Floats, halo: int) -> Integers:
+        """Among all items: those of a cell, and then the `halo` others that tell most about it.
+
+        An item tells more if its links with the cell are strong, and if it is large.
+        """
+        links = self.graph[cell]
         worth = (np.bincount(links.indices, links.data**2, len(sizes)) + 1e-9) * sizes
-        worth[members], count = -1, min(halo, len(sizes) - len(members))
-        others = np.sort(np.argpartition(-worth, count)[:count])
-        blocks.append(Block(np.append(members, others).astype(np.int32), len(members)))
-    return blocks
-
-
-def _cells(
-    graph: Any, items: Integers, count: int, random: np.random.Generator
-) -> Iterator[Integers]:
-    """Halve the graph along the second eigenvector of its lazy random walk, again and again."""
-    if count == 1:
-        yield items
-        return
-    degrees = graph.sum(axis=1)
-    degrees += 0.1 * degrees.mean() + 1e-9  # or a few stray items would be the easiest to cut off
-    vector = random.standard_normal(len(items), np.float32)
-    for _ in range(_POWER_STEPS):
-        vector += graph @ vector / degrees
-        vector -= np.sum(vector * degrees) / degrees.sum()
-    halves = np.split(np.argsort(vector, kind="stable"), [len(items) * (count // 2) // count])
-    for half, cells in zip(map(np.sort, halves), (count // 2, count - count // 2), strict=True):
-        yield from _cells(graph[half][:, half], items[half], cells, random)
+        worth[cell], count = -1, min(halo, len(sizes) - len(cell))
+        return np.append(cell, np.sort(np.argpartition(-worth, count)[:count]))
 
 
 def gram_of(parts: Iterable[Links], size: int) -> Floats:

@@ -1,7 +1,8 @@
 """EASE in overlapping blocks of items: the paper's local machines, cut by items.
 
-Each block is one task. It reads its own items' rows of users from each shard, sums their Gram
-matrix over whole histories, and solves it exactly.
+A block reads its own items' rows of users from each shard, sums their Gram matrix over whole
+histories, and solves it exactly. Blocks overlap, so in a very large log they read a sample of the
+shards, which bounds what each worker has to fetch.
 """
 
 from typing import NamedTuple
@@ -9,19 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
+from dlsrank.fields import add
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.signals.protocol import ItemStats, Later, Training
-from dlsrank.sparse.blocks import Block, blocks_of, gram_of, regressions
+from dlsrank.sparse.blocks import Cluster, gram_of, regressions
 from dlsrank.sparse.links import Links
 
 CELL, HALO = 1000, 1000
 LEAST_EVENTS, LEAST_ITEMS = 1_500_000, 4000  # under these, local ridge and `ease` lose little
 LEAST_USERS, EVENTS_PER_ITEM, COVER = 10, 100, 0.97
-LEAST_SAMPLED_USERS = 50  # with fewer, local ridge on all users does better
 RIDGE, DIAGONAL_SHARE = 2.5, 0.35  # the first times the root of a cell's mean diagonal
 KEPT = 32, 128  # a regression keeps a weight for each user of its item, within these bounds
 MOST_LINKS = 160  # the regressions that one item stays in, which bounds the cost of scoring
 _NEIGHBOURS = 48
+_CELLS_PER_TASK = 32
+_LEAST_TASKS = 16  # fewer blocks than this sum their shards in parts
 
 
 class Solved(NamedTuple):
@@ -35,14 +38,21 @@ class Solved(NamedTuple):
         return weights._replace(items=self.items[weights.items]).largest(MOST_LINKS, ones)
 
 
+class _Sums(NamedTuple):
+    """A block's Gram matrix. The first `targets` of its `items` are its cell."""
+
+    items: Integers
+    targets: int
+    gram: Floats
+
+
 def block_items(stats: ItemStats, share: float = 1.0) -> Integers:
     """The items that blocks are for, if any, when they learn from a `share` of the users.
 
     Their budget follows the events.
     """
     events = int(stats.counts.sum())
-    least = LEAST_USERS if share == 1 else int(LEAST_SAMPLED_USERS / share)
-    head = stats.most_used(int(share * events) // EVENTS_PER_ITEM, least)
+    head = stats.most_used(int(share * events) // EVENTS_PER_ITEM, int(LEAST_USERS / share))
     head = head[: np.cumsum(stats.counts[head]).searchsorted(COVER * events) + 1]
     return head if stats.pairs >= LEAST_EVENTS and len(head) >= LEAST_ITEMS else head[:0]
 
@@ -57,11 +67,28 @@ def block_solves(
     """
     stats, count = training.stats, -(-len(head) // CELL)
     near = training.by_items("cosines", _cosines, np.ones(len(head)), sums, discounts, head, stats)
-    blocks = training.run("cells", _blocks, near, np.sqrt(stats.counts[head]), stats.objective.seed)
+    whole, sizes = training.run("cells", Cluster.of, near, count), np.sqrt(stats.counts[head])
+    cells = training.run("cells", add, _cells(training, whole, count))
     shards = training.by_sample("columns", _columns, head, stats.size, trial_step)
     kept = (training.sampled_share * stats.counts[head]).astype(int).clip(*KEPT)
-    parts = training.each("block", _solve, range(count), blocks, shards, head, kept, unit)
-    return training.run("block weights", _solved, blocks, parts, head)
+    step = min(-(-_LEAST_TASKS // count), len(shards))
+    parts, solved = [shards[first::step] for first in range(step)], []
+    for number in range(count):
+        sums = training.each("block sums", _gram, parts, number, cells, whole, sizes)
+        solved += training.each("block", _solve, [sums], head, kept, unit)
+    return training.run("block weights", _solved, cells, solved, head)
+
+
+def _cells(training: Training, cluster: Later, count: int) -> list[Later]:
+    """Lists of its `count` cells. The halves of a large cluster are cut side by side."""
+    seed = training.stats.objective.seed
+    if count <= _CELLS_PER_TASK:
+        return training.each("cells", Cluster.cells, [cluster], seed)
+    order, cells = training.run("cells", Cluster.order, cluster, seed), []
+    for which in 0, 1:
+        (half,) = training.each("cells", Cluster.half, [cluster], order, which)
+        cells += _cells(training, half, (count + which) // 2)
+    return cells
 
 
 def _cosines(
@@ -72,25 +99,21 @@ def _cosines(
     return near.scaled(discounts[items], discounts)._replace(items=places[near.items])
 
 
-def _blocks(cosines: list[Links], sizes: Floats, seed: int) -> list[Block]:
-    return blocks_of(Links.stacked(cosines), sizes, CELL, HALO, seed)
-
-
 def _columns(shard: Shard, head: Integers, size: int, trial_step: int) -> Links:
     columns = shard.columns(head, size)
     return columns.where(columns.items % trial_step > 0)
 
 
-def _solve(
-    number: int,
-    blocks: list[Block],
-    shards: list[Links],
-    head: Integers,
-    kept: Integers,
-    unit: float,
-) -> Links:
-    items, targets = blocks[number]
+def _gram(
+    shards: list[Links], number: int, cells: list[Integers], whole: Cluster, sizes: Floats
+) -> _Sums:
+    items = whole.block(cells[number], sizes, HALO)
     gram = gram_of((columns.rows(items) for columns in shards), len(items))
+    return _Sums(items, len(cells[number]), gram)
+
+
+def _solve(parts: list[_Sums], head: Integers, kept: Integers, unit: float) -> Links:
+    (items, targets, _), gram = parts[0], add([part.gram for part in parts])
     squares = np.diag(gram)
     ridge = RIDGE * np.sqrt(unit * (squares[:targets].mean() + unit))
     weights = regressions(gram, ridge + DIAGONAL_SHARE * squares)
@@ -98,6 +121,5 @@ def _solve(
     return found._replace(items=head[items][found.items])
 
 
-def _solved(blocks: list[Block], parts: list[Links], head: Integers) -> Solved:
-    cells = [block.items[: block.targets] for block in blocks]
+def _solved(cells: list[Integers], parts: list[Links], head: Integers) -> Solved:
     return Solved(head[np.concatenate(cells)], Links.stacked(parts))

@@ -25,7 +25,7 @@ from dlsrank.storage.ratings import even_bounds
 SAMPLED_SHARDS = 16
 _OCCURRENCES = 2048  # with several shards, an item's links are learned from this many users
 _FEW_BANDS, _BAND_SHARDS = 8, 32
-_MOST_TASKS, _FAN_IN = 128, 4
+_MOST_SUMS, _FAN_IN, _MOST_RUNS = 128, 4, 64
 _SMALL_BYTES = 2**16  # a larger argument is sent once, and not with each task
 
 
@@ -51,7 +51,7 @@ class Graph:
         *arguments: object,
         combine: Callable[[Sequence[Any]], Any] = add,
     ) -> Later:
-        groups = _runs(self._shards, _MOST_TASKS)
+        groups = _runs(self._shards, _MOST_SUMS)
         terms = self.each(name, _summed, groups, function, combine, *arguments)
         while len(terms) > 1:
             terms = self.each(f"{name} sum", combine, _runs(terms, -(-len(terms) // _FAN_IN)))
@@ -68,13 +68,13 @@ class Graph:
     def by_items(
         self, name: str, function: Callable[..., Any], costs: Array, *arguments: object
     ) -> list[Later]:
-        return self._each(name, function, self._item_runs(costs, 1), arguments, IN_MEMORY)
+        return self._each(name, function, self._item_runs(costs), arguments, IN_MEMORY)
 
     def cooccurrences(
         self, name: str, spans: SpansOf, kept: Integers, discounts: Floats | Later
     ) -> list[Later]:
         bands, costs = self._bands, np.minimum(self.stats.counts, _OCCURRENCES) + 20.0 * (kept > 0)
-        runs, count = self._item_runs(costs, len(bands)), len(bands)
+        runs, count = self._item_runs(costs), len(bands)
         jobs = ((*run, band) for run in runs for band in bands)
         how = spans, kept if count == 1 else 3 * kept // 2, discounts
         sums = self._each(name, _cooccurrences, jobs, how, IN_MEMORY)
@@ -93,9 +93,9 @@ class Graph:
         how = self.stats.size, 2**31 if size == 1 else max(64, _OCCURRENCES // count)
         return self._each("band", Band.of, zip(_runs(self._shards, count)), how, self._rows)
 
-    def _item_runs(self, costs: Array, tasks_each: int) -> list[tuple[int, int]]:
+    def _item_runs(self, costs: Array) -> list[tuple[int, int]]:
         """Large data has four runs at least, so that a run's links take little memory."""
-        count = int(np.clip(2 * len(self._shards) // tasks_each, 4, _MOST_TASKS))
+        count = int(np.clip(len(self._shards), 4, _MOST_RUNS))
         return list(pairwise(even_bounds(costs + 1e-3, 1 if self._is_alone else count)))
 
     def _each(
