@@ -1,17 +1,19 @@
 import pickle
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dlsrank.datasets.ingest import as_store, fingerprint, ingest
-from dlsrank.datasets.log import builder
+from dlsrank.datasets.ingest import append, as_store, fingerprint, ingest
+from dlsrank.datasets.log import builder, parts
 from dlsrank.datasets.log.sources import store_dataset
 from dlsrank.datasets.options import Filters, IngestOptions, epoch_seconds
 from dlsrank.errors import InputError
 from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.spills import Form
 
 COLUMNS = ["user", "item", "rating", "time"]
 
@@ -295,3 +297,66 @@ def test_workers_write_the_store_that_one_block_gives(tmp_path, client, request)
     assert not list(tmp_path.rglob("spill"))
     chunks = store_dataset(store)
     assert chunks.sizes == [len(chunk.items) for chunk in chunks.blocks()]
+
+
+@pytest.mark.parametrize("scale", [1, 10**7])  # a table codes dense ids, and a hash sparse ones
+def test_tasks_that_grow_write_the_same_store_and_read_each_row_about_once(
+    tmp_path, monkeypatch, small_blocks, scale
+):
+    frame = random_ratings(6000)
+    frame["item"] = frame.item.str[5:].astype(int) * scale
+    monkeypatch.setattr(builder, "PART_USERS", 40)
+    with monkeypatch.context() as patch:
+        patch.setattr(builder, "BLOCK_ROWS", 10**6)
+        expected = as_store(frame, tmp_path / "a")
+    monkeypatch.setattr(builder, "MANY_TASKS", 2)
+    monkeypatch.setattr(builder, "MANY_BUCKETS", 2)
+    monkeypatch.setattr("dlsrank.datasets.log.filters._PIECE_ROWS", 50)
+    rows, parsed = [], Form.parsed
+
+    def counted(form, content):
+        block = parsed(form, content)
+        rows.append(len(block.items) if "items" in block._fields else 0)
+        return block
+
+    monkeypatch.setattr(Form, "parsed", counted)
+    store = as_store(frame, tmp_path / "b")
+    assert (store.fingerprint, store.summary) == (expected.fingerprint, expected.summary)
+    assert rows_of(stored(store)) == rows_of(latest(frame).astype({"item": str}))
+    assert sum(rows) < 3.1 * len(frame) and len(store.named("users")) == 4
+
+
+def test_a_chunk_is_read_with_its_own_parts_alone(tmp_path, monkeypatch, small_blocks):
+    for module in builder, parts:
+        monkeypatch.setattr(module, "PART_USERS", 20)
+    monkeypatch.setattr("dlsrank.datasets.log.sources._MOST_COUNTED_HERE", 0)
+    frame, batch = random_ratings(), random_ratings(1500, users=300, seed=1)
+    batch["time"] += 10**6
+    ingest(frame, tmp_path / "s")
+    store = as_store(append(tmp_path / "s", batch).store.path, tmp_path / "unused")
+    expected, ids = latest(pd.concat([frame, batch])), store.user_ids().to_pylist()
+    assert rows_of(stored(store)) == rows_of(expected) and store.summary.ratings == len(expected)
+    assert store.user_counts().tolist() == expected.user.value_counts()[ids].tolist()
+    assert [u for i in range(store.n_chunks) for u in store.at(i).user_ids().to_pylist()] == ids
+    first = pickle.dumps(store_dataset(store).chunks[0])
+    assert b"chunk-00000" in first and b"chunk-00001" not in first and b"-00003" not in first
+
+
+def test_a_user_who_stands_for_nobody_is_found_in_any_bucket(tmp_path, small_blocks):
+    frame = random_ratings()
+    for name, rows in ("guest", 1300), ("NULL", 2), ("77", 1300):
+        named = frame.assign(user=frame.user.mask(frame.index < rows, name))
+        with pytest.raises(InputError, match=f"the user .{name}. has"):
+            ingest(named, tmp_path / "s", repeats="latest")
+    named = frame.assign(user=frame.user.mask(frame.index < 1000, "77"))  # a third is no crowd
+    assert ingest(named, tmp_path / "s", repeats="latest").users == named.user.nunique()
+
+
+def test_workers_read_a_dask_frame_and_number_its_rows(tmp_path, client, monkeypatch):
+    frame = random_ratings(900).set_index("user")
+    expected, lazy = as_store(frame, tmp_path / "a"), dd.from_pandas(frame, 3, sort=False)
+    monkeypatch.setattr("dlsrank.readers.schema.sample.LogSample.all_blocks", None)
+    assert as_store(lazy, tmp_path / "b").fingerprint == expected.fingerprint
+    frame.iloc[700, 1] = np.inf
+    with pytest.raises(InputError, match="row 701"):
+        ingest(dd.from_pandas(frame, 3, sort=False), tmp_path / "c")

@@ -173,3 +173,13 @@ def test_scratch_space_of_a_killed_job_is_cleared_and_of_a_live_one_is_not(tmp_p
         with scratch(tmp_path / "out"):
             assert Path(live).exists() and not abandoned.exists()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_part_in_a_work_folder_is_linked_and_may_be_copied_twice(tmp_path):
+    work = tmp_path / paths.WORKSPACE_NAME / "job"
+    part = write_part(f"{work}/log/generation/part", {"x": np.arange(3)})
+    for _ in range(2):
+        copy = part.copied(f"{work}/model/generation/part")
+    assert copy.array("x").tolist() == [0, 1, 2]
+    assert Path(copy.url, "x/c.0").samefile(Path(part.url, "x/c.0"))
+    assert Path(part.copied(f"{tmp_path}/own/generation/part").url, "x/c.0").stat().st_nlink == 1

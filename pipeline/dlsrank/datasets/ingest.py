@@ -9,6 +9,7 @@ from dlsrank.datasets.log.append import Appended, add_batch
 from dlsrank.datasets.log.builder import build_store
 from dlsrank.datasets.log.merging import merged, needs_merging
 from dlsrank.datasets.log.sources import counted, existing_store, reader_of, store_in
+from dlsrank.datasets.log.warmup import warm_up
 from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.keywords import IngestKeywords, with_keywords
 from dlsrank.progress import say, stage, update
@@ -163,6 +164,7 @@ def fingerprint(source: Any, options: IngestOptions = AS_GIVEN) -> str:
     if store := existing_store(source, AS_GIVEN.read):
         listed = catalogue.catalogue_files([], options.read)
         return f"{catalogue.fingerprint(listed, options.read, store.fingerprint)} {options!r}"
+    warm_up()
     return f"{open_ratings(source, options.read).fingerprint} {options!r}"
 
 
@@ -184,5 +186,6 @@ def _unaltered_store(source: Any, options: IngestOptions) -> RatingsStore | None
 
 
 def _build(source: Any, out: Location, options: IngestOptions, overwrite: bool) -> RatingsStore:
+    warm_up()
     with create_store(out, KIND, overwrite=overwrite) as writer:
         return build_store(reader_of(source, options), writer, options)

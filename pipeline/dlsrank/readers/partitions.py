@@ -11,14 +11,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.dataset import Chunk, Dataset, add
-from dlsrank.cluster.tasks import combined, compute, shared, task
+from dlsrank.cluster.tasks import active_client, combined, compute, shared, task
 from dlsrank.errors import InputError
 from dlsrank.readers.files import limits
-from dlsrank.readers.formats.columnar import ParquetParser
+from dlsrank.readers.formats.columnar import FrameParser, ParquetParser
 from dlsrank.readers.formats.delimited import DelimitedParser
 from dlsrank.readers.formats.opening import TableFile, TableFiles
 from dlsrank.readers.formats.raw import BadRow, BadRows, RawRows
 from dlsrank.readers.tables import TableReader
+from dlsrank.storage.paths import overlapped
 from dlsrank.urls import is_web
 
 Result = TypeVar("Result")
@@ -68,6 +69,7 @@ def read_in_pieces(
     combine: Callable[[Sequence[Result]], Result],
     settle: Callable[[], object] = tuple,
     integers: bool = False,
+    columns: Sequence[str] = (),
 ) -> Result | None:
     """Run `read` on the workers, with a reader of some rows and a name under `url` for its files.
 
@@ -75,18 +77,31 @@ def read_in_pieces(
     results are combined in the order of the rows, and `table` gets the notes and the bad rows.
     `None` tells the caller to read the table itself, as it is one piece or the workers cannot see
     it. With `integers`, the cells of a large text may come as those in place of their spelling.
+
+    A caller whose result does not depend on the pieces names the `columns` that it reads. Then a
+    cluster also reads a Dask frame, and a large file that cannot be cut.
     """
     sizes, most = [file.size or 0 for file in table.files], _partition_bytes()
-    is_small = len(sizes) == 1 and sizes[0] <= most and not table.is_parquet
-    if is_small or len(runs := _runs(_pieces(table, integers))) < 2:
-        return None
-    check_shared(url)
-    try:
-        check_shared(table.files[0].url)
-    except InputError:
-        return None
-    settle()
-    readers, urls = _readers(table, runs), [f"{url}-{number}" for number in range(len(runs))]
+    is_sent = bool(columns) and active_client() is not None
+    if is_sent and table.is_lazy:
+        if table.frame.npartitions < 2 or not _is_shared(url):
+            return None
+        settle()
+        readers = _frame_readers(table, columns)
+    else:
+        least = 1 if is_sent and sum(sizes) > 2 * limits.BLOCK_BYTES else 2
+        is_small = least == 2 and len(sizes) == 1 and sizes[0] <= most and not table.is_parquet
+        if is_small or len(runs := _runs(_pieces(table, integers))) < least:
+            return None
+        if len(runs) > 1:
+            check_shared(url)
+        elif not _is_shared(url):
+            return None
+        if not _is_shared(table.files[0].url):
+            return None
+        settle()
+        readers = _readers(table, runs)
+    urls = [f"{url}-{number}" for number in range(len(readers.partitions))]
     tasks = readers.tasks("read rows", _read, shared("read rows", read), each=urls)
     results, tallies = combined("read rows", tasks, partial(_merged, combine), _FAN_IN)
     rows, bad_rows = 0, BadRows(table.options)
@@ -123,22 +138,33 @@ def spilled_in_pieces(
     return Dataset.from_chunks(chunks)
 
 
+def _is_shared(url: str) -> bool:
+    try:
+        check_shared(url)
+    except InputError:
+        return False
+    return True
+
+
 def _partition_bytes() -> int:
     return limits.PARTITION_BLOCKS * limits.BLOCK_BYTES
 
 
 def _pieces(table: TableReader, integers: bool = False) -> Iterator[_Piece]:
-    most = _partition_bytes()
+    most, positions = _partition_bytes(), range(len(table.files) * table.is_parquet)
+    footers = overlapped(table.files[0].url, table.table_files.open, positions) if positions else []
     for position, file in enumerate(table.files):
+        opened = footers[position] if footers else None
+        if opened and isinstance(opened.parser, ParquetParser):
+            for groups, rows in _runs_of_groups(opened.parser.group_rows):
+                yield _Piece(position, rows, opened, {"groups": groups})
+            continue
         size = file.size or 0
         is_small = size < _SMALL_SHARE * most and position > 0
         ratio = None if is_small else file.compression_ratio()
         can_cut = size > most and ratio is None and file.member is None and not is_web(file.path)
-        opened = table.table_files.open(position) if table.is_parquet or can_cut else None
-        if opened and isinstance(opened.parser, ParquetParser):
-            for groups, rows in _runs_of_groups(opened.parser.group_rows):
-                yield _Piece(position, rows, opened, {"groups": groups})
-        elif opened and can_cut and isinstance(opened.parser, DelimitedParser) and not opened.sides:
+        opened = table.table_files.open(position) if can_cut else None
+        if opened and isinstance(opened.parser, DelimitedParser) and not opened.sides:
             # Only the bytes before a range show its first line's number, and if a quote is open.
             start = None
             for stop in [*range(most, size - limits.BLOCK_BYTES, most), None]:
@@ -177,6 +203,30 @@ def _readers(table: TableReader, runs: list[list[_Piece]]) -> Dataset[TableReade
         for run in runs
         for bare, starts in [([p._replace(start=None) for p in run], [p.start for p in run])]
     )
+
+
+def _frame_readers(table: TableReader, columns: Sequence[str]) -> Dataset[TableReader]:
+    """Errors number the rows, so each partition is told how many come before it."""
+    from dlsrank.cluster.collections import no_rows, partitions
+
+    labels = {str(label): label for label in table.frame.columns}
+    frame = table.frame[[labels[column] for column in dict.fromkeys(columns)]]
+    job = shared("open files", TableReader(table.name, [], table.options, no_rows(frame)))
+    readers: list[Chunk] = []
+    before: Any = 0
+    for rows in partitions(frame):
+        readers.append(Chunk(task("open range", _frame_reader, job, rows, before), 0))
+        before = task("count lines", _rows_after, before, rows)
+    return Dataset.from_chunks(readers)
+
+
+def _rows_after(before: int, frame: Any) -> int:
+    return before + len(frame)
+
+
+def _frame_reader(table: TableReader, frame: Any, before: int) -> TableReader:
+    opened = TableFile(FrameParser(frame), {})
+    return table.part(_Rows(table.table_files, [_Piece(0, 0, opened, {"before": before})], {}))
 
 
 def _reader(table: TableReader, run: list[_Piece], starts: list[Any]) -> TableReader:

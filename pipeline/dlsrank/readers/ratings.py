@@ -291,7 +291,10 @@ class RatingsReader:
         from dlsrank.readers.partitions import read_in_pieces  # Dask is slow to import
 
         run = partial(_Pass(self.schema, self._details, titles_until, self._statuses).run, read)
-        done = read_in_pieces(self.table, url, run, partial(_joined, combine), integers=True)
+        columns, joined = [*self.schema.needed, *self._details.values()], partial(_joined, combine)
+        done = read_in_pieces(
+            self.table, url, run, joined, integers=True, columns=[*columns, *self._statuses]
+        )
         result: Result
         result, self._pass = done or run(self.table, f"{url}-all", self.sample.all_blocks)
         if self._pass.has_undone:

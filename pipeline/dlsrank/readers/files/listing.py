@@ -45,6 +45,7 @@ _NOT_DATA = re.compile(
 )
 _JSON_ROWS = re.compile(rb"[^{\[]*(\[\s*\{|\{.*\}\s*\{)")
 _CHECKED_BYTES = 2**20
+_READ_AHEAD = 2**16
 _READ_FAILURES = (
     OSError,
     EOFError,
@@ -100,7 +101,12 @@ class InputFile:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         with reading(self.name), ExitStack() as stack:
-            stream = stack.enter_context(self.filesystem.open(self.path + self.query, "rb"))
+            # S3 would read 50 MB ahead. A web server may give only a whole file, so it decides.
+            is_packed = self.member or _PACKED_ENDING.search(self.path)  # read in small steps
+            ahead = limits.BLOCK_BYTES if is_packed else _READ_AHEAD
+            how = {} if is_web(self.path) else {"block_size": ahead}
+            stream = self.filesystem.open(self.path + self.query, "rb", **how)
+            stream = stack.enter_context(stream)
             if isinstance(stream, io.BytesIO):  # memory:// gives all its readers one position
                 stream = io.BytesIO(stream.getvalue())
             if self.member is not None:

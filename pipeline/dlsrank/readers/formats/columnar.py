@@ -37,13 +37,19 @@ class ParquetParser:
     def type_of(self, column: str) -> pa.DataType:
         return pa.int64() if column in self._ranges else self._schema.field(column).type
 
-    def raw_rows(self, columns: Sequence[str], groups: range | None = None) -> Iterator[RawRows]:
+    def raw_rows(
+        self, columns: Sequence[str], groups: range | None = None, rows: int | None = None
+    ) -> Iterator[RawRows]:
+        """A given number of `rows` in a block is for a look at the head, and reads little more."""
         groups = range(len(self.group_rows)) if groups is None else groups
+        wanted = _stored(columns, self._ranges, self.columns)
+        # Each column has a buffer, and filling one is a request to an object store.
+        ahead = max(2**16, 0 if rows else limits.BLOCK_BYTES // len(wanted))
+        rows = rows or _batch_rows(columns)
         with self._file.open() as stream:
             parquet = pq.ParquetFile(
-                stream, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit=_INT96_UNIT
+                stream, buffer_size=ahead, pre_buffer=False, coerce_int96_timestamp_unit=_INT96_UNIT
             )
-            rows, wanted = _batch_rows(columns), _stored(columns, self._ranges, self.columns)
             batches = (
                 batch
                 for group in groups  # Arrow keeps whatever it has read until one call ends
@@ -90,9 +96,9 @@ class FrameParser:
             return pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
         return kind
 
-    def raw_rows(self, columns: Sequence[str]) -> Iterator[RawRows]:
+    def raw_rows(self, columns: Sequence[str], before: int = 0) -> Iterator[RawRows]:
         batches = self._batches(_stored(columns, self._ranges, self.columns))
-        return _numbered(self.name, batches, columns, 0, self._ranges)
+        return _numbered(self.name, batches, columns, before, self._ranges)
 
     def table(self) -> pa.Table:
         """All rows at once."""

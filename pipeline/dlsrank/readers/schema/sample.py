@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlsrank.frame_kinds import is_indexed_frame, is_pandas
-from dlsrank.readers.formats.columnar import FrameParser
+from dlsrank.readers.formats.columnar import FrameParser, ParquetParser
 from dlsrank.readers.formats.raw import RawRows
 from dlsrank.readers.schema.cells import decoded
 from dlsrank.readers.schema.convert import meets
@@ -98,6 +98,10 @@ class LogSample:
         self._names, self._blocks = columns, []
         if is_pandas(table.frame):  # converting a whole block is slow
             self._blocks = list(FrameParser(table.frame.iloc[:HEAD_ROWS]).raw_rows(columns))
+            return
+        first = table.table_files.first
+        if isinstance(first.parser, ParquetParser) and sum(first.parser.group_rows[:1]) > HEAD_ROWS:
+            self._blocks = [next(first.raw_rows(columns, rows=HEAD_ROWS))]
             return
         self._rest = table.raw_rows(columns)
         while rows < HEAD_ROWS and (raw := next(self._rest, None)):
