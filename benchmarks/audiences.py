@@ -5,13 +5,13 @@ python benchmarks/audiences.py DATA [ROW ...] [--earlier]
 DATA is a folder with online-retail/events.csv.xz and deskdrop/events.csv.xz.
 With no ROW, all are run.
 
-Every method learns from the events before a date, and names 50 users for each item that had 20
-users lately. Precision is the share of those who have the item in the days that follow. Each peer's
-settings are the best on the earlier dates, where `--earlier` judges all methods instead.
+Every method learns from the events before a date, and names 50 users for each item that was in
+use lately. Precision is the share of those who have the item in the days that follow. Each peer
+gets the settings that were best on earlier dates. `--earlier` judges on those dates, for tuning.
 """
 
 import argparse
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +24,7 @@ import dlsrank
 from harness import compare, print_table
 from live import DAY, log
 
-TOP, LEAST_USERS = 50, 20
+TOP = 50
 HALF_LIVES = 3.5, 14, 56, 224, np.inf  # days
 ACTIVE = list(product(HALF_LIVES, ("events", "visits")))
 NEIGHBOURS = list(product(HALF_LIVES, (3, 5, 10, 20, 50, 100, None)))
@@ -32,11 +32,12 @@ BANDS = 0, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 1
 
 
 class Protocol(NamedTuple):
-    """Items are chosen on the `days` before a date, and audiences judged on as many from it."""
+    """Items had `least_users` in the `days` before a date. As many days from it are judged."""
 
     earlier: list
     dates: list
     days: int
+    least_users: int
     target: float
 
 
@@ -44,22 +45,22 @@ def every(step, start, count):
     return list(pd.date_range(start, periods=count, freq=step))
 
 
-SHOP = Protocol(every("63D", "2011-06-06", 3), every("28D", "2011-11-07", 1), 28, 1.2)
+SHOP = Protocol(every("63D", "2011-06-06", 3), every("28D", "2011-11-07", 1), 28, 20, 1.2)
 ROWS = {
     "new-items": SHOP,
     "buying-again": SHOP,
-    "deskdrop": Protocol(every("5D", "2016-07-26", 12), every("3D", "2016-09-27", 11), 3, 1.0),
+    "deskdrop": Protocol(every("5D", "2016-07-26", 12), every("3D", "2016-09-27", 11), 3, 5, 1.0),
 }
 
 
 class Cut:
     """A log at a date, as tables with a row per user and a column per chosen item."""
 
-    def __init__(self, events, date, days, is_again):
+    def __init__(self, events, date, days, least_users, is_again):
         self.past, self.date, self.is_again = events[events.time < date], date, is_again
         self.later = events[events.time.between(date, date + days * DAY, "left")]
         buyers = self.past[self.past.time >= date - days * DAY].groupby("item").user.nunique()
-        self.items = buyers.index[buyers >= LEAST_USERS]
+        self.items = buyers.index[buyers >= least_users]
         self.rows, self.users = pd.factorize(self.past.user)
         self.columns, self.known = pd.factorize(self.past.item)
         self.ages = ((date - self.past.time) / DAY).to_numpy()
@@ -121,9 +122,12 @@ def print_reliability(name, cuts, days):
 
 def quality(name, arguments):
     events, protocol = log(arguments.data, name), ROWS[name]
-    at = partial(Cut, events, days=protocol.days, is_again=name == "buying-again")
-    earlier = [cut for cut in map(at, protocol.earlier) if len(cut.items)]
-    cuts = earlier if arguments.earlier else [c for c in map(at, protocol.dates) if len(c.items)]
+    how = protocol.days, protocol.least_users, name == "buying-again"
+    earlier, cuts = (
+        [cut for date in dates if len((cut := Cut(events, date, *how)).items)]
+        for dates in (protocol.earlier, protocol.dates)
+    )
+    cuts = earlier if arguments.earlier else cuts
     ours = hits(cuts, lambda cut: cut.chances)
     print_reliability(name, cuts, 28 if protocol is SHOP else 1)
     draws = np.random.default_rng(0).integers(len(ours), size=(2000, len(ours)))
@@ -133,18 +137,12 @@ def quality(name, arguments):
         ("Item neighbours, untuned", Cut.neighbours, [(np.inf, None)], None),
     ]
     for peer, method, grid, target in peers:
-        best = max(grid, key=lambda settings: hits(earlier, method, *settings).sum())
+        best = grid[np.argmax([hits(earlier, method, *settings).sum() for settings in grid])]
         theirs = hits(cuts, method, *best)
         low, high = np.quantile(ours[draws].sum(1) / theirs[draws].sum(1), [0.025, 0.975])
         work = f"{name}, {len(ours)} audiences (ratio {low:.2f} to {high:.2f})"
-        yield (
-            work,
-            ours.mean() / TOP,
-            f"{peer} {best}",
-            theirs.mean() / TOP,
-            target and ">=",
-            target,
-        )
+        sign = target and ">="
+        yield work, ours.mean() / TOP, f"{peer} {best}", theirs.mean() / TOP, sign, target
 
 
 def main():

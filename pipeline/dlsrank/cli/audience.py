@@ -1,5 +1,6 @@
 """The command audience."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -23,8 +24,7 @@ def audience(
     out: Annotated[str | None, flag("Write to this .parquet or .csv file.", "FILE")] = None,
 ) -> None:
     """The users most likely to want an item, for a campaign."""
-    from dataclasses import replace
-
+    from dlsrank.cluster.checks import check_shared
     from dlsrank.recommend.model.id_types import IdTypes
     from dlsrank.recommend.model.stored import open_model
 
@@ -38,6 +38,7 @@ def audience(
         )
         return
     with job.running():
+        check_shared(results)
         model = replace(open_model(results), id_types=IdTypes())  # print ids as text
         found = dlsrank.audience(model, item or None, top, items=items)
     if job.json:

@@ -211,7 +211,7 @@ def _sample(signals: Signals) -> Links:
 
 
 def _examples(users: Users, activity: Activity, load: Callable[[], Any]) -> Floats:
-    return activity.examples(users.opened()[1].read(), load()[0].stats)
+    return activity.examples(users.opened()[1].read(), load()[0].signals)
 
 
 def _best_users(users: Users, search: _Search, load: Callable[[], Any]) -> Links:

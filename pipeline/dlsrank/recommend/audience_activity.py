@@ -9,11 +9,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dlsrank.arrays import Floats
+from dlsrank.arrays import Booleans, Floats
 from dlsrank.recommend.histories import as_links
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.serving.order import held
+from dlsrank.recommend.serving.scorer import Signals
 from dlsrank.recommend.signals.protocol import ItemStats
+from dlsrank.recommend.signals.recency import Recency
 from dlsrank.storage.events import RatingsChunk, undated_first
 from dlsrank.storage.log_schema import RELATIVE
 
@@ -55,12 +57,13 @@ class Activity(NamedTuple):
         pairs = events.merged(stats.encoder.summed)
         return np.log(SHARE * (pairs.take(pairs.ratings >= self.least_liked).counts + 0.5))
 
-    def examples(self, events: RatingsChunk, stats: ItemStats) -> Floats:
+    def examples(self, events: RatingsChunk, signals: Signals) -> Floats:
         """A row per user and held-out window: inputs from before it, then the liked items in it."""
+        stats, could_be_listed = signals.stats, ~_in_first_period(events, signals)
         steps, table, rows = self._steps(events, stats), self._by_step(events, stats), []
         for cut in STEPS * np.arange(1, WINDOWS + 1):
             before, within = events.take(steps >= cut), (steps < cut) & (steps >= cut - STEPS)
-            later = events.take(within).merged(stats.encoder.summed)
+            later = events.take(within & could_be_listed).merged(stats.encoder.summed)
             is_label = later.ratings >= self.least_liked
             if not stats.objective.include_seen:
                 is_label &= ~held(as_links(before), as_links(later), stats.size)
@@ -100,6 +103,18 @@ class Activity(NamedTuple):
         cells = (as_links(liked).owners.astype(np.int64) * (_OLDEST + 1) + steps)[is_first]
         table = np.bincount(cells, minlength=events.n_users * (_OLDEST + 1))
         return table.reshape(events.n_users, -1).astype(np.float32)
+
+
+def _in_first_period(events: RatingsChunk, signals: Signals) -> Booleans:
+    """Whether each event is on an item that was not there when its period began.
+
+    The ranker gives such items no share, and in a news feed they take half of the events.
+    """
+    if not isinstance(recency := signals.by_name.get("recency"), Recency):
+        return np.zeros(len(events.items), bool)
+    times = np.array([recency.firsts[events.items], events.times])
+    ages = np.floor((signals.stats.last_time - times).clip(0) / signals.stats.period)
+    return np.asarray(ages[0] == ages[1])
 
 
 def _inputs(table: Floats) -> Floats:
