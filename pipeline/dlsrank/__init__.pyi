@@ -14,7 +14,6 @@ from .estimators.opera import Opera as Opera
 from .estimators.preferences import PreferenceRanker as PreferenceRanker
 from .estimators.ranker import Ranker as Ranker
 from .estimators.recommender import Recommender as Recommender
-from .estimators.recommender import run as run
 from .estimators.regressor import KernelRegressor as KernelRegressor
 from .evaluation.lists import evaluate_lists as evaluate_lists
 from .evaluation.tables import evaluate as evaluate
@@ -29,6 +28,8 @@ from .recommend.pairs import rerank as rerank
 from .recommend.person import Recommendation as Recommendation
 from .recommend.person import recommend_from_export as recommend_from_export
 from .recommend.person import recommend_to_user as recommend_to_user
+from .recommend.request_files import write_recommendations as write_recommendations
+from .recommend.run import run as run
 from .recommend.similar import similar as similar
 from .recommend.update import update as update
 from .report.comparison import write_report as write_report

@@ -208,6 +208,20 @@ class PairKeywords(TableKeywords, total=False):
     item_column: str | None
 
 
+class RequestKeywords(TypedDict, total=False):
+    """What `Recommender.recommend` takes beside the users and the length."""
+
+    candidates: Any
+    events: Any
+    exclude: Any
+    features: bool
+    exclude_items: Any
+    only_items: Any
+    max_per: Any
+    user_column: str | None
+    item_column: str | None
+
+
 class ModelKeywords(TableKeywords, total=False):
     """The fields of `Roles`, `Settings` and `TableOptions`."""
 

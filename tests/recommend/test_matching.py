@@ -32,7 +32,7 @@ CATALOGUE = pa.table(
 
 
 def matched(*entries, scale=(0.5, 5), catalogue=CATALOGUE):
-    return match_export(Export("site", scale, list(entries)), catalogue)
+    return match_export(Export("site", scale, list(entries)), catalogue)[:3]
 
 
 @pytest.mark.parametrize(

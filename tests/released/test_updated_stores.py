@@ -31,7 +31,8 @@ def copy(tmp_path):
 
 def test_a_model_gives_the_lists_that_it_gave():
     lists = dlsrank.Recommender.load(SAMPLES / "run").recommend(top=3)
-    pd.testing.assert_frame_equal(lists, pd.read_parquet(SAMPLES / "run/recommendations.parquet"))
+    stored = pd.read_parquet(SAMPLES / "run/recommendations.parquet")
+    pd.testing.assert_frame_equal(lists, stored, atol=1e-5)  # scores are sums in float32
 
 
 @pytest.mark.parametrize(

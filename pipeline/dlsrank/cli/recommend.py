@@ -1,6 +1,7 @@
 """The commands recommend, similar, update, forget and rerank."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -19,31 +20,59 @@ commands = typer.Typer()
 Results = Annotated[
     str, typer.Argument(metavar="DIR", help="The folder that `run` wrote, or a saved Recommender.")
 ]
-ListFlags = Annotated[
-    RunOptions, Flags(RunOptions, ["top", "exclude_items", "only_items", "max_per"])
-]
+_RULES, _BULK = ["exclude_items", "only_items", "max_per"], "Many lists"
+ListFlags = Annotated[RunOptions, Flags(RunOptions, ["top", *_RULES])]
+_bulk = partial(flag, metavar="FILE", panel=_BULK)
 _Column = Annotated[str | None, flag("By name or position.", "COL", panel="Reading")]
 
 
 @command(commands)
 def recommend(
     results: Results,
-    listing: ListFlags,
+    listing: Annotated[RunOptions, Flags(RunOptions, _RULES)],
     reading: TableFlags,
     job: Job,
+    top: Annotated[
+        int | None,
+        flag("Items in a list; by default 10, or all --candidates.", panel="Lists", min=1),
+    ] = None,
     user: Annotated[str | None, flag("A user in the ratings.", "ID")] = None,
     ratings: Annotated[
         str | None,
         flag("A MovieLens, IMDb or Letterboxd export, or items and ratings.", "FILE"),
     ] = None,
     item: Annotated[list[str] | None, flag("An item in a basket. May repeat.", "ID")] = None,
+    out: Annotated[str | None, _bulk("Write many lists to this .parquet or .csv file.")] = None,
+    users: Annotated[str | None, _bulk("Only for these users, one per line.")] = None,
+    candidates: Annotated[str | None, _bulk("Order these (user, item) rows.")] = None,
+    events: Annotated[str | None, _bulk("Lists for visitors, from these events alone.")] = None,
+    exclude: Annotated[str | None, _bulk("Never list these (user, item) rows.")] = None,
+    features: Annotated[
+        bool,
+        flag("Add a column for each of the ranker's inputs.", panel=_BULK, names=["--features"]),
+    ] = False,
+    user_column: _Column = None,
+    item_column: _Column = None,
 ) -> None:
-    """One person's list or a basket's, with the liked items that led to each item in it."""
+    """One person's list or a basket's, with its reasons. With --out, many users' lists."""
     from dlsrank.recommend.model.id_types import IdTypes
     from dlsrank.recommend.model.stored import open_model
 
-    if (user is not None) + (ratings is not None) + bool(item) != 1:
-        raise InputError("Give either --user ID, --ratings FILE or --item ID.")
+    if (user is not None) + (ratings is not None) + bool(item) + (out is not None) != 1:
+        raise InputError("Give either --user ID, --ratings FILE, --item ID or --out FILE.")
+    bulk: Given = {"users": users, "candidates": candidates, "events": events, "exclude": exclude}
+    bulk |= {"features": features or None, "user_column": user_column, "item_column": item_column}
+    bulk = {name: value for name, value in bulk.items() if value is not None}
+    if out is not None:
+        bulk |= rules(listing) | reading.keywords(out) | {"top": top, "overwrite": job.overwrite}
+        with job.running():
+            counts = dlsrank.write_recommendations(results, out, **bulk)
+        text = "Wrote {rows:,} rows for {users:,} users to {}. Users treated as new: {fallbacks:,}."
+        job.report({"out": out, **counts}, text.format(out, **counts))
+        return
+    for name in bulk:
+        raise InputError(f"--{name.replace('_', '-')} is for many lists at once, with --out FILE.")
+    listing = replace(listing, top=top or listing.top)
     with showing_progress(job.quiet):
         model = replace(open_model(results), id_types=IdTypes())  # print ids as text
         if user is not None:
@@ -57,8 +86,7 @@ def recommend(
     if job.json:
         print_json({"user": user, **asdict(found)})
     else:
-        log = model.log
-        _print_recommendation(found, is_rated=not (item or log.summed or log.implicit))
+        _print_recommendation(found, is_rated=model.is_rated and not item)
 
 
 @command(commands)

@@ -1,32 +1,39 @@
-"""Recommending from Python: `Recommender`, and `run`, which does the whole of `dlsrank run`."""
+"""Recommending from Python: the estimator `Recommender`."""
 
 import threading
 from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
+import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
+from dlsrank.arrays import Floats
 from dlsrank.cluster.collections import computed
 from dlsrank.cluster.tasks import in_line
 from dlsrank.datasets.ingest import as_store
 from dlsrank.datasets.log.merging import merged, needs_merging
 from dlsrank.datasets.log.parts import InMemory
 from dlsrank.datasets.options import IngestOptions
-from dlsrank.errors import InputError, RequirementError
+from dlsrank.errors import InputError
 from dlsrank.estimators.inputs import as_numbers
 from dlsrank.frame_kinds import is_frame
-from dlsrank.keywords import IngestKeywords, PairKeywords, RunKeywords, TableKeywords, with_keywords
+from dlsrank.keywords import (
+    IngestKeywords,
+    PairKeywords,
+    RequestKeywords,
+    TableKeywords,
+    with_keywords,
+)
 from dlsrank.progress import say
 from dlsrank.readers.formats.columnar import as_frame
 from dlsrank.readers.ratings import RatingsOptions
 from dlsrank.readers.schema.names import VALUES, first_named
 from dlsrank.recommend.fitting.defaults import checked_objective
-from dlsrank.recommend.job import RunSettings, run_job
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stock import Stock
 from dlsrank.recommend.model.stored import open_model, save_model
@@ -35,7 +42,12 @@ from dlsrank.recommend.options import By, Duration
 from dlsrank.recommend.outcome import Update
 from dlsrank.recommend.periods import duration_seconds, duration_text
 from dlsrank.recommend.person import Recommendation, recommend_from_export
-from dlsrank.recommend.serving.frames import lists_frame, scores_frame
+from dlsrank.recommend.run import run as run
+from dlsrank.recommend.serving.features import PUBLIC_NAMES
+from dlsrank.recommend.serving.frames import lists_frame, scores_frame, tables_frame
+from dlsrank.recommend.serving.given import given_tables
+from dlsrank.recommend.serving.order import tiered
+from dlsrank.recommend.serving.request import TOP, Wishes
 from dlsrank.recommend.serving.rules import Items, MaxPer
 from dlsrank.recommend.similar import similar
 from dlsrank.recommend.training import train_model
@@ -48,56 +60,6 @@ if TYPE_CHECKING:
     import dask.dataframe as dd
 
 _UPDATING = threading.Lock()  # so that two updates at once are both kept
-
-
-@as_private_as_inputs
-def run(
-    ratings: Any,
-    out: Location,
-    options: IngestOptions | None = None,
-    *,
-    overwrite: bool = False,
-    **keywords: Unpack[RunKeywords],
-) -> dict[str, Any]:
-    """Give every user a list, and measure how good the lists are, as `dlsrank run` does.
-
-    Parameters
-    ----------
-    ratings : path or dataframe
-        Ratings or events: a file, folder, store, pandas or Dask dataframe, or "sample".
-    out : path
-        The folder for the lists, the model, the figures and the report.
-    options : IngestOptions, optional
-        The reading options and filters as one object.
-    overwrite : bool
-        Whether to replace an earlier run's results.
-    **keywords
-        The command's options: `top`, `holdout`, `by`, `relevant`, `exclude_items`, `only_items`,
-        `max_per`, `model_only`, `require`, `seed`, `show_user`, `date`, `include_seen` and
-        `every`, and those that read and filter ratings, such as `user_column`.
-
-    Returns
-    -------
-    dict
-        What is saved as metrics.json. Each figure, such as "ndcg@10", is a key.
-
-    Raises
-    ------
-    RequirementError
-        If a bound in `require` is unmet. The figures are written, and the earlier lists stay.
-
-    Examples
-    --------
-    >>> import pandas as pd
-    >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
-    >>> run(likes, "lists", top=5, holdout=0)["data"]["users"]
-    2
-    """
-    settings, options = with_keywords(keywords, RunSettings(), options or IngestOptions())
-    result = run_job(ratings, out, settings, options, overwrite)
-    if result["unmet"]:
-        raise RequirementError("; ".join(result["unmet"]))
-    return result
 
 
 class _NotFittedError(InputError, NotFittedError):  # type: ignore[misc]
@@ -206,74 +168,120 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
     def recommend(
         self,
         users: "dd.Series | dd.DataFrame",
-        top: int = 10,
-        *,
-        exclude_items: Items = (),
-        only_items: Items | None = None,
-        max_per: MaxPer = None,
-        user_column: str | None = None,
+        top: int | None = None,
+        **keywords: Unpack[RequestKeywords],
     ) -> "dd.DataFrame": ...
 
     @overload
     def recommend(
-        self,
-        users: object = None,
-        top: int = 10,
-        *,
-        exclude_items: Items = (),
-        only_items: Items | None = None,
-        max_per: MaxPer = None,
-        user_column: str | None = None,
+        self, users: object = None, top: int | None = None, **keywords: Unpack[RequestKeywords]
     ) -> pd.DataFrame: ...
 
     def recommend(
         self,
         users: Any = None,
-        top: int = 10,
+        top: int | None = None,
         *,
+        candidates: Any = None,
+        events: Any = None,
+        exclude: Any = None,
+        features: bool = False,
         exclude_items: Items = (),
         only_items: Items | None = None,
         max_per: MaxPer = None,
         user_column: str | None = None,
+        item_column: str | None = None,
     ) -> Any:
         """The best items for each user. An unknown user gets the list for new users.
 
         Parameters
         ----------
         users : id, list, series, index or dataframe, optional
-            A user who is given twice gets one list. By default all the model's users, in a pandas
-            dataframe even if it was fitted on a Dask one. For a lazy result, pass that
-            dataframe.
-        top : int
-            The length of each list.
+            A user who is given twice gets one list. By default the users of `candidates`, or else
+            of `events`, or else all the model's.
+        top : int, optional
+            The length of each list. By default 10, or with `candidates` all of them.
+        candidates : dataframe or path, optional
+            Rows of a user and an item, to order as the lists would. Their other columns are kept.
+        events : dataframe or path, optional
+            Visitors' events, which are read as the model's log was. The lists come from these
+            alone, and the model does not change.
+        exclude : dataframe or path, optional
+            Rows of a user and an item never to list for that user. Plain ids hold for all users.
+        features : bool
+            Whether to add a column for each of the ranker's inputs, and `tier` and `cutoff`.
         exclude_items, only_items : list of ids or path, optional
             Items never to list, and the only items to list. They are read at once.
         max_per : dict, optional
             Like ``{"brand": 2}``: how many items in a list may share a value of that column of the
             catalogue.
-        user_column : str, optional
-            The column of users in a dataframe, if its name is not a usual one.
+        user_column, item_column : str, optional
+            The columns of ids in the given tables, if their names are neither usual nor the log's.
 
         Returns
         -------
         pandas or Dask dataframe
             `user`, `item`, `rank` from 1, `score`, and `title` if known. Given users keep the
             order and the type that they came in, and `fallback` marks the rows of unknown ones.
-            Its `attrs` have the `model_id` and the time of the model's `last_event`. It is a lazy
-            Dask dataframe if `users` is from Dask.
+            Candidates that no list would hold come last, marked `seen`, `barred` or
+            `unknown_item`. Its `attrs` have the `model_id` and the time of the model's
+            `last_event`. It is a lazy Dask dataframe if anything given is from Dask.
 
         Examples
         --------
         >>> import pandas as pd
         >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
-        >>> Recommender().fit(likes).recommend([2, 1])[["user", "item", "rank"]]
+        >>> model = Recommender().fit(likes)
+        >>> model.recommend([2, 1])[["user", "item", "rank"]]
            user  item  rank
         0     2     7     1
         1     1     9     1
+        >>> pairs = pd.DataFrame({"user": 1, "item": [5, 7, 9]})
+        >>> model.recommend(candidates=pairs)["item"].tolist()
+        [9, 7, 5]
         """
         model = self._model
-        listing = model.listing(top, exclude_items, only_items, max_per)
-        return lists_frame(model, users, listing, user_column)
+        if candidates is None and events is None and exclude is None and not features:
+            listing = model.listing(TOP if top is None else top, exclude_items, only_items, max_per)
+            return lists_frame(model, users, listing, user_column)
+        options = RatingsOptions(user_column=user_column, item_column=item_column)
+        barred, given = given_tables(exclude_items, options, candidates, events, exclude)
+        wishes = Wishes.of(model, top, barred, only_items, max_per, features)
+        return tables_frame(model, wishes, users, given, options)
+
+    def score_features(self, features: pd.DataFrame) -> Floats:
+        """The scores that follow from exported features, which may have been changed.
+
+        Parameters
+        ----------
+        features : pandas dataframe
+            Rows of what this model's `recommend` gave with ``features=True``.
+
+        Returns
+        -------
+        (n,) array
+            Each row's `score`, up to rounding.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> likes = pd.DataFrame({"user": [1, 1, 2, 2], "item": [7, 8, 8, 9]})
+        >>> model = Recommender().fit(likes)
+        >>> rows = model.recommend(features=True)
+        >>> bool(abs(model.score_features(rows) - rows["score"]).max() < 1e-5)
+        True
+        """
+        scorer = self._model.scorer
+        _, inputs = scorer.signals.list_inputs(self._model.nobody)
+        names = [*(PUBLIC_NAMES[name] for name in inputs.names), "tier", "cutoff"]
+        if lacking := [name for name in names if name not in features.columns]:
+            raise InputError(
+                f"The column {lacking[0]!r} is missing. Pass what this model's recommend gives "
+                "with features=True."
+            )
+        *values, tiers, cutoffs = features[names].to_numpy(np.float32).T
+        own = scorer.lists.score(inputs._replace(values=np.array(values)))
+        return tiered(own, tiers, cutoffs).astype(np.float64)
 
     def recommend_from(
         self,
@@ -432,6 +440,8 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         self, pairs: Any, options: RatingsOptions | None = None, **keywords: Unpack[PairKeywords]
     ) -> Any:
         """Score given items by how much each user would like them. Scores compare within a user.
+
+        If the model has no ratings, these are the scores of ``recommend(candidates=pairs)``.
 
         Parameters
         ----------

@@ -14,7 +14,16 @@ from dlsrank.readers.files.listing import find_files
 from dlsrank.readers.formats.raw import listed, shown
 from dlsrank.readers.options import TableOptions
 from dlsrank.readers.schema.cells import numbers, texts
-from dlsrank.readers.schema.names import COUNTS, TITLE, USUAL, VALUES, first_named, is_known, plain
+from dlsrank.readers.schema.names import (
+    COUNTS,
+    EVENT,
+    TITLE,
+    USUAL,
+    VALUES,
+    first_named,
+    is_known,
+    plain,
+)
 from dlsrank.readers.tables import Source, TableReader, open_table, paths_of
 
 
@@ -150,7 +159,8 @@ def _columns(table: TableReader, site: _Site) -> dict[str, str]:
     if user and len(table.read(text=[user])[0].unique()) > 1:
         raise InputError(f"{table.name} holds the ratings of several users. Keep one person's.")
     if site.scale is None and "rating" not in columns:
-        _check_no_verdicts(table, free)
+        kinds = first_named(free, EVENT) if "item" in columns else None  # the caller weighs them
+        _check_no_verdicts(table, [column for column in free if column != kinds])
     return columns
 
 

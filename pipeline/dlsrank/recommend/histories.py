@@ -128,6 +128,14 @@ class HistoryEncoder(NamedTuple):
         event_times = None if events.times is None else _dated(events.times)
         return Histories(rated, ratings, scores, times, seen, as_links(events), event_times)
 
+    def digests(self, events: "RatingsChunk") -> Array:
+        """A number for each user, which is equal for equal histories."""
+        pairs = events.merged(self.summed)
+        keys = self.item_keys[pairs.items]
+        for column in (pairs.ratings, *([] if pairs.times is None else [pairs.times])):
+            keys = scramble(keys ^ _dated(column).view(np.uint64))
+        return np.diff(np.append(np.uint64(0), keys.cumsum())[pairs.offsets])
+
     def batches(self, events: "RatingsChunk", users: Integers) -> Iterator[tuple[slice, Histories]]:
         """The histories of some of a chunk's `users` in batches, each with its slice of `users`."""
         for start in range(0, len(users), BATCH_USERS):
@@ -149,11 +157,13 @@ class HistoryEncoder(NamedTuple):
         return order
 
 
-def of_one_person(items: Integers, ratings: Floats, scale: RatingScale) -> Histories:
-    """For someone whom the model does not know, and whose items have no order."""
+def of_one_person(
+    items: Integers, ratings: Floats, scale: RatingScale, times: Floats | None = None
+) -> Histories:
+    """For someone whom the model does not know. Any `times` ascend, and else there is no order."""
     gains, scores = scale.gains_and_scores(ratings)
     rated = Links.row(items, gains)
-    return Histories(rated, ratings, scores, None, rated, rated, None, learned=False)
+    return Histories(rated, ratings, scores, times, rated, rated, times, learned=False)
 
 
 def as_links(rows: "RatingsChunk") -> Links:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,23 +13,21 @@ from dlsrank.arrays import Floats, Integers
 from dlsrank.blocks import rebatch
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import compute, hold, shared, task
-from dlsrank.errors import InputError
 from dlsrank.keywords import PairKeywords, with_keywords
 from dlsrank.progress import stage
 from dlsrank.readers.formats.columnar import as_frame
-from dlsrank.readers.formats.raw import listed
-from dlsrank.readers.ratings import RatingsOptions, open_ratings, ratings_table
-from dlsrank.readers.schema.names import same_column
+from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.readers.tables import files_of
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stored import AnyModel, open_model
 from dlsrank.recommend.model.user_events import Group
+from dlsrank.recommend.serving.asking import Question, answered, known_people
+from dlsrank.recommend.serving.given import pair_options
 from dlsrank.recommend.serving.lists import known
 from dlsrank.recommend.serving.scorer import Scorer
 from dlsrank.rows import group_edges
 from dlsrank.sparse.links import Links
 from dlsrank.storage.files import check_output_file, table_writer
-from dlsrank.storage.log_schema import LogSchema
 from dlsrank.storage.paths import Location
 from dlsrank.storage.privacy import as_private_as_inputs
 
@@ -78,7 +77,8 @@ def rerank(
     """
     check_output_file(out, overwrite, files_of(pairs))
     pairs, trained = as_frame(pairs), open_model(model)
-    reader = open_ratings(pairs, pair_options(trained, pairs, options, keywords))
+    (given,) = with_keywords(keywords, options or RatingsOptions())
+    reader = open_ratings(pairs, pair_options(trained, pairs, given))
     if isinstance(model, str | os.PathLike):
         check_shared(model)
     counts = {"rows": 0, "unknown_users": 0, "unknown_items": 0}
@@ -88,57 +88,37 @@ def rerank(
     return counts
 
 
-def pair_options(
-    model: TrainedModel, pairs: Any, options: RatingsOptions | None, keywords: PairKeywords
-) -> RatingsOptions:
-    """Ids come by default from the columns that held them in the model's log.
-
-    Ratings and times are not read, so a row with an empty rating is scored too.
-    """
-    (given,) = with_keywords(keywords, options or RatingsOptions())
-    table, log = ratings_table(pairs, given), model.log.recorded.schema
-    chosen: dict[str, Any] = {f"{role}_column": "none" for role in ("rating", "time", "event")}
-    for role in (role for role in ("user", "item") if role not in given.columns):
-        names = log.columns.get(role, [])
-        found = logged_columns(log, role, table.columns)
-        if found and len(found) == len(names):
-            chosen[f"{role}_column"] = "+".join(found)
-        elif found and role not in table.columns:
-            raise InputError(
-                f"The model has its {role}s from {listed(names)}, and {table.name} has only "
-                f"{listed(found)}. Add the rest, or name a column of full ids with --{role}-column."
-            )
-    return replace(given, **chosen)
-
-
-def logged_columns(log: LogSchema, role: str, columns: list[str]) -> list[str]:
-    """Those of `columns` that had this role in the log. A position holds only in its layout."""
-    names = [n for n in log.columns.get(role, []) if not n.isdecimal() or columns == log.names]
-    return [column for name in names if (column := same_column(columns, name))]
-
-
 def scored_pairs(
     model: TrainedModel, batches: Iterable[pa.RecordBatch], counts: dict[str, int]
 ) -> Iterator[pa.Table]:
     """Score batches of `user` and `item`. `counts` gains the rows, and those with unknown ids."""
-    (scorer,) = hold([shared("scorer", model.scorer)])
+    (scorer,) = hold([shared("scorer", model.scorer)]) if model.is_rated else [None]
     for table in rebatch(batches, _PAIR_ROWS):
         users, items = model.users.of(table["user"]), model.item_codes(table["item"])
         scores, order = np.empty(len(users)), np.argsort(users, kind="stable")
-        if (is_new := users < 0).any():
-            scores[is_new] = model.scorer.rate_for_newcomer(items[is_new])
-        groups = list(model.groups(known(users)))
-        rows = np.split(order, users[order].searchsorted([group.users[0] for group in groups]))[1:]
-        found = compute(
-            task("scores", _scores, group, users[places], items[places], scorer)
-            for group, places in zip(groups, rows, strict=True)
-        )
-        for places, values in zip(rows, found, strict=True):
-            scores[places] = values
+        how = partial(_by_ratings, scorer) if model.is_rated else _by_lists
+        scores[order] = how(model, users[order], items[order])
         counts["rows"] += len(table)
-        counts["unknown_users"] += int(np.count_nonzero(is_new))
+        counts["unknown_users"] += int(np.count_nonzero(users < 0))
         counts["unknown_items"] += int(np.count_nonzero(items >= len(model.catalogue)))
         yield pa.table([table["user"], table["item"], scores], schema=SCORED_PAIRS)
+
+
+def _by_lists(model: TrainedModel, users: Integers, items: Integers) -> Floats:
+    """For rows in order of user. Without ratings, all there is to predict is what users choose."""
+    codes, counts = np.unique(users, return_counts=True)
+    question = Question(model.listing(1), Links.of(counts, items))
+    return answered(model, known_people(model, codes), question)["score"]
+
+
+def _by_ratings(scorer: Any, model: TrainedModel, users: Integers, items: Integers) -> Floats:
+    groups = list(model.groups(known(users)))
+    new, *rows = np.split(np.arange(len(users)), users.searchsorted([g.users[0] for g in groups]))
+    found = compute(
+        task("scores", _scores, group, users[places], items[places], scorer)
+        for group, places in zip(groups, rows, strict=True)
+    )
+    return np.concatenate([model.scorer.rate_for_newcomer(items[new]) if len(new) else [], *found])
 
 
 def _scores(group: Group, users: Integers, items: Integers, scorer: Scorer) -> Floats:

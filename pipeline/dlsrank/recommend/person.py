@@ -1,6 +1,7 @@
 """One person's list, with its reasons. Nothing here imports Dask, so that it answers quickly."""
 
 import os
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
@@ -9,6 +10,7 @@ import numpy as np
 
 from dlsrank.arrays import Booleans
 from dlsrank.errors import InputError
+from dlsrank.frame_kinds import is_frame
 from dlsrank.keywords import TableKeywords, with_keywords
 from dlsrank.progress import say
 from dlsrank.readers.options import TableOptions
@@ -128,7 +130,8 @@ def recommend_from_export(
         The folder that `run` wrote, a saved model, or a fitted `Recommender`.
     source : list of ids, path or dataframe
         A basket of items, a MovieLens, IMDb or Letterboxd export, or a table of items and ratings
-        on the model's scale. Items with no column of ratings are all liked.
+        on the model's scale. Items with no column of ratings are all liked. A table may have times
+        and kinds of event. Without times, a list or a table is taken as oldest first.
     top : int
         The length of the list.
     exclude_items, only_items : list of ids or path, optional
@@ -173,16 +176,56 @@ def recommend_from_export(
         rated = _on_model_scale(model, export, matches.rated, name)
     else:  # with no ratings, every item is liked
         rated = dict.fromkeys(matches.watched, scale.ratings[-1])
-    items, asking = sorted(rated), None
-    if unused := list({*matches.rated, *matches.watched} - rated.keys()):
+    is_table = not export.scale and (is_frame(source) or isinstance(source, str | os.PathLike))
+    history = _visit(model, source, options, export, rated) if is_table else None
+    if history is None:
+        items, times = sorted(rated), None
+        if model.scorer.stats.sequential and not (export.scale or isinstance(source, Set)):
+            items = [item for item in dict.fromkeys(matches.named[::-1]) if item in rated][::-1]
+            times = model.scorer.stats.last_time - np.arange(len(items), dtype=float)[::-1]
+        ratings = np.array([rated[item] for item in items], float)
+        history = of_one_person(np.array(items, np.int32), ratings, scale, times)
+    used = history.rated.items.tolist()
+    if unused := list({*matches.rated, *matches.watched}.difference(used)):
         listing = listing._replace(allowed=listing.allowed.copy())
         listing.allowed[unused] = False
-    if items:
-        ratings = np.array([rated[item] for item in items], float)
-        asking = model.basket_scorer, of_one_person(np.array(items), ratings, scale)
-    entries, unmatched = _entries(model, listing, asking, reasons), matches.unmatched
-    labels = [entry.label for entry in unmatched]
-    return Recommendation(entries, len(items), len(unused), labels, not items, *model.stamp)
+    entries = _entries(model, listing, (model.basket_scorer, history) if used else None, reasons)
+    labels = [entry.label for entry in matches.unmatched]
+    return Recommendation(entries, len(used), len(unused), labels, not used, *model.stamp)
+
+
+def _visit(
+    model: TrainedModel,
+    source: Any,
+    options: TableOptions | None,
+    export: "Export",
+    rated: dict[int, float],
+) -> Histories | None:
+    """A table of item ids with times or kinds, read as the model's log was. Else it is None."""
+    from dlsrank.readers.schema.names import EVENT, USUAL, first_named, same_column
+    from dlsrank.readers.tables import open_table
+
+    logged = model.log.recorded.schema.columns
+
+    def has(role: str, usual: Sequence[str]) -> bool:
+        names = [name for name in logged.get(role, ()) if not name.isdecimal()]
+        return bool(first_named(columns, usual)) or any(same_column(columns, n) for n in names)
+
+    columns = (
+        [*map(str, source.columns)] if is_frame(source) else open_table(source, options).columns
+    )
+    has_kinds = has("event", EVENT)
+    if not (has_kinds or (model.scorer.stats.sequential and has("time", USUAL["time"]))):
+        return None
+    ids = model.items.of([entry.item or "" for entry in export.entries])
+    if not rated.keys() <= {*ids.tolist()}:  # some were found by their titles
+        if has_kinds:
+            raise InputError("A table with kinds of event must name its items by their ids.")
+        return None
+    from dlsrank.recommend.serving.request import one_history
+
+    is_rated = export.ratings and not (export.counts or has_kinds)
+    return one_history(model, open_table(source, options), rated if is_rated else None)
 
 
 def favourites(model: TrainedModel, history: Histories, count: int) -> list[dict[str, Any]]:

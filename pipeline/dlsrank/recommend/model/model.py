@@ -11,7 +11,7 @@ import pyarrow as pa
 from dlsrank import __version__
 from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.ids import Vocabulary
-from dlsrank.recommend.histories import Histories
+from dlsrank.recommend.histories import Histories, of_one_person
 from dlsrank.recommend.model import user_events
 from dlsrank.recommend.model.id_types import IdType, IdTypes
 from dlsrank.recommend.objective import Objective
@@ -25,10 +25,9 @@ from dlsrank.recommend.serving.rules import (
     check_top,
     strictest,
 )
-from dlsrank.recommend.serving.scorer import Scorer, Signals, best_of
+from dlsrank.recommend.serving.scorer import Newcomers, Scorer, Signals, best_of
 from dlsrank.recommend.signals.protocol import Features
-from dlsrank.sparse.links import Links
-from dlsrank.storage.events import latest_time
+from dlsrank.storage.events import RatingsChunk, latest_time
 from dlsrank.storage.log_schema import RELATIVE
 from dlsrank.storage.parts import Part
 from dlsrank.storage.ratings import RatingsStore
@@ -119,6 +118,11 @@ class TrainedModel:
     def _user_keys(self) -> Array:
         return self.log.user_keys()
 
+    @property
+    def is_rated(self) -> bool:
+        """Whether its log holds opinions, and not just counts or clicks."""
+        return not (self.log.summed or self.log.implicit)
+
     def groups(self, users: Integers) -> Iterator[user_events.Group]:
         """The events of distinct user codes, which are in ascending order."""
         return user_events.groups(self.log, self._user_keys, self.trained.users, users)
@@ -160,10 +164,34 @@ class TrainedModel:
         return self.scorer._replace(signals=similarity, lists=SharedRanker.untrained(names))
 
     @cached_property
-    def newcomer_ranking(self) -> Links:
-        """All items, by how many users have and like them."""
+    def newcomer_scorer(self) -> Scorer | Newcomers:
+        """For anyone of whom nothing is known. A live model's ranker has learned from them too."""
+        if (stats := self.scorer.stats).is_live:
+            return self.scorer
         size = len(self.catalogue)
-        return best_of(self.scorer.stats.mean_gains, size, np.ones(size, bool))
+        return Newcomers(self.scorer, best_of(stats.mean_gains, size, np.ones(size, bool)))
+
+    @cached_property
+    def nobody(self) -> Histories:
+        return of_one_person(np.empty(0, np.int32), np.empty(0), self.scorer.stats.encoder.scale)
+
+    def twins(self, events: RatingsChunk, users: Integers) -> Integers:
+        """For each history, a user who has the very same one, or -1. Its own of `users` is first.
+
+        A vast log is not searched. No signal there asks whether it has learned from a history.
+        """
+        if (stats := self.scorer.stats).is_vast:
+            return users
+        wanted, (digests, order) = stats.encoder.digests(events), self._digests
+        found = order.take(digests.searchsorted(wanted, sorter=order), mode="clip")
+        found = np.where((users >= 0) & (digests[users] == wanted), users, found)
+        return np.where(digests[found] == wanted, found, -1)
+
+    @cached_property
+    def _digests(self) -> tuple[Array, Integers]:
+        groups, encoder = self.groups(np.arange(self.log.n_users)), self.scorer.stats.encoder
+        digests = np.concatenate([encoder.digests(group.read()) for group in groups])
+        return digests, np.argsort(digests, kind="stable")
 
     @cached_property
     def users(self) -> Vocabulary:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Floats, Integers
+from dlsrank.arrays import Booleans, Floats, Integers
+from dlsrank.compiled import compiled
 from dlsrank.recommend.signals.protocol import Features, Request
 from dlsrank.sparse.links import Links
 
@@ -62,18 +63,42 @@ def candidates(
 def list_inputs(columns: Sequence[Features], items: Links) -> Inputs:
     """The first guess is the logarithm of the sum that chose the candidates."""
     values, plan = _evaluated(columns, items)
-    compared = values[plan.compared]
-    positive = np.maximum(compared, 0)
-    # The typical value is the mean weighted by the values, so poor candidates hardly move it.
-    counted = positive * items.weights
-    units = items.repeated(1.5 * items.sums(counted) / (items.sums(counted * positive) + 1e-30))
-    positive *= units
-    values[0] = np.log(_FLOOR + plan.shares[plan.compared] / plan.shares.sum() @ positive)
+    _rescale(items.offsets, items.weights, plan.compared, plan.is_kept, plan.parts, values)
+    values[plan.logged] = np.log(values[plan.logged] + _FLOOR)
     for tilt in _tilts(columns):
         values[0] += np.log(tilt[items.items])
-    values[plan.compared[plan.scaled]] = compared[plan.scaled] * units[plan.scaled]
-    values[plan.compared[plan.relative]] = np.log(_FLOOR + positive[plan.relative])
     return Inputs(plan.names, values, plan.direct_weight, plan.activity_row)
+
+
+@compiled
+def _rescale(
+    offsets: Integers,
+    weights: Floats,
+    compared: Integers,
+    is_kept: Booleans,
+    parts: Floats,
+    values: Floats,
+) -> None:
+    """Divide rows by each user's typical value, and sum them into the first row.
+
+    That value is the mean weighted by the values, so poor candidates hardly move it. Not even its
+    rounding depends on the entries of weight 0.
+    """
+    for entry in range(values.shape[1]):
+        values[0, entry] = 0
+    for row in compared:
+        for user in range(len(offsets) - 1):
+            entries = range(np.uint64(offsets[user]), np.uint64(offsets[user + 1]))
+            total = squares = 0.0
+            for entry in entries:
+                counted = np.float64(max(values[row, entry], np.float32(0)) * weights[entry])
+                total, squares = total + counted, squares + counted * counted
+            unit = np.float32(1.5 * total / (squares + 1e-30))
+            least = np.float32(-np.inf if is_kept[1, row] else 0)
+            for entry in entries:
+                scaled = max(values[row, entry] * unit, least)
+                values[0, entry] += parts[row] * max(scaled, np.float32(0))
+                values[row, entry] = values[row, entry] if is_kept[0, row] else scaled
 
 
 def rating_inputs(columns: Sequence[Features], items: Links) -> Inputs:
@@ -88,15 +113,19 @@ def _tilts(columns: Sequence[Features]) -> list[Floats]:
 
 
 class _Plan(NamedTuple):
-    """How to treat each row. `scaled` and `relative` are places among the `compared` rows."""
+    """How to treat each row. `is_kept` has whether its value stays, and whether its sign does.
+
+    The `compared` rows have their `parts` of the first guess. The `logged` ones become logarithms.
+    """
 
     names: list[str]
     shares: Floats
     direct_weight: Floats
     activity_row: int
     compared: Integers
-    scaled: Integers
-    relative: Integers
+    is_kept: Booleans
+    parts: Floats
+    logged: Integers
 
 
 def _evaluated(columns: Sequence[Features], items: Links) -> tuple[Floats, _Plan]:
@@ -115,6 +144,12 @@ def _plan(columns: tuple[tuple[tuple[str, ...], str, float, float, bool], ...]) 
         rows += [(name, form, 0.0, 0.0, False) for name in others]
     names, forms, *numbers = zip(*rows, strict=True)
     shares, direct_weights, activity = np.array(numbers, np.float32)
-    compared = np.flatnonzero((np.array(forms) != "plain") | (shares > 0))
-    kinds = (np.flatnonzero(np.array(forms)[compared] == form) for form in ("scaled", "relative"))
-    return _Plan(list(names), shares, direct_weights, int(activity.argmax()), compared, *kinds)
+    is_plain, is_relative = (np.array(forms) == form for form in ("plain", "relative"))
+    compared, logged = np.flatnonzero(~is_plain | (shares > 0)), [0, *np.flatnonzero(is_relative)]
+    forming = (
+        compared,
+        np.array([is_plain, ~is_relative]),
+        shares / (shares.sum() or 1),
+        np.array(logged),
+    )
+    return _Plan(list(names), shares, direct_weights, int(activity.argmax()), *forming)

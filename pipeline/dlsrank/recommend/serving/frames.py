@@ -2,35 +2,44 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dlsrank.cluster.collections import intact, no_rows, with_columns
-from dlsrank.cluster.tasks import as_task, shared
+from dlsrank.cluster.collections import intact, no_rows, partitions, with_columns
+from dlsrank.cluster.tasks import as_task, shared, task
 from dlsrank.errors import InputError
 from dlsrank.frame_kinds import is_dask_array, is_frame, is_indexed_frame, is_lazy
-from dlsrank.keywords import PairKeywords
-from dlsrank.readers.formats.columnar import as_frame
+from dlsrank.keywords import PairKeywords, with_keywords
+from dlsrank.prepare.partitions import by_user, map_partitions
+from dlsrank.readers.formats.columnar import FrameParser, as_frame
 from dlsrank.readers.formats.raw import listed
-from dlsrank.readers.ratings import RatingsOptions, open_ratings
+from dlsrank.readers.ratings import RatingsOptions, open_ratings, ratings_table
 from dlsrank.readers.schema.names import USUAL, first_named
-from dlsrank.readers.tables import open_table
+from dlsrank.readers.tables import open_table, paths_of
 from dlsrank.recommend.bulk import ranked_lists
 from dlsrank.recommend.model.id_types import column_of, distinct_ids
 from dlsrank.recommend.model.model import TrainedModel
-from dlsrank.recommend.pairs import (
-    SCORED_PAIRS,
+from dlsrank.recommend.pairs import SCORED_PAIRS, scored_pairs
+from dlsrank.recommend.serving.given import (
+    ITEM,
+    NO_ROWS,
+    USER,
+    Reading,
     logged_columns,
+    options_for,
     pair_options,
-    scored_pairs,
+    user_rows,
 )
-from dlsrank.recommend.serving.lists import group_lists, known, list_frame, stacked
+from dlsrank.recommend.serving.lists import FEW_USERS, group_lists, known, list_frame, stacked
+from dlsrank.recommend.serving.request import Wishes, request_frame
 from dlsrank.recommend.serving.rules import Listing
+from dlsrank.storage.log_schema import LogSchema
 
-_FEW_USERS = 256  # whose lists take less time here than in tasks
 # The result's columns while they stand beside the input's own.
 _SCORED = {"__user__": "user", "__item__": "item", "__score__": "score"}
 _DROP = "Drop the rows that lack a user or an item first, as with `dropna`."
@@ -49,12 +58,63 @@ def lists_frame(model: TrainedModel, users: Any, listing: Listing, user_column: 
     return _per_partition(distinct, _lists, model, listing)
 
 
+def tables_frame(
+    model: TrainedModel, wishes: Wishes, users: Any, given: dict[str, Any], options: RatingsOptions
+) -> Any:
+    """For a request with features, or with any `given` candidates, events or exclusions."""
+    has_ids = is_frame(users := users if isinstance(users, pa.Array) else as_frame(users))
+    chosen = options_for(given | ({"users": users} if has_ids else {}), options)
+    tables = {name: _read(model, name, source, chosen[name]) for name, source in given.items()}
+    if users is None and given.keys() <= {"exclude"}:
+        users = pd.Series(model.typed_users, dtype=model.typed_users.dtype)
+    if users is not None:
+        users = _user_series(users, chosen.get("users", options).user_column, model)
+        if not is_lazy(users):
+            asked = distinct_ids(users, model.users, model.typed_users)[0]
+            users = pd.Series(asked, dtype=asked.dtype)
+        tables["users"] = _each(users, partial(user_rows, log=model.log.recorded.schema))
+    if not is_lazy(*tables.values()):
+        return request_frame(model, wishes, tables)
+    import dask.dataframe as dd
+
+    count = max(table.npartitions for table in tables.values() if is_lazy(table))
+    meta = request_frame(model, wishes, {name: no_rows(table) for name, table in tables.items()})
+    with dask.config.set({"dataframe.convert-string": False}):
+        lazy = (t if is_lazy(t) else dd.from_pandas(t, 1, sort=False) for t in tables.values())
+        even = (intact(table).clear_divisions().repartition(npartitions=count) for table in lazy)
+        # As many partitions and the same hash put a user's rows of all tables side by side.
+        cut = [partitions(by_user(table, LogSchema({"user": [USER]}))) for table in even]
+        sent = shared("recommender", (model, wishes))
+        tasks = [task("lists", _of_rows, sent, [*tables], *rows) for rows in zip(*cut, strict=True)]
+        return dd.from_delayed(tasks, meta, prefix="lists", verify_meta=False)
+
+
+def _read(model: TrainedModel, role: str, source: Any, options: RatingsOptions) -> Any:
+    reading = Reading.of(model, role, source, options)
+    if not paths_of(source):
+        return _each(FrameParser(source).frame, reading.of_frame)
+    table = ratings_table(source, options)
+    table.keep_types([name for name in reading.own if name not in reading.schema.needed])
+    nothing = NO_ROWS if role == "events" else NO_ROWS.select([USER, ITEM])
+    return pa.concat_tables([*reading.of_files(table)] or [nothing]).to_pandas()
+
+
+def _each(frame: Any, function: Callable[[Any], pd.DataFrame]) -> Any:
+    return map_partitions("read rows", function, frame, new_index=True)
+
+
+def _of_rows(sent: tuple[TrainedModel, Wishes], names: list[str], *tables: Any) -> pd.DataFrame:
+    with as_task():
+        return request_frame(*sent, dict(zip(names, tables, strict=True)))
+
+
 def scores_frame(
     model: TrainedModel, pairs: Any, given: RatingsOptions | None, keywords: PairKeywords
 ) -> Any:
     """`user`, `item` and `score` for each pair. A dataframe keeps its index and its types."""
     pairs = as_frame(pairs)
-    options = pair_options(model, no_rows(pairs) if is_lazy(pairs) else pairs, given, keywords)
+    (options,) = with_keywords(keywords, given or RatingsOptions())
+    options = pair_options(model, no_rows(pairs) if is_lazy(pairs) else pairs, options)
     if isinstance(pairs, pd.DataFrame):
         return _scores(pairs, model, options)
     if not is_indexed_frame(pairs):
@@ -100,7 +160,7 @@ def _user_series(users: Any, name: str | None, model: TrainedModel) -> Any:
 
 def _lists(users: Any, model: TrainedModel, listing: Listing) -> pd.DataFrame:
     asked, codes = distinct_ids(users, model.users, model.typed_users)
-    if len(wanted := known(codes)) <= _FEW_USERS:
+    if len(wanted := known(codes)) <= FEW_USERS:
         lists = stacked(group_lists(group, model.scorer, listing) for group in model.groups(wanted))
     else:
         lists = stacked(found for _, found in ranked_lists(model, listing, wanted))

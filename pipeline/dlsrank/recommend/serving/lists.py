@@ -20,7 +20,7 @@ from dlsrank.recommend.histories import (
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.user_events import Group
 from dlsrank.recommend.serving.rules import Listing
-from dlsrank.recommend.serving.scorer import Scorer
+from dlsrank.recommend.serving.scorer import Newcomers, Scorer
 from dlsrank.sparse.links import Links
 from dlsrank.storage.events import RatingsChunk
 
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 # Takes some users, a length and the allowed items, and gives their lists, best first.
 Recommend: TypeAlias = Callable[[Histories, int, Booleans], Links]
 
+FEW_USERS = 256  # whose lists take less time at once than in tasks
 _NO_LISTS = Links.identity(0)
 
 
@@ -61,11 +62,15 @@ class ListBatch:
         """The histories that lists are made from."""
         return _without_lone_dislikes(self.histories, self.listing.neutral)
 
-    def lists(self, recommend: Recommend) -> Links:
+    def lists(self, recommend: Callable[..., Links], excluded: Links | None = None) -> Links:
+        """`recommend` is a `Recommend`. If any items are `excluded`, it takes those too."""
+
         def ask(rows: Integers, top: int, allowed: Booleans) -> Links:
             is_whole = len(rows) == self.events.n_users
             batch = self if is_whole else replace(self, events=self.events.of_users(rows))
-            return recommend(batch.queries, top, allowed)
+            return recommend(
+                batch.queries, top, allowed, *[excluded.rows(rows)] if excluded else ()
+            )
 
         return self.listing.lists(ask, self.events.n_users)
 
@@ -75,7 +80,7 @@ def group_lists(group: Group, scorer: Scorer, listing: Listing) -> Links:
     return stacked(batch.lists(scorer.recommend) for batch in batches)
 
 
-def person_list(scorer: Scorer, history: Histories, listing: Listing) -> Links:
+def person_list(scorer: Scorer | Newcomers, history: Histories, listing: Listing) -> Links:
     history = _without_lone_dislikes(history, listing.neutral)
     return listing.lists(lambda _, top, allowed: scorer.recommend(history, top, allowed), 1)
 
@@ -89,17 +94,7 @@ def _without_lone_dislikes(users: Histories, neutral: float) -> Histories:
 
 def fallback_list(model: TrainedModel, listing: Listing) -> Links:
     """The list for anyone of whom nothing is known."""
-    if (stats := model.scorer.stats).is_live:  # its ranker has learned from visitors too
-        nobody = of_one_person(np.empty(0, np.int32), np.empty(0), stats.encoder.scale)
-        return person_list(model.scorer, nobody, listing)
-    ranking = model.newcomer_ranking
-
-    def ask(_: Integers, top: int, allowed: Booleans) -> Links:
-        kept = np.flatnonzero(allowed[ranking.items[: 8 * top]])
-        kept = (kept if len(kept) >= top else np.flatnonzero(allowed[ranking.items]))[:top]
-        return Links.row(ranking.items[kept], ranking.weights[kept])
-
-    return listing.lists(ask, 1)
+    return person_list(model.newcomer_scorer, model.nobody, listing)
 
 
 def similar_lists(scorer: Scorer, items: Integers, listing: Listing) -> Links:

@@ -33,11 +33,15 @@ _NUMERALS = {"1": "i|one", "2": "ii|two", "3": "iii|three", "4": "iv|four", "5":
 
 
 class Matches(NamedTuple):
-    """Items are rows of the catalogue. `watched` are those named, but given no clear rating."""
+    """Items are rows of the catalogue. `watched` are those named, but given no clear rating.
+
+    `named` has all that were matched, in the order of the entries and with any repeats.
+    """
 
     rated: dict[int, float]
     watched: list[int]
     unmatched: list[Entry]
+    named: list[int]
 
 
 _Distance = tuple[int, float]  # how far off a title and its year are
@@ -94,9 +98,10 @@ def _by_id(
     ]
     found = list(zip(items.of(texts).tolist(), entries, strict=True))
     rated = {row: entry.rating for row, entry in found if row >= 0 and entry.rating is not None}
-    watched = sorted({row for row, _ in found if row >= 0} - rated.keys())
+    named = [row for row, _ in found if row >= 0]
+    watched = sorted(set(named) - rated.keys())
     unmatched = [entry for row, entry in found if row < 0]
-    return Export("plain", None, entries), Matches(rated, watched, unmatched)
+    return Export("plain", None, entries), Matches(rated, watched, unmatched, named)
 
 
 def match_export(export: Export, catalogue: pa.Table) -> Matches:
@@ -115,7 +120,7 @@ def match_export(export: Export, catalogue: pa.Table) -> Matches:
         elif entry.rating is not None:
             rated[row] = entry.rating
     watched = sorted(row for row in claims if row is not None and row not in rated)
-    return Matches(rated, watched, unmatched)
+    return Matches(rated, watched, unmatched, [row for _, (row, _) in found if row is not None])
 
 
 def _differ(one: Entry, other: Entry) -> bool:

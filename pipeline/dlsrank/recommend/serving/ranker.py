@@ -63,8 +63,8 @@ class SharedRanker:
             shortfall = np.maximum(self.least_activity - values[inputs.activity_row], 0)
             corrections = self._basis.apply(points := self.points(features.T), self.coefficients)
             if self.linear is not None:
-                corrections += points @ self.linear.astype(np.float32)
-            scores += np.exp(-2 * shortfall) * corrections + inputs.direct_weight @ values
+                corrections += _weighed(self.linear, points.T)
+            scores += np.exp(-2 * shortfall) * corrections + _weighed(inputs.direct_weight, values)
         return scores
 
     def _as_trained(self, inputs: Inputs) -> Floats:
@@ -78,3 +78,8 @@ class SharedRanker:
     @cached_property
     def _basis(self) -> Basis:
         return Basis(self.kernel, self.centers, np.float32)
+
+
+def _weighed(weights: Floats, rows: Floats) -> Floats:
+    """Their product. BLAS would round equal columns differently, and so break ties by chance."""
+    return np.asarray(np.einsum("i,ij", weights.astype(np.float32, copy=False), rows))

@@ -18,7 +18,7 @@ from dlsrank.recommend.serving.candidates import (
     list_inputs,
     rating_inputs,
 )
-from dlsrank.recommend.serving.order import Order, Scored, held
+from dlsrank.recommend.serving.order import Order, Scored, Tier, held, tiered
 from dlsrank.recommend.serving.ranker import SharedRanker
 from dlsrank.recommend.signals.protocol import Features, ItemStats, Signal
 from dlsrank.sparse.links import Links
@@ -153,6 +153,37 @@ class Scorer(NamedTuple):
         size, added = len(user.ratings), self.contributions(user, items).T.ravel()
         rows = Links.of(np.full(len(items), size), np.tile(np.arange(size), len(items)), added)
         return rows.where(added > 0).highest(count, np.ones(size, bool))
+
+
+class Newcomers(NamedTuple):
+    """Stands in for the `scorer` of a model that is not live, for users of whom nothing is known.
+
+    `ranking` has all items, by how many users have and like them.
+    """
+
+    scorer: Scorer
+    ranking: Links
+
+    def recommend(
+        self, users: Histories, top: int, allowed: Booleans, excluded: Links | None = None
+    ) -> Links:
+        _, items, scores = self.ranking
+        depth = top + (excluded.counts.max(initial=0) if excluded else 0)
+        kept = np.flatnonzero(allowed[items[: 8 * depth]])
+        kept = (kept if len(kept) >= depth else np.flatnonzero(allowed[items]))[:depth]
+        lists = Links.row(items[kept], scores[kept]).rows(np.zeros(users.n_users, int))
+        if excluded:
+            lists = lists.where(~held(excluded, lists, self.scorer.stats.size))
+        return lists.where(lists.places < top)
+
+    def score(self, users: Histories, items: Links, allowed: Booleans, features: bool) -> Scored:
+        found, gains = self.scorer.score(users, items, allowed, features), self.ranking.weights
+        tiers = np.where(found.tiers < Tier.SEEN, np.int8(Tier.USUAL), found.tiers)
+        own, cutoffs = self.scorer.stats.mean_gains[items.items], np.full(len(tiers), gains[-1])
+        ties = np.zeros(self.scorer.stats.size, np.int32)
+        ties[self.ranking.items] = np.arange(len(gains))
+        scores = tiered(own, tiers, cutoffs)
+        return Scored(scores, ties[items.items], tiers, cutoffs, own, found.features)
 
 
 def best_of(scores: Floats, top: int, allowed: Booleans) -> Links:
