@@ -77,6 +77,31 @@ def test_ratings_commands(remote, cli, bucket):
     assert paths.children(f"{bucket}/scratch") == []
 
 
+def test_a_backtest_gives_the_tables_that_it_gives_on_a_disk(remote, bucket, tmp_path):
+    random = np.random.default_rng(0)
+    log = pd.DataFrame(
+        random.integers([12, 30, 5], size=(150, 3)), columns=["user", "item", "time"]
+    )
+    log.assign(time=pd.to_datetime(19_000 + log.time, unit="D")).to_csv(
+        source := f"{bucket}/events.csv", index=False
+    )
+    remote(
+        "backtest",
+        source,
+        "--out",
+        f"{bucket}/replay",
+        "--every",
+        "1d",
+        "--periods",
+        2,
+        "--features",
+    )
+    dlsrank.backtest(source, tmp_path, every="1d", periods=2, features=True)
+    for name in "lists.parquet", "features.parquet":
+        tables = (pd.read_parquet(f"{out}/{name}") for out in (f"{bucket}/replay", tmp_path))
+        pd.testing.assert_frame_equal(*tables)
+
+
 def test_a_path_that_workers_cannot_see_is_named_before_the_work(cli, address):
     private = "memory://private"  # it exists in this process alone
     cli("synth", "table", "--rows", 100, "--out", f"{private}/t.zarr")
