@@ -19,7 +19,6 @@ from dlsrank.datasets.log import builder
 from dlsrank.datasets.log.sources import (
     KnownRatings,
     Spread,
-    event_dataset,
     store_in,
     stored_ratings,
 )
@@ -29,7 +28,7 @@ from dlsrank.readers import catalogue
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.readers.ratings import RatingsReader, open_ratings
 from dlsrank.storage.events import RatingsChunk, undated_first
-from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.ratings import RatingsStore, StoredChunk
 from dlsrank.storage.workspace import Workspace
 
 _Titles: TypeAlias = dict[int, pa.Table]  # by period, with -1 for all that came earlier
@@ -109,8 +108,8 @@ class DatedLog:
 
         The same pass takes a `summary` of each chunk of the whole log, which the tasks give.
         """
-        how, each = (self.whole, start, Handover(folder), summary), range(self.whole.n_chunks)
-        both = event_dataset(self.whole).tasks("active users", _active, *how, each=each)
+        chunks, how = map(self.whole.at, range(self.whole.n_chunks)), (Handover(folder), summary)
+        both = [task("active users", _active, chunk, start, *how) for chunk in chunks]
         held = hold(task("active users", getitem, pair, side) for pair in both for side in (0, 1))
         return Dataset.from_chunks(Chunk(load, 0) for load in held[::2]), held[1::2]
 
@@ -179,16 +178,14 @@ class _Past(Filters):
 
 
 def _active(
-    chunk: Dataset[RatingsChunk],
-    index: int,
-    log: RatingsStore,
+    chunk: StoredChunk,
     start: float,
     handover: Handover,
     summary: Callable[[RatingsChunk], Any],
 ) -> tuple[Callable[[], Active], Any]:
-    events = next(chunk.blocks())
+    events = chunk.events()
     users = events.first_user + np.arange(events.n_users)
-    active = Active(users, log.user_ids(index), events).between(start, np.inf)
+    active = Active(users, chunk.user_ids(), events).between(start, np.inf)
     return handover(active), summary(events)
 
 
