@@ -1,3 +1,5 @@
+from collections import namedtuple
+
 import pyarrow as pa
 import pytest
 
@@ -32,7 +34,8 @@ CATALOGUE = pa.table(
 
 
 def matched(*entries, scale=(0.5, 5), catalogue=CATALOGUE):
-    return match_export(Export("site", scale, list(entries)), catalogue)[:3]
+    found = match_export(Export("site", scale, list(entries)), catalogue)
+    return namedtuple("Found", found._fields[:3])(*found[:3])
 
 
 @pytest.mark.parametrize(
