@@ -22,7 +22,7 @@ LEAST_USERS, EVENTS_PER_ITEM, COVER = 10, 100, 0.97
 RIDGE, DIAGONAL_SHARE = 2.5, 0.35  # the first times the root of a cell's mean diagonal
 KEPT = 32, 128  # a regression keeps a weight for each user of its item, within these bounds
 MOST_LINKS = 160  # the regressions that one item stays in, which bounds the cost of scoring
-_NEIGHBOURS = 48
+_NEIGHBOURS = 16
 _CELLS_PER_TASK = 32
 _LEAST_TASKS = 16  # fewer blocks than this sum their shards in parts
 
