@@ -33,6 +33,7 @@ from dlsrank.progress import say
 from dlsrank.readers.formats.columnar import as_frame
 from dlsrank.readers.ratings import RatingsOptions
 from dlsrank.readers.schema.names import VALUES, first_named
+from dlsrank.recommend.audience import audience_frame
 from dlsrank.recommend.fitting.defaults import checked_objective
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stock import Stock
@@ -370,6 +371,23 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
             only_items=only_items,
             max_per=max_per,
         )
+
+    def audience(self, items: Any, top: int = 100) -> pd.DataFrame:
+        """The users most likely to want each item. Only with `include_seen` may they have had it.
+
+        Parameters
+        ----------
+        items : id, list or series
+            Items that the model knows, and that its rules allow.
+        top : int
+            The size of each audience.
+
+        Returns
+        -------
+        pandas dataframe
+            `item`, `user`, `rank` from 1, and `score`, as from `dlsrank.audience`.
+        """
+        return audience_frame(self._model, items, top)
 
     @as_private_as_inputs
     def update(
