@@ -19,8 +19,8 @@ from dlsrank.recommend.signals.recency import Recency
 from dlsrank.storage.events import RatingsChunk, undated_first
 from dlsrank.storage.log_schema import RELATIVE
 
-SHARE = 0.1  # of the log: the longest window, and the period of a model that is not live
-STEPS = 28  # in a window, which is at most as many periods long
+SHARE = 0.1  # of the log: a window, and the period of a model that is not live
+STEPS = 28  # in a window, which is from one period to this many long
 WINDOWS = 3  # the last ones are held out, each in turn
 _OLDEST = 16 * STEPS
 _HALF_LIVES = np.array([1, 8]) * STEPS
@@ -43,8 +43,8 @@ class Activity(NamedTuple):
         is_dated = stats.timed and model.log.recorded.schema.times.unit != RELATIVE
         if not (stats.is_live or (is_dated and stats.last_time > stats.first_time)):
             return cls(model.least_liked, None)
-        longest = STEPS * (stats.objective.every or np.inf)
-        return cls(model.least_liked, min(longest, SHARE * stats.duration))
+        period = stats.objective.every or SHARE * stats.duration
+        return cls(model.least_liked, min(max(SHARE * stats.duration, period), STEPS * period))
 
     def expected(self, events: RatingsChunk, stats: ItemStats) -> Floats:
         """The logarithm of each user's number of liked items in the next period."""
