@@ -4,6 +4,7 @@ import gc
 import os
 import threading
 import time
+from types import SimpleNamespace
 
 import dask
 import dask.array as da
@@ -134,6 +135,33 @@ def test_a_worker_that_joins_late_is_checked(private, tmp_path, package, cause):
         pytest.raises(InputError, match=f"The worker tcp://.* {cause}"),
     ):
         compute([task("work", abs, -3)])
+
+
+def test_a_worker_that_cannot_be_reached_is_not_blamed_for_a_path(private, tmp_path):
+    """The scheduler goes on listing a worker for a while after it is cut off."""
+    grow(private, 2)
+    check_shared(tmp_path)
+    worker, pool = private.cluster.workers[0], private.cluster.scheduler.rpc
+    private.sync(_cut_off, worker, pool)
+    check_shared(tmp_path)
+    assert len(private.nthreads()) == 2
+
+
+async def _cut_off(worker, pool):
+    worker.listener.stop()
+    pool.remove(worker.address)
+    pool.timeout = 0.1
+
+
+def test_a_worker_near_its_limit_returns_what_its_tasks_have_freed(private, monkeypatch):
+    threads = []
+    pool = SimpleNamespace(release_unused=lambda: threads.append(threading.get_ident()))
+    monkeypatch.setattr("pyarrow.default_memory_pool", lambda: pool)
+    grow(private, 1)
+    (thread,), worker = compute([task("work", threading.get_ident)]), private.cluster.workers[0]
+    used = 0.59 * worker.memory_manager.memory_limit
+    monkeypatch.setattr(worker.monitor, "get_process_memory", lambda: int(used))
+    wait_until(lambda: thread in threads)
 
 
 def test_a_removed_folder_is_not_held_against_a_late_worker(private, tmp_path):

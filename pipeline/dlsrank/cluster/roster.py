@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary, proxy
 
 from dlsrank import __version__
 from dlsrank.cluster.watch import gather
+from dlsrank.cluster.worker_setup import trim_plugin
 from dlsrank.errors import InputError
 from dlsrank.storage import paths
 from dlsrank.storage.paths import Location
@@ -34,6 +35,7 @@ class Roster:
         self._admitted: set[str] = set()
         self._existed: dict[str, bool] = {}  # whether each shared path existed when it was shared
         self._arrivals = _arrivals(client)
+        client.register_plugin(trim_plugin())
 
     def workers(self) -> list[str]:
         """The current workers' addresses. If there are none, wait for one."""
@@ -79,7 +81,7 @@ class Roster:
                 probe = f"{path}.probe-{uuid.uuid4().hex[:8]}"
                 stack.callback(paths.remove, probe)
                 paths.write_bytes(probe, b"")
-            answers = self._ask(workers, paths.exists, probe)
+            answers = self._ask(workers, _sees, probe)
         for worker, answer in answers.items():
             if answer is not True:
                 self._existed.clear()  # this job ends, and the next may use other paths
@@ -92,13 +94,18 @@ class Roster:
         return exists
 
     def _ask(self, workers: list[str], function: Any, argument: str) -> dict[str, Any]:
-        """Each worker's answer or exception, leaving out workers that have just died."""
-        from distributed.comm import CommClosedError
-
+        """Each worker's answer or exception, leaving out those that are dead or cut off."""
         answers = self._client.run(function, argument, workers=workers, on_error="return")
-        gone = (CommClosedError, ConnectionError, TimeoutError)
         alive = self._client.nthreads()
-        return {w: a for w, a in answers.items() if w in alive and not isinstance(a, gone)}
+        return {w: a for w, a in answers.items() if w in alive and not isinstance(a, OSError)}
+
+
+def _sees(path: str) -> bool | str:
+    """The path's own error comes as text, since any `OSError` is taken for the connection's."""
+    try:
+        return paths.exists(path)
+    except OSError as error:
+        return str(error)
 
 
 def _arrivals(client: Any) -> list[Any]:
