@@ -199,6 +199,8 @@ def test_unreadable_times_matter_to_a_matrix_only_where_pairs_repeat(events):
 def test_negatives_are_lazy_and_new_to_their_user(frame, events, no_compute):
     with no_compute():
         pairs = prepare.negatives(frame, per_positive=2, seed=1)
+    if hasattr(frame, "npartitions"):  # so that a partition of the result is no larger
+        assert pairs.npartitions == 3 * frame.npartitions
     pairs = local(pairs)
     assert [kind.name for kind in pairs.dtypes[:2]] == [frame[name].dtype.name for name in PAIR]
     assert rows_of(pairs) == rows_of(prepare.negatives(events, per_positive=2, seed=1))

@@ -40,12 +40,13 @@ def map_partitions(
     return intact(frame).map_partitions(function, *others, meta=meta, token=name, **how)
 
 
-def by_user(frame: Any, schema: LogSchema) -> Any:
+def by_user(frame: Any, schema: LogSchema, growth: int = 1) -> Any:
     """The frame with all of a user's rows in one partition, in the order in which they came.
 
-    `Dataset.shuffle` computes at once, so this lazy step uses Dask's own shuffle.
+    A step that makes `growth` rows of each gets that many times the partitions, so that its own
+    are no larger than the frame's. `Dataset.shuffle` computes at once, so this uses Dask's shuffle.
     """
-    if not is_lazy(frame := intact(frame)) or frame.npartitions == 1:
+    if not is_lazy(frame := intact(frame)) or frame.npartitions * growth == 1:
         return frame
     meta = no_rows(frame)
     keyed = frame.map_partitions(
@@ -54,7 +55,7 @@ def by_user(frame: Any, schema: LogSchema) -> Any:
     restored = partial(_restored, dict(meta.select_dtypes("category").dtypes))
     # On a cluster Dask's default buffers up to 1 GiB per worker, whereas tasks' results can spill.
     method = dask.config.get("dataframe.shuffle.method", None) or (active_client() and "tasks")
-    shuffled = keyed.shuffle(on=_KEY, shuffle_method=method)
+    shuffled = keyed.shuffle(on=_KEY, npartitions=frame.npartitions * growth, shuffle_method=method)
     return map_partitions("restore order", restored, shuffled, meta=meta)
 
 

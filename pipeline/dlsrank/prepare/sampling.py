@@ -21,6 +21,8 @@ from dlsrank.storage.events import CodedRatings
 from dlsrank.storage.log_schema import LogSchema
 from dlsrank.storage.privacy import as_private_as_inputs
 
+_MOST_GROWTH = 32  # in partitions, each of which costs a task for every partition of the input
+
 
 @as_private_as_inputs
 def negatives(
@@ -75,7 +77,8 @@ def negatives(
     else:
         catalogue = items(rows)
     draw = partial(_with_negatives, int(per_positive), int(seed), not is_lazy(rows), meta)
-    inputs = by_user(rows, log.named), catalogue, log.lazy_schema(rows)
+    growth = min(1 + int(per_positive), _MOST_GROWTH)
+    inputs = by_user(rows, log.named, growth), catalogue, log.lazy_schema(rows)
     return cast(Frame, map_partitions("draw negatives", draw, *inputs, meta=meta, new_index=True))
 
 
