@@ -2,15 +2,19 @@
 
 import logging
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client
+from dask.utils import key_split
+from distributed import Client, get_task_stream
 
 import dlsrank
 from dlsrank import Ranker
+from dlsrank.cluster import outputs, placement
 from dlsrank.errors import InputError
+from dlsrank.readers.files import limits
 from dlsrank.storage import paths
 from dlsrank.storage.folders import output_folder
 from dlsrank.storage.store import create_store, open_store
@@ -56,6 +60,35 @@ def test_table_commands(remote, cli, bucket, tmp_path):
     assert remote("fit", table, "--loss", "logistic", *settings, "--out", f"{bucket}/pairs.zarr")[
         "converged"
     ]
+
+
+def test_workers_fetch_a_table_once_for_all_rounds(address, bucket, monkeypatch, tmp_path):
+    monkeypatch.setattr(placement, "MEMORY_BYTES", 1000)
+    dlsrank.synth_table(table := f"{bucket}/rounds.zarr", rows=200, features=3)
+    settings = {"centers": 5, "kernel": "matern", "bandwidth": 2, "regularization": 1, "tol": 0.5}
+    for loss, fetching in ("squared", "read chunks"), ("logistic", "read items"):
+        fit = partial(dlsrank.fit, table, loss=loss, machines=2, overwrite=True, **settings)
+        alone = fit(tmp_path / "model")
+        with Client(address), get_task_stream() as stream:
+            together = fit(f"{bucket}/rounds-model")
+        assert fetching in {key_split(task["key"]) for task in stream.data}
+        np.testing.assert_allclose(together.coefficients, alone.coefficients, rtol=1e-6)
+
+
+def test_workers_read_score_and_write_a_large_table(address, bucket, monkeypatch, tmp_path):
+    monkeypatch.setattr(limits, "PARTITION_ROWS", 40)
+    monkeypatch.setattr(outputs, "FILE_ROWS", 50)
+    rows = pd.DataFrame({"x": np.arange(100.0) % 7, "name": [f"r{n}" for n in range(100)]})
+    rows = rows.assign(day=pd.date_range("2020-01-01", periods=100), label=rows.x**2)
+    model = dlsrank.fit(rows, tmp_path / "model", label="label", id="name")
+    dlsrank.predict(model, rows, tmp_path / "scores.parquet")
+    source, out = f"{bucket}/rows.parquet", f"{bucket}/scored.parquet"
+    rows.to_parquet(source, row_group_size=40)
+    with Client(address):
+        assert dlsrank.predict(model, source, out) == 100
+    assert len(paths.children(out)) == 3
+    pd.testing.assert_frame_equal(*map(pd.read_parquet, (out, tmp_path / "scores.parquet")))
+    assert dlsrank.evaluate(out)["misranking"] == 0
 
 
 def test_ratings_commands(remote, cli, bucket):

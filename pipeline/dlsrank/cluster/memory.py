@@ -1,6 +1,7 @@
 """Whether some work fits in this process's memory, and in each worker's."""
 
 import math
+from collections.abc import Sequence
 
 from dlsrank.cluster.tasks import active_client
 from dlsrank.errors import InputError
@@ -30,6 +31,13 @@ def fits_a_worker(size: float) -> bool:
     return _fits(size, worker_limit())
 
 
+def workers_can_keep(sizes: Sequence[float]) -> bool:
+    """Whether partitions of these sizes can stay in a cluster's memory, and leave as much free."""
+    if not (limits := _worker_limits()) or math.inf in limits:
+        return False
+    return _fits(2 * max(sum(sizes) / len(limits), *sizes), min(limits))
+
+
 def process_limit() -> float:
     """The machine's memory, or a container's. The import is slow, so small work does not ask."""
     from distributed.system import MEMORY_LIMIT
@@ -39,9 +47,13 @@ def process_limit() -> float:
 
 def worker_limit() -> float:
     """The smallest worker's limit. There is none on threads, or while a cluster has no workers."""
+    return min(_worker_limits(), default=math.inf)
+
+
+def _worker_limits() -> list[float]:
     client = active_client()
     workers = client.scheduler_info(n_workers=-1).get("workers", {}) if client else {}
-    return min((w["memory_limit"] or math.inf for w in workers.values()), default=math.inf)
+    return [worker["memory_limit"] or math.inf for worker in workers.values()]
 
 
 def _limit_for(size: float) -> float:

@@ -1,11 +1,14 @@
 """Whether data is kept in memory, and whether tasks run here or on the workers.
 
-What is kept depends on sizes alone, and never on the workers, so that results do not either.
+Whatever could change a result depends on sizes alone, and never on the workers.
 """
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
+from dlsrank.cluster.memory import workers_can_keep
 from dlsrank.cluster.tasks import active_client, in_line
+from dlsrank.urls import is_local
 
 MEMORY_BYTES = 2**27  # rows up to this size stay in memory; larger ones are spilled or read again
 
@@ -17,6 +20,12 @@ def stays_in_memory(size: float) -> bool:
 def worth_caching(size: float) -> bool:
     """For values that every round would compute again. They get twice the room of rows."""
     return stays_in_memory(size / 2)
+
+
+def fetched_once(url: str | None, rows: Sequence[int], width: int) -> bool:
+    """Whether workers keep these partitions, which an object store would send for every round."""
+    is_remote = url is not None and not is_local(url)
+    return is_remote and workers_can_keep([8 * width * count for count in rows])
 
 
 def placed(*, parallel: bool = True, worth_sending: bool = True) -> AbstractContextManager[None]:

@@ -19,7 +19,7 @@ from dlsrank.blocks import rebatch
 from dlsrank.cluster.blas import one_blas_thread
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.memory import fits_a_worker
-from dlsrank.cluster.placement import worth_caching
+from dlsrank.cluster.placement import fetched_once, worth_caching
 from dlsrank.cluster.tasks import hold, shared
 from dlsrank.datasets.table import Table, in_slices, split_among
 from dlsrank.fields import join_rows
@@ -199,7 +199,8 @@ class ItemMachines:
         self._points = rows.flat_map(
             in_slices, partial(_prepared, encode, basis), chunk_rows(width)
         )
-        if worth_caching(size := 8 * table.size * width) and fits_a_worker(2 * size):
+        is_small = worth_caching(size := 8 * table.size * width) and fits_a_worker(2 * size)
+        if is_small or fetched_once(table.url, rows.sizes, width):
             self._points = self._points.persist("read items")
         self.count, self.patience = len(rows.partitions), len(whitening) ** 2 / (10 * table.size)
 

@@ -10,7 +10,7 @@ import numpy as np
 from dlsrank.arrays import Floats
 from dlsrank.cluster.dataset import Dataset
 from dlsrank.cluster.memory import fits_a_worker
-from dlsrank.cluster.placement import placed, stays_in_memory
+from dlsrank.cluster.placement import fetched_once, placed, stays_in_memory
 from dlsrank.cluster.tasks import hold, identity, shared
 from dlsrank.datasets.table import Table, in_slices, split_among
 from dlsrank.kernels import Basis, DistanceKernel, Kernel
@@ -43,8 +43,9 @@ class StreamingMachines:
     ) -> None:
         """`width` is that of the prepared rows."""
         self.meter, self._merge = meter, partial(merge, grouped=table.grouped)
-        raw, in_memory = split_among(table.rows, count), not table.rows.in_files
-        keep = stays_in_memory(8 * width * table.size) or (in_memory and width <= 2 * table.width)
+        raw, kept_width = split_among(table.rows, count), min(width, 2 * table.width)
+        in_memory = not raw.in_files or fetched_once(table.url, raw.sizes, kept_width)
+        keep = stays_in_memory(8 * width * table.size) or (in_memory and width == kept_width)
         if in_memory and not keep:
             raw = raw.persist("send chunks")
         self._rows = raw.flat_map(in_slices, prepare, chunk_rows(width))
