@@ -80,8 +80,8 @@ def jobs(arguments, folder):
         "ratings": partial(write_log, events=events),
         "clicks": partial(write_log, events=events // 2, rated=False),
         "more-ratings": partial(write_log, events=5 * events),
-        "table.parquet": partial(dlsrank.synth_table, rows=events),
-        "groups.parquet": partial(dlsrank.synth_table, rows=events, group_size=20),
+        "table": partial(_write_table, rows=events),
+        "groups": partial(_write_table, rows=events, group_size=5),
     }
     fit = partial(dlsrank.fit, label="label", id="id", overwrite=True)
     evaluate = partial(dlsrank.evaluate, label="label", score="x1")
@@ -89,14 +89,14 @@ def jobs(arguments, folder):
         "run": ("ratings", run),
         "ingest": ("more-ratings", partial(dlsrank.ingest, out=f"{out}/log.zarr", **READING)),
         "backtest": ("clicks", partial(dlsrank.backtest, out=f"{out}/backtest", periods=2)),
-        "fit": ("table.parquet", partial(fit, out=f"{out}/model")),
-        "fit --group": ("groups.parquet", partial(fit, out=f"{out}/grouped", group="group")),
+        "fit": ("table", partial(fit, out=f"{out}/model")),
+        "fit --group": ("groups", partial(fit, out=f"{out}/grouped", group="group")),
         "predict": (
-            "table.parquet",
+            "table",
             partial(dlsrank.predict, f"{out}/model", out=f"{out}.parquet"),
         ),
-        "evaluate": ("table.parquet", evaluate),
-        "evaluate --group": ("groups.parquet", partial(evaluate, group="group")),
+        "evaluate": ("table", evaluate),
+        "evaluate --group": ("groups", partial(evaluate, group="group")),
     } | {f"prepare.{step}": ("more-ratings", partial(_prepared, step, out)) for step in _STEPS}
     with open_hosts(4, arguments.memory_limit or "2GB") as hosts:
         urls = {}
@@ -111,6 +111,12 @@ def jobs(arguments, folder):
     sizes = "of input", "read from the store", "written to it", "between workers", "into the caller"
     gains = (f"Simulated speed-up on {cores} cores" for cores in CORES)
     print_table(["", *(f"MB {size}" for size in sizes), "Seconds", "Tasks", *gains], rows)
+
+
+def _write_table(folder, rows, **options):
+    """In four files, since moto copies a whole file for each range of it. A group is in all."""
+    for seed in range(4):
+        dlsrank.synth_table(f"{folder}/part-{seed}.parquet", rows // 4, seed=seed, **options)
 
 
 _STEPS = {
@@ -324,7 +330,7 @@ def _chosen(named, only):
 
 
 def _size(path):
-    return sum(file.stat().st_size for file in list(Path(path).glob("*")) or [Path(path)])
+    return sum(file.stat().st_size for file in Path(path).iterdir())
 
 
 def _mb(*sizes):

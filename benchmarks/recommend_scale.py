@@ -1,4 +1,4 @@
-"""The speed and memory of `run`: on more workers, beside a release, and on awkward shapes.
+"""The speed and memory of `run`: on more workers, and beside a release.
 
 python benchmarks/recommend_scale.py [WORK ...] [--rows 25000000] [--csv FILE]
                                      [--small RATINGS --release PIPELINE]
@@ -15,7 +15,6 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from harness import dlsrank, measure, print_table
 
@@ -62,32 +61,7 @@ def small(arguments, folder):
     yield "Compiling, in the first run", compiling, "The release", their_compiling.seconds, 1.0
 
 
-def shapes(_, folder):
-    random = np.random.default_rng(0)
-
-    def popular(items, size):
-        return (items * random.random(size) ** 3).astype(int)
-
-    logs = {
-        "One user with 200,000 of 1M events": (
-            np.append(np.zeros(200_000, int), random.integers(1, 30_000, 800_000)),
-            np.append(np.arange(200_000), popular(200_000, 800_000)),
-        ),
-        "2M events on 700,000 items": (
-            random.integers(100_000, size=2_000_000),
-            np.append(np.arange(700_000), popular(700_000, 1_300_000)),
-        ),
-    }
-    for name, (users, items) in logs.items():
-        values = {"rating": random.integers(1, 6, len(users))}
-        values["time"] = 1_600_000_000 + random.integers(10**8, size=len(users))
-        pd.DataFrame({"user": users, "item": items, **values}).to_parquet(f"{folder}/log.parquet")
-        job = "--workers", WORKERS, "--memory-limit", "1GB", "--overwrite"
-        ours = dlsrank("run", f"{folder}/log.parquet", "--out", f"{folder}/shape", *job)
-        yield f"{name}, on workers of 1 GB", ours, "", np.nan, np.inf
-
-
-WORKS = {work.__name__: work for work in (workers, cold, small, shapes)}
+WORKS = {work.__name__: work for work in (workers, cold, small)}
 
 
 def main():
