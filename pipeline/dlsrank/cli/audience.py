@@ -33,9 +33,7 @@ def audience(
             counts = dlsrank.audience(
                 results, item or None, top, items=items, out=out, overwrite=job.overwrite
             )
-        job.report(
-            {"out": out, **counts}, f"Wrote audiences of {counts['items']:,} items to {out}."
-        )
+        job.report({"out": out, **counts}, f"Wrote {counts['rows']:,} rows to {out}.")
         return
     with job.running():
         check_shared(results)
