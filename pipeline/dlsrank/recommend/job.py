@@ -32,7 +32,8 @@ from dlsrank.recommend.model.stored import open_model, save_model
 from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.options import RunOptions
 from dlsrank.recommend.periods import duration_seconds
-from dlsrank.recommend.serving.rules import Rules, Values, check_top
+from dlsrank.recommend.serving.caps import Values
+from dlsrank.recommend.serving.rules import Rules, check_top
 from dlsrank.recommend.training import train_model
 from dlsrank.report.page import render_report
 from dlsrank.storage import paths

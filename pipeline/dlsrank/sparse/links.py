@@ -120,6 +120,12 @@ class Links(NamedTuple):
         """Of each row's values and `prior` zeros, or 0 if it has neither."""
         return np.asarray(self.sums(values) / np.maximum(self.counts + prior, 1), np.float32)
 
+    def among(self, by_item: Array) -> Array:
+        """Each entry's value in a table that has one row for all, or one for each row."""
+        return np.asarray(
+            by_item[self.items] if by_item.ndim == 1 else by_item[self.owners, self.items]
+        )
+
     def weighted(self, weights: Array) -> "Links":
         return Links(self.offsets, self.items, np.ascontiguousarray(weights, np.float32))
 
@@ -171,7 +177,7 @@ class Links(NamedTuple):
         places, last = self.places, np.iinfo(np.int64).max
         table = np.full((self.n_rows, self.counts.max(initial=0)), last)
         keys = places - (_ordinals(self.weights).astype(np.int64) << 32)
-        table[self.owners, places] = np.where(allowed[self.items], keys, last)
+        table[self.owners, places] = np.where(self.among(allowed), keys, last)
         front = np.sort(table, axis=1)[:, :count]
         filled = front < last
         entries = (self.offsets[:-1, None] + (front & 2**32 - 1))[filled]
@@ -242,11 +248,11 @@ def strongest_sums(
     """Each entry of `left` adds its span of `values`, times its weight, to those `items`.
 
     A row keeps the `kept` items, in no order, whose sums times their `discounts` are highest and
-    above 0. It never keeps those in its row of `banned`.
+    above 0. It never keeps those in its row of `banned`. `discounts` may have a row for each row.
     """
     lows, highs = spans.lows.astype(np.int64, copy=False), spans.highs.astype(np.int64, copy=False)
     anchors = lows if spans.anchors is None else spans.anchors.astype(np.int64, copy=False)
-    most, size = np.empty(len(left.offsets) - 1, np.int64), len(discounts)
+    most, size = np.empty(len(left.offsets) - 1, np.int64), discounts.shape[-1]
     most[:] = kept
     room, banned = min(np.add.reduce(most), np.add.reduce(highs - lows)), banned or _NOTHING
     offsets, found = np.zeros(len(left.offsets), np.int64), np.empty(room, np.int32)
@@ -254,7 +260,14 @@ def strongest_sums(
     met, key_bits = scratch.view(np.int32)[:2]
     _strongest_sums(
         *(left.offsets, left.weights, lows, highs, anchors, spans.profile, items, values),
-        *(most, discounts, banned.offsets, banned.items, np.zeros(size, np.float32), met),
+        *(
+            most,
+            discounts.reshape(-1, size),
+            banned.offsets,
+            banned.items,
+            np.zeros(size, np.float32),
+            met,
+        ),
         *(key_bits, scratch[1], scratch[2], offsets, found, weights),
     )
     return Links(offsets, found[: offsets[-1]], weights[: offsets[-1]])
@@ -271,7 +284,7 @@ def _strongest_sums(
     items: Integers,
     values: Floats,
     most: Integers,
-    discounts: Floats,
+    all_discounts: Floats,
     banned_offsets: Integers,
     banned: Integers,
     sums: Floats,
@@ -288,7 +301,7 @@ def _strongest_sums(
     No address depends on a sum that was just read, so the processor can run many steps ahead.
     """
     for row in range(len(most)):
-        work = 0
+        work, discounts = 0, all_discounts[min(row, len(all_discounts) - 1)]
         for entry in range(offsets[row], offsets[row + 1]):
             low, high, weight = np.uint64(lows[entry]), np.uint64(highs[entry]), weights[entry]
             work, ahead = work + highs[entry] - lows[entry], min(entry + 4, len(lows) - 1)

@@ -15,13 +15,13 @@ from dlsrank.recommend.histories import Histories, of_one_person
 from dlsrank.recommend.model import user_events
 from dlsrank.recommend.model.id_types import IdType, IdTypes
 from dlsrank.recommend.objective import Objective
+from dlsrank.recommend.serving.caps import Values
 from dlsrank.recommend.serving.ranker import SharedRanker
 from dlsrank.recommend.serving.rules import (
     Items,
     Listing,
     MaxPer,
     Rules,
-    Values,
     check_top,
     strictest,
 )

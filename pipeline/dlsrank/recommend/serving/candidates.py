@@ -51,7 +51,7 @@ def candidates(
     usual = usual.weighted(np.ones(len(usual.items)))
     if allowed is None:
         return usual
-    spare = CANDIDATES - usual.sums(allowed[usual.items])
+    spare = CANDIDATES - usual.sums(usual.among(allowed))
     if not spare.any():
         return usual
     more = proposals(columns, Request(CANDIDATES, allowed, Links.joined([banned, usual])))

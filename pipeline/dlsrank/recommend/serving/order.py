@@ -64,7 +64,8 @@ def held(rows: Links, items: Links, size: int) -> Booleans:
 class Order:
     """For a batch of users, whose `usual` candidates set the scale of every input.
 
-    `allowed` is a mask of the known items, which are the first of `size` codes.
+    `allowed` is a mask of the known items, which are the first of `size` codes. Under caps
+    it may have a row for each user.
     """
 
     ranker: SharedRanker
@@ -76,7 +77,9 @@ class Order:
 
     @cached_property
     def _discounts(self) -> Floats:
-        return np.pad(self.allowed, (0, self.size - len(self.allowed))).astype(np.float32)
+        discounts = np.zeros((*self.allowed.shape[:-1], self.size), np.float32)
+        discounts[..., : self.allowed.shape[-1]] = self.allowed
+        return discounts
 
     @cached_property
     def further(self) -> Links:
@@ -88,7 +91,7 @@ class Order:
     def later_tiers(self) -> Iterator[Links]:
         """The items after the usual ones with their scores, a bounded number at a time."""
         yield self.further.weighted(self.scored(self.further).scores)
-        users, allowed = self.usual.n_rows, np.flatnonzero(self.allowed)
+        users, allowed = self.usual.n_rows, np.flatnonzero(np.atleast_2d(self.allowed).any(axis=0))
         for some in np.array_split(allowed, len(allowed) * users // _SCORED_AT_ONCE + 1):
             items = Links.of(np.full(users, len(some)), np.tile(some, users))
             items = items.where(self._tiers(items) == Tier.OTHER)
@@ -124,8 +127,8 @@ class Order:
         tiers, size = np.full(len(items.items), Tier.OTHER, np.int8), self.size
         tiers[held(self.usual, items, size)] = Tier.USUAL
         tiers[held(self.banned, items, size)] = Tier.SEEN
-        tiers[self._discounts[items.items] == 0] = Tier.BARRED
-        tiers[items.items >= len(self.allowed)] = Tier.UNKNOWN
+        tiers[items.among(self._discounts) == 0] = Tier.BARRED
+        tiers[items.items >= self.allowed.shape[-1]] = Tier.UNKNOWN
         if (tiers == Tier.OTHER).any():
             tiers[held(self.further, items, size)] = Tier.FURTHER
         return tiers

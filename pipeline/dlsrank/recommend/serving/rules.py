@@ -1,9 +1,7 @@
 """What a list may hold: exclusions, allowed items, and caps on the items that share a value."""
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -16,9 +14,9 @@ from dlsrank.errors import InputError
 from dlsrank.ids import Vocabulary
 from dlsrank.keywords import several
 from dlsrank.progress import say
-from dlsrank.readers.formats.raw import listed
 from dlsrank.recommend.model.id_types import spelled
-from dlsrank.recommend.serving.candidates import CANDIDATES, SCORE_STEP
+from dlsrank.recommend.serving.candidates import CANDIDATES
+from dlsrank.recommend.serving.caps import Ask, Values, capped_lists
 from dlsrank.sparse.links import Links
 from dlsrank.storage.paths import Location
 
@@ -26,8 +24,6 @@ from dlsrank.storage.paths import Location
 Items: TypeAlias = Iterable[Any] | int | Location
 # Like {"brand": 2}, "brand=2", or several such texts.
 MaxPer: TypeAlias = Mapping[str, int] | str | Iterable[str] | None
-# Takes some rows of a batch, a length and the allowed items, and gives those rows' lists.
-Ask: TypeAlias = Callable[[Integers, int, Booleans], Links]
 
 
 class Rules(NamedTuple):
@@ -81,33 +77,6 @@ class Rules(NamedTuple):
         return allowed
 
 
-class Values(NamedTuple):
-    """Each item's values in some columns of the catalogue, and the column of each value."""
-
-    by_item: Links
-    columns: Integers
-
-    @classmethod
-    def of(cls, catalogue: pa.Table, names: Iterable[str]) -> Self:
-        """A cell like `Action|Comedy` has several values, and an empty one has none."""
-        parts, columns = [], np.empty(0, np.int32)
-        for place, name in enumerate(names):
-            if name not in catalogue.column_names:
-                raise InputError(
-                    f"--max-per names the column {name!r}, but the model's catalogue has only "
-                    f"{listed(catalogue.column_names)}. Train on a catalogue that has this column. "
-                    "Give it with --items."
-                )
-            cells = pc.split_pattern(catalogue[name].cast(pa.string()).combine_chunks(), "|")
-            texts = pc.utf8_trim_whitespace(cells.flatten())
-            coded = texts.filter(is_filled := pc.not_equal(texts, "")).dictionary_encode()
-            rows = np.asarray(pc.list_parent_indices(cells).filter(is_filled))
-            codes = len(columns) + np.asarray(coded.indices)
-            parts.append(Links.of(np.bincount(rows, minlength=len(cells)), codes))
-            columns = np.append(columns, np.full(len(coded.dictionary), place, np.int32))
-        return cls(Links.joined(parts), columns)
-
-
 class Listing(NamedTuple):
     """Lists of `top` items that are `allowed`. `limits` has the cap on each column of `values`.
 
@@ -121,57 +90,11 @@ class Listing(NamedTuple):
     limits: tuple[int, ...] = ()
 
     def lists(self, ask: Ask, count: int) -> Links:
-        """`count` lists. Each takes the best item that fits the caps, until it is full.
-
-        Where the candidates run out first, more are asked for among the items that fit.
-        """
         if self.values is None:
             return ask(np.arange(count), self.top, self.allowed)
-        by_item, depth = self.values.by_item, max(self.top, CANDIDATES)
-        lists = [_CappedList(self.top, self.values, self.limits) for _ in range(count)]
-        waiting: dict[frozenset[int], list[int]] = defaultdict(list, {frozenset(): [*range(count)]})
-        while waiting:
-            (full, rows), allowed = waiting.popitem(), self.allowed
-            if full:
-                allowed = allowed & (by_item.sums(np.isin(by_item.items, [*full])) == 0)
-            if not allowed.any():
-                continue
-            rows.sort()  # asked for all rows, `ask` may answer in the batch's order
-            found = ask(np.array(rows), depth, allowed)
-            for place, row in enumerate(rows):
-                offered = found.between(place, place + 1)
-                if not lists[row].filled_from(offered) and len(offered.items) == depth:
-                    waiting[frozenset(lists[row].full)].append(row)
-        items = np.array([item for capped in lists for item in capped.scores], np.int32)
-        scores = np.array([score for capped in lists for score in capped.scores.values()])
-        return Links.of(np.array([len(capped.scores) for capped in lists]), items, scores)
-
-
-@dataclass
-class _CappedList:
-    """`scores` are by item, in the list's order. The `full` values have reached their caps."""
-
-    top: int
-    values: Values
-    limits: tuple[int, ...]
-    scores: dict[int, float] = field(default_factory=dict)
-    counts: Counter[int] = field(default_factory=Counter)
-    full: set[int] = field(default_factory=set)
-
-    def filled_from(self, offered: Links) -> bool:
-        (offsets, values, _), columns = self.values
-        last = min(self.scores.values(), default=np.inf)
-        for item, score in zip(offered.items.tolist(), offered.weights.tolist(), strict=True):
-            item_values = set(values[offsets[item] : offsets[item + 1]].tolist())
-            if item not in self.scores and self.full.isdisjoint(item_values):
-                self.scores[item] = last = score if score <= last else last - SCORE_STEP
-                if len(self.scores) == self.top:
-                    return True
-                self.counts.update(item_values)
-                self.full.update(
-                    v for v in item_values if self.counts[v] == self.limits[columns[v]]
-                )
-        return False
+        (by_item, columns), depth = self.values, max(self.top, CANDIDATES)
+        caps = np.array([min(limit, self.top) for limit in self.limits])[columns]
+        return capped_lists(ask, count, self.top, depth, self.allowed, by_item, caps)
 
 
 def check_top(top: int) -> None:

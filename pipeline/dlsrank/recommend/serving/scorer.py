@@ -51,12 +51,12 @@ class Signals:
 
     def discounts(self, allowed: Booleans) -> Floats:
         """For each code, 1 if its item is `allowed`."""
-        discounts = np.zeros(self.stats.size, np.float32)
-        discounts[: len(allowed)] = allowed
+        discounts = np.zeros((*allowed.shape[:-1], self.stats.size), np.float32)
+        discounts[..., : allowed.shape[-1]] = allowed
         return discounts
 
     def candidates(self, columns: list[Features], banned: Links, allowed: Booleans) -> Links:
-        is_limited = np.count_nonzero(allowed) < self.n_items
+        is_limited = allowed.ndim > 1 or np.count_nonzero(allowed) < self.n_items
         limits = self.discounts(allowed) if is_limited else None
         return candidates(columns, banned, self.listable, limits)
 

@@ -193,7 +193,10 @@ SpansOf = Callable[[Band, Integers, Integers], tuple[Floats | float, Spans]]
 
 
 class Request(NamedTuple):
-    """Asks for `count` items per user that are not `banned`, and have `discounts` above 0."""
+    """Asks for `count` items per user that are not `banned`, and have `discounts` above 0.
+
+    Under caps on the lists, `discounts` may have a row for each user.
+    """
 
     count: int  # type: ignore[assignment]
     discounts: Floats
@@ -318,10 +321,12 @@ def by_overall_score(name: str, values: Floats, order: Integers, share: float) -
 def best_overall(values: Floats, order: Integers, request: Request) -> Links:
     count, discounts, banned = request
     needed = count + banned.counts
-    front = order[: needed.max(initial=0)]
-    if not discounts[front].all():
-        front = order[discounts[order] > 0]
-    spans = Spans(np.zeros_like(needed), np.minimum(needed, len(front)))
+    front, lows, sizes = order[: needed.max(initial=0)], np.zeros_like(needed), len(order)
+    if discounts.ndim > 1 or not discounts[front].all():
+        fits = (discounts > 0).take(order, axis=-1)
+        front, sizes = np.broadcast_to(order, fits.shape)[fits], np.count_nonzero(fits, axis=-1)
+        lows += np.cumsum(sizes) - sizes
+    spans = Spans(lows, lows + np.minimum(needed, sizes))
     return strongest_sums(Links.identity(len(needed)), spans, front, values[front], *request)
 
 
