@@ -11,13 +11,24 @@ import pytest
 
 import dlsrank
 from dlsrank import Recommender
+from dlsrank.cluster import outputs
+from dlsrank.cluster.tasks import compute, task
+from dlsrank.datasets.log import builder
+from dlsrank.datasets.log.dated import DatedLog
+from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError, RequirementError
+from dlsrank.keywords import with_keywords
+from dlsrank.readers import ratings
 from dlsrank.recommend import job
-from dlsrank.recommend.measuring import replay
+from dlsrank.recommend.measuring import feature_table, replay
+from dlsrank.recommend.measuring.courier import Courier, received
+from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.snapshots import RESULTS_RECORD
+from dlsrank.storage.workspace import Workspace
 
 DAY, START = pd.Timedelta(days=1), pd.Timestamp("2024-01-21")
 PLAN = {"start": START, "periods": 4, "train_every": "2d"}
+LEADING = ["period", "group", "user", "item", "label", "liked_items", "fallback", "rank", "score"]
 DISCOUNTS = 1 / np.log2(np.arange(2, 12))
 
 
@@ -44,8 +55,8 @@ def latest(past, users, top):
     return pd.DataFrame({"user": users}).merge(items, "cross")
 
 
-def judged_lists(folder):
-    return pd.read_parquet(folder / "lists.parquet").astype({"user": int, "item": int})
+def judged_lists(folder, name="lists"):
+    return pd.read_parquet(f"{folder}/{name}.parquet").astype({"user": int, "item": int})
 
 
 def by_hand(log, lists_at):
@@ -81,18 +92,56 @@ def replayed(log, tmp_path_factory):
         "cheat": cheat,
     }
     out = tmp_path_factory.mktemp("replay")
-    return out, dlsrank.backtest(log, out, rivals=rivals, **PLAN), rivals
+    return out, dlsrank.backtest(log, out, rivals=rivals, features=True, **PLAN), rivals
 
 
-def test_the_lists_are_those_of_a_plain_loop(log, replayed):
-    lists = judged_lists(replayed[0])
+def test_the_lists_and_features_are_those_of_a_plain_loop(log, replayed):
+    lists, table = judged_lists(replayed[0]), judged_lists(replayed[0], "features")
     for period, (start, found) in enumerate(lists.groupby("period")):
         if period % 2 == 0:
             model = Recommender("date", every="1d").fit(log[log.time < start])
         served = model.recommend(found.user.unique())[list(found)[1:]]
         pd.testing.assert_frame_equal(found[list(served)].reset_index(drop=True), served)
+        rows = table[table.period == start].reset_index(drop=True)
+        served = model.recommend(rows.user.unique(), top=150, features=True)
+        served = served.drop(columns=["title", "tier", "cutoff"])
+        assert {*rows} - {*served} == {"period", "group", "label", "liked_items"}
+        pd.testing.assert_frame_equal(rows[list(served)], served, check_exact=True)
         model.update(log[log.time.between(start, start + DAY, "left")])
     assert period == 3 and lists.fallback.any()
+
+
+def test_the_table_has_a_group_for_each_judged_list_with_the_labels_of_its_period(log, replayed):
+    table, lists = judged_lists(replayed[0], "features"), judged_lists(replayed[0])
+    assert list(table)[:9] == LEADING and table.group.is_monotonic_increasing
+    assert table.group.nunique() == len(table[["group", "period", "user"]].drop_duplicates())
+    assert len(table[table["rank"] <= 10].merge(lists)) == len(lists) == sum(table["rank"] <= 10)
+    firsts = log.sort_values("time").drop_duplicates(["user", "item"])
+    firsts = firsts.assign(period=firsts.time.dt.floor("D"))
+    assert (table.label == table.merge(firsts, "left").time.notna()).all()
+    sizes = firsts.groupby(["period", "user"], as_index=False).size()
+    assert (table.liked_items == table.merge(sizes, "left")["size"]).all()
+    assert (table.groupby("group").label.sum() == 0).any()
+
+
+def test_a_large_table_has_the_inputs_of_every_training_and_forgets_users(tmp_path, monkeypatch):
+    """Titles, and so tags, begin after the first training."""
+    monkeypatch.setattr(outputs, "FILE_ROWS", 500)
+    monkeypatch.setattr(feature_table, "_PIECE_ROWS", 400)
+    log = news(days=8, reads=25)
+    log["title"] = log.title.where(log.time >= "2024-01-07")
+    dlsrank.backtest(log, tmp_path, start="2024-01-07", train_every="1d", every="1d", features=True)
+    before = {name: judged_lists(tmp_path, name) for name in ("lists", "features")}
+    table = before["features"]
+    assert len({tuple(pd.read_parquet(p)) for p in tmp_path.glob("features.parquet/*")}) == 1
+    assert table.tag_match.isna().equals(table.period == "2024-01-07")
+    (tmp_path / ".dlsrank-work/stopped").mkdir(parents=True)
+    gone = [table.user.iloc[0], table.user.iloc[-1]]
+    done = dlsrank.forget(tmp_path, users=[*gone, "nobody"])
+    assert (done.users, done.unknown) == (2, 1) and not (tmp_path / ".dlsrank-work").exists()
+    for name, rows in before.items():
+        others = rows[~rows.user.isin(gone)].reset_index(drop=True)
+        pd.testing.assert_frame_equal(judged_lists(tmp_path, name), others)
 
 
 def test_the_figures_are_those_judged_by_hand(log, replayed):
@@ -142,12 +191,12 @@ def test_recent_popularity_decays_at_a_half_life_that_suits_the_log(log, replaye
         (2, "rating", {"repeats": "latest", "unrated_value": "none", "min_rating": 2}),
     ],
 )
-def test_no_event_changes_a_list_before_it(tmp_path, seed, value, settings):
-    """Later rows get other users, items, titles and values, and the log ends far later."""
+def test_no_event_changes_a_list_or_a_feature_before_it(tmp_path, seed, value, settings):
+    """Later rows go, or get other users, items, titles and values. The log ends far later."""
     random = np.random.default_rng(seed)
     log = news(seed, reads=25).assign(**{value: lambda log: random.integers(1, 6, len(log))})
     moment = START + DAY * (seed + random.random())
-    later = log[log.time >= moment]
+    later = log[log.time >= moment].sample(frac=0.7, random_state=seed)
     altered = later.assign(
         user=random.permutation(later.user) - 5,
         item=random.integers(-20, 120, len(later)),
@@ -157,10 +206,24 @@ def test_no_event_changes_a_list_before_it(tmp_path, seed, value, settings):
     )
     found = []
     for name, own in ("a", log), ("b", pd.concat([altered, log[log.time < moment]])):
-        figures = dlsrank.backtest(own, tmp_path / name, **PLAN | settings | {"periods": seed + 1})
-        lists = judged_lists(tmp_path / name)
-        found.append((figures["by_period"][:seed], lists))
+        plan = PLAN | settings | {"periods": seed + 1, "features": True}
+        figures = dlsrank.backtest(own, tmp_path / name, **plan)
+        tables = (judged_lists(tmp_path / name, table) for table in ("lists", "features"))
+        found.append((figures["by_period"][:seed], *tables))
     assert found[0][0] == found[1][0]
+    tables, day = [table for _, _, table in found], moment.floor("D")
+    pd.testing.assert_frame_equal(*(t[t.period < day] for t in tables), check_exact=True)
+    users = list(
+        {*tables[0].user[tables[0].period == day]} & {*tables[1].user[tables[1].period == day]}
+    )
+    last = (
+        t[(t.period == day) & t.user.isin(users)].drop(columns=["group", "label", "liked_items"])
+        for t in tables
+    )
+    pd.testing.assert_frame_equal(
+        *(t.set_index(["user", "rank"]).sort_index() for t in last), atol=1e-5
+    )
+    assert users
     both = found[0][1].merge(found[1][1], on=["period", "user", "rank"])
     assert both.period.max() == moment.floor("D") and (both.item_x == both.item_y).all()
 
@@ -172,14 +235,48 @@ def test_a_killed_backtest_resumes_on_a_cluster(log, replayed, tmp_path, monkeyp
         return {}
 
     with pytest.raises(KeyboardInterrupt):
-        dlsrank.backtest(log, tmp_path, rivals={"latest": stop_at_the_last}, **PLAN)
+        dlsrank.backtest(log, tmp_path, rivals={"latest": stop_at_the_last}, features=True, **PLAN)
     shutil.rmtree(next(tmp_path.glob(".dlsrank-work/*/period-3")))
     monkeypatch.setattr(replay, "train_model", None)
     request.getfixturevalue("client")
-    found = dlsrank.backtest(log, tmp_path, rivals={"latest": latest}, **PLAN)
-    pd.testing.assert_frame_equal(judged_lists(tmp_path), judged_lists(replayed[0]))
+    found = dlsrank.backtest(log, tmp_path, rivals={"latest": latest}, features=True, **PLAN)
+    for name in "lists", "features":
+        pd.testing.assert_frame_equal(judged_lists(tmp_path, name), judged_lists(replayed[0], name))
     for name, figures in found["methods"].items():
         assert figures == replayed[1]["methods"][name]
+
+
+@pytest.mark.parametrize("filters", [{}, {"since": "2024-01-03", "min_user_ratings": 2}])
+def test_each_past_is_what_the_source_gave_then_and_is_not_parsed_again(
+    tmp_path, monkeypatch, filters
+):
+    """The catalogue lacks some items, and the log's own titles change."""
+    log = news(days=8, reads=25).assign(
+        title=lambda own: own.title + (own.time.dt.day // 3).astype(str)
+    )
+    log.to_csv(source := tmp_path / "log.csv", index=False)
+    items = pd.DataFrame({"item": np.r_[:20, 90:93], "brand": "a"})
+    items.to_csv(tmp_path / "brands.csv", index=False)
+    (options,) = with_keywords({"items": tmp_path / "brands.csv", **filters}, IngestOptions())
+    dates, work = pd.date_range("2024-01-05", periods=3), Workspace(str(tmp_path))
+    for period in range(2):
+        dlsrank.ingest(source, tmp_path / f"{period}.zarr", options, until=dates[period])
+    monkeypatch.setattr(builder, "BLOCK_ROWS", 40)  # so that tasks read the events
+    dated, bounds = DatedLog.of(source, options, work), np.array([d.timestamp() for d in dates])
+    for period in range(2):
+        past = dated.before(bounds, period, work.within(str(period)))
+        assert past.fingerprint == RatingsStore.open(tmp_path / f"{period}.zarr").fingerprint
+        monkeypatch.setattr(ratings._Pass, "events", None)
+
+
+def test_the_workers_get_only_the_arrays_that_an_update_has_changed(client, tmp_path):
+    courier, lasting = Courier(str(tmp_path)), np.arange(100_000.0).reshape(2, -1).T
+    for period in range(3):
+        value = {"changed": np.full(9, period), "lasting": lasting, "again": lasting}
+        np.testing.assert_equal(
+            compute([task("get", received, *courier.send("a", value))]), [value]
+        )
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 1.01 * lasting.nbytes
 
 
 def test_a_busy_period_is_judged_on_a_sample(log, replayed, tmp_path, monkeypatch):

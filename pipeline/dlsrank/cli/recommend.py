@@ -163,7 +163,7 @@ def update(
 
 @command(commands)
 def forget(
-    path: Annotated[str, typer.Argument(help="A ratings store, a model, or a run's folder.")],
+    path: Annotated[str, typer.Argument(help="A ratings store, a model, or a folder of results.")],
     job: Job,
     user: Annotated[list[str] | None, flag("A user to remove. May repeat.", "ID")] = None,
     users: Annotated[str | None, flag("A file of users to remove, one per line.", "FILE")] = None,

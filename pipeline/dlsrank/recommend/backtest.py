@@ -121,7 +121,8 @@ def backtest(
         log = DatedLog.of(events, options, work)
         whole = log.whole
         allowed_items(whole, rules)  # these two only refuse bad settings, before the long work
-        checked = checked_objective(replace(objective, every=asked.every), whole)
+        every = duration_seconds(asked.every, "--every")
+        checked = checked_objective(replace(objective, every=every), whole)
         schedule = _schedule(log, asked, checked.every or _usual_period(whole), work)
         if objective.by in ("auto", "date") or (objective.by == "random" and asked.include_seen):
             objective = replace(objective, by="date", every=schedule.every)

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from dlsrank.arrays import Floats, Integers
 from dlsrank.cluster.outputs import write_pieces
 from dlsrank.cluster.tasks import compute, task
-from dlsrank.recommend.histories import BATCH_USERS, Histories, of_one_person
+from dlsrank.recommend.histories import BATCH_USERS
 from dlsrank.recommend.measuring.answers import Asked, Asking, Entrant
 from dlsrank.recommend.measuring.courier import received
 from dlsrank.recommend.measuring.held_out import HeldOut
@@ -77,7 +77,7 @@ class FeatureTable:
                 pieces[-1].append(period.parts[name])
                 rows += size
         each = ((range(k, k + 1), (parts, schema)) for k, parts in enumerate(pieces))
-        write_pieces(url, "write features", _joined, each, sum, rows=rows)
+        write_pieces(url, "write features", _joined, each, _nothing, rows=rows)
 
     def _keep(self, judged: HeldOut, url: str) -> None:
         replay, period = self._replay, len(self._periods)
@@ -100,11 +100,12 @@ class FeatureTable:
             tasks = asking.tasks("features", _of_known, np.flatnonzero(asking.users >= 0), groups)[
                 0
             ]
-            visitors = np.flatnonzero(asking.users < 0)
-            fallback = fallback_list(model, asking.asked.listing)
+            listing, visitors = asking.asked.listing, np.flatnonzero(asking.users < 0)
+            first = fallback_list(model, listing)
+            found = model.newcomer_scorer.score(model.nobody, first, listing.allowed, features=True)
             for at in range(0, len(visitors), BATCH_USERS):
-                some = groups(visitors[at : at + BATCH_USERS])
-                tasks.append(task("features", _of_visitors, fallback, some, *asking.sent))
+                how = groups(visitors[at : at + BATCH_USERS]), first, found.features
+                tasks.append(task("features", _of_visitors, *how, *asking.sent))
             kept: list[_Kept] = compute(tasks)
             rows = {each.part.name: each.rows for each in kept}
             inputs = [*dict.fromkeys(name for each in kept for name in each.inputs)]
@@ -114,18 +115,15 @@ class FeatureTable:
 
 def _of_known(asked: Asked, batch: ListBatch, groups: _Groups) -> _Kept:
     lists = batch.lists(asked.scorer.recommend)
-    return _kept(asked, groups, lists, _inputs(asked, batch.queries, lists), fallback=False)
+    found = asked.scorer.score(batch.queries, lists, asked.listing.allowed, features=True)
+    return _kept(asked, groups, lists, found.features, fallback=False)
 
 
-def _of_visitors(fallback: Links, groups: _Groups, *sent: Any) -> _Kept:
-    asked, size = received(*sent), len(groups.users)
-    nobody = of_one_person(np.empty(0, np.int32), np.empty(0), asked.scorer.stats.encoder.scale)
-    inputs = {name: np.tile(row, size) for name, row in _inputs(asked, nobody, fallback).items()}
-    return _kept(asked, groups, fallback.rows(np.zeros(size, int)), inputs, fallback=True)
-
-
-def _inputs(asked: Asked, users: Histories, lists: Links) -> dict[str, Floats]:
-    return asked.scorer.score(users, lists, asked.listing.allowed, features=True).features
+def _of_visitors(groups: _Groups, first: Links, inputs: dict[str, Floats], *sent: Any) -> _Kept:
+    """All of them get the `first` list."""
+    size = len(groups.users)
+    inputs = {name: np.tile(row, size) for name, row in inputs.items()}
+    return _kept(received(*sent), groups, first.rows(np.zeros(size, int)), inputs, fallback=True)
 
 
 def _kept(
@@ -147,11 +145,15 @@ def _kept(
     return _Kept(groups.target.write({"table": content}), size, list(inputs))
 
 
-def _joined(parts: Sequence[Part], schema: pa.Schema) -> tuple[pa.Table, int]:
+def _joined(parts: Sequence[Part], schema: pa.Schema) -> tuple[pa.Table, None]:
     tables = [schema.empty_table()]
     for part in parts:
         table = pq.read_table(pa.py_buffer(part.array("table")))
         missing = {name: pa.nulls(len(table)) for name in schema.names}
         columns = missing | dict(zip(table.column_names, table.columns, strict=True))
         tables.append(pa.table(columns).cast(schema))
-    return pa.concat_tables(tables), 0
+    return pa.concat_tables(tables), None
+
+
+def _nothing(_: Sequence[None]) -> None:
+    """No summary of the table is needed."""

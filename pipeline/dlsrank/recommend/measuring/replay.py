@@ -91,9 +91,10 @@ class Replay:
             earlier = partial(
                 decayed, ends=np.array([-np.inf, first]), every=schedule.every, rule=rule
             )
-            self._active, sums = self.log.active_since(first, folder, earlier)
-            recent = Recent.of(size).after(*combined("decay", sums, summed, _FAN_IN), 0)
-            del sums
+            self._active, tasks = self.log.active_since(first, folder, earlier)
+            items, sums = combined("decay", tasks, summed, _FAN_IN)
+            recent = Recent.of(size).after(items, sums, 0)
+            del tasks  # or the workers would keep their results
             liked = self.work.cached("Scale", float, self._least_liked)
         for period in range(-WEEK, schedule.periods):
             with muted(), stage("Measuring"):
