@@ -130,7 +130,8 @@ def test_a_large_table_has_the_inputs_of_every_training_and_forgets_users(tmp_pa
     monkeypatch.setattr(feature_table, "_PIECE_ROWS", 400)
     log = news(days=8, reads=25)
     log["title"] = log.title.where(log.time >= "2024-01-07")
-    dlsrank.backtest(log, tmp_path, start="2024-01-07", train_every="1d", every="1d", features=True)
+    plan = {"start": "2024-01-07", "every": "1d", "train_every": "1d", "by": "time"}
+    dlsrank.backtest(log, tmp_path, features=True, **plan)
     before = {name: judged_lists(tmp_path, name) for name in ("lists", "features")}
     table = before["features"]
     assert len({tuple(pd.read_parquet(p)) for p in tmp_path.glob("features.parquet/*")}) == 1

@@ -120,10 +120,11 @@ def backtest(
         check_shared((work := folder.workspace).root)
         log = DatedLog.of(events, options, work)
         whole = log.whole
-        allowed_items(whole, rules)  # these two only refuse bad settings, before the long work
+        allowed_items(whole, rules)  # this only refuses bad rules, before the long work
         every = duration_seconds(asked.every, "--every")
-        checked = checked_objective(replace(objective, every=every), whole)
-        schedule = _schedule(log, asked, checked.every or _usual_period(whole), work)
+        timed = replace(objective, every=every) if objective.by == "date" else objective
+        chosen = checked_objective(timed, whole).every
+        schedule = _schedule(log, asked, every or chosen or _usual_period(whole), work)
         if objective.by in ("auto", "date") or (objective.by == "random" and asked.include_seen):
             objective = replace(objective, by="date", every=schedule.every)
         metrics = [*list_names([TOP, asked.top]), f"coverage@{TOP}"]
