@@ -68,10 +68,18 @@ def compute(tasks: Iterable[Delayed]) -> list[Any]:
 
 
 def combined(
-    name: str, tasks: list[Delayed], combine: Callable[[Sequence[Any]], Any], fan_in: int
+    name: str,
+    tasks: list[Delayed],
+    combine: Callable[[Sequence[Any]], Any],
+    fan_in: int,
+    *,
+    large: bool = False,
 ) -> Any:
-    """The tasks' results, combined in their order by a tree of tasks that each hold `fan_in`."""
-    while len(tasks) > fan_in:
+    """The tasks' results, combined in their order by a tree of tasks that each hold `fan_in`.
+
+    The coordinator takes the last step, unless the results are `large`.
+    """
+    while len(tasks) > (1 if large else fan_in):
         runs = (tasks[start : start + fan_in] for start in range(0, len(tasks), fan_in))
         tasks = [task(f"{name} sum", combine, run) for run in runs]
     return combine(compute(tasks))

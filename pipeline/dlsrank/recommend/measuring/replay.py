@@ -92,7 +92,7 @@ class Replay:
                 decayed, ends=np.array([-np.inf, first]), every=schedule.every, rule=rule
             )
             self._active, tasks = self.log.active_since(first, folder, earlier)
-            items, sums = combined("decay", tasks, summed, _FAN_IN)
+            items, sums = combined("decay", tasks, summed, _FAN_IN, large=True)
             recent = Recent.of(size).after(items, sums, 0)
             del tasks  # or the workers would keep their results
             liked = self.work.cached("Scale", float, self._least_liked)
