@@ -11,7 +11,7 @@ from dlsrank.arrays import Integers
 from dlsrank.readers.schema.cells import matches
 
 BINS = 10
-# An item's tokens are shared out among the columns, within these bounds per column.
+# The most tokens of an item. They are shared out among the columns, within these bounds for each.
 ITEM_TOKENS, FEWEST_TOKENS, MOST_TOKENS = 200, 4, 40
 _TOKEN_CHARACTERS, _TAG_CHARACTERS = 25, 40
 _BATCH_ROWS = 50_000
@@ -22,7 +22,8 @@ def item_tags(catalogue: pa.Table) -> sparse.csr_array:
     """A 0/1 matrix of the catalogue's rows by the tokens that two items or more have.
 
     A token is a category's value, one of a list of tags, a number's quantile bin, or a word of a
-    text or title. Each column has tokens of its own.
+    text or title. Each column has tokens of its own. If an item has too many, it keeps those
+    of the columns that have the fewest, so categories come before prose.
     """
     names = [name for name in catalogue.column_names if name not in ("item", "imdb")]
     most = int(np.clip(ITEM_TOKENS // max(1, len(names)), FEWEST_TOKENS, MOST_TOKENS))
@@ -33,9 +34,21 @@ def item_tags(catalogue: pa.Table) -> sparse.csr_array:
             tokens = _bins(cells)
         else:
             tokens = _tokens(cells.cast(pa.large_string()), most, is_title=name == "title")
-        holders = np.bincount(tokens.indices, minlength=tokens.shape[1])
-        blocks.append(tokens[:, np.flatnonzero(holders > 1)])
+        blocks.append(_shared(tokens))
+    if most * len(names) <= ITEM_TOKENS:
+        return sparse.hstack(blocks, format="csr")
+    blocks.sort(key=lambda block: block.nnz / max(1, np.count_nonzero(np.diff(block.indptr))))
+    room = np.full(len(catalogue), ITEM_TOKENS)
+    for place, block in enumerate(blocks):
+        counts = np.diff(block.indptr)
+        block.data[np.arange(block.nnz) >= (block.indptr[:-1] + room).repeat(counts)] = 0
+        block.eliminate_zeros()
+        room, blocks[place] = (room - counts).clip(0), _shared(block)
     return sparse.hstack(blocks, format="csr")
+
+
+def _shared(tokens: sparse.csr_array) -> sparse.csr_array:
+    return tokens[:, np.flatnonzero(np.bincount(tokens.indices, minlength=tokens.shape[1]) > 1)]
 
 
 def _bins(cells: pa.ChunkedArray) -> sparse.csr_array:

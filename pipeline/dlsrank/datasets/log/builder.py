@@ -72,7 +72,7 @@ FEW_CHUNKS, SMALL_CHUNK_RATINGS = 4, 20_000
 MANY_BUCKETS = 64
 _SAMPLED = 500  # users for each bucket, by which its bounds are chosen
 # Past this many tasks in a step they grow instead, up to these sizes.
-MANY_TASKS, _MOST_GROUPED_BYTES, _MOST_CHUNKS = 125, 2**26, 8
+MANY_TASKS, _MOST_GROUPED_BYTES, _MOST_CHUNKS = 125, 56_000_000, 8
 _TOO_FEW = "too few ratings a user or item"
 _Written: TypeAlias = tuple[list[Part], list[Tally]]
 
