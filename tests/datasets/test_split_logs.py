@@ -137,5 +137,6 @@ def test_the_past_of_a_log_has_its_undated_ratings_as_a_split_does(tmp_path):
     dlsrank.ingest(log, tmp_path / "log.zarr")
     whole = RatingsStore.open(tmp_path / "log.zarr")
     with output_folder(tmp_path / "out", "split", []) as folder:
-        past = DatedLog(log, IngestOptions(), whole).before(CUT, folder.workspace)
+        dated = DatedLog(log, IngestOptions(), whole, folder.workspace)
+        past = dated.before(np.array([CUT]), 0, folder.workspace)
         assert past.summary.ratings == len(prepare.split(log, date=CUT)[0])

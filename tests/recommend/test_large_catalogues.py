@@ -113,6 +113,7 @@ def test_a_lift_is_a_groups_mean_over_its_regression(learn_worlds, monkeypatch):
 def test_the_counts_of_many_items_leave_a_worker_without_copies():
     table = pa.table({"item": np.arange(140_000).astype(str), "rows": np.ones(140_000, int)})
     log = events._spilled(IngestOptions(), 1, "", [], "")._replace(items=[table])
+    log.texts["items"] = 1
     assert len(pickle.dumps(events._joined([log, log]))) < 1.2 * table.nbytes
 
 

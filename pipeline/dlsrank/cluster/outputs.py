@@ -3,12 +3,15 @@
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 import pyarrow as pa
 
 from dlsrank.cluster.checks import check_shared
 from dlsrank.cluster.tasks import combined, compute, stream, task
+from dlsrank.errors import DlsrankError
+from dlsrank.fields import add
 from dlsrank.storage import paths
 from dlsrank.storage.files import is_csv, parquet_bytes, replacing_table, table_writer
 from dlsrank.storage.part_files import part_name
@@ -18,6 +21,8 @@ Summary = TypeVar("Summary")
 
 FILE_ROWS = 1_000_000  # the most that one Parquet file gets
 _FAN_IN = 16
+_FAILED = ".failed"
+_Outcome: TypeAlias = tuple[list[Any], list[Exception]]  # a summary, or an error, or neither
 
 
 def write_pieces(
@@ -25,7 +30,7 @@ def write_pieces(
     name: str,
     make: Callable[..., tuple[pa.Table, Summary]],
     pieces: Iterable[tuple[range, Sequence[object]]],
-    combine: Callable[[Sequence[Summary]], Summary],
+    combine: Callable[[Sequence[Any]], Any],
     *,
     rows: int,
     overwrite: bool = False,
@@ -40,8 +45,11 @@ def write_pieces(
             check_shared(paths.parent(folder))
             token = uuid.uuid4().hex[:8]
             parts = {part_name(span, token): arguments for span, arguments in pieces}
-            tasks = [task(name, _write, f"{folder}/{part}", make, *parts[part]) for part in parts]
-            summary: Summary = combined(name, tasks, combine, _FAN_IN)
+            tasks = [task(name, _write, folder, part, make, *parts[part]) for part in parts]
+            written, errors = combined(name, tasks, partial(_together, combine), _FAN_IN)
+            if errors or paths.exists(f"{folder}/{_FAILED}"):  # a worker may die with its error
+                raise errors[0] if errors else DlsrankError(f"A task failed to write {location}.")
+            summary: Summary = written[0]
             for litter in set(paths.children(folder)) - set(parts):  # of a task that was killed
                 paths.remove(f"{folder}/{litter}")
         return summary
@@ -56,10 +64,23 @@ def write_pieces(
             summaries.append(summary)
             if len(summaries) > _FAN_IN:
                 summaries = [combine(summaries)]
-    return combine(summaries)
-
-
-def _write(url: str, make: Callable[..., tuple[pa.Table, Any]], *arguments: object) -> Any:
-    table, summary = make(*arguments)
-    paths.write_bytes(url, parquet_bytes(table))
+    summary = combine(summaries)
     return summary
+
+
+def _write(folder: str, part: str, make: Callable[..., Any], *arguments: object) -> _Outcome:
+    """An error is returned, and stops the other tasks, so that none writes after the clean-up."""
+    if paths.exists(failed := f"{folder}/{_FAILED}"):
+        return [], []
+    try:
+        table, summary = make(*arguments)
+    except Exception as error:
+        paths.write_bytes(failed, b"")
+        return [], [error]
+    paths.write_bytes(f"{folder}/{part}", parquet_bytes(table))
+    return [summary], []
+
+
+def _together(combine: Callable[[Sequence[Any]], Any], outcomes: Sequence[_Outcome]) -> _Outcome:
+    summaries, errors = add(outcomes)
+    return summaries and [combine(summaries)], errors[:1]

@@ -227,6 +227,7 @@ def _refreshed(
         group = group._replace(parts=parts)
         if due.since is not None:
             events = group.read()
+            assert events.times is not None
             is_due[events.users[events.times >= np.float64(due.since)]] = True
         older = parts._replace(added=[part for part in added if part.name not in due.parts])
         if len(batch) and (base or older.added) and not scorer.stats.objective.include_seen:

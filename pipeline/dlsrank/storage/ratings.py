@@ -84,7 +84,8 @@ class ChunkParts(NamedTuple):
 class StoredChunk(NamedTuple):
     """All that a task needs to read one chunk. Its size does not grow with the store's.
 
-    `id_parts` hold the ids of its users, from the code `first_id` on.
+    `id_parts` hold the ids of its users, from the code `first_id` on. `sift` changes its events as
+    they are read.
     """
 
     parts: ChunkParts
@@ -92,11 +93,15 @@ class StoredChunk(NamedTuple):
     has_kinds: bool
     id_parts: list[Part]
     first_id: int
+    sift: Callable[[RatingsChunk], RatingsChunk] | None = None
 
     def ratings(self) -> RatingsChunk:
         return self.events().merged(self.summed).rated()
 
     def events(self) -> RatingsChunk:
+        return self.sift(self._stored()) if self.sift else self._stored()
+
+    def _stored(self) -> RatingsChunk:
         parts, keys = self.parts, self._of_users("user_keys", "keys")
         if parts.base is None or parts.added:
             return parts.rows(self.has_kinds).ordered(self.summed).as_chunk(parts.first, keys)

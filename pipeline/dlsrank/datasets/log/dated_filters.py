@@ -1,11 +1,12 @@
 """Filters for a split at a date. The cut comes first, so later events cannot affect training."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dlsrank.arrays import Booleans
+from dlsrank.arrays import Array, Booleans
 from dlsrank.datasets.holdout import TEST, TRAIN, VALIDATION, Holdout, parts_at_dates
 from dlsrank.datasets.ingest import as_store_in
 from dlsrank.datasets.log.filters import CodedRatings, find_core
@@ -13,7 +14,7 @@ from dlsrank.datasets.log.sources import event_dataset
 from dlsrank.datasets.options import Filters, IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.progress import say
-from dlsrank.storage.ratings import RatingsChunk, RatingsStore
+from dlsrank.storage.ratings import RatingsChunk, RatingsStore, StoredChunk
 from dlsrank.storage.workspace import Workspace
 
 
@@ -47,7 +48,7 @@ class _Filtered(RatingsStore):
         if filters.min_rating is not None and store.implicit and not store.summed:
             raise InputError(f"{store.summary.source} has no ratings for --min-rating to act on.")
         least = filters.min_user_ratings, filters.min_item_ratings
-        pairs = event_dataset(self).map(self._training_pairs)
+        pairs = event_dataset(self).map(_training_pairs, holdout, store.summed)
         core = find_core(pairs, (store.n_users, store.n_items), least)
         if not core.user_counts.any():
             raise InputError(
@@ -58,19 +59,30 @@ class _Filtered(RatingsStore):
         users, items = ((counts > 0) | (n == 1) for counts, n in zip(core, least, strict=True))
         self._kept = users, items
 
-    def events(self, index: int) -> RatingsChunk:
-        events, (users, items) = super().events(index), self._kept
-        kept = users[events.users] & items[events.items]
-        if self._min_rating is not None:
-            for part in TRAIN, VALIDATION, TEST:
-                period = events.take(rows := self._within(part, events))
-                passes = period.merged(self.summed).ratings >= self._min_rating
-                kept[rows] &= passes[np.cumsum(period.pair_starts()) - 1]
-        return events._replace(ratings=np.where(kept, events.ratings, np.nan))
+    def at(self, index: int) -> StoredChunk:
+        chunk, (users, items) = super().at(index), self._kept
+        own = users[chunk.parts.first : chunk.parts.stop]
+        how = own, np.packbits(items), self._min_rating, self._holdout, self.summed
+        return chunk._replace(sift=partial(_sifted, *how))
 
-    def _within(self, part: int, events: RatingsChunk) -> Booleans:
-        return np.asarray(parts_at_dates(events, self._holdout) == part)
 
-    def _training_pairs(self, events: RatingsChunk) -> CodedRatings:
-        pairs = events.take(self._within(TRAIN, events)).merged(self.summed).rated()
-        return CodedRatings(pairs.users, pairs.items)
+def _sifted(
+    users: Booleans,
+    item_bits: Array,
+    min_rating: float | None,
+    holdout: Holdout,
+    summed: bool,
+    events: RatingsChunk,
+) -> RatingsChunk:
+    kept = users.repeat(events.counts) & np.unpackbits(item_bits).view(bool)[events.items]
+    if min_rating is not None:
+        for part in TRAIN, VALIDATION, TEST:
+            period = events.take(rows := parts_at_dates(events, holdout) == part)
+            passes = period.merged(summed).ratings >= min_rating
+            kept[rows] &= passes[np.cumsum(period.pair_starts()) - 1]
+    return events._replace(ratings=np.where(kept, events.ratings, np.nan))
+
+
+def _training_pairs(events: RatingsChunk, holdout: Holdout, summed: bool) -> CodedRatings:
+    pairs = events.take(parts_at_dates(events, holdout) == TRAIN).merged(summed).rated()
+    return CodedRatings(pairs.users, pairs.items)
