@@ -254,6 +254,11 @@ def reranked(frame):
     return written(dlsrank.rerank, "lists.zarr", frame[RATED])
 
 
+def ordered(frame):
+    dlsrank.write_recommendations(first_rows(), "o.csv", candidates=frame[RATED], overwrite=True)
+    return pd.read_csv("o.csv").drop(columns="rank")  # unknown items go in the order of the rows
+
+
 def replayed(frame):
     log = frame[RATED].assign(time=10**9 + 86_400 * (frame["item"] % 3))
     dlsrank.backtest(log, "replay", periods=1, every="1d", by="random", overwrite=True)
@@ -295,6 +300,7 @@ READERS = {
     "prepare.split": lambda f: prepare.split(f[RATED])[1],
     "prepare.negatives": lambda f: prepare.negatives(f, 1, rating_column="rating"),
     "reviewer_submatrix": lambda f: reviewer_submatrix(f[RATED], 0, [1, 2]).reset_index(),
+    "write_recommendations": ordered,
     "film_medians": lambda f: film_medians(f[RATED]).reset_index(),
 }
 TESTED_ABOVE = {"KernelRegressor", "Opera", "PreferenceRanker", "Ranker"}

@@ -127,8 +127,10 @@ def test_candidates_follow_caps(shop):
 
 def test_rerank_without_ratings_scores_as_the_lists(shop):
     pairs = every_pair(shop, [3, -1, -2, 50])
-    expected = pairs.merge(shop.recommend(candidates=pairs)).score
-    assert shop.rerank(pairs).score.tolist() == expected.tolist()
+    listed = pairs.merge(shop.recommend(candidates=pairs, features=True))
+    scores, seen = shop.rerank(pairs).score.to_numpy(), listed.seen
+    assert scores[~seen].tolist() == listed.score[~seen].tolist()
+    assert seen.any() and (scores[seen] > listed.cutoff[seen] - 1).all()
 
 
 def test_a_users_events_get_that_users_list_under_any_id(films, ratings, shop, orders):

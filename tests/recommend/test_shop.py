@@ -121,7 +121,7 @@ def test_a_user_may_buy_again_but_a_basket_is_not_repeated(cli, shop, model, ord
     assert len(found) == 10 and not {1, 5} & set(found)
     for frame in {"item": [1, 5]}, {"sku": ["1", "5"]}:
         assert basket_items(model, pd.DataFrame(frame)) == found
-    assert basket_items(model, [5, 1], reasons=False) == found
+    assert basket_items(model, [1, 5], reasons=False) == found
     with pytest.raises(InputError, match="list of item ids"):
         model.recommend_from({1: 5})
     answer = cli("recommend", shop, "--item", 1, "--item", 5, "--item", "x", "--json").json

@@ -459,7 +459,8 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
     ) -> Any:
         """Score given items by how much each user would like them. Scores compare within a user.
 
-        If the model has no ratings, these are the scores of ``recommend(candidates=pairs)``.
+        If the model has no ratings, these are the scores of ``recommend(candidates=pairs)``, except
+        that seen and barred items are not put last.
 
         Parameters
         ----------

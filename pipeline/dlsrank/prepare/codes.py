@@ -20,7 +20,7 @@ from dlsrank.errors import InputError
 from dlsrank.frame_kinds import is_lazy
 from dlsrank.ids import Vocabulary
 from dlsrank.keywords import FrameKeywords
-from dlsrank.prepare.events import NAME, FrameEvents, Ids, check_ids, in_type
+from dlsrank.prepare.events import NAME, CodedIds, FrameEvents, check_ids, in_type
 from dlsrank.prepare.log import Frame, FrameLog
 from dlsrank.prepare.partitions import as_dataset, map_partitions
 from dlsrank.storage.events import CodedRatings
@@ -92,7 +92,7 @@ def _distinct(events: FrameEvents) -> list[Any]:
 
 
 def _unions(found: Sequence[Sequence[pd.Series]]) -> list[Any]:
-    return [Ids.of(*labels).labels for labels in zip(*found, strict=True)]
+    return [CodedIds.of(*labels).labels for labels in zip(*found, strict=True)]
 
 
 def _by_code(
@@ -107,14 +107,14 @@ def _by_code(
                 ids = in_type(labels.sort_values(), column.dtype)
             except TypeError:  # numbers mixed with text
                 ids = in_type(labels.sort_values(key=lambda ids: ids.astype(str)), column.dtype)
-        elif not pd.api.types.is_list_like(ids) or len(Ids.of(ids).texts) < len(ids):
+        elif not pd.api.types.is_list_like(ids) or len(CodedIds.of(ids).texts) < len(ids):
             raise InputError("users and items are lists of distinct ids, as encode returns them.")
         indexes.append(pd.Index(ids, name=column.name))
     return indexes
 
 
 def _texts(index: pd.Index) -> pa.Array:
-    return (ids := Ids.of(index)).texts.take(ids.codes)
+    return (ids := CodedIds.of(index)).texts.take(ids.codes)
 
 
 def _read_and_coded(
@@ -185,8 +185,8 @@ def to_sparse(
 class _Entries(NamedTuple):
     """A partition's events. Their codes hold only within it."""
 
-    users: Ids
-    items: Ids
+    users: CodedIds
+    items: CodedIds
     values: Floats
     times: Floats | None
     time_problem: str | None
@@ -199,7 +199,7 @@ def _entries(partition: Dataset[pd.DataFrame], cell: pd.DataFrame) -> _Entries:
     return _Entries(events.users, events.items, events.values(), times, problem, schema)
 
 
-def _recoded(parts: Sequence[Ids], known: pa.Array) -> Array:
+def _recoded(parts: Sequence[CodedIds], known: pa.Array) -> Array:
     """The position among the `known` of every row's id. They are looked up all at once."""
     places = Vocabulary(known).of(pa.concat_arrays([ids.texts for ids in parts]))
     starts = accumulate((len(ids.texts) for ids in parts), initial=0)

@@ -22,7 +22,7 @@ NAME = FrameParser.name
 _EMPTY, _PLACEHOLDER = -1, -2
 
 
-class Ids(NamedTuple):
+class CodedIds(NamedTuple):
     """Row r has the id `texts[codes[r]]`, or none if its code is negative.
 
     The `texts` are distinct and in natural order. `labels` has the same ids as the frame has them.
@@ -60,11 +60,13 @@ class Ids(NamedTuple):
         ids = pd.concat([pd.Series(ids) for ids in filled], ignore_index=True)
         return cls.read(ids.to_frame("id"), LogSchema({"item": ["id"]}), "item")
 
-    def where(self, rows: Booleans) -> "Ids":
+    def where(self, rows: Booleans) -> "CodedIds":
         """Of these rows alone, all of which have ids."""
         is_used = np.bincount(codes := self.codes[rows], minlength=len(self.texts)) > 0
         recoded = np.cumsum(is_used, dtype=np.int32)[codes] - 1
-        return Ids(recoded, self.texts.filter(is_used), self.labels[is_used].reset_index(drop=True))
+        return CodedIds(
+            recoded, self.texts.filter(is_used), self.labels[is_used].reset_index(drop=True)
+        )
 
     def codes_in(self, known: pa.Array) -> Array:
         """The position of each row's id among the `known` texts, or -1."""
@@ -75,13 +77,13 @@ class FrameEvents(NamedTuple):
     """The `rows` of a partition that its `schema` keeps."""
 
     rows: pd.DataFrame
-    users: Ids
-    items: Ids
+    users: CodedIds
+    items: CodedIds
     schema: LogSchema
 
     @classmethod
     def read(cls, rows: pd.DataFrame, schema: LogSchema) -> Self:
-        users, items = (Ids.read(rows, schema, role) for role in ("user", "item"))
+        users, items = (CodedIds.read(rows, schema, role) for role in ("user", "item"))
         kept = users.codes >= 0
         if schema.where:
             convert(raw := frame_rows(rows, tests := replace(schema, columns={}), NAME), tests)

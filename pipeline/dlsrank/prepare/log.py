@@ -14,7 +14,7 @@ from dlsrank.datasets.options import IngestOptions
 from dlsrank.errors import InputError
 from dlsrank.frame_kinds import is_lazy
 from dlsrank.keywords import FrameKeywords, with_keywords
-from dlsrank.prepare.events import NAME, Ids
+from dlsrank.prepare.events import NAME, CodedIds
 from dlsrank.readers.formats.columnar import FrameParser, as_frame
 from dlsrank.readers.formats.raw import listed
 from dlsrank.readers.options import RatingsOptions
@@ -84,7 +84,7 @@ class FrameLog:
         """An empty column with the name and the type that the role's ids have in a result."""
         column, *others = self.labels(frame, role)
         rows = no_rows(frame)
-        return Ids.read(rows, self.named, role).labels if others else rows[column]
+        return CodedIds.read(rows, self.named, role).labels if others else rows[column]
 
     def may_hide_events(self, frame: Any) -> bool:
         """Whether a column's text may show kinds of event, which the names do not."""

@@ -14,7 +14,7 @@ from dlsrank.cluster.dataset import Chunk, Dataset
 from dlsrank.cluster.tasks import active_client, in_line
 from dlsrank.frame_kinds import is_lazy
 from dlsrank.hashing import text_keys
-from dlsrank.prepare.events import Ids, in_type
+from dlsrank.prepare.events import CodedIds, in_type
 from dlsrank.storage.log_schema import LogSchema
 
 _KEY, _PLACE = "__user_key__", "__place__"
@@ -62,7 +62,7 @@ def by_user(frame: Any, schema: LogSchema, growth: int = 1) -> Any:
 def _with_user_key(
     rows: pd.DataFrame, schema: LogSchema, partition_info: dict[str, Any] | None = None
 ) -> pd.DataFrame:
-    users = Ids.read(rows, schema, "user")
+    users = CodedIds.read(rows, schema, "user")
     if not (has_user := users.codes >= 0).all():
         rows, users = rows[has_user], users.where(has_user)
     first = (partition_info or {"number": 0})["number"] << 36

@@ -14,7 +14,7 @@ from dlsrank.errors import InputError
 from dlsrank.frame_kinds import is_lazy
 from dlsrank.hashing import seeded, text_keys
 from dlsrank.keywords import FrameKeywords
-from dlsrank.prepare.events import FrameEvents, Ids, check_ids, in_type
+from dlsrank.prepare.events import CodedIds, FrameEvents, check_ids, in_type
 from dlsrank.prepare.log import Frame, FrameLog, check_whole
 from dlsrank.prepare.partitions import by_user, map_partitions
 from dlsrank.storage.events import CodedRatings
@@ -88,7 +88,7 @@ def _items(schema: LogSchema, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _union(items: pd.DataFrame) -> pd.DataFrame:
-    return Ids.of(items["item"]).labels.to_frame("item")
+    return CodedIds.of(items["item"]).labels.to_frame("item")
 
 
 def _with_negatives(
@@ -101,7 +101,10 @@ def _with_negatives(
     cell: pd.DataFrame,
 ) -> pd.DataFrame:
     """`rows` hold whole users. Items go in natural order, so their type cannot change the draws."""
-    events, known = FrameEvents.read(rows, schema := cell.schema.item()), Ids.of(catalogue["item"])
+    events, known = (
+        FrameEvents.read(rows, schema := cell.schema.item()),
+        CodedIds.of(catalogue["item"]),
+    )
     if not len(events.rows):
         return meta
     coded = CodedRatings(events.users.codes, events.items.codes_in(known.texts), events.values())

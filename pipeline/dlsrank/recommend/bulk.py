@@ -16,6 +16,7 @@ from dlsrank.cluster.tasks import compute, task
 from dlsrank.recommend.list_tables import ListTables
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.user_events import Group
+from dlsrank.recommend.pairs import rerank as rerank  # 0.1.0's manual has it here
 from dlsrank.recommend.serving.lists import group_lists, similar_lists
 from dlsrank.recommend.serving.rules import Listing
 from dlsrank.sparse.links import Links
@@ -124,7 +125,7 @@ def write_similar(
     spans = _spans([0, len(items)], top)
     pieces = [(span, (items[span.start : span.stop], load)) for span in spans]
     rows = len(items) * top
-    return write_pieces(out, "similar", _item_table, pieces, sum, rows=rows, overwrite=overwrite)
+    return write_pieces(out, "similar", _item_table, pieces, _total, rows=rows, overwrite=overwrite)
 
 
 def ranked_lists(
@@ -149,6 +150,10 @@ def _spans(cuts: list[int], top: int, share: float = 1) -> Iterator[range]:
         size = stop - start
         count = min(size, max(round(size * share / lists), -(-size * top // _MOST_ROWS)))
         yield from (range(*ends) for ends in pairwise(start + size * np.arange(count + 1) // count))
+
+
+def _total(counts: Sequence[int]) -> int:
+    return sum(counts)
 
 
 def _lists(group: Group, load: Callable[[], Any]) -> Links:

@@ -21,7 +21,7 @@ from dlsrank.readers.tables import files_of
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stored import AnyModel, open_model
 from dlsrank.recommend.model.user_events import Group
-from dlsrank.recommend.serving.asking import Question, answered, known_people
+from dlsrank.recommend.serving.asking import Inquiry, answered, known_people
 from dlsrank.recommend.serving.given import pair_options
 from dlsrank.recommend.serving.lists import known
 from dlsrank.recommend.serving.scorer import Scorer
@@ -105,10 +105,14 @@ def scored_pairs(
 
 
 def _by_lists(model: TrainedModel, users: Integers, items: Integers) -> Floats:
-    """For rows in order of user. Without ratings, all there is to predict is what users choose."""
+    """For rows in order of user. Without ratings, all there is to predict is what users choose.
+
+    No list is made, so an item loses nothing by being seen or out of stock.
+    """
     codes, counts = np.unique(users, return_counts=True)
-    question = Question(model.listing(1), Links.of(counts, items))
-    return answered(model, known_people(model, codes), question)["score"]
+    listing = model.listing(1)._replace(allowed=np.ones(len(model.catalogue), bool))
+    inquiry = Inquiry(listing, Links.of(counts, items), seen_last=False)
+    return answered(model, known_people(model, codes), inquiry)["score"]
 
 
 def _by_ratings(scorer: Any, model: TrainedModel, users: Integers, items: Integers) -> Floats:

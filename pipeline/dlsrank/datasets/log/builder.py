@@ -85,7 +85,7 @@ class UserRows(NamedTuple):
     rows: Integers
 
 
-class Users(NamedTuple):
+class UserTally(NamedTuple):
     """What is known of the users: their `rows`, the `telling` ones, and `RowFilter`'s counts."""
 
     rows: list[Integers]
@@ -219,7 +219,7 @@ def _sorted(
     options: IngestOptions,
     summary: RatingsSummary,
     url: str,
-) -> tuple[Sorted, Users]:
+) -> tuple[Sorted, UserTally]:
     """All rows in order, with codes for ids and what each is worth, and their users."""
     rows, weights = Dataset.from_chunks(log.chunks), summary.event_weights
     update(f"sorting {rows.size:,} rows")
@@ -276,7 +276,7 @@ def _bucket_of(marks: pa.Array, rows: Events) -> Integers:
 
 def _sort(
     row_filter: RowFilter, is_joined: bool, events: Events
-) -> tuple[CodedRatings, UserRows, Users]:
+) -> tuple[CodedRatings, UserRows, UserTally]:
     """The users get codes from 0."""
     ids, codes = natural_codes(events.users)
     rows, counts = row_filter.apply(CodedRatings(codes, *events[1:]))
@@ -284,7 +284,7 @@ def _sort(
     users = UserRows(ids, text_keys(ids), sizes)
     shown = take(users, np.flatnonzero(telling(ids, sizes, is_joined)))
     rows = rows._replace(users=rows.users.astype(np.min_scalar_type(len(ids))))
-    return rows, users, Users([sizes.astype(np.min_scalar_type(sizes.max()))], [shown], counts)
+    return rows, users, UserTally([sizes.astype(np.min_scalar_type(sizes.max()))], [shown], counts)
 
 
 def _numbered_from(rows: CodedRatings, first: int) -> CodedRatings:

@@ -31,17 +31,18 @@ class People(NamedTuple):
     learned: bool = False
 
 
-class Question(NamedTuple):
+class Inquiry(NamedTuple):
     """`candidates` and `excluded` have a row per person. With no candidates, it asks for lists."""
 
     listing: Listing
     candidates: Links | None = None
     excluded: Links | None = None
     features: bool = False
+    seen_last: bool = True
 
-    def of(self, numbers: Integers) -> "Question":
-        rows = (links and links.rows(numbers) for links in (self.candidates, self.excluded))
-        return Question(self.listing, *rows, self.features)
+    def of(self, numbers: Integers) -> "Inquiry":
+        given, out = (links and links.rows(numbers) for links in (self.candidates, self.excluded))
+        return self._replace(candidates=given, excluded=out)
 
 
 def known_people(model: TrainedModel, codes: Integers) -> Iterator[People]:
@@ -63,46 +64,47 @@ def visiting_people(events: RatingsChunk, learned: Array) -> Iterator[People]:
             yield People(numbers, partial(identity, events.of_users(numbers)), is_learned)
 
 
-def answered(model: TrainedModel, people: Iterable[People], question: Question) -> Columns:
+def answered(model: TrainedModel, people: Iterable[People], inquiry: Inquiry) -> Columns:
     """A row per candidate in their order, or per item of each person's list in turn.
 
     The columns are `person`, `item`, `score` and `fallback`. Candidates and features add `tie`,
     `tier` and `cutoff`, and the features follow under their public names.
     """
-    jobs = [(some, question.of(some.numbers)) for some in people]
+    jobs = [(some, inquiry.of(some.numbers)) for some in people]
     scorers = model.scorer, model.newcomer_scorer
     if sum(len(some.numbers) for some, _ in jobs) <= FEW_USERS:
         parts = [_answers(*job, scorers) for job in jobs]
     else:
         sent = shared("scorer", scorers)
         parts = compute(task("lists", _answers, *job, sent) for job in jobs)
-    batches = [batch for part in parts for batch in part] or _no_answers(model, question)
+    batches = [batch for part in parts for batch in part] or _no_answers(model, inquiry)
     order = np.argsort(np.concatenate([batch["person"] for batch in batches]), kind="stable")
     return {name: np.concatenate([b.pop(name) for b in batches])[order] for name in [*batches[0]]}
 
 
-def _no_answers(model: TrainedModel, question: Question) -> list[Columns]:
+def _no_answers(model: TrainedModel, inquiry: Inquiry) -> list[Columns]:
     """No rows, in the columns that this model gives."""
     nobody, nothing = People(np.zeros(1, np.intp), None), Links.row(np.empty(0))
-    asked = question._replace(candidates=question.candidates and nothing, excluded=None)
+    asked = inquiry._replace(candidates=inquiry.candidates and nothing, excluded=None)
     (batch,) = _answers(nobody, asked, (model.scorer, model.newcomer_scorer))
     return [{name: column[:0] for name, column in batch.items()}]
 
 
 def _answers(
-    people: People, question: Question, scorers: tuple[Scorer, Scorer | Newcomers]
+    people: People, inquiry: Inquiry, scorers: tuple[Scorer, Scorer | Newcomers]
 ) -> list[Columns]:
-    scorer, listing, answers = scorers[people.read is None], question.listing, []
+    scorer, listing, answers = scorers[people.read is None], inquiry.listing, []
     events = people.read() if people.read else _no_events(len(people.numbers))
     batches = ListBatch.each(events, scorers[0].stats.encoder, listing, people.learned)
     for index, batch in enumerate(batches):
         rows = index * BATCH_USERS + np.arange(batch.events.n_users)
-        _, given, excluded, features = question.of(rows)
+        _, given, excluded, features, seen_last = inquiry.of(rows)
         items = given or batch.lists(scorer.recommend, excluded)
         columns = {"person": items.repeated(people.numbers[rows]), "item": items.items}
         columns |= {"score": items.weights, "fallback": np.full(len(items.items), not people.read)}
         if given or features:
             found = scorer.score(batch.queries, items, listing.allowed, features)
+            found = found if seen_last else found.with_seen_on_merit()
             columns |= {"score": found.scores} if given else {}
             columns |= {"tie": found.ties, "tier": found.tiers, "cutoff": found.cutoffs}
             columns |= found.features

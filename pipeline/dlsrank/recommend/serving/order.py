@@ -46,6 +46,12 @@ class Scored(NamedTuple):
     ranker_scores: Floats
     features: dict[str, Floats]
 
+    def with_seen_on_merit(self) -> "Scored":
+        """A seen item joins the first tier if the ranker puts it as high, and else the second."""
+        earned = np.where(self.ranker_scores < self.cutoffs, Tier.FURTHER, Tier.USUAL)
+        tiers = np.where(self.tiers == Tier.SEEN, earned, self.tiers).astype(np.int8)
+        return self._replace(scores=tiered(self.ranker_scores, tiers, self.cutoffs), tiers=tiers)
+
 
 def tiered(ranker_scores: Floats, tiers: Integers, cutoffs: Floats) -> Floats:
     """The first tier keeps its scores. Each later one is squeezed into a band of width 1 below."""

@@ -16,7 +16,7 @@ from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.serving.asking import (
     Columns,
-    Question,
+    Inquiry,
     answered,
     known_people,
     visiting_people,
@@ -68,17 +68,18 @@ def request_frame(
     else:
         rows = _event_rows(model, events, numbers["events"])
         people = visiting_people(*visits(model, rows.where(rows.users >= 0), ids))
-    question, own = Question(wishes.listing, features=wishes.features), pd.DataFrame()
+    inquiry, own = Inquiry(wishes.listing, features=wishes.features), pd.DataFrame()
     if (given := tables.get("candidates")) is None:
         if "exclude" in tables:
             items = model.items.of(_texts(tables["exclude"], ITEM))
-            question = question._replace(excluded=_links(numbers["exclude"], items, len(ids))[0])
-        found = answered(model, people, question)
+            inquiry = inquiry._replace(excluded=_links(numbers["exclude"], items, len(ids))[0])
+        found = answered(model, people, inquiry)
         ranks = _starts(found["person"])[1] + 1
-        items, marks = model.typed_items.take(found["item"]), {}
+        items = model.typed_items.take(found["item"])
+        marks: Columns = {}
     else:
         pairs = _Pairs.of(model, wishes, tables, numbers, len(ids))
-        found = answered(model, people, question._replace(candidates=pairs.links))
+        found = answered(model, people, inquiry._replace(candidates=pairs.links))
         order, ranks, marks = pairs.ranked(model, wishes, found)
         found = {name: column[order] for name, column in found.items()}
         own = given.take(pairs.rows[order]).reset_index(drop=True)
