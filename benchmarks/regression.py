@@ -140,6 +140,15 @@ def seconds(case, turn, side, source):
     return time.perf_counter() - started
 
 
+def both_sides(commit, folder):
+    earlier = folder.resolve() / commit
+    if not earlier.exists():
+        earlier.mkdir(parents=True)
+        source = subprocess.check_output(["git", "archive", commit, "pipeline"], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=source, cwd=earlier, check=True)
+    return {"then": earlier / "pipeline", "now": ROOT / "pipeline"}
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("commit")
@@ -148,14 +157,9 @@ def main():
     parser.add_argument("--repeats", type=int, default=3, help="the first may include compiling")
     parser.add_argument("--ratings", type=int, default=25_000_000)
     arguments = parser.parse_args()
-    earlier = arguments.folder.resolve() / arguments.commit
-    if not earlier.exists():
-        earlier.mkdir(parents=True)
-        source = subprocess.check_output(["git", "archive", arguments.commit, "pipeline"], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=source, cwd=earlier, check=True)
+    sides, rows = both_sides(arguments.commit, arguments.folder), []
     os.chdir(arguments.folder)
     make_inputs(arguments.ratings)
-    sides, rows = {"then": earlier / "pipeline", "now": ROOT / "pipeline"}, []
     for case in arguments.cases:
         turns = range(min(arguments.repeats, MOST_REPEATS))
         times = [[seconds(case, turn, *side) for side in sides.items()] for turn in turns]
