@@ -13,6 +13,7 @@ from dlsrank.cluster import outputs
 from dlsrank.errors import InputError
 from dlsrank.recommend import bulk
 from dlsrank.recommend.model.model import LISTS, METRICS
+from dlsrank.storage import paths
 
 BATCH = pd.DataFrame(
     {"user": ["003", "064", "new"], "item": ["150", "fresh", "1"], "rating": 5.0, "time": 1.1e9}
@@ -84,4 +85,21 @@ def test_altered_parts_are_refused_or_made_again(copies, monkeypatch, damage):
     with pytest.raises(InputError, match="not as `run` wrote"):
         dlsrank.update(folder, BATCH)
     dlsrank.update(folder, BATCH, all_lists=True)
+    assert_same(folder, file)
+
+
+def test_lists_that_a_killed_update_took_away_are_made_again(copies, monkeypatch):
+    def killed(source, target, move=paths.move):
+        if str(target) == str(folder / LISTS):
+            raise KeyboardInterrupt
+        move(source, target)
+
+    folder, file = copies
+    dlsrank.update(file, BATCH, all_lists=True)
+    use_folders(monkeypatch)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(paths, "move", killed)
+        dlsrank.update(folder, BATCH)
+    assert not (folder / LISTS).exists()
+    dlsrank.update(folder, BATCH)
     assert_same(folder, file)

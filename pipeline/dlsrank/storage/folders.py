@@ -1,6 +1,7 @@
 """Output folders, whose results are replaced only once all the new ones are whole."""
 
 import json
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -192,7 +193,11 @@ def _parsed(url: str, content: bytes | None) -> dict[str, Any]:
     try:
         record: dict[str, Any] = {"updating": False} | json.loads(content)
         # --overwrite deletes these names, so ignore any that is not directly in the folder.
-        record["names"] = sorted(set(record["names"]) & set(paths.children(url)))
+        names = set(record["names"])
+        # An update that is killed as it swaps a table for a folder leaves neither, but owes one.
+        is_owed = record["updating"] and record["command"] == "run"
+        owed = [name for name in names if is_owed and re.fullmatch(r"\w+\.parquet", name)]
+        record["names"] = sorted(names & {*paths.children(url), *owed})
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{url}/{RESULTS_RECORD} is damaged. Choose another --out.") from error
     return record
