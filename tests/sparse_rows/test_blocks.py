@@ -25,7 +25,7 @@ def test_regressions_from_parts_of_the_users_are_least_squares():
 
 
 def blocks_of(cosines, sizes, cell, halo, seed):
-    whole = Cluster.of([cosines], -(-len(sizes) // cell))
+    whole = Cluster.of(cosines, -(-len(sizes) // cell))
     return [(whole.block(items, sizes, halo), len(items)) for items in whole.cells(seed)]
 
 

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from dask.delayed import Delayed
 
-from dlsrank.cluster.tasks import active_client, compute, hold, identity, task
+from dlsrank.cluster.held import Held, Packed, unpacked
+from dlsrank.cluster.tasks import active_client, compute, hold, task
 from dlsrank.storage import paths
 from dlsrank.storage.mapped import Mapped
 
@@ -46,8 +47,10 @@ class Handover(NamedTuple):
         """The coordinator's value, as an argument of tasks. They get the function that loads it."""
         if self.folder is None or active_client() is None:
             return Kept(value)
-        load = self._written(value)
-        return load if self._is_on_disk else hold([task(name, self.made, identity, [load])])[0]
+        if self._is_on_disk:
+            return self._written(value)
+        *own, held = Packed.of(value)
+        return hold([task(name, _kept, self._written(own), held)])[0]
 
     def results(self, tasks: Sequence[Any]) -> list[Any]:
         """Run tasks that hand over their results. Like `shared`, it gives arguments of tasks.
@@ -91,6 +94,22 @@ def for_workers(folder: str) -> Handover:
 def fetched(result: Any) -> Any:
     """One of the `results`, as a value in the coordinator."""
     return (compute([result])[0] if isinstance(result, Delayed) else result)()
+
+
+def left(result: Any, *attributes: str) -> Any:
+    """One of the `results`. If the workers have it, it is `Held` with these attributes."""
+    if not isinstance(result, Delayed):
+        return result()
+    return Held(result, **compute([task("outline", _outline, result, attributes)])[0])
+
+
+def _outline(load: Callable[[], Any], attributes: Sequence[str]) -> dict[str, Any]:
+    return {name: getattr(load(), name) for name in attributes}
+
+
+def _kept(load: Callable[[], Any], held: Sequence[Callable[[], Any]]) -> Kept:
+    recipe, arrays = load()
+    return Kept(unpacked(recipe, arrays, held))
 
 
 def _made(function: Callable[..., Any], loads: Sequence[Callable[[], Any]]) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 from dlsrank.arrays import Booleans
 from dlsrank.cluster.checks import check_shared
+from dlsrank.cluster.held import beside
 from dlsrank.datasets.ingest import as_store_in, fingerprint
 from dlsrank.datasets.options import IngestOptions, epoch_seconds
 from dlsrank.errors import InputError
@@ -108,7 +109,7 @@ def run_job(
         how = settings.metric_names, settings.holdout, settings.date, previous
         trial = HoldoutTrial(ratings, options, store, objective, rules, *how)
         final = work.url("final"), settings.top, trial.small_cut if settings.holdout else None
-        train = cache(partial(train_model, ratings, store, objective, *final))
+        train = cache(partial(train_model, ratings, store, objective, *final, held=True))
         if settings.holdout:
             measured = trial.figures(work, train)
         figures, model = means_of(measured.get("methods", {}).get(OURS, {})), None
@@ -123,7 +124,8 @@ def run_job(
             if not settings.model_only:
                 with stage("Lists"):
                     lists = stage_lists(model, folder, work.root)
-            result["examples"] = overview.examples(model, dict.fromkeys(shown))
+            asked = overview.examples, model, list(dict.fromkeys(shown))
+            result["examples"] = beside(model.scorer.signals, "examples", *asked)
         result |= {"unmet": failures, "seconds": seconds}
         result = _write_report(result, model, lists, folder)
         folder.publish(only=[METRICS, REPORT] if failures else None)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dlsrank.arrays import Array, Booleans, Integers
+from dlsrank.cluster.held import beside
 from dlsrank.cluster.outputs import write_pieces
 from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
@@ -185,7 +186,8 @@ def stored_fallback(model: TrainedModel, folder: ResultsFolder) -> Links | None:
 
 
 def _stage_fallback(model: TrainedModel, folder: ResultsFolder) -> None:
-    items = fallback_list(model, model.listing(model.trained.top))
+    listing = model.listing(model.trained.top)
+    items = beside(model.scorer.signals, "fallback", fallback_list, model, listing)
     write_table(folder.staged(FALLBACK), ListTables.of(model).items(items))
 
 

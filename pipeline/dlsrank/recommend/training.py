@@ -26,20 +26,24 @@ def train_model(
     folder: str,
     top: int = 10,
     cut: Cut | None = None,
+    held: bool = False,
 ) -> TrainedModel:
-    """Learn from the `ratings` in `store`, less any `cut`. Lists read all events from it."""
+    """Learn from the `ratings` in `store`, less any `cut`. Lists read all events from it.
+
+    `held` is as in `fit_scorer`.
+    """
     source = Source.of_store(store, objective)
-    model = learned_model(store, source.without(cut) if cut else source, objective, folder)
+    model = learned_model(store, source.without(cut) if cut else source, objective, folder, held)
     return replace(
         model, trained=model.trained._replace(top=top), id_types=id_types(ratings, store)
     )
 
 
 def learned_model(
-    store: RatingsStore, source: Source, objective: Objective, folder: str
+    store: RatingsStore, source: Source, objective: Objective, folder: str, held: bool = False
 ) -> TrainedModel:
     """A model of the `store`, with no rules yet, that has learned from a `source` of its events."""
-    return TrainedModel.of(fit_scorer(source, objective, folder), store, source.least_liked)
+    return TrainedModel.of(fit_scorer(source, objective, folder, held), store, source.least_liked)
 
 
 def learned_again(

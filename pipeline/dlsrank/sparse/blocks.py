@@ -1,6 +1,6 @@
 """Items in overlapping blocks, and the exact regressions of a block's items on each other."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,11 +25,11 @@ class Cluster(NamedTuple):
     n_cells: int
 
     @classmethod
-    def of(cls, cosines: Sequence[Links], n_cells: int) -> "Cluster":
-        """Of all items, from their rows in turn."""
+    def of(cls, cosines: Links, n_cells: int) -> "Cluster":
+        """Of all items."""
         from scipy.sparse import csr_array
 
-        offsets, items, weights = Links.stacked(cosines)
+        offsets, items, weights = cosines
         graph = csr_array((weights, items, offsets.astype(np.int32)), (len(offsets) - 1,) * 2)
         return cls(np.arange(graph.shape[0], dtype=np.int32), graph + graph.T, n_cells)
 

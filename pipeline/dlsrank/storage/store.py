@@ -143,7 +143,7 @@ class StoreWriter:
     def __init__(self, url: str, kind: str, replaced: bytes | None) -> None:
         self.url, self.kind, self._replaced = url, kind, replaced
         self.generation = f"generation-{uuid.uuid4().hex[:12]}"
-        self._parts: list[Part] = []
+        self.parts: list[Part] = []
         self.is_committed = False
 
     @property
@@ -158,12 +158,12 @@ class StoreWriter:
 
     def add(self, name: str, arrays: Mapping[str, Array]) -> Part:
         """Write a part from this process."""
-        self._parts.append(write_part(self.part_url(name), arrays))
-        return self._parts[-1]
+        self.parts.append(write_part(self.part_url(name), arrays))
+        return self.parts[-1]
 
     def commit(self, attributes: Mapping[str, Any], parts: Iterable[Part] = ()) -> Store:
         """Publish the added parts and these, which tasks wrote. Attributes must suit JSON."""
-        checksums = {part.name: part.checksums for part in (*self._parts, *parts)}
+        checksums = {part.name: part.checksums for part in (*self.parts, *parts)}
         content = {
             "format_version": FORMAT_VERSION,
             "kind": self.kind,
@@ -195,7 +195,7 @@ class StoreExtender(StoreWriter):
     def __init__(self, store: Store, replaced: bytes | None) -> None:
         super().__init__(store.url, store.kind, replaced)
         self.generation = store.generation
-        self._parts, self.ending = list(store.parts.values()), f"-{uuid.uuid4().hex[:12]}"
+        self.parts, self.ending = list(store.parts.values()), f"-{uuid.uuid4().hex[:12]}"
         self._folders: set[str] = set()
 
     def part_url(self, name: str) -> str:

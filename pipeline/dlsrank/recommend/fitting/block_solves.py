@@ -5,11 +5,11 @@ histories, and solves it exactly. Blocks overlap, so in a very large log they re
 shards, which bounds what each worker has to fetch.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Floats, Integers
+from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.fields import add
 from dlsrank.recommend.fitting.shards import Shard
 from dlsrank.recommend.signals.protocol import ItemStats, Later, Training
@@ -58,24 +58,31 @@ def block_items(stats: ItemStats, share: float = 1.0) -> Integers:
 
 
 def block_solves(
-    training: Training, head: Integers, sums: Later, discounts: Later, unit: Later, trial_step: int
+    training: Training,
+    head: Integers,
+    sums: list[Later],
+    discounts: Later,
+    unit: Later,
+    trial_step: int,
 ) -> Later:
     """The `Solved` regressions of the `head`, without one user in every `trial_step`.
 
-    `sums` are each item's strongest co-occurrences, which the `discounts` turn into cosines.
-    `unit` is the mean weight of a rating.
+    `sums` are the strongest co-occurrences of each run of items, which the `discounts` turn into
+    cosines. `unit` is the mean weight of a rating.
     """
     stats, count = training.stats, -(-len(head) // CELL)
-    near = training.by_items("cosines", _cosines, np.ones(len(head)), sums, discounts, head, stats)
-    whole, sizes = training.run("cells", Cluster.of, near, count), np.sqrt(stats.counts[head])
+    places, sizes = stats.places(head), np.sqrt(stats.counts[head])
+    near = training.each("cosines", _nearest, sums, discounts, places < len(head))
+    whole = training.run("cells", _cluster, near, discounts, head, places, count)
     cells = training.run("cells", add, _cells(training, whole, count))
     shards = training.by_sample("columns", _columns, head, stats.size, trial_step)
     kept = (training.sampled_share * stats.counts[head]).astype(int).clip(*KEPT)
-    step = min(-(-_LEAST_TASKS // count), len(shards))
+    step = min(-(-_LEAST_TASKS // count), -(-len(shards) // 2))
     parts, solved = [shards[first::step] for first in range(step)], []
     for number in range(count):
-        sums = training.each("block sums", _gram, parts, number, cells, whole, sizes)
-        solved += training.each("block", _solve, [sums], head, kept, unit)
+        block = number, cells, whole, sizes
+        others = training.each("block sums", _gram, parts[1:], *block)
+        solved += training.each("block", _solve, parts[:1], others, head, kept, unit, *block)
     return training.run("block weights", _solved, cells, solved, head)
 
 
@@ -91,12 +98,16 @@ def _cells(training: Training, cluster: Later, count: int) -> list[Later]:
     return cells
 
 
-def _cosines(
-    start: int, stop: int, sums: Links, discounts: Floats, head: Integers, stats: ItemStats
-) -> Links:
-    places, items = stats.places(head), head[start:stop]
-    near = sums.rows(items).strongest(_NEIGHBOURS, discounts * (places < len(head)))
-    return near.scaled(discounts[items], discounts)._replace(items=places[near.items])
+def _nearest(sums: Links, discounts: Floats, is_head: Booleans) -> Links:
+    return sums.strongest(_NEIGHBOURS, discounts * is_head)
+
+
+def _cluster(
+    nearest: list[Links], discounts: Floats, head: Integers, places: Integers, count: int
+) -> Cluster:
+    near = Links.stacked(nearest).rows(head)
+    cosines = near.scaled(discounts[head], discounts)._replace(items=places[near.items])
+    return Cluster.of(cosines, count)
 
 
 def _columns(shard: Shard, head: Integers, size: int, trial_step: int) -> Links:
@@ -112,8 +123,18 @@ def _gram(
     return _Sums(items, len(cells[number]), gram)
 
 
-def _solve(parts: list[_Sums], head: Integers, kept: Integers, unit: float) -> Links:
-    (items, targets, _), gram = parts[0], add([part.gram for part in parts])
+def _solve(
+    shards: list[Links],
+    others: list[_Sums],
+    head: Integers,
+    kept: Integers,
+    unit: float,
+    *block: Any,
+) -> Links:
+    """Sums the first part itself, as a Gram matrix is large and most blocks have no `others`."""
+    items, targets, gram = _gram(shards, *block)
+    for other in others:
+        gram += other.gram
     squares = np.diag(gram)
     ridge = RIDGE * np.sqrt(unit * (squares[:targets].mean() + unit))
     weights = regressions(gram, ridge + DIAGONAL_SHARE * squares)

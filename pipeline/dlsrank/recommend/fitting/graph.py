@@ -166,9 +166,9 @@ def _cooccurrences(
     found, pieces = band.occurrences(start, stop)
     weights, spans = spans_of(band, found.items, pieces)
     found, diagonal = found.weighted(found.weights * weights), Links.identity(stop)
-    entries = band.pieces.items, band.pieces.weights
-    how = kept[start:stop], discounts, diagonal.between(start, stop)
-    return strongest_sums(found, spans, *entries, *how)
+    _, items, gains = band.pieces
+    own = diagonal.between(start, stop)
+    return strongest_sums(found, spans, items, gains, kept[start:stop], discounts, own)
 
 
 def _merged(start: int, stop: int, sums: list[Links], kept: Integers, discounts: Floats) -> Links:

@@ -87,7 +87,8 @@ class Learning(NamedTuple):
             training = Graph([Later(shard) for shard in shards], self.handover, rows)
             totals = training.total("counts", _totals, len(source.item_keys), stats.objective.every)
             counts, gains, training.users, timelines = fetched(totals.source)
-        stats = stats._replace(counts=counts, mean_gains=np.float32(gains / max(training.users, 1)))
+        mean_gains = np.asarray(gains / max(training.users, 1), np.float32)
+        stats = stats._replace(counts=counts, mean_gains=mean_gains)
         if stats.is_live and counts.any():
             clock = Clock.of(Timeline.merged(timelines), stats.period)
             stats = stats._replace(last_time=clock.now, doubted_time=clock.doubted)

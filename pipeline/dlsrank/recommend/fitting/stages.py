@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dlsrank.cluster.dataset import Dataset
-from dlsrank.cluster.handover import IN_MEMORY, Handover, fetched
+from dlsrank.cluster.handover import IN_MEMORY, Handover, fetched, left
 from dlsrank.cluster.tasks import compute, hold, identity, task
 from dlsrank.datasets.holdout import Holdout
 from dlsrank.progress import stage
@@ -32,8 +32,11 @@ RIDGES = {"lists": Ridge(0.25), "ratings": Ridge(0.4)}
 _LIVE_RIDGES = RIDGES | {"lists": Ridge(0.1, linear=100.0)}
 
 
-def fit_scorer(source: Source, objective: Objective, folder: str) -> Scorer:
-    """`folder` is for temporary files, which all workers must see."""
+def fit_scorer(source: Source, objective: Objective, folder: str, held: bool = False) -> Scorer:
+    """`folder` is for temporary files, which all workers must see.
+
+    If it is on an object store, large signals may be `held` by the workers while it lasts.
+    """
     if is_small := shard_count(source) == 1:
         source = replace(source, events=source.events.persist("read events"))
     surveyed = survey(source)
@@ -48,7 +51,9 @@ def fit_scorer(source: Source, objective: Objective, folder: str) -> Scorer:
     if is_small:
         return _fit_side_by_side(source, cuts, window, Learning(objective, surveyed, IN_MEMORY))
     with handover_for(source, folder) as handover:
-        return _fit_in_turn(source, cuts, window, Learning(objective, surveyed, handover))
+        learning = Learning(objective, surveyed, handover)
+        signals, *rankers = _fit_in_turn(source, cuts, window, learning)
+        return Scorer(left(signals, "stats", "n_items") if held else fetched(signals), *rankers)
 
 
 def _fit_side_by_side(
@@ -64,8 +69,8 @@ def _fit_side_by_side(
 
 def _fit_in_turn(
     source: Source, cuts: list[Cut], window: Window | None, learning: Learning
-) -> Scorer:
-    """The signals stay with the workers until the last are learned."""
+) -> tuple[Any, SharedRanker, SharedRanker]:
+    """The signals, as one of the handover's results, and the rankers."""
     drawn: list[Any] = []
     signals = None
     for cut in cuts:
@@ -78,7 +83,7 @@ def _fit_in_turn(
             rankers, signals = hold(rankers), learning.signals(source, signals)
     with stage("Rankers"):
         lists, ratings = compute(task("rankers", identity, ranker) for ranker in rankers)
-    return Scorer(fetched(signals), lists, ratings)
+    return signals, lists, ratings
 
 
 def _is_negligible(cut: Cut) -> bool:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from dlsrank.arrays import Booleans, Floats, Integers
+from dlsrank.cluster.held import beside
 from dlsrank.cluster.tasks import compute, task
 from dlsrank.ids import Vocabulary
 from dlsrank.measures.conventions import depth_of
@@ -196,19 +197,18 @@ class Asking:
         """What was `found` for the users whom the model knows. Others get its list for visitors."""
         name, scorer, listing, baselines, _, rates, _ = self.asked
         wanted, known = self.wanted(held), self.users
-        visitors = {name: fallback_list(self.model, listing)}
-        visitors |= baselines.for_visitors(scorer.signals, listing) if baselines else {}
+        is_new = wanted.repeated(known < 0)
+        asking = self.model, listing, baselines, wanted.items[is_new & rates]
+        (first, ratings, others) = beside(scorer.signals, "visitors", _for_visitors, *asking)
         rows = np.where(known < 0, 0, np.cumsum(known >= 0))
         lists = {
             method: self.recoded(stacked([first, found[method]] if found else [first]).rows(rows))
-            for method, first in visitors.items()
+            for method, first in ({name: first} | others).items()
         }
         if not rates or not len(wanted.items):
             return lists, {}
         values = np.empty(len(wanted.items))
-        if (is_new := wanted.repeated(known < 0)).any():
-            values[is_new] = scorer.rate_for_newcomer(wanted.items[is_new])
-        values[~is_new] = found[_SCORES].weights if found else 0
+        values[is_new], values[~is_new] = ratings, found[_SCORES].weights if found else 0
         overall = baselines.overall if baselines else {}
         scores = {name: values} | {n: order.values[wanted.items] for n, order in overall.items()}
         return lists, {method: _in_order(held, values) for method, values in scores.items()}
@@ -231,6 +231,16 @@ class Asking:
                 else:
                     batches.append((group.learned, size, pieces))
         return batches
+
+
+def _for_visitors(
+    model: TrainedModel, listing: Listing, baselines: Baselines | None, rated: Integers
+) -> tuple[Links, Floats, _ByName]:
+    """The model's list, its scores of the `rated` items, and the baselines' lists."""
+    scorer = model.scorer
+    scores = scorer.rate_for_newcomer(rated) if len(rated) else np.empty(0)
+    others = baselines.for_visitors(scorer.signals, listing) if baselines else {}
+    return fallback_list(model, listing), scores, others
 
 
 def _in_order(held: Links, scores: Floats) -> Links:

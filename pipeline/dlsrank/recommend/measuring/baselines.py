@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dlsrank.arrays import Booleans, Floats, Integers
-from dlsrank.cluster.handover import fetched
+from dlsrank.cluster.handover import fetched, left
 from dlsrank.cluster.tasks import shared
 from dlsrank.recommend.fitting.learning import Learning, handover_for
 from dlsrank.recommend.fitting.shards import Band, piece_weights
@@ -64,14 +64,15 @@ class Baselines(NamedTuple):
     repeats: bool
 
     @classmethod
-    def learn(cls, source: Source, stats: ItemStats, folder: str) -> Self:
+    def learn(cls, source: Source, stats: ItemStats, folder: str, held: bool = False) -> Self:
+        """`held` is as in `fit_scorer`."""
         with handover_for(source, folder) as handover:
             learning = Learning(Objective(), surveyed := survey(source), handover)
             with learning.training_on(source) as training:
                 counts = training.stats.counts.astype(np.float64)
                 head = Ease.of_head(training, _EASE_ITEMS) if counts.any() else None
                 learned = learning.results([_cosines(training), head])
-            neighbours, ease = map(fetched, learned)
+            neighbours, ease = map(left if held else fetched, learned)
         since = surveyed.date_before(_RECENT_SHARE) if stats.timed else np.inf
         keys = shared("item keys", source.item_keys)
         sums, recent = source.events.reduce("averages", _item_sums, source.cuts, keys, since)

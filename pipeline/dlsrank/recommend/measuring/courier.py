@@ -1,13 +1,11 @@
 """What the workers keep of a model while it is measured, period after period."""
 
-import pickle
 from collections.abc import Callable
 from itertools import count
 from typing import Any
 
-import numpy as np
-
 from dlsrank.cluster.handover import for_workers
+from dlsrank.cluster.held import Packed, unpacked
 from dlsrank.recommend.model.reading import Fetched
 
 
@@ -24,16 +22,14 @@ class Courier:
         # By name and by address: an array's bytes, which keep that address theirs, and its place.
         self._sent: dict[str, dict[tuple[int, int], tuple[Any, int, int]]] = {}
 
-    def send(self, name: str, value: object) -> tuple[Any, list[Any]]:
-        """Two arguments for a task, from which `received` makes the value.
+    def send(self, name: str, value: object) -> tuple[Any, list[Any], list[Any]]:
+        """Three arguments for a task, from which `received` makes the value.
 
         What only the last value of this `name` needed is let go.
         """
         if self._handover.folder is None:
-            return value, []
-        buffers: list[pickle.PickleBuffer] = []
-        recipe = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-        arrays = [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
+            return value, [], []
+        recipe, arrays, held = Packed.of(value)
         keys = [(array.ctypes.data, len(array)) for array in arrays]
         known = {key: entry for sent in self._sent.values() for key, entry in sent.items()}
         new = {key: array for key, array in zip(keys, arrays, strict=True) if key not in known}
@@ -45,14 +41,14 @@ class Courier:
         self._parcels[number] = self._handover.shared("scorer", [*new.values(), recipe])
         numbers = sorted({number, *(known[key][1] for key in keys)})
         places = [(numbers.index(known[key][1]), known[key][2]) for key in keys]
-        return places, [self._parcels[n] for n in numbers]
+        return places, [self._parcels[n] for n in numbers], held
 
     def clear(self) -> None:
         self.fetched, self._parcels, self._sent = {}, {}, {}
         self._handover.clear()
 
 
-def received(places: Any, loads: list[Callable[[], list[Any]]]) -> Any:
+def received(places: Any, loads: list[Callable[[], list[Any]]], held: list[Any]) -> Any:
     if not (parcels := [load() for load in loads]):
         return places
-    return pickle.loads(parcels[-1][-1], buffers=(parcels[n][place] for n, place in places))
+    return unpacked(parcels[-1][-1], [parcels[n][place] for n, place in places], held)

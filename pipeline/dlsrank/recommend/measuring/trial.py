@@ -145,7 +145,7 @@ class HoldoutTrial(NamedTuple):
         events = int(cut.users * (store.summary.ratings if is_random else store.summary.events))
         if problem := shortfall(holdout, held.rows, events, store.n_users, store.has_times):
             say(problem)
-        learn = partial(learned_model, store, source, objective, work.url("signals"))
+        learn = partial(learned_model, store, source, objective, work.url("signals"), held=True)
         with stage("Training" if self.small_cut else _TRAINING):
             model = under(final() if self.small_cut else learn(), self.rules)
         stats = model.scorer.stats
@@ -156,7 +156,7 @@ class HoldoutTrial(NamedTuple):
         later = Dataset.from_chunks(map(Chunk, chunks, source.events.sizes))
         previous = self._previous(Measured(store, later, not is_random and store.has_times), work)
         with stage(_MEASURING):
-            baselines = Baselines.learn(source, stats, work.url("baselines"))
+            baselines = Baselines.learn(source, stats, work.url("baselines"), held=True)
             entrants = {OURS: Entrant(model, baselines, source.cuts)}
             entrants |= {PREVIOUS: Entrant(previous)} if previous else {}
             asked = Question.of_run(self.metrics, len(held.users))

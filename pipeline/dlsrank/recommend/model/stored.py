@@ -14,6 +14,7 @@ from dlsrank.recommend.serving.rules import Rules
 from dlsrank.recommend.serving.scorer import Scorer, Signals
 from dlsrank.recommend.signals.protocol import ItemStats, signal_type
 from dlsrank.storage import paths
+from dlsrank.storage.parts import Part
 from dlsrank.storage.paths import Location
 from dlsrank.storage.ratings import RatingsStore
 from dlsrank.storage.records import from_stored, to_stored
@@ -91,11 +92,18 @@ def load_model(store: Store) -> TrainedModel:
 
 
 def save_model(model: TrainedModel, location: Location, *, overwrite: bool = False) -> None:
-    from dlsrank.datasets.log.merging import merged  # one person's list must not import Dask
+    from dlsrank.cluster.held import beside  # one person's list must not import Dask
+    from dlsrank.datasets.log.merging import merged
 
     with create_store(location, KIND, overwrite=overwrite) as writer:
         model = replace(model, log=merged(model.log, writer))
-        writer.commit(write_records(model, writer), model.log.parts.values())
+        attributes, parts = beside(model.scorer.signals, "save", _written, model, writer)
+        writer.commit(attributes, [*parts, *model.log.parts.values()])
+
+
+def _written(model: TrainedModel, writer: StoreWriter) -> tuple[dict[str, Any], list[Part]]:
+    """A worker has a copy of the `writer`, so the parts are returned too."""
+    return write_records(model, writer), writer.parts
 
 
 def write_records(

@@ -69,16 +69,14 @@ class LocalRidge:
         trial_step = max(_LEAST_TRIAL_STEP, users // _TRIAL_USERS) if len(head) else 0
         spans, kept = partial(_whole_pieces, trial_step), entries_per_item(counts, *_GRAM)
         sums = training.cooccurrences("neighbours", spans, kept, discounts)
-        sizes, gram = (
-            entries_per_item(counts, *_NEIGHBOURS),
-            training.run("gram", Links.stacked, sums),
-        )
+        sizes = entries_per_item(counts, *_NEIGHBOURS)
+        gram = training.run("gram", Links.stacked, sums)
         solved = training.by_items(
             "local solves", _regressions, sizes, gram, diagonal, sizes, discounts
         )
         local = training.run("local weights", _tilted, solved, counts)
         blocks = (
-            block_solves(training, head, gram, discounts, unit, trial_step) if len(head) else None
+            block_solves(training, head, sums, discounts, unit, trial_step) if len(head) else None
         )
         ways = training.by_items("transpose", _by_source, kept + 1, local, blocks)
         has_trial = len(head) and not is_decided
