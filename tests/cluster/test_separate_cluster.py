@@ -15,6 +15,8 @@ from dlsrank import Ranker
 from dlsrank.cluster import outputs, placement
 from dlsrank.errors import InputError
 from dlsrank.readers.files import limits
+from dlsrank.recommend.fitting import learning, stages
+from dlsrank.recommend.measuring import baselines
 from dlsrank.storage import paths
 from dlsrank.storage.folders import output_folder
 from dlsrank.storage.store import create_store, open_store
@@ -108,6 +110,21 @@ def test_ratings_commands(remote, cli, bucket):
     remote("reviewers", store, "--reviewers", 1, "--out", f"{bucket}/study")
     assert "dlsrank-cg" in set(pd.read_csv(f"{bucket}/study/results.csv")["method"])
     assert paths.children(f"{bucket}/scratch") == []
+
+
+def test_a_large_run_leaves_its_signals_with_the_workers(address, bucket, monkeypatch, tmp_path):
+    monkeypatch.setattr(learning, "ONE_SHARD_RATINGS", 0)
+    dlsrank.synth_ratings(source := f"{bucket}/shards.parquet", rows=1500)
+    alone = dlsrank.run(source, tmp_path, show_user=1)
+    for module in stages, baselines:
+        monkeypatch.delattr(module, "fetched")
+    with Client(address):
+        together = dlsrank.run(source, out := f"{bucket}/shards", show_user=1)
+    assert [together[key] == alone[key] for key in ("methods", "examples")] == [True, True]
+    for name in "recommendations.parquet", "fallback.parquet":
+        pd.testing.assert_frame_equal(*(pd.read_parquet(f"{at}/{name}") for at in (out, tmp_path)))
+    lists = (dlsrank.Recommender.load(at).recommend([1, 2]) for at in (out, tmp_path))
+    pd.testing.assert_frame_equal(*lists)
 
 
 def test_a_backtest_gives_the_tables_that_it_gives_on_a_disk(remote, bucket, tmp_path):

@@ -80,9 +80,12 @@ def block_solves(
     step = min(-(-_LEAST_TASKS // count), -(-len(shards) // 2))
     parts, solved = [shards[first::step] for first in range(step)], []
     for number in range(count):
-        block = number, cells, whole, sizes
-        others = training.each("block sums", _gram, parts[1:], *block)
-        solved += training.each("block", _solve, parts[:1], others, head, kept, unit, *block)
+        block, how = (number, cells, whole, sizes), (head, kept, unit)
+        if step == 1:  # a Gram matrix is large, so it is solved where it is summed
+            solved += training.each("block", _sum_and_solve, parts, *how, *block)
+        else:
+            grams = training.each("block sums", _gram, parts, *block)
+            solved += training.each("block", _solve, [grams], *how)
     return training.run("block weights", _solved, cells, solved, head)
 
 
@@ -123,18 +126,14 @@ def _gram(
     return _Sums(items, len(cells[number]), gram)
 
 
-def _solve(
-    shards: list[Links],
-    others: list[_Sums],
-    head: Integers,
-    kept: Integers,
-    unit: float,
-    *block: Any,
+def _sum_and_solve(
+    shards: list[Links], head: Integers, kept: Integers, unit: float, *block: Any
 ) -> Links:
-    """Sums the first part itself, as a Gram matrix is large and most blocks have no `others`."""
-    items, targets, gram = _gram(shards, *block)
-    for other in others:
-        gram += other.gram
+    return _solve([_gram(shards, *block)], head, kept, unit)
+
+
+def _solve(parts: list[_Sums], head: Integers, kept: Integers, unit: float) -> Links:
+    (items, targets, _), gram = parts[0], add([part.gram for part in parts])
     squares = np.diag(gram)
     ridge = RIDGE * np.sqrt(unit * (squares[:targets].mean() + unit))
     weights = regressions(gram, ridge + DIAGONAL_SHARE * squares)
