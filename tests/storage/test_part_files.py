@@ -4,6 +4,7 @@ import os
 import stat
 
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -17,6 +18,7 @@ from dlsrank.readers.files.listing import find_files
 from dlsrank.storage import paths
 from dlsrank.storage.files import attrs_metadata, check_output_file
 from dlsrank.storage.privacy import as_private_as_inputs, note_input
+from dlsrank.storage.spills import spill_runs
 from processes import object_store
 
 
@@ -94,7 +96,8 @@ def test_only_a_folder_of_our_own_parts_is_replaced(tmp_path):
     (folder / "notes.txt").touch()
     with pytest.raises(InputError, match="other files"):
         write(folder, 2)
-    (folder / "notes.txt").unlink()
+    (folder / "notes.txt").rename(folder / ".DS_Store")
+    check_output_file(folder, True)
     pq.write_table(pa.table({"user": ["1"]}), first)
     with pytest.raises(InputError, match="never replaced"):
         write(folder, 2)
@@ -118,3 +121,12 @@ def test_a_folder_is_as_private_as_its_inputs_and_what_it_replaces(tmp_path):
         assert stat.S_IMODE(out.stat().st_mode) == 0o600
     finally:
         os.umask(mask)
+
+
+def test_categorical_columns_survive_a_spill(tmp_path):
+    """`predict` carries them to its parts in this way."""
+    brands = pa.array(["a", "b", "a", None]).dictionary_encode()
+    for cells in brands, pa.StructArray.from_arrays([brands], ["brand"]):
+        table = pa.table({"cells": cells})
+        spilled = spill_runs(f"{tmp_path}/rows", table, np.array([0, 1, 4]))
+        assert spilled().to_pylist() == table.to_pylist() and spilled(1).schema == table.schema

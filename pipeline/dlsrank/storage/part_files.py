@@ -13,6 +13,7 @@ from dlsrank.storage.paths import Location
 from dlsrank.storage.snapshots import INCOMPLETE
 
 _NAME = re.compile(r"part-(\d{10})-(\d{10})-[0-9a-f]{8}\.parquet")
+_NO_PARTS = INCOMPLETE, ".DS_Store"  # macOS leaves one in a folder that was looked at
 _COPIERS = 16
 
 
@@ -22,7 +23,7 @@ def part_name(span: range, token: str) -> str:
 
 def part_spans(folder: Location) -> dict[str, range] | None:
     """The parts in order, by URL. None if the folder holds anything else."""
-    names = [_NAME.fullmatch(name) for name in paths.children(folder) if name != INCOMPLETE]
+    names = [_NAME.fullmatch(name) for name in paths.children(folder) if name not in _NO_PARTS]
     spans = {paths.join(folder, n[0]): range(int(n[1]), int(n[2])) for n in names if n}
     return spans if len(spans) == len(names) else None
 

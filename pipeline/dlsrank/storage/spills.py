@@ -19,13 +19,35 @@ _REQUESTS, _REQUESTED_BYTES = 64, 2**24  # at once
 
 
 class Form(NamedTuple):
-    """The type of a block, and its columns."""
+    """The type of a block, and its columns.
+
+    A bare batch cannot hold a dictionary, so with one each piece is a stream, with its own schema.
+    """
 
     kind: type
-    schema: pa.Schema
+    schema: pa.Schema | None
+
+    @classmethod
+    def of(cls, kind: type, schema: pa.Schema) -> "Form":
+        return cls(kind, None if any(map(_has_dictionary, schema.types)) else schema)
+
+    def packed(self, batch: pa.RecordBatch) -> pa.Buffer:
+        if self.schema is not None:
+            return batch.serialize()
+        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), batch.schema) as writer:
+            writer.write(batch)
+        return sink.getvalue()
 
     def parsed(self, content: bytes | memoryview) -> Any:
+        if self.schema is None:
+            return from_arrow(pa.ipc.open_stream(content).read_next_batch(), self.kind)
         return from_arrow(pa.ipc.read_record_batch(pa.py_buffer(content), self.schema), self.kind)
+
+
+def _has_dictionary(kind: pa.DataType) -> bool:
+    kind = getattr(kind, "storage_type", kind)
+    inner = (kind.field(index).type for index in range(kind.num_fields))
+    return pa.types.is_dictionary(kind) or any(map(_has_dictionary, inner))
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,13 +111,14 @@ def spill(url: str, block: Any, pieces: Integers | None = None) -> Spilled:
 def spill_runs(url: str, block: Any, starts: Integers) -> Spilled:
     """`spill`, with piece i made of the rows from `starts[i]` to `starts[i + 1]`."""
     table = to_arrow(block).combine_chunks()
+    form = Form.of(type(block), table.schema)
     contents = [
-        table[start:stop].to_batches()[0].serialize() if start < stop else b""
+        form.packed(table[start:stop].to_batches()[0]) if start < stop else b""
         for start, stop in pairwise(starts.tolist())
     ]
     paths.write_bytes(url, b"".join(contents))
     offsets = offsets_of(np.array([*map(len, contents)]))
-    return Spilled(url, Form(type(block), table.schema), offsets, starts)
+    return Spilled(url, form, offsets, starts)
 
 
 def buckets_of(files: Sequence[Spilled], count: int, prefix: str) -> Iterator[Bucket | None]:
