@@ -114,6 +114,9 @@ def test_odd_candidates_come_back_last_and_marked(films, ratings):
     ruled = model.recommend(candidates=pairs, exclude=pairs[:1], exclude_items=[third], top=9)
     assert ruled.item.tolist() == [second, seen]
     assert_frame_equal(model.recommend(candidates=pairs[:0]), found[:0], check_dtype=False)
+    for plain in items, pairs.item, pairs[["item"]]:
+        with pytest.raises(InputError, match="pass only_items"):
+            model.recommend("007", candidates=plain)
     with pytest.raises(InputError, match="item is empty"):
         model.recommend(candidates=pairs.assign(item=[None, *items[1:]]))
 
@@ -155,8 +158,11 @@ def test_a_visitor_is_judged_by_the_given_events_alone(shop, films):
     expected = scores(visit)
     assert expected == scores(visit[::-1].assign(who=-5)) == scores(visit.drop(columns="time"))
     assert expected == scores(visit.assign(time=times + pd.Timedelta(days=400)))
+    assert expected == scores(visit.drop(columns="event"))
     assert expected != scores(visit.assign(time=times[::-1]))
+    assert shop.recommend_from(visit[["sku", "time"]]) == shop.recommend_from(visit.iloc[:, 1:])
     refunded = visit.assign(event=[*["view"] * 3, "refund"])
+    assert scores(refunded) == scores(refunded.rename(columns={"event": "what"}))
     assert scores(visit, top=60).keys() - scores(refunded, top=60).keys() == {41}
     pairs = every_pair(shop, [3])
     assert expected == scores(visit, candidates=pairs, top=10, features=True)

@@ -23,7 +23,7 @@ from dlsrank.readers.formats.columnar import FrameParser, as_frame
 from dlsrank.readers.formats.raw import BadRows, RawRows, listed
 from dlsrank.readers.ratings import RatingsOptions, RatingsReader, open_ratings, ratings_table
 from dlsrank.readers.schema.convert import convert, frame_rows
-from dlsrank.readers.schema.names import USUAL, first_named, same_column
+from dlsrank.readers.schema.names import EVENT, USUAL, first_named, same_column
 from dlsrank.readers.scores import is_empty
 from dlsrank.readers.tables import TableReader
 from dlsrank.recommend.model.id_types import id_texts
@@ -36,6 +36,10 @@ USER, ITEM, GIVEN_USER, GIVEN_ITEM = "__user__", "__item__", "__given_user__", "
 VALUE, TIME = "__value__", "__time__"
 NO_ROWS = pa.schema({USER: pa.string(), ITEM: pa.string(), VALUE: pa.float64()}).empty_table()
 _SESSION = "sessionid", "session", "visitid", "visit", "basketid", "basket", "cartid"
+_FOR_PLAIN_IDS = {
+    "candidates": "To choose among the same items for all users, pass only_items.",
+    "events": "For the items of one visit, call recommend_from.",
+}
 
 
 class _Worth(NamedTuple):
@@ -69,7 +73,10 @@ class Reading(NamedTuple):
             session = first_named(columns, _SESSION)
             options = replace(options, user_column=options.user_column or session)
         options = options if log.has_times else replace(options, time_column="none")
-        opened = open_batch(source, IngestOptions(options), log.schema, "The model")
+        known = log.schema
+        if not (logged_columns(known, "event", columns) or first_named(columns, EVENT)):
+            known = replace(known, event_weights={})  # weights would demand a column of kinds
+        opened = open_batch(source, IngestOptions(options), known, "The model")
         if not isinstance(opened, RatingsReader):
             raise InputError("Give the visitors' events as a table, and not as a store.")
         if _checked(opened).has_rating and log.implicit:
@@ -78,6 +85,8 @@ class Reading(NamedTuple):
                 "Keep only the rows that show interest, and leave that column out."
             )
         schema = replace(opened.schema, unrated_value=log.schema.unrated_value)
+        if "event" in schema.roles:
+            schema = replace(schema, event_weights=schema.event_weights | log.schema.event_weights)
         scale = model.scorer.stats.encoder.scale.ratings[[0, -1]].tolist()
         return cls(schema, _Worth(bool(log.event_weights), log.summed, *scale))
 
@@ -149,8 +158,13 @@ def given_tables(
         has_pairs = is_file and len(ratings_table(exclude, options).data_columns) > 1
     if exclude is not None and not has_pairs:
         barred, exclude = [exclude_items, exclude], None
-    given = {"candidates": candidates, "events": events, "exclude": exclude}
-    return barred, {name: as_frame(table) for name, table in given.items() if table is not None}
+    tables = {"candidates": candidates, "events": events, "exclude": exclude}
+    given = {name: as_frame(table) for name, table in tables.items() if table is not None}
+    for name, table in given.items():
+        is_narrow = is_frame(table) and len(FrameParser(table).columns) < 2
+        if is_narrow or isinstance(table, list | tuple | set | np.ndarray | pd.Series | pd.Index):
+            raise InputError(f"{name} is a table of users and items. {_FOR_PLAIN_IDS[name]}")
+    return barred, given
 
 
 def options_for(sources: dict[str, Any], options: RatingsOptions) -> dict[str, RatingsOptions]:
