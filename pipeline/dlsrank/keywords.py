@@ -213,6 +213,8 @@ class RequestKeywords(TypedDict, total=False):
 
     candidates: Any
     events: Any
+    time_column: str | None
+    time_format: str | None
     exclude: Any
     features: bool
     exclude_items: Any

@@ -234,3 +234,16 @@ def test_the_command_writes_lists_for_all_users_or_some(cli, results, films, tmp
     written = pd.read_csv(tmp_path / "some.csv", dtype={"user": str, "item": str})
     same(written, films.recommend(USERS), ["user", "item", "rank", "title", "fallback"])
     assert "with --out" in cli("recommend", results, "--user", "007", "--features").err
+
+
+def test_sessions_in_a_file_keep_their_ids_and_take_a_time_format(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("log.csv").write_text(
+        "user,item,time\n1.0,a,2024-01-01\n1.0,b,2024-01-02\n2.0,c,2024-01-03"
+    )
+    Recommender(by="time").fit("log.csv").save("model.zarr")
+    Path("visits.csv").write_text("session,item,seen\n7,a,05/01/2024")
+    flags = "--events", "visits.csv", "--out", "lists.csv", "--time-column", "seen"
+    assert "--time-format" in cli("recommend", "model.zarr", *flags).err
+    cli("recommend", "model.zarr", *flags, "--time-format", "%d/%m/%Y")
+    assert pd.read_csv("lists.csv", dtype=str).user.tolist() == ["7", "7"]

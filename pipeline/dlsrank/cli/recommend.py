@@ -53,6 +53,10 @@ def recommend(
     ] = False,
     user_column: _Column = None,
     item_column: _Column = None,
+    time_column: _Column = None,
+    time_format: Annotated[
+        str | None, flag("Of the --events, like %d/%m/%Y.", "FORMAT", panel="Reading")
+    ] = None,
 ) -> None:
     """One person's list or a basket's, with its reasons. With --out, many users' lists."""
     from dlsrank.recommend.model.id_types import IdTypes
@@ -62,6 +66,7 @@ def recommend(
         raise InputError("Give either --user ID, --ratings FILE, --item ID or --out FILE.")
     bulk: Given = {"users": users, "candidates": candidates, "events": events, "exclude": exclude}
     bulk |= {"features": features or None, "user_column": user_column, "item_column": item_column}
+    bulk |= {"time_column": time_column, "time_format": time_format}
     bulk = {name: value for name, value in bulk.items() if value is not None}
     if out is not None:
         bulk |= rules(listing) | reading.keywords(out) | {"top": top, "overwrite": job.overwrite}

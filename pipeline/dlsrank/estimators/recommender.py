@@ -192,6 +192,8 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         max_per: MaxPer = None,
         user_column: str | None = None,
         item_column: str | None = None,
+        time_column: str | None = None,
+        time_format: str | None = None,
     ) -> Any:
         """The best items for each user. An unknown user gets the list for new users.
 
@@ -218,6 +220,8 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
             catalogue.
         user_column, item_column : str, optional
             The columns of ids in the given tables, if their names are neither usual nor the log's.
+        time_column, time_format : str, optional
+            For `events` whose times are not named or written as the log's were.
 
         Returns
         -------
@@ -246,6 +250,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
             listing = model.listing(TOP if top is None else top, exclude_items, only_items, max_per)
             return lists_frame(model, users, listing, user_column)
         options = RatingsOptions(user_column=user_column, item_column=item_column)
+        options = replace(options, time_column=time_column, time_format=time_format)
         barred, given = given_tables(exclude_items, options, candidates, events, exclude)
         wishes = Wishes.of(model, top, barred, only_items, max_per, features)
         return tables_frame(model, wishes, users, given, options)

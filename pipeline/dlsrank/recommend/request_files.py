@@ -19,7 +19,7 @@ from dlsrank.cluster.dataset import Dataset, add
 from dlsrank.cluster.outputs import write_pieces
 from dlsrank.errors import InputError
 from dlsrank.hashing import text_keys
-from dlsrank.ids import Vocabulary
+from dlsrank.ids import Vocabulary, respelled
 from dlsrank.keywords import PairKeywords, several, with_keywords
 from dlsrank.progress import stage
 from dlsrank.readers.partitions import partitioned
@@ -36,6 +36,7 @@ from dlsrank.recommend.serving.given import (
     USER,
     Reading,
     given_tables,
+    logged_columns,
     options_for,
     user_rows,
 )
@@ -65,6 +66,8 @@ def write_recommendations(
     exclude_items: Items = (),
     only_items: Items | None = None,
     max_per: MaxPer = None,
+    time_column: str | None = None,
+    time_format: str | None = None,
     overwrite: bool = False,
     **keywords: Unpack[PairKeywords],
 ) -> dict[str, int]:
@@ -80,7 +83,7 @@ def write_recommendations(
         By default those of `candidates`, or else of `events`, or else all the model's users.
     candidates, events, exclude : path or dataframe, optional
         As for `Recommender.recommend`. Files may be larger than memory.
-    top, features, exclude_items, only_items, max_per
+    top, features, exclude_items, only_items, max_per, time_column, time_format
         As for `Recommender.recommend`.
     overwrite : bool
         Whether to replace `out`.
@@ -103,23 +106,23 @@ def write_recommendations(
     if isinstance(model, str | os.PathLike):
         check_shared(model)
     model = replace(open_model(model), id_types=IdTypes())
-    (options,) = with_keywords(keywords, RatingsOptions())
+    times = RatingsOptions(time_column=time_column, time_format=time_format)
+    (options,) = with_keywords(keywords, times)
     barred, given = given_tables(exclude_items, options, candidates, events, exclude)
     wishes = Wishes.of(model, top, barred, only_items, max_per, features)
     with stage("Lists"), scratch(out) as work:
         if users is None and not given and not features:
             rows = write_lists(model, wishes.listing, out, work, overwrite=overwrite).rows
             return {"rows": rows, "users": model.log.n_users, "fallbacks": 0}
-        tables = {
-            name: _dataset(model, name, given[name], its_options, f"{work}/{name}")
-            for name, its_options in options_for(given, options).items()
-        }
+        chosen = options_for(given, options)
+        readings = {name: Reading.of(model, name, given[name], chosen[name]) for name in given}
+        tables = {n: _dataset(readings[n], given[n], chosen[n], f"{work}/{n}") for n in given}
         if users is not None or given.keys() <= {"exclude"}:
             tables["users"] = _users(model, users, options)
         leader = next(name for name in TABLES if name in tables)
         rows = tables[leader].size * min(wishes.listing.top, len(model.catalogue))
         rows = tables["candidates"].size if "candidates" in tables else rows
-        load = for_tasks(work, model, wishes)
+        load = for_tasks(work, model, wishes, _are_sessions(model, readings.get("events")))
         pieces = _pieces(model, tables, leader, rows, work)
         jobs = [(range(place, place + 1), (piece, load)) for place, piece in enumerate(pieces)]
         counts = write_pieces(out, "lists", _table, jobs, add, rows=rows, overwrite=overwrite)
@@ -141,10 +144,16 @@ def _users(model: TrainedModel, users: Any, options: RatingsOptions) -> Dataset[
     return Dataset.in_memory(ids[at : at + _TASK_ROWS] for at in range(0, len(ids), _TASK_ROWS))
 
 
-def _dataset(
-    model: TrainedModel, role: str, source: Any, options: RatingsOptions, url: str
-) -> Dataset[pa.Table]:
-    reading, table = Reading.of(model, role, source, options), ratings_table(source, options)
+def _are_sessions(model: TrainedModel, events: Reading | None) -> bool:
+    """Whether visitors' ids were spelled like the log's 7.0, though they are of another column."""
+    log = model.log.recorded.schema
+    if events is None or "user" not in (log.float_ids or ()):
+        return False
+    return not logged_columns(log, "user", events.schema.columns["user"])
+
+
+def _dataset(reading: Reading, source: Any, options: RatingsOptions, url: str) -> Dataset[pa.Table]:
+    table = ratings_table(source, options)
     table.keep_types([name for name in reading.own if name not in reading.schema.needed])
     if paths_of(source):
         return partitioned(table).flat_map(reading.of_files).cache("read rows", _TASK_ROWS, url)
@@ -180,7 +189,7 @@ def _buckets(known: pa.Array | None, count: int, rows: pa.Table) -> Integers:
 
 
 def _table(piece: dict[str, Dataset[pa.Table]], load: Callable[[], Any]) -> tuple[pa.Table, Any]:
-    model, wishes = load()
+    model, wishes, are_sessions = load()
     nothing = {name: NO_ROWS if name == "events" else NO_ROWS.select([0, 1]) for name in piece}
     tables = {name: rows.read() if rows.size else nothing[name] for name, rows in piece.items()}
     frames = {name: table.to_pandas(types_mapper=pd.ArrowDtype) for name, table in tables.items()}
@@ -188,6 +197,8 @@ def _table(piece: dict[str, Dataset[pa.Table]], load: Callable[[], Any]) -> tupl
     table = pa.Table.from_pandas(frame, preserve_index=False)
     for name in {"item", "title"} & {*table.column_names} - {*frames.get("candidates", ())}:
         table = table.set_column(table.column_names.index(name), name, table[name].cast("string"))
+    if are_sessions:
+        table = table.set_column(0, "user", respelled(table["user"]))
     people = frame.drop_duplicates("user")
     counts = np.array([len(frame), len(people), people["fallback"].sum()])
     return table.replace_schema_metadata(attrs_metadata(frame.attrs)), counts
