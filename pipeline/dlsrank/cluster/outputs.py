@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import pyarrow as pa
 
@@ -64,8 +64,7 @@ def write_pieces(
             summaries.append(summary)
             if len(summaries) > _FAN_IN:
                 summaries = [combine(summaries)]
-    summary = combine(summaries)
-    return summary
+    return cast(Summary, combine(summaries))
 
 
 def _write(folder: str, part: str, make: Callable[..., Any], *arguments: object) -> _Outcome:

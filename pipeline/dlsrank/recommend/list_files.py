@@ -165,7 +165,7 @@ def stage_refreshed(
         (span, (users, tuple(sources[place]), due_in(span, users), load))
         for place, (span, users) in enumerate(pieces)
     ]
-    # A place of its own: if this fails, its last tasks may still write while all lists are made.
+    # A place of its own: if this fails on an object store, its parts stay while all lists are made.
     staged = folder.staged(LISTS, paths.join(paths.parent(folder.staged(LISTS)), f"kept-{LISTS}"))
     rows = log.n_users * min(listing.top, len(after.catalogue))
     done = write_pieces(staged, "lists", _refreshed, arguments, Refreshed.together, rows=rows)
