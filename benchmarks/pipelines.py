@@ -112,9 +112,9 @@ def visitors(arguments):
         for s in (sizes, own)
     )
     alike = visiting.merge(known, on=["size", "turn"])
-    events = test[test.user.isin(alike.user_x)]
-    ours = best_seconds(lambda: model.recommend(events=events, top=TOP))
-    theirs = best_seconds(lambda: model.recommend(alike.user_y, TOP))
+    asked = (None, test[test.user.isin(alike.user_x)]), (alike.user_y, None)
+    calls = [partial(model.recommend, who, TOP, events=its) for who, its in asked]
+    ours, theirs = np.min([[best_seconds(call, 1) for call in calls] for _ in range(5)], axis=0)
     yield f"Lists for {len(alike):,} visitors, seconds", ours, "Known users", theirs, "<=", 1.0
 
 

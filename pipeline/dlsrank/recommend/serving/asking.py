@@ -20,7 +20,7 @@ from dlsrank.sparse.links import Links
 from dlsrank.storage.events import CodedRatings, RatingsChunk
 
 Columns: TypeAlias = dict[str, Array]
-_TASK_USERS = 16 * BATCH_USERS
+_TASK_USERS = 8 * BATCH_USERS
 
 
 class People(NamedTuple):
@@ -59,8 +59,11 @@ def known_people(model: TrainedModel, codes: Integers) -> Iterator[People]:
 def visiting_people(events: RatingsChunk, learned: Array) -> Iterator[People]:
     """Person p has the events of row p, on which the signals may have been `learned`."""
     yield from _newcomers(np.flatnonzero(events.counts == 0))
+    # Visitors who share an item go side by side, so that they find its links in the cache.
+    order = np.flatnonzero(events.counts)
+    order = order[np.argsort(events.items[events.offsets[1:][order] - 1], kind="stable")]
     for is_learned in (False, True):
-        for numbers in _pieces(np.flatnonzero((events.counts > 0) & (learned == is_learned))):
+        for numbers in _pieces(order[learned[order] == is_learned]):
             yield People(numbers, partial(identity, events.of_users(numbers)), is_learned)
 
 

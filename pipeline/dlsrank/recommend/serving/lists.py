@@ -145,7 +145,7 @@ def list_frame(
         *([] if model.titles is None else [model.titles.take(items)]),
         is_unknown[owners],
     ]
-    frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
+    frame = pd.DataFrame(dict(enumerate(columns)), pd.RangeIndex(len(items)), copy=False)
     frame.columns = _labels(*names, model.titles is not None).view()
     frame.attrs = model.stamp._asdict()
     return frame
