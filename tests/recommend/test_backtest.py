@@ -354,14 +354,12 @@ def test_run_reports_the_backtest_of_its_last_periods_and_gates_on_it(log, repla
             dlsrank.run(bad, out, **gate | settings)
 
 
-def test_items_that_nobody_has_had_do_not_count_as_misranked(log, tmp_path, monkeypatch):
+def test_items_that_nobody_has_had_do_not_count_as_misranked(log, tmp_path):
     past, later = log[log.time < START], log[log.time >= START]
     found = dlsrank.run(log, tmp_path, date=START, include_seen=True, model_only=True)
     old = later[later.item.isin(past.item) & later.user.isin(past.user)]
     reads = old.groupby(["user", "item"], as_index=False).size()
     model = Recommender("date", include_seen=True).fit(past)
-    # Misranking judges the ranker of values, which `rerank` uses only for ratings.
-    monkeypatch.setattr(type(model.model_), "is_rated", True)
     scores = model.rerank(reads[["user", "item"]]).score
     expected = dlsrank.metrics.misranking_risk(reads["size"], scores, reads.user)
     assert found["misranking"] == pytest.approx(expected)

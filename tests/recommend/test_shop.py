@@ -356,7 +356,8 @@ def test_spare_codes_grow_and_new_items_get_their_tags(own, model):
     assert dlsrank.update(own, lines((300, "n0", 1, NOW - DAY)), items=items).new_items == 100
     grown = Recommender.load(own)
     assert grown.model_.scorer.stats.size > model.model_.scorer.stats.size
-    np.testing.assert_allclose(grown.rerank(pairs).score, model.rerank(pairs).score, atol=0.02)
+    # The new items join the candidates, against whose typical values the inputs are measured.
+    np.testing.assert_allclose(grown.rerank(pairs).score, model.rerank(pairs).score, rtol=0.03)
     assert "n99" in set(grown.recommend(1, 200).item)
     assert all(own[0] == "n" or int(own) % AISLES == 1 for own in grown.similar("n99").similar)
 

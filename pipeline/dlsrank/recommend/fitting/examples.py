@@ -68,7 +68,7 @@ def examples_of(
         draws = _draws(items, later, stats)
         layouts["lists"] = InputLayout(inputs.names, inputs.activity_row)
         rows["lists"].append(_list_rows(items, inputs, labels, draws, sure))
-        if stats.encoder.scale.varies:
+        if stats.encoder.scale.varies and not stats.encoder.summed:  # counts are no opinions
             some = _draws(truth, later, stats) * truth.repeated(truth.counts) < _MOST_RATED
             rated = truth.where(some := some & ~np.isnan(later.ratings))
             inputs = signals.rating_inputs(users, rated)

@@ -110,6 +110,7 @@ class Asked(NamedTuple):
     baselines: Baselines | None
     cuts: Cuts | None
     rates: bool
+    is_rated: bool
     item_ids: pa.Array
 
 
@@ -163,7 +164,8 @@ class Asking:
         self.users, self.items = model.users.of(ids.users.take(users)), model.items.of(ids.items)
         self._whole_codes = Vocabulary(ids.items).of(model.items.known)
         listing = model.listing(top)
-        self.asked = Asked(name, model.scorer, listing, *entrant[1:], rates, model.items.known)
+        facts = rates, model.is_rated, model.items.known
+        self.asked = Asked(name, model.scorer, listing, *entrant[1:], *facts)
         self.sent = courier.send(name, self.asked)
         groups = list(model.groups(np.sort(self.users[self.users >= 0])))
         self._groups = list(zip(groups, read_groups(groups, courier.fetched), strict=True))
@@ -195,7 +197,7 @@ class Asking:
 
     def lists_and_scores(self, found: _ByName, held: Links) -> tuple[_ByName, _ByName]:
         """What was `found` for the users whom the model knows. Others get its list for visitors."""
-        name, scorer, listing, baselines, _, rates, _ = self.asked
+        name, scorer, listing, baselines, _, rates, *_ = self.asked
         wanted, known = self.wanted(held), self.users
         is_new = wanted.repeated(known < 0)
         asking = self.model, listing, baselines, wanted.items[is_new & rates]
@@ -237,8 +239,12 @@ def _for_visitors(
     model: TrainedModel, listing: Listing, baselines: Baselines | None, rated: Integers
 ) -> tuple[Links, Floats, _ByName]:
     """The model's list, its scores of the `rated` items, and the baselines' lists."""
-    scorer = model.scorer
-    scores = scorer.rate_for_newcomer(rated) if len(rated) else np.empty(0)
+    scorer, scores = model.scorer, np.empty(0)
+    if len(rated) and model.is_rated:
+        scores = scorer.rate_for_newcomer(rated)
+    elif len(rated):
+        allowed = np.ones_like(listing.allowed)
+        scores = model.newcomer_scorer.score(model.nobody, Links.row(rated), allowed, False).scores
     others = baselines.for_visitors(scorer.signals, listing) if baselines else {}
     return fallback_list(model, listing), scores, others
 
@@ -264,8 +270,11 @@ def _of_batch(asked: Asked, batch: ListBatch, wanted: Links) -> _ByName:
     if baselines:
         for name in baselines.names:
             found[name] = batch.lists(partial(baselines.recommend, name, scorer.signals))
-    if asked.rates:
+    if asked.rates and asked.is_rated:  # as `rerank` would
         found[_SCORES] = wanted.weighted(scorer.rate(batch.histories, wanted))
+    elif asked.rates:
+        scored = scorer.score(batch.queries, wanted).with_seen_on_merit()
+        found[_SCORES] = wanted.weighted(scored.scores)
     return found
 
 
