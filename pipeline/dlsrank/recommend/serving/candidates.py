@@ -36,8 +36,9 @@ def proposals(columns: Sequence[Features], request: Request) -> Links:
     for tilt in _tilts(columns):
         request = request._replace(discounts=request.discounts * tilt)
     proposed = [(column.best(request), column.share) for column in columns if column.best]
-    scales = [share / np.sqrt(items.sums(items.weights**2) + 1e-30) for items, share in proposed]
-    return Links.summed([items for items, _ in proposed], np.array(scales), *request)
+    squares = np.array([items.sums(items.weights**2) for items, _ in proposed])
+    scales = np.array([[share] for _, share in proposed], np.float32) / np.sqrt(squares + 1e-30)
+    return Links.summed([items for items, _ in proposed], scales, *request)
 
 
 def candidates(

@@ -87,7 +87,8 @@ def person_list(scorer: Scorer | Newcomers, history: Histories, listing: Listing
 
 def _without_lone_dislikes(users: Histories, neutral: float) -> Histories:
     """If a user has only dislikes, treat them as seen, or they would attract similar items."""
-    if (is_liked := users.ratings >= neutral).all() or (likes := users.rated.sums(is_liked)).all():
+    likes = users.rated.sums(users.ratings >= neutral)
+    if np.count_nonzero(likes) == np.count_nonzero(users.rated.counts):
         return users
     return users.where(users.rated.repeated(likes > 0))
 

@@ -69,10 +69,10 @@ class SharedRanker:
 
     def _as_trained(self, inputs: Inputs) -> Floats:
         """The inputs that it was trained on, found by name. A missing one takes its mean."""
-        features = np.repeat(self.means[:, None], inputs.values.shape[1], axis=1).astype(np.float32)
-        for name, values in zip(inputs.names, inputs.values, strict=True):
-            if name in self.names:
-                features[self.names.index(name)] = values
+        rows = {name: row for row, name in enumerate(inputs.names)}
+        found = np.array([rows.get(name, -1) for name in self.names])
+        features = inputs.values[found]
+        features[found < 0] = self.means[found < 0, None]
         return features
 
     @cached_property

@@ -125,6 +125,8 @@ def _limits(given: MaxPer) -> dict[str, int]:
 
 
 def _item_texts(items: Items, option: str) -> Array:
+    if isinstance(items, tuple) and not items:  # the default, in most requests
+        return np.empty(0, object)
     if len(getattr(items, "shape", ())) == 2:
         raise InputError(f"{option} takes a list of item ids. Give one column of the table.")
     if not isinstance(items, str | os.PathLike):
