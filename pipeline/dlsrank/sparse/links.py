@@ -105,14 +105,14 @@ class Links(NamedTuple):
 
     def repeated(self, by_row: Array) -> Array:
         """A value per row, as a value per entry."""
-        return by_row.repeat(self.counts, axis=-1)
+        return by_row.repeat(len(self.items) if len(self.offsets) == 2 else self.counts, axis=-1)
 
     def sums(self, values: Array) -> Floats:
         """A value per entry, summed over each row."""
         starts, ends = self.offsets[:-1], self.offsets[1:]
-        if np.count_nonzero(filled := starts < ends) == len(starts):
+        if len(self.items) if len(starts) == 1 else np.count_nonzero(starts < ends) == len(starts):
             return np.asarray(np.add.reduceat(values, starts, axis=-1, dtype=np.float32))
-        sums = np.zeros((*values.shape[:-1], self.n_rows), np.float32)
+        sums, filled = np.zeros((*values.shape[:-1], self.n_rows), np.float32), starts < ends
         sums[..., filled] = np.add.reduceat(values, starts[filled], axis=-1, dtype=np.float32)
         return sums
 
@@ -254,7 +254,8 @@ def strongest_sums(
     anchors = lows if spans.anchors is None else spans.anchors.astype(np.int64, copy=False)
     most, size = np.empty(len(left.offsets) - 1, np.int64), discounts.shape[-1]
     most[:] = kept
-    room, banned = min(np.add.reduce(most), np.add.reduce(highs - lows)), banned or _NOTHING
+    room = min(most[0], size) if len(most) == 1 else min(most.sum(), (highs - lows).sum())
+    banned = banned or _NOTHING
     offsets, found = np.zeros(len(left.offsets), np.int64), np.empty(room, np.int32)
     weights, scratch = np.empty(room, np.float32), np.empty((3, size), np.float32)
     met, key_bits = scratch.view(np.int32)[:2]

@@ -75,8 +75,10 @@ def distinct_ids(given: Any, codes: Vocabulary, typed: Any) -> tuple[Any, Intege
         return ids.array, codes.of(id_texts(ids))
     values = list(dict.fromkeys(several(given)))
     found = codes.of(spelled(values))
-    if found.min(initial=0) >= 0 and (known := typed.take(found)).tolist() == values:
-        return known, found
+    if found.min(initial=0) >= 0:
+        known = typed[found[0] : found[0] + 1] if len(found) == 1 else typed.take(found)  # quicker
+        if known.tolist() == values:
+            return known, found
     return pd.Series(values).array, found
 
 
