@@ -71,7 +71,7 @@ class SharedRanker:
         """The inputs that it was trained on, found by name. A missing one takes its mean."""
         rows = {name: row for row, name in enumerate(inputs.names)}
         found = np.array([rows.get(name, -1) for name in self.names])
-        features = inputs.values[found]
+        features: Floats = inputs.values[found]
         features[found < 0] = self.means[found < 0, None]
         return features
 
