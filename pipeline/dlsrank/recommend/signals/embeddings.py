@@ -33,7 +33,9 @@ class Embeddings(NamedTuple):
     @classmethod
     def learn(cls, training: Training) -> Later | None:
         stats = training.stats
-        if stats.encoder.scale.varies or stats.is_live or stats.long_sequences:
+        is_sessions = stats.encoder.summed and stats.sequential  # whose counts tell `taste` little
+        has_taste = stats.encoder.scale.varies and not is_sessions
+        if has_taste or stats.is_live or stats.long_sequences:
             return None  # each of those has a signal that does this job better
         if stats.pairs >= LEAST_EVENTS and not stats.sequential:
             return None  # as have `peers`
