@@ -20,7 +20,8 @@ class Held:
     """
 
     def __init__(self, result: Any, **known: object) -> None:
-        vars(self).update(known, result=result)
+        self.result = result
+        vars(self).update(known)
 
 
 class Packed(NamedTuple):

@@ -175,7 +175,7 @@ class Summary(NamedTuple):
 
     def write_details(self, out: Location, id_name: str, overwrite: bool) -> None:
         """A row for each group and ranking, with an empty cell where the group was skipped."""
-        schema = self.details[0].form.schema
+        schema = self.details[0]().schema
         schema = schema.set(0, schema[0].with_name(id_name))
         with table_writer(out, schema, overwrite=overwrite) as write:
             for spilled in self.details:
