@@ -191,6 +191,46 @@ def test_one_visit_follows_its_order_times_and_kinds():
     assert first(visit.assign(event=["view", "view", "dislike", "dislike"])) == 12
 
 
+def test_a_basket_gets_the_list_of_its_events(films, shop):
+    for model in films, shop:
+        items = model.model_.typed_items[[30, 10, 11, 10, 5]].tolist()
+        visit = pd.DataFrame({"user": "v", "item": items})
+        expected = model.recommend(events=visit, exclude=visit, top=20)
+        for source in items, visit[["item"]]:
+            found = pd.DataFrame(model.recommend_from(source, 20).items)
+            same(found.assign(user="v"), expected)
+
+
+def test_events_without_times_are_consecutive_steps():
+    starts = np.random.default_rng(0).integers(0, 40, 200)
+    rows = [(u, (s + k % 3) % 40, k) for u, s in enumerate(starts) for k in range(2 + u % 7)]
+    log = pd.DataFrame(rows, columns=["user", "item", "time"])
+    model = Recommender(by="time", include_seen=True).fit(log)
+    visits = pd.DataFrame({"user": [*"abab"], "item": [9, 20, 4, 30], "time": [0, 0, 1, 1]})
+    expected = model.recommend(events=visits)
+    same(model.recommend(events=visits.drop(columns="time")), expected)
+    for times in np.nan, [0, None, 1, None]:
+        same(model.recommend(events=visits.assign(time=times)), expected)
+
+
+def test_exclusions_that_match_nothing_get_a_notice(shop, caplog, tmp_path):
+    caplog.set_level("INFO", "dlsrank")
+    pairs = pd.DataFrame({"user": ["3", "3", "new", "3x"], "item": ["1", "23,552", "2", "2"]})
+    for ask in (
+        lambda: shop.recommend([3, "new"], exclude=pairs),
+        lambda: shop.recommend([3, "new"], exclude=dd.from_pandas(pairs, 1)).compute(
+            scheduler="sync"
+        ),
+        lambda: dlsrank.write_recommendations(shop, tmp_path / "a.csv", [3, "new"], exclude=pairs),
+    ):
+        caplog.clear()
+        ask()
+        assert "1 of the items to exclude, such as '23,552'" in caplog.text
+        assert "1 of the users with exclusions, such as '3x'" in caplog.text
+    with pytest.raises(InputError, match="--exclude matches no item"):
+        shop.recommend(3, exclude=pairs[1:2])
+
+
 def test_exclusions_take_items_from_one_users_list_and_change_nothing_else(films):
     free = films.recommend(USERS, 60)
     pairs = free[free.user.isin(["007", "new"]) & (free["rank"] % 20 > 1)]

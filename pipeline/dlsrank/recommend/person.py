@@ -21,7 +21,10 @@ from dlsrank.recommend.model.stored import AnyModel, open_model
 from dlsrank.recommend.serving.lists import fallback_list, person_list
 from dlsrank.recommend.serving.rules import Items, Listing, MaxPer
 from dlsrank.recommend.serving.scorer import Scorer
+from dlsrank.recommend.serving.visitors import one_visit
 from dlsrank.redaction import redacted
+from dlsrank.sparse.links import Links
+from dlsrank.storage.events import CodedRatings
 
 if TYPE_CHECKING:
     from dlsrank.readers.exports import Export
@@ -175,23 +178,34 @@ def recommend_from_export(
     if export.ratings:
         rated = _on_model_scale(model, export, matches.rated, name)
     else:  # with no ratings, every item is liked
-        rated = dict.fromkeys(matches.watched, scale.ratings[-1])
+        rated = dict.fromkeys(matches.watched, _like(model))
     is_table = not export.scale and (is_frame(source) or isinstance(source, str | os.PathLike))
     history = _visit(model, source, options, export, rated) if is_table else None
-    if history is None:
-        items, times = sorted(rated), None
-        if model.scorer.stats.sequential and not (export.scale or isinstance(source, Set)):
-            items = [item for item in dict.fromkeys(matches.named[::-1]) if item in rated][::-1]
-            times = model.scorer.stats.last_time - np.arange(len(items), dtype=float)[::-1]
+    if history is None and (export.scale or isinstance(source, Set)):  # these have no order
+        items = sorted(rated)
         ratings = np.array([rated[item] for item in items], float)
-        history = of_one_person(np.array(items, np.int32), ratings, scale, times)
+        history = of_one_person(np.array(items, np.int32), ratings, scale)
+    elif history is None:
+        # A rating stands for all of its item's rows. Without ratings, each row is an event.
+        named = [item for item in matches.named if item in rated]
+        named = [*dict.fromkeys(named[::-1])][::-1] if export.ratings else named
+        codes, ratings = np.array(named, np.int32), np.array([rated[i] for i in named], float)
+        history = one_visit(model, CodedRatings(np.zeros_like(codes), codes, ratings))
     used = history.rated.items.tolist()
-    if unused := list({*matches.rated, *matches.watched}.difference(used)):
-        listing = listing._replace(allowed=listing.allowed.copy())
-        listing.allowed[unused] = False
-    entries = _entries(model, listing, (model.basket_scorer, history) if used else None, reasons)
+    unused = {*matches.rated, *matches.watched}.difference(used)
+    own = Links.row(np.array([*used, *unused], np.int32))
+    is_banned = used and not (unused or model.objective.include_seen)
+    asking = (model.scorer, history) if used else None
+    entries = _entries(model, listing, asking, reasons, None if is_banned else own)
     labels = [entry.label for entry in matches.unmatched]
     return Recommendation(entries, len(used), len(unused), labels, not used, *model.stamp)
+
+
+def _like(model: TrainedModel) -> float:
+    """The value of an item in a basket: the top rating, or one event if that is enough to count."""
+    if not model.log.summed:
+        return float(model.scorer.stats.encoder.scale.ratings[-1])
+    return max(1.0, model.least_liked, model.log.recorded.schema.min_rating or 0)
 
 
 def _visit(
@@ -250,9 +264,14 @@ def _entries(
     listing: Listing,
     asking: tuple[Scorer, Histories] | None = None,
     with_reasons: bool = False,
+    excluded: Links | None = None,
 ) -> list[dict[str, Any]]:
     """The entries of a list. If nobody is `asking`, it is the list for new users."""
-    _, items, scores = person_list(*asking, listing) if asking else fallback_list(model, listing)
+    _, items, scores = (
+        person_list(*asking, listing, excluded)
+        if asking
+        else fallback_list(model, listing, excluded)
+    )
     causes, counts = items[:0], [0] * len(items)
     if asking and with_reasons:
         scorer, history = asking

@@ -32,6 +32,7 @@ from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stored import AnyModel, open_model
 from dlsrank.recommend.serving.given import (
     GIVEN_USER,
+    ITEM,
     NO_ROWS,
     USER,
     Reading,
@@ -40,7 +41,7 @@ from dlsrank.recommend.serving.given import (
     options_for,
     user_rows,
 )
-from dlsrank.recommend.serving.request import TABLES, Wishes, request_frame
+from dlsrank.recommend.serving.request import TABLES, Wishes, check_exclusions, request_frame
 from dlsrank.recommend.serving.rules import Items, MaxPer
 from dlsrank.storage.files import attrs_metadata, check_output_file
 from dlsrank.storage.paths import Location
@@ -120,6 +121,8 @@ def write_recommendations(
         if users is not None or given.keys() <= {"exclude"}:
             tables["users"] = _users(model, users, options)
         leader = next(name for name in TABLES if name in tables)
+        if "exclude" in tables and tables["exclude"].size:
+            check_exclusions(model, _ids(tables["exclude"]), lambda: _ids(tables[leader])[USER])
         rows = tables[leader].size * min(wishes.listing.top, len(model.catalogue))
         rows = tables["candidates"].size if "candidates" in tables else rows
         load = for_tasks(work, model, wishes, _are_sessions(model, readings.get("events")))
@@ -142,6 +145,17 @@ def _users(model: TrainedModel, users: Any, options: RatingsOptions) -> Dataset[
         rows = user_rows(pd.Series(several(users), dtype=object), log).drop(columns=GIVEN_USER)
         ids = pa.table({USER: pa.array(rows[USER])})
     return Dataset.in_memory(ids[at : at + _TASK_ROWS] for at in range(0, len(ids), _TASK_ROWS))
+
+
+def _ids(rows: Dataset[pa.Table]) -> pa.Table:
+    """All the users and items of a table that may not fit in memory, with few repeats."""
+    return rows.map(_distinct).read() if rows.size else NO_ROWS
+
+
+def _distinct(rows: pa.Table) -> pa.Table:
+    names = [name for name in (USER, ITEM) if name in rows.column_names]
+    tables = [pa.table({name: rows[name].unique()}) for name in names]
+    return pa.concat_tables(tables, promote_options="default")
 
 
 def _are_sessions(model: TrainedModel, events: Reading | None) -> bool:

@@ -102,6 +102,16 @@ class TrainedModel:
             times += [] if last is None else [last]
         return max(times, default=None)
 
+    @cached_property
+    def has_positions(self) -> bool:
+        """Whether times count each user's own steps, so that most users start at the first."""
+        stats = self.scorer.stats
+        if stats.is_live or self.log.recorded.schema.times.unit != RELATIVE:
+            return False
+        events = next(self.groups(np.arange(min(self.log.n_users, 256)))).read()
+        starters = np.arange(events.n_users).repeat(events.counts)[events.times == stats.first_time]
+        return 2 * len(np.unique(starters)) > events.n_users
+
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached."""
         return {declared.name: getattr(self, declared.name) for declared in fields(self)}

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextvars import Context
 from functools import partial
 from typing import Any
 
@@ -36,7 +37,7 @@ from dlsrank.recommend.serving.given import (
     user_rows,
 )
 from dlsrank.recommend.serving.lists import FEW_USERS, group_lists, known, list_frame, stacked
-from dlsrank.recommend.serving.request import Wishes, request_frame
+from dlsrank.recommend.serving.request import TABLES, Wishes, check_exclusions, request_frame
 from dlsrank.recommend.serving.rules import Listing
 from dlsrank.storage.log_schema import LogSchema
 
@@ -73,6 +74,8 @@ def tables_frame(
             asked = distinct_ids(users, model.users, model.typed_users)[0]
             users = pd.Series(asked, dtype=asked.dtype)
         tables["users"] = _each(users, partial(user_rows, log=model.log.recorded.schema))
+    if "exclude" in tables and not is_lazy(tables["exclude"]):
+        _check_exclusions(model, tables, True)
     if not is_lazy(*tables.values()):
         return request_frame(model, wishes, tables)
     import dask.dataframe as dd
@@ -84,7 +87,7 @@ def tables_frame(
         even = (intact(table).clear_divisions().repartition(npartitions=count) for table in lazy)
         # As many partitions and the same hash put a user's rows of all tables side by side.
         cut = [partitions(by_user(table, LogSchema({"user": [USER]}))) for table in even]
-        sent = shared("recommender", (model, wishes))
+        sent = shared("recommender", (model, wishes, is_lazy(tables.get("exclude"))))
         tasks = [task("lists", _of_rows, sent, [*tables], *rows) for rows in zip(*cut, strict=True)]
         return dd.from_delayed(tasks, meta, prefix="lists", verify_meta=False)
 
@@ -103,9 +106,21 @@ def _each(frame: Any, function: Callable[[Any], pd.DataFrame]) -> Any:
     return map_partitions("read rows", function, frame, new_index=True)
 
 
-def _of_rows(sent: tuple[TrainedModel, Wishes], names: list[str], *tables: Any) -> pd.DataFrame:
+def _of_rows(
+    sent: tuple[TrainedModel, Wishes, bool], names: list[str], *tables: Any
+) -> pd.DataFrame:
+    (model, wishes, is_unchecked), named = sent, dict(zip(names, tables, strict=True))
+    if is_unchecked:
+        Context().run(_check_exclusions, model, named, False)  # a task's own context is muted
     with as_task():
-        return request_frame(*sent, dict(zip(names, tables, strict=True)))
+        return request_frame(model, wishes, named)
+
+
+def _check_exclusions(model: TrainedModel, tables: dict[str, Any], is_whole: bool) -> None:
+    rows = pa.table({name: pa.array(tables["exclude"][name]) for name in (USER, ITEM)})
+    leader = tables[next(name for name in TABLES if name in tables)]
+    leader = tables["exclude"] if is_lazy(leader) else leader  # a lazy one may hold any user
+    check_exclusions(model, rows, lambda: pa.array(leader[USER]), is_whole)
 
 
 def scores_frame(

@@ -80,9 +80,13 @@ def group_lists(group: Group, scorer: Scorer, listing: Listing) -> Links:
     return stacked(batch.lists(scorer.recommend) for batch in batches)
 
 
-def person_list(scorer: Scorer | Newcomers, history: Histories, listing: Listing) -> Links:
+def person_list(
+    scorer: Scorer | Newcomers, history: Histories, listing: Listing, excluded: Links | None = None
+) -> Links:
     history = _without_lone_dislikes(history, listing.neutral)
-    return listing.lists(lambda _, top, allowed: scorer.recommend(history, top, allowed), 1)
+    return listing.lists(
+        lambda _, top, allowed: scorer.recommend(history, top, allowed, excluded), 1
+    )
 
 
 def _without_lone_dislikes(users: Histories, neutral: float) -> Histories:
@@ -93,9 +97,9 @@ def _without_lone_dislikes(users: Histories, neutral: float) -> Histories:
     return users.where(users.rated.repeated(likes > 0))
 
 
-def fallback_list(model: TrainedModel, listing: Listing) -> Links:
+def fallback_list(model: TrainedModel, listing: Listing, excluded: Links | None = None) -> Links:
     """The list for anyone of whom nothing is known."""
-    return person_list(model.newcomer_scorer, model.nobody, listing)
+    return person_list(model.newcomer_scorer, model.nobody, listing, excluded)
 
 
 def similar_lists(scorer: Scorer, items: Integers, listing: Listing) -> Links:
@@ -128,28 +132,37 @@ def list_frame(
     `lists` has a row for each distinct one of their `codes`, in ascending order. A code of -1 gets
     the fallback list. One request spends much of its time here, so nothing is merged or copied.
     """
-    import pandas as pd
-
     if (is_unknown := codes < 0).any():
         lists = Links.stacked([fallback_list(model, listing), lists])
     if len(codes) > 1:
         lists = lists.rows(np.unique(codes, return_inverse=True)[1])
     owners, items = lists.owners, lists.items
-    ids = asked.take(owners), model.typed_items.take(items)
     columns = [
-        # Unless objects are in a series, pandas would choose a type for them.
-        *(
-            pd.Series(column, dtype=object) if column.dtype.type is np.object_ else column
-            for column in ids
-        ),
+        *(asked.take(owners), model.typed_items.take(items)),
         *(lists.places + 1, lists.weights.astype(np.float64)),
         *([] if model.titles is None else [model.titles.take(items)]),
         is_unknown[owners],
     ]
-    frame = pd.DataFrame(dict(enumerate(columns)), pd.RangeIndex(len(items)), copy=False)
-    frame.columns = _labels(*names, model.titles is not None).view()
+    frame = _frame(columns, _labels(*names, model.titles is not None).view())
     frame.attrs = model.stamp._asdict()
     return frame
+
+
+def _frame(columns: list[Any], labels: "pd.Index") -> "pd.DataFrame":
+    """Each column keeps its type. The usual constructor's checks take a tenth of a request."""
+    import pandas as pd
+
+    try:
+        from pandas.api.internals import create_dataframe_from_blocks
+    except ImportError:  # before pandas 3
+        series = (pd.Series(column, dtype=column.dtype, copy=False) for column in columns)
+        return pd.DataFrame(dict(zip(labels, series, strict=True)), copy=False)
+    plain = np.ndarray, pd.arrays.NumpyExtensionArray
+    blocks = [
+        (np.asarray(column)[None] if type(column) in plain else column, np.array([place]))
+        for place, column in enumerate(columns)
+    ]
+    return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(columns[0])), labels)
 
 
 @cache

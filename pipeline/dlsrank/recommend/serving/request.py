@@ -1,6 +1,6 @@
 """One block of a request, from its tables to its dataframe. All of a user's rows are in it."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from dlsrank.arrays import Booleans, Integers
 from dlsrank.ids import Vocabulary
+from dlsrank.progress import say
 from dlsrank.readers.options import RatingsOptions
 from dlsrank.readers.tables import TableReader
 from dlsrank.recommend.histories import Histories
@@ -23,8 +24,8 @@ from dlsrank.recommend.serving.asking import (
 )
 from dlsrank.recommend.serving.given import GIVEN_ITEM, GIVEN_USER, ITEM, TIME, USER, VALUE, Reading
 from dlsrank.recommend.serving.order import Tier, held
-from dlsrank.recommend.serving.rules import Items, Listing, MaxPer, Rules
-from dlsrank.recommend.serving.visitors import visits
+from dlsrank.recommend.serving.rules import Items, Listing, MaxPer, Rules, found_items
+from dlsrank.recommend.serving.visitors import one_visit, visits
 from dlsrank.sparse.links import Links
 from dlsrank.storage.events import CodedRatings
 
@@ -67,7 +68,7 @@ def request_frame(
         people = known_people(model, model.users.of(ids))
     else:
         rows = _event_rows(model, events, numbers["events"])
-        people = visiting_people(*visits(model, rows.where(rows.users >= 0), ids))
+        people = visiting_people(*visits(model, rows.where(rows.users >= 0), model.users.of(ids)))
     inquiry, own = Inquiry(wishes.listing, features=wishes.features), pd.DataFrame()
     if (given := tables.get("candidates")) is None:
         if "exclude" in tables:
@@ -103,6 +104,21 @@ def request_frame(
     return frame
 
 
+def check_exclusions(
+    model: TrainedModel, rows: pa.Table, asked: Callable[[], Any], is_whole: bool = True
+) -> None:
+    """Tell of ids in `exclude` that match nothing. `asked` gives the request's own users."""
+    users, items = (pc.unique(rows[name]).drop_null().cast(pa.string()) for name in (USER, ITEM))
+    found_items(items.to_numpy(zero_copy_only=False), model.items, "--exclude", "exclude", is_whole)
+    if len(users := users.filter(model.users.of(users) < 0)):
+        users = users.filter(pc.invert(pc.is_in(users, asked().cast(pa.string()))))
+    if len(users):
+        say(
+            f"The model and the request lack {len(users):,} of the users with exclusions, "
+            f"such as {users[0].as_py()!r}."
+        )
+
+
 def one_history(
     model: TrainedModel, table: TableReader, rated: dict[int, float] | None
 ) -> Histories:
@@ -114,8 +130,7 @@ def one_history(
     rows = _event_rows(model, events, np.zeros(len(events), np.int32))
     if rated is not None:
         rows = rows._replace(ratings=np.array([rated.get(i, np.nan) for i in rows.items.tolist()]))
-    chunk, learned = visits(model, rows, pa.array([""]))
-    return replace(model.scorer.stats.encoder.histories(chunk), learned=bool(learned[0]))
+    return one_visit(model, rows)
 
 
 def _event_rows(model: TrainedModel, events: pd.DataFrame, users: Integers) -> CodedRatings:

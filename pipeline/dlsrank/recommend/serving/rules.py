@@ -65,8 +65,8 @@ class Rules(NamedTuple):
             return among
         allowed = np.full(len(items.known), self.only is None)
         if self.only is not None:
-            allowed[_found(self.only, items, "--only-items", "list")] = True
-        allowed[_found(self.exclude, items, "--exclude-items", "exclude")] = False
+            allowed[found_items(self.only, items, "--only-items", "list")] = True
+        allowed[found_items(self.exclude, items, "--exclude-items", "exclude")] = False
         if among is not None:
             allowed &= among
         if not allowed.any():
@@ -140,10 +140,13 @@ def _item_texts(items: Items, option: str) -> Array:
         raise InputError(error.message, python=hint) from None
 
 
-def _found(texts: Array, items: Vocabulary, option: str, verb: str) -> Integers:
+def found_items(
+    texts: Array, items: Vocabulary, option: str, verb: str, is_whole: bool = True
+) -> Integers:
+    """The codes of the known ones, with a notice of the rest. `is_whole` if no more will come."""
     codes = items.of(texts.tolist())
     if len(unknown := texts[codes < 0]):
-        if len(unknown) == len(texts):
+        if is_whole and len(unknown) == len(texts):
             _check_not_rows(texts, items, option)
         say(f"The model lacks {len(unknown):,} of the items to {verb}, such as {unknown[0]!r}.")
     return codes[codes >= 0]

@@ -4,40 +4,63 @@ from dataclasses import replace
 
 import numpy as np
 
-from dlsrank.arrays import Array, Booleans, Floats, Integers
-from dlsrank.datasets.log.filters import RowFilter
-from dlsrank.hashing import text_keys
+from dlsrank.arrays import Booleans, Floats, Integers
+from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.storage.events import CodedRatings, RatingsChunk
 
 
-def visits(model: TrainedModel, rows: CodedRatings, ids: Array) -> tuple[RatingsChunk, Booleans]:
-    """The events of each of the `ids`, and whether the signals were learned on those very events.
+def visits(
+    model: TrainedModel, rows: CodedRatings, codes: Integers
+) -> tuple[RatingsChunk, Booleans]:
+    """Each visitor's events, and whether the signals were learned on those very events.
 
-    Unknown items, whose code is -1, are left out. Rows with no times are taken as oldest first.
+    `codes` has the user with each visitor's id, or -1. Items with the code -1 are left out.
     """
-    stats, log = model.scorer.stats, model.log
-    rows = rows.where(rows.items >= 0)
+    stats, log, count = model.scorer.stats, model.log, len(codes)
+    rows, are_steps = rows.where(rows.items >= 0), np.zeros(count, bool)
     if not log.has_times:
         rows = rows._replace(times=None)
-    elif rows.times is None:
-        rows = rows._replace(times=stats.last_time - _rows_after(rows.users))
-    if len(rows.users):
-        rows, _ = RowFilter(log.recorded.schema.min_rating, log.summed).apply(rows)
-    events = rows.as_chunk(0, np.array(text_keys(ids)))
-    # A history that the model holds keeps its user's way of breaking ties, whatever its id.
-    twins = model.twins(events, model.users.of(ids))
-    events.user_keys[twins >= 0] = model._user_keys[twins[twins >= 0]]
-    if stats.is_live and events.times is not None:
-        events = events._replace(times=_up_to_now(model, events.times, rows.users, len(ids)))
+    else:
+        times = np.full(len(rows.users), np.nan) if rows.times is None else rows.times
+        are_steps = np.bincount(rows.users[~np.isnan(times)], minlength=count) == 0
+        if are_steps.any():
+            times = np.where(are_steps[rows.users], _steps(model, rows.users), times)
+        rows = rows._replace(times=times)
+    if (least := log.recorded.schema.min_rating) is None or not len(rows.users):
+        rows = rows.ordered(log.summed)
+    else:
+        from dlsrank.datasets.log.filters import RowFilter  # which imports Dask
+
+        rows, _ = RowFilter(least, log.summed).apply(rows)
+    # Ties are broken alike under any id. A history that the model holds keeps its user's way.
+    events, twins = rows.as_chunk(0, np.zeros(count, np.uint64)), np.full(count, -1)
+    if not are_steps.all():
+        twins = np.where(are_steps, -1, model.twins(events, codes))
+        events.user_keys[twins >= 0] = model._user_keys[twins[twins >= 0]]
+        if stats.is_live and events.times is not None:
+            events = events._replace(times=_up_to_now(model, events.times, rows.users, count))
     return events, (twins >= 0) & (twins < model.trained.users)
 
 
-def _rows_after(users: Integers) -> Floats:
-    """For each row, how many later ones its user has."""
-    order, after = np.argsort(users, kind="stable"), np.empty(len(users))
-    after[order] = np.cumsum(np.bincount(users))[users[order]] - 1 - np.arange(len(users))
-    return after
+def one_visit(model: TrainedModel, rows: CodedRatings) -> Histories:
+    """The history of a visitor who has no id. The rows are all of user 0."""
+    events, learned = visits(model, rows, np.array([-1]))
+    return replace(model.scorer.stats.encoder.histories(events), learned=bool(learned[0]))
+
+
+def _steps(model: TrainedModel, users: Integers) -> Floats:
+    """Times for rows that have none: positions as in the log, or else seconds up to now."""
+    order, places, counts = (
+        np.argsort(users, kind="stable"),
+        np.empty(len(users)),
+        np.bincount(users),
+    )
+    places[order] = np.arange(len(users)) - (np.cumsum(counts) - counts)[users[order]]
+    stats = model.scorer.stats
+    return places + (
+        stats.first_time if model.has_positions else stats.last_time + 1 - counts[users]
+    )
 
 
 def _up_to_now(model: TrainedModel, times: Floats, users: Integers, count: int) -> Floats:
