@@ -227,7 +227,7 @@ def test_exclusions_that_match_nothing_get_a_notice(shop, caplog, tmp_path):
         ask()
         assert "1 of the items to exclude, such as '23,552'" in caplog.text
         assert "1 of the users with exclusions, such as '3x'" in caplog.text
-    with pytest.raises(InputError, match="--exclude matches no item"):
+    with pytest.raises(InputError, match="exclude matches no item"):
         shop.recommend(3, exclude=pairs[1:2])
 
 
