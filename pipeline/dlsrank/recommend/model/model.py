@@ -185,17 +185,19 @@ class TrainedModel:
     def nobody(self) -> Histories:
         return of_one_person(np.empty(0, np.int32), np.empty(0), self.scorer.stats.encoder.scale)
 
-    def twins(self, events: RatingsChunk, users: Integers) -> Integers:
-        """For each history, a user who has the very same one, or -1. Its own of `users` is first.
+    def twins(self, events: RatingsChunk, ids: pa.Array) -> Integers:
+        """For each history, a user who has the very same one, or -1. Its own of `ids` is first.
 
         A vast log is not searched. No signal there asks whether it has learned from a history.
         """
         if (stats := self.scorer.stats).is_vast:
-            return users
+            return self.users.of(ids)
         wanted, (digests, order) = stats.encoder.digests(events), self._digests
         found = order.take(digests.searchsorted(wanted, sorter=order), mode="clip")
-        found = np.where((users >= 0) & (digests[users] == wanted), users, found)
-        return np.where(digests[found] == wanted, found, -1)
+        is_twin, own = digests[found] == wanted, np.full(len(ids), -1)
+        own[is_twin] = self.users.of(ids.filter(is_twin))  # most visitors need no look-up
+        found = np.where((own >= 0) & (digests[own] == wanted), own, found)
+        return np.where(is_twin, found, -1)
 
     @cached_property
     def _digests(self) -> tuple[Array, Integers]:

@@ -68,7 +68,7 @@ def request_frame(
         people = known_people(model, model.users.of(ids))
     else:
         rows = _event_rows(model, events, numbers["events"])
-        people = visiting_people(*visits(model, rows.where(rows.users >= 0), model.users.of(ids)))
+        people = visiting_people(*visits(model, rows.where(rows.users >= 0), ids))
     inquiry, own = Inquiry(wishes.listing, features=wishes.features), pd.DataFrame()
     if (given := tables.get("candidates")) is None:
         if "exclude" in tables:

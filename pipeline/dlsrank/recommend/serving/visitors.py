@@ -3,21 +3,22 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.storage.events import CodedRatings, RatingsChunk
 
+_NO_ID = pa.array([""])
 
-def visits(
-    model: TrainedModel, rows: CodedRatings, codes: Integers
-) -> tuple[RatingsChunk, Booleans]:
-    """Each visitor's events, and whether the signals were learned on those very events.
 
-    `codes` has the user with each visitor's id, or -1. Items with the code -1 are left out.
+def visits(model: TrainedModel, rows: CodedRatings, ids: pa.Array) -> tuple[RatingsChunk, Booleans]:
+    """The events of each of the `ids`, and whether the signals were learned on those very events.
+
+    Unknown items, whose code is -1, are left out.
     """
-    stats, log, count = model.scorer.stats, model.log, len(codes)
+    stats, log, count = model.scorer.stats, model.log, len(ids)
     rows, are_steps = rows.where(rows.items >= 0), np.zeros(count, bool)
     if not log.has_times:
         rows = rows._replace(times=None)
@@ -36,7 +37,7 @@ def visits(
     # Ties are broken alike under any id. A history that the model holds keeps its user's way.
     events, twins = rows.as_chunk(0, np.zeros(count, np.uint64)), np.full(count, -1)
     if not are_steps.all():
-        twins = np.where(are_steps, -1, model.twins(events, codes))
+        twins = np.where(are_steps, -1, model.twins(events, ids))
         events.user_keys[twins >= 0] = model._user_keys[twins[twins >= 0]]
         if stats.is_live and events.times is not None:
             events = events._replace(times=_up_to_now(model, events.times, rows.users, count))
@@ -45,7 +46,7 @@ def visits(
 
 def one_visit(model: TrainedModel, rows: CodedRatings) -> Histories:
     """The history of a visitor who has no id. The rows are all of user 0."""
-    events, learned = visits(model, rows, np.array([-1]))
+    events, learned = visits(model, rows, _NO_ID)
     return replace(model.scorer.stats.encoder.histories(events), learned=bool(learned[0]))
 
 
