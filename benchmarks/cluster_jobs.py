@@ -177,9 +177,8 @@ def speed_up(arguments, folder):
 
 def _timed_run(log, folder, workers, memory_limit):
     with open_cluster(workers, memory_limit) as client:
-        run(
-            write_log(f"{folder}/warm", 50_000), f"{folder}/warm-lists", holdout=0
-        )  # loads the code
+        small = write_log(f"{folder}/warm", 50_000)
+        run(small, f"{folder}/warm-lists", holdout=0)  # loads the code
         _show_progress()
         with recorded(client) as record, _peaks(client, folder) as peaks:
             summary = run(log, f"{folder}/lists", holdout=0)
@@ -283,7 +282,7 @@ def _popular(random, items, size):
 def _heavy_user(folder, random, n):
     users = np.append(np.zeros(n(200_000), int), random.integers(1, n(30_000), n(800_000)))
     items = np.append(np.arange(n(200_000)), _popular(random, n(200_000), n(800_000)))
-    return _run_on(folder, random, users, items)
+    return _run_on(folder, random, users, items, missing_id="none")
 
 
 def _many_items(folder, random, n):

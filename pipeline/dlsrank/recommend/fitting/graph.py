@@ -1,6 +1,6 @@
 """The steps of a training as one Dask graph, so that all signals are learned side by side.
 
-How the work is cut follows from the number of events alone, and so does every result.
+Sums are cut by the number of events alone, so no result depends on the workers.
 """
 
 import math
