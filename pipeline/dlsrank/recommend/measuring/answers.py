@@ -239,7 +239,8 @@ def _for_visitors(
     model: TrainedModel, listing: Listing, baselines: Baselines | None, rated: Integers
 ) -> tuple[Links, Floats, _ByName]:
     """The model's list, its scores of the `rated` items, and the baselines' lists."""
-    scorer, scores = model.scorer, np.empty(0)
+    scorer = model.scorer
+    scores: Floats = np.empty(0)
     if len(rated) and model.is_rated:
         scores = scorer.rate_for_newcomer(rated)
     elif len(rated):
