@@ -268,7 +268,7 @@ def _on_small_workers(job, folder, memory_limit):
         return time.perf_counter() - started, worker, caller, deaths, failure
 
 
-def _run_on(folder, random, users, items, **options):
+def _run_on(folder, random, users, items, /, **options):
     values = {"rating": random.integers(1, 6, len(users))}
     values["time"] = 1_600_000_000 + random.integers(10**8, size=len(users))
     pd.DataFrame({"user": users, "item": items, **values}).to_parquet(f"{folder}/log.parquet")
