@@ -21,6 +21,7 @@ from dlsrank.sparse.links import Links
 _USER_TAGS, _PROPOSING_TAGS = 256, 16
 _ITEMS_PER_TAG, _NEW_ITEMS_PER_TAG = 64, 512
 _PRIOR, _RARITY, _SAMPLED_ENTRIES = 5, 0.1, 200_000
+_BATCH_TAGS = 2**21
 _FEW_NEW = 0.01  # a share of the items, under which new ones are proposed among the others
 _SHARE, _NEW_SHARE = 0.1, 0.2
 
@@ -50,15 +51,7 @@ class Tags(NamedTuple):
     @classmethod
     def _of(cls, tags: Links, sample: Links, stats: ItemStats) -> Self:
         rarity = np.log((np.count_nonzero(tags.counts) + 1) / np.bincount(tags.items).clip(1))
-        size, entries = len(rarity), len(sample.items)
-        user_tags = sample.times(tags, size, np.ones(size, np.float32))
-        # For each entry with a tag: the share of its user's other items that have the tag too.
-        others = user_tags.weights * (user_tags.weights - 1) / user_tags.repeated(sample.counts - 1)
-        shared, held = (
-            np.bincount(user_tags.items, values, size) for values in (others, user_tags.weights)
-        )
-        chances = (held + 1) / (entries + 1)
-        lifts = np.log((shared / chances + _PRIOR) / (held + _PRIOR)).clip(0)
+        lifts = _lifts(tags, sample, len(rarity))
         # Items with many informative tags keep part of that advantage.
         tags = _normalized(tags.weighted((lifts + _RARITY * rarity)[tags.items]), 0.5)
         holders, is_new = tags.transposed(len(rarity)), stats.counts == 0
@@ -107,6 +100,22 @@ def _sampled(shard: Shard, every: int) -> Links:
     rated = shard.by_piece
     some = rated.rows(np.flatnonzero(rated.counts > 1)[::every])
     return some.weighted(np.ones(len(some.items)))
+
+
+def _lifts(tags: Links, sample: Links, size: int) -> Floats:
+    """The logarithm of each tag's lift, or 0. Users come in batches, since items have many tags."""
+    shared, held, every = np.zeros(size), np.zeros(size), np.ones(size, np.float32)
+    costs = sample.sums(tags.counts[sample.items])
+    batches = costs.cumsum(dtype=float) // _BATCH_TAGS
+    for batch in np.unique(batches):
+        users = sample.rows(np.flatnonzero(batches == batch))
+        found = users.times(tags, size, every)
+        # For each entry with a tag: the share of its user's other items that have the tag too.
+        others = found.weights * (found.weights - 1) / found.repeated(users.counts - 1)
+        shared += np.bincount(found.items, others, size)
+        held += np.bincount(found.items, found.weights, size)
+    chances = (held + 1) / (len(sample.items) + 1)
+    return np.asarray(np.log((shared / chances + _PRIOR) / (held + _PRIOR)).clip(0))
 
 
 def _normalized(rows: Links, power: float) -> Links:
