@@ -240,7 +240,7 @@ class ModelKeywords(TableKeywords, total=False):
     rounds: int | str
     centers: int | str
     scale: str | None
-    tol: float
+    tol: float | str
     seed: int
 
 

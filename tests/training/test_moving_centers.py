@@ -10,7 +10,7 @@ from dlsrank.kernels import Basis, Gaussian, Laplacian, Matern
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
 from dlsrank.solvers.moments import NormalEquations
-from dlsrank.solvers.nystrom import preconditioner
+from dlsrank.solvers.nystrom import Preconditioners
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.refinements import moving_centers
 from dlsrank.training.refinements.moving_centers import gradients, move_centers
@@ -54,7 +54,8 @@ def test_a_centre_finds_the_bump_that_made_the_labels():
 def test_only_the_centres_that_are_rows_join_the_preconditioner(moved):
     centers = np.random.default_rng(0).normal(size=(12, 3))
     whitening = Whitening(Laplacian(2.0), centers)
-    system = preconditioner(NormalEquations(np.eye(12), np.zeros(12)), whitening, 10, 0.2, moved)
+    moments = NormalEquations(np.eye(12), np.zeros(12))
+    system = Preconditioners(moments, whitening, 10, 0.2, moved).whole
     values = PROFILES[Laplacian(2.0)](cdist(whitening.basis.centers, centers[moved:]))
     spread = np.cov(np.linalg.solve(whitening.factor, values), bias=True) * (12 - moved) / 10
     assert_allclose(system.solve(1.1 * np.eye(12) + spread), np.eye(12), atol=1e-6)

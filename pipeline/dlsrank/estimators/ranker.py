@@ -32,7 +32,8 @@ class Ranker(KernelEstimator):
     centers : a count for a Nyström basis, "all" for the exact basis, or "auto"
     scale : "auto" to scale the features, learn a metric and rank the labels, unless they are
         grades or amounts among zeros; `None` for none
-    tol : the relative residual at which the rounds stop
+    tol : the relative residual at which the rounds stop. "auto" is 0.001, or on a large table one
+        pass, which leaves an error that is small beside that of sampling
     random_state : the seed
     group_column : a dataframe column that holds the groups, which any cross-validation then keeps
     loss : "squared"; "softmax", on each group's whole list, for labels of 0 or more; or "logistic"
@@ -65,7 +66,7 @@ class Ranker(KernelEstimator):
     rounds: int | str = "auto"
     centers: int | str = "auto"
     scale: str | None = "auto"
-    tol: float = 1e-3
+    tol: float | str = "auto"
     random_state: Any = 0
     group_column: str | None = None
     loss: str = "squared"

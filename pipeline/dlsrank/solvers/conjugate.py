@@ -60,11 +60,12 @@ def relative_size(preconditioned_norm: float, objective: float, objective_at_zer
     return math.sqrt(abs(preconditioned_norm) / scale) if preconditioned_norm else 0.0
 
 
-def start_from(problem: Quadratic, point: Floats, tol: float, float64: bool = True) -> Iterate:
-    """Round 0."""
-    iterate = _measured(problem, point, 0, tol, float64)
+def start_from(
+    problem: Quadratic, point: Floats, tol: float, float64: bool = True, round: int = 0
+) -> Iterate:
+    iterate = _measured(problem, point, round, tol, float64)
     if iterate.converged and not float64:
-        return _measured(problem, point, 0, tol, float64=True)
+        return _measured(problem, point, round, tol, float64=True)
     return iterate
 
 

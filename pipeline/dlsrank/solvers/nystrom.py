@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,13 @@ from scipy.linalg import blas, lapack
 from dlsrank.arrays import Floats
 from dlsrank.kernels import Basis
 from dlsrank.rows import Rows
+from dlsrank.solvers.batches import Half
 from dlsrank.solvers.cholesky import RidgeSolver
 from dlsrank.solvers.moments import NormalEquations
 from dlsrank.solvers.whitening import Whitening
 
 _FLOAT32_ERROR_ALLOWED = 5e-3
+_DAMPING_STEP = 4  # dampings are its powers, since each costs a Cholesky factor
 
 
 class PassRequest(NamedTuple):
@@ -56,23 +59,39 @@ def pass_over(rows: Rows, request: PassRequest) -> Sums:
     return Sums(gradient, *of_errors, centering.total, columns, *of_labels)
 
 
-def preconditioner(
-    moments: NormalEquations, whitening: Whitening, rows: int, penalty: float, moved: int
-) -> RidgeSolver:
+class Preconditioners:
     """The system of a sample, from its `moments`, to stand in for that of all the `rows`.
 
     The centres' own rows join at the weight they have among all rows. Otherwise a centre far from
     the sample seems to have no data, which doubles the rounds on heavy tails. The first `moved`
     centres are no rows of the table, and stay out.
     """
-    are_rows = whitening.kept >= moved
-    centers = whitening.factor * are_rows[:, None]  # whitened, the centres' rows are L's
-    total = centers.sum(axis=0)
-    gram = lapack.dlauum(centers, lower=1, overwrite_c=1)[0]
-    gram = blas.dsyr(-1 / max(are_rows.sum(), 1), total, lower=1, a=gram, overwrite_a=1)
-    gram /= rows
-    gram += moments.gram
-    return RidgeSolver(gram, penalty / 2)
+
+    def __init__(
+        self, moments: NormalEquations, whitening: Whitening, rows: int, penalty: float, moved: int
+    ) -> None:
+        are_rows = whitening.kept >= moved
+        centers = whitening.factor * are_rows[:, None]  # whitened, the centres' rows are L's
+        total = centers.sum(axis=0)
+        gram = lapack.dlauum(centers, lower=1, overwrite_c=1)[0]
+        self._ridge = blas.dsyr(-1 / max(are_rows.sum(), 1), total, lower=1, a=gram, overwrite_a=1)
+        self._ridge /= rows
+        self._ridge[np.diag_indices_from(gram)] += penalty / 2
+        self._sample, self._damped = moments.gram.T, lru_cache(1)(self._factored)
+        self.whole = self._factored(1.0)
+
+    def at(self, share: float) -> RidgeSolver:
+        """For a `share` of the rows, among which the centres and the penalty weigh more.
+
+        Without that, an outlying row in an early batch would throw its score far off.
+        """
+        damping = _DAMPING_STEP ** round(-math.log(min(share, 1), _DAMPING_STEP))
+        return self.whole if damping == 1 else self._damped(damping)
+
+    def _factored(self, damping: float) -> RidgeSolver:
+        matrix = damping * self._ridge
+        matrix += self._sample
+        return RidgeSolver(matrix, 0.0)
 
 
 class NystromProblem:
@@ -98,12 +117,23 @@ class NystromProblem:
         sums = self._pass(point, float64, labelled=True)
         if self.column_means is not None:
             self.column_means = sums.columns / sums.total
-        self.objective_at_zero = 2 * _variance(sums.labels, sums.label_squares, sums.total)
+        residual, objective, self.objective_at_zero, _ = self.half(point, sums, sums.total)
+        return point, residual, objective
+
+    def half(self, point: Floats, sums: Sums, total: float) -> Half:
+        """From a labelled pass over any rows. All rows together weigh `total`."""
+        means = None if self.column_means is None else sums.columns / sums.total
         risk = 2 * _variance(sums.error, sums.squares, sums.total)
-        return point, -self._gradient(point, sums), risk + self._penalty * float(point @ point)
+        return Half(
+            -self._gradient(point, sums, means),
+            risk + self._penalty * float(point @ point),
+            2 * _variance(sums.labels, sums.label_squares, sums.total),
+            sums.total / total,
+        )
 
     def product(self, direction: Floats, float64: bool) -> Floats:
-        return self._gradient(direction, self._pass(direction, float64, labelled=False))
+        sums = self._pass(direction, float64, labelled=False)
+        return self._gradient(direction, sums, self.column_means)
 
     def precondition(self, residual: Floats) -> Floats:
         return self._system.solve(residual)
@@ -117,27 +147,23 @@ class NystromProblem:
         They often do not with a Gaussian kernel, and rounds in float32 alone would not notice.
         """
         with np.errstate(all="ignore"):
-            quick, exact = (
-                self._gradient(point, pass_over(sample, self._request(point, precise, False)))
-                for precise in (False, True)
-            )
+            sums = (pass_over(sample, self.request(point, fine, False)) for fine in (False, True))
+            quick, exact = (self._gradient(point, own, self.column_means) for own in sums)
             error = quick - exact
             preconditioned_norm = error @ self.precondition(error)
         return bool(preconditioned_norm < _FLOAT32_ERROR_ALLOWED**2 * (point @ exact))
 
     def _pass(self, point: Floats, float64: bool, labelled: bool) -> Sums:
-        return self._ask(self._request(point, float64, labelled))
+        return self._ask(self.request(point, float64, labelled))
 
-    def _request(self, point: Floats, float64: bool, labelled: bool) -> PassRequest:
+    def request(self, point: Floats, float64: bool, labelled: bool) -> PassRequest:
         coefficients = self._whitening.coefficients(point)
         shift = 0.0 if self.column_means is None else float(self.column_means @ coefficients)
         basis = self._whitening.basis if float64 else self._quick_basis
         return PassRequest(basis, coefficients, shift, labelled)
 
-    def _gradient(self, point: Floats, sums: Sums) -> Floats:
-        gradient = sums.gradient
-        if self.column_means is not None:
-            gradient = gradient - sums.error * self.column_means
+    def _gradient(self, point: Floats, sums: Sums, means: Floats | None) -> Floats:
+        gradient = sums.gradient if means is None else sums.gradient - sums.error * means
         return self._whitening.whiten(gradient / sums.total) + self._penalty / 2 * point
 
 

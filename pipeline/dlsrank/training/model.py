@@ -107,7 +107,7 @@ class Model:
         remedy = "Raise the regularization" if method == "lsrank" else "Allow more rounds"
         return (
             f"Not converged: after {rounds} rounds the residual is "
-            f"{self.history[-1]['residual']:.1e}, above tol={self.settings.tol:g}. {remedy}."
+            f"{self.history[-1]['residual']:.1e}, above tol={self.settings.tolerance:g}. {remedy}."
         )
 
 

@@ -22,6 +22,7 @@ _SAMPLE_BYTES = 2**28
 # Up to this many rows per centre, summing ΦᵀWΦ outright is cheaper than rounds.
 _DIRECT_ROWS_PER_CENTER = 16
 _LEAST_ROWS_PER_CENTER, _MOST_ROWS_PER_CENTER, _LEAST_SAMPLE = 8, 48, 2000
+_ONE_PASS_ROWS_PER_CENTER, _ONE_PASS_ROWS = 100, 50_000
 _POOL_ROWS_PER_CENTER = 33  # from which the preconditioner's rows are picked
 _SQUARE_MATRICES = 5  # K_zz's factor, the sums, a block's share of them, and two working copies
 _SAMPLE_COPIES = 3
@@ -87,20 +88,27 @@ def most_centers(settings: Settings) -> int:
     return settings.centers if isinstance(settings.centers, int) else MOST_CENTERS
 
 
-def preconditioner_rows(table: Table, centers: int) -> int:
+def suits_one_pass(table: Table, settings: Settings, centers: int) -> bool:
+    """With fewer rows the sampling error is large, and so is the part of it that one pass adds."""
+    is_large = table.size >= max(_ONE_PASS_ROWS_PER_CENTER * centers, _ONE_PASS_ROWS)
+    return is_large and settings.tol == settings.rounds == AUTO
+
+
+def preconditioner_rows(table: Table, settings: Settings, centers: int) -> int:
     """A larger sample saves rounds, which pays once a round costs more than the sample does."""
     if table.size <= _DIRECT_ROWS_PER_CENTER * centers:
         return table.size
     # A group's rows resemble each other, so it takes more of them to stand for the table.
     least = _MOST_ROWS_PER_CENTER if table.grouped else _LEAST_ROWS_PER_CENTER
-    rows = min(max(table.size // 50, least * centers), _MOST_ROWS_PER_CENTER * centers)
+    part = 150 if suits_one_pass(table, settings, centers) else 50
+    rows = min(max(table.size // part, least * centers), _MOST_ROWS_PER_CENTER * centers)
     return min(table.size, max(rows, _LEAST_SAMPLE))
 
 
 def sample_rows(table: Table, settings: Settings, width: int) -> int:
     centers = most_centers(settings)
     pool = 0 if table.grouped else _POOL_ROWS_PER_CENTER * centers
-    wanted = max(SEARCH_ROWS, pool, preconditioner_rows(table, centers))
+    wanted = max(SEARCH_ROWS, pool, preconditioner_rows(table, settings, centers))
     return min(wanted, max(rows_that_fit(width), 2 * centers))
 
 

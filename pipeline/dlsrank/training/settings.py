@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # `--help` reads this file, and must not wait for NumPy
     from dlsrank.kernels import Kernel
 
 AUTO = "auto"
+USUAL_TOL = 1e-3
 METHODS = ("lsrank", "dlsrank", "dlsrank-c", "dlsrank-cg")
 PUBLISHED = ("dlsrank", "dlsrank-c")
 _KERNELS = "gaussian, laplacian, matern, linear, polynomial or inverse-multiquadric."
@@ -21,7 +22,9 @@ _setting = partial(option, panel="Model")
 
 @dataclass(frozen=True)
 class Settings:
-    """`Ranker`'s parameters. A fitted model's copy has every "auto" resolved, except `scale`."""
+    """`Ranker`'s parameters. A fitted model's copy has every "auto" resolved, but `scale`
+    and `tol`.
+    """
 
     method: str = _setting(AUTO, "lsrank, dlsrank, dlsrank-c or dlsrank-cg.", "NAME")
     kernel: "str | Kernel" = _setting(AUTO, _KERNELS, "NAME")
@@ -31,7 +34,7 @@ class Settings:
     rounds: int | str = _setting(AUTO, "Rounds of dlsrank-c; a limit for dlsrank-cg.", "N")
     centers: int | str = _setting(AUTO, "Nyström centres, or all for the exact basis.", "N")
     scale: str | None = _setting(AUTO, "none takes features and labels as they are.", "HOW")
-    tol: float = _setting(1e-3, "The relative residual at which to stop.", "NUMBER")
+    tol: float | str = _setting(AUTO, "The relative residual at which to stop.", "NUMBER")
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -48,15 +51,20 @@ class Settings:
         self._check("rounds", Integral, least=0)
         self._check("centers", Integral, least=1, words=(AUTO, "all"))
         self._check("scale", words=(AUTO, None))
-        self._check("tol", Real, words=())
+        self._check("tol", Real)
         self._check("seed", Integral, least=0, words=())
-        if self.tol >= 1:
+        if self.tolerance >= 1:
             raise InputError(f"tol is a relative residual, so it must be below 1, not {self.tol}.")
         if self.method in PUBLISHED and not isinstance(self.centers, str):
             raise InputError(
                 f"{self.method} works on the exact basis only. Leave centers out, "
                 "or use dlsrank-cg."
             )
+
+    @property
+    def tolerance(self) -> float:
+        """Rounds stop at this relative residual. With no `tol`, a large table's may stop sooner."""
+        return USUAL_TOL if self.tol == AUTO else float(self.tol)
 
     def describe(self) -> dict[str, Any]:
         """The settings as JSON values."""

@@ -25,7 +25,7 @@ from dlsrank.solvers.conjugate import Iterate, relative_size, start_from
 from dlsrank.solvers.exact import ExactProblem, Host, Partitioning
 from dlsrank.training.methods.history import Meter, RoundHistory
 from dlsrank.training.methods.problem import FEWER_MACHINES, RankingProblem, Solution
-from dlsrank.training.settings import Settings
+from dlsrank.training.settings import Settings, USUAL_TOL
 from dlsrank.training.tuning.sampling import in_canonical_order, in_random_order
 
 _DIVERGED = 1e12  # times the objective at zero: stop before the numbers overflow
@@ -66,7 +66,7 @@ def _with_newton_step(problem: ExactProblem, point: Floats, round: int, tol: flo
 def solve_exact(job: RankingProblem, history: RoundHistory) -> Solution:
     """Deal the rows to the machines, and run the method that the settings name."""
     settings, dealt = job.settings, _dealt(job)
-    method, tol = settings.method, settings.tol
+    method, tol = settings.method, settings.tolerance
     with placed(parallel=len(dealt.chunks) > 1):
         machines = ExactMachines(dealt.map(job.transform), job, history.meter)
         problem = ExactProblem(machines, machines.layout, job.penalty)
@@ -82,7 +82,7 @@ def solve_exact(job: RankingProblem, history: RoundHistory) -> Solution:
                 _check_not_diverged(problem, last)
     settings = replace(settings, machines=len(dealt.chunks), rounds=last.round)
     # A direct solve cannot go on to a finer tolerance, so it is held to the usual one.
-    converged = last.converged or (method == "lsrank" and last.relative_residual <= Settings.tol)
+    converged = last.converged or (method == "lsrank" and last.relative_residual <= USUAL_TOL)
     return Solution(settings, machines.rows.features, last.point[0], converged)
 
 

@@ -16,6 +16,7 @@ from dlsrank.cluster.dataset import Dataset, timed
 from dlsrank.cluster.tasks import shared
 from dlsrank.errors import ConvergenceError
 from dlsrank.progress import say, span, update
+from dlsrank.solvers.batches import Batch
 from dlsrank.solvers.conjugate import Iterate, Quadratic, conjugate_rounds
 from dlsrank.solvers.newton import Step, first_step, newton_rounds
 from dlsrank.solvers.risk import Risk
@@ -25,7 +26,7 @@ from dlsrank.training.settings import AUTO, Settings
 MOST_ROUNDS = 1000
 _SECONDS_BETWEEN_CHECKPOINTS = 0.25
 
-State = TypeVar("State", Iterate, Step)
+State = TypeVar("State", Iterate, Step, Batch)
 
 
 @dataclass
@@ -78,7 +79,7 @@ class RoundHistory:
         self, problem: Quadratic, start: Iterate, settings: Settings, remedy: str
     ) -> Iterate:
         """To `settings.tol`. `remedy` is the advice to give if that cannot be reached."""
-        rounds_after = partial(conjugate_rounds, problem, tol=settings.tol)
+        rounds_after = partial(conjugate_rounds, problem, tol=settings.tolerance)
         return self._converge(start, rounds_after, settings, "dlsrank-cg", remedy)
 
     def newton(
@@ -87,7 +88,7 @@ class RoundHistory:
         """Newton's method to `settings.tol`, from `guess` or else from zero."""
         start, rounds_after = (
             first_step(risk, guess),
-            partial(newton_rounds, risk, tol=settings.tol),
+            partial(newton_rounds, risk, tol=settings.tolerance),
         )
         return self._converge(start, rounds_after, settings, "Newton's method", remedy)
 
@@ -126,21 +127,21 @@ class RoundHistory:
         last = self.run(start, rounds_after, limit)
         if not last.converged and settings.rounds == AUTO:
             raise ConvergenceError(
-                f"{method} did not reach tol={settings.tol:g} in {last.round} rounds; its residual "
-                f"came down to {min(row['residual'] for row in self.rows):.1e}. {remedy}"
+                f"{method} did not reach tol={settings.tolerance:g} in {last.round} rounds; its "
+                f"residual came down to {min(row['residual'] for row in self.rows):.1e}. {remedy}"
             )
         return last
 
     def _recorded(self, iterate: State) -> State:
         self.record(iterate.objective, iterate.relative_residual, **iterate.notes)
         if self._workspace and self._clock - self._saved >= _SECONDS_BETWEEN_CHECKPOINTS:
-            kind = _checkpoint_type(type(iterate))
-            self._workspace.save("rounds", kind, kind(self.rows, iterate))
+            name, kind = _checkpoint(type(iterate))
+            self._workspace.save(name, kind, kind(self.rows, iterate))
             self._saved = time.perf_counter()
         return iterate
 
     def _resumed(self, kind: type[State]) -> State | None:
-        saved = self._workspace and self._workspace.load("rounds", _checkpoint_type(kind))
+        saved = self._workspace and self._workspace.load(*_checkpoint(kind))
         if not saved:
             return None
         self.rows, iterate = saved.rows, saved.iterate
@@ -149,5 +150,7 @@ class RoundHistory:
         return cast(State, iterate)
 
 
-def _checkpoint_type(kind: type) -> Any:
-    return make_dataclass("Checkpoint", [("rows", list), ("iterate", kind)])
+def _checkpoint(kind: type) -> tuple[str, Any]:
+    """Its name and its type. Conjugate rounds may follow batches, so each has its own."""
+    name = "batches" if kind is Batch else "rounds"
+    return name, make_dataclass("Checkpoint", [("rows", list), ("iterate", kind)])

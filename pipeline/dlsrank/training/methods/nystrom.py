@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,14 +15,16 @@ from dlsrank.cluster.tasks import hold, identity, shared
 from dlsrank.datasets.table import Table, in_slices, split_among
 from dlsrank.kernels import Basis, DistanceKernel, Kernel
 from dlsrank.rows import Rows, chunk_rows
-from dlsrank.solvers.conjugate import start_from
+from dlsrank.solvers.batches import Batch
+from dlsrank.solvers.conjugate import Iterate, start_from
 from dlsrank.solvers.moments import NormalEquations, Scatter, merge, scatter, transform_for
-from dlsrank.solvers.nystrom import NystromProblem, PassRequest, Sums, pass_over, preconditioner
+from dlsrank.solvers.nystrom import NystromProblem, PassRequest, Preconditioners, Sums, pass_over
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.inputs.fingerprints import row_keys
 from dlsrank.training.methods.history import Meter, RoundHistory
+from dlsrank.training.methods.one_pass import one_pass, tolerance_after
 from dlsrank.training.methods.problem import FEWER_MACHINES, RankingProblem, Solution
-from dlsrank.training.plan import preconditioner_rows
+from dlsrank.training.plan import preconditioner_rows, suits_one_pass
 from dlsrank.training.settings import AUTO
 from dlsrank.training.tuning.rarity import subsample
 from dlsrank.training.tuning.sampling import spread_centers
@@ -43,14 +45,19 @@ class StreamingMachines:
     ) -> None:
         """`width` is that of the prepared rows."""
         self.meter, self._merge = meter, partial(merge, grouped=table.grouped)
+        self._table, self._prepare, self._width, self._count = table, prepare, width, count
+
+    @cached_property
+    def _rows(self) -> Dataset[Rows]:
+        """Only once they are asked for, which after one pass they seldom are."""
+        table, width, count = self._table, self._width, self._count
         raw, kept_width = split_among(table.rows, count), min(width, 2 * table.width)
         in_memory = not raw.in_files or fetched_once(table.url, raw.sizes, kept_width)
         keep = stays_in_memory(8 * width * table.size) or (in_memory and width == kept_width)
         if in_memory and not keep:
             raw = raw.persist("send chunks")
-        self._rows = raw.flat_map(in_slices, prepare, chunk_rows(width))
-        if keep:
-            self._rows = self._rows.persist("read chunks")
+        rows = raw.flat_map(in_slices, self._prepare, chunk_rows(width))
+        return rows.persist("read chunks") if keep else rows
 
     def ask(self, request: PassRequest) -> Sums:
         sums: Sums = self.meter.reduce(self._rows, pass_over, request)
@@ -77,7 +84,7 @@ def solve_nystrom(job: RankingProblem, history: RoundHistory) -> Solution:
         table, job.transform, sample.features.shape[1], count, history.meter
     )
 
-    wanted = preconditioner_rows(table, len(whitening))
+    wanted = preconditioner_rows(table, settings, len(whitening))
     small = job.sample.complete and wanted == table.size
     direct = small or settings.method == "lsrank"
     no_rounds = settings.method == "lsrank"
@@ -93,18 +100,24 @@ def solve_nystrom(job: RankingProblem, history: RoundHistory) -> Solution:
         spread = len(whitening) <= _MOST_CENTERS_ON_WORKERS and fits_a_worker(size)
         with placed(parallel=spread):
             moments, means = _moments(_machines_for(rows), whitening, rounding)
-    if direct:
-        system = moments.system(job.penalty)
-    else:
-        moved = 0 if job.moved_centers is None else len(job.moved_centers)
-        system = preconditioner(moments, whitening, table.size, job.penalty, moved)
+    moved = 0 if job.moved_centers is None else len(job.moved_centers)
+    systems = (
+        None if direct else Preconditioners(moments, whitening, table.size, job.penalty, moved)
+    )
+    system = systems.whole if systems else moments.system(job.penalty)
 
     column_means = None if table.grouped else means
     problem = NystromProblem(machines.ask, whitening, system, job.penalty, column_means)
     point = system.solve(moments.cross)
     float64 = direct or not problem.float32_is_safe(sample.take(slice(_PROBE_ROWS)), point)
-    start = start_from(problem, point, settings.tol, float64)
-    last = history.conjugate_gradients(problem, start, settings, FEWER_MACHINES)
+    last: Batch | Iterate | None = None
+    finishing = settings
+    if systems and suits_one_pass(table, settings, len(whitening)):
+        last = one_pass(job, problem, systems, point, float64, count, history)
+        point, finishing = last.point, replace(settings, tol=tolerance_after(last))
+    if last is None or not last.converged:
+        start = start_from(problem, point, finishing.tolerance, float64, history.meter.round)
+        last = history.conjugate_gradients(problem, start, finishing, FEWER_MACHINES)
     if (method := settings.method) == AUTO:
         method = "lsrank" if direct and not last.round else "dlsrank-cg"
     settings = replace(

@@ -85,7 +85,7 @@ def fit_sparse(rows: Rows, asked: Settings, names: Sequence[str] = ()) -> Model 
         with placed(parallel=len(chunks) > 1):
             machines = Dataset.from_chunks(chunks).persist("send chunks")
             problem = SparseProblem(partial(_ask, machines, history.meter), moments, penalty)
-            start = start_from(problem, np.zeros(matrix.shape[1]), asked.tol)
+            start = start_from(problem, np.zeros(matrix.shape[1]), asked.tolerance)
             remedy = "Raise tol or the regularization."
             last = history.conjugate_gradients(problem, start, asked, remedy)
     used = replace(asked, method="dlsrank-cg", kernel=Linear(), bandwidth=AUTO, centers=width)

@@ -292,14 +292,19 @@ def _with_draws(chunk: Dataset[Rows], start: int, rule: _DrawRule) -> tuple[Rows
     keys = np.arange(start, start + rows.size).astype(np.uint64)
     whole_groups = np.diff(group_edges(rows.groups, rows.size)).max() <= _MOST_UNIT_ROWS
     if not rule.by_place and (rows.groups is None or not whole_groups):
-        ordered = np.sort(of_values := row_keys(rows.features, rows.labels))
-        run = max(8, rows.size // 1000)
-        common = (ordered[run:] == ordered[:-run]).any()
-        if not common and 10 * (ordered[1:] == ordered[:-1]).sum() < rows.size:
-            keys = of_values
+        keys = keys_to_draw_by(rows.features, rows.labels, start)
     if rows.groups is not None:
         keys = _unit_keys(rows.groups, _MOST_UNIT_ROWS, keys)
     return rows, seeded(keys, rule.seed) / 2.0**64
+
+
+def keys_to_draw_by(features: Floats, labels: Floats, start: int) -> Array:
+    """Hashes of a chunk's rows, or their places from `start` if many of them are equal."""
+    ordered, size = np.sort(keys := row_keys(features, labels)), len(labels)
+    run = max(8, size // 1000)
+    if (ordered[run:] == ordered[:-run]).any() or 10 * (ordered[1:] == ordered[:-1]).sum() >= size:
+        return np.arange(start, start + size).astype(np.uint64)
+    return keys
 
 
 def _taken(rows: Rows, start: int, draws: Floats, chosen: Array) -> _Drawn:
