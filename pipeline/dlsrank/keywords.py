@@ -230,6 +230,7 @@ class ModelKeywords(TableKeywords, total=False):
     label: str | None
     group: str | None
     weight: str | None
+    position: str | None
     id: str | Sequence[str] | None
     feature: str | Sequence[str] | None
     method: str

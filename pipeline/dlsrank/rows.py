@@ -27,6 +27,7 @@ class Rows(NamedTuple):
     groups: Integers | None = None
     weights: Floats | None = None
     priorities: Floats | None = None  # in a sample: 1, 2, ... for rare rows, else infinity
+    positions: Floats | None = None  # the places at which the rows were shown
 
     @property
     def size(self) -> int:

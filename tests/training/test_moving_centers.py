@@ -14,7 +14,7 @@ from dlsrank.solvers.nystrom import Preconditioners
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.refinements import moving_centers
 from dlsrank.training.refinements.moving_centers import gradients, move_centers
-from dlsrank.training.tuning import search
+from dlsrank.training.tuning import contest, steps
 
 PROFILES = {
     Gaussian(2.0): lambda r: np.exp(-(r**2) / 8),
@@ -63,17 +63,18 @@ def test_only_the_centres_that_are_rows_join_the_preconditioner(moved):
 
 @pytest.mark.parametrize("estimator", [Ranker, KernelRegressor])
 def test_moved_centres_do_the_work_of_many_in_any_order_of_columns(estimator, monkeypatch):
-    sizes = {"_TRIAL_CENTERS": 30, "_FINAL_CENTERS": 60, "_ROWS_FOR_ONE_FOLD": 500}
+    sizes = {"TRIAL_CENTERS": 30, "FINAL_CENTERS": 60, "_ROWS_FOR_ONE_FOLD": 500}
     for name, size in sizes.items():
-        monkeypatch.setattr(search, name, size)
+        monkeypatch.setattr(steps, name, size)
+    monkeypatch.setattr(contest, "_LARGE_TABLE", 4000)
     monkeypatch.setattr(moving_centers, "_BATCH_ROWS", 1000)
     points, labels = synthetic_rows(0, 5200, features=6)[:2]
     train, new = (points[:4200], labels[:4200]), points[4200:]
-    monkeypatch.setattr(search._Search, "_with_local_solves", lambda _, entry: entry)
+    monkeypatch.setattr(steps, "ON_ALL_ROWS", steps.ON_ALL_ROWS[:-1])  # no local solves
     model = estimator().fit(*train)
     mirrored = estimator().fit(train[0][:, ::-1], train[1])
     assert_allclose(mirrored.predict(new[:, ::-1]), model.predict(new), atol=0.02)
-    monkeypatch.setattr(search, "_MOST_MOVED_FEATURES", 0)
+    monkeypatch.setattr(steps, "_MOST_MOVED_FEATURES", 0)
     unmoved = estimator().fit(*train)
     moved, still = (misranking_risk(labels[4200:], own.predict(new)) for own in (model, unmoved))
     assert 4 * model.centers_ <= unmoved.centers_ and moved < 1.05 * still

@@ -9,7 +9,7 @@ from dlsrank.datasets.table import Table
 from dlsrank.rows import Rows
 from dlsrank.training import plan
 from dlsrank.training.pairs import problems
-from dlsrank.training.tuning import search
+from dlsrank.training.tuning import contest
 from dlsrank.training.tuning.sampling import draw_sample
 
 ROWS = 20_000
@@ -19,7 +19,7 @@ QUICK = {"kernel": "gaussian", "centers": 60}
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
     """A twentieth of the rows."""
-    for module in (plan, search):
+    for module in (plan, contest):
         monkeypatch.setattr(module, "SEARCH_ROWS", 1000)
     monkeypatch.setattr(problems, "_TUNING_ROWS", 1000)
     monkeypatch.setattr(problems, "_TUNING_PAIRS", 500)

@@ -12,14 +12,14 @@ from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
 from dlsrank.training import plan
 from dlsrank.training.refinements.neighbors import FOLDS, Neighbors, OutOfFold, folds_to_average
-from dlsrank.training.tuning import choices, search
+from dlsrank.training.tuning import choices, contest, steps
 from dlsrank.training.tuning.sampling import draw_sample
 
 
 @pytest.fixture(autouse=True)
 def few_centers(monkeypatch):
-    for name, count in (("_TRIAL_CENTERS", 40), ("_FINAL_CENTERS", 60), ("_TRIAL_ROWS", 1500)):
-        monkeypatch.setattr(search, name, count)
+    for name, count in (("TRIAL_CENTERS", 40), ("FINAL_CENTERS", 60), ("TRIAL_ROWS", 1500)):
+        monkeypatch.setattr(steps, name, count)
     monkeypatch.setitem(plan._EXACT_ROWS, "auto", 100)
 
 
@@ -57,7 +57,7 @@ def test_any_setting_asks_for_the_published_method_alone():
 
 
 def test_a_table_beyond_the_sample_gives_one_model_in_memory_and_in_files(monkeypatch, client):
-    for module in (plan, search):
+    for module in (plan, contest):
         monkeypatch.setattr(module, "SEARCH_ROWS", 2000)
     monkeypatch.setattr(choices, "SUPPORT_ROWS", 3000)
     frame, prices = (own.to_numpy() for own in districts(5000))
@@ -137,7 +137,7 @@ def test_a_linear_truth_gets_the_linear_kernel_and_its_own_labels():
 @pytest.mark.parametrize("sampled", [False, True])
 def test_the_order_of_rows_and_columns_is_no_seed(sampled, group_size, monkeypatch):
     if sampled:
-        for module in (plan, search):
+        for module in (plan, contest):
             monkeypatch.setattr(module, "SEARCH_ROWS", 2000)
     frame, prices = districts(4000)
     frame = frame.assign(kind=np.where(frame["size"] > 0.997, "rare", "usual"))
@@ -145,7 +145,7 @@ def test_the_order_of_rows_and_columns_is_no_seed(sampled, group_size, monkeypat
     order = np.random.default_rng(0).permutation(4000)
     first = Ranker().fit(frame, prices, groups)
     second = Ranker().fit(frame.iloc[order, ::-1], prices[order], group_size and groups[order])
-    assert_allclose(second.predict(frame), first.predict(frame), atol=0.01)  # as `tol` allows
+    assert np.ptp(second.predict(frame) - first.predict(frame)) < 0.02  # as `tol` allows
     assert_allclose(second.feature_importances_[::-1], first.feature_importances_, atol=2e-3)
 
 
@@ -164,3 +164,19 @@ def test_fit_and_info_name_the_features_that_matter_within_groups(cli, tmp_path)
     )
     shares = cli("info", tmp_path / "m", "--json").json["details"]["importances"]
     assert shares["north"] > 0.95 and shares["shared"] == 0 and "importance" in shown.out
+
+
+def test_two_of_many_columns_that_matter_only_together_are_found():
+    random = np.random.default_rng(5)
+    points = random.uniform(-1, 1, (2000, 20))
+    labels = points[:, 3] * np.sin(5 * points[:, 11]) + random.normal(0, 0.08, 2000)
+    model = Ranker().fit(points[:1500], labels[:1500])
+    assert misranking_risk(labels[1500:], model.predict(points[1500:])) < 0.12
+
+
+def test_a_text_of_many_values_costs_the_softmax_no_centres():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"shop": random.integers(900, size=2000)}).map("s{}".format)
+    frame["x"] = random.normal(size=2000)
+    clicks = random.poisson(np.exp(frame["x"]))
+    assert Ranker(loss="softmax").fit(frame, clicks, np.arange(2000) // 10).centers_ <= 240

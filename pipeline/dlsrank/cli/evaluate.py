@@ -33,6 +33,8 @@ class InputFlags:
     score: Sequence[str] = _rows((), "A score column. Repeat to compare.", "COL")
     scores: Sequence[str] = _rows((), "A file of one score per row. Repeatable.", "FILE")
     group: str | None = _rows(None, "The query column, or the lists' user column.", "COL")
+    weight: str | None = _rows(None, "Each group's weight in the means.", "COL")
+    propensity: str | None = _rows(None, "The chance that a row was seen, for clicks.", "COL")
     truth: str | None = _lists(None, "Held-out ratings or qrels to judge lists by.", "RATINGS")
     train: str | None = _lists(None, "The ratings that the lists were made from.", "RATINGS")
     include_seen: bool = _lists(False, "Let items of --train count as hits again.")
@@ -61,7 +63,9 @@ class MetricFlags:
         None, "For a group with nothing relevant. By default skip, and zero for qrels."
     )
     require: Sequence[str] = _metrics(
-        (), "Exit with 3 unless the first ranking meets this, like 'ndcg@10>=0.3' or 'map>bm25'."
+        (),
+        "Exit with 3 unless the first ranking meets this, like 'ndcg@10>=0.3' or 'map>bm25'. "
+        "With >> the lead must be significant.",
     )
     per_group: str | None = _metrics(
         None, "Write each group's figures.", "FILE", names=["--per-group", "--out"]
@@ -113,6 +117,7 @@ def evaluate(
     with job.running():
         if inputs.truth is None:
             given |= {"score": [*inputs.score], "scores": [*inputs.scores]}
+            given |= {"weight": inputs.weight, "propensity": inputs.propensity}
             first = next(iter(rankings), None)
             result = dlsrank.evaluate(files[0], inputs.label, first=first, **given)
             rankings = [*rankings[:1], *(x for x in given["score"] + given["scores"] if x != first)]
@@ -169,6 +174,11 @@ def _subject_first(rankings: list[str], bounds: list[str]) -> list[str]:
 def _check_form(files: list[str], inputs: InputFlags, reading: Given) -> None:
     """Refuse options for lists on scored rows, and the reverse, which would be ignored."""
     if inputs.truth:
+        if inputs.weight or inputs.propensity:
+            raise InputError(
+                "--weight and --propensity are for scored rows. Join the lists to their labels, "
+                "and give that table without --truth."
+            )
         if inputs.label or inputs.scores or len(inputs.score) > 1:
             raise InputError("Lists take no --label, no --scores and one --score at most.")
         return

@@ -8,11 +8,16 @@ if TYPE_CHECKING:
     from dlsrank.evaluation.summary import Evaluation
 
 _SLICE_COLUMNS = 6
+_MOST_SIDE_BY_SIDE = 3  # rankings. With more, each gets a row
+_OTHER_METRICS = ("map", "mrr", "precision", "recall")
 
 
 def print_evaluation(result: "Evaluation") -> None:
     from dlsrank.evaluation.wording import remarks, slice_name, units
 
+    if len(result.estimates) > _MOST_SIDE_BY_SIDE:
+        _print_standings(result)
+        return
     shown = [name for name, mean in result.means().items() if name != "auc" or mean >= 0]
     _print_means(result, shown)
     _print_tests(result)
@@ -38,6 +43,47 @@ def print_evaluation(result: "Evaluation") -> None:
             [[group, *values.values()] for group, values in result.worst.items()],
         )
     print_text("\n".join(["", *remarks(result)]))
+
+
+def _print_standings(result: "Evaluation") -> None:
+    """A row for each ranking, the best first, with its test against the first that was given."""
+    from dlsrank.evaluation.wording import remarks, slice_name, units
+    from dlsrank.measures.conventions import merit
+    from dlsrank.measures.uncertainty import holm
+
+    (baseline, *others), metric = result.estimates, result.headline
+    order = sorted(result.estimates, key=lambda name: -merit(metric, result.means(name)[metric]))
+    kinds = {name.partition("@")[0]: name for name in reversed(result.means())}
+    shown = [metric, *(kinds[kind] for kind in _OTHER_METRICS if kind in kinds)]
+    rows: dict[str, list[object]] = {n: [n, *map(result.means(n).get, shown)] for n in order}
+    columns = ["ranking", *shown]
+    if result.differences:
+        tests = [result.differences[baseline][name][metric] for name in others]
+        columns += [f"lead in {metric}", "95% interval", "p (corrected)", "wins", "losses"]
+        rows[baseline] += [None, "the baseline", None, None, None]
+        for name, test, p_value in zip(
+            others, tests, holm([t.p_value for t in tests]), strict=True
+        ):
+            lead = 0 - test.mean, _interval(0 - test.high, 0 - test.low)
+            rows[name] += [*lead, p_value, test.losses, test.wins]
+    print_table(columns, rows.values())
+    by_slice = {slice_name(value): part for value, part in result.slices.items()}
+    sections = {
+        f"{metric} by slice": {
+            value: {name: part.means(name)[metric] for name in order}
+            for value, part in by_slice.items()
+        },
+        f"worst {units(result)} by {metric}": result.worst,
+    }
+    for title, section in sections.items():
+        for start in range(0, len(section), _SLICE_COLUMNS):
+            part = list(section)[start : start + _SLICE_COLUMNS]
+            print_text("")
+            print_table([title, *part], [[n, *(section[key][n] for key in part)] for n in order])
+    hint = (
+        "The baseline is the first ranking given. --json has every metric, and every pair's test."
+    )
+    print_text("\n".join(["", *remarks(result, len(others)), hint]))
 
 
 def _print_means(result: "Evaluation", shown: list[str]) -> None:

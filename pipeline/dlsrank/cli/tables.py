@@ -22,13 +22,16 @@ if TYPE_CHECKING:
     from dlsrank.training.model import Model
 
 commands = typer.Typer()
+_SHOWN_POSITIONS = 20
 
 
 @dataclass(frozen=True)
 class PairFlags:
     pairs: str | None = pairs_option(None, "Learn from these comparisons of rows.", "PAIRS")
     loss: str | None = pairs_option(
-        None, "squared (the default on labels), logistic (on pairs), hinge or softmax.", "NAME"
+        None,
+        "squared (the default), softmax (with --position), logistic (on pairs) or hinge.",
+        "NAME",
     )
     max_pairs: int | None = pairs_option(
         None, "Sample the pairs that labels imply down to this many.", "N", min=1
@@ -55,14 +58,32 @@ def fit(
         model = fit(table, out, seed=job.seed, overwrite=job.overwrite, **given)
     if shortfall := model.shortfall():
         print_warning(shortfall)
-    summary = _summary(model)
+    summary, settings = _summary(model), model.settings
     if job.json:
-        print_json({"model": out, **model.details, **summary, "history": model.history})
+        rounds = {"machines": settings.machines, "rounds": settings.rounds}
+        outcome = {"residual": model.history[-1]["residual"], "converged": model.converged}
+        print_json(
+            {
+                "model": out,
+                **model.details,
+                **summary,
+                **rounds,
+                **outcome,
+                "history": model.history,
+            }
+        )
     else:
         shown = {k: f"{v:.4g}" if isinstance(v, float) else str(v) for k, v in summary.items()}
         print_table(["setting", "value"], shown.items())
         shares = model.details["importances"].items()
         print_table(["feature", "importance"], ((name, f"{share:.1%}") for name, share in shares))
+        if effects := list(model.details.get("position_effects", {}).items()):
+            print_table(["position", "effect"], effects[:_SHOWN_POSITIONS])
+        if figures := model.details.get("validation"):
+            print_text(
+                f"Held-out {figures['metric']}: {figures['model']:.4f}. The best single column, "
+                f"{figures['best_column']}, has {figures['column_alone']:.4f}."
+            )
         print_text(f"Saved the model in {out}")
 
 
@@ -92,8 +113,4 @@ def _summary(model: "Model") -> dict[str, object]:
         "centers": settings.centers,
         "neighbors": "; ".join(", ".join(map(model.name_of, plane)) for plane in planes) or None,
         "local_solves": len(model.local_solves.middles) if model.local_solves else 0,
-        "machines": settings.machines,
-        "rounds": settings.rounds,
-        "residual": model.history[-1]["residual"],
-        "converged": model.converged,
     }

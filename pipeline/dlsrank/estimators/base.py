@@ -86,6 +86,8 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         >>> Ranker().fit(X, y).predict([[2.5], [0.5]]).argsort().tolist()
         [1, 0]
         """
+        if hasattr(self, "model_") and (few := _few_numbers(self.model_, X)) is not None:
+            return self.model_.predict(few)
         check_is_fitted(self)
         if scipy.sparse.issparse(X) and self.model_.slopes is not None:
             matrix = as_sparse(X)
@@ -163,7 +165,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         """
         model = load_model(location)
         loss = {"loss": model.details.get("loss", "squared")}
-        saved = (model.details.get("parameters") or model.settings.describe()) | loss
+        saved = loss | (model.details.get("parameters") or model.settings.describe())
         parameters = {name: saved[name] for name in cls._get_param_names() if name in saved}
         if isinstance(parameters.get("kernel"), dict):
             parameters["kernel"] = Kernel.from_description(parameters["kernel"])
@@ -182,13 +184,20 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         return Settings(**{name: parameters[name] for name in names}, seed=seed)
 
     def _source(
-        self, X: Any, y: Any, groups: Any = None, weights: Any = None, ids: tuple[str, ...] = ()
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        weights: Any = None,
+        ids: tuple[str, ...] = (),
+        positions: Any = None,
     ) -> ArraySource:
         if y is None:
             name = type(self).__name__
             raise InputError(f"{name} requires y to be passed, but the target y is None.")
         check_groups(X, groups)
-        return ArraySource({"X": X, "y": y, "groups": groups, "sample_weight": weights}, ids)
+        beside = {"groups": groups, "sample_weight": weights, "positions": positions}
+        return ArraySource({"X": X, "y": y} | beside, ids)
 
     def _fitted(self, model: Model) -> Self:
         for note in model.details.get("notes", ()):
@@ -201,6 +210,9 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
         for name in ("method", "kernel", "regularization", "machines", "rounds", "centers"):
             setattr(self, f"{name}_", getattr(model.settings, name))
         self.label_use_ = model.details.get("labels")
+        self.validation_, self.position_effects_ = model.details.get("validation"), None
+        if effects := model.details.get("position_effects"):
+            self.position_effects_ = pd.Series(effects, name="effect").rename(index=int)
         self.bandwidth_ = getattr(model.kernel, "bandwidth", None)
         self.__dict__.pop("feature_names_in_", None)
         if model.feature_names:
@@ -222,6 +234,21 @@ def feature_blocks(model: Model, estimator: str, X: Any) -> Iterator[Floats]:
     matrix = as_matrix(X)
     _check_positional(model, estimator, matrix.shape[1])
     yield from matrix_blocks(matrix, rows)
+
+
+def _few_numbers(model: Model, X: Any) -> Floats | None:
+    """The features of a small X that needs no reader, which would take longer than the scores."""
+    if model.categorical or model.details.get("dates") != {}:
+        return None
+    if type(X) is pd.DataFrame and len(X) <= _SCORING_ROWS and model.feature_names:
+        if (names := X.columns.tolist()) != model.feature_names:
+            if len(known := set(names)) < len(names) or not known.issuperset(model.feature_names):
+                return None
+            X = X[model.feature_names]
+        X = X.to_numpy()
+    is_plain = type(X) is np.ndarray and X.dtype.kind in "fiu"
+    is_apt = is_plain and X.shape[1:] == (model.details["width"],) and 0 < len(X) <= _SCORING_ROWS
+    return X if is_apt and not np.isinf(X).any() else None
 
 
 def _check_positional(model: Model, estimator: str, width: int) -> None:

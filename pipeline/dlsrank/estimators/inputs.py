@@ -179,19 +179,20 @@ def read_together(
 
 
 def labelled(features: FeatureReader, columns: dict[str, Any], place: str) -> Iterator[Rows]:
-    """Blocks of `Rows` from the columns X, y, and any groups and sample_weight."""
-    groups, weights = columns.get("groups"), columns.get("sample_weight")
+    """Blocks of `Rows` from the columns X, y, and any groups, sample_weight and positions."""
+    groups, weights, positions = map(columns.get, ("groups", "sample_weight", "positions"))
     given = {
         "y": as_numbers(columns["y"], "y"),
         "groups": None if groups is None else as_ids(groups, "groups"),
         "sample_weight": None if weights is None else as_numbers(weights, "sample_weight"),
+        "positions": None if positions is None else as_numbers(positions, "positions"),
     }
     done = 0
     for block in features(columns["X"]):
         span = slice(done, done + block.shape[0])
         _check_lengths(given, span.stop, exactly=False)
         beside: Any = [None if values is None else values[span] for values in given.values()]
-        yield checked_rows(block, beside[0], beside[1], beside[2], place, done)
+        yield checked_rows(block, beside[0], beside[1], beside[2], place, done, beside[3])
         done = span.stop
     _check_lengths(given, done, exactly=True)
 

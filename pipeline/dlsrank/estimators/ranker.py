@@ -37,11 +37,14 @@ class Ranker(KernelEstimator):
     random_state : the seed
     group_column : a dataframe column that holds the groups, which any cross-validation then keeps
     loss : "squared"; "softmax", on each group's whole list, for labels of 0 or more; or "logistic"
-        or "hinge", as for `PreferenceRanker`
+        or "hinge", as for `PreferenceRanker`. "auto" is squared, or softmax with `positions`
 
     Attributes
     ----------
     history_ : a dataframe with a row per round: objective, residual, seconds and bytes
+    validation_ : a dict with the held-out figure of the "model", and that of the "best_column"
+        as "column_alone". `None` if every setting was given, since no rows were then held out
+    position_effects_ : with `positions`, a series of each one's effect, relative to the first
     label_use_ : how the labels were taken, like "as ranks" or "as they are"
     converged_ : whether the residual reached `tol`
     feature_importances_ : a share for each feature, in the input's order. They sum to 1
@@ -69,9 +72,11 @@ class Ranker(KernelEstimator):
     tol: float | str = "auto"
     random_state: Any = 0
     group_column: str | None = None
-    loss: str = "squared"
+    loss: str = "auto"
 
-    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, positions: Any = None
+    ) -> Self:
         """Learn to score rows with higher labels higher. Dask input stays on the workers.
 
         Parameters
@@ -83,6 +88,9 @@ class Ranker(KernelEstimator):
             Only rows of one group are compared.
         sample_weight : (n,), optional
             A row of weight 2 counts as two rows.
+        positions : (n,), optional
+            The place at which each row was shown. Its effect is learned beside the score, and
+            `predict` leaves it out.
 
         Returns
         -------
@@ -96,8 +104,16 @@ class Ranker(KernelEstimator):
         """
         ids = () if self.group_column is None else (self.group_column,)
         settings, groups = self._settings(), self._groups(X, groups)
-        source = self._source(X, y, groups, sample_weight, ids)
-        return self._fitted(fit_labels(source, self.loss, settings))
+        source = self._source(X, y, groups, sample_weight, ids, positions)
+        usual = "squared" if positions is None else "softmax"
+        return self._fitted(
+            fit_labels(
+                source,
+                usual if self.loss == "auto" else self.loss,
+                settings,
+                positioned=positions is not None,
+            )
+        )
 
     def score(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> float:
         """The share of pairs that are ordered correctly: 1 less the misranking risk.

@@ -10,6 +10,7 @@ from typing import Self, TypeAlias
 from dlsrank.errors import InputError
 from dlsrank.evaluation.summary import Evaluation
 from dlsrank.measures.conventions import ITEM_METRICS, WHOLE, full_names, split_name
+from dlsrank.measures.uncertainty import CONFIDENCE
 
 Figures: TypeAlias = Mapping[str, float | None]
 
@@ -17,9 +18,10 @@ _OTHER_QUERIES = (
     "the two answer different queries. Pass --missing-lists zero, to score a missing one as 0"
 )
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_SIGNIFICANT = {">>": operator.gt, "<<": operator.lt}
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _SYNTAX = re.compile(
-    rf"\s*(?P<metric>[\w@]+)\s*(?P<comparison>[<>]=?)\s*"
+    rf"\s*(?P<metric>[\w@]+)\s*(?P<comparison>>>|<<|[<>]=?)\s*"
     rf"(?:(?P<bound>{_NUMBER})|(?:(?P<factor>{_NUMBER})\s*\*\s*)?(?P<reference>\S.*?))\s*"
 )
 
@@ -39,6 +41,11 @@ class Requirement:
         """Read a condition on a run, whose bound may name one of `references`."""
         found = cls.of(text, references)
         metric, k = split_name(found.metric)
+        if found.comparison in _SIGNIFICANT:
+            raise InputError(
+                f"Only evaluate can require a significant lead, as {text!r} does. Use > or < here, "
+                "or measure the lists with evaluate."
+            )
         if k == WHOLE or (metric in ITEM_METRICS and metric != "coverage"):
             raise InputError(
                 f"A run does not measure {found.metric}. Require a figure with a cut-off, like "
@@ -58,6 +65,11 @@ class Requirement:
                 f"Cannot read the requirement {text!r}. Write it like 'ndcg@10>=0.3' or "
                 f"'misranking<0.2', in quotes so that the shell keeps the sign.{others}"
             )
+        if found["comparison"] in _SIGNIFICANT and (found["bound"] or found["factor"]):
+            raise InputError(
+                f"{text!r} asks for a significant lead, which is over another ranking and takes no "
+                "number. Write it like 'ndcg@10>>bm25'."
+            )
         (name,) = full_names(found["metric"])
         factor = float(found["bound"] or found["factor"] or 1)
         return cls(text, name, found["comparison"], factor, found["reference"])
@@ -72,7 +84,7 @@ class Requirement:
             if other is None:
                 return f"{self.text}: {self.metric} is undefined for {self.reference}"
             bound *= other
-        if _COMPARISONS[self.comparison](value, bound):
+        if (_COMPARISONS | _SIGNIFICANT)[self.comparison](value, bound):
             return None
         return f"{self.text}: {self.metric} is {value:.6g}, against {bound:.6g}"
 
@@ -100,6 +112,13 @@ def unmet_by_first(
             lines.append(f"{condition.text}: {_OTHER_QUERIES}")
         elif failure := condition.failure(figures, references):
             lines.append(failure)
+        elif condition.comparison in _SIGNIFICANT:
+            test = result.differences.get(first, {}).get(other, {}).get(condition.metric)
+            if test is None or math.isnan(test.p_value):
+                lines.append(f"{condition.text}: a test needs a figure for each of several groups")
+            elif test.p_value >= 1 - CONFIDENCE:
+                lead = f"the difference of {test.mean:.4g}"
+                lines.append(f"{condition.text}: {lead} may be chance (p = {test.p_value:.2g})")
     return lines
 
 

@@ -1,6 +1,6 @@
 """Metrics of scored rows, of any number and in groups of any size."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -16,9 +16,12 @@ from dlsrank.evaluation.large_group import measure_large_group
 from dlsrank.evaluation.partitions import bucket_of, chunks_for, gathered, pack
 from dlsrank.evaluation.summary import Summary, Values, Worst, check_slices
 from dlsrank.measures.conventions import WHOLE, Conventions, depth_of, outline
-from dlsrank.measures.inputs import as_groups
+from dlsrank.measures.inputs import Groups, as_groups
+from dlsrank.measures.propensity import corrected
 from dlsrank.measures.rows import measure
+from dlsrank.measures.uncertainty import effective_size
 from dlsrank.progress import update
+from dlsrank.readers.formats.raw import shown
 from dlsrank.storage.workspace import scratch
 
 _MOST_CHUNKS = 2  # a task loads at most this many chunks' worth of rows
@@ -33,6 +36,8 @@ class ScoredColumns(NamedTuple):
     scores: Sequence[str]
     group: str | None
     slice: str | None = None
+    weight: str | None = None
+    propensity: str | None = None
 
     @property
     def score_names(self) -> dict[str, str]:
@@ -41,7 +46,13 @@ class ScoredColumns(NamedTuple):
     @property
     def names(self) -> list[str]:
         texts = (name for name in ("group", "slice") if getattr(self, name) is not None)
-        return ["label", *self.score_names.values(), *texts]
+        return ["label", *self.score_names.values(), *self.corrections, *texts]
+
+    @property
+    def corrections(self) -> dict[str, str]:
+        """Any columns of weights and of propensities, by their role."""
+        roles = {"weight": self.weight, "propensity": self.propensity}
+        return {role: name for role, name in roles.items() if name is not None}
 
 
 class Measurement(NamedTuple):
@@ -99,8 +110,10 @@ def _grouped_by_slice(table: pa.Table) -> pa.Table:
     return table.select(numbers).append_column("group", ids)
 
 
-def _summary(ids: Array, values: Values, request: Measurement, url: str) -> Summary:
-    summary = Summary.of(ids, values, url if request.detailed else None, request.worst)
+def _summary(
+    ids: Array, values: Values, request: Measurement, url: str, weights: Mapping[str, Floats]
+) -> Summary:
+    summary = Summary.of(ids, values, url if request.detailed else None, request.worst, weights)
     if request.sliced:
         slices = as_groups([name.partition(_WITHIN)[0] for name in ids], len(ids))
         check_slices(slices.ids)
@@ -109,7 +122,9 @@ def _summary(ids: Array, values: Values, request: Measurement, url: str) -> Summ
             part = {
                 r: {name: v[rows] for name, v in figures.items()} for r, figures in values.items()
             }
-            summary.slices[value] = Summary.of(rows, part, None)
+            summary.slices[value] = Summary.of(
+                rows, part, None, None, {n: w[rows] for n, w in weights.items()}
+            )
     return summary
 
 
@@ -141,6 +156,11 @@ def _measure_together(
     """Measure rows that either fit in memory or are all the one group of this name."""
     if _fits(rows):
         return rows.repartition(1).apply("measure", _measure_table, request, url)[0]
+    if request.columns.corrections:
+        raise InputError(
+            f"A group of {rows.size:,} rows is too large for --weight or --propensity. "
+            "Check that --group names the column of the lists."
+        )
     if depth_of(request.names) == WHOLE:
         raise InputError(
             f"A group of {rows.size:,} rows is too large for a metric without a cut-off. Give one, "
@@ -151,7 +171,7 @@ def _measure_together(
         with scratch(beside=url) as folder:
             asked = request.names, request.conventions
             values[ranking] = measure_large_group(rows, column, *asked, folder)
-    return _summary(np.array([name], object), values, request, url)
+    return _summary(np.array([name], object), values, request, url, {})
 
 
 def _measure_table(rows: Dataset[pa.Table], request: Measurement, url: str) -> Summary:
@@ -159,13 +179,41 @@ def _measure_table(rows: Dataset[pa.Table], request: Measurement, url: str) -> S
     labels = np.array(table["label"])
     ids = None if request.columns.group is None else table["group"].to_pandas()
     groups = as_groups(ids, len(table))
-    values = {
-        ranking: measure(
-            labels, np.array(table[column]), groups, request.names, request.conventions
+    columns, asked = request.columns, (groups, request.names, request.conventions)
+    values, weights = {}, {}
+    for ranking, column in columns.score_names.items():
+        if columns.propensity:
+            given = np.array(table[column]), np.array(table["propensity"])
+            values[ranking], weights = corrected(labels, *given, *asked)
+        else:
+            values[ranking] = measure(labels, np.array(table[column]), *asked)
+    if columns.weight:
+        of_groups = _group_weights(np.array(table["weight"]), groups, columns)
+        weights = {name: of_groups * weights.get(name, 1) for name in request.names}
+    return _summary(groups.ids, values, request, url, weights)
+
+
+def _group_weights(of_rows: Floats, groups: Groups, columns: ScoredColumns) -> Floats:
+    weights = np.empty(len(groups.ids))
+    weights[groups.codes] = of_rows
+    if (differs := weights[groups.codes] != of_rows).any():
+        group = shown(str(groups.ids[groups.codes[differs.argmax()]]))
+        raise InputError(
+            f"{columns.source}, column {columns.weight!r}: the group {group} has several weights. "
+            "Give all its rows the same. For the chance that each row was seen, use --propensity."
         )
-        for ranking, column in request.columns.score_names.items()
-    }
-    return _summary(groups.ids, values, request, url)
+    return weights
+
+
+def effective_clicks(rows: Dataset[pa.Table], conventions: Conventions) -> float:
+    """How many clicks of equal weight the corrected ones are worth."""
+    return effective_size(*rows.reduce("weigh clicks", _click_weights, conventions))
+
+
+def _click_weights(table: pa.Table, conventions: Conventions) -> tuple[float, float]:
+    weights = conventions.hits(np.array(table["label"])) / np.array(table["propensity"])
+    weights *= np.array(table["weight"]) if "weight" in table.column_names else 1
+    return weights.sum(), weights @ weights
 
 
 def _fits(rows: Dataset[pa.Table]) -> bool:
@@ -186,6 +234,12 @@ def _check(table: pa.Table, columns: ScoredColumns, first_row: int) -> None:
         faults.append((name, np.isnan(table[column]), "score is NaN"))
     if columns.group is not None:
         faults.append((columns.group, np.asarray(table["group"].is_null()), "group is missing"))
+    if columns.weight:
+        is_fine = np.isfinite(weights := np.array(table["weight"])) & (weights >= 0)
+        faults.append((columns.weight, ~is_fine, "weight is missing, infinite or negative"))
+    if columns.propensity:
+        is_fine = ((chances := np.array(table["propensity"])) > 0) & (chances <= 1)
+        faults.append((columns.propensity, ~is_fine, "propensity is no chance above 0 and up to 1"))
     for name, bad, cause in faults:
         if bad.any():
             raise InputError(

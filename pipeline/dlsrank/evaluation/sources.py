@@ -50,6 +50,7 @@ class ScoredTable(NamedTuple):
         options: TableOptions,
         slice: str | None,
         first: str | None,
+        **corrections: str | None,
     ) -> "ScoredTable":
         for lazy in (source, *scores) if scores else ():
             check_settled_order(lazy, "a dataframe", "Put the scores in a column of the table")
@@ -75,7 +76,9 @@ class ScoredTable(NamedTuple):
                 raise InputError(f"first must be one of {listed(rankings)}, not {first!r}.")
             leader = columns[score.index(first)] if first in score else redacted(first)
             rankings.sort(key=lambda name: name != leader)
-        return cls(reader, ScoredColumns(reader.name, label, rankings, group, slice), outside)
+        named = {role: reader.column(own, f"--{role}") for role, own in corrections.items() if own}
+        roles = ScoredColumns(reader.name, label, rankings, group, slice, **named)
+        return cls(reader, roles, outside)
 
     @property
     def notes(self) -> list[str]:
@@ -88,6 +91,7 @@ class ScoredTable(NamedTuple):
         """The workers read a large table, unless its rows must meet scores from elsewhere."""
         columns, url = self.columns, f"{folder}/rows"
         numeric = [columns.label, *(name for name in columns.scores if name not in self.outside)]
+        numeric += columns.corrections.values()
         text = [] if columns.group is None else [columns.group]
         wanted = numeric, [*text, *filter(None, [columns.slice])], numeric + text
         if not self.outside:

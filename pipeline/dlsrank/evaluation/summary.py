@@ -10,8 +10,16 @@ import pyarrow as pa
 
 from dlsrank.arrays import Array, Floats
 from dlsrank.errors import InputError
+from dlsrank.fields import add
 from dlsrank.measures.conventions import merit
-from dlsrank.measures.uncertainty import CONFIDENCE, Difference, Estimate, Moments, holm
+from dlsrank.measures.uncertainty import (
+    CONFIDENCE,
+    Difference,
+    Estimate,
+    Moments,
+    WeightedSums,
+    holm,
+)
 from dlsrank.storage.files import table_writer
 from dlsrank.storage.paths import Location
 from dlsrank.storage.spills import Spilled, spill
@@ -20,7 +28,7 @@ Values: TypeAlias = Mapping[str, Mapping[str, Floats]]  # by ranking, metric and
 
 MOST_SLICES = 100
 _TIE = 1e-12  # equal figures may differ in their rounding
-_RANGES = {"kendall_tau": (-1, 1), "novelty": (0, math.inf)}
+_RANGES = {"kendall_tau": (-1, 1), "novelty": (0, math.inf), "dcg": (0, math.inf)}
 
 
 class PairedTest(NamedTuple):
@@ -107,34 +115,56 @@ class Summary(NamedTuple):
     outcomes: dict[tuple[str, ...], Array]
     worst: list[tuple[tuple[float, float, str], dict[str, float]]]
     slices: "dict[str, Summary]"
+    sums: dict[tuple[str, ...], WeightedSums]  # behind the `moments`, if the groups have weights
 
     @classmethod
-    def of(cls, ids: Any, values: Values, url: str | None, worst: Worst | None = None) -> Self:
-        """Reduce values by ranking and metric, and keep them all at `url` if one is given."""
+    def of(
+        cls,
+        ids: Any,
+        values: Values,
+        url: str | None,
+        worst: Worst | None = None,
+        weights: Mapping[str, Floats] | None = None,
+    ) -> Self:
+        """Reduce values by ranking and metric, and keep them all at `url` if one is given.
+
+        `weights` go by metric and group.
+        """
         moments: dict[tuple[str, ...], Moments] = {}
+        sums: dict[tuple[str, ...], WeightedSums] = {}
+
+        def reduce(key: tuple[str, ...], figures: Floats) -> None:
+            if weights:
+                sums[key] = WeightedSums.of(figures, weights[key[-1]])
+            moments[key] = sums[key].moments if weights else Moments.of(figures)
+
         outcomes: dict[tuple[str, ...], Array] = {}
         rankings = list(values)
         for place, ranking in enumerate(rankings, start=1):
             for metric, figures in values[ranking].items():
-                moments[ranking, metric] = Moments.of(figures)
+                reduce((ranking, metric), figures)
                 for other in rankings[place:]:
                     key, leads = (ranking, other, metric), figures - values[other][metric]
-                    moments[key], leads = Moments.of(leads), merit(metric, leads)
+                    reduce(key, leads)
+                    leads = merit(metric, leads) * (not weights or weights[metric] > 0)
                     outcomes[key] = np.array([(leads > _TIE).sum(), (leads < -_TIE).sum()])
         details = [spill(url, _details(ids, values))] if url and len(ids) else []
         lowest = _lowest(ids, values, worst) if worst and worst.number > 0 else []
-        return cls(len(ids), moments, details, outcomes, lowest, {})
+        return cls(len(ids), moments, details, outcomes, lowest, {}, sums)
 
     @classmethod
     def merge(cls, parts: Sequence["Summary"]) -> Self:
         keys, pairs = parts[0].moments, parts[0].outcomes
         moments = {key: Moments.merge(part.moments[key] for part in parts) for key in keys}
+        sums = {key: add([part.sums[key] for part in parts]) for key in parts[0].sums}
+        moments |= {key: own.moments for key, own in sums.items()}
         details = [spilled for part in parts for spilled in part.details]
         outcomes = {key: np.sum([p.outcomes[key] for p in parts], axis=0) for key in pairs}
         worst = [group for part in parts for group in part.worst]
         check_slices(values := {value for part in parts for value in part.slices})
         slices = {v: Summary.merge([p.slices[v] for p in parts if v in p.slices]) for v in values}
-        return cls(sum(part.groups for part in parts), moments, details, outcomes, worst, slices)
+        groups = sum(part.groups for part in parts)
+        return cls(groups, moments, details, outcomes, worst, slices, sums)
 
     def estimates(self, ranking: str, metrics: Sequence[str]) -> dict[str, Estimate]:
         """A metric that was not measured is undefined."""
@@ -162,7 +192,7 @@ class Summary(NamedTuple):
             adjusted = holm([lead.p_value for lead in tests.values()])
             for (key, lead), p_value in zip(tests.items(), adjusted, strict=True):
                 wins, losses = self.outcomes[key].tolist()
-                test = PairedTest(*lead, p_value, wins, lead.groups - wins - losses, losses)
+                test = PairedTest(*lead, p_value, wins, self._counted(key) - wins - losses, losses)
                 found.setdefault(key[0], {}).setdefault(key[1], {})[metric] = test
         return found
 
@@ -171,7 +201,10 @@ class Summary(NamedTuple):
         return {key[-1]: values for key, values in ordered[: wanted.number]}
 
     def skipped(self, ranking: str, metric: str) -> int:
-        return self.groups - self.moments[ranking, metric].size
+        return self.groups - self._counted((ranking, metric))
+
+    def _counted(self, key: tuple[str, ...]) -> int:
+        return (self.sums or self.moments)[key].size
 
     def write_details(self, out: Location, id_name: str, overwrite: bool) -> None:
         """A row for each group and ranking, with an empty cell where the group was skipped."""

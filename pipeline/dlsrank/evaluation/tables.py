@@ -9,6 +9,7 @@ from dlsrank.errors import InputError
 from dlsrank.evaluation.scored import (
     Measurement,
     ScoredColumns,
+    effective_clicks,
     label_outline,
     summarize,
     summarize_slices,
@@ -17,8 +18,9 @@ from dlsrank.evaluation.sources import ScoredTable
 from dlsrank.evaluation.summary import Evaluation, Summary, Worst
 from dlsrank.ids import natural_key
 from dlsrank.keywords import ConventionKeywords, TableKeywords, with_keywords
-from dlsrank.measures.conventions import Conventions, full_names, list_names
+from dlsrank.measures.conventions import WHOLE, Conventions, full_names, list_names, split_name
 from dlsrank.measures.pairs import PAIR_METRICS
+from dlsrank.measures.propensity import CORRECTED_METRICS
 from dlsrank.measures.rows import listed_names
 from dlsrank.progress import stage
 from dlsrank.readers.options import TableOptions
@@ -46,6 +48,8 @@ def evaluate(
     metric: str | Sequence[str] = (),
     slice: str | None = None,
     worst: int = 0,
+    weight: str | None = None,
+    propensity: str | None = None,
     conventions: Conventions | None = None,
     per_group: Location | None = None,
     overwrite: bool = False,
@@ -76,6 +80,11 @@ def evaluate(
         A column. The result's `slices` has the figures of the rows with each of its values.
     worst : int
         How many groups to name in which the first ranking does worst.
+    weight : str, optional
+        A column with each group's weight in the means, such as how often a query is asked.
+    propensity : str, optional
+        A column with the chance that each row was seen, where the labels are clicks. The metrics
+        are then those that it can correct: DCG, precision and recall.
     conventions, reading : optional
         The same settings as `keywords`, as objects.
     per_group : path, optional
@@ -101,16 +110,29 @@ def evaluate(
     conventions, reading = with_keywords(
         keywords, conventions or Conventions(), reading or TableOptions()
     )
-    names = list(dict.fromkeys([*PAIR_METRICS, *list_names(k), *listed_names(full_names(metric))]))
+    names = _names(k, full_names(metric), bool(propensity))
     score = [score] if isinstance(score, str) else score
     scores = scores if isinstance(scores, list | tuple) else [scores]
     scores = [s.to_frame("score") if hasattr(s, "to_frame") else s for s in scores]
     if per_group:
         check_output_file(per_group, overwrite, files_of(table, *scores))
-    source = ScoredTable.open(table, label, score, group, scores, reading, slice, first)
+    source = ScoredTable.open(
+        table,
+        label,
+        score,
+        group,
+        scores,
+        reading,
+        slice,
+        first,
+        weight=weight,
+        propensity=propensity,
+    )
     columns = source.columns
     if (per_group or worst) and columns.group is None:
         raise InputError("Figures for each group need groups. Name their column with --group.")
+    if columns.corrections and columns.group is None:
+        raise InputError("Weights and propensities are for lists. Name their column with --group.")
     with scratch(per_group) as folder:
         with stage("Read"):
             rows = source.read(folder)
@@ -118,12 +140,16 @@ def evaluate(
             raise InputError(f"{columns.source} has no rows. Check that it was saved whole.")
         labels = label_outline(rows)
         sensible = [name for name in names if not conventions.objection(name, labels)]
-        ndcg = list_names(k)[0]
+        if propensity:  # then no metric stands in for DCG
+            conventions.check(names, labels)
+        ndcg = names[0] if propensity else list_names(k)[0]
         wanted = Worst(ndcg if columns.group and ndcg in sensible else "misranking", worst)
         request = Measurement(columns, sensible, conventions, bool(per_group), wanted)
         with stage("Measure"):
             summary = summarize(rows, request, folder)
             slices = summarize_slices(rows, request, f"{folder}/slices") if slice else {}
+        effective = summary.moments[columns.scores[0], wanted.metric].size if weight else None
+        effective = round(effective_clicks(rows, conventions)) if propensity else effective
         if per_group:
             summary.write_details(per_group, "group", overwrite)
 
@@ -132,21 +158,38 @@ def evaluate(
         skipped = {name: part.skipped(columns.scores[0], name) for name in sensible}
         most = max(count for name, count in skipped.items() if name not in PAIR_METRICS)
         counts = {"groups": part.groups, "skipped_groups": most}
+        counts["groups_without_pairs"] = skipped.get("misranking", 0)
         return Evaluation(
             {ranking: part.estimates(ranking, names) for ranking in columns.scores},
             part.comparisons() if columns.group else {},
-            counts | {"groups_without_pairs": skipped["misranking"]},
-            asdict(conventions) | {"label": columns.label},
+            {"groups": part.groups} if propensity else counts,
+            asdict(conventions) | {"label": columns.label} | columns.corrections,
             headline=wanted.metric,
         )
 
     return replace(
         whole := figures(summary),
-        counts={"rows": rows.size} | whole.counts,
+        counts={"rows": rows.size}
+        | whole.counts
+        | ({} if effective is None else {"effective_sample_size": effective}),
         notes=[*source.notes, *_notes(columns, labels, conventions)],
         slices={value: figures(slices[value]) for value in sorted(slices, key=natural_key)},
         worst=summary.worst_groups(wanted),
     )
+
+
+def _names(k: int | Sequence[int], more: list[str], is_corrected: bool) -> list[str]:
+    if not is_corrected:
+        return list(dict.fromkeys([*PAIR_METRICS, *list_names(k), *listed_names(more)]))
+    cutoffs = dict.fromkeys(split_name(name)[1] for name in list_names(k))
+    for name in more:
+        if (parts := split_name(name))[0] not in CORRECTED_METRICS or parts[1] == WHOLE:
+            raise InputError(
+                f"No propensity makes {name} right, since it does not add up over the first rows. "
+                "Use dcg@10, precision@10 or recall@10, or another cut-off."
+            )
+    usual = (f"{metric}@{cutoff}" for cutoff in cutoffs for metric in CORRECTED_METRICS)
+    return list(dict.fromkeys([*usual, *more]))
 
 
 def _notes(columns: ScoredColumns, labels: Floats, conventions: Conventions) -> Iterator[str]:

@@ -8,6 +8,7 @@ _GAINS = {"exponential": "2^label - 1", "linear": "the label", "binary": "1 if r
 _COUNTS = {
     "rows": "Rows",
     "groups": "Groups",
+    "effective_sample_size": "Effective sample size, in {sampled} of equal weight",
     "users": "{Users} in the truth",
     "skipped_groups": "Groups skipped by list metrics, with nothing relevant",
     "groups_without_pairs": "Groups skipped by pair metrics, with all labels equal",
@@ -31,14 +32,17 @@ def slice_name(value: str) -> str:
     return value or "(empty)"
 
 
-def remarks(result: Evaluation) -> list[str]:
-    return [*_counts(result), *_ndcg_groups(result), *_conventions(result), *result.notes]
+def remarks(result: Evaluation, pairs: int | None = None) -> list[str]:
+    """`pairs` counts the tests that are shown for a metric, if those are not all."""
+    pairs = pairs or sum(map(len, result.differences.values()))
+    return [*_counts(result), *_ndcg_groups(result), *_conventions(result, pairs), *result.notes]
 
 
 def _counts(result: Evaluation) -> Iterator[str]:
     is_skipped = result.conventions.get("missing_lists") == "skip"
     missing = "left out (--missing-lists zero scores them 0)" if is_skipped else "who score 0"
     words = {"Users": units(result).capitalize(), "users": units(result), "missing": missing}
+    words["sampled"] = "clicks" if "propensity" in result.conventions else "groups"
     for name, count in result.counts.items():
         each = {ranking: tally[name] for ranking, tally in result.lists.items() if name in tally}
         if len(set(each.values())) > 1:
@@ -59,18 +63,24 @@ def _ndcg_groups(result: Evaluation) -> Iterator[str]:
         )
 
 
-def _conventions(result: Evaluation) -> Iterator[str]:
+def _conventions(result: Evaluation, pairs: int) -> Iterator[str]:
     given = result.conventions
     gain, least, empty = (given[key] for key in ("gain", "relevant", "empty_queries"))
     relevant = "above 0" if least is None else f"{least:g} or more"
     label = f"Label: {given['label']}. " if "label" in given else ""
     yield f"{label}Gain: {gain} ({_GAINS[gain]}). Relevant: {relevant}. Empty queries: {empty}."
+    if "weight" in given:
+        yield f"Each group counts by its {given['weight']}."
+    if "propensity" in given:
+        yield (
+            f"Each click counts 1 / its {given['propensity']}, and a group without one counts as 0. "
+            "Recall is over all groups together. Other metrics cannot be corrected in this way."
+        )
     if given.get("qrels"):
         yield (
             "The truth holds qrels, so trec_eval's conventions are the defaults. Tied documents go "
             "by id, the highest first, and a grade under 0 counts as not judged."
         )
     if result.differences:
-        pairs = sum(map(len, result.differences.values()))
         corrected = f", corrected by Holm's method for each metric's {pairs} pairs" * (pairs > 1)
         yield f"Tests: two-sided paired t-tests over {units(result)}{corrected}."

@@ -68,7 +68,7 @@ class Conventions:
         metric, _ = split_name(name)
         if metric == "auc" and len(outline(labels)) > 2:
             return "AUC needs two-valued labels. Concordance is its general form."
-        if metric != "ndcg" or self.gain == "binary" or not len(labels):
+        if metric not in ("ndcg", "dcg") or self.gain == "binary" or not len(labels):
             return None
         if labels.min() < 0:
             return (
@@ -112,7 +112,7 @@ def split_name(name: str) -> tuple[str, int]:
         return name, 0
     if name in (*LIST_METRICS, *WHOLE_METRICS):
         return name, WHOLE
-    cut = (*LIST_METRICS, "capped_map", *ITEM_METRICS)
+    cut = (*LIST_METRICS, "dcg", "capped_map", *ITEM_METRICS)
     if metric in cut and cutoff.isdecimal() and 0 < int(cutoff) < WHOLE:
         return metric, int(cutoff)
     known = ", ".join([*PAIR_METRICS, *WHOLE_METRICS, *(f"{metric}@K" for metric in cut)])

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dlsrank.arrays import Booleans, Floats, Integers
+from dlsrank.arrays import Array, Floats, Integers
 from dlsrank.measures.conventions import WHOLE, EmptyQueries, split_name
 from dlsrank.measures.inputs import Groups, as_groups
 from dlsrank.measures.loops import loop
@@ -29,7 +29,7 @@ class TieBlocks(NamedTuple):
     hits: Floats
 
     @classmethod
-    def of(cls, scores: Floats, gains: Floats, hits: Booleans, groups: Groups, depth: int) -> Self:
+    def of(cls, scores: Floats, gains: Floats, hits: Array, groups: Groups, depth: int) -> Self:
         rows, starts = groups.arrange()
         columns = scores[rows], np.ones(len(scores)), gains[rows], hits[rows].astype(np.float64)
         return cls(*_condense(starts, *columns, depth))
@@ -57,6 +57,9 @@ def list_metrics(
     relevant, fractions, values = ideal.sums(ideal.hits), {}, {}
     for name in names:
         metric, k = split_name(name)
+        if metric == "dcg":  # which has no upper bound, and skips no group
+            values[name] = gains_and_hits(ranked, k)[0]
+            continue
         if metric == "r_precision":
             found, possible = _walk(*ranked, relevant.astype(np.int64))[1], relevant
         elif metric == "bpref":
@@ -68,6 +71,12 @@ def list_metrics(
         empty = np.full(len(found), _EMPTY_VALUES[empty_queries])
         values[name] = np.divide(found, possible, out=empty, where=possible > 0).clip(max=1)
     return values
+
+
+def gains_and_hits(ranked: TieBlocks, k: int) -> tuple[Floats, Floats]:
+    """Each group's discounted gain and its hits, in the first k places."""
+    dcg, hits, *_ = _walk(*ranked, np.full(len(ranked.starts) - 1, k))
+    return dcg, hits
 
 
 def top_chances(scores: Floats, groups: Groups, k: int) -> Floats:

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from dlsrank.arrays import Floats
 from dlsrank.measures.inputs import as_numbers
 
 CONFIDENCE = 0.95
+_ROUNDING = 1e-12
 
 
 class Estimate(NamedTuple):
@@ -89,6 +91,37 @@ class Moments(NamedTuple):
             return Difference(*self.estimate(), float(self.mean == 0))
         statistic = abs(self.mean) / self.standard_error
         return Difference(*self.estimate(), float(2 * stdtr(self.size - 1, -statistic)))
+
+
+class WeightedSums(NamedTuple):
+    """Of values v with weights w: what a weighted mean and its interval need. Parts add up."""
+
+    size: int
+    total: float  # Σw
+    weighted: float  # Σwv
+    squares: Floats  # Σw², Σw²v and Σw²v²
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats) -> Self:
+        """A value that is NaN, or has no weight, is left out."""
+        kept = ~np.isnan(values) & (weights > 0)
+        v, w = values[kept], weights[kept]
+        return cls(len(v), float(w.sum()), float(w @ v), np.array([w**2 @ v**n for n in range(3)]))
+
+    @property
+    def moments(self) -> Moments:
+        """Of an unweighted sample that is as large in effect, and whose mean is as precise."""
+        if not self.size:
+            return Moments(0, math.nan, 0.0)
+        mean, size = self.weighted / self.total, effective_size(self.total, self.squares[0])
+        spread = float(self.squares @ [mean**2, -2 * mean, 1])
+        spread *= spread > _ROUNDING * self.squares[2]
+        return Moments(round(size), mean, spread * (round(size) / self.total) ** 2)
+
+
+def effective_size(total: float, squares: float) -> float:
+    """Kish's: the count of equal weights that is as precise as weights with these sums."""
+    return float(total**2 / squares) if squares else 0.0
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

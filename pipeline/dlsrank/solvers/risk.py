@@ -7,6 +7,7 @@ million more pairs cost no kernel value. Either side may be spread over machines
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -22,6 +23,7 @@ _BLOCK_TERMS = 2048
 _TERMS_PER_CENTER = 6
 _FREE_OPERATIONS = 2**26  # a preconditioner this cheap may as well take more terms
 _OFFSET_DAMPING = 1e-6
+_POSITION_PRIOR = 0.1  # in terms of average weight
 
 
 class Items(Protocol):
@@ -104,7 +106,11 @@ def summed_gram(
 
 @dataclass(frozen=True)
 class Risk:
-    """A point is w, followed with `offset` by a constant that every score gets, unpenalised."""
+    """A point is w, then a number for each of any `positions`, and last any `offset`.
+
+    An item's score gets the number of its position, which is a code from 0, and the offset. The
+    offset has no penalty, and a position's only keeps it finite if it was never clicked.
+    """
 
     items: Items
     terms: LossTerms
@@ -113,22 +119,37 @@ class Risk:
     centers: int
     offset: bool = False
     seed: int = 0
+    positions: Integers | None = None
+
+    @cached_property
+    def effects(self) -> slice:
+        """Where the positions' numbers lie in a point."""
+        count = 0 if self.positions is None else int(self.positions.max()) + 1
+        return slice(self.centers, self.centers + count)
 
     @property
     def penalties(self) -> Floats:
-        return np.append(np.full(self.centers, self.penalty), np.zeros(int(self.offset)))
+        penalties = np.zeros(self.effects.stop + self.offset)
+        penalties[: self.centers] = self.penalty
+        if self.positions is not None:
+            penalties[self.effects] = _POSITION_PRIOR / self.terms.size
+        return penalties
 
     def ridges(self, loss: Loss) -> Floats:
         """The penalty's Hessian. The offset gets a little, since it may have no other curvature."""
         damping = np.full(int(self.offset), _OFFSET_DAMPING / loss.width)
-        return np.append(np.full(self.centers, 2 * self.penalty), damping)
+        return np.append(2 * self.penalties[: self.effects.stop], damping)
 
     def scores(self, point: Floats) -> Floats:
-        return np.asarray(self.items.scores(point[: self.centers]) + point[self.centers :].sum())
+        scores = self.items.scores(point[: self.centers]) + point[self.effects.stop :].sum()
+        if self.positions is not None:
+            scores += point[self.effects][self.positions]
+        return np.asarray(scores)
 
     def pull(self, values: Floats) -> Floats:
         """From a sum's gradient by the scores to the mean's gradient by the point."""
-        pulled = np.append(self.items.pull(values), [values.sum()] * self.offset)
+        effects = [] if self.positions is None else np.bincount(self.positions, values)
+        pulled = np.concatenate([self.items.pull(values), effects, [values.sum()] * self.offset])
         return pulled / self.terms.total
 
     def objective(self, point: Floats, sweep: Sweep) -> float:
@@ -144,8 +165,19 @@ class Risk:
         if wanted < self.terms.size and (curvature := self.terms.sweep(loss, scores).curvature):
             rate = wanted / curvature
         drawn = self.terms.draw(loss, scores, rate, (self.seed,))
-        hessian = np.pad(self.items.gram(drawn), (0, int(self.offset))) / self.terms.total
+        further = len(self.penalties) - self.centers
+        hessian = np.pad(self.items.gram(drawn), (0, further)) / self.terms.total
+        if self.positions is not None:
+            hessian[self.effects, self.effects] = self._among_positions(drawn) / self.terms.total
         if self.offset:
             weights = np.bincount(drawn.first, drawn.weights, len(scores)).astype(np.float64)
             hessian[-1] = hessian[:, -1] = self.pull(weights)
         return RidgeSolver(hessian + np.diag(self.ridges(loss)), 0.0)
+
+    def _among_positions(self, drawn: Terms) -> Floats:
+        """Their Laplacian. A position that was not drawn counts as part of one term."""
+        assert self.positions is not None
+        count, ends = self.effects.stop - self.centers, self.positions[drawn.items].reshape(2, -1)
+        meetings = coo_array((drawn.weights, tuple(ends)), (count, count)).toarray()
+        least = drawn.total / (2 * drawn.size + 1)
+        return np.asarray(laplacian(meetings + meetings.T) + least * np.eye(count))

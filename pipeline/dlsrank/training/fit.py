@@ -39,8 +39,11 @@ from dlsrank.training.pairs.problems import (
 from dlsrank.training.refinements.local_solves import LocalSolves
 from dlsrank.training.settings import AUTO, Settings
 from dlsrank.training.tuning.choices import Choices, make_choices
+from dlsrank.training.tuning.contest import Refinements
+from dlsrank.training.tuning.held_out import leak_notes
 from dlsrank.training.tuning.losses import choices_for_loss
-from dlsrank.training.tuning.search import Refinements
+
+_ROWS_FOR_FLOAT32 = 5000  # a smaller table's model is often exact, and then keeps all its digits
 
 
 class LabelledSource(Protocol):
@@ -68,9 +71,15 @@ def fit_labels(
     settings: Settings,
     max_pairs: int | None = None,
     workspace: Workspace | None = None,
+    positioned: bool = False,
 ) -> Model:
-    """Learn the order that labels give the rows of each group."""
+    """Learn the order that labels give the rows of each group, which may have positions."""
     form, notes = pair_loss(loss, given_pairs=False).form, source.group_notes()
+    if positioned and form == SQUARED:
+        raise InputError(
+            "A position multiplies the chance of a click, which the squared loss cannot express. "
+            "Leave the loss out, or choose softmax, logistic or hinge."
+        )
     for note in notes:
         say(note)
     rows = source.sparse_rows(settings) if form == SQUARED else None
@@ -80,7 +89,9 @@ def fit_labels(
         with scratch() as folder:
             table = source.table(workspace or Workspace(folder), settings)
             model = _fit_dense(table, loss, settings, max_pairs, workspace)
-    return model.noting(loss=loss, **source.describe()).warning_of(notes)
+    for note in (leaks := leak_notes(model.details.get("validation"))):
+        say(note)
+    return model.noting(loss=loss, **source.describe()).warning_of([*notes, *leaks])
 
 
 def fit_comparisons(
@@ -160,7 +171,11 @@ def _train(
     if isinstance(solution.settings.kernel, Linear) and solution.settings.centers != "all":
         slopes = solution.coefficients @ solution.centers  # one centre does for all
         solution = solution._replace(centers=slopes[None], coefficients=np.ones(1))
-    notes = chosen.sample.stats.notes
+    facts = {
+        "notes": chosen.sample.stats.notes,
+        "validation": chosen.validation,
+        "position_effects": solution.position_effects,
+    }
     model = Model(
         solution.settings,
         chosen.transform.preprocessing,
@@ -170,10 +185,12 @@ def _train(
         solution.converged,
         list(table.feature_names),
         list(table.categorical),
-        {"rows": table.size, "width": table.width} | ({"notes": notes} if notes else {}),
+        {"rows": table.size, "width": table.width} | {k: own for k, own in facts.items() if own},
         solution.offset,
         neighbors=near.neighbors if near else None,
     )
+    if table.size >= _ROWS_FOR_FLOAT32 and solution.settings.tol == solution.settings.scale == AUTO:
+        model = model.in_float32_if_safe(chosen.sample.rows.features[:, : table.width])
     if chosen.local_ridge and chosen.support:
         with stage("Solving locally"):
             rows = chosen.support()

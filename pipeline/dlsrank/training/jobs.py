@@ -51,8 +51,8 @@ def fit(
     pairs : path or dataframe, optional
         Comparisons of the rows to learn from, in place of labels.
     loss : {"logistic", "hinge", "squared", "softmax"}, optional
-        By default logistic with `pairs` or `max_pairs`, and otherwise squared. The softmax is a
-        loss on each group's whole list, for labels of 0 or more.
+        By default logistic with `pairs` or `max_pairs`, softmax with `position`, and otherwise
+        squared. The softmax is a loss on each group's whole list, for labels of 0 or more.
     max_pairs : int, optional
         Sample the pairs that labels imply down to this many.
     overwrite : bool
@@ -120,14 +120,17 @@ def fit_table(
     of_pairs = given.keys() & vars(PairColumns()).keys() - {"weight"}  # which is one of the roles
     columns = replace(columns or PairColumns(), **{name: given.pop(name) for name in of_pairs})
     roles, settings, options = model_options(given, out, roles, settings, options)
-    loss = loss or ("squared" if pairs is None and max_pairs is None else "logistic")
+    on_labels = "softmax" if roles.position else "squared"
+    loss = loss or (on_labels if pairs is None and max_pairs is None else "logistic")
     pair_loss(loss, given_pairs=pairs is not None)  # refuse it before anything is read
     check_replaceable(out, overwrite, "model")
     _check_options(pairs is not None, roles, columns, max_pairs)
     if pairs is None:
         opened = open_source(source, roles, options)
         fingerprint: object = opened.fingerprint
-        train = partial(fit_labels, opened, loss, settings, max_pairs)
+        train = partial(
+            fit_labels, opened, loss, settings, max_pairs, positioned=bool(roles.position)
+        )
     else:
         compared = ComparedItems(source, pairs, roles, columns, options)
         fingerprint, train = compared.fingerprint, partial(compared.fit, loss, settings)
@@ -140,9 +143,9 @@ def fit_table(
 def _check_options(paired: bool, roles: Roles, columns: PairColumns, most: int | None) -> None:
     if most is not None and most < 1:
         raise InputError(f"--max-pairs must be a count from 1, not {most}.")
-    if paired and (roles.label or roles.group or most):
+    if paired and (roles.label or roles.group or roles.position or most):
         raise InputError(
-            "--label, --group and --max-pairs are for pairs that labels imply, so they do not go "
+            "--label, --group, --position and --max-pairs are for labelled rows, so they do not go "
             "with --pairs. To keep a column from the features, name it with --id."
         )
     if not paired and columns != PairColumns():

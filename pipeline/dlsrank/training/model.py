@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from dlsrank.arrays import Array, Floats
-from dlsrank.kernels import Basis, Kernel, Linear
+from dlsrank.kernels import Basis, DistanceKernel, Kernel, Linear
 from dlsrank.rows import chunk_rows
 from dlsrank.storage.paths import Location
 from dlsrank.storage.records import StoredAs, from_stored, to_stored
@@ -21,6 +21,7 @@ from dlsrank.training.settings import Settings
 
 _BLOCK_ROWS = 2**13
 _NAMED_FEATURES = 10
+_PROBE_ROWS, _ROUNDING = 1000, 1e-3  # of the scores' spread, which reorders 0.03% of the pairs
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Model:
 
     @cached_property
     def basis(self) -> Basis:
-        return Basis(self.kernel, self.centers)
+        return Basis(self.kernel, self.centers, self.details.get("precision", "float64"))
 
     @cached_property
     def slopes(self) -> Floats | None:
@@ -81,6 +82,14 @@ class Model:
 
     def with_neighbors(self, features: Floats) -> Floats:
         return np.hstack([features, self.neighbors.means(features)]) if self.neighbors else features
+
+    def in_float32_if_safe(self, sample: Floats) -> "Model":
+        """Scoring then takes under half the time. The `sample` is raw."""
+        quick, rows = self.noting(precision="float32"), sample[:: 1 + len(sample) // _PROBE_ROWS]
+        if not isinstance(self.kernel, DistanceKernel):  # other kernels' values have no bound
+            return self
+        exact = self.predict(rows)
+        return quick if np.std(quick.predict(rows) - exact) < _ROUNDING * exact.std() else self
 
     def with_importances(self, moves: Floats) -> "Model":
         """Store them as shares. The largest also go in the details, which `info` shows."""

@@ -19,6 +19,7 @@ class Roles:
     label: str | None = _column(None, "What to rank by; higher is better.")
     group: str | None = _column(None, "Compare only rows that share this, like a query.")
     weight: str | None = _column(None, "How many rows each row counts as.")
+    position: str | None = _column(None, "The place at which a row was shown, for clicks.")
     ids: Sequence[str] = _column((), "An id, not a feature. May repeat.", names=["--id"])
     features: Sequence[str] = _column(
         (), "Use only these features. May repeat.", names=["--feature"]

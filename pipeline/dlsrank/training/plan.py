@@ -11,7 +11,8 @@ from dlsrank.kernels import Linear
 from dlsrank.rows import Rows, chunk_rows
 from dlsrank.training.inputs.column_stats import ColumnStats
 from dlsrank.training.settings import AUTO, PUBLISHED, Settings
-from dlsrank.training.tuning.search import MOST_CENTERS, SEARCH_ROWS
+from dlsrank.training.tuning.contest import SEARCH_ROWS
+from dlsrank.training.tuning.search import MOST_CENTERS
 
 _EXACT_ROWS = {AUTO: 4000, "dlsrank-cg": 20_000}  # beyond these, "auto" takes a Nyström basis
 _DIRECT_ROWS = 8000

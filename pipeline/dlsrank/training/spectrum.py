@@ -28,7 +28,7 @@ from dlsrank.training.inputs.sources import FileSource, StoreSource, open_source
 from dlsrank.training.methods.newton import features_at
 from dlsrank.training.options import Roles, model_options
 from dlsrank.training.settings import AUTO, Settings
-from dlsrank.training.tuning.search import untuned_kernel
+from dlsrank.training.tuning.contest import untuned_kernel
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

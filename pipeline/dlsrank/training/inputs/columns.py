@@ -43,6 +43,7 @@ class Columns:
     group: str | None = None
     weight: str | None = None
     id_like: Sequence[str] = ()
+    position: str | None = None
     sparse: bool = False  # whether blocks of features come as CSR arrays
 
 
@@ -50,11 +51,14 @@ def choose_columns(reader: TableReader, roles: Roles) -> Columns:
     label = reader.column(roles.label, "--label") if roles.label else reader.label
     group = reader.column(roles.group, "--group") if roles.group else reader.group
     weight = reader.column(roles.weight, "--weight") if roles.weight else reader.weight
+    position = reader.column(roles.position, "--position") if roles.position else None
     given_ids = [reader.column(name, "--id") for name in roles.ids]
-    taken = {label, group, weight, *reader.ids, *given_ids}
+    taken = {label, group, weight, position, *reader.ids, *given_ids}
     features = [reader.column(name, "--feature") for name in roles.features]
     if label in features:
         raise InputError(f"{label} is the label, so it cannot be a feature too.")
+    if position in features:
+        raise InputError(f"{position} is the position, so it cannot be a feature too.")
     id_like: list[str] = []
     if not features:
         candidates = [name for name in reader.columns if name not in taken]
@@ -73,7 +77,7 @@ def choose_columns(reader: TableReader, roles: Roles) -> Columns:
         check_dense_width(len(features), reader.name)
     numeric = set(reader.quantities)
     categorical = [index for index, name in enumerate(features) if name not in numeric]
-    return Columns(features, categorical, label, group, weight, id_like)
+    return Columns(features, categorical, label, group, weight, id_like, position)
 
 
 def forgotten_groups(names: Sequence[str], features: Sequence[str], advice: str) -> list[str]:
@@ -160,13 +164,14 @@ def _sparse_features(
 def read_rows(reader: TableReader, columns: Columns) -> Iterator[Rows]:
     if columns.label is None:
         raise InputError(f"Say which column of {reader.name} is the label, with --label.")
-    numeric = [columns.label, *filter(None, [columns.weight])]
+    numeric = [columns.label, *filter(None, [columns.weight, columns.position])]
     rows_read, text = reader.rows_before, [*filter(None, [columns.group])]
     for features, cells in read_features(reader, columns, numeric, text):
-        labels = cells[0].to_numpy(zero_copy_only=False)
-        weights = cells[1].to_numpy(zero_copy_only=False) if columns.weight else None
+        labels, *others = (own.to_numpy(zero_copy_only=False) for own in cells[: len(numeric)])
+        weights = others[0] if columns.weight else None
+        positions = others[-1] if columns.position else None
         groups = cells[-1] if columns.group else None
-        yield checked_rows(features, labels, groups, weights, reader.name, rows_read)
+        yield checked_rows(features, labels, groups, weights, reader.name, rows_read, positions)
         rows_read += len(labels)
     if not rows_read and not reader.is_part:
         raise InputError(f"{reader.name} has no rows. Check that it was saved whole.")
@@ -179,6 +184,7 @@ def checked_rows(
     weights: Floats | None,
     name: str,
     first_row: int = 0,
+    positions: Floats | None = None,
 ) -> Rows:
     """Refuse what cannot be trained on, and drop rows of weight 0. Groups become keys of texts."""
 
@@ -191,7 +197,9 @@ def checked_rows(
     if groups is not None:
         refuse(np.asarray(groups.is_null(nan_is_null=True)), "the group is empty")
     keys = None if groups is None else text_keys(respelled(groups.cast(pa.string())))
-    rows = Rows(features, labels, keys, weights)
+    if positions is not None:
+        refuse(positions.clip(-1e9, 1e9).round() != positions, "the position is no whole number")
+    rows = Rows(features, labels, keys, weights, positions=positions)
     if weights is None:
         return rows
     refuse(~(np.isfinite(weights) & (weights >= 0)), "the weight is missing, infinite or negative")

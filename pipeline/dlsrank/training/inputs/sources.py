@@ -53,7 +53,7 @@ class FileSource:
         read = partial(_rows, columns, settings)
         with stage("Reading"):
             if not work.finished(TABLE_STAGE):
-                numbers = [*_quantities(columns), *filter(None, [columns.weight])]
+                numbers = [*_quantities(columns), *filter(None, [columns.weight, columns.position])]
                 size = chunk_rows(len(columns.features))
                 rows = spilled_in_pieces(self.reader, numbers, read, size, f"{url}/rows")
             if rows is None:
@@ -115,7 +115,7 @@ class StoreSource:
         self._table = table = Table.of_store(store)
         self.columns = Columns(list(table.feature_names), list(table.categorical))
         other_role = {roles.label, roles.group} & set(table.feature_names)
-        unmet = roles.weight or (roles.group and not table.grouped)
+        unmet = roles.weight or roles.position or (roles.group and not table.grouped)
         if roles.features or roles.ids or other_role or unmet:
             raise InputError(
                 f"{location} is a store, which fixes what each column is for. "

@@ -25,7 +25,7 @@ from dlsrank.solvers.conjugate import Iterate, relative_size, start_from
 from dlsrank.solvers.exact import ExactProblem, Host, Partitioning
 from dlsrank.training.methods.history import Meter, RoundHistory
 from dlsrank.training.methods.problem import FEWER_MACHINES, RankingProblem, Solution
-from dlsrank.training.settings import Settings, USUAL_TOL
+from dlsrank.training.settings import USUAL_TOL
 from dlsrank.training.tuning.sampling import in_canonical_order, in_random_order
 
 _DIVERGED = 1e12  # times the objective at zero: stop before the numbers overflow

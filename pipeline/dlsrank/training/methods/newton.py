@@ -25,14 +25,14 @@ from dlsrank.datasets.table import Table, in_slices, split_among
 from dlsrank.fields import join_rows
 from dlsrank.kernels.basis import Basis, Prepared
 from dlsrank.rows import Rows, chunk_rows
-from dlsrank.solvers.losses import Loss, Sweep, Terms
+from dlsrank.solvers.losses import LOGISTIC, SOFTMAX, Loss, Sweep, Terms
 from dlsrank.solvers.risk import HeldItems, Items, LossTerms, Risk, summed_gram
 from dlsrank.solvers.softmax import SoftmaxTerms
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.inputs.preprocessing import Preprocessing
 from dlsrank.training.methods.history import Meter, RoundHistory
 from dlsrank.training.methods.problem import Solution
-from dlsrank.training.settings import AUTO, Settings
+from dlsrank.training.settings import AUTO, USUAL_TOL, Settings
 from dlsrank.training.tuning.folds import Fold
 from dlsrank.training.tuning.sampling import Sample, distinct_points
 
@@ -42,6 +42,8 @@ if TYPE_CHECKING:  # the search is slow to import, and leaderboards need only th
 Encode = Callable[[Floats], Floats]
 
 _THREADED_CENTERS = 1000
+_LARGE_TABLE, _LOOSEST_TOL = 20_000, 0.05
+_PROBE_ROWS, _ROUNDING_IN_SCORES = 500, 0.005  # scores are logarithms of odds
 _HELD_ENTRIES = 2**24
 _TERMS_PER_MACHINE = 2**22
 _MOST_MACHINES = 32
@@ -97,6 +99,7 @@ class LossProblem(NamedTuple):
     tuning: TuningSample
     loss: Loss
     offset: bool = False
+    positions: Floats | None = None  # of the items
 
 
 def solve_newton(
@@ -111,16 +114,48 @@ def solve_newton(
     settings, preprocessing = chosen.settings, chosen.transform.preprocessing
     with blas_threads(int(settings.centers)):
         whitening = _whitening(table, sample, chosen)
+        precision: DTypeLike = np.float64
+        if _may_stop_early(problem, asked):
+            sampling_error = math.sqrt(len(whitening) / table.size)
+            asked = replace(asked, tol=float(np.clip(2 * sampling_error, USUAL_TOL, _LOOSEST_TOL)))
+            precision = _cheapest_precision(
+                whitening, preprocessing.points(sample.features[:_PROBE_ROWS]), settings
+            )
         items, terms, count = _machines(
-            table, problem.terms, asked, preprocessing, whitening, history.meter
+            table, problem.terms, asked, preprocessing, whitening, history.meter, precision
         )
         shape = (float(settings.regularization), len(whitening), problem.offset, settings.seed)
-        risk = Risk(items, terms, problem.loss, *shape)
+        places, codes = position_codes(problem.positions)
+        risk = Risk(items, terms, problem.loss, *shape, codes)
         last = history.newton(risk, asked, "Raise tol or the regularization.")
-    point, offset = np.split(last.point, [len(whitening)])
+    point, shifts, offset = np.split(last.point, [len(whitening), risk.effects.stop])
+    effects = dict(
+        zip(map("{:.0f}".format, places), np.exp(shifts - shifts[:1]).tolist(), strict=True)
+    )
     used = replace(settings, machines=count, rounds=last.round, centers=len(whitening))
     fitted = whitening.basis.centers, whitening.coefficients(point)
-    return Solution(used, *fitted, last.converged, float(offset.sum()))
+    return Solution(used, *fitted, last.converged, float(offset.sum()), effects)
+
+
+def _may_stop_early(problem: LossProblem, asked: Settings) -> bool:
+    """A step leaves a small part of the residual that it reports, which can then be that of sampling."""
+    is_large = min(problem.items.size, problem.terms.size) >= _LARGE_TABLE
+    return is_large and asked.tol == AUTO and problem.loss.form in (SOFTMAX, LOGISTIC)
+
+
+def _cheapest_precision(whitening: Whitening, points: Floats, settings: Settings) -> DTypeLike:
+    """float32, if it scores well a function as rough as the penalty allows."""
+    basis, spread = whitening.basis, (float(settings.regularization) * len(whitening)) ** -0.5
+    coefficients = whitening.coefficients(np.random.default_rng(0).normal(0, spread, len(basis)))
+    with np.errstate(all="ignore"):
+        quick = Basis(basis.kernel, basis.centers, np.float32).apply(points, coefficients)
+        is_safe = np.std(quick - basis.apply(points, coefficients)) < _ROUNDING_IN_SCORES
+    return np.float32 if is_safe else np.float64
+
+
+def position_codes(positions: Floats | None) -> tuple[Floats, Integers | None]:
+    """The different positions in order, and each item's place among them."""
+    return (np.empty(0), None) if positions is None else np.unique(positions, return_inverse=True)
 
 
 def blas_threads(centers: int) -> AbstractContextManager[object]:
@@ -159,6 +194,7 @@ def _machines(
     preprocessing: Preprocessing,
     whitening: Whitening,
     meter: Meter,
+    precision: DTypeLike,
 ) -> tuple[Items, LossTerms, int]:
     """Items or terms stay in this process if a Dask graph would take longer than the work."""
     given = None if asked.machines == AUTO else int(asked.machines)
@@ -169,7 +205,7 @@ def _machines(
         items, count = HeldItems(whitening, points), 1
     else:
         count = given or int(np.clip(len(table.rows.partitions), 2, _MOST_MACHINES))
-        items = ItemMachines(table, preprocessing.points, whitening, count, meter)
+        items = ItemMachines(table, preprocessing.points, whitening, count, meter, precision)
         count = items.count
     if isinstance(terms, SoftmaxTerms):  # a few numbers per item
         return items, terms, count

@@ -71,8 +71,9 @@ def one_pass(
         return first, second
 
     sampled = preconditioner_rows(job.table, job.settings, len(point))
-    # A group's rows resemble each other, so their number says little of the preconditioner.
-    growth = np.interp(0 if job.table.grouped else sampled / len(point), *_GROWTH)
+    # Rows in groups or of uneven weight make a worse preconditioner than their number suggests.
+    is_even = not (job.table.grouped or job.sample.weighted)
+    growth = np.interp(is_even * sampled / len(point), *_GROWTH)
     edges = batch_edges(share := sampled / job.table.size, float(growth))
     probe = job.sample.rows.take(slice(_PROBE_ROWS))
     objective = problem.half(point, pass_over(probe, problem.request(point, True, True)), 1)[1]

@@ -18,7 +18,7 @@ from dlsrank.training.inputs.columns import ID_NAME, Columns
 from dlsrank.training.inputs.preprocessing import Preprocessing, learn_preprocessing
 from dlsrank.training.model import Model
 from dlsrank.training.settings import AUTO, Settings
-from dlsrank.training.tuning.search import untuned_kernel
+from dlsrank.training.tuning.contest import untuned_kernel
 
 OPENING_ROWS = 500
 _AUTO_CENTERS = 500

@@ -38,3 +38,4 @@ class Solution(NamedTuple):
     coefficients: Floats
     converged: bool
     offset: float = 0.0
+    position_effects: dict[str, float] | None = None

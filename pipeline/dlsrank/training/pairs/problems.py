@@ -28,6 +28,7 @@ _HINGE_WIDTH = 4.0  # so wide that every pair has curvature at the start
 _TUNING_ROWS, _TUNING_PAIRS, _RARE_PAIRS = 15_000, 20_000, 500
 _MANY_MEETINGS = 3
 _FEW_PAIRS = 20
+_MOST_POSITIONS = 1000
 _PAIRS_PER_ROW = 32
 _LEAST_BUDGET, _MOST_BUDGET = 2**18, 2**23
 
@@ -95,20 +96,21 @@ def implied_pairs_problem(
     """The pairs that labels imply, or a sample of them."""
     folds_of = partial(folds_by_rows, lambda rows: _implied(rows, None, seed))
     tuning = tuning_sample(table, seed, folds_of)
-    terms = TermTable.of([_implied(labels_of(table), max_pairs, seed)])
+    terms = TermTable.of([_implied(rows := labels_of(table), max_pairs, seed)])
     say(f"{terms.size:,} pairs from the labels of {table.size:,} rows")
-    return LossProblem(table, terms, table, tuning, loss)
+    return LossProblem(table, terms, table, tuning, loss, positions=_checked_positions(rows))
 
 
 def lists_problem(table: Table, seed: int) -> LossProblem:
     """For the softmax loss. Each group is a list, and a table without groups is one list."""
-    terms = SoftmaxTerms.of(labels_of(table))
+    terms = SoftmaxTerms.of(rows := labels_of(table))
     if (lowest := terms.labels.min()) < 0:
         raise InputError(
             f"The softmax loss takes a label as a count or a gain, so none may be below 0, and one "
             f"is {lowest:g}. Give the worst rows the label 0, or use another loss."
         )
-    return LossProblem(table, terms, table, tuning_sample(table, seed, list_folds), Loss(SOFTMAX))
+    positions, tuning = _checked_positions(rows), tuning_sample(table, seed, list_folds)
+    return LossProblem(table, terms, table, tuning, Loss(SOFTMAX), positions=positions)
 
 
 def labels_of(table: Table) -> Rows:
@@ -131,6 +133,15 @@ def folds_by_rows(terms_of: Callable[[Rows], Terms], rows: Rows) -> list[Fold[Te
     pieces = zip(rows.cut(PARTS), rows.cuts(PARTS).tolist(), strict=False)
     terms = join_rows(terms_of(piece).shifted(start) for piece, start in pieces)
     return term_folds(terms, parts_of(rows)[terms.first], rows.priorities)
+
+
+def _checked_positions(rows: Rows) -> Floats | None:
+    if rows.positions is not None and (count := len(np.unique(rows.positions))) > _MOST_POSITIONS:
+        raise InputError(
+            f"There are {count:,} different positions, and each gets an effect of its own. Give the "
+            f"place within a list, and count all places beyond {_MOST_POSITIONS:,} as one."
+        )
+    return rows.positions
 
 
 def _without_features(rows: Rows) -> Rows:

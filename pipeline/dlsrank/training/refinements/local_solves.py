@@ -3,7 +3,7 @@
 A basis of a few thousand centres misses fine structure, which lives on a few nearby rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,18 +17,16 @@ from dlsrank.solvers.cholesky import RidgeSolver
 from dlsrank.training.inputs.preprocessing import stretched
 from dlsrank.training.tuning.folds import row_fold
 from dlsrank.training.tuning.metric_learning import median_distance, squared_distances, stretch_for
-from dlsrank.training.tuning.validation import FoldFit, saves, tasks_on
+from dlsrank.training.tuning.validation import FoldFit, tasks_on
 
 _CELL_ROWS, _FITTED_ROWS = 300, 700
 _DIRECTIONS, _DIRECTION_ROWS = 24, 4000
 _BLENDED_CELLS = 3
 _CELLS_PER_TASK = 3
 _KERNEL = Laplacian(1.0)
-FEW_CELLS = 12  # to try
-MANY_CELLS = 48
+_SCREENED_CELLS = 12
 _RIDGES = (0.03, 0.5)
 _METRIC_STEPS = 1
-_LEAST_GAIN, _DEVIATIONS = 0.02, 2.0
 
 
 class _Cell(NamedTuple):
@@ -50,11 +48,11 @@ class LocalSolves:
     coefficients: Floats
 
     @classmethod
-    def of(cls, rows: Rows, ridge: float) -> "LocalSolves":
+    def of(cls, rows: Rows, ridge: float, steps: int = _METRIC_STEPS) -> "LocalSolves":
         """The rows are prepared, and their labels are the residuals."""
         directions, rows = _projected(rows)
         middles = _middles(rows.features)
-        cells = [cell for (cell,) in _solved(rows, middles, [ridge], _METRIC_STEPS)]
+        cells = [cell for (cell,) in _solved(rows, middles, [ridge], steps)]
         by_cell = map(np.array, zip(*cells, strict=True))
         return cls(ridge, directions, rows.features.astype(np.float32), middles, *by_cell)
 
@@ -75,28 +73,33 @@ class LocalSolves:
         return np.asarray(np.average(values.reshape(weights.shape), axis=1, weights=weights))
 
 
-def try_local_solves(
-    fit: FoldFit, everything: Rows, count: int = FEW_CELLS
-) -> tuple[float, float | None]:
-    """The share of the held-out error left in `count` cells, and the best ridge if any helps."""
-    sides = []
-    for rows in row_fold(everything, 0):
-        points = stretched(rows.features, fit.metric)
-        residuals = rows.labels - fit.basis.apply(points, fit.coefficients)
-        sides.append(rows._replace(features=points, labels=residuals))
-    (directions, train), held_out = _projected(sides[0]), sides[1]
+def screened_ridge(fit: FoldFit, everything: Rows, most_left: float) -> float | None:
+    """The best ridge in a few cells, if it leaves under this share of their held-out error."""
+    train, held_out = _residuals(fit, everything, 0)
+    directions, train = _projected(train)
     middles, points = _middles(train.features), held_out.features @ directions
     homes = squared_distances(middles, points).argmin(axis=0)
-    tried = np.unique(np.linspace(0, len(middles) - 1, count).round().astype(int))
+    tried = np.unique(np.linspace(0, len(middles) - 1, _SCREENED_CELLS).round().astype(int))
     errors = np.tile(held_out.centering.deviations(held_out.labels), (1 + len(_RIDGES), 1))
     for index, cells in zip(tried, _solved(train, middles[tried], _RIDGES, 0), strict=True):
         inside = homes == index
         errors[1:, inside] -= [_values(cell, train.features, points[inside]) for cell in cells]
-    before, *after = (held_out.centering.weights * errors**2)[:, np.isin(homes, tried)]
-    best = int(np.argmin(np.sum(after, axis=1)))
-    if not saves(after[best], before, _LEAST_GAIN, _DEVIATIONS):
-        return 1.0, None
-    return after[best].sum() / before.sum(), _RIDGES[best]
+    before, *after = (held_out.centering.weights * errors**2)[:, np.isin(homes, tried)].sum(axis=1)
+    return _RIDGES[np.argmin(after)] if min(after) < most_left * before else None
+
+
+def held_out_corrections(fit: FoldFit, everything: Rows, k: int, ridge: float) -> Floats:
+    """Without the cells' own metrics, which take most of the time."""
+    train, held_out = _residuals(fit, everything, k)
+    return LocalSolves.of(train, ridge, steps=0).corrections(held_out.features)
+
+
+def _residuals(fit: FoldFit, everything: Rows, k: int) -> Iterator[Rows]:
+    """The two sides of fold k, after the metric, with the fit's residuals for labels."""
+    for rows in row_fold(everything, k):
+        points = stretched(rows.features, fit.metric)
+        residuals = rows.labels - fit.basis.apply(points, fit.coefficients)
+        yield rows._replace(features=points, labels=residuals)
 
 
 def _projected(rows: Rows) -> tuple[Floats, Rows]:

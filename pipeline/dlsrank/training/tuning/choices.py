@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,10 @@ from dlsrank.training.inputs.preprocessing import RowTransform, learn_preprocess
 from dlsrank.training.methods.problem import RankingProblem
 from dlsrank.training.refinements.neighbors import OutOfFold
 from dlsrank.training.settings import AUTO, Settings
+from dlsrank.training.tuning.contest import Refinements
 from dlsrank.training.tuning.rarity import subsample
 from dlsrank.training.tuning.sampling import Sample, draw_sample
-from dlsrank.training.tuning.search import Choice, Refinements, choose
+from dlsrank.training.tuning.search import Choice, choose
 
 SUPPORT_ROWS = 2**17  # the most that a model keeps, for neighbour features and local solves
 _ROWS_FOR_NEIGHBORS, _ROWS_FOR_LOCAL_SOLVES = 1000, 4000
@@ -39,6 +40,7 @@ class Choices(NamedTuple):
     local_ridge: float | None = None
     support: Callable[[], Rows] | None = None  # a larger sample, if there are local solves
     moved_centers: Floats | None = None
+    validation: dict[str, Any] | None = None
 
     def with_neighbors(self, rows: Rows) -> Rows:
         """Rows of a sample, with any neighbour features, as `transform` takes them."""
@@ -96,6 +98,7 @@ def make_choices(
         choice.local_ridge,
         support,
         choice.moved_centers,
+        choice.validation,
     )
 
 

@@ -16,13 +16,13 @@ from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
 from dlsrank.training.inputs.preprocessing import PLAIN_LABELS, RowTransform, learn_preprocessing
 from dlsrank.training.methods.history import RoundHistory
-from dlsrank.training.methods.newton import LossProblem, blas_threads, whitening_on
+from dlsrank.training.methods.newton import LossProblem, blas_threads, position_codes, whitening_on
 from dlsrank.training.settings import AUTO, Settings
 from dlsrank.training.tuning.choices import Choices, make_choices
+from dlsrank.training.tuning.contest import Refinements, needs_search, untuned_kernel
 from dlsrank.training.tuning.metric_learning import DISTANCE_ROWS
 from dlsrank.training.tuning.penalty import HALF_DECADE, PenaltyFit, walk_penalty
 from dlsrank.training.tuning.rarity import PARTS
-from dlsrank.training.tuning.search import Refinements, needs_search, untuned_kernel
 
 _METHOD = "dlsrank-cg"
 _EXACT_ITEMS = 1500  # up to this many, "auto" makes every item a centre
@@ -77,7 +77,7 @@ def _on_proxy(problem: LossProblem, asked: Settings, workspace: Workspace | None
     if centers == AUTO:
         count = chosen.settings.centers
         count = _EXACT_ITEMS if count == "all" else min(int(count), _MOST_AUTO_CENTERS)
-        centers = max(count, 2 * sample.stats.most_texts)
+        centers = max(count, 2 * chosen.sample.stats.most_texts)
     return chosen._replace(settings=replace(chosen.settings, method=_METHOD, centers=centers))
 
 
@@ -85,6 +85,8 @@ def _refinements(problem: LossProblem, asked: Settings) -> Refinements:
     """Neighbour features need labels, and local solves need residuals of least squares."""
     if problem.proxy is not problem.items or asked.method != AUTO:
         return Refinements.NONE
+    if problem.positions is not None:  # the clicks of a row's near copies would tell its position
+        return Refinements.TEXT_MEANS
     has_residuals = problem.loss.form == SQUARED and problem.offset
     return Refinements.LOCAL_SOLVES if has_residuals else Refinements.NEIGHBORS
 
@@ -97,10 +99,16 @@ def _penalty(problem: LossProblem, sample: Rows, chosen: Choices) -> float:
     if not tuning.folds:
         return guess * tuning.share
     points = chosen.transform.preprocessing.points(sample.features)
-    count = min(int(settings.centers), max(_TUNING_CENTERS, tuning.items.stats.most_texts))
+    count = min(int(settings.centers), max(_TUNING_CENTERS, chosen.sample.stats.most_texts))
     whitening = whitening_on(points, sample.priorities, count, chosen)
     shape = (guess, len(whitening), problem.offset, settings.seed)
-    risk = Risk(HeldItems(whitening, points), tuning.folds[0].train, problem.loss, *shape)
+    risk = Risk(
+        HeldItems(whitening, points),
+        tuning.folds[0].train,
+        problem.loss,
+        *shape,
+        position_codes(sample.positions)[1],
+    )
     folds = [(replace(risk, terms=train), held_out) for train, held_out in tuning.folds]
     # The best ridge, λn, changes little as data is added, and a fold trains on part of the sample.
     return _walk(risk, folds).penalty * (1 - 1 / PARTS) * tuning.share

@@ -5,12 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.kernels import Basis, DistanceKernel
+from dlsrank.kernels import Basis, DistanceKernel, Laplacian
 from dlsrank.rows import Rows
+from dlsrank.solvers.cholesky import RidgeSolver
 from dlsrank.training.tuning.rarity import is_rare
 
 DISTANCE_ROWS, _DISTANCES_FROM = 500, 64
 _GRADIENT_ROWS, _RARE_ROWS = 1000, 200
+_EXACT_ROWS, _EXACT_STEPS, _EXACT_WIDTH, _EXACT_RIDGE = 1500, 6, 2.0, 0.01
+_LEAST_SCALE = 0.003
 _ROUNDING = 1e-13
 _RARE_SHARE = 0.08  # of the ordinary rows' weight
 _LEAST_SHARE = 1e-4  # of the mean eigenvalue, so that no direction is lost for good
@@ -59,6 +62,25 @@ def stretch_for(basis: Basis, coefficients: Floats, rows: Rows) -> Floats:
         return identity
     stretch = _power(outer / outer.diagonal().mean() + _LEAST_SHARE * identity, 1 / 4)
     return stretch * median_distance(points) / median_distance(points @ stretch)
+
+
+def column_scales(rows: Rows) -> Floats:
+    """A factor for each column: the size of the gradient of an exact fit that uses the last ones.
+
+    Unlike the fourth root in `stretch_for`, this soon drops all but the columns that matter.
+    """
+    few = rows.take(slice(_EXACT_ROWS))
+    points, labels = few.features, few.centering.deviations(few.labels)
+    scales = np.ones(points.shape[1])
+    for _ in range(_EXACT_STEPS):
+        scaled = points * scales
+        basis = Basis(Laplacian(_EXACT_WIDTH * median_distance(scaled)), scaled)
+        coefficients = RidgeSolver(basis.matrix(scaled), _EXACT_RIDGE).solve(labels)
+        sizes = scales * np.linalg.norm(gradients_at(basis, coefficients, scaled[::2]), axis=0)
+        if not sizes.any():
+            break
+        scales = (sizes / sizes.max()).clip(min=_LEAST_SCALE)
+    return np.asarray(scales * median_distance(points) / median_distance(points * scales))
 
 
 def average_metric(metrics: list[Floats]) -> Floats:

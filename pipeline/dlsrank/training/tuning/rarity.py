@@ -120,6 +120,13 @@ def is_rare(priorities: Floats) -> Array:
     return (priorities > 1) & (priorities < np.inf)
 
 
+def with_rare(rows: Rows) -> Array:
+    """Whether each row is rare, or shares a group with one that is."""
+    assert rows.priorities is not None
+    rare = is_rare(rows.priorities)
+    return rare if rows.groups is None else np.isin(rows.groups, rows.groups[rare])
+
+
 def upweighted(weights: Floats, priorities: Floats, groups: Integers | None = None) -> Floats:
     """Weights for held-out rows, raised for rare rows so that the search notices their error."""
     rare = raised = is_rare(priorities)

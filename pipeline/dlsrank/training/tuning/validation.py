@@ -1,13 +1,13 @@
 """Scoring kernels on held-out training rows, each at its best regularization."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
 
-from dlsrank.arrays import Floats
+from dlsrank.arrays import Array, Floats
 from dlsrank.cluster.placement import placed
 from dlsrank.cluster.tasks import compute, task
 from dlsrank.errors import ConvergenceError
@@ -19,14 +19,16 @@ from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.inputs.preprocessing import stretched
 from dlsrank.training.refinements.moving_centers import move_centers
 from dlsrank.training.tuning.folds import row_fold
-from dlsrank.training.tuning.metric_learning import stretch_for
+from dlsrank.training.tuning.metric_learning import column_scales, stretch_for
 from dlsrank.training.tuning.penalty import best_on_path
+from dlsrank.training.tuning.rarity import with_rare
 from dlsrank.training.tuning.sampling import spread_centers
 
 _LEAST_ROWS_TO_SEND, _MOST_BYTES_TO_SEND = 2000, 2**24
 _LEAST_ROWS_FOR_TASKS = 100
 _ROUNDING_ALLOWED = 1e-7
-_MARGIN = 0.001  # the share of the error that a change must save
+# If the last doubling of the centres saved so much, double again. After a move, gains fade faster.
+_DOUBLING_MARGINS = (0.005, 0.05), (0.02, 0.05)
 
 
 class FoldFit(NamedTuple):
@@ -70,30 +72,54 @@ class Candidate(NamedTuple):
     def loss(self) -> float:
         return float(self.errors.sum())
 
-    def beats(self, other: "Candidate", deviations: float = 1.0, margin: float = _MARGIN) -> bool:
-        """By more than so many standard errors. Other labels are compared by their ranks."""
-        same = np.array_equal(self.trial.rows.labels, other.trial.rows.labels)
-        new, old = (side.errors if same else side.rank_errors() for side in (self, other))
-        return saves(new, old, margin, deviations)
+    @property
+    def doublings(self) -> int:
+        """How often to double the centres, by what their last doubling saved."""
+        margins = _DOUBLING_MARGINS[self.trial.moved is not None]
+        return sum(self.loss < self.halved_loss * (1 - margin) for margin in margins)
 
     def rank_errors(self) -> Floats:
+        return self._by(rank_errors)
+
+    def rare_rows(self) -> Array | bool:
+        """Among those held out. A rare row changes the errors of its whole group."""
+        return self.trial.rows.priorities is not None and self._by(lambda rows, _: with_rare(rows))
+
+    def rescored(self, scores: list[Floats]) -> "Candidate":
+        """With other scores for the held-out rows."""
+        new, nothing = (self._replace(scores=own) for own in (scores, [0 * s for s in scores]))
+        return new._replace(errors=new._by(_errors) / (nothing._by(_errors).sum() or 1.0))
+
+    def _by(self, errors_of: Callable[[Rows, Floats], Floats]) -> Floats:
         rows = self.trial.rows._replace(features=self.trial.rows.labels)  # no features to copy
         held_out = (row_fold(rows, k).held_out for k in range(len(self.scores)))
-        return np.concatenate(list(map(rank_errors, held_out, self.scores)))
+        return np.concatenate(list(map(errors_of, held_out, self.scores)))
+
+
+def _errors(rows: Rows, scores: Floats) -> Floats:
+    return rows.centering.root(rows.labels - scores) ** 2
 
 
 def rank_errors(rows: Rows, scores: Floats) -> Floats:
-    """Squared errors in rank, which compare fits whose labels were transformed differently."""
+    """How far each row's rank is from that of the rows which belong at its place.
+
+    Their sum follows the misranking, which a few wild rows do not dominate as they do squares.
+    """
     edges, weights = rows.centering
-    return weights * (ranks_within(rows.labels, edges) - ranks_within(scores, edges)) ** 2
+    ranks, groups = ranks_within(rows.labels, edges), np.repeat(edges[:-1], np.diff(edges))
+    due = np.empty(rows.size)
+    due[np.lexsort((scores, groups))] = ranks[np.lexsort((ranks, groups))]
+    return np.asarray(weights * abs(ranks - due))
 
 
-def saves(new: Floats, old: Floats, margin: float, deviations: float) -> bool:
-    """Whether the rows' errors fell by this share, and by so many standard errors."""
-    if not np.isfinite(new.sum() + old.sum()):
-        return bool(new.sum() < old.sum())
-    gains = old - new
-    return bool(gains.sum() > max(margin * old.sum(), deviations * gains.std() * len(gains) ** 0.5))
+def saves(
+    new: Floats, old: Floats, margin: float, deviations: float, exempt: Array | bool = False
+) -> bool:
+    """Whether the rows' errors fell by this share, and by so many standard errors of those
+    that are not `exempt`.
+    """
+    noise = np.where(exempt, 0, gains := old - new).std() * len(gains) ** 0.5
+    return bool(gains.sum() > max(margin * old.sum(), deviations * noise))
 
 
 class RidgePath:
@@ -127,6 +153,14 @@ def run_trials(trials: Sequence[Trial]) -> list[Candidate]:
         with tasks_on(trials[0].rows):
             paths = iter(compute(task("try settings", _path, *call) for call in calls))
     return [_best_of(trial, [next(paths) for _ in trial.metrics]) for trial in trials]
+
+
+def with_column_metrics(trial: Trial) -> Trial:
+    """In parallel. Each fold gets a diagonal metric, from its training rows alone."""
+    folds = (row_fold(trial.rows, k).train for k in range(len(trial.metrics)))
+    with tasks_on(trial.rows):
+        scales = compute(task("weigh columns", column_scales, rows) for rows in folds)
+    return trial._replace(metrics=list(map(np.diag, scales)))
 
 
 def with_moved_centers(trials: Sequence[Trial], penalty: float) -> list[Trial]:
