@@ -3,8 +3,8 @@
 python benchmarks/clicks.py DATA [--seeds 3]
 
 DATA holds yandex/{train,test}.csv.xz. A weak ranker, a ridge regression on 1% of the queries, shows
-each training query's first ten rows. A row is seen with a chance of 1 / its position, and if seen is
-clicked with a chance that rises with its grade. Each learner is judged by the test queries' grades.
+each training query's first ten rows. A row is seen with a chance of 1 / its position, and is
+then clicked with a chance that rises with its grade. The test queries' grades judge each learner.
 """
 
 import argparse

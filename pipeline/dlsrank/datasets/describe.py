@@ -37,7 +37,10 @@ def describe(location: Location) -> dict[str, Any]:
         return results
     store = open_store(location)
     store.verify()
-    held = {"training_rows_held": _rows_held(store)} if store.kind == "model" else {}
+    held: dict[str, Any] = {}
+    if store.kind == "model":
+        held["training_rows_held"] = _rows_held(store)
+        held |= {"residual": row.get("residual") for row in store.attributes["history"][-1:]}
     figures = RatingsStore.of(store).summary.to_dict() if store.kind == KIND else {}
     stamp = Stamp.of(store)._asdict() if store.kind == "recommender" else {}
     return {**stamp, **held, **store.attributes, **figures, "kind": store.kind, "whole": True}

@@ -180,11 +180,12 @@ def _measure_table(rows: Dataset[pa.Table], request: Measurement, url: str) -> S
     ids = None if request.columns.group is None else table["group"].to_pandas()
     groups = as_groups(ids, len(table))
     columns, asked = request.columns, (groups, request.names, request.conventions)
-    values, weights = {}, {}
+    values: dict[str, dict[str, Floats]] = {}
+    weights: dict[str, Floats] = {}
     for ranking, column in columns.score_names.items():
         if columns.propensity:
-            given = np.array(table[column]), np.array(table["propensity"])
-            values[ranking], weights = corrected(labels, *given, *asked)
+            chances = np.array(table["propensity"])
+            values[ranking], weights = corrected(labels, np.array(table[column]), chances, *asked)
         else:
             values[ranking] = measure(labels, np.array(table[column]), *asked)
     if columns.weight:

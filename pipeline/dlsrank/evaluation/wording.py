@@ -73,8 +73,8 @@ def _conventions(result: Evaluation, pairs: int) -> Iterator[str]:
         yield f"Each group counts by its {given['weight']}."
     if "propensity" in given:
         yield (
-            f"Each click counts 1 / its {given['propensity']}, and a group without one counts as 0. "
-            "Recall is over all groups together. Other metrics cannot be corrected in this way."
+            f"Each click counts 1 / its {given['propensity']}, and a group without one counts as "
+            "0. Recall is over all groups together. Other metrics cannot be corrected in this way."
         )
     if given.get("qrels"):
         yield (

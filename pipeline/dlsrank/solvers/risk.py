@@ -148,9 +148,9 @@ class Risk:
 
     def pull(self, values: Floats) -> Floats:
         """From a sum's gradient by the scores to the mean's gradient by the point."""
-        effects = [] if self.positions is None else np.bincount(self.positions, values)
+        effects = np.empty(0) if self.positions is None else np.bincount(self.positions, values)
         pulled = np.concatenate([self.items.pull(values), effects, [values.sum()] * self.offset])
-        return pulled / self.terms.total
+        return np.asarray(pulled / self.terms.total)
 
     def objective(self, point: Floats, sweep: Sweep) -> float:
         return float(sweep.value / self.terms.total + self.penalties @ point**2)

@@ -62,7 +62,7 @@ class ListFigures(NamedTuple):
                 moments[method, name] = Moments.clustered(values, users)
                 if method != OURS:
                     moments[OURS, method, name] = Moments.clustered(ours[name] - values, users)
-        summary = Summary(len(users), moments, [], {}, [], {})
+        summary = Summary(len(users), moments, [], {}, [], {}, {})
         methods = {method: summary.estimates(method, list(ours)) for method in self.values}
         differences = summary.differences().get(OURS, {})
         return {"methods": as_dicts(methods), "differences": as_dicts(differences)}

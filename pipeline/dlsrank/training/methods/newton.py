@@ -138,7 +138,7 @@ def solve_newton(
 
 
 def _may_stop_early(problem: LossProblem, asked: Settings) -> bool:
-    """A step leaves a small part of the residual that it reports, which can then be that of sampling."""
+    """At the sampling error, since a step leaves only a small part of the residual it reports."""
     is_large = min(problem.items.size, problem.terms.size) >= _LARGE_TABLE
     return is_large and asked.tol == AUTO and problem.loss.form in (SOFTMAX, LOGISTIC)
 

@@ -21,7 +21,7 @@ from dlsrank.training.plan import preconditioner_rows
 from dlsrank.training.settings import USUAL_TOL
 from dlsrank.training.tuning.sampling import keys_to_draw_by
 
-# A better preconditioner, from more rows per centre, lets each batch multiply the rows seen by more.
+# A better preconditioner, from more rows per centre, lets the rows seen grow by a larger factor.
 _GROWTH = (8, 16, 48), (2.0, 3.0, 6.0)
 _FEW_MACHINES, _MACHINE_ROWS = 8, 2**16  # a task for fewer rows costs more than their batch does
 _PROBE_ROWS = 1000

@@ -138,8 +138,8 @@ def folds_by_rows(terms_of: Callable[[Rows], Terms], rows: Rows) -> list[Fold[Te
 def _checked_positions(rows: Rows) -> Floats | None:
     if rows.positions is not None and (count := len(np.unique(rows.positions))) > _MOST_POSITIONS:
         raise InputError(
-            f"There are {count:,} different positions, and each gets an effect of its own. Give the "
-            f"place within a list, and count all places beyond {_MOST_POSITIONS:,} as one."
+            f"There are {count:,} different positions, and each gets an effect of its own. Give "
+            f"the place within a list, and count all places beyond {_MOST_POSITIONS:,} as one."
         )
     return rows.positions
 

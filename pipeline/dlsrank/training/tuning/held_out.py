@@ -69,7 +69,7 @@ def _counted(rows: Rows) -> Integers:
     if rows.weights is None or rows.groups is not None:
         return np.arange(rows.size)
     ends, count = np.cumsum(rows.weights), 4 * rows.size
-    return ends.searchsorted((np.arange(count) + 0.5) * ends[-1] / count)
+    return np.asarray(ends.searchsorted((np.arange(count) + 0.5) * ends[-1] / count))
 
 
 def _likely_columns(contest: Contest, rows: Rows, places: Integers) -> Iterator[tuple[int, Floats]]:

@@ -69,7 +69,7 @@ def first_entry(contest: Contest) -> Entry:
     usual = min(TRIAL_CENTERS, max(rows.size // 5, TRIAL_CENTERS // 2))
     centers = min(contest.most_centers, max(usual, contest.sample.stats.most_texts))
     metrics = [_NO_METRIC] * min(count_row_folds(rows), max(2, _FOLDED_ROWS // rows.size))
-    return Entry(*run_trials([Trial(rows, kernel, centers, metrics, _DECADES, contest.penalty)]))
+    return Entry(run_trials([Trial(rows, kernel, centers, metrics, _DECADES, contest.penalty)])[0])
 
 
 def on_all_rows(contest: Contest, entry: Entry) -> Entry:
