@@ -40,7 +40,7 @@ def describe(location: Location) -> dict[str, Any]:
     held: dict[str, Any] = {}
     if store.kind == "model":
         held["training_rows_held"] = _rows_held(store)
-        held |= {"residual": row.get("residual") for row in store.attributes["history"][-1:]}
+        held["residual"] = (store.attributes["history"] or [{}])[-1].get("residual")
     figures = RatingsStore.of(store).summary.to_dict() if store.kind == KIND else {}
     stamp = Stamp.of(store)._asdict() if store.kind == "recommender" else {}
     return {**stamp, **held, **store.attributes, **figures, "kind": store.kind, "whole": True}
