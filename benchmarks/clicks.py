@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import Ridge
 
-from dlsrank import Ranker
+from dlsrank import Ranker, evaluate
 from dlsrank.metrics import ndcg
 from harness import compare, print_table
 from quality import first_groups, read_groups, sizes
@@ -67,12 +67,46 @@ def lightgbm_with_positions(points, log):
     }
 
 
+def coverage(queries, repeats=1000):
+    """The share of the intervals that hold the truth, which is measured on 200,000 queries."""
+    random, asked = np.random.default_rng(queries), {"score": "new", "group": "query", "k": 3}
+
+    def searches(count):
+        new, old, luck = random.normal(size=(3, count, SHOWN))
+        seen = 1 / (1 + (-new - 2 * old).argsort().argsort())
+        liked = (new + luck > 1) * 1.0
+        query, weight = np.indices(new.shape)[0], random.gamma(2, size=(count, 1)) + 0 * new
+        clicks = liked * (random.random(new.shape) < seen)
+        columns = {
+            "query": query,
+            "new": new,
+            "seen": seen,
+            "weight": weight,
+            "always": 1 + 0 * new,
+        }
+        columns |= {"liked": liked, "click": clicks}
+        return pd.DataFrame({name: own.ravel() for name, own in columns.items()})
+
+    population = searches(200_000)
+    truth = evaluate(population, "liked", propensity="always", **asked).means()
+    truth["ndcg@3"], held, clicks = evaluate(population, "liked", **asked)["ndcg@3"], [], []
+    for _ in range(repeats):
+        corrected = evaluate(rows := searches(queries), "click", propensity="seen", **asked)
+        weighted = evaluate(rows, "liked", weight="weight", **asked)
+        found = weighted.estimates["new"] | corrected.estimates["new"]
+        held.append([found[name].low <= value <= found[name].high for name, value in truth.items()])
+        clicks.append(corrected.counts["effective_sample_size"])
+    return queries, np.mean(clicks), *np.mean(held, axis=0)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     asked, figures, misses = parser.parse_args(), [], []
     warnings.simplefilter("ignore")
+    names = "DCG@3", "Precision@3", "Recall@3", "Weighted NDCG@3"
+    print_table(["Queries", "Effective clicks", *names], map(coverage, (100, 1000)))
     train, (new, grades, queries) = read_groups(asked.data, "yandex", validation=False)
     for seed in range(asked.seeds):
         weak, points, log = click_log(*train, seed)

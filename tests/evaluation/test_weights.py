@@ -79,6 +79,7 @@ def test_corrected_clicks_recover_the_true_figure_and_raw_ones_do_not():
     ("asked", "cause"),
     [
         ({"weight": "seen"}, "several weights"),
+        ({"weight": "none"}, "Every weight"),
         ({"weight": "old"}, "negative"),
         ({"propensity": "asked"}, "no chance above 0"),
         ({"propensity": "seen", "metric": "ndcg@10"}, "No propensity makes ndcg@10 right"),
@@ -87,7 +88,7 @@ def test_corrected_clicks_recover_the_true_figure_and_raw_ones_do_not():
 )
 def test_what_would_mislead_is_refused(asked, cause):
     with pytest.raises(InputError, match=cause):
-        evaluate(clicks(), "label", "new", **{"group": "query"} | asked)
+        evaluate(clicks().assign(none=0), "label", "new", **{"group": "query"} | asked)
 
 
 @pytest.fixture

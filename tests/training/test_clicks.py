@@ -55,6 +55,8 @@ def test_the_command_finds_the_curve_and_keeps_it_out_of_the_scores(cli, tmp_pat
     biased = Ranker(loss="softmax", centers=50).fit(log[FEATURES], log["click"], log["search"])
     right, wrong = (misranking_risk(log["good"], own.predict(log)) for own in (model, biased))
     assert right < 0.08 < 0.15 < wrong
+    assert model.validation_["best_column"] == "good"
+    assert model.validation_["model"] == pytest.approx(model.validation_["column_alone"], abs=0.02)
 
 
 @pytest.mark.parametrize("loss", ["softmax", "logistic"])

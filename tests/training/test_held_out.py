@@ -37,6 +37,14 @@ def test_a_column_that_gives_the_label_away_is_named(leak):
         Ranker().fit(frame.assign(outcome=leak(grades)), grades)
 
 
+def test_empty_cells_can_give_the_label_away_and_two_rows_cannot():
+    frame, grades, _ = graded(600)
+    with pytest.warns(UserWarning, match="reason alone"):
+        Ranker().fit(frame.assign(reason=np.where(grades > 2, np.nan, 1)), grades > 2)
+    found = Ranker(kernel="linear").fit(frame, frame["a"].rank() > 597).validation_
+    assert found["best_column"] == "a" and not found["gives_label_away"]
+
+
 def test_the_command_prints_the_figures_and_leaves_the_rounds_to_json_and_info(cli, tmp_path):
     frame, grades, _ = graded(300)
     frame.assign(y=grades).to_csv(file := tmp_path / "t.csv", index=False)

@@ -57,6 +57,13 @@ def test_the_error_left_is_small_beside_that_of_sampling(case):
         assert abs(errors - least).max() < 1  # no outlying row is thrown off
 
 
+def test_rare_positives_get_more_than_one_pass():
+    points, labels, *_ = table("plain")
+    rows = points, 1.0 * (np.random.default_rng(1).random(ROWS) < np.exp(labels) / 500), None, None
+    errors, least, _ = exact_errors(Ranker(**GIVEN).fit(*rows), *rows)
+    assert np.std(errors - least) < 0.02 * np.std(least + rows[1])
+
+
 def test_a_given_tolerance_is_met():
     rows = table("plain")
     errors, least, _ = exact_errors(Ranker(**GIVEN, tol=1e-6).fit(*rows), *rows)

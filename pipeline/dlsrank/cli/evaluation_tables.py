@@ -59,7 +59,7 @@ def _print_standings(result: "Evaluation") -> None:
     columns = ["ranking", *shown]
     if result.differences:
         tests = [result.differences[baseline][name][metric] for name in others]
-        columns += [f"lead in {metric}", "95% interval", "p (corrected)", "wins", "losses"]
+        columns += [f"{metric} - baseline", "95% interval", "p (corrected)", "wins", "losses"]
         rows[baseline] += [None, "the baseline", None, None, None]
         for name, test, p_value in zip(
             others, tests, holm([t.p_value for t in tests]), strict=True

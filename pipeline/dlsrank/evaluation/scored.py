@@ -119,9 +119,7 @@ def _summary(
         check_slices(slices.ids)
         for code, value in enumerate(slices.ids):
             rows = np.flatnonzero(slices.codes == code)
-            part = {
-                r: {name: v[rows] for name, v in figures.items()} for r, figures in values.items()
-            }
+            part = _of_some(values, rows)
             summary.slices[value] = Summary.of(
                 rows, part, None, None, {n: w[rows] for n, w in weights.items()}
             )
@@ -177,8 +175,8 @@ def _measure_together(
 def _measure_table(rows: Dataset[pa.Table], request: Measurement, url: str) -> Summary:
     table = rows.read()
     labels = np.array(table["label"])
-    ids = None if request.columns.group is None else table["group"].to_pandas()
-    groups = as_groups(ids, len(table))
+    named = None if request.columns.group is None else table["group"].to_pandas()
+    groups = as_groups(named, len(table))
     columns, asked = request.columns, (groups, request.names, request.conventions)
     values: dict[str, dict[str, Floats]] = {}
     weights: dict[str, Floats] = {}
@@ -188,10 +186,17 @@ def _measure_table(rows: Dataset[pa.Table], request: Measurement, url: str) -> S
             values[ranking], weights = corrected(labels, np.array(table[column]), chances, *asked)
         else:
             values[ranking] = measure(labels, np.array(table[column]), *asked)
+    ids = groups.ids
     if columns.weight:
         of_groups = _group_weights(np.array(table["weight"]), groups, columns)
-        weights = {name: of_groups * weights.get(name, 1) for name in request.names}
-    return _summary(groups.ids, values, request, url, weights)
+        kept = of_groups > 0
+        ids, values = ids[kept], _of_some(values, kept)
+        weights = {name: (of_groups * weights.get(name, 1))[kept] for name in request.names}
+    return _summary(ids, values, request, url, weights)
+
+
+def _of_some(values: Values, groups: Array) -> dict[str, dict[str, Floats]]:
+    return {r: {name: v[groups] for name, v in figures.items()} for r, figures in values.items()}
 
 
 def _group_weights(of_rows: Floats, groups: Groups, columns: ScoredColumns) -> Floats:

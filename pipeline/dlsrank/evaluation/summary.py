@@ -146,7 +146,7 @@ class Summary(NamedTuple):
                 for other in rankings[place:]:
                     key, leads = (ranking, other, metric), figures - values[other][metric]
                     reduce(key, leads)
-                    leads = merit(metric, leads) * (not weights or weights[metric] > 0)
+                    leads = merit(metric, leads)
                     outcomes[key] = np.array([(leads > _TIE).sum(), (leads < -_TIE).sum()])
         details = [spill(url, _details(ids, values))] if url and len(ids) else []
         lowest = _lowest(ids, values, worst) if worst and worst.number > 0 else []

@@ -148,6 +148,8 @@ def evaluate(
         with stage("Measure"):
             summary = summarize(rows, request, folder)
             slices = summarize_slices(rows, request, f"{folder}/slices") if slice else {}
+        if not summary.groups:
+            raise InputError(f"Every weight in {columns.weight!r} is 0, so no group counts.")
         effective = summary.moments[columns.scores[0], wanted.metric].size if weight else None
         effective = round(effective_clicks(rows, conventions)) if propensity else effective
         if per_group:

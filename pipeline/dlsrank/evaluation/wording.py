@@ -70,7 +70,7 @@ def _conventions(result: Evaluation, pairs: int) -> Iterator[str]:
     label = f"Label: {given['label']}. " if "label" in given else ""
     yield f"{label}Gain: {gain} ({_GAINS[gain]}). Relevant: {relevant}. Empty queries: {empty}."
     if "weight" in given:
-        yield f"Each group counts by its {given['weight']}."
+        yield f"Each group counts by its {given['weight']}, and one of 0 is left out."
     if "propensity" in given:
         yield (
             f"Each click counts 1 / its {given['propensity']}, and a group without one counts as "

@@ -72,13 +72,13 @@ class Conventions:
             return None
         if labels.min() < 0:
             return (
-                f"NDCG is undefined for negative labels (down to {labels.min():g}). "
+                f"{metric.upper()} is undefined for negative labels (down to {labels.min():g}). "
                 "Use the binary gain with a relevance threshold."
             )
         if self.gain == "exponential" and labels.max() > _HIGHEST_GRADE:
             return (
-                f"NDCG with the gain 2^label - 1 makes no sense for labels up to {labels.max():g}. "
-                "Use the linear gain."
+                f"{metric.upper()} with the gain 2^label - 1 makes no sense for labels up to "
+                f"{labels.max():g}. Use the linear gain."
             )
         return None
 

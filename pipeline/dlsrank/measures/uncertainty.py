@@ -80,6 +80,7 @@ class Moments(NamedTuple):
         from scipy.special import stdtrit
 
         margin = stdtrit(self.size - 1, (1 + CONFIDENCE) / 2) * self.standard_error
+        highest = max(highest, self.mean)  # corrected clicks can exceed their range
         low, high = np.clip([self.mean - margin, self.mean + margin], lowest, highest).tolist()
         return Estimate(self.mean, low, high, self.size)
 

@@ -17,7 +17,8 @@ from dlsrank.solvers.conjugate import relative_size
 
 _FORGETTING = 1.25  # above 1, since early batches were measured further from the minimum
 _MOST_ERROR = 2.5  # as a multiple of what an exact fit to the rows seen would leave
-_MOST_SAMPLING_ERROR = 0.02  # of the objective, beyond which even a part of it would show
+# Beyond these shares of the objective and of the solution, even a part of the sampling error shows.
+_MOST_OF_OBJECTIVE, _MOST_OF_SOLUTION = 0.02, 0.1
 _UNEVEN = 2.0  # a half may be this far from its share of the weight
 
 
@@ -102,16 +103,18 @@ def _step(
     is_small = error <= _MOST_ERROR * sampling / last.seen
     if not (is_small or error < last.norm):
         return _abandoned(last, last.last_point)
+    of_solution = relative_size(sampling, objective, at_zero)
+    is_slight = 2 * sampling <= _MOST_OF_OBJECTIVE * objective and of_solution <= _MOST_OF_SOLUTION
     return Batch(
         last.round + 1,
         last.point + (1 - (last.seen / seen) ** _FORGETTING) * direction,
         objective,
         relative_size(max(error, sampling / last.seen), objective, at_zero),
-        is_final and is_small and 2 * sampling <= _MOST_SAMPLING_ERROR * objective,
+        is_final and is_small and is_slight,
         seen,
         last.point,
         error + noise,
-        relative_size(sampling, objective, at_zero) if is_final else 0.0,
+        of_solution if is_final else 0.0,
     )
 
 

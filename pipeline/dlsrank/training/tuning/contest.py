@@ -1,4 +1,4 @@
-"""What every step of the search shares: its rows, an entry, and the one rule of acceptance."""
+"""What every step of the search shares: its rows, a contender, and the one rule of acceptance."""
 
 from dataclasses import replace
 from enum import IntEnum
@@ -31,7 +31,7 @@ class Refinements(IntEnum):
     LOCAL_SOLVES = 3
 
 
-class Entry(NamedTuple):
+class Contender(NamedTuple):
     """A candidate, how its rows were made, and what is added to it."""
 
     candidate: Candidate
@@ -62,7 +62,7 @@ class Contest:
         priorities = self.rows.priorities
         self.has_rare_rows = priorities is not None and bool(is_rare(priorities).any())
 
-    def accepts(self, new: Entry, old: Entry, least_gain: float) -> bool:
+    def accepts(self, new: Contender, old: Contender, least_gain: float) -> bool:
         """Whether the held-out error fell by this share, and by a standard error.
 
         Labels that count by their order are judged by errors in rank, and others by squared errors.

@@ -1,4 +1,4 @@
-"""How well the search's winner orders held-out rows, beside the best single column."""
+"""How well some scores order held-out rows, beside the best single column."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,52 +6,53 @@ from typing import Any
 import numpy as np
 
 from dlsrank.arrays import Floats, Integers
-from dlsrank.measures.conventions import Conventions, merit
+from dlsrank.measures.conventions import Conventions, Gain, merit
 from dlsrank.measures.inputs import as_groups
 from dlsrank.measures.rows import measure
 from dlsrank.rows import Rows
-from dlsrank.training.tuning.contest import Contest
+from dlsrank.solvers.ranks import ranks_within
+from dlsrank.training.inputs.column_stats import ColumnStats
 from dlsrank.training.tuning.folds import parts_of
-from dlsrank.training.tuning.validation import Candidate
 
 _NDCG, _MISRANKING = "ndcg@10", "misranking"
-_RIVALS = 5  # the columns that agree most with the labels are measured
-_GIVEN_AWAY, _ROWS_TO_WARN = 0.01, 200  # the misranking, and the held-out rows that must show it
+_RIVALS, _SCREENED_ROWS = 5, 4000  # the columns that agree most with the labels are measured
+_GIVEN_AWAY = 0.01  # the misranking of a column that is too good to be true,
+_ROWS_TO_WARN = 30  # if so many held-out rows differ from the commonest label
 
 
-def held_out_figures(contest: Contest, best: Candidate, count: int) -> dict[str, Any] | None:
-    """As JSON values, for a trial on `count` rows. None if those held out have no pair to rank."""
-    places = (rows := contest.numbered(count)).labels.astype(int)
-    rows, parts = rows._replace(labels=contest.rows.labels[places]), parts_of(rows)
-    held, scores = parts < len(best.scores), np.concatenate(best.scores)
-    truth = rows._replace(features=rows.labels).take(held)
-    truth = truth.take(kept := _counted(truth))
+def held_out_figures(
+    rows: Rows, scores: dict[int, Floats], stats: ColumnStats, gain: Gain = "exponential"
+) -> dict[str, Any] | None:
+    """As JSON values, from the scores of some parts of raw `rows`. None if those have no pair."""
+    parts, conventions = parts_of(rows), Conventions(gain)
+    held = np.flatnonzero(np.isin(parts, list(scores)))
+    kept = held[drawn := _counted(rows._replace(features=rows.labels).take(held))]
     # Each fold has a model of its own, so no pair may span folds.
-    groups = parts[held][kept] if truth.groups is None else truth.groups
-    is_graded = truth.groups is not None and not Conventions().objection(_NDCG, rows.labels)
-    names = [_NDCG, _MISRANKING] if is_graded else [_MISRANKING]
+    groups = as_groups((parts if rows.groups is None else rows.groups)[kept], len(kept))
+    is_graded = rows.groups is not None and not conventions.objection(_NDCG, rows.labels)
+    labels, names = rows.labels[kept], ["concordance", *[_NDCG] * is_graded]
 
     def figures(values: Floats) -> dict[str, float]:
-        grouping = as_groups(groups, truth.size)
-        found = measure(truth.labels, values[kept], grouping, names, Conventions())
+        found = measure(labels, values, groups, names, conventions)
         known = {name: own[~np.isnan(own)] for name, own in found.items()}
-        return {name: float(own.mean()) if len(own) else np.nan for name, own in known.items()}
+        means = {name: float(own.mean()) if len(own) else np.nan for name, own in known.items()}
+        return means | {_MISRANKING: 1 - means["concordance"]}  # or a flag would lose by its ties
 
-    metric, own = names[0], figures(scores)
-    if np.isnan(list(own.values())).any():
+    metric = _NDCG if is_graded else _MISRANKING
+    own = figures(np.concatenate([scores[k] for k in sorted(scores)])[drawn])
+    rivals = [(figures(values[kept]), c) for c, values in _likely_columns(rows, parts, stats)]
+    if np.isnan(list(own.values())).any() or not rivals:
         return None
-    targets = rows._replace(labels=contest.targets[places])
-    rivals = [(figures(values[held]), c) for c, values in _likely_columns(contest, targets, places)]
     alone, column = max(rivals, key=lambda rival: merit(metric, rival[0][metric]))
-    known, width = contest.sample.stats.names, len(contest.sample.stats.gaps)
-    is_certain = width > 1 and held.sum() >= _ROWS_TO_WARN
+    counts = np.unique(rows.labels[np.unique(kept)], return_counts=True)[1]
+    is_certain = len(stats.gaps) > 1 and counts.sum() - counts.max() >= _ROWS_TO_WARN
     return {
         "metric": metric,
         "model": own[metric],
-        "best_column": known[column] if known else f"column {column + 1}",
+        "best_column": stats.names[column] if stats.names else f"column {column + 1}",
         "column_alone": alone[metric],
         "gives_label_away": bool(is_certain and alone[_MISRANKING] <= _GIVEN_AWAY),
-        "held_out_rows": int(held.sum()),
+        "held_out_rows": len(held),
     }
 
 
@@ -72,21 +73,36 @@ def _counted(rows: Rows) -> Integers:
     return np.asarray(ends.searchsorted((np.arange(count) + 0.5) * ends[-1] / count))
 
 
-def _likely_columns(contest: Contest, rows: Rows, places: Integers) -> Iterator[tuple[int, Floats]]:
-    """Each as scores: a number in its better direction, or a text's mean in the other parts."""
-    learned, centering = contest.transform.preprocessing, rows.centering
-    labels, parts = centering.deviations(rows.labels), parts_of(rows)
-    values = np.ascontiguousarray(contest.points[places, : len(learned.numeric)])
-    centering.root_in_place(values)
-    agreement = centering.root(labels) @ values / (np.linalg.norm(values, axis=0) + 1e-300)
-    for at in np.argsort(-abs(agreement), kind="stable")[:_RIVALS]:
-        yield int(learned.numeric[at]), np.copysign(1, agreement[at]) * contest.points[places, at]
-    means = {c: _means_elsewhere(rows, c, labels, parts) for c in contest.sample.stats.texts}
-    closest = sorted(means, key=lambda c: centering.weights @ (means[c] - labels) ** 2)
-    yield from ((column, means[column]) for column in closest[:_RIVALS])
+def _likely_columns(
+    rows: Rows, parts: Integers, stats: ColumnStats
+) -> Iterator[tuple[int, Floats]]:
+    """Each as scores in its better direction, with empty cells at the end where they fit best."""
+    labels = rows.centering.deviations(_ranks(rows.labels))
+    varied = np.flatnonzero((stats.lowest < stats.highest) | stats.gaps).tolist()
+    forms = [(c, end) for c in varied for end in (np.inf, -np.inf)[: 1 + int(stats.gaps[c])]]
+
+    def values(column: int, end: float, count: int) -> Floats:
+        if column in stats.texts:
+            return _means_elsewhere(rows, column, labels, parts)[:count]
+        return np.nan_to_num(rows.features[:count, column], nan=end)
+
+    few = rows._replace(labels=labels).take(slice(_SCREENED_ROWS))
+    centering, agreement = few.centering, {}
+    for form in forms:
+        ranks = centering.root(_ranks(values(*form, few.size)))
+        agreement[form] = centering.root(few.labels) @ ranks / (np.linalg.norm(ranks) + 1e-300)
+        if form[0] in stats.texts:  # a mean that leaves a part out is against that part by design
+            agreement[form] = max(agreement[form], 0)
+    for form in sorted(forms, key=lambda form: -abs(agreement[form]))[:_RIVALS]:
+        yield form[0], np.copysign(1, agreement[form]) * values(*form, rows.size)
+
+
+def _ranks(values: Floats) -> Floats:
+    return ranks_within(values, np.array([0, len(values)]))
 
 
 def _means_elsewhere(rows: Rows, column: int, labels: Floats, parts: Integers) -> Floats:
+    """The mean label of each row's text, in the other parts."""
     texts = np.unique(rows.features[:, column], return_inverse=True)[1]
     cells, weights = texts * (parts.max() + 1) + parts, rows.centering.weights
     total, weight = (

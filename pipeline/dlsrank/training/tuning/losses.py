@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,16 +11,24 @@ from dlsrank.arrays import Floats
 from dlsrank.errors import ConvergenceError, InputError
 from dlsrank.progress import muted, stage, update
 from dlsrank.rows import Rows
-from dlsrank.solvers.losses import HINGE, LOGISTIC, SQUARED
+from dlsrank.solvers.losses import HINGE, LOGISTIC, SQUARED, Terms
 from dlsrank.solvers.risk import HeldItems, LossTerms, Risk
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
 from dlsrank.training.inputs.preprocessing import PLAIN_LABELS, RowTransform, learn_preprocessing
 from dlsrank.training.methods.history import RoundHistory
-from dlsrank.training.methods.newton import LossProblem, blas_threads, position_codes, whitening_on
+from dlsrank.training.methods.newton import (
+    LossProblem,
+    TuningSample,
+    blas_threads,
+    position_codes,
+    whitening_on,
+)
 from dlsrank.training.settings import AUTO, Settings
 from dlsrank.training.tuning.choices import Choices, make_choices
 from dlsrank.training.tuning.contest import Refinements, needs_search, untuned_kernel
+from dlsrank.training.tuning.folds import parts_of
+from dlsrank.training.tuning.held_out import held_out_figures
 from dlsrank.training.tuning.metric_learning import DISTANCE_ROWS
 from dlsrank.training.tuning.penalty import HALF_DECADE, PenaltyFit, walk_penalty
 from dlsrank.training.tuning.rarity import PARTS
@@ -29,6 +38,7 @@ _EXACT_ITEMS = 1500  # up to this many, "auto" makes every item a centre
 _MOST_AUTO_CENTERS = 2000
 _TUNING_CENTERS = 500
 _FEW_TERMS_PENALTY = 1e-3
+_LEAST_EFFECT = 0.05  # or one click at the foot of a list would outweigh all others
 _MOST_STEPS_DOWN = 16
 _TRIAL = Settings(tol=0.02, rounds=40)  # a λ that needs more rounds costs too much on the table
 _LEAST_GAIN = 0.01  # of the error, or of what has been gained on it if that is less
@@ -42,10 +52,13 @@ def choices_for_loss(
         asked = replace(asked, regularization=_FEW_TERMS_PENALTY)
     chosen = _on_proxy(problem, asked, workspace)
     sample = chosen.with_neighbors(problem.tuning.items.rows)
+    if problem.positions is not None:  # the proxy is credited for copying the old ranker
+        chosen = chosen._replace(validation=None)
     if asked.regularization == AUTO:
         with stage("Choosing the regularization"), blas_threads(_TUNING_CENTERS):
-            settings = replace(chosen.settings, regularization=_penalty(problem, sample, chosen))
-        chosen = chosen._replace(settings=settings)
+            penalty, validation = _penalty(problem, sample, chosen)
+        settings = replace(chosen.settings, regularization=penalty)
+        chosen = chosen._replace(settings=settings, validation=validation or chosen.validation)
     return chosen, sample
 
 
@@ -91,13 +104,16 @@ def _refinements(problem: LossProblem, asked: Settings) -> Refinements:
     return Refinements.LOCAL_SOLVES if has_residuals else Refinements.NEIGHBORS
 
 
-def _penalty(problem: LossProblem, sample: Rows, chosen: Choices) -> float:
+def _penalty(
+    problem: LossProblem, sample: Rows, chosen: Choices
+) -> tuple[float, dict[str, Any] | None]:
+    """With positions, also the held-out figures."""
     tuning, settings = problem.tuning, chosen.settings
     guess = float(settings.regularization) / problem.loss.width
     if problem.proxy is problem.items:  # then the proxy's λ is already for all the terms
         guess /= tuning.share
     if not tuning.folds:
-        return guess * tuning.share
+        return guess * tuning.share, None
     points = chosen.transform.preprocessing.points(sample.features)
     count = min(int(settings.centers), max(_TUNING_CENTERS, chosen.sample.stats.most_texts))
     whitening = whitening_on(points, sample.priorities, count, chosen)
@@ -111,7 +127,23 @@ def _penalty(problem: LossProblem, sample: Rows, chosen: Choices) -> float:
     )
     folds = [(replace(risk, terms=train), held_out) for train, held_out in tuning.folds]
     # The best ridge, λn, changes little as data is added, and a fold trains on part of the sample.
-    return _walk(risk, folds).penalty * (1 - 1 / PARTS) * tuning.share
+    best = _walk(risk, folds)
+    figures = None if risk.positions is None else _on_corrected_clicks(tuning, risk, best.points)
+    return best.penalty * (1 - 1 / PARTS) * tuning.share, figures
+
+
+def _on_corrected_clicks(
+    tuning: TuningSample, risk: Risk, points: list[Floats]
+) -> dict[str, Any] | None:
+    """Each fold's scores, without the positions, against clicks divided by their effects."""
+    rows, parts, scores = tuning.items.rows, parts_of(tuning.items.rows), {}
+    for (_, held_out), point in zip(tuning.folds, points, strict=True):
+        part = parts[held_out.first[0] if isinstance(held_out, Terms) else held_out.labels.argmax()]
+        scores[part] = risk.items.scores(point[: risk.centers])[parts == part]
+    shifts = np.mean(points, axis=0)[risk.effects]
+    effects = np.exp(shifts - shifts[0]).clip(min=_LEAST_EFFECT)[risk.positions]
+    corrected = rows._replace(labels=rows.labels / effects)
+    return held_out_figures(corrected, scores, tuning.items.stats, gain="linear")
 
 
 def _walk(risk: Risk, folds: list[tuple[Risk, LossTerms]]) -> PenaltyFit:

@@ -14,8 +14,8 @@ from dlsrank.training.refinements.neighbors import Neighbors, folds_to_average
 from dlsrank.training.settings import AUTO, Settings
 from dlsrank.training.tuning import steps
 from dlsrank.training.tuning.contest import (
+    Contender,
     Contest,
-    Entry,
     Refinements,
     needs_search,
     untuned_kernel,
@@ -62,8 +62,8 @@ def choose(
     return Choice(untuned_kernel(settings, points), float(penalty), most_centers, np.empty(0))
 
 
-def _winner(contest: Contest) -> Entry:
-    best = _after(steps.ON_FEW_ROWS, contest, steps.first_entry(contest))
+def _winner(contest: Contest) -> Contender:
+    best = _after(steps.ON_FEW_ROWS, contest, steps.first_contender(contest))
     if not _grows(contest):
         return best
     update(f"held-out error {best.candidate.loss:.4f}, trying all the rows")
@@ -75,8 +75,8 @@ def _grows(contest: Contest) -> bool:
     return contest.penalty is None or contest.settings.centers == AUTO
 
 
-def _after(listed: Iterable[steps.Step], contest: Contest, best: Entry) -> Entry:
-    spent: dict[object, Entry] = {}  # the entry on which each step last found nothing
+def _after(listed: Iterable[steps.SearchStep], contest: Contest, best: Contender) -> Contender:
+    spent: dict[object, Contender] = {}  # the contender on which each step last found nothing
     for step in listed:
         for _ in range(step.times):
             if spent.get(step.propose) is best:
@@ -91,7 +91,7 @@ def _after(listed: Iterable[steps.Step], contest: Contest, best: Entry) -> Entry
     return best
 
 
-def _choice(contest: Contest, winner: Entry, support: Callable[[], Rows]) -> Choice:
+def _choice(contest: Contest, winner: Contender, support: Callable[[], Rows]) -> Choice:
     best, sample = winner.candidate, contest.sample
     neighbors = winner.neighbors and winner.neighbors.neighbors
     if neighbors and winner.without_neighbors and contest.rows.size < sample.table_size:
@@ -105,6 +105,8 @@ def _choice(contest: Contest, winner: Entry, support: Callable[[], Rows]) -> Cho
     doublings = (0 if winner.local_ridge else best.doublings) + contest.large_table
     # The best ridge, λn, stays about the same as rows are added.
     share = (1 - 1 / PARTS) * best.trial.rows.centering.total / sample.table_total
+    judged = contest.numbered(contest.rows.size if _grows(contest) else steps.TRIAL_ROWS)
+    judged = judged._replace(labels=contest.rows.labels[judged.labels.astype(int)])
     return Choice(
         best.trial.kernel,
         contest.penalty or best.penalty * share,
@@ -114,5 +116,5 @@ def _choice(contest: Contest, winner: Entry, support: Callable[[], Rows]) -> Cho
         neighbors,
         winner.local_ridge,
         best.trial.moved,
-        held_out_figures(contest, best, contest.rows.size if _grows(contest) else steps.TRIAL_ROWS),
+        held_out_figures(judged, dict(enumerate(best.scores)), sample.stats),
     )

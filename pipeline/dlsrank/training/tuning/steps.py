@@ -1,4 +1,4 @@
-"""The steps of the search. Each proposes changes to the best entry, and none judges them."""
+"""The steps of the search. Each proposes changes to the best contender, and none judges them."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,8 +20,8 @@ from dlsrank.training.refinements.neighbors import (
 )
 from dlsrank.training.settings import AUTO, PUBLISHED
 from dlsrank.training.tuning.contest import (
+    Contender,
     Contest,
-    Entry,
     Refinements,
     open_width,
     untuned_kernel,
@@ -51,86 +51,94 @@ _MOST_LEFT_BY_CELLS = 0.95  # of their error, for all cells to be tried
 _NO_METRIC = np.empty(0)
 
 
-class Step(NamedTuple):
+class SearchStep(NamedTuple):
     """It is taken again while a proposal is accepted, up to so many `times`.
 
-    Where it is `presumed`, its proposal stands unless the present entry is accepted over it.
+    Where it is `presumed`, its proposal stands unless the present contender is accepted over it.
     """
 
     name: str
-    propose: Callable[[Contest, Entry], list[Entry]]
+    propose: Callable[[Contest, Contender], list[Contender]]
     times: int = 1
     least_gain: float = 0.001  # as a share of the error
     presumed: Callable[[Contest], bool] = lambda _: False
 
 
-def first_entry(contest: Contest) -> Entry:
+def first_contender(contest: Contest) -> Contender:
     rows, kernel = contest.prepared(TRIAL_ROWS), _kernel(contest, contest.settings.kernel)
     usual = min(TRIAL_CENTERS, max(rows.size // 5, TRIAL_CENTERS // 2))
     centers = min(contest.most_centers, max(usual, contest.sample.stats.most_texts))
     metrics = [_NO_METRIC] * min(count_row_folds(rows), max(2, _FOLDED_ROWS // rows.size))
-    return Entry(run_trials([Trial(rows, kernel, centers, metrics, _DECADES, contest.penalty)])[0])
+    return Contender(
+        run_trials([Trial(rows, kernel, centers, metrics, _DECADES, contest.penalty)])[0]
+    )
 
 
-def on_all_rows(contest: Contest, entry: Entry) -> Entry:
-    """The same entry on the whole sample and more centres, with λ in half decades."""
-    best, trial = entry.candidate, entry.candidate.trial
-    rows = contest.prepared(contest.rows.size, entry.plain_labels, entry.neighbors)
+def on_all_rows(contest: Contest, contender: Contender) -> Contender:
+    """The same contender on the whole sample and more centres, with λ in half decades."""
+    best, trial = contender.candidate, contender.candidate.trial
+    rows = contest.prepared(contest.rows.size, contender.plain_labels, contender.neighbors)
     metrics = [fit.metric for fit in best.fits]
     if rows.size >= PARTS * _ROWS_FOR_ONE_FOLD:
         metrics = [average_metric(metrics)]
     centers = min(contest.most_centers, max(trial.centers, FINAL_CENTERS))
     steps = range(max(best.step - 3, _DECADES[0]), best.step + 2)
     larger = Trial(rows, trial.kernel, centers, metrics, steps, contest.penalty, also_halved=True)
-    return _tried(entry, larger)[0]
+    return _tried(contender, larger)[0]
 
 
 def residuals_of(base: Candidate, points: Floats, labels: Floats) -> Floats:
     return labels - base.fits[0].scores(points)
 
 
-def _metric(contest: Contest, entry: Entry) -> list[Entry]:
-    if not _learns_metric(contest, entry):
+def _metric(contest: Contest, contender: Contender) -> list[Contender]:
+    if not _learns_metric(contest, contender):
         return []
-    return _tried(entry, _near(entry.candidate, 4)._replace(metrics=entry.candidate.fits))
+    return _tried(
+        contender, _near(contender.candidate, 4)._replace(metrics=contender.candidate.fits)
+    )
 
 
-def _few_columns(contest: Contest, entry: Entry) -> list[Entry]:
+def _few_columns(contest: Contest, contender: Contender) -> list[Contender]:
     """A fresh start, since a metric that begins from all columns alike can miss a few together."""
-    if not _learns_metric(contest, entry) or contest.points.shape[1] < _MANY_COLUMNS:
+    if not _learns_metric(contest, contender) or contest.points.shape[1] < _MANY_COLUMNS:
         return []
-    return _tried(entry, with_column_metrics(entry.candidate.trial._replace(steps=_DECADES)))
+    return _tried(
+        contender, with_column_metrics(contender.candidate.trial._replace(steps=_DECADES))
+    )
 
 
-def _kernels(contest: Contest, entry: Entry) -> list[Entry]:
-    best, settings = entry.candidate, contest.settings
+def _kernels(contest: Contest, contender: Contender) -> list[Contender]:
+    best, settings = contender.candidate, contest.settings
     names = [name for name in _WIDTHS if settings.kernel == AUTO and name != best.trial.kernel.name]
     kernels = [_kernel(contest, name) for name in names]
     kernels += [widened(best.trial.kernel, factor) for factor in (2, 0.5) if open_width(settings)]
-    tried = _tried(entry, *(_near(best, 6)._replace(kernel=kernel) for kernel in kernels))
+    tried = _tried(contender, *(_near(best, 6)._replace(kernel=kernel) for kernel in kernels))
     return sorted(tried, key=lambda other: other.candidate.loss)[:1]
 
 
-def _plain_labels(contest: Contest, entry: Entry) -> list[Entry]:
+def _plain_labels(contest: Contest, contender: Contender) -> list[Contender]:
     """Ranking the labels distorts an additive target."""
-    if not _may_be_plain(contest, entry):
+    if not _may_be_plain(contest, contender):
         return []
-    trial = entry.candidate.trial._replace(rows=contest.prepared(TRIAL_ROWS, True), steps=_DECADES)
-    return _tried(entry._replace(plain_labels=True), trial)
+    trial = contender.candidate.trial._replace(
+        rows=contest.prepared(TRIAL_ROWS, True), steps=_DECADES
+    )
+    return _tried(contender._replace(plain_labels=True), trial)
 
 
-def _plain_rare_labels(contest: Contest, entry: Entry) -> list[Entry]:
+def _plain_rare_labels(contest: Contest, contender: Contender) -> list[Contender]:
     """Ranks can hide that a few rare rows have far higher labels, before a metric loses them."""
-    tried = _plain_labels(contest, entry) if contest.has_rare_rows else []
-    return [new for new in tried if 2 * new.candidate.loss < entry.candidate.loss]
+    tried = _plain_labels(contest, contender) if contest.has_rare_rows else []
+    return [new for new in tried if 2 * new.candidate.loss < contender.candidate.loss]
 
 
-def _neighbors(contest: Contest, entry: Entry) -> list[Entry]:
+def _neighbors(contest: Contest, contender: Contender) -> list[Contender]:
     if not contest.refinements:
         return []
-    best, stats, weighted = entry.candidate, contest.sample.stats, contest.sample.weighted
+    best, stats, weighted = contender.candidate, contest.sample.stats, contest.sample.weighted
     rows = contest.rows._replace(labels=contest.targets)
-    labels = contest.rows.labels if entry.plain_labels else contest.targets
+    labels = contest.rows.labels if contender.plain_labels else contest.targets
     residuals = residuals_of(best, contest.points, labels)
     folds, texts = folds_to_average(contest.rows, weighted), list(stats.texts)
     varied = np.flatnonzero((stats.lowest < stats.highest)[:_MOST_METRIC_FEATURES])
@@ -145,8 +153,8 @@ def _neighbors(contest: Contest, entry: Entry) -> list[Entry]:
     stretch = _NEIGHBOR_SCALE * distance * np.eye(near.neighbors.width)
     plain = np.eye(contest.points.shape[1])
     metrics = [block_diag(stretch, f.metric if f.metric.size else plain) for f in best.fits]
-    wider = contest.prepared(TRIAL_ROWS, entry.plain_labels, near)
-    with_them = entry._replace(neighbors=near, without_neighbors=best)
+    wider = contest.prepared(TRIAL_ROWS, contender.plain_labels, near)
+    with_them = contender._replace(neighbors=near, without_neighbors=best)
     return _tried(with_them, _near(best, 6)._replace(rows=wider, metrics=metrics))
 
 
@@ -155,12 +163,12 @@ def _understates_means(contest: Contest) -> bool:
     return contest.large_table and bool(contest.sample.stats.averaged)
 
 
-def _metric_of_neighbors(contest: Contest, entry: Entry) -> list[Entry]:
-    return _metric(contest, entry) if entry.neighbors else []
+def _metric_of_neighbors(contest: Contest, contender: Contender) -> list[Contender]:
+    return _metric(contest, contender) if contender.neighbors else []
 
 
-def _linear(contest: Contest, entry: Entry) -> list[Entry]:
-    asked, trial = contest.settings, entry.candidate.trial
+def _linear(contest: Contest, contender: Contender) -> list[Contender]:
+    asked, trial = contest.settings, contender.candidate.trial
     left_open = {asked.kernel, asked.bandwidth, asked.centers} == {AUTO}
     too_wide = contest.points.shape[1] > _MOST_LINEAR_FEATURES
     if not left_open or too_wide or asked.method in PUBLISHED:
@@ -169,23 +177,23 @@ def _linear(contest: Contest, entry: Entry) -> list[Entry]:
     trial = trial._replace(
         kernel=Linear(), metrics=metrics, steps=_DECADES[2:-1], also_halved=False
     )
-    forms = [entry.plain_labels, *[True] * _may_be_plain(contest, entry)]
+    forms = [contender.plain_labels, *[True] * _may_be_plain(contest, contender)]
     trials = [trial._replace(rows=contest.prepared(contest.rows.size, plain)) for plain in forms]
-    return list(map(Entry, run_trials(trials), forms))
+    return list(map(Contender, run_trials(trials), forms))
 
 
-def _moved_centers(contest: Contest, entry: Entry) -> list[Entry]:
+def _moved_centers(contest: Contest, contender: Contender) -> list[Contender]:
     """Half of the centres move. The other half, which are rows, show whether more would pay.
 
     A move costs a few seconds, which only a large table repays, by needing fewer centres.
     """
-    best, rivals = entry.candidate, [*_without_neighbors(contest, entry), entry]
+    best, rivals = contender.candidate, [*_without_neighbors(contest, contender), contender]
     is_apt = len(best.fits) == 1 and best.trial.rows.features.shape[1] <= _MOST_MOVED_FEATURES
     is_wanted = contest.refinements and contest.large_table and best.doublings
-    if not (is_apt and is_wanted and _learns_metric(contest, entry)):
+    if not (is_apt and is_wanted and _learns_metric(contest, contender)):
         return []
-    if not entry.neighbors and _may_be_plain(contest, entry):
-        rivals.append(entry._replace(plain_labels=True))
+    if not contender.neighbors and _may_be_plain(contest, contender):
+        rivals.append(contender._replace(plain_labels=True))
     trials = [
         _near(best, 6)._replace(
             rows=contest.prepared(contest.rows.size, rival.plain_labels, rival.neighbors),
@@ -203,58 +211,58 @@ def _moved_centers(contest: Contest, entry: Entry) -> list[Entry]:
     ]
 
 
-def _local_solves(contest: Contest, entry: Entry) -> list[Entry]:
+def _local_solves(contest: Contest, contender: Contender) -> list[Contender]:
     """They fit fine structure as neighbour features do, and so may replace those."""
-    best = entry.candidate
+    best = contender.candidate
     if contest.refinements < Refinements.LOCAL_SOLVES or isinstance(best.trial.kernel, Linear):
         return []
     # More centres cost less, so a few cells must save more than the last doubling of those did.
     doubled = min(best.loss / (best.halved_loss or 1.0), _MOST_LEFT_BY_CELLS)
     if not (ridge := screened_ridge(best.fits[0], best.trial.rows, doubled)):
         return []
-    rivals = [on_all_rows(contest, own) for own in _without_neighbors(contest, entry)]
-    return [_solved_locally(rival, ridge) for rival in (*rivals, entry)]
+    rivals = [on_all_rows(contest, own) for own in _without_neighbors(contest, contender)]
+    return [_solved_locally(rival, ridge) for rival in (*rivals, contender)]
 
 
-def _solved_locally(entry: Entry, ridge: float) -> Entry:
-    best, rows = entry.candidate, entry.candidate.trial.rows
+def _solved_locally(contender: Contender, ridge: float) -> Contender:
+    best, rows = contender.candidate, contender.candidate.trial.rows
     added = (held_out_corrections(fit, rows, k, ridge) for k, fit in enumerate(best.fits))
     corrected = best.rescored(list(map(np.add, best.scores, added)))
-    return entry._replace(candidate=corrected, local_ridge=ridge)
+    return contender._replace(candidate=corrected, local_ridge=ridge)
 
 
-def _without_neighbors(contest: Contest, entry: Entry) -> list[Entry]:
+def _without_neighbors(contest: Contest, contender: Contender) -> list[Contender]:
     """Unless they stand in for the values of a text column."""
-    if not entry.without_neighbors or contest.sample.stats.averaged:
+    if not contender.without_neighbors or contest.sample.stats.averaged:
         return []
-    return [Entry(entry.without_neighbors, entry.plain_labels)]
+    return [Contender(contender.without_neighbors, contender.plain_labels)]
 
 
 ON_FEW_ROWS = (
-    Step("the labels as they are", _plain_rare_labels, presumed=lambda _: True),
-    Step("a metric", _metric, 8),
-    Step("a few columns", _few_columns),
-    Step("a metric", _metric, 4),
-    Step("kernels", _kernels, 5, _COSTLY),
-    Step("the labels as they are", _plain_labels),
-    Step("neighbours", _neighbors, least_gain=_COSTLY, presumed=_understates_means),
-    Step("a metric", _metric_of_neighbors),
+    SearchStep("the labels as they are", _plain_rare_labels, presumed=lambda _: True),
+    SearchStep("a metric", _metric, 8),
+    SearchStep("a few columns", _few_columns),
+    SearchStep("a metric", _metric, 4),
+    SearchStep("kernels", _kernels, 5, _COSTLY),
+    SearchStep("the labels as they are", _plain_labels),
+    SearchStep("neighbours", _neighbors, least_gain=_COSTLY, presumed=_understates_means),
+    SearchStep("a metric", _metric_of_neighbors),
 )
 ON_ALL_ROWS = (
-    Step("the linear kernel", _linear),
-    Step("moved centres", _moved_centers),
-    Step("local solves", _local_solves, least_gain=_COSTLY),
+    SearchStep("the linear kernel", _linear),
+    SearchStep("moved centres", _moved_centers),
+    SearchStep("local solves", _local_solves, least_gain=_COSTLY),
 )
 
 
-def _learns_metric(contest: Contest, entry: Entry) -> bool:
-    is_apt = isinstance(entry.candidate.trial.kernel, DistanceKernel)
+def _learns_metric(contest: Contest, contender: Contender) -> bool:
+    is_apt = isinstance(contender.candidate.trial.kernel, DistanceKernel)
     is_narrow = contest.points.shape[1] <= _MOST_METRIC_FEATURES
     return contest.settings.scale == AUTO and is_apt and is_narrow
 
 
-def _may_be_plain(contest: Contest, entry: Entry) -> bool:
-    is_ranked = not entry.plain_labels and contest.transform.targets.knots.size > 0
+def _may_be_plain(contest: Contest, contender: Contender) -> bool:
+    is_ranked = not contender.plain_labels and contest.transform.targets.knots.size > 0
     return is_ranked and not contest.penalty
 
 
@@ -264,8 +272,8 @@ def _kernel(contest: Contest, name: str | Kernel) -> Kernel:
     return widened(kernel, _WIDTHS[kernel.name]) if is_open else kernel
 
 
-def _tried(entry: Entry, *trials: Trial) -> list[Entry]:
-    return [entry._replace(candidate=new) for new in run_trials(trials)] if trials else []
+def _tried(contender: Contender, *trials: Trial) -> list[Contender]:
+    return [contender._replace(candidate=new) for new in run_trials(trials)] if trials else []
 
 
 def _near(best: Candidate, reach: int) -> Trial:
