@@ -10,7 +10,7 @@ from dlsrank.errors import InputError
 from dlsrank.kernels import Linear
 from dlsrank.rows import Rows, chunk_rows
 from dlsrank.training.inputs.column_stats import ColumnStats
-from dlsrank.training.settings import AUTO, PUBLISHED, Settings
+from dlsrank.training.settings import AUTO, PUBLISHED, USUAL_TOL, Settings
 from dlsrank.training.tuning.contest import SEARCH_ROWS
 from dlsrank.training.tuning.search import MOST_CENTERS
 
@@ -109,7 +109,9 @@ def preconditioner_rows(table: Table, settings: Settings, centers: int) -> int:
 def sample_rows(table: Table, settings: Settings, width: int) -> int:
     centers = most_centers(settings)
     pool = 0 if table.grouped else _POOL_ROWS_PER_CENTER * centers
-    wanted = max(SEARCH_ROWS, pool, preconditioner_rows(table, settings, centers))
+    # As if for whole rounds, so that a `tol` does not change which centres are drawn.
+    for_rounds = preconditioner_rows(table, replace(settings, tol=USUAL_TOL), centers)
+    wanted = max(SEARCH_ROWS, pool, for_rounds)
     return min(wanted, max(rows_that_fit(width), 2 * centers))
 
 

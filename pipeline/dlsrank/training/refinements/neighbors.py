@@ -27,6 +27,7 @@ from dlsrank.training.tuning.sampling import group_keys
 FOLDS = 8
 _PLACES, _BITS = 1024, 11  # ranks in a column, and the bits that hold one once it is shifted
 _SHIFTS = (0, 341, 682)  # of the grids whose means are averaged, which hides the cells' edges
+_EMPTY = np.finfo(float).max  # an empty cell lies beyond the highest number
 _TEXT_BIT = 3 * _BITS
 # Each mean counts the next coarser cell's as this many rows: two for labels, two for residuals.
 _PRIORS = np.array([1.0, 8.0, 2.0, 16.0])
@@ -239,15 +240,14 @@ def _columns(planes: list[list[int]]) -> list[int]:
 
 
 def _knots(values: Floats) -> Floats:
-    """Empty cells sort last, and so lie beyond the highest number."""
-    return np.sort(values)[np.arange(1, _PLACES) * len(values) // _PLACES]
+    return np.sort(np.fmin(values, _EMPTY))[np.arange(1, _PLACES) * len(values) // _PLACES]
 
 
 def _placed(values: Floats, knots: Floats | None) -> Integers:
     """A number's rank, or a text's key."""
     if knots is None:
         return values.astype(np.int64)
-    return np.asarray((knots.searchsorted(values) + knots.searchsorted(values, "right")) // 2)
+    return _mid_ranks(knots, np.fmin(values, _EMPTY))
 
 
 def _codes(
@@ -271,14 +271,24 @@ def _spread(axes: int) -> Array:
 
 
 @compiled
-def _first_from(codes: Integers, low: int, high: int, code: int) -> int:
-    while low < high:
-        middle = (low + high) // 2
-        if codes[middle] < code:
-            low = middle + 1
-        else:
-            high = middle
+def _first_from(codes: Array, low: int, high: int, code: float) -> int:
+    """A bisection with no branch, since the processor could not predict one."""
+    left = high - low
+    while left > 0:
+        half = left >> 1
+        low += (codes[np.uint64(low + half)] < code) * (left - half)
+        left = half
     return low
+
+
+@compiled
+def _mid_ranks(knots: Floats, values: Floats) -> Integers:
+    ranks = np.empty(len(values), np.int64)
+    for i, value in enumerate(values):
+        ranks[i] = low = _first_from(knots, 0, len(knots), value)
+        if low < len(knots) and knots[low] == value:
+            ranks[i] = (low + _first_from(knots, low, len(knots), np.nextafter(value, np.inf))) // 2
+    return ranks
 
 
 @compiled
@@ -292,26 +302,37 @@ def _add_means(
     drops: Integers,
     out: Floats,
 ) -> None:
-    """Narrow down to ever finer cells, less the row's own fold. A cell ignores `drops` low bits."""
-    means = np.zeros(PER_PLANE)
+    """Narrow down to ever finer cells, less the row's own fold. A cell ignores `drops` low bits.
+
+    In `order`, a row shares its coarser cells with the last row of its fold, so those are kept.
+    """
+    runs = np.zeros((FOLDS + 1, len(drops) + 1, 5), np.int64)
+    means, last = np.zeros((FOLDS + 1, len(drops) + 1, PER_PLANE)), np.full(FOLDS + 1, -1)
+    for fold in range(FOLDS + 1):
+        runs[fold, 0] = 0, edges[0], edges[fold], edges[fold + 1], edges[0] + 1
     for i in order:
-        low, high, fold_low, fold_high = 0, edges[0], edges[folds[i]], edges[folds[i] + 1]
-        means[:], before = 0.0, edges[0] + 1
-        for drop in drops:
-            start = queries[i] >> drop << drop
+        fold, query, level = folds[i], queries[i], 0
+        changed, last[fold] = query ^ last[fold], query
+        while level < len(drops) and runs[fold, level, 4] > 0 and changed >> drops[level] == 0:
+            level += 1
+        low, high = runs[fold, level, 0], runs[fold, level, 1]
+        fold_low, fold_high = runs[fold, level, 2], runs[fold, level, 3]
+        while level < len(drops) and runs[fold, level, 4] > 0:
+            drop, before = drops[level], runs[fold, level, 4]
+            level += 1
+            start = query >> drop << drop
             low = _first_from(codes, low, high, start)
             high = _first_from(codes, low, high, start + (1 << drop))
             fold_low = _first_from(codes, fold_low, fold_high, start)
             fold_high = _first_from(codes, fold_low, fold_high, start + (1 << drop))
             count = high - low - fold_high + fold_low
-            if count == 0:
-                break
-            if count < before:  # the same rows again are no further evidence
-                before = count
-                weight = sums[high, 0] - sums[low, 0] - sums[fold_high, 0] + sums[fold_low, 0]
-                for k in range(PER_PLANE):
-                    j = 1 + k // 2
+            runs[fold, level] = low, high, fold_low, fold_high, count
+            weight = sums[high, 0] - sums[low, 0] - sums[fold_high, 0] + sums[fold_low, 0]
+            for k in range(PER_PLANE):
+                j, mean = 1 + k // 2, means[fold, level - 1, k]
+                if 0 < count < before:  # the same rows again are no further evidence
                     total = sums[high, j] - sums[low, j] - sums[fold_high, j] + sums[fold_low, j]
-                    means[k] = (total + _PRIORS[k] * means[k]) / (weight + _PRIORS[k])
+                    mean = (total + _PRIORS[k] * mean) / (weight + _PRIORS[k])
+                means[fold, level, k] = mean
         for k in range(PER_PLANE):
-            out[i, k] += means[k]
+            out[i, k] += means[fold, level, k]

@@ -18,6 +18,7 @@ from dlsrank.training.tuning.sampling import Sample, in_random_order, merge_repe
 from dlsrank.training.tuning.validation import Candidate, saves
 
 SEARCH_ROWS = 40_000
+COSTLY = 0.01  # the least gain of a step that slows the model
 _LARGE_TABLE = 2 * SEARCH_ROWS
 _FIRST_KERNEL = "matern"
 
@@ -71,6 +72,8 @@ class Contest:
         sides, loss = (new.candidate, old.candidate), old.candidate.loss
         if not np.isfinite(new.candidate.loss + loss):
             return new.candidate.loss < loss
+        if new.neighbors and not old.neighbors:
+            least_gain = max(least_gain, COSTLY)
         by_rank = self.transform.targets.knots.size > 0
         after, before = (side.rank_errors() if by_rank else side.errors for side in sides)
         return saves(after, before, least_gain, deviations=1, exempt=old.candidate.rare_rows())

@@ -20,6 +20,7 @@ from dlsrank.training.refinements.neighbors import (
 )
 from dlsrank.training.settings import AUTO, PUBLISHED
 from dlsrank.training.tuning.contest import (
+    COSTLY,
     Contender,
     Contest,
     Refinements,
@@ -46,8 +47,7 @@ _DECADES = range(-20, 5, 2)  # of λ, as steps
 _MANY_COLUMNS = 6  # among fewer, the metric finds those that matter by itself
 _MOST_METRIC_FEATURES, _MOST_LINEAR_FEATURES, _MOST_MOVED_FEATURES = 1000, 2500, 256
 _NEIGHBOR_SCALE = 0.05  # of the median distance
-_COSTLY = 0.01  # the least gain of a step that slows the model
-_MOST_LEFT_BY_CELLS = 0.95  # of their error, for all cells to be tried
+_MOST_LEFT_BY_CELLS = 0.97  # of their error, for all cells to be tried
 _NO_METRIC = np.empty(0)
 
 
@@ -243,15 +243,15 @@ ON_FEW_ROWS = (
     SearchStep("a metric", _metric, 8),
     SearchStep("a few columns", _few_columns),
     SearchStep("a metric", _metric, 4),
-    SearchStep("kernels", _kernels, 5, _COSTLY),
+    SearchStep("kernels", _kernels, 5, COSTLY),
     SearchStep("the labels as they are", _plain_labels),
-    SearchStep("neighbours", _neighbors, least_gain=_COSTLY, presumed=_understates_means),
+    SearchStep("neighbours", _neighbors, presumed=_understates_means),
     SearchStep("a metric", _metric_of_neighbors),
 )
 ON_ALL_ROWS = (
     SearchStep("the linear kernel", _linear),
     SearchStep("moved centres", _moved_centers),
-    SearchStep("local solves", _local_solves, least_gain=_COSTLY),
+    SearchStep("local solves", _local_solves, least_gain=COSTLY),
 )
 
 
