@@ -32,7 +32,8 @@ def measured(case):
     )
     model = Ranker() if is_default else ours()
     model.fit(points[:60_000], labels[:60_000]).predict(points[:10])
-    figures = {"fit": best_seconds(lambda: model.fit(points[:rows], labels[:rows]), 1)}
+    repeats = 3 if rows < 1e6 else 1
+    figures = {"fit": best_seconds(lambda: model.fit(points[:rows], labels[:rows]), repeats)}
     if is_default:
         figures["predict"] = best_seconds(lambda: model.predict(points[:rows]), 1)
     return figures | {"misranking": misranking_risk(labels[rows:], model.predict(points[rows:]))}

@@ -16,7 +16,7 @@ import numpy as np
 
 from dlsrank.datasets.synth_table import synthetic_rows
 from dlsrank.metrics import misranking_risk
-from harness import best_seconds, measure, print_table
+from harness import measure, print_table
 
 ROWS, FEATURES, CENTERS, BANDWIDTH, PENALTY = 500_000, 16, 2000, 4.0, 1e-6
 
@@ -53,11 +53,6 @@ def train_and_judge(side, dtype, centers_file):
     print(json.dumps({"seconds": seconds, "misranking": risk, "history": history}))
 
 
-def matrix_product_rate(size=4000):
-    left, right = np.ones((2, size, size), np.float32)
-    return 2 * size**3 / best_seconds(lambda: left @ right)
-
-
 def compare():
     sides = {
         "Ranker": ("ours", "float64"),
@@ -82,11 +77,6 @@ def compare():
 
     history = results["Ranker"]["history"]
     print_table(list(history[0]), [row.values() for row in history])
-    # The product that gives the exponent, and the two with the tile; not the exponential.
-    operations = ROWS * CENTERS * (2 * (FEATURES + 2) + 4)
-    rate, peak = operations / np.median([r["seconds"] for r in history[1:]]), matrix_product_rate()
-    columns = ["A round, GFLOP/s", "float32 matrix product, GFLOP/s", "Share"]
-    print_table(columns, [(rate / 1e9, peak / 1e9, rate / peak)])
 
 
 if __name__ == "__main__":
