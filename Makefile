@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmarks-env clean
+.PHONY: demo test lint docs benchmarks-env clean
 
 demo: .venv/.sample
 	$(BIN)/dlsrank run sample --out data/demo/lists --overwrite
+	$(BIN)/dlsrank backtest sample --periods 4 --out data/demo/replay --overwrite
 	$(BIN)/dlsrank reviewers sample --out data/demo/reviewers --overwrite
 
 # Two processes fill two cores, and BLAS threads on top would only spin. The tests start many
@@ -19,10 +20,14 @@ lint: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Any broken link is a warning, and any warning fails the build.
+docs: .venv/.docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs site
+
 benchmarks-env: .venv/.benchmarks
 
 clean:
-	rm -rf .venv data/demo
+	rm -rf .venv data/demo site
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -3,11 +3,14 @@
 import re
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
 from dlsrank.cli.common import Job
 from dlsrank.experiments import figure1, table2
 
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+ROOT = Path(__file__).parents[1]
+PAGES_TODAY = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def run_examples(page, cli, folder, monkeypatch):

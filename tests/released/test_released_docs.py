@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 
 import pytest
 
-from examples import BLOCK, run_examples
+from examples import BLOCK, PAGES_TODAY, run_examples
 
 HERE = Path(__file__).parent
 MANUALS = sorted(HERE.glob("manual-*"))
@@ -17,10 +17,9 @@ def code_of(page):
 
 
 def is_current(page):
-    """Today's page has the same examples in the same order, and its own test."""
-    today = HERE.parents[1] / ("" if page.name == "README.md" else "docs") / page.name
-    blocks = iter(code_of(today) if today.exists() else ())
-    return all(code in blocks for code in code_of(page))
+    """One of today's pages has the same examples in the same order, and its own test."""
+    todays = (iter(code_of(today)) for today in PAGES_TODAY)
+    return any(all(code in blocks for code in code_of(page)) for blocks in todays)
 
 
 PAGES = [page for manual in MANUALS for page in sorted(manual.glob("*.md")) if not is_current(page)]

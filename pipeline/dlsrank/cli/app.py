@@ -32,9 +32,24 @@ from dlsrank.errors import NO_FEATURES, DlsrankError, InputError
 from dlsrank.redaction import redacted
 
 _ALLOCATOR = {-1: 2**27, -2: 2**26, -3: 2**25}  # the trim threshold, top pad and mmap threshold
+JOBS = {
+    "Recommend": ("run", "update", "backtest", "recommend", "similar", "audience", "rerank"),
+    "Rank a table, or comparisons": ("fit", "predict", "leaderboard", "spectrum"),
+    "Judge rankings": ("evaluate",),
+    "Keep data": ("ingest", "split", "forget", "info", "fetch", "synth"),
+    "Follow the paper": ("reviewers", "submatrix", "reproduce"),
+}
 
 
 class _Commands(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        """The help lists the commands by job."""
+        super().__init__(**settings)
+        jobs = {name: job for job, names in JOBS.items() for name in names}
+        for name, command in self.commands.items():
+            cast(Any, command).rich_help_panel = jobs[name]
+        self.commands = {name: self.commands[name] for name in jobs}
+
     def invoke(self, ctx: Any) -> Any:
         """Redact usage errors, which Typer prints itself and which may quote a URL's password."""
         try:
