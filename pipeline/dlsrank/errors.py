@@ -28,7 +28,7 @@ class DlsrankError(Exception):
 
 
 class InputError(DlsrankError, ValueError):
-    """A file, an array or a setting cannot be used as given."""
+    """A file, an array or a setting cannot be used as given. It is also a `ValueError`."""
 
     exit_code = 2
 
@@ -46,7 +46,7 @@ class ConflictError(InputError):
 
 
 class ConvergenceError(DlsrankError, RuntimeError):
-    """The rounds diverged, or ran out before they reached the tolerance."""
+    """The rounds diverged, or ran out before they reached the tolerance. A `RuntimeError`."""
 
     exit_code = 2
 

@@ -20,7 +20,11 @@ def chunk_rows(width: int) -> int:
 
 
 class Rows(NamedTuple):
-    """Features (n, p) and labels (n,). A group's rows are adjacent, and weights are above 0."""
+    """Labelled rows in memory, as NumPy arrays.
+
+    `features` has the shape (n, p), and `labels` and any other field have a value per row. Rows
+    with the same code in `groups` are adjacent, and `weights` are above 0.
+    """
 
     features: Floats
     labels: Floats

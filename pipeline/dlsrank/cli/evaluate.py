@@ -29,11 +29,19 @@ _OF_LISTS = "train", "include_seen", "item", "rank", "missing_lists"
 
 @dataclass(frozen=True)
 class InputFlags:
-    label: str | None = _rows(None, "The label column.", "COL")
-    score: Sequence[str] = _rows((), "A score column. Repeat to compare.", "COL")
+    label: str | None = _rows(
+        None, "The label column. By default label, relevance, rating or target.", "COL"
+    )
+    score: Sequence[str] = _rows(
+        (), "A score column, by default score or prediction. Repeat to compare.", "COL"
+    )
     scores: Sequence[str] = _rows((), "A file of one score per row. Repeatable.", "FILE")
-    group: str | None = _rows(None, "The query column, or the lists' user column.", "COL")
-    weight: str | None = _rows(None, "Each group's weight in the means.", "COL")
+    group: str | None = _rows(
+        None, "The query column, or the lists' user column. Without one, rows are one group.", "COL"
+    )
+    weight: str | None = _rows(
+        None, "Each group's weight in the means, the same in all its rows.", "COL"
+    )
     propensity: str | None = _rows(None, "The chance that a row was seen, for clicks.", "COL")
     truth: str | None = _lists(None, "Held-out ratings or qrels to judge lists by.", "RATINGS")
     train: str | None = _lists(None, "The ratings that the lists were made from.", "RATINGS")
@@ -41,7 +49,7 @@ class InputFlags:
     item: str | None = _lists(None, "The lists' item column.", "COL")
     rank: str | None = _lists(None, "The lists' position column.", "COL")
     missing_lists: Literal["zero", "skip"] | None = _lists(
-        None, "For a user with no list. By default zero, or skip for qrels with no gate."
+        None, "For a user with no list. By default zero, or skip for qrels without --require."
     )
 
 
@@ -52,11 +60,13 @@ class MetricFlags:
     )
     metric: Sequence[str] = _metrics((), "One more metric, like map or bpref. Repeatable.", "NAME")
     gain: Literal["exponential", "linear", "binary"] | None = _metrics(
-        None, "NDCG's gain. By default exponential; binary for lists, linear for qrels."
+        None,
+        "NDCG's worth of a row: 2^label - 1, the label, or 1 if relevant. "
+        "By default exponential; binary for lists, linear for qrels.",
     )
     relevant: float | None = _metrics(
         None,
-        "The least relevant label. By default any above 0, and for lists a high rating.",
+        "The least relevant label. By default any above 0; a high rating for lists, 1 for qrels.",
         names=["--relevant", "--threshold"],
     )
     empty_queries: Literal["skip", "zero", "one"] | None = _metrics(
@@ -65,14 +75,19 @@ class MetricFlags:
     require: Sequence[str] = _metrics(
         (),
         "Exit with 3 unless the first ranking meets this, like 'ndcg@10>=0.3' or 'map>bm25'. "
-        "With >> the lead must be significant.",
+        "Repeatable; with >> or << the lead must be significant.",
     )
     per_group: str | None = _metrics(
-        None, "Write each group's figures.", "FILE", names=["--per-group", "--out"]
+        None,
+        "Write each group's figures, as Parquet or CSV.",
+        "FILE",
+        names=["--per-group", "--out"],
     )
-    slice: str | None = _failures(None, "Also measure each value of this column.", "COL")
+    slice: str | None = _failures(None, "Also measure each value of this column, up to 100.", "COL")
     worst: int | None = _failures(
-        None, "Name this many groups where the first ranking does worst.", min=0
+        None,
+        "Name this many groups where the first ranking does worst, by NDCG if it is defined.",
+        min=0,
     )
 
 
@@ -88,10 +103,14 @@ def evaluate(
     reading: LogFlags,
     job: Job,
     report: Annotated[
-        str | None, flag("Write the figures as an offline page.", "FILE", panel="Metrics")
+        str | None, flag("Write the figures as an offline HTML page.", "FILE", panel="Metrics")
     ] = None,
 ) -> None:
-    """Measure and compare any tools' scores or lists exactly, on data larger than memory."""
+    """Measure and compare any tools' scores or lists exactly, on data larger than memory.
+
+    Give a table of scored rows, or else lists or TREC runs with --truth. SVMlight files and stores
+    know their own label and group.
+    """
     from dlsrank.evaluation.requirements import Requirement, unmet_by_first
     from dlsrank.measures.conventions import WHOLE, split_name
     from dlsrank.report.comparison import check_page, write_report

@@ -27,7 +27,7 @@ commands.add_typer(reproduce, name="reproduce")
 @dataclass(frozen=True)
 class Experiment:
     out: str = option(..., "The folder for the CSV files, the plot and report.html.")
-    quick: bool = option(False, "Run a small form, in seconds.")
+    quick: bool = option(False, "Run a small form in seconds, not comparable with the paper.")
     repeats: int | None = option(None, "Draws to average. Default: 10, or 3 for figure1.", min=1)
 
 

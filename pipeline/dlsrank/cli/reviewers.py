@@ -30,7 +30,11 @@ def reviewers(
     bandwidth: _Chosen = None,
     regularization: _Chosen = None,
 ) -> None:
-    """Rank films for the most active users as the paper does, with each of its methods."""
+    """Rank films for the most active users as the paper does, with each of its methods.
+
+    A threshold that you leave out takes the paper's value, adapted if the data cannot meet it. One
+    that you give is never changed. An interrupted study resumes after its last finished repeat.
+    """
     from dlsrank.reviewers.study import study_reviewers
 
     fits: Given = {"kernel": kernel, "bandwidth": bandwidth, "regularization": regularization}
@@ -52,7 +56,9 @@ def submatrix(
     who: PanelFlags,
     reading: LogFlags,
     job: Job,
-    machines: Annotated[int | None, flag("Chunks of the store, one per machine.", min=1)] = None,
+    machines: Annotated[
+        int | None, flag("Chunks of the store. Default: one per 250 films, from 2 to 60.", min=1)
+    ] = None,
 ) -> None:
     """Write one user's films, each described by the reference reviewers' ratings."""
     from dlsrank.reviewers.tables import LABEL, submatrix

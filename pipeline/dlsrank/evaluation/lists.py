@@ -127,6 +127,17 @@ def evaluate_lists(
     Evaluation
         `result["ndcg@10"]` is a mean, and `to_dict()` gives every figure.
 
+    Notes
+    -----
+    Ids are matched by their text, except that `10.0` is the id `10`. If two columns could hold an
+    id, such as `docid` and `docno`, the one with the truth's ids is used, or else the one with the
+    name of the truth's column.
+
+    Filters apply to `truth` alone. Column options, `where` and `missing_id` apply to `train` too,
+    but one of the two may be a store, which is read as it was ingested. An option that names a
+    column applies where that column is. Ids must be in the named columns, or else in `user` and
+    `item`, as `split` writes them.
+
     Examples
     --------
     >>> import dlsrank, pandas as pd

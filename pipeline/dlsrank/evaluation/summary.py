@@ -59,12 +59,32 @@ class Worst(NamedTuple):
 class Evaluation:
     """The figures of one or more rankings. `evaluation["ndcg@10"]` is the first ranking's mean.
 
-    `estimates` is by ranking and then by metric. `differences[a][b]` is ranking a minus ranking b,
-    for each b given after a. An undefined figure is NaN, and `notes` says why.
-
-    `slices` has an evaluation for each value of the column that was asked for. `worst` gives the
-    groups where the first ranking does worst by the `headline` metric, with each ranking's value.
-    `lists` has the `counts` of each file of lists.
+    Attributes
+    ----------
+    estimates : dict
+        An `Estimate` by ranking and then by metric. An undefined figure is NaN. A single file of
+        lists is named "lists", and several go by their paths.
+    differences : dict
+        `differences[a][b][metric]` is ranking a minus ranking b, for each b given after a. It has
+        the fields of a `Difference`, Holm's `p_adjusted`, and `wins`, `ties` and `losses`.
+    counts : dict
+        For scored rows: `rows`, `groups`, `groups_without_pairs`, `skipped_groups` (by the list
+        metric that skips most) and any `effective_sample_size`. For the first lists: `users`,
+        `skipped_users`, `users_without_list`, `lists_without_truth`, `repeated_items`,
+        `seen_items`, `truth_in_train`, `repeated_truth` and `catalogue`.
+    conventions : dict
+        `gain`, `relevant` and `empty_queries`. Scored rows add the columns `label`, `weight` and
+        `propensity`, where used. Lists add `missing_lists`, `ties` and `qrels`.
+    notes : list of str
+        What was assumed, and why a figure is undefined.
+    headline : str
+        The metric that `worst` goes by: NDCG at the first cut-off, where that is defined.
+    slices : dict
+        An evaluation for each value of the column that was asked for.
+    worst : dict
+        The groups where the first ranking does worst, with each ranking's value.
+    lists : dict
+        The counts of each file of lists.
     """
 
     estimates: dict[str, dict[str, Estimate]]
@@ -81,11 +101,18 @@ class Evaluation:
         return self.means()[metric]
 
     def means(self, ranking: str | None = None) -> dict[str, float]:
+        """Each metric's mean for one ranking, by default the first."""
         estimates = self.estimates[next(iter(self.estimates)) if ranking is None else ranking]
         return {metric: estimate.mean for metric, estimate in estimates.items()}
 
     def to_dict(self) -> dict[str, Any]:
-        """What `evaluate --json` prints."""
+        """What `evaluate --json` prints, where an undefined figure is `null`.
+
+        The first ranking's means and the `counts` are at the top level, and `estimates` is under
+        `scores`. `differences`, `conventions` (with the `confidence`) and `notes` keep their names.
+        So do `slices`, `worst` (as its `metric` and `groups`) and, for several files, `lists`.
+        With `--require`, the command adds the ranking that it `judged`, and the `unmet` conditions.
+        """
         asked: dict[str, Any] = {
             "lists": self.lists if len(self.lists) > 1 else {},
             "slices": {value: part._figures() for value, part in self.slices.items()},

@@ -54,8 +54,8 @@ def reproduce_figure1(
     Parameters
     ----------
     out : path or URL
-        The folder for the CSV files, `figure1.png` and `report.html`.
-        An interrupted run resumes there after its last finished draw.
+        The folder for `figure1.csv`, `distances.csv`, `sizes.csv`, `results.csv`, `figure1.png` and
+        `report.html`. An interrupted run resumes there after its last finished draw.
     quick : bool
         Run a small form, in seconds. Its figures are not comparable with the paper's.
     repeats : int, optional
@@ -69,6 +69,12 @@ def reproduce_figure1(
     -------
     Reproduction
         The cells as `summary`, the fits as `results`, and the plot as a Matplotlib `figure`.
+
+    Notes
+    -----
+    The distance after round l is `‖f_l - f_D‖ / ‖f_D‖` in the kernel's norm, on the first draw,
+    where `f_D` is LSRank. The error is the root mean square of `f - f_ρ` on the test rows, less its
+    mean, at m = 60 and with λ in proportion to `n^(-1/4)`. That is also the theorems' best rate.
 
     Examples
     --------

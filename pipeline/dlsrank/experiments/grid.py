@@ -23,7 +23,8 @@ _ROUNDING_ALLOWED = 1e-4 * min(PENALTIES)
 def choose_on_grid(train: Rows, asked: Settings = AS_PUBLISHED) -> Settings:
     """`train` is in random order, and is cut into the folds that automatic settings use.
 
-    LSRank is solved on a Nyström basis, where one sum for each d serves every λ.
+    LSRank is solved on a Nyström basis, where one sum for each d serves every λ. That is exact for
+    small tables, and nearly so for wide kernels. The held-out labels are noisy, like the others.
     """
     folds = [row_fold(train, k) for k in range(count_row_folds(train))]
     trials = (task("try bandwidth", _risks, fold, d) for fold in folds for d in BANDWIDTHS)

@@ -70,6 +70,19 @@ def reproduce_table2(
     Reproduction
         The cells as `summary`, the fits as `results`, and the plot as a Matplotlib `figure`.
 
+    Notes
+    -----
+    It runs p = 3 and 5, m = 60, 120 and 240, and l = 2, 4 and 8. A *cell* is a method and its
+    count of machines. It has means over the draws, their `_deviation`, any `published_` figures,
+    and how many `trials` ran and `failed`. `misranking` is against test labels without their
+    noise, and `noisy_misranking` against those as drawn.
+
+    `seconds` is all machines' work on this computer, without the grid search, though automatic
+    settings include their own search. `machine_seconds` is the slowest machine's work, without
+    traffic. Small machines share a task, and each is charged an equal part of it. Each time
+    includes two kernel products for the residual, which the paper's method does not need. They are
+    most of the time of `dlsrank`.
+
     Examples
     --------
     >>> found = reproduce_table2("table2", quick=True)  # doctest: +SKIP

@@ -100,6 +100,13 @@ def reproduce_table3(
     Reproduction
         The cells as `summary`, the fits as `results`, and the plot as a Matplotlib `figure`.
 
+    Notes
+    -----
+    A test reviewer has over 5,000 ratings. The 500 reference reviewers have 500 to 1,000, and then
+    1,000 to 1,500. If the data is too small, the thresholds and the counts of machines are halved
+    until there is a test reviewer and each band holds five users. A band of under 500 is used
+    whole. Unlike `study_reviewers`, this never raises λ to stop `dlsrank-c` from diverging.
+
     Examples
     --------
     >>> found = reproduce_table3("sample", "table3", quick=True)  # doctest: +SKIP

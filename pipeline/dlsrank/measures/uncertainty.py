@@ -14,7 +14,10 @@ _ROUNDING = 1e-12
 
 
 class Estimate(NamedTuple):
-    """A mean over `groups` groups, with its 95% Student interval (NaN below two groups)."""
+    """A `mean` over some `groups`, with its 95% Student interval from `low` to `high`.
+
+    Below two groups the interval is NaN. With weights, `groups` is the effective sample size.
+    """
 
     mean: float
     low: float
@@ -23,7 +26,10 @@ class Estimate(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """A mean difference over the same groups, with its interval and a two-sided paired t-test."""
+    """A `mean` difference over the same `groups`, with its 95% interval from `low` to `high`.
+
+    `p_value` is that of a two-sided paired t-test.
+    """
 
     mean: float
     low: float

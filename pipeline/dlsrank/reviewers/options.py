@@ -18,7 +18,9 @@ class Thresholds:
     """Who may take part in the reviewer study.
 
     If the data cannot meet a value that you give, that is an error. `None` stands for the paper's
-    value, which is adapted to the data if need be.
+    value, which is adapted to the data if need be: the most active users are tested, the band is
+    widened downwards and then to all users, and all users in the band are drawn. Nobody is their
+    own reference reviewer.
 
     Parameters
     ----------
@@ -40,13 +42,16 @@ class Thresholds:
     """
 
     band: tuple[int, int] | None = _who(
-        None, "Ratings of a reference reviewer. Paper: 500-1000.", "LOW-HIGH", type=str
+        None,
+        "A reference reviewer has at least LOW ratings, and under HIGH. Paper: 500-1000.",
+        "LOW-HIGH",
+        type=str,
     )
     references: int | None = _who(None, "Reference reviewers to draw. Paper: 500.", min=1)
     test_ratings: int | None = _who(
         None, "A test reviewer has over this many ratings. Paper: 5000.", min=0
     )
-    reviewers: int | None = option(None, "Test reviewers to draw. Default: 5.", min=1)
+    reviewers: int | None = option(None, "Test reviewers to draw. Default: up to 5.", min=1)
     users: tuple[str, ...] = option((), "A test reviewer's id. May repeat.", names=["--user"])
 
     def __post_init__(self) -> None:
@@ -76,7 +81,8 @@ class Study:
     repeats : int
         Draws of reference reviewers and of the split, per test reviewer.
     machines : int or list of int
-        The counts of local machines to run. By default, one count is chosen from the data.
+        The counts of local machines to run. By default there is one machine per 250 training rows
+        of the least active test reviewer, from 2 to 60.
     rounds : int or list of int
         The counts of rounds for `dlsrank-c`.
     settings : Settings
@@ -88,7 +94,7 @@ class Study:
         An unseen film is ranked if this many reference reviewers rated it. The default is one in
         fifty of them, and at least two.
     save_tables : bool
-        Keep each submatrix, with its split, in `tables/`.
+        Keep each submatrix, with its split, as `tables/user-<id>-repeat-<n>.parquet`.
     seed : int
         Seeds every draw.
 
@@ -100,16 +106,24 @@ class Study:
 
     thresholds: Thresholds = field(default_factory=Thresholds)
     repeats: int = option(1, "Draws and splits for each test reviewer.", min=1)
-    machines: tuple[int, ...] = option((), "Local machines. May repeat.", panel="Fits")
+    machines: tuple[int, ...] = option(
+        (),
+        "Local machines. May repeat. Default: one per 250 training rows, from 2 to 60.",
+        panel="Fits",
+    )
     rounds: tuple[int, ...] = option(
         (8,), "Rounds of dlsrank-c. May repeat. Default: 8.", panel="Fits"
     )
     settings: Settings = field(default_factory=lambda: Settings(kernel="gaussian", scale=None))
     unseen: bool = True
     min_references: int | None = option(
-        None, "Reference reviewers who must have rated an unseen film.", min=1
+        None,
+        "Reference reviewers who must have rated an unseen film. Default: 1 in 50, at least 2.",
+        min=1,
     )
-    save_tables: bool = option(False, "Keep each table with its split, in tables/.")
+    save_tables: bool = option(
+        False, "Keep each table in tables/, with a split column of train and test."
+    )
     seed: int = 0
 
     def __post_init__(self) -> None:

@@ -63,8 +63,7 @@ def study_reviewers(
     out : path or URL
         The folder for `results.csv`, `rounds.csv` and `unseen.csv`. An interrupted study resumes
         there after its last finished repeat.
-    study : Study, optional
-    options : IngestOptions, optional
+    study, options : Study and IngestOptions, optional
         The keywords below, as objects.
     user : id or list of ids, optional
         The test reviewers. By default they are drawn from the most active users.
@@ -79,6 +78,14 @@ def study_reviewers(
     -------
     StudyResult
         The three files as pandas frames, `results`, `rounds` and `unseen`, and their `means()`.
+
+    Notes
+    -----
+    In `results`, the `status` is "ok", "diverged", "unconverged" or "too large", and only the first
+    has a `misranking`. `machine_seconds` is the slowest machine's time, summed over the rounds. One
+    fit of `dlsrank-c` serves every count of rounds, and each row has the time up to its own round.
+    `rounds` has each round's `objective`, `residual`, `seconds` and `bytes`. `unseen` has `user`,
+    `item`, `rank`, `score` and `title`.
 
     Examples
     --------

@@ -64,6 +64,7 @@ def ratings_by(ratings: Frame, users: Iterable[Hashable]) -> Frame:
     ratings : Dask or pandas dataframe
         The columns `user`, `item` and `rating`. Other columns, and rows with gaps, are dropped.
     users : iterable of ids
+        The users to keep.
 
     Returns
     -------
@@ -89,6 +90,7 @@ def films_of(ratings: Frame, user: Hashable) -> Frame:
     ratings : Dask or pandas dataframe
         The columns `user`, `item` and `rating`.
     user : id
+        The test reviewer.
 
     Returns
     -------

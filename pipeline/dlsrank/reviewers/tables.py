@@ -59,13 +59,12 @@ def submatrix(
         The ratings.
     out : path or URL
         A Parquet or CSV file, or else a table store.
-    thresholds : Thresholds, optional
-    options : IngestOptions, optional
+    thresholds, options : Thresholds and IngestOptions, optional
         The keywords below, as objects.
     user : id
         The test reviewer.
     machines : int, optional
-        The chunks of a store. By default there is one per 250 films.
+        The chunks of a store. By default there is one per 250 films, from 2 to 60.
     seed : int
         Seeds the draw of reference reviewers and the order of the rows.
     overwrite : bool
