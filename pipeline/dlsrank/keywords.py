@@ -131,7 +131,8 @@ class FrameKeywords(TypedDict, total=False):
     event_weights : str or dict, optional
         What each kind of event is worth, like ``{"purchase": 5, "view": 1}``.
     where, missing_id : optional
-        Leave out rows that fail a test like ``"status=paid"``, or whose id stands for nobody.
+        Leave out rows that fail a test like ``"status=paid"``, or whose id stands for nobody. Each
+        takes one value or a list.
     """
 
     user_column: Hashable | None

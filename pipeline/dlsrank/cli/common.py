@@ -22,12 +22,17 @@ _job = partial(option, panel="Job")
 
 @dataclass(frozen=True)
 class Job:
-    workers: int | None = _job(None, "Worker processes to start on this machine.", min=1)
+    workers: int | None = _job(
+        None, "Worker processes to start on this machine, each with one thread.", min=1
+    )
     memory_limit: str | None = _job(None, "Memory for each worker, like 2GB.", "SIZE")
     scheduler: str | None = _job(None, "Use the Dask cluster at this address.", "ADDRESS")
-    scratch: str | None = _job(None, "A folder or URL, seen by all workers, for temporary data.")
+    scratch: str | None = _job(
+        None,
+        "A folder or URL, seen by all workers, for temporary data. DLSRANK_SCRATCH sets it too.",
+    )
     seed: int = _job(0, "Seed of every random choice.", min=0, max=2**32 - 1)
-    overwrite: bool = _job(False, "Replace an earlier result.")
+    overwrite: bool = _job(False, "Replace an earlier result, once the new one is whole.")
     quiet: bool = _job(False, "Show no progress.")
     json: bool = _job(False, "Print the result as JSON.")
 

@@ -76,14 +76,24 @@ def split(
 
 @commands.command()
 def fetch(
-    name: Annotated[str, typer.Argument(help="ml-latest-small, ml-100k, ml-1m, ml-25m and so on.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="ml-100k, ml-1m, ml-10m, ml-20m, ml-25m, ml-32m, ml-latest-small or ml-latest."
+        ),
+    ],
     out: Annotated[str, flag("The folder for the zip.")],
     site: Annotated[str | None, flag("A mirror to download from.", "URL")] = None,
     overwrite: Annotated[bool, flag("Replace a zip that differs.", names=["--overwrite"])] = False,
     quiet: Annotated[bool, flag("Show no progress.", names=["--quiet"])] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Download a MovieLens release, and check it."""
+    """Download a MovieLens release, and check its MD5 sum.
+
+    The zip needs no unpacking. GroupLens forbids commercial use without permission and, for most
+    releases, redistribution. Downloads are tested against a local server only, and the built-in
+    sums are unverified against GroupLens's files.
+    """
     from dlsrank.datasets.fetch import SITE, fetch
 
     with showing_progress(quiet):
@@ -96,7 +106,11 @@ def info(
     path: Annotated[str, typer.Argument(help="A store, a model, or a folder of results.")],
     as_json: AsJson = False,
 ) -> None:
-    """Say what a store or model holds, and check that it is whole."""
+    """Say what a store or model holds, and check that it is whole.
+
+    Every chunk is checked against its checksum. One that is missing or altered is named, with exit
+    code 2.
+    """
     described = dlsrank.info(path)
     if as_json:
         print_json(described)

@@ -14,10 +14,17 @@ synth = typer.Typer(help="Write seeded synthetic data of any size.", no_args_is_
 @command(synth, "ratings")
 def synth_ratings(
     rows: Annotated[int, flag("How many ratings.", min=1)],
-    out: Annotated[str, flag("A .csv or .parquet file, a .zarr store, or a folder.")],
+    out: Annotated[
+        str,
+        flag("A .csv or .parquet file. A .zarr store or a MovieLens-style folder has titles too."),
+    ],
     job: Job,
 ) -> None:
-    """Film ratings shaped like MovieLens 25M, with planted tastes to learn."""
+    """Film ratings shaped like MovieLens 25M, with planted tastes to learn.
+
+    They are for trying commands and for timing. Real catalogues have far longer tails and more
+    structure, so results on these say nothing about accuracy.
+    """
     with job.running():
         counts = dlsrank.synth_ratings(out, rows, job.seed, overwrite=job.overwrite)
     text = f"Wrote {rows:,} synthetic ratings by {counts['users']:,} users to {out}"

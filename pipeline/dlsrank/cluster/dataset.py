@@ -65,7 +65,17 @@ def timed(function: Callable[..., Any], *arguments: object) -> Timed:
 
 @dataclass(frozen=True)
 class Dataset(Generic[Block]):
-    """Immutable. A method that takes a `name` runs tasks of that name, and the others are lazy."""
+    """Rows in partitions, each of which one task reads a block at a time.
+
+    A block is some rows in memory with all their columns: an Arrow table, or a named tuple of
+    arrays. A dataset is immutable. A method that takes a `name` runs tasks of that name, and the
+    others are lazy or work in this process.
+
+    Parameters
+    ----------
+    partitions : sequence of sequences of Chunk
+        Where each partition's rows lie. `in_memory` and `from_stream` make them from blocks.
+    """
 
     partitions: Sequence[Sequence[Chunk]]
 
@@ -75,6 +85,7 @@ class Dataset(Generic[Block]):
 
     @classmethod
     def in_memory(cls, blocks: Iterable[Block]) -> "Dataset[Block]":
+        """A partition for each block."""
         return cls.from_chunks(Chunk(block, row_count(block)) for block in blocks)
 
     @classmethod
@@ -218,7 +229,7 @@ class Dataset(Generic[Block]):
     def reduce(
         self, name: str, function: Callable[..., Any], *arguments: object, **how: Any
     ) -> Any:
-        """`timed_reduce`, without the time."""
+        """Sum `function(block, *arguments)` over all blocks. `how` is as in `timed_reduce`."""
         return self.timed_reduce(name, function, *arguments, **how).result
 
     def timed_reduce(

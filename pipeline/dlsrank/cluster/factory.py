@@ -51,9 +51,21 @@ _LEAST_WORKER_MEMORY = 400_000_000
 def open_cluster(
     workers: int | None = None, memory_limit: str | None = None, scheduler: str | None = None
 ) -> Iterator[Any]:
-    """Join the cluster at `scheduler`, or start single-threaded worker processes on loopback.
+    """Start a local cluster, or join yours, for the tasks of a `with` block.
 
-    Within the block, all of dlsrank's tasks go to the client that it yields.
+    Parameters
+    ----------
+    workers : int, optional
+        How many single-threaded processes to start on this machine. The default is one per core.
+    memory_limit : str, optional
+        Memory for each of them, like ``"2GB"``, and at least 400 MB.
+    scheduler : str, optional
+        The address of a Dask cluster to join instead.
+
+    Yields
+    ------
+    distributed.Client
+        The client to which all of dlsrank's tasks go within the block.
     """
     from distributed import Client
 

@@ -64,6 +64,10 @@ def read_ratings(
 ) -> dd.DataFrame:
     """Read ratings or events into a lazy Dask dataframe.
 
+    The call reads the first rows, to decide what the columns mean. For a shuffled Dask frame that
+    takes a pass over all rows. A Dask frame whose names and types settle everything is neither
+    computed nor checked for ids that stand for nobody.
+
     Parameters
     ----------
     source : path, list of paths, dataframe or Arrow table
@@ -77,15 +81,18 @@ def read_ratings(
         ``rating_column``, ``time_column``, ``event_column``, ``event_weights``, ``repeats``,
         ``where``, ``missing_id``, ``time_format``, ``day_first``, ``encoding``, ``delimiter``,
         ``decimal`` and ``header``. ``max_bad_rows`` sets that many unreadable rows aside with a
-        warning, and ``bad_rows_file`` saves them.
+        warning, and ``bad_rows_file`` saves them. That limit is for all partitions together, so
+        they are then read in order.
 
     Returns
     -------
     dask.dataframe.DataFrame
         ``user`` and ``item``, and where the source has them ``rating`` (float64) and ``time``
         (datetime64[us], in UTC). A summed log has ``count`` in place of ``rating``: each row's
-        value times the weight of its kind of event. Ids from a file are text, and ids from a
-        dataframe keep their type. Rows keep their order, and repeats are not merged.
+        value times the weight of its kind of event. Ids from a file or from several columns are
+        text, and other ids keep their type. Rows keep their order, and repeats are not merged. A
+        partition is a small file, a piece of a large one, a store's chunk, a Dask frame's own
+        partition, or a million rows of a pandas frame.
 
     Examples
     --------

@@ -26,9 +26,10 @@ class Filters:
     min_user_ratings, min_item_ratings : int
         Keep the k-core: the users and items with this many ratings among each other.
     min_rating : float, optional
-        Keep ratings of this or more.
+        Keep the pairs of a user and an item whose latest rating, or sum, is this or more.
     since, until : str, datetime or float, optional
-        Keep ratings with ``since <= time < until``. They are held as epoch seconds.
+        Keep ratings with ``since <= time < until``, and none without a time. Text is read as UTC
+        unless it has a zone. They are held as epoch seconds.
 
     Examples
     --------
@@ -36,11 +37,22 @@ class Filters:
     1577836800.0
     """
 
-    min_user_ratings: int = _filter(1, "Keep users with this many ratings.", min=1)
-    min_item_ratings: int = _filter(1, "Keep items with this many ratings.", min=1)
-    min_rating: float | None = _filter(None, "Keep ratings of this or more.")
-    since: Date | None = _filter(None, "Keep ratings from this date on.", "DATE")
-    until: Date | None = _filter(None, "Keep ratings from before this date.", "DATE")
+    min_user_ratings: int = _filter(1, "Keep users who rated this many items or more.", min=1)
+    min_item_ratings: int = _filter(1, "Keep items rated by this many users or more.", min=1)
+    min_rating: float | None = _filter(
+        None, "Keep a user's item if its latest rating, or its sum, is this or more."
+    )
+    since: Date | None = _filter(
+        None,
+        "Keep ratings from this date on: a year, an ISO date or time (UTC unless it has a zone), "
+        "20200403 or epoch seconds.",
+        "DATE",
+    )
+    until: Date | None = _filter(
+        None,
+        "Keep ratings from before this date. Like --since, it drops rows with no time.",
+        "DATE",
+    )
     keeps_undated: ClassVar[bool] = False  # whether a row with no time passes `until`
 
     def __post_init__(self) -> None:
@@ -59,7 +71,8 @@ class IngestOptions:
     Parameters
     ----------
     read : RatingsOptions
-        The file's layout and columns.
+        The file's layout and columns. This class, from `dlsrank.readers.options`, has a field for
+        each of the commands' reading options.
     filters : Filters
         Which ratings to keep.
     unrated_value : float or "none", optional
@@ -74,7 +87,7 @@ class IngestOptions:
     read: RatingsOptions = field(default_factory=RatingsOptions)
     filters: Filters = field(default_factory=Filters)
     unrated_value: str | float | None = reading_option(
-        None, "The rating that means 'not rated', or none.", "NUMBER"
+        None, "The rating that means 'seen but not rated', or none if all are real.", "NUMBER"
     )
 
     @property

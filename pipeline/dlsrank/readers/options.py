@@ -26,8 +26,8 @@ class TableOptions:
     """How to read delimited text, and how many unreadable rows to put up with."""
 
     encoding: str | None = reading_option(None, "The text encoding, like cp1250.")
-    delimiter: str | None = reading_option(None, "What separates the fields.")
-    decimal: str | None = reading_option(None, "The decimal mark.")
+    delimiter: str | None = reading_option(None, "What separates the fields, like ; or tab.")
+    decimal: str | None = reading_option(None, "The decimal mark: a point or a comma.")
     header: bool | None = reading_option(None, "Whether the first row names the columns.")
     day_first: bool | None = reading_option(
         None, "The order in dates like 01/02/2020.", names=["--day-first/--month-first"]
@@ -64,28 +64,42 @@ class RatingsOptions(TableOptions):
     path or a dataframe. `title_column` is in that catalogue, or else in the log.
     """
 
-    user_column: str | None = _column("user", ", or A+B")
-    item_column: str | None = _column("item", ", or A+B")
+    user_column: str | None = _column("user", ". A+B makes one id from two columns")
+    item_column: str | None = _column("item", ". A+B makes one id, as in artist+track")
     rating_column: str | None = _column("rating or count", ", or none")
     time_column: str | None = _column("time", ", A+B or none")
-    time_format: str | None = reading_option(None, "How dates are written, like %d/%m/%Y.")
+    time_format: str | None = reading_option(
+        None, "How dates are written, like %d/%m/%Y. With %s, all numbers are seconds."
+    )
     event_column: str | None = _column("event", ", or none")
     event_weights: str | Mapping[str, float] | None = reading_option(
-        None, "What each event is worth, like purchase=5,view=1.", "WEIGHTS"
+        None,
+        "What events are worth, like purchase=10,quote=2. Others keep their usual weights.",
+        "WEIGHTS",
     )
     repeats: str | None = reading_option(
-        None, "What several rows of one user and item mean.", "latest|sum"
+        None,
+        "Of one user's rows for an item, take the latest or the sum. By default ratings take the "
+        "latest, and counts and events the sum.",
+        "latest|sum",
     )
     where: str | Sequence[str] | None = reading_option(
-        None, "Keep only rows like status=paid,shipped or status!=void.", "TEST"
+        None,
+        "Keep only rows like status=paid,shipped or status!=void. May repeat, and a row must then "
+        "meet all.",
+        "TEST",
     )
     missing_id: Any = reading_option(
-        None, "An id that means nobody or no item, or none.", "VALUE", type=list[str]
+        None,
+        "Skip the rows whose user or item is this, like 0, or user=0 to spare item 0. May repeat; "
+        "none says that all other ids are real.",
+        "VALUE",
+        type=list[str],
     )
     items: Any = reading_option(
         None, "A catalogue: ids, with titles, tags, numbers or text.", "FILE"
     )
-    items_id_column: str | None = _column("catalogue's id")
+    items_id_column: str | None = _column("catalogue's id", ", or A+B")
     title_column: str | None = _column("title", ", or none")
 
     def __post_init__(self) -> None:

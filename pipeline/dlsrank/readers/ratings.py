@@ -43,7 +43,7 @@ def open_ratings(
     Parameters
     ----------
     source : path, list of paths, dataframe or Arrow table
-        Text or Parquet as a file, glob, folder, zip or URL, or ``"sample"``.
+        A file, glob, folder, zip or URL in any format that the commands read, or ``"sample"``.
     options : RatingsOptions, optional
         How to read the source, where that cannot be told from it.
     **keywords
@@ -52,7 +52,8 @@ def open_ratings(
     Returns
     -------
     RatingsReader
-        `mapping` gives the column of each role, and `batches` streams the rows.
+        `mapping` gives the column of each role, and `batches` streams the rows as Arrow batches,
+        with times in epoch seconds.
 
     Examples
     --------
