@@ -23,7 +23,10 @@ def audience(
     top: Annotated[int, flag("The size of each audience.", "N")] = 100,
     out: Annotated[str | None, flag("Write to this .parquet or .csv file.", "FILE")] = None,
 ) -> None:
-    """The users most likely to want an item, for a campaign."""
+    """The users most likely to want an item, for a campaign.
+
+    Those who have had it are left out, unless the model was trained with --include-seen.
+    """
     from dlsrank.cluster.checks import check_shared
     from dlsrank.recommend.model.id_types import IdTypes
     from dlsrank.recommend.model.stored import open_model

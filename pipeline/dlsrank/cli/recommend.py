@@ -23,7 +23,14 @@ Results = Annotated[
 _RULES, _BULK = ["exclude_items", "only_items", "max_per"], "Many lists"
 ListFlags = Annotated[RunOptions, Flags(RunOptions, ["top", *_RULES])]
 _bulk = partial(flag, metavar="FILE", panel=_BULK)
-_Column = Annotated[str | None, flag("By name or position.", "COL", panel="Reading")]
+_Column = Annotated[
+    str | None,
+    flag(
+        "By name or position. By default as in the model's log, or else a usual name.",
+        "COL",
+        panel="Reading",
+    ),
+]
 
 
 @command(commands)
@@ -41,12 +48,22 @@ def recommend(
         str | None,
         flag("A MovieLens, IMDb or Letterboxd export, or items and ratings.", "FILE"),
     ] = None,
-    item: Annotated[list[str] | None, flag("An item in a basket. May repeat.", "ID")] = None,
+    item: Annotated[
+        list[str] | None, flag("An item in a basket. May repeat, oldest first.", "ID")
+    ] = None,
     out: Annotated[str | None, _bulk("Write many lists to this .parquet or .csv file.")] = None,
-    users: Annotated[str | None, _bulk("Only for these users, one per line.")] = None,
+    users: Annotated[
+        str | None,
+        _bulk(
+            "Only for these users, one per line. By default those of --candidates, or else of "
+            "--events, or else all."
+        ),
+    ] = None,
     candidates: Annotated[str | None, _bulk("Order these (user, item) rows.")] = None,
     events: Annotated[str | None, _bulk("Lists for visitors, from these events alone.")] = None,
-    exclude: Annotated[str | None, _bulk("Never list these (user, item) rows.")] = None,
+    exclude: Annotated[
+        str | None, _bulk("Never list these (user, item) rows. Plain ids hold for all users.")
+    ] = None,
     features: Annotated[
         bool,
         flag("Add a column for each of the ranker's inputs.", panel=_BULK, names=["--features"]),
@@ -58,7 +75,11 @@ def recommend(
         str | None, flag("Of the --events, like %d/%m/%Y.", "FORMAT", panel="Reading")
     ] = None,
 ) -> None:
-    """One person's list or a basket's, with its reasons. With --out, many users' lists."""
+    """One person's list or a basket's, with its reasons. With --out, many users' lists.
+
+    The reasons are up to three liked items that raised an item's score most. In the file, ids are
+    text and users come in no set order.
+    """
     from dlsrank.recommend.model.id_types import IdTypes
     from dlsrank.recommend.model.stored import open_model
 
@@ -101,7 +122,11 @@ def similar(
     job: Job,
     item: Annotated[str | None, flag("The item to find others for.", "ID")] = None,
     out: Annotated[
-        str | None, flag("Write every item's list to this .parquet or .csv file.", "FILE")
+        str | None,
+        flag(
+            "Write every item's list, even an excluded one's, to this .parquet or .csv file.",
+            "FILE",
+        ),
     ] = None,
 ) -> None:
     """The items that go with one item, or with each."""
@@ -153,7 +178,11 @@ def update(
         flag("From now on, list only these items. 'all' lifts the rule.", "FILE", panel="Lists"),
     ] = None,
 ) -> None:
-    """Add new events to a model and refresh its lists, without training again."""
+    """Add new events to a model and refresh its lists, without training again.
+
+    It prints how the earlier lists did on the new events, where an item left out as seen is no
+    miss. If no lists are stored, it judges those that the earlier model gives up to 500 users.
+    """
     with job.running():
         done = dlsrank.update(
             results,

@@ -24,7 +24,10 @@ def run(
     reading: LogFlags,
     job: Job,
 ) -> None:
-    """Give every user a list, and measure how good the lists are."""
+    """Give every user a list, and measure how good the lists are.
+
+    Results are replaced only once all are written. If it is stopped, the same command resumes.
+    """
     from dlsrank.datasets.log.sources import is_large
     from dlsrank.recommend.job import RunSettings, run_job
 
@@ -48,7 +51,11 @@ def backtest(
     reading: LogFlags,
     job: Job,
 ) -> None:
-    """Replay a log as a nightly job would have lived it, and judge each period's lists."""
+    """Replay a log as a nightly job would have lived it, and judge each period's lists.
+
+    The log may be larger than memory. If it is stopped, the same command resumes after the last
+    finished period.
+    """
     from dlsrank.datasets.log.sources import is_large
 
     given: Given = vars(asked) | rules(asked) | {"seed": job.seed, "overwrite": job.overwrite}

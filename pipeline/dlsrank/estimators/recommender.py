@@ -70,16 +70,16 @@ class _NotFittedError(InputError, NotFittedError):  # type: ignore[misc]
 class Recommender(BaseEstimator):  # type: ignore[misc]
     """Lists and scores for every user, learned from ratings, purchases, plays or clicks.
 
-    Tasks run on the active Dask client, or else on threads. A request for a few lists needs none,
-    and many threads may make them at once. Ids come back in the type that the training dataframe
-    had, and as text if the data came from a file.
+    Tasks run on the active Dask client, or else on threads. A request for up to 256 lists needs
+    none, and many threads may make them at once. Ids come back in the type that the training
+    dataframe had, and as text if the data came from a file.
 
     Parameters
     ----------
     by : "auto", "random", "time" or "date"
         Learn to predict a random share of each user's items, their next ones, or what everyone
-        does in the next period. "auto" is "date" for a log of events with real times, and "random"
-        for ratings.
+        does in the next period. "auto" is "date" for a log of events with real times, "time" for
+        one of single visits, and "random" for ratings.
     relevant : float, optional
         The least rating that counts as liked. By default three quarters of the way up the scale,
         and in a summed log any sum above 0.
@@ -88,8 +88,8 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
     include_seen : bool
         Lists may hold items that the user has had. With times, "random" then becomes "date".
     every : str, timedelta or float, optional
-        How long a list will be in use, like "1d" or "6h", or in seconds. By default a day, and
-        longer in a sparse log.
+        How long a list will be in use, like "1d" or "6h", or in seconds. By default a day, but
+        longer in a sparse log and shorter in a short one.
 
     Examples
     --------
@@ -205,12 +205,14 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         top : int, optional
             The length of each list. By default 10, or with `candidates` all of them.
         candidates : dataframe or path, optional
-            Rows of a user and an item, to order as the lists would. Their other columns are kept.
+            Rows of a user and an item, to order as the lists would. Their other columns are kept,
+            from a CSV file as text. One that the result has too gets a prefix, as in `given_score`.
         events : dataframe or path, optional
             Visitors' events, which are read as the model's log was. The lists come from these
             alone, and the model does not change.
         exclude : dataframe or path, optional
             Rows of a user and an item never to list for that user. Plain ids hold for all users.
+            A notice counts unknown items and users. For a Dask frame it is in the workers' logs.
         features : bool
             Whether to add a column for each of the ranker's inputs, and `tier` and `cutoff`.
         exclude_items, only_items : list of ids or path, optional
@@ -220,6 +222,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
             catalogue.
         user_column, item_column : str, optional
             The columns of ids in the given tables, if their names are neither usual nor the log's.
+            A column like `session_id` may stand for the user.
         time_column, time_format : str, optional
             For `events` whose times are not named or written as the log's were.
 
@@ -257,6 +260,10 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
 
     def score_features(self, features: pd.DataFrame) -> Floats:
         """The scores that follow from exported features, which may have been changed.
+
+        Two kinds of row got their scores otherwise: `fallback` rows of a model that is not live,
+        which go by how many users have and like the item, and those that a cap brought in from
+        further down, whose scores were lowered.
 
         Parameters
         ----------
@@ -306,7 +313,9 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         ----------
         ratings : list of ids, dataframe or path
             A basket of items, items and ratings on the model's scale, or a MovieLens, IMDb or
-            Letterboxd export.
+            Letterboxd export. The items of a basket count even where one event is under
+            `min_rating` or `relevant`. Otherwise the list is that of
+            ``recommend(events=visit, exclude=visit)``.
         top, exclude_items, only_items, max_per
             As for `recommend`.
         reasons : bool
@@ -317,6 +326,7 @@ class Recommender(BaseEstimator):  # type: ignore[misc]
         Returns
         -------
         Recommendation
+            The list is in its `items`.
 
         Examples
         --------

@@ -77,9 +77,11 @@ def backtest(
         The reading options and filters as one object.
     rivals : dict, optional
         Other recommenders by name, each a function ``(past, users, top)``. `past` is a pandas
-        dataframe of all earlier events, with `user`, `item`, `time` and any `rating`. It returns
-        lists for the `users`: a dataframe of `user` and `item`, in order or with a `rank` or a
-        `score`, or a dict of lists by user.
+        dataframe of all earlier events, oldest first, with `user`, `item`, `time` and any `rating`.
+        Ids have your dataframe's types, or from a file are text. Times are in UTC, or numbers if
+        the log's are not dates. The function returns `top` items for each of the `users`, who
+        include visitors: as a dataframe of `user` and `item`, in order or with a `rank` or a
+        `score`, as a dict of lists by user, or as a list for each user.
     overwrite : bool
         Whether to replace an earlier backtest's results.
     **keywords
