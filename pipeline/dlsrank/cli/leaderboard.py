@@ -24,8 +24,16 @@ def leaderboard(
     job: Job,
     out: Annotated[str | None, flag("All items, as .csv or .parquet.", "FILE")] = None,
     plot: Annotated[str | None, flag("Draw the intervals, as .png, .svg or .pdf.", "FILE")] = None,
-    top: Annotated[int, flag("How many items to print and draw.", "N", min=1)] = 50,
-    elo: Annotated[bool, flag("Give Elo ratings, whose mean is 1000.", names=["--elo"])] = False,
+    top: Annotated[
+        int, flag("How many items to print, and to draw (at most 500).", "N", min=1)
+    ] = 50,
+    elo: Annotated[
+        bool,
+        flag(
+            "Give Elo ratings: the mean is 1000, and a lead of 400 is odds of 10 to 1.",
+            names=["--elo"],
+        ),
+    ] = False,
     prior: Annotated[
         float, flag("The prior's standard deviation, in log-odds. Less shrinks scores more.")
     ] = 3.0,

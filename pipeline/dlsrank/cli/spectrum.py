@@ -36,9 +36,12 @@ def spectrum(
         str | None,
         flag("Draw the plot, as .png, .svg or .pdf.", names=["--out", "--plot"], metavar="FILE"),
     ] = None,
-    sample: Annotated[int, flag("Use at most this many random rows.", "N")] = 2000,
+    sample: Annotated[int, flag("Use at most this many random rows, up to 10,000.", "N")] = 2000,
 ) -> None:
-    """Eigenvalues and effective dimension of a kernel on a table, and what they ask of a fit."""
+    """Eigenvalues and effective dimension of a kernel on a table, and what they ask of a fit.
+
+    With --label, open settings are those that fit would choose. The eigenvalues ignore groups.
+    """
     given = columns | ranker.keywords() | reading.keywords(out or "spectrum")
     given.update(sample=sample, out=out, seed=job.seed, overwrite=job.overwrite)
     with job.running():

@@ -30,11 +30,12 @@ class PairFlags:
     pairs: str | None = pairs_option(None, "Learn from these comparisons of rows.", "PAIRS")
     loss: str | None = pairs_option(
         None,
-        "squared (the default), softmax (with --position), logistic (on pairs) or hinge.",
+        "squared, softmax, logistic or hinge. By default logistic with --pairs or --max-pairs, "
+        "softmax with --position, and otherwise squared.",
         "NAME",
     )
     max_pairs: int | None = pairs_option(
-        None, "Sample the pairs that labels imply down to this many.", "N", min=1
+        None, "Sample the pairs that labels imply down to this many, usually 32 a row.", "N", min=1
     )
 
 
@@ -49,7 +50,10 @@ def fit(
     reading: DatedTableFlags,
     job: Job,
 ) -> None:
-    """Train a ranker on a feature table, or on comparisons of its rows."""
+    """Train a ranker on a feature table, or on comparisons of its rows.
+
+    Settings that you leave out are chosen on held-out rows.
+    """
     from dlsrank.training.jobs import FitWarning, fit
 
     given = columns | ranker.keywords() | comparisons | vars(objective) | reading.keywords(out)
@@ -95,7 +99,10 @@ def predict(
     reading: DatedTableFlags,
     job: Job,
 ) -> None:
-    """Score each row of a table, in input order, keeping the columns that are not features."""
+    """Score each row of a table, in input order, keeping the columns that are not features.
+
+    Features are found by name. An input column called score becomes input_score.
+    """
     with job.running():
         rows = dlsrank.predict(model, table, out, overwrite=job.overwrite, **reading.keywords(out))
     job.report({"rows": rows, "out": out}, f"Wrote {rows:,} scores to {out}")

@@ -68,6 +68,10 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Any:
         """A score for each row; higher ranks first.
 
+        Up to 8,192 rows of plain numbers, in NumPy or pandas, are scored in the calling thread,
+        which suits a service. From 5,000 training rows, with `scale` and `tol` left open, a model
+        scores in float32 if that moves a sample's scores by under 0.1% of their spread.
+
         Parameters
         ----------
         X : array, sparse matrix or dataframe, (n, p), in memory or in Dask
@@ -110,7 +114,12 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_importances_(self) -> Floats:
-        """Each feature's share of how far the scores move when features are shuffled in turn."""
+        """A share for each feature, in the input's order. They sum to 1.
+
+        It measures how far the scores of 256 training rows move, squared, when the feature takes
+        another row's value from the same group. Beyond 128 features the moves are estimated from
+        the gradient. Features that say the same thing share their importance.
+        """
         check_is_fitted(self)
         if "importances" not in self.model_.extras:
             raise AttributeError("Models of Opera or of release 0.1.0 keep no importances.")
@@ -153,7 +162,8 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
 
         Returns
         -------
-        A fitted estimator.
+        estimator
+            Fitted, as it was saved.
 
         Examples
         --------

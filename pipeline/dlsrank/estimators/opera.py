@@ -38,24 +38,32 @@ _BATCH_ROWS = 2048
 
 @dataclass(repr=False, eq=False)
 class Opera(KernelEstimator):
-    """Takes one gradient step for each row, on its squared error against all earlier rows.
+    """Learns to rank from a stream of labelled rows.
 
-    Rows are learned in the order given, however they are cut into batches. f(x) - f(x') estimates
-    y - y'.
+    It takes one gradient step for each row, on its squared error against all earlier rows. Rows are
+    learned in the order given, however they are cut into batches. f(x) - f(x') estimates y - y'.
 
     Parameters
     ----------
-    step_size : a number γ, for the steps γ t^-decay; a function from t to the step; or "auto",
-        which scales each step to the kernel's values so that it cannot diverge
-    decay : from 0, which follows a drifting stream, to 1
-    centers : the budget. The steps are exact up to this many distinct rows, which then stay as
-        the centres, so that time and memory stop growing. "auto" is 500, and "all" stays exact
-    kernel, bandwidth, scale : as for `Ranker`, but "auto" is settled by the first 500 rows
+    step_size : float, callable or "auto"
+        A number γ, for the step `γ t^-decay` at row t; a function of t; or "auto", which scales
+        each step to the kernel's values so that it cannot diverge. A function is not saved, so
+        give it again with `set_params`.
+    decay : float
+        From 0, which follows a drifting stream, to 1.
+    centers : int, "all" or "auto"
+        The budget M; "auto" is 500. The steps are exact until M distinct rows have come. These
+        stay as the centres, and each later row costs M² with no growth in memory. "all" stays
+        exact, at t² operations for row t, up to 10,000 distinct rows.
+    kernel, bandwidth, scale
+        As for `Ranker`, but "auto" is settled by the first 500 rows.
 
     Attributes
     ----------
-    n_samples_seen_ : the number of rows so far
-    history_ : for each doubling of the stream, the rows' mean squared error before each was learned
+    n_samples_seen_ : int
+        The number of rows so far.
+    history_ : pandas.DataFrame
+        For each doubling of the stream, the rows' mean squared error before each was learned.
 
     Examples
     --------
@@ -102,6 +110,9 @@ class Opera(KernelEstimator):
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Learn from the next rows. If they are refused, the stream is as it was.
+
+        If a column may be an id, the first batch needs 500 rows to tell, or 20 if the column is
+        named like one.
 
         Parameters
         ----------

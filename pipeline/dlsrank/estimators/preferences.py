@@ -43,25 +43,44 @@ from dlsrank.training.pairs.problems import as_terms
 
 @dataclass(repr=False, eq=False)
 class PreferenceRanker(KernelEstimator):
-    """Minimises the mean loss of F(x, x') = f(x) - f(x') over pairs, plus λ|f|².
+    """Learns a score for items from comparisons of them, or from the pairs that labels imply.
 
-    This is learning with the pair kernel, in one coefficient per centre. `predict` gives f.
+    It minimises the mean loss of F(x, x') = f(x) - f(x') over pairs, plus `λ|f|²`. This is learning
+    with the pair kernel, in one coefficient per centre. `predict` gives f.
 
     Parameters
     ----------
-    loss : "logistic" or "hinge", which see who won, or "squared", which fits the margin's size.
-        With labels also "softmax", as for `Ranker`
-    kernel, bandwidth, regularization, centers, scale, machines, random_state : as for `Ranker`
-    rounds : a limit on the Newton steps, or "auto"
-    tol : the relative residual at which they stop; for hinge, the relative duality gap
-    max_pairs : how many of the pairs that labels imply to use, or "auto"
-    id_column : the column of a dataframe X that a table of pairs refers to; by default its index
+    loss : {"logistic", "hinge", "squared", "softmax"}
+        The first two see who won, and "squared" fits the margin's size. With labels, "squared"
+        (over all pairs) and "softmax" are as for `Ranker`.
+    kernel, bandwidth, regularization, scale, random_state
+        As for `Ranker`. Under 20 given pairs are too few to hold any out, so "auto" is then a
+        Matérn kernel as wide as the median distance, and λ is 0.001.
+    centers : int, "all" or "auto"
+        "auto" is all of up to 1,500 items, and otherwise at most 2,000, unless a text column
+        needs more.
+    machines : int or "auto"
+        A small problem stays in one process unless this is 2 or more.
+    rounds : int or "auto"
+        A limit on the Newton steps.
+    tol : float
+        The relative residual at which they stop. For hinge it is the relative duality gap, so
+        0.001 puts the objective within 0.1% of its minimum.
+    max_pairs : int or "auto"
+        Sample the pairs that labels imply down to this many. "auto" is 32 per row, at least
+        262,144, and at most the larger of 8.4 million and 2 per row.
+    id_column : str, optional
+        The column of a dataframe X that a table of pairs refers to; by default its index.
 
     Attributes
     ----------
-    history_ : a dataframe with a row for each Newton step
-    converged_ : whether the residual reached `tol`
-    kernel_, bandwidth_, regularization_, machines_, rounds_, centers_ : what was used
+    history_ : pandas.DataFrame
+        A row for each Newton step, with its `inner_rounds` of conjugate gradients.
+    converged_ : bool
+        Whether the residual reached `tol`.
+    kernel_ : Kernel
+        The kernel that was used. So too `bandwidth_`, `regularization_`, `machines_`, `rounds_`
+        and `centers_`.
 
     Examples
     --------
@@ -103,8 +122,8 @@ class PreferenceRanker(KernelEstimator):
         X : array, sparse matrix or dataframe, (n, p), in memory or in Dask
         y : (n,) or (P,), optional
             The labels, or with `pairs` the outcomes: above 0 if the first won, below if the second
-            did, and 0 for a draw. Outcomes that all lie from 0 to 1 are the first's share of the
-            win. With no outcomes, the first won.
+            did, and 0 for a draw. Booleans, or outcomes that all lie from 0 to 1, are the first's
+            share of the win, so that 0 is a loss. With no outcomes, the first won.
         groups : (n,), optional
             Only rows of one group are compared.
         sample_weight : (n,) or (P,), optional

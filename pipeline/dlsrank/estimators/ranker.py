@@ -17,38 +17,68 @@ from dlsrank.training.fit import fit_labels
 
 @dataclass(repr=False, eq=False)
 class Ranker(KernelEstimator):
-    """Minimises the squared error on all pairs of rows (in a group), plus λ|f|².
+    """Learns a score for rows, such that rows with higher labels score higher.
 
+    By default it minimises the squared error on all pairs of rows (in a group), plus `λ|f|²`.
     With no Dask client it uses threads; with an active one it uses that cluster. Settings left as
     "auto" are chosen on held-out training rows, and those that you give are never searched.
-    With none given, held-out rows may also add neighbour features or local solves.
 
     Parameters
     ----------
-    method : "auto", "lsrank", "dlsrank", "dlsrank-c" or "dlsrank-cg"
-    kernel : "auto", a name from `dlsrank.kernels.KERNELS`, or a kernel object
-    bandwidth, regularization : the paper's d and λ, or "auto"
-    machines, rounds : the paper's m and l, or "auto". For `dlsrank-cg`, `rounds` is a limit
-    centers : a count for a Nyström basis, "all" for the exact basis, or "auto"
-    scale : "auto" to scale the features, learn a metric and rank the labels, unless they are
-        grades or amounts among zeros; `None` for none
-    tol : the relative residual at which the rounds stop. "auto" is 0.001, or on a large table one
-        pass, which leaves an error that is small beside that of sampling
-    random_state : the seed
-    group_column : a dataframe column that holds the groups, which any cross-validation then keeps
-    loss : "squared"; "softmax", on each group's whole list, for labels of 0 or more; or "logistic"
-        or "hinge", as for `PreferenceRanker`. "auto" is squared, or softmax with `positions`
+    method : {"auto", "lsrank", "dlsrank", "dlsrank-c", "dlsrank-cg"}
+        "auto" is `lsrank` up to 16 rows per centre, and then `dlsrank-cg`.
+    kernel : str or Kernel
+        A name from `dlsrank.kernels.KERNELS`, or a kernel object. "auto" is the best of "matern",
+        "laplacian", "gaussian" and "linear".
+    bandwidth : float or "auto"
+        The paper's d, in the units of the scaled features.
+    regularization : float or "auto"
+        The paper's λ. For `dlsrank-c`, "auto" raises it until the rounds settle.
+    machines : int or "auto"
+        The paper's m. On the exact basis "auto" is one per 2,000 rows, or the chunks of a
+        `submatrix` store. On a Nyström basis it is one per chunk, and does not change the result.
+    rounds : int or "auto"
+        The paper's l, for `dlsrank-c`, where "auto" is 8. For `dlsrank-cg` it is a limit, at which
+        the fit ends with a warning. With "auto", that method fails after 1,000 rounds.
+    centers : int, "all" or "auto"
+        A count for a Nyström basis, or "all" for the exact basis. "auto" is exact up to 4,000 rows
+        (20,000 with `dlsrank-cg`, and always with the paper's three methods). Beyond, it is as many
+        as pay, up to 4,000, and at least two for each value of a text column that is kept whole.
+    scale : "auto" or None
+        "auto" scales the features, learns a metric and may rank the labels. `None` takes features
+        and labels as they are.
+    tol : float or "auto"
+        The relative residual at which the rounds stop. "auto" is 0.001, or on a large table one
+        pass, which leaves an error that is small beside that of sampling.
+    random_state : int
+        The seed.
+    group_column : str, optional
+        A dataframe column that holds the groups, which any cross-validation then keeps.
+    loss : {"auto", "squared", "softmax", "logistic", "hinge"}
+        "auto" is squared, or softmax with `positions`. The softmax is a loss on each group's whole
+        list, for labels of 0 or more. The last two are as for `PreferenceRanker`.
 
     Attributes
     ----------
-    history_ : a dataframe with a row per round: objective, residual, seconds and bytes
-    validation_ : a dict with the held-out figure of the "model", and that of the "best_column"
-        as "column_alone". `None` if every setting was given, since no rows were then held out
-    position_effects_ : with `positions`, a series of each one's effect, relative to the first
-    label_use_ : how the labels were taken, like "as ranks" or "as they are"
-    converged_ : whether the residual reached `tol`
-    feature_importances_ : a share for each feature, in the input's order. They sum to 1
-    method_, kernel_, bandwidth_, regularization_, machines_, rounds_, centers_ : what was used
+    validation_ : dict or None
+        The held-out figure of the `model`, and that of the `best_column` as `column_alone`, on
+        `held_out_rows` rows. The `metric` is NDCG@10 if there are groups and labels from 0 to 30,
+        and otherwise the misranking, with a tie as half an error. With `positions`, a click gains
+        1 over its position's effect. `gives_label_away` says whether that column orders over 99%
+        of the pairs. It is `None` for sparse input, or if every setting was given.
+    position_effects_ : pandas.Series or None
+        Each position's effect, relative to the lowest: the exponential of its shift in score.
+    label_use_ : str
+        How the labels were taken, like "as ranks" or "as they are".
+    history_ : pandas.DataFrame
+        For each round, the `objective`, the relative `residual` and its `precision`, the `bytes`
+        sent to and from the machines, the `seconds`, and the slowest machines' `machine_seconds`.
+        Round 0 includes the setup. In one pass, the figures are estimates from each batch.
+    converged_ : bool
+        Whether the residual reached `tol`.
+    method_ : str
+        The method that was used. So too `kernel_`, `bandwidth_`, `regularization_`, `machines_`,
+        `rounds_` and `centers_`.
 
     Examples
     --------
@@ -87,10 +117,10 @@ class Ranker(KernelEstimator):
         groups : (n,), optional
             Only rows of one group are compared.
         sample_weight : (n,), optional
-            A row of weight 2 counts as two rows.
+            A row of weight 2 counts as two rows. The scale of the weights does not matter.
         positions : (n,), optional
-            The place at which each row was shown. Its effect is learned beside the score, and
-            `predict` leaves it out.
+            The place at which each row was shown, as up to 1,000 different whole numbers. Its
+            effect is learned beside the score, and `predict` leaves it out.
 
         Returns
         -------

@@ -16,22 +16,29 @@ from dlsrank.training.regression import fit_regression
 
 @dataclass(repr=False, eq=False)
 class KernelRegressor(RegressorMixin, KernelEstimator):  # type: ignore[misc]
-    """Minimises the mean loss of f(x) + b against y, plus λ|f|². `predict` gives f(x) + b.
+    """Predicts labels as f(x) + b, by minimising the mean loss plus `λ|f|²`.
 
     Parameters
     ----------
-    variant : "offset" (b is free), "plain" (b is 0), "centered-labels" (b is the mean label), or
-        "centered-kernel" (b is free, and f lies in the centred kernel's space)
-    loss : "squared"; "pinball", for the `quantile` of y; or "hinge", for labels of two values,
-        where a prediction above 0 stands for the higher
-    kernel, bandwidth, regularization, centers, machines, random_state : as for `Ranker`
-    scale : "auto" to scale the features and learn a metric, or `None`. Labels stay as they are
-    rounds, tol : as for `PreferenceRanker`
+    variant : {"offset", "plain", "centered-labels", "centered-kernel"}
+        b is free and unpenalised with "offset", 0 with "plain", and the mean label with
+        "centered-labels". "centered-kernel" predicts as "offset" does, but f lies in the centred
+        kernel's space, so that under least squares b is the mean label.
+    loss : {"squared", "pinball", "hinge"}
+        The hinge is for labels of two values, and a prediction above 0 stands for the higher.
+    quantile : float
+        The quantile of y that the pinball loss predicts.
+    kernel, bandwidth, regularization, random_state
+        As for `Ranker`.
+    scale : "auto" or None
+        "auto" scales the features and learns a metric. Labels stay as they are.
+    centers, machines, rounds, tol
+        As for `PreferenceRanker`.
 
     Attributes
     ----------
-    intercept_ : b
-    history_, converged_, kernel_, regularization_ and so on : as for `PreferenceRanker`
+    intercept_ : float
+        b. The other attributes are those of `PreferenceRanker`.
 
     Examples
     --------

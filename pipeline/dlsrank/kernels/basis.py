@@ -18,7 +18,7 @@ _CACHE_LINE = 64
 
 @dataclass(frozen=True)
 class Kernel(ABC):
-    """Call it on points (n, p) and (M, p) for their kernel matrix (n, M)."""
+    """The base of all kernels. Call one on points (n, p) and (M, p) for their matrix (n, M)."""
 
     name: ClassVar[str]
     by_name: ClassVar[dict[str, type["Kernel"]]] = {}
@@ -74,8 +74,9 @@ class Prepared(NamedTuple):
 
 
 class Basis:
-    """Each product with n points costs nM kernel values, and memory for one tile.
+    """A kernel at M `centers`, for products with Φ = K(points, centers) that never hold Φ whole.
 
+    Each product with n points costs nM kernel values, and memory for one tile.
     `dtype` is the precision of the tiles. Arguments and results are float64 either way.
     """
 

@@ -16,9 +16,9 @@ _BLOCK_ENTRIES = 2**22
 
 
 class Centered:
-    """K̂(x, u) = K(x, u) - mean K(x, ·) - mean K(·, u) + mean K(·, ·), with means over `sample`.
+    """A kernel centred on a sample, so that every function in its space averages zero there.
 
-    Every function in its space averages zero on the sample. It can be called on any points.
+    It is `K(x, u) - mean K(x, ·) - mean K(·, u) + mean K(·, ·)`, and can be called on any points.
 
     Parameters
     ----------
@@ -51,7 +51,7 @@ class Centered:
 
 
 class PairKernel:
-    """K̃((x, x'), (u, u')) = K(x, u) + K(x', u') - K(x, u') - K(x', u).
+    """The kernel between two pairs of points: `K(x, u) + K(x', u') - K(x, u') - K(x', u)`.
 
     Call it on pairs of points, (n, 2, p) and (M, 2, p). Every function in its space is
     f(x) - f(x'), so the learners keep f and never form this matrix.

@@ -10,7 +10,7 @@ from dlsrank.kernels.derived import Centered, KernelFunction
 
 
 class Spectra(NamedTuple):
-    """The n largest eigenvalues of each operator, largest first."""
+    """What `spectra` returns: the n largest eigenvalues of each kernel, largest first."""
 
     plain: Floats
     centered: Floats

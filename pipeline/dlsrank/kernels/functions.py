@@ -14,14 +14,14 @@ from dlsrank.kernels.basis import Kernel
 
 @dataclass(frozen=True)
 class DistanceKernel(Kernel):
-    """A function of `a + b r²`, with r the Euclidean distance and d the `bandwidth`."""
+    """The base of the kernels that depend on the Euclidean distance r, and a `bandwidth` d."""
 
     bandwidth: float = 1.0
 
     @property
     @abstractmethod
     def _affine(self) -> tuple[float, float]:
-        """a and b."""
+        """a and b, where the kernel is a function of a + b r²."""
 
     @abstractmethod
     def slope(self, squared: Floats) -> Floats:
@@ -47,7 +47,7 @@ class DistanceKernel(Kernel):
 
 @dataclass(frozen=True)
 class Gaussian(DistanceKernel):
-    """exp(-r² / 2d²)
+    """The kernel `exp(-r² / 2d²)` of the distance r, named "gaussian".
 
     Parameters
     ----------
@@ -74,7 +74,7 @@ class Gaussian(DistanceKernel):
 
 @dataclass(frozen=True)
 class Laplacian(DistanceKernel):
-    """exp(-r / d)
+    """The kernel `exp(-r / d)` of the distance r, named "laplacian".
 
     Parameters
     ----------
@@ -102,14 +102,14 @@ class Laplacian(DistanceKernel):
 
 @dataclass(frozen=True)
 class Matern(DistanceKernel):
-    """(1 + s) exp(-s) with s = √3 r / d; or for `nu=2.5`, (1 + s + s²/3) exp(-s), s = √5 r / d.
+    """The kernel `(1 + s) exp(-s)` of the distance r, with `s = √3 r / d`, named "matern".
 
     Parameters
     ----------
     bandwidth : float
         d, in the units of the points.
     nu : {1.5, 2.5}
-        The smoothness.
+        The smoothness. With 2.5 the kernel is `(1 + s + s²/3) exp(-s)`, with `s = √5 r / d`.
 
     Examples
     --------
@@ -141,7 +141,7 @@ class Matern(DistanceKernel):
 
 @dataclass(frozen=True)
 class InverseMultiquadric(DistanceKernel):
-    """(d² + r²) ^ -power
+    """The kernel `(d² + r²) ^ -power` of the distance r, named "inverse-multiquadric".
 
     Parameters
     ----------
@@ -172,7 +172,7 @@ class InverseMultiquadric(DistanceKernel):
 
 @dataclass(frozen=True)
 class Polynomial(Kernel):
-    """(1 + <x, u> / d²) ^ degree
+    """The kernel `(1 + <x, u> / d²) ^ degree`, named "polynomial".
 
     Parameters
     ----------
@@ -208,7 +208,7 @@ class Polynomial(Kernel):
 
 @dataclass(frozen=True)
 class Linear(Kernel):
-    """<x, u>
+    """The inner product `<x, u>`, named "linear".
 
     Examples
     --------
@@ -227,6 +227,7 @@ class Linear(Kernel):
 
 
 KERNELS = Kernel.by_name
+"""The kernel classes, by name."""
 
 
 def make_kernel(name: str, **parameters: float) -> Kernel:

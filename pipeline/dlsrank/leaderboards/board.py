@@ -80,8 +80,10 @@ def leaderboard(
     -------
     pandas.DataFrame
         Best first: `item`, `rank`, `score`, the 95% interval from `low` to `high`, `comparisons`,
-        `wins`, `draws`, `losses` and `group`. Groups never met, so each is ranked on its own, and
-        a warning names them. The board is in memory, even if `pairs` is a Dask frame.
+        `wins`, `draws`, `losses` and `group`. Groups never met, so each is ranked on its own, with
+        a mean of 0 in log-odds, and group 1 is the largest. Equal scores share a rank. Ids are
+        text from a file, and keep their type from a dataframe. The board is in memory, even if
+        `pairs` is a Dask frame.
 
     Examples
     --------

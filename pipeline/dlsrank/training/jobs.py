@@ -103,7 +103,7 @@ def fit_table(
     source, out, pairs, loss, max_pairs, overwrite, **keywords
         As for `fit`.
     roles, settings, options, columns : optional
-        The keywords, gathered in objects.
+        The keywords, gathered in a `Roles`, a `Settings`, a `TableOptions` and a `PairColumns`.
 
     Returns
     -------

@@ -16,8 +16,10 @@ _column = partial(option, metavar="COLUMN", panel="Columns")
 class Roles:
     """Columns as the user gives them, by name or position. By default all others are features."""
 
-    label: str | None = _column(None, "What to rank by; higher is better.")
-    group: str | None = _column(None, "Compare only rows that share this, like a query.")
+    label: str | None = _column(None, "What to rank by; higher is better. SVMlight has its own.")
+    group: str | None = _column(
+        None, "Compare only rows that share this, like a query. Without it, all rows are compared."
+    )
     weight: str | None = _column(None, "How many rows each row counts as.")
     position: str | None = _column(None, "The place at which a row was shown, for clicks.")
     ids: Sequence[str] = _column((), "An id, not a feature. May repeat.", names=["--id"])

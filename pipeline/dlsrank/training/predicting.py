@@ -53,6 +53,9 @@ def predict_table(
 ) -> int:
     """Score each row of a table, and write `score` after every column that is not a feature.
 
+    An input column called `score` becomes `input_score`. From Parquet or a dataframe to Parquet,
+    the columns keep their types.
+
     Parameters
     ----------
     model : Model or path
@@ -60,8 +63,9 @@ def predict_table(
     source : path, glob, store or dataframe
         The rows to score. Features are found by name.
     out : path
-        A .csv or .parquet file, which gets the rows in input order. Where workers read the source,
-        Parquet of over a million rows is a folder of that name, which is read like one file.
+        A .csv or .parquet file, which gets the rows in input order. Workers read the source
+        themselves if it is a store, is remote or has over 1 GiB. Parquet of over a million rows is
+        then a folder of that name, which `pandas.read_parquet` and `evaluate` read like one file.
     options : TableOptions, optional
         The keywords, gathered in an object.
     overwrite : bool

@@ -26,15 +26,25 @@ class Settings:
     and `tol`.
     """
 
-    method: str = _setting(AUTO, "lsrank, dlsrank, dlsrank-c or dlsrank-cg.", "NAME")
+    method: str = _setting(
+        AUTO, "lsrank, dlsrank, dlsrank-c or dlsrank-cg. By default the first or last.", "NAME"
+    )
     kernel: "str | Kernel" = _setting(AUTO, _KERNELS, "NAME")
     bandwidth: float | str = _setting(AUTO, "The kernel's width d, after scaling.", "NUMBER")
     regularization: float | str = _setting(AUTO, "The penalty λ on the norm.", "NUMBER")
     machines: int | str = _setting(AUTO, "How many local machines share the rows.", "N")
-    rounds: int | str = _setting(AUTO, "Rounds of dlsrank-c; a limit for dlsrank-cg.", "N")
-    centers: int | str = _setting(AUTO, "Nyström centres, or all for the exact basis.", "N")
+    rounds: int | str = _setting(
+        AUTO, "Rounds of dlsrank-c, 8 by default; a limit for dlsrank-cg.", "N"
+    )
+    centers: int | str = _setting(
+        AUTO, "Nyström centres, or all for the exact basis. By default up to 4,000.", "N"
+    )
     scale: str | None = _setting(AUTO, "none takes features and labels as they are.", "HOW")
-    tol: float | str = _setting(AUTO, "The relative residual at which to stop.", "NUMBER")
+    tol: float | str = _setting(
+        AUTO,
+        "The relative residual at which to stop. By default 0.001, or one pass over a large table.",
+        "NUMBER",
+    )
     seed: int = 0
 
     def __post_init__(self) -> None:

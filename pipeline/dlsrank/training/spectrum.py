@@ -87,6 +87,7 @@ def table_spectrum(
     ----------
     source : path, glob, store or dataframe
         The table. If it has labels, settings that are left open are those that `fit` chooses.
+        Otherwise the kernel is a Matérn as wide as the median distance.
     roles, settings, options : optional
         The keywords, gathered in objects.
     sample : int
@@ -102,6 +103,7 @@ def table_spectrum(
     -------
     Spectrum
         The `eigenvalues` of the plain, centred and pair kernels, and the `dimensions` at each λ.
+        A dimension of over a quarter of the sample is marked as a `lower_bound`.
 
     Examples
     --------

@@ -68,6 +68,7 @@ class Contest:
 
         Labels that count by their order are judged by errors in rank, and others by squared errors.
         Rare rows add to the gain and not to its noise, since they are too few to outweigh that.
+        Neighbour features slow the model, so they must gain `COSTLY` over a contender without them.
         """
         sides, loss = (new.candidate, old.candidate), old.candidate.loss
         if not np.isfinite(new.candidate.loss + loss):
