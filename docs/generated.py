@@ -12,6 +12,23 @@ from dlsrank.cli.app import JOBS, app
 PUBLIC_NAME = re.compile(r"^- `(dlsrank[\w.]*)`$", re.MULTILINE)
 COMMANDS = "<!-- The site lists the commands here. -->"
 LEAST_SHARERS = 2
+OTHER_METHODS = {
+    "Evaluation": ("means", "to_dict"),
+    "Basis": ("matrix", "apply", "apply_transposed"),
+    "Dataset": (
+        "in_memory",
+        "from_stream",
+        "map",
+        "flat_map",
+        "repartition",
+        "shuffle",
+        "persist",
+        "cache",
+        "reduce",
+        "apply",
+        "stream",
+    ),
+}
 
 
 def setup(sphinx):
@@ -32,18 +49,20 @@ def documented(name):
         # Methods from our own base classes count, and those of libraries do not.
         ours = [base for base in value.__mro__ if base.__module__.startswith("dlsrank.")]
         own = dict.fromkeys(key for base in ours for key in vars(base) if key[0] != "_")
-        methods = [key for key in own if has_examples(getattr(value, key))]
+        methods = [key for key in own if is_public(value, key)]
         directive = f".. autoclass:: {name}\n" + f"   :members: {', '.join(methods)}\n" * any(
             methods
         )
     else:
-        directive = f".. auto{'function' if callable(value) else 'data'}:: {name}\n"
+        directive = f".. autofunction:: {name}\n"
     return f"```{{eval-rst}}\n{directive}```"
 
 
-def has_examples(member):
-    """Every public method has one, which tells it from a helper."""
-    return inspect.isroutine(member) and ">>> " in (inspect.getdoc(member) or "")
+def is_public(owner, key):
+    """A public method has an example, which tells it from a helper."""
+    member = getattr(owner, key)
+    has_example = inspect.isroutine(member) and ">>> " in (inspect.getdoc(member) or "")
+    return has_example or key in OTHER_METHODS.get(owner.__name__, ())
 
 
 def command_sections():

@@ -7,6 +7,10 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from dlsrank import Ranker, fit
+from dlsrank.kernels import Laplacian
+from dlsrank.solvers.moments import NormalEquations
+from dlsrank.solvers.nystrom import Preconditioners
+from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.methods import history, one_pass
 
 ROWS, PENALTY = 50_000, 1e-7
@@ -55,6 +59,15 @@ def test_the_error_left_is_small_beside_that_of_sampling(case):
     if case in ONE_PASS:
         assert "precision" not in model.history_  # which conjugate rounds record
         assert abs(errors - least).max() < 1  # no outlying row is thrown off
+
+
+@pytest.mark.parametrize(("rows", "damping"), [(10**3, 256), (64 * 10**6, 16), (10**10, 1)])
+def test_early_steps_are_damped_only_until_the_penalty_outweighs_a_few_rows(rows, damping):
+    whitening, penalty = Whitening(Laplacian(1.0), np.zeros((1, 2))), 1e-6
+    systems = Preconditioners(
+        NormalEquations(np.zeros((1, 1)), np.zeros(1)), whitening, rows, penalty, 0
+    )
+    assert_allclose(systems.at(1 / 256).solve(np.ones(1)), 2 / penalty / damping)
 
 
 def test_rare_positives_get_more_than_one_pass():

@@ -200,7 +200,9 @@ def forget(
     path: Annotated[str, typer.Argument(help="A ratings store, a model, or a folder of results.")],
     job: Job,
     user: Annotated[list[str] | None, flag("A user to remove. May repeat.", "ID")] = None,
-    users: Annotated[str | None, flag("A file of users to remove, one per line.", "FILE")] = None,
+    users: Annotated[
+        str | None, flag("Users to remove: one per line, or a table with a user column.", "FILE")
+    ] = None,
 ) -> None:
     """Remove users' ids, events and lists, from earlier versions of the store too."""
     if not user and users is None:

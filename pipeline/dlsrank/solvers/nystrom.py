@@ -17,6 +17,7 @@ from dlsrank.solvers.moments import NormalEquations
 from dlsrank.solvers.whitening import Whitening
 
 _FLOAT32_ERROR_ALLOWED = 5e-3
+_OUTLYING_ROWS = 2
 _DAMPING_STEP = 4  # dampings are its powers, since each costs a Cholesky factor
 
 
@@ -77,14 +78,18 @@ class Preconditioners:
         self._ridge = blas.dsyr(-1 / max(are_rows.sum(), 1), total, lower=1, a=gram, overwrite_a=1)
         self._ridge /= rows
         self._ridge[np.diag_indices_from(gram)] += penalty / 2
+        diagonal = np.einsum("ij,ij->i", whitening.factor, whitening.factor)  # K(z, z)
+        self._rows_outweighed = rows * penalty / 2 / (diagonal.max(initial=0) or 1.0)
         self._sample, self._damped = moments.gram.T, lru_cache(1)(self._factored)
         self.whole = self._factored(1.0)
 
     def at(self, share: float) -> RidgeSolver:
         """For a `share` of the rows, among which the centres and the penalty weigh more.
 
-        Without that, an outlying row in an early batch would throw its score far off.
+        Without that, an outlying row in an early batch would throw its score far off. A penalty
+        that outweighs a few rows is enough, and more would keep the steps from mending the start.
         """
+        share *= max(1, self._rows_outweighed / _OUTLYING_ROWS)
         damping = _DAMPING_STEP ** round(-math.log(min(share, 1), _DAMPING_STEP))
         return self.whole if damping == 1 else self._damped(damping)
 

@@ -272,10 +272,7 @@ class RatingsStore:
         return self._keys("items")
 
     def titles(self) -> pa.Array | None:
-        return self._item_text("title")
-
-    def imdb_ids(self) -> pa.Array | None:
-        return self._item_text("imdb")
+        return None if (cells := self._described("title")) is None else cells[: self.n_items]
 
     def catalogue(self) -> pa.Table:
         """A row per item code, and then one for each listed item that nobody has had."""
@@ -312,9 +309,6 @@ class RatingsStore:
         if (titles := self.titles()) is not None:
             columns["title"] = titles.take(chunk.items)
         return pa.table(columns).select(self.schema.names).cast(self.schema)
-
-    def _item_text(self, name: str) -> pa.Array | None:
-        return None if (cells := self._described(name)) is None else cells[: self.n_items]
 
     def _described(self, name: str) -> pa.Array | None:
         """A column of the catalogue. Format 1 keeps titles and IMDb ids among the items."""

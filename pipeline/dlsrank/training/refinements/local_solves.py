@@ -3,8 +3,9 @@
 A basis of a few thousand centres misses fine structure, which lives on a few nearby rows.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -67,10 +68,22 @@ class LocalSolves:
         nearest, values = nearest[:, :-1].ravel(), np.empty(weights.size)
         order = nearest.argsort()
         cells, starts = np.unique(nearest[order], return_index=True)
-        for index, places in zip(cells, np.split(order, starts[1:]), strict=True):
-            cell = _Cell(self.members[index], self.metrics[index], self.coefficients[index])
-            values[places] = _values(cell, self.points, points[places // count])
+        # Making a cell's basis would be most of a query's time. Bulk work need not keep them all.
+        basis_of = self._kept_basis if len(points) < _FITTED_ROWS else self._basis
+        for cell, places in zip(cells, np.split(order, starts[1:]), strict=True):
+            inside = points[places // count] @ self.metrics[cell]
+            values[places] = basis_of(cell).apply(inside, self.coefficients[cell])
         return np.asarray(np.average(values.reshape(weights.shape), axis=1, weights=weights))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return LocalSolves, tuple(getattr(self, field.name) for field in fields(self))
+
+    def _basis(self, cell: int) -> Basis:
+        return Basis(_KERNEL, self.points[self.members[cell]] @ self.metrics[cell])
+
+    @cached_property
+    def _kept_basis(self) -> Callable[[int], Basis]:
+        return cache(self._basis)
 
 
 def screened_ridge(fit: FoldFit, everything: Rows, most_left: float) -> float | None:
