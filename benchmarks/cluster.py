@@ -44,7 +44,8 @@ def kills(client, runs=5):
         undisturbed = fit_model(table, settings).predict(points)
         seconds = time.perf_counter() - started
         for _ in range(runs):
-            client.wait_for_workers(2)
+            time.sleep(2)  # or the scheduler may still count the last victim
+            client.wait_for_workers(2, timeout=60)
             moment, victim = (
                 random.uniform(0, 0.9 * seconds),
                 worker_processes(client)[random.integers(2)],
