@@ -17,6 +17,7 @@ from dlsrank.errors import InputError
 from dlsrank.readers.files.listing import find_files
 from dlsrank.storage import paths
 from dlsrank.storage.files import attrs_metadata, check_output_file
+from dlsrank.storage.folders import output_folder, updated_folder
 from dlsrank.storage.privacy import as_private_as_inputs, note_input
 from dlsrank.storage.spills import spill_runs
 from processes import object_store
@@ -101,6 +102,36 @@ def test_only_a_folder_of_our_own_parts_is_replaced(tmp_path):
     pq.write_table(pa.table({"user": ["1"]}), first)
     with pytest.raises(InputError, match="never replaced"):
         write(folder, 2)
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize("job", ["overwrite", "drop", "update"])
+def test_a_folder_of_results_spares_other_files_among_the_parts(tmp_path, job, is_late):
+    """A file that `is_late` arrives while the job is running."""
+
+    def run(job, meanwhile=tuple):
+        if job == "update":
+            with updated_folder(str(tmp_path)) as folder:
+                write(folder.staged(table.name), 3, job)
+                meanwhile()
+                with folder.publishing(f"{tmp_path}/model.zarr"):
+                    return
+        name = "other.parquet" if job == "drop" else table.name
+        with output_folder(tmp_path, "run", [name], overwrite=True) as folder:
+            write(folder.staged(name), 3, job)
+            meanwhile()
+
+    table = tmp_path / "lists.parquet"
+    run("first")
+    notes, parts = table / "notes.txt", set(table.iterdir())
+    if not is_late:
+        notes.touch()
+    with pytest.raises(InputError, match="files that dlsrank did not write"):
+        run(job, notes.touch if is_late else pytest.fail)
+    assert set(table.iterdir()) == {notes, *parts}
+    notes.unlink()
+    run(job)
+    assert not any(part.exists() for part in parts)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs modes")

@@ -9,7 +9,7 @@ from typing import Any
 
 from dlsrank.errors import InputError
 from dlsrank.storage import claims, commits, paths
-from dlsrank.storage.part_files import move_table
+from dlsrank.storage.part_files import move_table, part_spans
 from dlsrank.storage.paths import Location
 from dlsrank.storage.snapshots import RESULTS_RECORD, unfinished
 from dlsrank.storage.store import is_store, move_store, root_of
@@ -67,6 +67,7 @@ class OutputFolder(ResultsFolder):
             if not self.workspace.still_ours():
                 raise taken_over(self.url)
             _check_ours(self.url, names)
+            _check_only_parts(self.url, earlier - kept)
             both = sorted(earlier | names)
             self._write_record(command=self.command, names=both, whole=False, updating=False)
             self._move(names)
@@ -88,6 +89,7 @@ class UpdatedFolder(ResultsFolder):
         """
         before, root = self._seen, root_of(store)
         with commits.turn(self.url):
+            _check_only_parts(self.url, self._staged)
             self._write_record(whole=False, updating=True)
             try:
                 yield
@@ -135,6 +137,7 @@ def output_folder(
         )
     if record["names"] and (record["whole"] or record["updating"]) and not overwrite:
         raise InputError(f"{location} already holds results. Pass --overwrite to replace them.")
+    _check_only_parts(url, record["names"])
     with workspace(url, identity) as work:
         paths.remove(work.url("staged"))
         folder = OutputFolder(url, command, work, seen)
@@ -154,6 +157,7 @@ def updated_folder(url: str) -> Iterator[UpdatedFolder]:
         folder = UpdatedFolder(url, stack.enter_context(scratch_in(url)), seen)
         if not folder.record["whole"] and not folder.record["updating"]:
             raise unfinished(url, folder.record)
+        _check_only_parts(url, folder.record["names"])
         try:
             yield folder
         except (InputError, OSError):
@@ -179,6 +183,16 @@ def _check_ours(url: str, names: Iterable[str]) -> None:
             raise InputError(
                 f"{url}/{name} was not written by this command, so it is never replaced. "
                 "Move it, or choose another --out."
+            )
+
+
+def _check_only_parts(url: str, names: Iterable[str]) -> None:
+    """A table that is a folder of parts goes as a whole, with whatever else lies in it."""
+    for name in sorted(names):
+        if name.endswith(".parquet") and part_spans(f"{url}/{name}") is None:
+            raise InputError(
+                f"{url}/{name} holds files that dlsrank did not write, so it is never replaced. "
+                "Move them out of it, and try again."
             )
 
 
