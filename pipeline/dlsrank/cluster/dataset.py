@@ -102,8 +102,8 @@ class Dataset(Generic[Block]):
             return cls.in_memory(held)
         check_shared(url)
         drained = (held.pop(0) for _ in range(len(held)))
-        numbered = enumerate(chain(drained, pending))
-        return cls.from_chunks(_chunk(spill(f"{url}-{i}", block)) for i, block in numbered)
+        files = (spill(f"{url}-{i}", block) for i, block in enumerate(chain(drained, pending)))
+        return cls.from_chunks(Chunk(file, file.size) for file in files)
 
     @property
     def chunks(self) -> list[Chunk]:
@@ -315,10 +315,6 @@ class Dataset(Generic[Block]):
 
     def _urls(self, url: str) -> list[str]:
         return [f"{url}-{index}" for index in range(len(self.partitions))]
-
-
-def _chunk(spilled: Spilled) -> Chunk:
-    return Chunk(spilled, spilled.size)
 
 
 def _cut(chunk: Chunk, start: int, stop: int) -> Chunk:

@@ -10,7 +10,7 @@ from dlsrank.arrays import Array, Booleans, Integers
 from dlsrank.datasets.options import HoldoutOptions, epoch_seconds
 from dlsrank.errors import InputError
 from dlsrank.hashing import scramble, seeded
-from dlsrank.storage.ratings import RatingsChunk
+from dlsrank.storage.events import RatingsChunk, undated_first
 
 TRAIN, VALIDATION, TEST, NEWCOMER, NOWHERE = range(5)
 _KEY_BITS = 36  # a row's place in its user's order, below the user's code in one integer
@@ -222,7 +222,6 @@ def _ranks(times: Array) -> Integers:
 
 
 def _times(chunk: RatingsChunk) -> Array:
-    """A row with no time counts as the oldest."""
     if chunk.times is None:
         raise InputError("These ratings have no times. Split them at random instead.")
-    return np.where(np.isnan(chunk.times), -np.inf, chunk.times)
+    return undated_first(chunk.times)

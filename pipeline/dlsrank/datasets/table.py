@@ -42,13 +42,11 @@ class Table:
         return cls(data, rows.features.shape[1], rows.groups is not None, names, categorical)
 
     @classmethod
-    def of_blocks(
-        cls, blocks: Iterable[Rows], names: Sequence[str] = (), dealt: bool = False
-    ) -> "Table":
+    def of_blocks(cls, blocks: Iterable[Rows], dealt: bool = False) -> "Table":
         """Rows in memory, a chunk per block. No group may span blocks."""
         first, *others = blocks
         data = Dataset.in_memory(rows for rows in (first, *others) if rows.size)
-        return cls(data, first.features.shape[1], first.groups is not None, names, dealt=dealt)
+        return cls(data, first.features.shape[1], first.groups is not None, dealt=dealt)
 
     @classmethod
     def of_store(cls, store: Store) -> "Table":

@@ -6,7 +6,6 @@ arrays' bytes alone. What makes objects of them travels with the task, so no cod
 
 import mmap
 import pickle
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,16 +25,14 @@ class Mapped(NamedTuple):
     def of(cls, value: object, url: str) -> "Mapped":
         buffers: list[pickle.PickleBuffer] = []
         recipe = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-        contents, starts = [buffer.raw() for buffer in buffers], [0]
+        spans = []
         paths.make_folder(paths.parent(url))
         with paths.opened(url, "wb") as file:
-            for content in contents:
-                padding = _ALIGNMENT - len(content) % _ALIGNMENT
+            for content in (buffer.raw() for buffer in buffers):
+                spans.append((file.tell(), file.tell() + len(content)))
                 file.write(content)
-                file.write(bytes(padding))
-                starts.append(starts[-1] + len(content) + padding)
-        spans = zip(pairwise(starts), map(len, contents), strict=True)
-        return cls(url, recipe, [(start, start + size) for (start, _), size in spans])
+                file.write(bytes(_ALIGNMENT - len(content) % _ALIGNMENT))
+        return cls(url, recipe, spans)
 
     def load(self) -> Any:
         content: Any = b""

@@ -313,7 +313,7 @@ class RatingsStore:
     def _described(self, name: str) -> pa.Array | None:
         """A column of the catalogue. Format 1 keeps titles and IMDb ids among the items."""
         if name in (names := self.layout.catalogue):
-            return catalogue_column(self.named("catalogue")[-1], names.index(name))
+            return with_nulls(self.named("catalogue")[-1].array(f"column-{names.index(name)}"))
         if name == "item":
             return self.item_ids()
         is_held = not names and name in self.parts["items"].names
@@ -387,10 +387,6 @@ def catalogue_arrays(catalogue: pa.Table) -> Mapping[str, Array]:
         cells.fill_null("") if cells.type == pa.string() else cells for cells in catalogue.columns
     )
     return {f"column-{position}": cells.to_numpy() for position, cells in enumerate(filled)}
-
-
-def catalogue_column(part: Part, position: int) -> pa.Array:
-    return with_nulls(part.array(f"column-{position}"))
 
 
 def with_nulls(cells: Array) -> pa.Array:

@@ -12,7 +12,7 @@ import numpy as np
 from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.blocks import take
 from dlsrank.hashing import scramble
-from dlsrank.storage.events import CodedRatings
+from dlsrank.storage.events import CodedRatings, undated_first
 from dlsrank.storage.parts import Part
 from dlsrank.storage.ratings import ChunkParts, RatingsStore
 
@@ -23,7 +23,7 @@ _DATE_STEP = 900  # seconds: midnight in any zone is a multiple of this
 def instants(rows: CodedRatings) -> Floats:
     if rows.times is None:
         return np.full(len(rows.users), UNDATED)
-    return np.where(np.isnan(rows.times), UNDATED, rows.times)
+    return undated_first(rows.times)
 
 
 def are_dates(times: Floats) -> bool:

@@ -34,9 +34,7 @@ class TextLayout:
     notes: list[str]
 
 
-def find_layout(
-    name: str, head: TextBlock, options: TableOptions, quoted: bool = True
-) -> TextLayout:
+def find_layout(name: str, head: TextBlock, options: TableOptions, quoted: bool) -> TextLayout:
     dialect = _dialect(head.text, options.delimiter, quoted)
     text = dialect.prepared(head.text)
     rows = _head_rows(name, TextBlock(head.first_line, text), dialect)

@@ -40,6 +40,7 @@ Roles: TypeAlias = dict[str, list[str]]
 
 _IDS, _IN_ORDER = ROLES[:2], ROLES[:4]
 _SAMPLE_ROWS = 2000
+_DATE_START = r"^\d{1,4}[-/.]\d\d?[-/.]\d\d"
 _ATTRIBUTES = frozenset({"price", "cost", "year", "age", "lat", "lon", "latitude", "longitude"})
 _TIME_SPANS = (
     *((6.3e8 * unit, 2.2e9 * unit) for unit in (1, 1e3, 1e6, 1e9)),  # from the epoch
@@ -167,7 +168,7 @@ class _Search:
             raise self._unclear("event")
 
     def _holds_events(self, column: str) -> bool:
-        if not _is_text(cells := self._cells(column)):
+        if (cells := self._cells(column)).type != pa.string():
             return False
         usual = EVENT_WEIGHTS.keys() | map(plain, parsed_weights(self._options.event_weights))
         kinds = pc.value_counts(cells).to_pylist()
@@ -268,7 +269,7 @@ class _Search:
 
     def _looks_like_time(self, column: str) -> bool:
         cells = self._cells(column)
-        if _is_text(cells) and matches(cells[:1], r"^\d{1,4}[-/.]\d\d?[-/.]\d\d").any():
+        if cells.type == pa.string() and matches(cells[:1], _DATE_START).any():
             return True
         values = np.asarray(parse_numbers(cells)[0].drop_null())
         return bool(len(values) and np.median(values) > 1e7) or self._holds_dates(column)
@@ -315,10 +316,6 @@ def _numbers(cells: pa.Array) -> pa.Array | None:
     """None unless the first cells hold numbers."""
     cells = cells[:_SAMPLE_ROWS]
     return parse_numbers(cells)[0].drop_null() if looks_numeric(cells, None) else None
-
-
-def _is_text(cells: pa.Array) -> bool:
-    return bool(cells.type == pa.string())
 
 
 def _is_split_at_decimals(table: TableReader) -> bool:
