@@ -34,7 +34,8 @@ def fed(worlds, name):
 
 
 def columns(signal, users, stats):
-    return [*signal.for_lists(users, stats), *signal.for_ratings(users, stats)]
+    rating = signal.for_ratings(users, stats) if hasattr(signal, "for_ratings") else ()
+    return [*signal.for_lists(users, stats), *rating]
 
 
 def table(signal, users, stats):

@@ -5,8 +5,9 @@ from html.parser import HTMLParser
 import pytest
 
 from dlsrank.report.backtest import render_backtest
+from dlsrank.report.baselines import verdict
 from dlsrank.report.charts import bars, lines, log_lines
-from dlsrank.report.page import render_report, verdict
+from dlsrank.report.page import render_report
 
 MARKUP = '<script>document.title="ran"</script><img src=x>'
 BROWSER = next(

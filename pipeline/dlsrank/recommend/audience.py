@@ -17,10 +17,11 @@ from dlsrank.readers.scores import read_ids
 from dlsrank.readers.tables import files_of
 from dlsrank.recommend.audience_activity import Activity
 from dlsrank.recommend.bulk import Users, for_tasks, user_pieces
-from dlsrank.recommend.histories import Histories, of_one_person
+from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.model.id_types import distinct_ids
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.stored import AnyModel, open_model
+from dlsrank.recommend.serving.candidates import tilts_of
 from dlsrank.recommend.serving.lists import ListBatch
 from dlsrank.recommend.serving.order import held
 from dlsrank.recommend.serving.rules import Items, Listing, check_top
@@ -202,8 +203,7 @@ def _audiences(
 def _sample(signals: Signals) -> Links:
     """Items from all levels of popularity, each weighted by how many items it stands for."""
     stats, n_items = signals.stats, signals.n_items
-    nobody = of_one_person(np.empty(0, np.int32), np.empty(0), stats.encoder.scale)
-    tilts = [column.tilt for column in signals.list_columns(nobody) if column.tilt is not None]
+    tilts = tilts_of(signals.list_columns(stats.encoder.nobody()))
     sizes = np.prod([np.sqrt(stats.counts + 1.0), *tilts], axis=0)[:n_items]
     chances, order = _SAMPLED_ITEMS * sizes / sizes.sum(), np.argsort(-sizes, kind="stable")
     drawn = np.unique(order[chances[order].cumsum().searchsorted(np.arange(_SAMPLED_ITEMS) + 0.5)])
@@ -221,7 +221,7 @@ def _best_users(users: Users, search: _Search, load: Callable[[], Any]) -> Links
         some, codes = np.split(codes, [batch.events.n_users])
         rates = _shares(scorer, batch.queries, search, listing).T
         rates += search.activity.expected(batch.events, scorer.stats)
-        part = Links.of(np.full(len(rates), len(some)), np.tile(some, len(rates)), rates.ravel())
+        part = Links.tiled(some, len(rates), rates.ravel())
         parts.append(part.where(part.weights > -np.inf))
         if sum(len(part.items) for part in parts) > 2 * _MOST_ROWS:
             parts = [_best(search.top, parts)]
@@ -238,9 +238,8 @@ def _shares(scorer: Scorer, users: Histories, search: _Search, listing: Listing)
     width, rows = len(search.items), np.zeros(users.n_users, int)
     given = Links.joined([Links.row(search.items), search.sample]).rows(rows)
     own, is_given, _ = order.ranker_scores(given)
-    scores = np.where(held(order.banned, given, size), -np.inf, own[is_given]).reshape(
-        len(rows), -1
-    )
+    is_banned = held(order.banned, given, size)
+    scores = np.where(is_banned, -np.inf, own[is_given]).reshape(len(rows), -1)
     weights = np.where(held(order.usual, given, size), 0, given.weights).reshape(len(rows), -1)
     sums = (weights * np.exp(scores))[:, width:].sum(axis=1)
     sums += np.bincount(order.usual.owners, np.exp(own[~is_given]), len(rows))

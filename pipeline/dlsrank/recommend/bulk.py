@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from dlsrank.arrays import Array, Integers
 from dlsrank.cluster.checks import check_shared
-from dlsrank.cluster.handover import IN_MEMORY, Handover, for_workers
+from dlsrank.cluster.handover import Kept, for_workers
 from dlsrank.cluster.outputs import write_pieces
 from dlsrank.cluster.tasks import compute, task
 from dlsrank.recommend.list_tables import ListTables
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.user_events import Group
 from dlsrank.recommend.pairs import rerank as rerank  # 0.1.0's manual has it here
-from dlsrank.recommend.serving.lists import group_lists, similar_lists
+from dlsrank.recommend.serving.lists import group_lists, similar_lists, stacked
 from dlsrank.recommend.serving.rules import Listing
 from dlsrank.sparse.links import Links
 from dlsrank.storage.paths import Location
@@ -92,19 +92,11 @@ def user_pieces(
 
 
 def write_lists(
-    model: TrainedModel,
-    listing: Listing,
-    out: Location,
-    work: str,
-    users: Integers | None = None,
-    overwrite: bool = False,
+    model: TrainedModel, listing: Listing, out: Location, work: str, overwrite: bool = False
 ) -> Listed:
-    """For one or more distinct user codes in ascending order, or for all.
-
-    `work` is a folder for temporary files.
-    """
+    """For all users. `work` is a folder for temporary files."""
     load = for_tasks(work, model.scorer, listing, ListTables.of(model))
-    pieces = [(span, (some, load)) for span, some in user_pieces(model, listing.top, users)]
+    pieces = [(span, (some, load)) for span, some in user_pieces(model, listing.top)]
     rows = pieces[-1][0].stop * min(listing.top, len(model.catalogue))
     return write_pieces(
         out, "lists", _user_table, pieces, Listed.together, rows=rows, overwrite=overwrite
@@ -125,16 +117,13 @@ def write_similar(
     spans = _spans([0, len(items)], top)
     pieces = [(span, (items[span.start : span.stop], load)) for span in spans]
     rows = len(items) * top
-    return write_pieces(out, "similar", _item_table, pieces, _total, rows=rows, overwrite=overwrite)
+    return write_pieces(out, "similar", _item_table, pieces, sum, rows=rows, overwrite=overwrite)
 
 
-def ranked_lists(
-    model: TrainedModel, listing: Listing, users: Integers, handover: Handover = IN_MEMORY
-) -> Iterator[tuple[Integers, Links]]:
-    """Some users and their lists at a time, for distinct user codes in ascending order."""
-    load, groups = handover.shared("scorer", (model.scorer, listing)), list(model.groups(users))
-    lists = compute(task("lists", _lists, group, load) for group in groups)
-    return zip((group.users for group in groups), lists, strict=True)
+def ranked_lists(model: TrainedModel, listing: Listing, users: Integers) -> Links:
+    """For distinct user codes in ascending order."""
+    load = Kept((model.scorer, listing))
+    return stacked(compute(task("lists", _lists, group, load) for group in model.groups(users)))
 
 
 def for_tasks(work: str, *values: object) -> Any:
@@ -150,10 +139,6 @@ def _spans(cuts: list[int], top: int, share: float = 1) -> Iterator[range]:
         size = stop - start
         count = min(size, max(round(size * share / lists), -(-size * top // _MOST_ROWS)))
         yield from (range(*ends) for ends in pairwise(start + size * np.arange(count + 1) // count))
-
-
-def _total(counts: Sequence[int]) -> int:
-    return sum(counts)
 
 
 def _lists(group: Group, load: Callable[[], Any]) -> Links:

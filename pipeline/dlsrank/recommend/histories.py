@@ -66,17 +66,8 @@ class Histories:
     def singly(self) -> "Histories":
         """Each entry as a separate user's whole history, with the age that it had."""
         entries = self.rated._replace(offsets=np.arange(len(self.scores) + 1))
-        return Histories(
-            entries,
-            self.ratings,
-            self.scores,
-            self.times,
-            entries,
-            entries,
-            self.times,
-            False,
-            self.ages,
-        )
+        singles = replace(self, rated=entries, seen=entries, events=entries, event_times=self.times)
+        return replace(singles, learned=False, given_ages=self.ages)
 
     def instant_starts(self) -> Booleans:
         """Whether each entry, and the end, starts an instant. Without times a user has just one."""
@@ -127,6 +118,14 @@ class HistoryEncoder(NamedTuple):
             return Histories(rated, ratings, scores, times, seen, rated, times)
         event_times = None if events.times is None else _dated(events.times)
         return Histories(rated, ratings, scores, times, seen, as_links(events), event_times)
+
+    def liking(self, items: Integers) -> Histories:
+        """Of a made-up person who gave these items the top rating."""
+        return of_one_person(items, np.full(len(items), self.scale.ratings[-1]), self.scale)
+
+    def nobody(self) -> Histories:
+        """Of a person who has had nothing."""
+        return of_one_person(np.empty(0, np.int32), np.empty(0), self.scale)
 
     def digests(self, events: "RatingsChunk") -> Array:
         """A number for each user, which is equal for equal histories."""

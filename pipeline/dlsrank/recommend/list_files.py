@@ -52,7 +52,7 @@ class Due(NamedTuple):
     """
 
     users: Integers = np.empty(0, np.int64)
-    liked: Links = Links.identity(0)
+    liked: Links = Links.empty(0)
     parts: frozenset[str] = frozenset()
     everyone: bool = False
     since: float | None = None
@@ -224,17 +224,14 @@ def _refreshed(
     is_due[batch := due.users - group.users[0]] = True
     lists, listable = earlier, due.liked
     if is_due.any() or due.since is not None:
-        base, added = group.parts.base, [_in_memory(part) for part in group.parts.added]
-        parts = group.parts._replace(base=base and _in_memory(base), added=added)
-        group = group._replace(parts=parts)
+        group = group.through(_in_memory)
         if due.since is not None:
             events = group.read()
             assert events.times is not None
             is_due[events.users[events.times >= np.float64(due.since)]] = True
-        older = parts._replace(added=[part for part in added if part.name not in due.parts])
-        if len(batch) and (base or older.added) and not scorer.stats.objective.include_seen:
-            seen = as_links(_among(group, batch)._replace(parts=older).read())
-            listable = listable.where(seen.at(listable, len(listing.allowed)) == 0)
+        older = _among(group, batch).before(due.parts)
+        if len(batch) and older.all_parts and not scorer.stats.objective.include_seen:
+            listable = listable.without(as_links(older.read()), len(listing.allowed))
     if len(places := np.flatnonzero(is_due)):
         fresh, rows = group_lists(_among(group, places), scorer, listing), np.arange(len(ids))
         rows[places] = len(ids) + np.arange(len(places))
@@ -251,7 +248,7 @@ def _stored(
     A source's rows are counted by the task of its first user, and taken off by whoever has them.
     """
     if not sources:
-        return Links.of(np.zeros(len(ids), int), np.empty(0, np.int32)), 0
+        return Links.empty(len(ids)), 0
     try:
         tables = [source.read() for source in sources]
         table = pa.concat_tables(tables).unify_dictionaries()

@@ -150,7 +150,7 @@ class Update:
 def liked_in(before: TrainedModel, added: Appended) -> Links:
     """For each of a batch's users, the items that they liked in it."""
     if not added.parts:
-        return Links.of(np.zeros(len(added.users), int), np.empty(0, np.int32))
+        return Links.empty(len(added.users))
     rows = concatenate([read_rows(part, CodedRatings._fields[:-1]) for part in added.parts])
     rows = rows._replace(users=added.users.searchsorted(rows.users).astype(np.int32))
     keys, summed = np.zeros(len(added.users), np.uint64), added.store.summed
@@ -184,7 +184,7 @@ def _listable(model: TrainedModel, users: Integers, items: Links, size: int) -> 
         return items
     with ThreadPoolExecutor(thread_count()) as pool:
         seen = stacked(pool.map(lambda group: as_links(group.read()), model.groups(users)))
-    return items.where(seen.at(items, size) == 0)
+    return items.without(seen, size)
 
 
 def _figures(lists: Links, liked: Links) -> Figures:

@@ -23,7 +23,7 @@ from dlsrank.ids import Vocabulary, respelled
 from dlsrank.keywords import PairKeywords, several, with_keywords
 from dlsrank.progress import stage
 from dlsrank.readers.partitions import partitioned
-from dlsrank.readers.ratings import RatingsOptions, ratings_table
+from dlsrank.readers.ratings import RatingsOptions
 from dlsrank.readers.scores import read_users
 from dlsrank.readers.tables import files_of, paths_of
 from dlsrank.recommend.bulk import for_tasks, write_lists
@@ -36,12 +36,13 @@ from dlsrank.recommend.serving.given import (
     NO_ROWS,
     USER,
     Reading,
+    empty_table,
     given_tables,
     logged_columns,
     options_for,
     user_rows,
 )
-from dlsrank.recommend.serving.request import TABLES, Wishes, check_exclusions, request_frame
+from dlsrank.recommend.serving.request import Wishes, check_exclusions, leader_of, request_frame
 from dlsrank.recommend.serving.rules import Items, MaxPer
 from dlsrank.storage.files import attrs_metadata, check_output_file
 from dlsrank.storage.paths import Location
@@ -120,7 +121,7 @@ def write_recommendations(
         tables = {n: _dataset(readings[n], given[n], chosen[n], f"{work}/{n}") for n in given}
         if users is not None or given.keys() <= {"exclude"}:
             tables["users"] = _users(model, users, options)
-        leader = next(name for name in TABLES if name in tables)
+        leader = leader_of(tables)
         if "exclude" in tables and tables["exclude"].size:
             check_exclusions(model, _ids(tables["exclude"]), lambda: _ids(tables[leader])[USER])
         rows = tables[leader].size * min(wishes.listing.top, len(model.catalogue))
@@ -167,8 +168,7 @@ def _are_sessions(model: TrainedModel, events: Reading | None) -> bool:
 
 
 def _dataset(reading: Reading, source: Any, options: RatingsOptions, url: str) -> Dataset[pa.Table]:
-    table = ratings_table(source, options)
-    table.keep_types([name for name in reading.own if name not in reading.schema.needed])
+    table = reading.opened(source, options)
     if paths_of(source):
         return partitioned(table).flat_map(reading.of_files).cache("read rows", _TASK_ROWS, url)
     return Dataset.from_stream(reading.of_files(table), _TASK_ROWS, url)
@@ -204,8 +204,7 @@ def _buckets(known: pa.Array | None, count: int, rows: pa.Table) -> Integers:
 
 def _table(piece: dict[str, Dataset[pa.Table]], load: Callable[[], Any]) -> tuple[pa.Table, Any]:
     model, wishes, are_sessions = load()
-    nothing = {name: NO_ROWS if name == "events" else NO_ROWS.select([0, 1]) for name in piece}
-    tables = {name: rows.read() if rows.size else nothing[name] for name, rows in piece.items()}
+    tables = {name: rows.read() if rows.size else empty_table(name) for name, rows in piece.items()}
     frames = {name: table.to_pandas(types_mapper=pd.ArrowDtype) for name, table in tables.items()}
     frame = request_frame(model, wishes, frames)
     table = pa.Table.from_pandas(frame, preserve_index=False)

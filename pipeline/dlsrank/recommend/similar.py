@@ -11,12 +11,7 @@ from dlsrank.progress import stage
 from dlsrank.recommend.list_tables import ListTables
 from dlsrank.recommend.model.id_types import distinct_ids
 from dlsrank.recommend.model.stored import AnyModel, open_model
-from dlsrank.recommend.serving.lists import (
-    fallback_list,
-    known,
-    list_frame,
-    similar_lists,
-)
+from dlsrank.recommend.serving.lists import fallback_list, known, list_frame, similar_lists
 from dlsrank.recommend.serving.rules import Items, MaxPer
 from dlsrank.storage.files import check_output_file
 from dlsrank.storage.paths import Location

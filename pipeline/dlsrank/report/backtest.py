@@ -1,4 +1,4 @@
-"""The page of a backtest, and the sections about a replay that a run's page shares with it."""
+"""The page of a backtest, and the sections that a run's page shares with it."""
 
 import math
 import re
@@ -18,20 +18,23 @@ _MOST_AGES = 8  # rows of their table
 
 def render_backtest(result: Section) -> str:
     """The page for what `backtest` saves as metrics.json."""
+    return render("backtest.html", result, **shared_values(result))
+
+
+def shared_values(result: Section) -> dict[str, Any]:
+    """What the pages of a backtest and of a run both show."""
     data = result["data"]
-    return render(
-        "backtest.html",
-        result,
-        verdict=baselines.verdict(result),
-        outcome=hardest_test(result, NDCG)[0],
-        events=bool(data.get("summed") or data.get("implicit")),
-        quality=baselines.quality(result),
-        meanings=baselines.meanings(result),
-        replayed=replay_sections(result),
-    )
+    return {
+        "verdict": baselines.verdict(result),
+        "outcome": hardest_test(result, NDCG)[0],
+        "events": bool(data.get("summed") or data.get("implicit")),
+        "quality": baselines.quality(result),
+        "meanings": baselines.meanings(result),
+        "replayed": _replay_sections(result),
+    }
 
 
-def replay_sections(result: Section) -> dict[str, Any] | None:
+def _replay_sections(result: Section) -> dict[str, Any] | None:
     """What the macros in replay.html show."""
     if not (replay := result.get("replay")):
         return None

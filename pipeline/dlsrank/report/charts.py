@@ -50,6 +50,12 @@ def bars(
     ]
 
 
+def interval_bars(figures: Mapping[str, Mapping[str, Any]]) -> list[Bar]:
+    """Of each figure's `mean`, with a whisker from its `low` to its `high`."""
+    means = {label: figure["mean"] for label, figure in figures.items()}
+    return bars(means, {label: (each["low"], each["high"]) for label, each in figures.items()})
+
+
 def lines(
     series: Mapping[str, Sequence[Any]], dates: Sequence[str], marked: Sequence[int]
 ) -> Lines | None:

@@ -8,7 +8,7 @@ from dlsrank.evaluation.summary import Evaluation, PairedTest, as_dicts
 from dlsrank.measures.conventions import merit
 from dlsrank.measures.uncertainty import CONFIDENCE
 from dlsrank.report import figures
-from dlsrank.report.charts import bars, defined
+from dlsrank.report.charts import defined, interval_bars
 from dlsrank.report.figures import Cell, Grid, Outcome, title, value_cell
 from dlsrank.report.rendering import render
 from dlsrank.storage import claims, paths
@@ -71,10 +71,7 @@ def render_comparison(result: Evaluation) -> str:
         {"outcome": outcome, "verdict": verdict, "headline": title(headline)},
         units=wording.units(result),
         means=Grid(["", *map(title, metrics)], figures.method_rows(estimates, metrics)),
-        intervals=bars(
-            {ranking: figure["mean"] for ranking, figure in leading.items()},
-            {ranking: (figure["low"], figure["high"]) for ranking, figure in leading.items()},
-        ),
+        intervals=interval_bars(leading),
         tests={
             (ranking, other): _tests(tests, metrics, result.means(ranking))
             for ranking, others in result.differences.items()

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from dlsrank.report import baselines
-from dlsrank.report.backtest import replay_sections
-from dlsrank.report.baselines import NDCG, OURS, Section, breakdown, hardest_test
-from dlsrank.report.baselines import verdict as verdict
-from dlsrank.report.charts import bars, defined, log_lines
+from dlsrank.report.backtest import shared_values
+from dlsrank.report.baselines import NDCG, OURS, Section, breakdown
+from dlsrank.report.charts import bars, defined, interval_bars, log_lines
 from dlsrank.report.figures import Cell, Grid, title, value_cell
 from dlsrank.report.rendering import render
 
@@ -42,26 +41,18 @@ def render_report(run: Section) -> str:
     return render(
         "report.html",
         run,
-        verdict=verdict(run),
-        outcome=hardest_test(run, NDCG)[0],
-        events=bool(data.get("summed") or data.get("implicit")),
-        quality=baselines.quality(run),
-        replayed=replay_sections(run),
+        **shared_values(run),
         judged=ours.get(NDCG, {}).get("groups"),
         liked=_least_liked((run.get("holdout") or {}).get("relevant"), bins),
         activity=_activity(run.get("by_activity", [])),
         popularity=_popularity(run.get("by_popularity", [])),
-        falls=bars(
-            {name: figure["mean"] for name, figure in falls.items()},
-            {name: (figure["low"], figure["high"]) for name, figure in falls.items()},
-        ),
+        falls=interval_bars(falls),
         sampled=next((figure["groups"] for figure in falls.values()), None),
         changes=_changes(run, is_alike) if run.get("previous") else None,
         is_alike=is_alike,
         histogram=bars({_bin_name(*edges): count for *edges, count in bins}),
         stages=bars(run.get("seconds") or {}),
         curves=log_lines(run.get("convergence") or {}),
-        meanings=baselines.meanings(run),
     )
 
 

@@ -39,6 +39,15 @@ class Links(NamedTuple):
         return cls.of(np.array([len(items)]), items, weights)
 
     @classmethod
+    def tiled(cls, items: Array, n_rows: int, weights: Array | float = 1.0) -> "Links":
+        """The same items in every row."""
+        return cls.of(np.full(n_rows, len(items)), np.tile(items, n_rows), weights)
+
+    @classmethod
+    def empty(cls, n_rows: int) -> "Links":
+        return cls(np.zeros(n_rows + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
+
+    @classmethod
     def dense(cls, table: Floats) -> "Links":
         """Every entry of the table."""
         rows, width = table.shape
@@ -60,9 +69,8 @@ class Links(NamedTuple):
     def joined(cls, parts: Sequence["Links"]) -> "Links":
         """Row r holds the entries of each part's row r in turn."""
         rows = parts[0].n_rows
-        both = cls.stacked(parts).rows(
-            np.arange(len(parts) * rows).reshape(len(parts), rows).T.ravel()
-        )
+        in_turn = np.arange(len(parts) * rows).reshape(len(parts), rows).T.ravel()
+        both = cls.stacked(parts).rows(in_turn)
         return both._replace(offsets=both.offsets[:: len(parts)].copy())
 
     @classmethod
@@ -132,6 +140,10 @@ class Links(NamedTuple):
     def where(self, mask: Booleans) -> "Links":
         kept = np.flatnonzero(mask)
         return Links(kept.searchsorted(self.offsets), self.items[kept], self.weights[kept])
+
+    def without(self, others: "Links", size: int) -> "Links":
+        """Each row less the items that have a weight in that row of `others`."""
+        return self.where(others.at(self, size) == 0)
 
     def rows(self, index: Integers) -> "Links":
         counts = self.counts[index]
@@ -227,7 +239,7 @@ class Spans(NamedTuple):
     profile: Floats = _NONE
 
 
-_NOTHING = Links(np.zeros(1, np.int64), np.empty(0, np.int32), _NONE)
+_NOTHING = Links.empty(0)
 
 
 def _ordinals(weights: Floats) -> Integers:
@@ -259,16 +271,10 @@ def strongest_sums(
     offsets, found = np.zeros(len(left.offsets), np.int64), np.empty(room, np.int32)
     weights, scratch = np.empty(room, np.float32), np.empty((3, size), np.float32)
     met, key_bits = scratch.view(np.int32)[:2]
+    all_discounts, sums = discounts.reshape(-1, size), np.zeros(size, np.float32)
     _strongest_sums(
         *(left.offsets, left.weights, lows, highs, anchors, spans.profile, items, values),
-        *(
-            most,
-            discounts.reshape(-1, size),
-            banned.offsets,
-            banned.items,
-            np.zeros(size, np.float32),
-            met,
-        ),
+        *(most, all_discounts, banned.offsets, banned.items, sums, met),
         *(key_bits, scratch[1], scratch[2], offsets, found, weights),
     )
     return Links(offsets, found[: offsets[-1]], weights[: offsets[-1]])
@@ -384,11 +390,8 @@ def _product_at(
             for power in range(count):
                 sums[count * wanted[entry] + power] = 0
         for entry in range(offsets[row], offsets[row + 1]):
-            item, weight, ahead = (
-                items[entry],
-                weights[entry],
-                items[min(entry + 2, len(items) - 1)],
-            )
+            item, weight = items[entry], weights[entry]
+            ahead = items[min(entry + 2, len(items) - 1)]
             prefetch(targets, link_offsets[ahead], link_offsets[ahead + 1])
             prefetch(strengths, link_offsets[ahead], link_offsets[ahead + 1])
             low, high = np.uint64(link_offsets[item]), np.uint64(link_offsets[item + 1])

@@ -100,7 +100,7 @@ def piece_weights(pieces: Links) -> Floats:
 
 def stacked(parts: Iterable[Histories], ordered: bool, repeats: bool) -> Histories:
     """Only what learning needs: times if they are `ordered`, and all events for `repeats`."""
-    nothing = Links(offsets_of(np.empty(0)), np.empty(0, np.int32), np.empty(0, np.float32))
+    nothing = Links.empty(0)
     rated, scores, times, events, event_times = [], [], [], [nothing], []
     for part in parts:
         rated.append(part.rated)

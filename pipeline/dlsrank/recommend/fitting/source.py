@@ -93,25 +93,14 @@ class Source:
         return self.cold_items is not None
 
     @classmethod
-    def of(
-        cls,
-        events: Dataset[RatingsChunk],
-        summed: bool,
-        user_counts: Integers,
-        catalogue: pa.Table,
-        least_liked: float,
-    ) -> Self:
-        spare = max(_LEAST_SPARE, int(_SPARE_SHARE * len(catalogue))) + 1
-        keys = np.pad(text_keys(catalogue["item"]), (0, spare))
-        tags = tags_of(catalogue, len(keys))
-        return cls(events, Cuts(summed), user_counts, keys, len(catalogue), tags, least_liked)
-
-    @classmethod
     def of_store(cls, store: RatingsStore, objective: Objective) -> Self:
         stats = store.summary
         least_liked = objective.least_liked(stats.minimum, stats.maximum, stats.mean, store.summed)
-        events, counts = event_dataset(store), store.user_counts()
-        source = cls.of(events, store.summed, counts, store.catalogue(), least_liked)
+        events, counts, catalogue = event_dataset(store), store.user_counts(), store.catalogue()
+        spare = max(_LEAST_SPARE, int(_SPARE_SHARE * len(catalogue))) + 1
+        keys = np.pad(text_keys(catalogue["item"]), (0, spare))
+        tags = tags_of(catalogue, len(keys))
+        source = cls(events, Cuts(store.summed), counts, keys, len(catalogue), tags, least_liked)
         share = min(1 - stats.items / source.n_items, _MOST_COLD_ITEMS)
         if source.tags is None or share < _LEAST_COLD_ITEMS:
             return source

@@ -12,7 +12,7 @@ from dlsrank.recommend.fitting.learning import Learning, handover_for
 from dlsrank.recommend.fitting.shards import Band, piece_weights
 from dlsrank.recommend.fitting.source import Cuts, Source
 from dlsrank.recommend.fitting.survey import survey
-from dlsrank.recommend.histories import Histories, of_one_person
+from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.serving.candidates import proposals
 from dlsrank.recommend.serving.rules import Listing
@@ -96,16 +96,13 @@ class Baselines(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        present = {
-            *self.overall,
-            "ease_on_head",
-            "item_neighbours",
-            *["most_bought"] * self.repeats,
-        }
+        present = {*self.overall, "ease_on_head", "item_neighbours"}
+        if self.repeats:
+            present.add("most_bought")
         return [name for name in BASELINES if name in present]
 
     def for_visitors(self, signals: Signals, listing: Listing) -> dict[str, Links]:
-        nobody = of_one_person(np.empty(0, np.int32), np.empty(0), signals.stats.encoder.scale)
+        nobody = signals.stats.encoder.nobody()
 
         def ask(name: str, _: Integers, top: int, allowed: Booleans) -> Links:
             return self.recommend(name, signals, nobody, top, allowed)
@@ -127,10 +124,8 @@ class Baselines(NamedTuple):
             found = proposals([self.ease.scores(users.latest(LONGEST_HISTORY))], request)
         else:
             found = users.latest(LONGEST_HISTORY).rated.times(self.neighbours, *request)
-        rest = popular.lists(request)
-        filled = Links.joined(
-            [found.descending(), rest.where(found.at(rest, len(popular.ranks)) == 0)]
-        )
+        rest = popular.lists(request).without(found, len(popular.ranks))
+        filled = Links.joined([found.descending(), rest])
         return filled.where(filled.places < top)
 
 

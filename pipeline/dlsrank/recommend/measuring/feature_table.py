@@ -73,7 +73,8 @@ class FeatureTable:
         rows = 0
         for period in self._periods:
             for name, size in sorted(period.attributes["rows"].items()):
-                pieces += [[]] * (rows >= len(pieces) * _PIECE_ROWS)
+                if rows >= len(pieces) * _PIECE_ROWS:
+                    pieces.append([])
                 pieces[-1].append(period.parts[name])
                 rows += size
         each = ((range(k, k + 1), (parts, schema)) for k, parts in enumerate(pieces))
@@ -84,10 +85,8 @@ class FeatureTable:
         (model, courier), top = replay.standing(period), max(replay.asked.top, CANDIDATES)
         judged = judged.of_users(np.flatnonzero(judged.liked(model.least_liked).counts))
         asking = Asking(FEATURES, Entrant(model), judged.users, replay.ids, top, courier)
-        start, liked = (
-            replay.schedule.bounds[period],
-            asking.wanted(judged.liked(model.least_liked)),
-        )
+        start = replay.schedule.bounds[period]
+        liked = asking.wanted(judged.liked(model.least_liked))
         done = self._periods[-1].attributes["groups"] if period else 0
         with create_store(url, "checkpoint", overwrite=True) as writer:
 
@@ -97,9 +96,8 @@ class FeatureTable:
                 users, target = replay.ids.users.take(judged.users[places]), f"{first:012d}"
                 return _Groups(start, first, users, liked.rows(places), writer.target(target))
 
-            tasks = asking.tasks("features", _of_known, np.flatnonzero(asking.users >= 0), groups)[
-                0
-            ]
+            known = np.flatnonzero(asking.users >= 0)
+            tasks, _ = asking.tasks("features", _of_known, known, groups)
             listing, visitors = asking.asked.listing, np.flatnonzero(asking.users < 0)
             first = fallback_list(model, listing)
             found = model.newcomer_scorer.score(model.nobody, first, listing.allowed, features=True)

@@ -14,7 +14,6 @@ import numpy as np
 from dlsrank.arrays import Booleans, Floats, Integers
 from dlsrank.datasets.log.sources import store_dataset
 from dlsrank.recommend.bulk import Listed
-from dlsrank.recommend.histories import of_one_person
 from dlsrank.recommend.measuring.breakdowns import LEAST_USERS, OURS
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.person import explained, favourites
@@ -73,9 +72,9 @@ def examples(model: TrainedModel, users: Iterable[int]) -> list[dict[str, Any]]:
     """Favourites and lists: of a few made-up histories, and then of these user codes."""
     stats, shown = model.scorer.stats, []
     # A rarer item would tell what its few raters also rated.
-    common, scale = stats.counts[: len(model.allowed)] >= LEAST_USERS, stats.encoder.scale
+    common = stats.counts[: len(model.allowed)] >= LEAST_USERS
     for items in _tastes(model.scorer, common):
-        history = of_one_person(items, np.full(len(items), scale.ratings[-1]), scale)
+        history = stats.encoder.liking(items)
         if listed := explained(model, history, _EXAMPLE_ITEMS, model.allowed & common):
             shown.append({"favourites": model.names(items).to_pylist(), "recommended": listed})
     for code in users:
@@ -122,10 +121,7 @@ def _tastes(scorer: Scorer, common: Booleans) -> Iterator[Integers]:
     pool = best_of(stats.mean_gains, min(_WELL_KNOWN, int(common.sum()) // 2), common).items
     if not len(pool):
         return
-    scale = stats.encoder.scale
-    pulls = scorer.contributions(
-        of_one_person(pool, np.full(len(pool), scale.ratings[-1]), scale), pool
-    )
+    pulls = scorer.contributions(stats.encoder.liking(pool), pool)
     audiences = unit(pulls - pulls.mean(axis=0) + np.diag(pulls.max(axis=1)))
     nearness, taken = audiences @ audiences.T, np.empty(0, np.int64)
     for _ in range(min(_TASTES, max(1, len(pool) // _TASTE_ITEMS))):

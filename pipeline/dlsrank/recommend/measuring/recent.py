@@ -72,9 +72,9 @@ def trial_gains(
     """The summed NDCG of each half-life's lists, which leave out what users have `seen`."""
     users, lists = liked.n_rows, []
     for front in fronts:
-        offered = Links.of(np.full(users, len(front)), np.tile(front, users))
+        offered = Links.tiled(front, users)
         if seen is not None:
-            offered = offered.where(as_links(seen).at(offered, size) == 0)
+            offered = offered.without(as_links(seen), size)
         lists.append(offered.where(offered.places < TOP))
     values = list_values(Links.stacked(lists), Links.stacked([liked] * len(fronts)), [NDCG])[NDCG]
     return np.asarray(np.nansum(values.reshape(len(fronts), users), axis=1))

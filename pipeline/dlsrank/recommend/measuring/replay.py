@@ -157,9 +157,8 @@ class Replay:
         self._advance(period)
         with muted(), stage("Measuring"):
             ours = self._models[OURS]
-            values = np.append(recent.sums[recent.best], 0)[
-                Vocabulary(self.ids.items).of(ours.items.known)
-            ]
+            codes = Vocabulary(self.ids.items).of(ours.items.known)
+            values = np.append(recent.sums[recent.best], 0)[codes]
             entrants = {name: Entrant(model) for name, model in self._models.items()}
             entrants[OURS] = Entrant(ours, self._baselines.refreshed(ours.scorer.stats, values))
             found = answers(entrants, held, self.ids, self.asked, self._courier)

@@ -62,7 +62,7 @@ class Rivals:
     def lists(self, start: float, users: Integers, listable: Booleans) -> dict[str, Links]:
         """An item that is repeated, unknown or not `listable` keeps its place, and is no hit."""
         if not len(users):
-            return dict.fromkeys(self._functions, Links.identity(0))
+            return dict.fromkeys(self._functions, Links.empty(0))
         past, found = self._events.iloc[: self._times.searchsorted(start)], {}
         for name, rival in self._functions.items():
             asked = self._users.take(users).tolist()

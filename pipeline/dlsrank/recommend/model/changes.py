@@ -67,12 +67,8 @@ def _touched(
     rows = [read_rows(part, CodedRatings._fields[:-1]) for part in added.parts]
     batch = concatenate(rows or [nothing]).ordered(model.log.summed)
     names, groups = {part.name for part in added.parts}, [*model.groups(np.unique(batch.users))]
-    older = [
-        group._replace(parts=group.parts._replace(added=parts))
-        for group in groups
-        for parts in [[part for part in group.parts.added if part.name not in names]]
-    ]
-    is_old = [bool(group.parts.base or group.parts.added) for group in older]
+    older = [group.before(names) for group in groups]
+    is_old = [bool(group.all_parts) for group in older]
     histories = iter(read_groups([*compress(older, is_old)], fetched))
     load, tasks = for_workers(f"{folder}/stats").shared("stats", stats), []
     for group, has_events in zip(groups, is_old, strict=True):

@@ -98,7 +98,7 @@ def _digest(batch: Part, users: Part, items: Part) -> str:
 def learned_again(store: Store) -> TrainedModel:
     """A model of format 1, learned again from its users, ratings, catalogue and rules."""
     from dlsrank.recommend.fitting.source import Source  # these import Dask, which is slow
-    from dlsrank.recommend.fitting.stages import fit_scorer
+    from dlsrank.recommend.training import learned_model
 
     say(
         f"{store.url} was written by dlsrank 0.1, so its model is learned again from its ratings. "
@@ -109,10 +109,8 @@ def learned_again(store: Store) -> TrainedModel:
     catalogue = pa.table({name: with_nulls(texts[name]) for name in names})
     parts = [*_id_parts(index["user_ids"], texts["item"])]
     parts.append(PartTarget("catalogue").write(catalogue_arrays(catalogue)))
-    user_ids, first_users = (
-        pa.array(index["user_ids"], pa.string()),
-        store.attributes["first_users"],
-    )
+    user_ids = pa.array(index["user_ids"], pa.string())
+    first_users = store.attributes["first_users"]
     for number, (first, stop) in enumerate(pairwise(first_users)):
         events = _events(store.parts[chunk_name(number)], first, ids := user_ids[first:stop])
         parts.append(PartTarget(chunk_name(number)).write(chunk_arrays(events, ids)))
@@ -126,7 +124,7 @@ def learned_again(store: Store) -> TrainedModel:
     log = log.changed(log.summary)
     source = Source.of_store(log, objective := _objective(store))
     with scratch() as folder, stage("Learning again"):
-        model = TrainedModel.of(fit_scorer(source, objective, folder), log, source.least_liked)
+        model = learned_model(log, source, objective, folder)
     return replace(model, allowed=index["allowed"][:-1], figures=store.attributes["figures"])
 
 

@@ -11,20 +11,13 @@ import pyarrow as pa
 from dlsrank import __version__
 from dlsrank.arrays import Array, Booleans, Floats, Integers
 from dlsrank.ids import Vocabulary
-from dlsrank.recommend.histories import Histories, of_one_person
+from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.model import user_events
 from dlsrank.recommend.model.id_types import IdType, IdTypes
 from dlsrank.recommend.objective import Objective
 from dlsrank.recommend.serving.caps import Values
 from dlsrank.recommend.serving.ranker import SharedRanker
-from dlsrank.recommend.serving.rules import (
-    Items,
-    Listing,
-    MaxPer,
-    Rules,
-    check_top,
-    strictest,
-)
+from dlsrank.recommend.serving.rules import Items, Listing, MaxPer, Rules, check_top, strictest
 from dlsrank.recommend.serving.scorer import Newcomers, Scorer, Signals, best_of
 from dlsrank.recommend.signals.protocol import Features
 from dlsrank.storage.events import RatingsChunk, latest_time
@@ -183,7 +176,7 @@ class TrainedModel:
 
     @cached_property
     def nobody(self) -> Histories:
-        return of_one_person(np.empty(0, np.int32), np.empty(0), self.scorer.stats.encoder.scale)
+        return self.scorer.stats.encoder.nobody()
 
     def twins(self, events: RatingsChunk, ids: pa.Array) -> Integers:
         """For each history, a user who has the very same one, or -1. Its own of `ids` is first.

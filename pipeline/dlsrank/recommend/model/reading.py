@@ -22,7 +22,7 @@ def read_groups(groups: Sequence[Group], fetched: Fetched | None = None) -> list
     """
     if fetched is None or active_client() is None:
         return [task("histories", Group.read, group) for group in groups]
-    remote = [[p for p in _parts(group) if not paths.is_local(p.url)] for group in groups]
+    remote = [[p for p in group.all_parts if not paths.is_local(p.url)] for group in groups]
     new = {part.url: part for parts in remote for part in parts if part.url not in fetched}
     if tasks := [task("fetch part", _loaded, part) for part in new.values()]:
         fetched |= zip(new, hold(tasks), strict=True)
@@ -32,10 +32,6 @@ def read_groups(groups: Sequence[Group], fetched: Fetched | None = None) -> list
     ]
 
 
-def _parts(group: Group) -> list[Part]:
-    return [part for part in (group.parts.base, *group.parts.added) if part]
-
-
 def _loaded(part: Part) -> Kept:
     names = {"offsets", *CodedRatings._fields} & set(part.names)
     return Kept(LoadedPart(part.url, {}, name=part.name, arrays=part.read(*names)))
@@ -43,6 +39,4 @@ def _loaded(part: Part) -> Kept:
 
 def _read(group: Group, loads: list[Callable[[], Part]]) -> RatingsChunk:
     held = {part.url: part for part in (load() for load in loads)}
-    base, added = group.parts.base, [held.get(part.url, part) for part in group.parts.added]
-    parts = group.parts._replace(base=base and held.get(base.url, base), added=added)
-    return group._replace(parts=parts).read()
+    return group.through(lambda part: held.get(part.url, part)).read()

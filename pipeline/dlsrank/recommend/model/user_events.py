@@ -1,6 +1,6 @@
 """Some users' events, from the log that a model holds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -39,6 +39,20 @@ class Group(NamedTuple):
         filled = [rows for rows in blocks if len(rows.users)] or blocks[:1]
         rows = filled[0] if len(filled) == 1 else concatenate(filled).ordered(self.summed)
         return rows.as_chunk(0, self.keys)
+
+    @property
+    def all_parts(self) -> list[Part]:
+        return [part for part in (self.parts.base, *self.parts.added) if part]
+
+    def through(self, stand_in: Callable[[Part], Part]) -> "Group":
+        """With each part replaced, as by a copy in memory."""
+        base, added = self.parts.base, [stand_in(part) for part in self.parts.added]
+        return self._replace(parts=self.parts._replace(base=base and stand_in(base), added=added))
+
+    def before(self, batch: Container[str]) -> "Group":
+        """Without the added parts of these names."""
+        added = [part for part in self.parts.added if part.name not in batch]
+        return self._replace(parts=self.parts._replace(added=added))
 
     def _added(self, part: Part) -> CodedRatings:
         rows = stored_rows(part, _COLUMNS)

@@ -33,7 +33,7 @@ class Inputs(NamedTuple):
 
 def proposals(columns: Sequence[Features], request: Request) -> Links:
     """The best items by the sum of the signals that propose any, each scaled to its share."""
-    for tilt in _tilts(columns):
+    for tilt in tilts_of(columns):
         request = request._replace(discounts=request.discounts * tilt)
     proposed = [(column.best(request), column.share) for column in columns if column.best]
     squares = np.array([items.sums(items.weights**2) for items, _ in proposed])
@@ -66,7 +66,7 @@ def list_inputs(columns: Sequence[Features], items: Links) -> Inputs:
     values, plan = _evaluated(columns, items)
     _rescale(items.offsets, items.weights, plan.compared, plan.is_kept, plan.parts, values)
     values[plan.logged] = np.log(values[plan.logged] + _FLOOR)
-    for tilt in _tilts(columns):
+    for tilt in tilts_of(columns):
         values[0] += np.log(tilt[items.items])
     return Inputs(plan.names, values, plan.direct_weight, plan.activity_row)
 
@@ -109,7 +109,7 @@ def rating_inputs(columns: Sequence[Features], items: Links) -> Inputs:
     return Inputs(plan.names, values, plan.direct_weight, plan.activity_row)
 
 
-def _tilts(columns: Sequence[Features]) -> list[Floats]:
+def tilts_of(columns: Sequence[Features]) -> list[Floats]:
     return [column.tilt for column in columns if column.tilt is not None]
 
 
@@ -147,10 +147,6 @@ def _plan(columns: tuple[tuple[tuple[str, ...], str, float, float, bool], ...]) 
     shares, direct_weights, activity = np.array(numbers, np.float32)
     is_plain, is_relative = (np.array(forms) == form for form in ("plain", "relative"))
     compared, logged = np.flatnonzero(~is_plain | (shares > 0)), [0, *np.flatnonzero(is_relative)]
-    forming = (
-        compared,
-        np.array([is_plain, ~is_relative]),
-        shares / (shares.sum() or 1),
-        np.array(logged),
-    )
+    is_kept = np.array([is_plain, ~is_relative])
+    forming = compared, is_kept, shares / (shares.sum() or 1), np.array(logged)
     return _Plan(list(names), shares, direct_weights, int(activity.argmax()), *forming)

@@ -19,7 +19,7 @@ from dlsrank.keywords import PairKeywords, with_keywords
 from dlsrank.prepare.partitions import by_user, map_partitions
 from dlsrank.readers.formats.columnar import FrameParser, as_frame
 from dlsrank.readers.formats.raw import listed
-from dlsrank.readers.ratings import RatingsOptions, open_ratings, ratings_table
+from dlsrank.readers.ratings import RatingsOptions, open_ratings
 from dlsrank.readers.schema.names import USUAL, first_named
 from dlsrank.readers.tables import open_table, paths_of
 from dlsrank.recommend.bulk import ranked_lists
@@ -28,16 +28,16 @@ from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.pairs import SCORED_PAIRS, scored_pairs
 from dlsrank.recommend.serving.given import (
     ITEM,
-    NO_ROWS,
     USER,
     Reading,
+    empty_table,
     logged_columns,
     options_for,
     pair_options,
     user_rows,
 )
 from dlsrank.recommend.serving.lists import FEW_USERS, group_lists, known, list_frame, stacked
-from dlsrank.recommend.serving.request import TABLES, Wishes, check_exclusions, request_frame
+from dlsrank.recommend.serving.request import Wishes, check_exclusions, leader_of, request_frame
 from dlsrank.recommend.serving.rules import Listing
 from dlsrank.storage.log_schema import LogSchema
 
@@ -96,10 +96,8 @@ def _read(model: TrainedModel, role: str, source: Any, options: RatingsOptions) 
     reading = Reading.of(model, role, source, options)
     if not paths_of(source):
         return _each(FrameParser(source).frame, reading.of_frame)
-    table = ratings_table(source, options)
-    table.keep_types([name for name in reading.own if name not in reading.schema.needed])
-    nothing = NO_ROWS if role == "events" else NO_ROWS.select([USER, ITEM])
-    return pa.concat_tables([*reading.of_files(table)] or [nothing]).to_pandas()
+    tables = list(reading.of_files(reading.opened(source, options)))
+    return pa.concat_tables(tables or [empty_table(role)]).to_pandas()
 
 
 def _each(frame: Any, function: Callable[[Any], pd.DataFrame]) -> Any:
@@ -118,7 +116,7 @@ def _of_rows(
 
 def _check_exclusions(model: TrainedModel, tables: dict[str, Any], is_whole: bool) -> None:
     rows = pa.table({name: pa.array(tables["exclude"][name]) for name in (USER, ITEM)})
-    leader = tables[next(name for name in TABLES if name in tables)]
+    leader = tables[leader_of(tables)]
     leader = tables["exclude"] if is_lazy(leader) else leader  # a lazy one may hold any user
     check_exclusions(model, rows, lambda: pa.array(leader[USER]), is_whole)
 
@@ -168,9 +166,8 @@ def _user_series(users: Any, name: str | None, model: TrainedModel) -> Any:
         return column_of(users, table.column(name, "user_column"))
     if is_dask_array(users):
         return users.to_dask_dataframe()
-    return (
-        users.to_series() if is_lazy(users) and hasattr(users, "to_series") else users
-    )  # an index
+    is_lazy_index = is_lazy(users) and hasattr(users, "to_series")
+    return users.to_series() if is_lazy_index else users
 
 
 def _lists(users: Any, model: TrainedModel, listing: Listing) -> pd.DataFrame:
@@ -178,7 +175,7 @@ def _lists(users: Any, model: TrainedModel, listing: Listing) -> pd.DataFrame:
     if len(wanted := known(codes)) <= FEW_USERS:
         lists = stacked(group_lists(group, model.scorer, listing) for group in model.groups(wanted))
     else:
-        lists = stacked(found for _, found in ranked_lists(model, listing, wanted))
+        lists = ranked_lists(model, listing, wanted)
     return list_frame(model, ("user", "item"), asked, codes, lists, listing)
 
 

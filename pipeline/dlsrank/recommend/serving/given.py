@@ -101,6 +101,12 @@ class Reading(NamedTuple):
         kept = parser.frame[[*labels.values()]].set_axis([*labels], axis=1)[raw.kept()]
         return pd.concat([rows, kept.reset_index(drop=True)], axis=1)
 
+    def opened(self, source: Any, options: RatingsOptions) -> TableReader:
+        """A reader for `of_files`, which keeps the types of the `own` columns."""
+        table = ratings_table(source, options)
+        table.keep_types([name for name in self.own if name not in self.schema.needed])
+        return table
+
     def of_files(self, table: TableReader) -> Iterator[pa.Table]:
         """The `own` columns are text, unless the reader was told to keep their types."""
         needed = self.schema.needed
@@ -137,6 +143,10 @@ class Reading(NamedTuple):
                 f"and the model's from {low:g} to {high:g}. Put them on the model's scale."
             )
         return values
+
+
+def empty_table(role: str) -> pa.Table:
+    return NO_ROWS if role == "events" else NO_ROWS.select([USER, ITEM])
 
 
 def user_rows(users: pd.Series, log: LogSchema) -> pd.DataFrame:

@@ -6,17 +6,12 @@ Each makes some histories, and asks the scorer under the rules of a `Listing`. N
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from dlsrank.arrays import Booleans, Integers
-from dlsrank.recommend.histories import (
-    BATCH_USERS,
-    Histories,
-    HistoryEncoder,
-    of_one_person,
-)
+from dlsrank.recommend.histories import BATCH_USERS, Histories, HistoryEncoder
 from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.model.user_events import Group
 from dlsrank.recommend.serving.rules import Listing
@@ -27,11 +22,7 @@ from dlsrank.storage.events import RatingsChunk
 if TYPE_CHECKING:
     import pandas as pd
 
-# Takes some users, a length and the allowed items, and gives their lists, best first.
-Recommend: TypeAlias = Callable[[Histories, int, Booleans], Links]
-
 FEW_USERS = 256  # whose lists take less time at once than in tasks
-_NO_LISTS = Links.identity(0)
 
 
 @dataclass(frozen=True)
@@ -63,7 +54,7 @@ class ListBatch:
         return _without_lone_dislikes(self.histories, self.listing.neutral)
 
     def lists(self, recommend: Callable[..., Links], excluded: Links | None = None) -> Links:
-        """`recommend` is a `Recommend`. If any items are `excluded`, it takes those too."""
+        """`recommend` is like `Scorer.recommend`. It gets `excluded` items only if given any."""
 
         def ask(rows: Integers, top: int, allowed: Booleans) -> Links:
             is_whole = len(rows) == self.events.n_users
@@ -104,10 +95,9 @@ def fallback_list(model: TrainedModel, listing: Listing, excluded: Links | None 
 
 def similar_lists(scorer: Scorer, items: Integers, listing: Listing) -> Links:
     """For each item, the list of someone who has that item alone, by a model's `item_scorer`."""
-    scale = scorer.stats.encoder.scale
 
     def ask(batch: Integers, rows: Integers, top: int, allowed: Booleans) -> Links:
-        liked = of_one_person(batch[rows], np.full(len(rows), scale.ratings[-1]), scale)
+        liked = scorer.stats.encoder.liking(batch[rows])
         return scorer.recommend(liked.singly(), top, allowed)
 
     batches = (items[start : start + BATCH_USERS] for start in range(0, len(items), BATCH_USERS))
@@ -115,7 +105,7 @@ def similar_lists(scorer: Scorer, items: Integers, listing: Listing) -> Links:
 
 
 def stacked(parts: Iterable[Links]) -> Links:
-    parts = list(parts) or [_NO_LISTS]
+    parts = list(parts) or [Links.empty(0)]
     return parts[0] if len(parts) == 1 else Links.stacked(parts)
 
 

@@ -61,6 +61,13 @@ def tiered(ranker_scores: Floats, tiers: Integers, cutoffs: Floats) -> Floats:
     return np.where(tiers == Tier.USUAL, own, squeezed.astype(np.float32))
 
 
+def discounts_of(allowed: Booleans, size: int) -> Floats:
+    """For each of `size` codes, 1 if its item is `allowed`."""
+    discounts = np.zeros((*allowed.shape[:-1], size), np.float32)
+    discounts[..., : allowed.shape[-1]] = allowed
+    return discounts
+
+
 def held(rows: Links, items: Links, size: int) -> Booleans:
     """Whether each of the `items` is in its row of `rows`."""
     return rows.weighted(np.ones(len(rows.items), np.float32)).at(items, size) > 0
@@ -83,9 +90,7 @@ class Order:
 
     @cached_property
     def _discounts(self) -> Floats:
-        discounts = np.zeros((*self.allowed.shape[:-1], self.size), np.float32)
-        discounts[..., : self.allowed.shape[-1]] = self.allowed
-        return discounts
+        return discounts_of(self.allowed, self.size)
 
     @cached_property
     def further(self) -> Links:
@@ -99,7 +104,7 @@ class Order:
         yield self.further.weighted(self.scored(self.further).scores)
         users, allowed = self.usual.n_rows, np.flatnonzero(np.atleast_2d(self.allowed).any(axis=0))
         for some in np.array_split(allowed, len(allowed) * users // _SCORED_AT_ONCE + 1):
-            items = Links.of(np.full(users, len(some)), np.tile(some, users))
+            items = Links.tiled(some, users)
             items = items.where(self._tiers(items) == Tier.OTHER)
             yield items.weighted(self.scored(items).scores)
 

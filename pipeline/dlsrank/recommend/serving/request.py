@@ -1,6 +1,6 @@
 """One block of a request, from its tables to its dataframe. All of a user's rows are in it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,8 +30,6 @@ from dlsrank.sparse.links import Links
 from dlsrank.storage.events import CodedRatings
 
 TOP = 10
-# The first table that is given says whom the lists are for.
-TABLES = "users", "candidates", "events", "exclude"
 
 
 class Wishes(NamedTuple):
@@ -57,11 +55,16 @@ class Wishes(NamedTuple):
         return cls(model.listing(TOP if top is None else top, *rules), rules, top, features)
 
 
+def leader_of(tables: Container[str]) -> str:
+    """The name of the table that says whom the lists are for."""
+    return next(name for name in ("users", "candidates", "events", "exclude") if name in tables)
+
+
 def request_frame(
     model: TrainedModel, wishes: Wishes, tables: dict[str, pd.DataFrame]
 ) -> pd.DataFrame:
     """People come in order of first appearance, each with their rows from the best down."""
-    leader = tables[next(name for name in TABLES if name in tables)]
+    leader = tables[leader_of(tables)]
     ids = pc.unique(texts := _texts(leader, USER))
     numbers = {name: _places(_texts(table, USER), ids) for name, table in tables.items()}
     if (events := tables.get("events")) is None:
@@ -92,7 +95,8 @@ def request_frame(
     columns |= {"rank": ranks, "score": found.pop("score").astype(np.float64)}
     codes = found.pop("item")
     if model.titles is not None and "title" not in own:
-        columns["title"] = model.titles.take(_known(model, codes), allow_fill=True)
+        rows_of_items = np.where(codes < len(model.catalogue), codes, -1)
+        columns["title"] = model.titles.take(rows_of_items, allow_fill=True)
     columns |= {"fallback": found.pop("fallback"), **marks}
     inputs = {name: found[name] for name in found if wishes.features and name != "tie"}
     for name, column in own.items():
@@ -227,7 +231,3 @@ def _starts(people: Integers) -> tuple[Integers, Integers]:
     """For rows in order of person: where each one's person starts, and its place from there."""
     starts = people.searchsorted(people)
     return starts, np.arange(len(people)) - starts
-
-
-def _known(model: TrainedModel, codes: Integers) -> Any:
-    return np.where(codes < len(model.catalogue), codes, -1)

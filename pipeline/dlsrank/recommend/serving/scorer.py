@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Booleans, Floats, Integers
-from dlsrank.recommend.histories import Histories, of_one_person
+from dlsrank.recommend.histories import Histories
 from dlsrank.recommend.serving.candidates import (
     CANDIDATES,
     Inputs,
@@ -18,7 +18,7 @@ from dlsrank.recommend.serving.candidates import (
     list_inputs,
     rating_inputs,
 )
-from dlsrank.recommend.serving.order import Order, Scored, Tier, held, tiered
+from dlsrank.recommend.serving.order import Order, Scored, Tier, discounts_of, held, tiered
 from dlsrank.recommend.serving.ranker import SharedRanker
 from dlsrank.recommend.signals.protocol import Features, ItemStats, Signal
 from dlsrank.sparse.links import Links
@@ -44,16 +44,12 @@ class Signals:
 
     def banned(self, users: Histories) -> Links:
         """The items that cannot be listed: those seen, or with `include_seen` those sent back."""
-        seen = users.seen
         if not self.stats.objective.include_seen:
-            return seen
-        return seen.where(users.rated.at(seen, self.stats.size) == 0)
+            return users.seen
+        return users.seen.without(users.rated, self.stats.size)
 
     def discounts(self, allowed: Booleans) -> Floats:
-        """For each code, 1 if its item is `allowed`."""
-        discounts = np.zeros((*allowed.shape[:-1], self.stats.size), np.float32)
-        discounts[..., : allowed.shape[-1]] = allowed
-        return discounts
+        return discounts_of(allowed, self.stats.size)
 
     def candidates(self, columns: list[Features], banned: Links, allowed: Booleans) -> Links:
         is_limited = allowed.ndim > 1 or np.count_nonzero(allowed) < self.n_items
@@ -67,9 +63,8 @@ class Signals:
 
     def rating_inputs(self, users: Histories, items: Links) -> Inputs:
         users = users.latest(LONGEST_HISTORY)
-        columns = [
-            c for signal in self.by_name.values() for c in signal.for_ratings(users, self.stats)
-        ]
+        signals = [signal for signal in self.by_name.values() if hasattr(signal, "for_ratings")]
+        columns = [c for signal in signals for c in signal.for_ratings(users, self.stats)]
         return rating_inputs(columns, items)
 
 
@@ -131,14 +126,13 @@ class Scorer(NamedTuple):
 
     def rate_for_newcomer(self, items: Integers) -> Floats:
         """Scores for an unknown user, from how well all users rate the items."""
-        scale, wanted = self.stats.encoder.scale, Links.row(items)
-        inputs = self.signals.rating_inputs(of_one_person(items[:0], np.empty(0), scale), wanted)
+        inputs = self.signals.rating_inputs(self.stats.encoder.nobody(), Links.row(items))
         return np.asarray(inputs.values[0] + 1e-3 * self.stats.mean_gains[items].astype(np.float64))
 
     def contributions(self, user: Histories, items: Integers) -> Floats:
         """How much each entry of one user's history (rows) adds to each item's score (columns)."""
         wanted, size = Links.row(items), len(user.ratings)
-        each = Links.of(np.full(size, len(items)), np.tile(items, size))
+        each = Links.tiled(items, size)
         contributions = np.zeros((size, len(items)), np.float32)
         together, singly = map(self.signals.list_columns, (user, user.singly()))
         for whole, parts in zip(together, singly, strict=True):
@@ -151,7 +145,7 @@ class Scorer(NamedTuple):
     def reasons(self, user: Histories, items: Integers, count: int) -> Links:
         """For each item, the entries of one user's history that add most to its score."""
         size, added = len(user.ratings), self.contributions(user, items).T.ravel()
-        rows = Links.of(np.full(len(items), size), np.tile(np.arange(size), len(items)), added)
+        rows = Links.tiled(np.arange(size), len(items), added)
         return rows.where(added > 0).highest(count, np.ones(size, bool))
 
 

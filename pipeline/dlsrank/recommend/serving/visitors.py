@@ -52,16 +52,12 @@ def one_visit(model: TrainedModel, rows: CodedRatings) -> Histories:
 
 def _steps(model: TrainedModel, users: Integers) -> Floats:
     """Times for rows that have none: positions as in the log, or else seconds up to now."""
-    order, places, counts = (
-        np.argsort(users, kind="stable"),
-        np.empty(len(users)),
-        np.bincount(users),
-    )
+    order, counts = np.argsort(users, kind="stable"), np.bincount(users)
+    places = np.empty(len(users))
     places[order] = np.arange(len(users)) - (np.cumsum(counts) - counts)[users[order]]
     stats = model.scorer.stats
-    return places + (
-        stats.first_time if model.has_positions else stats.last_time + 1 - counts[users]
-    )
+    firsts = stats.first_time if model.has_positions else stats.last_time + 1 - counts[users]
+    return places + firsts
 
 
 def _up_to_now(model: TrainedModel, times: Floats, users: Integers, count: int) -> Floats:

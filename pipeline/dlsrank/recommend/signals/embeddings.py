@@ -51,9 +51,6 @@ class Embeddings(NamedTuple):
         vectors = unit(np.array([summed_rows(history, self.table) for history in histories]))
         yield Features(_NAMES[: len(histories)], partial(dots, vectors, self.table))
 
-    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
-        yield from ()
-
 
 SIGNAL = Embeddings
 

@@ -65,9 +65,6 @@ class LiveVectors(NamedTuple):
 
         yield Features(_NAMES, products)
 
-    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
-        yield from ()
-
 
 SIGNAL = LiveVectors
 

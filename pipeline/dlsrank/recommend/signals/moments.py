@@ -93,9 +93,6 @@ class SimilarMoments(NamedTuple):
 
         yield Features(("right after the last",), chances)
 
-    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
-        yield from ()
-
     def votes(self, users: Histories, stats: ItemStats) -> tuple[Links, Links]:
         """The sums of each item's votes, and of their squares. A user's own items get none."""
         rated = users.rated
@@ -208,10 +205,8 @@ def _vote(
 
         for entry in range(out_offsets[user], filled):
             for kind in range(2):
-                out_sums[kind, entry], sums[out_items[entry], kind] = (
-                    sums[out_items[entry], kind],
-                    0,
-                )
+                out_sums[kind, entry] = sums[out_items[entry], kind]
+                sums[out_items[entry], kind] = 0
         for entry in range(seen_offsets[user], seen_offsets[user + 1]):
             counted[seen[entry]] = 0
         out_offsets[user + 1] = filled

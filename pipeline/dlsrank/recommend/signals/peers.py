@@ -92,9 +92,6 @@ class Peers(NamedTuple):
 
         yield Features(("peers' lift",), at)
 
-    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
-        yield from ()
-
 
 SIGNAL = Peers
 

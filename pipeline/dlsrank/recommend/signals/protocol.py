@@ -234,7 +234,11 @@ class Features(NamedTuple):
 
 
 class Signal(Protocol):
-    """A record, as `storage.records` stores them."""
+    """A record, as `storage.records` stores them.
+
+    One that predicts how a user would rate an item also has `for_ratings`, in the form of
+    `for_lists`.
+    """
 
     @classmethod
     def learn(cls, training: Training) -> Later | None:
@@ -245,9 +249,6 @@ class Signal(Protocol):
 
     def for_lists(self, users: Histories, stats: ItemStats) -> Iterable[Features]:
         """Inputs that predict whether a user will choose an item, and like it."""
-
-    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterable[Features]:
-        """Inputs that predict how a user would rate an item."""
 
 
 def signal_names() -> list[str]:

@@ -126,9 +126,6 @@ class Recency:
         ages_when_had = (stats.last_time - self.firsts[rated.items]) / stats.period - ages
         yield by_user("age of own items", rated.means(_log_age(ages_when_had)))
 
-    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
-        yield from ()
-
 
 SIGNAL = Recency
 

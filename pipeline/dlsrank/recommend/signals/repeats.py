@@ -70,9 +70,6 @@ class Repeats(NamedTuple):
         yield by_user("habit", np.log(events.counts.clip(1) / users.seen.counts.clip(1)))
         yield by_user("absence", np.sqrt((stats.last_time - latest).clip(0) / stats.duration))
 
-    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
-        yield from ()
-
 
 SIGNAL = Repeats
 

@@ -89,9 +89,6 @@ class Tags(NamedTuple):
             names, proposed = ["tags of a new item"], best(self.new_holders)
             yield Features(tuple(names), of_new, "plain", proposed, _NEW_SHARE, favours_new=True)
 
-    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
-        yield from ()
-
 
 SIGNAL = Tags
 

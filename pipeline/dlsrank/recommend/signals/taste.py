@@ -84,10 +84,8 @@ class Taste(NamedTuple):
         if len(second) % 16 == 0:  # drop the weakest for the bias, so that rows fill SIMD vectors
             opinions, second = opinions[:, 1:], second[1:]
         weighted = np.float32(_BIAS_SHARE**0.5) * biases[0, np.append(head, -1)]
-        factors, strengths = (
-            np.column_stack([audiences, opinions, weighted]),
-            np.append(first, second),
-        )
+        factors = np.column_stack([audiences, opinions, weighted])
+        strengths = np.append(first, second)
         return cls(factors, strengths, len(first), biases[0], biases[1], places)
 
     def updated(self, change: Change) -> Self:
@@ -127,15 +125,8 @@ class Taste(NamedTuple):
             near = np.zeros((2, len(items.items) * for_ratings), np.float32)
             rows, vectors, room = (np.empty((n, width), np.float32) for n in (longest, 3, 3))
             _fit_users(
-                *(
-                    rated.offsets,
-                    places,
-                    deviations,
-                    user_values,
-                    self.factors,
-                    self.strengths,
-                    cut,
-                ),
+                *(rated.offsets, places, deviations, user_values),
+                *(self.factors, self.strengths, cut),
                 *(ridges, rows, vectors, room, np.empty(longest, np.float32), weights, centres),
                 *(wanted.offsets, wanted.items, near),
             )
@@ -224,11 +215,10 @@ def _matrix(
 ) -> Links:
     """The users' audience values, or with `biases` their opinion values."""
     users = shard.users
-    values = (
-        _audience_values(users, counts)
-        if biases is None
-        else _opinion_values(users, counts, biases[0])
-    )
+    if biases is None:
+        values = _audience_values(users, counts)
+    else:
+        values = _opinion_values(users, counts, biases[0])
     rated = users.rated._replace(items=places[users.rated.items])
     return rated.weighted(values * (rated.items < places[-1]))
 
@@ -272,11 +262,8 @@ def _fit_users(
         for b in range(width):
             parts[b] = right[b] = 0
         for a in range(size):
-            item, first, second = (
-                np.uint32(items[low + a]),
-                user_values[0, low + a],
-                user_values[1, low + a],
-            )
+            item = np.uint32(items[low + a])
+            first, second = user_values[0, low + a], user_values[1, low + a]
             ahead = items[min(low + a + 6, len(items) - 1)] * width
             prefetch(factors, ahead, ahead + width)
             for b in range(width):

@@ -68,9 +68,6 @@ class Transitions(NamedTuple):
             yield linked("next but one", first_hop, self.links, size, 1.0)
         yield by_item("lateness", self.lateness)
 
-    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
-        yield from ()
-
 
 SIGNAL = Transitions
 

@@ -61,9 +61,6 @@ class Trend(NamedTuple):
         yield by_overall_score("recent popularity", self.recent, self.order, share)
         yield Features(_NAMES, lambda items: self.ratios[:, items.items], personal=False)
 
-    def for_ratings(self, users: Histories, stats: ItemStats) -> Iterator[Features]:
-        yield from ()
-
 
 SIGNAL = Trend
 
