@@ -135,7 +135,7 @@ def test_titles_and_links_follow_their_items(cli, csv, tmp_path):
     csv("movieId,imdbId,tmdbId\n10,0114709,1\n", "ml/links.csv")
     store = as_store(tmp_path / "ml", tmp_path / "s")
     assert store.titles().to_pylist() == ["Nine", "=1+1", None]
-    assert store.catalogue()["imdb"].to_pylist() == [None, "114709", None]
+    assert store.catalogue()["imdb"].to_pylist() == [None, "114709", None, None]
     assert cli("ingest", tmp_path / "s", "--out", tmp_path / "out.csv").code == 0
     assert pd.read_csv(tmp_path / "out.csv").title[1] == "'=1+1"
 

@@ -116,6 +116,13 @@ def test_an_interrupted_study_resumes_after_its_last_repeat(film_store, tmp_path
     assert len(result.unseen)
     assert len(list(tmp_path.glob("tables/*.parquet"))) == 2
 
+    (notes := tmp_path / "tables/notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="files that dlsrank did not write"):
+        study_reviewers(film_store.path, tmp_path, ONE, overwrite=True)
+    notes.unlink()
+    study_reviewers(film_store.path, tmp_path, ONE, overwrite=True)
+    assert not notes.parent.exists()
+
 
 def test_options_are_plain_keywords(film_store, tmp_path):
     given = {"bandwidth": 6, "regularization": 0.02, "band": "20-300", "references": 8}

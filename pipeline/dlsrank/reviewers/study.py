@@ -101,6 +101,7 @@ def study_reviewers(
     identity = [fingerprint(source, options), study]
     with output_folder(out, "reviewers", names, overwrite=overwrite, identity=identity) as folder:
         work = folder.workspace
+        folder.check_holds_only(TABLES, "user-*-repeat-*.parquet")
         check_shared(work.root)
         store = as_store_in(work, source, options)
         tables = folder.staged(TABLES) if study.save_tables else None

@@ -5,6 +5,7 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from fnmatch import fnmatch
 from typing import Any
 
 from dlsrank.errors import InputError
@@ -57,6 +58,12 @@ class OutputFolder(ResultsFolder):
         """Where an earlier run's result of this name lies, if there is one."""
         url = f"{self.url}/{name}"
         return url if name in self.record["names"] and paths.exists(url) else None
+
+    def check_holds_only(self, name: str, pattern: str) -> None:
+        """An earlier result that is a folder goes as a whole, with whatever else lies in it."""
+        url = self.previous(name)
+        if url and not all(fnmatch(file, pattern) for file in paths.children(url)):
+            raise _not_only_ours(url)
 
     def publish(self, only: Iterable[str] | None = None) -> None:
         """Replace all earlier results with the staged ones, or replace `only` these."""
@@ -190,10 +197,14 @@ def _check_only_parts(url: str, names: Iterable[str]) -> None:
     """A table that is a folder of parts goes as a whole, with whatever else lies in it."""
     for name in sorted(names):
         if name.endswith(".parquet") and part_spans(f"{url}/{name}") is None:
-            raise InputError(
-                f"{url}/{name} holds files that dlsrank did not write, so it is never replaced. "
-                "Move them out of it, and try again."
-            )
+            raise _not_only_ours(f"{url}/{name}")
+
+
+def _not_only_ours(url: str) -> InputError:
+    return InputError(
+        f"{url} holds files that dlsrank did not write, so it is never replaced. "
+        "Move them out of it, and try again."
+    )
 
 
 def results_record(url: str) -> dict[str, Any]:
