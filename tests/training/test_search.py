@@ -1,5 +1,8 @@
 """What a fit with no settings adds to the published methods, and what it must not depend on."""
 
+import gc
+import weakref
+
 import dask.array
 import numpy as np
 import pandas as pd
@@ -11,6 +14,7 @@ from dlsrank.datasets.table import Table
 from dlsrank.metrics import misranking_risk
 from dlsrank.rows import Rows
 from dlsrank.training import plan
+from dlsrank.training.refinements.local_solves import LocalSolves
 from dlsrank.training.refinements.neighbors import FOLDS, Neighbors, OutOfFold, folds_to_average
 from dlsrank.training.tuning import choices, contest, steps
 from dlsrank.training.tuning.sampling import draw_sample
@@ -122,6 +126,20 @@ def test_local_solves_mend_what_few_centres_miss(grouped, tmp_path):
         model.model_.preprocessing.points(points[4500:]), model.model_.coefficients
     )
     assert misranking_risk(labels[4500:], scores) < 0.7 * misranking_risk(labels[4500:], alone)
+
+
+def test_bases_kept_for_queries_go_with_their_model():
+    points = np.random.default_rng(0).normal(size=(800, 2))
+    solves = LocalSolves.of(Rows(points, np.sin(points[:, 0])), 0.1, steps=0)
+    in_bulk = solves.corrections(points)
+    assert_allclose(solves.corrections(points[:5]), in_bulk[:5], atol=1e-6)
+    alive = weakref.ref(solves)
+    gc.disable()
+    try:
+        del solves
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 def test_a_linear_truth_gets_the_linear_kernel_and_its_own_labels():

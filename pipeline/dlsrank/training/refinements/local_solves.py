@@ -3,9 +3,9 @@
 A basis of a few thousand centres misses fine structure, which lives on a few nearby rows.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -69,21 +69,26 @@ class LocalSolves:
         order = nearest.argsort()
         cells, starts = np.unique(nearest[order], return_index=True)
         # Making a cell's basis would be most of a query's time. Bulk work need not keep them all.
-        basis_of = self._kept_basis if len(points) < _FITTED_ROWS else self._basis
+        keep = len(points) < _FITTED_ROWS
         for cell, places in zip(cells, np.split(order, starts[1:]), strict=True):
             inside = points[places // count] @ self.metrics[cell]
-            values[places] = basis_of(cell).apply(inside, self.coefficients[cell])
+            values[places] = self._basis(cell, keep).apply(inside, self.coefficients[cell])
         return np.asarray(np.average(values.reshape(weights.shape), axis=1, weights=weights))
 
     def __reduce__(self) -> tuple[object, ...]:
         return LocalSolves, tuple(getattr(self, field.name) for field in fields(self))
 
-    def _basis(self, cell: int) -> Basis:
-        return Basis(_KERNEL, self.points[self.members[cell]] @ self.metrics[cell])
+    def _basis(self, cell: int, keep: bool) -> Basis:
+        if (basis := self._kept.get(cell)) is None:
+            basis = Basis(_KERNEL, self.points[self.members[cell]] @ self.metrics[cell])
+            if keep:
+                self._kept[cell] = basis
+        return basis
 
     @cached_property
-    def _kept_basis(self) -> Callable[[int], Basis]:
-        return cache(self._basis)
+    def _kept(self) -> dict[int, Basis]:
+        """Not a cache of `_basis`, which would make a cycle, and so outlive the model."""
+        return {}
 
 
 def screened_ridge(fit: FoldFit, everything: Rows, most_left: float) -> float | None:
