@@ -136,14 +136,8 @@ class Ranker(KernelEstimator):
         settings, groups = self._settings(), self._groups(X, groups)
         source = self._source(X, y, groups, sample_weight, ids, positions)
         usual = "squared" if positions is None else "softmax"
-        return self._fitted(
-            fit_labels(
-                source,
-                usual if self.loss == "auto" else self.loss,
-                settings,
-                positioned=positions is not None,
-            )
-        )
+        loss = usual if self.loss == "auto" else self.loss
+        return self._fitted(fit_labels(source, loss, settings, positioned=positions is not None))
 
     def score(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> float:
         """The share of pairs that are ordered correctly: 1 less the misranking risk.

@@ -50,7 +50,7 @@ class ScoredTable(NamedTuple):
         options: TableOptions,
         slice: str | None,
         first: str | None,
-        **corrections: str | None,
+        corrections: dict[str, str | None],
     ) -> "ScoredTable":
         for lazy in (source, *scores) if scores else ():
             check_settled_order(lazy, "a dataframe", "Put the scores in a column of the table")

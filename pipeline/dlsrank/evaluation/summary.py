@@ -257,13 +257,11 @@ def _lowest(ids: Any, values: Values, wanted: Worst) -> list[Any]:
     rows = np.flatnonzero(~np.isnan(first))
     names = np.asarray(pa.array(ids, pa.string()).take(rows), str)
     keys = first[rows], -np.nanmax(merits[:, rows], axis=0), names
-    return [
-        (
-            tuple(key[at].item() for key in keys),
-            dict(zip(values, table[:, rows[at]].tolist(), strict=True)),
-        )
-        for at in np.lexsort(keys[::-1])[: wanted.number]
-    ]
+    lowest = []
+    for at in np.lexsort(keys[::-1])[: wanted.number]:
+        by_ranking = dict(zip(values, table[:, rows[at]].tolist(), strict=True))
+        lowest.append((tuple(key[at].item() for key in keys), by_ranking))
+    return lowest
 
 
 def _details(ids: Any, values: Values) -> pa.Table:

@@ -116,17 +116,9 @@ def evaluate(
     scores = [s.to_frame("score") if hasattr(s, "to_frame") else s for s in scores]
     if per_group:
         check_output_file(per_group, overwrite, files_of(table, *scores))
+    corrections = {"weight": weight, "propensity": propensity}
     source = ScoredTable.open(
-        table,
-        label,
-        score,
-        group,
-        scores,
-        reading,
-        slice,
-        first,
-        weight=weight,
-        propensity=propensity,
+        table, label, score, group, scores, reading, slice, first, corrections
     )
     columns = source.columns
     if (per_group or worst) and columns.group is None:

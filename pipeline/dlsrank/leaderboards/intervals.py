@@ -12,7 +12,7 @@ from dlsrank.leaderboards.games import Games
 from dlsrank.leaderboards.graph import Edges, GroupMeans, Jacobi, summed
 from dlsrank.leaderboards.scores import machines_for
 from dlsrank.progress import update
-from dlsrank.solvers.conjugate import conjugate_rounds, start_from
+from dlsrank.solvers.conjugate import LinearSystem, conjugate_rounds, start_from
 
 _EXACT_ITEMS, _EXACT_BATCH, _EXACT_TOL = 500, 64, 1e-6
 _LEAST_DISPERSION = 0.05
@@ -41,13 +41,25 @@ class _Hessian:
     ridge: float
     jacobi: Jacobi
 
+    def times(self, columns: Floats) -> Floats:
+        return summed(self.edges, Edges.product, columns) + self.ridge * columns
+
+    def solve(self, wanted: Floats, tol: float) -> Floats:
+        """X with HX = `wanted`. One pass over the edges serves all the columns."""
+        problem = LinearSystem(self.times, self.jacobi.solve, wanted)
+        start = start_from(problem, np.zeros_like(wanted), tol)
+        for iterate in islice(conjugate_rounds(problem, start, tol), _MOST_ROUNDS):
+            if iterate.converged:
+                return iterate.point
+        raise ConvergenceError("The intervals did not converge. Lower --prior.")
+
 
 def _solved(hessian: _Hessian) -> Floats:
     """An item's variance is its own entry in the solution for its centred unit vector."""
     size, variances = len(hessian.jacobi.diagonal), []
     for first in range(0, size, _EXACT_BATCH):
         units = np.eye(size, min(_EXACT_BATCH, size - first), -first)
-        solved = _Solves(hessian, hessian.jacobi.centered(units)).solve(_EXACT_TOL)
+        solved = hessian.solve(hessian.jacobi.centered(units), _EXACT_TOL)
         variances.append(solved.diagonal(-first))
     return np.concatenate(variances)
 
@@ -64,7 +76,7 @@ def _sampled(hessian: _Hessian, seed: int) -> Floats:
     for batch in range(1, _MOST_BATCHES + 1):
         update(f"batch {batch}")
         noise = _noise(hessian, (seed, batch))
-        solved = _Solves(hessian, noise).solve(_TOL)
+        solved = hessian.solve(noise, _TOL)
         squares += ((solved - noise / diagonal[:, None]) ** 2).mean(axis=1)
         added = squares / batch
         shares = added[played] / (known + added)[played]
@@ -89,32 +101,3 @@ def _machine_noise(
     for edges in machine.blocks():
         edges.add_noise(noise, random)
     return noise
-
-
-@dataclass(frozen=True)
-class _Solves:
-    """HX = B as a `Quadratic`, so that one pass over the edges serves all the columns."""
-
-    hessian: _Hessian
-    wanted: Floats
-    objective_at_zero = 0.0
-
-    def solve(self, tol: float) -> Floats:
-        start = start_from(self, np.zeros_like(self.wanted), tol)
-        for iterate in islice(conjugate_rounds(self, start, tol), _MOST_ROUNDS):
-            if iterate.converged:
-                return iterate.point
-        raise ConvergenceError("The intervals did not converge. Lower --prior.")
-
-    def measure(self, point: Floats, float64: bool) -> tuple[Floats, Floats, float]:
-        image = self.product(point, float64) if point.any() else point
-        return point, self.wanted - image, self.inner(point, 2 * image - 4 * self.wanted)
-
-    def product(self, direction: Floats, float64: bool) -> Floats:
-        return summed(self.hessian.edges, Edges.product, direction) + self.hessian.ridge * direction
-
-    def precondition(self, residual: Floats) -> Floats:
-        return self.hessian.jacobi.solve(residual)
-
-    def inner(self, direction: Floats, residual: Floats) -> float:
-        return float(np.vdot(direction, residual))

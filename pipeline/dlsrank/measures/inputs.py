@@ -59,17 +59,17 @@ def as_groups(groups: Any, rows: int, name: str = "groups") -> Groups:
     return Groups(codes, np.asarray(ids))
 
 
-def as_scores(values: Any, name: str = "scores") -> Floats:
+def as_scores(values: Any) -> Floats:
     """Scores in float64. An infinite score has a place in an order; NaN has none."""
-    scores = as_numbers(values, name)
-    _refuse(np.isnan(scores), name, "is NaN or empty")
+    scores = as_numbers(values, "scores")
+    _refuse(np.isnan(scores), "scores", "is NaN or empty")
     return scores
 
 
-def as_labels(values: Any, name: str = "labels") -> Floats:
+def as_labels(values: Any) -> Floats:
     """Finite labels in float64."""
-    labels = as_numbers(values, name)
-    _refuse(~np.isfinite(labels), name, "is missing or infinite")
+    labels = as_numbers(values, "labels")
+    _refuse(~np.isfinite(labels), "labels", "is missing or infinite")
     return labels
 
 

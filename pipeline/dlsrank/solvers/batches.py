@@ -45,9 +45,8 @@ class Batch(NamedTuple):
     seen: float  # the share of the weight, with the first point's sample. 0 once abandoned
     last_point: Floats
     norm: float  # rᵀP⁻¹r
-    sampling_error: (
-        float  # of an exact fit to all rows, as a share of the solution. 0 until the end
-    )
+    # Of an exact fit to all rows, as a share of the solution. 0 until the end.
+    sampling_error: float
 
     @property
     def notes(self) -> dict[str, object]:

@@ -1,7 +1,8 @@
 """Preconditioned conjugate gradients, which sees a problem only through four calls."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -31,6 +32,26 @@ class Quadratic(Protocol):
 
     def inner(self, direction: Floats, residual: Floats) -> float:
         """xᵀr."""
+
+
+@dataclass(frozen=True)
+class LinearSystem:
+    """Ax = b as a `Quadratic`. If b has several columns, one product with A serves them all."""
+
+    multiply: Callable[[Floats], Floats]
+    precondition: Callable[[Floats], Floats]
+    wanted: Floats  # b
+    objective_at_zero = 0.0
+
+    def measure(self, point: Floats, float64: bool) -> tuple[Floats, Floats, float]:
+        image = self.multiply(point) if point.any() else point
+        return point, self.wanted - image, self.inner(point, 2 * image - 4 * self.wanted)
+
+    def product(self, direction: Floats, float64: bool) -> Floats:
+        return self.multiply(direction)
+
+    def inner(self, direction: Floats, residual: Floats) -> float:
+        return float(np.vdot(direction, residual))
 
 
 class Iterate(NamedTuple):

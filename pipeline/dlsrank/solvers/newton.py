@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dlsrank.arrays import Floats
-from dlsrank.solvers.conjugate import conjugate_rounds, relative_size, start_from
+from dlsrank.solvers.conjugate import LinearSystem, conjugate_rounds, relative_size, start_from
 from dlsrank.solvers.losses import Loss, Sweep
 from dlsrank.solvers.risk import Preconditioner, Risk
 
@@ -70,7 +70,7 @@ def newton_rounds(risk: Risk, last: Step, tol: float) -> Iterator[Step]:
 def _step(risk: Risk, last: Step, scores: Floats, system: Preconditioner, tol: float) -> Step:
     loss = risk.loss._replace(width=last.width)
     gradient = risk.gradient(last.point, risk.terms.sweep(loss, scores))
-    direction, rounds = _NewtonSystem(risk, loss, scores, gradient, system).solve()
+    direction, rounds = _direction(risk, loss, scores, gradient, system)
     decrement = float(-gradient @ direction)
     point, sweep = _line_search(risk, loss, last.point, scores, direction, decrement)
     objective, width = risk.objective(point, sweep), last.width
@@ -96,40 +96,25 @@ def _step(risk: Risk, last: Step, scores: Floats, system: Preconditioner, tol: f
     )
 
 
-class _NewtonSystem:
-    """Hx = -g as a `Quadratic`."""
+def _direction(
+    risk: Risk, loss: Loss, scores: Floats, gradient: Floats, system: Preconditioner
+) -> tuple[Floats, int]:
+    """x with Hx = -g, and the rounds that it took.
 
-    objective_at_zero = 0.0
+    It is rough, and has no check in float64, since the next step corrects the rest.
+    """
 
-    def __init__(
-        self, risk: Risk, loss: Loss, scores: Floats, gradient: Floats, system: Preconditioner
-    ) -> None:
-        self._risk, self._loss, self._scores = risk, loss, scores
-        self._descent, self._system = -gradient, system
+    def hessian_times(direction: Floats) -> Floats:
+        sweep = risk.terms.sweep(loss, scores, risk.scores(direction))
+        return risk.pull(sweep.image) + risk.ridges(loss) * direction
 
-    def solve(self) -> tuple[Floats, int]:
-        """Only roughly, and with no check in float64, since the next step corrects the rest."""
-        iterate = start_from(self, np.zeros(len(self._descent)), 0.0)
-        rounds = conjugate_rounds(self, iterate, 0.0)
-        for iterate in islice(rounds, _MOST_INNER_ROUNDS):
-            if iterate.relative_residual <= _INNER_TOL:
-                break
-        return iterate.point, iterate.round
-
-    def measure(self, point: Floats, float64: bool) -> tuple[Floats, Floats, float]:
-        image = self.product(point, float64) if point.any() else point
-        return point, self._descent - image, float(point @ (2 * image - 4 * self._descent))
-
-    def product(self, direction: Floats, float64: bool) -> Floats:
-        risk = self._risk
-        sweep = risk.terms.sweep(self._loss, self._scores, risk.scores(direction))
-        return risk.pull(sweep.image) + risk.ridges(self._loss) * direction
-
-    def precondition(self, residual: Floats) -> Floats:
-        return self._system.solve(residual)
-
-    def inner(self, direction: Floats, residual: Floats) -> float:
-        return float(direction @ residual)
+    problem = LinearSystem(hessian_times, system.solve, -gradient)
+    iterate = start_from(problem, np.zeros(len(gradient)), 0.0)
+    rounds = conjugate_rounds(problem, iterate, 0.0)
+    for iterate in islice(rounds, _MOST_INNER_ROUNDS):
+        if iterate.relative_residual <= _INNER_TOL:
+            break
+    return iterate.point, iterate.round
 
 
 def _line_search(

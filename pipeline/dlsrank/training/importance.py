@@ -48,8 +48,7 @@ def _first_order(model: Model, rows: Floats, others: Floats) -> Floats:
     width, planes = rows.shape[1], model.neighbors.planes if model.neighbors else []
     moves = np.zeros((width + (model.neighbors.width if model.neighbors else 0), len(rows)))
     np.add.at(moves, unstretched.sources, steps.T)
-    for plane, of_plane in zip(
-        planes, np.array_split(moves[width:], len(planes) or 1), strict=False
-    ):
+    by_plane = np.array_split(moves[width:], len(planes) or 1)
+    for plane, of_plane in zip(planes, by_plane, strict=False):
         moves[plane] += of_plane.sum(axis=0) / len(plane)
     return moves[:width].T

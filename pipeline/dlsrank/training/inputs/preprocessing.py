@@ -50,15 +50,13 @@ class Preprocessing(NamedTuple):
         empty = np.isnan(points)
         if empty.any():
             np.copyto(points, self.medians, where=empty)
-        if (
-            self.category_keys.size
-            and (gappy := np.isin(self.numeric, self.category_columns)).any()
-        ):
-            np.copyto(points, self.medians, where=gappy & (points == 0))
+        if self.category_keys.size:
+            gappy = np.isin(self.numeric, self.category_columns)
+            if gappy.any():
+                np.copyto(points, self.medians, where=gappy & (points == 0))
         if self.spreads.size:
-            points = (
-                _compressed(points, self.medians, self.spreads) - self.means
-            ) / self.deviations
+            points = _compressed(points, self.medians, self.spreads) - self.means
+            points /= self.deviations
         if self.flagged.size or self.category_keys.size:
             chosen = features[:, self.category_columns] == self.category_keys
             points = np.column_stack([points, empty[:, self.flagged], chosen])
@@ -97,9 +95,9 @@ class Preprocessing(NamedTuple):
 class Targets(NamedTuple):
     """Labels less an offset, or else their ranks, which heavy tails cannot dominate."""
 
-    offset: float
-    knots: Floats  # quantiles of the labels, if they become ranks
-    ranks: Floats
+    offset: float = 0.0
+    knots: Floats = np.empty(0)  # quantiles of the labels, if they become ranks
+    ranks: Floats = np.empty(0)
     limit: float = np.inf  # on the size of a label that does not become a rank
 
     def describe(self) -> str:
@@ -114,9 +112,6 @@ class Targets(NamedTuple):
         if rows.groups is None:
             return np.asarray(np.interp(rows.labels, self.knots, self.ranks))
         return ranks_within(rows.labels, group_edges(rows.groups, rows.size), rows.weights) - 0.5
-
-
-PLAIN_LABELS = Targets(0.0, np.empty(0), np.empty(0))
 
 
 @dataclass(frozen=True)
@@ -153,13 +148,8 @@ def learn_preprocessing(features: Floats, stats: ColumnStats, scale: bool) -> Pr
     gappy, medians, spreads, means, deviations = map(np.concatenate, zip(*learned, strict=True))
     categories += [(column, 0.0) for column in numeric[gappy]]
     columns, keys = np.array(categories, np.float64).reshape(-1, 2).T
-    encoding = (
-        numeric,
-        medians,
-        np.flatnonzero(stats.gaps[numeric] & scale),
-        columns.astype(int),
-        keys,
-    )
+    flagged = np.flatnonzero(stats.gaps[numeric] & scale)
+    encoding = numeric, medians, flagged, columns.astype(int), keys
     return Preprocessing(*encoding, spreads, means, deviations, metric=np.empty(0))
 
 
@@ -171,11 +161,11 @@ def learn_targets(rows: Rows, extremes: tuple[float, float], rank: bool) -> Targ
     offset = float(np.average(rows.labels, weights=rows.weights))
     steps = np.diff(np.union1d(rows.labels, extremes))
     if not rank or (len(steps) < _MOST_GRADES and steps.max() <= _WIDEST_STEP * steps.min()):
-        return Targets(offset, np.empty(0), np.empty(0))
+        return Targets(offset)
     if np.average(rows.labels == 0, weights=rows.weights) >= _MANY_ZEROS:
         limit = _limit_on_amounts(rows, extremes)
         offset = float(np.average(rows.labels.clip(-limit, limit), weights=rows.weights))
-        return Targets(offset, np.empty(0), np.empty(0), limit)
+        return Targets(offset, limit=limit)
     rare = rows.labels[:0] if rows.priorities is None else rows.labels[rows.priorities < np.inf]
     knots, ranks = rank_curve(rows.labels, _LABEL_KNOTS, np.append(extremes, rare), rows.weights)
     return Targets(offset, knots, ranks - 0.5)

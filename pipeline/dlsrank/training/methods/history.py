@@ -86,10 +86,8 @@ class RoundHistory:
         self, risk: Risk, settings: Settings, remedy: str = "", guess: Floats | None = None
     ) -> Step:
         """Newton's method to `settings.tol`, from `guess` or else from zero."""
-        start, rounds_after = (
-            first_step(risk, guess),
-            partial(newton_rounds, risk, tol=settings.tolerance),
-        )
+        start = first_step(risk, guess)
+        rounds_after = partial(newton_rounds, risk, tol=settings.tolerance)
         return self._converge(start, rounds_after, settings, "Newton's method", remedy)
 
     def run(

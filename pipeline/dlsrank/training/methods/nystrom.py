@@ -86,17 +86,14 @@ def solve_nystrom(job: RankingProblem, history: RoundHistory) -> Solution:
 
     wanted = preconditioner_rows(table, settings, len(whitening))
     small = job.sample.complete and wanted == table.size
-    direct = small or settings.method == "lsrank"
     no_rounds = settings.method == "lsrank"
+    direct = small or no_rounds
     rounding = job.penalty * (_DIRECT_ROUNDING if no_rounds else _PRECONDITIONER_ROUNDING)
     if direct and not small:
         moments, means = _moments(machines, whitening, rounding)
     else:
-        rows, square = (
-            _leverage_sample(sample, wanted, job.kernel, centers),
-            whitening.factor.nbytes,
-        )
-        size = _SAMPLE_COPIES * (rows.features.nbytes + centers.nbytes + square)
+        rows = _leverage_sample(sample, wanted, job.kernel, centers)
+        size = _SAMPLE_COPIES * (rows.features.nbytes + centers.nbytes + whitening.factor.nbytes)
         spread = len(whitening) <= _MOST_CENTERS_ON_WORKERS and fits_a_worker(size)
         with placed(parallel=spread):
             moments, means = _moments(_machines_for(rows), whitening, rounding)
@@ -132,11 +129,8 @@ def _leverage_sample(sample: Rows, count: int, kernel: Kernel, centers: Floats) 
 
     They decide the system's smallest directions, which are the last that the rounds get right.
     """
-    if (
-        sample.groups is not None
-        or 2 * count > sample.size
-        or not isinstance(kernel, DistanceKernel)
-    ):
+    has_choice = sample.groups is None and 2 * count <= sample.size
+    if not (has_choice and isinstance(kernel, DistanceKernel)):
         return subsample(sample, count)
     few = Whitening(kernel, centers[-_SCORING_CENTERS:])
     blocks = np.array_split(sample.features, -(-sample.size // _SCORING_ROWS))

@@ -33,7 +33,7 @@ from dlsrank.training.tuning.folds import hold_out, parts_of
 from dlsrank.training.tuning.penalty import PenaltyFit, walk_penalty
 from dlsrank.training.tuning.rarity import PARTS
 from dlsrank.training.tuning.sampling import check_something_to_learn, labels_vary
-from dlsrank.training.tuning.validation import rank_errors, saves
+from dlsrank.training.tuning.validation import rank_errors, saves, squared_errors
 
 _LEAST_FEATURES, _MOST_DENSITY = 1000, 0.1
 _CHUNK_CELLS, _SEARCH_CELLS = 2**21, 2**22
@@ -122,10 +122,6 @@ def _split(rows: Rows, count: int) -> tuple[Rows, Rows]:
     return _centered(train), held_out
 
 
-def _errors(rows: Rows, scores: Floats) -> Floats:
-    return rows.centering.root(rows.labels - scores) ** 2
-
-
 def _is_nonlinear(rows: Rows) -> bool:
     """Whether a Laplacian kernel beats the linear one, when both are solved on a few rows."""
     if rows.size < _LEAST_ROWS:
@@ -139,7 +135,7 @@ def _is_nonlinear(rows: Rows) -> bool:
         seen, new = matrix[: train.size], matrix[train.size :]
         ridges = (seen.diagonal().mean() - seen.mean() or 1) * np.array([0.01, 0.1, 1, 10])
         solved = (RidgeSolver(seen.copy(), ridge).solve(train.labels) for ridge in ridges)
-        best.append(min((_errors(held_out, new @ fit) for fit in solved), key=np.sum))
+        best.append(min((squared_errors(held_out, new @ fit) for fit in solved), key=np.sum))
     return saves(best[0], best[1], margin=0.02, deviations=2.0)
 
 
@@ -166,7 +162,7 @@ def _walk(train: Rows, held_out: Rows) -> PenaltyFit:
         start = start_from(problem, guesses[0], _TRIED_TOL)
         rounds = islice(conjugate_rounds(problem, start, _TRIED_TOL), _MOST_TRIED_ROUNDS)
         (last,) = deque(rounds, 1) or [start]
-        error = _errors(held_out, held_out.features @ last.point).sum()
+        error = squared_errors(held_out, held_out.features @ last.point).sum()
         return PenaltyFit(penalty, error if last.converged else np.inf, [last.point])
 
     # The ridge starts at a row's squared length, where fitting one row halves its error.

@@ -74,9 +74,8 @@ def make_choices(
             plan.plan(table, asked, width)
         plan.check_centers(stats, settings)
         transform = RowTransform(preprocessing, learn_targets(sample.rows, sample.extremes, scale))
-        if width > table.width and sample.rows.size > (
-            room := plan.sample_rows(table, settings, width)
-        ):
+        room = plan.sample_rows(table, settings, width)
+        if width > table.width and sample.rows.size > room:
             sample = sample._replace(rows=subsample(sample.rows, room), complete=False)
         sample = sample._replace(stats=stats)
         support = cache(partial(_support, table, sample, width, settings.seed))

@@ -77,7 +77,7 @@ def _likely_columns(
     rows: Rows, parts: Integers, stats: ColumnStats
 ) -> Iterator[tuple[int, Floats]]:
     """Each as scores in its better direction, with empty cells at the end where they fit best."""
-    labels = rows.centering.deviations(_ranks(rows.labels))
+    labels = rows.centering.deviations(ranks_within(rows.labels))
     varied = np.flatnonzero((stats.lowest < stats.highest) | stats.gaps).tolist()
     forms = [(c, end) for c in varied for end in (np.inf, -np.inf)[: 1 + int(stats.gaps[c])]]
 
@@ -89,16 +89,12 @@ def _likely_columns(
     few = rows._replace(labels=labels).take(slice(_SCREENED_ROWS))
     centering, agreement = few.centering, {}
     for form in forms:
-        ranks = centering.root(_ranks(values(*form, few.size)))
+        ranks = centering.root(ranks_within(values(*form, few.size)))
         agreement[form] = centering.root(few.labels) @ ranks / (np.linalg.norm(ranks) + 1e-300)
         if form[0] in stats.texts:  # a mean that leaves a part out is against that part by design
             agreement[form] = max(agreement[form], 0)
     for form in sorted(forms, key=lambda form: -abs(agreement[form]))[:_RIVALS]:
         yield form[0], np.copysign(1, agreement[form]) * values(*form, rows.size)
-
-
-def _ranks(values: Floats) -> Floats:
-    return ranks_within(values, np.array([0, len(values)]))
 
 
 def _means_elsewhere(rows: Rows, column: int, labels: Floats, parts: Integers) -> Floats:

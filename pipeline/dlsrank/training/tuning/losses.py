@@ -15,7 +15,7 @@ from dlsrank.solvers.losses import HINGE, LOGISTIC, SQUARED, Terms
 from dlsrank.solvers.risk import HeldItems, LossTerms, Risk
 from dlsrank.storage.workspace import Workspace
 from dlsrank.training import plan
-from dlsrank.training.inputs.preprocessing import PLAIN_LABELS, RowTransform, learn_preprocessing
+from dlsrank.training.inputs.preprocessing import RowTransform, Targets, learn_preprocessing
 from dlsrank.training.methods.history import RoundHistory
 from dlsrank.training.methods.newton import (
     LossProblem,
@@ -82,7 +82,7 @@ def _on_proxy(problem: LossProblem, asked: Settings, workspace: Workspace | None
         kernel = untuned_kernel(asked, preprocessing.points(features[:DISTANCE_ROWS]))
         bandwidth = kernel.describe().get("bandwidth", AUTO)
         settings = replace(counted, method=_METHOD, kernel=kernel, bandwidth=bandwidth)
-        return Choices(settings, RowTransform(preprocessing, PLAIN_LABELS), sample)
+        return Choices(settings, RowTransform(preprocessing, Targets()), sample)
     searched = replace(counted, centers=AUTO) if asked.centers == AUTO else counted
     chosen = make_choices(
         problem.proxy, searched, workspace, _refinements(problem, asked), sample.stats

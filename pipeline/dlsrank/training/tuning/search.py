@@ -85,9 +85,8 @@ def _after(listed: Iterable[steps.SearchStep], contest: Contest, best: Contender
             spent[step.propose] = best
             for proposal in step.propose(contest, best):
                 stands = step.presumed(contest) and not contest.accepts(best, proposal, 0)
-                best = (
-                    proposal if stands or contest.accepts(proposal, best, step.least_gain) else best
-                )
+                if stands or contest.accepts(proposal, best, step.least_gain):
+                    best = proposal
     return best
 
 

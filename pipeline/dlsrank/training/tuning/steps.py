@@ -69,9 +69,8 @@ def first_contender(contest: Contest) -> Contender:
     usual = min(TRIAL_CENTERS, max(rows.size // 5, TRIAL_CENTERS // 2))
     centers = min(contest.most_centers, max(usual, contest.sample.stats.most_texts))
     metrics = [_NO_METRIC] * min(count_row_folds(rows), max(2, _FOLDED_ROWS // rows.size))
-    return Contender(
-        run_trials([Trial(rows, kernel, centers, metrics, _DECADES, contest.penalty)])[0]
-    )
+    trial = Trial(rows, kernel, centers, metrics, _DECADES, contest.penalty)
+    return Contender(run_trials([trial])[0])
 
 
 def on_all_rows(contest: Contest, contender: Contender) -> Contender:
@@ -94,18 +93,16 @@ def residuals_of(base: Candidate, points: Floats, labels: Floats) -> Floats:
 def _metric(contest: Contest, contender: Contender) -> list[Contender]:
     if not _learns_metric(contest, contender):
         return []
-    return _tried(
-        contender, _near(contender.candidate, 4)._replace(metrics=contender.candidate.fits)
-    )
+    best = contender.candidate
+    return _tried(contender, _near(best, 4)._replace(metrics=best.fits))
 
 
 def _few_columns(contest: Contest, contender: Contender) -> list[Contender]:
     """A fresh start, since a metric that begins from all columns alike can miss a few together."""
     if not _learns_metric(contest, contender) or contest.points.shape[1] < _MANY_COLUMNS:
         return []
-    return _tried(
-        contender, with_column_metrics(contender.candidate.trial._replace(steps=_DECADES))
-    )
+    trial = contender.candidate.trial._replace(steps=_DECADES)
+    return _tried(contender, with_column_metrics(trial))
 
 
 def _kernels(contest: Contest, contender: Contender) -> list[Contender]:
@@ -121,9 +118,8 @@ def _plain_labels(contest: Contest, contender: Contender) -> list[Contender]:
     """Ranking the labels distorts an additive target."""
     if not _may_be_plain(contest, contender):
         return []
-    trial = contender.candidate.trial._replace(
-        rows=contest.prepared(TRIAL_ROWS, True), steps=_DECADES
-    )
+    rows = contest.prepared(TRIAL_ROWS, plain_labels=True)
+    trial = contender.candidate.trial._replace(rows=rows, steps=_DECADES)
     return _tried(contender._replace(plain_labels=True), trial)
 
 

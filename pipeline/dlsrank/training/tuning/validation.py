@@ -88,7 +88,8 @@ class Candidate(NamedTuple):
     def rescored(self, scores: list[Floats]) -> "Candidate":
         """With other scores for the held-out rows."""
         new, nothing = (self._replace(scores=own) for own in (scores, [0 * s for s in scores]))
-        return new._replace(errors=new._by(_errors) / (nothing._by(_errors).sum() or 1.0))
+        baseline = nothing._by(squared_errors).sum() or 1.0
+        return new._replace(errors=new._by(squared_errors) / baseline)
 
     def _by(self, errors_of: Callable[[Rows, Floats], Floats]) -> Floats:
         rows = self.trial.rows._replace(features=self.trial.rows.labels)  # no features to copy
@@ -96,7 +97,7 @@ class Candidate(NamedTuple):
         return np.concatenate(list(map(errors_of, held_out, self.scores)))
 
 
-def _errors(rows: Rows, scores: Floats) -> Floats:
+def squared_errors(rows: Rows, scores: Floats) -> Floats:
     return rows.centering.root(rows.labels - scores) ** 2
 
 
