@@ -3,9 +3,10 @@ BIN := .venv/bin
 
 .PHONY: demo test lint docs benchmarks-env clean
 
+# Few of the sample's users come back in any week, so the replay takes long periods.
 demo: .venv/.sample
 	$(BIN)/dlsrank run sample --out data/demo/lists --overwrite
-	$(BIN)/dlsrank backtest sample --periods 4 --out data/demo/replay --overwrite
+	$(BIN)/dlsrank backtest sample --every 90d --periods 14 --out data/demo/replay --overwrite
 	$(BIN)/dlsrank reviewers sample --out data/demo/reviewers --overwrite
 
 # Two processes fill two cores, and BLAS threads on top would only spin. The tests start many
