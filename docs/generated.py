@@ -4,6 +4,7 @@ import inspect
 import re
 from collections import Counter, defaultdict
 from pkgutil import resolve_name
+from typing import get_args
 
 import typer
 
@@ -120,7 +121,9 @@ def usage(parameter):
     if not parameter.opts[0].startswith("-"):
         return parameter.metavar or parameter.name.upper()
     flags = ", ".join([*parameter.opts, *parameter.secondary_opts])
-    return flags if parameter.is_flag else f"{flags} {parameter.metavar or 'VALUE'}"
+    choices = [arg for arg in get_args(parameter.type_descriptor.annotation) if type(arg) is str]
+    value = parameter.metavar or "|".join(choices) or "VALUE"
+    return flags if parameter.is_flag else f"{flags} {value}"
 
 
 def entry(parameter):

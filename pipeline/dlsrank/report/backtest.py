@@ -63,10 +63,12 @@ def _length(duration: str, times: int = 1) -> str:
 
 def _over_time(periods: Sequence[Section], every: str) -> Lines | None:
     methods = dict.fromkeys([OURS, *(name for period in periods for name in period["methods"])])
-    form = "%d %b" if every.endswith("d") else "%d %b %H:%M"
+    starts = [datetime.fromisoformat(period["start"]) for period in periods]
+    day = "%d %b" if len({start.year for start in starts}) < 2 else "%d %b %Y"
+    form = day if every.endswith("d") else f"{day} %H:%M"
     return lines(
         {method_name(m): [p["methods"].get(m, {}).get(NDCG) for p in periods] for m in methods},
-        [format(datetime.fromisoformat(period["start"]), form).lstrip("0") for period in periods],
+        [format(start, form).lstrip("0") for start in starts],
         [place for place, period in enumerate(periods) if period["trained"]],
     )
 
