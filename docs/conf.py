@@ -12,6 +12,7 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "gener
 myst_enable_extensions = ["deflist"]
 myst_heading_anchors = 3
 smartquotes = False  # it would turn the dashes of --options into one
+strip_signature_backslash = True  # or attributes like `history_` lose their underscore
 default_role = "literal"
 
 autodoc_typehints = "none"  # the docstrings give the types in words

@@ -14,6 +14,7 @@ PUBLIC_NAME = re.compile(r"^- `(dlsrank[\w.]*)`$", re.MULTILINE)
 COMMANDS = "<!-- The site lists the commands here. -->"
 LEAST_SHARERS = 2
 OTHER_METHODS = {
+    "Ranker": ("feature_importances_",),
     "Evaluation": ("means", "to_dict"),
     "Basis": ("matrix", "apply", "apply_transposed"),
     "Dataset": (
@@ -127,7 +128,7 @@ def usage(parameter):
 
 
 def entry(parameter):
-    is_shown = parameter.show_default and parameter.default not in (None, False)
+    is_shown = parameter.show_default and str(parameter.default) not in ("None", "False")
     default = f" Default: `{parameter.default}`." * bool(is_shown)
     return f"`{usage(parameter)}`\n: {escaped(parameter.help)}{default}"
 

@@ -1,9 +1,10 @@
 """Making a command's flags from the dataclasses that declare its options."""
 
 import functools
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import Field, fields, is_dataclass
-from inspect import Parameter, Signature, signature
+from inspect import Parameter, Signature, getdoc, signature
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
 
@@ -72,6 +73,8 @@ def _with_flags(function: Command) -> Command:
 
     parameters = single + [member for _, members in groups.values() for member in members]
     run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    # Typer would keep the line ends inside a paragraph, whatever the terminal's width.
+    run.__doc__ = re.sub(r"(?<=\S)\n(?=\S)", " ", getdoc(function) or "")
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
 

@@ -74,7 +74,7 @@ def split(
         print_text(result.warning)
 
 
-@commands.command()
+@command(commands)
 def fetch(
     name: Annotated[
         str,
@@ -101,7 +101,7 @@ def fetch(
     Job(json=as_json).report({"out": path}, path)
 
 
-@commands.command()
+@command(commands)
 def info(
     path: Annotated[str, typer.Argument(help="A store, a model, or a folder of results.")],
     as_json: AsJson = False,
