@@ -44,6 +44,8 @@ _PUBLIC_DASHBOARD = {
     "distributed.admin.log-length": 0,
     "distributed.diagnostics.erred-tasks.max-history": 0,
 }
+# Dask would give a worker up for good if it happens to be down 15 seconds after an earlier death.
+_ALWAYS_RESTART = {"distributed.deploy.lost-worker-timeout": "365d"}
 _LEAST_WORKER_MEMORY = 400_000_000
 
 
@@ -117,6 +119,7 @@ def local_cluster(workers: int | None = None, memory_limit: str | None = None) -
                 silence_logs=logging.CRITICAL,
             )
         stack.enter_context(_restored(os.environ))
+        stack.enter_context(dask.config.set(_ALWAYS_RESTART))
         yield stack.enter_context(cluster)
 
 
