@@ -52,9 +52,9 @@ def documented(name):
         ours = [base for base in value.__mro__ if base.__module__.startswith("dlsrank.")]
         own = dict.fromkeys(key for base in ours for key in vars(base) if key[0] != "_")
         methods = [key for key in own if is_public(value, key)]
-        directive = f".. autoclass:: {name}\n" + f"   :members: {', '.join(methods)}\n" * any(
-            methods
-        )
+        directive = f".. autoclass:: {name}\n"
+        if methods:
+            directive += f"   :members: {', '.join(methods)}\n"
     else:
         directive = f".. autofunction:: {name}\n"
     return f"```{{eval-rst}}\n{directive}```"
@@ -94,10 +94,9 @@ def command_sections():
 
 
 def leaves(name, command):
-    for word, inner in getattr(command, "commands", {}).items():
-        yield f"{name} {word}", inner
     if not hasattr(command, "commands"):
-        yield name, command
+        return [(name, command)]
+    return [(f"{name} {word}", inner) for word, inner in command.commands.items()]
 
 
 def command_section(name, command, shared):
@@ -129,7 +128,7 @@ def usage(parameter):
 
 def entry(parameter):
     is_shown = parameter.show_default and str(parameter.default) not in ("None", "False")
-    default = f" Default: `{parameter.default}`." * bool(is_shown)
+    default = f" Default: `{parameter.default}`." if is_shown else ""
     return f"`{usage(parameter)}`\n: {escaped(parameter.help)}{default}"
 
 
