@@ -1,4 +1,5 @@
 import ast
+import re
 from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "pipeline"
@@ -16,6 +17,7 @@ def test_nothing_private_is_imported_from_dask():
     from_dask = [
         (path.name, name)
         for path in SOURCE.rglob("*.py")
+        if re.search("import (dask|distributed)|from (dask|distributed)", path.read_text())
         for name in imported_names(path)
         if name.partition(".")[0] in ("dask", "distributed")
     ]

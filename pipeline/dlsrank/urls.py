@@ -31,7 +31,7 @@ def locate(location: Location) -> tuple[Any, str]:
     if first in ("http", "https") and re.fullmatch(r"[!-~]+\?[!-~]+", url):
         options["encoded"] = True  # a signature covers the URL as it is spelled
     chained = [name for name in inner if f"::{name}://" in url and name != first]
-    options |= _retries(first) | {name: options | _retries(name) for name in chained}
+    options |= _s3_options(first) | {name: options | _s3_options(name) for name in chained}
     try:
         with guarded(url):
             filesystem, path = fsspec.url_to_fs(url, **options)
@@ -45,15 +45,19 @@ def locate(location: Location) -> tuple[Any, str]:
     return filesystem, path if is_web(path) else path.rstrip("/") or filesystem.root_marker
 
 
-def _retries(protocol: str) -> dict[str, Any]:
-    """Settings with which S3's client outlasts an outage, unless the user has set any."""
-    if protocol not in ("s3", "s3a") or os.environ.keys() & {"AWS_MAX_ATTEMPTS", "AWS_RETRY_MODE"}:
+def _s3_options(protocol: str) -> dict[str, Any]:
+    """Settings with which S3's client is quick and outlasts an outage. The user's own prevail."""
+    if protocol not in ("s3", "s3a"):
         return {}
+    configured = fsspec.config.conf.get("s3", {})
+    # To read a file in several streams, s3fs would first ask for its size. Most of ours are small.
+    options = {"max_concurrency": configured.get("max_concurrency", 1)}
+    if os.environ.keys() & {"AWS_MAX_ATTEMPTS", "AWS_RETRY_MODE"}:
+        return options
     # This mode waits twice as long each time, about two minutes in all. The default mode waits for
     # under a second, and gives up when many requests fail at once.
     retries = {"mode": "legacy", "total_max_attempts": 9}
-    configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-    return {"config_kwargs": {"retries": retries, **configured}}
+    return options | {"config_kwargs": {"retries": retries, **configured.get("config_kwargs", {})}}
 
 
 def is_local(location: Location) -> bool:

@@ -182,7 +182,7 @@ def test_bad_input_is_refused_by_name(model, given, message):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "model",
-    [PreferenceRanker(tol=1e-9, **QUICK), KernelRegressor(), Opera()],
+    [PreferenceRanker(tol=1e-9, **QUICK), KernelRegressor(**QUICK), Opera()],
     ids=lambda model: type(model).__name__,
 )
 def test_the_contract_of_scikit_learn(model):

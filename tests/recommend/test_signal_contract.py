@@ -197,6 +197,12 @@ SIGNAL = Rarity
 """
 
 
+@each_signal
+def test_the_optional_method_is_not_misspelt(name):
+    methods = {method for method in dir(signal_type(name)) if method.startswith("for")}
+    assert methods <= {"for_lists", "for_ratings"}
+
+
 def test_a_new_signal_is_one_new_file(ratings, tmp_path, monkeypatch, request):
     few = ratings[ratings.user < "007"]
     older = Recommender().fit(few)
@@ -210,5 +216,6 @@ def test_a_new_signal_is_one_new_file(ratings, tmp_path, monkeypatch, request):
         reloaded = Recommender.load(tmp_path / "older.zarr")
     assert (few.item.value_counts()[lists.item] == 1).all()
     pd.testing.assert_frame_equal(reloaded.recommend(), older.recommend())
+    signal_type.cache_clear()  # as in another process
     with pytest.raises(StoreError, match="'rarity', which is unknown"):
         Recommender.load(tmp_path / "newer.zarr")

@@ -7,6 +7,7 @@ import io
 import platform
 import sys
 from collections.abc import Sequence
+from functools import cache
 from typing import Annotated, Any, cast
 
 import typer
@@ -99,6 +100,12 @@ def _keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(setting, size)
 
 
+@cache
+def _command() -> Any:
+    """Typer would read every command's signature again on each call."""
+    return typer.main.get_command(app)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:  # run as a program, not called from other code
         stop_when_asked()
@@ -109,7 +116,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         atexit.register(gc.freeze)
         _keep_freed_memory()
     try:
-        app(arguments, prog_name="dlsrank")
+        _command()(arguments, prog_name="dlsrank")
     except DlsrankError as error:
         print_error(error.message)
         sys.exit(error.exit_code)

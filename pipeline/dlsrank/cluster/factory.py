@@ -26,10 +26,12 @@ _ALLOCATOR = {
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
 }
-# Dask would sample each worker's stack and its wait for the GIL, which slows tasks by a tenth.
+# Dask would sample each worker's stack and its wait for the GIL, which slows tasks by a tenth. It
+# would also wake every process 50 times a second, to see that it still answers.
 _NO_PROFILING = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
 }
 # Anyone on this machine can open the dashboard. So it has neither Dask's proxy nor its API, and
 # keeps no logs or past errors, which may quote rows of the input or a URL's password.

@@ -135,7 +135,8 @@ def move(source: Location, target: Location) -> None:
     make_folder(parent(target))
     filesystem, path = locate(source)
     if is_local(source):
-        _rename(Path(path), Path(absolute(target)))
+        privacy.restrict(Path(path), Path(absolute(target)))
+        os.replace(path, absolute(target))
         return
     with guarded(target):
         files, destination = filesystem.find(path), locate(target)[1]
@@ -169,17 +170,13 @@ def write_bytes(location: Location, content: bytes, **condition: str) -> None:
             filesystem.pipe_file(path, content, **condition)
             return
         target = Path(path)
-        folder = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
-        make_private_folder(folder)
+        new = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+        target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            (folder / target.name).write_bytes(content)
-            _rename(folder / target.name, target)
-            folder.rmdir()
+            # Narrowing its permissions later would not shut out those who had opened it by then.
+            new.touch(0o666 & ~privacy.denied_for(target), exist_ok=False)
+            new.write_bytes(content)
+            new.replace(target)
         except BaseException:
-            remove(folder)
+            new.unlink(missing_ok=True)
             raise
-
-
-def _rename(new: Path, target: Path) -> None:
-    privacy.restrict(new, target)
-    new.replace(target)

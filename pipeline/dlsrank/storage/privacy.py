@@ -95,7 +95,12 @@ def note_input(files: Iterable[str]) -> None:
 
 
 def restrict(new: Path, target: Path) -> None:
-    """Narrow the permissions of a file or a whole folder that is about to become `target`.
+    """Narrow the permissions of a file or a whole folder that is about to become `target`."""
+    narrow(new, denied_for(target))
+
+
+def denied_for(target: Path) -> int:
+    """The permission bits that a result at `target` must not have.
 
     A private folder is ignored if it holds the target too. A file that is replaced counts as an
     input.
@@ -105,7 +110,7 @@ def restrict(new: Path, target: Path) -> None:
         home = f"{os.path.realpath(target.parent)}/"
         outside = (bits for path, bits in barriers if not home.startswith(f"{path}/"))
         denied = functools.reduce(or_, outside, denied)
-    narrow(new, denied)
+    return denied
 
 
 def denied_by(path: Path) -> int:

@@ -221,7 +221,7 @@ def _from_text(cells: pa.Array, day_first: bool | None, time_format: str | None 
     if time_format:
         return np.take(_parsed(cells, time_format), np.asarray(rows))
     # As in POSIX, the years 69 to 99 are those of the last century.
-    starts = r"\d\d?-\pL+\.?-" + ("" if day_first is None else r"|\d\d?/\d\d?/")
+    starts = r"\d\d?-[A-Za-z]+\.?-" + ("" if day_first is None else r"|\d\d?/\d\d?/")
     for years, century in (r"69|[7-9]\d", 19), (r"\d\d", 20):
         cells = pc.replace_substring_regex(cells, rf"^({starts})({years})\b", rf"\1{century}\2")
     seconds = _in_order(cells, day_first is not False)
@@ -237,7 +237,8 @@ def _in_order(cells: pa.Array, day_first: bool) -> Floats:
     seconds = _parsed(cells, "ISO8601")
     # Month names and 12-hour clocks are parsed one by one, and only with a four-digit year.
     worded = np.isnan(seconds) & matches(cells, r"(?i)^\d{4}[-/]|[a-z]{3}.*\b\d{4}\b")
-    seconds[worded] = _parsed(cells.filter(worded), "mixed")
+    if worded.any():
+        seconds[worded] = _parsed(cells.filter(worded), "mixed")
     return seconds
 
 

@@ -7,7 +7,7 @@ their files' names. So a new signal is one new file, and changes no format.
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
@@ -256,6 +256,7 @@ def signal_names() -> list[str]:
     return [name for name in names if name != "protocol"]
 
 
+@cache
 def signal_type(name: str) -> type[Signal]:
     if name not in signal_names():
         raise StoreError(f"The model uses the signal {name!r}, which is unknown. Upgrade dlsrank.")
