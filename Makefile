@@ -13,7 +13,7 @@ demo: .venv/.sample
 # more, which must not each compile the source again.
 test: .venv/.test
 	OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
-		$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+		$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 lint: .venv/.test
 	$(BIN)/ruff check .

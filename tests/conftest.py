@@ -9,16 +9,28 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def _is_on_cluster(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    return "scheduler" in item.fixturenames or params.get("anywhere") == "cluster"
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that start processes come late, when the loops that each would compile are cached."""
-    late = {"cli": 1, "cluster": 2, "released": 3, "tests": 4}
-    items.sort(key=lambda item: late.get(item.path.parent.name, 0))
+    """One process runs a file's tests, and one runs all that share the cluster.
+
+    Tests that start processes come late, when the loops that each would compile are cached.
+    """
+    late = {"cluster": 2, "cli": 3, "released": 3, "tests": 4}
+    items.sort(key=lambda item: 1 if _is_on_cluster(item) else late.get(item.path.parent.name, 0))
+    for item in items:
+        file = f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group("cluster" if _is_on_cluster(item) else file))
 
 
 def pytest_collection_finish():
     """Spare the garbage collector from searching every imported library, again and again."""
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(50_000, 10, 100)
 
 
 class Outcome(NamedTuple):
@@ -53,7 +65,9 @@ def scheduler():
 
     from dlsrank.cluster.factory import local_cluster
 
-    with local_cluster(workers=2) as cluster:
+    # Most of the time it is idle, and Dask's watch on it would take a tenth of a core.
+    seldom = {"distributed.admin.system-monitor.interval": "5s"}
+    with dask.config.set(seldom), local_cluster(workers=2) as cluster:
         credential = {
             "distributed.comm.tls.ca-file": cluster.security.tls_ca_file,
             "distributed.comm.tls.client.cert": cluster.security.tls_client_cert,
@@ -70,6 +84,13 @@ def client(scheduler):
 
     with open_cluster(scheduler=scheduler) as client:
         yield client
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def anywhere(request):
+    """Run the test twice: on threads, and on that cluster."""
+    if request.param == "cluster":
+        request.getfixturevalue("client")
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """What a user meets on importing dlsrank: its names, their types and their docstrings."""
 
-import ast
 import doctest
 import inspect
 import re
@@ -59,8 +58,6 @@ def test_the_examples_in_docstrings_run(module, tmp_path, monkeypatch):
 
 
 def test_a_class_name_means_one_thing():
-    trees = (ast.parse(file.read_text()) for file in PACKAGE.rglob("*.py"))
-    names = Counter(
-        node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)
-    )
+    source = "\n".join(file.read_text() for file in PACKAGE.rglob("*.py"))
+    names = Counter(re.findall(r"^class (\w+)", source, re.MULTILINE))
     assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []

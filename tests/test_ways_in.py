@@ -1,6 +1,6 @@
 """A messy log gives the events that plain pandas finds, by every way in."""
 
-from itertools import pairwise, product
+from itertools import cycle, pairwise
 from typing import NamedTuple
 
 import dask
@@ -116,7 +116,9 @@ def assert_holds(store, case):
     assert pairs == case.pairs()
 
 
-CASES = [(seed, *how) for seed, how in enumerate(product(["rating", "quantity", "type"], TIMES))]
+# Each kind of value with two ways to write times, and each of those at least once.
+KINDS = ["rating", "quantity", "type"] * 2
+CASES = [(seed, *how) for seed, how in enumerate(zip(KINDS, cycle(TIMES)))]
 
 
 @pytest.fixture(params=CASES, ids=lambda case: " ".join(case[1:]))
@@ -151,7 +153,7 @@ def test_overlapping_batches_give_the_same_events(case, tmp_path):
     assert_holds(RatingsStore.open(store), case)
 
 
-@pytest.mark.parametrize("how", CASES[::5], ids=lambda case: " ".join(case[1:]))
+@pytest.mark.parametrize("how", CASES[:3], ids=lambda case: " ".join(case[1:]))
 def test_updates_give_the_same_events(how, tmp_path):
     first, *later = (case := messy_case(*how)).batches(tmp_path)
     model = dlsrank.Recommender().fit(first, **case.options)

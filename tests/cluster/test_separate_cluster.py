@@ -50,7 +50,8 @@ def test_table_commands(remote, cli, bucket, tmp_path):
     table, model, scores = (f"{bucket}/{name}" for name in ("t.zarr", "m.zarr", "scores.parquet"))
     remote("synth", "table", "--rows", 3000, "--features", 3, "--group-size", 10, "--out", table)
     settings = ["--centers", 40, "--kernel", "matern"]
-    for options in (["--tol", 0.5], ["--overwrite"]):
+    given = ["--bandwidth", 2, "--regularization", 1e-3]
+    for options in (given, ["--overwrite"]):
         assert remote("fit", table, *settings, "--out", model, *options)["converged"]
     assert len(paths.children(model)) == 3  # the manifest, its generation, and one for readers
     remote("predict", model, table, "--out", scores)
@@ -59,9 +60,8 @@ def test_table_commands(remote, cli, bucket, tmp_path):
     cli("fit", table, *settings, "--out", tmp_path / "m")
     points = np.random.default_rng(0).normal(size=(50, 3))
     np.testing.assert_allclose(*(Ranker.load(m).predict(points) for m in (model, tmp_path / "m")))
-    assert remote("fit", table, "--loss", "logistic", *settings, "--out", f"{bucket}/pairs.zarr")[
-        "converged"
-    ]
+    logistic = ["--loss", "logistic", *settings, *given]
+    assert remote("fit", table, *logistic, "--out", f"{bucket}/pairs.zarr")["converged"]
 
 
 def test_workers_fetch_a_table_once_for_all_rounds(address, bucket, monkeypatch, tmp_path):
@@ -135,17 +135,8 @@ def test_a_backtest_gives_the_tables_that_it_gives_on_a_disk(remote, bucket, tmp
     log.assign(time=pd.to_datetime(19_000 + log.time, unit="D")).to_csv(
         source := f"{bucket}/events.csv", index=False
     )
-    remote(
-        "backtest",
-        source,
-        "--out",
-        f"{bucket}/replay",
-        "--every",
-        "1d",
-        "--periods",
-        2,
-        "--features",
-    )
+    plan = ["--every", "1d", "--periods", 2, "--features"]
+    remote("backtest", source, "--out", f"{bucket}/replay", *plan)
     dlsrank.backtest(source, tmp_path, every="1d", periods=2, features=True)
     for name in "lists.parquet", "features.parquet":
         tables = (pd.read_parquet(f"{out}/{name}") for out in (f"{bucket}/replay", tmp_path))

@@ -43,9 +43,9 @@ def table(rows=300):
 
 
 def shuffled(seed):
-    random = np.random.default_rng(seed)
-    frame = dd.from_pandas(table(), npartitions=int(random.integers(3, 7)))
-    for name in [list(OPERATIONS)[seed % 5], *random.choice(list(OPERATIONS), 2, replace=False)]:
+    """An operation that moves rows, and then another. Seeds 0 to 4 use every one of them."""
+    frame = dd.from_pandas(table(), npartitions=3 + seed % 2)
+    for name in np.take(list(OPERATIONS), [seed % 5, seed + 5], mode="wrap"):
         frame = OPERATIONS[name](frame)
     return frame
 
@@ -55,15 +55,9 @@ def derived(frame, *names):
     return frame.assign(**{name: frame.map_partitions(lambda p, c=name: p[c]) for name in names})
 
 
-@pytest.fixture(params=["threads", "cluster"])
-def anywhere(request):
-    if request.param == "cluster":
-        request.getfixturevalue("client")
-
-
 @pytest.mark.parametrize(
     ("anywhere", "seed"),
-    [*(("threads", seed) for seed in range(5)), ("cluster", 0), ("cluster", 1)],
+    [*(("threads", seed) for seed in range(5)), ("cluster", 0), ("cluster", 3)],
     indirect=["anywhere"],
 )
 def test_rows_keep_their_own_labels_groups_and_weights(anywhere, seed):
@@ -322,7 +316,7 @@ def test_every_reader_makes_of_a_dask_frame_what_it_makes_of_its_rows(
     seed, names, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    merged = OPERATIONS["merge"](dd.from_pandas(log(table()), npartitions=5 + seed % 2))
+    merged = OPERATIONS["merge"](dd.from_pandas(log(table()), npartitions=4 + seed % 2))
     frame = derived(merged, "item", "y", "winner")
     expected = sorted_rows(READERS[names](log(table())))
     assert expected

@@ -67,7 +67,7 @@ def test_machines_that_stream_agree_with_one_that_holds_all(loss, monkeypatch):
     assert np.corrcoef(held, exact)[0, 1] > 0.99
 
 
-def test_a_cluster_gives_the_model_that_threads_give(request):
+def test_a_cluster_gives_the_model_that_threads_give(scheduler, request):
     model = PreferenceRanker(centers=30, machines=2, **QUICK)
     on_threads = model.fit(X, WON, pairs=PAIRS).predict(NEW)
     client = request.getfixturevalue("client")

@@ -229,7 +229,9 @@ def test_no_event_changes_a_list_or_a_feature_before_it(tmp_path, seed, value, s
     assert both.period.max() == moment.floor("D") and (both.item_x == both.item_y).all()
 
 
-def test_a_killed_backtest_resumes_on_a_cluster(log, replayed, tmp_path, monkeypatch, request):
+def test_a_killed_backtest_resumes_on_a_cluster(
+    log, replayed, scheduler, tmp_path, monkeypatch, request
+):
     def stop_at_the_last(past, users, top):
         if past.time.max() > START + 2 * DAY:
             raise KeyboardInterrupt

@@ -71,10 +71,7 @@ def test_dask_input_gives_the_same_rows_lazily(model, pairs, no_compute, count):
     assert_frame_equal(scores[1].compute(), expected.set_axis(pd.Index(pairs.user)), atol=1e-5)
 
 
-@pytest.mark.parametrize("on_cluster", [False, True])
-def test_scores_line_up_with_a_merged_frame(model, pairs, request, no_compute, on_cluster):
-    if on_cluster:
-        request.getfixturevalue("client")
+def test_scores_line_up_with_a_merged_frame(model, pairs, no_compute, anywhere):
     expected = pairs.assign(score=model.rerank(pairs).score, row=range(len(pairs)))
     left, right = expected[["row", "user"]], expected[["row", "item", "rating"]][::-1]
     with no_compute():

@@ -67,10 +67,15 @@ def test_workers_update_and_forget_in_a_folder_as_in_a_file(copies, lists, clien
         assert_same(*copies)
 
 
-@pytest.mark.parametrize("damage", ["lost", "swapped", "unknown user", "unknown item"])
-def test_altered_parts_are_refused_or_made_again(copies, monkeypatch, damage, request):
-    if damage == "unknown item":  # a task finds it, whose error then comes from a worker
-        request.getfixturevalue("client")
+@pytest.mark.parametrize(
+    ("damage", "anywhere"),
+    [
+        *((damage, "threads") for damage in ("lost", "swapped", "unknown user")),
+        ("unknown item", "cluster"),  # a task finds it, whose error then comes from a worker
+    ],
+    indirect=["anywhere"],
+)
+def test_altered_parts_are_refused_or_made_again(copies, monkeypatch, damage, anywhere):
     folder, file = copies
     dlsrank.update(file, BATCH, all_lists=True)
     use_folders(monkeypatch)

@@ -24,14 +24,12 @@ def papers_submatrix(ratings, user, references):
     return features.assign(rating=matrix[user]).sort_index().sort_index(axis=1)
 
 
-@pytest.mark.parametrize("on_cluster", [False, True])
-def test_a_file_matches_plain_pandas(cli, film_store, tmp_path, request, on_cluster):
+def test_a_file_matches_plain_pandas(cli, film_store, tmp_path, anywhere):
     ratings = all_ratings(film_store)
     counts = ratings.user.value_counts()
     band = counts[(counts >= 25) & (counts < 50)].index
-    where = ("--scheduler", request.getfixturevalue("scheduler")) if on_cluster else ()
     options = ("--user", counts.index[0], "--band", "25-50", "--out", tmp_path / "t.parquet")
-    assert cli("submatrix", film_store.path, *options, *where).code == 0
+    assert cli("submatrix", film_store.path, *options).code == 0
     table = pd.read_parquet(tmp_path / "t.parquet")
     assert table.columns[-1] == "rating"
     found = table.drop(columns="title").set_index("item").sort_index().sort_index(axis=1)

@@ -44,8 +44,12 @@ def test_arrays_come_back_as_they_went(numbers, texts):
 
 def test_plain_zarr_reads_a_store(tmp_path):
     write(tmp_path / "s")
-    write_part(str(tmp_path / "p"), {"texts": np.array(["é", ""])})
-    assert zarr.open_array(tmp_path / "p/texts", mode="r")[:].tolist() == ["é", ""]
+    matrix = np.arange(6.0).reshape(2, 3).T
+    given = {"texts": np.array(["é", ""]), "matrix": matrix, "cells": matrix.astype(str)}
+    part = write_part(str(tmp_path / "p"), given)
+    for name, values in given.items():
+        stored = zarr.open_array(tmp_path / "p" / name, mode="r")
+        assert stored[:].tolist() == part.array(name).tolist() == values.tolist()
     root = zarr.open_group(tmp_path / "s", mode="r")
     assert root[f"{root.attrs['dlsrank']['generation']}/b/values"][7] == 7
 

@@ -46,12 +46,6 @@ def test_lsrank_minimises_the_explicit_sum_over_pairs(kernel, structure):
         )
 
 
-@pytest.fixture(params=["threads", "two processes"])
-def anywhere(request):
-    if request.param == "two processes":
-        request.getfixturevalue("client")
-
-
 @pytest.mark.parametrize(("method", "rounds"), [("dlsrank", 0), ("dlsrank-c", 1), ("dlsrank-c", 5)])
 def test_the_published_methods_follow_the_paper_step_by_step(anywhere, tmp_path, method, rounds):
     points, labels, _ = paper_task(330)

@@ -122,7 +122,7 @@ def test_a_weight_counts_as_that_many_rows(grouped):
     assert relative_error(model.predict(points[copies]), expected) < 1e-6
 
 
-def test_neither_the_machines_nor_the_cluster_change_the_answer(request):
+def test_neither_the_machines_nor_the_cluster_change_the_answer(scheduler, request):
     points, labels, groups, bandwidth, penalty = awkward("groups of one to three")
     model = Ranker("auto", "matern", bandwidth, penalty, centers=CENTERS, scale=None)
     on_threads = model.fit(points, labels, groups).predict(points)

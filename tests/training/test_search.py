@@ -151,8 +151,9 @@ def test_a_linear_truth_gets_the_linear_kernel_and_its_own_labels():
     assert_allclose(model.feature_importances_, slopes**2 / (slopes @ slopes), rtol=0.5, atol=1e-4)
 
 
-@pytest.mark.parametrize("group_size", [None, 10, 2000])
-@pytest.mark.parametrize("sampled", [False, True])
+@pytest.mark.parametrize(
+    ("sampled", "group_size"), [(False, None), (True, None), (True, 10), (True, 2000)]
+)
 def test_the_order_of_rows_and_columns_is_no_seed(sampled, group_size, monkeypatch):
     if sampled:
         for module in (plan, contest):

@@ -63,14 +63,14 @@ class Part:
         metadata = json.loads(files[METADATA])
         if not (codecs := {codec["name"] for codec in metadata["codecs"]}) <= _CODECS:
             raise StoreError(f"{self.url}/{name} uses a codec that dlsrank never writes. {_REMEDY}")
-        is_vector = "c.0" in files and _NUMBERS.fullmatch(str(metadata["data_type"]))
-        if is_vector and codecs == {"bytes", "zstd"}:
+        chunk = files.get(_chunk_name(len(metadata["shape"])))
+        if chunk and _NUMBERS.fullmatch(str(metadata["data_type"])) and codecs == {"bytes", "zstd"}:
             # Opening an array in zarr takes longer than unpacking a chunk of ratings does.
             values = np.zeros(metadata["shape"], np.dtype(metadata["data_type"]).newbyteorder("<"))
-            Zstd().decode(files["c.0"], values)
+            Zstd().decode(chunk, values.reshape(-1))
             return values
-        if "c.0" in files and codecs == {"vlen-utf8", "zstd"}:
-            return np.asarray(VLenUTF8().decode(Zstd().decode(files["c.0"])))
+        if chunk and codecs == {"vlen-utf8", "zstd"}:
+            return np.reshape(VLenUTF8().decode(Zstd().decode(chunk)), metadata["shape"])
         buffers: dict[str, Any] = {key: cpu.Buffer.from_bytes(data) for key, data in files.items()}
         stored = zarr.open_array(MemoryStore(buffers, read_only=True), mode="r", zarr_format=3)
         values = np.asarray(stored[...])
@@ -156,17 +156,17 @@ def _home(part: str) -> str:
 
 
 def _encode(values: Array) -> dict[str, bytes]:
-    """The files of one array. Creating an array in zarr takes longer than packing a vector does."""
+    """The files of one array. Creating an array in zarr takes longer than packing it does."""
     is_text = values.dtype.kind in "OUT"
-    if values.size and values.ndim == 1 and (is_text or _NUMBERS.fullmatch(values.dtype.name)):
-        metadata = json.loads(_vector_metadata("str" if is_text else values.dtype.name))
-        metadata["shape"] = metadata["chunk_grid"]["configuration"]["chunk_shape"] = [len(values)]
+    if values.size and values.ndim and (is_text or _NUMBERS.fullmatch(values.dtype.name)):
+        metadata = json.loads(_metadata("str" if is_text else values.dtype.name))
+        metadata["shape"] = metadata["chunk_grid"]["configuration"]["chunk_shape"] = values.shape
         if is_text:
-            plain = VLenUTF8().encode(values.astype(object, copy=False))
+            plain = VLenUTF8().encode(values.astype(object, copy=False).ravel())
         else:
             plain = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
         packed = bytes(Zstd(level=1, checksum=True).encode(plain))
-        return {"c.0": packed, METADATA: json.dumps(metadata, indent=2).encode()}
+        return {_chunk_name(values.ndim): packed, METADATA: json.dumps(metadata, indent=2).encode()}
     buffers: dict[str, Any] = {}
     stored = _created(buffers, values.shape, str if is_text else values.dtype)
     if values.size:
@@ -174,8 +174,12 @@ def _encode(values: Array) -> dict[str, bytes]:
     return {key: buffer.to_bytes() for key, buffer in sorted(buffers.items())}
 
 
+def _chunk_name(dimensions: int) -> str:
+    return "c" + ".0" * dimensions
+
+
 @cache
-def _vector_metadata(dtype: str) -> bytes:
+def _metadata(dtype: str) -> bytes:
     _created(buffers := dict[str, Any](), (1,), str if dtype == "str" else dtype)
     return bytes(buffers[METADATA].to_bytes())
 

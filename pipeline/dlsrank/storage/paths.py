@@ -136,7 +136,7 @@ def move(source: Location, target: Location) -> None:
     filesystem, path = locate(source)
     if is_local(source):
         privacy.restrict(Path(path), Path(absolute(target)))
-        os.replace(path, absolute(target))
+        Path(path).replace(absolute(target))
         return
     with guarded(target):
         files, destination = filesystem.find(path), locate(target)[1]

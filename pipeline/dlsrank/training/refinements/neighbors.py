@@ -272,7 +272,7 @@ def _spread(axes: int) -> Array:
 
 @compiled
 def _first_from(codes: Array, low: int, high: int, code: float) -> int:
-    """A bisection with no branch, since the processor could not predict one."""
+    """A bisection that steps by arithmetic, since the processor could not predict a branch."""
     left = high - low
     while left > 0:
         half = left >> 1
