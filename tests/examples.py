@@ -18,7 +18,7 @@ def run_examples(page, cli, folder, monkeypatch):
     # Clusters and the experiments' quick forms have their own tests, so less will do here.
     running = Job.running
     monkeypatch.setattr(Job, "running", lambda job, **_: running(replace(job, workers=None)))
-    monkeypatch.setattr(table2, "QUICK", replace(table2.QUICK, rows=120))
+    monkeypatch.setattr(table2, "QUICK", replace(table2.QUICK, rows=60))
     smaller = replace(figure1.QUICK, sizes=(50, 100), machines=(3, 12, 50), followed_rounds=2)
     monkeypatch.setattr(figure1, "QUICK", smaller)
     monkeypatch.chdir(folder)

@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 # The names are in `__init__.pyi`. They load on first use, so that `dlsrank --help` does not wait
 # for scikit-learn and Dask.
