@@ -10,9 +10,10 @@ demo: .venv/.sample
 	$(BIN)/dlsrank reviewers sample --out data/demo/reviewers --overwrite
 
 # Two processes fill two cores, and BLAS threads on top would only spin. The tests start many
-# more, which must not each compile the source again.
+# more, which must not each compile the source again. Memory that they free is kept for reuse.
 test: .venv/.test
 	OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+		MALLOC_TRIM_THRESHOLD_=134217728 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TOP_PAD_=67108864 \
 		$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 lint: .venv/.test

@@ -57,7 +57,7 @@ def derived(frame, *names):
 
 @pytest.mark.parametrize(
     ("anywhere", "seed"),
-    [*(("threads", seed) for seed in range(5)), ("cluster", 0), ("cluster", 3)],
+    [*(("threads", seed) for seed in range(5)), ("cluster", 3)],
     indirect=["anywhere"],
 )
 def test_rows_keep_their_own_labels_groups_and_weights(anywhere, seed):

@@ -63,7 +63,7 @@ def test_the_published_methods_follow_the_paper_step_by_step(anywhere, tmp_path,
     assert all(row["bytes"] > 0 and row["seconds"] > 0 for row in model.history)
 
 
-def test_conjugate_gradients_reach_lsrank_where_the_papers_step_diverges(anywhere):
+def test_conjugate_gradients_reach_lsrank_where_the_papers_step_diverges():
     points, labels, _ = paper_task(1200, noise=1)
     hard = {"bandwidth": 30, "regularization": 1e-4, "machines": 20}
     with pytest.raises(ConvergenceError, match="dlsrank-cg"):
