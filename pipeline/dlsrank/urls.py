@@ -49,7 +49,7 @@ def _s3_options(protocol: str) -> dict[str, Any]:
     """Settings with which S3's client is quick and outlasts an outage. The user's own prevail."""
     if protocol not in ("s3", "s3a"):
         return {}
-    configured = fsspec.config.conf.get("s3", {})
+    configured = fsspec.config.conf.get("s3", {}) | fsspec.config.conf.get("s3a", {})
     # To read a file in several streams, s3fs would first ask for its size. Most of ours are small.
     options = {"max_concurrency": configured.get("max_concurrency", 1)}
     if os.environ.keys() & {"AWS_MAX_ATTEMPTS", "AWS_RETRY_MODE"}:

@@ -175,10 +175,10 @@ def test_work_is_private_and_results_follow_the_umask(
 
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.zarr"])
 def test_a_full_disk_is_named(cli, tmp_path, monkeypatch, name):
-    def full(*_):
+    def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", full)
+    monkeypatch.setattr(paths, "open", full, raising=False)
     monkeypatch.setattr(LocalFileOpener, "write", full)
     failed = cli("synth", "table", "--rows", 50, "--out", tmp_path / name)
     assert failed.code == 2 and f"No space left on device: '{tmp_path / name}" in failed.err

@@ -44,7 +44,7 @@ def test_arrays_come_back_as_they_went(numbers, texts):
 
 def test_plain_zarr_reads_a_store(tmp_path):
     write(tmp_path / "s")
-    matrix = np.arange(6.0).reshape(2, 3).T
+    matrix = np.arange(6.0).reshape(2, 3).T  # zarr itself would write its texts out of order
     given = {"texts": np.array(["é", ""]), "matrix": matrix, "cells": matrix.astype(str)}
     part = write_part(str(tmp_path / "p"), given)
     for name, values in given.items():
@@ -98,15 +98,15 @@ def test_a_disk_that_fills_at_any_write_leaves_the_earlier_store(
     tmp_path, monkeypatch, writes_that_fit
 ):
     write(tmp_path / "s", 1.0)
-    before, room, real = sorted(tmp_path.rglob("*")), iter(range(writes_that_fit)), Path.write_bytes
+    before, room = sorted(tmp_path.rglob("*")), iter(range(writes_that_fit))
 
-    def filling(path, content):
+    def filling(path, mode, opener):
         if next(room, None) is None:
-            real(path, content[:1])
+            path.write_bytes(b"{")
             raise OSError(errno.ENOSPC, "No space left on device")
-        return real(path, content)
+        return open(path, mode, opener=opener)
 
-    monkeypatch.setattr(Path, "write_bytes", filling)
+    monkeypatch.setattr("dlsrank.storage.paths.open", filling, raising=False)
     with pytest.raises(OSError, match="No space"):
         write(tmp_path / "s", 2.0, overwrite=True)
     assert sorted(tmp_path.rglob("*")) == before

@@ -248,3 +248,17 @@ def test_a_failed_request_does_not_carry_its_login_header(site):
     with pytest.raises(OSError, match="403") as failure:
         paths.read_bytes(f"http://ann:{SECRET}@{site[0]}/absent.csv")
     assert base64.b64encode(f"ann:{SECRET}".encode()).decode() not in repr(failure.value)
+
+
+@pytest.mark.parametrize("protocol", ["s3", "s3a"])
+def test_the_users_settings_for_s3_prevail(protocol, monkeypatch):
+    def settings():
+        filesystem = paths.locate(f"{protocol}://bucket/key")[0]  # it sends no request yet
+        return filesystem.max_concurrency, filesystem.config_kwargs["retries"]
+
+    for name in "AWS_MAX_ATTEMPTS", "AWS_RETRY_MODE":
+        monkeypatch.delenv(name, raising=False)
+    assert settings() == (1, {"mode": "legacy", "total_max_attempts": 9})
+    own = {"max_concurrency": 4, "config_kwargs": {"retries": {"mode": "adaptive"}}}
+    monkeypatch.setitem(fsspec.config.conf, protocol, own)
+    assert settings() == (4, {"mode": "adaptive"})

@@ -152,7 +152,7 @@ def test_a_linear_truth_gets_the_linear_kernel_and_its_own_labels():
 
 
 @pytest.mark.parametrize(
-    ("sampled", "group_size"), [(False, None), (True, None), (True, 10), (True, 2000)]
+    ("sampled", "group_size"), [(False, None), (False, 10), (True, None), (True, 10), (True, 2000)]
 )
 def test_the_order_of_rows_and_columns_is_no_seed(sampled, group_size, monkeypatch):
     if sampled:

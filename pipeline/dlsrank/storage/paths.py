@@ -172,10 +172,11 @@ def write_bytes(location: Location, content: bytes, **condition: str) -> None:
         target = Path(path)
         new = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
         target.parent.mkdir(parents=True, exist_ok=True)
+        # Narrowing its permissions later would not shut out those who had opened it by then.
+        mode = 0o666 & ~privacy.denied_for(target)
         try:
-            # Narrowing its permissions later would not shut out those who had opened it by then.
-            new.touch(0o666 & ~privacy.denied_for(target), exist_ok=False)
-            new.write_bytes(content)
+            with open(new, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                file.write(content)
             new.replace(target)
         except BaseException:
             new.unlink(missing_ok=True)
