@@ -64,10 +64,9 @@ def scheduler():
     import dask
 
     from dlsrank.cluster.factory import local_cluster
+    from processes import QUIET
 
-    # Most of the time it is idle, and Dask's watch on it would take a tenth of a core.
-    seldom = {"distributed.admin.system-monitor.interval": "5s"}
-    with dask.config.set(seldom), local_cluster(workers=2) as cluster:
+    with dask.config.set(QUIET), local_cluster(workers=2) as cluster:
         credential = {
             "distributed.comm.tls.ca-file": cluster.security.tls_ca_file,
             "distributed.comm.tls.client.cert": cluster.security.tls_client_cert,

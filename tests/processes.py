@@ -9,13 +9,14 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from dlsrank.cluster.factory import _NO_PROFILING
+
 LOOPBACK = "127.0.0.1"
-# Dask's watch on itself would take a tenth of a core from each idle process.
-QUIET = {
-    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
-    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
-    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__GIL__ENABLED": "False",
-    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+# The tests' clusters are mostly idle, and Dask's watch on them would take time from the tests.
+QUIET = _NO_PROFILING | {"distributed.admin.system-monitor.interval": "5s"}
+_QUIET_VARIABLES = {
+    f"DASK_{key.upper().replace('.', '__').replace('-', '_')}": str(value)
+    for key, value in QUIET.items()
 }
 
 
@@ -49,7 +50,7 @@ def is_gone(process):
 def started(*arguments, **options):
     """`python -m ...` in a process group of its own, which is killed afterwards."""
     options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
-    options.setdefault("env", os.environ | QUIET)
+    options.setdefault("env", os.environ | _QUIET_VARIABLES)
     command = [sys.executable, "-m", *map(str, arguments)]
     with psutil.Popen(command, start_new_session=True, **options) as process:
         try:
