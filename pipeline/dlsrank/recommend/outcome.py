@@ -18,7 +18,7 @@ from dlsrank.recommend.model.model import TrainedModel
 from dlsrank.recommend.serving.lists import fallback_list, group_lists, stacked
 from dlsrank.sparse.links import Links
 from dlsrank.storage.events import CodedRatings
-from dlsrank.storage.ratings import read_rows
+from dlsrank.storage.ratings_arrays import read_rows
 
 Figures: TypeAlias = dict[str, float] | None
 

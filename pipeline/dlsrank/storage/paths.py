@@ -135,8 +135,9 @@ def move(source: Location, target: Location) -> None:
     make_folder(parent(target))
     filesystem, path = locate(source)
     if is_local(source):
-        privacy.restrict(Path(path), Path(absolute(target)))
-        Path(path).replace(absolute(target))
+        new, place = Path(path), Path(absolute(target))
+        privacy.restrict(new, place)
+        new.replace(place)
         return
     with guarded(target):
         files, destination = filesystem.find(path), locate(target)[1]

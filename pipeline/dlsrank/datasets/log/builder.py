@@ -51,15 +51,8 @@ from dlsrank.readers.schema.convert import NO_ID
 from dlsrank.storage import paths
 from dlsrank.storage.events import CodedRatings
 from dlsrank.storage.parts import Part, write_part
-from dlsrank.storage.ratings import (
-    Layout,
-    RatingsStore,
-    RatingsSummary,
-    chunk_arrays,
-    chunk_name,
-    even_bounds,
-    missing_times,
-)
+from dlsrank.storage.ratings import Layout, RatingsStore, RatingsSummary, even_bounds, missing_times
+from dlsrank.storage.ratings_arrays import chunk_arrays, chunk_name
 from dlsrank.storage.store import StoreWriter
 from dlsrank.storage.tally import Tally
 from dlsrank.storage.workspace import scratch

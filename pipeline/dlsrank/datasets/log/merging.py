@@ -18,7 +18,8 @@ from dlsrank.datasets.log.parts import Writer, write_ids
 from dlsrank.storage import ratings
 from dlsrank.storage.events import CodedRatings, latest_time
 from dlsrank.storage.parts import Part, PartTarget
-from dlsrank.storage.ratings import Layout, RatingsStore, chunk_name, even_bounds
+from dlsrank.storage.ratings import Layout, RatingsStore, even_bounds
+from dlsrank.storage.ratings_arrays import chunk_arrays, chunk_name, event_arrays
 
 MOST_UNMERGED = 6  # batches
 _MOST_ADDED = 0.25  # as a share of all rows
@@ -34,7 +35,7 @@ class AddedPart(NamedTuple):
     @classmethod
     def write(cls, target: PartTarget, rows: CodedRatings, first_users: list[int]) -> "AddedPart":
         """`rows` are in the order of users."""
-        part = target.write({"users": rows.users} | ratings.event_arrays(rows))
+        part = target.write({"users": rows.users} | event_arrays(rows))
         return cls(part, np.diff(rows.users.searchsorted(first_users)), latest_time(rows.times))
 
 
@@ -138,6 +139,6 @@ def _fold(
     bounds, pieces = even_bounds(events.counts[places], len(targets)), []
     for target, (start, stop) in zip(targets, pairwise(bounds), strict=False):
         piece = events.of_users(users := places[start:stop])
-        part = target.write(ratings.chunk_arrays(piece, ids.take(users)))
+        part = target.write(chunk_arrays(piece, ids.take(users)))
         pieces.append((part, len(users), len(piece.items), latest_time(piece.times)))
     return pieces

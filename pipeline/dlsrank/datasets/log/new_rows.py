@@ -16,7 +16,8 @@ from dlsrank.fields import add
 from dlsrank.ids import Vocabulary
 from dlsrank.storage.events import CodedRatings
 from dlsrank.storage.parts import PartTarget
-from dlsrank.storage.ratings import RatingsChunk, RatingsStore, take_users
+from dlsrank.storage.ratings import RatingsChunk, RatingsStore
+from dlsrank.storage.ratings_arrays import take_users
 
 
 class CodedBatch(NamedTuple):

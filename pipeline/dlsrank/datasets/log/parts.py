@@ -13,7 +13,8 @@ from dlsrank.cluster.tasks import compute, identity, task
 from dlsrank.datasets.log.sources import store_dataset
 from dlsrank.hashing import text_keys
 from dlsrank.storage.parts import Part, PartTarget
-from dlsrank.storage.ratings import Layout, RatingsStore, RatingsSummary, catalogue_arrays
+from dlsrank.storage.ratings import Layout, RatingsStore, RatingsSummary
+from dlsrank.storage.ratings_arrays import catalogue_arrays
 from dlsrank.storage.store import StoreWriter
 from dlsrank.storage.tally import Tally, binned
 

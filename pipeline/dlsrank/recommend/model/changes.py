@@ -30,7 +30,8 @@ from dlsrank.recommend.signals.protocol import ItemStats
 from dlsrank.recommend.training import learned_again
 from dlsrank.sparse.links import Links
 from dlsrank.storage.events import CodedRatings, RatingsChunk
-from dlsrank.storage.ratings import RatingsStore, read_rows, take_users
+from dlsrank.storage.ratings import RatingsStore
+from dlsrank.storage.ratings_arrays import read_rows, take_users
 
 _SPARE_SHARE, _FAR_PERIODS = 0.1, 4
 _DECAYING = "live_vectors", "recency"

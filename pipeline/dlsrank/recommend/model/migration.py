@@ -17,10 +17,8 @@ from dlsrank.recommend.signals.protocol import ItemStats
 from dlsrank.storage import paths
 from dlsrank.storage.events import CodedRatings, RatingsChunk
 from dlsrank.storage.parts import Part, PartTarget
-from dlsrank.storage.ratings import (
-    Layout,
-    RatingsStore,
-    RatingsSummary,
+from dlsrank.storage.ratings import Layout, RatingsStore, RatingsSummary
+from dlsrank.storage.ratings_arrays import (
     catalogue_arrays,
     chunk_arrays,
     chunk_name,

@@ -10,7 +10,8 @@ from dlsrank.arrays import Array, Integers, runs
 from dlsrank.blocks import concatenate
 from dlsrank.storage.events import CodedRatings, RatingsChunk
 from dlsrank.storage.parts import Part
-from dlsrank.storage.ratings import ChunkParts, RatingsStore, stored_rows
+from dlsrank.storage.ratings import ChunkParts, RatingsStore
+from dlsrank.storage.ratings_arrays import stored_rows
 
 _COLUMNS = "users", "items", "ratings", "times"
 
