@@ -18,19 +18,23 @@ def _is_on_cluster(item):
 def pytest_collection_modifyitems(items):
     """One process runs a file's tests, and one runs all that share the cluster.
 
-    Tests that start processes come late, when the loops that each would compile are cached.
+    Tests that start processes come late, when the loops that each would compile are cached. Short
+    files come last, so that both processes finish together.
     """
-    late = {"cluster": 2, "cli": 3, "released": 3, "tests": 4}
+    late = {"cluster": 2, "tests": 3, "released": 4, "cli": 5}
     items.sort(key=lambda item: 1 if _is_on_cluster(item) else late.get(item.path.parent.name, 0))
     for item in items:
         file = f"{item.path.parent.name}.{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group("cluster" if _is_on_cluster(item) else file))
 
 
-def pytest_collection_finish():
+def pytest_configure():
     """Spare the garbage collector from searching every imported library, again and again."""
-    gc.freeze()
     gc.set_threshold(50_000, 10, 100)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 class Outcome(NamedTuple):
@@ -74,6 +78,14 @@ def scheduler():
         }
         with dask.config.set(credential):
             yield cluster.scheduler_address
+
+
+@pytest.fixture(scope="session")
+def bucket():
+    from processes import object_store
+
+    with pytest.MonkeyPatch.context() as monkeypatch, object_store(monkeypatch) as url:
+        yield url
 
 
 @pytest.fixture

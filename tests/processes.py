@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -50,7 +51,7 @@ def is_gone(process):
 def started(*arguments, **options):
     """`python -m ...` in a process group of its own, which is killed afterwards."""
     options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
-    options.setdefault("env", os.environ | _QUIET_VARIABLES)
+    options.setdefault("env", os.environ | _QUIET_VARIABLES | {"OPENBLAS_NUM_THREADS": "1"})
     command = [sys.executable, "-m", *map(str, arguments)]
     with psutil.Popen(command, start_new_session=True, **options) as process:
         try:
@@ -78,7 +79,7 @@ def dask_worker(address, *arguments, **options):
 
 @contextmanager
 def object_store(monkeypatch):
-    """A bucket on a moto server, which this process and any that it starts will use."""
+    """A bucket on a stand-in for S3, which this process and any that it starts will use."""
     import s3fs
 
     port = free_port()
@@ -91,7 +92,7 @@ def object_store(monkeypatch):
     }
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
-    with started("moto.server", "-H", LOOPBACK, "-p", port):
+    with started("s3_server", port, cwd=Path(__file__).parent):
         wait_until(lambda: is_listening(port))
         s3fs.S3FileSystem.clear_instance_cache()
         s3fs.S3FileSystem().mkdir("bucket")

@@ -20,15 +20,8 @@ from dlsrank.recommend.measuring import baselines
 from dlsrank.storage import paths
 from dlsrank.storage.folders import output_folder
 from dlsrank.storage.store import create_store, open_store
-from processes import dask_scheduler, dask_worker, object_store, wait_until
+from processes import dask_scheduler, dask_worker, wait_until
 from references import paper_task
-
-
-@pytest.fixture(scope="module")
-def bucket():
-    with pytest.MonkeyPatch.context() as patch, object_store(patch) as url:
-        patch.setenv("OPENBLAS_NUM_THREADS", "1")
-        yield url
 
 
 @pytest.fixture(scope="module")

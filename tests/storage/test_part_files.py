@@ -20,7 +20,6 @@ from dlsrank.storage.files import attrs_metadata, check_output_file
 from dlsrank.storage.folders import output_folder, updated_folder
 from dlsrank.storage.privacy import as_private_as_inputs, note_input
 from dlsrank.storage.spills import spill_runs
-from processes import object_store
 
 
 def piece(number, label):
@@ -50,12 +49,8 @@ def test_readers_take_a_folder_for_the_file(tmp_path):
 
 
 @pytest.fixture(params=["disk", "s3"])
-def home(request, tmp_path, monkeypatch):
-    if request.param == "disk":
-        yield str(tmp_path)
-    else:
-        with object_store(monkeypatch) as bucket:
-            yield f"{bucket}/out"
+def home(request, tmp_path):
+    return str(tmp_path) if request.param == "disk" else f"{request.getfixturevalue('bucket')}/out"
 
 
 def test_a_table_is_replaced_whole_or_not_at_all(home, monkeypatch):

@@ -20,15 +20,8 @@ from dlsrank.storage.folders import output_folder, results_record
 from dlsrank.storage.store import change_store, create_store, open_store
 from dlsrank.storage.workspace import workspace
 from interleaving import Schedule, every_schedule
-from processes import object_store
 
 LOG = pd.DataFrame({"user": list("aabbcc"), "item": list("xyyzzx")})
-
-
-@pytest.fixture(scope="module")
-def bucket():
-    with pytest.MonkeyPatch.context() as monkeypatch, object_store(monkeypatch) as url:
-        yield url
 
 
 @pytest.fixture(params=["s3", "no conditional write"])

@@ -136,7 +136,9 @@ def _count_sorted(
         score_only, label_only = score_ties - both_ties, label_ties[group] - both_ties
         pairs = (last - first) * (last - first - 1) // 2
         right = pairs - wrong - score_only - label_only - both_ties
-        counts[group] = right, wrong, score_only, label_only, both_ties
+        # Assigning a whole row would take numba two more seconds to compile.
+        for column, count in enumerate((right, wrong, score_only, label_only, both_ties)):
+            counts[group, column] = count
     return counts
 
 

@@ -149,7 +149,10 @@ def dates_in(reader: TableReader, columns: Columns) -> dict[str, str]:
     """Which features were read as dates, and how. A model keeps this as its detail `dates`."""
     if reader.is_sparse:  # SVMlight holds only numbers, and may be too wide to read by column
         return {}
-    return reader.date_forms(_quantities(columns))
+    # Each look at the head of a Dask dataframe may repeat a shuffle, so its types are asked first.
+    types = reader.frame.dtypes.items() if reader.is_lazy else ()
+    numbers = {str(name) for name, dtype in types if dtype.kind in "biuf"}
+    return reader.date_forms([name for name in _quantities(columns) if name not in numbers])
 
 
 def _quantities(columns: Columns) -> list[str]:

@@ -44,7 +44,7 @@ Encode = Callable[[Floats], Floats]
 _THREADED_CENTERS = 1000
 _LARGE_TABLE, _LOOSEST_TOL = 20_000, 0.05
 _PROBE_ROWS, _ROUNDING_IN_SCORES = 500, 0.005  # scores are logarithms of odds
-_HELD_ENTRIES = 2**24
+_HELD_ENTRIES, _GRAM_ENTRIES = 2**24, 2**21
 _TERMS_PER_MACHINE = 2**22
 _MOST_MACHINES = 32
 _TERM_BYTES = 24
@@ -255,6 +255,8 @@ class ItemMachines:
         few_centers = len(whitening) < self._table.width
         there, here = (kernel_rows, np.asarray) if few_centers else (np.asarray, kernel_rows)
         values = features_at(self._table, items, there)
+        if len(items) * len(whitening) <= _GRAM_ENTRIES:  # once for all of an item's terms
+            values, here = here(values), np.asarray
         return summed_gram(terms, len(whitening), lambda at: here(values[at]), whitening.whiten)
 
     def _ask(self, name: str, function: Callable[..., Floats], sent: list[Floats]) -> list[Floats]:

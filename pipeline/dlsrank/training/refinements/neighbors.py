@@ -309,7 +309,7 @@ def _add_means(
     runs = np.zeros((FOLDS + 1, len(drops) + 1, 5), np.int64)
     means, last = np.zeros((FOLDS + 1, len(drops) + 1, PER_PLANE)), np.full(FOLDS + 1, -1)
     for fold in range(FOLDS + 1):
-        runs[fold, 0] = 0, edges[0], edges[fold], edges[fold + 1], edges[0] + 1
+        _set_row(runs[fold, 0], (0, edges[0], edges[fold], edges[fold + 1], edges[0] + 1))
     for i in order:
         fold, query, level = folds[i], queries[i], 0
         changed, last[fold] = query ^ last[fold], query
@@ -326,7 +326,7 @@ def _add_means(
             fold_low = _first_from(codes, fold_low, fold_high, start)
             fold_high = _first_from(codes, fold_low, fold_high, start + (1 << drop))
             count = high - low - fold_high + fold_low
-            runs[fold, level] = low, high, fold_low, fold_high, count
+            _set_row(runs[fold, level], (low, high, fold_low, fold_high, count))
             weight = sums[high, 0] - sums[low, 0] - sums[fold_high, 0] + sums[fold_low, 0]
             for k in range(PER_PLANE):
                 j, mean = 1 + k // 2, means[fold, level - 1, k]
@@ -336,3 +336,10 @@ def _add_means(
                 means[fold, level, k] = mean
         for k in range(PER_PLANE):
             out[i, k] += means[fold, level, k]
+
+
+@compiled
+def _set_row(row: Integers, values: tuple[int, ...]) -> None:
+    """`row[:] = values`, which numba takes two seconds longer to compile."""
+    for place, value in enumerate(values):
+        row[place] = value
