@@ -91,7 +91,7 @@ def test_every_format_gives_the_same_model(cli):
 
 
 def test_a_store_trains_on_a_cluster_and_another_seed_is_a_test_set(cli, scheduler):
-    cli("synth", "table", "--rows", 20_000, "--features", 4, "--out", "train.zarr")
+    cli("synth", "table", "--rows", 10_000, "--features", 4, "--out", "train.zarr")
     cli("synth", "table", "--rows", 1000, "--features", 4, "--out", "test.csv", "--seed", 1)
     on_cluster = ["--scheduler", scheduler, "--json"]
     fitted = cli("fit", "train.zarr", "--centers", 200, *GIVEN[:4], *on_cluster, "--out", "m").json

@@ -14,7 +14,7 @@ from dlsrank.solvers.nystrom import Preconditioners
 from dlsrank.solvers.whitening import Whitening
 from dlsrank.training.refinements import moving_centers
 from dlsrank.training.refinements.moving_centers import gradients, move_centers
-from dlsrank.training.tuning import contest, steps
+from dlsrank.training.tuning import contest, metric_learning, steps
 
 PROFILES = {
     Gaussian(2.0): lambda r: np.exp(-(r**2) / 8),
@@ -67,6 +67,7 @@ def test_moved_centres_do_the_work_of_many_in_any_order_of_columns(estimator, mo
     for name, size in sizes.items():
         monkeypatch.setattr(steps, name, size)
     monkeypatch.setattr(contest, "_LARGE_TABLE", 4000)
+    monkeypatch.setattr(metric_learning, "_EXACT_ROWS", 600)
     monkeypatch.setattr(moving_centers, "_BATCH_ROWS", 1000)
     points, labels = synthetic_rows(0, 5200, features=6)[:2]
     train, new = (points[:4200], labels[:4200]), points[4200:]

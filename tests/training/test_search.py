@@ -16,7 +16,7 @@ from dlsrank.rows import Rows
 from dlsrank.training import plan
 from dlsrank.training.refinements.local_solves import LocalSolves
 from dlsrank.training.refinements.neighbors import FOLDS, Neighbors, OutOfFold, folds_to_average
-from dlsrank.training.tuning import choices, contest, steps
+from dlsrank.training.tuning import choices, contest, metric_learning, steps
 from dlsrank.training.tuning.sampling import draw_sample
 
 
@@ -25,6 +25,7 @@ def few_centers(monkeypatch):
     for name, count in (("TRIAL_CENTERS", 40), ("FINAL_CENTERS", 60), ("TRIAL_ROWS", 1500)):
         monkeypatch.setattr(steps, name, count)
     monkeypatch.setitem(plan._EXACT_ROWS, "auto", 100)
+    monkeypatch.setattr(metric_learning, "_EXACT_ROWS", 600)
 
 
 def districts(rows, seed=0):
