@@ -2,7 +2,7 @@
 
 python benchmarks/bounds.py FOLDER [BOUND ...]
 
-FOLDER is as for catalogues.py, but the test rows are never read: a fifth of the training rows of
+FOLDER is as for catalogues.py, but the test rows are never used: a fifth of the training rows of
 5,000 users is held out. Each fit changes the constants of one bound, so it runs on threads.
 """
 

@@ -42,6 +42,20 @@ def test_only_a_sample_reaches_the_coordinator(groups, client, monkeypatch):
     np.testing.assert_allclose(ranker.predict(X[:50]), expected, atol=1e-4)
 
 
+def test_a_frame_of_numbers_is_computed_once_for_its_head_and_once_for_its_rows():
+    frame, computed = pd.DataFrame(X[:100], columns=list("abcd")), []
+    lazy = dd.from_map(lambda _: computed.append(1) or frame, [0], meta=frame[:0])
+    Ranker(centers=10, **GIVEN).fit(lazy, lazy["a"])
+    assert len(computed) == 2
+
+
+def test_dates_are_remembered_whatever_the_frames_meta_says():
+    frame = pd.DataFrame({"day": pd.date_range("2022-02-01", periods=20).strftime("%d/%m/%Y")})
+    lazy = dd.from_pandas(frame, 1).map_partitions(lambda rows: rows, meta={"day": "f8"})
+    ranker = Ranker(**GIVEN).fit(lazy, np.arange(20))
+    np.testing.assert_allclose(ranker.predict(frame[:5]), ranker.predict(frame)[:5])
+
+
 def test_predict_is_lazy(no_compute):
     frame = pd.DataFrame(X[:100], columns=list("abcd"))
     ranker = Ranker(centers=10, **GIVEN).fit(frame, Y[:100])

@@ -7,7 +7,7 @@ from dlsrank import Ranker
 from dlsrank.metrics import misranking_risk
 from references import kernel_matrix, nystrom_direct, paper_task
 
-ROWS, CENTERS = 9000, 150
+ROWS, CENTERS = 12_000, 150
 
 
 def awkward(case):

@@ -171,13 +171,18 @@ class TableReader:
         """The columns that look like numbers or dates in the first block."""
         if self.is_sparse:
             return [name for name in self.columns if name not in (self.group, *self.ids)]
+        return list(self.quantity_types)
+
+    @cached_property
+    def quantity_types(self) -> dict[str, pa.DataType]:
+        """The types that the `quantities` of a dense table have in that block."""
         head = self.head(self.columns)
-        return [
-            name
+        return {
+            name: cells.type
             for name, cells in zip(self.columns, head.columns, strict=True)
             if looks_numeric(cells, self.options.decimal or head.decimal)
             or (not pa.types.is_dictionary(cells.type) and times.form_of(cells) == times.DATES)
-        ]
+        }
 
     @cached_property
     def numeric(self) -> list[str]:

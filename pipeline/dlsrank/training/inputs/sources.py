@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import scipy.sparse
+from pyarrow import types
 
 from dlsrank.cluster.memory import check_memory
 from dlsrank.datasets.table import Table
@@ -149,9 +150,9 @@ def dates_in(reader: TableReader, columns: Columns) -> dict[str, str]:
     """Which features were read as dates, and how. A model keeps this as its detail `dates`."""
     if reader.is_sparse:  # SVMlight holds only numbers, and may be too wide to read by column
         return {}
-    # Each look at the head of a Dask dataframe may repeat a shuffle, so its types are asked first.
-    types = reader.frame.dtypes.items() if reader.is_lazy else ()
-    numbers = {str(name) for name, dtype in types if dtype.kind in "biuf"}
+    # Another look at the head of a Dask dataframe may repeat a shuffle, so skip plain numbers.
+    seen = reader.quantity_types.items() if reader.is_lazy else ()
+    numbers = {name for name, kind in seen if types.is_floating(kind) or types.is_integer(kind)}
     return reader.date_forms([name for name in _quantities(columns) if name not in numbers])
 
 
