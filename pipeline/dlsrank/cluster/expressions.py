@@ -7,7 +7,7 @@ classes are known by name, so that the package still imports if Dask moves one.
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from dask.dataframe.dask_expr import new_collection
@@ -43,9 +43,14 @@ def lift_locks(frame: Any) -> None:
     The sort is in the user's part of a graph, so no form of our own steps avoids this.
     """
     for kind in _with_subclasses(_kinds(frame.expr)["Expr"]):
-        for member in vars(kind).values():
-            if isinstance(member, cached_property):
-                vars(member)["lock"] = nullcontext()
+        _lift_locks_of(kind)
+
+
+@cache
+def _lift_locks_of(kind: type) -> None:
+    for member in vars(kind).values():
+        if isinstance(member, cached_property):
+            vars(member)["lock"] = nullcontext()
 
 
 def _kinds(step: Any) -> dict[str, type]:

@@ -13,6 +13,7 @@ import dask
 import dask.threaded
 from dask.base import get_scheduler
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 
 from dlsrank import __version__
@@ -62,9 +63,9 @@ def compute(tasks: Iterable[Delayed]) -> list[Any]:
             futures = client.compute(tasks, optimize_graph=False)
         return gather(client, futures, roster.admit)
     if _in_task.get():  # older Dask warns in a worker if this scheduler is given by name
-        return list(dask.compute(*tasks, scheduler=dask.get, optimize_graph=False))
+        return _compute_here(tasks, dask.get)
     with one_blas_thread():
-        return list(dask.compute(*tasks, scheduler=_scheduler(), optimize_graph=False))
+        return _compute_here(tasks, _scheduler())
 
 
 def combined(
@@ -127,6 +128,14 @@ def active_client() -> Any:
         return None
     owner = getattr(get_scheduler(), "__self__", None)
     return owner if isinstance(owner, distributed.Client) else None
+
+
+def _compute_here(tasks: list[Delayed], scheduler: Any) -> list[Any]:
+    if not tasks or not all(isinstance(own, Delayed) for own in tasks):
+        return list(dask.compute(*tasks, scheduler=scheduler, optimize_graph=False))
+    # Tasks need no planning, on which `dask.compute` would spend as long as a small graph takes.
+    graph = HighLevelGraph.merge(*(own.dask for own in tasks))
+    return list(scheduler(graph.to_dict(), [own.key for own in tasks]))
 
 
 def _scheduler() -> Any:
