@@ -43,7 +43,7 @@ def test_only_a_sample_reaches_the_coordinator(groups, client, monkeypatch):
 
 
 def test_a_frame_of_numbers_is_computed_once_for_its_head_and_once_for_its_rows():
-    frame, computed = pd.DataFrame(X[:100], columns=list("abcd")), []
+    frame, computed = pd.DataFrame({"a": Y[:100], "b": Y[:100] > 0, "c": np.arange(100) % 3}), []
     lazy = dd.from_map(lambda _: computed.append(1) or frame, [0], meta=frame[:0])
     Ranker(centers=10, **GIVEN).fit(lazy, lazy["a"])
     assert len(computed) == 2

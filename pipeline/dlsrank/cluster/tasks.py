@@ -15,6 +15,7 @@ from dask.base import get_scheduler
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
+from dask.utils import shorten_traceback
 
 from dlsrank import __version__
 from dlsrank.cluster.blas import one_blas_thread
@@ -135,7 +136,8 @@ def _compute_here(tasks: list[Delayed], scheduler: Any) -> list[Any]:
         return list(dask.compute(*tasks, scheduler=scheduler, optimize_graph=False))
     # Tasks need no planning, on which `dask.compute` would spend as long as a small graph takes.
     graph = HighLevelGraph.merge(*(own.dask for own in tasks))
-    return list(scheduler(graph.to_dict(), [own.key for own in tasks]))
+    with shorten_traceback():
+        return list(scheduler(graph.to_dict(), [own.key for own in tasks]))
 
 
 def _scheduler() -> Any:

@@ -152,7 +152,8 @@ def dates_in(reader: TableReader, columns: Columns) -> dict[str, str]:
         return {}
     # Another look at the head of a Dask dataframe may repeat a shuffle, so skip plain numbers.
     seen = reader.quantity_types.items() if reader.is_lazy else ()
-    numbers = {name for name, kind in seen if types.is_floating(kind) or types.is_integer(kind)}
+    plain = types.is_floating, types.is_integer, types.is_boolean
+    numbers = {name for name, kind in seen if any(is_plain(kind) for is_plain in plain)}
     return reader.date_forms([name for name in _quantities(columns) if name not in numbers])
 
 
