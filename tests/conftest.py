@@ -29,11 +29,11 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_configure():
-    """Spare the garbage collector from searching every imported library, again and again."""
     gc.set_threshold(50_000, 10, 100)
 
 
 def pytest_collection_finish():
+    """Spare the garbage collector from searching every imported library, again and again."""
     gc.freeze()
 
 

@@ -37,10 +37,11 @@ def has_checkpoint(out):
 @pytest.mark.parametrize("how", ["kill -9", "Ctrl-C", "SIGTERM"])
 def test_a_stopped_job_leaves_no_process_and_resumes(cli, table, tmp_path, how):
     command = ["fit", table, *SETTINGS.split(), "--overwrite", "--out"]
-    cli(*command, out := tmp_path / "model", "--tol", 0.5)
+    out, workers = tmp_path / "model", {"kill -9": 2}.get(how, 1)
+    cli(*command, out, "--tol", 0.5)
     earlier = Ranker.load(out).predict(POINTS)
     with started(
-        "dlsrank", *command, out, "--workers", 1, stderr=subprocess.PIPE, text=True
+        "dlsrank", *command, out, "--workers", workers, stderr=subprocess.PIPE, text=True
     ) as job:
         wait_until(lambda: has_checkpoint(out))
         job.suspend()
@@ -55,7 +56,7 @@ def test_a_stopped_job_leaves_no_process_and_resumes(cli, table, tmp_path, how):
             job.resume()
         wait_until(lambda: all(map(is_gone, family)))
         said = job.stderr.read()
-    assert len(listeners) >= 4 and {c.laddr.ip for c in listeners} == {LOOPBACK}
+    assert len(listeners) >= 2 + 2 * workers and {c.laddr.ip for c in listeners} == {LOOPBACK}
     assert rival.code == 2 and "Another job is writing" in rival.err
     assert how == "kill -9" or ("Traceback" not in said and "Interrupted" in said), said
     np.testing.assert_array_equal(Ranker.load(out).predict(POINTS), earlier)
